@@ -1,0 +1,63 @@
+cmake_minimum_required(VERSION 3.24)
+project(varjit LANGUAGES CXX)
+
+option(VARJIT_CUDA "Build the CUDA back end if a toolkit is found" ON)
+option(VARJIT_WERROR "Treat warnings as errors" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Threads REQUIRED)
+# pybind11 and fmt may come from the interpreter's packages (pybind11, cmeel-fmt) or the system.
+execute_process(COMMAND "${Python_EXECUTABLE}" -c "import sys; print(*sys.path, sep=';', end='')"
+                OUTPUT_VARIABLE python_path)
+foreach(folder IN LISTS python_path)
+  list(APPEND CMAKE_PREFIX_PATH "${folder}/pybind11" "${folder}/cmeel.prefix")
+endforeach()
+find_package(pybind11 2.12 CONFIG QUIET)
+if(NOT pybind11_FOUND)
+  find_package(pybind11 3 CONFIG REQUIRED)
+endif()
+find_path(FMT_INCLUDE_DIR fmt/core.h REQUIRED NO_CACHE)
+
+# Only the toolkit's headers are needed: its libraries and the driver are loaded at run time.
+if(VARJIT_CUDA)
+  find_package(CUDAToolkit 12.0)
+endif()
+
+file(GLOB_RECURSE templates CONFIGURE_DEPENDS codegen_templates/*.h)
+add_custom_command(
+  OUTPUT templates.cpp
+  COMMAND "${CMAKE_COMMAND}" "-DROOT=${PROJECT_SOURCE_DIR}/codegen_templates" -DOUTPUT=templates.cpp
+          -P "${PROJECT_SOURCE_DIR}/cmake/embed_templates.cmake"
+  DEPENDS ${templates} cmake/embed_templates.cmake)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp ops/*.cpp)
+if(CUDAToolkit_FOUND)
+  list(FILTER sources EXCLUDE REGEX "/backend/cuda/absent.cpp$")
+else()
+  list(FILTER sources EXCLUDE REGEX "/backend/cuda/[a-z_]+.cpp$")
+  list(APPEND sources src/backend/cuda/absent.cpp)
+endif()
+
+add_library(core STATIC ${sources} templates.cpp)
+target_include_directories(core PUBLIC src .)
+target_include_directories(core SYSTEM PUBLIC "${FMT_INCLUDE_DIR}" ${CUDAToolkit_INCLUDE_DIRS})
+target_compile_definitions(core PUBLIC FMT_HEADER_ONLY)
+target_compile_options(core PUBLIC -Wall -Wextra -Wno-missing-field-initializers
+                                   $<$<BOOL:${VARJIT_WERROR}>:-Werror>)
+target_link_libraries(core PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
+target_precompile_headers(core PRIVATE <algorithm> <filesystem> <functional> <map> <memory> <mutex>
+                          <optional> <span> <string> <unordered_map> <variant> <vector> <fmt/core.h>)
+
+file(GLOB bindings CONFIGURE_DEPENDS python/bindings/*.cpp)
+pybind11_add_module(_core NO_EXTRAS ${bindings})
+target_include_directories(_core PRIVATE python)
+target_link_libraries(_core PRIVATE core)
+target_precompile_headers(_core PRIVATE <pybind11/pybind11.h> <pybind11/numpy.h> <pybind11/stl.h>)
+install(TARGETS _core LIBRARY DESTINATION varjit)

@@ -1,0 +1,57 @@
+// Index arithmetic, and the report of an index that is out of range.
+#pragma once
+
+#include "common/types.h"
+
+struct Divisor {
+  i64 size;
+  u32 magic, shift;  // from ArgumentList::add_divisor
+};
+
+VJ_INLINE i64 quotient(i64 n, const Divisor& divisor) {
+  return static_cast<i64>(static_cast<u64>(n) / static_cast<u64>(divisor.size));
+}
+
+VJ_INLINE i32 quotient(i32 n, const Divisor& divisor) {
+  const auto number = static_cast<u32>(n);
+  return static_cast<i32>((static_cast<u32>(u64{number} * divisor.magic >> 32) + number) >>
+                          divisor.shift);
+}
+
+// Removes the last coordinate from `position`, and returns it.
+template <class Index>
+VJ_INLINE Index peel(Index& position, const Divisor& size) {
+  const Index whole = position;
+  position = quotient(whole, size);
+  return whole - position * static_cast<Index>(size.size);
+}
+
+template <class Index>
+VJ_INLINE Index digit(Index position, const Divisor& period, const Divisor& radix) {
+  position = quotient(position, period);
+  return peel(position, radix);
+}
+
+template <class Index, class T>
+VJ_INLINE Index clamp_index(T index, Index extent) {
+  return index < T{}                                          ? 0
+         : static_cast<u64>(index) < static_cast<u64>(extent) ? static_cast<Index>(index)
+                                                              : extent - 1;
+}
+
+// In host memory. Any of the offending values may end up in it.
+struct FaultRecord {
+  i64 raised;
+  i64 value;
+};
+
+VJ_INLINE void report(volatile FaultRecord* record, i64 value) {
+  record->value = value;
+  record->raised = 1;
+}
+
+template <class T>
+VJ_INLINE T checked(T value, bool holds, FaultRecord* record) {
+  if (!holds) report(record, static_cast<i64>(value));
+  return value;
+}

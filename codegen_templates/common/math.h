@@ -1,0 +1,219 @@
+// Scalar maths, the same on both devices. The formulas in ops/elementwise.cpp call these.
+#pragma once
+
+#include "common/types.h"
+
+#ifdef __CUDA_ARCH__
+#define VJ_LIBM(name) ::name
+#else
+#define VJ_LIBM(name) __builtin_##name
+#endif
+
+namespace math {
+
+#define VJ_UNARY(name)                                      \
+  VJ_INLINE f32 name(f32 x) { return VJ_LIBM(name##f)(x); } \
+  VJ_INLINE f64 name(f64 x) { return VJ_LIBM(name)(x); }
+#define VJ_BINARY(name)                                               \
+  VJ_INLINE f32 name(f32 x, f32 y) { return VJ_LIBM(name##f)(x, y); } \
+  VJ_INLINE f64 name(f64 x, f64 y) { return VJ_LIBM(name)(x, y); }
+
+// clang-format off
+VJ_UNARY(exp) VJ_UNARY(expm1) VJ_UNARY(log) VJ_UNARY(log1p) VJ_UNARY(log2) VJ_UNARY(sqrt)
+VJ_UNARY(sin) VJ_UNARY(cos) VJ_UNARY(tan) VJ_UNARY(tanh) VJ_UNARY(erf) VJ_UNARY(fabs)
+VJ_UNARY(floor) VJ_UNARY(ceil) VJ_UNARY(rint) VJ_UNARY(trunc)
+VJ_BINARY(pow) VJ_BINARY(fmod) VJ_BINARY(atan2) VJ_BINARY(copysign)
+    // clang-format on
+
+    VJ_INLINE f32 fma(f32 x, f32 y, f32 z) {
+  return VJ_LIBM(fmaf)(x, y, z);
+}
+VJ_INLINE f64 fma(f64 x, f64 y, f64 z) { return VJ_LIBM(fma)(x, y, z); }
+
+// Integers wrap: their arithmetic is done unsigned.
+template <class T>
+using Ring = If<is_real<T>, T, If<sizeof(T) == 8, u64, u32>>;
+
+template <class T>
+VJ_INLINE T add(T x, T y) {
+  return static_cast<T>(static_cast<Ring<T>>(x) + static_cast<Ring<T>>(y));
+}
+
+template <class T>
+VJ_INLINE T subtract(T x, T y) {
+  return static_cast<T>(static_cast<Ring<T>>(x) - static_cast<Ring<T>>(y));
+}
+
+template <class T>
+VJ_INLINE T multiply(T x, T y) {
+  return static_cast<T>(static_cast<Ring<T>>(x) * static_cast<Ring<T>>(y));
+}
+
+template <class T>
+VJ_INLINE T negative(T x) {
+  return static_cast<T>(-static_cast<Ring<T>>(x));
+}
+
+template <class T>
+VJ_INLINE T abs(T x) {
+  if constexpr (is_real<T>) {
+    return fabs(x);
+  } else {
+    return x < T{} ? negative(x) : x;
+  }
+}
+
+template <class T>
+VJ_INLINE T sign(T x) {
+  return x > T{} ? T{1} : x < T{} ? static_cast<T>(-1) : x;
+}
+
+template <class T>
+VJ_INLINE T invert(T x) {
+  if constexpr (is_same<T, bool>) {
+    return !x;
+  } else {
+    return static_cast<T>(~x);
+  }
+}
+
+// NaN wins.
+template <class T>
+VJ_INLINE T maximum(T x, T y) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  if constexpr (is_same<T, f32>) {
+    asm("max.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(y));
+    return x;
+  }
+#endif
+  return x > y || x != x ? x : y;
+}
+
+template <class T>
+VJ_INLINE T minimum(T x, T y) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  if constexpr (is_same<T, f32>) {
+    asm("min.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(y));
+    return x;
+  }
+#endif
+  return x < y || x != x ? x : y;
+}
+
+// Takes the sign of y. Integers give 0 where the hardware would trap.
+template <class T>
+VJ_INLINE T remainder(T x, T y) {
+  T rest{};
+  if constexpr (is_real<T>) {
+    rest = fmod(x, y);
+    if (rest == 0) return copysign(T{}, y);
+  } else if (y != 0 && (y > 0 || y != static_cast<T>(-1))) {
+    rest = x % y;
+  }
+  return rest != 0 && (rest < T{}) != (y < T{}) ? add(rest, y) : rest;
+}
+
+template <class T>
+VJ_INLINE T floor_divide(T x, T y) {
+  if constexpr (is_real<T>) {
+    const T rest = fmod(x, y);
+    if (y == 0 || rest != rest) return x / y;
+    const T whole = rint((x - rest) / y) - (rest != 0 && (rest < 0) != (y < 0) ? 1 : 0);
+    return whole == 0 ? copysign(T{}, x / y) : whole;
+  } else {
+    if (y == 0) return 0;
+    if (y < T{} && y == static_cast<T>(-1)) return negative(x);
+    return static_cast<T>(x / y - (x % y != 0 && (x < T{}) != (y < T{}) ? 1 : 0));
+  }
+}
+
+template <class T>
+VJ_INLINE T power(T x, T y) {
+  if constexpr (is_real<T>) {
+    return pow(x, y);
+  } else {
+    if (y < T{}) return abs(x) != 1 ? T{} : (y & 1) != 0 ? x : T{1};
+    T result = 1;
+    for (; y != 0; y >>= 1, x = multiply(x, x))
+      result = (y & 1) != 0 ? multiply(result, x) : result;
+    return result;
+  }
+}
+
+// A count that is negative or too large shifts everything out.
+template <class T>
+VJ_INLINE T shift_left(T x, T count) {
+  return static_cast<u64>(count) < 8 * sizeof(T) ? static_cast<T>(static_cast<Ring<T>>(x) << count)
+                                                 : T{};
+}
+
+template <class T>
+VJ_INLINE T shift_right(T x, T count) {
+  if (static_cast<u64>(count) < 8 * sizeof(T)) return static_cast<T>(x >> count);
+  return x < T{} ? static_cast<T>(-1) : T{};
+}
+
+template <class T>
+VJ_INLINE T sigmoid(T x) {
+  return 1 / (1 + exp(-x));
+}
+
+// Within an ulp, for templates whose accuracy allows it.
+template <class T>
+VJ_INLINE T fast_reciprocal(T x) {
+#ifdef __CUDA_ARCH__
+  if constexpr (is_same<T, f32>) {
+    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+  }
+#endif
+  return 1 / x;
+}
+
+}  // namespace math
+
+// Monoids, for reductions and scans. All are commutative.
+
+struct Sum {
+  template <class T>
+  static VJ_INLINE T identity() {
+    return T{};
+  }
+  template <class T>
+  VJ_INLINE T operator()(T x, T y) const {
+    return math::add(x, y);
+  }
+};
+
+struct Product {
+  template <class T>
+  static VJ_INLINE T identity() {
+    return T{1};
+  }
+  template <class T>
+  VJ_INLINE T operator()(T x, T y) const {
+    return math::multiply(x, y);
+  }
+};
+
+struct Max {
+  template <class T>
+  static VJ_INLINE T identity() {
+    return lowest<T>();
+  }
+  template <class T>
+  VJ_INLINE T operator()(T x, T y) const {
+    return math::maximum(x, y);
+  }
+};
+
+struct Min {
+  template <class T>
+  static VJ_INLINE T identity() {
+    return highest<T>();
+  }
+  template <class T>
+  VJ_INLINE T operator()(T x, T y) const {
+    return math::minimum(x, y);
+  }
+};

@@ -1,0 +1,181 @@
+// Element types and conversions. No standard header is included: they would dominate compile time.
+#pragma once
+
+#ifdef __CUDA_ARCH__
+#define VJ_INLINE __device__ __forceinline__
+#define VJ_UNROLL _Pragma("unroll")
+#else
+#define VJ_INLINE __attribute__((always_inline)) inline
+#define VJ_UNROLL
+#endif
+
+using i8 = signed char;
+using i16 = short;
+using i32 = int;
+using i64 = long long;
+using u8 = unsigned char;
+using u16 = unsigned short;
+using u32 = unsigned;
+using u64 = unsigned long long;
+using f32 = float;
+using f64 = double;
+
+// A float format that is only stored; arithmetic on it is done in f32.
+template <class Bits, int Exponent, int Mantissa>
+struct Narrow {
+  static constexpr int kExponent = Exponent, kMantissa = Mantissa;
+  static constexpr int kBias = (1 << (Exponent - 1)) - 1;
+  static constexpr u32 kMagnitude = (1U << (Exponent + Mantissa)) - 1;  // all bits but the sign
+  static constexpr bool kHasInfinity = Exponent != 4;
+  static constexpr u32 kMaxFinite = kMagnitude - (kHasInfinity ? 1U << Mantissa : 1U);
+  Bits bits;
+};
+
+using f16 = Narrow<u16, 5, 10>;
+using bf16 = Narrow<u16, 8, 7>;
+using e4m3 = Narrow<u8, 4, 3>;
+using e5m2 = Narrow<u8, 5, 2>;
+
+template <class A, class B>
+inline constexpr bool is_same = false;
+template <class A>
+inline constexpr bool is_same<A, A> = true;
+
+template <class T>
+inline constexpr bool is_narrow = false;
+template <class Bits, int Exponent, int Mantissa>
+inline constexpr bool is_narrow<Narrow<Bits, Exponent, Mantissa>> = true;
+
+template <class T>
+inline constexpr bool is_real = is_same<T, f32> || is_same<T, f64>;
+
+template <bool Condition, class Then, class Else>
+struct Choice {
+  using Type = Then;
+};
+template <class Then, class Else>
+struct Choice<false, Then, Else> {
+  using Type = Else;
+};
+template <bool Condition, class Then, class Else>
+using If = typename Choice<Condition, Then, Else>::Type;
+
+template <class T>
+using Arithmetic = If<is_narrow<T>, f32, T>;
+
+template <class To, class From>
+VJ_INLINE To bit_cast(const From& from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+#ifdef __CUDA_ARCH__
+  memcpy(&to, &from, sizeof(To));
+#else
+  __builtin_memcpy(&to, &from, sizeof(To));
+#endif
+  return to;
+}
+
+template <class T>
+VJ_INLINE T highest() {
+  if constexpr (is_real<T>) {
+    return bit_cast<f32>(0x7f800000U);
+  } else {
+    return static_cast<T>(~u64{0} >> (64 - 8 * sizeof(T) + (static_cast<T>(-1) < T{} ? 1 : 0)));
+  }
+}
+
+template <class T>
+VJ_INLINE T lowest() {
+  if constexpr (is_real<T>) {
+    return -highest<T>();
+  } else {
+    return static_cast<T>(-1) < T{} ? static_cast<T>(-highest<T>() - 1) : T{};
+  }
+}
+
+template <class T>
+VJ_INLINE f32 widen(T x) {
+  if constexpr (is_same<T, bf16>) return bit_cast<f32>(u32{x.bits} << 16);
+#ifdef __CUDA_ARCH__
+  if constexpr (is_same<T, f16>) {
+    f32 wide;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(x.bits));
+    return wide;
+  }
+#endif
+  const u32 magnitude = x.bits & T::kMagnitude;
+  const u32 sign = u32{x.bits} >> (T::kExponent + T::kMantissa) << 31;
+  const f32 least = bit_cast<f32>(static_cast<u32>(128 - T::kBias - T::kMantissa) << 23);
+  u32 bits = (magnitude << (23 - T::kMantissa)) + ((127 - T::kBias) << 23);
+  if (magnitude >> T::kMantissa == 0)
+    bits = bit_cast<u32>(static_cast<f32>(static_cast<i32>(magnitude)) * least);
+  if (magnitude > T::kMaxFinite) bits |= 0x7f800000U;
+  return bit_cast<f32>(bits | sign);
+}
+
+// Rounds to nearest even. The 8-bit formats saturate.
+template <class T>
+VJ_INLINE T narrow(f32 x) {
+  using Bits = decltype(T::bits);
+#ifdef __CUDA_ARCH__
+  if constexpr (__CUDA_ARCH__ >= (sizeof(T) == 1 ? 890 : 800)) {
+    u16 bits;
+    if constexpr (is_same<T, f16>) asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x));
+    if constexpr (is_same<T, bf16>) asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(x));
+    if constexpr (is_same<T, e4m3>)
+      asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %1;" : "=h"(bits) : "f"(x));
+    if constexpr (is_same<T, e5m2>)
+      asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %1;" : "=h"(bits) : "f"(x));
+    return {static_cast<Bits>(bits)};
+  }
+#endif
+  constexpr int kDropped = 23 - T::kMantissa;
+  constexpr u32 kLimit = T::kMaxFinite + (sizeof(T) == 1 ? 0 : 1);
+  constexpr u32 kLeastNormal = (128U - T::kBias) << 23;
+  const u32 magnitude = bit_cast<u32>(x) & 0x7fffffffU;
+  const u32 rebased = magnitude - ((127U - T::kBias) << 23);
+  u32 code = (rebased + (1U << (kDropped - 1)) - 1 + (rebased >> kDropped & 1)) >> kDropped;
+  if (magnitude < kLeastNormal) {
+    // Adding a number whose last place is the least subnormal makes the hardware do the rounding.
+    constexpr u32 kShifter = kLeastNormal + (kDropped << 23);
+    code = bit_cast<u32>(bit_cast<f32>(magnitude) + bit_cast<f32>(kShifter)) - kShifter;
+  }
+  code = magnitude > 0x7f800000U ? T::kMagnitude : code < kLimit ? code : kLimit;
+  return {static_cast<Bits>(code | bit_cast<u32>(x) >> 31 << (T::kExponent + T::kMantissa))};
+}
+
+// An inexact result gets an odd last bit, so that rounding it again is the same as rounding once.
+template <class T>
+VJ_INLINE f32 round_to_odd(T x) {
+  if constexpr (is_same<T, f32> || sizeof(T) < 4) {
+    return static_cast<f32>(x);
+  } else if constexpr (!is_real<T>) {
+    // Bits too low for a double to hold matter only in that they are not all zero.
+    const bool fits = sizeof(T) == 4 || static_cast<f64>(x) * static_cast<f64>(x) < 0x1p104;
+    return round_to_odd(static_cast<f64>(fits || (x & 0xfff) == 0 ? x : (x & ~T{0xfff}) | 0x800));
+  } else {
+    const auto nearest = static_cast<f32>(x);
+    const f64 back = nearest;
+    if (back == x || x != x) return nearest;
+    const bool too_large = x < 0 ? back < x : back > x;
+    return bit_cast<f32>((bit_cast<u32>(nearest) - (too_large ? 1 : 0)) | 1);
+  }
+}
+
+// Every cast. Floats become integers by truncation, saturating, with NaN giving 0.
+template <class To, class From>
+VJ_INLINE To to(From x) {
+  if constexpr (is_same<To, From>) {
+    return x;
+  } else if constexpr (is_narrow<From>) {
+    return to<To>(widen(x));
+  } else if constexpr (is_narrow<To>) {
+    return narrow<To>(round_to_odd(x));
+  } else if constexpr (is_real<From> && !is_real<To> && !is_same<To, bool>) {
+    if (x >= static_cast<From>(highest<To>())) return highest<To>();
+    if (x <= static_cast<From>(lowest<To>())) return lowest<To>();
+    return x == x ? static_cast<To>(x) : To{};
+  } else {
+    return static_cast<To>(x);
+  }
+}

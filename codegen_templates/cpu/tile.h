@@ -1,0 +1,76 @@
+// What the CPU tiles share. A team is one thread, and a pack is a strip of up to `Capacity`
+// elements, long enough for the compiler to vectorise the loop over its lanes.
+#pragma once
+
+#include "cpu/kernel.h"
+
+template <class Functor>
+struct Fused {
+  using Args = typename Functor::Args;
+
+  static VJ_INLINE void run(const Args& args, i64 block) {
+    typename Functor::Tile tile(args.geometry0, block);
+    Functor::run(args, tile);
+  }
+};
+
+template <int Capacity>
+struct Strips {
+  static constexpr int kPacks = 1;
+  template <class T>
+  using Pack = Lanes<T, Capacity>;
+  template <class T>
+  using Loaded = const T*;
+
+  i64 position = 0;
+  int width = 0;
+
+  template <class F>
+  VJ_INLINE void packs(F body) const {
+    body(0, position);
+  }
+
+  template <class F>
+  VJ_INLINE void lanes(F body) const {
+    for (int lane = 0; lane < width; ++lane) body(lane);
+  }
+
+  template <class T>
+  static VJ_INLINE void load(Loaded<T>& pack, const T* from) {
+    pack = from;
+  }
+
+  template <class T>
+  VJ_INLINE void load(Pack<T>& pack, const T* from, i64 stride) const {
+    lanes([&](int lane) { pack[lane] = from[lane * stride]; });
+  }
+
+  template <class T>
+  VJ_INLINE void store(const Pack<T>& pack, T* to) const {
+    __builtin_memcpy(to, pack.lane, width * sizeof(T));
+  }
+
+  template <class T>
+  VJ_INLINE void store(const Pack<T>& pack, T* to, i64 stride) const {
+    lanes([&](int lane) { to[lane * stride] = pack[lane]; });
+  }
+
+  template <class Totals>
+  static VJ_INLINE void combine(Totals& /*total*/) {}
+};
+
+// True for the one block that sees what all of a tile's have written. The counter returns to zero.
+VJ_INLINE bool arrives_last(const Geometry& geometry, i64 team) {
+  if (__atomic_add_fetch(&geometry.counters[team], 1, __ATOMIC_ACQ_REL) < geometry.splits)
+    return false;
+  geometry.counters[team] = 0;
+  return true;
+}
+
+// Replaces `x` by its scan, and adds it to the carry.
+template <bool Exclusive, class Totals, class T>
+VJ_INLINE void scan_step(Totals& carry, int lane, T& x) {
+  const T before = carry[lane];
+  carry.add(lane, x);
+  x = Exclusive ? before : carry[lane];
+}

@@ -1,0 +1,95 @@
+// The entry point of every CUDA kernel, and its access to global memory.
+#pragma once
+
+#include "common/tile.h"
+
+// A kernel type has Args, kThreads and run(args).
+#define VJ_KERNEL(name, ...)                                     \
+  using Kernel = __VA_ARGS__;                                    \
+  extern "C" __global__ void __launch_bounds__(Kernel::kThreads) \
+      name(const __grid_constant__ Kernel::Args args) {          \
+    Kernel::run(args);                                           \
+  }
+
+constexpr int kWarp = 32;
+constexpr u32 kWholeWarp = 0xffffffff;
+
+// Bytes in whole registers, so that narrow elements stay packed until they are used.
+template <int Bytes>
+struct alignas(Bytes) Words {
+  If<(Bytes < 4), If<Bytes == 1, u8, u16>, u32> word[(Bytes + 3) / 4];
+};
+
+// Volatile, so that the compiler issues loads where they are written: together, and early.
+template <int Bytes>
+VJ_INLINE Words<Bytes> load_words(const void* from) {
+  Words<Bytes> words;
+  auto* w = words.word;
+  if constexpr (Bytes == 16) {
+    asm volatile("ld.global.nc.v4.b32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(w[0]), "=r"(w[1]), "=r"(w[2]), "=r"(w[3])
+                 : "l"(from));
+  } else if constexpr (Bytes == 8) {
+    asm volatile("ld.global.nc.v2.b32 {%0, %1}, [%2];" : "=r"(w[0]), "=r"(w[1]) : "l"(from));
+  } else if constexpr (Bytes == 4) {
+    asm volatile("ld.global.nc.b32 %0, [%1];" : "=r"(w[0]) : "l"(from));
+  } else {
+    words = *static_cast<const Words<Bytes>*>(from);
+  }
+  return words;
+}
+
+// N elements as they lie in memory. The address must be aligned to their size.
+template <class T, int N>
+struct Packed {
+  static constexpr int kBytes = sizeof(T) * N;
+  Words<kBytes> words;
+
+  static VJ_INLINE Packed load(const T* from) { return {load_words<kBytes>(from)}; }
+
+  static VJ_INLINE void store(const Lanes<T, N>& lanes, T* to) {
+    *reinterpret_cast<Words<kBytes>*>(to) = bit_cast<Words<kBytes>>(lanes);
+  }
+
+  VJ_INLINE T operator[](int lane) const {
+    if constexpr (sizeof(T) < 4) {
+      using Bits = If<sizeof(T) == 1, u8, u16>;
+      const int byte = lane * sizeof(T);
+      return bit_cast<T>(static_cast<Bits>(words.word[byte / 4] >> (byte % 4 * 8)));
+    } else {
+      return bit_cast<Lanes<T, N>>(words)[lane];
+    }
+  }
+};
+
+// Shuffles move 32 or 64 bits.
+template <class T>
+using Shuffled = If<(sizeof(T) < 4), i32, T>;
+
+template <class T>
+VJ_INLINE T shuffle_xor(T x, int distance) {
+  return static_cast<T>(__shfl_xor_sync(kWholeWarp, static_cast<Shuffled<T>>(x), distance));
+}
+
+// The total of `Width` neighbouring threads of a warp, in each of them.
+template <class Monoid, int Width, class T>
+VJ_INLINE T warp_reduce(T x) {
+  VJ_UNROLL
+  for (int distance = Width / 2; distance > 0; distance /= 2)
+    x = Monoid{}(x, shuffle_xor(x, distance));
+  return x;
+}
+
+VJ_INLINE i64 thread_number(int threads) { return i64{blockIdx.x} * threads + threadIdx.x; }
+
+// A kernel with a thread for each of args.items.
+template <class Work>
+struct EachItem {
+  using Args = typename Work::Args;
+  static constexpr int kThreads = 128;
+
+  static VJ_INLINE void run(const Args& args) {
+    const i64 item = thread_number(kThreads);
+    if (item < args.items) Work::run(args, item);
+  }
+};

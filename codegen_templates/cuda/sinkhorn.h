@@ -1,0 +1,6 @@
+#pragma once
+
+// clang-format off
+#include "cuda/kernel.h"
+#include "common/sinkhorn.h"
+// clang-format on

@@ -1,0 +1,127 @@
+#include "autodiff/backward.h"
+
+#include <algorithm>
+
+#include "base/flags.h"
+#include "graph/history.h"
+
+namespace vj {
+namespace {
+
+// The nodes that `outputs` depend on differentiably, oldest first. Nodes older than every target
+// cannot lead to one and are left out, which keeps a nested call as cheap as its own graph.
+std::vector<Expr> ancestors(std::span<const Expr> outputs, std::span<const Expr> targets) {
+  uint64_t oldest = UINT64_MAX;
+  for (const Expr& target : targets) oldest = std::min(oldest, target->id);
+  const uint64_t visit = next_visit();
+  std::vector<Expr> nodes;
+  const auto reach = [&](const Expr& node) {
+    if (node->id >= oldest && std::exchange(node->visit, visit) != visit) nodes.push_back(node);
+  };
+  for (const Expr& output : outputs) reach(output);
+  for (size_t done = 0; done < nodes.size();) {
+    for (const Edge& edge : nodes[done++]->inputs) {
+      if (edge.differentiable()) reach(edge.input);
+    }
+  }
+  std::sort(nodes.begin(), nodes.end(), [](const Expr& a, const Expr& b) { return a->id < b->id; });
+  return nodes;
+}
+
+void check_history(const std::vector<Expr>& nodes, std::span<const Expr> targets) {
+  for (size_t t = 0; t < targets.size(); ++t) {
+    const Node& target = *targets[t];
+    if (!target.lost_user) continue;
+    for (const Expr& node : nodes) {
+      if (!may_have_lost(*node, target)) continue;
+      fail(ErrorKind::Grad,
+           "grad: the result of {} was evaluated and its history freed, but it may depend on "
+           "target {} (shape {}). Set requires_grad = True on the target before using it, or call "
+           "grad before reading values",
+           node->op->name, t, to_string(target.shape));
+    }
+  }
+}
+
+// Gradients of the nodes that lie between the outputs and the targets.
+class Tape {
+ public:
+  Tape(std::vector<Expr> nodes, std::span<const Expr> targets, const GradientAlgebra& algebra)
+      : nodes_(std::move(nodes)), entries_(nodes_.size()), algebra_(algebra) {
+    for (const Expr& target : targets) {
+      if (Entry* entry = find(target)) entry->is_target = entry->leads_to_target = true;
+    }
+    for (size_t i = 0; i < nodes_.size(); ++i) {
+      for (const Edge& edge : nodes_[i]->inputs) entries_[i].leads_to_target |= wanted(edge);
+    }
+  }
+
+  void accumulate(const Expr& node, const Expr& gradient) {
+    Entry* entry = find(node);
+    if (entry == nullptr || !gradient) return;
+    const Expr fitted = algebra_.fit(gradient, node);
+    entry->gradient = entry->gradient ? algebra_.add(entry->gradient, fitted) : fitted;
+  }
+
+  void run() {
+    std::vector<bool> wants;
+    for (size_t i = nodes_.size(); i-- > 0;) {
+      const Expr& node = nodes_[i];
+      Entry& entry = entries_[i];
+      const Expr seed = entry.is_target ? entry.gradient : std::move(entry.gradient);
+      wants.clear();
+      for (const Edge& edge : node->inputs) wants.push_back(wanted(edge));
+      if (!seed || std::find(wants.begin(), wants.end(), true) == wants.end()) continue;
+      const std::vector<Expr> gradients = node->op->gradient({node, seed, wants});
+      for (size_t k = 0; k < gradients.size(); ++k) {
+        if (wants[k]) accumulate(node->inputs[k].input, gradients[k]);
+      }
+    }
+  }
+
+  Expr gradient(const Expr& target) {
+    const Entry* entry = find(target);
+    return entry == nullptr ? Expr{} : algebra_.fit(entry->gradient, target);
+  }
+
+ private:
+  struct Entry {
+    Expr gradient;
+    bool is_target = false;
+    bool leads_to_target = false;
+  };
+
+  // By id rather than by Node::slot, which a rule's own traversal would overwrite.
+  Entry* find(const Expr& node) {
+    const auto at = std::lower_bound(nodes_.begin(), nodes_.end(), node->id,
+                                     [](const Expr& a, uint64_t id) { return a->id < id; });
+    return at != nodes_.end() && at->get() == node.get() ? &entries_[at - nodes_.begin()] : nullptr;
+  }
+
+  bool wanted(const Edge& edge) {
+    const Entry* entry = edge.differentiable() ? find(edge.input) : nullptr;
+    return entry != nullptr && entry->leads_to_target;
+  }
+
+  std::vector<Expr> nodes_;
+  std::vector<Entry> entries_;
+  const GradientAlgebra& algebra_;
+};
+
+}  // namespace
+
+std::vector<Expr> backward(std::span<const Expr> outputs, std::span<const Expr> seeds,
+                           std::span<const Expr> targets, const GradientAlgebra& algebra) {
+  std::vector<Expr> nodes = ancestors(outputs, targets);
+  check_history(nodes, targets);
+  const ScopedMode mode(in_backward, true);
+  Tape tape(std::move(nodes), targets, algebra);
+  for (size_t i = 0; i < outputs.size(); ++i) tape.accumulate(outputs[i], seeds[i]);
+  tape.run();
+  std::vector<Expr> gradients;
+  gradients.reserve(targets.size());
+  for (const Expr& target : targets) gradients.push_back(tape.gradient(target));
+  return gradients;
+}
+
+}  // namespace vj

@@ -1,0 +1,32 @@
+// Reverse-mode differentiation. It only adds nodes to the graph, so gradients are lazy, fuse with
+// everything else, and can be differentiated again. The rules live with the ops.
+#pragma once
+
+#include <span>
+
+#include "graph/node.h"
+
+namespace vj {
+
+// What a gradient rule is given.
+struct Backward {
+  const Expr& output;
+  const Expr& seed;                 // the gradient for `output`
+  const std::vector<bool>& wanted;  // by input; a rule may skip the others
+
+  const Expr& operator[](size_t i) const { return output->inputs[i].input; }
+};
+
+// The two ops that the engine needs.
+struct GradientAlgebra {
+  Expr (*add)(const Expr& a, const Expr& b);
+  // Sums away broadcasting and casts, so that `gradient` suits `input`. Null gives zeros.
+  Expr (*fit)(const Expr& gradient, const Expr& input);
+};
+
+// The gradient of sum(outputs[i] * seeds[i]) for each target, or null where no path leads to it.
+// Throws a GradError if history that may lead to a target was freed.
+std::vector<Expr> backward(std::span<const Expr> outputs, std::span<const Expr> seeds,
+                           std::span<const Expr> targets, const GradientAlgebra& algebra);
+
+}  // namespace vj

@@ -1,0 +1,72 @@
+// A device as the runtime sees it: buffers, routines, and one queue that runs them in order.
+#pragma once
+
+#include <span>
+
+#include "backend/faults.h"
+#include "base/buffer.h"
+#include "base/device.h"
+#include "base/launch.h"
+
+namespace vj {
+
+// A loaded kernel, or a prepared library call.
+class Routine {
+ public:
+  Routine() = default;
+  Routine(const Routine&) = delete;
+  Routine& operator=(const Routine&) = delete;
+  virtual ~Routine() = default;
+
+  // `words` are the values of launch.arguments. May give up the host's lock meanwhile.
+  virtual void run(const Launch& launch, std::span<const int64_t> words) const = 0;
+};
+
+// Every member needs the host's lock. Back ends live until the process ends.
+class Backend {
+ public:
+  Backend() = default;
+  Backend(const Backend&) = delete;
+  Backend& operator=(const Backend&) = delete;
+  virtual ~Backend() = default;
+
+  virtual const Target& target() const = 0;
+  virtual std::string description() const = 0;
+
+  // Aligned to at least 16 bytes. It may be released while queued work still uses it.
+  virtual std::shared_ptr<Buffer> allocate(int64_t bytes) = 0;
+  // Both are done with the host's memory when they return.
+  virtual void upload(void* to, const void* from, int64_t bytes) = 0;
+  virtual void download(void* to, const void* from, int64_t bytes) = 0;
+  virtual void wait() = 0;
+
+  virtual std::shared_ptr<Routine> load(const std::string& name, const std::string& binary) = 0;
+  virtual std::shared_ptr<Routine> prepare(const Gemm& gemm) = 0;
+
+  virtual void* counters() = 0;  // kCounterCount of them
+  // Zeroed, never freed, and addressed alike by the host and by kernels.
+  virtual FaultRecord* allocate_records(int count) = 0;
+
+  // For DLPack: the queue's handle, and a way to make another queue wait for this one's work.
+  virtual intptr_t stream() const { return 0; }
+  virtual void hand_over(intptr_t /*stream*/) {}
+
+  FaultBoard& faults() { return faults_; }
+
+ private:
+  FaultBoard faults_{*this};
+};
+
+// Throws a DeviceError that says why, if the device cannot be used.
+Backend& backend_for(Device device);
+
+// Waits for every back end in use.
+void synchronize();
+
+bool has_cuda();
+Device default_device();
+
+std::unique_ptr<Backend> make_cpu_backend();
+std::unique_ptr<Backend> make_cuda_backend(int index);
+
+}  // namespace vj

@@ -1,0 +1,59 @@
+#include "backend/cpu/blas.h"
+
+#include <algorithm>
+#include <bit>
+#include <limits>
+
+#include "backend/library.h"
+#include "base/host.h"
+
+namespace vj {
+namespace {
+
+// From the CBLAS standard.
+constexpr int kRowMajor = 101, kNoTranspose = 111, kTranspose = 112;
+
+template <class T>
+class BlasProduct : public Routine {
+ public:
+  BlasProduct(const Gemm& gemm, const std::string& symbol)
+      : gemm_(gemm), multiply_(Library(host.locate("openblas")).find<Multiply>(symbol)) {}
+
+  void run(const Launch& /*launch*/, std::span<const int64_t> words) const override {
+    const auto* a = std::bit_cast<const T*>(words[0]);
+    const auto* b = std::bit_cast<const T*>(words[1]);
+    auto* c = std::bit_cast<T*>(words[2]);
+    const auto narrow = [](int64_t size) { return static_cast<int>(size); };
+    const auto mode = [](const Gemm::Operand& x) {
+      return x.transposed ? kTranspose : kNoTranspose;
+    };
+    const Gemm& g = gemm_;
+    const Unlocked unlocked;
+    for (int64_t i = 0; i < g.batch; ++i) {
+      multiply_(kRowMajor, mode(g.a), mode(g.b), narrow(g.m), narrow(g.n), narrow(g.k), 1,
+                a + i * g.a.batch_stride, narrow(g.a.leading), b + i * g.b.batch_stride,
+                narrow(g.b.leading), 0, c + i * g.m * g.n, narrow(g.n));
+    }
+  }
+
+ private:
+  using Multiply = void(int, int, int, int, int, int, T, const T*, int, const T*, int, T, T*, int);
+
+  Gemm gemm_;
+  Multiply* multiply_;
+};
+
+}  // namespace
+
+std::shared_ptr<Routine> prepare_blas(const Gemm& gemm) {
+  if (std::max({gemm.m, gemm.n, gemm.k, gemm.a.leading, gemm.b.leading}) >
+      std::numeric_limits<int>::max()) {
+    fail(ErrorKind::Value, "matmul: on the CPU each size and stride must be below 2**31");
+  }
+  if (gemm.dtype == DType::Float64)
+    return std::make_shared<BlasProduct<double>>(gemm, "scipy_cblas_dgemm");
+  ensure(gemm.dtype == DType::Float32, "a CPU matmul in float32 or float64");
+  return std::make_shared<BlasProduct<float>>(gemm, "scipy_cblas_sgemm");
+}
+
+}  // namespace vj

@@ -1,0 +1,10 @@
+// Matrix products through OpenBLAS.
+#pragma once
+
+#include "backend/backend.h"
+
+namespace vj {
+
+std::shared_ptr<Routine> prepare_blas(const Gemm& gemm);
+
+}  // namespace vj

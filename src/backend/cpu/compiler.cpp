@@ -1,0 +1,78 @@
+// Builds CPU kernels as shared objects with the system's C++ compiler.
+#include "backend/compiler.h"
+
+#include "backend/cpu/process.h"
+#include "base/error.h"
+#include "base/files.h"
+#include "base/hash.h"
+#include "codegen/templates.h"
+
+namespace vj {
+namespace {
+
+class CpuCompiler : public Compiler {
+ public:
+  // The predefined macros name the compiler's version and each feature of this processor.
+  CpuCompiler() {
+    const Finished probe = run_with({"-x", "c++", "-E", "-dM", "/dev/null"});
+    if (!probe.succeeded) {
+      fail(ErrorKind::Compile,
+           "the CPU back end needs a C++20 compiler; install one or set VARJIT_CXX\n{}",
+           probe.output);
+    }
+    identity_ = strf("{} ({})", join(command_, " "), sha256(probe.output).substr(0, 16));
+  }
+
+  std::string target() const override { return "cpu"; }
+  std::string identity() const override { return identity_; }
+
+  std::string compile(const KernelSource& source,
+                      const std::vector<std::string>& /*libraries*/) const override {
+    const TemporaryFolder folder;
+    for (const TemplateFile& file : template_files()) {
+      if (!std::string_view(file.path).starts_with("cuda/")) folder.write(file.path, file.text);
+    }
+    const std::string input = folder.write("kernel.cpp", source.text);
+    const std::string output = folder / "kernel.so";
+    const Finished built = run_with({"-I", folder / "", "-shared", "-nodefaultlibs", "-s", input,
+                                     "-o", output, "-lm", "-lc", "-lgcc"});
+    const std::optional<std::string> binary = read_file(output);
+    if (!built.succeeded || !binary) {
+      fail(ErrorKind::Compile, "{} did not compile for the CPU:\n{}", source.name, built.output);
+    }
+    return *binary;
+  }
+
+ private:
+  static std::string program() {
+    const char* chosen = std::getenv("VARJIT_CXX");
+    return chosen != nullptr && *chosen != '\0' ? chosen : "c++";
+  }
+
+  Finished run_with(const std::vector<std::string>& more) const {
+    std::vector<std::string> command = command_;
+    command.insert(command.end(), more.begin(), more.end());
+    return run_command(std::move(command));
+  }
+
+  // No contraction and no fast-math: fusion must not change a result.
+  std::vector<std::string> command_{program(),
+                                    "-std=c++20",
+                                    "-O3",
+                                    "-march=native",
+                                    "-ffp-contract=off",
+                                    "-fno-math-errno",
+                                    "-fno-trapping-math",
+                                    "-fno-strict-aliasing",
+                                    "-fno-exceptions",
+                                    "-fvisibility=hidden",
+                                    "-fPIC",
+                                    "-pipe"};
+  std::string identity_;
+};
+
+}  // namespace
+
+std::unique_ptr<Compiler> make_cpu_compiler() { return std::make_unique<CpuCompiler>(); }
+
+}  // namespace vj

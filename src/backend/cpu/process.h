@@ -1,0 +1,32 @@
+// Temporary folders and child processes, for the CPU compiler.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+namespace vj {
+
+class TemporaryFolder {
+ public:
+  TemporaryFolder();
+  TemporaryFolder(const TemporaryFolder&) = delete;
+  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
+  ~TemporaryFolder();
+
+  std::filesystem::path operator/(std::string_view name) const { return path_ / name; }
+  std::filesystem::path write(std::string_view name, std::string_view contents) const;
+
+ private:
+  std::filesystem::path path_;
+};
+
+struct Finished {
+  bool succeeded;
+  std::string output;  // with its error output
+};
+
+// No shell is involved.
+Finished run_command(std::vector<std::string> command);
+
+}  // namespace vj

@@ -1,0 +1,216 @@
+// The CUDA back end: one stream and one stream-ordered memory pool for each device.
+#include "backend/backend.h"
+
+#include <bit>
+#include <cstring>
+#include <limits>
+
+#include "backend/cuda/blas.h"
+#include "backend/cuda/driver.h"
+#include "base/flags.h"
+#include "base/host.h"
+
+namespace vj {
+namespace {
+
+CUdeviceptr address_of(const void* pointer) { return std::bit_cast<CUdeviceptr>(pointer); }
+
+class DeviceBuffer : public Buffer {
+ public:
+  DeviceBuffer(const Queue& queue, CUdeviceptr address, int64_t bytes)
+      : Buffer(std::bit_cast<void*>(address)), queue_(queue), bytes_(bytes) {
+    stats.count_bytes(bytes);
+  }
+
+  // Errors are ignored: at exit the driver may be gone already.
+  ~DeviceBuffer() override {
+    const InContext context(queue_);
+    if (shared) queue_.driver.cuCtxSynchronize();  // the other library's streams may still read it
+    queue_.driver.cuMemFreeAsync(address_of(data), queue_.stream);
+    stats.count_bytes(-bytes_);
+  }
+
+ private:
+  const Queue& queue_;
+  int64_t bytes_;
+};
+
+class CudaKernel : public Routine {
+ public:
+  CudaKernel(const Queue& queue, const std::string& name, const std::string& binary)
+      : queue_(queue) {
+    const Driver& driver = queue.driver;
+    const InContext context(queue);
+    CUmodule module = nullptr;
+    driver.check(driver.cuModuleLoadData(&module, binary.data()), "loading " + name);
+    driver.check(driver.cuModuleGetFunction(&function_, module, name.c_str()), "loading " + name);
+  }
+
+  void run(const Launch& launch, std::span<const int64_t> words) const override {
+    if (launch.blocks > std::numeric_limits<int32_t>::max()) {
+      fail(ErrorKind::Value, "cuda: a kernel needs {} blocks, past the limit of 2**31",
+           launch.blocks);
+    }
+    void* arguments = const_cast<int64_t*>(words.data());
+    const InContext context(queue_);
+    queue_.driver.check(queue_.driver.cuLaunchKernel(function_, launch.blocks, 1, 1, launch.threads,
+                                                     1, 1, 0, queue_.stream, &arguments, nullptr),
+                        "launching a kernel");
+  }
+
+ private:
+  const Queue& queue_;
+  CUfunction function_ = nullptr;
+};
+
+class CudaBackend : public Backend {
+ public:
+  explicit CudaBackend(int index) {
+    int count = 0;
+    driver_.check(driver_.cuDeviceGetCount(&count), "counting devices");
+    if (index >= count)
+      fail(ErrorKind::Device, "there is no cuda:{}; the driver sees {} GPU(s)", index, count);
+    driver_.check(driver_.cuDeviceGet(&device_, index), "opening the device");
+    target_ = {DeviceKind::Cuda,
+               strf("sm_{}{}", attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR),
+                    attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)),
+               attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)};
+
+    driver_.check(driver_.cuDevicePrimaryCtxRetain(&queue_.context, device_), "opening the device");
+    const InContext context(queue_);
+    driver_.check(driver_.cuStreamCreate(&queue_.stream, CU_STREAM_NON_BLOCKING),
+                  "making a stream");
+    driver_.check(driver_.cuEventCreate(&event_, CU_EVENT_DISABLE_TIMING), "making an event");
+    make_pool(index);
+    driver_.check(try_allocate(counters_, kCounterCount * sizeof(uint32_t)), "allocating counters");
+    driver_.check(driver_.cuMemsetD32Async(counters_, 0, kCounterCount, queue_.stream),
+                  "clearing counters");
+  }
+
+  const Target& target() const override { return target_; }
+
+  std::string description() const override {
+    std::array<char, 256> name{};
+    driver_.check(driver_.cuDeviceGetName(name.data(), name.size(), device_),
+                  "asking the device's name");
+    return strf("{} ({}, {} multiprocessors)", name.data(), target_.arch, target_.processors);
+  }
+
+  std::shared_ptr<Buffer> allocate(int64_t bytes) override {
+    const InContext context(queue_);
+    CUdeviceptr address = 0;
+    CUresult result = try_allocate(address, bytes);
+    if (result == CUDA_ERROR_OUT_OF_MEMORY) {  // queued frees may make room
+      wait();
+      driver_.cuMemPoolTrimTo(pool_, 0);
+      result = try_allocate(address, bytes);
+    }
+    if (result != CUDA_SUCCESS) driver_.check(result, strf("allocating {} bytes", bytes));
+    return std::make_shared<DeviceBuffer>(queue_, address, bytes);
+  }
+
+  void upload(void* to, const void* from, int64_t bytes) override {
+    const InContext context(queue_);
+    const Unlocked unlocked;
+    driver_.check(driver_.cuMemcpyHtoDAsync(address_of(to), from, bytes, queue_.stream),
+                  "copying to the device");
+    // Pageable memory has been staged by now, but pinned memory is read later.
+    if (is_pinned(from)) finish_stream();
+  }
+
+  void download(void* to, const void* from, int64_t bytes) override {
+    const InContext context(queue_);
+    const Unlocked unlocked;
+    driver_.check(driver_.cuMemcpyDtoHAsync(to, address_of(from), bytes, queue_.stream),
+                  "copying to the host");
+    finish_stream();
+  }
+
+  void wait() override {
+    const InContext context(queue_);
+    const Unlocked unlocked;
+    finish_stream();
+  }
+
+  std::shared_ptr<Routine> load(const std::string& name, const std::string& binary) override {
+    return std::make_shared<CudaKernel>(queue_, name, binary);
+  }
+
+  std::shared_ptr<Routine> prepare(const Gemm& gemm) override {
+    if (!blas_) blas_ = open_blas(queue_, *this);
+    return prepare_cublas(blas_, gemm);
+  }
+
+  void* counters() override { return std::bit_cast<void*>(counters_); }
+
+  FaultRecord* allocate_records(int count) override {
+    const InContext context(queue_);
+    void* records = nullptr;
+    const size_t bytes = count * sizeof(FaultRecord);
+    driver_.check(driver_.cuMemHostAlloc(&records, bytes, CU_MEMHOSTALLOC_DEVICEMAP),
+                  "allocating fault records");
+    return static_cast<FaultRecord*>(std::memset(records, 0, bytes));
+  }
+
+  intptr_t stream() const override { return std::bit_cast<intptr_t>(queue_.stream); }
+
+  // DLPack's numbers for the two default streams are also the driver's handles for them.
+  void hand_over(intptr_t stream) override {
+    const InContext context(queue_);
+    driver_.check(driver_.cuEventRecord(event_, queue_.stream), "recording an event");
+    driver_.check(driver_.cuStreamWaitEvent(std::bit_cast<CUstream>(stream), event_, 0),
+                  "ordering streams");
+  }
+
+ private:
+  int attribute(CUdevice_attribute which) const {
+    int value = 0;
+    driver_.check(driver_.cuDeviceGetAttribute(&value, which, device_), "asking about the device");
+    return value;
+  }
+
+  // The pool keeps what is freed, so that a repeated step never goes to the operating system.
+  void make_pool(int index) {
+    CUmemPoolProps properties{};
+    properties.allocType = CU_MEM_ALLOCATION_TYPE_PINNED;
+    properties.location = {CU_MEM_LOCATION_TYPE_DEVICE, index};
+    driver_.check(driver_.cuMemPoolCreate(&pool_, &properties), "making a memory pool");
+    cuuint64_t keep = std::numeric_limits<cuuint64_t>::max();
+    driver_.check(driver_.cuMemPoolSetAttribute(pool_, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &keep),
+                  "making a memory pool");
+  }
+
+  CUresult try_allocate(CUdeviceptr& address, size_t bytes) const {
+    return driver_.cuMemAllocFromPoolAsync(&address, std::max<size_t>(bytes, 1), pool_,
+                                           queue_.stream);
+  }
+
+  bool is_pinned(const void* pointer) const {
+    CUpointer_attribute which = CU_POINTER_ATTRIBUTE_MEMORY_TYPE;
+    unsigned type = 0;  // stays so for memory that the driver does not know
+    void* answer = &type;
+    driver_.cuPointerGetAttributes(1, &which, &answer, address_of(pointer));
+    return type != 0;
+  }
+
+  void finish_stream() const {
+    driver_.check(driver_.cuStreamSynchronize(queue_.stream), "running kernels");
+  }
+
+  const Driver& driver_ = load_driver();
+  Queue queue_{driver_};
+  CUdevice device_ = 0;
+  Target target_;
+  CUevent event_ = nullptr;
+  CUmemoryPool pool_ = nullptr;
+  CUdeviceptr counters_ = 0;
+  std::shared_ptr<BlasSession> blas_;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> make_cuda_backend(int index) {
+  return std::make_unique<CudaBackend>(index);
+}
+
+}  // namespace vj

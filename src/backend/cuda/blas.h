@@ -1,0 +1,16 @@
+// Matrix products through cuBLASLt.
+#pragma once
+
+#include "backend/backend.h"
+#include "backend/cuda/driver.h"
+
+namespace vj {
+
+// The library's handle and workspace on one device.
+struct BlasSession;
+
+std::shared_ptr<BlasSession> open_blas(const Queue& queue, Backend& backend);
+std::shared_ptr<Routine> prepare_cublas(const std::shared_ptr<BlasSession>& session,
+                                        const Gemm& gemm);
+
+}  // namespace vj

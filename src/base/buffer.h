@@ -1,0 +1,33 @@
+// Memory on a device, and arrays laid out in it.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "base/shape.h"
+
+namespace vj {
+
+class FaultSlot;
+
+// Subclasses free the memory. A buffer's contents never change once its kernel has run, except by
+// the hand of another library that shares it.
+class Buffer {
+ public:
+  explicit Buffer(void* address) : data(static_cast<char*>(address)) {}
+  Buffer(const Buffer&) = delete;
+  Buffer& operator=(const Buffer&) = delete;
+  virtual ~Buffer() = default;
+
+  char* const data;
+  bool shared = false;                             // with another library, through DLPack
+  bool read_only = false;                          // as that library asked
+  std::vector<std::shared_ptr<FaultSlot>> faults;  // of the checked kernels this derives from
+};
+
+struct Array {
+  std::shared_ptr<Buffer> buffer;
+  Layout layout;
+};
+
+}  // namespace vj

@@ -1,0 +1,46 @@
+#include "base/device.h"
+
+#include <charconv>
+#include <optional>
+
+#include "base/error.h"
+
+namespace vj {
+namespace {
+
+// A target given by name is planned for as many multiprocessors as an H100 has.
+constexpr int kAssumedProcessors = 132;
+
+std::optional<int> number_after(std::string_view prefix, std::string_view text) {
+  if (!text.starts_with(prefix)) return std::nullopt;
+  int number = 0;
+  const char* end = text.data() + text.size();
+  const auto parsed = std::from_chars(text.data() + prefix.size(), end, number);
+  if (parsed.ec != std::errc{} || parsed.ptr != end || number < 0) return std::nullopt;
+  return number;
+}
+
+}  // namespace
+
+std::string to_string(Device device) {
+  return device.is_cuda() ? strf("cuda:{}", device.index) : "cpu";
+}
+
+Device parse_device(std::string_view text) {
+  if (text == "cpu") return {};
+  if (text == "cuda") return {DeviceKind::Cuda, 0};
+  if (const auto index = number_after("cuda:", text)) return {DeviceKind::Cuda, *index};
+  fail(ErrorKind::Value, "device must be 'cpu', 'cuda' or 'cuda:N', got '{}'", text);
+}
+
+Target parse_target(std::string_view text) {
+  if (text == "cpu") return {};
+  const bool suffixed = text.ends_with('a') || text.ends_with('f');
+  if (!number_after("sm_", text.substr(0, text.size() - (suffixed ? 1 : 0)))) {
+    fail(ErrorKind::Value, "target must be 'cpu' or an architecture such as 'sm_90', got '{}'",
+         text);
+  }
+  return {DeviceKind::Cuda, std::string(text), kAssumedProcessors};
+}
+
+}  // namespace vj

@@ -1,0 +1,32 @@
+// A Device is where values live. A Target is what kernels are generated for; it needs no hardware.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+namespace vj {
+
+enum class DeviceKind : uint8_t { Cpu, Cuda };
+
+struct Device {
+  DeviceKind kind = DeviceKind::Cpu;
+  int index = 0;
+
+  bool is_cuda() const { return kind == DeviceKind::Cuda; }
+  bool operator==(const Device&) const = default;
+};
+
+struct Target {
+  DeviceKind kind = DeviceKind::Cpu;
+  std::string arch = "cpu";  // or "sm_90" and the like
+  int processors = 1;        // a GPU's multiprocessors
+
+  bool is_cuda() const { return kind == DeviceKind::Cuda; }
+};
+
+std::string to_string(Device device);
+Device parse_device(std::string_view text);
+Target parse_target(std::string_view text);
+
+}  // namespace vj

@@ -1,0 +1,74 @@
+// Element types and the rules that combine them.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+namespace vj {
+
+enum class DType : uint8_t {
+  Bool,
+  Int8,
+  Int16,
+  Int32,
+  Int64,
+  UInt8,
+  UInt16,
+  UInt32,
+  UInt64,
+  Float8E4M3,
+  Float8E5M2,
+  Float16,
+  BFloat16,
+  Float32,
+  Float64,
+};
+
+enum class Category : uint8_t { Bool, Signed, Unsigned, Float };
+
+struct DTypeInfo {
+  DType dtype;
+  std::string_view name;
+  std::string_view kernel_type;  // as codegen_templates/common/types.h spells it
+  Category category;
+  int bytes;
+};
+
+inline constexpr std::array<DTypeInfo, 15> kDTypes{{
+    {DType::Bool, "bool", "bool", Category::Bool, 1},
+    {DType::Int8, "int8", "i8", Category::Signed, 1},
+    {DType::Int16, "int16", "i16", Category::Signed, 2},
+    {DType::Int32, "int32", "i32", Category::Signed, 4},
+    {DType::Int64, "int64", "i64", Category::Signed, 8},
+    {DType::UInt8, "uint8", "u8", Category::Unsigned, 1},
+    {DType::UInt16, "uint16", "u16", Category::Unsigned, 2},
+    {DType::UInt32, "uint32", "u32", Category::Unsigned, 4},
+    {DType::UInt64, "uint64", "u64", Category::Unsigned, 8},
+    {DType::Float8E4M3, "float8_e4m3fn", "e4m3", Category::Float, 1},
+    {DType::Float8E5M2, "float8_e5m2", "e5m2", Category::Float, 1},
+    {DType::Float16, "float16", "f16", Category::Float, 2},
+    {DType::BFloat16, "bfloat16", "bf16", Category::Float, 2},
+    {DType::Float32, "float32", "f32", Category::Float, 4},
+    {DType::Float64, "float64", "f64", Category::Float, 8},
+}};
+
+constexpr const DTypeInfo& info(DType dtype) { return kDTypes[static_cast<size_t>(dtype)]; }
+constexpr std::string_view name_of(DType dtype) { return info(dtype).name; }
+constexpr int size_of(DType dtype) { return info(dtype).bytes; }
+constexpr bool is_float(DType dtype) { return info(dtype).category == Category::Float; }
+constexpr bool is_integer(DType dtype) { return dtype != DType::Bool && !is_float(dtype); }
+constexpr bool is_fp8(DType dtype) { return is_float(dtype) && size_of(dtype) == 1; }
+
+// The type that arithmetic on `dtype` is done in: float32 for the narrower floats.
+constexpr DType arithmetic_type(DType dtype) {
+  return is_float(dtype) && size_of(dtype) < 4 ? DType::Float32 : dtype;
+}
+
+std::optional<DType> find_dtype(std::string_view name);
+
+// The type of a result that mixes `a` and `b`. Throws a TypeError naming `op` if there is none.
+DType promote(std::string_view op, DType a, DType b);
+
+}  // namespace vj

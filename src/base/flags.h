@@ -1,0 +1,54 @@
+// Settings and counters of the process.
+#pragma once
+
+#include <atomic>
+#include <optional>
+#include <utility>
+
+#include "base/device.h"
+
+namespace vj {
+
+struct Flags {
+  std::optional<Device> device;  // unset: the GPU if there is one
+  bool fuse = true;
+  bool lazy = true;
+  bool log = false;
+};
+
+inline Flags flags;
+
+// Modes of the calling thread.
+inline thread_local bool grad_enabled = true;
+inline thread_local bool widen_floats = false;  // gradcheck: new floats are all float64
+
+inline thread_local bool in_backward = false;
+
+// Sets a mode for a scope.
+class ScopedMode {
+ public:
+  ScopedMode(bool& mode, bool value) : mode_(mode), saved_(std::exchange(mode, value)) {}
+  ScopedMode(const ScopedMode&) = delete;
+  ScopedMode& operator=(const ScopedMode&) = delete;
+  ~ScopedMode() { mode_ = saved_; }
+
+ private:
+  bool& mode_;
+  bool saved_;
+};
+
+struct Stats {
+  std::atomic<int64_t> compiles, disk_hits, live_bytes, peak_bytes;
+  int64_t launches = 0, plans = 0, plan_hits = 0, live_nodes = 0;  // under the host's lock
+
+  void count_bytes(int64_t change) {
+    const int64_t live = live_bytes += change;
+    int64_t peak = peak_bytes;
+    while (live > peak && !peak_bytes.compare_exchange_weak(peak, live)) {
+    }
+  }
+};
+
+inline Stats stats;
+
+}  // namespace vj

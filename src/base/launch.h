@@ -1,0 +1,60 @@
+// What a back end is asked to run, as plain data: made by code generation, replayed by the runtime.
+#pragma once
+
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "base/dtype.h"
+
+namespace vj {
+
+struct KernelSource {
+  std::string name;  // of the entry point
+  std::string text;
+  std::string header;       // the template that `text` instantiates, such as "row"
+  bool is_library = false;  // compiled once to LTO-IR, and linked into kernels
+  std::vector<KernelSource> libraries;
+};
+
+// c[i] = a[i] @ b[i] for each i of the batch, with c dense and row-major.
+struct Gemm {
+  struct Operand {
+    bool transposed;  // columns are contiguous rather than rows
+    int64_t leading;  // the stride of the other axis
+    int64_t batch_stride;
+    int alignment = 16;  // of its first element, in bytes
+  };
+  DType dtype;
+  int64_t batch, m, n, k;
+  Operand a, b;
+};
+
+// A kernel takes one struct of 8-byte fields. Each Argument says how one field is filled at launch.
+struct Argument {
+  enum class Source {
+    Literal,      // `value` itself
+    Buffer,       // the address of `node`'s array, plus `value` bytes
+    Constant,     // the scalar that `node` holds in this evaluation
+    Scratch,      // memory that lives for this step only
+    Counters,     // integers that are zero before and after every kernel
+    FaultRecord,  // where to report `node`'s fault
+  };
+  Source source = Source::Literal;
+  int node = -1;
+  int64_t value = 0;
+
+  static Argument literal(int64_t value) { return {Source::Literal, -1, value}; }
+};
+
+inline constexpr int kCounterCount = 4096;
+
+struct Launch {
+  std::variant<KernelSource, Gemm> routine;
+  std::vector<Argument> arguments;
+  int64_t blocks = 1;
+  int threads = 1;
+  int64_t work = 0;  // roughly the scalar operations; tells the CPU whether threads would pay
+};
+
+}  // namespace vj

@@ -1,0 +1,87 @@
+#include "base/shape.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+
+namespace vj {
+
+int64_t element_count(const Shape& shape) {
+  int64_t count = 1;
+  for (const int64_t size : shape) count *= size;
+  return count;
+}
+
+Dims row_major_strides(const Shape& shape) {
+  Dims strides(shape.size());
+  int64_t stride = 1;
+  for (size_t d = shape.size(); d-- > 0;) {
+    strides[d] = stride;
+    stride *= std::max<int64_t>(shape[d], 1);
+  }
+  return strides;
+}
+
+bool is_row_major(const Shape& shape, const Dims& strides) {
+  int64_t stride = 1;
+  for (size_t d = shape.size(); d-- > 0;) {
+    if (shape[d] != 1 && strides[d] != stride) return false;
+    stride *= shape[d];
+  }
+  return true;
+}
+
+Dims broadcast_strides(const Shape& from, const Shape& to) {
+  const Dims dense = row_major_strides(from);
+  const size_t lead = to.size() - from.size();
+  Dims strides(to.size(), 0);
+  for (size_t d = 0; d < from.size(); ++d) strides[lead + d] = from[d] == 1 ? 0 : dense[d];
+  return strides;
+}
+
+std::string to_string(const Dims& dims) {
+  std::vector<std::string> parts;
+  parts.reserve(dims.size());
+  for (const int64_t size : dims) parts.push_back(std::to_string(size));
+  return strf("({}{})", join(parts, ", "), dims.size() == 1 ? "," : "");
+}
+
+void check_shape(std::string_view op, const Shape& shape) {
+  if (shape.size() > kMaxRank) {
+    fail(ErrorKind::Value, "{}: a shape has at most {} axes, got {}", op, kMaxRank, shape.size());
+  }
+  int64_t count = 1;
+  for (const int64_t size : shape) {
+    if (size < 0) fail(ErrorKind::Value, "{}: shape {} has a negative size", op, to_string(shape));
+    if (__builtin_mul_overflow(count, std::max<int64_t>(size, 1), &count) || count > kMaxElements) {
+      fail(ErrorKind::Value, "{}: shape {} is past the limit of 2**48 elements", op,
+           to_string(shape));
+    }
+  }
+}
+
+Shape broadcast_shapes(std::string_view op, const Shape& a, const Shape& b) {
+  const Shape& shorter = a.size() < b.size() ? a : b;
+  Shape shape = a.size() < b.size() ? b : a;
+  const size_t lead = shape.size() - shorter.size();
+  for (size_t d = 0; d < shorter.size(); ++d) {
+    int64_t& size = shape[lead + d];
+    if (size == 1) {
+      size = shorter[d];
+    } else if (shorter[d] != 1 && shorter[d] != size) {
+      fail(ErrorKind::Value, "{}: shapes {} and {} do not broadcast", op, to_string(a),
+           to_string(b));
+    }
+  }
+  return shape;
+}
+
+int normalize_axis(std::string_view op, int64_t axis, size_t rank) {
+  const auto count = static_cast<int64_t>(rank);
+  if (axis < -count || axis >= count) {
+    fail(ErrorKind::Index, "{}: axis {} is out of range for {} dimension(s)", op, axis, rank);
+  }
+  return static_cast<int>(axis < 0 ? axis + count : axis);
+}
+
+}  // namespace vj

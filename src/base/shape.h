@@ -1,0 +1,45 @@
+// Shapes, strides and the arithmetic on them. Strides and offsets count elements, not bytes.
+#pragma once
+
+#include <bit>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace vj {
+
+using Dims = std::vector<int64_t>;
+using Shape = Dims;
+
+inline constexpr size_t kMaxRank = 32;
+inline constexpr int64_t kMaxElements = int64_t{1} << 48;
+
+// Where the elements of an array lie: element i is at offset + sum(i[d] * strides[d]).
+struct Layout {
+  int64_t offset = 0;
+  Dims strides;
+};
+
+constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+constexpr int64_t ceil_pow2(int64_t n) {
+  return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(n)));
+}
+
+int64_t element_count(const Shape& shape);
+Dims row_major_strides(const Shape& shape);
+bool is_row_major(const Shape& shape, const Dims& strides);
+
+// The strides that read a row-major array of shape `from` as if it were broadcast to `to`.
+Dims broadcast_strides(const Shape& from, const Shape& to);
+
+// As Python prints a tuple: "(3,)", "(2, 5)".
+std::string to_string(const Dims& dims);
+
+// These throw an error that names `op`.
+void check_shape(std::string_view op, const Shape& shape);
+Shape broadcast_shapes(std::string_view op, const Shape& a, const Shape& b);
+int normalize_axis(std::string_view op, int64_t axis, size_t rank);
+
+}  // namespace vj

@@ -1,0 +1,33 @@
+#include "codegen/arguments.h"
+
+#include <bit>
+
+#include "base/text.h"
+
+namespace vj {
+
+std::string ArgumentList::add(std::string_view type, const std::string& stem,
+                              std::vector<Argument> words) {
+  const std::string name = strf("{}{}", stem, counts_[stem]++);
+  declaration_ += strf("    alignas(8) {} {};\n", type, name);
+  words_.insert(words_.end(), words.begin(), words.end());
+  return "a." + name;
+}
+
+// Division of a 31-bit number by multiplication (Granlund and Montgomery, 1994, section 4).
+std::string ArgumentList::add_divisor(const std::string& stem, int64_t divisor) {
+  const auto size = static_cast<uint64_t>(divisor);
+  const uint64_t shift = std::bit_width(size - 1);
+  const uint64_t magic = shift < 32 ? (((uint64_t{1} << shift) - size) << 32) / size + 1 : 0;
+  const auto packed = static_cast<int64_t>(magic | shift << 32);
+  return add("Divisor", stem, {Argument::literal(divisor), Argument::literal(packed)});
+}
+
+KernelSource instantiate(bool cuda, const std::string& header, const std::string& name,
+                         const std::string& instance, const std::string& definitions) {
+  const std::string text = strf("#include \"{}/{}.h\"\n\n{}VJ_KERNEL({}, {})\n",
+                                cuda ? "cuda" : "cpu", header, definitions, name, instance);
+  return {name, text, header};
+}
+
+}  // namespace vj

@@ -1,0 +1,180 @@
+#include "codegen/expressions.h"
+
+#include <algorithm>
+
+namespace vj {
+namespace {
+
+using Code = Value::Code;
+using Source = Argument::Source;
+
+Address without_offset(Address address) {
+  address.offset = 0;
+  return address;
+}
+
+std::string times(const std::string& factor, const std::string& step) {
+  return step == "1" ? factor : strf("{} * {}", factor, step);
+}
+
+}  // namespace
+
+Expressions::Expressions(const Kernel& kernel, const Graph& graph, const std::vector<bool>& held,
+                         ArgumentList& arguments)
+    : kernel_(kernel), graph_(graph), held_(held), timings_(time_values(kernel)) {
+  for (const Value& value : kernel.values) fields_.push_back(declare(value, arguments));
+  for (const Store& store : kernel.stores) {
+    const std::string type = strf("{}*", info(graph[store.node].dtype).kernel_type);
+    outputs_.push_back(arguments.add(type, "out", {{Source::Buffer, store.node}}));
+  }
+  std::array<bool, 2> seen{};  // the first axis of each kind is never divided by
+  for (const Axis& axis : kernel.axes) {
+    const bool divides = std::exchange(seen[axis.tile ? 1 : 0], true);
+    sizes_.push_back(divides ? arguments.add_divisor("size", axis.size) : "");
+  }
+  for (const Value& value : kernel.values) {
+    if (value.addressed()) declare(value.address, arguments);
+  }
+  for (const Store& store : kernel.stores) declare(store.address, arguments);
+}
+
+std::vector<std::string> Expressions::declare(const Value& value, ArgumentList& arguments) const {
+  const std::string_view type = info(value.dtype).kernel_type;
+  switch (value.code) {
+    case Code::Load: {
+      const int64_t bytes = value.address.offset * size_of(value.dtype);
+      return {arguments.add(strf("const {}*", type), "in", {{Source::Buffer, value.node, bytes}})};
+    }
+    case Code::Constant:
+      return {arguments.add(type, "scalar", {{Source::Constant, value.node}})};
+    case Code::Position:
+      return {arguments.add("Index", "start", {Argument::literal(value.address.offset)})};
+    case Code::Digit:
+      return {arguments.add_divisor("period", value.divisor),
+              arguments.add_divisor("radix", value.extent)};
+    case Code::Clamp:
+      return {arguments.add("Index", "extent", {Argument::literal(value.extent)})};
+    case Code::Check:
+      ensure(graph_[value.node].has_fault, "a check to have a fault");
+      return {arguments.add("FaultRecord*", "fault", {{Source::FaultRecord, value.node}})};
+    default:
+      return {};
+  }
+}
+
+// Only a unit step along the lanes is written into the source, so other sizes reuse the kernel.
+void Expressions::declare(const Address& address, ArgumentList& arguments) {
+  const auto [at, is_new] = steps_.try_emplace(without_offset(address));
+  if (!is_new) return;
+  const auto field = [&](int64_t step) {
+    return arguments.add("Index", "stride", {Argument::literal(step)});
+  };
+  for (size_t a = 0; a < address.steps.size(); ++a) {
+    const int64_t step = address.steps[a];
+    const bool literal = step == 0 || (step == 1 && a + 1 == address.steps.size());
+    at->second.axes.push_back(literal ? std::to_string(step) : field(step));
+  }
+  for (const Indirection& term : address.indirections) {
+    at->second.indirections.push_back(field(term.step));
+  }
+}
+
+const Expressions::Steps& Expressions::steps_of(const Address& address) const {
+  return steps_.at(without_offset(address));
+}
+
+std::vector<std::string> Expressions::coordinates(bool tile, const std::string& position) const {
+  std::vector<std::string> lines;
+  for (size_t a = kernel_.axes.size(); a-- > 0;) {
+    if (kernel_.axes[a].tile != tile) continue;
+    lines.push_back(sizes_[a].empty()
+                        ? strf("const Index i{} = {};", a, position)
+                        : strf("const Index i{} = peel({}, {});", a, position, sizes_[a]));
+  }
+  return lines;
+}
+
+std::string Expressions::index(const Address& address, bool of_lane) const {
+  const Steps& steps = steps_of(address);
+  std::vector<std::string> terms;
+  for (size_t a = 0; a < steps.axes.size(); ++a) {
+    if (address.steps[a] != 0) terms.push_back(times(strf("i{}", a), steps.axes[a]));
+  }
+  if (of_lane && address.steps.back() != 0) terms.push_back(times("lane", steps.axes.back()));
+  for (size_t i = 0; i < steps.indirections.size(); ++i) {
+    terms.push_back(times(reference(address.indirections[i].value), steps.indirections[i]));
+  }
+  return terms.empty() ? "0" : join(terms, " + ");
+}
+
+std::string Expressions::pack(const std::string& pointer, const Address& address) const {
+  const std::string first = strf("&{}[{}]", pointer, index(address, false));
+  const int64_t step = address.steps.back();
+  return step == 0 || step == 1 ? first : strf("{}, {}", first, steps_of(address).axes.back());
+}
+
+std::string Expressions::loaded_pack(int value) const {
+  return pack(fields_[value][0], kernel_.values[value].address);
+}
+
+std::string Expressions::stored_pack(int store) const {
+  return pack(outputs_[store], kernel_.stores[store].address);
+}
+
+std::string Expressions::stored_element(int store) const {
+  return strf("{}[{}]", outputs_[store], index(kernel_.stores[store].address, true));
+}
+
+std::string Expressions::type(int value) const {
+  const Value& described = kernel_.values[value];
+  const bool is_index = described.code == Code::Position || described.code == Code::Digit ||
+                        described.code == Code::Clamp;
+  return is_index ? "Index" : std::string(info(described.dtype).kernel_type);
+}
+
+std::string Expressions::reference(int value) const {
+  if (kernel_.values[value].code == Code::Constant) return fields_[value][0];
+  if (!timings_[value].full) return strf("v{}[lane]", value);
+  return strf(held_[value] ? "v{}[k][lane]" : "v{}", value);
+}
+
+std::string Expressions::converted(int value, DType dtype) const {
+  const std::string_view wanted = info(dtype).kernel_type;
+  return type(value) == wanted ? reference(value) : strf("to<{}>({})", wanted, reference(value));
+}
+
+std::string Expressions::formula(const Value& value) const {
+  const GraphNode& node = graph_[value.node];
+  std::vector<std::string> operands;
+  for (const int input : value.inputs) {
+    const DType own = kernel_.values[input].dtype;
+    operands.push_back(
+        converted(input, node.params.empty() ? own : static_cast<DType>(node.params[0])));
+  }
+  const std::string text = substitute(node.op->formula, operands);
+  const bool exact = !node.params.empty() && static_cast<DType>(node.params[0]) == node.dtype &&
+                     is_float(node.dtype);
+  return exact ? text : strf("to<{}>({})", info(node.dtype).kernel_type, text);
+}
+
+std::string Expressions::definition(int v) const {
+  const Value& value = kernel_.values[v];
+  const std::vector<std::string>& fields = fields_[v];
+  switch (value.code) {
+    case Code::Load:
+      return strf("{}[{}]", fields[0], index(value.address, true));
+    case Code::Position:
+      return strf("{} + {}", fields[0], index(value.address, true));
+    case Code::Digit:
+      return strf("digit({}, {}, {})", reference(value.inputs[0]), fields[0], fields[1]);
+    case Code::Clamp:
+      return strf("clamp_index({}, {})", reference(value.inputs[0]), fields[0]);
+    case Code::Check:
+      return strf("checked({}, {}, {})", reference(value.inputs[0]), reference(value.inputs[1]),
+                  fields[0]);
+    default:
+      return formula(value);
+  }
+}
+
+}  // namespace vj

@@ -1,0 +1,113 @@
+#include "graph/graph.h"
+
+#include <algorithm>
+
+namespace vj {
+namespace {
+
+bool in_memory(const Node& node) { return node.evaluated() || node.kind() == Kind::Transfer; }
+
+// The inputs that a node's value is computed from.
+std::span<const Edge> operands(const Node& node) {
+  if (in_memory(node)) return {};
+  const std::span<const Edge> all(node.inputs);
+  return node.kind() == Kind::Composite ? all.last(1) : all;
+}
+
+int alignment_of(const Node& node) {
+  if (!node.evaluated()) return 16;
+  const char* first = node.value.buffer->data + node.value.layout.offset * size_of(node.dtype);
+  return 1 << std::countr_zero(reinterpret_cast<uintptr_t>(first) | 16);
+}
+
+}  // namespace
+
+Snapshot::Snapshot(std::span<const Expr> roots) {
+  constexpr size_t kUsualSize = 32;
+  nodes_.reserve(kUsualSize);
+  roles_.reserve(kUsualSize);
+  inputs_.reserve(kUsualSize);
+  std::vector<std::pair<Node*, size_t>> stack;  // a node, and how many of its operands are done
+  stack.reserve(kUsualSize);
+
+  const uint64_t visit = next_visit();
+  const auto reach = [&](Node& node) {
+    if (std::exchange(node.visit, visit) != visit) stack.emplace_back(&node, 0);
+  };
+  for (const Expr& root : roots) {
+    reach(*root);
+    while (!stack.empty()) {
+      Node& node = *stack.back().first;
+      const size_t next = stack.back().second++;
+      if (next < operands(node).size()) {
+        reach(*operands(node)[next].input);
+      } else {
+        add(node);
+        stack.pop_back();
+      }
+    }
+    if (!in_memory(*root)) roles_[root->slot] |= kOutput;
+  }
+}
+
+void Snapshot::add(Node& node) {
+  node.slot = static_cast<int>(nodes_.size());
+  nodes_.emplace_back(&node);
+  uint8_t role = 0;
+  if (!in_memory(node)) {
+    // Without this rule, state that is only ever read through a fused user (an optimiser's
+    // momentum) would be recomputed from its first step at every step.
+    if (node.computed) role |= kRepeatsWork;
+    for (const Edge& edge : operands(node)) {
+      inputs_.push_back(edge.input->slot);
+      role |= roles_[edge.input->slot] & kRepeatsWork;
+    }
+    if (node.marks > 0 || (node.holders > 0 && role != 0)) role |= kWantedAgain;
+  } else if (!node.evaluated()) {
+    transfers_.emplace_back(&node);
+  }
+  roles_.push_back(role);
+}
+
+Dims Snapshot::key() const {
+  Dims key;
+  key.reserve(nodes_.size() * 10 + inputs_.size() + 4);
+  const auto append = [&](const Dims& dims) { key.insert(key.end(), dims.begin(), dims.end()); };
+  key.push_back(std::ssize(nodes_));
+  for (size_t i = 0; i < nodes_.size(); ++i) {
+    const Node& node = *nodes_[i];
+    const bool stored = in_memory(node);
+    const Dims& details = stored ? node.value.layout.strides : node.params;
+    key.push_back(stored ? alignment_of(node) : reinterpret_cast<intptr_t>(node.op));
+    key.push_back(static_cast<int64_t>(node.dtype) | (roles_[i] & ~kRepeatsWork) << 8 |
+                  std::ssize(node.shape) << 16 | std::ssize(details) << 24 |
+                  std::ssize(operands(node)) << 40);
+    append(node.shape);
+    append(details);
+  }
+  key.insert(key.end(), inputs_.begin(), inputs_.end());
+  return key;
+}
+
+Graph Snapshot::graph() const {
+  Graph graph;
+  graph.reserve(nodes_.size());
+  auto next_input = inputs_.begin();
+  for (size_t i = 0; i < nodes_.size(); ++i) {
+    const Node& node = *nodes_[i];
+    GraphNode& copy = graph.emplace_back(GraphNode{static_cast<const NodeSpec&>(node)});
+    copy.inputs.assign(next_input, next_input + std::ssize(operands(node)));
+    next_input += std::ssize(copy.inputs);
+    copy.is_output = (roles_[i] & kOutput) != 0;
+    copy.wanted_again = (roles_[i] & kWantedAgain) != 0;
+    copy.is_input = in_memory(node);
+    copy.has_fault = !copy.is_input && node.fault != nullptr;
+    if (copy.is_input) {
+      copy.strides = node.evaluated() ? node.value.layout.strides : row_major_strides(node.shape);
+      copy.alignment = alignment_of(node);
+    }
+  }
+  return graph;
+}
+
+}  // namespace vj

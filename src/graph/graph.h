@@ -1,0 +1,53 @@
+// A Graph is a pending computation as plain data: all that scheduling may depend on, and no
+// reference to a node or buffer. A Snapshot ties one to the live nodes it was taken from.
+#pragma once
+
+#include <span>
+
+#include "graph/node.h"
+
+namespace vj {
+
+struct GraphNode : NodeSpec {
+  std::vector<int> inputs;  // for a Composite, only the one that gives its value
+  bool is_input = false;    // already in memory, as the next two fields describe
+  Dims strides;
+  int alignment = 16;
+  bool is_output = false;
+  bool wanted_again = false;  // a Var holds it, and leaving it pending would repeat work
+  bool has_fault = false;
+
+  Kind kind() const { return is_input ? Kind::Data : op->kind; }
+  int64_t size() const { return element_count(shape); }
+  bool is_view() const { return kind() == Kind::View || kind() == Kind::Composite; }
+};
+
+using Graph = std::vector<GraphNode>;  // inputs come before their users
+
+class Snapshot {
+ public:
+  // Takes what `roots` need, down to evaluated nodes and transfers.
+  explicit Snapshot(std::span<const Expr> roots);
+
+  // Equal keys mean equal graphs. Much cheaper than graph().
+  Dims key() const;
+  Graph graph() const;
+
+  // Transfers that must be evaluated before this graph can run.
+  const std::vector<Expr>& transfers() const { return transfers_; }
+
+  // The nodes, in the graph's order.
+  std::vector<Expr> release() && { return std::move(nodes_); }
+
+ private:
+  enum Role : uint8_t { kOutput = 1, kWantedAgain = 2, kRepeatsWork = 4 };
+
+  void add(Node& node);
+
+  std::vector<Expr> nodes_;
+  std::vector<uint8_t> roles_;
+  std::vector<int> inputs_;  // of all nodes, one after another
+  std::vector<Expr> transfers_;
+};
+
+}  // namespace vj

@@ -1,0 +1,80 @@
+#include "graph/history.h"
+
+#include <algorithm>
+
+namespace vj {
+namespace {
+
+void forget_inputs(Node& node) {
+  const uint64_t visit = next_visit();
+  std::vector<Node*> stack{&node};
+  while (!stack.empty()) {
+    const Node* user = stack.back();
+    stack.pop_back();
+    for (const Edge& edge : user->inputs) {
+      Node& input = *edge.input;
+      if (!edge.differentiable() || std::exchange(input.visit, visit) == visit) continue;
+      node.first_lost = std::min(node.first_lost, input.first_lost);
+      node.last_lost = std::max(node.last_lost, input.last_lost);
+      if (input.holders > 0) {
+        input.lost_user = true;
+        node.first_lost = std::min(node.first_lost, input.id);
+        node.last_lost = std::max(node.last_lost, input.id);
+      }
+      stack.push_back(&input);
+    }
+  }
+  drop_inputs(node);
+}
+
+// Tells the users of `start` that it became tracked (+1) or untracked (-1), and so on from them.
+// Returns the evaluated nodes left with no tracked input.
+std::vector<Expr> spread_tracking(Node& start, int change) {
+  std::vector<Expr> spent;
+  std::vector<Node*> stack{&start};
+  while (!stack.empty()) {
+    const Node* node = stack.back();
+    stack.pop_back();
+    for (const Edge* edge = node->users; edge != nullptr; edge = edge->next) {
+      Node& user = *edge->user;
+      const bool was_tracked = user.tracked();
+      user.tracked_inputs += change;
+      if (user.tracked() != was_tracked) stack.push_back(&user);
+      if (user.tracked_inputs == 0 && user.evaluated()) spent.emplace_back(&user);
+    }
+  }
+  return spent;
+}
+
+}  // namespace
+
+void add_mark(Node& node) {
+  const bool was_tracked = node.tracked();
+  ++node.marks;
+  if (!was_tracked) spread_tracking(node, +1);
+}
+
+void remove_mark(Node& node) {
+  --node.marks;
+  if (node.tracked()) return;
+  std::vector<Expr> spent = spread_tracking(node, -1);
+  // Oldest first, so that each walk in forget_inputs stops at the nodes already done.
+  std::sort(spent.begin(), spent.end(), [](const Expr& a, const Expr& b) { return a->id < b->id; });
+  for (const Expr& user : spent) forget_inputs(*user);
+}
+
+void commit(Node& node, Array value) {
+  if (node.evaluated()) return;  // another thread got there first
+  node.value = std::move(value);
+  if (node.tracked_inputs == 0) {
+    forget_inputs(node);
+  } else if (node.kind() == Kind::Composite) {
+    drop_inputs(node, node.inputs.size() - 1);
+  }
+}
+
+bool may_have_lost(const Node& node, const Node& target) {
+  return target.lost_user && node.first_lost <= target.id && target.id <= node.last_lost;
+}
+
+}  // namespace vj

@@ -1,0 +1,110 @@
+// The lazy graph. What a node means never changes; it may gain a value and lose its inputs.
+// Everything here runs under the host's lock (base/host.h), so counts are plain integers.
+#pragma once
+
+#include <memory>
+#include <utility>
+
+#include "base/buffer.h"
+#include "base/error.h"
+#include "graph/op.h"
+
+namespace vj {
+
+struct Node;
+
+// A counted reference to a node. Releasing the last one is iterative, however deep the graph.
+class Expr {
+ public:
+  Expr() = default;
+  explicit Expr(Node* node);
+  Expr(const Expr& other) : Expr(other.node_) {}
+  Expr(Expr&& other) noexcept : node_(std::exchange(other.node_, nullptr)) {}
+  Expr& operator=(Expr other) noexcept {
+    std::swap(node_, other.node_);
+    return *this;
+  }
+  ~Expr();
+
+  Node* get() const { return node_; }
+  Node* operator->() const { return node_; }
+  Node& operator*() const { return *node_; }
+  explicit operator bool() const { return node_ != nullptr; }
+
+ private:
+  Node* node_ = nullptr;
+};
+
+// One use of a node. A node's differentiable uses form a list, for history to be tracked forwards.
+struct Edge {
+  Expr input;
+  Node* user = nullptr;
+  Edge* next = nullptr;
+  Edge** link = nullptr;  // the pointer to this edge in that list; null if no gradient flows here
+
+  bool differentiable() const { return link != nullptr; }
+};
+
+// The meaning of a node, apart from its inputs.
+struct NodeSpec {
+  const Op* op;
+  DType dtype;
+  Shape shape;
+  Dims params = {};
+};
+
+struct Node : NodeSpec {
+  Device device;
+  uint64_t id = 0;    // rises with the time of creation, so inputs have smaller ids than users
+  uint64_t bits = 0;  // of a Constant
+  std::shared_ptr<const Fault> fault;
+  std::vector<Edge> inputs;
+  Array value;
+
+  int references = 0;
+  int holders = 0;        // Vars that hold this node
+  int depth = 0;          // of the pending graph below, when the node was made
+  bool computed = false;  // by some kernel, whether or not it was stored
+
+  bool requested = false;    // as a root of some evaluation
+  bool is_gradient = false;  // made by a gradient rule
+
+  // See graph/history.h.
+  Edge* users = nullptr;
+  int marks = 0;
+  int tracked_inputs = 0;
+  bool lost_user = false;
+  uint64_t first_lost = UINT64_MAX, last_lost = 0;
+
+  // For whichever traversal drew `visit` from next_visit().
+  uint64_t visit = 0;
+  int slot = 0;
+
+  Kind kind() const { return op->kind; }
+  size_t rank() const { return shape.size(); }
+  int64_t size() const { return element_count(shape); }
+  bool evaluated() const { return value.buffer != nullptr; }
+  bool tracked() const { return marks > 0 || tracked_inputs > 0; }
+};
+
+// The node lives on its inputs' device, which must be one and the same.
+Expr make_node(NodeSpec spec, std::vector<Expr> inputs);
+Expr make_node(NodeSpec spec, std::vector<Expr> inputs, Device device);
+Expr make_data(DType dtype, Shape shape, Device device, Array value);
+
+// Drops the inputs from `first` on.
+void drop_inputs(Node& node, size_t first = 0);
+
+uint64_t next_visit();
+
+void destroy(Node* node) noexcept;
+
+inline Expr::Expr(Node* node) : node_(node) {
+  if (node_ != nullptr) ++node_->references;
+}
+
+inline Expr::~Expr() {
+  if (node_ != nullptr && --node_->references == 0) destroy(node_);
+}
+
+}  // namespace vj

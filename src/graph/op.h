@@ -1,0 +1,66 @@
+// An Op is the static description behind a node. The core acts on its Kind alone; ops/ supplies the
+// instances, and with them every name, formula and gradient rule.
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "base/device.h"
+#include "base/launch.h"
+#include "base/shape.h"
+
+namespace vj {
+
+class Expr;
+struct Backward;
+
+// Each kind gives a meaning to a node's inputs and params. "Position" means an element's index in
+// row-major order, whatever the layout in memory.
+enum class Kind : uint8_t {
+  Data,         // has had a value from the start
+  Constant,     // one scalar at every position; a kernel argument, never part of a plan's key
+  Iota,         // each element is its own position
+  Elementwise,  // `formula` of the broadcast inputs, converted to the dtype params[0]
+  View,       // reads input position params[0] + sum(i[d] * params[1 + d]); a reshape if no params
+  Composite,  // the value of its last input, with a gradient rule of its own for the others
+  Gather,     // input 0, its coordinate on axis params[0] taken from input 1 and clamped
+  Check,      // input 0; where input 1 is false, the node's fault is raised with that element
+  Reduce,     // the monoid `formula` over the axes in params, which keep size 1
+  Scan,       // the monoid `formula` along axis params[0]; reverse params[1], exclusive params[2]
+  Call,       // launches of the op's own, over inputs that are all in memory
+  Transfer,   // the input's value, on another device
+};
+
+// An input of a Call, as it lies in memory.
+struct CallOperand {
+  Argument argument;  // its address, or its value if it is a scalar constant
+  DType dtype;
+  Shape shape;
+  Dims strides;
+  int alignment;  // in bytes, at most 16
+};
+
+struct CallSite {
+  const Target& target;
+  const Dims& params;
+  std::vector<CallOperand> inputs;
+  CallOperand output;  // row-major
+  Argument fault;      // where to report it, if the node has one
+};
+
+// The gradient for each input. It may keep the output's broadcast shape or a wider dtype, which the
+// engine undoes. A missing or null entry means zero.
+using GradientRule = std::vector<Expr> (*)(const Backward&);
+
+struct Op {
+  std::string_view name;
+  Kind kind;
+  GradientRule gradient = nullptr;
+  std::string_view formula =
+      {};        // kernel source: an expression of {0}, {1} ..., or a monoid's name
+  int cost = 1;  // about the instructions per element; decides what is recomputed
+  Launch (*lower)(const CallSite&) = nullptr;
+  bool (*accepts)(const Shape&, const Dims& strides) = is_row_major;  // layouts a Call can read
+};
+
+}  // namespace vj

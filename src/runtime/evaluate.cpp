@@ -1,0 +1,119 @@
+#include "runtime/evaluate.h"
+
+#include <algorithm>
+
+#include "base/flags.h"
+#include "graph/history.h"
+#include "runtime/program.h"
+
+namespace vj {
+namespace {
+
+constexpr int kMaxPendingDepth = 10000;
+
+bool needs_kernels(const Expr& node) { return !node->evaluated() && node->size() > 0; }
+
+void transfer(Node& node) {
+  const Expr source = node.inputs.front().input;
+  const Extent extent = extent_of(*source);
+  const int64_t bytes = extent.count * size_of(node.dtype);
+  backend_for(source->device).faults().test(source->value.buffer->faults);
+  const std::shared_ptr<Buffer> staging = backend_for({}).allocate(bytes);
+  download(*source, staging->data);
+  Array array{staging, {source->value.layout.offset - extent.first, source->value.layout.strides}};
+  if (node.device.is_cuda()) {
+    array.buffer = backend_for(node.device).allocate(bytes);
+    backend_for(node.device).upload(array.buffer->data, staging->data, bytes);
+  }
+  commit(node, std::move(array));
+}
+
+// Takes one step towards the values of `roots`, which are on one device. Returns the nodes that
+// must be evaluated first, or none if it is done.
+std::vector<Expr> advance(const std::vector<Expr>& roots) {
+  Snapshot snapshot(roots);
+  std::vector<Expr> sources;
+  for (const Expr& node : snapshot.transfers()) {
+    if (node->evaluated()) continue;
+    const Expr source = node->inputs.front().input;
+    source->evaluated() ? transfer(*node) : sources.push_back(source);
+  }
+  if (!snapshot.transfers().empty()) return sources.empty() ? roots : sources;
+
+  Backend& backend = backend_for(roots.front()->device);
+  const std::shared_ptr<const Program> program = find_program(snapshot, backend);
+  // Compiling gives up the host's lock, and another thread may then evaluate part of this graph.
+  // That only adds values, which the program ignores.
+  run_program(*program, backend, std::move(snapshot).release());
+  return {};
+}
+
+}  // namespace
+
+void evaluate(std::span<const Expr> roots) {
+  std::vector<std::vector<Expr>> stack;
+  stack.emplace_back(roots.begin(), roots.end());
+  for (const Expr& root : roots) {
+    if (root->evaluated() || root->size() > 0) continue;
+    commit(*root, {backend_for(root->device).allocate(0), {0, row_major_strides(root->shape)}});
+  }
+  while (!stack.empty()) {
+    std::erase_if(stack.back(), std::not_fn(needs_kernels));
+    std::vector<Expr> batch;
+    for (const Expr& root : stack.back()) {
+      root->requested = true;
+      if (root->device == stack.back().front()->device) batch.push_back(root);
+    }
+    if (batch.empty()) {
+      stack.pop_back();
+    } else if (std::vector<Expr> first = advance(batch); !first.empty()) {
+      stack.push_back(std::move(first));
+    }
+  }
+}
+
+void evaluate_if_due(const Expr& node) {
+  if (!flags.lazy || node->depth >= kMaxPendingDepth) evaluate(node);
+}
+
+void evaluate_checked(const Expr& node) {
+  evaluate(node);
+  backend_for(node->device).faults().test(node->value.buffer->faults);
+}
+
+Plan explain(std::span<const Expr> roots, const Target& target) {
+  std::vector<Expr> pending;
+  std::copy_if(roots.begin(), roots.end(), std::back_inserter(pending), needs_kernels);
+  return make_plan(Snapshot(pending).graph(), target, flags.fuse);
+}
+
+Expr upload(DType dtype, Shape shape, Device device, const void* elements) {
+  check_shape("asarray", shape);
+  Backend& backend = backend_for(device);
+  const int64_t bytes = element_count(shape) * size_of(dtype);
+  Array array{backend.allocate(bytes), {0, row_major_strides(shape)}};
+  if (bytes > 0) backend.upload(array.buffer->data, elements, bytes);
+  return make_data(dtype, std::move(shape), device, std::move(array));
+}
+
+Extent extent_of(const Node& node) {
+  const Layout& layout = node.value.layout;
+  if (node.size() == 0) return {layout.offset, 0};
+  Extent extent{layout.offset, 1};
+  for (size_t d = 0; d < node.rank(); ++d) {
+    const int64_t reach = layout.strides[d] * (node.shape[d] - 1);
+    extent.first += std::min<int64_t>(reach, 0);
+    extent.count += std::abs(reach);
+  }
+  return extent;
+}
+
+void download(const Node& node, void* elements) {
+  const Extent extent = extent_of(node);
+  const int bytes = size_of(node.dtype);
+  if (extent.count == 0) return;
+  backend_for(node.device)
+      .download(elements, node.value.buffer->data + extent.first * bytes, extent.count * bytes);
+}
+
+}  // namespace vj

@@ -1,0 +1,38 @@
+// Evaluation, and the movement of values between the host and devices.
+#pragma once
+
+#include <span>
+
+#include "runtime/plan.h"
+
+namespace vj {
+
+// Queues the kernels that give `roots` their values. Does not wait for them.
+void evaluate(std::span<const Expr> roots);
+
+inline void evaluate(const Expr& root) { evaluate({&root, 1}); }
+
+// Evaluates a new node at once if laziness is off, or its pending graph has grown too deep.
+void evaluate_if_due(const Expr& node);
+
+// Evaluates `node`, and throws the fault of any kernel that its value derives from.
+void evaluate_checked(const Expr& node);
+
+// What evaluating `roots` would run on `target`. They must be on one device.
+Plan explain(std::span<const Expr> roots, const Target& target);
+
+// A copy of a row-major array in host memory.
+Expr upload(DType dtype, Shape shape, Device device, const void* elements);
+
+// The least range of a buffer that holds all of an evaluated node's elements.
+struct Extent {
+  int64_t first;
+  int64_t count;
+};
+
+Extent extent_of(const Node& node);
+
+// Copies that range to the host.
+void download(const Node& node, void* elements);
+
+}  // namespace vj

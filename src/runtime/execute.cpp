@@ -1,0 +1,121 @@
+#include <algorithm>
+
+#include "base/flags.h"
+#include "graph/history.h"
+#include "runtime/program.h"
+
+namespace vj {
+namespace {
+
+class Execution {
+ public:
+  Execution(Backend& backend, std::vector<Expr> nodes)
+      : backend_(backend), nodes_(std::move(nodes)), arrays_(nodes_.size()) {
+    for (size_t n = 0; n < nodes_.size(); ++n) {
+      nodes_[n]->computed = true;
+      if (nodes_[n]->evaluated())
+        arrays_[n] = {nodes_[n]->value.buffer, nodes_[n]->value.layout.offset};
+    }
+  }
+
+  void run(const Program& program) {
+    release(program.plan.inlined);
+    auto routine = program.routines.begin();
+    for (const Step& step : program.plan.steps) {
+      for (const auto& [view, alias] : step.aliases) {
+        arrays_[view] = {arrays_[alias.base].buffer,
+                         arrays_[alias.base].offset + alias.layout.offset};
+        keep(view, alias.layout.strides);
+      }
+      for (const Step::Output& output : step.outputs)
+        arrays_[output.node] = {backend_.allocate(output.bytes), 0};
+      scratch_ = step.scratch_bytes > 0 ? backend_.allocate(step.scratch_bytes) : nullptr;
+      slots_.clear();
+      for (const int n : step.checks)
+        slots_.emplace_back(n, backend_.faults().open(nodes_[n]->fault));
+
+      for (const Launch& launch : step.launches) start(**routine++, launch);
+
+      for (const auto& [n, slot] : slots_) backend_.faults().watch(slot);
+      for (const Step::Output& output : step.outputs) finish(output);
+      release(step.released);
+    }
+  }
+
+ private:
+  struct Place {
+    std::shared_ptr<Buffer> buffer;
+    int64_t offset = 0;
+  };
+
+  const std::shared_ptr<FaultSlot>& slot_of(int n) const {
+    return std::find_if(slots_.begin(), slots_.end(), [&](const auto& s) { return s.first == n; })
+        ->second;
+  }
+
+  int64_t resolve(const Argument& argument) const {
+    const auto word = [](const void* address) { return reinterpret_cast<intptr_t>(address); };
+    const int n = argument.node;
+    switch (argument.source) {
+      case Argument::Source::Buffer:
+        return word(arrays_[n].buffer->data) + arrays_[n].offset * size_of(nodes_[n]->dtype) +
+               argument.value;
+      case Argument::Source::Constant:
+        return static_cast<int64_t>(nodes_[n]->bits);
+      case Argument::Source::Scratch:
+        return word(scratch_->data);
+      case Argument::Source::Counters:
+        return word(backend_.counters());
+      case Argument::Source::FaultRecord:
+        return word(slot_of(n)->record);
+      default:
+        return argument.value;
+    }
+  }
+
+  void start(const Routine& routine, const Launch& launch) {
+    words_.clear();
+    words_.reserve(launch.arguments.size());
+    for (const Argument& argument : launch.arguments) words_.push_back(resolve(argument));
+    routine.run(launch, words_);
+    ++stats.launches;
+  }
+
+  void finish(const Step::Output& output) {
+    FaultSlots& faults = arrays_[output.node].buffer->faults;
+    for (const int n : output.sources) inherit(faults, arrays_[n].buffer->faults);
+    for (const int n : output.checks) inherit(faults, {slot_of(n)});
+    keep(output.node, output.strides);
+  }
+
+  // A gradient's own history would pin its intermediate values for as long as it lives, for the
+  // sake of a second derivative that is rarely taken. Those are left pending instead.
+  void keep(int n, const Dims& strides) {
+    Node& node = *nodes_[n];
+    if (node.is_gradient && node.tracked() && node.holders == 0 && !node.requested) return;
+    commit(node, {arrays_[n].buffer, {arrays_[n].offset, strides}});
+  }
+
+  void release(const std::vector<int>& done) {
+    for (const int n : done) {
+      arrays_[n].buffer.reset();
+      nodes_[n] = {};
+    }
+  }
+
+  Backend& backend_;
+  std::vector<Expr> nodes_;
+  std::vector<Place> arrays_;  // by node
+  // Of the current step.
+  std::shared_ptr<Buffer> scratch_;
+  std::vector<std::pair<int, std::shared_ptr<FaultSlot>>> slots_;
+  Dims words_;
+};
+
+}  // namespace
+
+void run_program(const Program& program, Backend& backend, std::vector<Expr> nodes) {
+  Execution(backend, std::move(nodes)).run(program);
+}
+
+}  // namespace vj

@@ -1,0 +1,186 @@
+#include "runtime/plan.h"
+
+#include <algorithm>
+#include <map>
+
+#include "codegen/generate.h"
+#include "schedule/arrange.h"
+#include "schedule/partition.h"
+#include "schedule/tiling.h"
+#include "schedule/trace.h"
+
+namespace vj {
+namespace {
+
+int64_t bytes_of(const GraphNode& node) { return node.size() * size_of(node.dtype); }
+
+void sort_unique(std::vector<int>& nodes) {
+  std::sort(nodes.begin(), nodes.end());
+  nodes.erase(std::unique(nodes.begin(), nodes.end()), nodes.end());
+}
+
+// A fault must reach the outputs that depend on it, and no others.
+void find_origins(const Kernel& kernel, int value, Step::Output& output) {
+  std::vector<bool> needed(value + 1);
+  needed[value] = true;
+  for (int v = value; v >= 0; --v) {
+    if (!needed[v]) continue;
+    const Value& origin = kernel.values[v];
+    for (const int input : origin.inputs) needed[input] = true;
+    if (origin.code == Value::Code::Load) output.sources.push_back(origin.node);
+    if (origin.code == Value::Code::Check) output.checks.push_back(origin.node);
+  }
+  sort_unique(output.sources);
+  sort_unique(output.checks);
+}
+
+int64_t bytes_read(const Kernel& kernel, const Graph& graph) {
+  std::map<int, int64_t> elements;
+  for (const Value& value : kernel.values) {
+    if (value.code != Value::Code::Load) continue;
+    int64_t count = 1;
+    for (size_t a = 0; a < kernel.axes.size(); ++a) {
+      if (value.address.steps[a] != 0 || !value.is_direct_load()) count *= kernel.axes[a].size;
+    }
+    elements[value.node] += count;
+  }
+  int64_t bytes = 0;
+  for (const auto& [node, count] : elements) {
+    bytes += std::min(count, graph[node].size()) * size_of(graph[node].dtype);
+  }
+  return bytes;
+}
+
+// Lowers groups in the order that they run, since each decides the layout of what it stores.
+class Lowering {
+ public:
+  Lowering(const Graph& graph, const Roles& roles, const Target& target)
+      : graph_(graph), roles_(roles), target_(target), aliased_(graph.size()) {
+    for (const GraphNode& node : graph) strides_.push_back(node.strides);
+  }
+
+  Step lower(const Group& group) {
+    const int first = group.members.front();
+    return graph_[first].kind() == Kind::Call ? lower_call(first) : lower_fused(group);
+  }
+
+  Step alias_outputs() {
+    Step step;
+    for (int n = 0; n < std::ssize(graph_); ++n) add_alias(step, n);
+    return step;
+  }
+
+ private:
+  Step lower_fused(const Group& group) {
+    Kernel kernel = trace(graph_, roles_, group.members, group.space, strides_);
+    arrange(kernel, graph_, roles_, strides_);
+    Generated generated = generate(kernel, choose_tiling(kernel, graph_, target_), graph_, target_);
+
+    Step step;
+    step.launches = std::move(generated.launches);
+    step.scratch_bytes = generated.scratch_bytes;
+    step.ops = op_names(graph_, kernel.nodes);
+    step.bytes = bytes_read(kernel, graph_);
+    for (const Store& store : kernel.stores)
+      find_origins(kernel, store.value, add_output(step, store.node));
+    for (const int n : kernel.nodes) {
+      if (graph_[n].has_fault) step.checks.push_back(n);
+    }
+    return step;
+  }
+
+  Step lower_call(int call) {
+    const GraphNode& node = graph_[call];
+    Step step;
+    strides_[call] = row_major_strides(node.shape);
+    Step::Output& output = add_output(step, call);
+    CallSite site{target_, node.params, {}, operand(call), {Argument::Source::FaultRecord, call}};
+    for (const int input : node.inputs) {
+      add_alias(step, input);
+      site.inputs.push_back(operand(input));
+      if (is_scalar_constant(graph_[input])) continue;
+      output.sources.push_back(input);
+      step.bytes += bytes_of(graph_[input]);
+    }
+    if (node.has_fault) step.checks = output.checks = {call};
+    step.launches.push_back(node.op->lower(site));
+    step.ops = op_names(graph_, {call});
+    return step;
+  }
+
+  Step::Output& add_output(Step& step, int n) const {
+    step.bytes += bytes_of(graph_[n]);
+    return step.outputs.emplace_back(Step::Output{n, bytes_of(graph_[n]), strides_[n], {}, {}});
+  }
+
+  void add_alias(Step& step, int n) {
+    const std::optional<Alias>& alias = roles_[n].alias;
+    if (!alias || aliased_[n]) return;
+    aliased_[n] = true;
+    strides_[n] = alias->layout.strides;
+    step.aliases.emplace_back(n, *alias);
+  }
+
+  CallOperand operand(int n) const {
+    const GraphNode& node = graph_[n];
+    int alignment = node.alignment;
+    if (const std::optional<Alias>& alias = roles_[n].alias) {
+      const int64_t steps =
+          alias->layout.offset * size_of(node.dtype) | graph_[alias->base].alignment;
+      alignment = 1 << std::countr_zero(static_cast<uint64_t>(steps));
+    }
+    const auto source =
+        is_scalar_constant(node) ? Argument::Source::Constant : Argument::Source::Buffer;
+    return {{source, n}, node.dtype, node.shape, strides_[n], alignment};
+  }
+
+  const Graph& graph_;
+  const Roles& roles_;
+  const Target& target_;
+  std::vector<Dims> strides_;  // by node, once it is in memory
+  std::vector<bool> aliased_;
+};
+
+// Lets go of each node after the last step that names it.
+void plan_releases(Plan& plan, size_t nodes) {
+  std::vector<int> last_step(nodes, -1);
+  for (int s = 0; s < std::ssize(plan.steps); ++s) {
+    const Step& step = plan.steps[s];
+    for (const auto& [view, alias] : step.aliases) last_step[view] = last_step[alias.base] = s;
+    for (const Launch& launch : step.launches) {
+      for (const Argument& argument : launch.arguments) {
+        if (argument.node >= 0) last_step[argument.node] = s;
+      }
+    }
+  }
+  for (int n = 0; n < std::ssize(last_step); ++n) {
+    (last_step[n] < 0 ? plan.inlined : plan.steps[last_step[n]].released).push_back(n);
+  }
+}
+
+}  // namespace
+
+Plan make_plan(const Graph& graph, const Target& target, bool fuse) {
+  Roles roles = choose_anchors(graph, fuse);
+  const std::vector<Group> groups = partition(graph, roles, fuse);
+  Lowering lowering(graph, roles, target);
+  Plan plan;
+  for (const Group& group : groups) plan.steps.push_back(lowering.lower(group));
+  if (Step last = lowering.alias_outputs(); !last.aliases.empty())
+    plan.steps.push_back(std::move(last));
+  plan_releases(plan, graph.size());
+  return plan;
+}
+
+std::vector<const KernelSource*> kernel_sources(const Plan& plan) {
+  std::vector<const KernelSource*> sources;
+  for (const Step& step : plan.steps) {
+    for (const Launch& launch : step.launches) {
+      if (const auto* source = std::get_if<KernelSource>(&launch.routine))
+        sources.push_back(source);
+    }
+  }
+  return sources;
+}
+
+}  // namespace vj

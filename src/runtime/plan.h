@@ -1,0 +1,40 @@
+// A Plan is all that evaluating a graph takes, as data. Making one needs no device.
+#pragma once
+
+#include "graph/graph.h"
+#include "schedule/anchors.h"
+
+namespace vj {
+
+// Nodes are named by their number in the graph.
+struct Step {
+  struct Output {
+    int node;
+    int64_t bytes;
+    Dims strides;
+    std::vector<int> sources;  // the arrays that it derives from
+    std::vector<int> checks;   // and the nodes with a fault
+  };
+
+  std::vector<std::pair<int, Alias>> aliases;  // made before the launches
+  std::vector<Launch> launches;
+  std::vector<Output> outputs;
+  std::vector<int> checks;
+  int64_t scratch_bytes = 0;
+  std::vector<int> released;  // no later step needs them
+
+  // For vj.explain.
+  std::vector<std::string> ops;
+  int64_t bytes = 0;  // read and written, counting each array once
+};
+
+struct Plan {
+  std::vector<Step> steps;
+  std::vector<int> inlined;  // nodes that no step names
+};
+
+Plan make_plan(const Graph& graph, const Target& target, bool fuse);
+
+std::vector<const KernelSource*> kernel_sources(const Plan& plan);
+
+}  // namespace vj

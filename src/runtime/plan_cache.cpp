@@ -1,0 +1,79 @@
+#include <list>
+#include <unordered_map>
+
+#include "base/flags.h"
+#include "base/hash.h"
+#include "cache/kernels.h"
+#include "runtime/program.h"
+
+namespace vj {
+namespace {
+
+constexpr size_t kMaxPlans = 2048;
+constexpr size_t kMaxKeyWords = size_t{1} << 22;  // of all plans: about 400,000 nodes
+
+// Drops the least recently used.
+class PlanCache {
+ public:
+  std::shared_ptr<const Program> find(const Dims& key) {
+    const auto at = entries_.find(key);
+    if (at == entries_.end()) return nullptr;
+    recent_.splice(recent_.begin(), recent_, at->second.place);
+    return at->second.program;
+  }
+
+  void add(Dims key, std::shared_ptr<const Program> program) {
+    const auto [at, is_new] = entries_.try_emplace(std::move(key), Entry{std::move(program), {}});
+    if (!is_new) return;
+    at->second.place = recent_.insert(recent_.begin(), &at->first);
+    words_ += at->first.size();
+    while (entries_.size() > kMaxPlans || words_ > kMaxKeyWords) {
+      words_ -= recent_.back()->size();
+      entries_.erase(entries_.find(*recent_.back()));
+      recent_.pop_back();
+    }
+  }
+
+ private:
+  struct Entry {
+    std::shared_ptr<const Program> program;
+    std::list<const Dims*>::iterator place;
+  };
+
+  std::unordered_map<Dims, Entry, DimsHash> entries_;
+  std::list<const Dims*> recent_;
+  size_t words_ = 0;
+};
+
+Program load(Plan plan, Backend& backend) {
+  const std::vector<std::shared_ptr<Routine>> kernels = load_kernels(backend, kernel_sources(plan));
+  auto next = kernels.begin();
+  Program program{std::move(plan), {}};
+  for (Step& step : program.plan.steps) {
+    for (Launch& launch : step.launches) {
+      const auto* gemm = std::get_if<Gemm>(&launch.routine);
+      program.routines.push_back(gemm != nullptr ? backend.prepare(*gemm) : *next++);
+      launch.routine = {};  // source text is most of a plan's size
+    }
+  }
+  return program;
+}
+
+}  // namespace
+
+std::shared_ptr<const Program> find_program(const Snapshot& snapshot, Backend& backend) {
+  static auto* cache = new PlanCache;
+  Dims key = snapshot.key();
+  key.insert(key.end(), {reinterpret_cast<intptr_t>(&backend), flags.fuse ? 1 : 0});
+  if (auto program = cache->find(key)) {
+    ++stats.plan_hits;
+    return program;
+  }
+  ++stats.plans;
+  auto program = std::make_shared<const Program>(
+      load(make_plan(snapshot.graph(), backend.target(), flags.fuse), backend));
+  cache->add(std::move(key), program);
+  return program;
+}
+
+}  // namespace vj

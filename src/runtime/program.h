@@ -1,0 +1,21 @@
+// A Program is a plan with its routines loaded. A repeated graph only finds one and runs it.
+#pragma once
+
+#include "backend/backend.h"
+#include "runtime/plan.h"
+
+namespace vj {
+
+struct Program {
+  Plan plan;
+  std::vector<std::shared_ptr<Routine>> routines;  // one for each launch, in order
+};
+
+// From the plan cache, or else planned, compiled and added to it.
+std::shared_ptr<const Program> find_program(const Snapshot& snapshot, Backend& backend);
+
+// `nodes` are those of a snapshot with the program's key. Each step's outputs are committed before
+// its inputs are let go, so after a failure the graph is still whole.
+void run_program(const Program& program, Backend& backend, std::vector<Expr> nodes);
+
+}  // namespace vj

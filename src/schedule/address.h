@@ -1,0 +1,79 @@
+// Addresses: affine functions of a kernel's loop axes, and how they pass through views.
+//
+// Every view, broadcast and memory layout is a strided map from row-major positions. `compose`
+// pushes an address through such a map, so that a chain of views costs nothing at run time.
+#pragma once
+
+#include <compare>
+#include <optional>
+
+#include "base/shape.h"
+
+namespace vj {
+
+struct Axis {
+  int64_t size;
+  bool tile = false;  // reduced or scanned; the others are outer axes
+
+  bool operator==(const Axis&) const = default;
+};
+
+using Axes = std::vector<Axis>;
+
+// A multiple of a kernel value that lies in [0, extent), such as a gathered index.
+struct Indirection {
+  int value;
+  int64_t extent;
+  int64_t step;
+
+  auto operator<=>(const Indirection&) const = default;
+};
+
+// offset + sum(steps[a] * the coordinate on axis a) + the indirections.
+struct Address {
+  int64_t offset = 0;
+  Dims steps;
+  std::vector<Indirection> indirections = {};
+
+  auto operator<=>(const Address&) const = default;
+};
+
+// A size and a stride.
+struct Run {
+  int64_t size;
+  int64_t stride;
+
+  auto operator<=>(const Run&) const = default;
+};
+
+// The same map with as few dimensions as possible.
+std::vector<Run> coalesce(const Shape& shape, const Dims& strides);
+
+Shape sizes_of(const Axes& axes);
+int64_t tile_length(const Axes& axes);
+int64_t outer_count(const Axes& axes);
+
+// The row-major position among all the axes, or among the outer ones alone.
+Address row_major_address(const Axes& axes, bool with_tile);
+
+// Cutting `axis` in two, the second part of size `inner`.
+struct Split {
+  size_t axis;
+  int64_t inner;
+};
+
+struct Composed {
+  std::optional<Address> address;  // unset if the result is not affine
+  std::optional<Split> remedy;     // which may make it so
+};
+
+// Where `layout` puts the element of an array of `shape` that is at row-major `position`.
+Composed compose(const Address& position, const Axes& axes, const Shape& shape,
+                 const Layout& layout);
+
+// `outer` addresses row-major positions of `shape`. Gives the layout of the same elements in
+// `inner`, if strides can express it.
+std::optional<Layout> compose(const Shape& outer_shape, const Layout& outer, const Shape& shape,
+                              const Layout& inner);
+
+}  // namespace vj

@@ -1,0 +1,40 @@
+// The first pass: which nodes are computed exactly once.
+//
+// An anchor is computed in one kernel, and stored if anything outside that kernel needs it. Every
+// other node is inlined into each of its users, which is how cheap producers are recomputed and
+// views fold into loads.
+#pragma once
+
+#include <optional>
+
+#include "graph/graph.h"
+
+namespace vj {
+
+// A view that needs no kernel: other strides over the memory of `base`.
+struct Alias {
+  int base;
+  Layout layout;  // its offset counts from the base's first element
+};
+
+struct Role {
+  bool anchor = false;
+  bool stored = false;     // whichever kernels use it
+  bool row_major = false;  // otherwise its layout follows the kernel's loops
+  int size = 0;            // of the expression that it inlines, in nodes
+  std::optional<Alias> alias;
+};
+
+using Roles = std::vector<Role>;
+
+Roles choose_anchors(const Graph& graph, bool fuse);
+
+// The map from a View or Composite's positions to its input's.
+Layout view_map(const GraphNode& view);
+
+// Calls take these by value, so that they are never in memory.
+inline bool is_scalar_constant(const GraphNode& node) {
+  return node.kind() == Kind::Constant && node.shape.empty();
+}
+
+}  // namespace vj

@@ -1,0 +1,66 @@
+// The kernel IR: scalar values over a space of outer axes times tile axes.
+#pragma once
+
+#include "base/dtype.h"
+#include "schedule/address.h"
+
+namespace vj {
+
+struct Value {
+  enum class Code : uint8_t {
+    Load,      // of `node`'s memory at `address`
+    Constant,  // `node`'s scalar
+    Position,  // `address` itself
+    Digit,     // inputs[0] / divisor % extent, for a view that is not affine
+    Clamp,     // inputs[0], brought into [0, extent)
+    Apply,     // `node`'s formula
+    Check,
+    Reduce,  // over the tile
+    Scan,    // along the tile, in row-major order
+  };
+  Code code;
+  DType dtype;
+  int node = -1;
+  std::vector<int> inputs = {};  // among them those of the address
+  Address address = {};
+  int64_t divisor = 0;
+  int64_t extent = 0;
+
+  bool addressed() const { return code == Code::Load || code == Code::Position; }
+  // Its address is known before any value is, so that whole packs can be fetched ahead.
+  bool is_direct_load() const { return code == Code::Load && address.indirections.empty(); }
+
+  auto operator<=>(const Value&) const = default;
+};
+
+struct Store {
+  int node;
+  int value;
+  bool full;  // one element for each point of the space, rather than for each tile
+  Address address;
+};
+
+struct Kernel {
+  Axes axes;
+  std::vector<Value> values;  // inputs come before their users
+  std::vector<Store> stores;
+  std::vector<int> nodes;  // that it computes, in the graph's order
+
+  int count(Value::Code code) const;
+  // The addresses of all loads, positions and stores.
+  std::vector<Address*> addresses();
+};
+
+// When in a kernel a value can be computed.
+struct Timing {
+  bool full = false;  // it varies along the tile
+  int sweep = 0;      // reductions that must finish first, one after another
+  int level = 0;      // likewise scans
+};
+
+std::vector<Timing> time_values(const Kernel& kernel);
+
+// How many times the kernel walks its tile.
+int count_sweeps(const Kernel& kernel);
+
+}  // namespace vj

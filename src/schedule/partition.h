@@ -1,0 +1,22 @@
+// The second pass: which anchors share a kernel.
+//
+// A kernel is an outer space times a tile. Two groups merge when they fit one such space, each
+// value that passes between them is used at the point (or in the tile) where it is computed, and
+// the order of kernels stays acyclic. Producers merge with consumers first, then groups that read
+// the same array.
+#pragma once
+
+#include "schedule/address.h"
+#include "schedule/anchors.h"
+
+namespace vj {
+
+struct Group {
+  std::vector<int> members;  // in the graph's order; a Call is always alone
+  Axes space;
+};
+
+// The groups in an order that they can run in. Marks as stored each anchor that another group uses.
+std::vector<Group> partition(const Graph& graph, Roles& roles, bool fuse);
+
+}  // namespace vj

@@ -1,0 +1,21 @@
+// Turns a group of anchors into kernel IR, by inlining everything that lies between anchors.
+#pragma once
+
+#include <span>
+
+#include "schedule/anchors.h"
+#include "schedule/kernel.h"
+
+namespace vj {
+
+// The space that an anchor is computed over: its input's, for a reduction.
+Axes space_of(const Graph& graph, int anchor);
+
+// `members` are in the graph's order, and use each other only at the point being computed. Those
+// that `roles` marks as stored get a row-major store. The result's axes are `space`, cut wherever
+// that keeps an address affine. Loads address memory through `strides`, by node; where there are
+// none they address row-major positions.
+Kernel trace(const Graph& graph, const Roles& roles, std::span<const int> members, Axes space,
+             std::span<const Dims> strides = {});
+
+}  // namespace vj
