@@ -1,4 +1,4 @@
-// Scalar maths, the same on both devices. The formulas in ops/elementwise.cpp call these.
+// Scalar maths, the same on both devices. The formulas in ops/elementwise_table.cpp call these.
 #pragma once
 
 #include "common/types.h"
@@ -14,6 +14,12 @@ namespace math {
 #define VJ_UNARY(name)                                      \
   VJ_INLINE f32 name(f32 x) { return VJ_LIBM(name##f)(x); } \
   VJ_INLINE f64 name(f64 x) { return VJ_LIBM(name)(x); }
+#define VJ_ROUNDING(name)         \
+  VJ_UNARY(name)                  \
+  template <class Whole>          \
+  VJ_INLINE Whole name(Whole x) { \
+    return x;                     \
+  }
 #define VJ_BINARY(name)                                               \
   VJ_INLINE f32 name(f32 x, f32 y) { return VJ_LIBM(name##f)(x, y); } \
   VJ_INLINE f64 name(f64 x, f64 y) { return VJ_LIBM(name)(x, y); }
@@ -21,7 +27,7 @@ namespace math {
 // clang-format off
 VJ_UNARY(exp) VJ_UNARY(expm1) VJ_UNARY(log) VJ_UNARY(log1p) VJ_UNARY(log2) VJ_UNARY(sqrt)
 VJ_UNARY(sin) VJ_UNARY(cos) VJ_UNARY(tan) VJ_UNARY(tanh) VJ_UNARY(erf) VJ_UNARY(fabs)
-VJ_UNARY(floor) VJ_UNARY(ceil) VJ_UNARY(rint) VJ_UNARY(trunc)
+VJ_ROUNDING(floor) VJ_ROUNDING(ceil) VJ_ROUNDING(rint) VJ_ROUNDING(trunc)
 VJ_BINARY(pow) VJ_BINARY(fmod) VJ_BINARY(atan2) VJ_BINARY(copysign)
     // clang-format on
 
@@ -98,6 +104,16 @@ VJ_INLINE T minimum(T x, T y) {
   }
 #endif
   return x < y || x != x ? x : y;
+}
+
+template <class T>
+VJ_INLINE T relu(T x) {
+  return maximum(x, T{});
+}
+
+template <class T>
+VJ_INLINE bool is_infinite(T x) {
+  return is_real<T> && abs(x) == highest<T>();
 }
 
 // Takes the sign of y. Integers give 0 where the hardware would trap.

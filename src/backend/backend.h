@@ -39,6 +39,8 @@ class Backend {
   virtual void upload(void* to, const void* from, int64_t bytes) = 0;
   virtual void download(void* to, const void* from, int64_t bytes) = 0;
   virtual void wait() = 0;
+  // Likewise, for destructors: it keeps the host's lock and ignores errors.
+  virtual void drain() noexcept {}
 
   virtual std::shared_ptr<Routine> load(const std::string& name, const std::string& binary) = 0;
   virtual std::shared_ptr<Routine> prepare(const Gemm& gemm) = 0;

@@ -23,11 +23,11 @@ std::string ArgumentList::add_divisor(const std::string& stem, int64_t divisor) 
   return add("Divisor", stem, {Argument::literal(divisor), Argument::literal(packed)});
 }
 
-KernelSource instantiate(bool cuda, const std::string& header, const std::string& name,
-                         const std::string& instance, const std::string& definitions) {
+KernelSource instantiate(bool cuda, std::string_view header, std::string_view name,
+                         std::string_view instance, const std::string& definitions) {
   const std::string text = strf("#include \"{}/{}.h\"\n\n{}VJ_KERNEL({}, {})\n",
                                 cuda ? "cuda" : "cpu", header, definitions, name, instance);
-  return {name, text, header};
+  return {std::string(name), text, std::string(header)};
 }
 
 }  // namespace vj

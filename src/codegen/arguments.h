@@ -25,7 +25,7 @@ class ArgumentList {
 
 // The source of a kernel that is one instance of a template in `header`, such as "Sinkhorn<f32,
 // 4>".
-KernelSource instantiate(bool cuda, const std::string& header, const std::string& name,
-                         const std::string& instance, const std::string& definitions = {});
+KernelSource instantiate(bool cuda, std::string_view header, std::string_view name,
+                         std::string_view instance, const std::string& definitions = {});
 
 }  // namespace vj

@@ -80,7 +80,7 @@ class Lowering {
     step.launches = std::move(generated.launches);
     step.scratch_bytes = generated.scratch_bytes;
     step.ops = op_names(graph_, kernel.nodes);
-    step.bytes = bytes_read(kernel, graph_);
+    step.bytes_read = bytes_read(kernel, graph_);
     for (const Store& store : kernel.stores)
       find_origins(kernel, store.value, add_output(step, store.node));
     for (const int n : kernel.nodes) {
@@ -100,7 +100,7 @@ class Lowering {
       site.inputs.push_back(operand(input));
       if (is_scalar_constant(graph_[input])) continue;
       output.sources.push_back(input);
-      step.bytes += bytes_of(graph_[input]);
+      step.bytes_read += bytes_of(graph_[input]);
     }
     if (node.has_fault) step.checks = output.checks = {call};
     step.launches.push_back(node.op->lower(site));
@@ -109,7 +109,7 @@ class Lowering {
   }
 
   Step::Output& add_output(Step& step, int n) const {
-    step.bytes += bytes_of(graph_[n]);
+    step.bytes_written += bytes_of(graph_[n]);
     return step.outputs.emplace_back(Step::Output{n, bytes_of(graph_[n]), strides_[n], {}, {}});
   }
 

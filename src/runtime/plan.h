@@ -25,7 +25,8 @@ struct Step {
 
   // For vj.explain.
   std::vector<std::string> ops;
-  int64_t bytes = 0;  // read and written, counting each array once
+  int64_t bytes_read = 0;  // counting each array once
+  int64_t bytes_written = 0;
 };
 
 struct Plan {

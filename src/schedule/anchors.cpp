@@ -34,6 +34,7 @@ struct Tree {
 struct Demand {
   int uses = 0;           // counted through views
   bool repeated = false;  // some user reads each element many times
+  bool again = false;     // a later evaluation will want it, or a view of all of it
 };
 
 bool is_collective(const GraphNode& node) {
@@ -45,8 +46,10 @@ std::vector<Demand> count_demand(const Graph& graph, const Roles& roles) {
   for (size_t n = graph.size(); n-- > 0;) {
     const GraphNode& node = graph[n];
     const bool passes_on = node.is_view() && !roles[n].anchor;
+    demand[n].again |= node.wanted_again;
     for (const int input : node.inputs) {
       Demand& wanted = demand[input];
+      wanted.again |= passes_on && demand[n].again && graph[input].size() <= node.size();
       wanted.uses = std::min(2, wanted.uses + (passes_on ? demand[n].uses : 1));
       wanted.repeated |= node.size() > graph[input].size() || (passes_on && demand[n].repeated);
     }
@@ -128,10 +131,10 @@ bool worth_sharing(const GraphNode& node, const Tree& tree, const Demand& demand
   return demand.uses > 1 && !expands && (tree.source == Tree::kMany || tree.cost > kMaxSharedCost);
 }
 
-bool worth_keeping(const GraphNode& node, const Tree& tree) {
+bool worth_keeping(const GraphNode& node, const Tree& tree, const Demand& demand) {
   const bool expands = node.size() > tree.widest;
-  const bool trivial = node.op->kind == Kind::View || node.inputs.empty() || tree.cost == 0;
-  return node.wanted_again && !trivial && (!expands || tree.cost > kMaxBroadcastCost);
+  const bool trivial = node.is_view() || tree.cost == 0;
+  return demand.again && !trivial && (!expands || tree.cost > kMaxBroadcastCost);
 }
 
 }  // namespace
@@ -156,7 +159,7 @@ Roles choose_anchors(const Graph& graph, bool fuse) {
     role.size = tree.size;
 
     const bool computes = !node.is_view() && !node.inputs.empty();
-    if (!node.is_input && !role.alias && worth_keeping(node, tree)) store(role, false);
+    if (!node.is_input && !role.alias && worth_keeping(node, tree, demand[n])) store(role, false);
     role.anchor |= computes && (!fuse || worth_sharing(node, tree, demand[n]));
     if (tree.size > kMaxInlinedNodes && !role.alias) {
       role.anchor = true;

@@ -132,6 +132,11 @@ class CudaBackend : public Backend {
     finish_stream();
   }
 
+  void drain() noexcept override {
+    const InContext context(queue_);
+    driver_.cuStreamSynchronize(queue_.stream);
+  }
+
   std::shared_ptr<Routine> load(const std::string& name, const std::string& binary) override {
     return std::make_shared<CudaKernel>(queue_, name, binary);
   }

@@ -1,0 +1,54 @@
+// Ops that move or select values without arithmetic, so they take every dtype.
+#include "backend/backend.h"
+#include "ops/support.h"
+
+namespace vj {
+namespace {
+
+Exprs pass_on(const Backward& b) { return {b.seed}; }
+
+Exprs where_gradient(const Backward& b) {
+  return {{},
+          b.wanted[1] ? where(b[0], b.seed, 0) : Expr{},
+          b.wanted[2] ? where(b[0], 0, b.seed) : Expr{}};
+}
+
+Exprs transfer_gradient(const Backward& b) { return {to_device(b.seed, b[0]->device)}; }
+
+constexpr Op kCast{"cast", Kind::Elementwise, pass_on, "{0}"};
+constexpr Op kCopy{"copy", Kind::Elementwise, pass_on, "{0}"};
+constexpr Op kWhere{"where", Kind::Elementwise, where_gradient, "({0} ? {1} : {2})"};
+constexpr Op kDetach{"detach", Kind::Composite};
+constexpr Op kTransfer{"to_device", Kind::Transfer, transfer_gradient};
+
+}  // namespace
+
+Expr cast(const Expr& x, DType dtype) {
+  return x->dtype == dtype ? x : make_node({&kCast, dtype, x->shape}, {x});
+}
+
+Expr cast(const Operand& x, DType dtype, Device device) {
+  return x.array ? cast(x.array, dtype) : full({}, x.scalar, dtype, device);
+}
+
+Expr widen(const Expr& x) { return cast(x, arithmetic_type(x->dtype)); }
+
+Expr copy(const Expr& x) { return make_node({&kCopy, x->dtype, x->shape}, {x}); }
+
+Expr detach(const Expr& x) { return make_node({&kDetach, x->dtype, x->shape}, {x}); }
+
+Expr to_device(const Expr& x, Device device) {
+  backend_for(device);
+  return x->device == device ? x : make_node({&kTransfer, x->dtype, x->shape}, {x}, device);
+}
+
+Expr where(const Expr& condition, const Operand& a, const Operand& b) {
+  const DType dtype = result_type("where", a, b);
+  Exprs inputs{cast(condition, DType::Bool), cast(a, dtype, condition->device),
+               cast(b, dtype, condition->device)};
+  Shape shape = broadcast_shapes("where", condition->shape,
+                                 broadcast_shapes("where", inputs[1]->shape, inputs[2]->shape));
+  return make_node({&kWhere, dtype, std::move(shape)}, std::move(inputs));
+}
+
+}  // namespace vj

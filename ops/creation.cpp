@@ -1,0 +1,79 @@
+#include <cmath>
+
+#include "ops/support.h"
+
+namespace vj {
+namespace {
+
+constexpr Op kConstant{"full", Kind::Constant};
+constexpr Op kIota{"iota", Kind::Iota};
+
+template <class T>
+T convert(const Scalar& value) {
+  return std::visit([](auto number) { return static_cast<T>(number); }, value);
+}
+
+uint64_t bits_of(const Scalar& value, DType dtype) {
+  switch (dtype) {
+    case DType::Bool:
+      return convert<bool>(value) ? 1 : 0;
+    case DType::Float32:
+      return std::bit_cast<uint32_t>(convert<float>(value));
+    case DType::Float64:
+      return std::bit_cast<uint64_t>(convert<double>(value));
+    case DType::UInt64:
+      return convert<uint64_t>(value);
+    default:
+      return convert<int64_t>(value);
+  }
+}
+
+}  // namespace
+
+Expr full(Shape shape, const Scalar& value, DType dtype, Device device) {
+  if (!holds(dtype, value)) {
+    fail(ErrorKind::Value, "full: {} does not fit in {}", to_string(value), name_of(dtype));
+  }
+  if (arithmetic_type(dtype) != dtype) {
+    // The kernel rounds it, once. From float32 if that is exact, as GPUs convert float64 slowly.
+    const bool exact = convert<float>(value) == convert<double>(value);
+    return cast(full(std::move(shape), value, exact ? DType::Float32 : DType::Float64, device),
+                dtype);
+  }
+  Expr node = make_node({&kConstant, dtype, std::move(shape)}, {}, device);
+  node->bits = bits_of(value, dtype);
+  return node;
+}
+
+Expr full_like(const Expr& x, const Scalar& value) {
+  return full(x->shape, value, x->dtype, x->device);
+}
+
+Expr iota(int64_t length, Device device) {
+  return make_node({&kIota, DType::Int64, {length}}, {}, device);
+}
+
+Expr coordinate(const Expr& x, int axis) {
+  Shape shape(x->rank(), 1);
+  shape[axis] = x->shape[axis];
+  return reshape(iota(x->shape[axis], x->device), std::move(shape));
+}
+
+Expr arange(const Scalar& start, const Scalar& stop, const Scalar& step, DType dtype,
+            Device device) {
+  const auto is_whole = [](const Scalar& value) { return std::holds_alternative<int64_t>(value); };
+  const bool whole = is_whole(start) && is_whole(stop) && is_whole(step);
+  // long double holds every int64 exactly.
+  const long double steps = whole ? (convert<long double>(stop) - convert<long double>(start)) /
+                                        convert<long double>(step)
+                                  : (to_double(stop) - to_double(start)) / to_double(step);
+  if (!std::isfinite(steps) || steps > kMaxElements) {
+    fail(ErrorKind::Value, "arange: cannot count from {} to {} in steps of {}", to_string(start),
+         to_string(stop), to_string(step));
+  }
+  const auto count = static_cast<int64_t>(std::max(std::ceil(steps), 0.0L));
+  const Expr index = cast(iota(count, device), whole ? DType::Int64 : DType::Float64);
+  return cast(index * step + start, dtype);
+}
+
+}  // namespace vj

@@ -1,0 +1,41 @@
+// Arguments that may be arrays or plain numbers.
+#pragma once
+
+#include <concepts>
+#include <variant>
+
+#include "graph/node.h"
+
+namespace vj {
+
+// A number with a kind but no dtype: it takes that of the array beside it. uint64_t holds only the
+// values that int64_t cannot.
+using Scalar = std::variant<bool, int64_t, uint64_t, double>;
+
+struct Operand {
+  Operand(Expr expr) : array(std::move(expr)) {}
+  Operand(Scalar value) : scalar(value) {}
+  Operand(double value) : scalar(value) {}
+  Operand(bool value) : scalar(value) {}
+  template <std::signed_integral T>
+  Operand(T value) : scalar(int64_t{value}) {}
+
+  Expr array;  // null for a scalar
+  Scalar scalar;
+};
+
+DType default_float();
+DType default_dtype(const Scalar& value);
+double to_double(const Scalar& value);
+std::string to_string(const Scalar& value);
+
+// Whether `dtype` can stand for `value`: a float always can, if only by rounding.
+bool holds(DType dtype, const Scalar& value);
+
+// The dtype of a result that mixes the two.
+DType result_type(std::string_view op, const Operand& a, const Operand& b);
+
+// The device of whichever is an array, or else the default one.
+Device device_of(const Operand& a, const Operand& b);
+
+}  // namespace vj

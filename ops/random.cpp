@@ -1,0 +1,81 @@
+#include "ops/random.h"
+
+#include "ops/support.h"
+
+namespace vj {
+namespace {
+
+constexpr Op kPhilox{"philox", Kind::Elementwise, nullptr, "rng::philox({0}, {1}, {2})", 60};
+constexpr Op kUniform32{"uniform", Kind::Elementwise, nullptr, "rng::uniform<f32>({0}, {1})", 10};
+constexpr Op kUniform64{"uniform", Kind::Elementwise, nullptr, "rng::uniform<f64>({0}, {1})", 10};
+constexpr Op kNormal32{"normal", Kind::Elementwise, nullptr, "rng::normal<f32>({0})", 60};
+constexpr Op kNormal64{"normal", Kind::Elementwise, nullptr, "rng::normal<f64>({0})", 60};
+constexpr Op kBelow{"randint", Kind::Elementwise, nullptr, "rng::below({0}, {1})", 4};
+
+// op(x, words...), with every argument taken as a uint64.
+Expr transform(const Op& op, DType dtype, const Expr& x, std::initializer_list<uint64_t> words) {
+  Exprs inputs{x};
+  for (const uint64_t word : words) inputs.push_back(full({}, word, DType::UInt64, x->device));
+  return make_node({&op, dtype, x->shape, {static_cast<int64_t>(DType::UInt64)}},
+                   std::move(inputs));
+}
+
+Expr random_bits(std::string_view op, const Shape& shape, Device device) {
+  check_shape(op, shape);
+  const Expr position = reshape(iota(element_count(shape), device), shape);
+  return transform(kPhilox, DType::UInt64, position, {random_state.stream++, random_state.seed});
+}
+
+void check_float(std::string_view op, DType dtype) {
+  refuse_fp8(op, dtype);
+  if (!is_float(dtype))
+    fail(ErrorKind::Type, "{}: needs a float dtype, got {}", op, name_of(dtype));
+}
+
+uint64_t significant_bits(DType dtype) {
+  switch (dtype) {
+    case DType::BFloat16:
+      return 8;
+    case DType::Float16:
+      return 11;
+    case DType::Float32:
+      return 24;
+    default:
+      return 53;
+  }
+}
+
+}  // namespace
+
+// With no more bits than the dtype has, so that rounding cannot give 1.
+Expr random_uniform(const Shape& shape, DType dtype, Device device) {
+  check_float("uniform", dtype);
+  return transform(dtype == DType::Float64 ? kUniform64 : kUniform32, dtype,
+                   random_bits("uniform", shape, device), {significant_bits(dtype)});
+}
+
+Expr random_normal(const Shape& shape, DType dtype, Device device) {
+  check_float("normal", dtype);
+  return transform(dtype == DType::Float64 ? kNormal64 : kNormal32, dtype,
+                   random_bits("normal", shape, device), {});
+}
+
+Expr random_integers(const Shape& shape, int64_t low, int64_t high, DType dtype, Device device) {
+  if (!is_integer(dtype))
+    fail(ErrorKind::Type, "randint: needs an integer dtype, got {}", name_of(dtype));
+  if (low >= high || !holds(dtype, low) || !holds(dtype, high - 1)) {
+    fail(ErrorKind::Value, "randint: [{}, {}) is not a range of {} values", low, high,
+         name_of(dtype));
+  }
+  const uint64_t bound = static_cast<uint64_t>(high) - static_cast<uint64_t>(low);
+  return cast(transform(kBelow, DType::Int64, random_bits("randint", shape, device), {bound}) + low,
+              dtype);
+}
+
+// Sorts random keys, long enough that any tie at all has a chance below 2^-16 up to 2^24 elements.
+Expr random_permutation(int64_t length, Device device) {
+  const Expr keys = random_bits("permutation", {length}, device);
+  return argsort(keys, std::min(2 * static_cast<int>(std::bit_width<uint64_t>(length)) + 16, 64));
+}
+
+}  // namespace vj

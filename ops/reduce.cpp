@@ -1,0 +1,165 @@
+// Reductions. Four monoids are primitive; the rest is composed, and fuses into one kernel.
+#include <algorithm>
+#include <numeric>
+
+#include "ops/support.h"
+
+namespace vj {
+namespace {
+
+// Checked axes, and the shapes that follow from them.
+struct Reduction {
+  Reduction(std::string_view op, const Expr& x, const Over& over) : kept(x->shape) {
+    refuse_fp8(op, x->dtype);
+    if (over.axes) {
+      for (const int64_t axis : *over.axes) axes.push_back(normalize_axis(op, axis, x->rank()));
+      std::sort(axes.begin(), axes.end());
+      if (std::adjacent_find(axes.begin(), axes.end()) != axes.end()) {
+        fail(ErrorKind::Value, "{}: axes {} name an axis twice", op, to_string(*over.axes));
+      }
+    } else {
+      axes.resize(x->rank());
+      std::iota(axes.begin(), axes.end(), 0);
+    }
+    for (const int64_t axis : axes) count *= std::exchange(kept[axis], 1);
+    for (int64_t d = 0; d < std::ssize(kept); ++d) {
+      if (over.keepdims || !std::binary_search(axes.begin(), axes.end(), d))
+        result.push_back(kept[d]);
+    }
+  }
+
+  // `x` must be in a type that the monoid accumulates in. Keeps the axes.
+  Expr apply(const Op& monoid, const Expr& x, const Scalar& identity = false) const {
+    if (count == 0) return constant_of({x}, kept, identity, x->dtype);
+    return count == 1 ? x : make_node({&monoid, x->dtype, kept, axes}, {x});
+  }
+
+  Expr finish(const Expr& y, DType dtype) const { return reshape(cast(y, dtype), result); }
+
+  Dims axes;
+  Shape kept, result;
+  int64_t count = 1;  // of the elements that each result stands for
+};
+
+Over same_axes(const Backward& b) { return {b.output->params, true}; }
+
+Expr reaches(const Expr& x, const Expr& extreme) { return equal(x, extreme) | unary("isnan", x); }
+
+Exprs extreme_gradient(const Backward& b) {
+  const Expr winners = reaches(b[0], b.output);
+  return {where(winners, b.seed / sum(winners, same_axes(b)), 0)};
+}
+
+// The product of the others, without dividing by zero. A lone zero among them enters as a sum,
+// which keeps the second derivative right.
+Exprs product_gradient(const Backward& b) {
+  const Expr zero = equal(b[0], 0);
+  const Expr factors = where(zero, 1, b[0]);
+  const Expr zeros = where(zero, b[0], 0);
+  const Expr other_zeros = sum(zero, same_axes(b)) - zero;
+  const Expr vanishing = where(equal(other_zeros, 1), sum(zeros, same_axes(b)) - zeros, 0);
+  return {b.seed * (prod(factors, same_axes(b)) / factors) *
+          where(equal(other_zeros, 0), 1, vanishing)};
+}
+
+constexpr Op kSum{"sum", Kind::Reduce,
+                  [](const Backward& b) { return Exprs{broadcast_to(b.seed, b[0]->shape)}; },
+                  "Sum"};
+constexpr Op kProduct{"prod", Kind::Reduce, product_gradient, "Product"};
+constexpr Op kMax{"max", Kind::Reduce, extreme_gradient, "Max"};
+constexpr Op kMin{"min", Kind::Reduce, extreme_gradient, "Min"};
+
+Expr total(const Op& monoid, const Expr& x, const Over& over, const Scalar& identity) {
+  const Reduction r(monoid.name, x, over);
+  const Expr y = r.apply(monoid, cast(x, total_type(x->dtype)), identity);
+  return r.finish(y, is_float(x->dtype) ? x->dtype : y->dtype);
+}
+
+Expr extreme(std::string_view op, const Op& monoid, const Expr& x, const Reduction& r) {
+  if (r.count == 0) {
+    fail(ErrorKind::Value, "{}: axes {} of {} hold no element", op, to_string(r.axes),
+         to_string(x->shape));
+  }
+  const bool narrow = !is_float(x->dtype) && size_of(x->dtype) < 4;
+  return r.apply(monoid, narrow ? cast(x, DType::Int32) : widen(x));
+}
+
+Expr first_extreme(std::string_view op, const Op& monoid, const Expr& x, const Over& over) {
+  const Reduction r(op, x, over);
+  const ScopedMode mode(grad_enabled, false);
+  Shape tile(x->rank(), 1);
+  for (const int64_t axis : r.axes) tile[axis] = x->shape[axis];
+  const DType dtype = r.count <= INT32_MAX ? DType::Int32 : DType::Int64;
+  const Expr index = cast(reshape(iota(r.count, x->device), tile), dtype);
+  const Expr winners = reaches(x, extreme(op, monoid, x, r));
+  return r.finish(r.apply(kMin, where(winners, index, r.count)), DType::Int64);
+}
+
+Expr spread(std::string_view op, const Expr& x, const Over& over, double correction, bool root) {
+  const Reduction r(op, x, over);
+  const DType dtype = real_type(op, x->dtype);
+  const Expr wide = cast(x, arithmetic_type(dtype));
+  const Expr squares = unary("square", wide - r.apply(kSum, wide) / r.count);
+  const Expr y = r.apply(kSum, squares) / std::max(static_cast<double>(r.count) - correction, 0.0);
+  return r.finish(root ? unary("sqrt", y) : y, dtype);
+}
+
+}  // namespace
+
+Expr sum(const Expr& x, const Over& over) { return total(kSum, x, over, false); }
+
+Expr prod(const Expr& x, const Over& over) { return total(kProduct, x, over, true); }
+
+Expr max(const Expr& x, const Over& over) {
+  const Reduction r("max", x, over);
+  return r.finish(extreme("max", kMax, x, r), x->dtype);
+}
+
+Expr min(const Expr& x, const Over& over) {
+  const Reduction r("min", x, over);
+  return r.finish(extreme("min", kMin, x, r), x->dtype);
+}
+
+Expr absmax(const Expr& x, const Over& over) {
+  const Reduction r("absmax", x, over);
+  return r.finish(extreme("absmax", kMax, unary("abs", widen(x)), r), x->dtype);
+}
+
+Expr any(const Expr& x, const Over& over) {
+  const Reduction r("any", x, over);
+  return r.finish(r.apply(kMax, cast(cast(x, DType::Bool), DType::Int32), false), DType::Bool);
+}
+
+Expr all(const Expr& x, const Over& over) {
+  const Reduction r("all", x, over);
+  return r.finish(r.apply(kMin, cast(cast(x, DType::Bool), DType::Int32), true), DType::Bool);
+}
+
+Expr argmax(const Expr& x, const Over& over) { return first_extreme("argmax", kMax, x, over); }
+
+Expr argmin(const Expr& x, const Over& over) { return first_extreme("argmin", kMin, x, over); }
+
+Expr mean(const Expr& x, const Over& over) {
+  const Reduction r("mean", x, over);
+  const DType dtype = real_type("mean", x->dtype);
+  return r.finish(r.apply(kSum, cast(x, arithmetic_type(dtype))) / r.count, dtype);
+}
+
+Expr variance(const Expr& x, const Over& over, double correction) {
+  return spread("var", x, over, correction, false);
+}
+
+Expr deviation(const Expr& x, const Over& over, double correction) {
+  return spread("std", x, over, correction, true);
+}
+
+Expr logsumexp(const Expr& x, const Over& over) {
+  const Reduction r("logsumexp", x, over);
+  const DType dtype = real_type("logsumexp", x->dtype);
+  const Expr wide = cast(x, arithmetic_type(dtype));
+  const Expr peak = detach(r.apply(kMax, wide));
+  const Expr shift = where(unary("isfinite", peak), peak, 0);
+  return r.finish(unary("log", r.apply(kSum, unary("exp", wide - shift))) + shift, dtype);
+}
+
+}  // namespace vj

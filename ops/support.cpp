@@ -1,0 +1,73 @@
+#include "ops/support.h"
+
+#include <cmath>
+
+#include "codegen/arguments.h"
+
+namespace vj {
+
+Expr constant_of(Exprs arguments, const Shape& shape, const Scalar& value, DType dtype) {
+  static constexpr Op kConstant{"full", Kind::Composite, [](const Backward&) { return Exprs{}; }};
+  const Device device = arguments.front()->device;
+  return composite(kConstant, std::move(arguments), {},
+                   [&] { return full(shape, value, dtype, device); });
+}
+
+Exprs differentiate(const std::function<Expr(const Exprs&)>& f, Exprs arguments, const Expr& seed) {
+  Expr output;
+  {
+    const ScopedMode mode(grad_enabled, true);
+    for (Expr& argument : arguments) argument = identity(argument);
+    output = f(arguments);
+  }
+  return grad({&output, 1}, {&seed, 1}, arguments);
+}
+
+// The scheduler gives each fresh view a layout that the call accepts.
+Expr call(NodeSpec spec, Exprs inputs) {
+  for (Expr& input : inputs) {
+    const bool by_value = input->kind() == Kind::Constant && input->shape.empty();
+    if (!by_value) input = identity(input);
+  }
+  return make_node(std::move(spec), std::move(inputs));
+}
+
+Launch each_item(const CallSite& site, std::string_view header, std::string_view name,
+                 std::string_view instance, int64_t items) {
+  constexpr int kThreads = 128;  // as in codegen_templates/cuda/kernel.h
+  const bool cuda = site.target.is_cuda();
+  Launch launch{instantiate(cuda, header, name, strf("EachItem<{}>", instance))};
+  launch.threads = cuda ? kThreads : 1;
+  launch.blocks = ceil_div(items, launch.threads);
+  return launch;
+}
+
+Expr checked(const Expr& value, const Expr& ok, Fault fault) {
+  static constexpr Op kCheck{"check", Kind::Check};
+  Expr node = make_node({&kCheck, value->dtype, value->shape}, {value, ok});
+  node->fault = std::make_shared<const Fault>(std::move(fault));
+  return node;
+}
+
+void refuse_fp8(std::string_view op, DType dtype) {
+  if (!is_fp8(dtype)) return;
+  fail(ErrorKind::Type, "{}: {} is for storage only; cast it first, as with astype(\"float32\")",
+       op, name_of(dtype));
+}
+
+void check_eps(std::string_view op, double eps) {
+  if (std::isfinite(eps) && eps >= 0) return;
+  fail(ErrorKind::Value, "{}: eps must be finite and at least 0, got {}", op, eps);
+}
+
+DType real_type(std::string_view op, DType dtype) {
+  refuse_fp8(op, dtype);
+  return is_float(dtype) ? dtype : default_float();
+}
+
+DType total_type(DType dtype) {
+  if (is_float(dtype)) return arithmetic_type(dtype);
+  return info(dtype).category == Category::Unsigned ? DType::UInt64 : DType::Int64;
+}
+
+}  // namespace vj

@@ -1,0 +1,53 @@
+// What the op families share.
+#pragma once
+
+#include <functional>
+
+#include "autodiff/backward.h"
+#include "base/flags.h"
+#include "ops/ops.h"
+
+namespace vj {
+
+using Exprs = std::vector<Expr>;
+
+// The value of `compute()`, whose gradient comes from `op`'s rule and not from how it was computed.
+// The rule sees `arguments` as its inputs.
+template <class F>
+Expr composite(const Op& op, Exprs arguments, Dims params, F compute) {
+  {
+    const ScopedMode mode(grad_enabled, false);
+    arguments.push_back(compute());
+  }
+  const Node& value = *arguments.back();
+  NodeSpec spec{&op, value.dtype, value.shape, std::move(params)};
+  return make_node(std::move(spec), std::move(arguments));
+}
+
+// A constant array that counts as depending on `arguments`, with a zero gradient.
+Expr constant_of(Exprs arguments, const Shape& shape, const Scalar& value, DType dtype);
+
+// The gradient of f(arguments) for each argument, from a recomputation of f.
+Exprs differentiate(const std::function<Expr(const Exprs&)>& f, Exprs arguments, const Expr& seed);
+
+// A node of kind Call. Scalar constants among the inputs are passed by value.
+Expr call(NodeSpec spec, Exprs inputs);
+
+// Makes `launch` run EachItem<...> over `items`.
+Launch each_item(const CallSite& site, std::string_view header, std::string_view name,
+                 std::string_view instance, int64_t items);
+
+// `value`, but reading it raises `fault` with an element of it where `ok` is false.
+Expr checked(const Expr& value, const Expr& ok, Fault fault);
+
+// These throw an error that names `op`.
+void refuse_fp8(std::string_view op, DType dtype);
+void check_eps(std::string_view op, double eps);
+
+// The dtype of a result that need not be whole.
+DType real_type(std::string_view op, DType dtype);
+
+// The dtype that sums and products of `dtype` are accumulated in.
+DType total_type(DType dtype);
+
+}  // namespace vj

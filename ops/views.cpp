@@ -1,0 +1,87 @@
+// Ops that only rearrange. A View's params are its offset and strides, then what its gradient
+// needs.
+#include <algorithm>
+#include <numeric>
+
+#include "ops/support.h"
+
+namespace vj {
+namespace {
+
+Exprs permute_gradient(const Backward& b) {
+  const auto rank = std::ssize(b.output->shape);
+  Dims inverse(rank);
+  for (int64_t d = 0; d < rank; ++d) inverse[b.output->params[1 + rank + d]] = d;
+  return {permute(b.seed, std::move(inverse))};
+}
+
+constexpr Op kReshape{"reshape", Kind::View,
+                      [](const Backward& b) { return Exprs{reshape(b.seed, b[0]->shape)}; }};
+constexpr Op kPermute{"permute", Kind::View, permute_gradient};
+constexpr Op kBroadcast{"broadcast", Kind::View, [](const Backward& b) { return Exprs{b.seed}; }};
+
+}  // namespace
+
+Expr identity(const Expr& x) { return make_node({&kReshape, x->dtype, x->shape}, {x}); }
+
+Expr reshape(const Expr& x, Shape shape) {
+  if (shape == x->shape) return x;
+  const auto unknown = std::find(shape.begin(), shape.end(), -1);
+  const bool infers = unknown != shape.end();
+  if (infers) *unknown = 1;
+  check_shape("reshape", shape);
+  const int64_t known = element_count(shape);
+  if (infers ? known == 0 || x->size() % known != 0 : known != x->size()) {
+    if (infers) *unknown = -1;
+    fail(ErrorKind::Value, "reshape: cannot arrange the {} elements of {} as {}", x->size(),
+         to_string(x->shape), to_string(shape));
+  }
+  if (infers) *unknown = x->size() / known;
+  return make_node({&kReshape, x->dtype, std::move(shape)}, {x});
+}
+
+Expr flatten(const Expr& x) { return reshape(x, {x->size()}); }
+
+Expr permute(const Expr& x, Dims axes) {
+  const Dims given = axes;
+  for (int64_t& axis : axes) axis = normalize_axis("permute", axis, x->rank());
+  Dims all(x->rank());
+  std::iota(all.begin(), all.end(), 0);
+  if (!std::is_permutation(axes.begin(), axes.end(), all.begin(), all.end())) {
+    fail(ErrorKind::Value, "permute: axes {} must name each axis of {} once", to_string(given),
+         to_string(x->shape));
+  }
+  if (axes == all) return x;
+  const Dims strides = row_major_strides(x->shape);
+  NodeSpec spec{&kPermute, x->dtype, {}, {0}};
+  for (const int64_t axis : axes) {
+    spec.shape.push_back(x->shape[axis]);
+    spec.params.push_back(strides[axis]);
+  }
+  spec.params.insert(spec.params.end(), axes.begin(), axes.end());
+  return make_node(std::move(spec), {x});
+}
+
+Expr move_axis(const Expr& x, int64_t from, int64_t to) {
+  from = normalize_axis("moveaxis", from, x->rank());
+  to = normalize_axis("moveaxis", to, x->rank());
+  Dims axes(x->rank());
+  std::iota(axes.begin(), axes.end(), 0);
+  axes.erase(axes.begin() + from);
+  axes.insert(axes.begin() + to, from);
+  return permute(x, std::move(axes));
+}
+
+Expr broadcast_to(const Expr& x, const Shape& shape) {
+  if (shape == x->shape) return x;
+  check_shape("broadcast_to", shape);
+  if (broadcast_shapes("broadcast_to", x->shape, shape) != shape) {
+    fail(ErrorKind::Value, "broadcast_to: cannot broadcast {} to {}", to_string(x->shape),
+         to_string(shape));
+  }
+  Dims params = broadcast_strides(x->shape, shape);
+  params.insert(params.begin(), 0);
+  return make_node({&kBroadcast, x->dtype, shape, std::move(params)}, {x});
+}
+
+}  // namespace vj

@@ -1,0 +1,30 @@
+// The parts of the extension module, one to a file.
+#pragma once
+
+#include "bindings/convert.h"
+
+namespace vj {
+
+using VarClass = py::class_<Var>;
+
+void bind_types(py::module_& m);
+void bind_var(VarClass& var);
+void bind_indexing(VarClass& var);
+void bind_elementwise(py::module_& m, VarClass& var);
+void bind_creation(py::module_& m);
+void bind_shapes(py::module_& m, VarClass& var);
+void bind_math(py::module_& m, VarClass& var);
+void bind_dlpack(py::module_& m, VarClass& var);
+void bind_runtime(py::module_& m);
+
+// Defines both vj.name(x, ...) and x.name(...).
+template <class F, class... Extra>
+void def_both(py::module_& m, VarClass& var, const char* name, F f, const Extra&... extra) {
+  m.def(name, f, py::arg("x"), extra...);
+  var.def(name, f, extra...);
+}
+
+// `value` in x's dtype and the given shape, for in-place syntax. Refuses to lose a kind of number.
+Expr conform(OpName op, const Operand& value, const Node& x, const Shape& shape);
+
+}  // namespace vj

@@ -1,0 +1,180 @@
+#include "bindings/convert.h"
+
+#include "backend/backend.h"
+#include "base/flags.h"
+#include "runtime/evaluate.h"
+
+namespace vj {
+namespace {
+
+py::object numpy(const char* name) { return py::module_::import("numpy").attr(name); }
+
+[[noreturn]] void wrong_type(OpName op, std::string_view name, std::string_view expected,
+                             py::handle got) {
+  fail(ErrorKind::Type, "{}: {} must be {}, got {}", op, name, expected, type_name(got));
+}
+
+bool is_sequence(py::handle object) {
+  return PyTuple_Check(object.ptr()) || PyList_Check(object.ptr());
+}
+
+}  // namespace
+
+Var* as_var(py::handle object) {
+  static auto* const kType = reinterpret_cast<PyTypeObject*>(py::type::of<Var>().ptr());
+  return object && PyObject_TypeCheck(object.ptr(), kType) ? object.cast<Var*>() : nullptr;
+}
+
+std::optional<Scalar> as_scalar(OpName op, py::handle object) {
+  PyObject* raw = object.ptr();
+  if (PyFloat_Check(raw)) return PyFloat_AS_DOUBLE(raw);
+  if (PyBool_Check(raw)) return raw == Py_True;
+  if (PyLong_Check(raw)) {
+    int overflow = 0;
+    const int64_t value = PyLong_AsLongLongAndOverflow(raw, &overflow);
+    if (overflow == 0) return value;
+    const uint64_t large = PyLong_AsUnsignedLongLong(raw);
+    if (PyErr_Occurred() == nullptr) return large;
+    PyErr_Clear();
+    fail(ErrorKind::Value, "{}: an int must fit in 64 bits; pass a float instead", op);
+  }
+  if (!py::isinstance(object, numpy("generic")) || !as_dtype(object.attr("dtype")))
+    return std::nullopt;
+  return as_scalar(op, object.attr("item")());
+}
+
+bool is_operand(py::handle object) {
+  return as_var(object) != nullptr || PyFloat_Check(object.ptr()) || PyLong_Check(object.ptr()) ||
+         is_sequence(object) || py::hasattr(object, "__array__");
+}
+
+Operand to_operand(OpName op, py::handle object, py::handle beside) {
+  if (const Var* var = as_var(object)) return var->expr();
+  if (const std::optional<Scalar> scalar = as_scalar(op, object)) return *scalar;
+  if (!is_operand(object)) wrong_type(op, "each input", "an array or a number", object);
+  const py::object device =
+      as_var(beside) != nullptr ? py::object(beside.attr("device")) : py::none();
+  const py::object made =
+      py::module_::import("varjit").attr("asarray")(object, py::arg("device") = device);
+  return as_var(made)->expr();
+}
+
+Expr to_expr(OpName op, py::handle object, py::handle beside) {
+  Operand operand = to_operand(op, object, beside);
+  if (operand.array) return std::move(operand.array);
+  const Var* other = as_var(beside);
+  return cast(operand, default_dtype(operand.scalar),
+              other != nullptr ? (*other)->device : default_device());
+}
+
+std::vector<Expr> to_exprs(OpName op, py::handle objects) {
+  if (!is_sequence(objects)) wrong_type(op, "arrays", "a list or tuple", objects);
+  const py::tuple items(py::reinterpret_borrow<py::object>(objects));
+  py::handle first_var;
+  for (const py::handle item : items) {
+    if (!first_var && as_var(item) != nullptr) first_var = item;
+  }
+  std::vector<Expr> exprs;
+  exprs.reserve(items.size());
+  for (const py::handle item : items) exprs.push_back(to_expr(op, item, first_var));
+  return exprs;
+}
+
+Scalar to_scalar(OpName op, std::string_view name, py::handle object) {
+  const std::optional<Scalar> scalar = as_scalar(op, object);
+  if (!scalar) wrong_type(op, name, "a number", object);
+  return *scalar;
+}
+
+double to_real(OpName op, std::string_view name, py::handle object) {
+  return to_double(to_scalar(op, name, object));
+}
+
+int64_t to_integer(OpName op, std::string_view name, py::handle object) {
+  const std::optional<Scalar> scalar = as_scalar(op, object);
+  if (scalar && std::holds_alternative<uint64_t>(*scalar)) {
+    fail(ErrorKind::Value, "{}: {} must be below 2**63, got {}", op, name, to_string(*scalar));
+  }
+  if (!scalar || !std::holds_alternative<int64_t>(*scalar)) wrong_type(op, name, "an int", object);
+  return std::get<int64_t>(*scalar);
+}
+
+Dims to_dims(OpName op, std::string_view name, py::handle object) {
+  if (!is_sequence(object)) return {to_integer(op, name, object)};
+  Dims dims;
+  for (const py::handle item : object) dims.push_back(to_integer(op, name, item));
+  return dims;
+}
+
+std::optional<DType> as_dtype(py::handle object) {
+  if (py::isinstance<DTypeInfo>(object)) return object.cast<const DTypeInfo&>().dtype;
+  if (py::isinstance<py::str>(object)) return find_dtype(object.cast<std::string_view>());
+  if (object.ptr() == reinterpret_cast<PyObject*>(&PyFloat_Type)) return DType::Float32;
+  if (!PyType_Check(object.ptr()) && !py::isinstance(object, numpy("dtype"))) return std::nullopt;
+  try {
+    return as_dtype(numpy("dtype")(object).attr("name"));
+  } catch (const py::error_already_set&) {  // an abstract type, such as np.floating
+    return std::nullopt;
+  }
+}
+
+DType to_dtype(OpName op, py::handle object, std::optional<DType> fallback) {
+  const std::optional<DType> dtype = object.is_none() ? fallback : as_dtype(object);
+  if (dtype) return widen_floats && is_float(*dtype) ? DType::Float64 : *dtype;
+  std::vector<std::string> names;
+  names.reserve(kDTypes.size());
+  for (const DTypeInfo& row : kDTypes) names.emplace_back(row.name);
+  fail(ErrorKind::Type, "{}: dtype must be one of {}, got {}", op, join(names, ", "),
+       py::repr(object).cast<std::string>());
+}
+
+Device to_device_name(OpName op, py::handle object) {
+  if (object.is_none()) return default_device();
+  const bool is_text = py::isinstance<py::str>(object);
+  if (!is_text && !py::isinstance<Device>(object))
+    wrong_type(op, "device", "a str such as 'cuda'", object);
+  const auto device =
+      is_text ? parse_device(object.cast<std::string_view>()) : object.cast<Device>();
+  backend_for(device);
+  return device;
+}
+
+std::string type_name(py::handle object) { return Py_TYPE(object.ptr())->tp_name; }
+
+py::tuple from_dims(const Dims& dims) {
+  py::tuple tuple(dims.size());
+  for (size_t i = 0; i < dims.size(); ++i) tuple[i] = py::int_(dims[i]);
+  return tuple;
+}
+
+py::object from_dtype(DType dtype) {
+  return py::cast(&info(dtype), py::return_value_policy::reference);
+}
+
+py::object numpy_dtype(DType dtype) {
+  if (dtype == DType::BFloat16 || is_fp8(dtype))
+    py::module_::import("ml_dtypes");  // registers them
+  return numpy("dtype")(name_of(dtype));
+}
+
+Var to_var(Expr result, bool requires_grad) {
+  Var var(result->holders > 0 ? identity(result) : std::move(result));
+  set_requires_grad(var, requires_grad);
+  evaluate_if_due(var.expr());
+  return var;
+}
+
+void set_requires_grad(Var& var, bool wanted) {
+  if (wanted && !is_float(var->dtype)) {
+    fail(ErrorKind::Type, "requires_grad: only a float Var has a gradient, got {}",
+         name_of(var->dtype));
+  }
+  var.set_marked(wanted);
+}
+
+void update(Var& var, const Expr& value) {
+  var.rebind(var.marked() ? detach(value) : value->holders > 0 ? identity(value) : value);
+  evaluate_if_due(var.expr());
+}
+
+}  // namespace vj

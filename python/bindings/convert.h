@@ -1,0 +1,55 @@
+// From Python's values to the core's and back. Arguments are taken as plain handles and converted
+// here, so that each error names its op and what it got.
+#pragma once
+
+#include <pybind11/pybind11.h>
+
+#include "graph/var.h"
+#include "ops/ops.h"
+
+namespace vj {
+
+namespace py = pybind11;
+
+using OpName = std::string_view;
+
+// Null if `object` is not a Var.
+Var* as_var(py::handle object);
+
+// Unset unless `object` is a Python or NumPy number.
+std::optional<Scalar> as_scalar(OpName op, py::handle object);
+
+// Whether to_operand would take it.
+bool is_operand(py::handle object);
+
+// Host data goes to the device of `beside`, if that is a Var.
+Operand to_operand(OpName op, py::handle object, py::handle beside = {});
+Expr to_expr(OpName op, py::handle object, py::handle beside = {});
+std::vector<Expr> to_exprs(OpName op, py::handle objects);
+
+Scalar to_scalar(OpName op, std::string_view name, py::handle object);
+double to_real(OpName op, std::string_view name, py::handle object);
+int64_t to_integer(OpName op, std::string_view name, py::handle object);
+Dims to_dims(OpName op, std::string_view name, py::handle object);  // an int or a sequence of them
+
+// None gives the default.
+DType to_dtype(OpName op, py::handle object, std::optional<DType> fallback = std::nullopt);
+Device to_device_name(OpName op, py::handle object);
+
+// Of a varjit or NumPy dtype, or a name. Unset for anything else.
+std::optional<DType> as_dtype(py::handle object);
+
+std::string type_name(py::handle object);
+py::tuple from_dims(const Dims& dims);
+py::object from_dtype(DType dtype);
+py::object numpy_dtype(DType dtype);
+
+// The Var that an op returns. No other Var holds its node, so it is a gradient target of its own.
+Var to_var(Expr result, bool requires_grad = false);
+
+void set_requires_grad(Var& var, bool wanted);
+
+// What in-place syntax does: `var` holds `value` from now on.
+void update(Var& var, const Expr& value);
+
+}  // namespace vj

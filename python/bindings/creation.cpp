@@ -1,0 +1,78 @@
+// The ways to make a Var from nothing. varjit/_creation.py and random.py give them their faces.
+#include <pybind11/numpy.h>
+
+#include "bindings/bindings.h"
+#include "ops/random.h"
+#include "runtime/evaluate.h"
+
+namespace vj {
+namespace {
+
+Shape to_shape(OpName op, py::handle object) {
+  Shape shape = to_dims(op, "shape", object);
+  check_shape(op, shape);
+  return shape;
+}
+
+Var from_host(const py::array& array, py::handle device) {
+  const std::optional<DType> dtype = as_dtype(array.dtype());
+  if (!dtype || (array.flags() & py::array::c_style) == 0 ||
+      !array.dtype().attr("isnative").cast<bool>()) {
+    fail(ErrorKind::Type, "asarray: needs bools, integers or real floats, got {}",
+         py::str(array.dtype()).cast<std::string>());
+  }
+  return to_var(upload(*dtype, Shape(array.shape(), array.shape() + array.ndim()),
+                       to_device_name("asarray", device), array.data()));
+}
+
+Var filled(OpName op, py::handle shape, py::handle value, py::handle dtype, py::handle device) {
+  const Scalar scalar = to_scalar(op, "fill_value", value);
+  return to_var(full(to_shape(op, shape), scalar, to_dtype(op, dtype, default_dtype(scalar)),
+                     to_device_name(op, device)));
+}
+
+Var counted(py::handle start, py::handle stop, py::handle step, py::handle dtype,
+            py::handle device) {
+  const std::array<Scalar, 3> bounds{to_scalar("arange", "start", start),
+                                     to_scalar("arange", "stop", stop),
+                                     to_scalar("arange", "step", step)};
+  DType common = DType::Int64;
+  for (const Scalar& bound : bounds) common = promote("arange", common, default_dtype(bound));
+  return to_var(arange(bounds[0], bounds[1], bounds[2], to_dtype("arange", dtype, common),
+                       to_device_name("arange", device)));
+}
+
+void bind_random(py::module_& m) {
+  const auto bind = [&](const char* op, Expr (*draw)(const Shape&, DType, Device)) {
+    m.def(strf("_{}", op).c_str(), [=](py::handle shape, py::handle dtype, py::handle device) {
+      return to_var(draw(to_shape(op, shape), to_dtype(op, dtype, default_float()),
+                         to_device_name(op, device)));
+    });
+  };
+  bind("uniform", random_uniform);
+  bind("normal", random_normal);
+  m.def("_randint",
+        [](py::handle low, py::handle high, py::handle shape, py::handle dtype, py::handle device) {
+          const OpName op = "randint";
+          return to_var(random_integers(
+              to_shape(op, shape), to_integer(op, "low", low), to_integer(op, "high", high),
+              to_dtype(op, dtype, DType::Int64), to_device_name(op, device)));
+        });
+  m.def("_permutation", [](py::handle length, py::handle device) {
+    const OpName op = "permutation";
+    return to_var(random_permutation(to_integer(op, "n", length), to_device_name(op, device)));
+  });
+  m.def("_random_state", [] { return std::pair(random_state.seed, random_state.stream); });
+  m.def("_set_random_state", [](uint64_t seed, uint64_t stream) { random_state = {seed, stream}; });
+}
+
+}  // namespace
+
+void bind_creation(py::module_& m) {
+  m.def("_from_host", from_host);
+  m.def("_full", filled);
+  m.def("_arange", counted);
+  bind_random(m);
+}
+
+}  // namespace vj

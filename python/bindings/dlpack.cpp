@@ -1,0 +1,210 @@
+// Sharing memory with other libraries.
+#include <pybind11/stl.h>
+
+#include <algorithm>
+
+#include "backend/backend.h"
+#include "bindings/bindings.h"
+#include "bindings/dlpack_abi.h"
+#include "runtime/evaluate.h"
+
+namespace vj {
+namespace {
+
+using namespace py::literals;
+using dlpack::Legacy;
+using dlpack::Versioned;
+using DeviceCode = std::pair<int, int>;
+
+dlpack::TypeCode code_of(DType dtype) {
+  if (dtype == DType::BFloat16) return dlpack::kBFloat;
+  if (is_fp8(dtype)) return dtype == DType::Float8E4M3 ? dlpack::kE4M3 : dlpack::kE5M2;
+  switch (info(dtype).category) {
+    case Category::Bool:
+      return dlpack::kBool;
+    case Category::Signed:
+      return dlpack::kInt;
+    case Category::Unsigned:
+      return dlpack::kUInt;
+    default:
+      return dlpack::kFloat;
+  }
+}
+
+DeviceCode code_of(Device device) {
+  return {device.is_cuda() ? dlpack::kCuda : dlpack::kCpu, device.index};
+}
+
+Device device_from(DeviceCode code) {
+  if (code.first == dlpack::kCpu || code.first == dlpack::kPinnedCpu) return {};
+  if (code.first == dlpack::kCuda && code.second >= 0) return {DeviceKind::Cuda, code.second};
+  fail(ErrorKind::Buffer, "dlpack: device type {} is neither the CPU nor CUDA", code.first);
+}
+
+DType dtype_from(const dlpack::Tensor& tensor) {
+  for (const DTypeInfo& row : kDTypes) {
+    if (code_of(row.dtype) == tensor.code && 8 * row.bytes == tensor.bits && tensor.lanes == 1)
+      return row.dtype;
+  }
+  fail(ErrorKind::Buffer, "from_dlpack: no dtype has type code {}, {} bits and {} lane(s)",
+       tensor.code, tensor.bits, tensor.lanes);
+}
+
+template <class Managed>
+struct Export {
+  Managed managed{};
+  Array array;
+  Shape shape;
+
+  // A consumer may call this from any thread, and after Python has gone.
+  static void release(Managed* managed) {
+    if (Py_IsInitialized() == 0) return;
+    const py::gil_scoped_acquire lock;
+    delete static_cast<Export*>(managed->context);
+  }
+
+  static py::capsule of(const Node& node, [[maybe_unused]] uint64_t flags) {
+    auto* self = new Export{{}, node.value, node.shape};
+    const auto [type, index] = code_of(node.device);
+    const int bytes = size_of(node.dtype);
+    self->managed.tensor = {node.value.buffer->data + node.value.layout.offset * bytes,
+                            type,
+                            index,
+                            static_cast<int32_t>(node.rank()),
+                            code_of(node.dtype),
+                            static_cast<uint8_t>(8 * bytes),
+                            1,
+                            self->shape.data(),
+                            self->array.layout.strides.data(),
+                            0};
+    self->managed.context = self;
+    self->managed.deleter = release;
+    if constexpr (std::is_same_v<Managed, Versioned>) self->managed.flags = flags;
+    return py::capsule(&self->managed, Managed::kName, [](PyObject* capsule) {
+      if (PyCapsule_IsValid(capsule, Managed::kName) == 0) return;
+      release(static_cast<Managed*>(PyCapsule_GetPointer(capsule, Managed::kName)));
+    });
+  }
+};
+
+// Consumers cannot be trusted with repeated or reversed elements: some abort on them.
+bool is_plain(const Node& node) {
+  for (size_t d = 0; d < node.rank(); ++d) {
+    if (node.size() > 0 && node.shape[d] > 1 && node.value.layout.strides[d] <= 0) return false;
+  }
+  return true;
+}
+
+py::capsule to_capsule(const Var& var, std::optional<intptr_t> stream,
+                       std::optional<DeviceCode> max_version, std::optional<DeviceCode> device,
+                       std::optional<bool> wants_copy) {
+  const bool versioned = max_version && max_version->first >= 1;
+  const Expr own = var.expr();
+  evaluate_checked(own);
+  Expr node = device ? to_device(own, device_from(*device)) : own;
+  evaluate(node);
+  if (!is_plain(*node) || (node->value.buffer->read_only && !versioned) ||
+      (wants_copy == true && node.get() == own.get())) {
+    node = copy(node);
+    evaluate(node);
+  }
+  const bool copied = node.get() != own.get();
+  if (copied && wants_copy == false)
+    fail(ErrorKind::Buffer, "__dlpack__: this Var cannot be exported without a copy");
+
+  if (node->device.is_cuda()) {
+    constexpr intptr_t kNoOrdering = -1, kLegacyStream = 1;
+    const intptr_t consumer = stream.value_or(kLegacyStream);
+    if (consumer == 0 || consumer < kNoOrdering) {
+      fail(ErrorKind::Value, "__dlpack__: stream must be -1, 1, 2 or a stream's handle, got {}",
+           consumer);
+    }
+    if (consumer != kNoOrdering) backend_for(node->device).hand_over(consumer);
+  } else if (stream && *stream != -1) {
+    fail(ErrorKind::Value, "__dlpack__: the CPU has no streams, got {}", *stream);
+  }
+  Buffer& buffer = *node->value.buffer;
+  buffer.shared = true;
+  uint64_t flags = 0;
+  if (buffer.read_only) flags |= dlpack::kReadOnly;
+  if (copied) flags |= dlpack::kCopied;
+  return versioned ? Export<Versioned>::of(*node, flags) : Export<Legacy>::of(*node, flags);
+}
+
+template <class Managed>
+class Borrowed : public Buffer {
+ public:
+  Borrowed(Managed* managed, Backend& backend)
+      : Buffer(static_cast<char*>(managed->tensor.data) + managed->tensor.byte_offset),
+        managed_(managed),
+        backend_(backend) {
+    shared = true;
+    if constexpr (std::is_same_v<Managed, Versioned>)
+      read_only = (managed->flags & dlpack::kReadOnly) != 0;
+  }
+
+  // The owner may reuse the memory at once, so kernels that read it must have finished.
+  ~Borrowed() override {
+    backend_.drain();
+    if (managed_->deleter != nullptr) managed_->deleter(managed_);
+  }
+
+ private:
+  Managed* managed_;
+  Backend& backend_;
+};
+
+template <class Managed>
+Expr borrow(py::handle capsule) {
+  auto* managed = static_cast<Managed*>(PyCapsule_GetPointer(capsule.ptr(), Managed::kName));
+  if constexpr (std::is_same_v<Managed, Versioned>) {
+    if (managed->major != 1)
+      fail(ErrorKind::Buffer, "from_dlpack: version {} is not supported", managed->major);
+  }
+  const dlpack::Tensor& tensor = managed->tensor;
+  const DType dtype = dtype_from(tensor);
+  const Device device = device_from({tensor.device_type, tensor.device_id});
+  Shape shape(tensor.shape, tensor.shape + tensor.rank);
+  check_shape("from_dlpack", shape);
+  if ((reinterpret_cast<uintptr_t>(tensor.data) + tensor.byte_offset) % size_of(dtype) != 0) {
+    fail(ErrorKind::Buffer, "from_dlpack: the memory is not aligned for {}; use asarray",
+         name_of(dtype));
+  }
+  Layout layout{0, tensor.strides != nullptr ? Dims(tensor.strides, tensor.strides + tensor.rank)
+                                             : row_major_strides(shape)};
+  auto buffer = std::make_shared<Borrowed<Managed>>(managed, backend_for(device));
+  PyCapsule_SetName(capsule.ptr(), Managed::kTakenName);
+  return make_data(dtype, std::move(shape), device, {std::move(buffer), std::move(layout)});
+}
+
+Var from_dlpack(py::handle x) {
+  if (!py::hasattr(x, "__dlpack__")) {
+    fail(ErrorKind::Type, "from_dlpack: needs an array with a __dlpack__ method, got {}",
+         type_name(x));
+  }
+  const Device device = device_from(x.attr("__dlpack_device__")().cast<DeviceCode>());
+  const py::object stream =
+      device.is_cuda() ? py::object(py::int_(backend_for(device).stream())) : py::none();
+  py::object capsule;
+  try {
+    capsule = x.attr("__dlpack__")("stream"_a = stream, "max_version"_a = DeviceCode{1, 1});
+  } catch (const py::error_already_set& error) {  // the protocol's way to meet an older producer
+    if (!error.matches(PyExc_TypeError)) throw;
+    capsule = x.attr("__dlpack__")("stream"_a = stream);
+  }
+  if (PyCapsule_IsValid(capsule.ptr(), Versioned::kName) != 0)
+    return to_var(borrow<Versioned>(capsule));
+  if (PyCapsule_IsValid(capsule.ptr(), Legacy::kName) != 0) return to_var(borrow<Legacy>(capsule));
+  fail(ErrorKind::Buffer, "from_dlpack: {}.__dlpack__ gave no unused DLPack capsule", type_name(x));
+}
+
+}  // namespace
+
+void bind_dlpack(py::module_& m, VarClass& var) {
+  var.def("__dlpack__", to_capsule, py::kw_only(), "stream"_a = py::none(),
+          "max_version"_a = py::none(), "dl_device"_a = py::none(), "copy"_a = py::none());
+  var.def("__dlpack_device__", [](const Var& x) { return code_of(x->device); });
+  m.def("_from_dlpack", from_dlpack);
+}
+
+}  // namespace vj

@@ -1,0 +1,83 @@
+// A function, a method and operators for each row of the elementwise table.
+#include "bindings/bindings.h"
+
+namespace vj {
+namespace {
+
+py::object not_implemented() { return py::reinterpret_borrow<py::object>(Py_NotImplemented); }
+
+Expr combine(const ElementwiseOp& op, py::handle x, py::handle y) {
+  return apply(op, to_operand(op.name, x, y), to_operand(op.name, y, x));
+}
+
+void bind_operators(VarClass& var, const ElementwiseOp& op) {
+  var.def(strf("__{}__", op.python).c_str(), [&op](py::handle self, py::handle other) {
+    return is_operand(other) ? py::cast(to_var(combine(op, self, other))) : not_implemented();
+  });
+  if (op.typing == ElementwiseOp::Typing::Compare) return;
+  var.def(strf("__r{}__", op.python).c_str(), [&op](py::handle self, py::handle other) {
+    return is_operand(other) ? py::cast(to_var(combine(op, other, self))) : not_implemented();
+  });
+  var.def(strf("__i{}__", op.python).c_str(), [&op](const py::object& self, py::handle other) {
+    if (!is_operand(other)) return not_implemented();
+    Var& x = *as_var(self);
+    const Expr result = combine(op, self, other);
+    update(x, conform(op.name, result, *x.expr(), x->shape));
+    return self;
+  });
+}
+
+Var clip(py::handle x, py::handle low, py::handle high) {
+  Expr y = to_expr("clip", x);
+  if (!low.is_none()) y = binary("maximum", y, to_operand("clip", low, x));
+  if (!high.is_none()) y = binary("minimum", y, to_operand("clip", high, x));
+  return to_var(y);
+}
+
+Var choose(py::handle condition, py::handle a, py::handle b) {
+  const py::handle beside = as_var(condition) != nullptr ? condition : as_var(a) != nullptr ? a : b;
+  return to_var(where(to_expr("where", condition, beside), to_operand("where", a, beside),
+                      to_operand("where", b, beside)));
+}
+
+}  // namespace
+
+void bind_elementwise(py::module_& m, VarClass& var) {
+  for (const ElementwiseOp& op : elementwise_ops()) {
+    const std::string name(op.name);
+    const std::string doc = strf("Elementwise: {}", substitute(op.formula, {"x", "y"}));
+    if (op.arity == 1) {
+      const auto f = [&op](py::handle x) { return to_var(apply(op, to_expr(op.name, x))); };
+      def_both(m, var, name.c_str(), f, doc.c_str());
+      if (!op.python.empty()) var.def(strf("__{}__", op.python).c_str(), f);
+    } else {
+      const auto f = [&op](py::handle x, py::handle y) { return to_var(combine(op, x, y)); };
+      def_both(m, var, name.c_str(), f, py::arg("y"), doc.c_str());
+      if (!op.python.empty()) bind_operators(var, op);
+    }
+  }
+  m.def("where", choose, py::arg("condition"), py::arg("x"), py::arg("y"),
+        "x where the condition holds, y elsewhere.");
+  def_both(m, var, "clip", clip, py::arg("min") = py::none(), py::arg("max") = py::none(),
+           "minimum(maximum(x, min), max).");
+  def_both(
+      m, var, "astype",
+      [](py::handle x, py::handle dtype) {
+        return to_var(cast(to_expr("astype", x), to_dtype("astype", dtype)));
+      },
+      py::arg("dtype"), "Rounds once, to nearest even. Casts to fp8 saturate and keep NaN.");
+  def_both(
+      m, var, "copy", [](py::handle x) { return to_var(copy(to_expr("copy", x))); },
+      "The same values in memory of their own.");
+  def_both(
+      m, var, "detach", [](py::handle x) { return to_var(detach(to_expr("detach", x))); },
+      "The same values, through which no gradient flows.");
+  var.def(
+      "to_device",
+      [](const Var& x, py::handle device) {
+        return to_var(to_device(x.expr(), to_device_name("to_device", device)));
+      },
+      py::arg("device"));
+}
+
+}  // namespace vj

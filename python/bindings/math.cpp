@@ -1,0 +1,156 @@
+// Reductions, scans, normalisations and products.
+#include "bindings/bindings.h"
+#include "ops/sparse.h"
+
+namespace vj {
+namespace {
+
+using namespace py::literals;
+
+bool to_flag(OpName op, std::string_view name, py::handle object) {
+  const std::optional<Scalar> scalar = as_scalar(op, object);
+  if (!scalar)
+    fail(ErrorKind::Type, "{}: {} must be True or False, got {}", op, name, type_name(object));
+  return to_double(*scalar) != 0;
+}
+
+Over to_over(OpName op, py::handle axis, py::handle keepdims) {
+  Over over{std::nullopt, to_flag(op, "keepdims", keepdims)};
+  if (!axis.is_none()) over.axes = to_dims(op, "axis", axis);
+  return over;
+}
+
+// With a dtype, both the input and the result are cast to it.
+template <class F>
+Var in_dtype(OpName op, py::handle x, py::handle dtype, F f) {
+  if (dtype.is_none()) return to_var(f(to_expr(op, x)));
+  const DType wanted = to_dtype(op, dtype);
+  return to_var(cast(f(cast(to_expr(op, x), wanted)), wanted));
+}
+
+void bind_reductions(py::module_& m, VarClass& var) {
+  using Reduce = Expr (*)(const Expr&, const Over&);
+  const auto define = [&](const char* op, auto f, const auto&... extra) {
+    def_both(m, var, op, f, "axis"_a = py::none(), "keepdims"_a = false, extra...);
+  };
+  const auto plain = [&](const char* op, Reduce reduce, const char* doc) {
+    define(
+        op,
+        [=](py::handle x, py::handle axis, py::handle keepdims) {
+          return to_var(reduce(to_expr(op, x), to_over(op, axis, keepdims)));
+        },
+        doc);
+  };
+  const auto typed = [&](const char* op, Reduce reduce, const char* doc) {
+    define(
+        op,
+        [=](py::handle x, py::handle axis, py::handle keepdims, py::handle dtype) {
+          return in_dtype(op, x, dtype,
+                          [&](const Expr& y) { return reduce(y, to_over(op, axis, keepdims)); });
+        },
+        py::kw_only(), "dtype"_a = py::none(), doc);
+  };
+  const auto corrected = [&](const char* op, Expr (*reduce)(const Expr&, const Over&, double),
+                             const char* doc) {
+    define(
+        op,
+        [=](py::handle x, py::handle axis, py::handle keepdims, py::handle correction) {
+          return to_var(reduce(to_expr(op, x), to_over(op, axis, keepdims),
+                               to_real(op, "correction", correction)));
+        },
+        py::kw_only(), "correction"_a = 0, doc);
+  };
+  typed("sum", sum, "Integers widen to 64 bits; 16-bit floats accumulate in float32.");
+  typed("prod", prod, "Integers widen to 64 bits; 16-bit floats accumulate in float32.");
+  plain("mean", mean, "Integers give float32.");
+  plain("max", max, "NaN wins. Ties share the gradient evenly.");
+  plain("min", min, "NaN wins. Ties share the gradient evenly.");
+  plain("absmax", absmax, "max(abs(x)).");
+  plain("argmax", argmax, "NaN wins. Ties give the first index.");
+  plain("argmin", argmin, "NaN wins. Ties give the first index.");
+  plain("any", any, "Whether any element is nonzero.");
+  plain("all", all, "Whether every element is nonzero.");
+  plain("logsumexp", logsumexp, "log(sum(exp(x))), without overflow.");
+  corrected("var", variance, "The squared deviations' sum over (count - correction).");
+  corrected("std", deviation, "sqrt(var(x)).");
+}
+
+Var running_sum(py::handle x, py::handle axis, py::handle dtype, py::handle reverse,
+                py::handle exclusive) {
+  const OpName op = "cumsum";
+  return in_dtype(op, x, dtype, [&](const Expr& y) {
+    return cumsum(axis.is_none() ? flatten(y) : y,
+                  axis.is_none() ? 0 : to_integer(op, "axis", axis),
+                  to_flag(op, "reverse", reverse), to_flag(op, "exclusive", exclusive));
+  });
+}
+
+void bind_normalizations(py::module_& m, VarClass& var) {
+  for (const auto& [name, function] :
+       {std::pair("softmax", &softmax), std::pair("log_softmax", &log_softmax)}) {
+    def_both(
+        m, var, name,
+        [op = name, f = function](py::handle x, py::handle axis) {
+          return to_var(f(to_expr(op, x), to_integer(op, "axis", axis)));
+        },
+        "axis"_a = -1, "Computed in at least float32, and rounded once.");
+  }
+  m.def(
+      "rms_norm",
+      [](py::handle x, py::handle weight, py::handle eps) {
+        const OpName op = "rms_norm";
+        return to_var(rms_norm(to_expr(op, x, weight),
+                               weight.is_none() ? Expr{} : to_expr(op, weight, x),
+                               to_real(op, "eps", eps)));
+      },
+      "x"_a, "weight"_a = py::none(), "eps"_a = 1e-5,
+      "x / sqrt(mean(x**2) + eps) * weight over the last axis, in at least float32 and rounded "
+      "once.");
+  m.def(
+      "sinkhorn",
+      [](py::handle logits, py::handle iters, py::handle eps) {
+        const OpName op = "sinkhorn";
+        return to_var(
+            sinkhorn(to_expr(op, logits), to_integer(op, "iters", iters), to_real(op, "eps", eps)));
+      },
+      "logits"_a, "iters"_a = 20, "eps"_a = 1e-6,
+      "Starts from the softmax of each row plus eps, and divides each column by its sum plus eps.\n"
+      "Then, iters - 1 times, does the same for rows and for columns.");
+}
+
+Var product(py::handle a, py::handle b) {
+  return to_var(matmul(to_expr("matmul", a, b), to_expr("matmul", b, a)));
+}
+
+void bind_products(py::module_& m, VarClass& var) {
+  def_both(m, var, "matmul", product, "y"_a,
+           "The matrix product, with NumPy's rules for vectors and batches.");
+  for (const bool reflected : {false, true}) {
+    var.def(reflected ? "__rmatmul__" : "__matmul__",
+            [reflected](py::handle self, py::handle other) {
+              if (!is_operand(other)) return py::reinterpret_borrow<py::object>(Py_NotImplemented);
+              return py::cast(reflected ? product(other, self) : product(self, other));
+            });
+  }
+  py::class_<Pattern>(m, "_Pattern")
+      .def(py::init([](const Var& indices, const Var& indptr, py::handle shape) {
+        return Pattern(indices.expr(), indptr.expr(), to_dims("CSR", "shape", shape));
+      }))
+      .def_property_readonly("shape", [](const Pattern& self) { return from_dims(self.shape); })
+      .def("matmul", [](const Pattern& self, const Var& data, const Var& dense, bool transpose) {
+        return to_var(sparse_matmul(self, data.expr(), dense.expr(), transpose));
+      });
+}
+
+}  // namespace
+
+void bind_math(py::module_& m, VarClass& var) {
+  bind_reductions(m, var);
+  def_both(m, var, "cumsum", running_sum, "axis"_a = py::none(), py::kw_only(),
+           "dtype"_a = py::none(), "reverse"_a = false, "exclusive"_a = false,
+           "Running sums. Integers widen to 64 bits; 16-bit floats accumulate in float32.");
+  bind_normalizations(m, var);
+  bind_products(m, var);
+}
+
+}  // namespace vj

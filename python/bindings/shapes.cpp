@@ -1,0 +1,134 @@
+// Ops that rearrange elements.
+#include <algorithm>
+#include <numeric>
+
+#include "bindings/bindings.h"
+
+namespace vj {
+namespace {
+
+using namespace py::literals;
+
+// x.reshape(2, 3) or x.reshape((2, 3)).
+py::object spread_or_packed(const py::args& args) {
+  return args.size() == 1 ? py::object(args[0]) : py::object(args);
+}
+
+Dims all_axes(const Expr& x) {
+  Dims axes(x->rank());
+  std::iota(axes.begin(), axes.end(), 0);
+  return axes;
+}
+
+Var reshaped(py::handle x, py::handle shape) {
+  return to_var(reshape(to_expr("reshape", x), to_dims("reshape", "shape", shape)));
+}
+
+Var permuted(py::handle x, py::handle axes) {
+  const Expr array = to_expr("permute", x);
+  if (!axes.is_none()) return to_var(permute(array, to_dims("permute", "axes", axes)));
+  const Dims forwards = all_axes(array);
+  return to_var(permute(array, {forwards.rbegin(), forwards.rend()}));
+}
+
+Var swapped(py::handle x, py::handle first, py::handle second) {
+  const Expr array = to_expr("swapaxes", x);
+  const auto axis = [&](py::handle given) {
+    return normalize_axis("swapaxes", to_integer("swapaxes", "axis", given), array->rank());
+  };
+  Dims axes = all_axes(array);
+  std::swap(axes[axis(first)], axes[axis(second)]);
+  return to_var(permute(array, std::move(axes)));
+}
+
+Expr with_axis(OpName op, const Expr& x, py::handle axis) {
+  Shape shape = x->shape;
+  shape.insert(shape.begin() + normalize_axis(op, to_integer(op, "axis", axis), x->rank() + 1), 1);
+  return reshape(x, std::move(shape));
+}
+
+Var squeezed(py::handle x, py::handle axes) {
+  const Expr array = to_expr("squeeze", x);
+  Shape shape = array->shape;
+  constexpr int64_t kGone = -1;
+  if (axes.is_none()) std::replace(shape.begin(), shape.end(), int64_t{1}, kGone);
+  for (const int64_t axis : axes.is_none() ? Dims{} : to_dims("squeeze", "axis", axes)) {
+    if (std::exchange(shape[normalize_axis("squeeze", axis, shape.size())], kGone) != 1) {
+      fail(ErrorKind::Value, "squeeze: axis {} of {} must have size 1 and be named once", axis,
+           to_string(array->shape));
+    }
+  }
+  std::erase(shape, kGone);
+  return to_var(reshape(array, std::move(shape)));
+}
+
+Var joined(py::handle arrays, py::handle axis) {
+  std::vector<Expr> parts = to_exprs("concat", arrays);
+  if (!axis.is_none()) return to_var(concat(parts, to_integer("concat", "axis", axis)));
+  std::transform(parts.begin(), parts.end(), parts.begin(), flatten);
+  return to_var(concat(parts, 0));
+}
+
+Var stacked(py::handle arrays, py::handle axis) {
+  const std::vector<Expr> given = to_exprs("stack", arrays);
+  if (given.empty()) fail(ErrorKind::Value, "stack: needs at least one array");
+  std::vector<Expr> parts;
+  for (const Expr& part : given) {
+    if (part->shape != given.front()->shape) {
+      fail(ErrorKind::Value, "stack: shapes must be equal, got {} and {}",
+           to_string(given.front()->shape), to_string(part->shape));
+    }
+    parts.push_back(with_axis("stack", part, axis));
+  }
+  return to_var(concat(parts, to_integer("stack", "axis", axis)));
+}
+
+Var taken(py::handle x, py::handle indices, py::handle axis) {
+  const Expr array = to_expr("take", x, indices);
+  const Expr index = to_expr("take", indices, x);
+  return to_var(axis.is_none() ? take(flatten(array), index, 0)
+                               : take(array, index, to_integer("take", "axis", axis)));
+}
+
+}  // namespace
+
+void bind_shapes(py::module_& m, VarClass& var) {
+  m.def("reshape", reshaped, "x"_a, "shape"_a, "One size may be -1.");
+  var.def("reshape",
+          [](py::handle x, const py::args& shape) { return reshaped(x, spread_or_packed(shape)); });
+  for (const char* name : {"permute", "permute_dims", "transpose"}) {
+    m.def(name, permuted, "x"_a, "axes"_a = py::none(),
+          "Reorders the axes; by default, reverses them.");
+  }
+  for (const char* name : {"permute", "transpose"}) {
+    var.def(name, [](py::handle x, const py::args& axes) {
+      return permuted(x, axes.empty() ? py::none() : spread_or_packed(axes));
+    });
+  }
+  var.def_property_readonly("T", [](py::handle x) { return permuted(x, py::none()); });
+  var.def_property_readonly("mT",
+                            [](py::handle x) { return swapped(x, py::int_(-1), py::int_(-2)); });
+  def_both(m, var, "swapaxes", swapped, "axis1"_a, "axis2"_a);
+  def_both(m, var, "squeeze", squeezed, "axis"_a = py::none(), "Removes axes of size 1.");
+  def_both(m, var, "flatten", [](py::handle x) { return to_var(flatten(to_expr("flatten", x))); });
+  def_both(
+      m, var, "expand_dims",
+      [](py::handle x, py::handle axis) {
+        return to_var(with_axis("expand_dims", to_expr("expand_dims", x), axis));
+      },
+      "axis"_a = 0, "Inserts an axis of size 1.");
+  def_both(
+      m, var, "broadcast_to",
+      [](py::handle x, py::handle shape) {
+        return to_var(
+            broadcast_to(to_expr("broadcast_to", x), to_dims("broadcast_to", "shape", shape)));
+      },
+      "shape"_a);
+  def_both(
+      m, var, "take", taken, "indices"_a, "axis"_a = py::none(),
+      "Selects along an axis. An index out of range raises IndexError when the result is read.");
+  m.def("concat", joined, "arrays"_a, "axis"_a = 0, "Joins arrays along an existing axis.");
+  m.def("stack", stacked, "arrays"_a, "axis"_a = 0, "Joins arrays along a new axis.");
+}
+
+}  // namespace vj

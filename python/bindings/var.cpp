@@ -1,0 +1,127 @@
+// A Var's attributes, and the ways to read its value.
+#include <pybind11/numpy.h>
+
+#include "base/flags.h"
+#include "bindings/bindings.h"
+#include "runtime/evaluate.h"
+
+namespace vj {
+namespace {
+
+py::array to_numpy(const Var& var) {
+  Expr node = var.expr();
+  evaluate_checked(node);
+  if (node->device.is_cuda() && extent_of(*node).count > 2 * node->size()) {
+    node = copy(detach(node));  // a sparse slice is cheaper to compact on the device
+    evaluate(node);
+  }
+  const py::dtype dtype = numpy_dtype(node->dtype);
+  const Layout layout = node->value.layout;
+  if (node->size() == 0 || is_row_major(node->shape, layout.strides)) {
+    py::array array(dtype, node->shape);
+    download(*node, array.mutable_data());
+    return array;
+  }
+  const Extent extent = extent_of(*node);
+  py::array staging(dtype, Dims{node->device.is_cuda() ? extent.count : 0});
+  const char* first = node->value.buffer->data + layout.offset * dtype.itemsize();
+  if (node->device.is_cuda()) {
+    download(*node, staging.mutable_data());
+    first = static_cast<const char*>(staging.data()) +
+            (layout.offset - extent.first) * dtype.itemsize();
+  }
+  Dims strides = layout.strides;
+  for (int64_t& stride : strides) stride *= dtype.itemsize();
+  return py::array(dtype, node->shape, strides, first, staging).attr("copy")();
+}
+
+py::object item(OpName op, const Var& var) {
+  if (var->size() != 1) {
+    fail(ErrorKind::Value, "{}: needs exactly one element, but the shape is {}", op,
+         to_string(var->shape));
+  }
+  return to_numpy(var).attr("item")();
+}
+
+py::object as_numpy(const Var& var, py::handle dtype, py::handle copy) {
+  if (copy.ptr() == Py_False)
+    fail(ErrorKind::Value, "asarray: a Var cannot be read without a copy");
+  const py::object array = to_numpy(var);
+  return dtype.is_none() ? array : array.attr("astype")(dtype);
+}
+
+std::string repr(const Var& var) {
+  const py::object values = py::module_::import("numpy").attr("array2string")(
+      to_numpy(var), py::arg("separator") = ", ", py::arg("prefix") = "Var(");
+  return strf("Var({}, {}dtype={}, device='{}'{})", values.cast<std::string>(),
+              var->size() == 0 ? strf("shape={}, ", to_string(var->shape)) : "",
+              name_of(var->dtype), to_string(var->device),
+              var.marked() ? ", requires_grad=True" : "");
+}
+
+py::object assign(py::handle self, py::handle value) {
+  Var& var = *as_var(self);
+  update(var, conform("assign", to_operand("assign", value, self), *var.expr(), var->shape));
+  return py::reinterpret_borrow<py::object>(self);
+}
+
+}  // namespace
+
+Expr conform(OpName op, const Operand& value, const Node& x, const Shape& shape) {
+  const DType given = value.array ? value.array->dtype : default_dtype(value.scalar);
+  if ((is_float(given) && !is_float(x.dtype)) || (given != DType::Bool && x.dtype == DType::Bool)) {
+    fail(ErrorKind::Type, "{}: cannot put {} values in a Var of {}; cast them with astype", op,
+         name_of(given), name_of(x.dtype));
+  }
+  const Expr array = cast(value, x.dtype, x.device);
+  if (array->device != x.device) {
+    fail(ErrorKind::Value, "{}: inputs are on both {} and {}; move one with to_device", op,
+         to_string(x.device), to_string(array->device));
+  }
+  if (broadcast_shapes(op, array->shape, shape) != shape) {
+    fail(ErrorKind::Value, "{}: cannot put values of shape {} in the place of {}", op,
+         to_string(array->shape), to_string(shape));
+  }
+  return broadcast_to(array, shape);
+}
+
+void bind_var(VarClass& var) {
+  var.attr("__array_priority__") = 100;  // so that ndarray + Var is a Var
+  var.def_property_readonly("shape", [](const Var& x) { return from_dims(x->shape); })
+      .def_property_readonly("ndim", [](const Var& x) { return x->rank(); })
+      .def_property_readonly("size", [](const Var& x) { return x->size(); })
+      .def_property_readonly("dtype", [](const Var& x) { return from_dtype(x->dtype); })
+      .def_property_readonly("device", [](const Var& x) { return x->device; })
+      .def_property("requires_grad", &Var::marked, set_requires_grad,
+                    "Whether this Var stays a gradient target when values are read.")
+      .def("assign", assign, py::arg("value"),
+           "Makes this Var hold `value`, in its own shape and dtype.")
+      .def("numpy", to_numpy, "The value, as a new NumPy array.")
+      .def_property_readonly(
+          "data",
+          [](const Var& x) {
+            py::array array = to_numpy(x);
+            array.attr("setflags")(py::arg("write") = false);
+            return array;
+          },
+          "The value, as a read-only NumPy array.")
+      .def("tolist", [](const Var& x) { return to_numpy(x).attr("tolist")(); })
+      .def("item", [](const Var& x) { return item("item", x); })
+      .def("__array__", as_numpy, py::arg("dtype") = py::none(), py::arg("copy") = py::none())
+      .def("__bool__", [](const Var& x) { return py::bool_(item("bool", x)); })
+      .def("__int__", [](const Var& x) { return py::int_(item("int", x)); })
+      .def("__float__", [](const Var& x) { return py::float_(item("float", x)); })
+      .def("__format__",
+           [](const Var& x, const py::str& spec) -> py::object {
+             return py::len(spec) == 0 ? py::str(repr(x))
+                                       : item("format", x).attr("__format__")(spec);
+           })
+      .def("__repr__", repr)
+      .def("__hash__", [](const Var& x) { return std::hash<const Var*>{}(&x); })
+      .def("__len__", [](const Var& x) {
+        if (x->shape.empty()) fail(ErrorKind::Type, "len: a Var of shape () has no length");
+        return x->shape.front();
+      });
+}
+
+}  // namespace vj
