@@ -133,7 +133,7 @@ template <class T>
 VJ_INLINE T floor_divide(T x, T y) {
   if constexpr (is_real<T>) {
     const T rest = fmod(x, y);
-    if (y == 0 || rest != rest) return x / y;
+    if (y == 0) return x / y;
     const T whole = rint((x - rest) / y) - (rest != 0 && (rest < 0) != (y < 0) ? 1 : 0);
     return whole == 0 ? copysign(T{}, x / y) : whole;
   } else {

@@ -48,6 +48,18 @@ Snapshot::Snapshot(std::span<const Expr> roots) {
     }
     if (!in_memory(*root)) roles_[root->slot] |= kOutput;
   }
+  if (std::any_of(roles_.begin(), roles_.end(), [](uint8_t role) { return (role & kRecurs) != 0; }))
+    cut_recurrences();
+}
+
+// State may also be read a step late, when its Var has moved on and only pending nodes refer to it.
+void Snapshot::cut_recurrences() {
+  std::vector<int> references(nodes_.size(), 1);  // from within this snapshot
+  for (const int input : inputs_) ++references[input];
+  for (size_t i = 0; i < nodes_.size(); ++i) {
+    if ((roles_[i] & kRecurs) != 0 && nodes_[i]->references > references[i])
+      roles_[i] |= kWantedAgain;
+  }
 }
 
 void Snapshot::add(Node& node) {
@@ -57,10 +69,11 @@ void Snapshot::add(Node& node) {
   if (!in_memory(node)) {
     // Without this rule, state that is only ever read through a fused user (an optimiser's
     // momentum) would be recomputed from its first step at every step.
-    if (node.computed) role |= kRepeatsWork;
+    if (node.computed > 0) role |= kRepeatsWork;
+    if (node.computed > 1) role |= kRecurs;
     for (const Edge& edge : operands(node)) {
       inputs_.push_back(edge.input->slot);
-      role |= roles_[edge.input->slot] & kRepeatsWork;
+      role |= roles_[edge.input->slot] & (kRepeatsWork | kRecurs);
     }
     if (node.marks > 0 || (node.holders > 0 && role != 0)) role |= kWantedAgain;
   } else if (!node.evaluated()) {
@@ -79,7 +92,7 @@ Dims Snapshot::key() const {
     const bool stored = in_memory(node);
     const Dims& details = stored ? node.value.layout.strides : node.params;
     key.push_back(stored ? alignment_of(node) : reinterpret_cast<intptr_t>(node.op));
-    key.push_back(static_cast<int64_t>(node.dtype) | (roles_[i] & ~kRepeatsWork) << 8 |
+    key.push_back(static_cast<int64_t>(node.dtype) | (roles_[i] & (kOutput | kWantedAgain)) << 8 |
                   std::ssize(node.shape) << 16 | std::ssize(details) << 24 |
                   std::ssize(operands(node)) << 40);
     append(node.shape);

@@ -40,9 +40,10 @@ class Snapshot {
   std::vector<Expr> release() && { return std::move(nodes_); }
 
  private:
-  enum Role : uint8_t { kOutput = 1, kWantedAgain = 2, kRepeatsWork = 4 };
+  enum Role : uint8_t { kOutput = 1, kWantedAgain = 2, kRepeatsWork = 4, kRecurs = 8 };
 
   void add(Node& node);
+  void cut_recurrences();
 
   std::vector<Expr> nodes_;
   std::vector<uint8_t> roles_;

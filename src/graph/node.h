@@ -62,9 +62,9 @@ struct Node : NodeSpec {
   Array value;
 
   int references = 0;
-  int holders = 0;        // Vars that hold this node
-  int depth = 0;          // of the pending graph below, when the node was made
-  bool computed = false;  // by some kernel, whether or not it was stored
+  int holders = 0;   // Vars that hold this node
+  int depth = 0;     // of the pending graph below, when the node was made
+  int computed = 0;  // times, up to 2, by some kernel, whether or not it was stored
 
   bool requested = false;    // as a root of some evaluation
   bool is_gradient = false;  // made by a gradient rule

@@ -12,7 +12,7 @@ class Execution {
   Execution(Backend& backend, std::vector<Expr> nodes)
       : backend_(backend), nodes_(std::move(nodes)), arrays_(nodes_.size()) {
     for (size_t n = 0; n < nodes_.size(); ++n) {
-      nodes_[n]->computed = true;
+      nodes_[n]->computed = std::min(nodes_[n]->computed + 1, 2);
       if (nodes_[n]->evaluated())
         arrays_[n] = {nodes_[n]->value.buffer, nodes_[n]->value.layout.offset};
     }

@@ -102,7 +102,9 @@ void place_operand(const Graph& graph, const GraphNode& call, int operand, Roles
 
 void place_output(const Graph& graph, int output, Roles& roles) {
   std::optional<Alias> alias = graph[output].is_view() ? find_alias(graph, output) : std::nullopt;
-  if (alias && (graph[alias->base].is_input || roles[alias->base].stored)) {
+  if (alias && (graph[alias->base].is_input || roles[alias->base].stored ||
+                (graph[alias->base].kind() == Kind::Reduce &&
+                 graph[alias->base].size() == graph[output].size()))) {
     set_alias(roles, output, std::move(*alias));
   } else {
     store(roles[output], false);
@@ -137,6 +139,19 @@ bool worth_keeping(const GraphNode& node, const Tree& tree, const Demand& demand
   return demand.again && !trivial && (!expands || tree.cost > kMaxBroadcastCost);
 }
 
+// Giving such a view its value costs nothing, and lets go of its history.
+void alias_kept_views(const Graph& graph, Roles& roles) {
+  for (int n = 0; n < std::ssize(graph); ++n) {
+    if (!graph[n].wanted_again || !graph[n].is_view() || roles[n].anchor || roles[n].alias)
+      continue;
+    std::optional<Alias> alias = find_alias(graph, n);
+    if (alias && (graph[alias->base].is_input ||
+                  (roles[alias->base].stored && roles[alias->base].row_major))) {
+      roles[n].alias = std::move(alias);
+    }
+  }
+}
+
 }  // namespace
 
 Layout view_map(const GraphNode& view) {
@@ -159,7 +174,8 @@ Roles choose_anchors(const Graph& graph, bool fuse) {
     role.size = tree.size;
 
     const bool computes = !node.is_view() && !node.inputs.empty();
-    if (!node.is_input && !role.alias && worth_keeping(node, tree, demand[n])) store(role, false);
+    if (!node.is_input && !role.alias && worth_keeping(node, tree, demand[n]))
+      store(role, !node.wanted_again);
     role.anchor |= computes && (!fuse || worth_sharing(node, tree, demand[n]));
     if (tree.size > kMaxInlinedNodes && !role.alias) {
       role.anchor = true;
@@ -167,6 +183,7 @@ Roles choose_anchors(const Graph& graph, bool fuse) {
     }
     trees[n] = role.anchor ? Tree{1, 0, node.size(), n} : tree;
   }
+  alias_kept_views(graph, roles);
   return roles;
 }
 

@@ -1,0 +1,7 @@
+"""Keeps the tests' kernels out of the user's cache."""
+
+import os
+from pathlib import Path
+
+os.environ.setdefault("VARJIT_CACHE_DIR", str(Path(__file__).parent.parent / "build" / "kernels"))
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")

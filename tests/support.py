@@ -1,0 +1,100 @@
+"""What the tests share. A subclass of DeviceTest runs once for each device."""
+
+import os
+import subprocess
+import sys
+import unittest
+
+import ml_dtypes
+import numpy as np
+from hypothesis import HealthCheck, settings
+
+import varjit as vj
+
+bfloat16 = ml_dtypes.bfloat16
+FLOATS = (np.float16, bfloat16, np.float32, np.float64)
+DTYPES = (np.bool_, np.int32, np.int64, *FLOATS)
+
+# Set to an architecture such as sm_90 to also compile, with no GPU, all that `evaluate` runs.
+ALSO_COMPILE_FOR = os.environ.get("VARJIT_TEST_TARGET")
+
+
+def seeded(examples):
+    """Hypothesis settings. VARJIT_TEST_EFFORT multiplies the examples, for a longer hunt."""
+    return settings(
+        max_examples=examples * int(os.environ.get("VARJIT_TEST_EFFORT", "1")),
+        derandomize=True,
+        deadline=None,
+        database=None,
+        suppress_health_check=list(HealthCheck),
+    )
+
+
+def evaluate(*vars):
+    if ALSO_COMPILE_FOR:
+        vj.explain(*vars, target=ALSO_COMPILE_FOR).compile()
+    vj.eval(*vars)
+
+
+def eps(dtype):
+    return float(ml_dtypes.finfo(dtype).eps)
+
+
+def wide(x):
+    return np.asarray(x).astype(np.float64)
+
+
+def python(code, check=True, **variables):
+    """Runs `code`, or with a list those arguments, in a new interpreter."""
+    arguments = ["-c", code] if isinstance(code, str) else code
+    done = subprocess.run(
+        [sys.executable, *arguments],
+        env=os.environ | {name: str(value) for name, value in variables.items()},
+        capture_output=True,
+        text=True,
+        timeout=600,
+    )
+    if check and done.returncode != 0:
+        raise AssertionError(f"exit status {done.returncode}:\n{done.stdout}\n{done.stderr}")
+    return done
+
+
+class DeviceTest(unittest.TestCase):
+    device = "cpu"
+
+    def __init_subclass__(cls):
+        if "device" not in vars(cls):
+            twin = type(f"{cls.__name__}Cuda", (cls,), {"device": "cuda"})
+            twin.__module__ = cls.__module__
+            setattr(sys.modules[cls.__module__], twin.__name__, twin)
+
+    def setUp(self):
+        if self.device == "cuda" and not vj.has_cuda():
+            self.skipTest("no GPU")
+        self.enterContext(vj.flag_scope(device=self.device))
+        self.enterContext(np.errstate(all="ignore"))
+        self.rng = np.random.default_rng(0)
+
+    def normal(self, *shape, dtype=np.float32):
+        return self.rng.standard_normal(shape).astype(dtype)
+
+    def read(self, x, like):
+        evaluate(x)
+        self.assertEqual(x.shape, np.shape(like))
+        return x.numpy()
+
+    def assert_equal(self, x, expected, dtype=None):
+        """The same shape and values; and dtype, if that is given or `expected` is NumPy's."""
+        actual = self.read(x, expected)
+        if dtype := dtype or getattr(expected, "dtype", None):
+            self.assertEqual(x.dtype, dtype)
+        if x.dtype.is_float:
+            actual, expected = wide(actual), wide(expected)
+        np.testing.assert_array_equal(actual, expected)
+
+    def assert_close(self, x, expected, rtol=0.0, atol=0.0):
+        np.testing.assert_allclose(wide(self.read(x, expected)), wide(expected), rtol, atol)
+
+    def assert_kernels(self, count, *vars):
+        plan = vj.explain(*vars)
+        self.assertEqual(len(plan.kernels), count, plan)

@@ -1,0 +1,128 @@
+"""The gradient interface, and what is kept of a value's history."""
+
+import gc
+
+import numpy as np
+
+import varjit as vj
+from support import DeviceTest
+
+
+class Interface(DeviceTest):
+    def test_gradients_have_the_form_of_the_targets(self):
+        a, b = vj.asarray([1.0, 2]), vj.asarray(3.0, "float16")
+        before = vj.stats()["launches"]
+        found = vj.grad((a * b).sum(), {"a": a, "more": [b, (a,)]})
+        self.assertEqual(vj.stats()["launches"], before)
+        self.assert_equal(found["a"], [3, 3], "float32")
+        self.assert_equal(found["more"][0], 3, "float16")
+        self.assert_equal(found["more"][1][0], [3, 3])
+
+    def test_an_op_that_changes_nothing_is_still_a_target_of_its_own(self):
+        x = vj.ones(2)
+        y = x.reshape(2).astype("float32")
+        self.assert_equal(vj.stack(vj.grad((2 * x + y).sum(), [x, y])), [[3, 3], [1, 1]])
+
+    def test_seed_and_higher_derivatives(self):
+        x = vj.asarray([1.0, 2])
+        first = vj.grad(x**3, x, seed=[1, 10])
+        second = vj.grad(first.sum(), x)
+        self.assert_equal(vj.stack([first, second]), [[3, 120], [6, 120]])
+
+    def test_an_unreached_target_is_an_error(self):
+        x, y = vj.ones(2), vj.ones(2)
+        with vj.no_grad():
+            hidden = y * 2
+        for loss in (x.sum(), (x * y.detach()).sum(), (x * hidden).sum(), (x * (y > 0)).sum()):
+            with self.assertRaisesRegex(vj.GradError, r"targets\[1\].*allow_unused"):
+                vj.grad(loss, [x, y])
+            self.assert_equal(vj.grad(loss, y, allow_unused=True), [0, 0])
+
+    def test_vjp_survives_reads_and_can_be_pulled_twice(self):
+        def f(x, y):
+            product = x * y
+            self.assertEqual(product.tolist(), [6])
+            return product, x
+
+        (product, _), pullback = vj.vjp(f, vj.asarray([2.0]), vj.asarray([3.0]))
+        self.assert_equal(product, [6])
+        self.assert_equal(vj.concat(pullback(([1], [10]))), [13, 2])
+        self.assert_equal(vj.concat(pullback(([2], [0]))), [6, 4])
+
+    def test_value_and_grad(self):
+        both = vj.value_and_grad(lambda k, p: (p["w"] ** 2).sum() * k, argnums=1)
+        value, gradient = both(2, {"w": vj.asarray([1.0, 2])})
+        self.assertEqual(value.item(), 10)
+        self.assert_equal(gradient["w"], [4, 8])
+
+    def test_a_random_mask_is_the_same_in_the_gradient(self):
+        x = vj.ones(4096, requires_grad=True)
+        y = x * (vj.random.uniform(4096) > 0.5)
+        value = y.numpy()
+        self.assert_equal(vj.grad(y.sum(), x), value)
+
+
+class History(DeviceTest):
+    def chain(self, x):
+        steps = [vj.exp(x)]
+        for f in (vj.softmax, lambda y: y.cumsum(), lambda y: y[::-1] * x, vj.sum):
+            steps.append(f(steps[-1]))
+        return steps
+
+    def test_reading_never_changes_a_gradient(self):
+        host = self.normal(8)
+        x = vj.asarray(host)
+        expected = vj.grad(self.chain(x)[-1], x).numpy()
+        for read in range(5):
+            for marked in (True, False):
+                x = vj.asarray(host, requires_grad=marked)
+                steps = self.chain(x)
+                repr(steps[read])
+                if marked:
+                    self.assert_close(vj.grad(steps[-1], x), expected, atol=1e-6)
+                else:
+                    with self.assertRaisesRegex(vj.GradError, "requires_grad"):
+                        vj.grad(steps[-1], x, allow_unused=True)
+
+    def test_marking_too_late_is_an_error(self):
+        x = vj.asarray([1.0, 2])
+        y = x * x
+        vj.eval(y)
+        x.requires_grad = True
+        with self.assertRaises(vj.GradError):
+            vj.grad((y + x).sum(), x)
+
+    def test_history_goes_with_the_marked_var(self):
+        gc.collect()
+        before = vj.stats()["live_bytes"]
+        x = vj.asarray(self.normal(1000), requires_grad=True)
+        loss = vj.cumsum(vj.exp(x)).sum()
+        vj.eval(loss)
+        self.assertGreaterEqual(vj.stats()["live_bytes"] - before, 4000)
+        del x
+        self.assertEqual(vj.stats()["live_bytes"] - before, 4)
+
+    def test_state_that_is_only_read_through_its_users_stays_flat_in_memory(self):
+        shift = vj.sparse.CSR(([1.0] * 3, [1, 2, 0], [0, 1, 2, 3]), shape=(3, 3))
+        for step in (vj.softmax, lambda x: shift @ x, lambda x: (x[:, None] * x).mean(1)):
+            x, seen = vj.asarray([0.1, 0.2, 0.3]), []
+            for _ in range(20):
+                x = step(x)
+                x.sum().item()
+                seen.append(vj.stats()["live_nodes"])
+            self.assertLessEqual(max(seen[10:]), max(seen[:10]), seen)
+
+    def test_training_stays_flat_in_memory(self):
+        data = vj.asarray(self.normal(16, 8))
+        w, momentum, total = vj.ones(8, requires_grad=True), vj.zeros(8), vj.zeros(())
+        seen = []
+        for _ in range(40):
+            loss = ((data @ w) ** 2).mean()
+            momentum = 0.5 * momentum + vj.grad(loss, w)
+            w -= 0.1 * momentum
+            total += loss
+            total.item()
+            seen.append([vj.stats()[name] for name in ("live_nodes", "live_bytes", "plans")])
+        self.assertTrue(w.requires_grad)
+        self.assertLess(loss.item(), 1e-2)
+        self.assertTrue(np.all(np.max(seen[20:], 0) <= np.max(seen[:20], 0)), seen)

@@ -1,0 +1,106 @@
+"""A mistake raises at the call, naming the op, what it expected and what it got."""
+
+import re
+
+import numpy as np
+
+import varjit as vj
+from support import DeviceTest
+
+# The call, over x of shape (16, 1024) and fp8 of shape (4,); the exception; part of its message.
+MISTAKES = [
+    ("x + vj.ones(3)", ValueError, "add: shapes (16, 1024) and (3,)"),
+    ("vj.add(x, 'a')", TypeError, "add: each input must be an array or a number, got str"),
+    ("x & x", TypeError, "bitwise_and: needs integers or bool, got float32"),
+    ("-(x > 0)", TypeError, "negative: needs integers or floats, got bool"),
+    ("vj.ones(2, 'uint8') + 300", ValueError, "add: 300 does not fit in uint8"),
+    ("x + 2**70", ValueError, "add: an int must fit in 64 bits"),
+    ("fp8 * 2", TypeError, "multiply: float8_e4m3fn is for storage only"),
+    ("fp8.sum()", TypeError, "sum: float8_e4m3fn is for storage only"),
+    ("vj.softmax(fp8)", TypeError, "softmax: float8_e4m3fn is for storage only"),
+    ("x.astype('float31')", TypeError, "astype: dtype must be one of bool,"),
+    ("x.astype(complex)", TypeError, "astype: dtype must be one of"),
+    ("x.sum(2)", IndexError, "sum: axis 2"),
+    ("x.mean((1, -1))", ValueError, "mean: axes (1, -1) name an axis twice"),
+    ("x.max(1.0)", TypeError, "max: axis must be an int, got float"),
+    ("x[:0].max()", ValueError, "max: axes (0, 1) of (0, 1024) hold no element"),
+    ("vj.cumsum(x, -3)", IndexError, "cumsum: axis -3"),
+    ("vj.softmax(x, 2)", IndexError, "softmax: axis 2"),
+    (
+        "vj.rms_norm(x, vj.ones(512))",
+        ValueError,
+        "rms_norm: weight has shape (512,), but the last axis of x (16, 1024) needs (1024,)",
+    ),
+    ("vj.rms_norm(x, eps=-1)", ValueError, "rms_norm: eps must be finite and at least 0, got -1"),
+    ("vj.sinkhorn(x[0])", ValueError, "sinkhorn: logits need shape (..., n, m), got (1024,)"),
+    ("vj.sinkhorn(x, 10**9)", ValueError, "sinkhorn: iters must be from 1 to 10000"),
+    ("x @ x", ValueError, "matmul: (16, 1024) has 1024 columns, but (16, 1024) has 16 rows"),
+    ("x @ 2", ValueError, "matmul: both arguments need an axis"),
+    ("x.reshape(5, -1)", ValueError, "reshape: cannot arrange the 16384 elements"),
+    ("x.reshape(-1, -1)", ValueError, "reshape:"),
+    ("x.permute(0, 0)", ValueError, "permute: axes (0, 0) must name each axis"),
+    ("x.broadcast_to((1024,))", ValueError, "broadcast_to: cannot broadcast (16, 1024)"),
+    ("x.squeeze(0)", ValueError, "squeeze: axis 0 of (16, 1024)"),
+    ("vj.concat([x, x.T])", ValueError, "concat: shapes (16, 1024) and (1024, 16)"),
+    ("vj.concat([])", ValueError, "concat: needs at least one"),
+    ("vj.stack([x, x[0]])", ValueError, "stack: shapes must be equal"),
+    ("x[16]", IndexError, "index: 16 is out of range for axis 0 of (16, 1024)"),
+    ("x[0, 0, 0]", IndexError, "index: 3 axes are indexed"),
+    ("x[1.5]", TypeError, "index: an index must be an int, got float"),
+    ("x[x[:, 0] > 0]", TypeError, "take: indices must be integers, got bool"),
+    ("x[0] = vj.ones(3)", ValueError, "setitem: shapes (3,) and (1024,)"),
+    ("y = vj.arange(3); y += 0.5", TypeError, "add: cannot put float32 values in a Var of int64"),
+    ("y = x[0]; y *= x", ValueError, "multiply: cannot put values of shape (16, 1024)"),
+    ("bool(x)", ValueError, "bool: needs exactly one element"),
+    ("vj.zeros((2, -1))", ValueError, "zeros:"),
+    ("vj.zeros((2**40, 2**40))", ValueError, "zeros:"),
+    ("vj.zeros((1,) * 33)", ValueError, "zeros:"),
+    ("vj.zeros(2, device='tpu')", ValueError, "device must be 'cpu', 'cuda' or 'cuda:N'"),
+    ("vj.zeros(2, device='cuda:99')", vj.DeviceError, ""),
+    ("vj.zeros(2, 'int32', requires_grad=True)", TypeError, "only a float Var"),
+    ("vj.arange(0, 5, 0)", ValueError, "arange: cannot count from 0 to 5 in steps of 0"),
+    ("vj.asarray([[1], [1, 2]])", ValueError, "asarray:"),
+    ("vj.asarray(['a'])", TypeError, "asarray: needs bools"),
+    ("vj.asarray([1j])", TypeError, "asarray: needs bools"),
+    ("vj.asarray([300], 'int8')", ValueError, "asarray:"),
+    ("vj.random.normal(3, dtype='int32')", TypeError, "normal: needs a float dtype, got int32"),
+    ("vj.random.randint(3, 3)", ValueError, "randint: [3, 3)"),
+    ("vj.grad(x, x)", ValueError, "grad: an output of shape (16, 1024) needs a seed"),
+    ("vj.grad(x, x, x[0])", ValueError, "grad: the seed has shape (1024,)"),
+    ("vj.grad(x.sum(), [x, 1])", TypeError, "grad: targets[1] must be a Var, got int"),
+    ("vj.grad(x.argmax(), x)", TypeError, "grad: the output must have a float dtype, got int64"),
+    ("vj.gradcheck(vj.exp, [vj.ones(10**6)])", ValueError, "the limit is 100000"),
+    ("vj.explain(x, target='h100')", ValueError, "target must be 'cpu' or an architecture"),
+    ("vj.flag_scope(fast=True)", TypeError, "flag_scope: flags are"),
+    ("CSR(([1.0], [0], [0, 1]), (2, 2))", ValueError, "CSR: indptr has 2 elements"),
+    ("CSR(([1.0], [0.0], [0, 1]), (1, 2))", TypeError, "CSR: indices must be int32 or int64"),
+    ("CSR(([1.0], [0, 1], [0, 1]), (1, 2))", ValueError, "CSR: data has shape (1,), but indices"),
+    ("CSR(([1.0], [0], [0, 1]), (1, 2)) @ x", ValueError, "matmul: a sparse (1, 2) needs (2,)"),
+]
+
+
+class Errors(DeviceTest):
+    def test_mistakes(self):
+        x, fp8 = vj.ones((16, 1024)), vj.ones(4, "float8_e4m3fn")
+        launches = vj.stats()["launches"]
+        for code, error, message in MISTAKES:
+            with self.subTest(code), self.assertRaisesRegex(error, re.escape(message)):
+                exec(code, {"vj": vj, "CSR": vj.sparse.CSR, "x": x, "fp8": fp8})
+        self.assertEqual(vj.stats()["launches"], launches)
+        self.assertEqual(x.sum().item(), 16 * 1024)
+
+    def test_running_out_of_memory_loses_nothing(self):
+        x = vj.asarray([1.0, 2])
+        small, huge = x + 1, x.broadcast_to((2**46, 2)) + 1
+        with self.assertRaises(MemoryError):
+            vj.eval(small, huge)
+        self.assert_equal(small, [2, 3])
+        self.assert_equal(huge[-1], [2, 3])
+
+    def test_devices_do_not_mix(self):
+        if self.device == "cpu":
+            self.skipTest("needs two devices")
+        with self.assertRaisesRegex(ValueError, "add: inputs are on both cuda:0 and cpu"):
+            vj.ones(2) + vj.ones(2, device="cpu")
+        moved = (vj.arange(6).reshape(2, 3).T[::-1] * 2).to_device("cpu") + np.ones(2, np.int64)
+        self.assertEqual((moved.device, moved.tolist()), ("cpu", [[5, 11], [3, 9], [1, 7]]))

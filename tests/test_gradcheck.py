@@ -1,0 +1,120 @@
+"""Every differentiable op against finite differences, and gradcheck against wrong gradients."""
+
+import numpy as np
+
+import varjit as vj
+from support import DeviceTest
+
+UNARY = """negative positive abs sign relu square cube reciprocal sqrt rsqrt exp expm1 log
+    log1p log2 sin cos tan tanh sigmoid erf floor ceil round trunc copy""".split()
+BINARY = """add subtract multiply divide floor_divide remainder pow maximum minimum atan2""".split()
+REDUCTIONS = "sum prod mean var std max min absmax logsumexp".split()
+
+
+def assigned(x, y):
+    x[::-2, 1:] = y[0, :2]
+    x *= y
+    return x
+
+
+# Functions of two (3, 3) arrays.
+OTHERS = {
+    "where": lambda x, y: vj.where(x > y, x * x, y[0]),
+    "clip": lambda x, y: vj.clip(x * x, y - 0.2, 0.9),
+    "astype": lambda x, y: x.astype("float16") * y.astype("float8_e4m3fn").astype("float32"),
+    "to_device": lambda x, y: (x * y).to_device("cpu").to_device(x.device) * x,
+    "reshape": lambda x, y: x.reshape(9, 1).squeeze(1) * y.flatten().expand_dims(0),
+    "permute": lambda x, y: (x[None] * y[:, None]).permute(2, 0, 1),
+    "permute_dims": lambda x, y: vj.permute_dims(x) * y.mT.swapaxes(0, 1).transpose(),
+    "broadcast_to": lambda x, y: x[:, :1].broadcast_to((2, 3, 3)) * y,
+    "slice": lambda x, y: x[::-2, 1:] * y[1, ::2],
+    "assign": assigned,
+    "concat": lambda x, y: vj.concat([x, y[:, :1], x], 1) ** 2,
+    "stack": lambda x, y: vj.stack([x, y], -1) ** 2,
+    "take": lambda x, y: vj.take(x * y, [[2, 0], [2, -1]], 1) ** 2,
+    "cumsum": lambda x, y: x.cumsum(0) * y.cumsum(1, reverse=True, exclusive=True),
+    "softmax": lambda x, y: x.softmax() * y.softmax(0),
+    "log_softmax": lambda x, y: x.log_softmax() * y,
+    "rms_norm": lambda x, y: vj.rms_norm(x, y[0]) + vj.rms_norm(y, eps=0.1),
+    "sinkhorn": lambda x, y: vj.sinkhorn(x * y, 2, 1e-2),
+    "large_sinkhorn": lambda x, y: vj.sinkhorn(x.reshape(9, 1) * y.flatten(), 2),
+    "matmul": lambda x, y: (x @ y, x[0] @ y.T, x.reshape(3, 1, 3) @ y.reshape(3, 3, 1)),
+    "sparse": lambda x, y: vj.sparse.csr_matmat(
+        x.flatten()[:5], [2, 0, 2, 1, 0], [0, 3, 4], y, shape=(2, 3)
+    ),
+    "sparse_transposed": lambda x, y: y[0] @ vj.sparse.CSR((x[0], [1, 1, 0], [0, 1, 1, 3]), (3, 2)),
+}
+WITHOUT_GRADIENT = """equal not_equal less less_equal greater greater_equal isnan isinf
+    isfinite argmax argmin any all detach item numpy tolist""".split()
+COVERED_ABOVE = "squeeze flatten expand_dims swapaxes transpose".split()
+
+
+class EveryOp(DeviceTest):
+    def values(self, *shape):
+        return vj.asarray(self.rng.uniform(0.3, 1.3, shape), "float32")
+
+    def test_no_op_is_left_out(self):
+        methods = {name for name in dir(vj.Var) if callable(getattr(vj.Var, name))}
+        methods = {name for name in methods if not name.startswith(("_", "bitwise", "logical"))}
+        listed = {*UNARY, *BINARY, *REDUCTIONS, *OTHERS, *WITHOUT_GRADIENT, *COVERED_ABOVE}
+        self.assertEqual(methods - listed, set())
+
+    # Several ops to a check, so that they share kernels. A wrong gradient still spoils the sum.
+    def check_together(self, names, call, *args):
+        for first in range(0, len(names), 5):
+            ops = [getattr(vj, name) for name in names[first : first + 5]]
+            with self.subTest(ops=names[first : first + 5]):
+                self.assertTrue(
+                    vj.gradcheck(lambda *xs, ops=ops: [call(op, *xs) for op in ops], args, 2)
+                )
+
+    def test_unary(self):
+        self.check_together(UNARY, lambda op, x: op(x), self.values(4))
+        self.check_together(
+            ["abs", "relu", "cube", "erf", "tanh"], lambda op, x: op(x), -self.values(4)
+        )
+
+    def test_binary(self):
+        self.check_together(BINARY, lambda op, x, y: op(x, y), self.values(2, 3), self.values(3))
+
+    def test_reductions(self):
+        self.check_together(REDUCTIONS, lambda op, x: op(x, (0, 2)), self.values(2, 2, 3) - 0.8)
+
+    def test_product_with_zeros(self):
+        x = vj.asarray([[0.0, 2, 3], [0, 2, 0], [0, 0, 0]])
+        self.assertTrue(vj.gradcheck(lambda x: x.prod(1), [x], 2))
+
+    def check_other(self, name):
+        self.assertTrue(vj.gradcheck(OTHERS[name], [self.values(3, 3), self.values(3, 3)], 2))
+
+
+for _name in OTHERS:
+    setattr(EveryOp, f"test_{_name}", lambda self, name=_name: self.check_other(name))
+
+
+class Gradcheck(DeviceTest):
+    def test_names_the_worst_element(self):
+        x = vj.asarray([[1.0, 2], [5, 3]])
+        pattern = r"argument 1, element \(1, 0\): the gradient is .*, but finite differences give"
+        with self.assertRaisesRegex(vj.GradcheckError, pattern):
+            vj.gradcheck(lambda k, x: (x * x.detach()).sum() * k, [2, x])
+
+    def test_catches_small_errors_and_nan(self):
+        for f in (lambda x: x + 1e-3 * x.detach(), lambda x: vj.where(x > 0, x, vj.sqrt(-x))):
+            with self.assertRaises(vj.GradcheckError):
+                vj.gradcheck(f, [np.ones(3)])
+
+    def test_catches_a_wrong_second_derivative(self):
+        def square(x):
+            return 2 * x * x.detach() - x.detach() ** 2
+
+        self.assertEqual(vj.gradcheck(square, [np.ones(3)]).elements, 3)
+        with self.assertRaisesRegex(vj.GradcheckError, "at order 2"):
+            vj.gradcheck(square, [np.ones(3)], order=2)
+
+    def test_widens_arguments_and_repeats_random_numbers(self):
+        report = vj.gradcheck(
+            lambda x: x * vj.random.normal(3) * vj.ones(3, "float16"), [vj.ones(3, "bfloat16")]
+        )
+        self.assertLess(report.max_error, 1e-8)
+        self.assertEqual(vj.ones(1).dtype, vj.float32)

@@ -1,0 +1,57 @@
+"""Every CUDA template compiles for each architecture, with no need of a GPU."""
+
+import unittest
+
+import numpy as np
+
+import varjit as vj
+
+
+def array(*shape, dtype="float32"):
+    return vj.asarray(np.zeros(shape, dtype), device="cpu")
+
+
+def workloads():
+    """Pairs of the text that a kernel's source must hold, and Vars that should lead to it."""
+    x = array(64, 4096, dtype="float16")
+    long, tall = array(2, 1 << 20), array(1 << 18, 8)
+    logits = array(32, 4, 4)
+    matrix = vj.sparse.CSR((array(9), array(9, dtype="int32"), array(4, dtype="int32")), (3, 5))
+    noise = vj.random.normal(x.shape, dtype="bfloat16", device="cpu")
+    yield "PointwiseTile", [vj.tanh(x + noise).astype("float8_e4m3fn")]
+    yield "Index = i64", [vj.arange(2**33, device="cpu").max()]
+    yield "RowTile.*Walk::Once", [vj.rms_norm(x), vj.softmax(array(9, 20, dtype="float64"))]
+    yield "RowTile.*Walk::Loop", [vj.softmax(array(64, 1 << 17, dtype="float16"))]
+    yield "RowTile.*Walk::Split", [long.sum(1), vj.cumsum(x.flatten(), reverse=True)]
+    yield "ColumnTile.*Walk::Once", [vj.cumsum(array(8, 512, dtype="int32"), 0)]
+    yield "ColumnTile.*Walk::Loop", [vj.softmax(array(1000, 64), 0)]
+    yield "ColumnTile.*Walk::Split", [tall.max(0), vj.cumsum(tall + 1, 0)]
+    yield "Sinkhorn<", [vj.sinkhorn(logits)]
+    yield "SinkhornGradient<", [vj.grad(vj.sinkhorn(logits, 3), logits, logits)]
+    yield "CsrProduct<", [matrix @ array(5), matrix @ array(5, 64)]
+    yield "RadixPlace", [array(3) @ matrix]
+
+
+class Templates(unittest.TestCase):
+    def check(self, target):
+        try:
+            vj.explain(array(1) + 1, target=target).compile()
+        except vj.DeviceError as error:
+            self.skipTest(str(error))
+        templates = set()
+        for pattern, vars in workloads():
+            with self.subTest(pattern):
+                plan = vj.explain(vars, target=target)
+                self.assertRegex("".join(kernel.source for kernel in plan.kernels), pattern)
+                self.assertEqual({binary[:4] for binary in plan.compile()}, {b"\x7fELF"})
+                templates |= {kernel.template for kernel in plan.kernels}
+        self.assertEqual(templates, {"pointwise", "row", "column", "sinkhorn", "sparse", "sort"})
+
+    def test_sm_80(self):
+        self.check("sm_80")
+
+    def test_sm_90(self):
+        self.check("sm_90")
+
+    def test_sm_100a(self):
+        self.check("sm_100a")
