@@ -46,7 +46,6 @@ def summary(rows: list[Row], names: list[str]) -> str:
         )
     for name in names:
         if times := [row.first_call_s[name] for row in rows if name in row.first_call_s]:
-            lines.append(
-                f"First call, {name}: median {statistics.median(times):.2f} s, longest {max(times):.1f} s"
-            )
+            median = statistics.median(times)
+            lines.append(f"First call, {name}: median {median:.2f} s, longest {max(times):.1f} s")
     return "\n".join(lines)

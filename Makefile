@@ -1,0 +1,40 @@
+# Each target sets up all that it needs, in .venv.
+PYTHON ?= python3
+BIN := .venv/bin
+SOURCES := CMakeLists.txt pyproject.toml $(shell find cmake src ops codegen_templates python -type f \
+             ! -name '*.pyc' ! -name '*.so')
+CXX_FILES := $(shell find src ops codegen_templates python -name '*.h' -o -name '*.cpp')
+
+.PHONY: demo test lint format clean
+
+demo: .venv/installed
+	$(BIN)/python examples/digits.py
+
+test: .venv/installed
+	$(BIN)/python -m pytest -q -n auto
+
+lint: .venv/installed
+	clang-format --dry-run --Werror $(CXX_FILES)
+	$(BIN)/ruff format --check .
+	$(BIN)/ruff check .
+	$(BIN)/mypy
+	$(BIN)/python .ci/tidy.py build/cmake
+
+format: .venv/installed
+	clang-format -i $(CXX_FILES)
+	$(BIN)/ruff format .
+
+clean:
+	rm -rf .venv build
+
+.venv/created:
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q scikit-build-core pybind11 cmeel-fmt cmake ninja
+	touch $@
+
+# Without isolation, so that a rebuild compiles only what changed.
+.venv/installed: .venv/created $(SOURCES)
+	@echo "Building varjit. The first time takes a few minutes."
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/pip install -q --no-build-isolation \
+	  -C build-dir=build/cmake '.[test,lint]'
+	touch $@
