@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 SOURCES := CMakeLists.txt pyproject.toml $(shell find cmake src ops codegen_templates python -type f \
              ! -name '*.pyc' ! -name '*.so')
-CXX_FILES := $(shell find src ops codegen_templates python -name '*.h' -o -name '*.cpp')
+CXX_FILES := $(shell find .ci src ops codegen_templates python -name '*.h' -o -name '*.cpp')
 
 .PHONY: demo test lint format clean
 

@@ -7,8 +7,8 @@ namespace {
 
 constexpr int64_t kMaxIterations = 10000;
 constexpr int64_t kMaxSmallElements = 64;   // that a thread holds in registers
-constexpr int64_t kMaxKeptIterations = 64;  // whose divisors the gradient's kernel keeps
-constexpr int64_t kMaxUnrolledBytes = 800;  // of divisors that fit in registers too
+constexpr int64_t kMaxKeptIterations = 64;  // whose scales the gradient's kernel keeps
+constexpr int64_t kMaxUnrolledBytes = 800;  // of scales that fit in registers too
 
 Expr by_definition(const Expr& logits, const Expr& eps, int64_t iterations) {
   Expr m = softmax(widen(logits), -1) + eps;
@@ -59,9 +59,8 @@ Launch lower_forward(const CallSite& site) {
 Launch lower_gradient(const CallSite& site) {
   const Matrices m(site);
   const int64_t iterations = site.params[0];
-  const int64_t divisor_bytes =
-      (m.rows + m.columns) * iterations * size_of(arithmetic_type(m.dtype));
-  const bool unrolled = site.target.is_cuda() && divisor_bytes <= kMaxUnrolledBytes;
+  const int64_t scale_bytes = (m.rows + m.columns) * iterations * size_of(arithmetic_type(m.dtype));
+  const bool unrolled = site.target.is_cuda() && scale_bytes <= kMaxUnrolledBytes;
   Launch launch =
       each_item(site, "sinkhorn", "sinkhorn_gradient",
                 strf("SinkhornGradient<{}, {}, {}>", m.parameters, iterations, unrolled), m.count);

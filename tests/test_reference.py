@@ -1,4 +1,4 @@
-"""The reference workloads. docs/performance.md says how to run them under compute-sanitizer."""
+"""The reference workloads. docs/architecture.md says how to run them under compute-sanitizer."""
 
 import ml_dtypes
 import numpy as np

@@ -1,5 +1,5 @@
 // Sinkhorn on small matrices: one thread to a matrix, which never leaves its registers.
-// `Vector` elements are moved at a time. Needs the device's kernel.h.
+// `Vector` elements are moved at a time. Included by the device's sinkhorn.h.
 #pragma once
 
 #include "common/math.h"
@@ -7,27 +7,29 @@
 template <class Stored, int Rows, int Columns, int Vector>
 struct SmallMatrix {
   using T = Arithmetic<Stored>;
-  static constexpr int kSize = Rows * Columns;
+  static constexpr int kSize = Rows * Columns, kPacks = kSize / Vector;
+  using Pack = Packed<Stored, Vector>;
+  using Access = ItemAccess<Pack, kPacks>;
 
   T at[kSize];
 
-  VJ_INLINE SmallMatrix(const Stored* matrices, i64 item) {
+  VJ_INLINE SmallMatrix(const Stored* matrices, const Access& access) {
+    Pack packs[kPacks];
+    access.load(packs, matrices);
     VJ_UNROLL
-    for (int i = 0; i < kSize; i += Vector) {
-      const auto pack = Packed<Stored, Vector>::load(matrices + item * kSize + i);
-      VJ_UNROLL
-      for (int lane = 0; lane < Vector; ++lane) at[i + lane] = to<T>(pack[lane]);
-    }
+    for (int i = 0; i < kSize; ++i) at[i] = to<T>(packs[i / Vector][i % Vector]);
   }
 
-  VJ_INLINE void store(Stored* matrices, i64 item) const {
+  VJ_INLINE void store(Stored* matrices, const Access& access) const {
+    Pack packs[kPacks];
     VJ_UNROLL
-    for (int i = 0; i < kSize; i += Vector) {
-      Lanes<Stored, Vector> pack;
+    for (int k = 0; k < kPacks; ++k) {
+      Lanes<Stored, Vector> lanes;
       VJ_UNROLL
-      for (int lane = 0; lane < Vector; ++lane) pack[lane] = to<Stored>(at[i + lane]);
-      Packed<Stored, Vector>::store(pack, matrices + item * kSize + i);
+      for (int lane = 0; lane < Vector; ++lane) lanes[lane] = to<Stored>(at[k * Vector + lane]);
+      packs[k] = bit_cast<Pack>(lanes);
     }
+    access.store(packs, matrices);
   }
 
   // body(line, each) for every row or column, where each(f) calls f with its elements' indices.
@@ -56,27 +58,28 @@ struct SmallMatrix {
   }
 
   template <bool ByRow>
-  VJ_INLINE void normalize(T eps, T* divisors) {
+  VJ_INLINE void normalize(T eps, T* scales) {
     lines<ByRow>([&](int line, auto each) {
       T sum = eps;
       each([&](int i) { sum += at[i]; });
-      divisors[line] = sum;
-      const T scale = math::fast_reciprocal(sum);
+      const T scale = scales[line] = math::fast_reciprocal(sum);
       each([&](int i) { at[i] *= scale; });
     });
   }
 
   // Takes the matrix and its gradient back to before `normalize`.
   template <bool ByRow>
-  VJ_INLINE void undo(const T* divisors, SmallMatrix& gradient) {
+  VJ_INLINE void undo(const T* scales, SmallMatrix& gradient) {
     lines<ByRow>([&](int line, auto each) {
       T dot = 0;
       each([&](int i) { dot = math::fma(gradient.at[i], at[i], dot); });
-      const T scale = math::fast_reciprocal(divisors[line]);
+      const T scale = scales[line];
+      // fabs is free, and hides from ptxas that this is the sum again, or it would keep both.
+      const T divisor = math::fast_reciprocal(math::fabs(scale));
       const T shift = -dot * scale;
       each([&](int i) {
         gradient.at[i] = math::fma(gradient.at[i], scale, shift);
-        at[i] *= divisors[line];
+        at[i] *= divisor;
       });
     });
   }
@@ -94,7 +97,8 @@ struct Sinkhorn {
   };
 
   static VJ_INLINE void run(const Args& a, i64 item) {
-    Matrix m(a.logits, item);
+    const typename Matrix::Access access(item, a.items);
+    Matrix m(a.logits, access);
     typename Matrix::T unused[Rows + Columns];
     m.start(a.eps);
     m.template normalize<false>(a.eps, unused);
@@ -102,12 +106,12 @@ struct Sinkhorn {
       m.template normalize<true>(a.eps, unused);
       m.template normalize<false>(a.eps, unused);
     }
-    m.store(a.out, item);
+    m.store(a.out, access);
   }
 };
 
-// Runs forwards again keeping only the divisors, then multiplies them back to recover each state.
-// If `Unrolled`, the divisors stay in registers too.
+// Runs forwards again keeping only each line's scale, then divides them out to recover each state.
+// If `Unrolled`, the scales stay in registers too.
 template <class Stored, int Rows, int Columns, int Vector, int Iterations, bool Unrolled>
 struct SinkhornGradient {
   using Matrix = SmallMatrix<Stored, Rows, Columns, Vector>;
@@ -137,14 +141,15 @@ struct SinkhornGradient {
   static VJ_INLINE void run(const Args& a, i64 item) {
     T rows[Iterations][Rows];
     T columns[Iterations][Columns];
-    Matrix m(a.logits, item);
+    const typename Matrix::Access access(item, a.items);
+    Matrix m(a.logits, access);
     m.start(a.eps);
     iterate([&](int step) {
       if (step > 0) m.template normalize<true>(a.eps, rows[step]);
       m.template normalize<false>(a.eps, columns[step]);
     });
 
-    Matrix gradient(a.seed, item);
+    Matrix gradient(a.seed, access);
     iterate([&](int back) {
       const int step = Iterations - 1 - back;
       m.template undo<false>(columns[step], gradient);
@@ -152,13 +157,13 @@ struct SinkhornGradient {
     });
 
     // Taking eps off the recovered state would lose the small probabilities.
-    Matrix softmax(a.logits, item);
+    Matrix softmax(a.logits, access);
     softmax.start(0);
     Matrix::template lines<true>([&](int /*row*/, auto each) {
       T dot = 0;
       each([&](int i) { dot = math::fma(gradient.at[i], softmax.at[i], dot); });
       each([&](int i) { gradient.at[i] = softmax.at[i] * (gradient.at[i] - dot); });
     });
-    gradient.store(a.out, item);
+    gradient.store(a.out, access);
   }
 };

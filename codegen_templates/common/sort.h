@@ -31,6 +31,7 @@ struct LowerBound {
   };
 
   static VJ_INLINE void run(const Args& a, i64 item) {
+    if (item >= a.items) return;
     const i64 probe = a.probes[item];
     i64 low = 0;
     for (i64 high = a.size; low < high;) {

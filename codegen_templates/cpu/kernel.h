@@ -18,14 +18,4 @@ using EachItem = Work;
 
 // N elements as they lie in memory.
 template <class T, int N>
-struct Packed : Lanes<T, N> {
-  static VJ_INLINE Packed load(const T* from) {
-    Packed pack;
-    __builtin_memcpy(pack.lane, from, sizeof(pack.lane));
-    return pack;
-  }
-
-  static VJ_INLINE void store(const Lanes<T, N>& lanes, T* to) {
-    __builtin_memcpy(to, lanes.lane, sizeof(lanes.lane));
-  }
-};
+using Packed = Lanes<T, N>;

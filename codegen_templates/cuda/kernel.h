@@ -82,14 +82,13 @@ VJ_INLINE T warp_reduce(T x) {
 
 VJ_INLINE i64 thread_number(int threads) { return i64{blockIdx.x} * threads + threadIdx.x; }
 
-// A kernel with a thread for each of args.items.
+constexpr int kItemThreads = 128;
+
+// A kernel with a thread for each of args.items. The last block's spare threads run too.
 template <class Work>
 struct EachItem {
   using Args = typename Work::Args;
-  static constexpr int kThreads = 128;
+  static constexpr int kThreads = kItemThreads;
 
-  static VJ_INLINE void run(const Args& args) {
-    const i64 item = thread_number(kThreads);
-    if (item < args.items) Work::run(args, item);
-  }
+  static VJ_INLINE void run(const Args& args) { Work::run(args, thread_number(kThreads)); }
 };

@@ -1,0 +1,38 @@
+// What NVRTC declares by itself, so that clang-tidy can parse the CUDA templates.
+#pragma once
+
+#define __device__ __attribute__((device))
+#define __shared__ __attribute__((shared))
+#define __forceinline__ inline
+
+struct ThreadIndex {
+  unsigned x;
+};
+extern __device__ const ThreadIndex threadIdx, blockIdx;
+
+template <class T>
+__device__ T __shfl_sync(unsigned, T, int, int);
+template <class T>
+__device__ T __shfl_up_sync(unsigned, T, int, int);
+template <class T>
+__device__ T __shfl_xor_sync(unsigned, T, int);
+__device__ unsigned __match_any_sync(unsigned, int);
+__device__ unsigned atomicInc(unsigned*, unsigned);
+__device__ unsigned long long __umul64hi(unsigned long long, unsigned long long);
+__device__ int __popc(unsigned);
+__device__ int __syncthreads_or(int);
+__device__ void __syncwarp(unsigned = ~0U);
+__device__ void __threadfence();
+__device__ void* memcpy(void*, const void*, unsigned long);
+
+#define VJ_DECLARE(name)        \
+  template <class... T>         \
+  __device__ double name(T...); \
+  template <class... T>         \
+  __device__ float name##f(T...);
+// clang-format off
+VJ_DECLARE(exp) VJ_DECLARE(expm1) VJ_DECLARE(log) VJ_DECLARE(log1p) VJ_DECLARE(log2)
+VJ_DECLARE(sqrt) VJ_DECLARE(sin) VJ_DECLARE(cos) VJ_DECLARE(tan) VJ_DECLARE(tanh) VJ_DECLARE(erf)
+VJ_DECLARE(fabs) VJ_DECLARE(floor) VJ_DECLARE(ceil) VJ_DECLARE(rint) VJ_DECLARE(trunc)
+VJ_DECLARE(pow) VJ_DECLARE(fmod) VJ_DECLARE(atan2) VJ_DECLARE(copysign) VJ_DECLARE(fma)
+    // clang-format on

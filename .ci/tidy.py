@@ -1,0 +1,49 @@
+"""Runs clang-tidy on the extension and on the kernel templates. Takes CMake's build folder."""
+
+import json
+import os
+import shlex
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+CUDA = "-x cuda --cuda-device-only --cuda-gpu-arch=sm_80 -nocudainc -nocudalib".split()
+
+
+def jobs(build: Path) -> list[list[str]]:
+    """Each is a file, then its compiler flags."""
+    # The bindings' flags serve every file. GCC's precompiled headers are of no use to clang.
+    commands = json.loads((build / "compile_commands.json").read_text())
+    words = shlex.split(next(c["command"] for c in commands if c["file"].endswith("module.cpp")))
+    flags = [word for word in words if word.startswith(("-I", "-D", "-std"))]
+    flags += [f"-isystem{words[i + 1]}" for i, word in enumerate(words) if word == "-isystem"]
+    built = {Path(command["file"]).resolve() for command in commands}
+    sources = [
+        path
+        for folder in ("python", "ops", "src")
+        for path in sorted(Path(folder).rglob("*.cpp"))
+        if path.resolve() in built or path.name == "absent.cpp"
+    ]
+    found = [[str(path), *flags] for path in sources]
+    devices = {"cpu": ["-x", "c++"], "cuda": [*CUDA, "-include", ".ci/nvrtc_builtins.h"]}
+    for device, language in devices.items():
+        for path in sorted(Path("codegen_templates", device).glob("*.h")):
+            if path.name != "cub_scan.h":  # CUB is more than this clang can parse
+                found.append([str(path), *language, "-std=c++20", "-Icodegen_templates"])
+    return found
+
+
+def passes(job: list[str]) -> bool:
+    command = ["clang-tidy", "--quiet", job[0], "--", *job[1:]]
+    done = subprocess.run(command, capture_output=True, text=True)
+    if done.returncode != 0:
+        print(done.stdout or done.stderr, flush=True)
+    return done.returncode == 0
+
+
+if __name__ == "__main__":
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        results = list(pool.map(passes, jobs(Path(sys.argv[1]))))
+    print(f"clang-tidy: {sum(results)} of {len(results)} files pass")
+    sys.exit(not all(results))
