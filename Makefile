@@ -1,9 +1,9 @@
 # Each target sets up all that it needs, in .venv.
 PYTHON ?= python3
 BIN := .venv/bin
-SOURCES := CMakeLists.txt pyproject.toml $(shell find cmake src ops codegen_templates python -type f \
+SOURCES := CMakeLists.txt pyproject.toml $(shell find cmake src ops codegen_templates python tests/core -type f \
              ! -name '*.pyc' ! -name '*.so')
-CXX_FILES := $(shell find .ci src ops codegen_templates python -name '*.h' -o -name '*.cpp')
+CXX_FILES := $(shell find .ci src ops codegen_templates python tests -name '*.h' -o -name '*.cpp')
 
 .PHONY: demo test lint format clean
 
@@ -11,6 +11,7 @@ demo: .venv/installed
 	$(BIN)/python examples/digits.py
 
 test: .venv/installed
+	$(BIN)/ctest --test-dir build/cmake --output-on-failure
 	$(BIN)/python -m pytest -q -n auto
 
 lint: .venv/installed
@@ -36,5 +37,5 @@ clean:
 .venv/installed: .venv/created $(SOURCES)
 	@echo "Building varjit. The first time takes a few minutes."
 	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/pip install -q --no-build-isolation \
-	  -C build-dir=build/cmake '.[test,lint]'
+	  -C build-dir=build/cmake -C cmake.define.VARJIT_TESTS=ON '.[test,lint]'
 	touch $@

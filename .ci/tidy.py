@@ -1,5 +1,6 @@
 """Runs clang-tidy on the extension and on the kernel templates. Takes CMake's build folder."""
 
+import itertools
 import json
 import os
 import shlex
@@ -21,11 +22,16 @@ def jobs(build: Path) -> list[list[str]]:
     built = {Path(command["file"]).resolve() for command in commands}
     sources = [
         path
-        for folder in ("python", "ops", "src")
-        for path in sorted(Path(folder).rglob("*.cpp"))
-        if path.resolve() in built or path.name == "absent.cpp"
+        for folder in ("python", "tests", "ops", "src")
+        for path in sorted(Path(folder).rglob("*.cpp"), key=lambda path: (path.parent, path))
+        if path.resolve() in built
     ]
-    found = [[str(path), *flags] for path in sources]
+    # Nearly all the time goes on library headers, so a folder's files are checked as one unit.
+    # Their private names must therefore differ.
+    found = [["src/backend/cuda/absent.cpp", *flags]]
+    for _, paths in itertools.groupby(sources, lambda path: path.parent):
+        last, *others = paths
+        found.append([str(last), *flags, *(f"-include{path.resolve()}" for path in others)])
     devices = {"cpu": ["-x", "c++"], "cuda": [*CUDA, "-include", ".ci/nvrtc_builtins.h"]}
     for device, language in devices.items():
         for path in sorted(Path("codegen_templates", device).glob("*.h")):
@@ -45,5 +51,5 @@ def passes(job: list[str]) -> bool:
 if __name__ == "__main__":
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         results = list(pool.map(passes, jobs(Path(sys.argv[1]))))
-    print(f"clang-tidy: {sum(results)} of {len(results)} files pass")
+    print(f"clang-tidy: {sum(results)} of {len(results)} units pass")
     sys.exit(not all(results))

@@ -7,8 +7,8 @@ namespace {
 
 constexpr int kDigitBits = 8;
 constexpr int64_t kDigits = 1 << kDigitBits;
-constexpr int64_t kChunk = 2048;  // keys that one warp or task takes, against kDigits counters
-constexpr int kThreads = 128, kWarp = 32;
+constexpr int64_t kChunk = 2048;   // keys that one warp or task takes, against kDigits counters
+constexpr int kSortThreads = 128;  // as in codegen_templates/cuda/sort.h
 
 // Both passes take their inputs, their output, and then how the keys are cut into chunks.
 Launch lower_pass(const CallSite& site, std::string_view name, std::string_view instance) {
@@ -20,8 +20,8 @@ Launch lower_pass(const CallSite& site, std::string_view name, std::string_view 
   launch.arguments.insert(launch.arguments.end(),
                           {site.output.argument, Argument::literal(size), Argument::literal(kChunk),
                            Argument::literal(chunks)});
-  launch.threads = cuda ? kThreads : 1;
-  launch.blocks = cuda ? ceil_div(chunks, kThreads / kWarp) : chunks;
+  launch.threads = cuda ? kSortThreads : 1;
+  launch.blocks = cuda ? ceil_div(chunks, kSortThreads / kWarp) : chunks;
   launch.work = 4 * size;
   return launch;
 }

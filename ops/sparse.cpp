@@ -8,7 +8,7 @@
 namespace vj {
 namespace {
 
-constexpr int kThreads = 256, kWarp = 32;  // as in codegen_templates/cuda/sparse.h
+constexpr int kProductThreads = 256;  // as in codegen_templates/cuda/sparse.h
 constexpr int64_t kEntriesPerThread = 4;
 constexpr int64_t kCpuStrip = 64;
 
@@ -26,8 +26,8 @@ Launch lower_product(const CallSite& site) {
     const int64_t depth =
         std::min(ceil_pow2(ceil_div(entries, rows * kEntriesPerThread)), kWarp / across);
     tiling = strf("{}, {}, {}", vector, across, depth);
-    launch.threads = kThreads;
-    launch.blocks = ceil_div(rows * across * depth, kThreads);
+    launch.threads = kProductThreads;
+    launch.blocks = ceil_div(rows * across * depth, kProductThreads);
   }
   const auto type = [&](int i) { return info(site.inputs[i].dtype).kernel_type; };
   launch.routine =
@@ -42,7 +42,7 @@ Launch lower_product(const CallSite& site) {
   return launch;
 }
 
-constexpr Op kProduct{"csr_product", Kind::Call, nullptr, {}, 1, lower_product};
+constexpr Op kCsrProduct{"csr_product", Kind::Call, nullptr, {}, 1, lower_product};
 
 constexpr std::string_view kRules =
     "indptr must rise from 0 to at most len(data), and indices must be below shape[1] and not "
@@ -62,7 +62,7 @@ enum Input {
 
 Expr multiply(Exprs inputs, int64_t height, bool transpose);
 
-Exprs product_gradient(const Backward& b) {
+Exprs sparse_matmul_gradient(const Backward& b) {
   const bool transposed = b.output->params[0] != 0;
   Exprs gradients(2);
   if (b.wanted[kDense]) {
@@ -80,11 +80,11 @@ Exprs product_gradient(const Backward& b) {
   return gradients;
 }
 
-constexpr Op kMatmul{"sparse_matmul", Kind::Composite, product_gradient};
+constexpr Op kSparseMatmul{"sparse_matmul", Kind::Composite, sparse_matmul_gradient};
 
 Expr multiply(Exprs inputs, int64_t height, bool transpose) {
   const Exprs in = inputs;
-  return composite(kMatmul, std::move(inputs), {transpose ? 1 : 0}, [&] {
+  return composite(kSparseMatmul, std::move(inputs), {transpose ? 1 : 0}, [&] {
     const Expr& dense = in[kDense];
     if (in[kData]->size() == 0 || dense->size() == 0) {
       return full({height, dense->shape[1]}, false, dense->dtype, dense->device);
@@ -162,7 +162,7 @@ Expr sparse_matmul(const Pattern& pattern, const Expr& data, const Expr& dense, 
 Expr csr_product(const Expr& data, const Expr& indices, const Expr& indptr, const Expr& dense) {
   static const auto kFault = std::make_shared<const Fault>(
       Fault{ErrorKind::Value, strf("CSR: row {{}} is malformed: {}", kRules)});
-  Expr product = call({&kProduct, dense->dtype, {indptr->size() - 1, dense->shape[1]}},
+  Expr product = call({&kCsrProduct, dense->dtype, {indptr->size() - 1, dense->shape[1]}},
                       {data, indices, indptr, dense});
   product->fault = kFault;
   return product;

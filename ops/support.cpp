@@ -7,9 +7,10 @@
 namespace vj {
 
 Expr constant_of(Exprs arguments, const Shape& shape, const Scalar& value, DType dtype) {
-  static constexpr Op kConstant{"full", Kind::Composite, [](const Backward&) { return Exprs{}; }};
+  static constexpr Op kIndependent{"full", Kind::Composite,
+                                   [](const Backward&) { return Exprs{}; }};
   const Device device = arguments.front()->device;
-  return composite(kConstant, std::move(arguments), {},
+  return composite(kIndependent, std::move(arguments), {},
                    [&] { return full(shape, value, dtype, device); });
 }
 

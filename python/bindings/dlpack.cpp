@@ -99,7 +99,7 @@ py::capsule to_capsule(const Var& var, std::optional<intptr_t> stream,
                        std::optional<DeviceCode> max_version, std::optional<DeviceCode> device,
                        std::optional<bool> wants_copy) {
   const bool versioned = max_version && max_version->first >= 1;
-  const Expr own = var.expr();
+  const Expr own(var.expr().get());  // another thread may rebind `var` while kernels compile
   evaluate_checked(own);
   Expr node = device ? to_device(own, device_from(*device)) : own;
   evaluate(node);

@@ -27,6 +27,7 @@ class Library {
 
 // Declares a member for a function of `library`. The name is expanded first, which picks the
 // version of the function that the vendor's header declares.
+// NOLINTNEXTLINE(bugprone-macro-parentheses)
 #define VJ_SYMBOL(name) decltype(&::name) name = library.find<decltype(::name)>(VJ_QUOTE(name))
 #define VJ_QUOTE(name) #name
 

@@ -48,6 +48,7 @@ struct Argument {
 };
 
 inline constexpr int kCounterCount = 4096;
+inline constexpr int kWarp = 32;
 
 struct Launch {
   std::variant<KernelSource, Gemm> routine;

@@ -1,6 +1,7 @@
 #include "runtime/evaluate.h"
 
 #include <algorithm>
+#include <functional>
 
 #include "base/flags.h"
 #include "graph/history.h"

@@ -1,0 +1,104 @@
+// The core's algorithms against brute force. Everything else is tested from Python.
+#include <gtest/gtest.h>
+
+#include <numeric>
+#include <random>
+
+#include "base/hash.h"
+#include "schedule/address.h"
+#include "schedule/order.h"
+
+namespace vj {
+namespace {
+
+class Random {
+ public:
+  int below(int64_t bound) { return static_cast<int>(engine_() % bound); }
+
+ private:
+  std::mt19937 engine_{1};
+};
+
+int64_t element_at(const Shape& shape, const Layout& layout, int64_t position) {
+  int64_t at = layout.offset;
+  for (size_t d = shape.size(); d-- > 0; position /= shape[d])
+    at += position % shape[d] * layout.strides[d];
+  return at;
+}
+
+TEST(Address, AComposedLayoutFindsTheSameElements) {
+  Random random;
+  int composed = 0;
+  for (int trial = 0; trial < 50000; ++trial) {
+    Shape shape, view_shape;
+    Layout inner{random.below(5)}, view;
+    for (int d = random.below(3); d >= 0; --d) {
+      shape.push_back(1 + random.below(6));
+      inner.strides.push_back(random.below(30) - 10);
+    }
+    view.offset = random.below(element_count(shape));
+    for (int d = random.below(3); d >= 0; --d) {
+      view_shape.push_back(1 + random.below(4));
+      view.strides.push_back(random.below(13) - 4);
+    }
+    Dims positions;
+    for (int64_t i = 0; i < element_count(view_shape); ++i)
+      positions.push_back(element_at(view_shape, view, i));
+    const auto [least, most] = std::minmax_element(positions.begin(), positions.end());
+    if (*least < 0 || *most >= element_count(shape)) continue;
+
+    const std::optional<Layout> layout = compose(view_shape, view, shape, inner);
+    if (!layout) continue;
+    ++composed;
+    for (int64_t i = 0; i < std::ssize(positions); ++i) {
+      ASSERT_EQ(element_at(view_shape, *layout, i), element_at(shape, inner, positions[i]))
+          << trial;
+    }
+  }
+  EXPECT_GT(composed, 5000);
+}
+
+TEST(MergeableDag, StaysInTopologicalOrder) {
+  constexpr int kVertices = 14;
+  Random random;
+  int merged = 0, refused = 0;
+  for (int trial = 0; trial < 500; ++trial) {
+    MergeableDag dag(kVertices);
+    std::vector<std::pair<int, int>> edges;
+    for (int to = 1; to < kVertices; ++to) {
+      for (int i = random.below(3); i > 0; --i)
+        dag.connect(edges.emplace_back(random.below(to), to).first, to);
+    }
+    std::vector<int> owner(kVertices);
+    std::iota(owner.begin(), owner.end(), 0);
+    for (int attempt = 0; attempt < kVertices; ++attempt) {
+      const int kept = owner[random.below(kVertices)], gone = owner[random.below(kVertices)];
+      if (kept == gone) continue;
+      const bool accepted = dag.merge(kept, gone);
+      ++(accepted ? merged : refused);
+      if (accepted) std::replace(owner.begin(), owner.end(), gone, kept);
+      for (const auto& [from, to] : edges) {
+        ASSERT_TRUE(owner[from] == owner[to] || dag.position(owner[from]) < dag.position(owner[to]))
+            << trial;
+      }
+    }
+  }
+  EXPECT_GT(merged, 1000);
+  EXPECT_GT(refused, 100);
+}
+
+// Expected values from sha256sum, at the lengths where the padding changes.
+TEST(Sha256, MatchesKnownDigests) {
+  EXPECT_EQ(sha256(""), "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855");
+  EXPECT_EQ(sha256(std::string(55, 'a')),
+            "9f4390f8d30c2dd92ec9f095b65e2b9ae9b0a925a5258e241c9f1e910f734318");
+  EXPECT_EQ(sha256(std::string(56, 'a')),
+            "b35439a4ac6f0948b6d6f9e3c6af0f5f590ce20f1bde7090ef7970686ec6738a");
+  EXPECT_EQ(sha256(std::string(64, 'a')),
+            "ffe054fe7ae0cb6dc65c3af9b61d5209f439851db43d0ba5997337df154668eb");
+  EXPECT_EQ(sha256(std::string(1000, 'a')),
+            "41edece42d63e8d9bf515a9ba6932e1c20cbc9f5a5d134645adb5db1b9737ea3");
+}
+
+}  // namespace
+}  // namespace vj
