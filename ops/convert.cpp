@@ -27,7 +27,9 @@ Expr cast(const Expr& x, DType dtype) {
   return x->dtype == dtype ? x : make_node({&kCast, dtype, x->shape}, {x});
 }
 
-Expr cast(const Operand& x, DType dtype, Device device) {
+Expr cast(std::string_view op, const Operand& x, DType dtype, Device device) {
+  if (!x.array && !holds(dtype, x.scalar))
+    fail(ErrorKind::Value, "{}: {} does not fit in {}", op, to_string(x.scalar), name_of(dtype));
   return x.array ? cast(x.array, dtype) : full({}, x.scalar, dtype, device);
 }
 
@@ -44,8 +46,8 @@ Expr to_device(const Expr& x, Device device) {
 
 Expr where(const Expr& condition, const Operand& a, const Operand& b) {
   const DType dtype = result_type("where", a, b);
-  Exprs inputs{cast(condition, DType::Bool), cast(a, dtype, condition->device),
-               cast(b, dtype, condition->device)};
+  Exprs inputs{cast(condition, DType::Bool), cast("where", a, dtype, condition->device),
+               cast("where", b, dtype, condition->device)};
   Shape shape = broadcast_shapes("where", condition->shape,
                                  broadcast_shapes("where", inputs[1]->shape, inputs[2]->shape));
   return make_node({&kWhere, dtype, std::move(shape)}, std::move(inputs));

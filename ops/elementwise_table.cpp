@@ -22,9 +22,11 @@ constexpr ElementwiseOp row(std::string_view name, std::string_view python,
 }
 
 // The part of the gradient that goes to `mine`. Ties share it, and NaN wins.
-Expr share(P p, const Expr& mine, const Expr& other) {
-  const auto wins = [&](const Expr& x) { return equal(x, p.out) | unary("isnan", x); };
-  return where(wins(mine), where(wins(other), p.g * 0.5, p.g), 0);
+Expr share(P p, std::string_view reaches, const Expr& mine, const Expr& other) {
+  const auto wins = [&](const Expr& x, const Expr& y) {
+    return binary(reaches, x, y) | unary("isnan", x);
+  };
+  return where(wins(mine, other), where(wins(other, mine), p.g * 0.5, p.g), 0);
 }
 
 // At x = 0 the textbook forms give 0 * inf where the limit is 0.
@@ -47,9 +49,9 @@ constexpr ElementwiseOp kTable[] = {
         [](P p) { return p.g; }, [](P p) { return -p.g * binary("floor_divide", p.x, p.y); }),
     row("pow", "pow", Numeric, "math::power({0}, {1})", 60, power_by_base, power_by_exponent),
     row("maximum", "", Any, "math::maximum({0}, {1})", 1,
-        [](P p) { return share(p, p.x, p.y); }, [](P p) { return share(p, p.y, p.x); }),
+        [](P p) { return share(p, "greater_equal", p.x, p.y); }, [](P p) { return share(p, "greater_equal", p.y, p.x); }),
     row("minimum", "", Any, "math::minimum({0}, {1})", 1,
-        [](P p) { return share(p, p.x, p.y); }, [](P p) { return share(p, p.y, p.x); }),
+        [](P p) { return share(p, "less_equal", p.x, p.y); }, [](P p) { return share(p, "less_equal", p.y, p.x); }),
     row("atan2", "", Real, "math::atan2({0}, {1})", 40,
         [](P p) { return p.g * p.y / (p.x * p.x + p.y * p.y); }, [](P p) { return -p.g * p.x / (p.x * p.x + p.y * p.y); }),
 

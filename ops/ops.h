@@ -20,7 +20,7 @@ Expr arange(const Scalar& start, const Scalar& stop, const Scalar& step, DType d
 
 // convert.cpp
 Expr cast(const Expr& x, DType dtype);
-Expr cast(const Operand& x, DType dtype, Device device);
+Expr cast(std::string_view op, const Operand& x, DType dtype, Device device);
 Expr widen(const Expr& x);  // to the type that arithmetic on it is done in
 Expr copy(const Expr& x);   // into dense memory of its own
 Expr detach(const Expr& x);

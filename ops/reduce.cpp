@@ -50,16 +50,24 @@ Exprs extreme_gradient(const Backward& b) {
   return {where(winners, b.seed / sum(winners, same_axes(b)), 0)};
 }
 
-// The product of the others, without dividing by zero. A lone zero among them enters as a sum,
-// which keeps the second derivative right.
+// Multiplies the halves of each axis together until one element is left.
+Expr product_tree(Expr x, const Dims& axes) {
+  for (const int64_t along : axes) {
+    const auto axis = static_cast<int>(along);
+    while (x->shape[axis] > 1) {
+      const int64_t half = x->shape[axis] / 2;
+      Exprs parts{slice(x, axis, 0, half) * slice(x, axis, half, half)};
+      if (x->shape[axis] % 2 != 0) parts.push_back(slice(x, axis, 2 * half, 1));
+      x = concat(parts, axis);
+    }
+  }
+  return x;
+}
+
+// Dividing the product by each factor would fail at zeros, and wherever the product underflows.
 Exprs product_gradient(const Backward& b) {
-  const Expr zero = equal(b[0], 0);
-  const Expr factors = where(zero, 1, b[0]);
-  const Expr zeros = where(zero, b[0], 0);
-  const Expr other_zeros = sum(zero, same_axes(b)) - zero;
-  const Expr vanishing = where(equal(other_zeros, 1), sum(zeros, same_axes(b)) - zeros, 0);
-  return {b.seed * (prod(factors, same_axes(b)) / factors) *
-          where(equal(other_zeros, 0), 1, vanishing)};
+  return differentiate([&](const Exprs& x) { return product_tree(x[0], b.output->params); }, {b[0]},
+                       b.seed);
 }
 
 constexpr Op kSum{"sum", Kind::Reduce,

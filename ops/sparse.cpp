@@ -48,6 +48,10 @@ constexpr std::string_view kRules =
     "indptr must rise from 0 to at most len(data), and indices must be below shape[1] and not "
     "negative";
 
+Fault bad_part(std::string_view name) {
+  return {ErrorKind::Value, strf("CSR: {} holds {{}}, but {}", name, kRules)};
+}
+
 // The inputs of a product's node. The pattern's parts are among them so that the gradient has them.
 enum Input {
   kData,
@@ -55,6 +59,7 @@ enum Input {
   kIndices,
   kIndptr,
   kRows,
+  kColumns,
   kOrder,
   kTransposedIndices,
   kTransposedIndptr
@@ -73,8 +78,8 @@ Exprs sparse_matmul_gradient(const Backward& b) {
   if (b.wanted[kData] && b.seed->size() > 0 && b[kDense]->size() > 0) {
     const Expr by_row = widen(transposed ? b[kDense] : b.seed);
     const Expr by_column = widen(transposed ? b.seed : b[kDense]);
-    const Expr stored = reshape(less(b[kRows], by_row->shape[0]), {b[kRows]->size(), 1});
-    const Expr terms = gather(by_row, b[kRows], 0) * gather(by_column, b[kIndices], 0);
+    const Expr stored = reshape(less(b[kColumns], by_column->shape[0]), {b[kRows]->size(), 1});
+    const Expr terms = gather(by_row, b[kRows], 0) * gather(by_column, b[kColumns], 0);
     gradients[kData] = sum(where(stored, terms, 0), {Dims{1}});
   }
   return gradients;
@@ -87,7 +92,9 @@ Expr multiply(Exprs inputs, int64_t height, bool transpose) {
   return composite(kSparseMatmul, std::move(inputs), {transpose ? 1 : 0}, [&] {
     const Expr& dense = in[kDense];
     if (in[kData]->size() == 0 || dense->size() == 0) {
-      return full({height, dense->shape[1]}, false, dense->dtype, dense->device);
+      const Expr zeros = full({height, dense->shape[1]}, false, dense->dtype, dense->device);
+      const Expr sound = at_most(0, in[kIndptr]) & at_most(in[kIndptr], in[kData]->size());
+      return where(any(checked(in[kIndptr], sound, bad_part("indptr")), {}), zeros, zeros);
     }
     if (!transpose) return csr_product(in[kData], in[kIndices], in[kIndptr], dense);
     return csr_product(gather(in[kData], in[kOrder], 0), in[kTransposedIndices],
@@ -102,10 +109,6 @@ void check_index_vector(std::string_view name, const Expr& x) {
   if (x->rank() != 1) {
     fail(ErrorKind::Value, "CSR: {} must be a vector, got shape {}", name, to_string(x->shape));
   }
-}
-
-Fault bad_part(std::string_view name) {
-  return {ErrorKind::Value, strf("CSR: {} holds {{}}, but {}", name, kRules)};
 }
 
 }  // namespace
@@ -129,8 +132,9 @@ Pattern::Pattern(Expr indices_, Expr indptr_, const Shape& shape_)
 
   const Expr padding = equal(rows, height);
   const Expr inside = at_most(0, indices) & less(indices, width);
-  const Expr columns = checked(cast(indices, DType::Int64), inside | padding, bad_part("indices"));
-  const Groups groups = group_by(where(inside & less(rows, height), columns, width), width);
+  const Expr given = checked(cast(indices, DType::Int64), inside | padding, bad_part("indices"));
+  columns = where(inside & less(rows, height), given, width);
+  const Groups groups = group_by(columns, width);
   order = groups.order;
   const auto compact = [](const Expr& x, int64_t limit) {
     return cast(x, limit <= INT32_MAX ? DType::Int32 : DType::Int64);
@@ -152,10 +156,10 @@ Expr sparse_matmul(const Pattern& pattern, const Expr& data, const Expr& dense, 
   const DType dtype = promote("matmul", data->dtype, dense->dtype);
   const DType computed = dtype == DType::Bool ? DType::Int64 : dtype;
   const Expr matrix = dense->rank() == 2 ? dense : reshape(dense, {depth, 1});
-  const Expr product =
-      multiply({cast(data, computed), cast(matrix, computed), pattern.indices, pattern.indptr,
-                pattern.rows, pattern.order, pattern.transposed_indices, pattern.transposed_indptr},
-               height, transpose);
+  const Expr product = multiply(
+      {cast(data, computed), cast(matrix, computed), pattern.indices, pattern.indptr, pattern.rows,
+       pattern.columns, pattern.order, pattern.transposed_indices, pattern.transposed_indptr},
+      height, transpose);
   return cast(dense->rank() == 2 ? product : flatten(product), dtype);
 }
 

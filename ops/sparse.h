@@ -12,7 +12,7 @@ struct Pattern {
 
   Shape shape;
   Expr indices, indptr;
-  Expr rows;  // of each entry; shape[0] for padding
+  Expr rows, columns;  // of each entry, checked; shape[0] and shape[1] for padding
   // The transpose: its entry e is this pattern's entry order[e].
   Expr order, transposed_indices, transposed_indptr;
 };

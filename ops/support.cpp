@@ -28,7 +28,9 @@ Exprs differentiate(const std::function<Expr(const Exprs&)>& f, Exprs arguments,
 Expr call(NodeSpec spec, Exprs inputs) {
   for (Expr& input : inputs) {
     const bool by_value = input->kind() == Kind::Constant && input->shape.empty();
-    if (!by_value) input = identity(input);
+    if (by_value) continue;
+    input = identity(input);
+    input->is_operand = true;
   }
   return make_node(std::move(spec), std::move(inputs));
 }

@@ -30,6 +30,11 @@ Exprs gather_gradient(const Backward& b) {
 
 constexpr Op kGather{"take", Kind::Gather, gather_gradient};
 
+// Input 0, made to depend on input 1. A gather from a constant or a single row never reads its
+// index, and would leave it unchecked.
+constexpr Op kAfterCheck{"if_in_range", Kind::Elementwise,
+                         [](const Backward& b) { return Exprs{b.seed}; }, "{0}", 0};
+
 }  // namespace
 
 Expr gather(const Expr& x, const Expr& indices, int axis) {
@@ -41,20 +46,23 @@ Expr gather(const Expr& x, const Expr& indices, int axis) {
 Expr take(const Expr& x, const Expr& indices, int64_t axis) {
   const int along = normalize_axis("take", axis, x->rank());
   const int64_t size = x->shape[along];
-  if (!is_integer(indices->dtype)) {
+  if (!is_integer(indices->dtype) && indices->size() > 0) {
     fail(ErrorKind::Type, "take: indices must be integers, got {}", name_of(indices->dtype));
   }
   if (size == 0 && indices->size() > 0) {
     fail(ErrorKind::Index, "take: axis {} of {} is empty", along, to_string(x->shape));
   }
-  const Expr given = flatten(indices);
+  const Expr given = flatten(indices->size() > 0 ? indices : cast(indices, DType::Int64));
   const Expr index = checked(
       cast(given, DType::Int64), at_most(-size, given) & less(given, size),
       {ErrorKind::Index,
        strf("take: index {{}} is out of range for axis {} of {}", along, to_string(x->shape))});
   Shape shape = x->shape;
   shape.insert(shape.erase(shape.begin() + along), indices->shape.begin(), indices->shape.end());
-  return reshape(gather(x, where(less(index, 0), index + size, index), along), std::move(shape));
+  const Expr picked = gather(x, where(less(index, 0), index + size, index), along);
+  const Expr spread = reshape(index, coordinate(picked, along)->shape);
+  return reshape(make_node({&kAfterCheck, x->dtype, picked->shape}, {picked, spread}),
+                 std::move(shape));
 }
 
 }  // namespace vj

@@ -49,6 +49,33 @@ class Interface(DeviceTest):
         self.assert_equal(vj.concat(pullback(([1], [10]))), [13, 2])
         self.assert_equal(vj.concat(pullback(([2], [0]))), [6, 4])
 
+    def test_vjp_and_value_and_grad_report_an_unreached_argument(self):
+        def f(x):
+            return x.detach().sum()
+
+        for call in (vj.vjp(f, vj.ones(2))[1], lambda: vj.value_and_grad(f)(vj.ones(2))):
+            self.assertRaisesRegex(vj.GradError, "allow_unused", call)
+        self.assert_equal(vj.value_and_grad(f, allow_unused=True)(vj.ones(2))[1], [0, 0])
+
+    def test_pulling_back_often_leaves_the_value_readable(self):
+        host = self.normal(4, 8)
+        x = vj.asarray(host)
+        y, pullback = vj.vjp(lambda w: x[:, ::2] @ w, vj.eye(4))
+        for _ in range(4):
+            self.assert_equal(pullback(vj.eye(4))[0], host[:, ::2].T)
+        self.assert_equal(y, host[:, ::2])
+
+    def test_gradients_reach_vars_in_lists_and_in_random_parameters(self):
+        a = vj.asarray(2.0)
+        self.assertEqual(vj.grad(vj.sum([[a * a, 1], (a * 3, a)]), a).item(), 8)
+        mean, std = vj.zeros(()), vj.ones(())
+        z = vj.random.normal(4, mean, std)
+        self.assert_close(vj.stack(vj.grad(z.sum(), [mean, std])), [4, z.sum().item()], 1e-6)
+
+    def test_narrow_gradients_add_up_in_float32(self):
+        x = vj.ones(1, "bfloat16")
+        self.assert_equal(vj.grad(vj.stack([x] * 300).sum(), x), [300], "bfloat16")
+
     def test_value_and_grad(self):
         both = vj.value_and_grad(lambda k, p: (p["w"] ** 2).sum() * k, argnums=1)
         value, gradient = both(2, {"w": vj.asarray([1.0, 2])})
@@ -83,6 +110,36 @@ class History(DeviceTest):
                 else:
                     with self.assertRaisesRegex(vj.GradError, "requires_grad"):
                         vj.grad(steps[-1], x, allow_unused=True)
+
+    def test_reading_unrelated_values_is_no_error(self):
+        p, target, q = (vj.asarray([value]) for value in (1.0, 2.0, 3.0))
+        k = p + q
+        vj.eval(target * 1, k)
+        self.assert_equal(vj.grad(k * target, target), [4])
+
+    def test_updating_a_marked_intermediate_hides_no_gradient(self):
+        for marked in (True, False):
+            x = vj.asarray([1.0, 2], requires_grad=marked)
+            h = x * 2
+            h.requires_grad = True
+            h += 1
+            h @= vj.eye(2)
+            self.assertTrue(h.requires_grad)
+            if marked:
+                self.assert_equal(vj.grad((h + x).sum(), x), [3, 3])
+            else:
+                self.assertRaises(vj.GradError, vj.grad, (h + x).sum(), x)
+
+    def test_a_total_that_is_never_read_stays_flat_in_memory(self):
+        w, total, seen = vj.ones(100, requires_grad=True), vj.zeros(()), []
+        for _ in range(100):
+            loss = (vj.asarray(np.ones(100, np.float32)) * w).mean()
+            w -= vj.grad(loss, w)
+            total += loss
+            vj.eval(w)
+            seen.append(vj.stats()["live_bytes"])
+        self.assertLessEqual(max(seen[50:]), max(seen[:50]))
+        self.assert_close(total, 50.5, 1e-5)
 
     def test_marking_too_late_is_an_error(self):
         x = vj.asarray([1.0, 2])

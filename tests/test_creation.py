@@ -49,6 +49,9 @@ class Creation(DeviceTest):
         self.assert_equal(vj.eye(3, 4, k=1), np.eye(3, 4, 1, np.float32))
         self.assert_equal(vj.linspace(0, 0.3, 7), np.linspace(0, 0.3, 7, dtype=np.float32))
 
+    def test_integer_linspace_floors(self):
+        self.assert_equal(vj.linspace(-3, 0, 3, "int32"), np.linspace(-3, 0, 3, dtype=np.int32))
+
     def test_arange(self):
         for bounds in ((5,), (2, 11, 3), (9, -3, -4), (3, 1), (2**62, 2**62 + 3)):
             self.assert_equal(vj.arange(*bounds), np.arange(*bounds))

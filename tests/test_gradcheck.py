@@ -82,7 +82,7 @@ class EveryOp(DeviceTest):
 
     def test_product_with_zeros(self):
         x = vj.asarray([[0.0, 2, 3], [0, 2, 0], [0, 0, 0]])
-        self.assertTrue(vj.gradcheck(lambda x: x.prod(1), [x], 2))
+        self.assertTrue(vj.gradcheck(lambda x: x.prod(1), [x], 3))
 
     def check_other(self, name):
         self.assertTrue(vj.gradcheck(OTHERS[name], [self.values(3, 3), self.values(3, 3)], 2))

@@ -100,6 +100,11 @@ class Sparse(DeviceTest):
         plan = vj.explain(vj.ones(9) @ a.with_data(a.data * 2))
         self.assertNotIn("sort", [kernel.template for kernel in plan.kernels])
 
+    def test_no_entries(self):
+        self.assert_equal(vj.sparse.CSR(([], [], [0, 0, 0]), (2, 2)) @ vj.ones(2), [0, 0])
+        bad = vj.sparse.CSR(([], [], [0, 5, 2]), (2, 2)) @ vj.ones(2)
+        self.assertRaisesRegex(ValueError, "indptr must rise", bad.numpy)
+
     def test_a_bad_pattern_is_raised_by_the_read(self):
         for indices, indptr in (
             ([0, 3], [0, 1, 2]),
@@ -109,6 +114,7 @@ class Sparse(DeviceTest):
             ([0, 1], [1, 1, 2]),
         ):
             a = vj.sparse.CSR(([1.0, 2.0], indices, indptr), shape=(2, 3))
-            for product in (a @ vj.ones(3), vj.ones(2) @ a, vj.ones(2) @ a):
+            gradient = vj.grad((a @ vj.ones(3)).sum(), a.data)
+            for product in (a @ vj.ones(3), vj.ones(2) @ a, vj.ones(2) @ a, gradient):
                 with self.assertRaisesRegex(ValueError, "CSR: .*indptr must rise"):
                     product.numpy()

@@ -86,6 +86,8 @@ class Reduce(DeviceTest):
             (vj.max, [1.0, 1, 0], [0.5, 0.5, 0]),
             (vj.prod, [0.0, 2, 3], [6, 0, 0]),
             (vj.prod, [0.0, 2, 0], [0, 0, 0]),
+            (vj.prod, [1e-25, 2e-25], [2e-25, 1e-25]),
+            (lambda x: vj.maximum(x.astype("float16"), 0.1), [0.1], [0]),
             (lambda b: ([0.0, 3] ** b).sum(), [2.0, 2], [0, 9 * np.log(3)]),
             (lambda x: (x ** [0.0, 2]).sum(), [0.0, 0], [0, 0]),
             (lambda x: vj.maximum(x, 1).sum(), [0.0, 1, 2], [0, 0.5, 1]),

@@ -1,3 +1,5 @@
+import copy
+
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
@@ -57,7 +59,9 @@ class Views(DeviceTest):
         self.assert_equal(same, [1, 5])
         self.assert_equal(doubled, [6, 8])
         self.assert_equal(first, [3])
-        self.assert_equal(x.assign(7), np.array([7, 7]))
+        kept = copy.deepcopy(x)
+        self.assert_equal(x.assign([[7]]), np.array([7, 7]))
+        self.assert_equal(kept[: vj.asarray(1)], [1])
 
     def test_concat(self):
         for axis in (0, 1, -1):
@@ -78,6 +82,11 @@ class Views(DeviceTest):
         for key in (indices, (slice(1, None), indices), (1, ..., [4, 0]), (None, 1, [2, 2])):
             self.assert_equal(vj.asarray(host)[key], host[key])
         self.assert_equal(vj.take(host, indices), np.take(host, indices))
+
+    def test_an_index_is_checked_even_if_no_address_depends_on_it(self):
+        for x in (vj.asarray([[1, 2]]), vj.zeros((5, 2)), vj.asarray([1, 2]).broadcast_to((5, 2))):
+            self.assertRaisesRegex(IndexError, "index 9", x[[0, 9]].numpy)
+            self.assertEqual(x[[]].numpy().shape, (0, 2))
 
     def test_the_gradient_of_take_is_reproducible(self):
         indices, seed = self.rng.integers(0, 700, 9000), self.normal(9000, 12)

@@ -25,6 +25,12 @@ Var* as_var(py::handle object) {
   return object && PyObject_TypeCheck(object.ptr(), kType) ? object.cast<Var*>() : nullptr;
 }
 
+Var& to_self(py::handle object) {
+  Var* var = as_var(object);
+  if (var == nullptr) wrong_type("Var", "self", "a Var", object);
+  return *var;
+}
+
 std::optional<Scalar> as_scalar(OpName op, py::handle object) {
   PyObject* raw = object.ptr();
   if (PyFloat_Check(raw)) return PyFloat_AS_DOUBLE(raw);
@@ -63,7 +69,7 @@ Expr to_expr(OpName op, py::handle object, py::handle beside) {
   Operand operand = to_operand(op, object, beside);
   if (operand.array) return std::move(operand.array);
   const Var* other = as_var(beside);
-  return cast(operand, default_dtype(operand.scalar),
+  return cast(op, operand, default_dtype(operand.scalar),
               other != nullptr ? (*other)->device : default_device());
 }
 
@@ -173,7 +179,13 @@ void set_requires_grad(Var& var, bool wanted) {
 }
 
 void update(Var& var, const Expr& value) {
-  var.rebind(var.marked() ? detach(value) : value->holders > 0 ? identity(value) : value);
+  if (var.marked() && var->tracked_inputs == 0) {
+    const Expr leaf = detach(value);
+    record_losses(*leaf, *var.expr());
+    var.rebind(leaf);
+  } else {
+    var.rebind(value->holders > 0 ? identity(value) : value);
+  }
   evaluate_if_due(var.expr());
 }
 

@@ -16,6 +16,8 @@ using OpName = std::string_view;
 // Null if `object` is not a Var.
 Var* as_var(py::handle object);
 
+Var& to_self(py::handle object);
+
 // Unset unless `object` is a Python or NumPy number.
 std::optional<Scalar> as_scalar(OpName op, py::handle object);
 
@@ -49,7 +51,8 @@ Var to_var(Expr result, bool requires_grad = false);
 
 void set_requires_grad(Var& var, bool wanted);
 
-// What in-place syntax does: `var` holds `value` from now on.
+// What in-place syntax does: `var` holds `value` from now on. A marked Var that derives from no
+// other marked one becomes a new leaf.
 void update(Var& var, const Expr& value);
 
 }  // namespace vj

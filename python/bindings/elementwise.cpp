@@ -20,7 +20,7 @@ void bind_operators(VarClass& var, const ElementwiseOp& op) {
   });
   var.def(strf("__i{}__", op.python).c_str(), [&op](const py::object& self, py::handle other) {
     if (!is_operand(other)) return not_implemented();
-    Var& x = *as_var(self);
+    Var& x = to_self(self);
     const Expr result = combine(op, self, other);
     update(x, conform(op.name, result, *x.expr(), x->shape));
     return self;

@@ -74,7 +74,7 @@ Selection select(py::handle self, const Shape& shape, py::handle key) {
 }
 
 Var get_item(py::handle self, py::handle key) {
-  const Expr x = as_var(self)->expr();
+  const Expr x = to_self(self).expr();
   const Selection selection = select(self, x->shape, key);
   const Expr part = reshape(slice(x, selection.ranges), selection.shape);
   if (!selection.indices) return to_var(part);
@@ -83,7 +83,7 @@ Var get_item(py::handle self, py::handle key) {
 }
 
 void set_item(py::handle self, py::handle key, py::handle value) {
-  Var& x = *as_var(self);
+  Var& x = to_self(self);
   const Selection selection = select(self, x->shape, key);
   if (selection.indices) {
     fail(ErrorKind::Index,

@@ -132,6 +132,15 @@ void bind_products(py::module_& m, VarClass& var) {
               return py::cast(reflected ? product(other, self) : product(self, other));
             });
   }
+  var.def("__imatmul__", [](const py::object& self, py::handle other) {
+    Var& x = to_self(self);
+    const Expr result = matmul(x.expr(), to_expr("matmul", other, self));
+    if (result->shape != x->shape)
+      fail(ErrorKind::Value, "matmul: cannot put values of shape {} in the place of {}",
+           to_string(result->shape), to_string(x->shape));
+    update(x, conform("matmul", result, *x.expr(), x->shape));
+    return self;
+  });
   py::class_<Pattern>(m, "_Pattern")
       .def(py::init([](const Var& indices, const Var& indptr, py::handle shape) {
         return Pattern(indices.expr(), indptr.expr(), to_dims("CSR", "shape", shape));

@@ -43,6 +43,24 @@ void translate(std::exception_ptr thrown) {
   }
 }
 
+// pybind11's defaults would make an object with nothing in it, or abort.
+void forbid_blank_objects(const py::handle& type) {
+  const auto name = type.attr("__name__").cast<std::string>();
+  const py::dict members = type.attr("__dict__");
+  if (!members.contains("__reduce__")) {
+    type.attr("__reduce__") = py::cpp_function(
+        [name](py::handle) {
+          fail(ErrorKind::Type, "pickle: cannot store a {}; store x.numpy() for each Var x", name);
+        },
+        py::is_method(type));
+  }
+  if (name.starts_with('_')) return;
+  type.attr(
+      "__new__") = py::staticmethod(py::cpp_function([name](const py::args&, const py::kwargs&) {
+    fail(ErrorKind::Type, "{}: cannot be made directly; use functions such as vj.asarray", name);
+  }));
+}
+
 std::string locate(const std::string& name) {
   try {
     return py::module_::import("varjit._libraries").attr("locate")(name).cast<std::string>();
@@ -73,4 +91,6 @@ PYBIND11_MODULE(_core, m) {
   bind_math(m, var);
   bind_dlpack(m, var);
   bind_runtime(m);
+  for (const char* name : {"Var", "DType", "Device", "Flags", "_Pattern", "_Explanation"})
+    forbid_blank_objects(m.attr(name));
 }

@@ -15,6 +15,7 @@ void bind_types(py::module_& m) {
            [](const DTypeInfo& self, py::handle other) { return as_dtype(other) == self.dtype; })
       .def("__hash__", [](const DTypeInfo& self) { return py::hash(py::str(self.name)); })
       .def("__str__", [](const DTypeInfo& self) { return self.name; })
+      .def("__reduce__", [](const DTypeInfo& self) { return self.name; })
       .def("__repr__", [](const DTypeInfo& self) { return strf("varjit.{}", self.name); });
   for (const DTypeInfo& row : kDTypes) m.attr(py::str(row.name)) = from_dtype(row.dtype);
   m.def("_dtype_of", [](OpName op, py::handle dtype) { return from_dtype(to_dtype(op, dtype)); });
@@ -30,6 +31,10 @@ void bind_types(py::module_& m) {
            })
       .def("__hash__", [](Device self) { return py::hash(py::str(to_string(self))); })
       .def("__str__", [](Device self) { return to_string(self); })
+      .def("__reduce__",
+           [](Device self) {
+             return py::make_tuple(py::type::of(py::str()), py::make_tuple(to_string(self)));
+           })
       .def("__repr__", [](Device self) { return strf("Device('{}')", to_string(self)); });
 }
 

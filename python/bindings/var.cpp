@@ -59,8 +59,12 @@ std::string repr(const Var& var) {
               var.marked() ? ", requires_grad=True" : "");
 }
 
+Var duplicate(const Var& var) {
+  return to_var(var.marked() ? detach(var.expr()) : identity(var.expr()), var.marked());
+}
+
 py::object assign(py::handle self, py::handle value) {
-  Var& var = *as_var(self);
+  Var& var = to_self(self);
   update(var, conform("assign", to_operand("assign", value, self), *var.expr(), var->shape));
   return py::reinterpret_borrow<py::object>(self);
 }
@@ -73,7 +77,9 @@ Expr conform(OpName op, const Operand& value, const Node& x, const Shape& shape)
     fail(ErrorKind::Type, "{}: cannot put {} values in a Var of {}; cast them with astype", op,
          name_of(given), name_of(x.dtype));
   }
-  const Expr array = cast(value, x.dtype, x.device);
+  Expr array = cast(op, value, x.dtype, x.device);
+  while (array->rank() > shape.size() && array->shape.front() == 1)
+    array = reshape(array, {array->shape.begin() + 1, array->shape.end()});
   if (array->device != x.device) {
     fail(ErrorKind::Value, "{}: inputs are on both {} and {}; move one with to_device", op,
          to_string(x.device), to_string(array->device));
@@ -116,6 +122,15 @@ void bind_var(VarClass& var) {
              return py::len(spec) == 0 ? py::str(repr(x))
                                        : item("format", x).attr("__format__")(spec);
            })
+      .def("__index__",
+           [](const Var& x) {
+             if (!is_integer(x->dtype) || x->rank() > 0)
+               fail(ErrorKind::Type, "index: needs an integer of shape (), got {} of shape {}",
+                    name_of(x->dtype), to_string(x->shape));
+             return item("index", x);
+           })
+      .def("__copy__", duplicate)
+      .def("__deepcopy__", [](const Var& x, py::handle /*memo*/) { return duplicate(x); })
       .def("__repr__", repr)
       .def("__hash__", [](const Var& x) { return std::hash<const Var*>{}(&x); })
       .def("__len__", [](const Var& x) {

@@ -125,14 +125,14 @@ def vjp(f: Callable[..., Tree], *args: Any) -> tuple[Tree, Callable[..., tuple[A
         result = f(*_handles(inputs))
         outputs = _handles(result)
 
-    def pullback(seed: object = None) -> tuple[Any, ...]:
-        return _pull("vjp", outputs, inputs, seed, allow_unused=True)
+    def pullback(seed: object = None, allow_unused: bool = False) -> tuple[Any, ...]:
+        return _pull("vjp", outputs, inputs, seed, allow_unused)
 
     return result, pullback
 
 
 def value_and_grad(
-    f: Callable[..., Var], argnums: int | Sequence[int] = 0
+    f: Callable[..., Var], argnums: int | Sequence[int] = 0, allow_unused: bool = False
 ) -> Callable[..., tuple[Var, Any]]:
     """A function that returns f's scalar result, and its gradient for the arguments `argnums`."""
     positions = [argnums] if isinstance(argnums, int) else list(argnums)
@@ -148,7 +148,7 @@ def value_and_grad(
         if len({i % len(args) for i in positions}) < len(positions):
             raise ValueError(f"value_and_grad: argnums {argnums} name an argument twice")
         value, pullback = vjp(of_chosen, *(args[i] for i in positions))
-        gradients = pullback()
+        gradients = pullback(allow_unused=allow_unused)
         return value, gradients[0] if isinstance(argnums, int) else gradients
 
     return both

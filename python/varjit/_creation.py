@@ -1,12 +1,14 @@
 """Making Vars. Each function takes `dtype`, `device` and `requires_grad`."""
 
-from typing import Any, TypedDict, Unpack
+from typing import Any, TypedDict, Unpack, cast
 
 import numpy as np
 
 from varjit import _core
 from varjit._core import DType, Var
 from varjit._types import ArrayLike, DeviceLike, DTypeLike, Ints, Number
+
+_MAX_RANK = 32
 
 # NumPy rounds to these as varjit does. The other floats are rounded by a kernel.
 _NOT_NUMPY_FLOATS = (_core.bfloat16, _core.float8_e4m3fn, _core.float8_e5m2)
@@ -26,6 +28,14 @@ def _holds_python_numbers(data: object) -> bool:
     while isinstance(data, list | tuple) and data:
         data = data[0]
     return isinstance(data, int | float | list | tuple) and not isinstance(data, np.generic)
+
+
+def _holds_vars(data: object, depth: int = 0) -> bool:
+    if not isinstance(data, list | tuple) or depth > _MAX_RANK:
+        return False
+    types = set(map(type, data))
+    nested = any(issubclass(kind, list | tuple) for kind in types)
+    return Var in types or (nested and any(_holds_vars(item, depth + 1) for item in data))
 
 
 def _to_host(data: object, dtype: DType | None) -> np.ndarray[Any, Any]:
@@ -54,8 +64,13 @@ def asarray(
     device: DeviceLike | None = None,
     requires_grad: bool = False,
 ) -> Var:
-    """A Var of a copy of `data`. Python floats become float32; an array keeps its dtype."""
+    """A Var of a copy of `data`. Python floats become float32; an array keeps its dtype.
+
+    Gradients flow to the Vars in `data`.
+    """
     wanted = None if dtype is None else _core._dtype_of("asarray", dtype)
+    if _holds_vars(data):
+        data = _core.stack(cast(list[Any], data))
     if isinstance(data, Var):
         x = data.to_device(data.device if device is None else device)
     elif hasattr(data, "__dlpack__") and not isinstance(data, np.ndarray | np.generic):
@@ -88,10 +103,12 @@ def _filled(
     shape: Ints,
     value: Number,
     dtype: DTypeLike | None,
-    device: DeviceLike | None = None,
-    requires_grad: bool = False,
+    **options: Unpack[Options],
 ) -> Var:
-    return marked(_core._full(op, shape, value, dtype, device), requires_grad)
+    for name in options.keys() - Options.__annotations__.keys():
+        raise TypeError(f"{op}: options are dtype, device and requires_grad; got {name!r}")
+    x = _core._full(op, shape, value, dtype, options.get("device"))
+    return marked(x, options.get("requires_grad", False))
 
 
 def full(
@@ -157,7 +174,8 @@ def linspace(
     steps = max(num - 1 if endpoint else num, 1)
     index = arange(num, dtype="float64", device=device)
     values = _core.where(index == steps, stop, index * ((stop - start) / steps) + start)
-    return marked(values.astype(float if dtype is None else dtype), requires_grad)
+    wanted = _core._dtype_of("linspace", float if dtype is None else dtype)
+    return marked((values if wanted.is_float else values.floor()).astype(wanted), requires_grad)
 
 
 def eye(
@@ -171,6 +189,8 @@ def eye(
 ) -> Var:
     """Ones on diagonal `k`, zeros elsewhere."""
     shape = (n_rows, n_rows if n_cols is None else n_cols)
-    rows, columns = (arange(n, device=device) for n in _filled("eye", shape, 0, None, device).shape)
+    rows, columns = (
+        arange(n, device=device) for n in _filled("eye", shape, 0, None, device=device).shape
+    )
     diagonal = rows[:, None] + k == columns
     return marked(diagonal.astype(float if dtype is None else dtype), requires_grad)

@@ -45,7 +45,7 @@ def _float_outputs(result: object) -> list[Var]:
 
 def _pulled(f: Function, weights: list[Host]) -> Function:
     """The gradient of the weighted sum of f's outputs."""
-    return lambda *xs: list(vjp(f, *xs)[1](weights))
+    return lambda *xs: list(vjp(f, *xs)[1](weights, allow_unused=True))
 
 
 def _differences(

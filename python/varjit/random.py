@@ -23,14 +23,15 @@ def seed(value: int) -> None:
     _core._set_random_state(int(value), 0)
 
 
-def _stretched(x: Var, scale: float, shift: float) -> Var:
-    return x if (scale, shift) == (1, 0) else x * scale + shift
+def _stretched(x: Var, scale: float | Var, shift: float | Var) -> Var:
+    plain = isinstance(scale, int | float) and isinstance(shift, int | float)
+    return x if plain and (scale, shift) == (1, 0) else x * scale + shift
 
 
 def uniform(
     shape: Ints = (),
-    low: float = 0.0,
-    high: float = 1.0,
+    low: float | Var = 0.0,
+    high: float | Var = 1.0,
     *,
     dtype: DTypeLike | None = None,
     device: DeviceLike | None = None,
@@ -42,8 +43,8 @@ def uniform(
 
 def normal(
     shape: Ints = (),
-    mean: float = 0.0,
-    std: float = 1.0,
+    mean: float | Var = 0.0,
+    std: float | Var = 1.0,
     *,
     dtype: DTypeLike | None = None,
     device: DeviceLike | None = None,

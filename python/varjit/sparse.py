@@ -36,6 +36,8 @@ class CSR:
             raise ValueError(f"CSR: parts are on both {' and '.join(sorted(devices))}")
         device = device or next(iter(devices), None)
         self._data, self._indices, self._indptr = (asarray(part, device=device) for part in parts)
+        if self._indices.size == 0:  # an empty list has no dtype to speak of
+            self._indices = self._indices.astype(self._indptr.dtype)
         if self._data.shape != self._indices.shape:
             raise ValueError(
                 f"CSR: data has shape {self._data.shape}, but indices has {self._indices.shape}"
@@ -76,6 +78,8 @@ class CSR:
         return self._data.size
 
     def _beside(self, x: ArrayLike) -> Var:
+        if isinstance(x, CSR):
+            raise TypeError("matmul: one operand must be dense, got two sparse matrices")
         return x if isinstance(x, Var) else asarray(x, device=self.device)
 
     def _values(self, values: ArrayLike) -> Var:

@@ -35,9 +35,10 @@ void check_history(const std::vector<Expr>& nodes, std::span<const Expr> targets
     for (const Expr& node : nodes) {
       if (!may_have_lost(*node, target)) continue;
       fail(ErrorKind::Grad,
-           "grad: the result of {} was evaluated and its history freed, but it may depend on "
-           "target {} (shape {}). Set requires_grad = True on the target before using it, or call "
-           "grad before reading values",
+           "grad: the history of the result of {} was freed, but it may lead to target {} (shape "
+           "{}). Set requires_grad = True on the target before using it. Otherwise history goes "
+           "when a value is read, when a marked Var is updated in place, and when a very long "
+           "pending graph is evaluated by itself",
            node->op->name, t, to_string(target.shape));
     }
   }
@@ -59,7 +60,7 @@ class Tape {
   void accumulate(const Expr& node, const Expr& gradient) {
     Entry* entry = find(node);
     if (entry == nullptr || !gradient) return;
-    const Expr fitted = algebra_.fit(gradient, node);
+    const Expr fitted = algebra_.unbroadcast(gradient, node->shape);
     entry->gradient = entry->gradient ? algebra_.add(entry->gradient, fitted) : fitted;
   }
 
@@ -68,6 +69,7 @@ class Tape {
     for (size_t i = nodes_.size(); i-- > 0;) {
       const Expr& node = nodes_[i];
       Entry& entry = entries_[i];
+      if (entry.gradient) entry.gradient = algebra_.finish(entry.gradient, node);
       const Expr seed = entry.is_target ? entry.gradient : std::move(entry.gradient);
       wants.clear();
       for (const Edge& edge : node->inputs) wants.push_back(wanted(edge));
@@ -81,7 +83,7 @@ class Tape {
 
   Expr gradient(const Expr& target) {
     const Entry* entry = find(target);
-    return entry == nullptr ? Expr{} : algebra_.fit(entry->gradient, target);
+    return entry == nullptr ? Expr{} : algebra_.finish(entry->gradient, target);
   }
 
  private:

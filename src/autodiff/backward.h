@@ -17,11 +17,12 @@ struct Backward {
   const Expr& operator[](size_t i) const { return output->inputs[i].input; }
 };
 
-// The two ops that the engine needs.
+// The ops that the engine needs.
 struct GradientAlgebra {
   Expr (*add)(const Expr& a, const Expr& b);
-  // Sums away broadcasting and casts, so that `gradient` suits `input`. Null gives zeros.
-  Expr (*fit)(const Expr& gradient, const Expr& input);
+  Expr (*unbroadcast)(const Expr& gradient, const Shape& shape);
+  // Rounds the total for `input`, once. Null gives zeros.
+  Expr (*finish)(const Expr& total, const Expr& input);
 };
 
 // The gradient of sum(outputs[i] * seeds[i]) for each target, or null where no path leads to it.

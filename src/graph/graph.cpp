@@ -57,7 +57,8 @@ void Snapshot::cut_recurrences() {
   std::vector<int> references(nodes_.size(), 1);  // from within this snapshot
   for (const int input : inputs_) ++references[input];
   for (size_t i = 0; i < nodes_.size(); ++i) {
-    if ((roles_[i] & kRecurs) != 0 && nodes_[i]->references > references[i])
+    if ((roles_[i] & kRecurs) != 0 && nodes_[i]->references > references[i] &&
+        !nodes_[i]->is_operand)
       roles_[i] |= kWantedAgain;
   }
 }

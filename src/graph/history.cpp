@@ -6,24 +6,7 @@ namespace vj {
 namespace {
 
 void forget_inputs(Node& node) {
-  const uint64_t visit = next_visit();
-  std::vector<Node*> stack{&node};
-  while (!stack.empty()) {
-    const Node* user = stack.back();
-    stack.pop_back();
-    for (const Edge& edge : user->inputs) {
-      Node& input = *edge.input;
-      if (!edge.differentiable() || std::exchange(input.visit, visit) == visit) continue;
-      node.first_lost = std::min(node.first_lost, input.first_lost);
-      node.last_lost = std::max(node.last_lost, input.last_lost);
-      if (input.holders > 0) {
-        input.lost_user = true;
-        node.first_lost = std::min(node.first_lost, input.id);
-        node.last_lost = std::max(node.last_lost, input.id);
-      }
-      stack.push_back(&input);
-    }
-  }
+  record_losses(node, node);
   drop_inputs(node);
 }
 
@@ -47,6 +30,26 @@ std::vector<Expr> spread_tracking(Node& start, int change) {
 }
 
 }  // namespace
+
+void record_losses(Node& heir, const Node& node) {
+  if (&heir != &node) heir.lost.add(node.lost);
+  const uint64_t visit = next_visit();
+  std::vector<const Node*> stack{&node};
+  while (!stack.empty()) {
+    const Node* user = stack.back();
+    stack.pop_back();
+    for (const Edge& edge : user->inputs) {
+      Node& input = *edge.input;
+      if (!edge.differentiable() || std::exchange(input.visit, visit) == visit) continue;
+      heir.lost.add(input.lost);
+      if (input.holders > 0) {
+        input.lost_user = true;
+        heir.lost.add(input.id);
+      }
+      stack.push_back(&input);
+    }
+  }
+}
 
 void add_mark(Node& node) {
   const bool was_tracked = node.tracked();
@@ -74,7 +77,7 @@ void commit(Node& node, Array value) {
 }
 
 bool may_have_lost(const Node& node, const Node& target) {
-  return target.lost_user && node.first_lost <= target.id && target.id <= node.last_lost;
+  return target.lost_user && node.lost.contains(target.id);
 }
 
 }  // namespace vj

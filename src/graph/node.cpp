@@ -41,6 +41,7 @@ Expr make_node(NodeSpec spec, std::vector<Expr> inputs, Device device) {
   Expr node(new Node{std::move(spec), device, ++last_id});
   ++stats.live_nodes;
   node->is_gradient = in_backward;
+  node->epoch = current_epoch;
 
   const bool differentiable =
       grad_enabled && node->op->gradient != nullptr && is_float(node->dtype);
@@ -50,7 +51,10 @@ Expr make_node(NodeSpec spec, std::vector<Expr> inputs, Device device) {
     Edge& edge = node->inputs[i];
     edge.input = std::move(inputs[i]);
     edge.user = node.get();
-    if (!edge.input->evaluated()) node->depth = std::max(node->depth, edge.input->depth + 1);
+    if (const Node& input = *edge.input; !input.evaluated()) {
+      node->depth = std::max(node->depth, input.depth + 1);
+      node->epochs = std::max(node->epochs, input.epochs + (input.epoch == current_epoch ? 0 : 1));
+    }
     if (differentiable && i < arguments && is_float(edge.input->dtype)) link(edge);
   }
   return node;

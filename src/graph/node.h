@@ -7,6 +7,7 @@
 
 #include "base/buffer.h"
 #include "base/error.h"
+#include "graph/id_set.h"
 #include "graph/op.h"
 
 namespace vj {
@@ -62,11 +63,14 @@ struct Node : NodeSpec {
   Array value;
 
   int references = 0;
-  int holders = 0;   // Vars that hold this node
-  int depth = 0;     // of the pending graph below, when the node was made
-  int computed = 0;  // times, up to 2, by some kernel, whether or not it was stored
+  int holders = 0;     // Vars that hold this node
+  int depth = 0;       // of the pending graph below, when the node was made
+  uint64_t epoch = 0;  // in which it was made
+  int epochs = 0;      // that the pending graph below spanned then, along one path
+  int computed = 0;    // times, up to 2, by some kernel, whether or not it was stored
 
   bool requested = false;    // as a root of some evaluation
+  bool is_operand = false;   // a call's own view, which only that call may lay out
   bool is_gradient = false;  // made by a gradient rule
 
   // See graph/history.h.
@@ -74,7 +78,7 @@ struct Node : NodeSpec {
   int marks = 0;
   int tracked_inputs = 0;
   bool lost_user = false;
-  uint64_t first_lost = UINT64_MAX, last_lost = 0;
+  IdSet lost;
 
   // For whichever traversal drew `visit` from next_visit().
   uint64_t visit = 0;
@@ -96,6 +100,9 @@ Expr make_data(DType dtype, Shape shape, Device device, Array value);
 void drop_inputs(Node& node, size_t first = 0);
 
 uint64_t next_visit();
+
+// An epoch ends whenever this thread launches kernels.
+inline thread_local uint64_t current_epoch = 0;
 
 void destroy(Node* node) noexcept;
 

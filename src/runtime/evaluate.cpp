@@ -11,6 +11,8 @@ namespace vj {
 namespace {
 
 constexpr int kMaxPendingDepth = 10000;
+// A total that is added to at each step and never read pins every step's inputs until then.
+constexpr int kMaxPendingEpochs = 16;
 
 bool needs_kernels(const Expr& node) { return !node->evaluated() && node->size() > 0; }
 
@@ -45,6 +47,7 @@ std::vector<Expr> advance(const std::vector<Expr>& roots) {
   const std::shared_ptr<const Program> program = find_program(snapshot, backend);
   // Compiling gives up the host's lock, and another thread may then evaluate part of this graph.
   // That only adds values, which the program ignores.
+  ++current_epoch;
   run_program(*program, backend, std::move(snapshot).release());
   return {};
 }
@@ -56,7 +59,8 @@ void evaluate(std::span<const Expr> roots) {
   stack.emplace_back(roots.begin(), roots.end());
   for (const Expr& root : roots) {
     if (root->evaluated() || root->size() > 0) continue;
-    commit(*root, {backend_for(root->device).allocate(0), {0, row_major_strides(root->shape)}});
+    // Its inputs stay pending, so its history stays too.
+    root->value = {backend_for(root->device).allocate(0), {0, row_major_strides(root->shape)}};
   }
   while (!stack.empty()) {
     std::erase_if(stack.back(), std::not_fn(needs_kernels));
@@ -74,7 +78,8 @@ void evaluate(std::span<const Expr> roots) {
 }
 
 void evaluate_if_due(const Expr& node) {
-  if (!flags.lazy || node->depth >= kMaxPendingDepth) evaluate(node);
+  if (!flags.lazy || node->depth >= kMaxPendingDepth || node->epochs >= kMaxPendingEpochs)
+    evaluate(node);
 }
 
 void evaluate_checked(const Expr& node) {

@@ -12,7 +12,7 @@ void evaluate(std::span<const Expr> roots);
 
 inline void evaluate(const Expr& root) { evaluate({&root, 1}); }
 
-// Evaluates a new node at once if laziness is off, or its pending graph has grown too deep.
+// Evaluates a new node at once if laziness is off, or its pending graph has grown too deep or old.
 void evaluate_if_due(const Expr& node);
 
 // Evaluates `node`, and throws the fault of any kernel that its value derives from.
