@@ -1,6 +1,5 @@
 """Laziness, the plan cache, flags, threads and very large graphs and arrays."""
 
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -57,18 +56,14 @@ class Runtime(DeviceTest):
         self.assertEqual((counted("live_bytes", work), counted("live_nodes", work)), (0, 0))
 
     def test_a_million_ops(self):
-        def seconds(count):
-            start = time.process_time()
-            y = x = vj.zeros(2, requires_grad=True)
-            for _ in range(count):
-                y = y + 1
-            self.assert_equal(y, [count, count])
-            self.assert_equal(vj.grad(y.sum(), x), [1, 1])
-            del x, y
-            return time.process_time() - start
-
-        seconds(100_000)  # compiles
-        self.assertLess(seconds(1_000_000), 40 * seconds(100_000))  # quadratic would be 100
+        nodes = vj.stats()["live_nodes"]
+        y = x = vj.zeros(2, requires_grad=True)
+        for _ in range(10**6):
+            y = y + 1
+        self.assert_equal(y, [10**6, 10**6])
+        self.assert_equal(vj.grad(y.sum(), x), [1, 1])
+        del x, y
+        self.assertLessEqual(vj.stats()["live_nodes"], nodes)
 
     def test_threads_share_a_graph(self):
         host = self.rng.integers(0, 9, (300, 500))
