@@ -16,8 +16,8 @@ ROTATED_BYTES = 256 << 20  # of inputs, against an L2 cache of 50 MB
 MAX_INPUT_SETS = 16
 BATCHES, BATCH_SECONDS = 7, 0.02
 
-# On the norm of the error over that of the reference, which never rounds. By the bytes in an
-# element of the result or of the inputs, whichever is narrower.
+# On the norm of the error over that of the reference, by the result's bytes per element. The
+# reference never rounds, so a wide result may also be off by one rounding to the inputs' dtype.
 TOLERANCES = {4: 1e-4, 2: 1e-2, 1: 5e-2}
 
 
@@ -61,12 +61,12 @@ def _tensors(result: Any) -> list[torch.Tensor]:
     return [x if isinstance(x, torch.Tensor) else torch.from_dlpack(x) for x in parts]
 
 
-def _check(result: Any, expected: list[torch.Tensor], input_width: int) -> int:
+def _check(result: Any, expected: list[torch.Tensor], rounding: float) -> int:
     """Returns the result's bytes."""
     outputs = _tensors(result)
     for actual, exact in zip(outputs, expected, strict=True):
         error = float((actual.double() - exact).norm() / exact.norm())
-        tolerance = TOLERANCES[min(actual.element_size(), input_width)]
+        tolerance = max(TOLERANCES[actual.element_size()], rounding)
         if actual.shape != exact.shape or not error < tolerance:
             raise ArithmeticError(f"a result of shape {tuple(actual.shape)} is off by {error:.2g}")
     return sum(output.nbytes for output in outputs)
@@ -93,7 +93,7 @@ def measure(workload: Workload, frameworks: list[Framework], rate: float) -> Row
             start = time.perf_counter()
             framework.wait(result := call(*adopted[0]))
             first_call = time.perf_counter() - start
-            output_bytes = _check(result, expected, sets[0][-1].element_size())
+            output_bytes = _check(result, expected, torch.finfo(sets[0][-1].dtype).eps)
             del result
             row.us[framework.name] = 1e6 * seconds_per_call(call, adopted, framework.wait)
             row.first_call_s[framework.name] = first_call
