@@ -5,8 +5,6 @@
 namespace vj {
 namespace {
 
-Exprs pass_on(const Backward& b) { return {b.seed}; }
-
 Exprs where_gradient(const Backward& b) {
   return {{},
           b.wanted[1] ? where(b[0], b.seed, 0) : Expr{},
@@ -28,9 +26,9 @@ Expr cast(const Expr& x, DType dtype) {
 }
 
 Expr cast(std::string_view op, const Operand& x, DType dtype, Device device) {
-  if (!x.array && !holds(dtype, x.scalar))
-    fail(ErrorKind::Value, "{}: {} does not fit in {}", op, to_string(x.scalar), name_of(dtype));
-  return x.array ? cast(x.array, dtype) : full({}, x.scalar, dtype, device);
+  if (x.array) return cast(x.array, dtype);
+  check_holds(op, dtype, x.scalar);
+  return full({}, x.scalar, dtype, device);
 }
 
 Expr widen(const Expr& x) { return cast(x, arithmetic_type(x->dtype)); }

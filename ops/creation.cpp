@@ -31,9 +31,7 @@ uint64_t bits_of(const Scalar& value, DType dtype) {
 }  // namespace
 
 Expr full(Shape shape, const Scalar& value, DType dtype, Device device) {
-  if (!holds(dtype, value)) {
-    fail(ErrorKind::Value, "full: {} does not fit in {}", to_string(value), name_of(dtype));
-  }
+  check_holds("full", dtype, value);
   if (arithmetic_type(dtype) != dtype) {
     // The kernel rounds it, once. From float32 if that is exact, as GPUs convert float64 slowly.
     const bool exact = convert<float>(value) == convert<double>(value);
@@ -51,12 +49,6 @@ Expr full_like(const Expr& x, const Scalar& value) {
 
 Expr iota(int64_t length, Device device) {
   return make_node({&kIota, DType::Int64, {length}}, {}, device);
-}
-
-Expr coordinate(const Expr& x, int axis) {
-  Shape shape(x->rank(), 1);
-  shape[axis] = x->shape[axis];
-  return reshape(iota(x->shape[axis], x->device), std::move(shape));
 }
 
 Expr arange(const Scalar& start, const Scalar& stop, const Scalar& step, DType dtype,

@@ -42,6 +42,11 @@ bool holds(DType dtype, const Scalar& value) {
   return std::cmp_less_equal(std::bit_width<uint64_t>(*whole < 0 ? ~*whole : *whole), digits);
 }
 
+void check_holds(std::string_view op, DType dtype, const Scalar& value) {
+  if (holds(dtype, value)) return;
+  fail(ErrorKind::Value, "{}: {} does not fit in {}", op, to_string(value), name_of(dtype));
+}
+
 DType result_type(std::string_view op, const Operand& a, const Operand& b) {
   if (a.array && b.array) return promote(op, a.array->dtype, b.array->dtype);
   if (!a.array && !b.array) return promote(op, default_dtype(a.scalar), default_dtype(b.scalar));

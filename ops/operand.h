@@ -32,6 +32,8 @@ std::string to_string(const Scalar& value);
 // Whether `dtype` can stand for `value`: a float always can, if only by rounding.
 bool holds(DType dtype, const Scalar& value);
 
+void check_holds(std::string_view op, DType dtype, const Scalar& value);
+
 // The dtype of a result that mixes the two.
 DType result_type(std::string_view op, const Operand& a, const Operand& b);
 

@@ -13,8 +13,7 @@ namespace vj {
 Expr full(Shape shape, const Scalar& value, DType dtype, Device device);
 Expr full_like(const Expr& x, const Scalar& value);
 Expr iota(int64_t length, Device device);
-// The coordinate along `axis`, shaped to broadcast against `x`.
-Expr coordinate(const Expr& x, int axis);
+
 Expr arange(const Scalar& start, const Scalar& stop, const Scalar& step, DType dtype,
             Device device);
 
@@ -31,6 +30,8 @@ Expr where(const Expr& condition, const Operand& a, const Operand& b);
 Expr identity(const Expr& x);  // always a new node
 Expr reshape(const Expr& x, Shape shape);
 Expr flatten(const Expr& x);
+// Shapes a vector to broadcast along one axis of an array of `rank` axes.
+Expr lay_along(const Expr& vector, int axis, size_t rank);
 Expr permute(const Expr& x, Dims axes);
 Expr move_axis(const Expr& x, int64_t from, int64_t to);
 Expr broadcast_to(const Expr& x, const Shape& shape);

@@ -1,6 +1,5 @@
 // Reductions. Four monoids are primitive; the rest is composed, and fuses into one kernel.
 #include <algorithm>
-#include <numeric>
 
 #include "ops/support.h"
 
@@ -18,8 +17,7 @@ struct Reduction {
         fail(ErrorKind::Value, "{}: axes {} name an axis twice", op, to_string(*over.axes));
       }
     } else {
-      axes.resize(x->rank());
-      std::iota(axes.begin(), axes.end(), 0);
+      axes = all_axes(x->rank());
     }
     for (const int64_t axis : axes) count *= std::exchange(kept[axis], 1);
     for (int64_t d = 0; d < std::ssize(kept); ++d) {

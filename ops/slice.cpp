@@ -51,8 +51,7 @@ Expr join_parts(std::span<const Expr> parts, int axis) {
   const Expr right = join_parts(parts.subspan(parts.size() / 2), axis);
   const int64_t border = left->shape[axis];
   const Expr index = iota(border + right->shape[axis], left->device);
-  const Expr from_left = gather(left, index, axis);
-  return where(less(coordinate(from_left, axis), border), from_left,
+  return where(less(lay_along(index, axis, left->rank()), border), gather(left, index, axis),
                gather(right, index - border, axis));
 }
 
@@ -91,7 +90,7 @@ Expr with_slice(const Expr& x, std::span<const Range> ranges, const Expr& update
       const Expr index = step == 1 ? distance : binary("floor_divide", distance, step);
       Expr hit = at_most(0, index) & less(index, count);
       if (step != 1) hit = hit & equal(index * step, distance);
-      hit = reshape(hit, coordinate(x, axis)->shape);
+      hit = lay_along(hit, axis, x->rank());
       inside = inside ? inside & hit : hit;
       spread = gather(spread, index, axis);
     }
@@ -113,10 +112,7 @@ Expr concat(std::span<const Expr> parts, int64_t axis) {
       fail(ErrorKind::Value, "concat: shapes {} and {} may differ only on axis {}",
            to_string(first.shape), to_string(part->shape), along);
     }
-    if (part->device != first.device) {
-      fail(ErrorKind::Value, "concat: inputs are on both {} and {}; move one with to_device",
-           to_string(first.device), to_string(part->device));
-    }
+    check_same_device("concat", first.device, part->device);
     dtype = promote("concat", dtype, part->dtype);
     shape[along] += part->shape[along];
     check_shape("concat", shape);

@@ -65,7 +65,7 @@ enum Input {
   kTransposedIndptr
 };
 
-Expr multiply(Exprs inputs, int64_t height, bool transpose);
+Expr multiply(const Exprs& in, int64_t height, bool transpose);
 
 Exprs sparse_matmul_gradient(const Backward& b) {
   const bool transposed = b.output->params[0] != 0;
@@ -73,7 +73,7 @@ Exprs sparse_matmul_gradient(const Backward& b) {
   if (b.wanted[kDense]) {
     Exprs inputs{b[kData], b.seed};
     for (int i = kIndices; i <= kTransposedIndptr; ++i) inputs.push_back(b[i]);
-    gradients[kDense] = multiply(std::move(inputs), b[kDense]->shape[0], !transposed);
+    gradients[kDense] = multiply(inputs, b[kDense]->shape[0], !transposed);
   }
   if (b.wanted[kData] && b.seed->size() > 0 && b[kDense]->size() > 0) {
     const Expr by_row = widen(transposed ? b[kDense] : b.seed);
@@ -87,9 +87,8 @@ Exprs sparse_matmul_gradient(const Backward& b) {
 
 constexpr Op kSparseMatmul{"sparse_matmul", Kind::Composite, sparse_matmul_gradient};
 
-Expr multiply(Exprs inputs, int64_t height, bool transpose) {
-  const Exprs in = inputs;
-  return composite(kSparseMatmul, std::move(inputs), {transpose ? 1 : 0}, [&] {
+Expr multiply(const Exprs& in, int64_t height, bool transpose) {
+  return composite(kSparseMatmul, in, {transpose ? 1 : 0}, [&] {
     const Expr& dense = in[kDense];
     if (in[kData]->size() == 0 || dense->size() == 0) {
       const Expr zeros = full({height, dense->shape[1]}, false, dense->dtype, dense->device);

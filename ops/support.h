@@ -11,6 +11,9 @@ namespace vj {
 
 using Exprs = std::vector<Expr>;
 
+// The gradient rule of an op that keeps its first input's values.
+inline Exprs pass_on(const Backward& b) { return {b.seed}; }
+
 // The value of `compute()`, whose gradient comes from `op`'s rule and not from how it was computed.
 // The rule sees `arguments` as its inputs.
 template <class F>
@@ -33,7 +36,7 @@ Exprs differentiate(const std::function<Expr(const Exprs&)>& f, Exprs arguments,
 // A node of kind Call. Scalar constants among the inputs are passed by value.
 Expr call(NodeSpec spec, Exprs inputs);
 
-// Makes `launch` run EachItem<...> over `items`.
+// A launch of EachItem<...> over `items`.
 Launch each_item(const CallSite& site, std::string_view header, std::string_view name,
                  std::string_view instance, int64_t items);
 

@@ -32,8 +32,7 @@ constexpr Op kGather{"take", Kind::Gather, gather_gradient};
 
 // Input 0, made to depend on input 1. A gather from a constant or a single row never reads its
 // index, and would leave it unchecked.
-constexpr Op kAfterCheck{"if_in_range", Kind::Elementwise,
-                         [](const Backward& b) { return Exprs{b.seed}; }, "{0}", 0};
+constexpr Op kAfterCheck{"if_in_range", Kind::Elementwise, pass_on, "{0}", 0};
 
 }  // namespace
 
@@ -60,7 +59,7 @@ Expr take(const Expr& x, const Expr& indices, int64_t axis) {
   Shape shape = x->shape;
   shape.insert(shape.erase(shape.begin() + along), indices->shape.begin(), indices->shape.end());
   const Expr picked = gather(x, where(less(index, 0), index + size, index), along);
-  const Expr spread = reshape(index, coordinate(picked, along)->shape);
+  const Expr spread = lay_along(index, along, x->rank());
   return reshape(make_node({&kAfterCheck, x->dtype, picked->shape}, {picked, spread}),
                  std::move(shape));
 }

@@ -1,7 +1,6 @@
 // Ops that only rearrange. A View's params are its offset and strides, then what its gradient
 // needs.
 #include <algorithm>
-#include <numeric>
 
 #include "ops/support.h"
 
@@ -18,7 +17,7 @@ Exprs permute_gradient(const Backward& b) {
 constexpr Op kReshape{"reshape", Kind::View,
                       [](const Backward& b) { return Exprs{reshape(b.seed, b[0]->shape)}; }};
 constexpr Op kPermute{"permute", Kind::View, permute_gradient};
-constexpr Op kBroadcast{"broadcast", Kind::View, [](const Backward& b) { return Exprs{b.seed}; }};
+constexpr Op kBroadcast{"broadcast", Kind::View, pass_on};
 
 }  // namespace
 
@@ -42,11 +41,16 @@ Expr reshape(const Expr& x, Shape shape) {
 
 Expr flatten(const Expr& x) { return reshape(x, {x->size()}); }
 
+Expr lay_along(const Expr& vector, int axis, size_t rank) {
+  Shape shape(rank, 1);
+  shape[axis] = vector->size();
+  return reshape(vector, std::move(shape));
+}
+
 Expr permute(const Expr& x, Dims axes) {
   const Dims given = axes;
   for (int64_t& axis : axes) axis = normalize_axis("permute", axis, x->rank());
-  Dims all(x->rank());
-  std::iota(all.begin(), all.end(), 0);
+  const Dims all = all_axes(x->rank());
   if (!std::is_permutation(axes.begin(), axes.end(), all.begin(), all.end())) {
     fail(ErrorKind::Value, "permute: axes {} must name each axis of {} once", to_string(given),
          to_string(x->shape));
@@ -65,8 +69,7 @@ Expr permute(const Expr& x, Dims axes) {
 Expr move_axis(const Expr& x, int64_t from, int64_t to) {
   from = normalize_axis("moveaxis", from, x->rank());
   to = normalize_axis("moveaxis", to, x->rank());
-  Dims axes(x->rank());
-  std::iota(axes.begin(), axes.end(), 0);
+  Dims axes = all_axes(x->rank());
   axes.erase(axes.begin() + from);
   axes.insert(axes.begin() + to, from);
   return permute(x, std::move(axes));

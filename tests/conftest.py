@@ -4,4 +4,3 @@ import os
 from pathlib import Path
 
 os.environ.setdefault("VARJIT_CACHE_DIR", str(Path(__file__).parent.parent / "build" / "kernels"))
-os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")

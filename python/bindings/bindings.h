@@ -17,6 +17,10 @@ void bind_math(py::module_& m, VarClass& var);
 void bind_dlpack(py::module_& m, VarClass& var);
 void bind_runtime(py::module_& m);
 
+inline py::object not_implemented() {
+  return py::reinterpret_borrow<py::object>(Py_NotImplemented);
+}
+
 // Defines both vj.name(x, ...) and x.name(...).
 template <class F, class... Extra>
 void def_both(py::module_& m, VarClass& var, const char* name, F f, const Extra&... extra) {

@@ -18,6 +18,8 @@ bool is_sequence(py::handle object) {
   return PyTuple_Check(object.ptr()) || PyList_Check(object.ptr());
 }
 
+Expr unheld(Expr node) { return node->holders > 0 ? identity(node) : std::move(node); }
+
 }  // namespace
 
 Var* as_var(py::handle object) {
@@ -92,6 +94,12 @@ Scalar to_scalar(OpName op, std::string_view name, py::handle object) {
   return *scalar;
 }
 
+bool to_flag(OpName op, std::string_view name, py::handle object) {
+  const std::optional<Scalar> scalar = as_scalar(op, object);
+  if (!scalar) wrong_type(op, name, "True or False", object);
+  return to_double(*scalar) != 0;
+}
+
 double to_real(OpName op, std::string_view name, py::handle object) {
   return to_double(to_scalar(op, name, object));
 }
@@ -164,7 +172,7 @@ py::object numpy_dtype(DType dtype) {
 }
 
 Var to_var(Expr result, bool requires_grad) {
-  Var var(result->holders > 0 ? identity(result) : std::move(result));
+  Var var(unheld(std::move(result)));
   set_requires_grad(var, requires_grad);
   evaluate_if_due(var.expr());
   return var;
@@ -184,7 +192,7 @@ void update(Var& var, const Expr& value) {
     record_losses(*leaf, *var.expr());
     var.rebind(leaf);
   } else {
-    var.rebind(value->holders > 0 ? identity(value) : value);
+    var.rebind(unheld(value));
   }
   evaluate_if_due(var.expr());
 }

@@ -30,6 +30,7 @@ Expr to_expr(OpName op, py::handle object, py::handle beside = {});
 std::vector<Expr> to_exprs(OpName op, py::handle objects);
 
 Scalar to_scalar(OpName op, std::string_view name, py::handle object);
+bool to_flag(OpName op, std::string_view name, py::handle object);
 double to_real(OpName op, std::string_view name, py::handle object);
 int64_t to_integer(OpName op, std::string_view name, py::handle object);
 Dims to_dims(OpName op, std::string_view name, py::handle object);  // an int or a sequence of them

@@ -4,8 +4,6 @@
 namespace vj {
 namespace {
 
-py::object not_implemented() { return py::reinterpret_borrow<py::object>(Py_NotImplemented); }
-
 Expr combine(const ElementwiseOp& op, py::handle x, py::handle y) {
   return apply(op, to_operand(op.name, x, y), to_operand(op.name, y, x));
 }

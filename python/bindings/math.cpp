@@ -7,13 +7,6 @@ namespace {
 
 using namespace py::literals;
 
-bool to_flag(OpName op, std::string_view name, py::handle object) {
-  const std::optional<Scalar> scalar = as_scalar(op, object);
-  if (!scalar)
-    fail(ErrorKind::Type, "{}: {} must be True or False, got {}", op, name, type_name(object));
-  return to_double(*scalar) != 0;
-}
-
 Over to_over(OpName op, py::handle axis, py::handle keepdims) {
   Over over{std::nullopt, to_flag(op, "keepdims", keepdims)};
   if (!axis.is_none()) over.axes = to_dims(op, "axis", axis);
@@ -128,7 +121,7 @@ void bind_products(py::module_& m, VarClass& var) {
   for (const bool reflected : {false, true}) {
     var.def(reflected ? "__rmatmul__" : "__matmul__",
             [reflected](py::handle self, py::handle other) {
-              if (!is_operand(other)) return py::reinterpret_borrow<py::object>(Py_NotImplemented);
+              if (!is_operand(other)) return not_implemented();
               return py::cast(reflected ? product(other, self) : product(self, other));
             });
   }

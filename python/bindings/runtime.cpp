@@ -14,18 +14,16 @@ namespace {
 using namespace py::literals;
 
 // Vars in nested lists, tuples and dicts. Anything else has nothing to evaluate.
-void collect(py::handle tree, std::vector<Expr>& found) {
+void collect(py::handle tree, std::vector<Expr>& found, int depth = 1) {
   if (const Var* var = as_var(tree)) return found.push_back(var->expr());
   const bool is_dict = PyDict_Check(tree.ptr());
   if (!is_dict && !PyList_Check(tree.ptr()) && !PyTuple_Check(tree.ptr())) return;
   constexpr int kMaxNesting = 100;
-  thread_local int depth = 0;
-  const std::unique_ptr<int, void (*)(int*)> level(&++depth, [](int* count) { --*count; });
   if (depth > kMaxNesting)
     fail(ErrorKind::Value, "eval: containers nest more than {} deep", kMaxNesting);
   for (const py::handle item :
        is_dict ? tree.attr("values")() : py::reinterpret_borrow<py::object>(tree))
-    collect(item, found);
+    collect(item, found, depth + 1);
 }
 
 std::vector<Expr> vars_in(py::handle tree) {

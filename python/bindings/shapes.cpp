@@ -1,6 +1,5 @@
 // Ops that rearrange elements.
 #include <algorithm>
-#include <numeric>
 
 #include "bindings/bindings.h"
 
@@ -14,12 +13,6 @@ py::object spread_or_packed(const py::args& args) {
   return args.size() == 1 ? py::object(args[0]) : py::object(args);
 }
 
-Dims all_axes(const Expr& x) {
-  Dims axes(x->rank());
-  std::iota(axes.begin(), axes.end(), 0);
-  return axes;
-}
-
 Var reshaped(py::handle x, py::handle shape) {
   return to_var(reshape(to_expr("reshape", x), to_dims("reshape", "shape", shape)));
 }
@@ -27,7 +20,7 @@ Var reshaped(py::handle x, py::handle shape) {
 Var permuted(py::handle x, py::handle axes) {
   const Expr array = to_expr("permute", x);
   if (!axes.is_none()) return to_var(permute(array, to_dims("permute", "axes", axes)));
-  const Dims forwards = all_axes(array);
+  const Dims forwards = all_axes(array->rank());
   return to_var(permute(array, {forwards.rbegin(), forwards.rend()}));
 }
 
@@ -36,7 +29,7 @@ Var swapped(py::handle x, py::handle first, py::handle second) {
   const auto axis = [&](py::handle given) {
     return normalize_axis("swapaxes", to_integer("swapaxes", "axis", given), array->rank());
   };
-  Dims axes = all_axes(array);
+  Dims axes = all_axes(array->rank());
   std::swap(axes[axis(first)], axes[axis(second)]);
   return to_var(permute(array, std::move(axes)));
 }

@@ -80,10 +80,7 @@ Expr conform(OpName op, const Operand& value, const Node& x, const Shape& shape)
   Expr array = cast(op, value, x.dtype, x.device);
   while (array->rank() > shape.size() && array->shape.front() == 1)
     array = reshape(array, {array->shape.begin() + 1, array->shape.end()});
-  if (array->device != x.device) {
-    fail(ErrorKind::Value, "{}: inputs are on both {} and {}; move one with to_device", op,
-         to_string(x.device), to_string(array->device));
-  }
+  check_same_device(op, x.device, array->device);
   if (broadcast_shapes(op, array->shape, shape) != shape) {
     fail(ErrorKind::Value, "{}: cannot put values of shape {} in the place of {}", op,
          to_string(array->shape), to_string(shape));

@@ -26,6 +26,12 @@ std::string to_string(Device device) {
   return device.is_cuda() ? strf("cuda:{}", device.index) : "cpu";
 }
 
+void check_same_device(std::string_view op, Device a, Device b) {
+  if (a == b) return;
+  fail(ErrorKind::Value, "{}: inputs are on both {} and {}; move one with to_device", op,
+       to_string(a), to_string(b));
+}
+
 Device parse_device(std::string_view text) {
   if (text == "cpu") return {};
   if (text == "cuda") return {DeviceKind::Cuda, 0};

@@ -26,6 +26,7 @@ struct Target {
 };
 
 std::string to_string(Device device);
+void check_same_device(std::string_view op, Device a, Device b);
 Device parse_device(std::string_view text);
 Target parse_target(std::string_view text);
 

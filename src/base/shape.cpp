@@ -1,10 +1,17 @@
 #include "base/shape.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "base/error.h"
 
 namespace vj {
+
+Dims all_axes(size_t rank) {
+  Dims axes(rank);
+  std::iota(axes.begin(), axes.end(), 0);
+  return axes;
+}
 
 int64_t element_count(const Shape& shape) {
   int64_t count = 1;

@@ -27,6 +27,7 @@ constexpr int64_t ceil_pow2(int64_t n) {
   return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(n)));
 }
 
+Dims all_axes(size_t rank);
 int64_t element_count(const Shape& shape);
 Dims row_major_strides(const Shape& shape);
 bool is_row_major(const Shape& shape, const Dims& strides);

@@ -26,12 +26,7 @@ void unlink(Edge& edge) {
 
 Expr make_node(NodeSpec spec, std::vector<Expr> inputs) {
   const Device device = inputs.front()->device;
-  for (const Expr& input : inputs) {
-    if (input->device != device) {
-      fail(ErrorKind::Value, "{}: inputs are on both {} and {}; move one with to_device",
-           spec.op->name, to_string(device), to_string(input->device));
-    }
-  }
+  for (const Expr& input : inputs) check_same_device(spec.op->name, device, input->device);
   return make_node(std::move(spec), std::move(inputs), device);
 }
 

@@ -45,9 +45,9 @@ std::vector<Expr> advance(const std::vector<Expr>& roots) {
 
   Backend& backend = backend_for(roots.front()->device);
   const std::shared_ptr<const Program> program = find_program(snapshot, backend);
+  ++current_epoch;
   // Compiling gives up the host's lock, and another thread may then evaluate part of this graph.
   // That only adds values, which the program ignores.
-  ++current_epoch;
   run_program(*program, backend, std::move(snapshot).release());
   return {};
 }

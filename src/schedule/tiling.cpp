@@ -13,7 +13,6 @@ using Walk = Tiling::Walk;
 // GPU.
 constexpr int kAccessBytes = 16;  // the widest load
 constexpr int kMaxLanes = 8;
-
 constexpr int kThreads = 256;
 constexpr int kSmallBlock = 128;     // for rows that a warp or less holds
 constexpr int kMaxRowThreads = 512;  // leaves each thread 128 registers
