@@ -3,11 +3,19 @@
 
 #include "common/tile.h"
 
+// A kernel is launched while the one before it drains, so it must wait before it touches memory.
+VJ_INLINE void await_previous_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;\n\tgriddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
 // A kernel type has Args, kThreads and run(args).
 #define VJ_KERNEL(name, ...)                                     \
   using Kernel = __VA_ARGS__;                                    \
   extern "C" __global__ void __launch_bounds__(Kernel::kThreads) \
       name(const __grid_constant__ Kernel::Args args) {          \
+    await_previous_kernel();                                     \
     Kernel::run(args);                                           \
   }
 
@@ -21,18 +29,19 @@ struct alignas(Bytes) Words {
 };
 
 // Volatile, so that the compiler issues loads where they are written: together, and early.
+// Not ld.global.nc, which may be moved ahead of await_previous_kernel.
 template <int Bytes>
 VJ_INLINE Words<Bytes> load_words(const void* from) {
   Words<Bytes> words;
   auto* w = words.word;
   if constexpr (Bytes == 16) {
-    asm volatile("ld.global.nc.v4.b32 {%0, %1, %2, %3}, [%4];"
+    asm volatile("ld.global.v4.b32 {%0, %1, %2, %3}, [%4];"
                  : "=r"(w[0]), "=r"(w[1]), "=r"(w[2]), "=r"(w[3])
                  : "l"(from));
   } else if constexpr (Bytes == 8) {
-    asm volatile("ld.global.nc.v2.b32 {%0, %1}, [%2];" : "=r"(w[0]), "=r"(w[1]) : "l"(from));
+    asm volatile("ld.global.v2.b32 {%0, %1}, [%2];" : "=r"(w[0]), "=r"(w[1]) : "l"(from));
   } else if constexpr (Bytes == 4) {
-    asm volatile("ld.global.nc.b32 %0, [%1];" : "=r"(w[0]) : "l"(from));
+    asm volatile("ld.global.b32 %0, [%1];" : "=r"(w[0]) : "l"(from));
   } else {
     words = *static_cast<const Words<Bytes>*>(from);
   }

@@ -42,11 +42,12 @@ Device parse_device(std::string_view text) {
 Target parse_target(std::string_view text) {
   if (text == "cpu") return {};
   const bool suffixed = text.ends_with('a') || text.ends_with('f');
-  if (!number_after("sm_", text.substr(0, text.size() - (suffixed ? 1 : 0)))) {
+  const auto capability = number_after("sm_", text.substr(0, text.size() - (suffixed ? 1 : 0)));
+  if (!capability) {
     fail(ErrorKind::Value, "target must be 'cpu' or an architecture such as 'sm_90', got '{}'",
          text);
   }
-  return {DeviceKind::Cuda, std::string(text), kAssumedProcessors};
+  return {DeviceKind::Cuda, std::string(text), kAssumedProcessors, *capability};
 }
 
 }  // namespace vj

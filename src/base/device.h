@@ -21,8 +21,11 @@ struct Target {
   DeviceKind kind = DeviceKind::Cpu;
   std::string arch = "cpu";  // or "sm_90" and the like
   int processors = 1;        // a GPU's multiprocessors
+  int capability = 0;        // 90 for sm_90
 
   bool is_cuda() const { return kind == DeviceKind::Cuda; }
+  // And launches that overlap the end of the kernel before, which came with them.
+  bool has_clusters() const { return capability >= 90; }
 };
 
 std::string to_string(Device device);

@@ -55,6 +55,7 @@ struct Launch {
   std::vector<Argument> arguments;
   int64_t blocks = 1;
   int threads = 1;
+  int cluster = 1;   // blocks that run together and reach each other's shared memory
   int64_t work = 0;  // roughly the scalar operations; tells the CPU whether threads would pay
 };
 

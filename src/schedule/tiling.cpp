@@ -24,12 +24,6 @@ constexpr int kMaxPacks = 16;
 constexpr int kBlocksPerProcessor = 8;                               // that splitting aims for
 constexpr int64_t kMaxNarrowIndex = (int64_t{1} << 31) - (1 << 24);  // a last chunk may overshoot
 
-// CPU.
-constexpr int kRowStrip = 1024;  // elements; a few such strips stay in L1
-constexpr int kColumnStrip = 256;
-constexpr int64_t kCpuSpan = 1 << 16;  // elements in a task worth giving to a thread
-constexpr int64_t kCpuTasks = 64;      // fixed, so that sums do not depend on the number of cores
-
 int64_t floor_pow2(int64_t n) { return ceil_pow2(std::max<int64_t>(n, 1) + 1) / 2; }
 
 struct Access {
@@ -165,22 +159,6 @@ void tile_columns(Tiling& tiling, const Problem& problem) {
   }
 }
 
-void tile_cpu(Tiling& tiling, const Problem& problem, const Axes& axes) {
-  const int64_t inner = axes.back().size;
-  const bool columns = tiling.layout == Template::Column;
-  tiling.lanes = columns ? kColumnStrip : kRowStrip;
-  tiling.teams = columns ? problem.tiles / inner * ceil_div(inner, kColumnStrip) : problem.tiles;
-  const bool one_strip = !columns && inner == problem.length && inner <= kRowStrip;
-  tiling.walk = one_strip && problem.revisits ? Walk::Once : Walk::Loop;
-  if (tiling.layout == Template::Pointwise) {
-    tiling.span = kCpuSpan;
-    tiling.splits = ceil_div(problem.length, kCpuSpan);
-  } else if (!problem.scans) {
-    split(tiling, problem, kCpuSpan / (columns ? std::min<int64_t>(inner, kColumnStrip) : 1),
-          kCpuTasks);
-  }
-}
-
 }  // namespace
 
 Tiling choose_tiling(const Kernel& kernel, const Graph& graph, const Target& target) {
@@ -202,7 +180,7 @@ Tiling choose_tiling(const Kernel& kernel, const Graph& graph, const Target& tar
     if (value.code == Code::Scan) tiling.reverse = graph[value.node].params[1] != 0;
   }
   if (!target.is_cuda()) {
-    tile_cpu(tiling, problem, kernel.axes);
+    tile_for_cpu(tiling, kernel);
     return tiling;
   }
 

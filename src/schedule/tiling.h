@@ -36,4 +36,7 @@ struct Tiling {
 
 Tiling choose_tiling(const Kernel& kernel, const Graph& graph, const Target& target);
 
+// Fills in a tiling whose layout and direction are chosen.
+void tile_for_cpu(Tiling& tiling, const Kernel& kernel);
+
 }  // namespace vj

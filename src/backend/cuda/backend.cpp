@@ -37,8 +37,9 @@ class DeviceBuffer : public Buffer {
 
 class CudaKernel : public Routine {
  public:
-  CudaKernel(const Queue& queue, const std::string& name, const std::string& binary)
-      : queue_(queue) {
+  CudaKernel(const Queue& queue, const Target& target, const std::string& name,
+             const std::string& binary)
+      : queue_(queue), overlaps_(target.has_clusters()) {
     const Driver& driver = queue.driver;
     const InContext context(queue);
     CUmodule module = nullptr;
@@ -52,14 +53,35 @@ class CudaKernel : public Routine {
            launch.blocks);
     }
     void* arguments = const_cast<int64_t*>(words.data());
+    std::array<CUlaunchAttribute, 2> attributes{};
+    CUlaunchConfig config{static_cast<unsigned>(launch.blocks),
+                          1,
+                          1,
+                          static_cast<unsigned>(launch.threads),
+                          1,
+                          1,
+                          0,
+                          queue_.stream,
+                          attributes.data(),
+                          0};
+    if (overlaps_) {  // each kernel waits for the one before it: see VJ_KERNEL
+      CUlaunchAttribute& overlap = attributes[config.numAttrs++];
+      overlap.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+      overlap.value.programmaticStreamSerializationAllowed = 1;
+    }
+    if (launch.cluster > 1) {
+      CUlaunchAttribute& cluster = attributes[config.numAttrs++];
+      cluster.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
+      cluster.value.clusterDim = {static_cast<unsigned>(launch.cluster), 1, 1};
+    }
     const InContext context(queue_);
-    queue_.driver.check(queue_.driver.cuLaunchKernel(function_, launch.blocks, 1, 1, launch.threads,
-                                                     1, 1, 0, queue_.stream, &arguments, nullptr),
+    queue_.driver.check(queue_.driver.cuLaunchKernelEx(&config, function_, &arguments, nullptr),
                         "launching a kernel");
   }
 
  private:
   const Queue& queue_;
+  bool overlaps_;
   CUfunction function_ = nullptr;
 };
 
@@ -71,10 +93,9 @@ class CudaBackend : public Backend {
     if (index >= count)
       fail(ErrorKind::Device, "there is no cuda:{}; the driver sees {} GPU(s)", index, count);
     driver_.check(driver_.cuDeviceGet(&device_, index), "opening the device");
-    target_ = {DeviceKind::Cuda,
-               strf("sm_{}{}", attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR),
-                    attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)),
-               attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)};
+    target_ = parse_target(strf("sm_{}{}", attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR),
+                                attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)));
+    target_.processors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
 
     driver_.check(driver_.cuDevicePrimaryCtxRetain(&queue_.context, device_), "opening the device");
     const InContext context(queue_);
@@ -138,7 +159,7 @@ class CudaBackend : public Backend {
   }
 
   std::shared_ptr<Routine> load(const std::string& name, const std::string& binary) override {
-    return std::make_shared<CudaKernel>(queue_, name, binary);
+    return std::make_shared<CudaKernel>(queue_, target_, name, binary);
   }
 
   std::shared_ptr<Routine> prepare(const Gemm& gemm) override {

@@ -37,7 +37,7 @@ struct Driver {
   VJ_SYMBOL(cuPointerGetAttributes);
   VJ_SYMBOL(cuModuleLoadData);
   VJ_SYMBOL(cuModuleGetFunction);
-  VJ_SYMBOL(cuLaunchKernel);
+  VJ_SYMBOL(cuLaunchKernelEx);
 
   // Throws a DeviceError, or a MemoryError, that says what was being done.
   void check(CUresult result, std::string_view doing) const;
