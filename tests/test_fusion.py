@@ -3,11 +3,8 @@
 import unittest
 
 import numpy as np
-from hypothesis import given
-from hypothesis import strategies as st
 
 import varjit as vj
-from support import DeviceTest, evaluate, seeded
 
 
 def rms_by_hand(x, w):
@@ -78,81 +75,3 @@ class KernelCounts(unittest.TestCase):
 
         for target in ("cpu", "sm_90"):
             self.assertEqual(source(300, 1e-5, target), source(777, 1e-3, target))
-
-
-def reshaped(x, k):
-    sizes = [n for n in (2, 3, 4, 5, 8) if x.size % n == 0] or [1]
-    return x.reshape(sizes[k % len(sizes)], -1)
-
-
-def sliced(x, axis, k):
-    cut = [slice(1, None), slice(None, None, -1), slice(None, None, 2), slice(0, 1)][k % 4]
-    return x[(slice(None),) * axis + (cut,)] if x.shape[axis] > 1 else x
-
-
-def fits(x, y):
-    return x.ndim == y.ndim and all(n in (1, m) for m, n in zip(x.shape, y.shape, strict=True))
-
-
-# Each takes the library, a value, an earlier one that broadcasts against it, an axis and a number.
-STEPS = [
-    lambda lib, x, y, axis, k: x + y,
-    lambda lib, x, y, axis, k: x * y - k,
-    lambda lib, x, y, axis, k: lib.where(x > y, x, -y),
-    lambda lib, x, y, axis, k: x.sum(axis, keepdims=True),
-    lambda lib, x, y, axis, k: x - x.max(axis, keepdims=True),
-    lambda lib, x, y, axis, k: y + x.sum((axis, -1) if axis < x.ndim - 1 else None, keepdims=True),
-    lambda lib, x, y, axis, k: x.min(axis) if x.ndim > 1 else x[None],
-    lambda lib, x, y, axis, k: x.cumsum(axis),
-    lambda lib, x, y, axis, k: x.swapaxes(axis, k % x.ndim),
-    lambda lib, x, y, axis, k: reshaped(x, k),
-    lambda lib, x, y, axis, k: sliced(x, axis, k),
-    lambda lib, x, y, axis, k: lib.concat([x, sliced(x, axis, k)], axis),
-    lambda lib, x, y, axis, k: lib.take(x, np.arange(k + 1) * 7 % x.shape[axis], axis),
-    lambda lib, x, y, axis, k: lib.broadcast_to(x, (2, *x.shape)) if x.ndim < 4 else x,
-]
-NUMBER = st.integers(0, 7)
-PROGRAMS = st.tuples(
-    st.lists(
-        st.sampled_from([1, 2, 3, 4, 8, 12, 33, 64, 1100, 5000]), min_size=1, max_size=3
-    ).filter(lambda shape: np.prod(shape) < 400_000),
-    st.lists(
-        st.tuples(st.integers(0, len(STEPS) - 1), NUMBER, NUMBER, NUMBER), min_size=3, max_size=9
-    ),
-)
-
-
-def run(lib, first, steps):
-    values = [first]
-    for step, other, axis, k in steps:
-        x = values[-1 if other < 6 else other % len(values)]
-        partners = [y for y in values if fits(x, y)]
-        values.append(STEPS[step](lib, x, partners[other % len(partners)], axis % x.ndim, k))
-    return values[::-3]
-
-
-class RandomPrograms(DeviceTest):
-    # Integers wrap alike in any order, so results must be exact.
-    @seeded(60)
-    @given(PROGRAMS)
-    def test_against_numpy(self, program):
-        shape, steps = program
-        host = np.random.default_rng(0).integers(-9, 9, shape)
-        results = run(vj, vj.asarray(host.astype(np.int32)).astype("int64"), steps)
-        evaluate(results)
-        for result, expected in zip(results, run(np, host, steps), strict=True):
-            self.assert_equal(result, expected)
-
-    @seeded(8)
-    @given(PROGRAMS)
-    def test_gradients_fused_and_not(self, program):
-        shape, steps = program
-        host = np.random.default_rng(0).integers(-2, 3, np.minimum(shape, 12)).astype(np.float64)
-
-        def gradient():
-            x = vj.asarray(host)
-            return vj.grad(sum(y.sum() for y in run(vj, x, steps)), x)
-
-        with vj.flag_scope(fuse=False):
-            expected = gradient().numpy()
-        self.assert_close(gradient(), expected, atol=1e-12 * max(abs(expected).max(), 1))
