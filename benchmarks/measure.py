@@ -9,8 +9,10 @@ from typing import Any
 
 import torch
 
-from frameworks import Framework, Reference
-from workloads import Workload
+import workloads
+from frameworks import Framework
+from peers import Reference
+from workloads import Csr, Dense, Sparse, Workload
 
 ROTATED_BYTES = 256 << 20  # of inputs, against an L2 cache of 50 MB
 MAX_INPUT_SETS = 16
@@ -32,8 +34,33 @@ class Row:
     failures: dict[str, str] = field(default_factory=dict)
 
 
+def _csr(lengths: torch.Tensor, columns: torch.Tensor) -> Csr:
+    indptr = torch.nn.functional.pad(lengths.cumsum(0), (1, 0))
+    return Csr(torch.randn(len(columns), device="cuda"), columns.int(), indptr.int())
+
+
+def _band(size: int) -> Csr:
+    offsets = torch.arange(-workloads.HALF_BAND, workloads.HALF_BAND + 1, device="cuda")
+    columns = torch.arange(size, device="cuda")[:, None] + offsets
+    inside = (columns >= 0) & (columns < size)
+    return _csr(inside.sum(1), columns[inside])
+
+
+def _zipf(size: int) -> Csr:
+    lengths = workloads.ZIPF_SCALE / torch.rand(size, device="cuda") ** workloads.ZIPF_EXPONENT
+    rows = torch.repeat_interleave(lengths.clamp(max=workloads.ZIPF_LIMIT).long())
+    cells = torch.unique(rows * size + torch.randint_like(rows, size))
+    return _csr(torch.bincount(cells // size, minlength=size), cells % size)
+
+
+def make(described: Dense | Sparse) -> torch.Tensor | Csr:
+    if isinstance(described, Sparse):
+        return {"band": _band, "zipf": _zipf}[described.pattern](described.rows)
+    return torch.randn(described.shape, dtype=getattr(torch, described.dtype), device="cuda")
+
+
 def seconds_per_call(
-    call: Callable[..., Any], sets: list[Any], wait: Callable[[Any], None]
+    call: Callable[..., Any], sets: list[Any], wait: Callable[[Any], None], batches: int = BATCHES
 ) -> float:
     inputs = itertools.cycle(sets)
 
@@ -46,7 +73,7 @@ def seconds_per_call(
 
     batch(len(sets) + 2)
     count = max(int(BATCH_SECONDS / batch(4)), 4)
-    return statistics.median(batch(count) for _ in range(BATCHES))
+    return statistics.median(batch(count) for _ in range(batches))
 
 
 def copy_rate() -> float:
@@ -72,13 +99,15 @@ def _check(result: Any, expected: list[torch.Tensor], rounding: float) -> int:
     return sum(output.nbytes for output in outputs)
 
 
-def measure(workload: Workload, frameworks: list[Framework], rate: float) -> Row:
+def measure(
+    workload: Workload, frameworks: list[Framework], rate: float, batches: int = BATCHES
+) -> Row:
     """The first framework must pass. A peer that fails is recorded and left out."""
     torch.manual_seed(0)
-    sets = [[make() for make in workload.inputs]]
+    sets = [[make(x) for x in workload.inputs]]
     input_bytes = sum(x.nbytes for x in sets[0])
     while len(sets) < MAX_INPUT_SETS and len(sets) * input_bytes < ROTATED_BYTES:
-        sets.append([make() for make in workload.inputs])
+        sets.append([make(x) for x in workload.inputs])
     reference = Reference()
     expected = _tensors(workload.f(reference, *map(reference.adopt, sets[0])))
     torch.cuda.synchronize()
@@ -95,7 +124,7 @@ def measure(workload: Workload, frameworks: list[Framework], rate: float) -> Row
             first_call = time.perf_counter() - start
             output_bytes = _check(result, expected, torch.finfo(sets[0][-1].dtype).eps)
             del result
-            row.us[framework.name] = 1e6 * seconds_per_call(call, adopted, framework.wait)
+            row.us[framework.name] = 1e6 * seconds_per_call(call, adopted, framework.wait, batches)
             row.first_call_s[framework.name] = first_call
             row.floor_us = row.floor_us or 1e6 * (input_bytes + output_bytes) / rate
         except Exception as error:

@@ -4,6 +4,8 @@ import statistics
 
 from measure import Row
 
+NEIGHBOUR_MARGIN = 1.15  # over the listed size's target
+
 
 def heading(names: list[str]) -> str:
     columns = ["floor", *names, "over floor", "lead", "target"]
@@ -49,3 +51,25 @@ def summary(rows: list[Row], names: list[str]) -> str:
             median = statistics.median(times)
             lines.append(f"First call, {name}: median {median:.2f} s, longest {max(times):.1f} s")
     return "\n".join(lines)
+
+
+NEIGHBOURS_HEADING = (
+    "Time over floor. A star marks one that is more than 15% above the target.\n\n"
+    "| workload | target | listed size | 3/4 | odd |\n|---|--:|--:|--:|--:|"
+)
+
+
+def is_near_target(row: Row) -> bool:
+    limit = NEIGHBOUR_MARGIN * (row.over_floor or 0) * row.floor_us
+    return "varjit" in row.us and row.us["varjit"] <= limit
+
+
+def neighbours_line(rows: list[Row]) -> str:
+    """Of a workload at its listed size, and then its neighbours."""
+    cells = [
+        f"{row.us['varjit'] / row.floor_us:.2f}{'' if is_near_target(row) else '*'}"
+        if "varjit" in row.us
+        else "failed"
+        for row in rows
+    ]
+    return f"| {rows[0].name} | {rows[0].over_floor:g} | {' | '.join(cells)} |"

@@ -1,21 +1,36 @@
-"""The workloads, each written once for all frameworks, and their targets."""
+"""The workloads, each written once for all frameworks and for any size, and their targets."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, NamedTuple
-
-import torch
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
 
 Array = Any
-SPARSE_ROWS = 2**21
+Shape = tuple[int, ...]
+
+HALF_BAND = 13  # diagonals on each side of the main one
+ZIPF_SCALE, ZIPF_EXPONENT, ZIPF_LIMIT = 4, 0.8, 200_000  # a row has min(4 / u^0.8, 200000) entries
+
+
+class Dense(NamedTuple):
+    """Describes an input of normal numbers."""
+
+    dtype: str
+    shape: Shape
+
+
+class Sparse(NamedTuple):
+    """Describes a square float32 matrix with int32 indices."""
+
+    pattern: str  # "band" or "zipf"
+    rows: int
 
 
 class Csr(NamedTuple):
     """A square matrix."""
 
-    data: torch.Tensor
-    indices: torch.Tensor
-    indptr: torch.Tensor
+    data: Array
+    indices: Array
+    indptr: Array
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -26,47 +41,55 @@ class Csr(NamedTuple):
         return sum(part.nbytes for part in self)
 
 
-Maker = Callable[[], torch.Tensor | Csr]
+Operand = Callable[[Shape], Dense | Sparse]  # from the workload's shape
 
 
 @dataclass(frozen=True)
 class Workload:
     name: str
     f: Callable[..., Any]  # of a Framework and the inputs
-    inputs: list[Maker]
+    shape: Shape
+    operands: list[Operand]
     over_floor: float | None = None  # the target: at most this many times the floor
     lead: float | None = None  # or at least this many times as fast as the fastest peer
+    batch_axis: int = 0  # which shrinks for the CPU
+    varied_axis: int = -1  # which differs in the neighbours
+
+    @property
+    def inputs(self) -> list[Dense | Sparse]:
+        return [operand(self.shape) for operand in self.operands]
 
     @property
     def is_sparse(self) -> bool:
         return self.name.startswith("spm")
 
+    @property
+    def is_small(self) -> bool:
+        return self.name.startswith("small_")
 
-def normal(dtype: torch.dtype) -> Callable[..., Maker]:
-    return lambda *shape: lambda: torch.randn(shape, dtype=dtype, device="cuda")
+    def for_cpu(self) -> Self:
+        return self._resized(self.name, self.batch_axis, self.shape[self.batch_axis] // 16)
+
+    def neighbours(self) -> list[Self]:
+        """At 3/4 of the size and at an odd one, to show a kernel that is tuned to a shape."""
+        size = self.shape[self.varied_axis]
+        return [
+            self._resized(f"{self.name}@3/4", self.varied_axis, size * 3 // 4),
+            self._resized(f"{self.name}@odd", self.varied_axis, (size - 2) | 1),
+        ]
+
+    def _resized(self, name: str, axis: int, size: int) -> Self:
+        shape = list(self.shape)
+        shape[axis] = size
+        return replace(self, name=name, shape=tuple(shape))
 
 
-f32, f16, bf16 = normal(torch.float32), normal(torch.float16), normal(torch.bfloat16)
+def dense(dtype: str, shape_of: Callable[[Shape], Shape] = lambda shape: shape) -> Operand:
+    return lambda shape: Dense(dtype, shape_of(shape))
 
 
-def _csr(lengths: torch.Tensor, columns: torch.Tensor) -> Csr:
-    indptr = torch.nn.functional.pad(lengths.cumsum(0), (1, 0))
-    return Csr(torch.randn(len(columns), device="cuda"), columns.int(), indptr.int())
-
-
-def band() -> Csr:
-    columns = torch.arange(SPARSE_ROWS, device="cuda")[:, None] + torch.arange(
-        -13, 14, device="cuda"
-    )
-    inside = (columns >= 0) & (columns < SPARSE_ROWS)
-    return _csr(inside.sum(1), columns[inside])
-
-
-def zipf() -> Csr:
-    lengths = (4 / torch.rand(SPARSE_ROWS, device="cuda") ** 0.8).clamp(max=200_000).long()
-    rows = torch.repeat_interleave(lengths)
-    cells = torch.unique(rows * SPARSE_ROWS + torch.randint_like(rows, SPARSE_ROWS))
-    return _csr(torch.bincount(cells // SPARSE_ROWS, minlength=SPARSE_ROWS), cells % SPARSE_ROWS)
+def sparse(pattern: str) -> Operand:
+    return lambda shape: Sparse(pattern, shape[0])
 
 
 def scan(axis: int) -> Callable[..., Array]:
@@ -126,57 +149,60 @@ def transposed_product(xp: Any, a: Any, v: Array) -> Array:
     return xp.transposed_product(a, v)
 
 
-SQUARE, CUBE, IMAGES = f32(8192, 8192), f32(64, 64, 64, 64), f32(16, 14, 14, 2048)
-TOKENS, WEIGHT, MATRICES = f16(32768, 4096), f16(4096), f32(2**20, 4, 4)
+def max_nhwc(xp: Any, x: Array) -> Array:
+    return xp.max(xp.permute(x, (0, 3, 1, 2)))
+
+
+def sinkhorn_by_hand(xp: Any, x: Array) -> Array:
+    return xp.sinkhorn_by_hand(x)
+
+
+cumsum_grad = with_vjp(lambda xp, x: xp.cumsum(xp.exp(x), 1))
+
+F32, F16, BF16 = dense("float32"), dense("float16"), dense("bfloat16")
+WEIGHT, BIAS = dense("float16", lambda s: s[-1:]), dense("bfloat16", lambda s: s[-1:])
+SCALE, TRANSPOSE = dense("float32", lambda s: (1,) * len(s)), dense("float32", lambda s: s[::-1])
+BAND, ZIPF = sparse("band"), sparse("zipf")
+
+SQUARE, CUBE, IMAGES = (8192, 8192), (64, 64, 64, 64), (16, 14, 14, 2048)
+TOKENS, MATRICES, ROWS = (32768, 4096), (2**20, 4, 4), 2**21
 
 WORKLOADS = [
-    Workload("cumsum_2000x3007", scan(1), [f32(2000, 3007)], 1.5),
-    Workload("cumsum_nd_axis0", scan(0), [IMAGES], 1.3),
-    Workload("cumsum_nd_axis2", scan(2), [IMAGES], 1.3),
-    Workload("cumsum_nd_2047", scan(3), [f32(16, 14, 14, 2047)], 1.5),
-    Workload("cumsum_1d", scan(0), [f32(2**27)], 1.2),
-    Workload("cumsum_rows", scan(1), [SQUARE], 1.08),
-    Workload("cumsum_cols", scan(0), [SQUARE], 1.25),
-    Workload("cumsum_tall", scan(0), [f32(2**20, 32)], 1.5),
-    Workload("cumsum_grad", with_vjp(lambda xp, x: xp.cumsum(xp.exp(x), 1)), [SQUARE] * 2, 1.15),
-    Workload("softmax_cumsum", softmax_cumsum, [SQUARE], 1.12),
-    Workload("max_nhwc", lambda xp, x: xp.max(xp.permute(x, (0, 3, 1, 2))), [CUBE], 1.2),
-    Workload("sum_rows", lambda xp, x: xp.sum(x, 1), [SQUARE], 0.97),
-    Workload("sum_cols", lambda xp, x: xp.sum(x, 0), [SQUARE], 1.03),
-    Workload("amax_fp8_64x4", amax_fp8, [CUBE, f32(1, 1, 1, 1)], 1.25),
-    Workload("amax_fp8", amax_fp8, [f32(8192, 16384), f32(1, 1)], 1.02),
-    Workload("gelu_bias", gelu_bias, [bf16(16384, 8192), bf16(8192)], 1.05),
-    Workload("transpose_add", lambda xp, x, y: x.T * 2 + y, [SQUARE] * 2, 1.01),
-    Workload("softmax_4k", softmax, [bf16(32768, 4096)], 1.04),
-    Workload("softmax_128k", softmax, [bf16(1024, 131072)], 1.2),
-    Workload("rms_norm", rms_norm, [TOKENS, WEIGHT], 1.015),
-    Workload("rms_by_hand", rms_by_hand, [TOKENS, WEIGHT], 1.015),
-    Workload("rms_norm_grad", with_vjp(rms_norm), [TOKENS, TOKENS, WEIGHT], 1.2),
-    Workload("add_rms_fp8", add_rms_fp8, [TOKENS, TOKENS, WEIGHT], 1.025),
-    Workload("sinkhorn_1m", sinkhorn, [MATRICES], 1.5),
-    Workload("sinkhorn_1m_grad", with_vjp(sinkhorn), [MATRICES] * 2, 3.0),
-    Workload("sinkhorn_by_hand", lambda xp, x: xp.sinkhorn_by_hand(x), [MATRICES], 7.0),
-    Workload("small_add_half", lambda xp, x: x + 5.0, [f16(4, 4, 4)], lead=1.4),
-    Workload("small_rms_16x1024", rms_norm, [f16(16, 1024), f16(1024)], lead=1.7),
-    Workload("small_sinkhorn_32", sinkhorn, [f32(32, 4, 4)], lead=5),
-    Workload("spmv_band", product, [band, f32(SPARSE_ROWS)], 1.1),
-    Workload("spmv_t_band", transposed_product, [band, f32(SPARSE_ROWS)], 1.15),
-    Workload("spmm4_band", product, [band, f32(SPARSE_ROWS, 4)], 1.7),
-    Workload("spmm64_band", product, [band, f32(SPARSE_ROWS, 64)], 2.4),
-    Workload("spmv_zipf", product, [zipf, f32(SPARSE_ROWS)], 2.7),
-    Workload("spmv_t_zipf", transposed_product, [zipf, f32(SPARSE_ROWS)], 2.9),
-    Workload("spmm4_zipf", product, [zipf, f32(SPARSE_ROWS, 4)], 5.5),
-    Workload("spmm64_zipf", product, [zipf, f32(SPARSE_ROWS, 64)], 9.0),
-]
-
-# Sizes near the listed ones, to show a kernel that is tuned to a shape. They have no target.
-NEIGHBOURS = [
-    Workload("near_cumsum_rows", scan(1), [f32(8191, 6148)]),
-    Workload("near_cumsum_odd", scan(1), [f32(8192, 8191)]),
-    Workload("near_sum_rows", lambda xp, x: xp.sum(x, 1), [f32(8191, 6148)]),
-    Workload("near_sum_odd", lambda xp, x: xp.sum(x, 1), [f32(8192, 8191)]),
-    Workload("near_amax_fp8", amax_fp8, [f32(8191, 12288), f32(1, 1)]),
-    Workload("near_rms_norm", rms_norm, [f16(32767, 3072), f16(3072)]),
-    Workload("near_rms_odd", rms_norm, [f16(32768, 4095), f16(4095)]),
-    Workload("near_sinkhorn", sinkhorn, [f32(1_000_003, 3, 5)]),
+    Workload("cumsum_2000x3007", scan(1), (2000, 3007), [F32], 1.5),
+    Workload("cumsum_nd_axis0", scan(0), IMAGES, [F32], 1.3, batch_axis=-1),
+    Workload("cumsum_nd_axis2", scan(2), IMAGES, [F32], 1.3),
+    Workload("cumsum_nd_2047", scan(3), (16, 14, 14, 2047), [F32], 1.5),
+    Workload("cumsum_1d", scan(0), (2**27,), [F32], 1.2),
+    Workload("cumsum_rows", scan(1), SQUARE, [F32], 1.08),
+    Workload("cumsum_cols", scan(0), SQUARE, [F32], 1.25),
+    Workload("cumsum_tall", scan(0), (2**20, 32), [F32], 1.5),
+    Workload("cumsum_grad", cumsum_grad, SQUARE, [F32, F32], 1.15),
+    Workload("softmax_cumsum", softmax_cumsum, SQUARE, [F32], 1.12),
+    Workload("max_nhwc", max_nhwc, CUBE, [F32], 1.2),
+    Workload("sum_rows", lambda xp, x: xp.sum(x, 1), SQUARE, [F32], 0.97),
+    Workload("sum_cols", lambda xp, x: xp.sum(x, 0), SQUARE, [F32], 1.03),
+    Workload("amax_fp8_64x4", amax_fp8, CUBE, [F32, SCALE], 1.25),
+    Workload("amax_fp8", amax_fp8, (8192, 16384), [F32, SCALE], 1.02),
+    Workload("gelu_bias", gelu_bias, (16384, 8192), [BF16, BIAS], 1.05),
+    Workload("transpose_add", lambda xp, x, y: x.T * 2 + y, SQUARE, [TRANSPOSE, F32], 1.01),
+    Workload("softmax_4k", softmax, TOKENS, [BF16], 1.04),
+    Workload("softmax_128k", softmax, (1024, 131072), [BF16], 1.2),
+    Workload("rms_norm", rms_norm, TOKENS, [F16, WEIGHT], 1.015),
+    Workload("rms_by_hand", rms_by_hand, TOKENS, [F16, WEIGHT], 1.015),
+    Workload("rms_norm_grad", with_vjp(rms_norm), TOKENS, [F16, F16, WEIGHT], 1.2),
+    Workload("add_rms_fp8", add_rms_fp8, TOKENS, [F16, F16, WEIGHT], 1.025),
+    Workload("sinkhorn_1m", sinkhorn, MATRICES, [F32], 1.5, varied_axis=0),
+    Workload("sinkhorn_1m_grad", with_vjp(sinkhorn), MATRICES, [F32, F32], 3.0, varied_axis=0),
+    Workload("sinkhorn_by_hand", sinkhorn_by_hand, MATRICES, [F32], 7.0, varied_axis=0),
+    Workload("small_add_half", lambda xp, x: x + 5.0, (4, 4, 4), [F16], lead=1.4),
+    Workload("small_rms_16x1024", rms_norm, (16, 1024), [F16, WEIGHT], lead=1.7),
+    Workload("small_sinkhorn_32", sinkhorn, (32, 4, 4), [F32], lead=5),
+    Workload("spmv_band", product, (ROWS,), [BAND, F32], 1.1),
+    Workload("spmv_t_band", transposed_product, (ROWS,), [BAND, F32], 1.15),
+    Workload("spmm4_band", product, (ROWS, 4), [BAND, F32], 1.7),
+    Workload("spmm64_band", product, (ROWS, 64), [BAND, F32], 2.4),
+    Workload("spmv_zipf", product, (ROWS,), [ZIPF, F32], 2.7),
+    Workload("spmv_t_zipf", transposed_product, (ROWS,), [ZIPF, F32], 2.9),
+    Workload("spmm4_zipf", product, (ROWS, 4), [ZIPF, F32], 5.5),
+    Workload("spmm64_zipf", product, (ROWS, 64), [ZIPF, F32], 9.0),
 ]
