@@ -281,7 +281,7 @@ Generated generate(const Kernel& kernel, const Tiling& tiling, const Graph& grap
   Generated generated;
   generated.launches.assign(splits && scans > 0 ? 2 : 1,
                             {std::move(source), arguments.words(), tiling.teams * tiling.splits,
-                             tiling.threads, tiles * length * std::ssize(kernel.values)});
+                             tiling.threads, 1, tiles * length * std::ssize(kernel.values)});
   if (generated.launches.size() == 2) generated.launches[0].arguments[kPhaseWord] = literal(0);
   if (splits)
     generated.scratch_bytes = (scans + kernel.count(Code::Reduce)) * tiles * tiling.splits * 8;
