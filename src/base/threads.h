@@ -11,7 +11,8 @@ namespace vj {
 // The cores that this process may run on.
 int usable_cores();
 
-// Its threads sleep between jobs and are never joined, so it must live until the process ends.
+// Its threads watch briefly for the next job, and then sleep. A job never waits for one to wake.
+// They are never joined, so the pool must live until the process ends.
 class ThreadPool {
  public:
   explicit ThreadPool(int threads);
@@ -24,15 +25,16 @@ class ThreadPool {
 
  private:
   void serve();
+  void wake_two();
   void take_tasks();
 
   int threads_;
   std::mutex mutex_;
   std::condition_variable started_, finished_;
-  const std::function<void(int64_t)>* task_ = nullptr;  // null between jobs
+  const std::function<void(int64_t)>* task_ = nullptr;
   int64_t count_ = 0;
-  std::atomic<int64_t> next_ = 0;
-  int busy_ = 0;
+  std::atomic<int64_t> unclaimed_ = 0;  // tasks; below zero once none is left
+  std::atomic<int64_t> unfinished_ = 0;
 };
 
 }  // namespace vj

@@ -2,40 +2,23 @@
 #include "backend/backend.h"
 
 #include <pthread.h>
-#include <sys/mman.h>
 
 #include <algorithm>
 #include <cstring>
 
 #include "backend/cpu/blas.h"
+#include "backend/cpu/memory.h"
 #include "backend/cpu/process.h"
 #include "backend/library.h"
-#include "base/flags.h"
 #include "base/host.h"
 #include "base/threads.h"
 
 namespace vj {
 namespace {
 
-constexpr int64_t kAlignment = 64;
-constexpr int64_t kHugePage = 1 << 21;
-constexpr int64_t kWorkForThreads = 1 << 19;  // scalar operations that outweigh waking a thread
-constexpr int64_t kTasksPerThread = 8;
-
-class HostBuffer : public Buffer {
- public:
-  HostBuffer(void* address, int64_t bytes) : Buffer(address), bytes_(bytes) {
-    stats.count_bytes(bytes);
-  }
-
-  ~HostBuffer() override {
-    std::free(data);
-    stats.count_bytes(-bytes_);
-  }
-
- private:
-  int64_t bytes_;
-};
+constexpr int64_t kWorkForThreads = 1 << 18;  // scalar operations that outweigh waking a thread
+constexpr int64_t kLeastWorkInTask = 1 << 16;
+constexpr int64_t kTasksPerThread = 16;  // so that uneven tasks, or a late thread, even out
 
 // Kernels share the threads and the counters, so they take turns.
 struct Workers {
@@ -70,7 +53,9 @@ class CpuKernel : public Routine {
     }
     const Unlocked unlocked;
     const std::lock_guard lock(shared.turn);
-    const int64_t share = ceil_div(launch.blocks, shared.pool.threads() * kTasksPerThread);
+    const int64_t tasks =
+        std::min(shared.pool.threads() * kTasksPerThread, launch.work / kLeastWorkInTask);
+    const int64_t share = ceil_div(launch.blocks, tasks);
     shared.pool.run(ceil_div(launch.blocks, share), [&](int64_t task) {
       entry_(words.data(), task * share, std::min(launch.blocks, (task + 1) * share));
     });
@@ -87,14 +72,7 @@ class CpuBackend : public Backend {
   const Target& target() const override { return target_; }
   std::string description() const override { return strf("{} threads", usable_cores()); }
 
-  std::shared_ptr<Buffer> allocate(int64_t bytes) override {
-    const int64_t alignment = bytes >= 2 * kHugePage ? kHugePage : kAlignment;
-    const int64_t padded = ceil_div(std::max<int64_t>(bytes, 1), alignment) * alignment;
-    void* address = std::aligned_alloc(alignment, padded);
-    if (address == nullptr) fail(ErrorKind::Memory, "cpu: cannot allocate {} bytes", bytes);
-    if (alignment == kHugePage) madvise(address, padded, MADV_HUGEPAGE);  // fewer page faults
-    return std::make_shared<HostBuffer>(address, bytes);
-  }
+  std::shared_ptr<Buffer> allocate(int64_t bytes) override { return allocate_on_host(bytes); }
 
   void upload(void* to, const void* from, int64_t bytes) override { std::memcpy(to, from, bytes); }
   void download(void* to, const void* from, int64_t bytes) override {
