@@ -15,7 +15,7 @@ Exprs transfer_gradient(const Backward& b) { return {to_device(b.seed, b[0]->dev
 
 constexpr Op kCast{"cast", Kind::Elementwise, pass_on, "{0}"};
 constexpr Op kCopy{"copy", Kind::Elementwise, pass_on, "{0}"};
-constexpr Op kWhere{"where", Kind::Elementwise, where_gradient, "({0} ? {1} : {2})"};
+constexpr Op kWhere{"where", Kind::Elementwise, where_gradient, "math::where({0}, {1}, {2})"};
 constexpr Op kDetach{"detach", Kind::Composite};
 constexpr Op kTransfer{"to_device", Kind::Transfer, transfer_gradient};
 

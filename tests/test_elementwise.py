@@ -66,6 +66,32 @@ class Elementwise(DeviceTest):
                     expected[np.isinf(wide(expected.astype(dtype)))] *= np.inf
                     self.assert_close(result, expected, ulps * eps(dtype), tiny)
 
+    def test_real_functions_over_their_whole_range(self):
+        for dtype in (np.float32, np.float64):
+            info, count = np.finfo(dtype), 100_000
+            edges = np.log([info.max, info.tiny, info.smallest_subnormal], dtype=np.float64)
+            host = np.concatenate(
+                [
+                    np.frombuffer(self.rng.bytes(count * info.bits // 8), dtype),
+                    self.rng.uniform(-5, 5, count),
+                    self.rng.uniform(-1.1, 1.1, count) * edges[2],
+                    (edges + self.rng.uniform(-1, 1, (count // 10, 1))).ravel(),
+                    SPECIAL,
+                ]
+            ).astype(dtype)
+            x = vj.asarray(host)
+            # SciPy's erf is no better than float64.
+            for name in "exp expm1 log log1p log2 tanh".split() + ["erf"] * (dtype == np.float32):
+                with self.subTest(op=name, dtype=dtype.__name__):
+                    exact = REAL[name](host.astype(np.float64 if name == "erf" else np.longdouble))
+                    expected, actual = exact.astype(dtype), getattr(x, name)().numpy()
+                    finite = np.isfinite(expected)
+                    np.testing.assert_array_equal(actual[~finite], expected[~finite])
+                    actual, exact, expected = actual[finite], exact[finite], expected[finite]
+                    np.testing.assert_array_equal(np.signbit(actual), np.signbit(expected))
+                    ulps = abs(actual - exact) / np.spacing(abs(expected))
+                    self.assertLessEqual(ulps.max(), 3 if self.device == "cpu" else 8)
+
     def test_exact_float_ops(self):
         for dtype in FLOATS:
             values = np.concatenate([self.normal(22) * 10, SPECIAL]).astype(dtype)

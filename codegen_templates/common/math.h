@@ -6,6 +6,7 @@
 #ifdef __CUDA_ARCH__
 #define VJ_LIBM(name) ::name
 #else
+#include "cpu/functions.h"
 #define VJ_LIBM(name) __builtin_##name
 #endif
 
@@ -25,8 +26,10 @@ namespace math {
   VJ_INLINE f64 name(f64 x, f64 y) { return VJ_LIBM(name)(x, y); }
 
 // clang-format off
-VJ_UNARY(exp) VJ_UNARY(expm1) VJ_UNARY(log) VJ_UNARY(log1p) VJ_UNARY(log2) VJ_UNARY(sqrt)
-VJ_UNARY(sin) VJ_UNARY(cos) VJ_UNARY(tan) VJ_UNARY(tanh) VJ_UNARY(erf) VJ_UNARY(fabs)
+#ifdef __CUDA_ARCH__
+VJ_UNARY(exp) VJ_UNARY(expm1) VJ_UNARY(log) VJ_UNARY(log1p) VJ_UNARY(log2) VJ_UNARY(tanh) VJ_UNARY(erf)
+#endif
+VJ_UNARY(sqrt) VJ_UNARY(sin) VJ_UNARY(cos) VJ_UNARY(tan) VJ_UNARY(fabs)
 VJ_ROUNDING(floor) VJ_ROUNDING(ceil) VJ_ROUNDING(rint) VJ_ROUNDING(trunc)
 VJ_BINARY(pow) VJ_BINARY(fmod) VJ_BINARY(atan2) VJ_BINARY(copysign)
     // clang-format on
@@ -83,6 +86,23 @@ VJ_INLINE T invert(T x) {
   }
 }
 
+// Both sides are read whichever is chosen, so the choice needs no branch.
+template <class T>
+VJ_INLINE T where(bool condition, T x, T y) {
+  return condition ? x : y;
+}
+
+// A NaN if x is one, and otherwise y. It has no branch, which would keep a loop from vectorising.
+template <class T>
+VJ_INLINE T nan_or(T x, T y) {
+  if constexpr (is_real<T>) {
+    using Bits = If<sizeof(T) == 8, u64, u32>;
+    return bit_cast<T>(bit_cast<Bits>(y) | (Bits{} - (x != x)));
+  } else {
+    return y;
+  }
+}
+
 // NaN wins.
 template <class T>
 VJ_INLINE T maximum(T x, T y) {
@@ -92,7 +112,7 @@ VJ_INLINE T maximum(T x, T y) {
     return x;
   }
 #endif
-  return x > y || x != x ? x : y;
+  return nan_or(x, x > y ? x : y);
 }
 
 template <class T>
@@ -103,7 +123,7 @@ VJ_INLINE T minimum(T x, T y) {
     return x;
   }
 #endif
-  return x < y || x != x ? x : y;
+  return nan_or(x, x < y ? x : y);
 }
 
 template <class T>

@@ -29,6 +29,17 @@ struct Narrow {
   static constexpr bool kHasInfinity = Exponent != 4;
   static constexpr u32 kMaxFinite = kMagnitude - (kHasInfinity ? 1U << Mantissa : 1U);
   Bits bits;
+
+#ifndef __CUDA_ARCH__
+  // GCC does not vectorise a loop that copies a struct whole.
+  Narrow() = default;
+  VJ_INLINE Narrow(Bits given) : bits(given) {}
+  VJ_INLINE Narrow(const Narrow& other) : bits(other.bits) {}
+  VJ_INLINE Narrow& operator=(const Narrow& other) {
+    bits = other.bits;
+    return *this;
+  }
+#endif
 };
 
 using f16 = Narrow<u16, 5, 10>;
@@ -93,6 +104,10 @@ VJ_INLINE T lowest() {
   }
 }
 
+VJ_INLINE i32 lesser(i32 x, i32 y) { return x < y ? x : y; }
+VJ_INLINE i32 greater(i32 x, i32 y) { return x < y ? y : x; }
+
+// Conversions have no branch, so that a loop over them vectorises on the CPU.
 template <class T>
 VJ_INLINE f32 widen(T x) {
   if constexpr (is_same<T, bf16>) return bit_cast<f32>(u32{x.bits} << 16);
@@ -103,14 +118,17 @@ VJ_INLINE f32 widen(T x) {
     return wide;
   }
 #endif
-  const u32 magnitude = x.bits & T::kMagnitude;
-  const u32 sign = u32{x.bits} >> (T::kExponent + T::kMantissa) << 31;
-  const f32 least = bit_cast<f32>(static_cast<u32>(128 - T::kBias - T::kMantissa) << 23);
-  u32 bits = (magnitude << (23 - T::kMantissa)) + ((127 - T::kBias) << 23);
-  if (magnitude >> T::kMantissa == 0)
-    bits = bit_cast<u32>(static_cast<f32>(static_cast<i32>(magnitude)) * least);
-  if (magnitude > T::kMaxFinite) bits |= 0x7f800000U;
-  return bit_cast<f32>(bits | sign);
+  constexpr int kShift = 23 - T::kMantissa;
+  constexpr i32 kRebias = (127 - T::kBias) << 23;
+  const u32 aligned = u32{x.bits} << (31 - T::kExponent - T::kMantissa);
+  const auto magnitude = static_cast<i32>((aligned & 0x7fffffffU) >> (8 - T::kExponent));
+  // Read as a normal number, a subnormal comes out as half of itself plus half the least normal.
+  const i32 as_normal = magnitude + kRebias;
+  const auto as_subnormal =
+      bit_cast<i32>(2 * bit_cast<f32>(as_normal) - bit_cast<f32>(kRebias + (1 << 23)));
+  const u32 special = (static_cast<i32>(T::kMaxFinite << kShift) - magnitude) >> 31 & 0x7f800000;
+  const auto finite = static_cast<u32>(lesser(as_subnormal, as_normal));
+  return bit_cast<f32>(finite | special | (aligned & 0x80000000U));
 }
 
 // Rounds to nearest even. The 8-bit formats saturate.
@@ -130,18 +148,27 @@ VJ_INLINE T narrow(f32 x) {
   }
 #endif
   constexpr int kDropped = 23 - T::kMantissa;
-  constexpr u32 kLimit = T::kMaxFinite + (sizeof(T) == 1 ? 0 : 1);
-  constexpr u32 kLeastNormal = (128U - T::kBias) << 23;
-  const u32 magnitude = bit_cast<u32>(x) & 0x7fffffffU;
-  const u32 rebased = magnitude - ((127U - T::kBias) << 23);
-  u32 code = (rebased + (1U << (kDropped - 1)) - 1 + (rebased >> kDropped & 1)) >> kDropped;
-  if (magnitude < kLeastNormal) {
-    // Adding a number whose last place is the least subnormal makes the hardware do the rounding.
-    constexpr u32 kShifter = kLeastNormal + (kDropped << 23);
-    code = bit_cast<u32>(bit_cast<f32>(magnitude) + bit_cast<f32>(kShifter)) - kShifter;
+  const auto bits = bit_cast<u32>(x);
+  const auto given = static_cast<i32>(bits & 0x7fffffffU);
+  const u32 nan =
+      static_cast<u32>((0x7f800000 - given) >> 31) >> 1;  // all bits but the sign, or none
+  // The result is built in the top bits, so that a vector of them is packed only once.
+  constexpr int kBelow = 32 - 8 * sizeof(T);
+  if constexpr (is_same<T, bf16>) {
+    return {
+        static_cast<Bits>(((bits | nan) + (~nan & 0x7fff) + (~nan & bits >> 16 & 1)) >> kBelow)};
+  } else {
+    constexpr i32 kLeastNormal = (128 - T::kBias) << 23;
+    constexpr i32 kLimit =
+        ((T::kMaxFinite + (sizeof(T) == 1 ? 0 : 1)) << kDropped) + ((127 - T::kBias) << 23);
+    const i32 magnitude = lesser(given, kLimit);
+    const i32 power = greater(magnitude & 0x7f800000, kLeastNormal);
+    // Adding a number whose last place is the result's makes the hardware do the rounding.
+    const f32 shifted = bit_cast<f32>(magnitude) + bit_cast<f32>(power + (kDropped << 23));
+    const u32 code =
+        (bit_cast<u32>(shifted) << kBelow) + ((power - kLeastNormal) << (kBelow - kDropped));
+    return {static_cast<Bits>((code | nan | (bits ^ given)) >> kBelow)};
   }
-  code = magnitude > 0x7f800000U ? T::kMagnitude : code < kLimit ? code : kLimit;
-  return {static_cast<Bits>(code | bit_cast<u32>(x) >> 31 << (T::kExponent + T::kMantissa))};
 }
 
 // An inexact result gets an odd last bit, so that rounding it again is the same as rounding once.

@@ -1,0 +1,223 @@
+// exp, log and their relatives, with no branch, table or call, so that a loop over them vectorises.
+// A scalar and a vector lane do the same operations, and so give the same bits. Each is within
+// 3 ulps of the true value.
+#pragma once
+
+#include "common/types.h"
+
+namespace math {
+namespace detail {
+
+template <class T>
+struct Format {
+  static constexpr bool kSingle = is_same<T, f32>;
+  using Bits = If<kSingle, u32, u64>;
+  static constexpr int kMantissa = kSingle ? 23 : 52;
+  static constexpr int kBias = kSingle ? 127 : 1023;
+  static constexpr Bits kSign = Bits{1} << (8 * sizeof(T) - 1);
+  static constexpr T kWhole = Bits{1} << kMantissa;  // from here on, every number is whole
+
+  static constexpr long double kLn2 = 0.693147180559945309417232121458176568L;
+  static constexpr T kLog2E = 1 / kLn2;
+  // ln 2 in two parts. The first has so few bits that its product with an exponent is exact.
+  static constexpr T kLn2High = kSingle ? 0x1.62e4p-1 : 0x1.62e42feep-1;
+  static constexpr T kLn2Low = kSingle ? 0x1.7f7d1cp-20 : 0x1.a39ef35793c76p-33;
+
+  // exp is 0 below the one and infinite above the other.
+  static constexpr T kExpLeast = -(kBias + kMantissa) * kLn2;
+  static constexpr T kExpMost = (kBias + 1.25L) * kLn2;
+  // Below this, exp(x) is nothing beside 1.
+  static constexpr T kNegligible = -(kMantissa + 4) * kLn2;
+};
+
+template <class T>
+using Bits = typename Format<T>::Bits;
+
+// x * y + z, in one instruction where there is one.
+template <class T>
+VJ_INLINE T mad(T x, T y, T z) {
+#if defined(__FMA__) || defined(__ARM_FEATURE_FMA)
+  if constexpr (is_same<T, f32>) return __builtin_fmaf(x, y, z);
+  if constexpr (is_same<T, f64>) return __builtin_fma(x, y, z);
+#endif
+  return x * y + z;
+}
+
+// Lowest power first.
+template <class T, class... Rest>
+VJ_INLINE T polynomial(T x, f64 first, Rest... rest) {
+  if constexpr (sizeof...(rest) == 0) {
+    return static_cast<T>(first);
+  } else {
+    return mad(polynomial(x, rest...), x, static_cast<T>(first));
+  }
+}
+
+// A compiler may turn `?:` into branches, and then duplicate what follows for each side.
+template <class T>
+VJ_INLINE T select(bool condition, T x, T y) {
+  const Bits<T> mask = Bits<T>{} - condition;
+  return bit_cast<T>((bit_cast<Bits<T>>(x) & mask) | (bit_cast<Bits<T>>(y) & ~mask));
+}
+
+template <class T>
+VJ_INLINE T at_most(T x, T limit) {
+  return select(x > limit, limit, x);  // keeps NaN
+}
+
+template <class T>
+VJ_INLINE T magnitude(T x) {
+  return bit_cast<T>(bit_cast<Bits<T>>(x) & ~Format<T>::kSign);
+}
+
+template <class T>
+VJ_INLINE T with_sign_of(T sign, T x) {
+  return bit_cast<T>(bit_cast<Bits<T>>(magnitude(x)) |
+                     (bit_cast<Bits<T>>(sign) & Format<T>::kSign));
+}
+
+template <class T>
+VJ_INLINE T power_of_two(Bits<T> biased_exponent) {
+  return bit_cast<T>(biased_exponent << Format<T>::kMantissa);
+}
+
+// exp(x) = 2^n * (1 + rest), for an x between kExpLeast and kExpMost.
+template <class T>
+struct Exponential {
+  using F = Format<T>;
+
+  VJ_INLINE explicit Exponential(T x) {
+    constexpr T kShifter = F::kWhole * T{1.5};  // adding it leaves a whole number in the last bits
+    const T shifted = mad(x, F::kLog2E, kShifter);
+    const T whole = shifted - kShifter;
+    const T r = mad(whole, -F::kLn2Low, mad(whole, -F::kLn2High, x));
+    n = bit_cast<Bits<T>>(shifted) - bit_cast<Bits<T>>(kShifter);
+    rest = mad(r * r, taylor(r), r);
+  }
+
+  // (exp(r) - 1 - r) / r^2, for |r| up to ln 2 / 2.
+  static VJ_INLINE T taylor(T r) {
+    if constexpr (F::kSingle) {
+      return polynomial(r, 1. / 2, 1. / 6, 1. / 24, 1. / 120, 1. / 720, 1. / 5040);
+    } else {
+      return polynomial(r, 1. / 2, 1. / 6, 1. / 24, 1. / 120, 1. / 720, 1. / 5040, 1. / 40320,
+                        1. / 362880, 1. / 3628800, 1. / 39916800, 1. / 479001600, 1. / 6227020800);
+    }
+  }
+
+  Bits<T> n;  // modulo the word
+  T rest;
+};
+
+// log(x) = n * ln 2 + rest, for a positive finite x.
+template <class T>
+struct Logarithm {
+  using F = Format<T>;
+
+  VJ_INLINE explicit Logarithm(T x) {
+    const bool subnormal = x < power_of_two<T>(1);
+    const auto bits = bit_cast<Bits<T>>(x * select(subnormal, F::kWhole, T{1}));
+    // The exponent that leaves a factor 1 + f between the roots of 1/2 and 2.
+    const auto one = bit_cast<Bits<T>>(T{1});
+    const auto root = bit_cast<Bits<T>>(static_cast<T>(0.7071067811865476));
+    const Bits<T> exponent = (bits + (one - root)) >> F::kMantissa;
+    const T f = bit_cast<T>(bits + one - (exponent << F::kMantissa)) - 1;
+    const T bias = select<T>(subnormal, F::kBias + F::kMantissa, F::kBias);
+    n = bit_cast<T>(bit_cast<Bits<T>>(F::kWhole) | exponent) - (F::kWhole + bias);
+    // log(1 + f) = 2 atanh(s), and its first term 2s is f - s f.
+    const T s = f / (2 + f);
+    rest = mad(s, mad(s * s, taylor(s * s), -f), f);
+  }
+
+  // (2 atanh(s) - 2s) / s^3, in z = s^2.
+  static VJ_INLINE T taylor(T z) {
+    if constexpr (F::kSingle) {
+      return polynomial(z, 2. / 3, 2. / 5, 2. / 7, 2. / 9);
+    } else {
+      return polynomial(z, 2. / 3, 2. / 5, 2. / 7, 2. / 9, 2. / 11, 2. / 13, 2. / 15, 2. / 17,
+                        2. / 19, 2. / 21);
+    }
+  }
+
+  VJ_INLINE T natural(T extra = 0) const {
+    return mad(n, F::kLn2High, rest + mad(n, F::kLn2Low, extra));
+  }
+
+  // `result`, unless x is outside the domain or at one of its ends.
+  static VJ_INLINE T patched(T x, T result) {
+    const T special = select(x == 0, lowest<T>(), select<T>(x < 0, __builtin_nan(""), x));
+    return select((x > 0) & (x < highest<T>()), result, special);
+  }
+
+  T n, rest;
+};
+
+}  // namespace detail
+
+template <class T>
+VJ_INLINE T exp(T x) {
+  using namespace detail;
+  using F = Format<T>;
+  // Masks of -inf are common, and reaching 0 by underflow is slow on some processors.
+  const bool vanishes = x < F::kExpLeast;
+  const Exponential<T> e(select(vanishes, T{}, at_most(x, F::kExpMost)));
+  // In two factors, since 2^n itself may be subnormal or infinite.
+  const Bits<T> exponents = e.n + 2 * F::kBias;
+  const T first = power_of_two<T>(exponents / 2);
+  return select(vanishes, T{},
+                mad(first, e.rest, first) * power_of_two<T>(exponents - exponents / 2));
+}
+
+template <class T>
+VJ_INLINE T expm1(T x) {
+  using namespace detail;
+  using F = Format<T>;
+  const Exponential<T> e(select(x < F::kNegligible, F::kNegligible, at_most(x, F::kExpMost)));
+  const T half = power_of_two<T>(e.n + F::kBias - 1);
+  return with_sign_of(x, select(e.n == 0, e.rest, 2 * mad(half, e.rest, half - T{0.5})));
+}
+
+template <class T>
+VJ_INLINE T tanh(T x) {
+  using namespace detail;
+  const Exponential<T> e(at_most(2 * magnitude(x), -Format<T>::kNegligible));
+  const T scale = power_of_two<T>(e.n + Format<T>::kBias);
+  const T grown = mad(scale, e.rest, scale - 1);  // expm1(2|x|)
+  return with_sign_of(x, grown / (grown + 2));
+}
+
+template <class T>
+VJ_INLINE T log(T x) {
+  return detail::Logarithm<T>::patched(x, detail::Logarithm<T>(x).natural());
+}
+
+template <class T>
+VJ_INLINE T log2(T x) {
+  const detail::Logarithm<T> parts(x);
+  return detail::Logarithm<T>::patched(x,
+                                       detail::mad(parts.rest, detail::Format<T>::kLog2E, parts.n));
+}
+
+template <class T>
+VJ_INLINE T log1p(T x) {
+  using namespace detail;
+  const T sum = 1 + x;
+  const T lost = (x - (sum - 1)) / sum;  // what rounding the sum took from its logarithm
+  return Logarithm<T>::patched(sum, with_sign_of(x, Logarithm<T>(sum).natural(lost)));
+}
+
+// Minimax fits by Lawson's iteration: of erf(x) / x - 1 up to 1, and of log erfc(x) from 1 to 4.
+VJ_INLINE f32 erf(f32 x) {
+  using namespace detail;
+  const f32 a = at_most(magnitude(x), 4.0F);
+  const f32 excess = polynomial(a * a, 0.128379166, -0.37612626, 0.112835854, -0.026853811,
+                                0.00518832635, -0.000801017974, 7.8538098e-05);
+  const Exponential<f32> tail(polynomial(a - 1, -1.84960556, -2.63895845, -0.843226969,
+                                         -0.0410259627, 0.00902605336, -0.00115043554));
+  const f32 scale = power_of_two<f32>(tail.n + Format<f32>::kBias);
+  return with_sign_of(x, select(a < 1, mad(a, excess, a), 1 - mad(scale, tail.rest, scale)));
+}
+
+VJ_INLINE f64 erf(f64 x) { return __builtin_erf(x); }
+
+}  // namespace math
