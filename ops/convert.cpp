@@ -44,11 +44,12 @@ Expr to_device(const Expr& x, Device device) {
 
 Expr where(const Expr& condition, const Operand& a, const Operand& b) {
   const DType dtype = result_type("where", a, b);
-  Exprs inputs{cast(condition, DType::Bool), cast("where", a, dtype, condition->device),
-               cast("where", b, dtype, condition->device)};
+  const std::array<Expr, 3> inputs{cast(condition, DType::Bool),
+                                   cast("where", a, dtype, condition->device),
+                                   cast("where", b, dtype, condition->device)};
   Shape shape = broadcast_shapes("where", condition->shape,
                                  broadcast_shapes("where", inputs[1]->shape, inputs[2]->shape));
-  return make_node({&kWhere, dtype, std::move(shape)}, std::move(inputs));
+  return make_node({&kWhere, dtype, std::move(shape)}, inputs);
 }
 
 }  // namespace vj

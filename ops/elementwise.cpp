@@ -1,5 +1,5 @@
 // Dtype rules, broadcasting and the gradient for the rows of elementwise_table.cpp.
-#include <unordered_map>
+#include <array>
 
 #include "ops/support.h"
 
@@ -9,12 +9,20 @@ namespace {
 using Typing = ElementwiseOp::Typing;
 
 const ElementwiseOp& find_op(std::string_view name) {
-  static const auto kByName = [] {
-    std::unordered_map<std::string_view, const ElementwiseOp*> ops;
-    for (const ElementwiseOp& op : elementwise_ops()) ops.emplace(op.name, &op);
+  // Most nodes of a gradient or a composed op come through here, so a cheap hash finds a bucket.
+  constexpr size_t kBuckets = 128;
+  const auto bucket = [](std::string_view text) {
+    return (text.size() + 5 * text.front() + 17 * text.back()) % kBuckets;
+  };
+  static const auto kByName = [&] {
+    std::array<std::vector<const ElementwiseOp*>, kBuckets> ops;
+    for (const ElementwiseOp& op : elementwise_ops()) ops[bucket(op.name)].push_back(&op);
     return ops;
   }();
-  return *kByName.at(name);
+  for (const ElementwiseOp* op : kByName[bucket(name)]) {
+    if (op->name == name) return *op;
+  }
+  fail(ErrorKind::Internal, "varjit has a bug, please report it: no elementwise op {}", name);
 }
 
 // The dtype that the arguments are taken in, given their promoted one.
@@ -39,11 +47,12 @@ DType argument_type(const ElementwiseOp& op, DType dtype) {
   }
 }
 
-Expr make(const ElementwiseOp& op, DType dtype, Shape shape, Exprs inputs) {
-  for (const Expr& input : inputs) refuse_fp8(op.name, input->dtype);
+Expr make(const ElementwiseOp& op, DType dtype, const Shape& shape, std::span<const Expr> inputs) {
+  for (const Expr& input : inputs) {
+    if (is_fp8(input->dtype)) refuse_fp8(op.name, input->dtype);
+  }
   const DType result = op.typing == Typing::Compare ? DType::Bool : dtype;
-  return make_node({&op, result, std::move(shape), {static_cast<int64_t>(arithmetic_type(dtype))}},
-                   std::move(inputs));
+  return make_node({&op, result, shape, {static_cast<int64_t>(arithmetic_type(dtype))}}, inputs);
 }
 
 // The op that raises to `exponent` more cheaply than pow, or null.
@@ -59,7 +68,7 @@ const char* cheaper_power(double exponent, DType dtype) {
 }  // namespace
 
 Expr apply(const ElementwiseOp& op, const Expr& x) {
-  return make(op, argument_type(op, x->dtype), x->shape, {x});
+  return make(op, argument_type(op, x->dtype), x->shape, {&x, 1});
 }
 
 Expr apply(const ElementwiseOp& op, const Operand& x, const Operand& y) {
@@ -80,14 +89,13 @@ Expr apply(const ElementwiseOp& op, const Operand& x, const Operand& y) {
     return operand == &x ? apply(op, far, y) : apply(op, x, far);
   }
   const Device device = device_of(x, y);
-  Exprs inputs;
-  inputs.reserve(2);
-  for (const Operand* operand : {&x, &y}) {
-    inputs.push_back(operand->array ? operand->array
-                                    : full({}, operand->scalar, arithmetic_type(dtype), device));
-  }
-  Shape shape = broadcast_shapes(op.name, inputs[0]->shape, inputs[1]->shape);
-  return make(op, dtype, std::move(shape), std::move(inputs));
+  const auto input = [&](const Operand& operand) {
+    return operand.array ? operand.array : full({}, operand.scalar, arithmetic_type(dtype), device);
+  };
+  const std::array<Expr, 2> inputs{input(x), input(y)};
+  const Shape &left = inputs[0]->shape, &right = inputs[1]->shape;
+  if (right.empty() || left == right) return make(op, dtype, left, inputs);
+  return make(op, dtype, broadcast_shapes(op.name, left, right), inputs);
 }
 
 Expr unary(std::string_view op, const Expr& x) { return apply(find_op(op), x); }

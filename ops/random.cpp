@@ -16,8 +16,7 @@ constexpr Op kBelow{"randint", Kind::Elementwise, nullptr, "rng::below({0}, {1})
 Expr transform(const Op& op, DType dtype, const Expr& x, std::initializer_list<uint64_t> words) {
   Exprs inputs{x};
   for (const uint64_t word : words) inputs.push_back(full({}, word, DType::UInt64, x->device));
-  return make_node({&op, dtype, x->shape, {static_cast<int64_t>(DType::UInt64)}},
-                   std::move(inputs));
+  return make_node({&op, dtype, x->shape, {static_cast<int64_t>(DType::UInt64)}}, inputs);
 }
 
 Expr random_bits(std::string_view op, const Shape& shape, Device device) {

@@ -40,7 +40,10 @@ Expr rms_norm(const Expr& x, const Expr& weight, double eps) {
     dtype = promote("rms_norm", dtype, weight->dtype);
   }
   const Expr epsilon = full({}, eps, arithmetic_type(dtype), x->device);
-  Exprs arguments{x, epsilon};
+  Exprs arguments;
+  arguments.reserve(4);  // with the value that composite() adds
+  arguments.push_back(x);
+  arguments.push_back(epsilon);
   if (weight) arguments.push_back(weight);
   return composite(kRmsNorm, std::move(arguments), {weight ? 1 : 0}, [&] {
     const Expr wide = cast(x, epsilon->dtype);

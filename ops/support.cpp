@@ -32,7 +32,7 @@ Expr call(NodeSpec spec, Exprs inputs) {
     input = identity(input);
     input->is_operand = true;
   }
-  return make_node(std::move(spec), std::move(inputs));
+  return make_node(std::move(spec), inputs);
 }
 
 Launch each_item(const CallSite& site, std::string_view header, std::string_view name,

@@ -24,7 +24,7 @@ Expr composite(const Op& op, Exprs arguments, Dims params, F compute) {
   }
   const Node& value = *arguments.back();
   NodeSpec spec{&op, value.dtype, value.shape, std::move(params)};
-  return make_node(std::move(spec), std::move(arguments));
+  return make_node(std::move(spec), arguments);
 }
 
 // A constant array that counts as depending on `arguments`, with a zero gradient.

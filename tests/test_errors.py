@@ -56,7 +56,7 @@ MISTAKES = [
     ("import pickle; pickle.dumps(x, 0)", TypeError, "pickle: cannot store a Var"),
     ("vj.Var.__new__(vj.Var)", TypeError, "Var: cannot be made directly"),
     ("vj.Var.__getitem__(3, 0)", TypeError, "Var: self must be a Var, got int"),
-    ("vj.Var.__iadd__(3, 0)", TypeError, "Var: self must be a Var, got int"),
+    ("vj.Var.__imatmul__(3, 0)", TypeError, "Var: self must be a Var, got int"),
     ("bool(x)", ValueError, "bool: needs exactly one element"),
     ("vj.zeros((2, -1))", ValueError, "zeros:"),
     ("vj.zeros((2**40, 2**40))", ValueError, "zeros:"),

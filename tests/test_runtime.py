@@ -1,5 +1,7 @@
 """Laziness, the plan cache, flags, threads and very large graphs and arrays."""
 
+import operator
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -41,6 +43,30 @@ class Runtime(DeviceTest):
         step(2)
         self.assertEqual(counted("plans", lambda: step(5)), 0)
 
+    def assert_variants(self, most, results):
+        """Counts sources, so that CUDA's are also counted where there is no GPU."""
+        sources = {target: set() for target in (None, "sm_90")}
+        for result in results:
+            for target, found in sources.items():
+                found.update(kernel.source for kernel in vj.explain(result, target=target).kernels)
+        for target, found in sources.items():
+            self.assertIn(len(found), range(1, most + 1), target)
+
+    def test_a_thousand_scalars_compile_once(self):
+        x = vj.asarray(self.normal(64, dtype=np.float16))
+        scalars = [0, 1, -1, 2, *self.rng.standard_normal(996).tolist()]
+        self.assert_variants(1, (x * scalar + scalar for scalar in scalars))
+        vj.eval(x * 0.5 + 0.5)
+        self.assertEqual(counted("plans", lambda: [vj.eval(x * s + s) for s in scalars]), 0)
+
+    def test_a_thousand_row_counts_compile_at_most_four_variants(self):
+        x = vj.asarray(self.normal(1000, 1024))
+        parts = [x[:rows] for rows in range(1, 1001)]
+        vj.eval(parts)
+        for f in (vj.exp, vj.rms_norm, vj.softmax, lambda x: x.sum(1), lambda x: x.cumsum(1)):
+            with self.subTest(f):
+                self.assert_variants(4, map(f, parts))
+
     def test_a_held_value_is_not_recomputed_forever(self):
         total = vj.asarray(self.normal(50, 60)).sum(1)
         for _ in range(2):
@@ -54,6 +80,27 @@ class Runtime(DeviceTest):
 
         work()
         self.assertEqual((counted("live_bytes", work), counted("live_nodes", work)), (0, 0))
+
+    def test_a_buffer_goes_after_its_last_reader(self):
+        y = x = vj.asarray(self.normal(256, 256))
+        for _ in range(20):
+            y = vj.tanh(y)
+        vj.reset_peak_bytes()
+        before = vj.stats()["live_bytes"]
+        with vj.flag_scope(fuse=False):
+            self.assertEqual(counted("launches", lambda: vj.eval(y)), 20)
+        self.assertEqual(vj.stats()["peak_bytes"] - before, 2 * x.size * 4)
+
+    def test_a_var_is_an_ordinary_object(self):
+        x = vj.asarray([2, 3])
+        self.assertEqual({x: "found"}[x], "found")
+        self.assert_equal(x.__rsub__(10), [8, 7])
+        self.assertIs(x.__add__("text"), NotImplemented)
+        self.assertRaises(TypeError, pow, x, 2, 5)
+        self.assertRaises(TypeError, operator.iadd, x, None)
+        reference = weakref.ref(x)
+        del x
+        self.assertIsNone(reference())
 
     def test_a_million_ops(self):
         nodes = vj.stats()["live_nodes"]

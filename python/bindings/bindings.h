@@ -5,7 +5,8 @@
 
 namespace vj {
 
-using VarClass = py::class_<Var>;
+// Slots of the Var type, for the rows of the elementwise table that are operators.
+std::vector<PyType_Slot> operator_slots();
 
 void bind_types(py::module_& m);
 void bind_var(VarClass& var);
@@ -26,6 +27,10 @@ template <class F, class... Extra>
 void def_both(py::module_& m, VarClass& var, const char* name, F f, const Extra&... extra) {
   m.def(name, f, py::arg("x"), extra...);
   var.def(name, f, extra...);
+}
+
+inline Expr combine(const ElementwiseOp& op, py::handle x, py::handle y) {
+  return apply(op, to_operand(op.name, x, y), to_operand(op.name, y, x));
 }
 
 // `value` in x's dtype and the given shape, for in-place syntax. Refuses to lose a kind of number.

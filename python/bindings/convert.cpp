@@ -22,11 +22,6 @@ Expr unheld(Expr node) { return node->holders > 0 ? identity(node) : std::move(n
 
 }  // namespace
 
-Var* as_var(py::handle object) {
-  static auto* const kType = reinterpret_cast<PyTypeObject*>(py::type::of<Var>().ptr());
-  return object && PyObject_TypeCheck(object.ptr(), kType) ? object.cast<Var*>() : nullptr;
-}
-
 Var& to_self(py::handle object) {
   Var* var = as_var(object);
   if (var == nullptr) wrong_type("Var", "self", "a Var", object);
@@ -68,6 +63,7 @@ Operand to_operand(OpName op, py::handle object, py::handle beside) {
 }
 
 Expr to_expr(OpName op, py::handle object, py::handle beside) {
+  if (const Var* var = as_var(object)) return var->expr();
   Operand operand = to_operand(op, object, beside);
   if (operand.array) return std::move(operand.array);
   const Var* other = as_var(beside);

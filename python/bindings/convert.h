@@ -2,19 +2,12 @@
 // here, so that each error names its op and what it got.
 #pragma once
 
-#include <pybind11/pybind11.h>
-
-#include "graph/var.h"
+#include "bindings/var_type.h"
 #include "ops/ops.h"
 
 namespace vj {
 
-namespace py = pybind11;
-
 using OpName = std::string_view;
-
-// Null if `object` is not a Var.
-Var* as_var(py::handle object);
 
 Var& to_self(py::handle object);
 

@@ -1,29 +1,8 @@
-// A function, a method and operators for each row of the elementwise table.
+// A function and a method for each row of the elementwise table.
 #include "bindings/bindings.h"
 
 namespace vj {
 namespace {
-
-Expr combine(const ElementwiseOp& op, py::handle x, py::handle y) {
-  return apply(op, to_operand(op.name, x, y), to_operand(op.name, y, x));
-}
-
-void bind_operators(VarClass& var, const ElementwiseOp& op) {
-  var.def(strf("__{}__", op.python).c_str(), [&op](py::handle self, py::handle other) {
-    return is_operand(other) ? py::cast(to_var(combine(op, self, other))) : not_implemented();
-  });
-  if (op.typing == ElementwiseOp::Typing::Compare) return;
-  var.def(strf("__r{}__", op.python).c_str(), [&op](py::handle self, py::handle other) {
-    return is_operand(other) ? py::cast(to_var(combine(op, other, self))) : not_implemented();
-  });
-  var.def(strf("__i{}__", op.python).c_str(), [&op](const py::object& self, py::handle other) {
-    if (!is_operand(other)) return not_implemented();
-    Var& x = to_self(self);
-    const Expr result = combine(op, self, other);
-    update(x, conform(op.name, result, *x.expr(), x->shape));
-    return self;
-  });
-}
 
 Var clip(py::handle x, py::handle low, py::handle high) {
   Expr y = to_expr("clip", x);
@@ -47,11 +26,9 @@ void bind_elementwise(py::module_& m, VarClass& var) {
     if (op.arity == 1) {
       const auto f = [&op](py::handle x) { return to_var(apply(op, to_expr(op.name, x))); };
       def_both(m, var, name.c_str(), f, doc.c_str());
-      if (!op.python.empty()) var.def(strf("__{}__", op.python).c_str(), f);
     } else {
       const auto f = [&op](py::handle x, py::handle y) { return to_var(combine(op, x, y)); };
       def_both(m, var, name.c_str(), f, py::arg("y"), doc.c_str());
-      if (!op.python.empty()) bind_operators(var, op);
     }
   }
   m.def("where", choose, py::arg("condition"), py::arg("x"), py::arg("y"),

@@ -2,46 +2,10 @@
 // The package exports each name that does not start with an underscore.
 #include "base/host.h"
 #include "bindings/bindings.h"
+#include "bindings/errors.h"
 
 namespace vj {
 namespace {
-
-PyObject* exception_for(ErrorKind kind) {
-  // The module keeps its own alive.
-  const auto own = [](const char* name) {
-    return py::module_::import("varjit._errors").attr(name).ptr();
-  };
-  switch (kind) {
-    case ErrorKind::Value:
-      return PyExc_ValueError;
-    case ErrorKind::Type:
-      return PyExc_TypeError;
-    case ErrorKind::Index:
-      return PyExc_IndexError;
-    case ErrorKind::Memory:
-      return PyExc_MemoryError;
-    case ErrorKind::Buffer:
-      return PyExc_BufferError;
-    case ErrorKind::Grad:
-      return own("GradError");
-    case ErrorKind::Compile:
-      return own("CompileError");
-    case ErrorKind::Device:
-      return own("DeviceError");
-    default:
-      return PyExc_RuntimeError;
-  }
-}
-
-void translate(std::exception_ptr thrown) {
-  try {
-    std::rethrow_exception(std::move(thrown));
-  } catch (const Error& error) {
-    // A compiler's log need not be UTF-8.
-    const py::object message = py::bytes(error.what()).attr("decode")("utf-8", "replace");
-    PyErr_SetObject(exception_for(error.kind()), message.ptr());
-  }
-}
 
 // pybind11's defaults would make an object with nothing in it, or abort.
 void forbid_blank_objects(const py::handle& type) {
@@ -78,10 +42,15 @@ PYBIND11_MODULE(_core, m) {
   host.unlock = []() -> void* { return PyEval_SaveThread(); };
   host.relock = [](void* state) { PyEval_RestoreThread(static_cast<PyThreadState*>(state)); };
   host.locate = locate;
-  py::register_local_exception_translator(translate);
+  py::register_local_exception_translator([](std::exception_ptr thrown) {
+    try {
+      std::rethrow_exception(std::move(thrown));
+    } catch (const Error& error) {
+      set_python_error(error);
+    }
+  });
 
-  VarClass var(m, "Var", py::is_final(),
-               "A lazy array. Ops on it build a graph; reading it runs kernels.");
+  VarClass var(m, operator_slots());
   bind_types(m);
   bind_var(var);
   bind_indexing(var);

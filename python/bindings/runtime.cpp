@@ -5,6 +5,7 @@
 #include "backend/compiler.h"
 #include "base/flags.h"
 #include "bindings/bindings.h"
+#include "bindings/errors.h"
 #include "cache/kernels.h"
 #include "runtime/evaluate.h"
 
@@ -13,8 +14,10 @@ namespace {
 
 using namespace py::literals;
 
+using Found = SmallVector<Expr, 8>;
+
 // Vars in nested lists, tuples and dicts. Anything else has nothing to evaluate.
-void collect(py::handle tree, std::vector<Expr>& found, int depth = 1) {
+void collect(py::handle tree, Found& found, int depth = 1) {
   if (const Var* var = as_var(tree)) return found.push_back(var->expr());
   const bool is_dict = PyDict_Check(tree.ptr());
   if (!is_dict && !PyList_Check(tree.ptr()) && !PyTuple_Check(tree.ptr())) return;
@@ -26,10 +29,20 @@ void collect(py::handle tree, std::vector<Expr>& found, int depth = 1) {
     collect(item, found, depth + 1);
 }
 
-std::vector<Expr> vars_in(py::handle tree) {
-  std::vector<Expr> found;
+Found vars_in(py::handle tree) {
+  Found found;
   collect(tree, found);
   return found;
+}
+
+// It ends every step of a program, so it takes its arguments straight from the interpreter.
+PyObject* eval(PyObject* /*module*/, PyObject* const* arguments, Py_ssize_t count) {
+  return guarded([&] {
+    Found roots;
+    for (PyObject* argument : std::span(arguments, count)) collect(argument, roots);
+    evaluate(roots);
+    return py::none();
+  });
 }
 
 py::list gradients(py::handle outputs, py::handle seeds, py::handle targets) {
@@ -46,13 +59,9 @@ struct Explanation {
 };
 
 Explanation explained(py::handle tree, std::optional<std::string_view> target) {
-  const std::vector<Expr> roots = vars_in(tree);
+  const Found roots = vars_in(tree);
   if (roots.empty()) fail(ErrorKind::Type, "explain: needs at least one Var");
-  for (const Expr& root : roots) {
-    if (root->device == roots.front()->device) continue;
-    fail(ErrorKind::Value, "explain: Vars are on both {} and {}", to_string(roots.front()->device),
-         to_string(root->device));
-  }
+  for (const Expr& root : roots) check_same_device("explain", roots.front()->device, root->device);
   const Target chosen =
       target ? parse_target(*target) : backend_for(roots.front()->device).target();
   return {chosen, explain(roots, chosen)};
@@ -121,6 +130,9 @@ void bind_settings(py::module_& m) {
                         "peak_bytes"_a = stats.peak_bytes.load());
       },
       "Counters of this process.");
+  m.def(
+      "reset_peak_bytes", [] { stats.peak_bytes = stats.live_bytes.load(); },
+      "Starts stats()['peak_bytes'] anew, from the bytes in use now.");
 }
 
 void bind_cache(py::module_& m) {
@@ -141,9 +153,12 @@ void bind_cache(py::module_& m) {
 }  // namespace
 
 void bind_runtime(py::module_& m) {
-  m.def(
-      "eval", [](const py::args& vars) { evaluate(vars_in(vars)); },
-      "Launches the kernels for Vars, also in nested lists and dicts, without waiting for them.");
+  static std::array<PyMethodDef, 2> direct{
+      {{"eval", reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(eval)), METH_FASTCALL,
+        "eval(*vars)\n--\n\n"
+        "Launches the kernels for Vars, also in nested lists and dicts, without waiting for "
+        "them."}}};
+  if (PyModule_AddFunctions(m.ptr(), direct.data()) != 0) throw py::error_already_set();
   m.def("synchronize", synchronize, "Waits for every kernel launched so far.");
   m.def("has_cuda", has_cuda, "Whether a GPU can be used. `varjit info` says why not.");
   m.def("_describe_device",

@@ -17,7 +17,7 @@ Var reshaped(py::handle x, py::handle shape) {
   return to_var(reshape(to_expr("reshape", x), to_dims("reshape", "shape", shape)));
 }
 
-Var permuted(py::handle x, py::handle axes) {
+Var with_axes(py::handle x, py::handle axes) {
   const Expr array = to_expr("permute", x);
   if (!axes.is_none()) return to_var(permute(array, to_dims("permute", "axes", axes)));
   const Dims forwards = all_axes(array->rank());
@@ -51,7 +51,7 @@ Var squeezed(py::handle x, py::handle axes) {
            to_string(array->shape));
     }
   }
-  std::erase(shape, kGone);
+  shape.erase(std::remove(shape.begin(), shape.end(), kGone), shape.end());
   return to_var(reshape(array, std::move(shape)));
 }
 
@@ -90,15 +90,15 @@ void bind_shapes(py::module_& m, VarClass& var) {
   var.def("reshape",
           [](py::handle x, const py::args& shape) { return reshaped(x, spread_or_packed(shape)); });
   for (const char* name : {"permute", "permute_dims", "transpose"}) {
-    m.def(name, permuted, "x"_a, "axes"_a = py::none(),
+    m.def(name, with_axes, "x"_a, "axes"_a = py::none(),
           "Reorders the axes; by default, reverses them.");
   }
   for (const char* name : {"permute", "transpose"}) {
     var.def(name, [](py::handle x, const py::args& axes) {
-      return permuted(x, axes.empty() ? py::none() : spread_or_packed(axes));
+      return with_axes(x, axes.empty() ? py::none() : spread_or_packed(axes));
     });
   }
-  var.def_property_readonly("T", [](py::handle x) { return permuted(x, py::none()); });
+  var.def_property_readonly("T", [](py::handle x) { return with_axes(x, py::none()); });
   var.def_property_readonly("mT",
                             [](py::handle x) { return swapped(x, py::int_(-1), py::int_(-2)); });
   def_both(m, var, "swapaxes", swapped, "axis1"_a, "axis2"_a);

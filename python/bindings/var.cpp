@@ -95,8 +95,9 @@ void bind_var(VarClass& var) {
       .def_property_readonly("size", [](const Var& x) { return x->size(); })
       .def_property_readonly("dtype", [](const Var& x) { return from_dtype(x->dtype); })
       .def_property_readonly("device", [](const Var& x) { return x->device; })
-      .def_property("requires_grad", &Var::marked, set_requires_grad,
-                    "Whether this Var stays a gradient target when values are read.")
+      .def_property(
+          "requires_grad", [](const Var& x) { return x.marked(); }, set_requires_grad,
+          "Whether this Var stays a gradient target when values are read.")
       .def("assign", assign, py::arg("value"),
            "Makes this Var hold `value`, in its own shape and dtype.")
       .def("numpy", to_numpy, "The value, as a new NumPy array.")
@@ -129,7 +130,7 @@ void bind_var(VarClass& var) {
       .def("__copy__", duplicate)
       .def("__deepcopy__", [](const Var& x, py::handle /*memo*/) { return duplicate(x); })
       .def("__repr__", repr)
-      .def("__hash__", [](const Var& x) { return std::hash<const Var*>{}(&x); })
+      .def("__hash__", [](py::handle self) { return std::hash<const void*>{}(self.ptr()); })
       .def("__len__", [](const Var& x) {
         if (x->shape.empty()) fail(ErrorKind::Type, "len: a Var of shape () has no length");
         return x->shape.front();

@@ -33,7 +33,7 @@ class Backend {
   virtual const Target& target() const = 0;
   virtual std::string description() const = 0;
 
-  // Aligned to at least 16 bytes. It may be released while queued work still uses it.
+  // Aligned and padded to at least 16 bytes. It may be released while queued work still uses it.
   virtual std::shared_ptr<Buffer> allocate(int64_t bytes) = 0;
   // Both are done with the host's memory when they return.
   virtual void upload(void* to, const void* from, int64_t bytes) = 0;

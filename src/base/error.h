@@ -7,7 +7,7 @@
 
 namespace vj {
 
-enum class ErrorKind { Value, Type, Index, Grad, Compile, Device, Memory, Buffer, Internal };
+enum class ErrorKind { Value, Type, Index, Grad, Compile, Device, Memory, Buffer, Jit, Internal };
 
 class Error : public std::runtime_error {
  public:

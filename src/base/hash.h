@@ -2,6 +2,7 @@
 #pragma once
 
 #include <bit>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -12,12 +13,20 @@ namespace vj {
 // SHA-256 (FIPS 180-4) as 64 hexadecimal digits.
 std::string sha256(std::string_view data);
 
+// For tables that are keyed by any sequence of words, and searched with any other.
 struct DimsHash {
-  size_t operator()(const Dims& words) const {
-    uint64_t hash = words.size();
-    for (const int64_t word : words) {
-      hash = (std::rotl(hash, 23) ^ static_cast<uint64_t>(word)) * 0x9e3779b97f4a7c15;
+  using is_transparent = void;
+
+  size_t operator()(std::span<const int64_t> words) const {
+    const auto mix = [](uint64_t hash, uint64_t word) {
+      return (std::rotl(hash, 23) ^ word) * 0x9e3779b97f4a7c15;
+    };
+    uint64_t even = words.size(), odd = 0;  // two chains, whose multiplications overlap
+    for (size_t i = 1; i < words.size(); i += 2) {
+      even = mix(even, words[i - 1]);
+      odd = mix(odd, words[i]);
     }
+    const uint64_t hash = mix(mix(even, odd), words.empty() ? 0 : words.back());
     return hash ^ (hash >> 32);
   }
 };

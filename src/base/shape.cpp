@@ -13,10 +13,10 @@ Dims all_axes(size_t rank) {
   return axes;
 }
 
-int64_t element_count(const Shape& shape) {
-  int64_t count = 1;
-  for (const int64_t size : shape) count *= size;
-  return count;
+Dims permuted(const Dims& dims, const std::vector<size_t>& order) {
+  Dims result;
+  for (const size_t d : order) result.push_back(dims[d]);
+  return result;
 }
 
 Dims row_major_strides(const Shape& shape) {

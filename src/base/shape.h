@@ -7,9 +7,11 @@
 #include <string_view>
 #include <vector>
 
+#include "base/small_vector.h"
+
 namespace vj {
 
-using Dims = std::vector<int64_t>;
+using Dims = SmallVector<int64_t, 6>;
 using Shape = Dims;
 
 inline constexpr size_t kMaxRank = 32;
@@ -27,8 +29,14 @@ constexpr int64_t ceil_pow2(int64_t n) {
   return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(n)));
 }
 
+inline int64_t element_count(const Shape& shape) {
+  int64_t count = 1;
+  for (const int64_t size : shape) count *= size;
+  return count;
+}
+
 Dims all_axes(size_t rank);
-int64_t element_count(const Shape& shape);
+Dims permuted(const Dims& dims, const std::vector<size_t>& order);
 Dims row_major_strides(const Shape& shape);
 bool is_row_major(const Shape& shape, const Dims& strides);
 

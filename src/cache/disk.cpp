@@ -16,6 +16,7 @@ namespace fs = std::filesystem;
 constexpr size_t kKeyLength = 64;
 constexpr std::string_view kSuffix = ".kernel";
 constexpr std::string_view kFormat = "varjit kernel 1";
+constexpr double kSweepsPerCapacity = 128;  // so the cache is, on average, 1% over its size
 
 struct File {
   fs::path path;
@@ -84,12 +85,21 @@ bool DiskCache::write(const CacheEntry& entry) const {
     fs::remove(draft, error);
     return false;
   }
+  // Listing a full cache takes longer than a compile. Keys are random, so they can choose which
+  // writes do it with no state shared between processes.
+  const double lot = static_cast<double>(std::stoul(entry.key.substr(0, 8), nullptr, 16)) / 0x1p32;
+  if (lot * static_cast<double>(capacity_) <= kSweepsPerCapacity * static_cast<double>(body.size()))
+    evict();
+  return true;
+}
+
+void DiskCache::evict() const {
   int64_t total = 0;
+  std::error_code ignored;
   for (const File& file : own_files(folder_)) {
     total += file.bytes;
-    if (total > capacity_) fs::remove(file.path, error);
+    if (total > capacity_) fs::remove(file.path, ignored);
   }
-  return true;
 }
 
 std::vector<std::string> DiskCache::keys() const {

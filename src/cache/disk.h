@@ -29,7 +29,7 @@ class DiskCache {
   std::optional<CacheEntry> read(const std::string& key) const;
   // Counts as a use, which delays eviction.
   void touch(const std::string& key) const;
-  // Evicts the least recently used entries to make room. False if the folder cannot be written.
+  // Now and then evicts the least recently used entries. False if the folder cannot be written.
   bool write(const CacheEntry& entry) const;
 
   // Most recently used first.
@@ -39,6 +39,7 @@ class DiskCache {
 
  private:
   std::filesystem::path path_of(const std::string& key) const;
+  void evict() const;
 
   std::filesystem::path folder_;
   int64_t capacity_;  // in bytes

@@ -14,6 +14,10 @@ std::span<const Edge> operands(const Node& node) {
   return node.kind() == Kind::Composite ? all.last(1) : all;
 }
 
+const Dims& details_of(const Node& node) {
+  return in_memory(node) ? node.value.layout.strides : node.params;
+}
+
 int alignment_of(const Node& node) {
   if (!node.evaluated()) return 16;
   const char* first = node.value.buffer->data + node.value.layout.offset * size_of(node.dtype);
@@ -23,27 +27,26 @@ int alignment_of(const Node& node) {
 }  // namespace
 
 Snapshot::Snapshot(std::span<const Expr> roots) {
-  constexpr size_t kUsualSize = 32;
-  nodes_.reserve(kUsualSize);
-  roles_.reserve(kUsualSize);
-  inputs_.reserve(kUsualSize);
-  std::vector<std::pair<Node*, size_t>> stack;  // a node, and how many of its operands are done
-  stack.reserve(kUsualSize);
-
+  struct Frame {
+    Node* node;
+    std::span<const Edge> left;  // the operands that are still to be reached
+  };
+  SmallVector<Frame, kUsualNodes> stack;
   const uint64_t visit = next_visit();
   const auto reach = [&](Node& node) {
-    if (std::exchange(node.visit, visit) != visit) stack.emplace_back(&node, 0);
+    if (std::exchange(node.visit, visit) == visit) return;
+    const std::span<const Edge> left = operands(node);
+    left.empty() ? add(node) : stack.push_back({&node, left});
   };
   for (const Expr& root : roots) {
     reach(*root);
     while (!stack.empty()) {
-      Node& node = *stack.back().first;
-      const size_t next = stack.back().second++;
-      if (next < operands(node).size()) {
-        reach(*operands(node)[next].input);
-      } else {
-        add(node);
+      Frame& top = stack.back();
+      if (top.left.empty()) {
+        add(*top.node);
         stack.pop_back();
+      } else {
+        reach(*std::exchange(top.left, top.left.subspan(1)).front().input);
       }
     }
     if (!in_memory(*root)) roles_[root->slot] |= kOutput;
@@ -66,6 +69,7 @@ void Snapshot::cut_recurrences() {
 void Snapshot::add(Node& node) {
   node.slot = static_cast<int>(nodes_.size());
   nodes_.emplace_back(&node);
+  key_words_ += 2 + node.shape.size() + details_of(node).size();
   uint8_t role = 0;
   if (!in_memory(node)) {
     // Without this rule, state that is only ever read through a fused user (an optimiser's
@@ -83,23 +87,23 @@ void Snapshot::add(Node& node) {
   roles_.push_back(role);
 }
 
-Dims Snapshot::key() const {
-  Dims key;
-  key.reserve(nodes_.size() * 10 + inputs_.size() + 4);
-  const auto append = [&](const Dims& dims) { key.insert(key.end(), dims.begin(), dims.end()); };
-  key.push_back(std::ssize(nodes_));
+Snapshot::Key Snapshot::key() const {
+  Key key;
+  key.resize_for_overwrite(key_words_ + (inputs_.size() + 1) / 2);
+  int64_t* word = key.data();
+  *word++ = std::ssize(nodes_);
   for (size_t i = 0; i < nodes_.size(); ++i) {
     const Node& node = *nodes_[i];
-    const bool stored = in_memory(node);
-    const Dims& details = stored ? node.value.layout.strides : node.params;
-    key.push_back(stored ? alignment_of(node) : reinterpret_cast<intptr_t>(node.op));
-    key.push_back(static_cast<int64_t>(node.dtype) | (roles_[i] & (kOutput | kWantedAgain)) << 8 |
-                  std::ssize(node.shape) << 16 | std::ssize(details) << 24 |
-                  std::ssize(operands(node)) << 40);
-    append(node.shape);
-    append(details);
+    const Dims& details = details_of(node);
+    *word++ = in_memory(node) ? alignment_of(node) : reinterpret_cast<intptr_t>(node.op);
+    *word++ = static_cast<int64_t>(node.dtype) | (roles_[i] & (kOutput | kWantedAgain)) << 8 |
+              std::ssize(node.shape) << 16 | std::ssize(details) << 24 |
+              std::ssize(operands(node)) << 40;
+    for (const int64_t size : node.shape) *word++ = size;
+    for (const int64_t detail : details) *word++ = detail;
   }
-  key.insert(key.end(), inputs_.begin(), inputs_.end());
+  if (inputs_.size() % 2 != 0) key.back() = 0;
+  std::memcpy(word, inputs_.data(), inputs_.size() * sizeof(int));
   return key;
 }
 

@@ -24,20 +24,26 @@ struct GraphNode : NodeSpec {
 
 using Graph = std::vector<GraphNode>;  // inputs come before their users
 
+// A graph of up to this many nodes is evaluated with no allocation for its bookkeeping.
+inline constexpr size_t kUsualNodes = 48;
+
 class Snapshot {
  public:
+  using Key = SmallVector<int64_t, 8 * kUsualNodes>;
+
   // Takes what `roots` need, down to evaluated nodes and transfers.
   explicit Snapshot(std::span<const Expr> roots);
 
-  // Equal keys mean equal graphs. Much cheaper than graph().
-  Dims key() const;
+  // Equal keys mean equal graphs. Much cheaper than graph(). Both need the nodes to be as they
+  // were.
+  Key key() const;
   Graph graph() const;
 
   // Transfers that must be evaluated before this graph can run.
   const std::vector<Expr>& transfers() const { return transfers_; }
 
   // The nodes, in the graph's order.
-  std::vector<Expr> release() && { return std::move(nodes_); }
+  std::span<Expr> nodes() { return nodes_; }
 
  private:
   enum Role : uint8_t { kOutput = 1, kWantedAgain = 2, kRepeatsWork = 4, kRecurs = 8 };
@@ -45,10 +51,11 @@ class Snapshot {
   void add(Node& node);
   void cut_recurrences();
 
-  std::vector<Expr> nodes_;
-  std::vector<uint8_t> roles_;
-  std::vector<int> inputs_;  // of all nodes, one after another
+  SmallVector<Expr, kUsualNodes> nodes_;
+  SmallVector<uint8_t, kUsualNodes> roles_;
+  SmallVector<int, 2 * kUsualNodes> inputs_;  // of all nodes, one after another
   std::vector<Expr> transfers_;
+  size_t key_words_ = 1;
 };
 
 }  // namespace vj

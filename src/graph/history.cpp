@@ -34,7 +34,7 @@ std::vector<Expr> spread_tracking(Node& start, int change) {
 void record_losses(Node& heir, const Node& node) {
   if (&heir != &node) heir.lost.add(node.lost);
   const uint64_t visit = next_visit();
-  std::vector<const Node*> stack{&node};
+  SmallVector<const Node*, 32> stack{&node};
   while (!stack.empty()) {
     const Node* user = stack.back();
     stack.pop_back();

@@ -3,7 +3,8 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <vector>
+
+#include "base/small_vector.h"
 
 namespace vj {
 
@@ -28,13 +29,19 @@ class IdSet {
   };
 
   void add(Run run) {
+    if (runs_.empty()) return runs_.push_back(run);
     const auto begin =
         std::find_if(runs_.begin(), runs_.end(), [&](Run r) { return r.last + 1 >= run.first; });
     auto end = begin;
     for (; end != runs_.end() && end->first <= run.last + 1; ++end) {
       run = {std::min(run.first, end->first), std::max(run.last, end->last)};
     }
-    runs_.insert(runs_.erase(begin, end), run);
+    if (begin != end) {
+      *begin = run;
+      runs_.erase(begin + 1, end);
+      return;
+    }
+    runs_.insert(begin, run);
     if (runs_.size() > kMaxRuns) close_smallest_gap();
   }
 
@@ -46,7 +53,7 @@ class IdSet {
     runs_.erase(best + 1);
   }
 
-  std::vector<Run> runs_;  // in order, with gaps between them
+  SmallVector<Run, 2> runs_;  // in order, with gaps between them
 };
 
 }  // namespace vj

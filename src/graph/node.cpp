@@ -1,11 +1,16 @@
 #include "graph/node.h"
 
 #include <algorithm>
+#include <array>
 
 #include "base/flags.h"
 
 namespace vj {
 namespace {
+
+constexpr size_t kMaxSpareNodes = 4096;
+std::array<void*, kMaxSpareNodes> spare_nodes;
+size_t spare_count = 0;
 
 void link(Edge& edge) {
   Node& input = *edge.input;
@@ -24,35 +29,45 @@ void unlink(Edge& edge) {
 
 }  // namespace
 
-Expr make_node(NodeSpec spec, std::vector<Expr> inputs) {
-  const Device device = inputs.front()->device;
-  for (const Expr& input : inputs) check_same_device(spec.op->name, device, input->device);
-  return make_node(std::move(spec), std::move(inputs), device);
+void* Node::operator new(size_t bytes) {
+  return spare_count > 0 ? spare_nodes[--spare_count] : ::operator new(bytes);
 }
 
-Expr make_node(NodeSpec spec, std::vector<Expr> inputs, Device device) {
-  static uint64_t last_id = 0;
-  check_shape(spec.op->name, spec.shape);
-  Expr node(new Node{std::move(spec), device, ++last_id});
-  ++stats.live_nodes;
-  node->is_gradient = in_backward;
-  node->epoch = current_epoch;
+void Node::operator delete(void* memory) noexcept {
+  if (spare_count == kMaxSpareNodes) return ::operator delete(memory);
+  spare_nodes[spare_count++] = memory;
+}
 
-  const bool differentiable =
-      grad_enabled && node->op->gradient != nullptr && is_float(node->dtype);
-  const size_t arguments = inputs.size() - (node->kind() == Kind::Composite ? 1 : 0);
-  node->inputs.resize(inputs.size());
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    Edge& edge = node->inputs[i];
-    edge.input = std::move(inputs[i]);
-    edge.user = node.get();
-    if (const Node& input = *edge.input; !input.evaluated()) {
-      node->depth = std::max(node->depth, input.depth + 1);
-      node->epochs = std::max(node->epochs, input.epochs + (input.epoch == current_epoch ? 0 : 1));
-    }
-    if (differentiable && i < arguments && is_float(edge.input->dtype)) link(edge);
+Expr make_node(NodeSpec&& spec, std::span<const Expr> inputs) {
+  const Device device = inputs.front()->device;
+  for (const Expr& input : inputs) {
+    if (input->device != device) check_same_device(spec.op->name, device, input->device);
   }
-  return node;
+  return make_node(std::move(spec), inputs, device);
+}
+
+Expr make_node(NodeSpec&& spec, std::span<const Expr> inputs, Device device) {
+  static uint64_t last_id = 0;
+  if (inputs.empty() || spec.shape != inputs.front()->shape) check_shape(spec.op->name, spec.shape);
+  const bool differentiable = spec.op->gradient != nullptr && is_float(spec.dtype) && grad_enabled;
+  const size_t arguments = inputs.size() - (spec.op->kind == Kind::Composite ? 1 : 0);
+  Expr made(new Node(std::move(spec), device));
+  Node& node = *made;
+  ++stats.live_nodes;
+  node.id = ++last_id;
+  node.is_gradient = in_backward;
+  node.epoch = current_epoch;
+  node.inputs.reserve(inputs.size());
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const Node& input = *inputs[i];
+    if (!input.evaluated()) {
+      node.depth = std::max(node.depth, input.depth + 1);
+      node.epochs = std::max(node.epochs, input.epochs + (input.epoch == node.epoch ? 0 : 1));
+    }
+    Edge& edge = node.inputs.emplace_back(inputs[i], &node);
+    if (differentiable && i < arguments && is_float(input.dtype)) link(edge);
+  }
+  return made;
 }
 
 Expr make_data(DType dtype, Shape shape, Device device, Array value) {
@@ -64,8 +79,7 @@ Expr make_data(DType dtype, Shape shape, Device device, Array value) {
 
 void drop_inputs(Node& node, size_t first) {
   // Freeing a shared buffer runs its owner's code, so the node is made consistent before that.
-  std::vector<Expr> dropped;
-  dropped.reserve(node.inputs.size() - first);
+  SmallVector<Expr, 4> dropped;
   while (node.inputs.size() > first) {
     unlink(node.inputs.back());
     dropped.push_back(std::move(node.inputs.back().input));
@@ -78,23 +92,23 @@ uint64_t next_visit() {
   return ++last;
 }
 
+// A node leaves its inputs' lists of users as soon as it is doomed: freeing a shared buffer runs
+// its owner's code, which may walk those lists.
 void destroy(Node* node) noexcept {
-  thread_local std::vector<Node*>* doomed = nullptr;
-  for (Edge& edge : node->inputs) unlink(edge);
-  --stats.live_nodes;
-  if (doomed != nullptr) {
-    doomed->push_back(node);
-    return;
-  }
-  std::vector<Node*> queue;
-  doomed = &queue;
-  delete node;
-  while (!queue.empty()) {
-    const Node* next = queue.back();
-    queue.pop_back();
+  Node* doomed = nullptr;
+  const auto doom = [&](Node* unused) {
+    for (Edge& edge : unused->inputs) unlink(edge);
+    unused->next_doomed = std::exchange(doomed, unused);
+    --stats.live_nodes;
+  };
+  doom(node);
+  while (doomed != nullptr) {
+    Node* next = std::exchange(doomed, doomed->next_doomed);
+    for (Edge& edge : next->inputs) {
+      if (Node* input = edge.input.release(); --input->references == 0) doom(input);
+    }
     delete next;
   }
-  doomed = nullptr;
 }
 
 }  // namespace vj

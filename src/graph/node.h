@@ -3,6 +3,7 @@
 #pragma once
 
 #include <memory>
+#include <span>
 #include <utility>
 
 #include "base/buffer.h"
@@ -32,14 +33,19 @@ class Expr {
   Node& operator*() const { return *node_; }
   explicit operator bool() const { return node_ != nullptr; }
 
+  // Hands the reference to the caller.
+  Node* release() { return std::exchange(node_, nullptr); }
+
  private:
   Node* node_ = nullptr;
 };
 
 // One use of a node. A node's differentiable uses form a list, for history to be tracked forwards.
 struct Edge {
+  Edge(Expr from, Node* to) : input(std::move(from)), user(to) {}
+
   Expr input;
-  Node* user = nullptr;
+  Node* user;
   Edge* next = nullptr;
   Edge** link = nullptr;  // the pointer to this edge in that list; null if no gradient flows here
 
@@ -55,11 +61,17 @@ struct NodeSpec {
 };
 
 struct Node : NodeSpec {
+  Node(NodeSpec&& spec, Device where) : NodeSpec(std::move(spec)), device(where) {}
+
+  // From a list of freed nodes, since most live for only a few microseconds.
+  static void* operator new(size_t bytes);
+  static void operator delete(void* memory) noexcept;
+
   Device device;
   uint64_t id = 0;    // rises with the time of creation, so inputs have smaller ids than users
   uint64_t bits = 0;  // of a Constant
   std::shared_ptr<const Fault> fault;
-  std::vector<Edge> inputs;
+  SmallVector<Edge, 3> inputs;  // never grows once they are linked
   Array value;
 
   int references = 0;
@@ -83,6 +95,7 @@ struct Node : NodeSpec {
   // For whichever traversal drew `visit` from next_visit().
   uint64_t visit = 0;
   int slot = 0;
+  Node* next_doomed = nullptr;  // while it waits to be destroyed
 
   Kind kind() const { return op->kind; }
   size_t rank() const { return shape.size(); }
@@ -92,8 +105,17 @@ struct Node : NodeSpec {
 };
 
 // The node lives on its inputs' device, which must be one and the same.
-Expr make_node(NodeSpec spec, std::vector<Expr> inputs);
-Expr make_node(NodeSpec spec, std::vector<Expr> inputs, Device device);
+Expr make_node(NodeSpec&& spec, std::span<const Expr> inputs);
+Expr make_node(NodeSpec&& spec, std::span<const Expr> inputs, Device device);
+
+inline Expr make_node(NodeSpec&& spec, std::initializer_list<Expr> inputs) {
+  return make_node(std::move(spec), std::span(inputs));
+}
+
+inline Expr make_node(NodeSpec&& spec, std::initializer_list<Expr> inputs, Device device) {
+  return make_node(std::move(spec), std::span(inputs), device);
+}
+
 Expr make_data(DType dtype, Shape shape, Device device, Array value);
 
 // Drops the inputs from `first` on.

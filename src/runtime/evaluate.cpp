@@ -1,7 +1,6 @@
 #include "runtime/evaluate.h"
 
 #include <algorithm>
-#include <functional>
 
 #include "base/flags.h"
 #include "graph/history.h"
@@ -13,6 +12,8 @@ namespace {
 constexpr int kMaxPendingDepth = 10000;
 // A total that is added to at each step and never read pins every step's inputs until then.
 constexpr int kMaxPendingEpochs = 16;
+
+using Roots = SmallVector<Expr, 8>;
 
 bool needs_kernels(const Expr& node) { return !node->evaluated() && node->size() > 0; }
 
@@ -33,9 +34,9 @@ void transfer(Node& node) {
 
 // Takes one step towards the values of `roots`, which are on one device. Returns the nodes that
 // must be evaluated first, or none if it is done.
-std::vector<Expr> advance(const std::vector<Expr>& roots) {
+Roots advance(const Roots& roots) {
   Snapshot snapshot(roots);
-  std::vector<Expr> sources;
+  Roots sources;
   for (const Expr& node : snapshot.transfers()) {
     if (node->evaluated()) continue;
     const Expr source = node->inputs.front().input;
@@ -48,14 +49,14 @@ std::vector<Expr> advance(const std::vector<Expr>& roots) {
   ++current_epoch;
   // Compiling gives up the host's lock, and another thread may then evaluate part of this graph.
   // That only adds values, which the program ignores.
-  run_program(*program, backend, std::move(snapshot).release());
+  run_program(*program, backend, snapshot.nodes());
   return {};
 }
 
 }  // namespace
 
 void evaluate(std::span<const Expr> roots) {
-  std::vector<std::vector<Expr>> stack;
+  SmallVector<Roots, 2> stack;
   stack.emplace_back(roots.begin(), roots.end());
   for (const Expr& root : roots) {
     if (root->evaluated() || root->size() > 0) continue;
@@ -63,15 +64,15 @@ void evaluate(std::span<const Expr> roots) {
     root->value = {backend_for(root->device).allocate(0), {0, row_major_strides(root->shape)}};
   }
   while (!stack.empty()) {
-    std::erase_if(stack.back(), std::not_fn(needs_kernels));
-    std::vector<Expr> batch;
+    Roots batch;
     for (const Expr& root : stack.back()) {
+      if (!needs_kernels(root)) continue;
       root->requested = true;
-      if (root->device == stack.back().front()->device) batch.push_back(root);
+      if (batch.empty() || root->device == batch.front()->device) batch.push_back(root);
     }
     if (batch.empty()) {
       stack.pop_back();
-    } else if (std::vector<Expr> first = advance(batch); !first.empty()) {
+    } else if (Roots first = advance(batch); !first.empty()) {
       stack.push_back(std::move(first));
     }
   }

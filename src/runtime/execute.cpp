@@ -9,8 +9,8 @@ namespace {
 
 class Execution {
  public:
-  Execution(Backend& backend, std::vector<Expr> nodes)
-      : backend_(backend), nodes_(std::move(nodes)), arrays_(nodes_.size()) {
+  Execution(Backend& backend, std::span<Expr> nodes)
+      : backend_(backend), nodes_(nodes), arrays_(nodes_.size()) {
     for (size_t n = 0; n < nodes_.size(); ++n) {
       nodes_[n]->computed = std::min(nodes_[n]->computed + 1, 2);
       if (nodes_[n]->evaluated())
@@ -29,13 +29,14 @@ class Execution {
       }
       for (const Step::Output& output : step.outputs)
         arrays_[output.node] = {backend_.allocate(output.bytes), 0};
-      scratch_ = step.scratch_bytes > 0 ? backend_.allocate(step.scratch_bytes) : nullptr;
+      if (step.scratch_bytes > 0) scratch_ = backend_.allocate(step.scratch_bytes);
       slots_.clear();
       for (const int n : step.checks)
         slots_.emplace_back(n, backend_.faults().open(nodes_[n]->fault));
 
       for (const Launch& launch : step.launches) start(**routine++, launch);
 
+      scratch_.reset();
       for (const auto& [n, slot] : slots_) backend_.faults().watch(slot);
       for (const Step::Output& output : step.outputs) finish(output);
       release(step.released);
@@ -74,10 +75,9 @@ class Execution {
   }
 
   void start(const Routine& routine, const Launch& launch) {
-    words_.clear();
-    words_.reserve(launch.arguments.size());
-    for (const Argument& argument : launch.arguments) words_.push_back(resolve(argument));
-    routine.run(launch, words_);
+    SmallVector<int64_t, 64> words;
+    for (const Argument& argument : launch.arguments) words.push_back(resolve(argument));
+    routine.run(launch, words);
     ++stats.launches;
   }
 
@@ -104,18 +104,17 @@ class Execution {
   }
 
   Backend& backend_;
-  std::vector<Expr> nodes_;
-  std::vector<Place> arrays_;  // by node
+  std::span<Expr> nodes_;
+  SmallVector<Place, kUsualNodes> arrays_;  // by node
   // Of the current step.
   std::shared_ptr<Buffer> scratch_;
   std::vector<std::pair<int, std::shared_ptr<FaultSlot>>> slots_;
-  Dims words_;
 };
 
 }  // namespace
 
-void run_program(const Program& program, Backend& backend, std::vector<Expr> nodes) {
-  Execution(backend, std::move(nodes)).run(program);
+void run_program(const Program& program, Backend& backend, std::span<Expr> nodes) {
+  Execution(backend, nodes).run(program);
 }
 
 }  // namespace vj

@@ -15,15 +15,16 @@ constexpr size_t kMaxKeyWords = size_t{1} << 22;  // of all plans: about 400,000
 // Drops the least recently used.
 class PlanCache {
  public:
-  std::shared_ptr<const Program> find(const Dims& key) {
+  std::shared_ptr<const Program> find(std::span<const int64_t> key) {
     const auto at = entries_.find(key);
     if (at == entries_.end()) return nullptr;
     recent_.splice(recent_.begin(), recent_, at->second.place);
     return at->second.program;
   }
 
-  void add(Dims key, std::shared_ptr<const Program> program) {
-    const auto [at, is_new] = entries_.try_emplace(std::move(key), Entry{std::move(program), {}});
+  void add(std::span<const int64_t> key, std::shared_ptr<const Program> program) {
+    const auto [at, is_new] =
+        entries_.try_emplace(Dims(key.begin(), key.end()), Entry{std::move(program), {}});
     if (!is_new) return;
     at->second.place = recent_.insert(recent_.begin(), &at->first);
     words_ += at->first.size();
@@ -40,7 +41,15 @@ class PlanCache {
     std::list<const Dims*>::iterator place;
   };
 
-  std::unordered_map<Dims, Entry, DimsHash> entries_;
+  struct SameWords {
+    using is_transparent = void;
+
+    bool operator()(std::span<const int64_t> a, std::span<const int64_t> b) const {
+      return std::equal(a.data(), a.data() + a.size(), b.data(), b.data() + b.size());
+    }
+  };
+
+  std::unordered_map<Dims, Entry, DimsHash, SameWords> entries_;
   std::list<const Dims*> recent_;
   size_t words_ = 0;
 };
@@ -63,8 +72,9 @@ Program load(Plan plan, Backend& backend) {
 
 std::shared_ptr<const Program> find_program(const Snapshot& snapshot, Backend& backend) {
   static auto* cache = new PlanCache;
-  Dims key = snapshot.key();
-  key.insert(key.end(), {reinterpret_cast<intptr_t>(&backend), flags.fuse ? 1 : 0});
+  Snapshot::Key key = snapshot.key();
+  key.push_back(reinterpret_cast<intptr_t>(&backend));
+  key.push_back(flags.fuse ? 1 : 0);
   if (auto program = cache->find(key)) {
     ++stats.plan_hits;
     return program;
@@ -72,7 +82,7 @@ std::shared_ptr<const Program> find_program(const Snapshot& snapshot, Backend& b
   ++stats.plans;
   auto program = std::make_shared<const Program>(
       load(make_plan(snapshot.graph(), backend.target(), flags.fuse), backend));
-  cache->add(std::move(key), program);
+  cache->add(key, program);
   return program;
 }
 

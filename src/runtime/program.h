@@ -16,6 +16,6 @@ std::shared_ptr<const Program> find_program(const Snapshot& snapshot, Backend& b
 
 // `nodes` are those of a snapshot with the program's key. Each step's outputs are committed before
 // its inputs are let go, so after a failure the graph is still whole.
-void run_program(const Program& program, Backend& backend, std::vector<Expr> nodes);
+void run_program(const Program& program, Backend& backend, std::span<Expr> nodes);
 
 }  // namespace vj

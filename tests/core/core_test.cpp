@@ -1,9 +1,11 @@
 // The core's algorithms against brute force. Everything else is tested from Python.
 #include <gtest/gtest.h>
 
+#include <map>
 #include <numeric>
 #include <random>
 
+#include "backend/block_cache.h"
 #include "base/hash.h"
 #include "schedule/address.h"
 #include "schedule/order.h"
@@ -85,6 +87,74 @@ TEST(MergeableDag, StaysInTopologicalOrder) {
   }
   EXPECT_GT(merged, 1000);
   EXPECT_GT(refused, 100);
+}
+
+template <class T, class Make>
+void compare_with_vector(Make make) {
+  Random random;
+  SmallVector<T, 3> small;
+  std::vector<T> plain;
+  for (int step = 0; step < 20000; ++step) {
+    const int choice = random.below(9), size = random.below(8);
+    const int first = random.below(std::ssize(plain) + 1);
+    const int last = first + random.below(std::ssize(plain) - first + 1);
+    const auto change = [&](auto& items) {
+      auto copy = items;
+      if (choice == 0) items.push_back(items.empty() ? make(step) : items.front());
+      if (choice == 1) items.insert(items.begin() + first, make(step));
+      if (choice == 2) items.insert(items.begin() + last, copy.begin(), copy.begin() + first);
+      if (choice == 3) items.erase(items.begin() + first, items.begin() + last);
+      if (choice == 4) items.resize(size);
+      if (choice == 5) items.assign(size, make(step));
+      if (choice == 6) items = {copy.begin() + first, copy.begin() + last};
+      if (choice == 7) items.swap(copy);
+      if (choice == 8) items = copy;
+      return items <=> copy;
+    };
+    ASSERT_EQ(change(small), change(plain)) << step;
+    ASSERT_EQ(std::vector<T>(small.begin(), small.end()), plain) << step;
+  }
+}
+
+TEST(SmallVector, BehavesAsAVector) {
+  compare_with_vector<int64_t>([](int n) { return int64_t{n}; });
+  compare_with_vector<std::string>([](int n) { return std::string(n % 40, 'x'); });
+}
+
+TEST(BlockCache, ReusesBlocksWithinItsBound) {
+  using Address = BlockCache::Address;
+  Random random;
+  std::map<Address, int64_t> from_driver, in_use;
+  const auto total = [](const std::map<Address, int64_t>& blocks) {
+    int64_t bytes = 0;
+    for (const auto& [address, size] : blocks) bytes += size;
+    return bytes;
+  };
+  BlockCache cache([&](Address address) {
+    EXPECT_FALSE(in_use.contains(address));
+    EXPECT_EQ(from_driver.erase(address), 1U);
+  });
+  Address allocations = 0;
+  int64_t peak = 0, requests = 0;
+  for (int step = 0; step < 20000; ++step) {
+    if (random.below(12) < std::ssize(in_use)) {
+      const auto block = in_use.extract(std::next(in_use.begin(), random.below(in_use.size())));
+      cache.give(block.key(), block.mapped());
+      continue;
+    }
+    const int64_t size = BlockCache::block_size(int64_t{3} << random.below(27));
+    const Address address =
+        cache.take(size, [&] { return from_driver.emplace(++allocations, size).first->first; });
+    ++requests;
+    ASSERT_EQ(size % 16, 0);
+    ASSERT_EQ(from_driver.at(address), size);
+    ASSERT_TRUE(in_use.emplace(address, size).second);
+    peak = std::max(peak, total(in_use));
+    ASSERT_LE(total(from_driver), peak + BlockCache::kSlack);
+  }
+  EXPECT_LT(static_cast<int64_t>(allocations), requests / 2);
+  cache.clear();
+  EXPECT_EQ(from_driver, in_use);
 }
 
 // Expected values from sha256sum, at the lengths where the padding changes.

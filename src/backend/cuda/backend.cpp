@@ -5,6 +5,7 @@
 #include <cstring>
 #include <limits>
 
+#include "backend/block_cache.h"
 #include "backend/cuda/blas.h"
 #include "backend/cuda/driver.h"
 #include "base/flags.h"
@@ -17,21 +18,24 @@ CUdeviceptr address_of(const void* pointer) { return std::bit_cast<CUdeviceptr>(
 
 class DeviceBuffer : public Buffer {
  public:
-  DeviceBuffer(const Queue& queue, CUdeviceptr address, int64_t bytes)
-      : Buffer(std::bit_cast<void*>(address)), queue_(queue), bytes_(bytes) {
+  DeviceBuffer(const Queue& queue, BlockCache& blocks, CUdeviceptr address, int64_t bytes)
+      : Buffer(std::bit_cast<void*>(address)), queue_(queue), blocks_(blocks), bytes_(bytes) {
     stats.count_bytes(bytes);
   }
 
   // Errors are ignored: at exit the driver may be gone already.
   ~DeviceBuffer() override {
-    const InContext context(queue_);
-    if (shared) queue_.driver.cuCtxSynchronize();  // the other library's streams may still read it
-    queue_.driver.cuMemFreeAsync(address_of(data), queue_.stream);
+    if (shared) {  // the other library's streams may still read it
+      const InContext context(queue_);
+      queue_.driver.cuCtxSynchronize();
+    }
+    blocks_.give(address_of(data), BlockCache::block_size(bytes_));
     stats.count_bytes(-bytes_);
   }
 
  private:
   const Queue& queue_;
+  BlockCache& blocks_;
   int64_t bytes_;
 };
 
@@ -118,16 +122,9 @@ class CudaBackend : public Backend {
   }
 
   std::shared_ptr<Buffer> allocate(int64_t bytes) override {
-    const InContext context(queue_);
-    CUdeviceptr address = 0;
-    CUresult result = try_allocate(address, bytes);
-    if (result == CUDA_ERROR_OUT_OF_MEMORY) {  // queued frees may make room
-      wait();
-      driver_.cuMemPoolTrimTo(pool_, 0);
-      result = try_allocate(address, bytes);
-    }
-    if (result != CUDA_SUCCESS) driver_.check(result, strf("allocating {} bytes", bytes));
-    return std::make_shared<DeviceBuffer>(queue_, address, bytes);
+    const int64_t size = BlockCache::block_size(bytes);
+    const CUdeviceptr address = blocks_.take(size, [&] { return allocate_from_pool(size); });
+    return std::make_shared<DeviceBuffer>(queue_, blocks_, address, bytes);
   }
 
   void upload(void* to, const void* from, int64_t bytes) override {
@@ -207,8 +204,26 @@ class CudaBackend : public Backend {
   }
 
   CUresult try_allocate(CUdeviceptr& address, size_t bytes) const {
-    return driver_.cuMemAllocFromPoolAsync(&address, std::max<size_t>(bytes, 1), pool_,
-                                           queue_.stream);
+    return driver_.cuMemAllocFromPoolAsync(&address, bytes, pool_, queue_.stream);
+  }
+
+  CUdeviceptr allocate_from_pool(int64_t bytes) {
+    const InContext context(queue_);
+    CUdeviceptr address = 0;
+    CUresult result = try_allocate(address, bytes);
+    if (result == CUDA_ERROR_OUT_OF_MEMORY) {  // kept blocks and queued frees may make room
+      blocks_.clear();
+      wait();
+      driver_.cuMemPoolTrimTo(pool_, 0);
+      result = try_allocate(address, bytes);
+    }
+    if (result != CUDA_SUCCESS) driver_.check(result, strf("allocating {} bytes", bytes));
+    return address;
+  }
+
+  void free_to_pool(CUdeviceptr address) {
+    const InContext context(queue_);
+    driver_.cuMemFreeAsync(address, queue_.stream);
   }
 
   bool is_pinned(const void* pointer) const {
@@ -229,6 +244,7 @@ class CudaBackend : public Backend {
   Target target_;
   CUevent event_ = nullptr;
   CUmemoryPool pool_ = nullptr;
+  BlockCache blocks_{[this](CUdeviceptr address) { free_to_pool(address); }};
   CUdeviceptr counters_ = 0;
   std::shared_ptr<BlasSession> blas_;
 };

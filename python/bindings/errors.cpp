@@ -1,0 +1,48 @@
+#include "bindings/errors.h"
+
+#include "base/error.h"
+
+namespace vj {
+namespace {
+
+PyObject* exception_for(ErrorKind kind) {
+  // The module keeps its own alive.
+  const auto own = [](const char* name) {
+    return pybind11::module_::import("varjit._errors").attr(name).ptr();
+  };
+  switch (kind) {
+    case ErrorKind::Value:
+      return PyExc_ValueError;
+    case ErrorKind::Type:
+      return PyExc_TypeError;
+    case ErrorKind::Index:
+      return PyExc_IndexError;
+    case ErrorKind::Memory:
+      return PyExc_MemoryError;
+    case ErrorKind::Buffer:
+      return PyExc_BufferError;
+    case ErrorKind::Grad:
+      return own("GradError");
+    case ErrorKind::Compile:
+      return own("CompileError");
+    case ErrorKind::Device:
+      return own("DeviceError");
+    default:
+      return PyExc_RuntimeError;
+  }
+}
+
+}  // namespace
+
+void set_python_error(const std::exception& error) {
+  if (const auto* builtin = dynamic_cast<const pybind11::builtin_exception*>(&error))
+    return builtin->set_error();
+  PyObject* type = PyExc_RuntimeError;
+  if (const auto* own = dynamic_cast<const Error*>(&error)) type = exception_for(own->kind());
+  if (dynamic_cast<const std::bad_alloc*>(&error) != nullptr) type = PyExc_MemoryError;
+  // A compiler's log need not be UTF-8.
+  const pybind11::object message = pybind11::bytes(error.what()).attr("decode")("utf-8", "replace");
+  PyErr_SetObject(type, message.ptr());
+}
+
+}  // namespace vj

@@ -1,0 +1,24 @@
+// From C++ exceptions to Python's.
+#pragma once
+
+#include <pybind11/pybind11.h>
+
+namespace vj {
+
+void set_python_error(const std::exception& error);
+
+// For functions that the interpreter calls directly: a new reference to the object that `body`
+// returns, or null with the error set.
+template <class Body>
+PyObject* guarded(Body body) {
+  try {
+    return body().release().ptr();
+  } catch (pybind11::error_already_set& error) {
+    error.restore();
+  } catch (const std::exception& error) {
+    set_python_error(error);
+  }
+  return nullptr;
+}
+
+}  // namespace vj
