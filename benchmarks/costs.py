@@ -219,6 +219,45 @@ def memory_costs() -> Iterator[Cost]:
         yield Cost(f"peak memory of value and gradients: {name}", ours / MIB, "MiB", target, beside)
 
 
+def jit_costs() -> Iterator[Cost]:
+    x, logits = normal(32, 64), normal(32, 4, 4)
+    layers = [normal(*shape) / 8 for shape in [(64, 64), (64,)] * 4]
+    vj.eval(layers)
+    for layer in layers:
+        layer.requires_grad = True
+
+    def train(x: vj.Var) -> vj.Var:
+        loss: vj.Var = mlp_loss(vj, x, *layers)
+        for layer, gradient in zip(layers, vj.grad(loss, layers), strict=True):
+            layer -= 0.01 * gradient
+        vj.eval(loss, layers)
+        return loss
+
+    def scans(x: vj.Var) -> vj.Var:
+        for _ in range(25):
+            x = vj.cumsum(vj.softmax(x, 1), 0)
+        return x
+
+    def balance(x: vj.Var) -> vj.Var:
+        for axis in (1, 2) * 5:
+            x = x / (x.sum(axis, keepdims=True) + 1e-6)
+        return x
+
+    def whole_call(f: Callable[[vj.Var], vj.Var], argument: vj.Var) -> float:
+        return microseconds(lambda: vj.eval(f(argument)))
+
+    for name, f, argument in (
+        ("a training step of a small MLP", train, x),
+        ("25 softmaxes and scans in turn", scans, x),
+        ("5 Sinkhorn iterations by hand", balance, logits),
+    ):
+        plain = whole_call(f, argument)
+        before = vj.stats()["graph_launches"]
+        replay = whole_call(vj.jit(f), argument)
+        how = ", both as CUDA graphs" if vj.stats()["graph_launches"] > before else ""
+        yield Cost(f"jit: {name}", replay, "µs", beside=f"plain call {plain:.4g} µs{how}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--first-calls", action="store_true", help=argparse.SUPPRESS)
@@ -227,7 +266,7 @@ def main() -> None:
         return
     print(f"On {vj.flags.device}.\n\n| cost | measured | beside | target |\n|---|--:|---|---|")
     print(import_cost().line(), flush=True)
-    for costs in (host_costs, compile_costs, variant_costs, memory_costs):
+    for costs in (host_costs, compile_costs, variant_costs, memory_costs, jit_costs):
         for cost in costs():
             print(cost.line(), flush=True)
 

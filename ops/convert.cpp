@@ -28,7 +28,7 @@ Expr cast(const Expr& x, DType dtype) {
 Expr cast(std::string_view op, const Operand& x, DType dtype, Device device) {
   if (x.array) return cast(x.array, dtype);
   check_holds(op, dtype, x.scalar);
-  return full({}, x.scalar, dtype, device);
+  return full_of({}, x, dtype, device);
 }
 
 Expr widen(const Expr& x) { return cast(x, arithmetic_type(x->dtype)); }

@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "ops/recording.h"
 #include "ops/support.h"
 
 namespace vj {
@@ -41,6 +42,15 @@ Expr full(Shape shape, const Scalar& value, DType dtype, Device device) {
   Expr node = make_node({&kConstant, dtype, std::move(shape)}, {}, device);
   node->bits = bits_of(value, dtype);
   return node;
+}
+
+Expr full_of(Shape shape, const Operand& number, DType dtype, Device device) {
+  if (number.variable < 0) return full(std::move(shape), number.scalar, dtype, device);
+  const DType held = dtype == DType::Float32 ? dtype : DType::Float64;
+  const auto index = static_cast<uint64_t>(number.variable);
+  return cast(recording->add({Variable::Source::Float, index, held, std::move(shape), device},
+                             number.scalar),
+              dtype);
 }
 
 Expr full_like(const Expr& x, const Scalar& value) {

@@ -73,7 +73,7 @@ Expr apply(const ElementwiseOp& op, const Expr& x) {
 
 Expr apply(const ElementwiseOp& op, const Operand& x, const Operand& y) {
   DType dtype = argument_type(op, result_type(op.name, x, y));
-  if (x.array && !y.array && op.name == "pow" && !is_fp8(dtype)) {
+  if (x.array && !y.array && y.variable < 0 && op.name == "pow" && !is_fp8(dtype)) {
     const char* cheaper = cheaper_power(to_double(y.scalar), dtype);
     if (cheaper != nullptr) return unary(cheaper, cast(x.array, dtype));
   }
@@ -90,7 +90,7 @@ Expr apply(const ElementwiseOp& op, const Operand& x, const Operand& y) {
   }
   const Device device = device_of(x, y);
   const auto input = [&](const Operand& operand) {
-    return operand.array ? operand.array : full({}, operand.scalar, arithmetic_type(dtype), device);
+    return operand.array ? operand.array : full_of({}, operand, arithmetic_type(dtype), device);
   };
   const std::array<Expr, 2> inputs{input(x), input(y)};
   const Shape &left = inputs[0]->shape, &right = inputs[1]->shape;

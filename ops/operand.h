@@ -22,6 +22,7 @@ struct Operand {
 
   Expr array;  // null for a scalar
   Scalar scalar;
+  int variable = -1;  // which of a recorded call's floats the scalar is, if it is one
 };
 
 DType default_float();

@@ -11,6 +11,7 @@ namespace vj {
 
 // creation.cpp
 Expr full(Shape shape, const Scalar& value, DType dtype, Device device);
+Expr full_of(Shape shape, const Operand& number, DType dtype, Device device);
 Expr full_like(const Expr& x, const Scalar& value);
 Expr iota(int64_t length, Device device);
 

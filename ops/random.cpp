@@ -1,5 +1,6 @@
 #include "ops/random.h"
 
+#include "ops/recording.h"
 #include "ops/support.h"
 
 namespace vj {
@@ -12,17 +13,32 @@ constexpr Op kNormal32{"normal", Kind::Elementwise, nullptr, "rng::normal<f32>({
 constexpr Op kNormal64{"normal", Kind::Elementwise, nullptr, "rng::normal<f64>({0})", 60};
 constexpr Op kBelow{"randint", Kind::Elementwise, nullptr, "rng::below({0}, {1})", 4};
 
-// op(x, words...), with every argument taken as a uint64.
-Expr transform(const Op& op, DType dtype, const Expr& x, std::initializer_list<uint64_t> words) {
-  Exprs inputs{x};
-  for (const uint64_t word : words) inputs.push_back(full({}, word, DType::UInt64, x->device));
-  return make_node({&op, dtype, x->shape, {static_cast<int64_t>(DType::UInt64)}}, inputs);
+Expr word(uint64_t value, Device device) { return full({}, value, DType::UInt64, device); }
+
+// op(inputs...), with every argument taken as a uint64.
+Expr transform(const Op& op, DType dtype, std::initializer_list<Expr> inputs) {
+  return make_node({&op, dtype, (*inputs.begin())->shape, {static_cast<int64_t>(DType::UInt64)}},
+                   inputs);
+}
+
+// The next stream, and the seed.
+std::pair<Expr, Expr> next_stream(Device device) {
+  if (recording == nullptr || recording->reseeded) {
+    RandomState& state = recording == nullptr ? random_state : *recording->reseeded;
+    return {word(state.stream++, device), word(state.seed, device)};
+  }
+  using Source = Variable::Source;
+  const uint64_t draw = recording->draws++;
+  return {
+      recording->add({Source::Stream, draw, DType::UInt64, {}, device}, random_state.stream + draw),
+      recording->add({Source::Seed, 0, DType::UInt64, {}, device}, random_state.seed)};
 }
 
 Expr random_bits(std::string_view op, const Shape& shape, Device device) {
   check_shape(op, shape);
   const Expr position = reshape(iota(element_count(shape), device), shape);
-  return transform(kPhilox, DType::UInt64, position, {random_state.stream++, random_state.seed});
+  const auto [stream, seed] = next_stream(device);
+  return transform(kPhilox, DType::UInt64, {position, stream, seed});
 }
 
 void check_float(std::string_view op, DType dtype) {
@@ -46,17 +62,25 @@ uint64_t significant_bits(DType dtype) {
 
 }  // namespace
 
+void set_random_state(RandomState state) {
+  if (recording != nullptr) {
+    recording->reseeded = state;
+  } else {
+    random_state = state;
+  }
+}
+
 // With no more bits than the dtype has, so that rounding cannot give 1.
 Expr random_uniform(const Shape& shape, DType dtype, Device device) {
   check_float("uniform", dtype);
   return transform(dtype == DType::Float64 ? kUniform64 : kUniform32, dtype,
-                   random_bits("uniform", shape, device), {significant_bits(dtype)});
+                   {random_bits("uniform", shape, device), word(significant_bits(dtype), device)});
 }
 
 Expr random_normal(const Shape& shape, DType dtype, Device device) {
   check_float("normal", dtype);
   return transform(dtype == DType::Float64 ? kNormal64 : kNormal32, dtype,
-                   random_bits("normal", shape, device), {});
+                   {random_bits("normal", shape, device)});
 }
 
 Expr random_integers(const Shape& shape, int64_t low, int64_t high, DType dtype, Device device) {
@@ -67,8 +91,8 @@ Expr random_integers(const Shape& shape, int64_t low, int64_t high, DType dtype,
          name_of(dtype));
   }
   const uint64_t bound = static_cast<uint64_t>(high) - static_cast<uint64_t>(low);
-  return cast(transform(kBelow, DType::Int64, random_bits("randint", shape, device), {bound}) + low,
-              dtype);
+  const Expr bits = random_bits("randint", shape, device);
+  return cast(transform(kBelow, DType::Int64, {bits, word(bound, device)}) + low, dtype);
 }
 
 // Sorts random keys, long enough that any tie at all has a chance below 2^-16 up to 2^24 elements.

@@ -17,6 +17,7 @@ void bind_shapes(py::module_& m, VarClass& var);
 void bind_math(py::module_& m, VarClass& var);
 void bind_dlpack(py::module_& m, VarClass& var);
 void bind_runtime(py::module_& m);
+void bind_jit(py::module_& m);
 
 inline py::object not_implemented() {
   return py::reinterpret_borrow<py::object>(Py_NotImplemented);

@@ -18,8 +18,6 @@ bool is_sequence(py::handle object) {
   return PyTuple_Check(object.ptr()) || PyList_Check(object.ptr());
 }
 
-Expr unheld(Expr node) { return node->holders > 0 ? identity(node) : std::move(node); }
-
 }  // namespace
 
 Var& to_self(py::handle object) {
@@ -41,9 +39,24 @@ std::optional<Scalar> as_scalar(OpName op, py::handle object) {
     PyErr_Clear();
     fail(ErrorKind::Value, "{}: an int must fit in 64 bits; pass a float instead", op);
   }
+  if (acts_as_float(object)) return object.attr("__float__")().cast<double>();
   if (!py::isinstance(object, numpy("generic")) || !as_dtype(object.attr("dtype")))
     return std::nullopt;
   return as_scalar(op, object.attr("item")());
+}
+
+bool acts_as_float(py::handle object) {
+  return py::isinstance(object, reinterpret_cast<PyObject*>(&PyFloat_Type));
+}
+
+std::optional<Operand> as_live_float(py::handle object) {
+  if (PyFloat_Check(object.ptr()) || !is_recording || !acts_as_float(object)) return std::nullopt;
+  const py::object found = object.attr("_variable")();
+  if (found.is_none()) return std::nullopt;
+  const auto [index, value] = found.cast<std::pair<int, double>>();
+  Operand operand(value);
+  operand.variable = index;
+  return operand;
 }
 
 bool is_operand(py::handle object) {
@@ -53,6 +66,7 @@ bool is_operand(py::handle object) {
 
 Operand to_operand(OpName op, py::handle object, py::handle beside) {
   if (const Var* var = as_var(object)) return var->expr();
+  if (std::optional<Operand> live = as_live_float(object)) return std::move(*live);
   if (const std::optional<Scalar> scalar = as_scalar(op, object)) return *scalar;
   if (!is_operand(object)) wrong_type(op, "each input", "an array or a number", object);
   const py::object device =
@@ -166,6 +180,8 @@ py::object numpy_dtype(DType dtype) {
     py::module_::import("ml_dtypes");  // registers them
   return numpy("dtype")(name_of(dtype));
 }
+
+Expr unheld(Expr node) { return node->holders > 0 ? identity(node) : std::move(node); }
 
 Var to_var(Expr result, bool requires_grad) {
   Var var(unheld(std::move(result)));

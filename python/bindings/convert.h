@@ -14,6 +14,12 @@ Var& to_self(py::handle object);
 // Unset unless `object` is a Python or NumPy number.
 std::optional<Scalar> as_scalar(OpName op, py::handle object);
 
+// Whether isinstance(object, float), as a LiveFloat of varjit/_floats.py is.
+bool acts_as_float(py::handle object);
+
+// Unset unless `object` is a LiveFloat of the call that is being recorded.
+std::optional<Operand> as_live_float(py::handle object);
+
 // Whether to_operand would take it.
 bool is_operand(py::handle object);
 
@@ -39,6 +45,9 @@ std::string type_name(py::handle object);
 py::tuple from_dims(const Dims& dims);
 py::object from_dtype(DType dtype);
 py::object numpy_dtype(DType dtype);
+
+// `node`, or if a Var holds that, a new one of the same value.
+Expr unheld(Expr node);
 
 // The Var that an op returns. No other Var holds its node, so it is a gradient target of its own.
 Var to_var(Expr result, bool requires_grad = false);

@@ -26,6 +26,10 @@ Var from_host(const py::array& array, py::handle device) {
 }
 
 Var filled(OpName op, py::handle shape, py::handle value, py::handle dtype, py::handle device) {
+  if (const std::optional<Operand> live = as_live_float(value)) {
+    if (const DType wanted = to_dtype(op, dtype, default_float()); is_float(wanted))
+      return to_var(full_of(to_shape(op, shape), *live, wanted, to_device_name(op, device)));
+  }
   const Scalar scalar = to_scalar(op, "fill_value", value);
   return to_var(full(to_shape(op, shape), scalar, to_dtype(op, dtype, default_dtype(scalar)),
                      to_device_name(op, device)));
@@ -63,7 +67,9 @@ void bind_random(py::module_& m) {
     return to_var(random_permutation(to_integer(op, "n", length), to_device_name(op, device)));
   });
   m.def("_random_state", [] { return std::pair(random_state.seed, random_state.stream); });
-  m.def("_set_random_state", [](uint64_t seed, uint64_t stream) { random_state = {seed, stream}; });
+  m.def("_set_random_state", [](uint64_t seed, uint64_t stream) {
+    set_random_state({seed, stream});
+  });
 }
 
 }  // namespace

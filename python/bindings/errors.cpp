@@ -27,6 +27,8 @@ PyObject* exception_for(ErrorKind kind) {
       return own("CompileError");
     case ErrorKind::Device:
       return own("DeviceError");
+    case ErrorKind::Jit:
+      return own("JitError");
     default:
       return PyExc_RuntimeError;
   }

@@ -60,6 +60,8 @@ PYBIND11_MODULE(_core, m) {
   bind_math(m, var);
   bind_dlpack(m, var);
   bind_runtime(m);
-  for (const char* name : {"Var", "DType", "Device", "Flags", "_Pattern", "_Explanation"})
+  bind_jit(m);
+  for (const char* name :
+       {"Var", "DType", "Device", "Flags", "_Pattern", "_Explanation", "_Recorder", "_Replay"})
     forbid_blank_objects(m.attr(name));
 }

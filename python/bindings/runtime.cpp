@@ -6,6 +6,7 @@
 #include "base/flags.h"
 #include "bindings/bindings.h"
 #include "bindings/errors.h"
+#include "bindings/recorder.h"
 #include "cache/kernels.h"
 #include "runtime/evaluate.h"
 
@@ -40,14 +41,17 @@ PyObject* eval(PyObject* /*module*/, PyObject* const* arguments, Py_ssize_t coun
   return guarded([&] {
     Found roots;
     for (PyObject* argument : std::span(arguments, count)) collect(argument, roots);
-    evaluate(roots);
+    Recorder* recorder = Recorder::current();
+    recorder != nullptr ? recorder->note_eval() : evaluate(roots);
     return py::none();
   });
 }
 
 py::list gradients(py::handle outputs, py::handle seeds, py::handle targets) {
+  const Found from = vars_in(outputs), to = vars_in(targets);
+  if (Recorder* recorder = Recorder::current()) recorder->note_gradient(from, to);
   py::list found;
-  for (Expr& gradient : grad(vars_in(outputs), vars_in(seeds), vars_in(targets))) {
+  for (Expr& gradient : grad(from, vars_in(seeds), to)) {
     found.append(gradient ? py::cast(to_var(std::move(gradient))) : py::none());
   }
   return found;
@@ -125,8 +129,9 @@ void bind_settings(py::module_& m) {
       [] {
         return py::dict("compiles"_a = stats.compiles.load(),
                         "disk_hits"_a = stats.disk_hits.load(), "launches"_a = stats.launches,
-                        "plans"_a = stats.plans, "plan_hits"_a = stats.plan_hits,
-                        "live_nodes"_a = stats.live_nodes, "live_bytes"_a = stats.live_bytes.load(),
+                        "graph_launches"_a = stats.graph_launches, "plans"_a = stats.plans,
+                        "plan_hits"_a = stats.plan_hits, "live_nodes"_a = stats.live_nodes,
+                        "live_bytes"_a = stats.live_bytes.load(),
                         "peak_bytes"_a = stats.peak_bytes.load());
       },
       "Counters of this process.");

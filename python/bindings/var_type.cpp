@@ -9,23 +9,43 @@ struct VarObject {
   PyObject head;
   PyObject* weak_references;
   Var var;
+  std::shared_ptr<const void> origin;  // the token of the scope that it was made in, if any
 };
 
 PyTypeObject* var_type = nullptr;
+
+int open_scopes = 0;  // in all threads, which is quicker to test than the next
+thread_local VarScope* current_scope = nullptr;
 
 void deallocate(PyObject* object) {
   auto* self = reinterpret_cast<VarObject*>(object);
   if (self->weak_references != nullptr) PyObject_ClearWeakRefs(object);
   std::destroy_at(&self->var);
+  std::destroy_at(&self->origin);
   PyObject_Free(object);
   Py_DECREF(var_type);
 }
 
 }  // namespace
 
+VarScope* VarScope::current() { return open_scopes == 0 ? nullptr : current_scope; }
+
+void VarScope::enter() {
+  current_scope = this;
+  ++open_scopes;
+}
+
+void VarScope::leave() {
+  current_scope = nullptr;
+  --open_scopes;
+}
+
 Var* as_var(py::handle object) {
   if (!object || Py_TYPE(object.ptr()) != var_type) return nullptr;
-  return &reinterpret_cast<VarObject*>(object.ptr())->var;
+  auto* self = reinterpret_cast<VarObject*>(object.ptr());
+  VarScope* scope = VarScope::current();
+  if (scope == nullptr || self->origin == scope->token_) return &self->var;
+  return &scope->shadow(object, self->var);
 }
 
 py::object to_python(Var&& var) {
@@ -33,6 +53,8 @@ py::object to_python(Var&& var) {
   if (self == nullptr) throw py::error_already_set();
   self->weak_references = nullptr;
   std::construct_at(&self->var, std::move(var));
+  std::construct_at(&self->origin);
+  if (const VarScope* scope = VarScope::current()) self->origin = scope->token_;
   return py::reinterpret_steal<py::object>(&self->head);
 }
 

@@ -15,6 +15,32 @@ Var* as_var(py::handle object);
 
 py::object to_python(Var&& var);
 
+// While a thread is in a scope, as_var gives it a shadow in the place of each Var from outside.
+class VarScope {
+ public:
+  VarScope() = default;
+  VarScope(const VarScope&) = delete;
+  VarScope& operator=(const VarScope&) = delete;
+  virtual ~VarScope() = default;
+
+  static VarScope* current();
+
+  // How many of the Vars that were made in this scope are alive.
+  int64_t survivors() const { return token_.use_count() - 1; }
+
+ protected:
+  void enter();
+  static void leave();
+
+ private:
+  friend Var* as_var(py::handle object);
+  friend py::object to_python(Var&& var);
+
+  virtual Var& shadow(py::handle object, const Var& var) = 0;
+
+  std::shared_ptr<const void> token_ = std::make_shared<char>();
+};
+
 // Makes the type, and adds to it as py::class_ would.
 class VarClass : public py::object {
  public:

@@ -19,9 +19,10 @@ from varjit._creation import (
     zeros,
     zeros_like,
 )
-from varjit._errors import CompileError, DeviceError, GradcheckError, GradError
+from varjit._errors import CompileError, DeviceError, GradcheckError, GradError, JitError
 from varjit._explain import Kernel, Plan, explain
 from varjit._gradcheck import GradcheckReport, gradcheck
+from varjit._jit import jit
 from varjit._settings import flag_scope
 
 __version__ = "0.1.0"

@@ -6,6 +6,7 @@ import numpy as np
 
 from varjit import _core
 from varjit._core import DType, Var
+from varjit._floats import LiveFloat
 from varjit._types import ArrayLike, DeviceLike, DTypeLike, Ints, Number
 
 _MAX_RANK = 32
@@ -69,7 +70,9 @@ def asarray(
     Gradients flow to the Vars in `data`.
     """
     wanted = None if dtype is None else _core._dtype_of("asarray", dtype)
-    if _holds_vars(data):
+    if type(data) is LiveFloat:
+        data = _core._full("asarray", (), cast(float, data), wanted, device)
+    elif _holds_vars(data):
         data = _core.stack(cast(list[Any], data))
     if isinstance(data, Var):
         x = data.to_device(data.device if device is None else device)

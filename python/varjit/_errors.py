@@ -15,3 +15,7 @@ class CompileError(RuntimeError):
 
 class DeviceError(RuntimeError):
     """A device, or a library that it needs, is missing or has failed."""
+
+
+class JitError(RuntimeError):
+    """A function under vj.jit did something that a replay could not, such as reading a value."""

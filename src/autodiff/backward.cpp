@@ -8,26 +8,6 @@
 namespace vj {
 namespace {
 
-// The nodes that `outputs` depend on differentiably, oldest first. Nodes older than every target
-// cannot lead to one and are left out, which keeps a nested call as cheap as its own graph.
-std::vector<Expr> ancestors(std::span<const Expr> outputs, std::span<const Expr> targets) {
-  uint64_t oldest = UINT64_MAX;
-  for (const Expr& target : targets) oldest = std::min(oldest, target->id);
-  const uint64_t visit = next_visit();
-  std::vector<Expr> nodes;
-  const auto reach = [&](const Expr& node) {
-    if (node->id >= oldest && std::exchange(node->visit, visit) != visit) nodes.push_back(node);
-  };
-  for (const Expr& output : outputs) reach(output);
-  for (size_t done = 0; done < nodes.size();) {
-    for (const Edge& edge : nodes[done++]->inputs) {
-      if (edge.differentiable()) reach(edge.input);
-    }
-  }
-  std::sort(nodes.begin(), nodes.end(), [](const Expr& a, const Expr& b) { return a->id < b->id; });
-  return nodes;
-}
-
 void check_history(const std::vector<Expr>& nodes, std::span<const Expr> targets) {
   for (size_t t = 0; t < targets.size(); ++t) {
     const Node& target = *targets[t];
@@ -111,6 +91,40 @@ class Tape {
 };
 
 }  // namespace
+
+std::vector<Expr> ancestors(std::span<const Expr> outputs, std::span<const Expr> targets) {
+  uint64_t oldest = UINT64_MAX;
+  for (const Expr& target : targets) oldest = std::min(oldest, target->id);
+  const uint64_t visit = next_visit();
+  std::vector<Expr> nodes;
+  const auto reach = [&](const Expr& node) {
+    if (node->id >= oldest && std::exchange(node->visit, visit) != visit) nodes.push_back(node);
+  };
+  for (const Expr& output : outputs) reach(output);
+  for (size_t done = 0; done < nodes.size();) {
+    for (const Edge& edge : nodes[done++]->inputs) {
+      if (edge.differentiable()) reach(edge.input);
+    }
+  }
+  std::sort(nodes.begin(), nodes.end(), [](const Expr& a, const Expr& b) { return a->id < b->id; });
+  return nodes;
+}
+
+bool may_derive_from(std::span<const Expr> nodes, std::span<const Expr> targets) {
+  const std::vector<Expr> found = ancestors(nodes, targets);
+  const uint64_t is_target = next_visit();
+  for (const Expr& target : targets) {
+    target->visit = is_target;
+    const auto lost = [&](const Expr& node) { return may_have_lost(*node, *target); };
+    if (target->lost_user && std::any_of(found.begin(), found.end(), lost)) return true;
+  }
+  for (const Expr& node : found) {
+    for (const Edge& edge : node->inputs) {
+      if (edge.differentiable() && edge.input->visit == is_target) return true;
+    }
+  }
+  return false;
+}
 
 std::vector<Expr> backward(std::span<const Expr> outputs, std::span<const Expr> seeds,
                            std::span<const Expr> targets, const GradientAlgebra& algebra) {

@@ -25,6 +25,13 @@ struct GradientAlgebra {
   Expr (*finish)(const Expr& total, const Expr& input);
 };
 
+// The nodes that `outputs` depend on differentiably, oldest first. Nodes older than every target
+// cannot lead to one and are left out, which keeps a nested call as cheap as its own graph.
+std::vector<Expr> ancestors(std::span<const Expr> outputs, std::span<const Expr> targets);
+
+// Whether a gradient for one of `nodes` could flow on to a target, were no history freed.
+bool may_derive_from(std::span<const Expr> nodes, std::span<const Expr> targets);
+
 // The gradient of sum(outputs[i] * seeds[i]) for each target, or null where no path leads to it.
 // Throws a GradError if history that may lead to a target was freed.
 std::vector<Expr> backward(std::span<const Expr> outputs, std::span<const Expr> seeds,

@@ -22,6 +22,19 @@ class Routine {
   virtual void run(const Launch& launch, std::span<const int64_t> words) const = 0;
 };
 
+// The runs of one plan, which a back end may learn to launch at once. Between begin and end it may
+// hold routines back, for as long as nothing else could tell.
+class Series {
+ public:
+  Series() = default;
+  Series(const Series&) = delete;
+  Series& operator=(const Series&) = delete;
+  virtual ~Series() = default;
+
+  virtual void begin() = 0;
+  virtual void end() = 0;  // also after a run that failed part way
+};
+
 // Every member needs the host's lock. Back ends live until the process ends.
 class Backend {
  public:
@@ -35,6 +48,10 @@ class Backend {
 
   // Aligned and padded to at least 16 bytes. It may be released while queued work still uses it.
   virtual std::shared_ptr<Buffer> allocate(int64_t bytes) = 0;
+  // Likewise, from among the addresses that `owner` has had before, where that helps a Series.
+  virtual std::shared_ptr<Buffer> allocate_for(const void* /*owner*/, int64_t bytes) {
+    return allocate(bytes);
+  }
   // Both are done with the host's memory when they return.
   virtual void upload(void* to, const void* from, int64_t bytes) = 0;
   virtual void download(void* to, const void* from, int64_t bytes) = 0;
@@ -44,6 +61,8 @@ class Backend {
 
   virtual std::shared_ptr<Routine> load(const std::string& name, const std::string& binary) = 0;
   virtual std::shared_ptr<Routine> prepare(const Gemm& gemm) = 0;
+  // Null if a plan of that length is best launched one routine at a time.
+  virtual std::unique_ptr<Series> make_series(size_t /*launches*/) { return nullptr; }
 
   virtual void* counters() = 0;  // kCounterCount of them
   // Zeroed, never freed, and addressed alike by the host and by kernels.

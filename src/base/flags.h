@@ -23,6 +23,7 @@ inline thread_local bool grad_enabled = true;
 inline thread_local bool widen_floats = false;  // gradcheck: new floats are all float64
 
 inline thread_local bool in_backward = false;
+inline thread_local bool is_recording = false;  // for vj.jit, so that nothing can be evaluated
 
 // Sets a mode for a scope.
 class ScopedMode {

@@ -5,7 +5,9 @@
 namespace vj {
 namespace {
 
-bool in_memory(const Node& node) { return node.evaluated() || node.kind() == Kind::Transfer; }
+bool in_memory(const Node& node) {
+  return node.evaluated() || node.kind() == Kind::Transfer || node.kind() == Kind::Data;
+}
 
 // The inputs that a node's value is computed from.
 std::span<const Edge> operands(const Node& node) {

@@ -39,7 +39,7 @@ class Snapshot {
   Key key() const;
   Graph graph() const;
 
-  // Transfers that must be evaluated before this graph can run.
+  // Transfers that must be evaluated before this graph can run, and stand-ins, which cannot be.
   const std::vector<Expr>& transfers() const { return transfers_; }
 
   // The nodes, in the graph's order.

@@ -12,6 +12,8 @@ constexpr size_t kMaxSpareNodes = 4096;
 std::array<void*, kMaxSpareNodes> spare_nodes;
 size_t spare_count = 0;
 
+uint64_t last_id = 0;
+
 void link(Edge& edge) {
   Node& input = *edge.input;
   edge.next = std::exchange(input.users, &edge);
@@ -47,9 +49,13 @@ Expr make_node(NodeSpec&& spec, std::span<const Expr> inputs) {
 }
 
 Expr make_node(NodeSpec&& spec, std::span<const Expr> inputs, Device device) {
-  static uint64_t last_id = 0;
   if (inputs.empty() || spec.shape != inputs.front()->shape) check_shape(spec.op->name, spec.shape);
   const bool differentiable = spec.op->gradient != nullptr && is_float(spec.dtype) && grad_enabled;
+  return make_unchecked(std::move(spec), inputs, device, differentiable);
+}
+
+Expr make_unchecked(NodeSpec&& spec, std::span<const Expr> inputs, Device device,
+                    bool differentiable) {
   const size_t arguments = inputs.size() - (spec.op->kind == Kind::Composite ? 1 : 0);
   Expr made(new Node(std::move(spec), device));
   Node& node = *made;
@@ -86,6 +92,8 @@ void drop_inputs(Node& node, size_t first) {
     node.inputs.pop_back();
   }
 }
+
+uint64_t last_node_id() { return last_id; }
 
 uint64_t next_visit() {
   static uint64_t last = 0;

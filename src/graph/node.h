@@ -118,6 +118,12 @@ inline Expr make_node(NodeSpec&& spec, std::initializer_list<Expr> inputs, Devic
 
 Expr make_data(DType dtype, Shape shape, Device device, Array value);
 
+// For a spec and inputs like those that make_node has accepted before.
+Expr make_unchecked(NodeSpec&& spec, std::span<const Expr> inputs, Device device,
+                    bool differentiable);
+
+uint64_t last_node_id();
+
 // Drops the inputs from `first` on.
 void drop_inputs(Node& node, size_t first = 0);
 

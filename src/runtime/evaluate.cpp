@@ -39,6 +39,9 @@ Roots advance(const Roots& roots) {
   Roots sources;
   for (const Expr& node : snapshot.transfers()) {
     if (node->evaluated()) continue;
+    if (node->kind() == Kind::Data)
+      fail(ErrorKind::Jit,
+           "jit: this Var was made while a function was recorded, and has no value");
     const Expr source = node->inputs.front().input;
     source->evaluated() ? transfer(*node) : sources.push_back(source);
   }
@@ -56,6 +59,11 @@ Roots advance(const Roots& roots) {
 }  // namespace
 
 void evaluate(std::span<const Expr> roots) {
+  if (is_recording) {
+    fail(ErrorKind::Jit,
+         "jit: a Var cannot be read inside the function, whose Python is not run again. Return it "
+         "and read it outside; to branch on a value, use vj.where");
+  }
   SmallVector<Roots, 2> stack;
   stack.emplace_back(roots.begin(), roots.end());
   for (const Expr& root : roots) {
@@ -79,8 +87,9 @@ void evaluate(std::span<const Expr> roots) {
 }
 
 void evaluate_if_due(const Expr& node) {
-  if (!flags.lazy || node->depth >= kMaxPendingDepth || node->epochs >= kMaxPendingEpochs)
-    evaluate(node);
+  const bool due =
+      !flags.lazy || node->depth >= kMaxPendingDepth || node->epochs >= kMaxPendingEpochs;
+  if (due && !is_recording) evaluate(node);
 }
 
 void evaluate_checked(const Expr& node) {

@@ -7,6 +7,10 @@
 namespace vj {
 namespace {
 
+// Lasting arrays get addresses of their own, and so up to twice the memory, within this bound. A
+// plan with more state spends its time on the device, however it is launched.
+constexpr int64_t kMaxLastingBytes = int64_t{32} << 20;
+
 class Execution {
  public:
   Execution(Backend& backend, std::span<Expr> nodes)
@@ -28,7 +32,7 @@ class Execution {
         keep(view, alias.layout.strides);
       }
       for (const Step::Output& output : step.outputs)
-        arrays_[output.node] = {backend_.allocate(output.bytes), 0};
+        arrays_[output.node] = {allocate(program, output), 0};
       if (step.scratch_bytes > 0) scratch_ = backend_.allocate(step.scratch_bytes);
       slots_.clear();
       for (const int n : step.checks)
@@ -41,6 +45,7 @@ class Execution {
       for (const Step::Output& output : step.outputs) finish(output);
       release(step.released);
     }
+    if (program.series) note_lasting(program);
   }
 
  private:
@@ -48,6 +53,30 @@ class Execution {
     std::shared_ptr<Buffer> buffer;
     int64_t offset = 0;
   };
+
+  struct Made {
+    const Step::Output* output;
+    std::weak_ptr<Buffer> buffer;
+  };
+
+  std::shared_ptr<Buffer> allocate(const Program& program, const Step::Output& output) {
+    if (!program.series) return backend_.allocate(output.bytes);
+    const bool lasts = !program.lasting.empty() && program.lasting[output.node];
+    std::shared_ptr<Buffer> buffer = backend_.allocate_for(lasts ? &output : nullptr, output.bytes);
+    made_.push_back({&output, buffer});
+    return buffer;
+  }
+
+  void note_lasting(const Program& program) const {
+    program.lasting.assign(nodes_.size(), false);
+    int64_t bytes = 0;
+    for (const auto& [output, buffer] : made_) {
+      if (buffer.expired()) continue;
+      program.lasting[output->node] = true;
+      bytes += output->bytes;
+    }
+    if (bytes > kMaxLastingBytes) program.lasting.clear();
+  }
 
   const std::shared_ptr<FaultSlot>& slot_of(int n) const {
     return std::find_if(slots_.begin(), slots_.end(), [&](const auto& s) { return s.first == n; })
@@ -106,6 +135,7 @@ class Execution {
   Backend& backend_;
   std::span<Expr> nodes_;
   SmallVector<Place, kUsualNodes> arrays_;  // by node
+  std::vector<Made> made_;
   // Of the current step.
   std::shared_ptr<Buffer> scratch_;
   std::vector<std::pair<int, std::shared_ptr<FaultSlot>>> slots_;
@@ -114,7 +144,16 @@ class Execution {
 }  // namespace
 
 void run_program(const Program& program, Backend& backend, std::span<Expr> nodes) {
-  Execution(backend, nodes).run(program);
+  Execution execution(backend, nodes);
+  if (!program.series) return execution.run(program);
+  program.series->begin();
+  try {
+    execution.run(program);
+  } catch (const std::exception&) {
+    program.series->end();
+    throw;
+  }
+  program.series->end();
 }
 
 }  // namespace vj

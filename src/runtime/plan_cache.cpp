@@ -65,6 +65,7 @@ Program load(Plan plan, Backend& backend) {
       launch.routine = {};  // source text is most of a plan's size
     }
   }
+  program.series = backend.make_series(program.routines.size());
   return program;
 }
 

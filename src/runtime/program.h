@@ -9,6 +9,9 @@ namespace vj {
 struct Program {
   Plan plan;
   std::vector<std::shared_ptr<Routine>> routines;  // one for each launch, in order
+  std::unique_ptr<Series> series;                  // may be null
+  // With a series, by node: whether its array outlived the last run.
+  mutable std::vector<bool> lasting;
 };
 
 // From the plan cache, or else planned, compiled and added to it.

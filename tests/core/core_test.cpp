@@ -139,12 +139,13 @@ TEST(BlockCache, ReusesBlocksWithinItsBound) {
   for (int step = 0; step < 20000; ++step) {
     if (random.below(12) < std::ssize(in_use)) {
       const auto block = in_use.extract(std::next(in_use.begin(), random.below(in_use.size())));
-      cache.give(block.key(), block.mapped());
+      cache.give(block.key(), {block.mapped(), nullptr});
       continue;
     }
-    const int64_t size = BlockCache::block_size(int64_t{3} << random.below(27));
+    const BlockCache::Bin bin = BlockCache::bin_for(int64_t{3} << random.below(27), nullptr);
+    const int64_t size = bin.size;
     const Address address =
-        cache.take(size, [&] { return from_driver.emplace(++allocations, size).first->first; });
+        cache.take(bin, [&] { return from_driver.emplace(++allocations, size).first->first; });
     ++requests;
     ASSERT_EQ(size % 16, 0);
     ASSERT_EQ(from_driver.at(address), size);
@@ -155,6 +156,16 @@ TEST(BlockCache, ReusesBlocksWithinItsBound) {
   EXPECT_LT(static_cast<int64_t>(allocations), requests / 2);
   cache.clear();
   EXPECT_EQ(from_driver, in_use);
+}
+
+TEST(BlockCache, KeepsAnOwnersBlocksApart) {
+  BlockCache cache([](BlockCache::Address) { ADD_FAILURE(); });
+  BlockCache::Address next = 0;
+  const auto allocate = [&] { return next++; };
+  const auto owned = BlockCache::bin_for(100, &cache), common = BlockCache::bin_for(100, nullptr);
+  cache.give(cache.take(owned, allocate), owned);
+  EXPECT_EQ(cache.take(common, allocate), 1U);
+  EXPECT_EQ(cache.take(owned, allocate), 0U);
 }
 
 // Expected values from sha256sum, at the lengths where the padding changes.

@@ -7,7 +7,7 @@
 
 #include "backend/block_cache.h"
 #include "backend/cuda/blas.h"
-#include "backend/cuda/driver.h"
+#include "backend/cuda/launcher.h"
 #include "base/flags.h"
 #include "base/host.h"
 
@@ -16,34 +16,45 @@ namespace {
 
 CUdeviceptr address_of(const void* pointer) { return std::bit_cast<CUdeviceptr>(pointer); }
 
+// What a device's buffers need in order to be freed.
+struct DeviceMemory {
+  const Queue& queue;
+  Launcher& launcher;
+  BlockCache blocks{[this](CUdeviceptr address) {
+    launcher.flush_quietly();
+    const InContext context(queue);
+    queue.driver.cuMemFreeAsync(address, queue.stream);
+  }};
+};
+
 class DeviceBuffer : public Buffer {
  public:
-  DeviceBuffer(const Queue& queue, BlockCache& blocks, CUdeviceptr address, int64_t bytes)
-      : Buffer(std::bit_cast<void*>(address)), queue_(queue), blocks_(blocks), bytes_(bytes) {
+  DeviceBuffer(DeviceMemory& memory, BlockCache::Bin bin, CUdeviceptr address, int64_t bytes)
+      : Buffer(std::bit_cast<void*>(address)), memory_(memory), bin_(bin), bytes_(bytes) {
     stats.count_bytes(bytes);
   }
 
   // Errors are ignored: at exit the driver may be gone already.
   ~DeviceBuffer() override {
     if (shared) {  // the other library's streams may still read it
-      const InContext context(queue_);
-      queue_.driver.cuCtxSynchronize();
+      const InContext context(memory_.queue);
+      memory_.queue.driver.cuCtxSynchronize();
     }
-    blocks_.give(address_of(data), BlockCache::block_size(bytes_));
+    memory_.blocks.give(address_of(data), bin_);
     stats.count_bytes(-bytes_);
   }
 
  private:
-  const Queue& queue_;
-  BlockCache& blocks_;
+  DeviceMemory& memory_;
+  BlockCache::Bin bin_;
   int64_t bytes_;
 };
 
-class CudaKernel : public Routine {
+class CudaKernel : public CudaRoutine {
  public:
-  CudaKernel(const Queue& queue, const Target& target, const std::string& name,
+  CudaKernel(const Queue& queue, Launcher& launcher, const Target& target, const std::string& name,
              const std::string& binary)
-      : queue_(queue), overlaps_(target.has_clusters()) {
+      : CudaRoutine(launcher), queue_(queue), overlaps_(target.has_clusters()) {
     const Driver& driver = queue.driver;
     const InContext context(queue);
     CUmodule module = nullptr;
@@ -51,7 +62,11 @@ class CudaKernel : public Routine {
     driver.check(driver.cuModuleGetFunction(&function_, module, name.c_str()), "loading " + name);
   }
 
-  void run(const Launch& launch, std::span<const int64_t> words) const override {
+  // The driver does not promise that patching a node keeps its cluster's size.
+  bool is_patchable(const Launch& launch) const override { return launch.cluster == 1; }
+
+  void enqueue(const Launch& launch, std::span<const int64_t> words,
+               CUstream stream) const override {
     if (launch.blocks > std::numeric_limits<int32_t>::max()) {
       fail(ErrorKind::Value, "cuda: a kernel needs {} blocks, past the limit of 2**31",
            launch.blocks);
@@ -65,7 +80,7 @@ class CudaKernel : public Routine {
                           1,
                           1,
                           0,
-                          queue_.stream,
+                          stream,
                           attributes.data(),
                           0};
     if (overlaps_) {  // each kernel waits for the one before it: see VJ_KERNEL
@@ -78,7 +93,6 @@ class CudaKernel : public Routine {
       cluster.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
       cluster.value.clusterDim = {static_cast<unsigned>(launch.cluster), 1, 1};
     }
-    const InContext context(queue_);
     queue_.driver.check(queue_.driver.cuLaunchKernelEx(&config, function_, &arguments, nullptr),
                         "launching a kernel");
   }
@@ -121,13 +135,16 @@ class CudaBackend : public Backend {
     return strf("{} ({}, {} multiprocessors)", name.data(), target_.arch, target_.processors);
   }
 
-  std::shared_ptr<Buffer> allocate(int64_t bytes) override {
-    const int64_t size = BlockCache::block_size(bytes);
-    const CUdeviceptr address = blocks_.take(size, [&] { return allocate_from_pool(size); });
-    return std::make_shared<DeviceBuffer>(queue_, blocks_, address, bytes);
+  std::shared_ptr<Buffer> allocate(int64_t bytes) override { return allocate_for(nullptr, bytes); }
+
+  std::shared_ptr<Buffer> allocate_for(const void* owner, int64_t bytes) override {
+    const BlockCache::Bin bin = BlockCache::bin_for(bytes, owner);
+    const auto address = memory_.blocks.take(bin, [&] { return allocate_from_pool(bin.size); });
+    return std::make_shared<DeviceBuffer>(memory_, bin, address, bytes);
   }
 
   void upload(void* to, const void* from, int64_t bytes) override {
+    launcher_.flush();
     const InContext context(queue_);
     const Unlocked unlocked;
     driver_.check(driver_.cuMemcpyHtoDAsync(address_of(to), from, bytes, queue_.stream),
@@ -137,6 +154,7 @@ class CudaBackend : public Backend {
   }
 
   void download(void* to, const void* from, int64_t bytes) override {
+    launcher_.flush();
     const InContext context(queue_);
     const Unlocked unlocked;
     driver_.check(driver_.cuMemcpyDtoHAsync(to, address_of(from), bytes, queue_.stream),
@@ -145,23 +163,29 @@ class CudaBackend : public Backend {
   }
 
   void wait() override {
+    launcher_.flush();
     const InContext context(queue_);
     const Unlocked unlocked;
     finish_stream();
   }
 
   void drain() noexcept override {
+    launcher_.flush_quietly();
     const InContext context(queue_);
     driver_.cuStreamSynchronize(queue_.stream);
   }
 
   std::shared_ptr<Routine> load(const std::string& name, const std::string& binary) override {
-    return std::make_shared<CudaKernel>(queue_, target_, name, binary);
+    return std::make_shared<CudaKernel>(queue_, launcher_, target_, name, binary);
   }
 
   std::shared_ptr<Routine> prepare(const Gemm& gemm) override {
     if (!blas_) blas_ = open_blas(queue_, *this);
-    return prepare_cublas(blas_, gemm);
+    return prepare_cublas(blas_, launcher_, gemm);
+  }
+
+  std::unique_ptr<Series> make_series(size_t launches) override {
+    return launcher_.make_series(launches);
   }
 
   void* counters() override { return std::bit_cast<void*>(counters_); }
@@ -179,6 +203,7 @@ class CudaBackend : public Backend {
 
   // DLPack's numbers for the two default streams are also the driver's handles for them.
   void hand_over(intptr_t stream) override {
+    launcher_.flush();
     const InContext context(queue_);
     driver_.check(driver_.cuEventRecord(event_, queue_.stream), "recording an event");
     driver_.check(driver_.cuStreamWaitEvent(std::bit_cast<CUstream>(stream), event_, 0),
@@ -212,18 +237,13 @@ class CudaBackend : public Backend {
     CUdeviceptr address = 0;
     CUresult result = try_allocate(address, bytes);
     if (result == CUDA_ERROR_OUT_OF_MEMORY) {  // kept blocks and queued frees may make room
-      blocks_.clear();
+      memory_.blocks.clear();
       wait();
       driver_.cuMemPoolTrimTo(pool_, 0);
       result = try_allocate(address, bytes);
     }
     if (result != CUDA_SUCCESS) driver_.check(result, strf("allocating {} bytes", bytes));
     return address;
-  }
-
-  void free_to_pool(CUdeviceptr address) {
-    const InContext context(queue_);
-    driver_.cuMemFreeAsync(address, queue_.stream);
   }
 
   bool is_pinned(const void* pointer) const {
@@ -244,7 +264,8 @@ class CudaBackend : public Backend {
   Target target_;
   CUevent event_ = nullptr;
   CUmemoryPool pool_ = nullptr;
-  BlockCache blocks_{[this](CUdeviceptr address) { free_to_pool(address); }};
+  Launcher launcher_{queue_};
+  DeviceMemory memory_{queue_, launcher_};
   CUdeviceptr counters_ = 0;
   std::shared_ptr<BlasSession> blas_;
 };

@@ -51,10 +51,10 @@ cudaDataType data_type(DType dtype) {
 }
 
 // cuBLASLt is column-major, so it is asked for the transposed product, b' a'.
-class CublasProduct : public Routine {
+class CublasProduct : public CudaRoutine {
  public:
-  CublasProduct(std::shared_ptr<BlasSession> session, const Gemm& gemm)
-      : session_(std::move(session)), gemm_(gemm) {
+  CublasProduct(std::shared_ptr<BlasSession> session, Launcher& launcher, const Gemm& gemm)
+      : CudaRoutine(launcher), session_(std::move(session)), gemm_(gemm) {
     const BlasSession& s = *session_;
     s.check(s.cublasLtMatmulDescInit_internal(&product_, sizeof product_,
                                               is_double() ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F,
@@ -67,7 +67,8 @@ class CublasProduct : public Routine {
     choose_algorithm();
   }
 
-  void run(const Launch& /*launch*/, std::span<const int64_t> words) const override {
+  void enqueue(const Launch& /*launch*/, std::span<const int64_t> words,
+               CUstream stream) const override {
     static constexpr std::array<double, 2> kDoubles{1, 0};
     static constexpr std::array<float, 2> kFloats{1, 0};
     const auto scale = [&](int i) {
@@ -75,10 +76,9 @@ class CublasProduct : public Routine {
     };
     const auto pointer = [&](int i) { return std::bit_cast<void*>(words[i]); };
     const BlasSession& s = *session_;
-    const InContext context(s.queue);
     s.check(s.cublasLtMatmul(s.handle, &product_, scale(0), pointer(1), &b_, pointer(0), &a_,
                              scale(1), pointer(2), &c_, pointer(2), &c_, &choice_.algo,
-                             s.workspace->data, kWorkspaceBytes, s.queue.stream));
+                             s.workspace->data, kWorkspaceBytes, stream));
   }
 
  private:
@@ -149,11 +149,11 @@ std::shared_ptr<BlasSession> open_blas(const Queue& queue, Backend& backend) {
 }
 
 std::shared_ptr<Routine> prepare_cublas(const std::shared_ptr<BlasSession>& session,
-                                        const Gemm& gemm) {
+                                        Launcher& launcher, const Gemm& gemm) {
   if (gemm.batch > std::numeric_limits<int32_t>::max()) {
     fail(ErrorKind::Value, "matmul: a batch must have fewer than 2**31 matrices");
   }
-  return std::make_shared<CublasProduct>(session, gemm);
+  return std::make_shared<CublasProduct>(session, launcher, gemm);
 }
 
 }  // namespace vj

@@ -1,8 +1,7 @@
 // Matrix products through cuBLASLt.
 #pragma once
 
-#include "backend/backend.h"
-#include "backend/cuda/driver.h"
+#include "backend/cuda/launcher.h"
 
 namespace vj {
 
@@ -11,6 +10,6 @@ struct BlasSession;
 
 std::shared_ptr<BlasSession> open_blas(const Queue& queue, Backend& backend);
 std::shared_ptr<Routine> prepare_cublas(const std::shared_ptr<BlasSession>& session,
-                                        const Gemm& gemm);
+                                        Launcher& launcher, const Gemm& gemm);
 
 }  // namespace vj

@@ -38,6 +38,15 @@ struct Driver {
   VJ_SYMBOL(cuModuleLoadData);
   VJ_SYMBOL(cuModuleGetFunction);
   VJ_SYMBOL(cuLaunchKernelEx);
+  VJ_SYMBOL(cuStreamBeginCapture);
+  VJ_SYMBOL(cuStreamGetCaptureInfo);
+  VJ_SYMBOL(cuStreamEndCapture);
+  VJ_SYMBOL(cuGraphInstantiate);
+  VJ_SYMBOL(cuGraphKernelNodeGetParams);
+  VJ_SYMBOL(cuGraphExecKernelNodeSetParams);
+  VJ_SYMBOL(cuGraphLaunch);
+  VJ_SYMBOL(cuGraphExecDestroy);
+  VJ_SYMBOL(cuGraphDestroy);
 
   // Throws a DeviceError, or a MemoryError, that says what was being done.
   void check(CUresult result, std::string_view doing) const;

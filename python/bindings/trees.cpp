@@ -1,0 +1,90 @@
+// A structure is None for an array, Ellipsis for a float, (type, value) for any other leaf, and
+// (type, keys, children) for a container. Only a dict's keys are not None.
+#include "bindings/trees.h"
+
+namespace vj {
+namespace {
+
+constexpr int kMaxTreeDepth = 100;
+
+struct Flattener {
+  bool foreign;
+  py::list arrays = py::list(), floats = py::list();
+
+  py::object visit(py::handle tree, int depth) {
+    if (as_var(tree) != nullptr) return add_array(tree);
+    PyObject* raw = tree.ptr();
+    if (PyFloat_Check(raw)) return add_float(tree);
+    if (PyTuple_Check(raw) || PyList_Check(raw) || PyDict_Check(raw)) return open(tree, depth);
+    if (!tree.is_none() && !PyLong_Check(raw) && !PyUnicode_Check(raw) && !PyType_Check(raw)) {
+      const py::module_ numpy = py::module_::import("numpy");
+      if (acts_as_float(tree) || py::isinstance(tree, numpy.attr("floating")))
+        return add_float(tree);
+      if (foreign && py::hasattr(tree, "__dlpack__") &&
+          !py::isinstance(tree, numpy.attr("generic")))
+        return add_array(tree);
+    }
+    return py::make_tuple(py::type::handle_of(tree), tree);
+  }
+
+  py::object add_array(py::handle array) {
+    arrays.append(array);
+    return py::none();
+  }
+
+  py::object add_float(py::handle number) {
+    floats.append(number);
+    return py::ellipsis();
+  }
+
+  py::object open(py::handle container, int depth) {
+    if (depth > kMaxTreeDepth)
+      fail(ErrorKind::Value, "jit: containers nest more than {} deep", kMaxTreeDepth);
+    const bool is_dict = PyDict_Check(container.ptr());
+    const py::tuple items(py::reinterpret_borrow<py::object>(container));  // a dict's keys
+    const py::tuple children(items.size());
+    for (size_t i = 0; i < items.size(); ++i) {
+      const py::object item = items[i];
+      children[i] = visit(is_dict ? container[item] : item, depth + 1);
+    }
+    return py::make_tuple(py::type::handle_of(container), is_dict ? py::object(items) : py::none(),
+                          children);
+  }
+};
+
+struct Unflattener {
+  const py::list &arrays, &floats;
+  size_t next_array = 0, next_float = 0;
+
+  py::object build(py::handle structure) {
+    if (structure.is_none()) return arrays[next_array++];
+    if (structure.ptr() == Py_Ellipsis) return floats[next_float++];
+    const auto parts = structure.cast<py::tuple>();
+    if (parts.size() == 2) return parts[1];
+    const py::object type = parts[0], keys = parts[1];
+    py::list items;
+    for (const py::handle child : parts[2]) items.append(build(child));
+    if (keys.is_none()) {
+      if (type.ptr() == reinterpret_cast<PyObject*>(&PyTuple_Type)) return py::tuple(items);
+      return py::getattr(type, "_make", type)(items);
+    }
+    py::object dict = type();
+    size_t i = 0;
+    for (const py::handle key : keys) dict[key] = items[i++];
+    return dict;
+  }
+};
+
+}  // namespace
+
+py::tuple flatten_tree(py::handle tree, bool foreign) {
+  Flattener flattener{foreign};
+  const py::object structure = flattener.visit(tree, 1);
+  return py::make_tuple(structure, flattener.arrays, flattener.floats);
+}
+
+py::object unflatten_tree(py::handle structure, const py::list& arrays, const py::list& floats) {
+  return Unflattener{arrays, floats}.build(structure);
+}
+
+}  // namespace vj

@@ -1,0 +1,14 @@
+// Nested lists, tuples and dicts, taken apart into their arrays, their floats and all the rest.
+#pragma once
+
+#include "bindings/convert.h"
+
+namespace vj {
+
+// The structure holds the rest, and is hashable if that is. Arrays are Vars and, if `foreign`,
+// those of other libraries too.
+py::tuple flatten_tree(py::handle tree, bool foreign);  // (structure, arrays, floats)
+
+py::object unflatten_tree(py::handle structure, const py::list& arrays, const py::list& floats);
+
+}  // namespace vj

@@ -1,0 +1,90 @@
+// Puts routines on a device's stream: one by one, or a long plan that repeats as one CUDA graph.
+//
+// While such a plan runs, its launches are held back. They are sent before anything else touches
+// the stream, so the rest of varjit sees one queue that runs everything in order.
+#pragma once
+
+#include "backend/backend.h"
+#include "backend/cuda/driver.h"
+
+namespace vj {
+
+class CudaRoutine;
+
+// Launches with their arguments, in order.
+class LaunchList {
+ public:
+  struct Item {
+    const CudaRoutine* routine;
+    const Launch* launch;
+    size_t first_word;
+  };
+
+  void add(const CudaRoutine& routine, const Launch& launch, std::span<const int64_t> words) {
+    items_.push_back({&routine, &launch, words_.size()});
+    words_.insert(words_.end(), words.begin(), words.end());
+  }
+
+  void clear() {
+    items_.clear();
+    words_.clear();
+  }
+
+  const std::vector<Item>& items() const { return items_; }
+  const std::vector<int64_t>& words() const { return words_; }
+
+  std::span<const int64_t> words(const Item& item) const {
+    return std::span(words_).subspan(item.first_word, item.launch->arguments.size());
+  }
+
+ private:
+  std::vector<Item> items_;
+  std::vector<int64_t> words_;
+};
+
+class Launcher {
+ public:
+  explicit Launcher(const Queue& queue) : queue_(queue) {}
+
+  void submit(const CudaRoutine& routine, const Launch& launch, std::span<const int64_t> words);
+
+  // Sends what is held back, one by one, and holds no more.
+  void flush();
+  // Likewise, for destructors. These launches have worked before, so an error is one that the
+  // context keeps and the next wait reports.
+  void flush_quietly() noexcept;
+
+  // Null for a plan that is too short to gain from a graph.
+  std::unique_ptr<Series> make_series(size_t launches);
+
+ private:
+  class GraphSeries;
+
+  CUstream capture_stream();
+
+  const Queue& queue_;
+  CUstream capture_stream_ = nullptr;
+  const Series* holder_ = nullptr;  // whose launches are being held back
+  LaunchList held_;
+};
+
+class CudaRoutine : public Routine {
+ public:
+  explicit CudaRoutine(Launcher& launcher) : launcher_(launcher) {}
+
+  void run(const Launch& launch, std::span<const int64_t> words) const final {
+    launcher_.submit(*this, launch, words);
+  }
+
+  // The device's context is current.
+  virtual void enqueue(const Launch& launch, std::span<const int64_t> words,
+                       CUstream stream) const = 0;
+
+  // Whether it becomes one graph node, whose only parameter is `words`.
+  virtual bool is_patchable(const Launch& /*launch*/) const { return false; }
+
+ private:
+  Launcher& launcher_;
+};
+
+}  // namespace vj

@@ -1,0 +1,37 @@
+// Part of a graph as plain data, from which its nodes can be made again over other inputs.
+#pragma once
+
+#include "graph/node.h"
+
+namespace vj {
+
+class Subgraph {
+ public:
+  // Copies the pending nodes between `inputs` and `results` whose id is above `last_shared_id`. The
+  // others that they use are shared by every instance.
+  Subgraph(std::span<const Expr> inputs, std::span<const Expr> results, uint64_t last_shared_id);
+
+  // The results for `inputs`, which must have the originals' shapes, dtypes and devices. Nodes are
+  // made in their first order, so gradients add up alike.
+  std::vector<Expr> instantiate(std::vector<Expr> inputs) const;
+
+ private:
+  // Nodes are numbered in this order: the inputs, the shared ones, the copies.
+  struct Copy {
+    NodeSpec spec;
+    Device device;
+    SmallVector<int, 4> inputs;
+    uint64_t bits;
+    std::shared_ptr<const Fault> fault;
+    bool differentiable, is_operand, is_gradient;
+  };
+
+  std::vector<Expr> shared_;
+  std::vector<Copy> copies_;
+  std::vector<int> results_;
+};
+
+// A node with no value, in the place of one that is given later. Evaluating it is an error.
+Expr make_stand_in(const Node& like);
+
+}  // namespace vj
