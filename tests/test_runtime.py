@@ -91,6 +91,22 @@ class Runtime(DeviceTest):
             self.assertEqual(counted("launches", lambda: vj.eval(y)), 20)
         self.assertEqual(vj.stats()["peak_bytes"] - before, 2 * x.size * 4)
 
+    def test_a_gradient_frees_the_values_that_it_has_used(self):
+        layers = 6
+        y = x = vj.asarray(self.normal(512, 16), requires_grad=True)
+        w = vj.asarray(self.normal(16, 16) / 4)
+        for _ in range(layers):
+            y = vj.tanh(y @ w)
+        loss = y.sum()
+        del y
+        vj.eval(w @ w)  # the matrix library takes its workspace
+        vj.reset_peak_bytes()
+        before = vj.stats()["live_bytes"]
+        vj.eval(loss, first := vj.grad(loss, x))
+        self.assertEqual(vj.stats()["live_bytes"] - before, (x.size + 1) * 4)
+        self.assertLess(vj.stats()["peak_bytes"] - before, (layers + 3) * x.size * 4)
+        self.assert_close(vj.grad(loss, x), first.numpy(), atol=1e-6)
+
     def test_a_var_is_an_ordinary_object(self):
         x = vj.asarray([2, 3])
         self.assertEqual({x: "found"}[x], "found")

@@ -17,12 +17,16 @@ class Execution {
       : backend_(backend), nodes_(nodes), arrays_(nodes_.size()) {
     for (size_t n = 0; n < nodes_.size(); ++n) {
       nodes_[n]->computed = std::min(nodes_[n]->computed + 1, 2);
-      if (nodes_[n]->evaluated())
+      if (nodes_[n]->evaluated()) {
         arrays_[n] = {nodes_[n]->value.buffer, nodes_[n]->value.layout.offset};
+      } else if (nodes_[n]->is_gradient && nodes_[n]->tracked()) {
+        takes_gradient_ = true;
+      }
     }
   }
 
   void run(const Program& program) {
+    if (takes_gradient_) find_wanted(program.plan);
     release(program.plan.inlined);
     auto routine = program.routines.begin();
     for (const Step& step : program.plan.steps) {
@@ -117,12 +121,39 @@ class Execution {
     keep(output.node, output.strides);
   }
 
-  // A gradient's own history would pin its intermediate values for as long as it lives, for the
-  // sake of a second derivative that is rarely taken. Those are left pending instead.
+  // Marks the nodes whose values something outside this evaluation may ask for.
+  void find_wanted(const Plan& plan) {
+    const uint64_t visit = next_visit();
+    for (size_t n = 0; n < nodes_.size(); ++n) {
+      nodes_[n]->visit = visit;
+      nodes_[n]->slot = static_cast<int>(n);
+    }
+    const auto each_input = [&](int n, auto f) {
+      for (const Edge& edge : nodes_[n]->inputs) {
+        if (edge.input->visit == visit) f(edge.input->slot);
+      }
+    };
+    std::vector<int> references(nodes_.size(), 1);  // from within
+    for (int n = 0; n < std::ssize(nodes_); ++n) each_input(n, [&](int i) { ++references[i]; });
+    wanted_.resize(nodes_.size());
+    for (size_t n = 0; n < nodes_.size(); ++n) wanted_[n] = nodes_[n]->references > references[n];
+    for (auto n = plan.inlined.rbegin(); n != plan.inlined.rend(); ++n) {
+      if (wanted_[*n]) each_input(*n, [&](int i) { wanted_[i] = true; });
+    }
+  }
+
+  // History would pin a gradient's intermediate values, and those that it has just used, for the
+  // sake of another gradient that is rarely taken. They are left pending instead, and so freed
+  // after their last reader. A forward value that does get computed again is kept.
+  bool is_left_pending(int n) const {
+    const Node& node = *nodes_[n];
+    if (!node.tracked() || node.holders > 0 || node.requested) return false;
+    return node.is_gradient || (takes_gradient_ && !wanted_[n] && node.computed == 1);
+  }
+
   void keep(int n, const Dims& strides) {
-    Node& node = *nodes_[n];
-    if (node.is_gradient && node.tracked() && node.holders == 0 && !node.requested) return;
-    commit(node, {arrays_[n].buffer, {arrays_[n].offset, strides}});
+    if (is_left_pending(n)) return;
+    commit(*nodes_[n], {arrays_[n].buffer, {arrays_[n].offset, strides}});
   }
 
   void release(const std::vector<int>& done) {
@@ -136,6 +167,8 @@ class Execution {
   std::span<Expr> nodes_;
   SmallVector<Place, kUsualNodes> arrays_;  // by node
   std::vector<Made> made_;
+  bool takes_gradient_ = false;  // of marked Vars
+  std::vector<bool> wanted_;     // by node, if so
   // Of the current step.
   std::shared_ptr<Buffer> scratch_;
   std::vector<std::pair<int, std::shared_ptr<FaultSlot>>> slots_;
