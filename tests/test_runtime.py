@@ -94,18 +94,18 @@ class Runtime(DeviceTest):
     def test_a_gradient_frees_the_values_that_it_has_used(self):
         layers = 6
         y = x = vj.asarray(self.normal(512, 16), requires_grad=True)
-        w = vj.asarray(self.normal(16, 16) / 4)
-        for _ in range(layers):
+        weights = [vj.asarray(self.normal(16, 16) / 4, requires_grad=True) for _ in range(layers)]
+        for w in weights:
             y = vj.tanh(y @ w)
         loss = y.sum()
         del y
         vj.eval(w @ w)  # the matrix library takes its workspace
         vj.reset_peak_bytes()
         before = vj.stats()["live_bytes"]
-        vj.eval(loss, first := vj.grad(loss, x))
-        self.assertEqual(vj.stats()["live_bytes"] - before, (x.size + 1) * 4)
+        vj.eval(loss, first := vj.grad(loss, [x, *weights]))
+        self.assertEqual(vj.stats()["live_bytes"] - before, (1 + sum(g.size for g in first)) * 4)
         self.assertLess(vj.stats()["peak_bytes"] - before, (layers + 3) * x.size * 4)
-        self.assert_close(vj.grad(loss, x), first.numpy(), atol=1e-6)
+        self.assert_close(vj.grad(loss, x), first[0].numpy(), atol=1e-6)
 
     def test_a_var_is_an_ordinary_object(self):
         x = vj.asarray([2, 3])

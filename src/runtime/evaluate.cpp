@@ -100,7 +100,7 @@ void evaluate_checked(const Expr& node) {
 Plan explain(std::span<const Expr> roots, const Target& target) {
   std::vector<Expr> pending;
   std::copy_if(roots.begin(), roots.end(), std::back_inserter(pending), needs_kernels);
-  return make_plan(Snapshot(pending).graph(), target, flags.fuse);
+  return plan_of(Snapshot(pending), target);
 }
 
 Expr upload(DType dtype, Shape shape, Device device, const void* elements) {

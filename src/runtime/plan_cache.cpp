@@ -4,6 +4,7 @@
 #include "base/flags.h"
 #include "base/hash.h"
 #include "cache/kernels.h"
+#include "runtime/hoist.h"
 #include "runtime/program.h"
 
 namespace vj {
@@ -71,6 +72,11 @@ Program load(Plan plan, Backend& backend) {
 
 }  // namespace
 
+Plan plan_of(const Snapshot& snapshot, const Target& target) {
+  const Graph graph = snapshot.graph();
+  return hoist_freeing_steps(make_plan(graph, target, flags.fuse), graph);
+}
+
 std::shared_ptr<const Program> find_program(const Snapshot& snapshot, Backend& backend) {
   static auto* cache = new PlanCache;
   Snapshot::Key key = snapshot.key();
@@ -81,8 +87,8 @@ std::shared_ptr<const Program> find_program(const Snapshot& snapshot, Backend& b
     return program;
   }
   ++stats.plans;
-  auto program = std::make_shared<const Program>(
-      load(make_plan(snapshot.graph(), backend.target(), flags.fuse), backend));
+  auto program =
+      std::make_shared<const Program>(load(plan_of(snapshot, backend.target()), backend));
   cache->add(key, program);
   return program;
 }

@@ -14,6 +14,8 @@ struct Program {
   mutable std::vector<bool> lasting;
 };
 
+Plan plan_of(const Snapshot& snapshot, const Target& target);
+
 // From the plan cache, or else planned, compiled and added to it.
 std::shared_ptr<const Program> find_program(const Snapshot& snapshot, Backend& backend);
 

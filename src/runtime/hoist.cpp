@@ -1,0 +1,119 @@
+#include "runtime/hoist.h"
+
+#include <numeric>
+#include <set>
+
+namespace vj {
+namespace {
+
+template <class F>
+void for_each_named(const Step& step, F f) {
+  for (const auto& [view, alias] : step.aliases) {
+    f(view);
+    f(alias.base);
+  }
+  for (const Launch& launch : step.launches) {
+    for (const Argument& argument : launch.arguments) {
+      if (argument.node >= 0) f(argument.node);
+    }
+  }
+}
+
+class StepOrder {
+ public:
+  StepOrder(const Plan& plan, const Graph& graph)
+      : tasks_(plan.steps.size()), temporaries_(graph.size()) {
+    std::vector<int> maker(graph.size(), -1), base(graph.size());
+    std::iota(base.begin(), base.end(), 0);
+    for (int s = 0; s < std::ssize(tasks_); ++s) {
+      const Step& step = plan.steps[s];
+      for (const Step::Output& output : step.outputs) {
+        maker[output.node] = s;
+        temporaries_[output.node].bytes = output.bytes;
+        tasks_[s].allocated += output.bytes;
+      }
+      for (const auto& [view, alias] : step.aliases) {
+        maker[view] = s;
+        base[view] = base[alias.base];
+      }
+      for_each_named(step, [&](int n) {
+        if (graph[n].is_output || graph[n].wanted_again) temporaries_[base[n]].bytes = 0;
+        if (maker[n] < 0 || maker[n] == s) return;
+        tasks_[s].awaited.insert(maker[n]);
+        tasks_[maker[n]].followers.insert(s);
+        tasks_[s].reads.insert(base[n]);
+        temporaries_[base[n]].readers.insert(s);
+      });
+    }
+  }
+
+  std::vector<int> choose() && {
+    for (int next = 0; next < std::ssize(tasks_); ++next) {
+      if (!tasks_[next].done) schedule(next);
+      while (!candidates_.empty()) {
+        const int s = candidates_.extract(candidates_.begin()).value();
+        if (!tasks_[s].done && tasks_[s].awaited.empty() && pays_for_itself(s)) schedule(s);
+      }
+    }
+    return std::move(order_);
+  }
+
+ private:
+  struct Task {
+    std::set<int> awaited, followers;  // steps
+    std::set<int> reads;               // nodes
+    int64_t allocated = 0;
+    bool done = false;
+  };
+
+  struct Temporary {
+    int64_t bytes = 0;      // 0 for a node that is no such array
+    std::set<int> readers;  // that are not done
+  };
+
+  bool pays_for_itself(int s) const {
+    int64_t freed = 0;
+    for (const int n : tasks_[s].reads) {
+      if (temporaries_[n].readers.size() == 1) freed += temporaries_[n].bytes;
+    }
+    return freed > 0 && freed >= tasks_[s].allocated;
+  }
+
+  void schedule(int s) {
+    tasks_[s].done = true;
+    order_.push_back(s);
+    for (const int follower : tasks_[s].followers) {
+      tasks_[follower].awaited.erase(s);
+      candidates_.insert(follower);
+    }
+    for (const int n : tasks_[s].reads) {
+      std::set<int>& readers = temporaries_[n].readers;
+      readers.erase(s);
+      if (readers.size() == 1) candidates_.insert(*readers.begin());
+    }
+  }
+
+  std::vector<Task> tasks_;             // by step
+  std::vector<Temporary> temporaries_;  // by node
+  std::set<int> candidates_;            // steps that may have become worth hoisting
+  std::vector<int> order_;
+};
+
+}  // namespace
+
+Plan hoist_freeing_steps(Plan plan, const Graph& graph) {
+  std::vector<Step> steps;
+  std::vector<int> last_step(graph.size()), released;
+  for (const int s : StepOrder(plan, graph).choose()) {
+    const int place = static_cast<int>(steps.size());
+    Step& step = steps.emplace_back(std::move(plan.steps[s]));
+    for_each_named(step, [&](int n) { last_step[n] = place; });
+    for (const int n : std::exchange(step.released, {}))
+      last_step[released.emplace_back(n)] = place;
+  }
+  for (const int n : released) steps[last_step[n]].released.push_back(n);
+  plan.steps = std::move(steps);
+  return plan;
+}
+
+}  // namespace vj
