@@ -35,8 +35,7 @@ def jobs(build: Path) -> list[list[str]]:
     devices = {"cpu": ["-x", "c++"], "cuda": [*CUDA, "-include", ".ci/nvrtc_builtins.h"]}
     for device, language in devices.items():
         for path in sorted(Path("codegen_templates", device).glob("*.h")):
-            if path.name != "cub_scan.h":  # CUB is more than this clang can parse
-                found.append([str(path), *language, "-std=c++20", "-Icodegen_templates"])
+            found.append([str(path), *language, "-std=c++20", "-Icodegen_templates"])
     return found
 
 

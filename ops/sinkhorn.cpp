@@ -1,14 +1,21 @@
-// Sinkhorn normalisation. Small matrices have kernels of their own (common/sinkhorn.h); larger
-// ones, and second derivatives, are composed from the definition.
+// Sinkhorn normalisation. Matrices that fit a block's registers have kernels of their own
+// (common/sinkhorn.h); larger ones, and second derivatives, are composed from the definition.
+#include <bit>
+
+#include "codegen/arguments.h"
 #include "ops/support.h"
+#include "schedule/access.h"
+#include "schedule/tiling.h"
 
 namespace vj {
 namespace {
 
 constexpr int64_t kMaxIterations = 10000;
-constexpr int64_t kMaxSmallElements = 64;   // that a thread holds in registers
-constexpr int64_t kMaxKeptIterations = 64;  // whose scales the gradient's kernel keeps
-constexpr int64_t kMaxUnrolledBytes = 800;  // of scales that fit in registers too
+constexpr int64_t kMaxSide = 128;
+constexpr int64_t kMaxPartBytes = 256;      // of a matrix in one thread
+constexpr int64_t kMaxKeptIterations = 64;  // whose divisors the gradient's kernel keeps
+constexpr int64_t kMaxUnrolledBytes = 800;  // of divisors that fit in registers too
+constexpr int kScaleBits = 60;              // that a row's or column's scale may drift by
 
 Expr by_definition(const Expr& logits, const Expr& eps, int64_t iterations) {
   Expr m = softmax(widen(logits), -1) + eps;
@@ -26,47 +33,82 @@ Expr gradient_by_definition(const Expr& logits, const Expr& seed, const Expr& ep
   return differentiate(forward, {logits}, seed).front();
 }
 
-// The batch of matrices that a call works on.
+// How many iterations may pass before the scales are multiplied in. With eps up to 1, each changes
+// them by less than four times the longer side.
+int64_t period_of(int64_t side, double eps) {
+  return eps > 1 ? 1
+                 : kScaleBits /
+                       static_cast<int64_t>(std::bit_width(static_cast<uint64_t>(4 * side - 1)));
+}
+
+// The batch of matrices that a call works on, and who holds each. Its params are the iterations
+// and the period.
 struct Matrices {
   explicit Matrices(const CallSite& site)
-      : dtype(site.output.dtype),
+      : cuda(site.target.is_cuda()),
         rows(site.output.shape.end()[-2]),
         columns(site.output.shape.back()),
-        count(element_count(site.output.shape) / (rows * columns)) {
-    int64_t bytes = rows * columns * size_of(dtype) | 16;
-    for (const CallOperand& input : site.inputs) {
-      if (!input.shape.empty()) bytes |= input.alignment;
+        count(element_count(site.output.shape) / (rows * columns)),
+        bytes(size_of(arithmetic_type(site.output.dtype))) {
+    while (cuda && part_rows() * part_columns() * bytes > kMaxPartBytes)
+      (part_rows() > part_columns() ? down : across) *= 2;
+    const int64_t members = down * across;
+    const std::string matrix =
+        strf("{}, {}, {}", info(site.output.dtype).kernel_type, rows, columns);
+    if (cuda) threads = members > kWarp ? static_cast<int>(members) : item_threads(kMaxPartBytes);
+    if (members > 1) {
+      holder = strf("SharedMatrix<{}, {}, {}, {}>", threads, matrix, down, across);
+      return;
     }
-    const int64_t vector = std::max<int64_t>((bytes & -bytes) / size_of(dtype), 1);
-    parameters = strf("{}, {}, {}, {}", info(dtype).kernel_type, rows, columns, vector);
+    int alignment = kVectorBytes;
+    for (const CallOperand& input : site.inputs) {
+      if (!input.shape.empty()) alignment = std::min(alignment, input.alignment);
+    }
+    const int element = size_of(site.output.dtype);
+    const std::string mover =
+        cuda ? strf("Items<{}, 1, {}>", threads, rows * columns * element) : "Items";
+    holder = strf("WholeMatrix<{}, {}, {}>", mover, matrix, std::max(alignment, element));
   }
 
-  DType dtype;
+  int64_t part_rows() const { return ceil_div(rows, down); }
+  int64_t part_columns() const { return ceil_div(columns, across); }
+
+  Launch launch(std::string_view name, const std::string& work, int64_t iterations) const {
+    Launch launch{instantiate(cuda, "sinkhorn", name, strf("Cells<{}>", work))};
+    launch.threads = threads;
+    launch.blocks = ceil_div(count * down * across, threads);
+    launch.work = 4 * count * rows * columns * iterations;
+    return launch;
+  }
+
+  bool cuda;
   int64_t rows, columns, count;
-  std::string parameters;  // the leading ones of both templates
+  int bytes;                     // of an element in a register
+  int64_t down = 1, across = 1;  // threads that share a matrix
+  int threads = 1;
+  std::string holder;
 };
 
 Launch lower_forward(const CallSite& site) {
   const Matrices m(site);
   Launch launch =
-      each_item(site, "sinkhorn", "sinkhorn", strf("Sinkhorn<{}>", m.parameters), m.count);
+      m.launch("sinkhorn", strf("Sinkhorn<{}, {}>", m.holder, site.params[1]), site.params[0]);
   launch.arguments = {site.inputs[0].argument, site.output.argument, Argument::literal(m.count),
                       Argument::literal(site.params[0]), site.inputs[1].argument};
-  launch.work = 4 * element_count(site.output.shape) * site.params[0];
   return launch;
 }
 
 Launch lower_gradient(const CallSite& site) {
   const Matrices m(site);
   const int64_t iterations = site.params[0];
-  const int64_t scale_bytes = (m.rows + m.columns) * iterations * size_of(arithmetic_type(m.dtype));
-  const bool unrolled = site.target.is_cuda() && scale_bytes <= kMaxUnrolledBytes;
-  Launch launch =
-      each_item(site, "sinkhorn", "sinkhorn_gradient",
-                strf("SinkhornGradient<{}, {}, {}>", m.parameters, iterations, unrolled), m.count);
+  const bool unrolled =
+      m.cuda && (m.part_rows() + m.part_columns()) * iterations * m.bytes <= kMaxUnrolledBytes;
+  Launch launch = m.launch(
+      "sinkhorn_gradient",
+      strf("SinkhornGradient<{}, {}, {}, {}>", m.holder, site.params[1], iterations, unrolled),
+      3 * iterations);
   launch.arguments = {site.inputs[0].argument, site.inputs[1].argument, site.output.argument,
                       Argument::literal(m.count), site.inputs[2].argument};
-  launch.work = 12 * element_count(site.output.shape) * iterations;
   return launch;
 }
 
@@ -105,8 +147,9 @@ Expr sinkhorn(const Expr& logits, int64_t iterations, double eps) {
   check_eps("sinkhorn", eps);
   const Expr x = cast(logits, real_type("sinkhorn", logits->dtype));
   const Expr epsilon = full({}, eps, arithmetic_type(x->dtype), x->device);
-  if (shape.end()[-2] * shape.back() <= kMaxSmallElements) {
-    return call({&kSmall, x->dtype, shape, {iterations}}, {x, epsilon});
+  if (const int64_t side = std::max({shape.end()[-2], shape.back(), int64_t{1}});
+      side <= kMaxSide) {
+    return call({&kSmall, x->dtype, shape, {iterations, period_of(side, eps)}}, {x, epsilon});
   }
   return composite(kLarge, {x, epsilon}, {iterations},
                    [&] { return by_definition(x, epsilon, iterations); });

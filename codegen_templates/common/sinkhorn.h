@@ -1,169 +1,247 @@
-// Sinkhorn on small matrices: one thread to a matrix, which never leaves its registers.
-// `Vector` elements are moved at a time. Included by the device's sinkhorn.h.
+// Sinkhorn on matrices that never leave registers.
+//
+// A `Holder` gives each thread kRows x kColumns elements of a matrix, and supplies:
+//
+//   load, store          move them
+//   has<ByRow>(line)     whether a row or column exists, or only pads the thread's part
+//   starts<ByRow>()      true in one of the threads that share a line
+//   complete<ByRow, M>   turns the threads' totals of their lines into the whole lines'
+//
+// The iterations leave the matrix as it is and update a scale for each row and column, which takes
+// one multiply-add for each element. Every `Period` iterations the scales are multiplied in, before
+// they can overflow.
 #pragma once
 
-#include "common/math.h"
+#include "common/tile.h"
 
-template <class Stored, int Rows, int Columns, int Vector>
-struct SmallMatrix {
+// One thread holds all of a matrix. `Mover` is the device's Items.
+template <class Mover, class Element, int Rows, int Columns, int Alignment>
+struct WholeMatrix : Mover {
+  using Mover::Mover;
+  using Stored = Element;
+  static constexpr int kRows = Rows, kColumns = Columns;
+
+  VJ_INLINE Lanes<Stored, Rows * Columns> load(const Stored* matrices) const {
+    return this->unpack(this->template fetch<Rows * Columns, Alignment>(matrices));
+  }
+
+  template <bool ByRow>
+  static VJ_INLINE bool has(int /*line*/) {
+    return true;
+  }
+
+  template <bool ByRow>
+  static VJ_INLINE bool starts() {
+    return true;
+  }
+
+  template <bool ByRow, class Monoid, class Totals>
+  static VJ_INLINE void complete(Totals& /*totals*/) {}
+};
+
+// body(0) to body(count - 1). Unrolling lets arrays that it indexes stay in registers.
+template <bool Unrolled, class F>
+VJ_INLINE void repeat(int count, F body) {
+  if constexpr (Unrolled) {
+    VJ_UNROLL
+    for (int i = 0; i < count; ++i) body(i);
+  } else {
+#ifdef __CUDA_ARCH__
+#pragma unroll 1
+#endif
+    for (int i = 0; i < count; ++i) body(i);
+  }
+}
+
+// A thread's part of a matrix.
+template <class Holder>
+struct MatrixPart {
+  using Stored = typename Holder::Stored;
   using T = Arithmetic<Stored>;
-  static constexpr int kSize = Rows * Columns, kPacks = kSize / Vector;
-  using Pack = Packed<Stored, Vector>;
-  using Access = ItemAccess<Pack, kPacks>;
+  static constexpr int kRows = Holder::kRows, kColumns = Holder::kColumns;
+  template <bool ByRow>
+  using Lines = Lanes<T, ByRow ? kRows : kColumns>;  // a number for each row or column
 
-  T at[kSize];
+  Holder& holder;
+  T at[kRows][kColumns];
 
-  VJ_INLINE SmallMatrix(const Stored* matrices, const Access& access) {
-    Pack packs[kPacks];
-    access.load(packs, matrices);
+  template <class F>
+  static VJ_INLINE void each(F body) {
     VJ_UNROLL
-    for (int i = 0; i < kSize; ++i) at[i] = to<T>(packs[i / Vector][i % Vector]);
-  }
-
-  VJ_INLINE void store(Stored* matrices, const Access& access) const {
-    Pack packs[kPacks];
-    VJ_UNROLL
-    for (int k = 0; k < kPacks; ++k) {
-      Lanes<Stored, Vector> lanes;
+    for (int r = 0; r < kRows; ++r) {
       VJ_UNROLL
-      for (int lane = 0; lane < Vector; ++lane) lanes[lane] = to<Stored>(at[k * Vector + lane]);
-      packs[k] = bit_cast<Pack>(lanes);
+      for (int c = 0; c < kColumns; ++c) body(r, c);
     }
-    access.store(packs, matrices);
   }
 
-  // body(line, each) for every row or column, where each(f) calls f with its elements' indices.
   template <bool ByRow, class F>
-  static VJ_INLINE void lines(F body) {
+  static VJ_INLINE Lines<ByRow> lines(F f) {
+    Lines<ByRow> result;
     VJ_UNROLL
-    for (int line = 0; line < (ByRow ? Rows : Columns); ++line) {
-      body(line, [line](auto f) {
-        VJ_UNROLL
-        for (int i = 0; i < (ByRow ? Columns : Rows); ++i)
-          f(ByRow ? line * Columns + i : i * Columns + line);
-      });
-    }
+    for (int line = 0; line < (ByRow ? kRows : kColumns); ++line) result[line] = f(line);
+    return result;
+  }
+
+  VJ_INLINE MatrixPart(Holder& holder, const Stored* matrices, T padding) : holder(holder) {
+    const auto elements = holder.load(matrices);
+    each([&](int r, int c) { at[r][c] = has(r, c) ? to<T>(elements[r * kColumns + c]) : padding; });
+  }
+
+  VJ_INLINE void store(Stored* matrices) const {
+    Lanes<Stored, kRows * kColumns> elements;
+    each([&](int r, int c) { elements[r * kColumns + c] = to<Stored>(at[r][c]); });
+    holder.store(elements, matrices);
+  }
+
+  VJ_INLINE bool has(int r, int c) const {
+    return holder.template has<true>(r) && holder.template has<false>(c);
+  }
+
+  template <bool ByRow, class Monoid>
+  VJ_INLINE Lines<ByRow> totals() const {
+    Lines<ByRow> result;
+    each([&](int r, int c) {
+      T& total = result[ByRow ? r : c];
+      total = (ByRow ? c : r) == 0 ? at[r][c] : Monoid{}(total, at[r][c]);
+    });
+    holder.template complete<ByRow, Monoid>(result);
+    return result;
   }
 
   // The softmax of each row, plus eps.
   VJ_INLINE void start(T eps) {
-    lines<true>([&](int row, auto each) {
-      T peak = at[row * Columns];
-      each([&](int i) { peak = math::maximum(peak, at[i]); });
-      T sum = 0;
-      each([&](int i) { sum += at[i] = math::exp(at[i] - peak); });
-      const T scale = math::fast_reciprocal(sum);
-      each([&](int i) { at[i] = math::fma(at[i], scale, eps); });
-    });
+    const auto peaks = totals<true, Max>();
+    each([&](int r, int c) { at[r][c] = math::exp(at[r][c] - peaks[r]); });
+    const auto sums = totals<true, Sum>();
+    const auto scales = lines<true>([&](int r) { return math::fast_reciprocal(sums[r]); });
+    each([&](int r, int c) { at[r][c] = has(r, c) ? math::fma(at[r][c], scales[r], eps) : 0; });
   }
 
+  // keep(step, what the rows were divided by, and the columns). Step 0 leaves the rows alone.
+  template <int Period, bool Unrolled, class F>
+  VJ_INLINE void iterate(int iterations, T eps, F keep) {
+    Scales<true> rows;
+    Scales<false> columns;
+    const auto absorb = [&] {
+      each([&](int r, int c) { at[r][c] *= rows.scale[r] * columns.scale[c]; });
+      rows = {};
+      columns = {};
+    };
+    keep(0, rows.scale, normalize(columns, rows, eps));
+    absorb();
+    repeat<Unrolled>(iterations - 1, [&](int step) {
+      const auto by_row = normalize(rows, columns, eps);
+      keep(step + 1, by_row, normalize(columns, rows, eps));
+      if (static_cast<u32>(step) % Period == Period - 1) absorb();
+    });
+    absorb();
+  }
+
+  // Takes the matrix back to before its lines were divided by `divisors`, and with it `weighted`,
+  // the product of the matrix and its gradient.
   template <bool ByRow>
-  VJ_INLINE void normalize(T eps, T* scales) {
-    lines<ByRow>([&](int line, auto each) {
-      T sum = eps;
-      each([&](int i) { sum += at[i]; });
-      const T scale = scales[line] = math::fast_reciprocal(sum);
-      each([&](int i) { at[i] *= scale; });
+  VJ_INLINE void undo(const Lines<ByRow>& divisors, MatrixPart& weighted) {
+    const auto sums = weighted.template totals<ByRow, Sum>();
+    each([&](int r, int c) {
+      weighted.at[r][c] = math::fma(-sums[ByRow ? r : c], at[r][c], weighted.at[r][c]);
+      at[r][c] *= divisors[ByRow ? r : c];
     });
   }
 
-  // Takes the matrix and its gradient back to before `normalize`.
+ private:
   template <bool ByRow>
-  VJ_INLINE void undo(const T* scales, SmallMatrix& gradient) {
-    lines<ByRow>([&](int line, auto each) {
-      T dot = 0;
-      each([&](int i) { dot = math::fma(gradient.at[i], at[i], dot); });
-      const T scale = scales[line];
-      // fabs is free, and hides from ptxas that this is the sum again, or it would keep both.
-      const T divisor = math::fast_reciprocal(math::fabs(scale));
-      const T shift = -dot * scale;
-      each([&](int i) {
-        gradient.at[i] = math::fma(gradient.at[i], scale, shift);
-        at[i] *= divisor;
-      });
-    });
-  }
-};
-
-template <class Stored, int Rows, int Columns, int Vector>
-struct Sinkhorn {
-  using Matrix = SmallMatrix<Stored, Rows, Columns, Vector>;
-
-  struct Args {
-    const Stored* logits;
-    Stored* out;
-    i64 items, iterations;
-    typename Matrix::T eps;
+  struct Scales {
+    Lines<ByRow> scale = lines<ByRow>([](int) { return T{1}; });
+    Lines<ByRow> inverse = scale;
   };
 
-  static VJ_INLINE void run(const Args& a, i64 item) {
-    const typename Matrix::Access access(item, a.items);
-    Matrix m(a.logits, access);
-    typename Matrix::T unused[Rows + Columns];
-    m.start(a.eps);
-    m.template normalize<false>(a.eps, unused);
-    for (auto left = static_cast<int>(a.iterations); left > 1; --left) {
-      m.template normalize<true>(a.eps, unused);
-      m.template normalize<false>(a.eps, unused);
-    }
-    m.store(a.out, access);
+  // Dividing a line by its sum plus eps makes its inverse scale the sum without its own scale, plus
+  // eps times the old inverse. Returns the divisors.
+  template <bool ByRow>
+  VJ_INLINE Lines<ByRow> normalize(Scales<ByRow>& own, const Scales<!ByRow>& other, T eps) const {
+    auto sums = lines<ByRow>([&](int line) {
+      const T share = holder.template has<ByRow>(line) ? eps : 1;  // padding keeps a scale of 1
+      return (holder.template starts<ByRow>() ? share : 0) * own.inverse[line];
+    });
+    each([&](int r, int c) {
+      T& sum = sums[ByRow ? r : c];
+      sum = math::fma(at[r][c], other.scale[ByRow ? c : r], sum);
+    });
+    holder.template complete<ByRow, Sum>(sums);
+    const auto divisors = lines<ByRow>([&](int line) { return sums[line] * own.scale[line]; });
+    own.inverse = sums;
+    own.scale = lines<ByRow>([&](int line) { return math::fast_reciprocal(sums[line]); });
+    return divisors;
   }
 };
 
-// Runs forwards again keeping only each line's scale, then divides them out to recover each state.
-// If `Unrolled`, the scales stay in registers too.
-template <class Stored, int Rows, int Columns, int Vector, int Iterations, bool Unrolled>
-struct SinkhornGradient {
-  using Matrix = SmallMatrix<Stored, Rows, Columns, Vector>;
+template <class Holder, int Period>
+struct Sinkhorn {
+  using Tile = Holder;
+  using Matrix = MatrixPart<Holder>;
   using T = typename Matrix::T;
 
   struct Args {
-    const Stored* logits;
-    const Stored* seed;
-    Stored* out;
-    i64 items;
+    const typename Holder::Stored* logits;
+    typename Holder::Stored* out;
+    i64 items0, iterations;
     T eps;
   };
 
-  template <class F>
-  static VJ_INLINE void iterate(F body) {
-    if constexpr (Unrolled) {
-      VJ_UNROLL
-      for (int step = 0; step < Iterations; ++step) body(step);
-    } else {
-#ifdef __CUDA_ARCH__
-#pragma unroll 1
-#endif
-      for (int step = 0; step < Iterations; ++step) body(step);
-    }
-  }
-
-  static VJ_INLINE void run(const Args& a, i64 item) {
-    T rows[Iterations][Rows];
-    T columns[Iterations][Columns];
-    const typename Matrix::Access access(item, a.items);
-    Matrix m(a.logits, access);
+  static VJ_INLINE void run(const Args& a, Holder& holder) {
+    Matrix m(holder, a.logits, lowest<T>());
     m.start(a.eps);
-    iterate([&](int step) {
-      if (step > 0) m.template normalize<true>(a.eps, rows[step]);
-      m.template normalize<false>(a.eps, columns[step]);
-    });
+    m.template iterate<Period, false>(static_cast<int>(a.iterations), a.eps, [](const auto&...) {});
+    m.store(a.out);
+  }
+};
 
-    Matrix gradient(a.seed, access);
-    iterate([&](int back) {
+// Runs forwards again keeping only each line's divisor, then multiplies them back to recover each
+// state. If `Unrolled`, the divisors stay in registers too.
+template <class Holder, int Period, int Iterations, bool Unrolled>
+struct SinkhornGradient {
+  using Tile = Holder;
+  using Matrix = MatrixPart<Holder>;
+  using T = typename Matrix::T;
+
+  struct Args {
+    const typename Holder::Stored *logits, *seed;
+    typename Holder::Stored* out;
+    i64 items0;
+    T eps;
+  };
+
+  static VJ_INLINE void run(const Args& a, Holder& holder) {
+    typename Matrix::template Lines<true> rows[Iterations];
+    typename Matrix::template Lines<false> columns[Iterations];
+    Matrix m(holder, a.logits, lowest<T>());
+    m.start(a.eps);
+    m.template iterate<Period, Unrolled>(Iterations, a.eps,
+                                         [&](int step, const auto& by_row, const auto& by_column) {
+                                           rows[step] = by_row;
+                                           columns[step] = by_column;
+                                         });
+
+    Matrix weighted(holder, a.seed, 0);
+    Matrix::each([&](int r, int c) { weighted.at[r][c] *= m.at[r][c]; });
+    repeat<Unrolled>(Iterations, [&](int back) {
       const int step = Iterations - 1 - back;
-      m.template undo<false>(columns[step], gradient);
-      if (step > 0) m.template undo<true>(rows[step], gradient);
+      m.template undo<false>(columns[step], weighted);
+      if (step > 0) m.template undo<true>(rows[step], weighted);
     });
 
     // Taking eps off the recovered state would lose the small probabilities.
-    Matrix softmax(a.logits, access);
+    Matrix softmax(holder, a.logits, lowest<T>());
     softmax.start(0);
-    Matrix::template lines<true>([&](int /*row*/, auto each) {
-      T dot = 0;
-      each([&](int i) { dot = math::fma(gradient.at[i], softmax.at[i], dot); });
-      each([&](int i) { gradient.at[i] = softmax.at[i] * (gradient.at[i] - dot); });
+    Matrix::each([&](int r, int c) {
+      const T start = softmax.at[r][c] + a.eps;
+      const bool normal = start >= static_cast<T>(sizeof(T) == 4 ? 0x1p-126 : 0x1p-1022);
+      if (normal) weighted.at[r][c] *= softmax.at[r][c] * math::fast_reciprocal(start);
     });
-    gradient.store(a.out, access);
+    const auto sums = weighted.template totals<true, Sum>();
+    Matrix::each([&](int r, int c) {
+      weighted.at[r][c] = math::fma(-sums[r], softmax.at[r][c], weighted.at[r][c]);
+    });
+    weighted.store(a.out);
   }
 };

@@ -2,7 +2,7 @@
 // elements, long enough for the compiler to vectorise the loop over its lanes.
 #pragma once
 
-#include "cpu/kernel.h"
+#include "cpu/team.h"
 
 template <class Functor>
 struct Fused {

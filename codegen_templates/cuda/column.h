@@ -1,29 +1,30 @@
 // Tiles that are strided in memory: sums and scans down columns, with no transpose.
 //
 // Lanes and neighbouring threads run across tiles, so accesses coalesce. A tile's team is a column
-// of the block, each member holding `Packs` consecutive steps of the chunk.
+// of the block, each member holding `kPacks` consecutive steps of the chunk. The members within a
+// warp form a group, which shuffles; groups meet in shared memory.
 #pragma once
 
-#include "cuda/tile.h"
+#include "cuda/team.h"
 
-template <class Index, int LaneCount, int Packs, int Threads, int Members, Walk How, bool Reverse>
-struct ColumnTile : Registers<LaneCount, Packs, Threads>,
-                    Team<ColumnTile<Index, LaneCount, Packs, Threads, Members, How, Reverse>, Index,
-                         LaneCount, Members, How> {
-  static constexpr int kAcross = Threads / Members;
+template <class Index, Tiling How>
+struct ColumnTile : Team<ColumnTile<Index, How>, Index, How, How.lanes> {
+  static constexpr int kLanes = How.lanes, kPacks = How.packs, kMembers = How.members;
+  static constexpr int kAcross = How.threads / kMembers;
+  static constexpr int kInGroup = kAcross < kWarp ? kWarp / kAcross : 1;
+  static constexpr int kGroups = kMembers / kInGroup;
 
-  Index first;  // the position of this thread's first pack in the current chunk
+  Index first = 0;  // the position of this thread's first pack in the current chunk
   Index limit;
 
-  VJ_INLINE explicit ColumnTile(const Geometry& g)
-      : ColumnTile::Team(g, static_cast<Index>(blockIdx.x)) {
+  VJ_INLINE explicit ColumnTile(const Geometry& g) : ColumnTile::Team(g, blockIdx.x, true) {
     const auto tiles = static_cast<Index>(g.tiles);
     const Index column =
-        (this->team * kAcross + static_cast<Index>(threadIdx.x % kAcross)) * LaneCount;
+        (this->team * kAcross + static_cast<Index>(threadIdx.x % kAcross)) * kLanes;
     this->member = static_cast<int>(threadIdx.x / kAcross);
     this->active = column < tiles;
-    this->outer = this->active ? column : tiles - LaneCount;
-    limit = this->active ? this->end : 0;
+    this->outer = this->active ? column : tiles - kLanes;
+    limit = this->active ? static_cast<Index>(g.length) : 0;
   }
 
   template <class F>
@@ -33,113 +34,103 @@ struct ColumnTile : Registers<LaneCount, Packs, Threads>,
 
   template <class F>
   VJ_INLINE void sweep(F body) {
-    first = this->member * Packs;
-    if constexpr (How == Walk::Once) {
+    this->chunks(kMembers * kPacks, static_cast<Index>(this->geometry.length), [&](Index start) {
+      first = start + this->member * kPacks;
       body();
-    } else {
-      for (Index chunk = this->begin; chunk < this->end; chunk += Members * Packs) {
-        first = chunk + this->member * Packs;
-        body();
-      }
-    }
+    });
   }
 
   template <class F>
-  VJ_INLINE void packs(F body) const {
+  VJ_INLINE void packs(F body) {
     const auto last = static_cast<Index>(this->geometry.length) - 1;
     VJ_UNROLL
-    for (int k = 0; k < Packs; ++k) {
-      if (first + k < limit) body(k, Reverse ? last - (first + k) : first + k);
+    for (int k = 0; k < kPacks; ++k) {
+      const Index position = How.order == Order::Backward ? last - (first + k) : first + k;
+      this->visit(k, first + k < limit, position, body);
     }
   }
 
   template <class Monoid, class T>
-  VJ_INLINE void accumulate(Running<Monoid, T, LaneCount>& total,
-                            const Lanes<T, LaneCount>& pack) const {
-    tiles([&](int lane) { total.add(lane, pack[lane]); });
+  VJ_INLINE void accumulate(Running<Monoid, T, kLanes>& total, const Lanes<T, kLanes>& pack) const {
+    if (this->present) add(total, pack);
   }
 
   template <class Monoid, class T>
-  VJ_INLINE void combine(Running<Monoid, T, LaneCount>& total) const {
-    if constexpr (Members > 1) {
-      VJ_UNROLL
-      for (int half = Members / 2; half > 0; half /= 2) {
-        if (this->member >= half && this->member < 2 * half) post(total);
-        __syncthreads();
-        if (this->member < half) add_posted(total, this->member + half);
-      }
-      if (this->member == 0) post(total);
-      __syncthreads();
-      total = {};
-      add_posted(total, 0);
-      __syncthreads();
-    }
+  VJ_INLINE void combine(Running<Monoid, T, kLanes>& total) const {
+    tiles(
+        [&](int lane) { total.part[lane] = warp_reduce<Monoid, kInGroup, kAcross>(total[lane]); });
+    Running<Monoid, T, kLanes> unused;
+    cross_groups(total, unused);
   }
 
-  VJ_INLINE bool is_last_to_arrive() const {
-    return arrives_last(this->geometry.counters + this->team, this->geometry.splits);
-  }
-
+  // Missing packs come after all others, so what they add to a total reaches no result.
   template <bool Exclusive, class Monoid, class T>
-  VJ_INLINE void scan(Running<Monoid, T, LaneCount>& carry,
-                      Lanes<T, LaneCount> (&chunk)[Packs]) const {
-    Running<Monoid, T, LaneCount> total;
+  VJ_INLINE void scan(Running<Monoid, T, kLanes>& carry, Lanes<T, kLanes> (&chunk)[kPacks]) {
+    Running<Monoid, T, kLanes>
+        total;  // of this thread, then of its group so far, then of the chunk
     VJ_UNROLL
-    for (int k = 0; k < Packs; ++k) {
-      if (first + k >= limit) continue;
+    for (int k = 0; k < kPacks; ++k) {
       tiles([&](int lane) {
         const T before = total[lane];
         total.add(lane, chunk[k][lane]);
         chunk[k][lane] = Exclusive ? before : total[lane];
       });
     }
-    Running<Monoid, T, LaneCount> prefix = carry;
-    if constexpr (Members == 1) {
-      accumulate(carry, total.part);
-    } else {
-      scan_members(total);
-      if (this->member > 0) add_posted(prefix, this->member - 1);
-      add_posted(carry, Members - 1);
-      __syncthreads();
+    Running<Monoid, T, kLanes> prefix = carry;
+    if constexpr (kInGroup > 1) {
+      const int place = this->member % kInGroup;
+      tiles([&](int lane) {
+        VJ_UNROLL
+        for (int distance = 1; distance < kInGroup; distance *= 2) {
+          const T earlier = shuffle_by<kWarp>(total[lane], distance * kAcross);
+          if (place >= distance) total.add(lane, earlier);
+        }
+        const T previous = shuffle_by<kWarp>(total[lane], kAcross);
+        if (place > 0) prefix.add(lane, previous);
+      });
     }
+    cross_groups(total, prefix);
+    if constexpr (How.walk == Walk::Chain) add(prefix, this->look_back(total).part);
+    add(carry, total.part);
     VJ_UNROLL
-    for (int k = 0; k < Packs; ++k) {
+    for (int k = 0; k < kPacks; ++k) {
       tiles([&](int lane) { chunk[k][lane] = Monoid{}(prefix[lane], chunk[k][lane]); });
     }
   }
 
  private:
-  // What a member of this team has posted for a lane. One buffer serves every type.
-  template <class T>
-  static VJ_INLINE T& posted(int member, int lane) {
-    return reinterpret_cast<T*>(board())[lane * Threads + member * kAcross + threadIdx.x % kAcross];
+  template <class Monoid, class T>
+  VJ_INLINE void add(Running<Monoid, T, kLanes>& total, const Lanes<T, kLanes>& pack) const {
+    tiles([&](int lane) { total.add(lane, pack[lane]); });
   }
 
-  static VJ_INLINE u64* board() {
-    __shared__ u64 words[Threads * LaneCount];
+  // One buffer serves every type.
+  static VJ_INLINE Words<16>* board() {
+    __shared__ Words<16> words[kGroups * kAcross * kLanes / 2];
     return words;
   }
 
+  // The last member of each group has its `total`. Makes that the team's, and adds the totals of
+  // the groups before this one to `prefix`.
   template <class Monoid, class T>
-  VJ_INLINE void post(const Running<Monoid, T, LaneCount>& total) const {
-    tiles([&](int lane) { posted<T>(this->member, lane) = total[lane]; });
-  }
-
-  template <class Monoid, class T>
-  VJ_INLINE void add_posted(Running<Monoid, T, LaneCount>& total, int member) const {
-    tiles([&](int lane) { total.add(lane, posted<T>(member, lane)); });
-  }
-
-  // Leaves each member's inclusive total posted.
-  template <class Totals>
-  VJ_INLINE void scan_members(Totals& total) const {
-    post(total);
-    __syncthreads();
-    VJ_UNROLL
-    for (int distance = 1; distance < Members; distance *= 2) {
-      if (this->member >= distance) add_posted(total, this->member - distance);
+  VJ_INLINE void cross_groups(Running<Monoid, T, kLanes>& total,
+                              Running<Monoid, T, kLanes>& prefix) const {
+    if constexpr (kMembers > 1) {
+      using Posted = Words<sizeof(T) * kLanes>;
+      Posted* posted = reinterpret_cast<Posted*>(board()) + threadIdx.x % kAcross;
+      const int own = this->member / kInGroup;
+      if (this->member % kInGroup == kInGroup - 1)
+        posted[own * kAcross] = bit_cast<Posted>(total.part);
       __syncthreads();
-      post(total);
+      Running<Monoid, T, kLanes> before;
+      total = {};
+      VJ_UNROLL
+      for (int group = 0; group < kGroups; ++group) {
+        if (group == own) before = total;
+        const Posted words = posted[group * kAcross];
+        add(total, bit_cast<Lanes<T, kLanes>>(words));
+      }
+      add(prefix, before.part);
       __syncthreads();
     }
   }

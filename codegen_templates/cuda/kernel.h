@@ -10,13 +10,19 @@ VJ_INLINE void await_previous_kernel() {
 #endif
 }
 
+// Blocks that must fit a multiprocessor at once, which bounds their registers. 0 leaves that open.
+template <class Kernel>
+inline constexpr int kResidentOf = 0;
+template <class Kernel>
+requires(Kernel::kResident > 0) inline constexpr int kResidentOf<Kernel> = Kernel::kResident;
+
 // A kernel type has Args, kThreads and run(args).
-#define VJ_KERNEL(name, ...)                                     \
-  using Kernel = __VA_ARGS__;                                    \
-  extern "C" __global__ void __launch_bounds__(Kernel::kThreads) \
-      name(const __grid_constant__ Kernel::Args args) {          \
-    await_previous_kernel();                                     \
-    Kernel::run(args);                                           \
+#define VJ_KERNEL(name, ...)                                                          \
+  using Kernel = __VA_ARGS__;                                                         \
+  extern "C" __global__ void __launch_bounds__(Kernel::kThreads, kResidentOf<Kernel>) \
+      name(const __grid_constant__ Kernel::Args args) {                               \
+    await_previous_kernel();                                                          \
+    Kernel::run(args);                                                                \
   }
 
 constexpr int kWarp = 32;
@@ -24,7 +30,7 @@ constexpr u32 kWholeWarp = 0xffffffff;
 
 // Bytes in whole registers, so that narrow elements stay packed until they are used.
 template <int Bytes>
-struct alignas(Bytes) Words {
+struct alignas(Bytes < 16 ? Bytes : 16) Words {
   If<(Bytes < 4), If<Bytes == 1, u8, u16>, u32> word[(Bytes + 3) / 4];
 };
 
@@ -34,7 +40,12 @@ template <int Bytes>
 VJ_INLINE Words<Bytes> load_words(const void* from) {
   Words<Bytes> words;
   auto* w = words.word;
-  if constexpr (Bytes == 16) {
+  if constexpr (Bytes > 16) {
+    const Words<Bytes / 2> halves[] = {
+        load_words<Bytes / 2>(from),
+        load_words<Bytes / 2>(static_cast<const u8*>(from) + Bytes / 2)};
+    words = bit_cast<Words<Bytes>>(halves);
+  } else if constexpr (Bytes == 16) {
     asm volatile("ld.global.v4.b32 {%0, %1, %2, %3}, [%4];"
                  : "=r"(w[0]), "=r"(w[1]), "=r"(w[2]), "=r"(w[3])
                  : "l"(from));
@@ -80,12 +91,25 @@ VJ_INLINE T shuffle_xor(T x, int distance) {
   return static_cast<T>(__shfl_xor_sync(kWholeWarp, static_cast<Shuffled<T>>(x), distance));
 }
 
-// The total of `Width` neighbouring threads of a warp, in each of them.
-template <class Monoid, int Width, class T>
+template <int Width, class T>
+VJ_INLINE T shuffle_from(T x, int thread) {
+  return static_cast<T>(__shfl_sync(kWholeWarp, static_cast<Shuffled<T>>(x), thread, Width));
+}
+
+// The value of the thread `distance` before this one, or after it.
+template <int Width, bool After = false, class T>
+VJ_INLINE T shuffle_by(T x, int distance) {
+  const auto word = static_cast<Shuffled<T>>(x);
+  return static_cast<T>(After ? __shfl_down_sync(kWholeWarp, word, distance, Width)
+                              : __shfl_up_sync(kWholeWarp, word, distance, Width));
+}
+
+// The total of `Width` threads of a warp that are `Apart` apart, in each of them.
+template <class Monoid, int Width, int Apart = 1, class T>
 VJ_INLINE T warp_reduce(T x) {
   VJ_UNROLL
   for (int distance = Width / 2; distance > 0; distance /= 2)
-    x = Monoid{}(x, shuffle_xor(x, distance));
+    x = Monoid{}(x, shuffle_xor(x, distance * Apart));
   return x;
 }
 

@@ -3,16 +3,17 @@
 
 #include "cuda/tile.h"
 
-template <class Index, int LaneCount, int Packs, int Threads>
-struct PointwiseTile : Registers<LaneCount, Packs, Threads> {
+template <class Index, Tiling How>
+struct PointwiseTile : Registers<How> {
+  static constexpr int kStep = How.threads * How.lanes;  // from one pack of a thread to its next
   template <class T>
   using Outer = Single<T>;
 
   Index first, end;
 
   VJ_INLINE explicit PointwiseTile(const Geometry& geometry)
-      : first((static_cast<Index>(blockIdx.x) * Packs * Threads + static_cast<Index>(threadIdx.x)) *
-              LaneCount),
+      : first(static_cast<Index>(blockIdx.x) * How.packs * kStep +
+              static_cast<Index>(threadIdx.x) * How.lanes),
         end(static_cast<Index>(geometry.length)) {}
 
   template <class F>
@@ -26,11 +27,10 @@ struct PointwiseTile : Registers<LaneCount, Packs, Threads> {
   }
 
   template <class F>
-  VJ_INLINE void packs(F body) const {
+  VJ_INLINE void packs(F body) {
     VJ_UNROLL
-    for (int k = 0; k < Packs; ++k) {
-      const Index position = first + k * Threads * LaneCount;
-      if (position < end) body(k, position);
+    for (int k = 0; k < How.packs; ++k) {
+      this->visit(k, first + k * kStep < end, first + k * kStep, body);
     }
   }
 };

@@ -1,68 +1,85 @@
-// How a thread's matrix gets to and from global memory, for common/sinkhorn.h.
+// The holder, for common/sinkhorn.h, of a matrix that is too large for one thread.
 #pragma once
 
-#include "cuda/kernel.h"
+#include "common/sinkhorn.h"
+#include "cuda/cell.h"
 
-// Each thread's `Count` packs follow the previous thread's. Moved directly, each access of a warp
-// would touch 32 sectors and fill none, so the warp moves them in order through shared memory.
-template <class Pack, int Count>
-struct ItemAccess {
-  static constexpr int kStride = Count | 1;  // odd, so that no two threads meet in a bank
-  static constexpr bool kStaged = Count > 1 && kItemThreads* kStride * sizeof(Pack) <= 48 * 1024;
+// `Down` x `Across` threads, part of a warp or a whole block, share a matrix. Each holds every
+// Down-th row and every Across-th column.
+template <int Threads, class Element, int Rows, int Columns, int Down, int Across>
+struct SharedMatrix {
+  using Stored = Element;
+  static constexpr int kThreads = Threads, kMembers = Down * Across;
+  static constexpr int kRows = (Rows + Down - 1) / Down, kColumns = (Columns + Across - 1) / Across;
 
-  int lane = static_cast<int>(threadIdx.x % kWarp);
-  i64 first;    // the warp's first item
-  int present;  // packs that the warp moves
+  int row = static_cast<int>(threadIdx.x % kMembers / Across);
+  int column = static_cast<int>(threadIdx.x % Across);
+  int turn = 0;
+  bool active;  // threads past the last matrix repeat it, and store nothing
+  i64 first;    // element of the thread
 
-  VJ_INLINE ItemAccess(i64 item, i64 items)
-      : first(item - lane),
-        present(Count * static_cast<int>(math::minimum<i64>(items - first, kWarp))) {}
-
-  template <class T>
-  VJ_INLINE void load(Pack (&packs)[Count], const T* array) const {
-    const Pack* from = reinterpret_cast<const Pack*>(array) + first * Count;
-    VJ_UNROLL
-    for (int i = 0; i < Count; ++i) {
-      packs[i] =
-          moved(i) < present ? Pack::load(reinterpret_cast<const T*>(from + moved(i))) : Pack{};
-    }
-    if constexpr (kStaged) exchange<true>(packs);
+  VJ_INLINE explicit SharedMatrix(i64 items) {
+    const i64 item = thread_number(Threads) / kMembers;
+    active = item < items;
+    first = ((active ? item : items - 1) * Rows + row) * Columns + column;
   }
 
-  template <class T>
-  VJ_INLINE void store(Pack (&packs)[Count], T* array) const {
-    Pack* to = reinterpret_cast<Pack*>(array) + first * Count;
-    if constexpr (kStaged) exchange<false>(packs);
+  static VJ_INLINE bool idle() { return false; }
+
+  VJ_INLINE Lanes<Stored, kRows * kColumns> load(const Stored* matrices) const {
+    Lanes<Stored, kRows * kColumns> elements{};
+    each([&](int i, int offset) { elements[i] = matrices[first + offset]; });
+    return elements;
+  }
+
+  VJ_INLINE void store(const Lanes<Stored, kRows * kColumns>& elements, Stored* matrices) const {
+    if (active) each([&](int i, int offset) { matrices[first + offset] = elements[i]; });
+  }
+
+  template <bool ByRow>
+  VJ_INLINE bool has(int line) const {
+    constexpr int kStep = ByRow ? Down : Across, kSize = ByRow ? Rows : Columns;
+    return (line + 1) * kStep <= kSize || line * kStep + (ByRow ? row : column) < kSize;
+  }
+
+  template <bool ByRow>
+  VJ_INLINE bool starts() const {
+    return (ByRow ? column : row) == 0;
+  }
+
+  template <bool ByRow, class Monoid, class T, int Count>
+  VJ_INLINE void complete(Lanes<T, Count>& totals) {
+    constexpr int kInWarp = kMembers < kWarp ? kMembers : kWarp;
     VJ_UNROLL
-    for (int i = 0; i < Count; ++i) {
-      if (moved(i) < present) to[moved(i)] = packs[i];
+    for (T& x : totals.lane) {
+      x = ByRow ? warp_reduce<Monoid, Across>(x) : warp_reduce<Monoid, kInWarp / Across, Across>(x);
+    }
+    if constexpr (!ByRow && kMembers > kWarp) {
+      __shared__ T boards[2][kMembers / kWarp][Count][Across];  // alternating, to save a barrier
+      auto& board = boards[turn ^= 1];
+      VJ_UNROLL
+      for (int line = 0; line < Count; ++line) {
+        if (threadIdx.x % kWarp < Across) board[threadIdx.x / kWarp][line][column] = totals[line];
+      }
+      __syncthreads();
+      VJ_UNROLL
+      for (int line = 0; line < Count; ++line) {
+        totals[line] = board[0][line][column];
+        VJ_UNROLL
+        for (int warp = 1; warp < kMembers / kWarp; ++warp)
+          totals[line] = Monoid{}(totals[line], board[warp][line][column]);
+      }
     }
   }
 
  private:
-  // Which of the warp's packs this thread moves in step i.
-  VJ_INLINE int moved(int i) const { return kStaged ? i * kWarp + lane : lane * Count + i; }
-
-  static VJ_INLINE Pack* board() {
-    __shared__ Pack packs[kItemThreads / kWarp][kWarp * kStride];
-    return packs[threadIdx.x / kWarp];
-  }
-
-  // Turns the packs that a thread moves into those that it owns, or back.
-  template <bool Inwards>
-  VJ_INLINE void exchange(Pack (&packs)[Count]) const {
-    const auto place = [&](int i, bool owned) -> Pack& {
-      const auto n = static_cast<u32>(moved(i));
-      return board()[owned ? lane * kStride + i : n / Count * kStride + n % Count];
-    };
-
+  // body(the element among the thread's, how far it is from the thread's first)
+  template <class F>
+  VJ_INLINE void each(F body) const {
     VJ_UNROLL
-    for (int i = 0; i < Count; ++i) place(i, !Inwards) = packs[i];
-    __syncwarp();
-    VJ_UNROLL
-    for (int i = 0; i < Count; ++i) packs[i] = place(i, Inwards);
-    __syncwarp();
+    for (int i = 0; i < kRows * kColumns; ++i) {
+      const int r = i / kColumns, c = i % kColumns;
+      if (has<true>(r) && has<false>(c)) body(i, r * Down * Columns + c * Across);
+    }
   }
 };
-
-#include "common/sinkhorn.h"

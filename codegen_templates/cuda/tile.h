@@ -1,12 +1,26 @@
-// What the CUDA tiles share: packs in registers, and the arrival of a split tile's blocks.
+// What the CUDA tiles share: their compile-time shape, and packs in registers.
 #pragma once
 
 #include "cuda/kernel.h"
 
+// The order in which a tile's elements must be met. Only scans care.
+enum class Order : u8 { Any, Forward, Backward };
+
+// Chosen in src/schedule/tiling_cuda.cpp.
+struct Tiling {
+  int lanes, packs, threads;
+  int members = 1;  // threads that share a tile: more than a block's make a cluster
+  Walk walk = Walk::Once;
+  Order order = Order::Any;
+  bool ragged = false;   // rows begin and end within packs
+  bool guarded = false;  // the functor must not run on packs that do not exist
+  int resident = 0;      // blocks that must fit a multiprocessor
+};
+
 template <class Functor>
 struct Fused {
   using Args = typename Functor::Args;
-  static constexpr int kThreads = Functor::Tile::kThreads;
+  static constexpr int kThreads = Functor::Tile::kThreads, kResident = Functor::Tile::kResident;
 
   static VJ_INLINE void run(const Args& args) {
     typename Functor::Tile tile(args.geometry0);
@@ -14,47 +28,52 @@ struct Fused {
   }
 };
 
-template <int LaneCount, int Packs, int Threads>
+template <Tiling How>
 struct Registers {
-  static constexpr int kPacks = Packs, kThreads = Threads;
+  static constexpr int kLanes = How.lanes, kPacks = How.packs, kThreads = How.threads;
+  static constexpr int kResident = How.resident;
   template <class T>
-  using Pack = Lanes<T, LaneCount>;
+  using Pack = Lanes<T, kLanes>;
   template <class T>
-  using Loaded = Packed<T, LaneCount>;
+  using Loaded = Packed<T, kLanes>;
 
   template <class F>
   static VJ_INLINE void lanes(F body) {
     VJ_UNROLL
-    for (int lane = 0; lane < LaneCount; ++lane) body(lane);
+    for (int lane = 0; lane < kLanes; ++lane) body(lane);
   }
 
   template <class T>
-  static VJ_INLINE void load(Loaded<T>& pack, const T* from) {
-    pack = Loaded<T>::load(from);
+  VJ_INLINE void load(Loaded<T>& pack, const T* from) const {
+    pack = {};
+    if (present) pack = Loaded<T>::load(from);
   }
 
   template <class T, class Index>
-  static VJ_INLINE void load(Pack<T>& pack, const T* from, Index stride) {
-    lanes([&](int lane) { pack[lane] = from[lane * stride]; });
+  VJ_INLINE void load(Pack<T>& pack, const T* from, Index stride) const {
+    pack = {};
+    if (present) lanes([&](int lane) { pack[lane] = from[lane * stride]; });
   }
 
   template <class T>
-  static VJ_INLINE void store(const Pack<T>& pack, T* to) {
-    Loaded<T>::store(pack, to);
+  VJ_INLINE void store(const Pack<T>& pack, T* to) const {
+    if (present) Loaded<T>::store(pack, to);
   }
 
   template <class T, class Index>
-  static VJ_INLINE void store(const Pack<T>& pack, T* to, Index stride) {
-    lanes([&](int lane) { to[lane * stride] = pack[lane]; });
+  VJ_INLINE void store(const Pack<T>& pack, T* to, Index stride) const {
+    if (present) lanes([&](int lane) { to[lane * stride] = pack[lane]; });
+  }
+
+ protected:
+  bool present = true;  // the pack that t.packs is at
+
+  // A missing pack is computed from zeros, and left out of stores and totals. Code without branches
+  // compiles faster, and into fewer registers. The last pack of a ragged row is usually missing.
+  template <class F, class Index>
+  VJ_INLINE void visit(int k, bool exists, Index position, F& body) {
+    const bool skips = How.guarded || (How.ragged && k == kPacks - 1);
+    present = skips || exists;
+    if (!skips || exists) body(k, position);
   }
 };
-
-// True in the one block that sees what all `blocks` have written. The counter wraps back to zero.
-VJ_INLINE bool arrives_last(u32* counter, i64 blocks) {
-  const auto others = static_cast<u32>(blocks - 1);
-  __threadfence();
-  __syncthreads();
-  const bool last = __syncthreads_or(threadIdx.x == 0 && atomicInc(counter, others) == others) != 0;
-  __threadfence();
-  return last;
-}

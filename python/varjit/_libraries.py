@@ -1,10 +1,10 @@
-"""Finds the libraries and headers that the core loads at first use."""
+"""Finds the libraries that the core loads at first use."""
 
 from pathlib import Path
 
 
 def locate(name: str) -> str:
-    """The path of a library such as "nvrtc", or of a folder such as "cccl headers"."""
+    """The path of a library such as "nvrtc"."""
     if name == "openblas":
         import scipy_openblas32 as blas
 
@@ -12,10 +12,7 @@ def locate(name: str) -> str:
 
     from cuda import pathfinder
 
-    if name.endswith(" headers"):
-        path = pathfinder.find_nvidia_header_directory(name.removesuffix(" headers"))
-    else:
-        path = pathfinder.load_nvidia_dynamic_lib(name).abs_path
+    path = pathfinder.load_nvidia_dynamic_lib(name).abs_path
     if path is None:
         raise FileNotFoundError("install the CUDA Toolkit, or set CUDA_HOME to its folder")
     return str(path)

@@ -18,9 +18,8 @@ class Compiler {
   virtual std::string target() const = 0;
   // All that a binary depends on besides its source and the templates: versions and options.
   virtual std::string identity() const = 0;
-  // `libraries` are the binaries of source.libraries. Throws a CompileError with the log.
-  virtual std::string compile(const KernelSource& source,
-                              const std::vector<std::string>& libraries) const = 0;
+  // Throws a CompileError with the log.
+  virtual std::string compile(const KernelSource& source) const = 0;
 };
 
 // These need the host's lock.

@@ -12,9 +12,7 @@ namespace vj {
 struct KernelSource {
   std::string name;  // of the entry point
   std::string text;
-  std::string header;       // the template that `text` instantiates, such as "row"
-  bool is_library = false;  // compiled once to LTO-IR, and linked into kernels
-  std::vector<KernelSource> libraries;
+  std::string header;  // the template that `text` instantiates, such as "row"
 };
 
 // c[i] = a[i] @ b[i] for each i of the batch, with c dense and row-major.

@@ -44,17 +44,13 @@ class Builder {
   explicit Builder(const Target& target)
       : compiler_(compiler_for(target)), disk_(disk_cache), log_(flags.log) {}
 
-  // Libraries are only fetched for kernels that must be compiled.
   void build(std::span<const KernelSource* const> sources) {
     std::vector<const KernelSource*> missing;
-    std::vector<const KernelSource*> libraries;
     for (const KernelSource* source : sources) {
       const auto [at, is_new] = binaries_.try_emplace(source->text);
       if (!is_new || fetch(*source, at->second)) continue;
       missing.push_back(source);
-      for (const KernelSource& library : source->libraries) libraries.push_back(&library);
     }
-    if (!libraries.empty()) build(libraries);
     in_parallel(missing.size(),
                 [&](size_t i) { binaries_.at(missing[i]->text) = compile(*missing[i]); });
   }
@@ -63,9 +59,7 @@ class Builder {
 
  private:
   std::string key_of(const KernelSource& source) const {
-    std::vector<std::string> parts{compiler_.identity(), templates_digest(), source.text};
-    for (const KernelSource& library : source.libraries) parts.push_back(library.text);
-    return sha256(join(parts, "\n"));
+    return sha256(join({compiler_.identity(), templates_digest(), source.text}, "\n"));
   }
 
   bool fetch(const KernelSource& source, std::string& binary) const {
@@ -81,11 +75,8 @@ class Builder {
 
   std::string compile(const KernelSource& source) const {
     const auto start = std::chrono::steady_clock::now();
-    std::vector<std::string> libraries;
-    libraries.reserve(source.libraries.size());
-    for (const KernelSource& library : source.libraries) libraries.push_back(binary(library));
     const CacheEntry entry{key_of(source), source.name, compiler_.target(), source.text,
-                           compiler_.compile(source, libraries)};
+                           compiler_.compile(source)};
     ++stats.compiles;
     const std::chrono::duration<double> took = std::chrono::steady_clock::now() - start;
     if (log_)

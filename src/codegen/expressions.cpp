@@ -19,9 +19,9 @@ std::string times(const std::string& factor, const std::string& step) {
 
 }  // namespace
 
-Expressions::Expressions(const Kernel& kernel, const Graph& graph, const std::vector<bool>& held,
-                         ArgumentList& arguments)
-    : kernel_(kernel), graph_(graph), held_(held), timings_(time_values(kernel)) {
+Expressions::Expressions(const Kernel& kernel, const Graph& graph,
+                         std::vector<std::string> subscripts, bool lanes, ArgumentList& arguments)
+    : kernel_(kernel), graph_(graph), subscripts_(std::move(subscripts)), lanes_(lanes) {
   for (const Value& value : kernel.values) fields_.push_back(declare(value, arguments));
   for (const Store& store : kernel.stores) {
     const std::string type = strf("{}*", info(graph[store.node].dtype).kernel_type);
@@ -29,7 +29,7 @@ Expressions::Expressions(const Kernel& kernel, const Graph& graph, const std::ve
   }
   std::array<bool, 2> seen{};  // the first axis of each kind is never divided by
   for (const Axis& axis : kernel.axes) {
-    const bool divides = std::exchange(seen[axis.tile ? 1 : 0], true);
+    const bool divides = std::exchange(seen[axis.tile ? 1 : 0], true) && (lanes || !axis.tile);
     sizes_.push_back(divides ? arguments.add_divisor("size", axis.size) : "");
   }
   for (const Value& value : kernel.values) {
@@ -100,7 +100,8 @@ std::string Expressions::index(const Address& address, bool of_lane) const {
   for (size_t a = 0; a < steps.axes.size(); ++a) {
     if (address.steps[a] != 0) terms.push_back(times(strf("i{}", a), steps.axes[a]));
   }
-  if (of_lane && address.steps.back() != 0) terms.push_back(times("lane", steps.axes.back()));
+  if (of_lane && lanes_ && address.steps.back() != 0)
+    terms.push_back(times("lane", steps.axes.back()));
   for (size_t i = 0; i < steps.indirections.size(); ++i) {
     terms.push_back(times(reference(address.indirections[i].value), steps.indirections[i]));
   }
@@ -113,8 +114,10 @@ std::string Expressions::pack(const std::string& pointer, const Address& address
   return step == 0 || step == 1 ? first : strf("{}, {}", first, steps_of(address).axes.back());
 }
 
-std::string Expressions::loaded_pack(int value) const {
-  return pack(fields_[value][0], kernel_.values[value].address);
+std::string Expressions::loaded_pack(int value, bool with_stride) const {
+  const Address& address = kernel_.values[value].address;
+  return with_stride ? pack(input(value), address)
+                     : strf("&{}[{}]", input(value), index(address, false));
 }
 
 std::string Expressions::stored_pack(int store) const {
@@ -134,8 +137,13 @@ std::string Expressions::type(int value) const {
 
 std::string Expressions::reference(int value) const {
   if (kernel_.values[value].code == Code::Constant) return fields_[value][0];
-  if (!timings_[value].full) return strf("v{}[lane]", value);
-  return strf(held_[value] ? "v{}[k][lane]" : "v{}", value);
+  return strf("v{}{}", value, subscripts_[value]);
+}
+
+std::string Expressions::remark(int value) const {
+  const Value& described = kernel_.values[value];
+  const bool named = described.code == Code::Apply || described.code == Code::Check;
+  return named ? strf("  // {}", graph_[described.node].op->name) : "";
 }
 
 std::string Expressions::converted(int value, DType dtype) const {
@@ -155,6 +163,15 @@ std::string Expressions::formula(const Value& value) const {
   const bool exact = !node.params.empty() && static_cast<DType>(node.params[0]) == node.dtype &&
                      is_float(node.dtype);
   return exact ? text : strf("to<{}>({})", info(node.dtype).kernel_type, text);
+}
+
+std::vector<std::string> Expressions::quotient_parts(int v) const {
+  const Value& value = kernel_.values[v];
+  if (value.code != Code::Apply || value.dtype != DType::Float32) return {};
+  const GraphNode& node = graph_[value.node];
+  if (node.op->formula != "{0} / {1}" || static_cast<DType>(node.params[0]) != value.dtype)
+    return {};
+  return {converted(value.inputs[0], value.dtype), converted(value.inputs[1], value.dtype)};
 }
 
 std::string Expressions::definition(int v) const {

@@ -12,9 +12,10 @@ namespace vj {
 
 class Expressions {
  public:
-  // Declares in `arguments` all that the expressions read. `held` is as in Stages.
-  Expressions(const Kernel& kernel, const Graph& graph, const std::vector<bool>& held,
-              ArgumentList& arguments);
+  // Declares in `arguments` all that the expressions read. A value's name is followed by its
+  // subscript. Without `lanes`, the coordinates are those of the element itself.
+  Expressions(const Kernel& kernel, const Graph& graph, std::vector<std::string> subscripts,
+              bool lanes, ArgumentList& arguments);
 
   // Statements that take `position` apart into the coordinates of the tile axes or the outer ones.
   std::vector<std::string> coordinates(bool tile, const std::string& position) const;
@@ -22,9 +23,15 @@ class Expressions {
   std::string type(int value) const;
   std::string reference(int value) const;
   std::string definition(int value) const;
+  std::string remark(int value) const;  // a comment that names its op, or nothing
+  // The dividend and divisor, if the value is a plain float32 quotient.
+  std::vector<std::string> quotient_parts(int value) const;
+
+  const std::string& input(int value) const { return fields_[value][0]; }
+  const std::string& output(int store) const { return outputs_[store]; }
 
   // A pack's place in memory, as arguments for the tile's load or store: pointer and any stride.
-  std::string loaded_pack(int value) const;
+  std::string loaded_pack(int value, bool with_stride = true) const;
   std::string stored_pack(int store) const;
   std::string stored_element(int store) const;
 
@@ -44,8 +51,8 @@ class Expressions {
 
   const Kernel& kernel_;
   const Graph& graph_;
-  const std::vector<bool>& held_;
-  std::vector<Timing> timings_;
+  std::vector<std::string> subscripts_;
+  bool lanes_;
   std::vector<std::string> sizes_;                // by axis
   std::vector<std::vector<std::string>> fields_;  // by value
   std::vector<std::string> outputs_;              // by store

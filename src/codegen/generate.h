@@ -8,7 +8,7 @@
 namespace vj {
 
 struct Generated {
-  std::vector<Launch> launches;  // two of one kernel for a split scan: totals, then results
+  std::vector<Launch> launches;  // the kernel, after one that clears a chained scan's scratch
   int64_t scratch_bytes = 0;
 };
 

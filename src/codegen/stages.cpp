@@ -32,15 +32,38 @@ class StagePlanner {
                     [](const Stage& s) { return s.collectives.empty() && s.stores.empty(); });
       stages_.sweeps.push_back(std::move(stages));
     }
+    hoist_loads(resident);
     return std::move(stages_);
   }
 
  private:
+  // Arrays that are read once are all asked for at the start, so that their latencies overlap.
+  void hoist_loads(bool resident) {
+    Stage* first = nullptr;
+    for (Sweep& sweep : stages_.sweeps) {
+      if (!resident) first = nullptr;
+      for (Stage& stage : sweep) {
+        if (first == nullptr) first = &stage;
+        if (first == &stage) continue;
+        const auto streamed =
+            std::stable_partition(stage.values.begin(), stage.values.end(), [&](int v) {
+              const Value& value = kernel_.values[v];
+              return !value.is_direct_load() ||
+                     moving_axes(value.address) != every_axis(kernel_.axes);
+            });
+        first->values.insert(first->values.end(), streamed, stage.values.end());
+        stage.values.erase(streamed, stage.values.end());
+      }
+    }
+  }
+
   Sweep roots_of(int sweep) const {
     Sweep stages(kernel_.count(Code::Scan) + 1);
     for (int v = 0; v < std::ssize(kernel_.values); ++v) {
-      if (kernel_.values[v].code != Code::Reduce || timings_[v].sweep != sweep + 1) continue;
-      stages[timings_[kernel_.values[v].inputs[0]].level].collectives.push_back(v);
+      const Value& value = kernel_.values[v];
+      if (value.code != Code::Reduce && value.code != Code::Side) continue;
+      const Timing& fed = timings_[value.inputs[0]];
+      if (fed.sweep == sweep) stages[fed.level].collectives.push_back(v);
     }
     for (int s = 0; s < std::ssize(kernel_.stores); ++s) {
       const Timing& timing = timings_[kernel_.stores[s].value];

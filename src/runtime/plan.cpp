@@ -73,8 +73,10 @@ class Lowering {
  private:
   Step lower_fused(const Group& group) {
     Kernel kernel = trace(graph_, roles_, group.members, group.space, strides_);
+    kernel.form = group.form;
     arrange(kernel, graph_, roles_, strides_);
-    Generated generated = generate(kernel, choose_tiling(kernel, graph_, target_), graph_, target_);
+    const Tiling tiling = choose_tiling(kernel, graph_, target_);
+    Generated generated = generate(kernel, tiling, graph_, target_);
 
     Step step;
     step.launches = std::move(generated.launches);
@@ -162,7 +164,7 @@ void plan_releases(Plan& plan, size_t nodes) {
 
 Plan make_plan(const Graph& graph, const Target& target, bool fuse) {
   Roles roles = choose_anchors(graph, fuse);
-  const std::vector<Group> groups = partition(graph, roles, fuse);
+  const std::vector<Group> groups = partition(graph, roles, target, fuse);
   Lowering lowering(graph, roles, target);
   Plan plan;
   for (const Group& group : groups) plan.steps.push_back(lowering.lower(group));

@@ -68,11 +68,24 @@ int64_t tile_length(const Axes& axes) {
 
 int64_t outer_count(const Axes& axes) { return element_count(sizes_of(axes)) / tile_length(axes); }
 
-Address row_major_address(const Axes& axes, bool with_tile) {
+AxisSet tile_axes(const Axes& axes) {
+  AxisSet found = 0;
+  for (size_t a = 0; a < axes.size(); ++a) found |= axes[a].tile ? axis_bit(a) : 0;
+  return found;
+}
+
+AxisSet moving_axes(const Address& address) {
+  AxisSet found = 0;
+  for (size_t a = 0; a < address.steps.size(); ++a)
+    found |= address.steps[a] != 0 ? axis_bit(a) : 0;
+  return found;
+}
+
+Address row_major_address(const Axes& axes, AxisSet among) {
   Address address{0, Dims(axes.size(), 0)};
   int64_t step = 1;
   for (size_t a = axes.size(); a-- > 0;) {
-    if (axes[a].size == 1 || (axes[a].tile && !with_tile)) continue;
+    if (axes[a].size == 1 || (among & axis_bit(a)) == 0) continue;
     address.steps[a] = step;
     step *= axes[a].size;
   }

@@ -20,6 +20,12 @@ struct Axis {
 
 using Axes = std::vector<Axis>;
 
+using AxisSet = uint64_t;  // a bit for each axis
+
+constexpr AxisSet axis_bit(size_t axis) { return AxisSet{1} << axis; }
+inline AxisSet every_axis(const Axes& axes) { return axis_bit(axes.size()) - 1; }
+AxisSet tile_axes(const Axes& axes);
+
 // A multiple of a kernel value that lies in [0, extent), such as a gathered index.
 struct Indirection {
   int value;
@@ -53,8 +59,11 @@ Shape sizes_of(const Axes& axes);
 int64_t tile_length(const Axes& axes);
 int64_t outer_count(const Axes& axes);
 
-// The row-major position among all the axes, or among the outer ones alone.
-Address row_major_address(const Axes& axes, bool with_tile);
+// The row-major position among some of the axes.
+Address row_major_address(const Axes& axes, AxisSet among);
+
+// The axes along which an address moves.
+AxisSet moving_axes(const Address& address);
 
 // Cutting `axis` in two, the second part of size `inner`.
 struct Split {

@@ -37,10 +37,6 @@ struct Demand {
   bool again = false;     // a later evaluation will want it, or a view of all of it
 };
 
-bool is_collective(const GraphNode& node) {
-  return node.kind() == Kind::Reduce || node.kind() == Kind::Scan;
-}
-
 std::vector<Demand> count_demand(const Graph& graph, const Roles& roles) {
   std::vector<Demand> demand(graph.size());
   for (size_t n = graph.size(); n-- > 0;) {
@@ -170,7 +166,12 @@ Roles choose_anchors(const Graph& graph, bool fuse) {
     const GraphNode& node = graph[n];
     Role& role = roles[n];
     Tree tree{1, node.is_view() || node.inputs.empty() ? 0 : node.op->cost};
-    for (const int input : node.inputs) tree.include(trees[input]);
+    for (const int input : node.inputs) {
+      tree.include(trees[input]);
+      if (graph[input].size() == node.size())
+        role.follows = std::max(role.follows, roles[input].follows);
+    }
+    if (node.kind() == Kind::Reduce) role.follows = n;
     role.size = tree.size;
 
     const bool computes = !node.is_view() && !node.inputs.empty();

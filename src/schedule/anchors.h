@@ -22,6 +22,7 @@ struct Role {
   bool stored = false;     // whichever kernels use it
   bool row_major = false;  // otherwise its layout follows the kernel's loops
   int size = 0;            // of the expression that it inlines, in nodes
+  int follows = -1;        // a reduction of its own size that it is computed from
   std::optional<Alias> alias;
 };
 
@@ -31,6 +32,10 @@ Roles choose_anchors(const Graph& graph, bool fuse);
 
 // The map from a View or Composite's positions to its input's.
 Layout view_map(const GraphNode& view);
+
+inline bool is_collective(const GraphNode& node) {
+  return node.kind() == Kind::Reduce || node.kind() == Kind::Scan;
+}
 
 // Calls take these by value, so that they are never in memory.
 inline bool is_scalar_constant(const GraphNode& node) {

@@ -24,6 +24,8 @@ std::vector<Traffic> settled_traffic(const Kernel& kernel, const Graph& graph, c
   for (const Store& store : kernel.stores) {
     if (roles[store.node].row_major) note(store.address, graph[store.node].dtype);
   }
+  // A kernel with no tile can transpose what it loads, but not what it stores.
+  if (!traffic.empty() && tile_length(kernel.axes) == 1) return traffic;
   for (const Value& value : kernel.values) {
     if (value.code == Value::Code::Load) note(value.address, value.dtype);
   }
@@ -77,7 +79,9 @@ std::vector<T> permuted(const std::vector<T>& items, const std::vector<size_t>& 
 // Gives `store` consecutive addresses in loop order, if strides over its shape can express that.
 Dims follow_loops(Store& store, const Axes& axes, const std::vector<size_t>& order,
                   const Shape& shape) {
-  const Dims in_loop_order = row_major_address(permuted(axes, order), store.full).steps;
+  const Axes loops = permuted(axes, order);
+  const Dims in_loop_order =
+      row_major_address(loops, every_axis(loops) & ~(store.full ? 0 : tile_axes(loops))).steps;
   Dims steps(axes.size());
   Shape sizes(axes.size());
   for (size_t i = 0; i < order.size(); ++i) {
@@ -111,6 +115,11 @@ void merge_axes(Kernel& kernel) {
 }  // namespace
 
 void arrange(Kernel& kernel, const Graph& graph, const Roles& roles, std::vector<Dims>& strides) {
+  if (kernel.form != Form::Free) {
+    for (const Store& store : kernel.stores)
+      strides[store.node] = row_major_strides(graph[store.node].shape);
+    return;
+  }
   const std::vector<size_t> order = loop_order(kernel, settled_traffic(kernel, graph, roles));
   for (Store& store : kernel.stores) {
     const Shape& shape = graph[store.node].shape;

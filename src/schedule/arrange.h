@@ -8,7 +8,8 @@ namespace vj {
 
 // Sorts the axes by stride, lays the outputs out in that order where they are free, and merges the
 // axes that every address walks as one. The last axis is then the one to vectorise. Axes of a
-// kernel with no reduction or scan all become tile axes. Sets `strides` for each stored node.
+// kernel with no reduction or scan all become tile axes. A kernel whose form is not free keeps its
+// axes. Sets `strides` for each stored node.
 void arrange(Kernel& kernel, const Graph& graph, const Roles& roles, std::vector<Dims>& strides);
 
 }  // namespace vj

@@ -32,6 +32,7 @@ std::vector<Timing> time_values(const Kernel& kernel) {
     }
     if (value.code == Value::Code::Reduce) timing = {false, timing.sweep + 1, 0};
     if (value.code == Value::Code::Scan) timing = {true, timing.sweep, timing.level + 1};
+    if (value.code == Value::Code::Side) timing.full = true;
     timings.push_back(timing);
   }
   return timings;
@@ -42,7 +43,8 @@ int count_sweeps(const Kernel& kernel) {
   int sweeps = 0;
   for (const Timing& timing : timings) sweeps = std::max(sweeps, timing.sweep);
   for (const Store& store : kernel.stores) {
-    if (store.full) sweeps = std::max(sweeps, timings[store.value].sweep + 1);
+    if (store.full || kernel.is_side(store))
+      sweeps = std::max(sweeps, timings[store.value].sweep + 1);
   }
   return sweeps;
 }

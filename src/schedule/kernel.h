@@ -17,6 +17,7 @@ struct Value {
     Check,
     Reduce,  // over the tile
     Scan,    // along the tile, in row-major order
+    Side,    // a reduction over the outer axes, which is only stored
   };
   Code code;
   DType dtype;
@@ -25,6 +26,7 @@ struct Value {
   Address address = {};
   int64_t divisor = 0;
   int64_t extent = 0;
+  AxisSet spared = 0;  // the axes of a cell that a reduction or scan leaves out
 
   bool addressed() const { return code == Code::Load || code == Code::Position; }
   // Its address is known before any value is, so that whole packs can be fetched ahead.
@@ -40,13 +42,23 @@ struct Store {
   Address address;
 };
 
+// What a kernel asks of its tiling. See schedule/space.h.
+enum class Form : uint8_t {
+  Free,
+  HeldRows,  // its tiles stay rows, each on chip in one block: for side reductions or opposite
+             // scans
+  Cell,
+};
+
 struct Kernel {
+  Form form = Form::Free;
   Axes axes;
   std::vector<Value> values;  // inputs come before their users
   std::vector<Store> stores;
   std::vector<int> nodes;  // that it computes, in the graph's order
 
   int count(Value::Code code) const;
+  bool is_side(const Store& store) const { return values[store.value].code == Value::Code::Side; }
   // The addresses of all loads, positions and stores.
   std::vector<Address*> addresses();
 };

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "schedule/order.h"
+#include "schedule/space.h"
 #include "schedule/trace.h"
 
 namespace vj {
@@ -13,11 +14,16 @@ namespace {
 constexpr int kMaxKernelNodes = 320;  // bounds compile time and register pressure
 constexpr int kMaxKernelArrays = 24;  // likewise, for arrays read or written
 constexpr int kMaxSweeps = 6;
+constexpr int64_t kMaxCellWork = 12288;  // nodes times elements: a smaller cell may have more nodes
+constexpr int kMaxCellNodes = 1024;
+constexpr int64_t kMaxHeldBytes = 128
+                                  << 10;  // of a row and its side totals, in a block's registers
+constexpr int64_t kMaxHeldRow = 16384;
 constexpr size_t kSiblingsTried = 4;
 
 // A tile that is walked more than once cannot be split between blocks. That pays if the tile is
 // short, or if there are tiles enough to fill the device.
-constexpr int64_t kShortRow = 32768, kManyRows = 64;
+constexpr int64_t kShortRow = 32768, kShortRowInCluster = 262144, kManyRows = 64;
 constexpr int64_t kShortColumn = 1024, kManyColumns = 8192;
 
 // How an anchor reads another, as the consumer's own space is walked in row-major order.
@@ -29,19 +35,35 @@ struct Use {
   auto operator<=>(const Use&) const = default;
 };
 
-std::vector<Run> pattern_of(const Axes& axes, const Address& address) {
-  return coalesce(sizes_of(axes), address.steps);
+std::vector<Run> pattern_of(const Axes& axes, AxisSet walked, const Address& address) {
+  Shape sizes = sizes_of(axes);
+  for (size_t a = 0; a < sizes.size(); ++a) {
+    if ((walked & axis_bit(a)) == 0) sizes[a] = 1;
+  }
+  return coalesce(sizes, address.steps);
 }
+
+// What a group would be as one kernel.
+struct Census {
+  int nodes = 0, sweeps = 0, reductions = 0, scans = 0;
+  bool forward = false, backward = false;  // of the scans
+  bool partial = false;                    // something runs along part of the tile
+  bool reads_rows = true;                  // no large array is read across its layout
+  int side_bytes = 0;
+  std::set<int> read, written;
+};
 
 class Partitioner {
  public:
-  Partitioner(const Graph& graph, Roles& roles)
+  Partitioner(const Graph& graph, Roles& roles, const Target& target)
       : graph_(graph),
         roles_(roles),
+        target_(target),
         uses_(graph.size()),
         groups_(graph.size()),
         owner_(graph.size()),
         sweeps_(graph.size()),
+        places_(graph.size()),
         dag_(static_cast<int>(graph.size())) {
     std::iota(owner_.begin(), owner_.end(), 0);
     for (int n = 0; n < std::ssize(graph); ++n) {
@@ -114,75 +136,110 @@ class Partitioner {
     for (const Value& value : kernel.values) {
       if (value.code != Value::Code::Load) continue;
       uses.push_back({value.node, value.is_direct_load() && value.address.offset == 0,
-                      pattern_of(kernel.axes, value.address)});
+                      pattern_of(kernel.axes, every_axis(kernel.axes), value.address)});
     }
     return uses;
   }
 
   bool is_fusible(int n) const { return !graph_[n].is_input && graph_[n].kind() != Kind::Call; }
 
-  // Whether `n` is computed at each point of `space`, rather than once for each tile.
-  bool walks_tile(int n, const Axes& space) const {
-    return graph_[n].kind() == Kind::Reduce || graph_[n].size() == element_count(sizes_of(space));
-  }
-
-  static std::optional<Axes> common_space(const Axes& a, const Axes& b) {
-    if (a == b) return a;
-    const bool a_tiled = tile_length(a) > 1;
-    if (a_tiled == (tile_length(b) > 1)) return std::nullopt;
-    const Axes& tiled = a_tiled ? a : b;
-    const int64_t points = (a_tiled ? b : a).front().size;
-    const bool fits = points == outer_count(tiled) || points == element_count(sizes_of(tiled));
-    return fits ? std::optional(tiled) : std::nullopt;
-  }
-
   bool is_aligned(int consumer, const Use& use, const Axes& space) const {
-    const int64_t produced = graph_[use.producer].size();
-    const bool full = produced == element_count(sizes_of(space));
-    if (!use.affine) return false;
-    if (!walks_tile(consumer, space)) return !full && use.pattern == coalesce({produced}, {1});
-    return use.pattern == pattern_of(space, row_major_address(space, full));
+    const AxisSet walked = places_[consumer].walked;
+    const AxisSet produced = places_[use.producer].result;
+    const bool side = (places_[use.producer].along & ~tile_axes(space)) != 0;
+    return use.affine && !side && (produced & ~walked) == 0 &&
+           use.pattern == pattern_of(space, walked, row_major_address(space, produced));
   }
 
-  static bool needs_no_split(const Axes& space) {
+  bool reads_across(const Use& use) const {
+    const GraphNode& node = graph_[use.producer];
+    const std::vector<Run> stored =
+        node.is_input ? coalesce(node.shape, node.strides) : std::vector<Run>{};
+    const auto strided = [](const std::vector<Run>& runs) {
+      return runs.size() > 1 && std::abs(runs.back().stride) > 1;
+    };
+    return strided(use.pattern) || strided(stored);
+  }
+
+  bool needs_no_split(const Axes& space) const {
     const int64_t length = tile_length(space);
     const int64_t tiles = outer_count(space);
-    return space.back().tile ? length <= kShortRow || tiles >= kManyRows
-                             : length <= kShortColumn || tiles >= kManyColumns;
+    return space.back().tile
+               ? length <= (target_.has_clusters() ? kShortRowInCluster : kShortRow) ||
+                     tiles >= kManyRows
+               : length <= kShortColumn || tiles >= kManyColumns;
   }
 
-  bool is_one_kernel(const Group& group) {
-    const auto inside = [&](int n) {
-      return std::binary_search(group.members.begin(), group.members.end(), n);
-    };
-    int size = 0, sweeps = 0, reductions = 0;
-    std::vector<int64_t> directions;  // of the scans
-    std::set<int> arrays;
+  // Unset if some value would be wanted at another point than where it is computed.
+  std::optional<Census> survey(const Group& group) {
+    const AxisSet tile = tile_axes(group.space);
+    Census census;
     for (const int member : group.members) {
       const GraphNode& node = graph_[member];
+      const std::optional<Place> place = place_in(graph_, roles_, member, group.space);
+      if (!place) return std::nullopt;
+      places_[member] = *place;
       int& before = sweeps_[member] = 0;
       for (const Use& use : uses_[member]) {
-        if (!inside(use.producer)) {
-          arrays.insert(use.producer);
+        if (!std::binary_search(group.members.begin(), group.members.end(), use.producer)) {
+          census.read.insert(use.producer);
+          census.reads_rows &= !reads_across(use);
         } else if (is_aligned(member, use, group.space)) {
           before = std::max(before, sweeps_[use.producer]);
         } else {
-          return false;
+          return std::nullopt;
         }
       }
-      if (roles_[member].stored) arrays.insert(member);
-      if (walks_tile(member, group.space)) sweeps = std::max(sweeps, before + 1);
-      if (node.kind() == Kind::Reduce) ++before, ++reductions;
-      if (node.kind() == Kind::Scan) directions.push_back(node.params[1]);
-      size += roles_[member].size;
+      if (roles_[member].stored) census.written.insert(member);
+      if ((place->walked & tile) == tile) census.sweeps = std::max(census.sweeps, before + 1);
+      census.nodes += roles_[member].size;
+      if ((place->along & ~tile) != 0) {
+        if (node.kind() == Kind::Scan || (place->along & tile) != 0) return std::nullopt;
+        census.side_bytes += size_of(node.dtype);
+        continue;
+      }
+      const AxisSet part = (place->along != 0 ? place->along : place->result) & tile;
+      census.partial |= part != 0 && part != tile;
+      if (node.kind() == Kind::Reduce) ++before, ++census.reductions;
+      if (node.kind() != Kind::Scan) continue;
+      ++census.scans;
+      (node.params[1] != 0 ? census.backward : census.forward) = true;
     }
-    if (size > kMaxKernelNodes || arrays.size() > kMaxKernelArrays || sweeps > kMaxSweeps ||
-        std::set(directions.begin(), directions.end()).size() > 1) {
-      return false;
+    return census;
+  }
+
+  bool can_hold_rows(const Axes& space, const Census& census) const {
+    int64_t bytes = census.side_bytes;
+    for (const int n : census.read) {
+      if (graph_[n].size() > std::max(outer_count(space), tile_length(space)))
+        bytes += size_of(graph_[n].dtype);
     }
-    const bool splittable =
-        directions.empty() ? sweeps == 1 : directions.size() == 1 && reductions == 0;
-    return splittable || needs_no_split(group.space);
+    const int64_t length = tile_length(space);
+    return target_.is_cuda() && has_rows(space) && census.reads_rows && length <= kMaxHeldRow &&
+           length * bytes <= kMaxHeldBytes;
+  }
+
+  // Unset if the group cannot be one kernel.
+  std::optional<Form> form_of(const Group& group) {
+    const std::optional<Census> found = survey(group);
+    if (!found || found->read.size() + found->written.size() > kMaxKernelArrays)
+      return std::nullopt;
+    const Census& census = *found;
+    const Axes& space = group.space;
+    const bool opposed = census.forward && census.backward;
+    const bool fits =
+        census.nodes <= kMaxKernelNodes && census.sweeps <= kMaxSweeps && !census.partial;
+    if (fits && !opposed && census.side_bytes == 0) {
+      const bool splittable = census.scans == 0 ? census.sweeps <= 1 : census.reductions == 0;
+      return splittable || needs_no_split(space) ? std::optional(Form::Free) : std::nullopt;
+    }
+    const int64_t length = tile_length(space);
+    if (length > 1 && length <= kMaxCell && has_rows(space) && census.side_bytes == 0 &&
+        census.nodes <=
+            std::clamp<int64_t>(kMaxCellWork / length, kMaxKernelNodes, kMaxCellNodes)) {
+      return Form::Cell;
+    }
+    return fits && can_hold_rows(space, census) ? std::optional(Form::HeldRows) : std::nullopt;
   }
 
   void try_merge(int a, int b) {
@@ -195,26 +252,30 @@ class Partitioner {
     std::merge(groups_[kept].members.begin(), groups_[kept].members.end(),
                groups_[gone].members.begin(), groups_[gone].members.end(),
                std::back_inserter(merged.members));
-    if (!is_one_kernel(merged) || !dag_.merge(kept, gone)) return;
+    const std::optional<Form> form = form_of(merged);
+    if (!form || !dag_.merge(kept, gone)) return;
+    merged.form = *form;
     for (const int member : groups_[gone].members) owner_[member] = kept;
     groups_[kept] = std::move(merged);
   }
 
   const Graph& graph_;
   Roles& roles_;
+  const Target& target_;
   std::vector<int> anchors_;
   // The rest is by node.
   std::vector<std::vector<Use>> uses_;
   std::vector<Group> groups_;
-  std::vector<int> owner_;   // the anchor whose group it is in
-  std::vector<int> sweeps_;  // scratch: those that finish before it is known
+  std::vector<int> owner_;     // the anchor whose group it is in
+  std::vector<int> sweeps_;    // scratch: those that finish before it is known
+  std::vector<Place> places_;  // likewise
   MergeableDag dag_;
 };
 
 }  // namespace
 
-std::vector<Group> partition(const Graph& graph, Roles& roles, bool fuse) {
-  Partitioner partitioner(graph, roles);
+std::vector<Group> partition(const Graph& graph, Roles& roles, const Target& target, bool fuse) {
+  Partitioner partitioner(graph, roles, target);
   if (fuse) {
     partitioner.merge_producers();
     partitioner.merge_siblings();

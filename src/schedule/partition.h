@@ -6,17 +6,18 @@
 // the same array.
 #pragma once
 
-#include "schedule/address.h"
 #include "schedule/anchors.h"
+#include "schedule/kernel.h"
 
 namespace vj {
 
 struct Group {
   std::vector<int> members;  // in the graph's order; a Call is always alone
   Axes space;
+  Form form = Form::Free;
 };
 
 // The groups in an order that they can run in. Marks as stored each anchor that another group uses.
-std::vector<Group> partition(const Graph& graph, Roles& roles, bool fuse);
+std::vector<Group> partition(const Graph& graph, Roles& roles, const Target& target, bool fuse);
 
 }  // namespace vj

@@ -11,32 +11,47 @@ struct Tiling {
     Pointwise,  // no reduction or scan
     Row,        // lanes run along the tile
     Column,     // lanes run across tiles
+    Rows,       // a Row with side reductions
+    Transpose,  // a Pointwise with operands that lie across the others
+    Cell,       // a thread holds the tile
   };
   enum class Walk : uint8_t {
     Once,   // the tile stays on chip
     Loop,   // a chunk at a time
     Split,  // likewise, with several blocks to a tile
+    Chain,  // a block to each chunk
   };
 
   // These select the template's instance.
   Template layout = Template::Pointwise;
   Walk walk = Walk::Once;
-  int lanes = 1;    // elements in a pack
+  int lanes = 1;    // elements in a pack; for a Cell, the tiles that a thread holds
   int packs = 1;    // that a thread holds at once
   int members = 1;  // threads that share a tile
   int threads = 1;
+  int resident = 0;  // blocks that must fit a multiprocessor at once, if it matters
   bool wide_index = true;
   bool reverse = false;
+  bool ragged = false;          // rows begin and end within packs
+  bool guarded = false;         // a pack past the end must be skipped, not computed from zeros
+  std::vector<int> rearranged;  // loads that must be shifted or turned once they arrive
 
   // These are arguments.
   int64_t teams = 1;  // blocks, before splitting
   int64_t splits = 1;
-  int64_t span = 0;  // of the tile that one split walks
+  int64_t span = 0;  // as in Geometry; for a Cell, the tiles before they were bundled
+
+  int cluster() const { return std::max(1, members / threads); }
 };
 
-Tiling choose_tiling(const Kernel& kernel, const Graph& graph, const Target& target);
+// May regroup the kernel's axes to suit the template.
+Tiling choose_tiling(Kernel& kernel, const Graph& graph, const Target& target);
 
-// Fills in a tiling whose layout and direction are chosen.
+// These fill in a tiling whose layout and direction are chosen.
 void tile_for_cpu(Tiling& tiling, const Kernel& kernel);
+void tile_for_cuda(Tiling& tiling, Kernel& kernel, const Graph& graph, const Target& target);
+
+// Threads in a block of cuda/items.h, each of which moves up to `bytes` of an array.
+int item_threads(int64_t bytes);
 
 }  // namespace vj

@@ -2,6 +2,9 @@
 
 #include <algorithm>
 #include <map>
+#include <tuple>
+
+#include "schedule/space.h"
 
 namespace vj {
 namespace {
@@ -18,12 +21,12 @@ class Tracer {
   }
 
   void define(int member) {
-    const GraphNode& node = graph_[member];
-    const bool full = node.size() == element_count(sizes_of(kernel_.axes));
-    const Address position = row_major_address(kernel_.axes, full);
-    const int value = compute(member, position);
-    members_[member] = value;
-    if (roles_[member].stored) kernel_.stores.push_back({member, value, full, position});
+    const Place place = place_in(graph_, roles_, member, kernel_.axes).value();
+    const Address position = row_major_address(kernel_.axes, place.result);
+    const int value = members_[member] =
+        place.along != 0 ? collect(member, place.along) : compute(member, position);
+    if (!roles_[member].stored) return;
+    kernel_.stores.push_back({member, value, place.result == every_axis(kernel_.axes), position});
   }
 
   const std::optional<Split>& wanted_split() const { return split_; }
@@ -95,6 +98,24 @@ class Tracer {
     return use(node.inputs[0], address);
   }
 
+  // The first node that does what `n` does, so that equal work on equal values is done once.
+  int original(int n) {
+    const GraphNode& node = graph_[n];
+    return originals_.try_emplace({node.op, node.dtype, node.params}, n).first->second;
+  }
+
+  int collect(int n, AxisSet along) {
+    const GraphNode& node = graph_[n];
+    kernel_.nodes.push_back(n);
+    const Axes& axes = kernel_.axes;
+    const int input = use(node.inputs[0], row_major_address(axes, every_axis(axes)));
+    if ((along & tile_axes(axes)) == 0) return add({Code::Side, node.dtype, n, {input}});
+    Value value{
+        node.kind() == Kind::Scan ? Code::Scan : Code::Reduce, node.dtype, original(n), {input}};
+    value.spared = tile_axes(axes) & ~along;
+    return add(std::move(value));
+  }
+
   int compute(int n, const Address& position) {
     const GraphNode& node = graph_[n];
     kernel_.nodes.push_back(n);
@@ -108,13 +129,9 @@ class Tracer {
         return use(node.inputs[0], through(position, node.shape, view_map(node)));
       case Kind::Gather:
         return gather(node, position);
-      case Kind::Reduce:
-      case Kind::Scan: {
-        const int input = use(node.inputs[0], row_major_address(kernel_.axes, true));
-        return add({node.kind() == Kind::Scan ? Code::Scan : Code::Reduce, node.dtype, n, {input}});
-      }
       default: {
-        Value value{node.kind() == Kind::Check ? Code::Check : Code::Apply, node.dtype, n};
+        Value value = node.kind() == Kind::Check ? Value{Code::Check, node.dtype, n}
+                                                 : Value{Code::Apply, node.dtype, original(n)};
         for (const int input : node.inputs) {
           value.inputs.push_back(use_broadcast(input, node, position));
         }
@@ -130,27 +147,11 @@ class Tracer {
   std::map<Value, int> numbers_;
   std::map<std::pair<int, Address>, int> inlined_;
   std::map<int, int> members_;
+  std::map<std::tuple<const Op*, DType, Dims>, int> originals_;
   std::optional<Split> split_;
 };
 
 }  // namespace
-
-Axes space_of(const Graph& graph, int anchor) {
-  const GraphNode& node = graph[anchor];
-  if (node.kind() != Kind::Reduce && node.kind() != Kind::Scan) return {{node.size()}};
-  const auto first = node.params.begin();
-  const auto last = node.kind() == Kind::Scan ? first + 1 : node.params.end();
-  const Shape& shape = graph[node.inputs[0]].shape;
-  Axes axes;
-  for (int64_t d = 0; d < std::ssize(shape); ++d) {
-    if (shape[d] == 1) continue;
-    const bool tile = std::find(first, last, d) != last;
-    if (axes.empty() || axes.back().tile != tile) axes.push_back({1, tile});
-    axes.back().size *= shape[d];
-  }
-  ensure(tile_length(axes) > 1, "a reduction or scan over more than one element");
-  return axes;
-}
 
 Kernel trace(const Graph& graph, const Roles& roles, std::span<const int> members, Axes space,
              std::span<const Dims> strides) {

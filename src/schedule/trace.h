@@ -8,9 +8,6 @@
 
 namespace vj {
 
-// The space that an anchor is computed over: its input's, for a reduction.
-Axes space_of(const Graph& graph, int anchor);
-
 // `members` are in the graph's order, and use each other only at the point being computed. Those
 // that `roles` marks as stored get a row-major store. The result's axes are `space`, cut wherever
 // that keeps an address affine. Loads address memory through `strides`, by node; where there are

@@ -26,8 +26,7 @@ class CpuCompiler : public Compiler {
   std::string target() const override { return "cpu"; }
   std::string identity() const override { return identity_; }
 
-  std::string compile(const KernelSource& source,
-                      const std::vector<std::string>& /*libraries*/) const override {
+  std::string compile(const KernelSource& source) const override {
     const TemporaryFolder folder;
     for (const TemplateFile& file : template_files()) {
       if (!std::string_view(file.path).starts_with("cuda/")) folder.write(file.path, file.text);

@@ -1,0 +1,16 @@
+// The body of a fused kernel's functor. Each declares in `arguments` what its text reads.
+#pragma once
+
+#include "codegen/arguments.h"
+#include "schedule/tiling.h"
+
+namespace vj {
+
+// Against the interface in codegen_templates/common/tile.h.
+std::string write_tile_functor(const Kernel& kernel, const Tiling& tiling, const Graph& graph,
+                               ArgumentList& arguments);
+
+// Against that in codegen_templates/common/cell.h.
+std::string write_cell_functor(const Kernel& kernel, const Graph& graph, ArgumentList& arguments);
+
+}  // namespace vj

@@ -1,0 +1,252 @@
+#include <algorithm>
+
+#include "codegen/expressions.h"
+#include "codegen/functors.h"
+#include "codegen/stages.h"
+
+namespace vj {
+namespace {
+
+using Code = Value::Code;
+
+class TileWriter {
+ public:
+  TileWriter(const Kernel& kernel, const Tiling& tiling, const Graph& graph,
+             ArgumentList& arguments)
+      : kernel_(kernel),
+        tiling_(tiling),
+        graph_(graph),
+        timings_(time_values(kernel)),
+        stages_(plan_stages(kernel, graph, tiling.walk == Tiling::Walk::Once)),
+        text_(kernel, graph, subscripts(), true, arguments) {}
+
+  std::string body() && {
+    std::vector<std::string> sides;
+    for (int v = 0; v < std::ssize(kernel_.values); ++v) {
+      if (value(v).code != Code::Side) continue;
+      sides.push_back(strf("v{}", v));
+      line(strf("Tile::Side<{}, {}> v{};", graph_[value(v).node].op->formula, text_.type(v), v));
+    }
+    if (sides.empty()) {
+      write_tile();
+    } else {
+      open("t.rows", "");
+      write_tile();
+      close();
+      line(strf("if (!t.finish_sides({})) return;", join(sides, ", ")));
+      store_sides();
+    }
+    return std::move(source_);
+  }
+
+ private:
+  std::vector<std::string> subscripts() const {
+    std::vector<std::string> all;
+    all.reserve(timings_.size());
+    for (size_t v = 0; v < timings_.size(); ++v) {
+      all.emplace_back(!timings_[v].full ? "[lane]" : stages_.held[v] ? "[k][lane]" : "");
+    }
+    return all;
+  }
+
+  void write_tile() {
+    const std::vector<std::string> outer = text_.coordinates(false, "outer");
+    if (!outer.empty()) line("Index outer = t.outer;");
+    for (const std::string& statement : outer) line(statement);
+    declare_held();
+    for (int sweep = 0; sweep <= std::ssize(stages_.sweeps); ++sweep) {
+      write_outer(sweep);
+      if (sweep < std::ssize(stages_.sweeps)) write_sweep(sweep);
+    }
+  }
+
+  void store_sides() {
+    open_packs();
+    for (int s = 0; s < std::ssize(kernel_.stores); ++s) {
+      const Store& store = kernel_.stores[s];
+      if (kernel_.is_side(store))
+        line(strf("t.store(v{}[k].part, {});", store.value, text_.stored_pack(s)));
+    }
+    close();
+  }
+
+  bool is_rearranged(int v) const {
+    return std::find(tiling_.rearranged.begin(), tiling_.rearranged.end(), v) !=
+           tiling_.rearranged.end();
+  }
+
+  bool is_shifted(int v) const { return tiling_.ragged && is_rearranged(v); }
+  bool is_turned(int v) const { return !tiling_.ragged && is_rearranged(v); }
+
+  void line(const std::string& text) { source_ += std::string(2 * depth_, ' ') + text + '\n'; }
+
+  void open(const std::string& call, std::string_view parameters) {
+    line(strf("{}([&]({}) {{", call, parameters));
+    ++depth_;
+  }
+
+  void close() {
+    --depth_;
+    line("});");
+  }
+
+  void open_packs(const std::string& call = "t.packs") {
+    open(call, "int k, Index position");
+    for (const std::string& statement : text_.coordinates(true, "position")) line(statement);
+  }
+
+  const Value& value(int v) const { return kernel_.values[v]; }
+
+  std::string total_type(int v) const {
+    return strf("Tile::Total<{}, {}>", graph_[value(v).node].op->formula, text_.type(v));
+  }
+
+  void assign(const std::string& target, int v) {
+    line(strf("{} = {};{}", target, text_.definition(v), text_.remark(v)));
+  }
+
+  void declare_held() {
+    for (int v = 0; v < std::ssize(kernel_.values); ++v) {
+      if (!stages_.held[v]) continue;
+      const int64_t step = value(v).is_direct_load() ? value(v).address.steps.back() : -1;
+      const std::string_view holder = is_shifted(v) ? "Tile::Shifted"
+                                      : step == 0   ? "Single"
+                                      : step == 1   ? "Tile::Loaded"
+                                                    : "Tile::Pack";
+      line(strf("{}<{}> v{}[Tile::kPacks];", holder, text_.type(v), v));
+    }
+  }
+
+  // What is computed once for each tile, when `sweep` sweeps have finished.
+  void write_outer(int sweep) {
+    std::vector<int> values;
+    for (int v = 0; v < std::ssize(kernel_.values); ++v) {
+      if (timings_[v].full || timings_[v].sweep != sweep) continue;
+      if (value(v).code != Code::Reduce && value(v).code != Code::Constant) values.push_back(v);
+    }
+    std::vector<std::string> stores;
+    for (int s = 0; s < std::ssize(kernel_.stores); ++s) {
+      const Store& store = kernel_.stores[s];
+      if (store.full || kernel_.is_side(store) || timings_[store.value].sweep != sweep) continue;
+      stores.push_back(
+          strf("if (t.leads()) {} = {};", text_.stored_element(s), text_.reference(store.value)));
+    }
+    if (values.empty() && stores.empty()) return;
+    for (const int v : values) line(strf("Tile::Outer<{}> v{};", text_.type(v), v));
+    open("t.tiles", "int lane");
+    for (const int v : values) assign(text_.reference(v), v);
+    for (const std::string& store : stores) line(store);
+    close();
+  }
+
+  void write_sweep(int sweep) {
+    std::vector<std::string> totals;
+    std::vector<std::string> carries;
+    for (const Stage& stage : stages_.sweeps[sweep]) {
+      for (const int v : stage.collectives) {
+        if (value(v).code == Code::Side) continue;
+        auto& names = value(v).code == Code::Scan ? carries : totals;
+        names.push_back(value(v).code == Code::Scan ? carry(v, sweep) : strf("v{}", v));
+        line(strf("{} {};", total_type(v), names.back()));
+      }
+    }
+    open("t.sweep", "");
+    for (const Stage& stage : stages_.sweeps[sweep]) {
+      write_loads(stage);
+      write_lanes(stage);
+      for (const int v : stage.collectives) {
+        if (value(v).code != Code::Scan) continue;
+        const Dims& params = graph_[value(v).node].params;
+        const bool against = (params[1] != 0) != tiling_.reverse;
+        line(strf("t.scan</*exclusive=*/{}{}>({}, v{});", params[2] != 0,
+                  against ? ", /*against=*/true" : "", carry(v, sweep), v));
+      }
+    }
+    close();
+    if (!totals.empty()) line(strf("if (!t.finish({})) return;", join(totals, ", ")));
+  }
+
+  static std::string carry(int v, int sweep) { return strf("carry{}_{}", v, sweep); }
+
+  // All of a thread's loads are issued before any is waited for.
+  void write_loads(const Stage& stage) {
+    std::vector<int> turned, others;
+    for (const int v : stage.values) {
+      if (value(v).is_direct_load()) (is_turned(v) ? turned : others).push_back(v);
+    }
+    for (const int v : turned)
+      line(strf("Tile::Loaded<{}> down{}[Tile::kPacks];", text_.type(v), v));
+    if (!turned.empty()) {
+      open_packs("t.packs_down");
+      for (const int v : turned)
+        line(strf("t.load(down{}[k], {});", v, text_.loaded_pack(v, false)));
+      close();
+    }
+    if (!others.empty()) {
+      open_packs();
+      for (const int v : others) {
+        line(value(v).address.steps.back() == 0
+                 ? strf("v{}[k][0] = *{};", v, text_.loaded_pack(v))
+                 : strf("t.load(v{}[k], {});", v, text_.loaded_pack(v)));
+      }
+      close();
+    }
+    for (const int v : turned) line(strf("t.turn(down{0}, v{0});", v));
+  }
+
+  void write_lanes(const Stage& stage) {
+    std::vector<std::pair<std::string, int>> results;  // a pack, and the value that fills it
+    std::vector<std::string> afterwards;
+    open_packs();
+    for (const int v : stage.values) {
+      if (is_shifted(v)) line(strf("t.align(v{}[k]);", v));
+    }
+    const auto declare_pack = [&](const std::string& name, std::string_view type, int v) {
+      line(strf("Tile::Pack<{}> {};", type, name));
+      results.emplace_back(name, v);
+    };
+    for (const int v : stage.collectives) {
+      if (value(v).code == Code::Scan) {
+        results.emplace_back(strf("v{}[k]", v), value(v).inputs[0]);
+      } else {
+        declare_pack(strf("terms{}", v), text_.type(v), value(v).inputs[0]);
+        afterwards.push_back(value(v).code == Code::Side
+                                 ? strf("t.accumulate_side(v{0}[k], terms{0});", v)
+                                 : strf("t.accumulate(v{0}, terms{0});", v));
+      }
+    }
+    for (const int s : stage.stores) {
+      const Store& store = kernel_.stores[s];
+      declare_pack(strf("out{}", s), info(graph_[store.node].dtype).kernel_type, store.value);
+      afterwards.push_back(strf("t.store(out{}, {});", s, text_.stored_pack(s)));
+    }
+
+    open("t.lanes", "int lane");
+    for (const int v : stage.values) {
+      if (value(v).is_direct_load()) continue;
+      assign(stages_.held[v] ? text_.reference(v) : strf("const {} v{}", text_.type(v), v), v);
+    }
+    for (const auto& [pack, v] : results) line(strf("{}[lane] = {};", pack, text_.reference(v)));
+    close();
+    for (const std::string& statement : afterwards) line(statement);
+    close();
+  }
+
+  const Kernel& kernel_;
+  const Tiling& tiling_;
+  const Graph& graph_;
+  std::vector<Timing> timings_;
+  Stages stages_;
+  Expressions text_;
+  std::string source_;
+  size_t depth_ = 2;
+};
+
+}  // namespace
+
+std::string write_tile_functor(const Kernel& kernel, const Tiling& tiling, const Graph& graph,
+                               ArgumentList& arguments) {
+  return TileWriter(kernel, tiling, graph, arguments).body();
+}
+
+}  // namespace vj

@@ -1,0 +1,115 @@
+#include "schedule/access.h"
+
+#include <algorithm>
+#include <bit>
+
+namespace vj {
+namespace {
+
+constexpr int kMaxLanes = 8;
+constexpr int kMaxGatherLanes = 4;  // gathered elements are fetched one by one
+constexpr int64_t kMaxNarrowIndex = (int64_t{1} << 31) - (1 << 24);  // a last chunk may overshoot
+
+bool gathers(const Kernel& kernel) {
+  return std::any_of(kernel.values.begin(), kernel.values.end(), [](const Value& value) {
+    return value.code == Value::Code::Load && !value.is_direct_load();
+  });
+}
+
+}  // namespace
+
+bool Access::streams() const {
+  return std::find(address->steps.begin(), address->steps.end(), 0) == address->steps.end();
+}
+
+int start_alignment(const Value& load, const Graph& graph) {
+  const int64_t bytes = load.address.offset * size_of(load.dtype) | graph[load.node].alignment;
+  return std::max(size_of(load.dtype), 1 << std::countr_zero(static_cast<uint64_t>(bytes)));
+}
+
+std::vector<Access> packed_accesses(const Kernel& kernel, const Graph& graph) {
+  const std::vector<Timing> timings = time_values(kernel);
+  std::vector<Access> accesses;
+  for (int v = 0; v < std::ssize(kernel.values); ++v) {
+    const Value& value = kernel.values[v];
+    if (!value.is_direct_load() || !timings[v].full || value.address.steps.back() == 0) continue;
+    accesses.push_back({&value.address, v, size_of(value.dtype), start_alignment(value, graph)});
+  }
+  for (const Store& store : kernel.stores) {
+    if (store.full)
+      accesses.push_back({&store.address, -1, size_of(graph[store.node].dtype), kVectorBytes});
+  }
+  return accesses;
+}
+
+int ideal_lanes(const Kernel& kernel, const std::vector<Access>& accesses) {
+  int lanes = gathers(kernel) ? kMaxGatherLanes : kMaxLanes;
+  for (const Access& access : accesses) lanes = std::min(lanes, kVectorBytes / access.bytes);
+  return lanes;
+}
+
+int aligned_lanes(const Axes& axes, size_t axis, const std::vector<Access>& accesses, int lanes) {
+  int64_t multiples = lanes | axes[axis].size;
+  for (const Access& access : accesses) {
+    const Dims& steps = access.address->steps;
+    if (steps[axis] != 1) continue;
+    multiples |= access.alignment / access.bytes;
+    for (size_t a = 0; a < steps.size(); ++a) multiples |= a == axis ? 0 : steps[a];
+  }
+  return static_cast<int>(multiples & -multiples);
+}
+
+bool is_in_phase(const Axes& axes, const Access& access, int lanes) {
+  const Dims dense = row_major_address(axes, every_axis(axes)).steps;
+  int64_t multiples = access.alignment / access.bytes;
+  for (size_t a = 0; a < axes.size(); ++a) multiples |= access.address->steps[a] - dense[a];
+  return multiples % lanes == 0;
+}
+
+bool allows_ragged(const Kernel& kernel, const std::vector<Access>& accesses, int lanes) {
+  const auto fits = [&](const Access& access) {
+    return access.address->steps.back() == 1 &&
+           (access.load >= 0 || is_in_phase(kernel.axes, access, lanes));
+  };
+  return !gathers(kernel) && kernel.count(Value::Code::Check) == 0 &&
+         std::all_of(accesses.begin(), accesses.end(), fits);
+}
+
+std::optional<int64_t> dense_item(const Axes& axes, const Address& address) {
+  const AxisSet moving = moving_axes(address) | (every_axis(axes) & ~tile_axes(axes));
+  if (!address.indirections.empty() || address.steps != row_major_address(axes, moving).steps)
+    return std::nullopt;
+  int64_t elements = 1;
+  for (size_t a = 0; a < axes.size(); ++a) {
+    if (axes[a].tile && address.steps[a] != 0) elements *= axes[a].size;
+  }
+  return elements;
+}
+
+bool needs_guards(const Kernel& kernel) {
+  const std::vector<Timing> timings = time_values(kernel);
+  for (size_t v = 0; v < timings.size(); ++v) {
+    const Value& value = kernel.values[v];
+    const bool packed = value.is_direct_load() && value.address.steps.back() != 0;
+    const bool touches = value.code == Value::Code::Load || value.code == Value::Code::Check;
+    if (timings[v].full && touches && !packed) return true;
+  }
+  return false;
+}
+
+bool needs_wide_index(const Kernel& kernel) {
+  int64_t largest = element_count(sizes_of(kernel.axes));
+  for (const Value& value : kernel.values) {
+    int64_t reach = std::abs(value.address.offset);
+    for (size_t a = 0; a < value.address.steps.size(); ++a) {
+      reach += std::abs(value.address.steps[a]) * (kernel.axes[a].size - 1);
+    }
+    for (const Indirection& term : value.address.indirections) {
+      reach += std::abs(term.step) * (term.extent - 1);
+    }
+    largest = std::max({largest, reach, value.extent});
+  }
+  return largest > kMaxNarrowIndex;
+}
+
+}  // namespace vj

@@ -1,0 +1,47 @@
+// How a kernel's arrays lie against its loops, and so how widely a GPU thread can access them.
+#pragma once
+
+#include "graph/graph.h"
+#include "schedule/kernel.h"
+
+namespace vj {
+
+inline constexpr int kVectorBytes = 16;  // the widest load, and the alignment of every allocation
+
+// A load or store that moves whole packs.
+struct Access {
+  const Address* address;
+  int load;  // the value, or -1 for a store
+  int bytes;
+  int alignment;
+
+  // It visits each element once, unlike a row's weights, which come from the cache.
+  bool streams() const;
+};
+
+std::vector<Access> packed_accesses(const Kernel& kernel, const Graph& graph);
+
+// The lanes of a pack, if nothing had to be aligned.
+int ideal_lanes(const Kernel& kernel, const std::vector<Access>& accesses);
+
+// The most lanes, up to `lanes`, with which every pack along `axis` is whole and aligned.
+int aligned_lanes(const Axes& axes, size_t axis, const std::vector<Access>& accesses, int lanes);
+
+// Whether the last axis can be walked in ragged packs, which compute lanes past a row's ends.
+bool allows_ragged(const Kernel& kernel, const std::vector<Access>& accesses, int lanes);
+
+// Whether an access meets multiples of `lanes` wherever a dense array over `axes` does.
+bool is_in_phase(const Axes& axes, const Access& access, int lanes);
+
+// The elements for each tile, if the address walks a dense array of one item after another.
+std::optional<int64_t> dense_item(const Axes& axes, const Address& address);
+
+// In bytes, of the first element that a direct load reads.
+int start_alignment(const Value& load, const Graph& graph);
+
+// Whether computing a pack past the end of a tile would touch memory.
+bool needs_guards(const Kernel& kernel);
+
+bool needs_wide_index(const Kernel& kernel);
+
+}  // namespace vj

@@ -1,0 +1,353 @@
+// Tilings for a GPU. Each keeps enough bytes in flight to cover the latency of memory, in accesses
+// as wide as the arrays allow. benchmarks/sweep.py shows the effect of the constants.
+#include <algorithm>
+
+#include "schedule/access.h"
+#include "schedule/space.h"
+#include "schedule/tiling.h"
+
+namespace vj {
+namespace {
+
+using Code = Value::Code;
+using Template = Tiling::Template;
+using Walk = Tiling::Walk;
+
+constexpr int kThreads = 256;
+constexpr int kBytesInFlight = 64;  // for each thread
+constexpr int kMaxPacksInFlight = 16;
+constexpr int kMaxPointElements = 16;  // of a thread, in a pointwise kernel
+// Smaller problems are bound by latency, so they get the kernels that are quickest to compile.
+constexpr int kLarge = 1 << 18;
+
+constexpr int kSmallBlock = 128;     // for rows that a warp or less holds
+constexpr int kMinRowThreads = 8;    // so that a row's threads fill a 128-byte line
+constexpr int kMaxRowThreads = 512;  // leaves each thread 128 registers
+constexpr int kMaxLoneBlock = 512;   // more threads than this make a cluster
+constexpr int kMaxCluster = 8;
+constexpr int kHeldBytes = 128;  // of a row in a thread, and at most twice as many
+constexpr int kHeldElements = 32;
+constexpr int kClusterResident = 3;  // a block often waits for its cluster, so others must be there
+constexpr int kMinRaggedRow = 65;
+constexpr int kMinRaggedPoints = 256;  // a shorter last axis is better merged with the others
+
+constexpr int kSplitBlocks = 8;   // for each multiprocessor
+constexpr int kChainBelow = 16;   // rows for each multiprocessor: with fewer, scans are chained
+constexpr int kChainBytes = 128;  // for each thread: a long chunk makes looking back cheap
+constexpr int kChainColumns = 32;
+constexpr int kColumnThreads = 32;  // side by side in a block that shares columns
+
+constexpr int kRegisters = 65536;  // of a multiprocessor
+constexpr int kMaxResident = 32;
+constexpr int kSpareRegisters = 40;  // of a thread, for what it does not hold
+constexpr int kMinRowsToBlock = 4;   // or side totals would be more traffic than the rows
+
+constexpr int kPatchElements = 4096;  // of a transpose
+constexpr int kPatchSide = 64;
+constexpr int kMinPatchSide = 16;
+
+constexpr int kMaxShortRow = 64;    // that a thread is given when it need not be
+constexpr int kCellBytes = 48;      // that a thread should read, in several cells if need be
+constexpr int kMaxCellBytes = 256;  // likewise at most
+constexpr int kMaxCellValues = 4096;
+
+int64_t floor_pow2(int64_t n) { return ceil_pow2(std::max<int64_t>(n, 1) + 1) / 2; }
+
+class CudaTiler {
+ public:
+  CudaTiler(Tiling& tiling, Kernel& kernel, const Graph& graph, const Target& target)
+      : tiling_(tiling),
+        kernel_(kernel),
+        target_(target),
+        accesses_(packed_accesses(kernel, graph)),
+        ideal_(ideal_lanes(kernel, accesses_)),
+        scans_(kernel.count(Code::Scan) > 0),
+        reduces_(kernel.count(Code::Reduce) > 0),
+        revisits_(count_sweeps(kernel) > 1),
+        large_(element_count(sizes_of(kernel.axes)) >= kLarge) {
+    for (const Access& access : accesses_) {
+      if (access.load >= 0 && access.streams()) element_bytes_ += access.bytes;
+    }
+    element_bytes_ = std::max(element_bytes_, 2);
+    const int aligned = aligned_lanes(kernel.axes, kernel.axes.size() - 1, accesses_, ideal_);
+    tiling.lanes = aligned == ideal_ || large_ ? aligned : 1;
+    tiling.threads = kThreads;
+    tiling.guarded = needs_guards(kernel);
+    tiling.wide_index = needs_wide_index(kernel);
+  }
+
+  void run() {
+    if (tiling_.layout == Template::Cell || suits_cells()) return tile_cells();
+    if (tiling_.layout == Template::Column) return tile_columns();
+    if (tiling_.layout == Template::Pointwise && try_transpose()) return;
+    try_ragged();
+    if (tiling_.layout == Template::Pointwise) return tile_points();
+    if (tiling_.layout == Template::Rows) return hold_sides();
+    if (revisits_ || kernel_.form == Form::HeldRows) return hold_rows();
+    stream_rows();
+  }
+
+ private:
+  int64_t tiles() const { return outer_count(kernel_.axes); }
+  int64_t length() const { return tile_length(kernel_.axes); }
+  int pack_bytes() const { return element_bytes_ * tiling_.lanes; }
+
+  int packs_for(int bytes, int most) const {
+    return static_cast<int>(std::min<int64_t>(floor_pow2(bytes / pack_bytes()), most));
+  }
+
+  int usual_packs() const { return packs_for(kBytesInFlight, large_ ? kMaxPacksInFlight : 4); }
+  int chain_packs() const { return packs_for(kChainBytes, kHeldElements / tiling_.lanes); }
+
+  // Shares each tile's chunks between blocks, until those fill the device.
+  void split(int64_t chunks) {
+    if (scans_ || revisits_ || tiling_.teams > kCounterCount) return;
+    const int64_t splits = std::min(kSplitBlocks * target_.processors / tiling_.teams, chunks / 2);
+    if (splits < 2) return;
+    tiling_.walk = Walk::Split;
+    tiling_.splits = ceil_div(chunks, ceil_div(chunks, splits));
+  }
+
+  void tile_points() {
+    tiling_.packs = large_ ? packs_for(kBytesInFlight, kMaxPointElements / tiling_.lanes) : 1;
+    tiling_.splits = ceil_div(length(), int64_t{kThreads} * tiling_.packs * tiling_.lanes);
+  }
+
+  // The axis that most bytes are contiguous along, other than the last.
+  std::optional<size_t> crossing_axis() const {
+    Dims bytes(kernel_.axes.size(), 0);
+    for (const Access& access : accesses_) {
+      const Dims& steps = access.address->steps;
+      if (access.load < 0 || std::abs(steps.back()) == 1) continue;
+      for (size_t a = 0; a < steps.size(); ++a) bytes[a] += steps[a] == 1 ? access.bytes : 0;
+    }
+    const auto most = std::max_element(bytes.begin(), bytes.end());
+    return *most > 0 ? std::optional<size_t>(most - bytes.begin()) : std::nullopt;
+  }
+
+  bool try_transpose() {
+    Axes& axes = kernel_.axes;
+    const std::optional<size_t> crossing = large_ ? crossing_axis() : std::nullopt;
+    if (!crossing || std::min(axes[*crossing].size, axes.back().size) < kMinPatchSide) return false;
+    const size_t down = axes.size() - 2;
+    std::swap(axes[*crossing], axes[down]);
+    for (Address* address : kernel_.addresses())
+      std::swap(address->steps[*crossing], address->steps[down]);
+
+    std::vector<Access> turned;
+    for (const Access& access : accesses_) {
+      const Dims& steps = access.address->steps;
+      if (access.load < 0 || steps[down] != 1 || std::abs(steps.back()) == 1) continue;
+      turned.push_back(access);
+      tiling_.rearranged.push_back(access.load);
+    }
+    const int64_t height = axes[down].size, width = axes.back().size;
+    const auto side = [](int64_t size) { return std::min<int64_t>(ceil_pow2(size), kPatchSide); };
+    const int64_t columns = width < height ? side(width) : kPatchElements / side(height);
+    tiling_.layout = Template::Transpose;
+    tiling_.lanes = aligned_lanes(axes, down, turned, tiling_.lanes);
+    tiling_.members = static_cast<int>(columns / tiling_.lanes);
+    tiling_.packs = kPatchElements / (kThreads * tiling_.lanes);
+    tiling_.span = height;
+    tiling_.splits = length() / (height * width) * ceil_div(height, kPatchElements / columns) *
+                     ceil_div(width, columns);
+    return true;
+  }
+
+  // A pointwise kernel becomes one of rows, each with its own first and last pack.
+  void try_ragged() {
+    Axes& axes = kernel_.axes;
+    const bool points = tiling_.layout == Template::Pointwise;
+    const bool suits = points ? axes.back().size >= kMinRaggedPoints
+                              : axes.back().size == length() && length() >= kMinRaggedRow;
+    if (!large_ || tiling_.lanes == ideal_ || !suits || !allows_ragged(kernel_, accesses_, ideal_))
+      return;
+    tiling_.ragged = true;
+    tiling_.lanes = ideal_;
+    for (const Access& access : accesses_) {
+      if (!is_in_phase(axes, access, ideal_)) tiling_.rearranged.push_back(access.load);
+    }
+    if (!points) return;
+    tiling_.layout = Template::Row;
+    for (size_t a = 0; a + 1 < axes.size(); ++a) axes[a].tile = false;
+    tiling_.guarded = needs_guards(kernel_);
+  }
+
+  // Those of a row that starts anywhere in its first.
+  int64_t row_packs() const {
+    return ceil_div(length() + (tiling_.ragged && tiles() > 1 ? tiling_.lanes - 1 : 0),
+                    tiling_.lanes);
+  }
+
+  // Enough threads for each to hold about the usual number of packs.
+  int64_t usual_members() const {
+    const int64_t packs = length() / tiling_.lanes;
+    return std::max(ceil_pow2(ceil_div(packs, usual_packs() * 3 / 2)),
+                    std::min<int64_t>(ceil_pow2(packs), kMinRowThreads));
+  }
+
+  void set_members(int64_t members, int least_threads) {
+    tiling_.members = static_cast<int>(members);
+    tiling_.threads = members <= kWarp ? least_threads
+                      : members <= kMaxLoneBlock
+                          ? tiling_.members
+                          : std::max(kThreads, tiling_.members / kMaxCluster);
+    tiling_.packs = static_cast<int>(ceil_div(row_packs(), members));
+    tiling_.teams = ceil_div(tiles(), std::max<int64_t>(tiling_.threads / members, 1));
+  }
+
+  // Rows that are walked more than once stay in the registers of a warp, a block or a cluster.
+  void hold_rows() {
+    const bool free = kernel_.form == Form::Free;
+    const int64_t packs = length() / tiling_.lanes;
+    const int held = packs_for(kHeldBytes, kHeldElements / tiling_.lanes);
+    const int blocks = free && target_.has_clusters() ? kMaxCluster : 1;
+    int64_t members =
+        std::max(std::min<int64_t>(usual_members(), kThreads), ceil_pow2(ceil_div(packs, held)));
+    members = std::min<int64_t>(members, std::max(blocks * kThreads, kMaxRowThreads));
+    if (packs > members * held * 2) members = int64_t{blocks} * kMaxRowThreads;
+    set_members(members, kSmallBlock);
+    if (free && packs > members * held * 2) {
+      tiling_.walk = Walk::Loop;
+      tiling_.packs = usual_packs();
+    } else if (tiling_.cluster() > 1 && tiling_.threads == kThreads) {
+      tiling_.resident = kClusterResident;
+    }
+  }
+
+  void hold_sides() {
+    const int64_t least = tiling_.ragged ? kWarp : 1;
+    set_members(std::clamp<int64_t>(usual_members(), least, kMaxRowThreads), kWarp);
+    int bytes = element_bytes_;
+    for (const Value& value : kernel_.values)
+      bytes += value.code == Code::Side ? size_of(value.dtype) : 0;
+    const int registers = tiling_.packs * tiling_.lanes * bytes / 4 + kSpareRegisters;
+    tiling_.resident = std::clamp(kRegisters / (tiling_.threads * registers), 1, kMaxResident);
+    tiling_.teams = std::min<int64_t>(ceil_div(tiling_.teams, kMinRowsToBlock),
+                                      int64_t{tiling_.resident} * target_.processors);
+    if (tiling_.ragged)
+      tiling_.teams = std::max<int64_t>(tiling_.teams / tiling_.lanes, 1) * tiling_.lanes;
+  }
+
+  // Rows that are walked once.
+  void stream_rows() {
+    // A lone row's length is its array's size, which should not choose the kernel.
+    const bool lone = tiles() == 1;
+    set_members(lone ? kThreads : std::min<int64_t>(usual_members(), kThreads), kSmallBlock);
+    if (!lone && usual_members() <= kThreads) return;
+
+    const bool few = tiles() < int64_t{kChainBelow} * target_.processors;
+    const bool chained = scans_ && !reduces_ && few && tiling_.packs > 2 * chain_packs();
+    const int usual = chained ? chain_packs() : usual_packs();
+    const int64_t even = std::max((tiling_.packs + usual / 2) / usual, 1);  // chunks of equal size
+    tiling_.packs = lone ? usual : static_cast<int>(ceil_div(tiling_.packs, even));
+    const int64_t chunks = ceil_div(row_packs(), int64_t{kThreads} * tiling_.packs);
+    if (chained || (!scans_ && !reduces_)) {
+      tiling_.walk = Walk::Chain;
+      tiling_.splits = chunks;
+    } else {
+      tiling_.walk = Walk::Loop;
+      split(chunks);
+    }
+  }
+
+  void tile_columns() {
+    const int64_t columns = tiles() / tiling_.lanes;
+    const auto set_across = [&](int64_t across) {
+      tiling_.members = static_cast<int>(kThreads / across);
+      tiling_.teams = ceil_div(columns, across);
+    };
+    tiling_.packs = usual_packs();
+    // A thread to a column needs no exchange.
+    const bool plenty = columns >= int64_t{kThreads} * 2 * target_.processors;
+    set_across(plenty || length() <= int64_t{4} * tiling_.packs ? kThreads
+                                                                : threads_across(kColumnThreads));
+    const int64_t chunks = ceil_div(length(), int64_t{tiling_.members} * tiling_.packs);
+    tiling_.walk = revisits_ && chunks == 1 ? Walk::Once : Walk::Loop;
+    if (scans_ && !reduces_ && large_ && tiling_.members > 1 && chunks > 2) {
+      set_across(threads_across(std::max(kChainColumns / tiling_.lanes, kMinRowThreads)));
+      tiling_.walk = Walk::Chain;
+      tiling_.packs = chain_packs();
+      tiling_.splits = ceil_div(length(), int64_t{tiling_.members} * tiling_.packs);
+    } else if (large_) {
+      split(chunks);
+    }
+  }
+
+  // Up to `most`, but fewer if the last team would leave many idle.
+  int64_t threads_across(int64_t most) const {
+    const int64_t columns = tiles() / tiling_.lanes;
+    int64_t across = std::min(ceil_pow2(columns), most);
+    while (across > kMinRowThreads && ceil_div(columns, across) * across * 2 > columns * 3)
+      across /= 2;
+    return across;
+  }
+
+  // Whether every array that moves from tile to tile is dense.
+  bool has_dense_items() const {
+    const AxisSet outer = ~tile_axes(kernel_.axes);
+    const auto dense = [&](const Address& address) {
+      return (moving_axes(address) & outer) == 0 || dense_item(kernel_.axes, address);
+    };
+    return std::all_of(kernel_.values.begin(), kernel_.values.end(),
+                       [&](const Value& value) {
+                         return value.code != Code::Load || dense(value.address);
+                       }) &&
+           std::all_of(kernel_.stores.begin(), kernel_.stores.end(),
+                       [&](const Store& store) { return dense(store.address); });
+  }
+
+  // Short rows would leave a team's threads too little each.
+  bool suits_cells() const {
+    return tiling_.layout == Template::Row && large_ && has_rows(kernel_.axes) &&
+           length() <= kMaxShortRow && length() * element_bytes_ <= kMaxCellBytes &&
+           length() * std::ssize(kernel_.values) <= kMaxCellValues && has_dense_items();
+  }
+
+  void tile_cells() {
+    Axes& axes = kernel_.axes;
+    tiling_.layout = Template::Cell;
+    tiling_.span = tiles();
+    tiling_.lanes = 1;
+    const bool one_outer_axis = !axes[0].tile && axes[1].tile;
+    if (large_ && one_outer_axis && kernel_.count(Code::Check) == 0 && has_dense_items()) {
+      tiling_.lanes = static_cast<int>(std::min(
+          ceil_pow2(ceil_div(kCellBytes, length() * element_bytes_)),
+          floor_pow2(std::min(kMaxCell, kMaxCellValues / std::ssize(kernel_.values)) / length())));
+    }
+    if (tiling_.lanes > 1) bundle(tiling_.lanes);
+    tiling_.threads = item_threads(length() * 8);
+    tiling_.teams = ceil_div(tiles(), tiling_.threads);
+  }
+
+  // Makes `count` neighbouring cells one, by a tile axis that nothing runs along.
+  void bundle(int count) {
+    Axes& axes = kernel_.axes;
+    axes[0].size = ceil_div(axes[0].size, count);
+    axes.insert(axes.begin() + 1, {count, true});
+    for (Address* address : kernel_.addresses())
+      address->steps.insert(address->steps.begin(), address->steps[0] * count);
+    for (Value& value : kernel_.values) value.spared = value.spared << 1 | axis_bit(1);
+  }
+
+  Tiling& tiling_;
+  Kernel& kernel_;
+  const Target& target_;
+  std::vector<Access> accesses_;
+  int ideal_;  // lanes
+  bool scans_, reduces_;
+  bool revisits_;  // the tile is walked more than once
+  bool large_;
+  int element_bytes_ = 0;  // streamed in for each point of the space
+};
+
+}  // namespace
+
+void tile_for_cuda(Tiling& tiling, Kernel& kernel, const Graph& graph, const Target& target) {
+  CudaTiler(tiling, kernel, graph, target).run();
+}
+
+// Their boards must fit the 48 KiB of shared memory that a kernel may declare.
+int item_threads(int64_t bytes) { return bytes <= 256 ? kSmallBlock : kSmallBlock / 2; }
+
+}  // namespace vj
