@@ -1,6 +1,7 @@
 // Tiles that are strided in memory. A block walks a strip of neighbouring tiles, a step at a time.
 #pragma once
 
+#include "cpu/strip.h"
 #include "cpu/tile.h"
 
 template <class Index, int Capacity, Walk How, bool Reverse>

@@ -3,6 +3,9 @@
 
 #include "common/tile.h"
 
+// For loops, whose copies would only take time to compile.
+#define VJ_ROLLED _Pragma("GCC unroll 1")
+
 // A kernel type has Args and run(args, block).
 #define VJ_KERNEL(name, ...)                                                                      \
   using Kernel = __VA_ARGS__;                                                                     \

@@ -1,6 +1,7 @@
 // Tiles that are contiguous in memory. A block walks one, a strip at a time.
 #pragma once
 
+#include "cpu/strip.h"
 #include "cpu/tile.h"
 
 template <class Index, int Capacity, Walk How, bool Reverse>
@@ -28,27 +29,15 @@ struct RowTile : Strips<Capacity>, Team<RowTile<Index, Capacity, How, Reverse>, 
     }
   }
 
-  // Independent partial totals, which the compiler may keep in vector registers.
   template <class Monoid, class T>
   VJ_INLINE void accumulate(Running<Monoid, T, 1>& total, const Lanes<T, Capacity>& pack) const {
-    constexpr int kParts = 32;
-    int lane = 0;
-    if (this->width >= 2 * kParts) {
-      Running<Monoid, T, kParts> parts;
-      for (; lane + kParts <= this->width; lane += kParts) {
-        for (int i = 0; i < kParts; ++i) parts.add(i, pack[lane + i]);
-      }
-      for (int i = 0; i < kParts; ++i) total.add(0, parts.part[i]);
-    }
-    for (; lane < this->width; ++lane) total.add(0, pack[lane]);
+    reduce_strip(total, pack.lane, this->width);
   }
 
   VJ_INLINE bool is_last_to_arrive() const { return arrives_last(this->geometry, this->team); }
 
   template <bool Exclusive, class Monoid, class T>
   VJ_INLINE void scan(Running<Monoid, T, 1>& carry, Lanes<T, Capacity> (&chunk)[1]) const {
-    this->lanes([&](int i) {
-      scan_step<Exclusive>(carry, 0, chunk[0][Reverse ? this->width - 1 - i : i]);
-    });
+    scan_strip<Exclusive, Reverse>(carry, chunk[0].lane, this->width);
   }
 };

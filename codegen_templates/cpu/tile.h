@@ -14,13 +14,25 @@ struct Fused {
   }
 };
 
+// A strip that is read where it lies.
+template <class T>
+struct InPlace {
+  const T* lane;
+
+  VJ_INLINE T operator[](int i) const {
+    // GCC does not vectorise a choice by a bool that comes straight from memory.
+    if constexpr (is_same<T, bool>) return reinterpret_cast<const u8*>(lane)[i] != 0;
+    return lane[i];
+  }
+};
+
 template <int Capacity>
 struct Strips {
   static constexpr int kPacks = 1;
   template <class T>
   using Pack = Lanes<T, Capacity>;
   template <class T>
-  using Loaded = const T*;
+  using Loaded = InPlace<T>;
 
   i64 position = 0;
   int width = 0;
@@ -32,12 +44,13 @@ struct Strips {
 
   template <class F>
   VJ_INLINE void lanes(F body) const {
+    VJ_ROLLED
     for (int lane = 0; lane < width; ++lane) body(lane);
   }
 
   template <class T>
   static VJ_INLINE void load(Loaded<T>& pack, const T* from) {
-    pack = from;
+    pack.lane = from;
   }
 
   template <class T>
@@ -65,12 +78,4 @@ VJ_INLINE bool arrives_last(const Geometry& geometry, i64 team) {
     return false;
   geometry.counters[team] = 0;
   return true;
-}
-
-// Replaces `x` by its scan, and adds it to the carry.
-template <bool Exclusive, class Totals, class T>
-VJ_INLINE void scan_step(Totals& carry, int lane, T& x) {
-  const T before = carry[lane];
-  carry.add(lane, x);
-  x = Exclusive ? before : carry[lane];
 }

@@ -20,6 +20,11 @@ class CpuCompiler : public Compiler {
            "the CPU back end needs a C++20 compiler; install one or set VARJIT_CXX\n{}",
            probe.output);
     }
+    if (probe.output.find("__clang__") == std::string::npos) {
+      // Second copies of loops, which take GCC a third of its time and gain little.
+      command_.insert(command_.end(),
+                      {"--param=vect-epilogues-nomask=0", "-fno-loop-unroll-and-jam"});
+    }
     identity_ = strf("{} ({})", join(command_, " "), sha256(probe.output).substr(0, 16));
   }
 
@@ -59,6 +64,9 @@ class CpuCompiler : public Compiler {
                                     "-std=c++20",
                                     "-O3",
                                     "-march=native",
+#ifdef __x86_64__
+                                    "-mprefer-vector-width=256",
+#endif
                                     "-ffp-contract=off",
                                     "-fno-math-errno",
                                     "-fno-trapping-math",

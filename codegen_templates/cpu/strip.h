@@ -1,0 +1,85 @@
+// Reductions and scans along a strip that is in the cache. Their order of operations depends on the
+// strip's width alone, not on the processor's vectors.
+#pragma once
+
+#include "cpu/kernel.h"
+
+inline constexpr int kParts = 32;  // independent partial totals, enough to hide an add's latency
+inline constexpr int kRun = 32 * kParts;  // terms that are added in their own type
+
+// Leaves the total of 2 * Half parts in the first.
+template <int Half, class Monoid, class T>
+VJ_INLINE void fold(T (&parts)[kParts], Monoid join) {
+  for (int i = 0; i < Half; ++i) parts[i] = join(parts[i], parts[Half + i]);
+  if constexpr (Half > 1) fold<Half / 2>(parts, join);
+}
+
+template <class Monoid, class T>
+VJ_INLINE void reduce_strip(Running<Monoid, T, 1>& total, const T* terms, int width) {
+  const Monoid join;
+  int done = 0;
+  while (width - done >= kParts) {
+    const int end = math::minimum(width, done + kRun);
+    T parts[kParts];
+    __builtin_memcpy(parts, terms + done, sizeof parts);
+    for (done += kParts; done + kParts <= end; done += kParts) {
+      for (int i = 0; i < kParts; ++i) parts[i] = join(parts[i], terms[done + i]);
+    }
+    fold<kParts / 2>(parts, join);
+    total.add(0, parts[0]);
+  }
+  VJ_ROLLED
+  for (; done < width; ++done) total.add(0, terms[done]);
+}
+
+// Replaces `x` by its scan, and adds it to the carry.
+template <bool Exclusive, class Totals, class T>
+VJ_INLINE void scan_step(Totals& carry, int lane, T& x) {
+  const T before = carry[lane];
+  carry.add(lane, x);
+  x = Exclusive ? before : carry[lane];
+}
+
+#ifdef __clang__
+#define VJ_SHUFFLE(x, y, ...) __builtin_shufflevector(x, y, __VA_ARGS__)
+#else
+#define VJ_SHUFFLE(x, y, ...) __builtin_shuffle(x, y, Quad<i64>{__VA_ARGS__})
+#endif
+
+template <class T>
+using Quad [[gnu::vector_size(4 * sizeof(T))]] = T;
+
+// Scans four terms in a register, so that the carry waits for one add rather than four.
+template <bool Exclusive, bool Reverse, class T>
+VJ_INLINE void sum_four(Quad<f64>& carry, T* terms) {
+  constexpr Quad<f64> kZero{};
+  Quad<f64> sums{terms[0], terms[1], terms[2], terms[3]}, total;
+  if constexpr (Reverse) {
+    sums += VJ_SHUFFLE(sums, kZero, 1, 5, 3, 7);
+    sums += VJ_SHUFFLE(sums, kZero, 2, 2, 6, 7);
+    total = VJ_SHUFFLE(sums, sums, 0, 0, 0, 0);
+    if constexpr (Exclusive) sums = VJ_SHUFFLE(sums, kZero, 1, 2, 3, 7);
+  } else {
+    sums += VJ_SHUFFLE(sums, kZero, 4, 0, 6, 2);
+    sums += VJ_SHUFFLE(sums, kZero, 4, 5, 1, 1);
+    total = VJ_SHUFFLE(sums, sums, 3, 3, 3, 3);
+    if constexpr (Exclusive) sums = VJ_SHUFFLE(sums, kZero, 4, 0, 1, 2);
+  }
+  const Quad<T> results = __builtin_convertvector(carry + sums, Quad<T>);
+  __builtin_memcpy(terms, &results, sizeof results);
+  carry += total;
+}
+
+template <bool Exclusive, bool Reverse, class Monoid, class T>
+VJ_INLINE void scan_strip(Running<Monoid, T, 1>& carry, T* terms, int width) {
+  int done = 0;
+  if constexpr (is_same<Monoid, Sum> && is_real<T>) {
+    Quad<f64> carries = Quad<f64>{} + carry.part[0];
+    for (; done + 4 <= width; done += 4)
+      sum_four<Exclusive, Reverse>(carries, terms + (Reverse ? width - 4 - done : done));
+    carry.part[0] = carries[0];
+  }
+  VJ_ROLLED
+  for (; done < width; ++done)
+    scan_step<Exclusive>(carry, 0, terms[Reverse ? width - 1 - done : done]);
+}
