@@ -1,0 +1,85 @@
+"""What only the CPU back end has: its threads, its memory and its vector loops."""
+
+import resource
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+import varjit as vj
+from support import DeviceTest, python
+
+SUMS = """
+import hashlib, os, sys
+os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: int(os.environ["CORES"])])
+import varjit as vj
+x = vj.random.normal((700, 1500), device="cpu")
+vj.eval(x)
+for y in (x.sum(), x.sum(0), x.sum(1), x.cumsum(0), x.flatten().cumsum()):
+    print(hashlib.sha256(y.numpy().tobytes()).hexdigest())
+"""
+
+FORK = """
+import os, signal
+import varjit as vj
+def total():
+    return vj.arange(2**21, device="cpu").sum().item()
+expected = total()
+if os.fork() == 0:
+    signal.alarm(60)
+    os._exit(total() != expected)
+assert os.wait()[1] == 0 and total() == expected
+"""
+
+
+class Cpu(DeviceTest):
+    device = "cpu"
+
+    def test_sums_do_not_depend_on_the_number_of_threads(self):
+        alone, together = (python(SUMS, CORES=cores).stdout for cores in (1, 64))
+        self.assertEqual((alone, len(alone.split())), (together, 5))
+
+    def test_a_forked_child_has_its_own_threads(self):
+        python(FORK)
+
+    def test_many_short_jobs_each_run_every_task_once(self):
+        x = vj.asarray(np.ones(300_000, np.int32))
+        with ThreadPoolExecutor(3) as pool:
+            totals = list(pool.map(lambda k: (x + k).sum().item(), range(3000)))
+        self.assertEqual(totals, [(1 + k) * x.size for k in range(3000)])
+
+    def test_large_buffers_are_reused(self):
+        def faults():
+            return resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+
+        x = vj.asarray(np.ones(10**7, np.float32))
+        vj.eval(x + 1, x[9:] + 1)
+        vj.eval(x[9:] + 1)
+        before, repeats = faults(), 20
+        for shorter in range(repeats):
+            vj.eval(x[9 + shorter * 1000 :] + 1)
+        # Even in huge pages, each fresh result would take about twenty.
+        self.assertLess(faults() - before, 10 * repeats)
+
+    def test_a_vector_lane_and_a_scalar_give_the_same_bits(self):
+        for dtype in (np.float16, np.float32, np.float64):
+            host = self.normal(64, dtype=dtype) * 3
+            padded = vj.asarray(np.pad(host.reshape(-1, 2), [(0, 0), (0, 1)]))
+            for name in ("exp", "expm1", "log", "log1p", "log2", "tanh", "sigmoid", "erf"):
+                if dtype == np.float32 or name == "exp":
+                    in_vectors = getattr(vj.asarray(host), name)().numpy().reshape(-1, 2)
+                    self.assert_equal(getattr(padded[:, :2], name)(), in_vectors)
+
+    def test_strips_of_every_width(self):
+        host = self.rng.integers(-9, 9, (2, 2200)).astype(np.float32)
+        x = vj.asarray(host)
+        for width in (*range(65, 135), *range(1020, 1060), 2200):
+            rows, expected = x[:, :width], host[:, :width]
+            self.assert_equal(rows.sum(1), expected.sum(1))
+            self.assert_equal(rows.cumsum(1), expected.cumsum(1))
+            backwards = expected[:, ::-1].cumsum(1)[:, ::-1] - expected
+            self.assert_equal(rows.cumsum(1, reverse=True, exclusive=True), backwards)
+
+    def test_nan_wins_from_every_place(self):
+        host = np.where(np.eye(100, dtype=bool), np.nan, self.normal(100, 100))
+        for y in (vj.max(host, 1), vj.min(host, 1), vj.max(host, 0)):
+            self.assert_equal(y, np.full(100, np.nan, np.float32))
