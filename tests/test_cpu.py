@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
+import definitions
 import varjit as vj
 from support import DeviceTest, python
 
@@ -78,6 +79,29 @@ class Cpu(DeviceTest):
             self.assert_equal(rows.cumsum(1), expected.cumsum(1))
             backwards = expected[:, ::-1].cumsum(1)[:, ::-1] - expected
             self.assert_equal(rows.cumsum(1, reverse=True, exclusive=True), backwards)
+
+    def test_patches_of_a_transpose(self):
+        for dtype in (np.bool_, np.int8, np.float16, np.float32, np.int64):
+            for batch, rows, columns in ((1, 128, 192), (3, 67, 130), (2, 9, 1021), (2, 1023, 10)):
+                a, b = (
+                    self.rng.integers(0, 2 if dtype == np.bool_ else 99, shape).astype(dtype)
+                    for shape in ((batch, columns, rows), (batch, rows, columns))
+                )
+                y = vj.maximum(vj.asarray(a).mT, b)
+                self.assertEqual(vj.explain(y).kernels[0].template, "transpose")
+                self.assert_equal(y, np.maximum(a.mT, b))
+
+    def test_a_long_scan_is_shared_out(self):
+        for shape, axis in (((2, 300_001), 1), ((40_001, 7), 0)):
+            host = self.rng.integers(-9, 9, shape).astype(np.float32)
+            for reverse, exclusive in ((False, False), (True, True)):
+                doubled = vj.asarray(host) * 2
+                y = vj.cumsum(doubled, axis, reverse=reverse, exclusive=exclusive) + 1
+                (kernel,) = vj.explain(doubled, y).kernels
+                self.assertGreater(kernel.blocks, 8)
+                vj.eval(doubled, y)
+                self.assert_equal(doubled, host * 2)
+                self.assert_equal(y, definitions.cumsum(host * 2, axis, reverse, exclusive) + 1)
 
     def test_nan_wins_from_every_place(self):
         host = np.where(np.eye(100, dtype=bool), np.nan, self.normal(100, 100))

@@ -2,11 +2,12 @@
 #pragma once
 
 #include "cpu/strip.h"
+#include "cpu/team.h"
 #include "cpu/tile.h"
 
 template <class Index, int Capacity, Walk How, bool Reverse>
 struct ColumnTile : Strips<Capacity>,
-                    Team<ColumnTile<Index, Capacity, How, Reverse>, Index, Capacity, 1, How> {
+                    Team<ColumnTile<Index, Capacity, How, Reverse>, Capacity, How> {
   VJ_INLINE ColumnTile(const Geometry& g, i64 block) : ColumnTile::Team(g, block) {
     const i64 strips = (g.inner + Capacity - 1) / Capacity;
     const i64 column = this->team % strips * Capacity;
@@ -21,22 +22,26 @@ struct ColumnTile : Strips<Capacity>,
 
   template <class F>
   VJ_INLINE void sweep(F body) {
-    for (i64 done = this->begin; done < this->end; ++done) {
-      this->position = Reverse ? this->geometry.length - 1 - done : done;
+    for (done_ = this->begin; done_ < this->end; ++done_) {
+      this->position = Reverse ? this->geometry.length - 1 - done_ : done_;
+      this->skips = false;
       body();
     }
   }
 
-  template <class Monoid, class T>
-  VJ_INLINE void accumulate(Running<Monoid, T, Capacity>& total,
-                            const Lanes<T, Capacity>& pack) const {
+  template <class Monoid, class T, class Terms>
+  VJ_INLINE void accumulate(Running<Monoid, T, Capacity>& total, const Terms& pack) const {
     tiles([&](int lane) { total.add(lane, pack[lane]); });
   }
 
-  VJ_INLINE bool is_last_to_arrive() const { return arrives_last(this->geometry, this->team); }
-
   template <bool Exclusive, class Monoid, class T>
-  VJ_INLINE void scan(Running<Monoid, T, Capacity>& carry, Lanes<T, Capacity> (&chunk)[1]) const {
-    tiles([&](int lane) { scan_step<Exclusive>(carry, lane, chunk[0][lane]); });
+  VJ_INLINE void scan(Running<Monoid, T, Capacity>& carry, Lanes<T, Capacity> (&chunk)[1]) {
+    this->advance(
+        carry, done_, done_ + 1, [&] { accumulate(carry, chunk[0]); },
+        [&] { tiles([&](int lane) { scan_step<Exclusive>(carry, lane, chunk[0][lane]); }); });
+    this->skips = this->totals_only;
   }
+
+ private:
+  i64 done_ = 0;
 };

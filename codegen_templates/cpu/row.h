@@ -2,10 +2,11 @@
 #pragma once
 
 #include "cpu/strip.h"
+#include "cpu/team.h"
 #include "cpu/tile.h"
 
 template <class Index, int Capacity, Walk How, bool Reverse>
-struct RowTile : Strips<Capacity>, Team<RowTile<Index, Capacity, How, Reverse>, Index, 1, 1, How> {
+struct RowTile : Strips<Capacity>, Team<RowTile<Index, Capacity, How, Reverse>, 1, How> {
   VJ_INLINE RowTile(const Geometry& g, i64 block) : RowTile::Team(g, block) {
     this->outer = this->team;
   }
@@ -19,25 +20,30 @@ struct RowTile : Strips<Capacity>, Team<RowTile<Index, Capacity, How, Reverse>, 
   template <class F>
   VJ_INLINE void sweep(F body) {
     const i64 inner = this->geometry.inner;
-    i64 left = inner - (How == Walk::Split ? this->begin % inner : 0);
-    for (i64 done = this->begin; done < this->end; done += this->width) {
+    i64 left = inner - (How == Walk::Loop ? 0 : this->begin % inner);
+    for (done_ = this->begin; done_ < this->end; done_ += this->width) {
       this->width =
-          static_cast<int>(math::minimum<i64>(math::minimum(left, this->end - done), Capacity));
-      this->position = Reverse ? this->geometry.length - done - this->width : done;
+          static_cast<int>(math::minimum<i64>(math::minimum(left, this->end - done_), Capacity));
+      this->position = Reverse ? this->geometry.length - done_ - this->width : done_;
+      this->skips = false;
       left = left == this->width ? inner : left - this->width;
       body();
     }
   }
 
-  template <class Monoid, class T>
-  VJ_INLINE void accumulate(Running<Monoid, T, 1>& total, const Lanes<T, Capacity>& pack) const {
+  template <class Monoid, class T, class Terms>
+  VJ_INLINE void accumulate(Running<Monoid, T, 1>& total, const Terms& pack) const {
     reduce_strip(total, pack.lane, this->width);
   }
 
-  VJ_INLINE bool is_last_to_arrive() const { return arrives_last(this->geometry, this->team); }
-
   template <bool Exclusive, class Monoid, class T>
-  VJ_INLINE void scan(Running<Monoid, T, 1>& carry, Lanes<T, Capacity> (&chunk)[1]) const {
-    scan_strip<Exclusive, Reverse>(carry, chunk[0].lane, this->width);
+  VJ_INLINE void scan(Running<Monoid, T, 1>& carry, Lanes<T, Capacity> (&chunk)[1]) {
+    this->advance(
+        carry, done_, done_ + this->width, [&] { accumulate(carry, chunk[0]); },
+        [&] { scan_strip<Exclusive, Reverse>(carry, chunk[0].lane, this->width); });
+    this->skips = this->totals_only;
   }
+
+ private:
+  i64 done_ = 0;
 };

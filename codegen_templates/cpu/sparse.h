@@ -11,9 +11,8 @@ struct CsrProduct {
   using Total = typename Running<Sum, Part, 1>::Part;
 
   static constexpr i64 kRunLength = 64;  // entries that are added in Part, before they join a Total
-  static constexpr int kLine = 64;       // bytes in a cache line
   // Entries between asking for a row of the dense operand and using it.
-  static constexpr i64 kAhead = Strip * sizeof(T) > kLine ? 8 : 24;
+  static constexpr i64 kAhead = Strip * sizeof(T) > kCacheLine ? 8 : 24;
 
   static VJ_INLINE void run(const Args& a, i64 row) {
     const auto range = a.entries_of(row);
@@ -60,6 +59,6 @@ struct CsrProduct {
   static VJ_INLINE void prefetch(const Args& a, i64 entry, i64 first) {
     const auto column = static_cast<i64>(a.indices[entry]);
     const T* factors = a.dense + (a.has_column(column) ? column : 0) * a.width + first;
-    for (int i = 0; i < Strip; i += kLine / sizeof(T)) __builtin_prefetch(factors + i);
+    for (int i = 0; i < Strip; i += kCacheLine / sizeof(T)) __builtin_prefetch(factors + i);
   }
 };

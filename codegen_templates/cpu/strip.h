@@ -40,30 +40,21 @@ VJ_INLINE void scan_step(Totals& carry, int lane, T& x) {
   x = Exclusive ? before : carry[lane];
 }
 
-#ifdef __clang__
-#define VJ_SHUFFLE(x, y, ...) __builtin_shufflevector(x, y, __VA_ARGS__)
-#else
-#define VJ_SHUFFLE(x, y, ...) __builtin_shuffle(x, y, Quad<i64>{__VA_ARGS__})
-#endif
-
-template <class T>
-using Quad [[gnu::vector_size(4 * sizeof(T))]] = T;
-
 // Scans four terms in a register, so that the carry waits for one add rather than four.
 template <bool Exclusive, bool Reverse, class T>
 VJ_INLINE void sum_four(Quad<f64>& carry, T* terms) {
   constexpr Quad<f64> kZero{};
   Quad<f64> sums{terms[0], terms[1], terms[2], terms[3]}, total;
   if constexpr (Reverse) {
-    sums += VJ_SHUFFLE(sums, kZero, 1, 5, 3, 7);
-    sums += VJ_SHUFFLE(sums, kZero, 2, 2, 6, 7);
-    total = VJ_SHUFFLE(sums, sums, 0, 0, 0, 0);
-    if constexpr (Exclusive) sums = VJ_SHUFFLE(sums, kZero, 1, 2, 3, 7);
+    sums += VJ_SHUFFLE(u64, sums, kZero, 1, 5, 3, 7);
+    sums += VJ_SHUFFLE(u64, sums, kZero, 2, 2, 6, 7);
+    total = VJ_SHUFFLE(u64, sums, sums, 0, 0, 0, 0);
+    if constexpr (Exclusive) sums = VJ_SHUFFLE(u64, sums, kZero, 1, 2, 3, 7);
   } else {
-    sums += VJ_SHUFFLE(sums, kZero, 4, 0, 6, 2);
-    sums += VJ_SHUFFLE(sums, kZero, 4, 5, 1, 1);
-    total = VJ_SHUFFLE(sums, sums, 3, 3, 3, 3);
-    if constexpr (Exclusive) sums = VJ_SHUFFLE(sums, kZero, 4, 0, 1, 2);
+    sums += VJ_SHUFFLE(u64, sums, kZero, 4, 0, 6, 2);
+    sums += VJ_SHUFFLE(u64, sums, kZero, 4, 5, 1, 1);
+    total = VJ_SHUFFLE(u64, sums, sums, 3, 3, 3, 3);
+    if constexpr (Exclusive) sums = VJ_SHUFFLE(u64, sums, kZero, 4, 0, 1, 2);
   }
   const Quad<T> results = __builtin_convertvector(carry + sums, Quad<T>);
   __builtin_memcpy(terms, &results, sizeof results);

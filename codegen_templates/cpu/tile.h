@@ -2,7 +2,7 @@
 // elements, long enough for the compiler to vectorise the loop over its lanes.
 #pragma once
 
-#include "cpu/team.h"
+#include "cpu/kernel.h"
 
 template <class Functor>
 struct Fused {
@@ -36,10 +36,11 @@ struct Strips {
 
   i64 position = 0;
   int width = 0;
+  bool skips = false;  // the rest of this strip's work
 
   template <class F>
   VJ_INLINE void packs(F body) const {
-    body(0, position);
+    if (!skips) body(0, position);
   }
 
   template <class F>
@@ -67,15 +68,4 @@ struct Strips {
   VJ_INLINE void store(const Pack<T>& pack, T* to, i64 stride) const {
     lanes([&](int lane) { to[lane * stride] = pack[lane]; });
   }
-
-  template <class Totals>
-  static VJ_INLINE void combine(Totals& /*total*/) {}
 };
-
-// True for the one block that sees what all of a tile's have written. The counter returns to zero.
-VJ_INLINE bool arrives_last(const Geometry& geometry, i64 team) {
-  if (__atomic_add_fetch(&geometry.counters[team], 1, __ATOMIC_ACQ_REL) < geometry.splits)
-    return false;
-  geometry.counters[team] = 0;
-  return true;
-}

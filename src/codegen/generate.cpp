@@ -25,10 +25,11 @@ constexpr int kLookBackRadix = 32;  // in cuda/team.h
 std::string cpu_tile(const Tiling& tiling) {
   if (tiling.layout == Template::Cell) return "Items";
   std::string parameters = strf("Index, /*lanes=*/{}", tiling.lanes);
-  if (tiling.layout != Template::Pointwise) {
+  if (tiling.layout == Template::Row || tiling.layout == Template::Column) {
     // A loop that runs once is the same code.
-    parameters += strf(", Walk::{}, /*reverse=*/{}", tiling.walk == Walk::Split ? "Split" : "Loop",
-                       tiling.reverse);
+    const Walk walk = tiling.walk == Walk::Once ? Walk::Loop : tiling.walk;
+    parameters +=
+        strf(", Walk::{}, /*reverse=*/{}", kWalks[static_cast<size_t>(walk)], tiling.reverse);
   }
   return strf("{}<{}>", kTiles[static_cast<size_t>(tiling.layout)], parameters);
 }
@@ -141,7 +142,7 @@ Generated generate(const Kernel& kernel, const Tiling& tiling, const Graph& grap
       body);
 
   const std::string header(kHeaders[static_cast<size_t>(tiling.layout)]);
-  if (tiling.walk == Walk::Chain && generated.scratch_bytes > 0)
+  if (target.is_cuda() && tiling.walk == Walk::Chain && generated.scratch_bytes > 0)
     generated.launches.push_back(clear_scratch(generated.scratch_bytes));
   generated.launches.push_back(
       {instantiate(target.is_cuda(), header, kernel_name(kernel, graph, header),

@@ -75,6 +75,11 @@ class TileWriter {
            tiling_.rearranged.end();
   }
 
+  bool lies_in_memory(int v) const {
+    return tiling_.loads_in_place && value(v).is_direct_load() &&
+           value(v).address.steps.back() == 1;
+  }
+
   bool is_shifted(int v) const { return tiling_.ragged && is_rearranged(v); }
   bool is_turned(int v) const { return !tiling_.ragged && is_rearranged(v); }
 
@@ -208,6 +213,8 @@ class TileWriter {
     for (const int v : stage.collectives) {
       if (value(v).code == Code::Scan) {
         results.emplace_back(strf("v{}[k]", v), value(v).inputs[0]);
+      } else if (lies_in_memory(value(v).inputs[0])) {
+        afterwards.push_back(strf("t.accumulate(v{}, v{}[k]);", v, value(v).inputs[0]));
       } else {
         declare_pack(strf("terms{}", v), text_.type(v), value(v).inputs[0]);
         afterwards.push_back(value(v).code == Code::Side
@@ -221,13 +228,15 @@ class TileWriter {
       afterwards.push_back(strf("t.store(out{}, {});", s, text_.stored_pack(s)));
     }
 
-    open("t.lanes", "int lane");
-    for (const int v : stage.values) {
-      if (value(v).is_direct_load()) continue;
-      assign(stages_.held[v] ? text_.reference(v) : strf("const {} v{}", text_.type(v), v), v);
+    if (!results.empty()) {
+      open("t.lanes", "int lane");
+      for (const int v : stage.values) {
+        if (value(v).is_direct_load()) continue;
+        assign(stages_.held[v] ? text_.reference(v) : strf("const {} v{}", text_.type(v), v), v);
+      }
+      for (const auto& [pack, v] : results) line(strf("{}[lane] = {};", pack, text_.reference(v)));
+      close();
     }
-    for (const auto& [pack, v] : results) line(strf("{}[lane] = {};", pack, text_.reference(v)));
-    close();
     for (const std::string& statement : afterwards) line(statement);
     close();
   }

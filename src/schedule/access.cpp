@@ -75,6 +75,33 @@ bool allows_ragged(const Kernel& kernel, const std::vector<Access>& accesses, in
          std::all_of(accesses.begin(), accesses.end(), fits);
 }
 
+std::vector<Access> turn_crossing_loads(Kernel& kernel, const std::vector<Access>& accesses,
+                                        int64_t least_side) {
+  const auto runs_along = [](const Access& access, size_t axis) {
+    const Dims& steps = access.address->steps;
+    return access.load >= 0 && steps[axis] == 1 && std::abs(steps.back()) != 1;
+  };
+  Axes& axes = kernel.axes;
+  size_t crossing = 0;
+  int most_bytes = 0;
+  for (size_t a = 0; a < axes.size(); ++a) {
+    int bytes = 0;
+    for (const Access& access : accesses) bytes += runs_along(access, a) ? access.bytes : 0;
+    if (bytes > most_bytes) std::tie(crossing, most_bytes) = std::pair(a, bytes);
+  }
+  if (most_bytes == 0 || std::min(axes[crossing].size, axes.back().size) < least_side) return {};
+
+  std::vector<Access> turned;
+  for (const Access& access : accesses) {
+    if (runs_along(access, crossing)) turned.push_back(access);
+  }
+  const size_t down = axes.size() - 2;
+  std::swap(axes[crossing], axes[down]);
+  for (Address* address : kernel.addresses())
+    std::swap(address->steps[crossing], address->steps[down]);
+  return turned;
+}
+
 std::optional<int64_t> dense_item(const Axes& axes, const Address& address) {
   const AxisSet moving = moving_axes(address) | (every_axis(axes) & ~tile_axes(axes));
   if (!address.indirections.empty() || address.steps != row_major_address(axes, moving).steps)

@@ -33,6 +33,11 @@ bool allows_ragged(const Kernel& kernel, const std::vector<Access>& accesses, in
 // Whether an access meets multiples of `lanes` wherever a dense array over `axes` does.
 bool is_in_phase(const Axes& axes, const Access& access, int lanes);
 
+// Finds the axis, other than the last, that most bytes are loaded along. If both have at least
+// `least_side` elements, makes it the last but one and returns those loads.
+std::vector<Access> turn_crossing_loads(Kernel& kernel, const std::vector<Access>& accesses,
+                                        int64_t least_side);
+
 // The elements for each tile, if the address walks a dense array of one item after another.
 std::optional<int64_t> dense_item(const Axes& axes, const Address& address);
 

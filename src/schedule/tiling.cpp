@@ -23,7 +23,7 @@ Tiling choose_tiling(Kernel& kernel, const Graph& graph, const Target& target) {
   } else if (tiling.layout == Template::Cell) {
     tiling.teams = tiling.span = outer_count(kernel.axes);
   } else {
-    tile_for_cpu(tiling, kernel);
+    tile_for_cpu(tiling, kernel, graph);
   }
   return tiling;
 }

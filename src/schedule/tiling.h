@@ -32,6 +32,7 @@ struct Tiling {
   int resident = 0;  // blocks that must fit a multiprocessor at once, if it matters
   bool wide_index = true;
   bool reverse = false;
+  bool loads_in_place = false;  // a loaded pack is a pointer, and can be reduced with no copy
   bool ragged = false;          // rows begin and end within packs
   bool guarded = false;         // a pack past the end must be skipped, not computed from zeros
   std::vector<int> rearranged;  // loads that must be shifted or turned once they arrive
@@ -48,7 +49,7 @@ struct Tiling {
 Tiling choose_tiling(Kernel& kernel, const Graph& graph, const Target& target);
 
 // These fill in a tiling whose layout and direction are chosen.
-void tile_for_cpu(Tiling& tiling, const Kernel& kernel);
+void tile_for_cpu(Tiling& tiling, Kernel& kernel, const Graph& graph);
 void tile_for_cuda(Tiling& tiling, Kernel& kernel, const Graph& graph, const Target& target);
 
 // Threads in a block of cuda/items.h, each of which moves up to `bytes` of an array.

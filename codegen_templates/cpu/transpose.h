@@ -1,0 +1,88 @@
+// Pointwise kernels with operands that are contiguous along the last axis but one.
+//
+// A block takes a square patch of those two axes, and has a pack for each of its rows. Such an
+// operand is read down the patch, where its cache lines are used whole, and turned into packs.
+#pragma once
+
+#include "cpu/tile.h"
+
+template <class Index, int Side>
+struct TransposeTile : Strips<Side> {
+  static constexpr int kPacks = Side;
+  template <class T>
+  using Outer = Single<T>;
+
+  VJ_INLINE TransposeTile(const Geometry& g, i64 block) : pitch_(g.inner) {
+    const i64 across = (g.inner + Side - 1) / Side, down = (g.span + Side - 1) / Side;
+    const i64 column = block % across * Side, row = block / across % down * Side;
+    this->position = (block / across / down * g.span + row) * pitch_ + column;
+    this->width = static_cast<int>(math::minimum<i64>(g.inner - column, Side));
+    height_ = static_cast<int>(math::minimum<i64>(g.span - row, Side));
+  }
+
+  template <class F>
+  VJ_INLINE void tiles(F body) const {
+    body(0);
+  }
+
+  template <class F>
+  VJ_INLINE void sweep(F body) const {
+    body();
+  }
+
+  template <class F>
+  VJ_INLINE void packs(F body) const {
+    for (int k = 0; k < height_; ++k) body(k, this->position + k * pitch_);
+  }
+
+  template <class F>
+  VJ_INLINE void packs_down(F body) const {
+    for (int k = 0; k < this->width; ++k) body(k, this->position + k);
+  }
+
+  using Strips<Side>::load;
+
+  // The processor does not foresee so many short runs.
+  template <class T>
+  static VJ_INLINE void load(InPlace<T>& pack, const T* from) {
+    pack.lane = from;
+    for (int i = 0; i < Side; i += kCacheLine / sizeof(T)) __builtin_prefetch(from + i, 0, 2);
+  }
+
+  template <class T>
+  VJ_INLINE void turn(const InPlace<T> (&down)[Side], Lanes<T, Side> (&across)[Side]) const {
+    using Word = If<sizeof(T) == 1, u8, If<sizeof(T) == 2, u16, If<sizeof(T) == 4, u32, u64>>>;
+    const int rows = height_ / 4 * 4;
+    int column = 0;
+    for (; column + 4 <= this->width; column += 4) {
+      for (int row = 0; row < rows; row += 4) {
+        Quad<Word> quads[4];
+        for (int i = 0; i < 4; ++i)
+          __builtin_memcpy(&quads[i], down[column + i].lane + row, sizeof quads[i]);
+        turn_quads<Word>(quads);
+        for (int i = 0; i < 4; ++i)
+          __builtin_memcpy(across[row + i].lane + column, &quads[i], sizeof quads[i]);
+      }
+    }
+    for (int k = 0; k < this->width; ++k) {
+      VJ_ROLLED
+      for (int row = k < column ? rows : 0; row < height_; ++row) across[row][k] = down[k][row];
+    }
+  }
+
+ private:
+  // Interleaving a matrix's halves twice transposes it.
+  template <class Word>
+  static VJ_INLINE void turn_quads(Quad<Word> (&q)[4]) {
+    for (int round = 0; round < 2; ++round) {
+      const Quad<Word> a = q[0], b = q[1], c = q[2], d = q[3];
+      q[0] = VJ_SHUFFLE(Word, a, c, 0, 4, 1, 5);
+      q[1] = VJ_SHUFFLE(Word, a, c, 2, 6, 3, 7);
+      q[2] = VJ_SHUFFLE(Word, b, d, 0, 4, 1, 5);
+      q[3] = VJ_SHUFFLE(Word, b, d, 2, 6, 3, 7);
+    }
+  }
+
+  i64 pitch_;
+  int height_;
+};
