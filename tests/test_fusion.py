@@ -24,6 +24,13 @@ def add_rms_fp8(x, w):
     return h, scale, (y / scale).astype("float8_e4m3fn")
 
 
+def sinkhorn_by_hand(x):
+    m = vj.softmax(x) + 1e-6
+    for axis in [-2] + [-1, -2] * 19:
+        m = m / (m.sum(axis, keepdims=True) + 1e-6)
+    return m
+
+
 # For x of shape (rows, columns) and w of shape (columns,): the launches.
 COUNTS = {
     "elementwise": (1, lambda x, w: vj.tanh(x * w + 1).T.reshape(-1)[::2] * 2),
@@ -52,6 +59,26 @@ class KernelCounts(unittest.TestCase):
                     with self.subTest(name=name, shape=shape, target=target):
                         plan = vj.explain(f(x, w), target=target)
                         self.assertEqual(len(plan.kernels), count, plan)
+
+    def test_whole_programs_in_one_kernel(self):
+        def array(*shape, dtype="float32"):
+            return vj.asarray(np.zeros(shape, dtype), device="cpu")
+
+        x, w = array(512, 4096, dtype="float16"), array(4096, dtype="float16")
+        programs = {
+            "softmax_cumsum": COUNTS["softmax_cumsum"][1](array(64, 8192), None),
+            "add_rms_fp8": add_rms_fp8(x, w),
+            "sinkhorn_by_hand": sinkhorn_by_hand(array(1000, 4, 4)),
+        }
+        for name, results in programs.items():
+            with self.subTest(name):
+                plan = vj.explain(results, target="sm_90")
+                self.assertEqual(len(plan.kernels), 1, plan)
+
+    def test_a_gpu_without_clusters_walks_a_long_row_again(self):
+        y = vj.softmax(vj.asarray(np.zeros((200, 1 << 17), np.float16), device="cpu"))
+        self.assertIn("Walk::Once", vj.explain(y, target="sm_90").kernels[0].source)
+        self.assertIn("Walk::Loop", vj.explain(y, target="sm_80").kernels[0].source)
 
     def test_without_fusion_each_op_is_a_kernel(self):
         y = vj.exp(vj.asarray([1.0, 2], device="cpu") * 2).sum()

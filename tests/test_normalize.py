@@ -82,6 +82,29 @@ class Sinkhorn(DeviceTest):
             with self.subTest(shape=shape, iters=iters):
                 self.check(self.normal(*shape) * 2, iters, 0, 2e-6)
 
+    def test_large_matrices(self):
+        for shape in ((5, 64, 64), (3, 33, 100), (2, 128, 128), (1000, 700)):
+            with self.subTest(shape=shape):
+                self.check(self.normal(*shape) * 2, 20, 0, 2e-6)
+
+    def test_extreme_logits(self):
+        """The gradient of a sharp matrix is a difference of large terms, hence its tolerance."""
+        for shape in ((500, 4, 4), (20, 16, 16), (2, 64, 64), (200, 150)):
+            logits = self.rng.uniform(-100, 100, shape).astype(np.float32)
+            masked = np.where(self.rng.random(shape) < 0.5, -np.inf, self.normal(*shape))
+            masked[..., 0] = 0
+            for host in (logits, 100 * np.sign(logits), masked):
+                with self.subTest(shape=shape):
+                    self.check(host, 20, 1e-5, 1e-5)
+
+    def test_a_large_eps(self):
+        for shape in ((9, 4, 4), (2, 40, 40)):
+            host = self.normal(*shape)
+            y, pullback = vj.vjp(lambda x: vj.sinkhorn(x, 6, eps=0.25), vj.asarray(host))
+            value, gradient = definitions.sinkhorn(host, 6, 0.25, seed=host)
+            self.assert_close(y, value, atol=1e-6)
+            self.assert_close(pullback(host)[0], gradient, atol=1e-6)
+
     def test_dtypes(self):
         for dtype in FLOATS:
             self.check(

@@ -13,7 +13,7 @@ def array(*shape, dtype="float32"):
 
 def workloads():
     """Pairs of the text that a kernel's source must hold, and Vars that should lead to it."""
-    x = array(64, 4096, dtype="float16")
+    x, weight = array(64, 4096, dtype="float16"), array(4096, dtype="float16")
     long, tall = array(2, 1 << 20), array(1 << 18, 8)
     logits = array(32, 4, 4)
     matrix = vj.sparse.CSR((array(9), array(9, dtype="int32"), array(4, dtype="int32")), (3, 5))
@@ -21,11 +21,19 @@ def workloads():
     yield "PointwiseTile", [vj.tanh(x + noise).astype("float8_e4m3fn")]
     yield "Index = i64", [vj.arange(2**33, device="cpu").max()]
     yield "RowTile.*Walk::Once", [vj.rms_norm(x), vj.softmax(array(9, 20, dtype="float64"))]
-    yield "RowTile.*Walk::Loop", [vj.softmax(array(64, 1 << 17, dtype="float16"))]
-    yield "RowTile.*Walk::Split", [long.sum(1), vj.cumsum(x.flatten(), reverse=True)]
-    yield "ColumnTile.*Walk::Once", [vj.cumsum(array(8, 512, dtype="int32"), 0)]
+    yield "RowTile", [vj.softmax(array(64, 1 << 17, dtype="float16"))]
+    yield "RowTile.*Walk::Loop", [array(4096, 1 << 14, dtype="int8").max(1)]
+    yield "RowTile.*Walk::Split", [long.sum(1)]
+    yield "RowTile.*Walk::Chain", [vj.cumsum(x.flatten(), reverse=True)]
+    yield "Shifted", [vj.rms_norm(array(99, 4095), array(4095))]
+    yield "RowsTile", [vj.grad(vj.rms_norm(x, weight), [x, weight], x)]
+    yield "ColumnTile.*Walk::Once", [vj.softmax(array(4, 512), 0)]
     yield "ColumnTile.*Walk::Loop", [vj.softmax(array(1000, 64), 0)]
-    yield "ColumnTile.*Walk::Split", [tall.max(0), vj.cumsum(tall + 1, 0)]
+    yield "ColumnTile.*Walk::Split", [tall.max(0)]
+    yield "ColumnTile.*Walk::Chain", [vj.cumsum(tall + 1, 0)]
+    yield "TransposeTile", [x.T + array(4096, 64)]
+    yield "Items<", [logits / logits.sum(1, keepdims=True) / logits.sum(2, keepdims=True)]
+    yield "SharedMatrix<", [vj.sinkhorn(array(2, 20, 9))]
     yield "Sinkhorn<", [vj.sinkhorn(logits)]
     yield "SinkhornGradient<", [vj.grad(vj.sinkhorn(logits, 3), logits, logits)]
     yield "CsrProduct<", [matrix @ array(5), matrix @ array(5, 64)]
@@ -45,7 +53,8 @@ class Templates(unittest.TestCase):
                 self.assertRegex("".join(kernel.source for kernel in plan.kernels), pattern)
                 self.assertEqual({binary[:4] for binary in plan.compile()}, {b"\x7fELF"})
                 templates |= {kernel.template for kernel in plan.kernels}
-        self.assertEqual(templates, {"pointwise", "row", "column", "sinkhorn", "sparse", "sort"})
+        fused = {"pointwise", "transpose", "row", "rows", "column", "cell", "clear"}
+        self.assertEqual(templates, fused | {"sinkhorn", "sparse", "sort"})
 
     def test_sm_80(self):
         self.check("sm_80")

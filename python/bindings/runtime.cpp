@@ -76,7 +76,7 @@ py::dict describe(const Step& step, const Launch& launch) {
   py::dict kernel(
       "ops"_a = py::tuple(py::cast(step.ops)), "blocks"_a = launch.blocks,
       "threads"_a = launch.threads,
-      "bytes"_a = step.bytes_read + (&launch == &step.launches.back() ? step.bytes_written : 0));
+      "bytes"_a = &launch == &step.launches.back() ? step.bytes_read + step.bytes_written : 0);
   if (source != nullptr)
     return py::dict(**kernel, "name"_a = source->name, "template"_a = source->header,
                     "source"_a = source->text);
