@@ -101,4 +101,5 @@ class KernelCounts(unittest.TestCase):
             return vj.explain(vj.rms_norm(x, eps=eps) * rows, target=target).kernels[0].source
 
         for target in ("cpu", "sm_90"):
-            self.assertEqual(source(300, 1e-5, target), source(777, 1e-3, target))
+            for rows, more in ((77, 300), (600, 7777)):  # below 2^18 elements, and above
+                self.assertEqual(source(rows, 1e-5, target), source(more, 1e-3, target))

@@ -1,6 +1,7 @@
 """Arrays large enough to get each of the GPU's tilings.
 
-They hold small integers, so that every order of addition gives the exact result.
+They hold small integers, so that every order of addition gives the exact result. Totals are of
+terms that zero does not map to zero, to show any that were made up past an array's end.
 """
 
 import itertools
@@ -38,10 +39,10 @@ class Rows(Large):
     def check_rows(self, tiling, host):
         """Each row is walked twice, and scanned."""
         x, exact = vj.asarray(host), wide(host)
-        top, total = x.max(1, keepdims=True), x.sum(1, keepdims=True, dtype="float32")
-        results = [top, x * top + total, vj.cumsum(x * top, 1, dtype="float32")]
-        top, total = exact.max(1, keepdims=True), exact.sum(1, keepdims=True)
-        self.check(tiling, results, [top, exact * top + total, np.cumsum(exact * top, 1)])
+        top, total = x.max(1, keepdims=True), (x + 1).sum(1, keepdims=True, dtype="float32")
+        results = [top, x * top + total, vj.cumsum(x + top, 1, dtype="float32")]
+        top, total = exact.max(1, keepdims=True), (exact + 1).sum(1, keepdims=True)
+        self.check(tiling, results, [top, exact * top + total, np.cumsum(exact + top, 1)])
 
     def test_held_by_a_thread(self):
         for length, dtype in ((2, np.float32), (3, np.float16), (7, np.float64), (33, np.float32)):
@@ -68,12 +69,12 @@ class Rows(Large):
         self.assert_close(vj.softmax(host), scipy.special.softmax(wide(host), 1), 2e-6)
 
     def test_scans_in_both_directions(self):
-        for length in (100, 2047, 6000):
+        for length in (100, 101, 2047, 6000):
             with self.subTest(length=length):
                 host = self.rows(length)
                 x = vj.asarray(host)
-                results = [vj.cumsum(x, 1), vj.cumsum(x * 2, 1, reverse=True, exclusive=True)]
-                expected = [host.cumsum(1), definitions.cumsum(host * 2, 1, True, True)]
+                results = [vj.cumsum(x, 1), vj.cumsum(x + 1, 1, reverse=True, exclusive=True)]
+                expected = [host.cumsum(1), definitions.cumsum(host + 1, 1, True, True)]
                 self.check("against", results, expected)
 
     def test_operands_that_start_anywhere(self):
@@ -107,7 +108,7 @@ class Rows(Large):
             with self.subTest(length=length):
                 host = self.rows(length, dtype, 16 * ELEMENTS)
                 x, exact = vj.asarray(host).astype("float32"), wide(host)
-                y, exact = x - x.max(1, keepdims=True), exact - exact.max(1, keepdims=True)
+                y, exact = x - x.max(1, keepdims=True) + 2, exact - exact.max(1, keepdims=True) + 2
                 self.check("RowsTile", [y, y.sum(0), y.min(0)], [exact, exact.sum(0), exact.min(0)])
 
 
@@ -115,13 +116,13 @@ class LongScans(Large):
     def check_scan(self, tiling, host, axis):
         for reverse in (False, True):
             with self.subTest(shape=host.shape, reverse=reverse):
-                y = vj.cumsum(vj.asarray(host) * 2, axis, reverse=reverse, exclusive=reverse) + 1
-                expected = definitions.cumsum(host * 2, axis, reverse, reverse) + 1
+                y = vj.cumsum(vj.asarray(host) + 1, axis, reverse=reverse, exclusive=reverse) + 1
+                expected = definitions.cumsum(host + 1, axis, reverse, reverse) + 1
                 self.check(tiling, [y], [expected])
 
     def test_along_rows(self):
         """The longest has more than 32 x 32 chunks, and so three levels of totals."""
-        for shape, dtype in (((1, 9_000_001), "f4"), ((5, 300_001), "i8"), ((3, 1 << 19), "f8")):
+        for shape, dtype in (((1, 12_000_001), "f4"), ((5, 300_001), "i8"), ((3, 1 << 19), "f8")):
             self.check_scan("RowTile.*Chain", self.integers(*shape, dtype=dtype), 1)
 
     def test_down_columns(self):
@@ -142,13 +143,13 @@ class Reductions(Large):
             with self.subTest(shape=shape):
                 host = self.integers(*shape)
                 x = vj.asarray(host)
-                results = [x.sum(axis), (x * x).max(axis), x * 2]
-                self.check("Split", results, [host.sum(axis), (host * host).max(axis), host * 2])
+                results = [(x + 1).sum(axis), (x - 9).max(axis), x * 2]
+                self.check("Split", results, [(host + 1).sum(axis), (host - 9).max(axis), host * 2])
 
     def test_odd_columns(self):
         for shape in ((3001, 1023), (100_001, 7)):
             host = self.integers(*shape)
-            self.check("ColumnTile", [vj.asarray(host).sum(0)], [host.sum(0)])
+            self.check("ColumnTile", [(vj.asarray(host) + 1).sum(0)], [(host + 1).sum(0)])
 
 
 class Transposes(Large):

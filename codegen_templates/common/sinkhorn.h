@@ -129,12 +129,16 @@ struct MatrixPart {
     };
     keep(0, rows.scale, normalize(columns, rows, eps));
     absorb();
-    repeat<Unrolled>(iterations - 1, [&](int step) {
-      const auto by_row = normalize(rows, columns, eps);
-      keep(step + 1, by_row, normalize(columns, rows, eps));
-      if (static_cast<u32>(step) % Period == Period - 1) absorb();
+    repeat<Unrolled>((iterations - 1 + Period - 1) / Period, [&](int period) {
+      const int first = 1 + period * Period;
+      // An unrolled loop needs a constant count.
+      repeat<Unrolled>(Unrolled ? Period : math::minimum(Period, iterations - first), [&](int i) {
+        if (Unrolled && first + i >= iterations) return;
+        const auto by_row = normalize(rows, columns, eps);
+        keep(first + i, by_row, normalize(columns, rows, eps));
+      });
+      absorb();
     });
-    absorb();
   }
 
   // Takes the matrix back to before its lines were divided by `divisors`, and with it `weighted`,

@@ -32,6 +32,7 @@ struct Geometry {
   i64 inner;          // the size of the axis that lanes run along
   i64 span;           // on the CPU, the part of a tile that a block walks; a transpose's other side
   i64 teams, splits;  // there is a block for each pair
+  i64 ahead;          // on a GPU, how many blocks later the one is that a block prefetches for
   u64* scratch;       // for what blocks tell each other
   u32* counters;      // by team
 };

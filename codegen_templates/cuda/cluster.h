@@ -11,7 +11,7 @@ template <int Blocks>
 struct Cluster {
   u32 exchanges = 0;
 
-  VJ_INLINE Cluster() {
+  static VJ_INLINE void start() {
     if (threadIdx.x < 2) {
       asm volatile(
           "mbarrier.init.shared::cta.b64 [%0], 1;\n\t"
@@ -76,4 +76,6 @@ struct Cluster {
 };
 
 template <>
-struct Cluster<1> {};
+struct Cluster<1> {
+  static VJ_INLINE void start() {}
+};

@@ -14,16 +14,17 @@ struct ColumnTile : Team<ColumnTile<Index, How>, Index, How, How.lanes> {
   static constexpr int kInGroup = kAcross < kWarp ? kWarp / kAcross : 1;
   static constexpr int kGroups = kMembers / kInGroup;
 
-  Index first = 0;  // the position of this thread's first pack in the current chunk
+  Index first;  // the position of this thread's first pack in the current chunk
   Index limit;
 
-  VJ_INLINE explicit ColumnTile(const Geometry& g) : ColumnTile::Team(g, blockIdx.x, true) {
+  VJ_INLINE ColumnTile(const Geometry& g, u32 block) : ColumnTile::Team(g, block, true) {
     const auto tiles = static_cast<Index>(g.tiles);
     const Index column =
         (this->team * kAcross + static_cast<Index>(threadIdx.x % kAcross)) * kLanes;
     this->member = static_cast<int>(threadIdx.x / kAcross);
     this->active = column < tiles;
     this->outer = this->active ? column : tiles - kLanes;
+    first = (this->split * kMembers + this->member) * kPacks;
     limit = this->active ? static_cast<Index>(g.length) : 0;
   }
 
@@ -66,8 +67,8 @@ struct ColumnTile : Team<ColumnTile<Index, How>, Index, How, How.lanes> {
   // Missing packs come after all others, so what they add to a total reaches no result.
   template <bool Exclusive, class Monoid, class T>
   VJ_INLINE void scan(Running<Monoid, T, kLanes>& carry, Lanes<T, kLanes> (&chunk)[kPacks]) {
-    Running<Monoid, T, kLanes>
-        total;  // of this thread, then of its group so far, then of the chunk
+    // Of this thread, then of its group so far, then of the chunk.
+    Running<Monoid, T, kLanes> total;
     VJ_UNROLL
     for (int k = 0; k < kPacks; ++k) {
       tiles([&](int lane) {

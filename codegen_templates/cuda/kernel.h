@@ -16,13 +16,19 @@ inline constexpr int kResidentOf = 0;
 template <class Kernel>
 requires(Kernel::kResident > 0) inline constexpr int kResidentOf<Kernel> = Kernel::kResident;
 
-// A kernel type has Args, kThreads and run(args).
+template <class Kernel>
+VJ_INLINE void launch(const typename Kernel::Args& args) {
+  if constexpr (requires { Kernel::prefetch(args); }) Kernel::prefetch(args);
+  await_previous_kernel();
+  Kernel::run(args);
+}
+
+// A kernel type has Args, kThreads and run(args), and may have prefetch(args).
 #define VJ_KERNEL(name, ...)                                                          \
   using Kernel = __VA_ARGS__;                                                         \
   extern "C" __global__ void __launch_bounds__(Kernel::kThreads, kResidentOf<Kernel>) \
       name(const __grid_constant__ Kernel::Args args) {                               \
-    await_previous_kernel();                                                          \
-    Kernel::run(args);                                                                \
+    launch<Kernel>(args);                                                             \
   }
 
 constexpr int kWarp = 32;
@@ -57,6 +63,11 @@ VJ_INLINE Words<Bytes> load_words(const void* from) {
     words = *static_cast<const Words<Bytes>*>(from);
   }
   return words;
+}
+
+// Into the L2 cache, which is coherent, so this is safe while another kernel may still write there.
+VJ_INLINE void prefetch_line(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
 // N elements as they lie in memory. The address must be aligned to their size.

@@ -11,8 +11,8 @@ struct PointwiseTile : Registers<How> {
 
   Index first, end;
 
-  VJ_INLINE explicit PointwiseTile(const Geometry& geometry)
-      : first(static_cast<Index>(blockIdx.x) * How.packs * kStep +
+  VJ_INLINE PointwiseTile(const Geometry& geometry, u32 block)
+      : first(static_cast<Index>(block) * How.packs * kStep +
               static_cast<Index>(threadIdx.x) * How.lanes),
         end(static_cast<Index>(geometry.length)) {}
 

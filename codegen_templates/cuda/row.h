@@ -5,8 +5,9 @@
 // stretch of the chunk, so that the scan crosses warps only once.
 //
 // A ragged row lies wherever a dense array of such rows would put it. Its packs keep to aligned
-// addresses, so the first and last reach into the neighbouring rows; those lanes are left out of
-// totals and stores. An operand that lies otherwise is a Shifted pack, which t.align completes.
+// addresses, which leaves a few elements over at each end. These *edges* are the first and last of
+// the kPacks, and have one lane: the team's first and last threads each take an element. An operand
+// that lies otherwise is a Shifted pack, which t.align completes.
 #pragma once
 
 #include "cuda/cluster.h"
@@ -15,20 +16,24 @@
 
 template <class Index, Tiling How>
 struct RowTile : Team<RowTile<Index, How>, Index, How, 1> {
-  static constexpr int kLanes = How.lanes, kPacks = How.packs, kMembers = How.members;
+  using Base = Registers<How>;
+  static constexpr int kLanes = How.lanes, kPacks = Base::kPacks, kMembers = How.members;
   static constexpr int kInWarp = kMembers < kWarp ? kMembers : kWarp;
   static constexpr int kInBlock = kMembers < How.threads ? kMembers : How.threads;
   static constexpr int kWarps = kInBlock / kInWarp, kBlocks = kMembers / kInBlock;
   static constexpr int kRows = How.threads / kInBlock;  // of a block
+  static_assert(!How.ragged || kMembers >= kLanes);
   template <class T>
   using Shifted = ShiftedPack<T, kLanes>;
 
-  VJ_INLINE explicit RowTile(const Geometry& g)
-      : RowTile::Team(g, blockIdx.x / kBlocks, How.order != Order::Any) {
-    this->member = static_cast<int>(blockIdx.x % kBlocks * kInBlock + threadIdx.x % kInBlock);
-    first = first_in_chunk();
+  VJ_INLINE RowTile(const Geometry& g, u32 block)
+      : RowTile::Team(g, block / kBlocks, How.order != Order::Any) {
+    this->member = static_cast<int>(block % kBlocks * kInBlock + threadIdx.x % kInBlock);
+    passed = this->split * kChunk;
     enter(this->team);
   }
+
+  static VJ_INLINE void start() { Cluster<kBlocks>::start(); }
 
   template <class F>
   VJ_INLINE void tiles(F body) const {
@@ -37,8 +42,8 @@ struct RowTile : Team<RowTile<Index, How>, Index, How, 1> {
 
   template <class F>
   VJ_INLINE void sweep(F body) {
-    this->chunks(kMembers * kPacks * kLanes, extent, [&](Index start) {
-      first = start + first_in_chunk();
+    this->chunks(kChunk, extent, [&](Index start) {
+      passed = start;
       body();
     });
   }
@@ -47,41 +52,51 @@ struct RowTile : Team<RowTile<Index, How>, Index, How, 1> {
   VJ_INLINE void packs(F body) {
     VJ_UNROLL
     for (int k = 0; k < kPacks; ++k) {
-      current = k;
-      this->visit(k, holds(k), position(k), body);
+      at_edge = is_edge(k);
+      this->visit(k, holds(k), position(k), body, How.guarded || at_edge);
     }
   }
 
-  using RowTile::Registers::load;
+  template <class F>
+  VJ_INLINE void lanes(F body) const {
+    Base::lanes([&](int lane) {
+      if (lane == 0 || !at_edge) body(lane);
+    });
+  }
+
+  VJ_INLINE void prefetch(const void* from) const {
+    if (!at_edge) Base::prefetch(from);
+  }
+
+  using Base::load;
 
   template <class T>
-  VJ_INLINE void load(Shifted<T>& pack, const T* from) const {
-    const bool inner = is_inner(current);
-    const auto first = static_cast<int>(inner ? 0 : math::maximum<Index>(-position(current), 0));
-    const auto end = static_cast<int>(
-        inner ? kLanes : math::minimum<Index>(length() - position(current), kLanes));
-    pack.fetch(from, this->present ? first : kLanes, this->present ? end : 0);
+  VJ_INLINE void load(Packed<T, kLanes>& pack, const T* from) const {
+    if (!at_edge) return Base::load(pack, from);
+    pack.words = bit_cast<decltype(pack.words)>(Lanes<T, kLanes>{*from});
   }
 
   template <class T>
-  static VJ_INLINE void align(Shifted<T>& pack) {
-    pack.align();
+  VJ_INLINE void load(Shifted<T>& pack, const T* from) const {
+    if (at_edge) return load(static_cast<Packed<T, kLanes>&>(pack), from);
+    pack.fetch(from, this->present);
+  }
+
+  template <class T>
+  VJ_INLINE void align(Shifted<T>& pack) const {
+    if (!at_edge) pack.align();
   }
 
   template <class T, class... Stride>
   VJ_INLINE void store(const Lanes<T, kLanes>& pack, T* to, Stride... stride) const {
-    if (is_whole(current)) {
-      RowTile::Registers::store(pack, to, stride...);
-    } else if constexpr (How.ragged) {
-      store_lanes(pack, to);
-    }
+    if (!at_edge) return Base::store(pack, to, stride...);
+    *to = pack[0];
   }
 
   template <class Monoid, class T>
   VJ_INLINE void accumulate(Running<Monoid, T, 1>& total, Lanes<T, kLanes> pack) const {
-    mask<Monoid>(pack, current);
     VJ_UNROLL
-    for (int half = kLanes / 2; half > 0; half /= 2) {
+    for (int half = at_edge ? 0 : kLanes / 2; half > 0; half /= 2) {
       VJ_UNROLL
       for (int lane = 0; lane < half; ++lane) pack[lane] = Monoid{}(pack[lane], pack[lane + half]);
     }
@@ -105,8 +120,8 @@ struct RowTile : Team<RowTile<Index, How>, Index, How, 1> {
     VJ_UNROLL
     for (int i = 0; i < kPacks; ++i) {
       const int k = Against ? kPacks - 1 - i : i;
-      mask<Monoid>(chunk[k], k);
-      T x = scan_pack<Exclusive, Against != (How.order == Order::Backward), Monoid>(chunk[k]);
+      constexpr bool kBackward = Against != (How.order == Order::Backward);
+      T x = scan_pack<Exclusive, kBackward, Monoid>(chunk[k], is_edge(k) ? 1 : kLanes);
       if (!holds(k)) x = carry.identity();
       const int place = Against ? kInWarp - 1 - in_warp() : in_warp();
       VJ_UNROLL
@@ -135,19 +150,14 @@ struct RowTile : Team<RowTile<Index, How>, Index, How, 1> {
     VJ_UNROLL
     for (int k = 0; k < kPacks; ++k) {
       const T start = join(prefix, before[k]);
-      this->lanes([&](int lane) { chunk[k][lane] = join(start, chunk[k][lane]); });
+      at_edge = is_edge(k);
+      lanes([&](int lane) { chunk[k][lane] = join(start, chunk[k][lane]); });
     }
   }
 
  protected:
-  // Threads whose packs are interleaved.
-  static constexpr int kInterleaved = How.order == Order::Any ? kInBlock : kInWarp;
-
-  Index first = 0;   // how far into the walk the thread's first pack of this chunk is
-  Index extent = 0;  // of the walk: the row's length, in whole packs
-  Index limit = 0;   // likewise, but 0 past the last row
-  int shift = 0;     // lanes of the first pack that come before the row
-  int current = 0;   // the pack that t.packs is at
+  bool at_edge = false;  // t.packs is at one
+  int head = 0;          // elements before the row's whole packs
 
   // Moves to this thread's row among those of a team.
   VJ_INLINE void enter(Index team) {
@@ -155,68 +165,55 @@ struct RowTile : Team<RowTile<Index, How>, Index, How, 1> {
     const Index row = team * kRows + static_cast<Index>(kRows == 1 ? 0 : threadIdx.x / kInBlock);
     this->active = kRows == 1 || row < tiles;
     this->outer = this->active ? row : tiles - 1;
-    place(How.ragged ? static_cast<int>(this->outer * length() & (kLanes - 1)) : 0);
+    place(How.ragged ? static_cast<int>(-this->outer * length() & (kLanes - 1)) : 0);
   }
 
-  VJ_INLINE void place(int lanes_before) {
-    shift = lanes_before;
-    extent = How.ragged ? (shift + length() + kLanes - 1) & -kLanes : length();
+  VJ_INLINE void place(int elements_before_packs) {
+    head = elements_before_packs;
+    extent = How.ragged ? (length() - head) & -kLanes : length();
     limit = this->active ? extent : 0;
-  }
-
-  template <class T>
-  VJ_INLINE void store_lanes(const Lanes<T, kLanes>& pack, T* to) const {
-    this->lanes([&](int lane) {
-      if (this->present && exists(current, lane)) to[lane] = pack[lane];
-    });
   }
 
   VJ_INLINE Index length() const { return static_cast<Index>(this->geometry.length); }
 
  private:
-  // A block that holds a row has no more packs than it needs, so that only the last can be
-  // missing, or the last two of a ragged row. The rest need no guard.
-  static constexpr bool kSnug =
-      How.walk == Walk::Once && How.order == Order::Any && kRows == 1 && kBlocks == 1;
-  static constexpr int kSure = kSnug ? kPacks - (How.ragged ? 2 : 1) : 0;
+  static constexpr int kChunk = kMembers * How.packs * kLanes;
+  // Threads whose packs are interleaved.
+  static constexpr int kInterleaved = How.order == Order::Any ? kMembers : kInWarp;
+  static constexpr int kFirstWhole = How.ragged ? 1 : 0;
+  // A team that holds a row has no more packs than it needs, so if they are interleaved throughout,
+  // only the last can be missing. The rest need no guard.
+  static constexpr bool kSnug = How.walk == Walk::Once && kInterleaved == kMembers && kRows == 1;
 
+  Index passed = 0;  // by the chunks before this one
+  Index extent = 0;  // of the row's whole packs
+  Index limit = 0;   // likewise, but 0 past the last row
   Cluster<kBlocks> cluster;
   int turn = 0;
 
   VJ_INLINE int in_warp() const { return static_cast<int>(threadIdx.x % kInWarp); }
+  static VJ_INLINE bool is_edge(int k) { return How.ragged && (k == 0 || k == kPacks - 1); }
 
-  VJ_INLINE int first_in_chunk() const {
+  // How far into the walk a pack is. The first edge comes before 0, and the last after `extent`.
+  VJ_INLINE Index walked(int k) const {
+    if (is_edge(k))
+      return k == 0 ? this->member - kLanes : extent + this->member - (kMembers - kLanes);
     const auto member = static_cast<u32>(this->member);
-    return static_cast<int>(member / kInterleaved * kInterleaved * kPacks + member % kInterleaved) *
-           kLanes;
+    const u32 first = member / kInterleaved * kInterleaved * How.packs + member % kInterleaved;
+    return passed + static_cast<int>(first + (k - kFirstWhole) * kInterleaved) * kLanes;
   }
-
-  VJ_INLINE Index walked(int k) const { return first + k * kInterleaved * kLanes; }
-  VJ_INLINE bool holds(int k) const { return k < kSure || walked(k) < limit; }
 
   VJ_INLINE Index position(int k) const {
-    return (How.order == Order::Backward ? extent - kLanes - walked(k) : walked(k)) - shift;
+    const int width = is_edge(k) ? 1 : kLanes;
+    return head + (How.order == Order::Backward ? extent - width - walked(k) : walked(k));
   }
 
-  VJ_INLINE bool exists(int k, int lane) const {
-    using Unsigned = math::Ring<Index>;
-    return static_cast<Unsigned>(position(k) + lane) < static_cast<Unsigned>(length());
-  }
-
-  static VJ_INLINE bool is_inner(int k) { return !How.ragged || (k > 0 && k < kSure); }
-
-  VJ_INLINE bool is_whole(int k) const {
-    return is_inner(k) || (position(k) >= 0 && position(k) + kLanes <= length());
-  }
-
-  template <class Monoid, class T>
-  VJ_INLINE void mask(Lanes<T, kLanes>& pack, int k) const {
-    if constexpr (How.ragged) {
-      if (is_whole(k)) return;
-      this->lanes([&](int lane) {
-        if (!exists(k, lane)) pack[lane] = Monoid::template identity<T>();
-      });
-    }
+  VJ_INLINE bool holds(int k) const {
+    if (!is_edge(k)) return (kSnug && k - kFirstWhole < How.packs - 1) || walked(k) < limit;
+    const bool in_chunk = k == 0 ? passed == 0 : passed < extent && extent <= passed + kChunk;
+    const bool outside = k == 0 ? walked(k) < 0 : walked(k) >= extent;
+    return this->active && (How.walk == Walk::Once || in_chunk) && outside && position(k) >= 0 &&
+           position(k) < length();
   }
 
   // `x` must be the same throughout a warp. Returns that of warp threadIdx.x % kWarps. Two boards
@@ -232,11 +229,11 @@ struct RowTile : Team<RowTile<Index, How>, Index, How, 1> {
 
   // Returns the pack's total.
   template <bool Exclusive, bool Backward, class Monoid, class T>
-  static VJ_INLINE T scan_pack(Lanes<T, kLanes>& pack) {
+  static VJ_INLINE T scan_pack(Lanes<T, kLanes>& pack, int width) {
     T total = Monoid::template identity<T>();
     VJ_UNROLL
-    for (int i = 0; i < kLanes; ++i) {
-      T& x = pack[Backward ? kLanes - 1 - i : i];
+    for (int i = 0; i < kLanes && i < width; ++i) {
+      T& x = pack[Backward ? width - 1 - i : i];
       const T next = i == 0 ? x : Monoid{}(total, x);
       x = Exclusive ? total : next;
       total = next;

@@ -5,7 +5,7 @@
 // Side with t.accumulate_side, and stores it if t.finish_sides is true.
 //
 // A block is one team or one warp. If rows are ragged, the number of blocks is a multiple of the
-// lanes, so that all of a block's rows have the same shift.
+// lanes, so that all of a block's rows have the same edges.
 #pragma once
 
 #include "cuda/row.h"
@@ -13,17 +13,23 @@
 template <class Index, Tiling How>
 struct RowsTile : RowTile<Index, How> {
   using Row = RowTile<Index, How>;
-  static constexpr int kLanes = How.lanes, kPacks = How.packs;
+  static constexpr int kLanes = How.lanes, kPacks = Row::kPacks;
   template <class Monoid, class T>
   using Side = Running<Monoid, T, kLanes>[kPacks];
 
-  VJ_INLINE explicit RowsTile(const Geometry& g) : Row(g) {}
+  VJ_INLINE RowsTile(const Geometry& g, u32 block) : Row(g, block) {}
 
-  template <class F>
-  VJ_INLINE void rows(F body) {
+  // prefetch() is called at the row after the one that body() is then called at.
+  template <class P, class F>
+  VJ_INLINE void rows(P prefetch, F body) {
     const auto teams = static_cast<Index>((this->geometry.tiles + Row::kRows - 1) / Row::kRows);
+    const auto step = static_cast<Index>(this->geometry.teams);
 #pragma unroll 1
-    for (Index team = this->team; team < teams; team += static_cast<Index>(this->geometry.teams)) {
+    for (Index team = this->team; team < teams; team += step) {
+      if (team + step < teams) {
+        this->enter(team + step);
+        prefetch();
+      }
       this->enter(team);
       body();
     }
@@ -32,7 +38,8 @@ struct RowsTile : RowTile<Index, How> {
   template <class Monoid, class T>
   VJ_INLINE void accumulate_side(Running<Monoid, T, kLanes>& total,
                                  const Lanes<T, kLanes>& pack) const {
-    this->lanes([&](int lane) { total.add(lane, pack[lane]); });  // a missing pack is never stored
+    // Only a missing row matters. The total of a pack past the end of every row is never stored.
+    if (this->active) this->lanes([&](int lane) { total.add(lane, pack[lane]); });
   }
 
   // Adds up the blocks' totals in a tree: the last block of each group to arrive takes the group's
@@ -41,7 +48,7 @@ struct RowsTile : RowTile<Index, How> {
   VJ_INLINE bool finish_sides(Sides&... sides) {
     (across_teams(sides), ...);
     this->active = threadIdx.x < Row::kInBlock;
-    this->place(this->shift);
+    this->place(this->head);
     u32* counters = this->geometry.counters;
     u32 number = blockIdx.x;
 #pragma unroll 1
@@ -67,7 +74,7 @@ struct RowsTile : RowTile<Index, How> {
   static VJ_INLINE void across_teams(Running<Monoid, T, kLanes> (&side)[kPacks]) {
     VJ_UNROLL
     for (auto& total : side) {
-      Row::lanes([&](int lane) {
+      Row::Base::lanes([&](int lane) {
         total.part[lane] = warp_reduce<Monoid, Row::kRows, Row::kInBlock>(total[lane]);
       });
     }
@@ -86,7 +93,7 @@ struct RowsTile : RowTile<Index, How> {
     T* to = partials<T>(slot, block);
     this->packs([&](int k, Index position) {
       if constexpr (How.ragged) {
-        this->store_lanes(side[k].part, to + position);
+        if (this->present) this->lanes([&](int lane) { to[position + lane] = side[k][lane]; });
       } else {
         this->store(side[k].part, to + position);
       }
@@ -100,7 +107,8 @@ struct RowsTile : RowTile<Index, How> {
       side[k] = {};
 #pragma unroll 4
       for (u32 i = 0; i < (this->present ? count : 0); ++i) {
-        const auto parts = Packed<T, kLanes>::load(partials<T>(slot, block + i * apart) + position);
+        Packed<T, kLanes> parts;
+        this->load(parts, partials<T>(slot, block + i * apart) + position);
         this->lanes([&](int lane) { side[k].add(lane, parts[lane]); });
       }
     });

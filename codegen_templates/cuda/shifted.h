@@ -9,14 +9,12 @@ struct ShiftedPack : Packed<T, N> {
   Words<kBytes> next;
   int skipped;  // bytes
 
-  // Only lanes `first` to `end` exist. An aligned pack that holds none of them is not touched.
-  VJ_INLINE void fetch(const T* from, int first, int end) {
+  VJ_INLINE void fetch(const T* from, bool present) {
     skipped = static_cast<int>(reinterpret_cast<u64>(from) % kBytes);
     const u8* aligned = reinterpret_cast<const u8*>(from) - skipped;
-    const int in_first = N - skipped / static_cast<int>(sizeof(T));
     this->words = next = {};
-    if (first < in_first) this->words = load_words<kBytes>(aligned);
-    if (end > in_first) next = load_words<kBytes>(aligned + kBytes);
+    if (present) this->words = load_words<kBytes>(aligned);
+    if (present && skipped > 0) next = load_words<kBytes>(aligned + kBytes);
   }
 
   // Apart from fetch, so that all of a thread's loads are in flight before it waits for one.

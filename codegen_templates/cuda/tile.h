@@ -12,7 +12,7 @@ struct Tiling {
   int members = 1;  // threads that share a tile: more than a block's make a cluster
   Walk walk = Walk::Once;
   Order order = Order::Any;
-  bool ragged = false;   // rows begin and end within packs
+  bool ragged = false;   // rows start and end between aligned addresses
   bool guarded = false;  // the functor must not run on packs that do not exist
   int resident = 0;      // blocks that must fit a multiprocessor
 };
@@ -22,25 +22,46 @@ struct Fused {
   using Args = typename Functor::Args;
   static constexpr int kThreads = Functor::Tile::kThreads, kResident = Functor::Tile::kResident;
 
+  // Each block asks for the arrays of a later one, so memory stays busy while blocks wait at
+  // barriers. The first blocks ask for their own too, while the previous kernel drains.
+  static VJ_INLINE void prefetch(const Args& args) requires requires { &Functor::prefetch; }
+  {
+    const auto ahead = static_cast<u32>(args.geometry0.ahead);
+    const u32 last = math::minimum(blockIdx.x + ahead, gridDim.x - 1);
+#pragma unroll 1
+    for (u32 block = blockIdx.x + (blockIdx.x < ahead ? 0 : ahead); block <= last; block += ahead) {
+      typename Functor::Tile later(args.geometry0, block);
+      Functor::prefetch(args, later);
+    }
+  }
+
   static VJ_INLINE void run(const Args& args) {
-    typename Functor::Tile tile(args.geometry0);
+    typename Functor::Tile tile(args.geometry0, blockIdx.x);
+    tile.start();
     Functor::run(args, tile);
   }
 };
 
 template <Tiling How>
 struct Registers {
-  static constexpr int kLanes = How.lanes, kPacks = How.packs, kThreads = How.threads;
+  static constexpr int kLanes = How.lanes, kThreads = How.threads;
+  static constexpr int kPacks = How.packs + (How.ragged ? 2 : 0);  // see cuda/row.h
   static constexpr int kResident = How.resident;
   template <class T>
   using Pack = Lanes<T, kLanes>;
   template <class T>
   using Loaded = Packed<T, kLanes>;
 
+  static VJ_INLINE void start() {}
+
   template <class F>
   static VJ_INLINE void lanes(F body) {
     VJ_UNROLL
     for (int lane = 0; lane < kLanes; ++lane) body(lane);
+  }
+
+  VJ_INLINE void prefetch(const void* from) const {
+    if (present) prefetch_line(from);
   }
 
   template <class T>
@@ -69,10 +90,9 @@ struct Registers {
   bool present = true;  // the pack that t.packs is at
 
   // A missing pack is computed from zeros, and left out of stores and totals. Code without branches
-  // compiles faster, and into fewer registers. The last pack of a ragged row is usually missing.
+  // compiles faster, and into fewer registers.
   template <class F, class Index>
-  VJ_INLINE void visit(int k, bool exists, Index position, F& body) {
-    const bool skips = How.guarded || (How.ragged && k == kPacks - 1);
+  VJ_INLINE void visit(int k, bool exists, Index position, F& body, bool skips = How.guarded) {
     present = skips || exists;
     if (!skips || exists) body(k, position);
   }

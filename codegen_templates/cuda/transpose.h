@@ -19,13 +19,13 @@ struct TransposeTile : Registers<How> {
   Index origin, pitch;
   int rows, columns;  // of the patch that lie within the array
 
-  VJ_INLINE explicit TransposeTile(const Geometry& g) : pitch(static_cast<Index>(g.inner)) {
+  VJ_INLINE TransposeTile(const Geometry& g, u32 block) : pitch(static_cast<Index>(g.inner)) {
     const auto height = static_cast<Index>(g.span);
     const auto across = static_cast<u32>((pitch + kColumns - 1) / kColumns);
     const auto down = static_cast<u32>((height + kRows - 1) / kRows);
-    const Index column = static_cast<Index>(blockIdx.x % across) * kColumns;
-    const Index row = static_cast<Index>(blockIdx.x / across % down) * kRows;
-    origin = (static_cast<Index>(blockIdx.x / across / down) * height + row) * pitch + column;
+    const Index column = static_cast<Index>(block % across) * kColumns;
+    const Index row = static_cast<Index>(block / across % down) * kRows;
+    origin = (static_cast<Index>(block / across / down) * height + row) * pitch + column;
     rows = static_cast<int>(math::minimum<Index>(height - row, kRows));
     columns = static_cast<int>(math::minimum<Index>(pitch - column, kColumns));
   }

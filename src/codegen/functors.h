@@ -6,9 +6,14 @@
 
 namespace vj {
 
+struct FunctorBodies {
+  std::string run;
+  std::string prefetch;  // may be empty
+};
+
 // Against the interface in codegen_templates/common/tile.h.
-std::string write_tile_functor(const Kernel& kernel, const Tiling& tiling, const Graph& graph,
-                               ArgumentList& arguments);
+FunctorBodies write_tile_functor(const Kernel& kernel, const Tiling& tiling, const Graph& graph,
+                                 ArgumentList& arguments);
 
 // Against that in codegen_templates/common/cell.h.
 std::string write_cell_functor(const Kernel& kernel, const Graph& graph, ArgumentList& arguments);

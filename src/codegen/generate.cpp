@@ -60,6 +60,10 @@ std::string cuda_tile(const Kernel& kernel, const Tiling& tiling) {
               tiling.layout == Template::Transpose ? strf(", /*widest=*/{}", widest) : "");
 }
 
+std::string method(std::string_view name, const std::string& body) {
+  return strf("\n  static VJ_INLINE void {}(const Args& a, Tile& t) {{\n{}  }}\n", name, body);
+}
+
 // What the blocks tell each other: see cuda/team.h and cuda/rows.h.
 int64_t scratch_bytes(const Kernel& kernel, const Tiling& tiling) {
   const int64_t tiles = outer_count(kernel.axes);
@@ -126,20 +130,21 @@ Generated generate(const Kernel& kernel, const Tiling& tiling, const Graph& grap
   if (cells) {
     arguments.add("i64", "items", {literal(tiling.span)});
   } else {
-    arguments.add("Geometry", "geometry",
-                  {literal(tiles), literal(length), literal(kernel.axes.back().size),
-                   literal(tiling.span), literal(tiling.teams), literal(tiling.splits),
-                   if_shared(Argument::Source::Scratch), if_shared(Argument::Source::Counters)});
+    arguments.add(
+        "Geometry", "geometry",
+        {literal(tiles), literal(length), literal(kernel.axes.back().size), literal(tiling.span),
+         literal(tiling.teams), literal(tiling.splits), literal(tiling.ahead),
+         if_shared(Argument::Source::Scratch), if_shared(Argument::Source::Counters)});
   }
-  const std::string body = cells ? write_cell_functor(kernel, graph, arguments)
-                                 : write_tile_functor(kernel, tiling, graph, arguments);
+  const FunctorBodies bodies = cells ? FunctorBodies{write_cell_functor(kernel, graph, arguments)}
+                                     : write_tile_functor(kernel, tiling, graph, arguments);
   const std::string definitions = strf(
       "// Ops: {}\nusing Index = {};\n\nstruct Functor {{\n  using Tile = {};\n\n"
-      "  struct Args {{\n{}  }};\n\n  static VJ_INLINE void run(const Args& a, Tile& t) {{\n{}  "
-      "}}\n}};\n\n",
+      "  struct Args {{\n{}  }};\n{}{}}};\n\n",
       join(op_names(graph, kernel.nodes), " "), tiling.wide_index ? "i64" : "i32",
       target.is_cuda() ? cuda_tile(kernel, tiling) : cpu_tile(tiling), arguments.declaration(),
-      body);
+      bodies.prefetch.empty() ? "" : method("prefetch", bodies.prefetch),
+      method("run", bodies.run));
 
   const std::string header(kHeaders[static_cast<size_t>(tiling.layout)]);
   if (target.is_cuda() && tiling.walk == Walk::Chain && generated.scratch_bytes > 0)

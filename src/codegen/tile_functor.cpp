@@ -20,7 +20,28 @@ class TileWriter {
         stages_(plan_stages(kernel, graph, tiling.walk == Tiling::Walk::Once)),
         text_(kernel, graph, subscripts(), true, arguments) {}
 
-  std::string body() && {
+  FunctorBodies bodies() && {
+    write_prefetch();
+    std::string prefetch = std::exchange(source_, {});
+    write_run(!prefetch.empty());
+    return {std::move(source_), std::move(prefetch)};
+  }
+
+ private:
+  void write_prefetch() {
+    if (tiling_.prefetched.empty()) return;
+    write_outer_coordinates();
+    for (const bool turned : {true, false}) {
+      std::vector<int> loads = tiling_.prefetched;
+      std::erase_if(loads, [&](int v) { return is_turned(v) != turned; });
+      if (loads.empty()) continue;
+      open_packs(turned ? "t.packs_down" : "t.packs");
+      for (const int v : loads) line(strf("t.prefetch({});", text_.loaded_pack(v, false)));
+      close();
+    }
+  }
+
+  void write_run(bool prefetches) {
     std::vector<std::string> sides;
     for (int v = 0; v < std::ssize(kernel_.values); ++v) {
       if (value(v).code != Code::Side) continue;
@@ -30,16 +51,15 @@ class TileWriter {
     if (sides.empty()) {
       write_tile();
     } else {
-      open("t.rows", "");
+      line(strf("t.rows([&] {{{}}}, [&] {{", prefetches ? " prefetch(a, t); " : ""));
+      ++depth_;
       write_tile();
       close();
       line(strf("if (!t.finish_sides({})) return;", join(sides, ", ")));
       store_sides();
     }
-    return std::move(source_);
   }
 
- private:
   std::vector<std::string> subscripts() const {
     std::vector<std::string> all;
     all.reserve(timings_.size());
@@ -49,10 +69,14 @@ class TileWriter {
     return all;
   }
 
-  void write_tile() {
+  void write_outer_coordinates() {
     const std::vector<std::string> outer = text_.coordinates(false, "outer");
     if (!outer.empty()) line("Index outer = t.outer;");
     for (const std::string& statement : outer) line(statement);
+  }
+
+  void write_tile() {
+    write_outer_coordinates();
     declare_held();
     for (int sweep = 0; sweep <= std::ssize(stages_.sweeps); ++sweep) {
       write_outer(sweep);
@@ -253,9 +277,9 @@ class TileWriter {
 
 }  // namespace
 
-std::string write_tile_functor(const Kernel& kernel, const Tiling& tiling, const Graph& graph,
-                               ArgumentList& arguments) {
-  return TileWriter(kernel, tiling, graph, arguments).body();
+FunctorBodies write_tile_functor(const Kernel& kernel, const Tiling& tiling, const Graph& graph,
+                                 ArgumentList& arguments) {
+  return TileWriter(kernel, tiling, graph, arguments).bodies();
 }
 
 }  // namespace vj

@@ -33,14 +33,16 @@ struct Tiling {
   bool wide_index = true;
   bool reverse = false;
   bool loads_in_place = false;  // a loaded pack is a pointer, and can be reduced with no copy
-  bool ragged = false;          // rows begin and end within packs
+  bool ragged = false;          // rows start and end between aligned addresses
   bool guarded = false;         // a pack past the end must be skipped, not computed from zeros
   std::vector<int> rearranged;  // loads that must be shifted or turned once they arrive
+  std::vector<int> prefetched;  // loads
 
   // These are arguments.
   int64_t teams = 1;  // blocks, before splitting
   int64_t splits = 1;
-  int64_t span = 0;  // as in Geometry; for a Cell, the tiles before they were bundled
+  int64_t ahead = 0;  // as in Geometry
+  int64_t span = 0;   // as in Geometry; for a Cell, the tiles before they were bundled
 
   int cluster() const { return std::max(1, members / threads); }
 };

@@ -15,6 +15,8 @@ using Walk = Tiling::Walk;
 
 constexpr int kThreads = 256;
 constexpr int kBytesInFlight = 64;  // for each thread
+constexpr int kAheadBytes =
+    4 << 20;  // that are prefetched: about what memory delivers in its latency
 constexpr int kMaxPacksInFlight = 16;
 constexpr int kMaxPointElements = 16;  // of a thread, in a pointwise kernel
 // Smaller problems are bound by latency, so they get the kernels that are quickest to compile.
@@ -23,7 +25,6 @@ constexpr int kLarge = 1 << 18;
 constexpr int kSmallBlock = 128;     // for rows that a warp or less holds
 constexpr int kMinRowThreads = 8;    // so that a row's threads fill a 128-byte line
 constexpr int kMaxRowThreads = 512;  // leaves each thread 128 registers
-constexpr int kMaxLoneBlock = 512;   // more threads than this make a cluster
 constexpr int kMaxCluster = 8;
 constexpr int kHeldBytes = 128;  // of a row in a thread, and at most twice as many
 constexpr int kHeldElements = 32;
@@ -31,7 +32,10 @@ constexpr int kClusterResident = 3;  // a block often waits for its cluster, so 
 constexpr int kMinRaggedRow = 65;
 constexpr int kMinRaggedPoints = 256;  // a shorter last axis is better merged with the others
 
-constexpr int kSplitBlocks = 8;   // for each multiprocessor
+constexpr int kSplitBelow = 6;
+constexpr int kMinSplitChunks = 2;
+constexpr int kRowSplitBlocks = 64;
+constexpr int kColumnSplitBlocks = 4;
 constexpr int kChainBelow = 16;   // rows for each multiprocessor: with fewer, scans are chained
 constexpr int kChainBytes = 128;  // for each thread: a long chunk makes looking back cheap
 constexpr int kChainColumns = 32;
@@ -40,7 +44,9 @@ constexpr int kColumnThreads = 32;  // side by side in a block that shares colum
 constexpr int kRegisters = 65536;  // of a multiprocessor
 constexpr int kMaxResident = 32;
 constexpr int kSpareRegisters = 40;  // of a thread, for what it does not hold
-constexpr int kMinRowsToBlock = 4;   // or side totals would be more traffic than the rows
+constexpr int kLaneSlack = 4;
+constexpr int kScalarRegisters = 16;
+constexpr int kMinRowsToBlock = 4;  // or side totals would be more traffic than the rows
 
 constexpr int kPatchElements = 4096;  // of a transpose
 constexpr int kPatchSide = 64;
@@ -78,6 +84,12 @@ class CudaTiler {
 
   void run() {
     if (tiling_.layout == Template::Cell || suits_cells()) return tile_cells();
+    tile_packs();
+    if (large_) choose_prefetches();
+  }
+
+ private:
+  void tile_packs() {
     if (tiling_.layout == Template::Column) return tile_columns();
     if (tiling_.layout == Template::Pointwise && try_transpose()) return;
     try_ragged();
@@ -87,7 +99,18 @@ class CudaTiler {
     stream_rows();
   }
 
- private:
+  void choose_prefetches() {
+    if (kAheadBytes == 0) return;
+    const std::vector<int>& turned = tiling_.rearranged;
+    for (const Access& access : accesses_) {
+      const bool contiguous = access.address->steps.back() == 1 ||
+                              std::find(turned.begin(), turned.end(), access.load) != turned.end();
+      if (access.load >= 0 && access.streams() && contiguous)
+        tiling_.prefetched.push_back(access.load);
+    }
+    tiling_.ahead = ceil_div(kAheadBytes, int64_t{tiling_.threads} * tiling_.packs * pack_bytes());
+  }
+
   int64_t tiles() const { return outer_count(kernel_.axes); }
   int64_t length() const { return tile_length(kernel_.axes); }
   int pack_bytes() const { return element_bytes_ * tiling_.lanes; }
@@ -100,9 +123,11 @@ class CudaTiler {
   int chain_packs() const { return packs_for(kChainBytes, kHeldElements / tiling_.lanes); }
 
   // Shares each tile's chunks between blocks, until those fill the device.
-  void split(int64_t chunks) {
-    if (scans_ || revisits_ || tiling_.teams > kCounterCount) return;
-    const int64_t splits = std::min(kSplitBlocks * target_.processors / tiling_.teams, chunks / 2);
+  void split(int64_t chunks, int64_t blocks_each) {
+    const int64_t enough = std::min<int64_t>(kCounterCount, kSplitBelow * target_.processors);
+    if (scans_ || revisits_ || tiling_.teams >= enough) return;
+    const int64_t splits =
+        std::min(blocks_each * target_.processors / tiling_.teams, chunks / kMinSplitChunks);
     if (splits < 2) return;
     tiling_.walk = Walk::Split;
     tiling_.splits = ceil_div(chunks, ceil_div(chunks, splits));
@@ -113,34 +138,13 @@ class CudaTiler {
     tiling_.splits = ceil_div(length(), int64_t{kThreads} * tiling_.packs * tiling_.lanes);
   }
 
-  // The axis that most bytes are contiguous along, other than the last.
-  std::optional<size_t> crossing_axis() const {
-    Dims bytes(kernel_.axes.size(), 0);
-    for (const Access& access : accesses_) {
-      const Dims& steps = access.address->steps;
-      if (access.load < 0 || std::abs(steps.back()) == 1) continue;
-      for (size_t a = 0; a < steps.size(); ++a) bytes[a] += steps[a] == 1 ? access.bytes : 0;
-    }
-    const auto most = std::max_element(bytes.begin(), bytes.end());
-    return *most > 0 ? std::optional<size_t>(most - bytes.begin()) : std::nullopt;
-  }
-
   bool try_transpose() {
-    Axes& axes = kernel_.axes;
-    const std::optional<size_t> crossing = large_ ? crossing_axis() : std::nullopt;
-    if (!crossing || std::min(axes[*crossing].size, axes.back().size) < kMinPatchSide) return false;
+    if (!large_) return false;
+    const std::vector<Access> turned = turn_crossing_loads(kernel_, accesses_, kMinPatchSide);
+    if (turned.empty()) return false;
+    for (const Access& access : turned) tiling_.rearranged.push_back(access.load);
+    const Axes& axes = kernel_.axes;
     const size_t down = axes.size() - 2;
-    std::swap(axes[*crossing], axes[down]);
-    for (Address* address : kernel_.addresses())
-      std::swap(address->steps[*crossing], address->steps[down]);
-
-    std::vector<Access> turned;
-    for (const Access& access : accesses_) {
-      const Dims& steps = access.address->steps;
-      if (access.load < 0 || steps[down] != 1 || std::abs(steps.back()) == 1) continue;
-      turned.push_back(access);
-      tiling_.rearranged.push_back(access.load);
-    }
     const int64_t height = axes[down].size, width = axes.back().size;
     const auto side = [](int64_t size) { return std::min<int64_t>(ceil_pow2(size), kPatchSide); };
     const int64_t columns = width < height ? side(width) : kPatchElements / side(height);
@@ -173,56 +177,75 @@ class CudaTiler {
     tiling_.guarded = needs_guards(kernel_);
   }
 
-  // Those of a row that starts anywhere in its first.
-  int64_t row_packs() const {
-    return ceil_div(length() + (tiling_.ragged && tiles() > 1 ? tiling_.lanes - 1 : 0),
-                    tiling_.lanes);
-  }
+  int64_t row_packs() const { return length() / tiling_.lanes; }
 
   // Enough threads for each to hold about the usual number of packs.
   int64_t usual_members() const {
-    const int64_t packs = length() / tiling_.lanes;
+    const int64_t packs = row_packs();
     return std::max(ceil_pow2(ceil_div(packs, usual_packs() * 3 / 2)),
                     std::min<int64_t>(ceil_pow2(packs), kMinRowThreads));
   }
 
-  void set_members(int64_t members, int least_threads) {
+  void set_members(int64_t members, int64_t threads) {
     tiling_.members = static_cast<int>(members);
-    tiling_.threads = members <= kWarp ? least_threads
-                      : members <= kMaxLoneBlock
-                          ? tiling_.members
-                          : std::max(kThreads, tiling_.members / kMaxCluster);
+    tiling_.threads = static_cast<int>(threads);
     tiling_.packs = static_cast<int>(ceil_div(row_packs(), members));
-    tiling_.teams = ceil_div(tiles(), std::max<int64_t>(tiling_.threads / members, 1));
+    tiling_.teams = ceil_div(tiles(), std::max<int64_t>(threads / members, 1));
+  }
+
+  void set_members(int64_t members) {
+    set_members(members, members <= kWarp ? kSmallBlock : members);
+  }
+
+  // Of a thread that holds its packs: as they were loaded, or widened once.
+  int held_registers() const {
+    int bytes = 0;
+    for (const Access& access : accesses_) {
+      if (access.load >= 0)
+        bytes +=
+            access.bytes * (tiling_.ragged && !is_in_phase(kernel_.axes, access, ideal_) ? 2 : 1);
+    }
+    return (tiling_.packs * tiling_.lanes + (tiling_.ragged ? 2 : 0)) * std::max(bytes, 4) / 4 +
+           kScalarRegisters;
+  }
+
+  // Asks for as many blocks on a multiprocessor as should fit without spilling, up to `most`.
+  void set_resident(int registers, int most) {
+    tiling_.resident = std::clamp(kRegisters / (tiling_.threads * registers), 1, most);
   }
 
   // Rows that are walked more than once stay in the registers of a warp, a block or a cluster.
   void hold_rows() {
-    const bool free = kernel_.form == Form::Free;
-    const int64_t packs = length() / tiling_.lanes;
+    const int64_t packs = row_packs();
     const int held = packs_for(kHeldBytes, kHeldElements / tiling_.lanes);
-    const int blocks = free && target_.has_clusters() ? kMaxCluster : 1;
-    int64_t members =
+    const int64_t members =
         std::max(std::min<int64_t>(usual_members(), kThreads), ceil_pow2(ceil_div(packs, held)));
-    members = std::min<int64_t>(members, std::max(blocks * kThreads, kMaxRowThreads));
-    if (packs > members * held * 2) members = int64_t{blocks} * kMaxRowThreads;
-    set_members(members, kSmallBlock);
-    if (free && packs > members * held * 2) {
+    set_members(std::min<int64_t>(members, kMaxRowThreads));
+    if (members <= kMaxRowThreads || kernel_.form != Form::Free) return;
+
+    // A cluster's exchanges are slow, so its threads hold more.
+    const int blocks = target_.has_clusters() ? kMaxCluster : 1;
+    const int full = packs_for(kHeldBytes, 2 * kHeldElements / tiling_.lanes);
+    if (packs > int64_t{blocks} * kMaxRowThreads * held * 2) {
       tiling_.walk = Walk::Loop;
       tiling_.packs = usual_packs();
-    } else if (tiling_.cluster() > 1 && tiling_.threads == kThreads) {
-      tiling_.resident = kClusterResident;
+    } else if (blocks > 1) {
+      set_members(std::min<int64_t>(ceil_pow2(ceil_div(packs, full)), blocks * kThreads), kThreads);
+      if (held_registers() > kRegisters / kMaxRowThreads)
+        set_members(blocks * kMaxRowThreads, kMaxRowThreads);
+      set_resident(held_registers(), kClusterResident);
     }
   }
 
   void hold_sides() {
     const int64_t least = tiling_.ragged ? kWarp : 1;
-    set_members(std::clamp<int64_t>(usual_members(), least, kMaxRowThreads), kWarp);
+    const int64_t members = std::clamp<int64_t>(usual_members(), least, kMaxRowThreads);
+    set_members(members, std::max<int64_t>(members, kWarp));
     int bytes = element_bytes_;
     for (const Value& value : kernel_.values)
       bytes += value.code == Code::Side ? size_of(value.dtype) : 0;
-    const int registers = tiling_.packs * tiling_.lanes * bytes / 4 + kSpareRegisters;
-    tiling_.resident = std::clamp(kRegisters / (tiling_.threads * registers), 1, kMaxResident);
+    const int elements = tiling_.packs * tiling_.lanes + (tiling_.ragged ? kLaneSlack : 0);
+    set_resident(elements * bytes / 4 + kSpareRegisters, kMaxResident);
     tiling_.teams = std::min<int64_t>(ceil_div(tiling_.teams, kMinRowsToBlock),
                                       int64_t{tiling_.resident} * target_.processors);
     if (tiling_.ragged)
@@ -233,7 +256,7 @@ class CudaTiler {
   void stream_rows() {
     // A lone row's length is its array's size, which should not choose the kernel.
     const bool lone = tiles() == 1;
-    set_members(lone ? kThreads : std::min<int64_t>(usual_members(), kThreads), kSmallBlock);
+    set_members(lone ? kThreads : std::min<int64_t>(usual_members(), kThreads));
     if (!lone && usual_members() <= kThreads) return;
 
     const bool few = tiles() < int64_t{kChainBelow} * target_.processors;
@@ -247,7 +270,7 @@ class CudaTiler {
       tiling_.splits = chunks;
     } else {
       tiling_.walk = Walk::Loop;
-      split(chunks);
+      split(chunks, kRowSplitBlocks);
     }
   }
 
@@ -270,7 +293,7 @@ class CudaTiler {
       tiling_.packs = chain_packs();
       tiling_.splits = ceil_div(length(), int64_t{tiling_.members} * tiling_.packs);
     } else if (large_) {
-      split(chunks);
+      split(chunks, kColumnSplitBlocks);
     }
   }
 
