@@ -122,6 +122,8 @@ struct RowTile : Team<RowTile<Index, How>, Index, How, 1> {
       const int k = Against ? kPacks - 1 - i : i;
       constexpr bool kBackward = Against != (How.order == Order::Backward);
       T x = scan_pack<Exclusive, kBackward, Monoid>(chunk[k], is_edge(k) ? 1 : kLanes);
+      before[k] = total;
+      if (kWarps > 1 && is_edge(k) && __any_sync(kWholeWarp, holds(k)) == 0) continue;
       if (!holds(k)) x = carry.identity();
       const int place = Against ? kInWarp - 1 - in_warp() : in_warp();
       VJ_UNROLL
@@ -130,7 +132,7 @@ struct RowTile : Team<RowTile<Index, How>, Index, How, 1> {
         if (place >= distance) x = join(earlier, x);
       }
       const T previous = shuffle_by<kInWarp, Against>(x, 1);
-      before[k] = place == 0 ? total : join(total, previous);
+      if (place > 0) before[k] = join(total, previous);
       total = join(total, shuffle_from<kInWarp>(x, Against ? 0 : kInWarp - 1));
     }
 

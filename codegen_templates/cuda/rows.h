@@ -19,17 +19,12 @@ struct RowsTile : RowTile<Index, How> {
 
   VJ_INLINE RowsTile(const Geometry& g, u32 block) : Row(g, block) {}
 
-  // prefetch() is called at the row after the one that body() is then called at.
-  template <class P, class F>
-  VJ_INLINE void rows(P prefetch, F body) {
+  template <class F>
+  VJ_INLINE void rows(F body) {
     const auto teams = static_cast<Index>((this->geometry.tiles + Row::kRows - 1) / Row::kRows);
     const auto step = static_cast<Index>(this->geometry.teams);
 #pragma unroll 1
     for (Index team = this->team; team < teams; team += step) {
-      if (team + step < teams) {
-        this->enter(team + step);
-        prefetch();
-      }
       this->enter(team);
       body();
     }

@@ -23,7 +23,7 @@ class TileWriter {
   FunctorBodies bodies() && {
     write_prefetch();
     std::string prefetch = std::exchange(source_, {});
-    write_run(!prefetch.empty());
+    write_run();
     return {std::move(source_), std::move(prefetch)};
   }
 
@@ -31,17 +31,13 @@ class TileWriter {
   void write_prefetch() {
     if (tiling_.prefetched.empty()) return;
     write_outer_coordinates();
-    for (const bool turned : {true, false}) {
-      std::vector<int> loads = tiling_.prefetched;
-      std::erase_if(loads, [&](int v) { return is_turned(v) != turned; });
-      if (loads.empty()) continue;
-      open_packs(turned ? "t.packs_down" : "t.packs");
-      for (const int v : loads) line(strf("t.prefetch({});", text_.loaded_pack(v, false)));
-      close();
-    }
+    open_packs();
+    for (const int v : tiling_.prefetched)
+      line(strf("t.prefetch({});", text_.loaded_pack(v, false)));
+    close();
   }
 
-  void write_run(bool prefetches) {
+  void write_run() {
     std::vector<std::string> sides;
     for (int v = 0; v < std::ssize(kernel_.values); ++v) {
       if (value(v).code != Code::Side) continue;
@@ -51,8 +47,7 @@ class TileWriter {
     if (sides.empty()) {
       write_tile();
     } else {
-      line(strf("t.rows([&] {{{}}}, [&] {{", prefetches ? " prefetch(a, t); " : ""));
-      ++depth_;
+      open("t.rows", "");
       write_tile();
       close();
       line(strf("if (!t.finish_sides({})) return;", join(sides, ", ")));
@@ -197,11 +192,17 @@ class TileWriter {
 
   static std::string carry(int v, int sweep) { return strf("carry{}_{}", v, sweep); }
 
+  void write_load(int v) {
+    line(value(v).address.steps.back() == 0 ? strf("v{}[k][0] = *{};", v, text_.loaded_pack(v))
+                                            : strf("t.load(v{}[k], {});", v, text_.loaded_pack(v)));
+  }
+
   // All of a thread's loads are issued before any is waited for.
   void write_loads(const Stage& stage) {
     std::vector<int> turned, others;
     for (const int v : stage.values) {
-      if (value(v).is_direct_load()) (is_turned(v) ? turned : others).push_back(v);
+      if (value(v).is_direct_load() && !tiling_.is_late(v))
+        (is_turned(v) ? turned : others).push_back(v);
     }
     for (const int v : turned)
       line(strf("Tile::Loaded<{}> down{}[Tile::kPacks];", text_.type(v), v));
@@ -213,11 +214,7 @@ class TileWriter {
     }
     if (!others.empty()) {
       open_packs();
-      for (const int v : others) {
-        line(value(v).address.steps.back() == 0
-                 ? strf("v{}[k][0] = *{};", v, text_.loaded_pack(v))
-                 : strf("t.load(v{}[k], {});", v, text_.loaded_pack(v)));
-      }
+      for (const int v : others) write_load(v);
       close();
     }
     for (const int v : turned) line(strf("t.turn(down{0}, v{0});", v));
@@ -225,9 +222,20 @@ class TileWriter {
 
   void write_lanes(const Stage& stage) {
     std::vector<std::pair<std::string, int>> results;  // a pack, and the value that fills it
-    std::vector<std::string> afterwards;
+    std::vector<std::string> afterwards, stores;
+    // No load can be issued ahead of a store, so with late loads the stores wait until the end.
+    const bool defers = std::any_of(stage.values.begin(), stage.values.end(),
+                                    [&](int v) { return tiling_.is_late(v); });
+    const auto stored_type = [&](int s) {
+      return info(graph_[kernel_.stores[s].node].dtype).kernel_type;
+    };
+    if (defers) {
+      for (const int s : stage.stores)
+        line(strf("Tile::Pack<{}> out{}[Tile::kPacks];", stored_type(s), s));
+    }
     open_packs();
     for (const int v : stage.values) {
+      if (tiling_.is_late(v)) write_load(v);
       if (is_shifted(v)) line(strf("t.align(v{}[k]);", v));
     }
     const auto declare_pack = [&](const std::string& name, std::string_view type, int v) {
@@ -247,9 +255,10 @@ class TileWriter {
       }
     }
     for (const int s : stage.stores) {
-      const Store& store = kernel_.stores[s];
-      declare_pack(strf("out{}", s), info(graph_[store.node].dtype).kernel_type, store.value);
-      afterwards.push_back(strf("t.store(out{}, {});", s, text_.stored_pack(s)));
+      const std::string pack = strf("out{}{}", s, defers ? "[k]" : "");
+      if (!defers) line(strf("Tile::Pack<{}> {};", stored_type(s), pack));
+      results.emplace_back(pack, kernel_.stores[s].value);
+      stores.push_back(strf("t.store({}, {});", pack, text_.stored_pack(s)));
     }
 
     if (!results.empty()) {
@@ -262,6 +271,11 @@ class TileWriter {
       close();
     }
     for (const std::string& statement : afterwards) line(statement);
+    if (defers && !stores.empty()) {
+      close();
+      open_packs();
+    }
+    for (const std::string& statement : stores) line(statement);
     close();
   }
 

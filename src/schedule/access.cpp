@@ -124,6 +124,21 @@ bool needs_guards(const Kernel& kernel) {
   return false;
 }
 
+int bytes_held_in_scans(const Kernel& kernel) {
+  std::vector<bool> needed(kernel.values.size());
+  for (const Store& store : kernel.stores) needed[store.value] = true;
+  int bytes = 0;
+  for (size_t v = needed.size(); v-- > 0;) {
+    const Value& value = kernel.values[v];
+    if (value.code == Value::Code::Scan || (needed[v] && value.code == Value::Code::Load)) {
+      bytes += size_of(value.dtype);
+    } else if (needed[v]) {
+      for (const int input : value.inputs) needed[input] = true;
+    }
+  }
+  return bytes;
+}
+
 bool needs_wide_index(const Kernel& kernel) {
   int64_t largest = element_count(sizes_of(kernel.axes));
   for (const Value& value : kernel.values) {

@@ -47,6 +47,9 @@ int start_alignment(const Value& load, const Graph& graph);
 // Whether computing a pack past the end of a tile would touch memory.
 bool needs_guards(const Kernel& kernel);
 
+// For each element: the scans themselves, and the loads that a result needs again after them.
+int bytes_held_in_scans(const Kernel& kernel);
+
 bool needs_wide_index(const Kernel& kernel);
 
 }  // namespace vj

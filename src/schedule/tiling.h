@@ -1,6 +1,8 @@
 // The last pass: who holds which part of a kernel's space. See codegen_templates/common/tile.h.
 #pragma once
 
+#include <algorithm>
+
 #include "graph/graph.h"
 #include "schedule/kernel.h"
 
@@ -37,6 +39,7 @@ struct Tiling {
   bool guarded = false;         // a pack past the end must be skipped, not computed from zeros
   std::vector<int> rearranged;  // loads that must be shifted or turned once they arrive
   std::vector<int> prefetched;  // loads
+  std::vector<int> late;        // loads that are issued pack by pack, to save registers
 
   // These are arguments.
   int64_t teams = 1;  // blocks, before splitting
@@ -45,6 +48,7 @@ struct Tiling {
   int64_t span = 0;   // as in Geometry; for a Cell, the tiles before they were bundled
 
   int cluster() const { return std::max(1, members / threads); }
+  bool is_late(int load) const { return std::find(late.begin(), late.end(), load) != late.end(); }
 };
 
 // May regroup the kernel's axes to suit the template.

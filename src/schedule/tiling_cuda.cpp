@@ -15,39 +15,48 @@ using Walk = Tiling::Walk;
 
 constexpr int kThreads = 256;
 constexpr int kBytesInFlight = 64;  // for each thread
-constexpr int kAheadBytes =
-    4 << 20;  // that are prefetched: about what memory delivers in its latency
 constexpr int kMaxPacksInFlight = 16;
 constexpr int kMaxPointElements = 16;  // of a thread, in a pointwise kernel
+// About what memory delivers in its latency. Several times as much is slower than none.
+constexpr int kAheadBytes = 1 << 20;
 // Smaller problems are bound by latency, so they get the kernels that are quickest to compile.
 constexpr int kLarge = 1 << 18;
 
-constexpr int kSmallBlock = 128;     // for rows that a warp or less holds
-constexpr int kMinRowThreads = 8;    // so that a row's threads fill a 128-byte line
-constexpr int kMaxRowThreads = 512;  // leaves each thread 128 registers
+constexpr int kSmallBlock = 128;      // for rows that a warp or less holds
+constexpr int kMinBlockBytes = 4096;  // with less, starting blocks takes longer than moving it
+constexpr int kMinRowThreads = 8;     // so that a row's threads fill a 128-byte line
+constexpr int kMaxRowThreads = 512;   // leaves each thread 128 registers
 constexpr int kMaxCluster = 8;
 constexpr int kHeldBytes = 128;  // of a row in a thread, and at most twice as many
 constexpr int kHeldElements = 32;
-constexpr int kClusterResident = 3;  // a block often waits for its cluster, so others must be there
 constexpr int kMinRaggedRow = 65;
 constexpr int kMinRaggedPoints = 256;  // a shorter last axis is better merged with the others
 
-constexpr int kSplitBelow = 6;
-constexpr int kMinSplitChunks = 2;
+// Counts of blocks and rows here are for each multiprocessor.
+constexpr int kSplitBelow = 6;  // blocks: with fewer, reductions are split
 constexpr int kRowSplitBlocks = 64;
-constexpr int kColumnSplitBlocks = 4;
-constexpr int kChainBelow = 16;   // rows for each multiprocessor: with fewer, scans are chained
-constexpr int kChainBytes = 128;  // for each thread: a long chunk makes looking back cheap
-constexpr int kChainColumns = 32;
-constexpr int kColumnThreads = 32;  // side by side in a block that shares columns
+constexpr int kColumnSplitBlocks = 4;  // fewer, since each posts a total for every column
+constexpr int kMinSplitChunks = 2;     // of a block
+constexpr int kChainBelow = 16;        // rows: with fewer, scans are chained
+constexpr int kChainBytes = 128;       // for each thread: a long chunk makes looking back cheap
+constexpr int kLongChain = 1024;       // chunks: with more, looking back takes a third level
+constexpr int kUnalignedColumns = 64;  // of a chained team, so that few sectors are shared
+constexpr int kColumnThreads = 32;     // side by side in a block that shares columns
 
+// A block that waits for others needs neighbours to keep memory busy, so its registers are bounded.
 constexpr int kRegisters = 65536;  // of a multiprocessor
+constexpr int kClusterResident = 3;
+constexpr int kChainResident = 4;
 constexpr int kMaxResident = 32;
-constexpr int kSpareRegisters = 40;  // of a thread, for what it does not hold
-constexpr int kLaneSlack = 4;
-constexpr int kScalarRegisters = 16;
+// What a thread needs beside the elements that it holds.
+constexpr int kClusterRegisters = 16;
+constexpr int kLateRegisters = 16;
+constexpr int kChainRegisters = 32;
+constexpr int kSideRegisters = 40;
+constexpr int kEdgeElements = 4;    // that the edges of a ragged row cost as much as
 constexpr int kMinRowsToBlock = 4;  // or side totals would be more traffic than the rows
 
+constexpr int kPatchThreads = 512;
 constexpr int kPatchElements = 4096;  // of a transpose
 constexpr int kPatchSide = 64;
 constexpr int kMinPatchSide = 16;
@@ -99,13 +108,15 @@ class CudaTiler {
     stream_rows();
   }
 
+  // Only for blocks that stop loading while they wait for each other. The rest would be slowed.
   void choose_prefetches() {
     if (kAheadBytes == 0) return;
-    const std::vector<int>& turned = tiling_.rearranged;
+    const bool chained = tiling_.walk == Walk::Chain && scans_;
+    const bool held = tiling_.layout == Template::Row && tiling_.walk == Walk::Once && revisits_ &&
+                      tiling_.members > kWarp;
+    if (!(chained || held) || tiling_.lanes < ideal_) return;
     for (const Access& access : accesses_) {
-      const bool contiguous = access.address->steps.back() == 1 ||
-                              std::find(turned.begin(), turned.end(), access.load) != turned.end();
-      if (access.load >= 0 && access.streams() && contiguous)
+      if (access.load >= 0 && access.streams() && access.address->steps.back() == 1)
         tiling_.prefetched.push_back(access.load);
     }
     tiling_.ahead = ceil_div(kAheadBytes, int64_t{tiling_.threads} * tiling_.packs * pack_bytes());
@@ -151,7 +162,8 @@ class CudaTiler {
     tiling_.layout = Template::Transpose;
     tiling_.lanes = aligned_lanes(axes, down, turned, tiling_.lanes);
     tiling_.members = static_cast<int>(columns / tiling_.lanes);
-    tiling_.packs = kPatchElements / (kThreads * tiling_.lanes);
+    tiling_.threads = std::min(kPatchThreads, kPatchElements / tiling_.lanes);
+    tiling_.packs = kPatchElements / (tiling_.threads * tiling_.lanes);
     tiling_.span = height;
     tiling_.splits = length() / (height * width) * ceil_div(height, kPatchElements / columns) *
                      ceil_div(width, columns);
@@ -194,19 +206,36 @@ class CudaTiler {
   }
 
   void set_members(int64_t members) {
-    set_members(members, members <= kWarp ? kSmallBlock : members);
+    if (members > kWarp) return set_members(members, members);
+    int moved = 0;
+    for (const Access& access : accesses_) moved += access.streams() ? access.bytes : 0;
+    const int64_t enough = large_ ? kMinBlockBytes * members / (length() * std::max(moved, 2)) : 1;
+    set_members(members, std::clamp<int64_t>(ceil_pow2(enough), kSmallBlock, kMaxRowThreads));
   }
 
-  // Of a thread that holds its packs: as they were loaded, or widened once.
-  int held_registers() const {
+  int registers_for(int bytes_each) const {
+    return (tiling_.packs * tiling_.lanes + (tiling_.ragged ? kEdgeElements : 0)) * bytes_each / 4;
+  }
+
+  // Elements are held as they were loaded, or widened once. A shifted pack is two until it is cut.
+  int cluster_registers() const {
     int bytes = 0;
     for (const Access& access : accesses_) {
-      if (access.load >= 0)
-        bytes +=
-            access.bytes * (tiling_.ragged && !is_in_phase(kernel_.axes, access, ideal_) ? 2 : 1);
+      const bool shifted = tiling_.ragged && !is_in_phase(kernel_.axes, access, ideal_);
+      if (access.load >= 0 && access.streams()) bytes += access.bytes * (shifted ? 2 : 1);
     }
-    return (tiling_.packs * tiling_.lanes + (tiling_.ragged ? 2 : 0)) * std::max(bytes, 4) / 4 +
-           kScalarRegisters;
+    return registers_for(std::max(bytes, 4)) + kClusterRegisters +
+           (tiling_.late.empty() ? 0 : kLateRegisters);
+  }
+
+  void chain(int64_t chunks) {
+    tiling_.walk = Walk::Chain;
+    tiling_.splits = chunks;
+    if (!scans_) return;
+    // A column's thread also has a prefix, a total and a carry for each lane.
+    const int totals = tiling_.layout == Template::Column ? 3 * tiling_.lanes : 0;
+    const int bytes = bytes_held_in_scans(kernel_);
+    set_resident(registers_for(bytes) + totals * bytes / 4 + kChainRegisters, kChainResident);
   }
 
   // Asks for as many blocks on a multiprocessor as should fit without spilling, up to `most`.
@@ -230,10 +259,13 @@ class CudaTiler {
       tiling_.walk = Walk::Loop;
       tiling_.packs = usual_packs();
     } else if (blocks > 1) {
+      for (const Access& access : accesses_) {
+        if (access.load >= 0 && !access.streams()) tiling_.late.push_back(access.load);
+      }
       set_members(std::min<int64_t>(ceil_pow2(ceil_div(packs, full)), blocks * kThreads), kThreads);
-      if (held_registers() > kRegisters / kMaxRowThreads)
+      if (cluster_registers() > kRegisters / kMaxRowThreads)
         set_members(blocks * kMaxRowThreads, kMaxRowThreads);
-      set_resident(held_registers(), kClusterResident);
+      set_resident(cluster_registers(), kClusterResident);
     }
   }
 
@@ -244,8 +276,7 @@ class CudaTiler {
     int bytes = element_bytes_;
     for (const Value& value : kernel_.values)
       bytes += value.code == Code::Side ? size_of(value.dtype) : 0;
-    const int elements = tiling_.packs * tiling_.lanes + (tiling_.ragged ? kLaneSlack : 0);
-    set_resident(elements * bytes / 4 + kSpareRegisters, kMaxResident);
+    set_resident(registers_for(bytes) + kSideRegisters, kMaxResident);
     tiling_.teams = std::min<int64_t>(ceil_div(tiling_.teams, kMinRowsToBlock),
                                       int64_t{tiling_.resident} * target_.processors);
     if (tiling_.ragged)
@@ -256,8 +287,8 @@ class CudaTiler {
   void stream_rows() {
     // A lone row's length is its array's size, which should not choose the kernel.
     const bool lone = tiles() == 1;
-    set_members(lone ? kThreads : std::min<int64_t>(usual_members(), kThreads));
-    if (!lone && usual_members() <= kThreads) return;
+    if (!lone && usual_members() <= kMaxRowThreads) return set_members(usual_members());
+    set_members(kThreads);
 
     const bool few = tiles() < int64_t{kChainBelow} * target_.processors;
     const bool chained = scans_ && !reduces_ && few && tiling_.packs > 2 * chain_packs();
@@ -266,12 +297,15 @@ class CudaTiler {
     tiling_.packs = lone ? usual : static_cast<int>(ceil_div(tiling_.packs, even));
     const int64_t chunks = ceil_div(row_packs(), int64_t{kThreads} * tiling_.packs);
     if (chained || (!scans_ && !reduces_)) {
-      tiling_.walk = Walk::Chain;
-      tiling_.splits = chunks;
+      chain(chunks);
     } else {
       tiling_.walk = Walk::Loop;
       split(chunks, kRowSplitBlocks);
     }
+  }
+
+  int64_t column_chunks() const {
+    return ceil_div(length(), int64_t{tiling_.members} * tiling_.packs);
   }
 
   void tile_columns() {
@@ -285,13 +319,18 @@ class CudaTiler {
     const bool plenty = columns >= int64_t{kThreads} * 2 * target_.processors;
     set_across(plenty || length() <= int64_t{4} * tiling_.packs ? kThreads
                                                                 : threads_across(kColumnThreads));
-    const int64_t chunks = ceil_div(length(), int64_t{tiling_.members} * tiling_.packs);
+    const int64_t chunks = column_chunks();
     tiling_.walk = revisits_ && chunks == 1 ? Walk::Once : Walk::Loop;
     if (scans_ && !reduces_ && large_ && tiling_.members > 1 && chunks > 2) {
-      set_across(threads_across(std::max(kChainColumns / tiling_.lanes, kMinRowThreads)));
-      tiling_.walk = Walk::Chain;
+      set_across(threads_across(tiling_.lanes == ideal_ ? kMinRowThreads
+                                                        : kUnalignedColumns / tiling_.lanes));
       tiling_.packs = chain_packs();
-      tiling_.splits = ceil_div(length(), int64_t{tiling_.members} * tiling_.packs);
+      if (tiling_.members < kThreads / kWarp) {  // a wide team gains more from many blocks
+        tiling_.packs = std::min(tiling_.packs, kMaxPacksInFlight);
+      } else if (column_chunks() > kLongChain) {
+        tiling_.packs *= 2;
+      }
+      chain(column_chunks());
     } else if (large_) {
       split(chunks, kColumnSplitBlocks);
     }
