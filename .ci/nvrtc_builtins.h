@@ -8,21 +8,24 @@
 struct ThreadIndex {
   unsigned x;
 };
-extern __device__ const ThreadIndex threadIdx, blockIdx;
+extern __device__ const ThreadIndex threadIdx, blockIdx, gridDim;
 
 template <class T>
 __device__ T __shfl_sync(unsigned, T, int, int);
 template <class T>
 __device__ T __shfl_up_sync(unsigned, T, int, int);
 template <class T>
+__device__ T __shfl_down_sync(unsigned, T, int, int);
+template <class T>
 __device__ T __shfl_xor_sync(unsigned, T, int);
 __device__ unsigned __match_any_sync(unsigned, int);
-__device__ unsigned atomicInc(unsigned*, unsigned);
 __device__ unsigned long long __umul64hi(unsigned long long, unsigned long long);
+__device__ unsigned long long __cvta_generic_to_shared(const void*);
+__device__ unsigned __funnelshift_r(unsigned, unsigned, unsigned);
+__device__ int __any_sync(unsigned, int);
 __device__ int __popc(unsigned);
 __device__ int __syncthreads_or(int);
 __device__ void __syncwarp(unsigned = ~0U);
-__device__ void __threadfence();
 __device__ void* memcpy(void*, const void*, unsigned long);
 
 #define VJ_DECLARE(name)        \

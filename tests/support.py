@@ -17,12 +17,14 @@ DTYPES = (np.bool_, np.int32, np.int64, *FLOATS)
 
 # Set to an architecture such as sm_90 to also compile, with no GPU, all that `evaluate` runs.
 ALSO_COMPILE_FOR = os.environ.get("VARJIT_TEST_TARGET")
+# Multiplies the number of random cases, for a longer hunt.
+EFFORT = int(os.environ.get("VARJIT_TEST_EFFORT", "1"))
 
 
 def seeded(examples):
-    """Hypothesis settings. VARJIT_TEST_EFFORT multiplies the examples, for a longer hunt."""
+    """Hypothesis settings."""
     return settings(
-        max_examples=examples * int(os.environ.get("VARJIT_TEST_EFFORT", "1")),
+        max_examples=examples * EFFORT,
         derandomize=True,
         deadline=None,
         database=None,

@@ -12,9 +12,8 @@ import numpy as np
 import varjit as vj
 from fuzz import model
 from fuzz.programs import FAMILIES, Program
-from support import ALSO_COMPILE_FOR, DeviceTest, bfloat16
+from support import ALSO_COMPILE_FOR, EFFORT, DeviceTest, bfloat16
 
-EFFORT = int(os.environ.get("VARJIT_TEST_EFFORT", "1"))
 FIRST_SEED = int(os.environ.get("VARJIT_TEST_SEED", "0")) * 1_000_000
 SHARDS = 4  # tests for each family, so that processes can share them out
 PROGRAMS = {"cpu": 1, "cuda": 4}  # in a shard

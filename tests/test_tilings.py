@@ -11,7 +11,7 @@ import scipy.special
 
 import definitions
 import varjit as vj
-from support import DeviceTest, bfloat16, evaluate, wide
+from support import EFFORT, DeviceTest, bfloat16, evaluate, wide
 
 ELEMENTS = 1 << 18  # fewer get the plainest kernels
 
@@ -50,7 +50,12 @@ class Rows(Large):
                 self.check_rows("Items<", self.rows(length, dtype))
 
     def test_held_by_a_warp_or_block(self):
-        for length, dtype in ((96, np.float32), (1000, bfloat16), (6000, np.float64)):
+        for length, dtype in (
+            (72, np.float16),
+            (96, np.float32),
+            (1000, bfloat16),
+            (6000, np.float64),
+        ):
             with self.subTest(length=length):
                 self.check_rows("Walk::Once", self.rows(length, dtype))
 
@@ -63,6 +68,16 @@ class Rows(Large):
         for length, dtype in ((32768, np.float32), (100_003, np.float16), (262_144, bfloat16)):
             with self.subTest(length=length):
                 self.check_rows(r"members = \d{4}, .walk = Walk::Once", self.rows(length, dtype))
+
+    def test_a_cluster_loads_weights_late(self):
+        for length, dtype in ((65536, np.float16), (50_001, np.float32), (200_002, np.float32)):
+            with self.subTest(length=length):
+                host, weight = self.rows(length, dtype), self.integers(length, dtype=dtype)
+                x, w = vj.asarray(host), vj.asarray(weight)
+                top, exact = (x * w).max(1, keepdims=True), (host * weight).max(1, keepdims=True)
+                results = [x * top + w, (x - top) * w[::-1]]
+                expected = [host * exact + weight, (host - exact) * weight[::-1]]
+                self.check(r"out0\[Tile::kPacks", results, expected)
 
     def test_many_clusters_agree_with_scipy(self):
         host = self.normal(200, 50_001)
@@ -126,7 +141,7 @@ class LongScans(Large):
             self.check_scan("RowTile.*Chain", self.integers(*shape, dtype=dtype), 1)
 
     def test_down_columns(self):
-        shapes = (((300_000, 32), "f4"), ((100_001, 3), "f8"), ((3001, 1000), "i8"))
+        shapes = (((600_000, 32), "f4"), ((100_001, 3), "f8"), ((3001, 1000), "i8"))
         for shape, dtype in (*shapes, ((2000, 1001), "f4"), ((3, 5000, 40), "f4")):
             self.check_scan("ColumnTile.*Chain", self.integers(*shape, dtype=dtype), len(shape) - 2)
 
@@ -186,3 +201,46 @@ class Cells(Large):
         x = vj.asarray(host)
         results = [x / x.max(axis, keepdims=True) for axis in (1, 2)]
         self.check("divide", results, [host / host.max(axis, keepdims=True) for axis in (1, 2)])
+
+
+class AnyShape(Large):
+    def check_shapes(self, f, axis):
+        """f(xp, x, w, axis) on random shapes and dtypes, sometimes cut from a wider array."""
+        self.rng = np.random.default_rng(list(self._testMethodName.encode()))
+        for _ in range({"cpu": 2, "cuda": 8}[self.device] * EFFORT):
+            length = int(2 ** self.rng.uniform(1, 18.5))
+            length += -length % self.rng.choice([1, 2, 8])
+            count = int(ELEMENTS * self.rng.uniform(1, 8)) // length + 1
+            shape = (count, length) if axis == 1 else (length, count)
+            dtype, cut = self.rng.choice(["f2", "f4", "f8", "i1"]), self.rng.choice([0, 0, 1, 8])
+            host = self.integers(shape[0], shape[1] + cut, dtype=dtype)
+            weight = self.integers(shape[1], dtype=dtype)
+            total = "float64" if dtype == "f8" else "float32"
+            x, w = vj.asarray(host)[:, cut:].astype(total), vj.asarray(weight).astype(total)
+            with self.subTest(shape=shape, dtype=dtype, cut=cut):
+                evaluate(results := f(vj, x, w, axis))
+                expected = f(np, wide(host[:, cut:]), wide(weight), axis)
+                for result, exact in zip(results, expected, strict=True):
+                    self.assert_equal(result, exact.astype(total))
+
+
+def centred(x, axis):
+    return x - x.max(axis, keepdims=True) + 2
+
+
+PROGRAMS = {
+    "totals": lambda xp, x, w, axis: [(x + 1).sum(axis), (x * w - 20).max(axis), x + w],
+    "scan": lambda xp, x, w, axis: [xp.cumsum(x + 1, axis) * w + x],
+    "backward_scan": lambda xp, x, w, axis: [xp.flip(xp.cumsum(xp.flip(x + w, axis), axis), axis)],
+    "norm": lambda xp, x, w, axis: [centred(x, axis) * w],
+    "norm_and_scan": lambda xp, x, w, axis: [xp.cumsum(centred(x + w, axis), axis)],
+    "both_axes": lambda xp, x, w, axis: [centred(x, axis) * w, centred(x, axis).sum(1 - axis)],
+}
+
+
+def any_shape_test(f, axis):
+    return lambda self: self.check_shapes(f, axis)
+
+
+for (name, f), axis in itertools.product(PROGRAMS.items(), (0, 1)):
+    setattr(AnyShape, f"test_{name}_along_{axis}", any_shape_test(f, axis))

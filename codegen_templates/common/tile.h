@@ -15,6 +15,9 @@
 //   t.accumulate      adds a pack to the thread's part of a total
 //   t.finish          completes totals; false in the blocks of a split tile that are not the last
 //   t.scan            scans the chunk in place, from a carry
+//
+// Some GPU tiles have more: t.prefetch (cuda/tile.h), t.align (cuda/row.h), t.rows (cuda/rows.h)
+// and t.turn (cuda/transpose.h).
 #pragma once
 
 #include "common/indexing.h"

@@ -29,6 +29,8 @@ constexpr int64_t ceil_pow2(int64_t n) {
   return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(n)));
 }
 
+constexpr int64_t floor_pow2(int64_t n) { return n < 1 ? 1 : ceil_pow2(n + 1) / 2; }
+
 inline int64_t element_count(const Shape& shape) {
   int64_t count = 1;
   for (const int64_t size : shape) count *= size;

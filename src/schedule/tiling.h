@@ -58,6 +58,10 @@ Tiling choose_tiling(Kernel& kernel, const Graph& graph, const Target& target);
 void tile_for_cpu(Tiling& tiling, Kernel& kernel, const Graph& graph);
 void tile_for_cuda(Tiling& tiling, Kernel& kernel, const Graph& graph, const Target& target);
 
+// Whether rows would leave a team's threads too little each, and suit a thread each instead.
+bool has_short_rows(const Kernel& kernel, int element_bytes);
+void tile_cells(Tiling& tiling, Kernel& kernel, int element_bytes, bool may_bundle);
+
 // Threads in a block of cuda/items.h, each of which moves up to `bytes` of an array.
 int item_threads(int64_t bytes);
 

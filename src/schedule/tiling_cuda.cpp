@@ -56,17 +56,10 @@ constexpr int kSideRegisters = 40;
 constexpr int kEdgeElements = 4;    // that the edges of a ragged row cost as much as
 constexpr int kMinRowsToBlock = 4;  // or side totals would be more traffic than the rows
 
-constexpr int kPatchThreads = 512;
+constexpr int kPatchThreads = 1024;
 constexpr int kPatchElements = 4096;  // of a transpose
 constexpr int kPatchSide = 64;
 constexpr int kMinPatchSide = 16;
-
-constexpr int kMaxShortRow = 64;    // that a thread is given when it need not be
-constexpr int kCellBytes = 48;      // that a thread should read, in several cells if need be
-constexpr int kMaxCellBytes = 256;  // likewise at most
-constexpr int kMaxCellValues = 4096;
-
-int64_t floor_pow2(int64_t n) { return ceil_pow2(std::max<int64_t>(n, 1) + 1) / 2; }
 
 class CudaTiler {
  public:
@@ -92,7 +85,10 @@ class CudaTiler {
   }
 
   void run() {
-    if (tiling_.layout == Template::Cell || suits_cells()) return tile_cells();
+    const bool short_rows =
+        tiling_.layout == Template::Row && large_ && has_short_rows(kernel_, element_bytes_);
+    if (tiling_.layout == Template::Cell || short_rows)
+      return tile_cells(tiling_, kernel_, element_bytes_, large_);
     tile_packs();
     if (large_) choose_prefetches();
   }
@@ -110,7 +106,6 @@ class CudaTiler {
 
   // Only for blocks that stop loading while they wait for each other. The rest would be slowed.
   void choose_prefetches() {
-    if (kAheadBytes == 0) return;
     const bool chained = tiling_.walk == Walk::Chain && scans_;
     const bool held = tiling_.layout == Template::Row && tiling_.walk == Walk::Once && revisits_ &&
                       tiling_.members > kWarp;
@@ -247,8 +242,10 @@ class CudaTiler {
   void hold_rows() {
     const int64_t packs = row_packs();
     const int held = packs_for(kHeldBytes, kHeldElements / tiling_.lanes);
+    // A block prefetches, so its threads can hold half as much, which compiles faster.
+    const int64_t usual = usual_members() * (usual_members() > kWarp ? 2 : 1);
     const int64_t members =
-        std::max(std::min<int64_t>(usual_members(), kThreads), ceil_pow2(ceil_div(packs, held)));
+        std::max(std::min<int64_t>(usual, kThreads), ceil_pow2(ceil_div(packs, held)));
     set_members(std::min<int64_t>(members, kMaxRowThreads));
     if (members <= kMaxRowThreads || kernel_.form != Form::Free) return;
 
@@ -345,53 +342,6 @@ class CudaTiler {
     return across;
   }
 
-  // Whether every array that moves from tile to tile is dense.
-  bool has_dense_items() const {
-    const AxisSet outer = ~tile_axes(kernel_.axes);
-    const auto dense = [&](const Address& address) {
-      return (moving_axes(address) & outer) == 0 || dense_item(kernel_.axes, address);
-    };
-    return std::all_of(kernel_.values.begin(), kernel_.values.end(),
-                       [&](const Value& value) {
-                         return value.code != Code::Load || dense(value.address);
-                       }) &&
-           std::all_of(kernel_.stores.begin(), kernel_.stores.end(),
-                       [&](const Store& store) { return dense(store.address); });
-  }
-
-  // Short rows would leave a team's threads too little each.
-  bool suits_cells() const {
-    return tiling_.layout == Template::Row && large_ && has_rows(kernel_.axes) &&
-           length() <= kMaxShortRow && length() * element_bytes_ <= kMaxCellBytes &&
-           length() * std::ssize(kernel_.values) <= kMaxCellValues && has_dense_items();
-  }
-
-  void tile_cells() {
-    Axes& axes = kernel_.axes;
-    tiling_.layout = Template::Cell;
-    tiling_.span = tiles();
-    tiling_.lanes = 1;
-    const bool one_outer_axis = !axes[0].tile && axes[1].tile;
-    if (large_ && one_outer_axis && kernel_.count(Code::Check) == 0 && has_dense_items()) {
-      tiling_.lanes = static_cast<int>(std::min(
-          ceil_pow2(ceil_div(kCellBytes, length() * element_bytes_)),
-          floor_pow2(std::min(kMaxCell, kMaxCellValues / std::ssize(kernel_.values)) / length())));
-    }
-    if (tiling_.lanes > 1) bundle(tiling_.lanes);
-    tiling_.threads = item_threads(length() * 8);
-    tiling_.teams = ceil_div(tiles(), tiling_.threads);
-  }
-
-  // Makes `count` neighbouring cells one, by a tile axis that nothing runs along.
-  void bundle(int count) {
-    Axes& axes = kernel_.axes;
-    axes[0].size = ceil_div(axes[0].size, count);
-    axes.insert(axes.begin() + 1, {count, true});
-    for (Address* address : kernel_.addresses())
-      address->steps.insert(address->steps.begin(), address->steps[0] * count);
-    for (Value& value : kernel_.values) value.spared = value.spared << 1 | axis_bit(1);
-  }
-
   Tiling& tiling_;
   Kernel& kernel_;
   const Target& target_;
@@ -408,8 +358,5 @@ class CudaTiler {
 void tile_for_cuda(Tiling& tiling, Kernel& kernel, const Graph& graph, const Target& target) {
   CudaTiler(tiling, kernel, graph, target).run();
 }
-
-// Their boards must fit the 48 KiB of shared memory that a kernel may declare.
-int item_threads(int64_t bytes) { return bytes <= 256 ? kSmallBlock : kSmallBlock / 2; }
 
 }  // namespace vj
