@@ -150,6 +150,25 @@ class Floats(JitTest):
                 self.assert_equal(jitted(s), f(s).numpy())
             self.assertEqual(self.runs, 2)
 
+    def test_an_error_that_is_caught_is_a_branch(self):
+        def f(x, s):
+            try:
+                return x * (1 / s)
+            except ZeroDivisionError:
+                return -x
+
+        for cases in (((0.0, -8), (2.0, 4), (4.0, 2)), ((2.0, 4), (0.0, -8), (0.0, -8))):
+            jitted = self.counted(f)
+            for s, expected in cases:
+                self.assert_equal(jitted(vj.asarray(8.0), s), expected)
+            self.assertEqual(self.runs, 2)
+
+    def test_a_numpy_array_beside_one_keeps_its_dtype(self):
+        host = np.array([1, 2], np.float32)
+        f = vj.jit(lambda s: vj.asarray(host * s) + s * host)
+        for s in (0.5, 3.0):
+            self.assert_equal(f(s), 2 * s * host, np.float32)
+
 
 class State(JitTest):
     def test_vars_closed_over_are_current_and_other_values_frozen(self):

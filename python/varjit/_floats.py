@@ -19,6 +19,14 @@ class _Step(NamedTuple):
     expected: str | None  # the repr of a plain result, which tells -0.0 from 0.0 and equates NaNs
 
 
+def _outcome(f: Callable[..., Any], operands: list[Any]) -> Any:
+    """The result, or the error: the function may catch that, and so take another path."""
+    try:
+        return f(*operands)
+    except (ArithmeticError, ValueError) as error:
+        return error.with_traceback(None)
+
+
 class Tape:
     def __init__(self, floats: Sequence[float]) -> None:
         self.is_open = True
@@ -30,11 +38,14 @@ class Tape:
         return type(x) is LiveFloat and x._tape is self
 
     def apply(self, f: Callable[..., Any], operands: tuple[Any, ...], live: bool) -> Any:
-        result = f(*(x._value if self.holds(x) else x for x in operands))
+        values = [x._value if self.holds(x) else x for x in operands]
         if not self.is_open:
-            return result
+            return f(*values)
+        result = _outcome(f, values)
         live = live and isinstance(result, float)
         self._steps.append(_Step(f, operands, None if live else repr(result)))
+        if isinstance(result, Exception):
+            return f(*values)  # which raises it
         if not live:
             return result
         self._count += 1
@@ -44,7 +55,7 @@ class Tape:
         """The value of each LiveFloat for these arguments, unless they take another path."""
         values = list(map(float, floats))
         for f, operands, expected in self._steps:
-            result = f(*[values[x._index] if self.holds(x) else x for x in operands])
+            result = _outcome(f, [values[x._index] if self.holds(x) else x for x in operands])
             if expected is None and isinstance(result, float):
                 values.append(result)
             elif repr(result) != expected:
@@ -105,6 +116,11 @@ class LiveFloat:
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
         return np.asarray(float(self), dtype)
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
+        """As an array, this would widen a float32 one beside it."""
+        plain = (float(x) if type(x) is LiveFloat else x for x in inputs)
+        return getattr(ufunc, method)(*plain, **options)
 
     def __deepcopy__(self, memo: object) -> "LiveFloat":
         return self
