@@ -7,7 +7,21 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 import varjit as vj
-from support import DeviceTest
+from support import DeviceTest, python
+
+DAEMON = """
+import threading, time
+import varjit as vj
+x = vj.ones(2**20)
+vj.eval(x)
+print((x + 1).numpy()[0])
+def work():
+    while True:
+        vj.eval(x + 1)
+        vj.synchronize()
+threading.Thread(target=work, daemon=True).start()
+time.sleep(0.1)
+"""
 
 
 def counted(name, f):
@@ -134,6 +148,26 @@ class Runtime(DeviceTest):
         with ThreadPoolExecutor(8) as pool:
             totals = list(pool.map(lambda k: (shared * k).sum(0).numpy(), range(64)))
         np.testing.assert_array_equal(totals, np.outer(range(64), host.cumsum(1).sum(0)))
+
+    def test_a_var_may_be_updated_while_its_new_value_is_converted(self):
+        """As by another thread."""
+        x, others = vj.asarray(np.ones((2, 3), np.float32)), []
+
+        class Meddler:
+            def __index__(self):
+                x.assign(np.zeros((2, 3), np.float32))
+                others.extend(vj.zeros((5, 7), "int32") for _ in range(9))
+                return 1
+
+            def __array__(self, dtype=None, copy=None):
+                return np.full((2, 3), self.__index__(), np.float32)
+
+        self.assert_equal(x.assign(Meddler()), np.ones((2, 3), np.float32))
+        x[Meddler() :] = 3
+        self.assert_equal(x, [[0, 0, 0], [3, 3, 3]])
+
+    def test_a_busy_daemon_thread_does_not_spoil_the_exit(self):
+        self.assertEqual(python(DAEMON, VARJIT_DEVICE=self.device).stdout, "2.0\n")
 
 
 class Huge(DeviceTest):

@@ -84,7 +84,8 @@ Var get_item(py::handle self, py::handle key) {
 
 void set_item(py::handle self, py::handle key, py::handle value) {
   Var& x = to_self(self);
-  const Selection selection = select(self, x->shape, key);
+  const Shape shape = x->shape;  // a copy, since selecting runs Python, which may rebind `x`
+  const Selection selection = select(self, shape, key);
   if (selection.indices) {
     fail(ErrorKind::Index,
          "setitem: takes ints and slices, not arrays; select with vj.where instead");

@@ -1,5 +1,7 @@
 // The extension module, and what the core needs from Python: its lock, its libraries, its errors.
 // The package exports each name that does not start with an underscore.
+#include <unistd.h>
+
 #include "base/host.h"
 #include "bindings/bindings.h"
 #include "bindings/errors.h"
@@ -25,6 +27,16 @@ void forbid_blank_objects(const py::handle& type) {
   }));
 }
 
+// At exit, Python ends a daemon thread that asks for the lock by unwinding its stack. That would
+// abort the process in ~Unlocked, so the thread sleeps until the process is gone.
+void relock(void* state) {
+  try {
+    PyEval_RestoreThread(static_cast<PyThreadState*>(state));
+  } catch (...) {
+    while (true) pause();
+  }
+}
+
 std::string locate(const std::string& name) {
   try {
     return py::module_::import("varjit._libraries").attr("locate")(name).cast<std::string>();
@@ -40,7 +52,7 @@ std::string locate(const std::string& name) {
 PYBIND11_MODULE(_core, m) {
   using namespace vj;
   host.unlock = []() -> void* { return PyEval_SaveThread(); };
-  host.relock = [](void* state) { PyEval_RestoreThread(static_cast<PyThreadState*>(state)); };
+  host.relock = relock;
   host.locate = locate;
   py::register_local_exception_translator([](std::exception_ptr thrown) {
     try {

@@ -65,7 +65,8 @@ Var duplicate(const Var& var) {
 
 py::object assign(py::handle self, py::handle value) {
   Var& var = to_self(self);
-  update(var, conform("assign", to_operand("assign", value, self), *var.expr(), var->shape));
+  const Operand given = to_operand("assign", value, self);  // runs Python, which may rebind `var`
+  update(var, conform("assign", given, *var.expr(), var->shape));
   return py::reinterpret_borrow<py::object>(self);
 }
 
