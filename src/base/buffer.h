@@ -21,7 +21,7 @@ class Buffer {
 
   char* const data;
   bool shared = false;                             // with another library, through DLPack
-  bool read_only = false;                          // as that library asked
+  bool read_only = false;                          // as that library asked, or as jit replays it
   std::vector<std::shared_ptr<FaultSlot>> faults;  // of the checked kernels this derives from
 };
 

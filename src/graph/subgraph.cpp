@@ -11,8 +11,7 @@ Subgraph::Subgraph(std::span<const Expr> inputs, std::span<const Expr> results,
   std::vector<Node*> copied;
   const auto reach = [&](const Expr& node) {
     if (std::exchange(node->visit, visit) == visit) return;
-    const bool shared = node->id <= last_shared_id || node->evaluated();
-    shared ? shared_.push_back(node) : copied.push_back(node.get());
+    node->id <= last_shared_id ? shared_.push_back(node) : copied.push_back(node.get());
   };
   for (const Expr& result : results) reach(result);
   for (size_t done = 0; done < copied.size();) {
@@ -31,9 +30,11 @@ Subgraph::Subgraph(std::span<const Expr> inputs, std::span<const Expr> results,
               {},
               node->bits,
               node->fault,
+              node->value,
               false,
               node->is_operand,
               node->is_gradient};
+    if (node->evaluated() && !node->value.buffer->shared) node->value.buffer->read_only = true;
     for (const Edge& edge : node->inputs) {
       copy.inputs.push_back(edge.input->slot);
       copy.differentiable |= edge.differentiable();
@@ -54,6 +55,7 @@ std::vector<Expr> Subgraph::instantiate(std::vector<Expr> inputs) const {
         make_unchecked(NodeSpec(copy.spec), operands, copy.device, copy.differentiable));
     node.bits = copy.bits;
     node.fault = copy.fault;
+    node.value = copy.value;
     node.is_operand = copy.is_operand;
     node.is_gradient = copy.is_gradient;
   }

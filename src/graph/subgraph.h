@@ -7,8 +7,9 @@ namespace vj {
 
 class Subgraph {
  public:
-  // Copies the pending nodes between `inputs` and `results` whose id is above `last_shared_id`. The
-  // others that they use are shared by every instance.
+  // Copies the nodes between `inputs` and `results` whose id is above `last_shared_id`. The others
+  // that they use are shared by every instance. So are the values of copies, which become
+  // read-only.
   Subgraph(std::span<const Expr> inputs, std::span<const Expr> results, uint64_t last_shared_id);
 
   // The results for `inputs`, which must have the originals' shapes, dtypes and devices. Nodes are
@@ -23,6 +24,7 @@ class Subgraph {
     SmallVector<int, 4> inputs;
     uint64_t bits;
     std::shared_ptr<const Fault> fault;
+    Array value;
     bool differentiable, is_operand, is_gradient;
   };
 
