@@ -227,7 +227,7 @@ class SmallVector {
   T* data_ = local();
   uint32_t size_ = 0;
   uint32_t capacity_ = N;
-  alignas(T) unsigned char storage_[N * sizeof(T)];
+  alignas(T) unsigned char storage_[N * sizeof(T)];  // NOLINT(bugprone-sizeof-expression)
 };
 
 }  // namespace vj
