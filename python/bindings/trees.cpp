@@ -1,5 +1,7 @@
 // A structure is None for an array, Ellipsis for a float, (type, value) for any other leaf, and
-// (type, keys, children) for a container. Only a dict's keys are not None.
+// (type, keys, children) for a container. Only a dict's keys are not None. An argument that equals
+// only itself, such as a method's `self`, is a weak reference, so a signature does not keep it
+// alive.
 #include "bindings/trees.h"
 
 namespace vj {
@@ -7,8 +9,13 @@ namespace {
 
 constexpr int kMaxTreeDepth = 100;
 
+bool is_known_by_identity(py::handle object) {
+  PyTypeObject* type = Py_TYPE(object.ptr());
+  return type->tp_hash == PyBaseObject_Type.tp_hash && PyType_SUPPORTS_WEAKREFS(type) != 0;
+}
+
 struct Flattener {
-  bool foreign;
+  bool are_arguments;
   py::list arrays = py::list(), floats = py::list();
 
   py::object visit(py::handle tree, int depth) {
@@ -20,9 +27,10 @@ struct Flattener {
       const py::module_ numpy = py::module_::import("numpy");
       if (acts_as_float(tree) || py::isinstance(tree, numpy.attr("floating")))
         return add_float(tree);
-      if (foreign && py::hasattr(tree, "__dlpack__") &&
+      if (are_arguments && py::hasattr(tree, "__dlpack__") &&
           !py::isinstance(tree, numpy.attr("generic")))
         return add_array(tree);
+      if (are_arguments && is_known_by_identity(tree)) return py::weakref(tree);
     }
     return py::make_tuple(py::type::handle_of(tree), tree);
   }
@@ -59,6 +67,7 @@ struct Unflattener {
   py::object build(py::handle structure) {
     if (structure.is_none()) return arrays[next_array++];
     if (structure.ptr() == Py_Ellipsis) return floats[next_float++];
+    if (PyWeakref_CheckRefExact(structure.ptr())) return structure();
     const auto parts = structure.cast<py::tuple>();
     if (parts.size() == 2) return parts[1];
     const py::object type = parts[0], keys = parts[1];
@@ -77,8 +86,8 @@ struct Unflattener {
 
 }  // namespace
 
-py::tuple flatten_tree(py::handle tree, bool foreign) {
-  Flattener flattener{foreign};
+py::tuple flatten_tree(py::handle tree, bool are_arguments) {
+  Flattener flattener{are_arguments};
   const py::object structure = flattener.visit(tree, 1);
   return py::make_tuple(structure, flattener.arrays, flattener.floats);
 }

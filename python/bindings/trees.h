@@ -5,9 +5,9 @@
 
 namespace vj {
 
-// The structure holds the rest, and is hashable if that is. Arrays are Vars and, if `foreign`,
-// those of other libraries too.
-py::tuple flatten_tree(py::handle tree, bool foreign);  // (structure, arrays, floats)
+// The structure holds the rest, and is hashable if that is. Arrays are Vars and, among arguments,
+// those of other libraries too. The structure of arguments is of use only while they live.
+py::tuple flatten_tree(py::handle tree, bool are_arguments);  // (structure, arrays, floats)
 
 py::object unflatten_tree(py::handle structure, const py::list& arrays, const py::list& floats);
 

@@ -3,43 +3,21 @@
 import functools
 import gc
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
-from types import CodeType
 from typing import Any, ParamSpec, TypeVar, cast
 
 from varjit import _core
 from varjit._core import Var
-from varjit._errors import JitError
+from varjit._errors import GradError, JitError
 from varjit._floats import Tape
+from varjit._paths import Paths, links
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
 
 _MAX_SIGNATURES = 256
-_MAX_PATHS = 8  # recordings of one signature, whose floats take different branches
-
-
-def _global_names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _global_names(constant)
-
-
-def _variables(f: object, used: list[Var]) -> Iterator[Callable[[], object]]:
-    """A reader of each of f's closure cells and globals that holds one of `used`."""
-    readers: list[Callable[[], object]] = [
-        functools.partial(getattr, cell, "cell_contents")
-        for cell in getattr(f, "__closure__", None) or ()
-    ]
-    if hasattr(f, "__code__") and hasattr(f, "__globals__"):
-        readers += [functools.partial(f.__globals__.get, n) for n in set(_global_names(f.__code__))]
-    identities = set(map(id, used))
-    for read in readers:
-        with suppress(ValueError):  # an empty cell
-            if id(read()) in identities:
-                yield read
+_MAX_PATHS = 8  # recordings of one signature, for other branches or Vars closed over
 
 
 class _Recording:
@@ -60,10 +38,10 @@ class _Recording:
         if recorder.survivors():
             raise JitError(
                 "jit: the function kept a Var that it made or was passed, which a replay cannot "
-                "do. Return it, or make it before the first call and update it in place, as with "
-                "x.assign(value)"
+                "do. Return it, alone or in a list, tuple or dict; or make it before the first "
+                "call and update it in place, as with x.assign(value)"
             )
-        self._names = [(read, id(read())) for read in _variables(f, self.first_closed_over)]
+        self._paths = Paths((f, structure), self.first_closed_over)
 
     def _record(
         self, f: Callable[..., Any], structure: object, given: list[Var], recorder: _core._Recorder
@@ -79,14 +57,18 @@ class _Recording:
                 "cannot do. Return a new one, or update its Vars in place"
             )
         self._structure, outputs, self._floats = _core._flatten(result, False)
+        for *_, x in links(self._structure) if floats else ():
+            if self.tape.holds(x):  # in an object that every replay returns as it is
+                float(cast(float, x))
         self._replay, self.first_closed_over = recorder.finish(outputs)
 
     def closed_over(self) -> list[Var] | None:
         """None once the function would find other Vars than it did."""
-        for read, identity in self._names:
-            if id(read()) != identity:
-                return None
-        return self._replay.closed_over()
+        found = self._replay.closed_over()
+        return found if not found or self._paths.lead_to(found) else None
+
+    def is_obsolete(self) -> bool:
+        return self._replay.closed_over() is None
 
     def run(self, inputs: list[Var], values: list[float], plainly: Callable[[], Any]) -> Any:
         outputs = self._replay.run(inputs, values)
@@ -110,11 +92,27 @@ def jit(f: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
         raise TypeError(f"jit: needs a function, got {type(f).__name__}")
     recordings: dict[object, list[_Recording]] = {}
 
+    def keep(key: object, recording: _Recording) -> None:
+        current = [other for other in recordings.get(key, []) if not other.is_obsolete()]
+        recordings[key] = [recording, *current][:_MAX_PATHS]
+        # Oldest first, from a copy that other threads cannot change.
+        for other_key, others in recordings.copy().items():
+            if len(recordings) > _MAX_SIGNATURES or all(map(_Recording.is_obsolete, others)):
+                recordings.pop(other_key, None)
+
     def call(*args: Any, **kwargs: Any) -> Any:
-        if _core._is_recording():
-            return f(*args, **kwargs)
         structure, arrays, floats = _core._flatten((args, kwargs), True)
-        key = structure, _core._signature(arrays)
+        is_nested = _core._is_recording()
+        if is_nested and all(isinstance(x, Var) for x in arrays):
+            return f(*args, **kwargs)
+        key = structure, _core._signature(arrays)  # which makes Vars of the other arrays
+
+        def plainly() -> Any:
+            plain_args, plain_kwargs = _core._unflatten(structure, arrays, floats)
+            return f(*plain_args, **plain_kwargs)
+
+        if is_nested:
+            return plainly()
         try:
             known = recordings.get(key, [])
         except TypeError as error:
@@ -123,21 +121,19 @@ def jit(f: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
                 f"or dict of those; got an {error}"
             ) from None
 
-        def plainly() -> Any:
-            plain_args, plain_kwargs = _core._unflatten(structure, arrays, floats)
-            return f(*plain_args, **plain_kwargs)
-
+        recording: _Recording | None
         for recording in known:
             closed_over = recording.closed_over()
             if closed_over is not None and (values := recording.tape.run(floats)) is not None:
                 return recording.run(arrays + closed_over, values, plainly)
 
-        recording = _Recording(f, structure, arrays, floats)
+        recording = None
+        with suppress(GradError):
+            recording = _Recording(f, structure, arrays, floats)
+        if recording is None:  # the way to the gradient's target may lie outside f
+            return plainly()
         closed_over, recording.first_closed_over = recording.first_closed_over, []
-        current = [other for other in known if other.closed_over() is not None]
-        recordings[key] = [recording, *current][:_MAX_PATHS]
-        if len(recordings) > _MAX_SIGNATURES:
-            recordings.pop(next(iter(recordings)), None)
+        keep(key, recording)
         values = cast(list[float], recording.tape.run(floats))
         return recording.run(arrays + closed_over, values, plainly)
 
