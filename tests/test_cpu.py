@@ -31,6 +31,31 @@ if os.fork() == 0:
 assert os.wait()[1] == 0 and total() == expected
 """
 
+FORK_WHILE_BUSY = """
+import os, signal, threading, time
+import varjit as vj
+x = vj.ones((600, 600), device="cpu")
+def is_right():
+    return (x @ x).max().item() == 600
+vj.eval(x)
+results, done = [is_right()], threading.Event()
+def work():
+    while not done.is_set():
+        results.append(is_right())
+signal.alarm(120)
+thread = threading.Thread(target=work)
+thread.start()
+for _ in range(20):
+    time.sleep(0.003)
+    if os.fork() == 0:
+        signal.alarm(60)
+        os._exit(not is_right())
+    results.append(os.wait()[1] == 0)
+done.set()
+thread.join()
+assert all(results)
+"""
+
 
 class Cpu(DeviceTest):
     device = "cpu"
@@ -41,6 +66,9 @@ class Cpu(DeviceTest):
 
     def test_a_forked_child_has_its_own_threads(self):
         python(FORK)
+
+    def test_a_fork_while_another_thread_multiplies(self):
+        python(FORK_WHILE_BUSY)
 
     def test_many_short_jobs_each_run_every_task_once(self):
         x = vj.asarray(np.ones(300_000, np.int32))

@@ -1,8 +1,12 @@
 #include "backend/cpu/blas.h"
 
+#include <pthread.h>
+
 #include <algorithm>
 #include <bit>
 #include <limits>
+#include <mutex>
+#include <optional>
 
 #include "backend/library.h"
 #include "base/host.h"
@@ -13,11 +17,27 @@ namespace {
 // From the CBLAS standard.
 constexpr int kRowMajor = 101, kNoTranspose = 111, kTranspose = 112;
 
+// Held during a product. OpenBLAS stops its threads before a fork, which would hang one that is
+// under way, so a fork waits for it.
+std::mutex in_use;
+
+const Library& openblas() {
+  static std::optional<Library> library;
+  if (library) return *library;
+  const Library loaded(host.locate("openblas"));
+  if (!library) {  // locating may have let another thread in
+    const auto unlock = [] { in_use.unlock(); };
+    // Being newer than the library's own handler, this runs first.
+    pthread_atfork([] { in_use.lock(); }, unlock, unlock);
+  }
+  return library.emplace(loaded);
+}
+
 template <class T>
 class BlasProduct : public Routine {
  public:
   BlasProduct(const Gemm& gemm, const std::string& symbol)
-      : gemm_(gemm), multiply_(Library(host.locate("openblas")).find<Multiply>(symbol)) {}
+      : gemm_(gemm), multiply_(openblas().find<Multiply>(symbol)) {}
 
   void run(const Launch& /*launch*/, std::span<const int64_t> words) const override {
     const auto* a = std::bit_cast<const T*>(words[0]);
@@ -29,6 +49,7 @@ class BlasProduct : public Routine {
     };
     const Gemm& g = gemm_;
     const Unlocked unlocked;
+    const std::lock_guard lock(in_use);
     for (int64_t i = 0; i < g.batch; ++i) {
       multiply_(kRowMajor, mode(g.a), mode(g.b), narrow(g.m), narrow(g.n), narrow(g.k), 1,
                 a + i * g.a.batch_stride, narrow(g.a.leading), b + i * g.b.batch_stride,
