@@ -32,7 +32,7 @@ class Series {
   virtual ~Series() = default;
 
   virtual void begin() = 0;
-  virtual void end() = 0;  // also after a run that failed part way
+  virtual void end(bool failed) = 0;  // a run may fail part way
 };
 
 // Every member needs the host's lock. Back ends live until the process ends.

@@ -183,10 +183,10 @@ void run_program(const Program& program, Backend& backend, std::span<Expr> nodes
   try {
     execution.run(program);
   } catch (const std::exception&) {
-    program.series->end();
+    program.series->end(true);
     throw;
   }
-  program.series->end();
+  program.series->end(false);
 }
 
 }  // namespace vj

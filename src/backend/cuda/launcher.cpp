@@ -25,10 +25,12 @@ class Launcher::GraphSeries : public Series {
 
   void begin() override {
     launcher_.flush();
-    if (runs_++ > 0 && usable_) launcher_.holder_ = this;
+    // Outputs are committed before a held launch is sent, so only proven launches are held.
+    if (runs_ > 0 && usable_) launcher_.holder_ = this;
   }
 
-  void end() override {
+  void end(bool failed) override {
+    if (!failed) ++runs_;
     LaunchList& held = launcher_.held_;
     const bool whole = launcher_.holder_ == this && held.items().size() == launches_;
     if (whole) {
