@@ -22,7 +22,7 @@ def workloads():
     yield "Index = i64", [vj.arange(2**33, device="cpu").max()]
     yield "RowTile.*Walk::Once", [vj.rms_norm(x), vj.softmax(array(9, 20, dtype="float64"))]
     yield "RowTile", [vj.softmax(array(64, 1 << 17, dtype="float16"))]
-    yield "RowTile.*Walk::Loop", [array(4096, 1 << 14, dtype="int8").max(1)]
+    yield "RowTile.*Walk::Loop", [array(1024, 1 << 16, dtype="int8").max(1)]
     yield "RowTile.*Walk::Split", [long.sum(1)]
     yield "RowTile.*Walk::Chain", [vj.cumsum(x.flatten(), reverse=True)]
     yield "Shifted", [vj.rms_norm(array(99, 4095), array(4095))]

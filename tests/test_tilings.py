@@ -224,6 +224,10 @@ class AnyShape(Large):
                     self.assert_equal(result, exact.astype(total))
 
 
+def flip(x, axis):
+    return x[:, ::-1] if axis else x[::-1]
+
+
 def centred(x, axis):
     return x - x.max(axis, keepdims=True) + 2
 
@@ -231,7 +235,7 @@ def centred(x, axis):
 PROGRAMS = {
     "totals": lambda xp, x, w, axis: [(x + 1).sum(axis), (x * w - 20).max(axis), x + w],
     "scan": lambda xp, x, w, axis: [xp.cumsum(x + 1, axis) * w + x],
-    "backward_scan": lambda xp, x, w, axis: [xp.flip(xp.cumsum(xp.flip(x + w, axis), axis), axis)],
+    "backward_scan": lambda xp, x, w, axis: [flip(xp.cumsum(flip(x + w, axis), axis), axis)],
     "norm": lambda xp, x, w, axis: [centred(x, axis) * w],
     "norm_and_scan": lambda xp, x, w, axis: [xp.cumsum(centred(x + w, axis), axis)],
     "both_axes": lambda xp, x, w, axis: [centred(x, axis) * w, centred(x, axis).sum(1 - axis)],
