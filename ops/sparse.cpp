@@ -65,7 +65,7 @@ enum Input {
   kTransposedIndptr
 };
 
-Expr multiply(const Exprs& in, int64_t height, bool transpose);
+Expr multiply(const Exprs& in, int64_t height, bool transpose, const Expr& transposed_data = {});
 
 Exprs sparse_matmul_gradient(const Backward& b) {
   const bool transposed = b.output->params[0] != 0;
@@ -87,7 +87,7 @@ Exprs sparse_matmul_gradient(const Backward& b) {
 
 constexpr Op kSparseMatmul{"sparse_matmul", Kind::Composite, sparse_matmul_gradient};
 
-Expr multiply(const Exprs& in, int64_t height, bool transpose) {
+Expr multiply(const Exprs& in, int64_t height, bool transpose, const Expr& transposed_data) {
   return composite(kSparseMatmul, in, {transpose ? 1 : 0}, [&] {
     const Expr& dense = in[kDense];
     if (in[kData]->size() == 0 || dense->size() == 0) {
@@ -96,9 +96,21 @@ Expr multiply(const Exprs& in, int64_t height, bool transpose) {
       return where(any(checked(in[kIndptr], sound, bad_part("indptr")), {}), zeros, zeros);
     }
     if (!transpose) return csr_product(in[kData], in[kIndices], in[kIndptr], dense);
-    return csr_product(gather(in[kData], in[kOrder], 0), in[kTransposedIndices],
-                       in[kTransposedIndptr], dense);
+    return csr_product(transposed_data ? transposed_data : gather(in[kData], in[kOrder], 0),
+                       in[kTransposedIndices], in[kTransposedIndptr], dense);
   });
+}
+
+// Null for data that is pending, or that another library or a replay may change.
+Expr kept_transposed_data(const Pattern& pattern, const Expr& data) {
+  if (is_recording || !data->evaluated() || data->value.buffer->shared || data->size() == 0)
+    return {};
+  if (pattern.last_data != data->id) {
+    const ScopedMode mode(grad_enabled, false);
+    pattern.transposed_data = gather(data, pattern.order, 0);
+    pattern.last_data = data->id;
+  }
+  return pattern.transposed_data;
 }
 
 void check_index_vector(std::string_view name, const Expr& x) {
@@ -155,10 +167,11 @@ Expr sparse_matmul(const Pattern& pattern, const Expr& data, const Expr& dense, 
   const DType dtype = promote("matmul", data->dtype, dense->dtype);
   const DType computed = dtype == DType::Bool ? DType::Int64 : dtype;
   const Expr matrix = dense->rank() == 2 ? dense : reshape(dense, {depth, 1});
+  const Expr values = cast(data, computed);
   const Expr product = multiply(
-      {cast(data, computed), cast(matrix, computed), pattern.indices, pattern.indptr, pattern.rows,
+      {values, cast(matrix, computed), pattern.indices, pattern.indptr, pattern.rows,
        pattern.columns, pattern.order, pattern.transposed_indices, pattern.transposed_indptr},
-      height, transpose);
+      height, transpose, transpose ? kept_transposed_data(pattern, values) : Expr());
   return cast(dense->rank() == 2 ? product : flatten(product), dtype);
 }
 

@@ -15,6 +15,9 @@ struct Pattern {
   Expr rows, columns;  // of each entry, checked; shape[0] and shape[1] for padding
   // The transpose: its entry e is this pattern's entry order[e].
   Expr order, transposed_indices, transposed_indptr;
+  // The last data that a transposed product used, by its node's id, and in the transpose's order.
+  mutable uint64_t last_data = 0;
+  mutable Expr transposed_data;
 };
 
 // The matrix with values `data`, or its transpose, times a vector or matrix.

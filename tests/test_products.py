@@ -100,6 +100,25 @@ class Sparse(DeviceTest):
         plan = vj.explain(vj.ones(9) @ a.with_data(a.data * 2))
         self.assertNotIn("sort", [kernel.template for kernel in plan.kernels])
 
+    def test_transposed_values_are_kept_until_they_change(self):
+        a, m = self.matrix((9, 7))
+        v = vj.asarray(host := self.normal(9))
+        replayed = vj.jit(lambda v: v @ a)
+        for scale in (1, 2, 4):
+            for product in (v @ a, replayed(v), replayed(v)):
+                self.assert_close(product, wide(host) @ m * scale, atol=1e-5)
+            self.assertEqual([k.template for k in vj.explain(v @ a).kernels], ["sparse"])
+            a.data *= 2
+            vj.eval(a.data)
+
+    def test_transposed_values_follow_writes_through_dlpack(self):
+        a = vj.sparse.CSR(([2.0, 5.0], [1, 0], [0, 1, 2]), shape=(2, 2), device="cpu")
+        self.assert_equal([1.0, 10.0] @ a, [50, 2])
+        exported = np.from_dlpack(a.data)
+        for value in (3, 4):
+            exported[0] = value
+            self.assert_equal([1.0, 10.0] @ a, [50, value])
+
     def test_no_entries(self):
         self.assert_equal(vj.sparse.CSR(([], [], [0, 0, 0]), (2, 2)) @ vj.ones(2), [0, 0])
         bad = vj.sparse.CSR(([], [], [0, 5, 2]), (2, 2)) @ vj.ones(2)
