@@ -243,7 +243,8 @@ class CudaTiler {
     const int64_t packs = row_packs();
     const int held = packs_for(kHeldBytes, kHeldElements / tiling_.lanes);
     // A block prefetches, so its threads can hold half as much, which compiles faster.
-    const int64_t usual = usual_members() * (usual_members() > kWarp ? 2 : 1);
+    const bool halves = usual_members() > kWarp && ceil_div(packs, usual_members()) % 2 == 0;
+    const int64_t usual = usual_members() * (halves ? 2 : 1);
     const int64_t members =
         std::max(std::min<int64_t>(usual, kThreads), ceil_pow2(ceil_div(packs, held)));
     set_members(std::min<int64_t>(members, kMaxRowThreads));
