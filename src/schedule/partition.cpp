@@ -16,8 +16,8 @@ constexpr int kMaxKernelArrays = 24;  // likewise, for arrays read or written
 constexpr int kMaxSweeps = 6;
 constexpr int64_t kMaxCellWork = 12288;  // nodes times elements: a smaller cell may have more nodes
 constexpr int kMaxCellNodes = 1024;
-constexpr int64_t kMaxHeldBytes = 128
-                                  << 10;  // of a row and its side totals, in a block's registers
+// Of a row and its side totals, in a block's registers.
+constexpr int64_t kMaxHeldBytes = 128 << 10;
 constexpr int64_t kMaxHeldRow = 16384;
 constexpr size_t kSiblingsTried = 4;
 
