@@ -82,7 +82,7 @@ class CudaCompiler : public Compiler {
   std::vector<std::string> options() const {
     std::vector<std::string> words{"--gpu-architecture=" + arch_, "--std=c++20", "--fmad=false",
                                    "--device-as-default-execution-space"};
-    if (version_ >= 1204) words.emplace_back("--minimal");  // fewer built-ins to parse
+    if (version_ >= 1204) words.emplace_back("--minimal");   // fewer built-ins to parse
     if (version_ >= 1209) words.emplace_back("--no-cache");  // its own would repeat ours
     return words;
   }
