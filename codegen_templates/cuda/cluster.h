@@ -43,6 +43,7 @@ struct Cluster {
           "r"(barrier), "r"(threadIdx.x), "l"(u64{bit_cast<Bits<T>>(x)})
           : "memory");
     }
+    // NOLINTNEXTLINE(bugprone-infinite-loop): the asm sets it
     for (u32 complete = 0; complete == 0;) {
       asm volatile(
           "{\n\t.reg .pred done;\n\t"

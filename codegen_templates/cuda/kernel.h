@@ -36,7 +36,7 @@ constexpr u32 kWholeWarp = 0xffffffff;
 
 // Bytes in whole registers, so that narrow elements stay packed until they are used.
 template <int Bytes>
-struct alignas(Bytes < 16 ? Bytes : 16) Words {
+struct alignas(Bytes < 16 ? Bytes : 16) Words {  // NOLINT(bugprone-branch-clone)
   If<(Bytes < 4), If<Bytes == 1, u8, u16>, u32> word[(Bytes + 3) / 4];
 };
 
