@@ -12,10 +12,12 @@ struct Cluster {
   u32 exchanges = 0;
 
   static VJ_INLINE void start() {
-    if (threadIdx.x < 2) {
+    if (threadIdx.x == 0) {  // an address that differs between threads would cost a loop
       asm volatile(
           "mbarrier.init.shared::cta.b64 [%0], 1;\n\t"
-          "fence.mbarrier_init.release.cluster;" ::"r"(address(&inbox(threadIdx.x).barrier))
+          "mbarrier.init.shared::cta.b64 [%1], 1;\n\t"
+          "fence.mbarrier_init.release.cluster;" ::"r"(address(&inbox(0).barrier)),
+          "r"(address(&inbox(1).barrier))
           : "memory");
     }
     __syncwarp();
