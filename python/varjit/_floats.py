@@ -45,7 +45,7 @@ class Tape:
         live = live and isinstance(result, float)
         self._steps.append(_Step(f, operands, None if live else repr(result)))
         if isinstance(result, Exception):
-            return f(*values)  # which raises it
+            raise result
         if not live:
             return result
         self._count += 1

@@ -17,7 +17,7 @@ Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
 
 _MAX_SIGNATURES = 256
-_MAX_PATHS = 8  # recordings of one signature, for other branches or Vars closed over
+_MAX_RECORDINGS = 8  # of one signature, for other branches or Vars closed over
 
 
 class _Recording:
@@ -94,7 +94,7 @@ def jit(f: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
 
     def keep(key: object, recording: _Recording) -> None:
         current = [other for other in recordings.get(key, []) if not other.is_obsolete()]
-        recordings[key] = [recording, *current][:_MAX_PATHS]
+        recordings[key] = [recording, *current][:_MAX_RECORDINGS]
         # Oldest first, from a copy that other threads cannot change.
         for other_key, others in recordings.copy().items():
             if len(recordings) > _MAX_SIGNATURES or all(map(_Recording.is_obsolete, others)):
