@@ -18,7 +18,15 @@ template <class T>
 __device__ T __shfl_down_sync(unsigned, T, int, int);
 template <class T>
 __device__ T __shfl_xor_sync(unsigned, T, int);
-__device__ unsigned __match_any_sync(unsigned, int);
+template <class T>
+__device__ T atomicAdd(T*, T);
+template <class T>
+__device__ T atomicMax(T*, T);
+template <class T>
+__device__ T atomicMin(T*, T);
+template <class T>
+__device__ T atomicCAS(T*, T, T);
+__device__ unsigned __ballot_sync(unsigned, int);
 __device__ unsigned long long __umul64hi(unsigned long long, unsigned long long);
 __device__ unsigned long long __cvta_generic_to_shared(const void*);
 __device__ unsigned __funnelshift_r(unsigned, unsigned, unsigned);
@@ -37,5 +45,8 @@ __device__ void* memcpy(void*, const void*, unsigned long);
 VJ_DECLARE(exp) VJ_DECLARE(expm1) VJ_DECLARE(log) VJ_DECLARE(log1p) VJ_DECLARE(log2)
 VJ_DECLARE(sqrt) VJ_DECLARE(sin) VJ_DECLARE(cos) VJ_DECLARE(tan) VJ_DECLARE(tanh) VJ_DECLARE(erf)
 VJ_DECLARE(fabs) VJ_DECLARE(floor) VJ_DECLARE(ceil) VJ_DECLARE(rint) VJ_DECLARE(trunc)
+VJ_DECLARE(cbrt) VJ_DECLARE(exp2) VJ_DECLARE(log10) VJ_DECLARE(erfc) VJ_DECLARE(hypot)
+VJ_DECLARE(asin) VJ_DECLARE(acos) VJ_DECLARE(atan) VJ_DECLARE(sinh) VJ_DECLARE(cosh)
+VJ_DECLARE(asinh) VJ_DECLARE(acosh) VJ_DECLARE(atanh)
 VJ_DECLARE(pow) VJ_DECLARE(fmod) VJ_DECLARE(atan2) VJ_DECLARE(copysign) VJ_DECLARE(fma)
     // clang-format on

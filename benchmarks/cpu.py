@@ -17,14 +17,10 @@ import varjit as vj
 import workloads
 from frameworks import Varjit
 from numpy_peer import NumPy, Reference
-from workloads import WORKLOADS, Array, Csr, Dense, Sparse, Workload
+from workloads import WORKLOADS, Array, Csr, Dense, Indices, Input, Sparse, Workload
 
 SECONDS = 0.1  # of calls for each figure
 MIN_CALLS, SLOW_CALL_SECONDS = 3, 0.2  # a slow call is timed only once
-
-# On the norm of the error over that of the reference, by the result's bytes per element. The
-# reference never rounds, so a wide result may also be off by one rounding to the inputs' dtype.
-TOLERANCES = {4: 1e-4, 2: 1e-2, 1: 5e-2}
 
 
 class VarjitOnCpu(Varjit):
@@ -48,8 +44,10 @@ def _pattern(described: Sparse, rng: np.random.Generator) -> tuple[Array, Array]
 
 
 @functools.lru_cache(maxsize=4)
-def make(described: Dense | Sparse, seed: int) -> Array | Csr:
+def make(described: Input, seed: int) -> Array | Csr:
     rng = np.random.default_rng(seed)
+    if isinstance(described, Indices):
+        return rng.integers(described.below, size=described.shape)
     if isinstance(described, Dense):
         return rng.standard_normal(described.shape, np.float32).astype(described.dtype)
     lengths, columns = _pattern(described, rng)
@@ -68,8 +66,12 @@ def _norm(x: Array) -> float:
 
 def check(what: str, result: Any, expected: list[Array], rounding: float) -> None:
     for actual, exact in zip(_arrays(result), expected, strict=True):
-        error = _norm(actual.astype(np.float32) - exact) / _norm(exact)
-        if actual.shape != exact.shape or not error < max(TOLERANCES[actual.itemsize], rounding):
+        if exact.dtype.kind == "i":
+            error, tolerance = np.mean(actual != exact), workloads.TIED_SHARE
+        else:
+            error = _norm(actual.astype(np.float32) - exact) / _norm(exact)
+            tolerance = max(workloads.TOLERANCES[actual.itemsize], rounding)
+        if actual.shape != exact.shape or not error < tolerance:
             raise ArithmeticError(f"{what}: a result of shape {actual.shape} is off by {error:.2g}")
 
 

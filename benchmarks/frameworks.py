@@ -9,7 +9,7 @@ from workloads import Array, Csr
 
 
 class Framework:
-    """Subclasses also have exp, tanh, rsqrt, abs, clip, softmax, cumsum, sum, mean and max."""
+    """Subclasses also have the functions that Varjit borrows."""
 
     name: str
     dense = True
@@ -47,6 +47,9 @@ class Framework:
     def permute(self, x: Array, axes: tuple[int, ...]) -> Array:
         return x.transpose(axes)
 
+    def take_rows(self, x: Array, index: Array) -> Array:
+        return x[index]
+
     def transposed_product(self, a: Any, v: Array) -> Array:
         return a.T @ v
 
@@ -61,6 +64,7 @@ class Varjit(Framework):
 
     def __init__(self) -> None:
         self.borrow(vj, "exp tanh rsqrt abs clip softmax cumsum sum mean max vjp rms_norm sinkhorn")
+        self.borrow(vj, "take_along_axis scatter_add sort argsort topk")
 
     def adopt(self, x: Array | Csr) -> Any:
         if isinstance(x, Csr):

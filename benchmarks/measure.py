@@ -12,15 +12,11 @@ import torch
 import workloads
 from frameworks import Framework
 from peers import Reference
-from workloads import Csr, Dense, Sparse, Workload
+from workloads import Csr, Indices, Input, Sparse, Workload
 
 ROTATED_BYTES = 256 << 20  # of inputs, against an L2 cache of 50 MB
 MAX_INPUT_SETS = 16
 BATCHES, BATCH_SECONDS = 7, 0.02
-
-# On the norm of the error over that of the reference, by the result's bytes per element. The
-# reference never rounds, so a wide result may also be off by one rounding to the inputs' dtype.
-TOLERANCES = {4: 1e-4, 2: 1e-2, 1: 5e-2}
 
 
 @dataclass
@@ -29,6 +25,7 @@ class Row:
     floor_us: float
     over_floor: float | None
     lead: float | None
+    over_torch: float | None = None
     us: dict[str, float] = field(default_factory=dict)  # these three by framework
     first_call_s: dict[str, float] = field(default_factory=dict)
     failures: dict[str, str] = field(default_factory=dict)
@@ -53,9 +50,11 @@ def _zipf(size: int) -> Csr:
     return _csr(torch.bincount(cells // size, minlength=size), cells % size)
 
 
-def make(described: Dense | Sparse) -> torch.Tensor | Csr:
+def make(described: Input) -> torch.Tensor | Csr:
     if isinstance(described, Sparse):
         return {"band": _band, "zipf": _zipf}[described.pattern](described.rows)
+    if isinstance(described, Indices):
+        return torch.randint(described.below, described.shape, device="cuda")
     return torch.randn(described.shape, dtype=getattr(torch, described.dtype), device="cuda")
 
 
@@ -92,8 +91,11 @@ def _check(result: Any, expected: list[torch.Tensor], rounding: float) -> int:
     """Returns the result's bytes."""
     outputs = _tensors(result)
     for actual, exact in zip(outputs, expected, strict=True):
-        error = float((actual.double() - exact).norm() / exact.norm())
-        tolerance = max(TOLERANCES[actual.element_size()], rounding)
+        if exact.is_floating_point():
+            error = float((actual.double() - exact).norm() / exact.norm())
+            tolerance = max(workloads.TOLERANCES[actual.element_size()], rounding)
+        else:
+            error, tolerance = float((actual != exact).double().mean()), workloads.TIED_SHARE
         if actual.shape != exact.shape or not error < tolerance:
             raise ArithmeticError(f"a result of shape {tuple(actual.shape)} is off by {error:.2g}")
     return sum(output.nbytes for output in outputs)
@@ -112,7 +114,7 @@ def measure(
     expected = _tensors(workload.f(reference, *map(reference.adopt, sets[0])))
     torch.cuda.synchronize()
 
-    row = Row(workload.name, 0, workload.over_floor, workload.lead)
+    row = Row(workload.name, 0, workload.over_floor, workload.lead, workload.over_torch)
     for framework in frameworks:
         if not (framework.sparse if workload.is_sparse else framework.dense):
             continue

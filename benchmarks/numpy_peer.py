@@ -15,7 +15,7 @@ class NumPy(Framework):
     sparse = True
 
     def __init__(self) -> None:
-        self.borrow(np, "exp tanh abs clip cumsum sum mean max")
+        self.borrow(np, "exp tanh abs clip cumsum sum mean max take_along_axis sort")
 
     def adopt(self, x: Array | Csr) -> Any:
         return sparse.csr_array(tuple(x), shape=x.shape) if isinstance(x, Csr) else x
@@ -25,6 +25,19 @@ class NumPy(Framework):
 
     def cast(self, x: Array, dtype: str) -> Array:
         return x.astype(dtype, copy=False)
+
+    def scatter_add(self, x: Array, index: Array, updates: Array) -> Array:
+        result = x.copy()
+        np.add.at(result, index, updates)
+        return result
+
+    def argsort(self, x: Array) -> Array:
+        return np.argsort(x, stable=True)
+
+    def topk(self, x: Array, k: int) -> tuple[Array, ...]:
+        found = np.sort(np.argpartition(x, -k)[..., -k:])
+        found = np.take_along_axis(found, self.argsort(-np.take_along_axis(x, found)))
+        return np.take_along_axis(x, found), found
 
     def rsqrt(self, x: Array) -> Array:
         return 1 / np.sqrt(x)
@@ -40,7 +53,8 @@ class Reference(NumPy):
     """NumPy in float64, with no rounding on the way."""
 
     def adopt(self, x: Array | Csr) -> Any:
-        return super().adopt(x).astype(np.float64)
+        adopted = super().adopt(x)
+        return adopted if adopted.dtype.kind == "i" else adopted.astype(np.float64)
 
     def cast(self, x: Array, dtype: str) -> Array:
         return x

@@ -46,6 +46,24 @@ class Torch(Peer):
     def rms_norm(self, x: Array, weight: Array) -> Array:
         return torch.nn.functional.rms_norm(x, weight.shape, weight, 1e-5)
 
+    def take_rows(self, x: Array, index: Array) -> Array:
+        return x.index_select(0, index)
+
+    def take_along_axis(self, x: Array, index: Array, axis: int) -> Array:
+        return x.gather(axis, index)
+
+    def scatter_add(self, x: Array, index: Array, updates: Array) -> Array:
+        return x.index_add(0, index, updates)
+
+    def topk(self, x: Array, k: int) -> tuple[Array, ...]:
+        return x.topk(k)
+
+    def sort(self, x: Array) -> Array:
+        return x.sort().values
+
+    def argsort(self, x: Array) -> Array:
+        return x.argsort(stable=True)
+
     def transposed_product(self, a: Any, v: Array) -> Array:
         return a.t() @ v
 
@@ -54,7 +72,12 @@ class Reference(Torch):
     """PyTorch in float64, with no rounding on the way."""
 
     def adopt(self, x: torch.Tensor | Csr) -> Any:
-        return super().adopt(x._replace(data=x.data.double()) if isinstance(x, Csr) else x.double())
+        if isinstance(x, Csr):
+            return super().adopt(x._replace(data=x.data.double()))
+        return x.double() if x.is_floating_point() else x
+
+    def topk(self, x: Array, k: int) -> tuple[Array, ...]:
+        return tuple(part[..., :k] for part in x.sort(descending=True, stable=True))
 
     def cast(self, x: Array, dtype: str) -> Array:
         return x
@@ -76,11 +99,15 @@ class Jax(Peer):
         import jax
 
         self.jax = jax
-        self.borrow(jax.numpy, "exp tanh abs clip cumsum sum mean max")
+        self.borrow(jax.numpy, "exp tanh abs clip cumsum sum mean max take_along_axis sort argsort")
+        self.topk = jax.lax.top_k
         self.rsqrt, self.softmax, self.vjp = jax.lax.rsqrt, jax.nn.softmax, jax.vjp
 
     def adopt(self, x: torch.Tensor) -> Array:
-        return self.jax.numpy.from_dlpack(x)
+        return self.jax.numpy.from_dlpack(x if x.is_floating_point() else x.int())  # its default
+
+    def scatter_add(self, x: Array, index: Array, updates: Array) -> Array:
+        return x.at[index].add(updates)
 
     def prepare(self, f: Callable[..., Any]) -> Callable[..., Any]:
         return self.jax.jit(partial(f, self))

@@ -27,6 +27,9 @@ def line(row: Row, names: list[str]) -> str:
     target = ""
     if row.over_floor:
         target = f"{row.over_floor:g}× floor{', met' * (ours <= row.over_floor * row.floor_us)}"
+    elif row.over_torch:
+        met = ours <= row.over_torch * row.us.get("PyTorch", 0)
+        target = f"{row.over_torch:g}× PyTorch{', met' * met}"
     elif row.lead:
         target = f"{row.lead:g}× lead{', met' * ((ahead or 0) >= row.lead)}"
     cells = [

@@ -70,7 +70,7 @@ def run(options: argparse.Namespace) -> None:
         raise SystemExit("the benchmarks need a GPU that PyTorch can use")
     workloads = [workload for workload in WORKLOADS if options.only.search(workload.name)]
     if options.neighbours:
-        workloads = [each for each in workloads if not (each.is_sparse or each.is_small)]
+        workloads = [each for each in workloads if each.over_floor and not each.is_sparse]
     if not workloads:
         raise SystemExit(f"no workload's name matches {options.only.pattern!r}")
     with_peers = not (options.no_peers or options.neighbours)

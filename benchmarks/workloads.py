@@ -11,11 +11,24 @@ HALF_BAND = 13  # diagonals on each side of the main one
 ZIPF_SCALE, ZIPF_EXPONENT, ZIPF_LIMIT = 4, 0.8, 200_000  # a row has min(4 / u^0.8, 200000) entries
 
 
+# On the norm of the error over that of the reference, by the result's bytes per element. The
+# reference never rounds, so a wide result may also be off by one rounding to the inputs' dtype.
+TOLERANCES = {4: 1e-4, 2: 1e-2, 1: 5e-2}
+TIED_SHARE = 1e-2  # of indices that may differ, since PyTorch's topk orders equal elements freely
+
+
 class Dense(NamedTuple):
     """Describes an input of normal numbers."""
 
     dtype: str
     shape: Shape
+
+
+class Indices(NamedTuple):
+    """Describes an input of uniform int64 indices."""
+
+    shape: Shape
+    below: int
 
 
 class Sparse(NamedTuple):
@@ -41,7 +54,8 @@ class Csr(NamedTuple):
         return sum(part.nbytes for part in self)
 
 
-Operand = Callable[[Shape], Dense | Sparse]  # from the workload's shape
+Input = Dense | Indices | Sparse
+Operand = Callable[[Shape], Input]  # from the workload's shape
 
 
 @dataclass(frozen=True)
@@ -52,11 +66,12 @@ class Workload:
     operands: list[Operand]
     over_floor: float | None = None  # the target: at most this many times the floor
     lead: float | None = None  # or at least this many times as fast as the fastest peer
+    over_torch: float | None = None  # or at most this many times PyTorch's time
     batch_axis: int = 0  # which shrinks for the CPU
     varied_axis: int = -1  # which differs in the neighbours
 
     @property
-    def inputs(self) -> list[Dense | Sparse]:
+    def inputs(self) -> list[Input]:
         return [operand(self.shape) for operand in self.operands]
 
     @property
@@ -86,6 +101,11 @@ class Workload:
 
 def dense(dtype: str, shape_of: Callable[[Shape], Shape] = lambda shape: shape) -> Operand:
     return lambda shape: Dense(dtype, shape_of(shape))
+
+
+def indices(shape_of: Callable[[Shape], Shape], axis: int = 0) -> Operand:
+    """Into an axis of the workload's shape."""
+    return lambda shape: Indices(shape_of(shape), shape[axis])
 
 
 def sparse(pattern: str) -> Operand:
@@ -157,6 +177,26 @@ def sinkhorn_by_hand(xp: Any, x: Array) -> Array:
     return xp.sinkhorn_by_hand(x)
 
 
+def gather(xp: Any, index: Array, x: Array) -> Array:
+    return xp.take_rows(x, index)
+
+
+def scatter_add(xp: Any, index: Array, x: Array, updates: Array) -> Array:
+    return xp.scatter_add(x, index, updates)
+
+
+def take_along(xp: Any, index: Array, x: Array) -> Array:
+    return xp.take_along_axis(x, index, 1)
+
+
+def topk(k: int) -> Callable[..., tuple[Array, ...]]:
+    return lambda xp, x: tuple(xp.topk(x, k))
+
+
+def like_torch(name: str, f: Callable[..., Any], shape: Shape, *operands: Operand) -> Workload:
+    return Workload(name, f, shape, list(operands), over_torch=1.25)
+
+
 cumsum_grad = with_vjp(lambda xp, x: xp.cumsum(xp.exp(x), 1))
 
 F32, F16, BF16 = dense("float32"), dense("float16"), dense("bfloat16")
@@ -166,6 +206,7 @@ BAND, ZIPF = sparse("band"), sparse("zipf")
 
 SQUARE, CUBE, IMAGES = (8192, 8192), (64, 64, 64, 64), (16, 14, 14, 2048)
 TOKENS, MATRICES, ROWS = (32768, 4096), (2**20, 4, 4), 2**21
+TABLE, EACH_ROW = (2**19, 128), indices(lambda s: s[:1])
 
 WORKLOADS = [
     Workload("cumsum_2000x3007", scan(1), (2000, 3007), [F32], 1.5),
@@ -197,6 +238,18 @@ WORKLOADS = [
     Workload("small_add_half", lambda xp, x: x + 5.0, (4, 4, 4), [F16], lead=1.4),
     Workload("small_rms_16x1024", rms_norm, (16, 1024), [F16, WEIGHT], lead=1.7),
     Workload("small_sinkhorn_32", sinkhorn, (32, 4, 4), [F32], lead=5),
+    like_torch("gather_rows", gather, TABLE, EACH_ROW, F32),
+    like_torch("gather_1d", gather, (2**24,), EACH_ROW, F32),
+    like_torch("gather_along", take_along, (8192, 4096), indices(lambda s: s, 1), F32),
+    like_torch("scatter_add_rows", scatter_add, TABLE, EACH_ROW, F32, F32),
+    like_torch("scatter_add_1d", scatter_add, (2**24,), EACH_ROW, F32, F32),
+    like_torch("sort_1d", lambda xp, x: xp.sort(x), (2**24,), F32),
+    like_torch("argsort_1d", lambda xp, x: xp.argsort(x), (2**24,), F32),
+    like_torch("argsort_rows", lambda xp, x: xp.argsort(x), (4096, 4096), F32),
+    like_torch("argsort_short", lambda xp, x: xp.argsort(x), (2**18, 64), F32),
+    like_torch("topk_rows", topk(50), (1024, 50257), F32),
+    like_torch("topk_short", topk(8), (2**17, 256), F32),
+    like_torch("topk_1d", topk(1000), (2**25,), F32),
     Workload("spmv_band", product, (ROWS,), [BAND, F32], 1.1),
     Workload("spmv_t_band", transposed_product, (ROWS,), [BAND, F32], 1.15),
     Workload("spmm4_band", product, (ROWS, 4), [BAND, F32], 1.7),

@@ -9,11 +9,6 @@ namespace {
 constexpr Op kConstant{"full", Kind::Constant};
 constexpr Op kIota{"iota", Kind::Iota};
 
-template <class T>
-T convert(const Scalar& value) {
-  return std::visit([](auto number) { return static_cast<T>(number); }, value);
-}
-
 uint64_t bits_of(const Scalar& value, DType dtype) {
   switch (dtype) {
     case DType::Bool:
@@ -33,6 +28,11 @@ uint64_t bits_of(const Scalar& value, DType dtype) {
 
 Expr full(Shape shape, const Scalar& value, DType dtype, Device device) {
   check_holds("full", dtype, value);
+  if (is_complex(dtype)) {
+    const auto z = is_complex(value) ? std::get<std::complex<double>>(value) : to_double(value);
+    return binary("complex", full(std::move(shape), z.real(), part_type(dtype), device),
+                  full({}, z.imag(), part_type(dtype), device));
+  }
   if (arithmetic_type(dtype) != dtype) {
     // The kernel rounds it, once. From float32 if that is exact, as GPUs convert float64 slowly.
     const bool exact = convert<float>(value) == convert<double>(value);

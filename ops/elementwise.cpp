@@ -6,7 +6,8 @@
 namespace vj {
 namespace {
 
-using Typing = ElementwiseOp::Typing;
+using Works = Typing::Works;
+using Gives = Typing::Gives;
 
 const ElementwiseOp& find_op(std::string_view name) {
   // Most nodes of a gradient or a composed op come through here, so a cheap hash finds a bucket.
@@ -27,41 +28,36 @@ const ElementwiseOp& find_op(std::string_view name) {
 
 // The dtype that the arguments are taken in, given their promoted one.
 DType argument_type(const ElementwiseOp& op, DType dtype) {
-  const auto need = [&](bool met, std::string_view what) {
-    if (!met) fail(ErrorKind::Type, "{}: needs {}, got {}", op.name, what, name_of(dtype));
-    return dtype;
-  };
-  switch (op.typing) {
-    case Typing::Numeric:
-      return need(dtype != DType::Bool, "integers or floats");
-    case Typing::Real:
-      return real_type(op.name, dtype);
-    case Typing::Bits:
-      return need(!is_float(dtype), "integers or bool");
-    case Typing::Integer:
-      return need(is_integer(dtype), "integers");
-    case Typing::Logic:
-      return DType::Bool;
-    default:
-      return dtype;
-  }
+  const Typing& typing = op.typing;
+  if ((typing.takes & 1 << kind_of(dtype)) == 0)
+    fail(ErrorKind::Type, "{}: needs {}, got {}", op.name, typing.expected, name_of(dtype));
+  if (typing.works == Works::Promoted) return dtype;
+  return typing.works == Works::Bool ? DType::Bool : inexact_type(op.name, dtype);
+}
+
+DType result_of(Gives gives, DType dtype) {
+  if (gives == Gives::Same) return dtype;
+  if (gives == Gives::Bool) return DType::Bool;
+  return gives == Gives::Part ? part_type(dtype) : complex_type(dtype);
 }
 
 Expr make(const ElementwiseOp& op, DType dtype, const Shape& shape, std::span<const Expr> inputs) {
   for (const Expr& input : inputs) {
     if (is_fp8(input->dtype)) refuse_fp8(op.name, input->dtype);
   }
-  const DType result = op.typing == Typing::Compare ? DType::Bool : dtype;
-  return make_node({&op, result, shape, {static_cast<int64_t>(arithmetic_type(dtype))}}, inputs);
+  const DType working = op.typing.works == Works::Stored ? dtype : arithmetic_type(dtype);
+  return make_node({&op, result_of(op.typing.gives, dtype), shape, {static_cast<int64_t>(working)}},
+                   inputs);
 }
 
 // The op that raises to `exponent` more cheaply than pow, or null.
-const char* cheaper_power(double exponent, DType dtype) {
+const char* cheaper_power(const Scalar& number, DType dtype) {
+  const double exponent = is_complex(number) ? 0 : to_double(number);
   if (exponent == 2) return "square";
   if (exponent == 3) return "cube";
-  if (!is_float(dtype)) return nullptr;
-  if (exponent == 0.5) return "sqrt";
-  if (exponent == -0.5) return "rsqrt";
+  if (!is_inexact(dtype)) return nullptr;
+  if (exponent == 0.5) return is_float(dtype) ? "pow_half" : "sqrt";
+  if (exponent == -0.5) return is_float(dtype) ? "pow_minus_half" : "rsqrt";
   return exponent == -1 ? "reciprocal" : nullptr;
 }
 
@@ -74,12 +70,12 @@ Expr apply(const ElementwiseOp& op, const Expr& x) {
 Expr apply(const ElementwiseOp& op, const Operand& x, const Operand& y) {
   DType dtype = argument_type(op, result_type(op.name, x, y));
   if (x.array && !y.array && y.variable < 0 && op.name == "pow" && !is_fp8(dtype)) {
-    const char* cheaper = cheaper_power(to_double(y.scalar), dtype);
+    const char* cheaper = cheaper_power(y.scalar, dtype);
     if (cheaper != nullptr) return unary(cheaper, cast(x.array, dtype));
   }
   for (const Operand* operand : {&x, &y}) {
     if (operand->array || holds(dtype, operand->scalar)) continue;
-    if (op.typing != Typing::Compare) {
+    if (op.typing.gives != Gives::Bool) {
       fail(ErrorKind::Value, "{}: {} does not fit in {}; cast the array with astype", op.name,
            to_string(operand->scalar), name_of(dtype));
     }
@@ -106,9 +102,10 @@ Expr binary(std::string_view op, const Operand& x, const Operand& y) {
 
 Exprs elementwise_gradient(const Backward& b) {
   const auto& op = static_cast<const ElementwiseOp&>(*b.output->op);
-  const DType dtype = arithmetic_type(b.output->dtype);
-  const Point point{cast(b.seed, dtype), cast(b[0], dtype),
-                    op.arity > 1 ? cast(b[1], dtype) : Expr{}, cast(b.output, dtype)};
+  const DType taken = arithmetic_type(static_cast<DType>(b.output->params[0]));
+  const DType given = arithmetic_type(b.output->dtype);
+  const Point point{cast(b.seed, given), conj(cast(b[0], taken)),
+                    op.arity > 1 ? conj(cast(b[1], taken)) : Expr{}, conj(cast(b.output, given))};
   Exprs gradients(op.arity);
   for (int i = 0; i < op.arity; ++i) {
     if (b.wanted[i] && op.partials[i] != nullptr) gradients[i] = op.partials[i](point);

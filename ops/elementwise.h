@@ -8,28 +8,40 @@
 namespace vj {
 
 // What a partial derivative may use, each at least as wide as float32.
+//
+// Complex `x`, `y` and `out` are conjugated. The rule for real numbers then gives a holomorphic
+// function's gradient in PyTorch's convention.
 struct Point {
   Expr g;  // the gradient for `out`
   Expr x, y;
   Expr out;
 };
 
-struct ElementwiseOp : Op {
-  enum class Typing : uint8_t {
-    Any,      // the result has the promoted dtype
-    Numeric,  // likewise, but not bool
-    Real,     // likewise, but integers become floats
-    Bits,     // integers and bool only
-    Integer,  // integers only
-    Compare,  // gives bool
-    Logic,    // takes its arguments as bool
+// The dtypes that an op takes, works in and gives.
+struct Typing {
+  enum Takes : uint8_t { kBool = 1, kInteger = 2, kFloat = 4, kComplex = 8 };  // by kind_of
+  enum class Works : uint8_t {
+    Promoted,  // but 16-bit floats are widened
+    Inexact,   // likewise, and integers become floats
+    Stored,    // likewise, but with no widening
+    Bool,
   };
+  enum class Gives : uint8_t { Same, Bool, Part, Complex };
+
+  int takes;
+  std::string_view expected;  // `takes`, in words
+  Works works = Works::Promoted;
+  Gives gives = Gives::Same;
+};
+
+struct ElementwiseOp : Op {
   using Partial = Expr (*)(const Point&);
 
   Typing typing;
   int arity;
   std::string_view python;  // the operator that it is: "add" for __add__
-  Partial partials[2];      // null means zero
+  const char* doc;          // null for a row that is not public
+  Partial partials[2];      // null, or a null result, means zero
 };
 
 std::span<const ElementwiseOp> elementwise_ops();
@@ -51,6 +63,7 @@ inline Expr operator*(const Operand& x, const Operand& y) { return binary("multi
 inline Expr operator/(const Operand& x, const Operand& y) { return binary("divide", x, y); }
 inline Expr operator&(const Operand& x, const Operand& y) { return binary("bitwise_and", x, y); }
 inline Expr operator|(const Operand& x, const Operand& y) { return binary("bitwise_or", x, y); }
+inline Expr conj(const Expr& x) { return is_complex(x->dtype) ? unary("conj", x) : x; }
 inline Expr equal(const Operand& x, const Operand& y) { return binary("equal", x, y); }
 inline Expr less(const Operand& x, const Operand& y) { return binary("less", x, y); }
 inline Expr at_most(const Operand& x, const Operand& y) { return binary("less_equal", x, y); }

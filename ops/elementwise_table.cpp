@@ -6,11 +6,34 @@
 namespace vj {
 namespace {
 
-using enum ElementwiseOp::Typing;
+using enum Typing::Takes;
+using Works = Typing::Works;
+using Gives = Typing::Gives;
 using P = const Point&;
+using std::numbers::inv_sqrtpi, std::numbers::ln10, std::numbers::ln2;
 
-constexpr ElementwiseOp row(std::string_view name, std::string_view python,
-                            ElementwiseOp::Typing typing, std::string_view formula, int cost,
+constexpr int kReal = kBool | kInteger | kFloat, kAll = kReal | kComplex;
+constexpr std::string_view kReals = "real numbers";
+
+constexpr Typing Any{kAll};
+constexpr Typing Ordered{kReal, kReals};
+constexpr Typing Numeric{kAll & ~kBool, "integers, floats or complex numbers"};
+constexpr Typing RealNumeric{kInteger | kFloat, "integers or floats"};
+constexpr Typing Inexact{kAll, {}, Works::Inexact};
+constexpr Typing Real{kReal, kReals, Works::Inexact};
+constexpr Typing Stored{kReal, kReals, Works::Stored};
+constexpr Typing Part{kAll, {}, Works::Promoted, Gives::Part};
+constexpr Typing InexactPart{kAll, {}, Works::Inexact, Gives::Part};
+constexpr Typing Parts{kReal, kReals, Works::Inexact, Gives::Complex};
+constexpr Typing Test{kAll, {}, Works::Promoted, Gives::Bool};
+constexpr Typing Order{kReal, kReals, Works::Promoted, Gives::Bool};
+constexpr Typing RealTest{kReal, kReals, Works::Inexact, Gives::Bool};
+constexpr Typing Logic{kAll, {}, Works::Bool};
+constexpr Typing Bits{kBool | kInteger, "integers or bool"};
+constexpr Typing Integer{kInteger, "integers"};
+
+constexpr ElementwiseOp row(std::string_view name, std::string_view python, const char* doc,
+                            Typing typing, std::string_view formula, int cost,
                             ElementwiseOp::Partial dx = nullptr,
                             ElementwiseOp::Partial dy = nullptr) {
   const int arity = formula.find("{1}") == std::string_view::npos ? 1 : 2;
@@ -18,6 +41,7 @@ constexpr ElementwiseOp row(std::string_view name, std::string_view python,
           typing,
           arity,
           python,
+          doc,
           {dx, dy}};
 }
 
@@ -35,73 +59,132 @@ Expr power_by_base(P p) {
 }
 
 Expr power_by_exponent(P p) {
-  return p.g * p.out * unary("log", where(equal(p.x, 0) & at_most(0, p.y), 1, p.x));
+  return p.g * p.out * unary("log", where(equal(p.x, 0) & at_most(0, unary("real", p.y)), 1, p.x));
+}
+
+Expr seed(P p) { return p.g; }
+Expr root_slope(P p) { return p.g / (p.out * 2); }
+Expr inverse_root_slope(P p) { return p.g * -0.5 * unary("cube", p.out); }
+Expr arcsine_slope(P p) { return p.g * unary("rsqrt", (1 - p.x) * (1 + p.x)); }
+Expr erf_slope(P p) { return p.g * (2 * inv_sqrtpi) * unary("exp", -(p.x * p.x)); }
+Expr times_i(const Expr& x) { return x * Scalar(std::complex<double>(0, 1)); }
+
+// Zero where the divisor is, for functions with a kink at the origin.
+Expr over(const Expr& x, const Expr& divisor) {
+  const Expr zero = equal(divisor, 0);
+  return where(zero, 0, x / where(zero, 1, divisor));
+}
+
+Expr sign_slope(P p) {
+  if (!is_complex(p.x->dtype)) return {};
+  return over(p.g - conj(p.out * p.out * p.g), unary("abs", p.x) * 2);
+}
+
+// Equal infinities share the gradient, as other equal numbers do.
+Expr weighted(P p, const Expr& mine, const Expr& other) {
+  return p.g * unary("sigmoid", where(equal(mine, other) & unary("isinf", mine), 0, mine - other));
 }
 
 // clang-format off
 constexpr ElementwiseOp kTable[] = {
-    row("add", "add", Any, "math::add({0}, {1})", 1, [](P p) { return p.g; }, [](P p) { return p.g; }),
-    row("subtract", "sub", Numeric, "math::subtract({0}, {1})", 1, [](P p) { return p.g; }, [](P p) { return -p.g; }),
-    row("multiply", "mul", Any, "math::multiply({0}, {1})", 1, [](P p) { return p.g * p.y; }, [](P p) { return p.g * p.x; }),
-    row("divide", "truediv", Real, "{0} / {1}", 8, [](P p) { return p.g / p.y; }, [](P p) { return -(p.g / p.y) * p.out; }),
-    row("floor_divide", "floordiv", Numeric, "math::floor_divide({0}, {1})", 30),
-    row("remainder", "mod", Numeric, "math::remainder({0}, {1})", 30,
-        [](P p) { return p.g; }, [](P p) { return -p.g * binary("floor_divide", p.x, p.y); }),
-    row("pow", "pow", Numeric, "math::power({0}, {1})", 60, power_by_base, power_by_exponent),
-    row("maximum", "", Any, "math::maximum({0}, {1})", 1,
+    row("add", "add", "x + y.", Any, "math::add({0}, {1})", 1, seed, seed),
+    row("subtract", "sub", "x - y.", Numeric, "math::subtract({0}, {1})", 1, seed, [](P p) { return -p.g; }),
+    row("multiply", "mul", "x * y.", Any, "math::multiply({0}, {1})", 1,
+        [](P p) { return p.g * p.y; }, [](P p) { return p.g * p.x; }),
+    row("divide", "truediv", "x / y. Integers give float32.", Inexact, "{0} / {1}", 8,
+        [](P p) { return p.g / p.y; }, [](P p) { return -(p.g / p.y) * p.out; }),
+    row("floor_divide", "floordiv", "x // y. An integer over 0 gives 0.", RealNumeric, "math::floor_divide({0}, {1})", 30),
+    row("remainder", "mod", "x % y, with the sign of y. An integer over 0 gives 0.", RealNumeric, "math::remainder({0}, {1})", 30,
+        seed, [](P p) { return -p.g * binary("floor_divide", p.x, p.y); }),
+    row("pow", "pow", "x ** y.", Numeric, "math::power({0}, {1})", 60, power_by_base, power_by_exponent),
+    row("maximum", "", "The greater of x and y. NaN wins.", Ordered, "math::maximum({0}, {1})", 1,
         [](P p) { return share(p, "greater_equal", p.x, p.y); }, [](P p) { return share(p, "greater_equal", p.y, p.x); }),
-    row("minimum", "", Any, "math::minimum({0}, {1})", 1,
+    row("minimum", "", "The lesser of x and y. NaN wins.", Ordered, "math::minimum({0}, {1})", 1,
         [](P p) { return share(p, "less_equal", p.x, p.y); }, [](P p) { return share(p, "less_equal", p.y, p.x); }),
-    row("atan2", "", Real, "math::atan2({0}, {1})", 40,
+    row("atan2", "", "The angle whose tangent is x / y, from -pi to pi.", Real, "math::atan2({0}, {1})", 40,
         [](P p) { return p.g * p.y / (p.x * p.x + p.y * p.y); }, [](P p) { return -p.g * p.x / (p.x * p.x + p.y * p.y); }),
+    row("hypot", "", "sqrt(x**2 + y**2), without overflow.", Real, "math::hypot({0}, {1})", 25,
+        [](P p) { return p.g * over(p.x, p.out); }, [](P p) { return p.g * over(p.y, p.out); }),
+    row("logaddexp", "", "log(exp(x) + exp(y)), without overflow.", Real, "math::logaddexp({0}, {1})", 40,
+        [](P p) { return weighted(p, p.x, p.y); }, [](P p) { return weighted(p, p.y, p.x); }),
+    row("copysign", "", "The magnitude of x with the sign of y.", Real, "math::copysign({0}, {1})", 1,
+        [](P p) { return p.g * unary("sign", p.x) * unary("sign", p.out); }),
+    row("nextafter", "", "The float next to x, towards y.", Stored, "math::nextafter({0}, {1})", 10, seed),
+    row("complex", "", "x + iy, from real x and y.", Parts, "math::complex({0}, {1})", 0,
+        [](P p) { return unary("real", p.g); }, [](P p) { return unary("imag", p.g); }),
 
-    row("negative", "neg", Numeric, "math::negative({0})", 1, [](P p) { return -p.g; }),
-    row("positive", "pos", Numeric, "{0}", 0, [](P p) { return p.g; }),
-    row("abs", "abs", Any, "math::abs({0})", 1, [](P p) { return p.g * unary("sign", p.x); }),
-    row("sign", "", Numeric, "math::sign({0})", 2),
-    row("relu", "", Numeric, "math::relu({0})", 1, [](P p) { return where(at_most(p.x, 0), 0, p.g); }),
-    row("square", "", Numeric, "math::multiply({0}, {0})", 1, [](P p) { return p.g * (p.x * 2); }),
-    row("cube", "", Numeric, "math::multiply(math::multiply({0}, {0}), {0})", 2, [](P p) { return p.g * (p.x * p.x * 3); }),
-    row("reciprocal", "", Real, "1 / {0}", 6, [](P p) { return -p.g * p.out * p.out; }),
-    row("sqrt", "", Real, "math::sqrt({0})", 8, [](P p) { return p.g / (p.out * 2); }),
-    row("rsqrt", "", Real, "1 / math::sqrt({0})", 14, [](P p) { return p.g * -0.5 * unary("cube", p.out); }),
-    row("exp", "", Real, "math::exp({0})", 10, [](P p) { return p.g * p.out; }),
-    row("expm1", "", Real, "math::expm1({0})", 20, [](P p) { return p.g * unary("exp", p.x); }),
-    row("log", "", Real, "math::log({0})", 20, [](P p) { return p.g / p.x; }),
-    row("log1p", "", Real, "math::log1p({0})", 25, [](P p) { return p.g / (p.x + 1); }),
-    row("log2", "", Real, "math::log2({0})", 20, [](P p) { return p.g / (p.x * std::numbers::ln2); }),
-    row("sin", "", Real, "math::sin({0})", 30, [](P p) { return p.g * unary("cos", p.x); }),
-    row("cos", "", Real, "math::cos({0})", 30, [](P p) { return -p.g * unary("sin", p.x); }),
-    row("tan", "", Real, "math::tan({0})", 40, [](P p) { return p.g * (p.out * p.out + 1); }),
-    row("tanh", "", Real, "math::tanh({0})", 16, [](P p) { return p.g * (1 - p.out * p.out); }),
-    row("sigmoid", "", Real, "math::sigmoid({0})", 18, [](P p) { return p.g * p.out * (1 - p.out); }),
-    row("erf", "", Real, "math::erf({0})", 25,
-        [](P p) { return p.g * (2 * std::numbers::inv_sqrtpi) * unary("exp", -(p.x * p.x)); }),
-    row("floor", "", Any, "math::floor({0})", 1),
-    row("ceil", "", Any, "math::ceil({0})", 1),
-    row("round", "", Any, "math::rint({0})", 1),
-    row("trunc", "", Any, "math::trunc({0})", 1),
+    row("negative", "neg", "-x.", Numeric, "math::negative({0})", 1, [](P p) { return -p.g; }),
+    row("positive", "pos", "+x.", Numeric, "{0}", 0, seed),
+    row("abs", "abs", "The magnitude of x.", Part, "math::abs({0})", 1, [](P p) { return p.g * unary("sign", conj(p.x)); }),
+    row("sign", "", "x / abs(x), or 0 at 0.", Numeric, "math::sign({0})", 2, sign_slope),
+    row("real", "", "The real part.", Part, "math::real({0})", 0, seed),
+    row("imag", "", "The imaginary part.", Part, "math::imag({0})", 0, [](P p) { return times_i(p.g); }),
+    row("conj", "", "The complex conjugate.", Any, "math::conj({0})", 1, [](P p) { return conj(p.g); }),
+    row("angle", "", "The argument of a complex number, from -pi to pi.", InexactPart, "math::atan2(math::imag({0}), math::real({0}))", 40,
+        [](P p) { return over(times_i(p.g), p.x); }),
+    row("relu", "", "maximum(x, 0).", RealNumeric, "math::relu({0})", 1, [](P p) { return where(at_most(p.x, 0), 0, p.g); }),
+    row("square", "", "x * x.", Numeric, "math::multiply({0}, {0})", 1, [](P p) { return p.g * (p.x * 2); }),
+    row("cube", "", "x * x * x.", Numeric, "math::multiply(math::multiply({0}, {0}), {0})", 2,
+        [](P p) { return p.g * (p.x * p.x * 3); }),
+    row("reciprocal", "", "1 / x.", Inexact, "1 / {0}", 6, [](P p) { return -p.g * p.out * p.out; }),
+    row("sqrt", "", "The square root.", Inexact, "math::sqrt({0})", 8, root_slope),
+    row("rsqrt", "", "1 / sqrt(x).", Inexact, "1 / math::sqrt({0})", 14, inverse_root_slope),
+    row("pow_half", "", nullptr, Real, "math::half_power({0})", 10, root_slope),
+    row("pow_minus_half", "", nullptr, Real, "1 / math::half_power({0})", 16, inverse_root_slope),
+    row("cbrt", "", "The cube root.", Real, "math::cbrt({0})", 20, [](P p) { return p.g / (p.out * p.out * 3); }),
 
-    row("equal", "eq", Compare, "{0} == {1}", 1),
-    row("not_equal", "ne", Compare, "{0} != {1}", 1),
-    row("less", "lt", Compare, "{0} < {1}", 1),
-    row("less_equal", "le", Compare, "{0} <= {1}", 1),
-    row("greater", "gt", Compare, "{0} > {1}", 1),
-    row("greater_equal", "ge", Compare, "{0} >= {1}", 1),
-    row("isnan", "", Compare, "{0} != {0}", 1),
-    row("isinf", "", Compare, "math::is_infinite({0})", 1),
-    row("isfinite", "", Compare, "math::subtract({0}, {0}) == 0", 2),
+    row("exp", "", "e ** x.", Inexact, "math::exp({0})", 10, [](P p) { return p.g * p.out; }),
+    row("exp2", "", "2 ** x.", Real, "math::exp2({0})", 10, [](P p) { return p.g * p.out * ln2; }),
+    row("expm1", "", "exp(x) - 1, accurate near 0.", Inexact, "math::expm1({0})", 20, [](P p) { return p.g * unary("exp", p.x); }),
+    row("log", "", "The natural logarithm.", Inexact, "math::log({0})", 20, [](P p) { return p.g / p.x; }),
+    row("log1p", "", "log(1 + x), accurate near 0.", Inexact, "math::log1p({0})", 25, [](P p) { return p.g / (p.x + 1); }),
+    row("log2", "", "The logarithm to base 2.", Inexact, "math::log2({0})", 20, [](P p) { return p.g / (p.x * ln2); }),
+    row("log10", "", "The logarithm to base 10.", Inexact, "math::log10({0})", 20, [](P p) { return p.g / (p.x * ln10); }),
+    row("sigmoid", "", "1 / (1 + exp(-x)).", Real, "math::sigmoid({0})", 18, [](P p) { return p.g * p.out * (1 - p.out); }),
+    row("erf", "", "The error function.", Real, "math::erf({0})", 25, erf_slope),
+    row("erfc", "", "1 - erf(x), accurate for large x.", Real, "math::erfc({0})", 40, [](P p) { return -erf_slope(p); }),
 
-    row("logical_and", "", Logic, "{0} && {1}", 1),
-    row("logical_or", "", Logic, "{0} || {1}", 1),
-    row("logical_xor", "", Logic, "{0} != {1}", 1),
-    row("logical_not", "", Logic, "!{0}", 1),
-    row("bitwise_and", "and", Bits, "{0} & {1}", 1),
-    row("bitwise_or", "or", Bits, "{0} | {1}", 1),
-    row("bitwise_xor", "xor", Bits, "{0} ^ {1}", 1),
-    row("bitwise_invert", "invert", Bits, "math::invert({0})", 1),
-    row("bitwise_left_shift", "lshift", Integer, "math::shift_left({0}, {1})", 2),
-    row("bitwise_right_shift", "rshift", Integer, "math::shift_right({0}, {1})", 2),
+    row("sin", "", "The sine.", Inexact, "math::sin({0})", 30, [](P p) { return p.g * unary("cos", p.x); }),
+    row("cos", "", "The cosine.", Inexact, "math::cos({0})", 30, [](P p) { return -p.g * unary("sin", p.x); }),
+    row("tan", "", "The tangent.", Inexact, "math::tan({0})", 40, [](P p) { return p.g * (p.out * p.out + 1); }),
+    row("asin", "", "The inverse sine.", Inexact, "math::asin({0})", 30, arcsine_slope),
+    row("acos", "", "The inverse cosine.", Inexact, "math::acos({0})", 30, [](P p) { return -arcsine_slope(p); }),
+    row("atan", "", "The inverse tangent.", Inexact, "math::atan({0})", 30, [](P p) { return p.g / (p.x * p.x + 1); }),
+    row("sinh", "", "The hyperbolic sine.", Inexact, "math::sinh({0})", 25, [](P p) { return p.g * unary("cosh", p.x); }),
+    row("cosh", "", "The hyperbolic cosine.", Inexact, "math::cosh({0})", 20, [](P p) { return p.g * unary("sinh", p.x); }),
+    row("tanh", "", "The hyperbolic tangent.", Inexact, "math::tanh({0})", 16, [](P p) { return p.g * (1 - p.out * p.out); }),
+    row("asinh", "", "The inverse hyperbolic sine.", Inexact, "math::asinh({0})", 40, [](P p) { return p.g / unary("cosh", p.out); }),
+    row("acosh", "", "The inverse hyperbolic cosine.", Inexact, "math::acosh({0})", 40,
+        [](P p) { return p.g * unary("rsqrt", p.x - 1) * unary("rsqrt", p.x + 1); }),
+    row("atanh", "", "The inverse hyperbolic tangent.", Inexact, "math::atanh({0})", 40,
+        [](P p) { return p.g / ((1 - p.x) * (1 + p.x)); }),
+
+    row("floor", "", "The nearest whole number at or below x.", Ordered, "math::floor({0})", 1),
+    row("ceil", "", "The nearest whole number at or above x.", Ordered, "math::ceil({0})", 1),
+    row("rint", "", "The nearest whole number; of two, the even one.", Any, "math::rint({0})", 1),
+    row("trunc", "", "The nearest whole number towards 0.", Ordered, "math::trunc({0})", 1),
+
+    row("equal", "eq", "x == y.", Test, "{0} == {1}", 1),
+    row("not_equal", "ne", "x != y.", Test, "{0} != {1}", 1),
+    row("less", "lt", "x < y.", Order, "{0} < {1}", 1),
+    row("less_equal", "le", "x <= y.", Order, "{0} <= {1}", 1),
+    row("greater", "gt", "x > y.", Order, "{0} > {1}", 1),
+    row("greater_equal", "ge", "x >= y.", Order, "{0} >= {1}", 1),
+    row("isnan", "", "Whether x is NaN, in either part.", Test, "{0} != {0}", 1),
+    row("isinf", "", "Whether x is infinite, in either part.", Test, "math::is_infinite({0})", 1),
+    row("isfinite", "", "Whether x is neither NaN nor infinite.", Test, "math::subtract({0}, {0}) == 0", 2),
+    row("signbit", "", "Whether the sign bit is set, as it is for -0.0.", RealTest, "math::signbit({0})", 1),
+
+    row("logical_and", "", "Whether x and y are both nonzero.", Logic, "{0} && {1}", 1),
+    row("logical_or", "", "Whether x or y is nonzero.", Logic, "{0} || {1}", 1),
+    row("logical_xor", "", "Whether just one of x and y is nonzero.", Logic, "{0} != {1}", 1),
+    row("logical_not", "", "Whether x is zero.", Logic, "!{0}", 1),
+    row("bitwise_and", "and", "x & y.", Bits, "{0} & {1}", 1),
+    row("bitwise_or", "or", "x | y.", Bits, "{0} | {1}", 1),
+    row("bitwise_xor", "xor", "x ^ y.", Bits, "{0} ^ {1}", 1),
+    row("bitwise_invert", "invert", "~x.", Bits, "math::invert({0})", 1),
+    row("bitwise_left_shift", "lshift", "x << y. A count out of range gives 0.", Integer, "math::shift_left({0}, {1})", 2),
+    row("bitwise_right_shift", "rshift", "x >> y, which keeps the sign of x.", Integer, "math::shift_right({0}, {1})", 2),
 };
 // clang-format on
 

@@ -24,7 +24,7 @@ bool accepts(const Shape& shape, const Dims& strides) {
   return describe(shape, strides).has_value();
 }
 
-Launch lower(const CallSite& site) {
+Launches lower(const CallSite& site) {
   const auto operand = [&](int i) {
     Gemm::Operand described = describe(site.inputs[i].shape, site.inputs[i].strides).value();
     described.alignment = site.inputs[i].alignment;
@@ -40,8 +40,8 @@ Launch lower(const CallSite& site) {
 }
 
 Exprs matmul_gradient(const Backward& b) {
-  return {b.wanted[0] ? matmul(b.seed, move_axis(b[1], 1, 2)) : Expr{},
-          b.wanted[1] ? matmul(move_axis(b[0], 1, 2), b.seed) : Expr{}};
+  return {b.wanted[0] ? matmul(b.seed, move_axis(conj(b[1]), 1, 2)) : Expr{},
+          b.wanted[1] ? matmul(move_axis(conj(b[0]), 1, 2), b.seed) : Expr{}};
 }
 
 constexpr Op kMatmul{"matmul", Kind::Call, matmul_gradient, {}, 1, lower, accepts};
@@ -50,7 +50,7 @@ constexpr Op kMatmul{"matmul", Kind::Call, matmul_gradient, {}, 1, lower, accept
 Expr batched(const Expr& a, const Expr& b, DType dtype) {
   const int64_t batch = a->shape[0], m = a->shape[1], k = a->shape[2], n = b->shape[2];
   if (k == 0) return constant_of({a, b}, {batch, m, n}, false, dtype);
-  if (!is_float(dtype)) {
+  if (!is_inexact(dtype)) {
     return cast(sum(reshape(a, {batch, m, k, 1}) * reshape(b, {batch, 1, k, n}), {Dims{2}}), dtype);
   }
   if (std::max({batch, m, k, n}) > INT32_MAX) {

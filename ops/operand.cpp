@@ -6,29 +6,29 @@
 #include "base/flags.h"
 
 namespace vj {
-namespace {
-
-int kind_of(DType dtype) { return is_float(dtype) ? 2 : static_cast<int>(is_integer(dtype)); }
-
-}  // namespace
-
 DType default_float() { return widen_floats ? DType::Float64 : DType::Float32; }
 
 DType default_dtype(const Scalar& value) {
   if (std::holds_alternative<double>(value)) return default_float();
+  if (is_complex(value)) return complex_type(default_float());
   if (std::holds_alternative<uint64_t>(value)) return DType::UInt64;
   return std::holds_alternative<bool>(value) ? DType::Bool : DType::Int64;
 }
 
-double to_double(const Scalar& value) {
-  return std::visit([](auto number) { return static_cast<double>(number); }, value);
-}
-
 std::string to_string(const Scalar& value) {
-  return std::visit([](auto number) { return strf("{}", number); }, value);
+  return std::visit(
+      []<class Number>(Number number) {
+        if constexpr (std::is_arithmetic_v<Number>) {
+          return strf("{}", number);
+        } else {
+          return strf("({}{:+}j)", number.real(), number.imag());
+        }
+      },
+      value);
 }
 
 bool holds(DType dtype, const Scalar& value) {
+  if (is_complex(value)) return is_complex(dtype);
   if (!is_integer(dtype) || std::holds_alternative<bool>(value)) return true;
   const bool is_signed = info(dtype).category == Category::Signed;
   const int digits = 8 * size_of(dtype) - (is_signed ? 1 : 0);
@@ -44,15 +44,20 @@ bool holds(DType dtype, const Scalar& value) {
 
 void check_holds(std::string_view op, DType dtype, const Scalar& value) {
   if (holds(dtype, value)) return;
-  fail(ErrorKind::Value, "{}: {} does not fit in {}", op, to_string(value), name_of(dtype));
+  fail(is_complex(value) ? ErrorKind::Type : ErrorKind::Value, "{}: {} does not fit in {}", op,
+       to_string(value), name_of(dtype));
+}
+
+DType result_type(DType array, const Scalar& number) {
+  const DType weak = default_dtype(number);
+  if (kind_of(weak) <= kind_of(array)) return array;
+  return is_float(array) ? complex_type(array) : weak;
 }
 
 DType result_type(std::string_view op, const Operand& a, const Operand& b) {
   if (a.array && b.array) return promote(op, a.array->dtype, b.array->dtype);
   if (!a.array && !b.array) return promote(op, default_dtype(a.scalar), default_dtype(b.scalar));
-  const DType strong = (a.array ? a : b).array->dtype;
-  const DType weak = default_dtype((a.array ? b : a).scalar);
-  return kind_of(weak) > kind_of(strong) ? weak : strong;
+  return result_type((a.array ? a : b).array->dtype, (a.array ? b : a).scalar);
 }
 
 Device device_of(const Operand& a, const Operand& b) {

@@ -48,10 +48,21 @@ Expr slice(const Expr& x, int axis, int64_t start, int64_t count);
 Expr with_slice(const Expr& x, std::span<const Range> ranges, const Expr& update);
 Expr concat(std::span<const Expr> parts, int64_t axis);
 
+// gather.cpp, for a vector of indices, which are clamped rather than checked. See also picks.h.
+Expr gather(const Expr& x, const Expr& indices, int axis);
+
 // take.cpp
 Expr take(const Expr& x, const Expr& indices, int64_t axis);
-// Likewise for a vector of indices, which are clamped rather than checked.
-Expr gather(const Expr& x, const Expr& indices, int axis);
+Expr take_along_axis(Expr x, const Expr& indices, int64_t axis);
+// The row-major positions of the nonzero elements. Unlike other ops it evaluates `x`, to count
+// them.
+Expr flat_nonzero(std::string_view op, const Expr& x);
+
+// segment.cpp. Row i of `data` belongs to segment ids[i], of `count`.
+Expr segment_sum(const Expr& data, const Expr& ids, int64_t count);
+Expr segment_max(const Expr& data, const Expr& ids, int64_t count);
+Expr segment_min(const Expr& data, const Expr& ids, int64_t count);
+Expr segment_softmax(const Expr& data, const Expr& ids, int64_t count);
 
 // reduce.cpp
 struct Over {
@@ -74,14 +85,19 @@ Expr variance(const Expr& x, const Over& over, double correction);
 Expr deviation(const Expr& x, const Over& over, double correction);
 Expr logsumexp(const Expr& x, const Over& over);
 
-// cumsum.cpp
+// scan.cpp
 Expr cumsum(const Expr& x, int64_t axis, bool reverse = false, bool exclusive = false);
+Expr cumprod(const Expr& x, int64_t axis, bool reverse, bool exclusive);
+Expr cummax(const Expr& x, int64_t axis, bool reverse, bool exclusive);
+Expr cummin(const Expr& x, int64_t axis, bool reverse, bool exclusive);
+Expr logcumsumexp(const Expr& x, int64_t axis, bool reverse, bool exclusive);
 
 // softmax.cpp
 Expr softmax(const Expr& x, int64_t axis);
 Expr log_softmax(const Expr& x, int64_t axis);
 
-// rms_norm.cpp; `weight` may be null.
+// norms.cpp; `weight` and `bias` may be null.
+Expr layer_norm(const Expr& x, const Expr& weight, const Expr& bias, double eps);
 Expr rms_norm(const Expr& x, const Expr& weight, double eps);
 
 // sinkhorn.cpp
@@ -90,11 +106,16 @@ Expr sinkhorn(const Expr& logits, int64_t iterations, double eps);
 // matmul.cpp
 Expr matmul(const Expr& a, const Expr& b);
 
-// sort.cpp, for vectors of integers.
-// The stable order of keys that all lie in [0, 2^bits).
-Expr argsort(const Expr& keys, int bits);
-// For each probe, how many of the sorted keys are less.
-Expr lower_bound(const Expr& keys, const Expr& probes);
+// sort.cpp. Sorts are stable, NaN is the greatest, and complex numbers go by their real parts
+// first.
+Expr sort(const Expr& x, int64_t axis, bool descending);
+Expr argsort(const Expr& x, int64_t axis, bool descending);
+std::pair<Expr, Expr> topk(const Expr& x, int64_t k, int64_t axis,
+                           bool largest);  // and their indices
+// The argsort of a vector of integers that all lie in [0, 2^bits).
+Expr order_of(const Expr& keys, int bits);
+// For each probe, how many of the sorted elements are less; on the `right`, or equal.
+Expr searchsorted(const Expr& sorted, const Expr& probes, bool right = false);
 
 // grad.cpp. Null for a target that no output depends on.
 std::vector<Expr> grad(std::span<const Expr> outputs, std::span<const Expr> seeds,

@@ -1,5 +1,7 @@
 #include "ops/random.h"
 
+#include <cmath>
+
 #include "ops/recording.h"
 #include "ops/support.h"
 
@@ -78,6 +80,13 @@ Expr random_uniform(const Shape& shape, DType dtype, Device device) {
 }
 
 Expr random_normal(const Shape& shape, DType dtype, Device device) {
+  if (is_complex(dtype)) {
+    const auto part = [&] {
+      return random_normal(shape, part_type(dtype), device) * std::sqrt(0.5);
+    };
+    const Expr real = part();
+    return binary("complex", real, part());
+  }
   check_float("normal", dtype);
   return transform(dtype == DType::Float64 ? kNormal64 : kNormal32, dtype,
                    {random_bits("normal", shape, device)});
@@ -98,7 +107,8 @@ Expr random_integers(const Shape& shape, int64_t low, int64_t high, DType dtype,
 // Sorts random keys, long enough that any tie at all has a chance below 2^-16 up to 2^24 elements.
 Expr random_permutation(int64_t length, Device device) {
   const Expr keys = random_bits("permutation", {length}, device);
-  return argsort(keys, std::min(2 * static_cast<int>(std::bit_width<uint64_t>(length)) + 16, 64));
+  const int bits = std::min(2 * static_cast<int>(std::bit_width<uint64_t>(length)) + 16, 64);
+  return order_of(binary("bitwise_right_shift", keys, 64 - bits), bits);
 }
 
 }  // namespace vj

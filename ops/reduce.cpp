@@ -41,8 +41,6 @@ struct Reduction {
 
 Over same_axes(const Backward& b) { return {b.output->params, true}; }
 
-Expr reaches(const Expr& x, const Expr& extreme) { return equal(x, extreme) | unary("isnan", x); }
-
 Exprs extreme_gradient(const Backward& b) {
   const Expr winners = reaches(b[0], b.output);
   return {where(winners, b.seed / sum(winners, same_axes(b)), 0)};
@@ -82,12 +80,12 @@ Expr total(const Op& monoid, const Expr& x, const Over& over, const Scalar& iden
 }
 
 Expr extreme(std::string_view op, const Op& monoid, const Expr& x, const Reduction& r) {
+  refuse_complex(op, x->dtype);
   if (r.count == 0) {
     fail(ErrorKind::Value, "{}: axes {} of {} hold no element", op, to_string(r.axes),
          to_string(x->shape));
   }
-  const bool narrow = !is_float(x->dtype) && size_of(x->dtype) < 4;
-  return r.apply(monoid, narrow ? cast(x, DType::Int32) : widen(x));
+  return r.apply(monoid, cast(x, word_type(x->dtype)));
 }
 
 Expr first_extreme(std::string_view op, const Op& monoid, const Expr& x, const Over& over) {
@@ -101,13 +99,16 @@ Expr first_extreme(std::string_view op, const Op& monoid, const Expr& x, const O
   return r.finish(r.apply(kMin, where(winners, index, r.count)), DType::Int64);
 }
 
-Expr spread(std::string_view op, const Expr& x, const Over& over, double correction, bool root) {
+Expr dispersion(std::string_view op, const Expr& x, const Over& over, double correction,
+                bool root) {
   const Reduction r(op, x, over);
-  const DType dtype = real_type(op, x->dtype);
+  const DType dtype = inexact_type(op, x->dtype);
   const Expr wide = cast(x, arithmetic_type(dtype));
-  const Expr squares = unary("square", wide - r.apply(kSum, wide) / r.count);
+  const Expr centred = wide - r.apply(kSum, wide) / r.count;
+  const Expr squares =
+      is_complex(dtype) ? unary("real", centred * conj(centred)) : unary("square", centred);
   const Expr y = r.apply(kSum, squares) / std::max(static_cast<double>(r.count) - correction, 0.0);
-  return r.finish(root ? unary("sqrt", y) : y, dtype);
+  return r.finish(root ? unary("sqrt", y) : y, part_type(dtype));
 }
 
 }  // namespace
@@ -128,7 +129,7 @@ Expr min(const Expr& x, const Over& over) {
 
 Expr absmax(const Expr& x, const Over& over) {
   const Reduction r("absmax", x, over);
-  return r.finish(extreme("absmax", kMax, unary("abs", widen(x)), r), x->dtype);
+  return r.finish(extreme("absmax", kMax, unary("abs", widen(x)), r), part_type(x->dtype));
 }
 
 Expr any(const Expr& x, const Over& over) {
@@ -147,16 +148,16 @@ Expr argmin(const Expr& x, const Over& over) { return first_extreme("argmin", kM
 
 Expr mean(const Expr& x, const Over& over) {
   const Reduction r("mean", x, over);
-  const DType dtype = real_type("mean", x->dtype);
+  const DType dtype = inexact_type("mean", x->dtype);
   return r.finish(r.apply(kSum, cast(x, arithmetic_type(dtype))) / r.count, dtype);
 }
 
 Expr variance(const Expr& x, const Over& over, double correction) {
-  return spread("var", x, over, correction, false);
+  return dispersion("var", x, over, correction, false);
 }
 
 Expr deviation(const Expr& x, const Over& over, double correction) {
-  return spread("std", x, over, correction, true);
+  return dispersion("std", x, over, correction, true);
 }
 
 Expr logsumexp(const Expr& x, const Over& over) {

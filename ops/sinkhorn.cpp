@@ -89,7 +89,7 @@ struct Matrices {
   std::string holder;
 };
 
-Launch lower_forward(const CallSite& site) {
+Launches lower_forward(const CallSite& site) {
   const Matrices m(site);
   Launch launch =
       m.launch("sinkhorn", strf("Sinkhorn<{}, {}>", m.holder, site.params[1]), site.params[0]);
@@ -98,7 +98,7 @@ Launch lower_forward(const CallSite& site) {
   return launch;
 }
 
-Launch lower_gradient(const CallSite& site) {
+Launches lower_gradient(const CallSite& site) {
   const Matrices m(site);
   const int64_t iterations = site.params[0];
   const bool unrolled =

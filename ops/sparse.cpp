@@ -12,7 +12,7 @@ constexpr int kProductThreads = 256;  // as in codegen_templates/cuda/sparse.h
 constexpr int64_t kEntriesPerThread = 4;
 constexpr int64_t kCpuStrip = 64;
 
-Launch lower_product(const CallSite& site) {
+Launches lower_product(const CallSite& site) {
   const CallOperand &data = site.inputs[0], &dense = site.inputs[3];
   const int64_t rows = site.output.shape[0], width = dense.shape[1], entries = data.shape[0];
   const bool cuda = site.target.is_cuda();
@@ -48,6 +48,17 @@ constexpr std::string_view kRules =
     "indptr must rise from 0 to at most len(data), and indices must be below shape[1] and not "
     "negative";
 
+// The kernel alone, with no gradient. `dense` is a matrix of the same dtype as `data`, and neither
+// is empty.
+Expr csr_product(const Expr& data, const Expr& indices, const Expr& indptr, const Expr& dense) {
+  static const auto kFault = std::make_shared<const Fault>(
+      Fault{ErrorKind::Value, strf("CSR: row {{}} is malformed: {}", kRules)});
+  Expr product = call({&kCsrProduct, dense->dtype, {indptr->size() - 1, dense->shape[1]}},
+                      {data, indices, indptr, dense});
+  product->fault = kFault;
+  return product;
+}
+
 Fault bad_part(std::string_view name) {
   return {ErrorKind::Value, strf("CSR: {} holds {{}}, but {}", name, kRules)};
 }
@@ -71,13 +82,13 @@ Exprs sparse_matmul_gradient(const Backward& b) {
   const bool transposed = b.output->params[0] != 0;
   Exprs gradients(2);
   if (b.wanted[kDense]) {
-    Exprs inputs{b[kData], b.seed};
+    Exprs inputs{conj(b[kData]), b.seed};
     for (int i = kIndices; i <= kTransposedIndptr; ++i) inputs.push_back(b[i]);
     gradients[kDense] = multiply(inputs, b[kDense]->shape[0], !transposed);
   }
   if (b.wanted[kData] && b.seed->size() > 0 && b[kDense]->size() > 0) {
-    const Expr by_row = widen(transposed ? b[kDense] : b.seed);
-    const Expr by_column = widen(transposed ? b.seed : b[kDense]);
+    const Expr by_row = widen(transposed ? conj(b[kDense]) : b.seed);
+    const Expr by_column = widen(transposed ? b.seed : conj(b[kDense]));
     const Expr stored = reshape(less(b[kColumns], by_column->shape[0]), {b[kRows]->size(), 1});
     const Expr terms = gather(by_row, b[kRows], 0) * gather(by_column, b[kColumns], 0);
     gradients[kData] = sum(where(stored, terms, 0), {Dims{1}});
@@ -139,19 +150,19 @@ Pattern::Pattern(Expr indices_, Expr indptr_, const Shape& shape_)
   const Expr begins = slice(indptr, 0, 0, height), ends = slice(indptr, 0, 1, height);
   const Expr starts_well = equal(begins, 0) | less(0, iota(height, indptr->device));
   const Expr sound = at_most(begins, ends) & at_most(ends, entries) & starts_well;
-  rows = lower_bound(checked(ends, sound, bad_part("indptr")), iota(entries, indptr->device) + 1);
+  rows = searchsorted(checked(ends, sound, bad_part("indptr")), iota(entries, indptr->device) + 1);
 
   const Expr padding = equal(rows, height);
   const Expr inside = at_most(0, indices) & less(indices, width);
   const Expr given = checked(cast(indices, DType::Int64), inside | padding, bad_part("indices"));
   columns = where(inside & less(rows, height), given, width);
-  const Groups groups = group_by(columns, width);
-  order = groups.order;
+  order = order_of(columns, static_cast<int>(std::bit_width<uint64_t>(width)));
+  const Expr starts = searchsorted(gather(columns, order, 0), iota(width + 1, indptr->device));
   const auto compact = [](const Expr& x, int64_t limit) {
     return cast(x, limit <= INT32_MAX ? DType::Int32 : DType::Int64);
   };
   transposed_indices = compact(gather(rows, order, 0), height);
-  transposed_indptr = compact(groups.starts, entries);
+  transposed_indptr = compact(starts, entries);
 }
 
 Expr sparse_matmul(const Pattern& pattern, const Expr& data, const Expr& dense, bool transpose) {
@@ -173,20 +184,6 @@ Expr sparse_matmul(const Pattern& pattern, const Expr& data, const Expr& dense, 
        pattern.columns, pattern.order, pattern.transposed_indices, pattern.transposed_indptr},
       height, transpose, transpose ? kept_transposed_data(pattern, values) : Expr());
   return cast(dense->rank() == 2 ? product : flatten(product), dtype);
-}
-
-Expr csr_product(const Expr& data, const Expr& indices, const Expr& indptr, const Expr& dense) {
-  static const auto kFault = std::make_shared<const Fault>(
-      Fault{ErrorKind::Value, strf("CSR: row {{}} is malformed: {}", kRules)});
-  Expr product = call({&kCsrProduct, dense->dtype, {indptr->size() - 1, dense->shape[1]}},
-                      {data, indices, indptr, dense});
-  product->fault = kFault;
-  return product;
-}
-
-Groups group_by(const Expr& keys, int64_t count) {
-  const Expr order = argsort(keys, static_cast<int>(std::bit_width<uint64_t>(count)));
-  return {order, lower_bound(gather(keys, order, 0), iota(count + 1, keys->device))};
 }
 
 }  // namespace vj

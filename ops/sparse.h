@@ -23,16 +23,4 @@ struct Pattern {
 // The matrix with values `data`, or its transpose, times a vector or matrix.
 Expr sparse_matmul(const Pattern& pattern, const Expr& data, const Expr& dense, bool transpose);
 
-// The kernel alone, with no gradient. `dense` is a matrix of the same dtype as `data`, and neither
-// is empty.
-Expr csr_product(const Expr& data, const Expr& indices, const Expr& indptr, const Expr& dense);
-
-// The positions of key k are order[starts[k]:starts[k + 1]], rising.
-struct Groups {
-  Expr order, starts;
-};
-
-// For keys in [0, count]. Those equal to `count` belong to no group.
-Groups group_by(const Expr& keys, int64_t count);
-
 }  // namespace vj

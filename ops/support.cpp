@@ -14,6 +14,12 @@ Expr constant_of(Exprs arguments, const Shape& shape, const Scalar& value, DType
                    [&] { return full(shape, value, dtype, device); });
 }
 
+Expr unchanged_by(const Expr& x, Exprs arguments) {
+  static constexpr Op kUnchanged{"copy", Kind::Composite, pass_on};
+  arguments.insert(arguments.begin(), x);
+  return composite(kUnchanged, std::move(arguments), {}, [&] { return x; });
+}
+
 Exprs differentiate(const std::function<Expr(const Exprs&)>& f, Exprs arguments, const Expr& seed) {
   Expr output;
   {
@@ -58,18 +64,44 @@ void refuse_fp8(std::string_view op, DType dtype) {
        op, name_of(dtype));
 }
 
+void refuse_complex(std::string_view op, DType dtype) {
+  if (is_complex(dtype))
+    fail(ErrorKind::Type, "{}: needs real numbers, got {}", op, name_of(dtype));
+}
+
 void check_eps(std::string_view op, double eps) {
   if (std::isfinite(eps) && eps >= 0) return;
   fail(ErrorKind::Value, "{}: eps must be finite and at least 0, got {}", op, eps);
 }
 
-DType real_type(std::string_view op, DType dtype) {
+DType inexact_type(std::string_view op, DType dtype) {
   refuse_fp8(op, dtype);
-  return is_float(dtype) ? dtype : default_float();
+  return is_inexact(dtype) ? dtype : default_float();
+}
+
+DType real_type(std::string_view op, DType dtype) {
+  refuse_complex(op, dtype);
+  return inexact_type(op, dtype);
+}
+
+DType word_type(DType dtype) {
+  return is_inexact(dtype) || size_of(dtype) >= 4 ? arithmetic_type(dtype) : DType::Int32;
+}
+
+Scalar highest(DType dtype) {
+  if (!is_integer(dtype)) return dtype == DType::Bool ? Scalar(true) : Scalar(HUGE_VAL);
+  const int spare = 64 - 8 * size_of(dtype) + (info(dtype).category == Category::Signed ? 1 : 0);
+  return spare == 0 ? Scalar(UINT64_MAX) : Scalar(static_cast<int64_t>(UINT64_MAX >> spare));
+}
+
+Scalar lowest(DType dtype) {
+  if (is_inexact(dtype)) return -HUGE_VAL;
+  return info(dtype).category == Category::Signed ? Scalar(~convert<int64_t>(highest(dtype)))
+                                                  : Scalar(false);
 }
 
 DType total_type(DType dtype) {
-  if (is_float(dtype)) return arithmetic_type(dtype);
+  if (is_inexact(dtype)) return arithmetic_type(dtype);
   return info(dtype).category == Category::Unsigned ? DType::UInt64 : DType::Int64;
 }
 

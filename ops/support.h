@@ -30,6 +30,14 @@ Expr composite(const Op& op, Exprs arguments, Dims params, F compute) {
 // A constant array that counts as depending on `arguments`, with a zero gradient.
 Expr constant_of(Exprs arguments, const Shape& shape, const Scalar& value, DType dtype);
 
+// `x`, which counts as depending on `arguments` too, with a zero gradient.
+Expr unchanged_by(const Expr& x, Exprs arguments);
+
+// Whether an element is one of those that give a maximum or minimum.
+inline Expr reaches(const Expr& x, const Expr& extreme) {
+  return equal(x, extreme) | unary("isnan", x);
+}
+
 // The gradient of f(arguments) for each argument, from a recomputation of f.
 Exprs differentiate(const std::function<Expr(const Exprs&)>& f, Exprs arguments, const Expr& seed);
 
@@ -45,12 +53,19 @@ Expr checked(const Expr& value, const Expr& ok, Fault fault);
 
 // These throw an error that names `op`.
 void refuse_fp8(std::string_view op, DType dtype);
+void refuse_complex(std::string_view op, DType dtype);
 void check_eps(std::string_view op, double eps);
 
-// The dtype of a result that need not be whole.
+// The dtype of a result that need not be whole. The second refuses complex numbers.
+DType inexact_type(std::string_view op, DType dtype);
 DType real_type(std::string_view op, DType dtype);
 
 // The dtype that sums and products of `dtype` are accumulated in.
 DType total_type(DType dtype);
+// One of at least 32 bits that holds the same numbers, as shuffles and atomic operations need.
+DType word_type(DType dtype);
+// The ends of a real dtype's range.
+Scalar lowest(DType dtype);
+Scalar highest(DType dtype);
 
 }  // namespace vj

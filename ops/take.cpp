@@ -1,67 +1,74 @@
-// Gathering along an axis. The gradient sorts the indices and adds each run in order, so it is
-// reproducible.
-#include "ops/sparse.h"
-#include "ops/support.h"
+// The ops that read and update an array through checked indices.
+#include "ops/picks.h"
+#include "runtime/evaluate.h"
 
 namespace vj {
 namespace {
 
-constexpr Op kScatterAdd{
-    "take_gradient", Kind::Composite, [](const Backward& b) {
-      return Exprs{gather(b.seed, b[1], static_cast<int>(b.output->params[0]))};
-    }};
-
-Exprs gather_gradient(const Backward& b) {
-  const int64_t axis = b.output->params[0];
-  const int64_t size = b[0]->shape[axis];
-  if (b.seed->size() == 0) return {};
-  return {composite(kScatterAdd, {b.seed, b[1]}, {axis}, [&] {
-    const Expr keys = binary("minimum", binary("maximum", cast(b[1], DType::Int64), 0), size - 1);
-    const Groups groups = group_by(keys, size);
-    const Expr rows = move_axis(b.seed, axis, 0);
-    const Expr ones = full(keys->shape, 1.0, rows->dtype, rows->device);
-    const Expr sums =
-        csr_product(ones, groups.order, groups.starts, reshape(rows, {keys->size(), -1}));
-    Shape shape = rows->shape;
-    shape[0] = size;
-    return move_axis(reshape(sums, shape), 0, axis);
-  })};
+// Broadcasts `x` to fit the indices, on the axes other than `axis`.
+Picks fit_along(std::string_view op, Expr& x, const Expr& indices, int axis) {
+  Shape shape = x->shape;
+  bool fits = indices->rank() == x->rank();
+  for (int d = 0; fits && d < std::ssize(shape); ++d) {
+    if (d == axis || indices->shape[d] == 1) continue;
+    if (shape[d] == 1) shape[d] = indices->shape[d];
+    fits = shape[d] == indices->shape[d];
+  }
+  if (!fits) {
+    fail(ErrorKind::Value,
+         "{}: indices {} must have as many axes as x {}, and broadcast with it on all but axis {}",
+         op, to_string(indices->shape), to_string(x->shape), axis);
+  }
+  const Expr index = checked_index(op, indices, x->shape, axis);
+  x = broadcast_to(x, shape);
+  return picks_along(shape, index, axis);
 }
-
-constexpr Op kGather{"take", Kind::Gather, gather_gradient};
-
-// Input 0, made to depend on input 1. A gather from a constant or a single row never reads its
-// index, and would leave it unchecked.
-constexpr Op kAfterCheck{"if_in_range", Kind::Elementwise, pass_on, "{0}", 0};
 
 }  // namespace
 
-Expr gather(const Expr& x, const Expr& indices, int axis) {
-  Shape shape = x->shape;
-  shape[axis] = indices->size();
-  return make_node({&kGather, x->dtype, std::move(shape), {axis}}, {x, indices});
-}
-
 Expr take(const Expr& x, const Expr& indices, int64_t axis) {
   const int along = normalize_axis("take", axis, x->rank());
-  const int64_t size = x->shape[along];
-  if (!is_integer(indices->dtype) && indices->size() > 0) {
-    fail(ErrorKind::Type, "take: indices must be integers, got {}", name_of(indices->dtype));
+  const Expr index = checked_index("take", indices, x->shape, along);
+  return checked_gather(x, picks_by_arrays("take", x->shape, {along}, {index}, along));
+}
+
+Expr take_along_axis(Expr x, const Expr& indices, int64_t axis) {
+  constexpr std::string_view kOp = "take_along_axis";
+  const Picks picks = fit_along(kOp, x, indices, normalize_axis(kOp, axis, x->rank()));
+  return checked_gather(x, picks);
+}
+
+Picks picks_to_update(std::string_view op, const Expr& x, const Expr& indices, int64_t axis) {
+  const int along = normalize_axis(op, axis, x->rank());
+  Expr fitted = x;
+  Picks picks = fit_along(
+      op, fitted, indices->rank() == 1 ? lay_along(indices, along, x->rank()) : indices, along);
+  if (fitted->shape != x->shape) {
+    fail(ErrorKind::Value, "{}: indices {} are larger than x {} on an axis other than {}", op,
+         to_string(indices->shape), to_string(x->shape), along);
   }
-  if (size == 0 && indices->size() > 0) {
-    fail(ErrorKind::Index, "take: axis {} of {} is empty", along, to_string(x->shape));
+  return picks;
+}
+
+Expr flat_nonzero(std::string_view op, const Expr& x) {
+  if (is_recording) {
+    fail(ErrorKind::Jit,
+         "{}: the result's shape depends on values, which jit cannot replay. Select with vj.where, "
+         "or call it outside",
+         op);
   }
-  const Expr given = flatten(indices->size() > 0 ? indices : cast(indices, DType::Int64));
-  const Expr index = checked(
-      cast(given, DType::Int64), at_most(-size, given) & less(given, size),
-      {ErrorKind::Index,
-       strf("take: index {{}} is out of range for axis {} of {}", along, to_string(x->shape))});
-  Shape shape = x->shape;
-  shape.insert(shape.erase(shape.begin() + along), indices->shape.begin(), indices->shape.end());
-  const Expr picked = gather(x, where(less(index, 0), index + size, index), along);
-  const Expr spread = lay_along(index, along, x->rank());
-  return reshape(make_node({&kAfterCheck, x->dtype, picked->shape}, {picked, spread}),
-                 std::move(shape));
+  const Expr mask = flatten(cast(x, DType::Bool));
+  const int64_t size = mask->size();
+  if (size == 0) return iota(0, x->device);
+  const Expr ranks = cast(cumsum(mask, 0), size <= INT32_MAX ? DType::Int32 : DType::Int64);
+  const Expr total = cast(slice(ranks, 0, size - 1, 1), DType::Int64);
+  evaluate(Exprs{mask, ranks, total});
+  evaluate_checked(total);
+  int64_t count = 0;
+  download(*total, &count);
+  if (count == 0) return iota(0, x->device);
+  return set_where(full({count}, false, DType::Int64, x->device), {{size}, {kIndexed}, {ranks - 1}},
+                   iota(size, x->device), mask);
 }
 
 }  // namespace vj

@@ -43,7 +43,8 @@ def eps(dtype):
 
 
 def wide(x):
-    return np.asarray(x).astype(np.float64)
+    x = np.asarray(x)
+    return x.astype(np.complex128 if np.iscomplexobj(x) else np.float64)
 
 
 def python(code, check=True, **variables):

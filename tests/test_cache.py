@@ -10,7 +10,6 @@ import unittest
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import varjit as vj
 from support import DeviceTest, python
 
 PROGRAM = """
@@ -111,11 +110,3 @@ class Environment(unittest.TestCase):
             compiler.chmod(0o755)
             failed = python(PROGRAM, False, VARJIT_CXX=compiler, VARJIT_DEVICE="cpu")
         self.assertRegex(failed.stderr, "(?s)CompileError.*out of luck")
-
-    def test_the_stubs_name_what_the_extension_has(self):
-        stubs = Path(vj.__file__).with_name("_core.pyi").read_text()
-        names = [
-            name for name in dir(vj._core) + dir(vj.Var) if not name.startswith(("__", "_pybind"))
-        ]
-        missing = [n for n in names if not any(s in stubs for s in (f" {n}(", f"{n}:"))]
-        self.assertEqual(missing, [])

@@ -9,7 +9,9 @@ from support import DTYPES, FLOATS, DeviceTest, bfloat16, eps, evaluate, wide
 
 REAL = {
     **{
-        name: getattr(np, name) for name in "sqrt exp expm1 log log1p log2 sin cos tan tanh".split()
+        name: getattr(np, name)
+        for name in "sqrt exp expm1 log log1p log2 sin cos tan tanh".split()
+        + "log10 exp2 cbrt asin acos atan sinh cosh asinh acosh atanh".split()
     },
     "reciprocal": lambda x: 1 / x,
     "rsqrt": lambda x: 1 / np.sqrt(x),

@@ -6,8 +6,10 @@ import varjit as vj
 from support import DeviceTest
 
 UNARY = """negative positive abs sign relu square cube reciprocal sqrt rsqrt exp expm1 log
-    log1p log2 sin cos tan tanh sigmoid erf floor ceil round trunc copy""".split()
-BINARY = """add subtract multiply divide floor_divide remainder pow maximum minimum atan2""".split()
+    log1p log2 sin cos tan tanh sigmoid erf floor ceil round rint trunc copy log10 exp2
+    cbrt erfc atan sinh cosh asinh real imag conj angle""".split()
+BINARY = """add subtract multiply divide floor_divide remainder pow maximum minimum atan2 hypot
+    logaddexp copysign nextafter complex""".split()
 REDUCTIONS = "sum prod mean var std max min absmax logsumexp".split()
 
 
@@ -15,6 +17,12 @@ def assigned(x, y):
     x[::-2, 1:] = y[0, :2]
     x *= y
     return x
+
+
+def scattered(x, y):
+    x[[0, 2, 0], 1:] = y[:, :2] ** 2
+    x[y > 0.8] = y[0, 0]
+    return x.scatter([1], y[2]) * x
 
 
 # Functions of two (3, 3) arrays.
@@ -32,6 +40,30 @@ OTHERS = {
     "concat": lambda x, y: vj.concat([x, y[:, :1], x], 1) ** 2,
     "stack": lambda x, y: vj.stack([x, y], -1) ** 2,
     "take": lambda x, y: vj.take(x * y, [[2, 0], [2, -1]], 1) ** 2,
+    "inverses": lambda x, y: (vj.asin(x / 2), vj.acos(y / 2), vj.atanh(x / 2), vj.acosh(y + 1)),
+    "powers": lambda x, y: x**0.5 * y**-0.5,
+    "take_along_axis": lambda x, y: vj.take_along_axis(x * y, [[2, 2], [0, 1], [1, 1]]) ** 2,
+    "getitem": lambda x, y: (
+        x[[0, 2, 0], [1, 1, 1]] * y[y > 0.8].sum(),
+        (x * y)[None, :, [[1], [1]]] ** 2,
+    ),
+    "scatter": scattered,
+    "scatter_add": lambda x, y: x.scatter_add([2, 0, 2], x * y, 1) ** 2,
+    "scatter_max": lambda x, y: x.scatter_max([2, 0, 2], y) * x.scatter_min([[1, 1, 0]], y[0]),
+    "segments": lambda x, y: [
+        f(x * y, [1, 0, 1]) ** 2 for f in (vj.segment_sum, vj.segment_max, vj.segment_softmax)
+    ],
+    "sort": lambda x, y: vj.sort(x * y, 0) * vj.sort(y, descending=True),
+    "topk": lambda x, y: x.topk(2).values * y.median(0)[:, None],
+    "unique": lambda x, y: vj.unique_values(x * y) ** 2,
+    "repeat": lambda x, y: x.repeat([1, 0, 2], 0) * y.roll(1, 1).flip(0),
+    "pad": lambda x, y: vj.pad(x, 1, "reflect") * vj.pad(y, (2, 0)),
+    "einsum": lambda x, y: (
+        vj.einsum("ij,kj,ii->k", x, y, x),
+        x.dot(y).trace(),
+        x.norm(axis=0) * y.diagonal(),
+    ),
+    "layer_norm": lambda x, y: vj.layer_norm(x, y[0], y[1], eps=0.1),
     "cumsum": lambda x, y: x.cumsum(0) * y.cumsum(1, reverse=True, exclusive=True),
     "softmax": lambda x, y: x.softmax() * y.softmax(0),
     "log_softmax": lambda x, y: x.log_softmax() * y,
@@ -45,8 +77,10 @@ OTHERS = {
     "sparse_transposed": lambda x, y: y[0] @ vj.sparse.CSR((x[0], [1, 1, 0], [0, 1, 1, 3]), (3, 2)),
 }
 WITHOUT_GRADIENT = """equal not_equal less less_equal greater greater_equal isnan isinf
-    isfinite argmax argmin any all detach item numpy tolist""".split()
-COVERED_ABOVE = "squeeze flatten expand_dims swapaxes transpose".split()
+    isfinite argmax argmin any all detach item numpy tolist signbit argsort searchsorted nonzero""".split()
+COVERED_ABOVE = """squeeze flatten ravel expand_dims swapaxes transpose asin acos atanh acosh conjugate
+    scatter_min median roll flip dot trace norm diagonal fill""".split()
+IN_TEST_SCANS = "cumprod cummax cummin logcumsumexp".split()
 
 
 class EveryOp(DeviceTest):
@@ -57,7 +91,7 @@ class EveryOp(DeviceTest):
         methods = {name for name in dir(vj.Var) if callable(getattr(vj.Var, name))}
         methods = {name for name in methods if not name.startswith(("_", "bitwise", "logical"))}
         listed = {*UNARY, *BINARY, *REDUCTIONS, *OTHERS, *WITHOUT_GRADIENT, *COVERED_ABOVE}
-        self.assertEqual(methods - listed, set())
+        self.assertEqual(methods - listed, set(IN_TEST_SCANS))
 
     # Several ops to a check, so that they share kernels. A wrong gradient still spoils the sum.
     def check_together(self, names, call, *args):

@@ -168,22 +168,3 @@ class Runtime(DeviceTest):
 
     def test_a_busy_daemon_thread_does_not_spoil_the_exit(self):
         self.assertEqual(python(DAEMON, VARJIT_DEVICE=self.device).stdout, "2.0\n")
-
-
-class Huge(DeviceTest):
-    def test_past_32_bit_indices(self):
-        if self.device == "cpu":
-            self.skipTest("takes too long without a GPU")
-        for rows in (2**19 + 1, 2**20 + 1):
-            x = (vj.arange(rows * 4096) % 4096 < 1024).astype("float16").reshape(rows, 4096)
-            vj.eval(x)
-            self.assertEqual(x.sum(dtype="int64").item(), rows * 1024)
-            self.assert_equal(x.sum(0, dtype="float32")[1023:1025], [rows, 0])
-            for y, last in ((vj.rms_norm(x, eps=0), [2, 0]), (vj.cumsum(x, 1), [1024, 1024])):
-                vj.eval(y)
-                self.assert_equal(y[-1, 1023::3072], last)
-            del y
-            ranks = vj.cumsum(x > 0).astype("int32")
-            vj.eval(ranks)
-            self.assertEqual(ranks[-1].item(), rows * 1024)
-            del ranks

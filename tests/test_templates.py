@@ -37,7 +37,16 @@ def workloads():
     yield "Sinkhorn<", [vj.sinkhorn(logits)]
     yield "SinkhornGradient<", [vj.grad(vj.sinkhorn(logits, 3), logits, logits)]
     yield "CsrProduct<", [matrix @ array(5), matrix @ array(5, 64)]
-    yield "RadixPlace", [array(3) @ matrix]
+    yield "Search<", [array(3) @ matrix]
+    yield "SortPass<", [vj.argsort(long)]
+    yield "HeldSort<", [vj.sort(x)]
+    yield "Select<(?s:.*)ShortSort<", [vj.topk(x, 5)]
+    index = array(64, dtype="int64")
+    yield "t.gather", [x[index]]
+    yield "scatter<Sum, ..whole=..true", [x.scatter_add(index, x)]
+    yield "scatter<Max, ..whole=..false", [weight.scatter_max(index, 1)]
+    yield "AddRuns<", [vj.grad(x[index], x, x)]
+    yield "complex.h", [vj.cumprod(vj.exp(array(4, 1 << 15, dtype="complex128")), 1)]
 
 
 class Templates(unittest.TestCase):
@@ -54,7 +63,7 @@ class Templates(unittest.TestCase):
                 self.assertEqual({binary[:4] for binary in plan.compile()}, {b"\x7fELF"})
                 templates |= {kernel.template for kernel in plan.kernels}
         fused = {"pointwise", "transpose", "row", "rows", "column", "cell", "clear"}
-        self.assertEqual(templates, fused | {"sinkhorn", "sparse", "sort"})
+        self.assertEqual(templates, fused | {"sinkhorn", "sparse", "sort", "select", "runs"})
 
     def test_sm_80(self):
         self.check("sm_80")

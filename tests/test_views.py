@@ -104,6 +104,6 @@ class Views(DeviceTest):
             bad, good, gradient = picked.sum() * 2, x + 1, vj.grad(picked.sum(), x)
             vj.eval(bad, good)
             for read in (bad.item, bad.item, (bad + 1).numpy, bad.__dlpack__, gradient.numpy):
-                with self.assertRaisesRegex(IndexError, f"take: index {index} is out of range"):
+                with self.assertRaisesRegex(IndexError, f"index {index} is out of range"):
                     read()
             self.assert_equal(good, [1, 2, 3, 4])

@@ -29,19 +29,19 @@ namespace math {
 #ifdef __CUDA_ARCH__
 VJ_UNARY(exp) VJ_UNARY(expm1) VJ_UNARY(log) VJ_UNARY(log1p) VJ_UNARY(log2) VJ_UNARY(tanh) VJ_UNARY(erf)
 #endif
-VJ_UNARY(sqrt) VJ_UNARY(sin) VJ_UNARY(cos) VJ_UNARY(tan) VJ_UNARY(fabs)
+VJ_UNARY(sqrt) VJ_UNARY(cbrt) VJ_UNARY(exp2) VJ_UNARY(log10) VJ_UNARY(erfc) VJ_UNARY(fabs)
+VJ_UNARY(sin) VJ_UNARY(cos) VJ_UNARY(tan) VJ_UNARY(asin) VJ_UNARY(acos) VJ_UNARY(atan)
+VJ_UNARY(sinh) VJ_UNARY(cosh) VJ_UNARY(asinh) VJ_UNARY(acosh) VJ_UNARY(atanh)
 VJ_ROUNDING(floor) VJ_ROUNDING(ceil) VJ_ROUNDING(rint) VJ_ROUNDING(trunc)
-VJ_BINARY(pow) VJ_BINARY(fmod) VJ_BINARY(atan2) VJ_BINARY(copysign)
-    // clang-format on
+VJ_BINARY(pow) VJ_BINARY(fmod) VJ_BINARY(atan2) VJ_BINARY(copysign) VJ_BINARY(hypot)
 
-    VJ_INLINE f32 fma(f32 x, f32 y, f32 z) {
-  return VJ_LIBM(fmaf)(x, y, z);
-}
+VJ_INLINE f32 fma(f32 x, f32 y, f32 z) { return VJ_LIBM(fmaf)(x, y, z); }
+// clang-format on
 VJ_INLINE f64 fma(f64 x, f64 y, f64 z) { return VJ_LIBM(fma)(x, y, z); }
 
 // Integers wrap: their arithmetic is done unsigned.
 template <class T>
-using Ring = If<is_real<T>, T, If<sizeof(T) == 8, u64, u32>>;
+using Ring = If<is_real<T> || is_complex<T>, T, If<sizeof(T) == 8, u64, u32>>;
 
 template <class T>
 VJ_INLINE T add(T x, T y) {
@@ -96,8 +96,7 @@ VJ_INLINE T where(bool condition, T x, T y) {
 template <class T>
 VJ_INLINE T nan_or(T x, T y) {
   if constexpr (is_real<T>) {
-    using Bits = If<sizeof(T) == 8, u64, u32>;
-    return bit_cast<T>(bit_cast<Bits>(y) | (Bits{} - (x != x)));
+    return bit_cast<T>(bit_cast<Word<T>>(y) | (Word<T>{} - (x != x)));
   } else {
     return y;
   }
@@ -134,6 +133,48 @@ VJ_INLINE T relu(T x) {
 template <class T>
 VJ_INLINE bool is_infinite(T x) {
   return is_real<T> && abs(x) == highest<T>();
+}
+
+template <class T>
+VJ_INLINE T real(T x) {
+  return x;
+}
+
+template <class T>
+VJ_INLINE T imag(T /*x*/) {
+  return T{};
+}
+
+template <class T>
+VJ_INLINE T conj(T x) {
+  return x;
+}
+
+template <class T>
+VJ_INLINE bool signbit(T x) {
+  return bit_cast<Word<T>>(x) >> (8 * sizeof(T) - 1) != 0;
+}
+
+// pow(x, 0.5), which differs from the square root at -0 and at -inf.
+template <class T>
+VJ_INLINE T half_power(T x) {
+  return sqrt(x == lowest<T>() ? highest<T>() : x + T{});
+}
+
+template <class T>
+VJ_INLINE T logaddexp(T x, T y) {
+  return maximum(x, y) + log1p(exp(x == y ? T{} : -abs(x - y)));
+}
+
+// Works on the bits, so it takes the narrow floats as they are.
+template <class T>
+VJ_INLINE T nextafter(T from, T towards) {
+  const auto x = to<Arithmetic<T>>(from), y = to<Arithmetic<T>>(towards);
+  if (x != x || y != y || x == y) return x != x ? from : towards;
+  constexpr Word<T> kSign = Word<T>{1} << (8 * sizeof(T) - 1);
+  const auto bits = bit_cast<Word<T>>(from);
+  const auto next = x == 0 ? (y < 0 ? kSign + 1 : 1) : (x < y) == (x > 0) ? bits + 1 : bits - 1;
+  return bit_cast<T>(static_cast<Word<T>>(next));
 }
 
 // Takes the sign of y. Integers give 0 where the hardware would trap.
@@ -243,6 +284,17 @@ struct Max {
   }
 };
 
+struct LogSumExp {
+  template <class T>
+  static VJ_INLINE T identity() {
+    return lowest<T>();
+  }
+  template <class T>
+  VJ_INLINE T operator()(T x, T y) const {
+    return math::logaddexp(x, y);
+  }
+};
+
 struct Min {
   template <class T>
   static VJ_INLINE T identity() {
@@ -251,5 +303,13 @@ struct Min {
   template <class T>
   VJ_INLINE T operator()(T x, T y) const {
     return math::minimum(x, y);
+  }
+};
+
+// For a scatter alone.
+struct Replace {
+  template <class T>
+  VJ_INLINE T operator()(T /*x*/, T y) const {
+    return y;
   }
 };

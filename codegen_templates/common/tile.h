@@ -16,8 +16,8 @@
 //   t.finish          completes totals; false in the blocks of a split tile that are not the last
 //   t.scan            scans the chunk in place, from a carry
 //
-// Some GPU tiles have more: t.prefetch (cuda/tile.h), t.align (cuda/row.h), t.rows (cuda/rows.h)
-// and t.turn (cuda/transpose.h).
+// Some GPU tiles have more: t.prefetch and t.gather (cuda/tile.h), t.align (cuda/row.h), t.rows
+// (cuda/rows.h) and t.turn (cuda/transpose.h).
 #pragma once
 
 #include "common/indexing.h"
@@ -40,6 +40,9 @@ struct Geometry {
   u32* counters;      // by team
 };
 
+// In the scratch of a split tile, each total has room for the widest type.
+constexpr int kTotalWords = 2;
+
 // With N = 1 every lane sees the one value.
 template <class T, int N>
 struct Lanes {
@@ -59,7 +62,8 @@ struct Running {
   using Part = T;
 #else
   // A CPU thread adds long runs in sequence, where a GPU adds in a tree.
-  using Part = If<is_same<Monoid, Sum> && is_same<T, f32>, f64, T>;
+  static constexpr bool kAdds = is_same<Monoid, Sum> || is_same<Monoid, LogSumExp>;
+  using Part = If<kAdds && is_same<T, f32>, f64, If<kAdds && is_same<T, c64>, c128, T> >;
 #endif
 
   VJ_INLINE Running() {

@@ -47,6 +47,11 @@ using bf16 = Narrow<u16, 8, 7>;
 using e4m3 = Narrow<u8, 4, 3>;
 using e5m2 = Narrow<u8, 5, 2>;
 
+template <class T>
+struct Complex;  // in common/complex.h
+using c64 = Complex<f32>;
+using c128 = Complex<f64>;
+
 template <class A, class B>
 inline constexpr bool is_same = false;
 template <class A>
@@ -59,6 +64,8 @@ inline constexpr bool is_narrow<Narrow<Bits, Exponent, Mantissa>> = true;
 
 template <class T>
 inline constexpr bool is_real = is_same<T, f32> || is_same<T, f64>;
+template <class T>
+inline constexpr bool is_complex = is_same<T, c64> || is_same<T, c128>;
 
 template <bool Condition, class Then, class Else>
 struct Choice {
@@ -73,6 +80,9 @@ using If = typename Choice<Condition, Then, Else>::Type;
 
 template <class T>
 using Arithmetic = If<is_narrow<T>, f32, T>;
+// The unsigned integer of T's size.
+template <class T>
+using Word = If<sizeof(T) == 1, u8, If<sizeof(T) == 2, u16, If<sizeof(T) == 4, u32, u64>>>;
 
 template <class To, class From>
 VJ_INLINE To bit_cast(const From& from) {
@@ -189,11 +199,24 @@ VJ_INLINE f32 round_to_odd(T x) {
   }
 }
 
-// Every cast. Floats become integers by truncation, saturating, with NaN giving 0.
+// Every cast. Floats become integers by truncation, saturating, with NaN giving 0. A complex
+// number gives its real part.
 template <class To, class From>
 VJ_INLINE To to(From x) {
   if constexpr (is_same<To, From>) {
     return x;
+  } else if constexpr (is_complex<To>) {
+    if constexpr (is_complex<From>) {
+      return To(x);
+    } else {
+      return To(to<typename To::Real>(x));
+    }
+  } else if constexpr (is_complex<From>) {
+    if constexpr (is_same<To, bool>) {
+      return x != From{};
+    } else {
+      return to<To>(x.re);
+    }
   } else if constexpr (is_narrow<From>) {
     return to<To>(widen(x));
   } else if constexpr (is_narrow<To>) {

@@ -18,7 +18,8 @@ template <class Monoid, class T>
 VJ_INLINE void reduce_strip(Running<Monoid, T, 1>& total, const T* terms, int width) {
   const Monoid join;
   int done = 0;
-  while (width - done >= kParts) {
+  // A product of every 32nd factor may overflow where no product of neighbours does.
+  while (!is_same<Monoid, Product> && width - done >= kParts) {
     const int end = math::minimum(width, done + kRun);
     T parts[kParts];
     __builtin_memcpy(parts, terms + done, sizeof parts);

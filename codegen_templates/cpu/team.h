@@ -83,7 +83,8 @@ struct Team {
 
   template <class Totals>
   VJ_INLINE auto* parts(int slot, i64 span) const {
-    u64* words = geometry.scratch + (slot * spans() + span) * geometry.tiles + outer;
+    u64* words =
+        geometry.scratch + kTotalWords * ((slot * spans() + span) * geometry.tiles + outer);
     return reinterpret_cast<typename Totals::Part*>(words);
   }
 

@@ -51,15 +51,14 @@ struct TransposeTile : Strips<Side> {
 
   template <class T>
   VJ_INLINE void turn(const InPlace<T> (&down)[Side], Lanes<T, Side> (&across)[Side]) const {
-    using Word = If<sizeof(T) == 1, u8, If<sizeof(T) == 2, u16, If<sizeof(T) == 4, u32, u64>>>;
     const int rows = height_ / 4 * 4;
     int column = 0;
     for (; column + 4 <= this->width; column += 4) {
       for (int row = 0; row < rows; row += 4) {
-        Quad<Word> quads[4];
+        Quad<Word<T>> quads[4];
         for (int i = 0; i < 4; ++i)
           __builtin_memcpy(&quads[i], down[column + i].lane + row, sizeof quads[i]);
-        turn_quads<Word>(quads);
+        turn_quads<Word<T>>(quads);
         for (int i = 0; i < 4; ++i)
           __builtin_memcpy(across[row + i].lane + column, &quads[i], sizeof quads[i]);
       }

@@ -1,4 +1,4 @@
-// Zeroes the scratch that a chained scan posts its totals in.
+// Zeroes the scratch that blocks post their totals in.
 #pragma once
 
 #include "cuda/kernel.h"

@@ -42,7 +42,7 @@ struct Cluster {
           "mapa.shared::cluster.u32 barrier, %1, %2;\n\t"
           "st.async.shared::cluster.mbarrier::complete_tx::bytes.b64 [slot], %3, [barrier];\n\t}" ::
               "r"(address(&box.slots[blockIdx.x % Blocks])),
-          "r"(barrier), "r"(threadIdx.x), "l"(u64{bit_cast<Bits<T>>(x)})
+          "r"(barrier), "r"(threadIdx.x), "l"(u64{bit_cast<Word<T>>(x)})
           : "memory");
     }
     // NOLINTNEXTLINE(bugprone-infinite-loop): the asm sets it
@@ -56,13 +56,17 @@ struct Cluster {
           : "memory");
     }
     ++exchanges;
-    return bit_cast<T>(static_cast<Bits<T>>(box.slots[threadIdx.x % Blocks]));
+    return bit_cast<T>(static_cast<Word<T>>(box.slots[threadIdx.x % Blocks]));
+  }
+
+  template <class T>
+  requires(sizeof(T) > sizeof(u64)) VJ_INLINE T exchange(T z) {
+    const auto re = exchange(z.re);
+    __syncthreads();
+    return {re, exchange(z.im)};
   }
 
  private:
-  template <class T>
-  using Bits = If<sizeof(T) == 8, u64, u32>;
-
   struct Inbox {
     u64 barrier;
     u64 slots[Blocks];

@@ -105,9 +105,10 @@ struct ColumnTile : Team<ColumnTile<Index, How>, Index, How, How.lanes> {
     tiles([&](int lane) { total.add(lane, pack[lane]); });
   }
 
-  // One buffer serves every type.
+  // One buffer serves every type but the widest.
+  template <bool Widest>
   static VJ_INLINE Words<16>* board() {
-    __shared__ Words<16> words[kGroups * kAcross * kLanes / 2];
+    __shared__ Words<16> words[kGroups * kAcross * kLanes / (Widest ? 1 : 2)];
     return words;
   }
 
@@ -118,7 +119,7 @@ struct ColumnTile : Team<ColumnTile<Index, How>, Index, How, How.lanes> {
                               Running<Monoid, T, kLanes>& prefix) const {
     if constexpr (kMembers > 1) {
       using Posted = Words<sizeof(T) * kLanes>;
-      Posted* posted = reinterpret_cast<Posted*>(board()) + threadIdx.x % kAcross;
+      Posted* posted = reinterpret_cast<Posted*>(board<(sizeof(T) > 8)>()) + threadIdx.x % kAcross;
       const int own = this->member / kInGroup;
       if (this->member % kInGroup == kInGroup - 1)
         posted[own * kAcross] = bit_cast<Posted>(total.part);

@@ -84,35 +84,41 @@ struct Packed {
 
   VJ_INLINE T operator[](int lane) const {
     if constexpr (sizeof(T) < 4) {
-      using Bits = If<sizeof(T) == 1, u8, u16>;
       const int byte = lane * sizeof(T);
-      return bit_cast<T>(static_cast<Bits>(words.word[byte / 4] >> (byte % 4 * 8)));
+      return bit_cast<T>(static_cast<Word<T>>(words.word[byte / 4] >> (byte % 4 * 8)));
     } else {
       return bit_cast<Lanes<T, N>>(words)[lane];
     }
   }
 };
 
-// Shuffles move 32 or 64 bits.
-template <class T>
-using Shuffled = If<(sizeof(T) < 4), i32, T>;
+// Shuffles move 32 or 64 bits, so a complex number takes two.
+template <class T, class F>
+VJ_INLINE T shuffled(T x, F shuffle) {
+  if constexpr (is_complex<T>) {
+    return {shuffle(x.re), shuffle(x.im)};
+  } else {
+    return static_cast<T>(shuffle(static_cast<If<(sizeof(T) < 4), i32, T>>(x)));
+  }
+}
 
 template <class T>
 VJ_INLINE T shuffle_xor(T x, int distance) {
-  return static_cast<T>(__shfl_xor_sync(kWholeWarp, static_cast<Shuffled<T>>(x), distance));
+  return shuffled(x, [&](auto word) { return __shfl_xor_sync(kWholeWarp, word, distance); });
 }
 
 template <int Width, class T>
 VJ_INLINE T shuffle_from(T x, int thread) {
-  return static_cast<T>(__shfl_sync(kWholeWarp, static_cast<Shuffled<T>>(x), thread, Width));
+  return shuffled(x, [&](auto word) { return __shfl_sync(kWholeWarp, word, thread, Width); });
 }
 
 // The value of the thread `distance` before this one, or after it.
 template <int Width, bool After = false, class T>
 VJ_INLINE T shuffle_by(T x, int distance) {
-  const auto word = static_cast<Shuffled<T>>(x);
-  return static_cast<T>(After ? __shfl_down_sync(kWholeWarp, word, distance, Width)
-                              : __shfl_up_sync(kWholeWarp, word, distance, Width));
+  return shuffled(x, [&](auto word) {
+    return After ? __shfl_down_sync(kWholeWarp, word, distance, Width)
+                 : __shfl_up_sync(kWholeWarp, word, distance, Width);
+  });
 }
 
 // The total of `Width` threads of a warp that are `Apart` apart, in each of them.

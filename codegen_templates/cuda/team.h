@@ -187,7 +187,8 @@ struct Team : Registers<How> {
   // The scratch of a split tile is [total][split][tile].
   template <class Part>
   VJ_INLINE Part* partials(int slot, Index from) const {
-    auto* parts = reinterpret_cast<Part*>(scratch + slot * geometry.splits * geometry.tiles);
+    auto* parts =
+        reinterpret_cast<Part*>(scratch + kTotalWords * slot * geometry.splits * geometry.tiles);
     return parts + from * geometry.tiles + outer;
   }
 

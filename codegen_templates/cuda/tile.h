@@ -76,6 +76,15 @@ struct Registers {
     if (present) lanes([&](int lane) { pack[lane] = from[lane * stride]; });
   }
 
+  // A lane of a pack whose address is the same for all lanes, but known only among them.
+  template <class T>
+  static VJ_INLINE T gather(Loaded<T>& pack, int lane, const T* from) {
+    if (lane == 0) pack = Loaded<T>::load(from);
+    return pack[lane];
+  }
+
+  VJ_INLINE bool holds_pack() const { return present; }
+
   template <class T>
   VJ_INLINE void store(const Pack<T>& pack, T* to) const {
     if (present) Loaded<T>::store(pack, to);

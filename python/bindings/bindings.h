@@ -10,12 +10,14 @@ std::vector<PyType_Slot> operator_slots();
 
 void bind_types(py::module_& m);
 void bind_var(VarClass& var);
-void bind_indexing(VarClass& var);
+void bind_indexing(py::module_& m, VarClass& var);
+void bind_sorting(py::module_& m, VarClass& var);
 void bind_elementwise(py::module_& m, VarClass& var);
 void bind_creation(py::module_& m);
 void bind_shapes(py::module_& m, VarClass& var);
 void bind_math(py::module_& m, VarClass& var);
 void bind_dlpack(py::module_& m, VarClass& var);
+void bind_cuda_interface(py::module_& m);
 void bind_runtime(py::module_& m);
 void bind_jit(py::module_& m);
 
@@ -33,6 +35,9 @@ void def_both(py::module_& m, VarClass& var, const char* name, F f, const Extra&
 inline Expr combine(const ElementwiseOp& op, py::handle x, py::handle y) {
   return apply(op, to_operand(op.name, x, y), to_operand(op.name, y, x));
 }
+
+// Consumers cannot be trusted with repeated or reversed elements: some abort on them.
+bool has_plain_strides(const Node& node);
 
 // `value` in x's dtype and the given shape, for in-place syntax. Refuses to lose a kind of number.
 Expr conform(OpName op, const Operand& value, const Node& x, const Shape& shape);

@@ -39,6 +39,8 @@ std::optional<Scalar> as_scalar(OpName op, py::handle object) {
     PyErr_Clear();
     fail(ErrorKind::Value, "{}: an int must fit in 64 bits; pass a float instead", op);
   }
+  if (PyComplex_Check(raw))
+    return std::complex(PyComplex_RealAsDouble(raw), PyComplex_ImagAsDouble(raw));
   if (acts_as_float(object)) return object.attr("__float__")().cast<double>();
   if (!py::isinstance(object, numpy("generic")) || !as_dtype(object.attr("dtype")))
     return std::nullopt;
@@ -61,7 +63,7 @@ std::optional<Operand> as_live_float(py::handle object) {
 
 bool is_operand(py::handle object) {
   return as_var(object) != nullptr || PyFloat_Check(object.ptr()) || PyLong_Check(object.ptr()) ||
-         is_sequence(object) || py::hasattr(object, "__array__");
+         PyComplex_Check(object.ptr()) || is_sequence(object) || py::hasattr(object, "__array__");
 }
 
 Operand to_operand(OpName op, py::handle object, py::handle beside) {
@@ -100,7 +102,7 @@ std::vector<Expr> to_exprs(OpName op, py::handle objects) {
 
 Scalar to_scalar(OpName op, std::string_view name, py::handle object) {
   const std::optional<Scalar> scalar = as_scalar(op, object);
-  if (!scalar) wrong_type(op, name, "a number", object);
+  if (!scalar || is_complex(*scalar)) wrong_type(op, name, "a real number", object);
   return *scalar;
 }
 
@@ -115,7 +117,9 @@ double to_real(OpName op, std::string_view name, py::handle object) {
 }
 
 int64_t to_integer(OpName op, std::string_view name, py::handle object) {
-  const std::optional<Scalar> scalar = as_scalar(op, object);
+  std::optional<Scalar> scalar = as_scalar(op, object);
+  if (!scalar && py::getattr(object, "shape", py::none()).equal(py::tuple()))
+    scalar = as_scalar(op, object.attr("item")());
   if (scalar && std::holds_alternative<uint64_t>(*scalar)) {
     fail(ErrorKind::Value, "{}: {} must be below 2**63, got {}", op, name, to_string(*scalar));
   }
@@ -124,7 +128,14 @@ int64_t to_integer(OpName op, std::string_view name, py::handle object) {
 }
 
 Dims to_dims(OpName op, std::string_view name, py::handle object) {
-  if (!is_sequence(object)) return {to_integer(op, name, object)};
+  const bool lists =
+      is_sequence(object) ||
+      (!PyLong_Check(object.ptr()) &&
+       (PyRange_Check(object.ptr()) || py::getattr(object, "ndim", py::none()).equal(py::int_(1))));
+  if (!lists) return {to_integer(op, name, object)};
+  if (py::len(object) > kMaxRank)
+    fail(ErrorKind::Value, "{}: {} has at most {} axes, got {}", op, name, kMaxRank,
+         py::len(object));
   Dims dims;
   for (const py::handle item : object) dims.push_back(to_integer(op, name, item));
   return dims;
@@ -134,6 +145,7 @@ std::optional<DType> as_dtype(py::handle object) {
   if (py::isinstance<DTypeInfo>(object)) return object.cast<const DTypeInfo&>().dtype;
   if (py::isinstance<py::str>(object)) return find_dtype(object.cast<std::string_view>());
   if (object.ptr() == reinterpret_cast<PyObject*>(&PyFloat_Type)) return DType::Float32;
+  if (object.ptr() == reinterpret_cast<PyObject*>(&PyComplex_Type)) return DType::Complex64;
   if (!PyType_Check(object.ptr()) && !py::isinstance(object, numpy("dtype"))) return std::nullopt;
   try {
     return as_dtype(numpy("dtype")(object).attr("name"));
@@ -144,7 +156,8 @@ std::optional<DType> as_dtype(py::handle object) {
 
 DType to_dtype(OpName op, py::handle object, std::optional<DType> fallback) {
   const std::optional<DType> dtype = object.is_none() ? fallback : as_dtype(object);
-  if (dtype) return widen_floats && is_float(*dtype) ? DType::Float64 : *dtype;
+  if (dtype)
+    return widen_floats && is_inexact(*dtype) ? promote(op, *dtype, DType::Float64) : *dtype;
   std::vector<std::string> names;
   names.reserve(kDTypes.size());
   for (const DTypeInfo& row : kDTypes) names.emplace_back(row.name);
@@ -161,6 +174,14 @@ Device to_device_name(OpName op, py::handle object) {
       is_text ? parse_device(object.cast<std::string_view>()) : object.cast<Device>();
   backend_for(device);
   return device;
+}
+
+Expr user_cast(OpName op, const Expr& x, DType dtype) {
+  if (is_complex(x->dtype) && !is_complex(dtype) && dtype != DType::Bool) {
+    fail(ErrorKind::Type, "{}: {} would lose its imaginary part in {}; take real(x) or abs(x)", op,
+         name_of(x->dtype), name_of(dtype));
+  }
+  return cast(x, dtype);
 }
 
 std::string type_name(py::handle object) { return Py_TYPE(object.ptr())->tp_name; }
@@ -191,8 +212,8 @@ Var to_var(Expr result, bool requires_grad) {
 }
 
 void set_requires_grad(Var& var, bool wanted) {
-  if (wanted && !is_float(var->dtype)) {
-    fail(ErrorKind::Type, "requires_grad: only a float Var has a gradient, got {}",
+  if (wanted && !is_inexact(var->dtype)) {
+    fail(ErrorKind::Type, "requires_grad: only a float or complex Var has a gradient, got {}",
          name_of(var->dtype));
   }
   var.set_marked(wanted);

@@ -41,6 +41,9 @@ Device to_device_name(OpName op, py::handle object);
 // Of a varjit or NumPy dtype, or a name. Unset for anything else.
 std::optional<DType> as_dtype(py::handle object);
 
+// A cast that a user asks for. It refuses to drop an imaginary part.
+Expr user_cast(OpName op, const Expr& x, DType dtype);
+
 std::string type_name(py::handle object);
 py::tuple from_dims(const Dims& dims);
 py::object from_dtype(DType dtype);

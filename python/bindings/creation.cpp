@@ -18,7 +18,7 @@ Var from_host(const py::array& array, py::handle device) {
   const std::optional<DType> dtype = as_dtype(array.dtype());
   if (!dtype || (array.flags() & py::array::c_style) == 0 ||
       !array.dtype().attr("isnative").cast<bool>()) {
-    fail(ErrorKind::Type, "asarray: needs bools, integers or real floats, got {}",
+    fail(ErrorKind::Type, "asarray: needs bools, integers, floats or complex numbers, got {}",
          py::str(array.dtype()).cast<std::string>());
   }
   return to_var(upload(*dtype, Shape(array.shape(), array.shape() + array.ndim()),
@@ -27,10 +27,11 @@ Var from_host(const py::array& array, py::handle device) {
 
 Var filled(OpName op, py::handle shape, py::handle value, py::handle dtype, py::handle device) {
   if (const std::optional<Operand> live = as_live_float(value)) {
-    if (const DType wanted = to_dtype(op, dtype, default_float()); is_float(wanted))
+    if (const DType wanted = to_dtype(op, dtype, default_float()); is_inexact(wanted))
       return to_var(full_of(to_shape(op, shape), *live, wanted, to_device_name(op, device)));
   }
-  const Scalar scalar = to_scalar(op, "fill_value", value);
+  const Scalar scalar = as_scalar(op, value).value_or(false);
+  if (!is_complex(scalar)) to_scalar(op, "fill_value", value);  // which refuses what is no number
   return to_var(full(to_shape(op, shape), scalar, to_dtype(op, dtype, default_dtype(scalar)),
                      to_device_name(op, device)));
 }

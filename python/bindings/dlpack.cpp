@@ -26,6 +26,8 @@ dlpack::TypeCode code_of(DType dtype) {
       return dlpack::kInt;
     case Category::Unsigned:
       return dlpack::kUInt;
+    case Category::Complex:
+      return dlpack::kComplex;
     default:
       return dlpack::kFloat;
   }
@@ -87,14 +89,6 @@ struct Export {
   }
 };
 
-// Consumers cannot be trusted with repeated or reversed elements: some abort on them.
-bool is_plain(const Node& node) {
-  for (size_t d = 0; d < node.rank(); ++d) {
-    if (node.size() > 0 && node.shape[d] > 1 && node.value.layout.strides[d] <= 0) return false;
-  }
-  return true;
-}
-
 py::capsule to_capsule(const Var& var, std::optional<intptr_t> stream,
                        std::optional<DeviceCode> max_version, std::optional<DeviceCode> device,
                        std::optional<bool> wants_copy) {
@@ -103,7 +97,7 @@ py::capsule to_capsule(const Var& var, std::optional<intptr_t> stream,
   evaluate_checked(own);
   Expr node = device ? to_device(own, device_from(*device)) : own;
   evaluate(node);
-  if (!is_plain(*node) || (node->value.buffer->read_only && !versioned) ||
+  if (!has_plain_strides(*node) || (node->value.buffer->read_only && !versioned) ||
       (wants_copy == true && node.get() == own.get())) {
     node = copy(node);
     evaluate(node);
@@ -200,10 +194,18 @@ Var from_dlpack(py::handle x) {
 
 }  // namespace
 
+bool has_plain_strides(const Node& node) {
+  for (size_t d = 0; d < node.rank(); ++d) {
+    if (node.size() > 0 && node.shape[d] > 1 && node.value.layout.strides[d] <= 0) return false;
+  }
+  return true;
+}
+
 void bind_dlpack(py::module_& m, VarClass& var) {
   var.def("__dlpack__", to_capsule, py::kw_only(), "stream"_a = py::none(),
           "max_version"_a = py::none(), "dl_device"_a = py::none(), "copy"_a = py::none());
   var.def("__dlpack_device__", [](const Var& x) { return code_of(x->device); });
+  m.def("_is_shared", [](const Var& x) { return x->evaluated() && x->value.buffer->shared; });
   m.def("_from_dlpack", from_dlpack);
 }
 

@@ -11,6 +11,7 @@ enum TypeCode : uint8_t {
   kUInt = 1,
   kFloat = 2,
   kBFloat = 4,
+  kComplex = 5,
   kBool = 6,
   kE4M3 = 10,
   kE5M2 = 12

@@ -1,14 +1,46 @@
 // A function and a method for each row of the elementwise table.
+#include <cmath>
+
 #include "bindings/bindings.h"
+#include "ops/support.h"
 
 namespace vj {
 namespace {
 
 Var clip(py::handle x, py::handle low, py::handle high) {
-  Expr y = to_expr("clip", x);
-  if (!low.is_none()) y = binary("maximum", y, to_operand("clip", low, x));
-  if (!high.is_none()) y = binary("minimum", y, to_operand("clip", high, x));
-  return to_var(y);
+  const Expr given = to_expr("clip", x);
+  refuse_complex("clip", given->dtype);
+  Expr y = given;
+  for (const auto& [bound, is_low] : {std::pair(low, true), std::pair(high, false)}) {
+    if (bound.is_none()) continue;
+    const Operand limit = to_operand("clip", bound, x);
+    const bool beyond = !limit.array && !holds(result_type(y->dtype, limit.scalar), limit.scalar) &&
+                        (to_double(limit.scalar) < 0) == is_low;
+    if (!beyond) y = binary(is_low ? "maximum" : "minimum", y, limit);
+  }
+  return to_var(kind_of(y->dtype) == kind_of(given->dtype) ? cast(y, given->dtype) : y);
+}
+
+Var rounded(py::handle x, py::handle decimals) {
+  const Expr given = to_expr("round", x);
+  const auto places =
+      static_cast<double>(decimals.is_none() ? 0 : to_integer("round", "decimals", decimals));
+  if (places == 0 || (places > 0 && !is_inexact(given->dtype))) return to_var(unary("rint", given));
+  refuse_fp8("round", given->dtype);
+  const Expr wide = cast(given, promote("round", given->dtype, DType::Float64));
+  const double scale = std::min(std::pow(10.0, std::abs(places)), 1e308);
+  const Expr y =
+      places > 0 ? unary("rint", wide * scale) / scale : unary("rint", wide / scale) * scale;
+  return to_var(cast(where(unary("isfinite", y), y, wide), given->dtype));
+}
+
+py::object converted(py::handle x, py::handle dtype, py::handle copy, py::handle device) {
+  const Expr given = to_expr("astype", x);
+  Expr y = user_cast("astype", given, to_dtype("astype", dtype));
+  if (!device.is_none()) y = to_device(y, to_device_name("astype", device));
+  const bool same =
+      y.get() == given.get() && as_var(x) != nullptr && !to_flag("astype", "copy", copy);
+  return same ? py::reinterpret_borrow<py::object>(x) : to_python(to_var(std::move(y)));
 }
 
 Var choose(py::handle condition, py::handle a, py::handle b) {
@@ -21,26 +53,26 @@ Var choose(py::handle condition, py::handle a, py::handle b) {
 
 void bind_elementwise(py::module_& m, VarClass& var) {
   for (const ElementwiseOp& op : elementwise_ops()) {
+    if (op.doc == nullptr) continue;
     const std::string name(op.name);
-    const std::string doc = strf("Elementwise: {}", substitute(op.formula, {"x", "y"}));
-    if (op.arity == 1) {
-      const auto f = [&op](py::handle x) { return to_var(apply(op, to_expr(op.name, x))); };
-      def_both(m, var, name.c_str(), f, doc.c_str());
-    } else {
+    if (op.arity == 2) {
       const auto f = [&op](py::handle x, py::handle y) { return to_var(combine(op, x, y)); };
-      def_both(m, var, name.c_str(), f, py::arg("y"), doc.c_str());
+      def_both(m, var, name.c_str(), f, py::arg("y"), op.doc);
+      continue;
     }
+    const auto f = [&op](py::handle x) { return to_var(apply(op, to_expr(op.name, x))); };
+    def_both(m, var, name.c_str(), f, op.doc);
+    if (name == "real" || name == "imag") var.def_property_readonly(name.c_str(), f, op.doc);
   }
+  def_both(m, var, "round", rounded, py::arg("decimals") = 0,
+           "The nearest number with so many decimals; of two, the even one.");
   m.def("where", choose, py::arg("condition"), py::arg("x"), py::arg("y"),
         "x where the condition holds, y elsewhere.");
   def_both(m, var, "clip", clip, py::arg("min") = py::none(), py::arg("max") = py::none(),
-           "minimum(maximum(x, min), max).");
-  def_both(
-      m, var, "astype",
-      [](py::handle x, py::handle dtype) {
-        return to_var(cast(to_expr("astype", x), to_dtype("astype", dtype)));
-      },
-      py::arg("dtype"), "Rounds once, to nearest even. Casts to fp8 saturate and keep NaN.");
+           "minimum(maximum(x, min), max), in the dtype of x unless a bound is of a higher kind.");
+  def_both(m, var, "astype", converted, py::arg("dtype"), py::kw_only(), py::arg("copy") = true,
+           py::arg("device") = py::none(),
+           "Rounds once, to nearest even. Casts to fp8 saturate and keep NaN.");
   def_both(
       m, var, "copy", [](py::handle x) { return to_var(copy(to_expr("copy", x))); },
       "The same values in memory of their own.");
@@ -49,10 +81,13 @@ void bind_elementwise(py::module_& m, VarClass& var) {
       "The same values, through which no gradient flows.");
   var.def(
       "to_device",
-      [](const Var& x, py::handle device) {
+      [](const Var& x, py::handle device, py::handle stream) {
+        if (!stream.is_none())
+          fail(ErrorKind::Value, "to_device: stream must be None, as varjit has its own");
         return to_var(to_device(x.expr(), to_device_name("to_device", device)));
       },
-      py::arg("device"));
+      py::arg("device"), py::kw_only(), py::arg("stream") = py::none(),
+      "The same values on another device.");
 }
 
 }  // namespace vj

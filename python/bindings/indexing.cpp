@@ -1,105 +1,122 @@
-// x[key]: ints, slices, None and an ellipsis, and at most one array of integers.
+// Reading and updating elements by their indices: x[key], gathers, scatters and segments.
 #include "bindings/bindings.h"
+#include "bindings/selection.h"
 
 namespace vj {
 namespace {
 
-struct Selection {
-  std::vector<Range> ranges;  // by axis of x
-  Shape shape;                // after slicing; the axis that `indices` selects from is still whole
-  Expr indices;
-  int axis = 0;               // of `shape`, for `indices`
-  bool indices_lead = false;  // NumPy moves them to the front if a slice parts them from an int
-};
-
-Range range_of(py::handle slice, int64_t size) {
-  Py_ssize_t start = 0, stop = 0, step = 0;
-  if (PySlice_Unpack(slice.ptr(), &start, &stop, &step) < 0) throw py::error_already_set();
-  const int64_t count = PySlice_AdjustIndices(size, &start, &stop, step);
-  return {count == 0 ? 0 : start, count > 1 ? step : 1, count};
-}
-
-Selection select(py::handle self, const Shape& shape, py::handle key) {
-  const py::tuple items = PyTuple_Check(key.ptr()) ? py::reinterpret_borrow<py::tuple>(key)
-                                                   : py::tuple(py::make_tuple(key));
-  int64_t unnamed = std::ssize(shape), ellipses = 0;
-  for (const py::handle item : items) {
-    if (item.ptr() == Py_Ellipsis) {
-      ++ellipses;
-    } else if (!item.is_none()) {
-      --unnamed;
-    }
-  }
-  if (ellipses > 1) fail(ErrorKind::Index, "index: at most one ellipsis is allowed");
-  if (unnamed < 0) {
-    fail(ErrorKind::Index, "index: {} axes are indexed, but the shape is {}",
-         std::ssize(shape) - unnamed, to_string(shape));
-  }
-
-  Selection selection;
-  const auto next_size = [&] { return shape[selection.ranges.size()]; };
-  const auto keep = [&](Range range) {
-    selection.ranges.push_back(range);
-    selection.shape.push_back(range.count);
-  };
-  int runs = 0;  // of adjacent ints and arrays
-  bool in_run = false;
-  for (const py::handle item : items) {
-    const bool picks = !item.is_none() && item.ptr() != Py_Ellipsis && !PySlice_Check(item.ptr());
-    if (!std::exchange(in_run, picks) && picks) ++runs;
-    if (item.is_none()) {
-      selection.shape.push_back(1);
-    } else if (item.ptr() == Py_Ellipsis) {
-      for (int64_t i = 0; i < unnamed; ++i) keep({0, 1, next_size()});
-    } else if (!picks) {
-      keep(range_of(item, next_size()));
-    } else if (as_var(item) == nullptr && (!is_operand(item) || as_scalar("index", item))) {
-      const int64_t index = to_integer("index", "an index", item);
-      if (index < -next_size() || index >= next_size()) {
-        fail(ErrorKind::Index, "index: {} is out of range for axis {} of {}", index,
-             selection.ranges.size(), to_string(shape));
-      }
-      selection.ranges.push_back({index < 0 ? index + next_size() : index, 1, 1});
-    } else if (selection.indices) {
-      fail(ErrorKind::Index, "index: at most one array is allowed among the indices");
-    } else {
-      selection.indices = to_expr("index", item, self);
-      selection.axis = static_cast<int>(selection.shape.size());
-      keep({0, 1, next_size()});
-    }
-  }
-  while (selection.ranges.size() < shape.size()) keep({0, 1, next_size()});
-  selection.indices_lead = runs > 1;
-  return selection;
-}
+using namespace py::literals;
 
 Var get_item(py::handle self, py::handle key) {
   const Expr x = to_self(self).expr();
-  const Selection selection = select(self, x->shape, key);
-  const Expr part = reshape(slice(x, selection.ranges), selection.shape);
-  if (!selection.indices) return to_var(part);
-  if (!selection.indices_lead) return to_var(take(part, selection.indices, selection.axis));
-  return to_var(take(move_axis(part, selection.axis, 0), selection.indices, 0));
+  const Selection selection("getitem", self, x->shape, key);
+  const Expr view = selection.view_of(x);
+  return to_var(selection.indexes.empty() ? view : checked_gather(view, selection.picks()));
+}
+
+// Null unless one mask selects, and each element that it selects gets the same. The mask then need
+// not be read.
+Expr fill_masked(const Selection& selection, const Expr& view, const Operand& value) {
+  if (!selection.is_one_mask()) return {};
+  const auto& [mask, on_host, axis, source_axis] = selection.indexes.front();
+  Shape shape = view->shape;
+  shape.erase(shape.begin() + axis);
+  shape.insert(shape.begin() + selection.place, 1);
+  const int64_t from_end = std::ssize(shape) - selection.place;
+  if (value.array && std::ssize(value.array->shape) >= from_end &&
+      value.array->shape.end()[-from_end] != 1)
+    return {};
+  const Expr filler = move_axis(conform(selection.op, value, *view, shape), selection.place, axis);
+  return where(lay_along(mask, static_cast<int>(axis), shape.size()), filler, view);
+}
+
+Expr updated_view(const Selection& selection, const Expr& view, const Operand& value) {
+  if (selection.indexes.empty()) return conform(selection.op, value, *view, view->shape);
+  if (Expr filled = fill_masked(selection, view, value)) return filled;
+  Picks picks = selection.picks();
+  selection.check_host_indexes();
+  picks.distinct |= !value.array;  // a number may as well be written twice
+  return scatter(Combine::Set, view, picks, conform(selection.op, value, *view, picks.shape));
 }
 
 void set_item(py::handle self, py::handle key, py::handle value) {
-  Var& x = to_self(self);
-  const Shape shape = x->shape;  // a copy, since selecting runs Python, which may rebind `x`
-  const Selection selection = select(self, shape, key);
-  if (selection.indices) {
-    fail(ErrorKind::Index,
-         "setitem: takes ints and slices, not arrays; select with vj.where instead");
-  }
+  Var& var = to_self(self);
+  const Selection selection("setitem", self, var->shape, key);
   const Operand given = to_operand("setitem", value, self);
+  const Expr x = var.expr();  // only now, since converting runs Python, which may rebind `var`
+  const Expr part = updated_view(selection, selection.view_of(x), given);
   Shape counts;
   for (const Range& range : selection.ranges) counts.push_back(range.count);
-  const Expr part = reshape(conform("setitem", given, *x.expr(), selection.shape), counts);
-  update(x, with_slice(x.expr(), selection.ranges, part));
+  update(var, with_slice(x, selection.ranges, reshape(part, counts)));
+}
+
+Var taken(py::handle x, py::handle indices, py::handle axis) {
+  const Expr array = to_expr("take", x, indices);
+  const Expr index = to_expr("take", indices, x);
+  return to_var(axis.is_none() ? take(flatten(array), index, 0)
+                               : take(array, index, to_integer("take", "axis", axis)));
+}
+
+Var taken_along(py::handle x, py::handle indices, py::handle axis) {
+  const OpName op = "take_along_axis";
+  const Expr array = to_expr(op, x, indices), index = to_expr(op, indices, x);
+  return to_var(axis.is_none() ? take_along_axis(flatten(array), index, 0)
+                               : take_along_axis(array, index, to_integer(op, "axis", axis)));
+}
+
+void bind_scatters(py::module_& m, VarClass& var) {
+  const auto bind = [&](const char* op, Combine how, std::string_view what,
+                        std::string_view remark) {
+    const auto f = [=](py::handle x, py::handle indices, py::handle updates, py::handle axis) {
+      const Expr array = to_expr(op, x, as_var(updates) != nullptr ? updates : indices);
+      const py::object beside = to_python(Var(identity(array)));
+      const Picks picks =
+          picks_to_update(op, array, to_expr(op, indices, beside), to_integer(op, "axis", axis));
+      return to_var(scatter(how, array, picks,
+                            conform(op, to_operand(op, updates, beside), *array, picks.shape)));
+    };
+    const std::string doc = strf(
+        "x, with each update {} the element that take_along_axis(x, indices, axis) would read.\n"
+        "A vector of indices picks whole slices, as for take. {}",
+        what, remark);
+    def_both(m, var, op, f, "indices"_a, "updates"_a, "axis"_a = 0, doc.c_str());
+  };
+  bind("scatter", Combine::Set, "in the place of", "Of several for one element, the last stays.");
+  bind("scatter_add", Combine::Add, "added to",
+       "On a GPU, floats are added by atomic operations,\nso the rounding may differ between runs, "
+       "and float32 subnormals count as 0; segment_sum has\nneither fault.");
+  bind("scatter_max", Combine::Max, "raising", "NaN wins, and ties share the gradient.");
+  bind("scatter_min", Combine::Min, "lowering", "NaN wins, and ties share the gradient.");
+}
+
+void bind_segments(py::module_& m) {
+  const auto bind = [&](const char* op, Expr (*reduce)(const Expr&, const Expr&, int64_t),
+                        std::string_view what) {
+    const auto f = [=](py::handle data, py::handle ids, py::handle count) {
+      const Expr rows = to_expr(op, data, ids), keys = to_expr(op, ids, data);
+      if (!count.is_none())
+        return to_var(reduce(rows, keys, to_integer(op, "num_segments", count)));
+      if (keys->size() == 0 || !is_integer(keys->dtype)) return to_var(reduce(rows, keys, 0));
+      const int64_t last = to_integer(op, "the greatest id", to_python(to_var(max(keys, {}))));
+      return to_var(reduce(rows, keys, std::clamp<int64_t>(last, -1, kMaxElements) + 1));
+    };
+    const std::string doc = strf(
+        "{}\nThe ids need not be sorted. Without num_segments they are read, to find the greatest.",
+        what);
+    m.def(op, f, "data"_a, "segment_ids"_a, "num_segments"_a = py::none(), doc.c_str());
+  };
+  bind("segment_sum", segment_sum,
+       "For each id, the sum of the rows of data that have it, always added in the same order.");
+  bind("segment_max", segment_max,
+       "For each id, the maximum of the rows of data that have it, or the dtype's lowest value.");
+  bind("segment_min", segment_min,
+       "For each id, the minimum of the rows of data that have it, or the dtype's highest value.");
+  bind("segment_softmax", segment_softmax, "The softmax of data over the rows that share an id.");
 }
 
 }  // namespace
 
-void bind_indexing(VarClass& var) {
+void bind_indexing(py::module_& m, VarClass& var) {
   var.def("__getitem__", get_item)
       .def("__setitem__", set_item)
       .def("__iter__", [](py::handle self) {
@@ -107,6 +124,15 @@ void bind_indexing(VarClass& var) {
         return builtins.attr("map")(self.attr("__getitem__"),
                                     builtins.attr("range")(py::len(self)));
       });
+  def_both(
+      m, var, "take", taken, "indices"_a, "axis"_a = py::none(),
+      "Selects along an axis. An index out of range raises IndexError when the result is read.");
+  def_both(m, var, "take_along_axis", taken_along, "indices"_a, "axis"_a = -1,
+           "Selects along an axis, with other indices for each position on the other axes.");
+  m.def("_flat_nonzero",
+        [](OpName op, py::handle x) { return to_var(flat_nonzero(op, to_expr(op, x))); });
+  bind_scatters(m, var);
+  bind_segments(m);
 }
 
 }  // namespace vj

@@ -7,7 +7,9 @@ namespace {
 
 using namespace py::literals;
 
-Over to_over(OpName op, py::handle axis, py::handle keepdims) {
+// np.sum(x) and its like call the Var's method, with out=None.
+Over to_over(OpName op, py::handle axis, py::handle keepdims, py::handle out) {
+  if (!out.is_none()) fail(ErrorKind::Type, "{}: out must be None; use out.assign({}(x))", op, op);
   Over over{std::nullopt, to_flag(op, "keepdims", keepdims)};
   if (!axis.is_none()) over.axes = to_dims(op, "axis", axis);
   return over;
@@ -18,44 +20,52 @@ template <class F>
 Var in_dtype(OpName op, py::handle x, py::handle dtype, F f) {
   if (dtype.is_none()) return to_var(f(to_expr(op, x)));
   const DType wanted = to_dtype(op, dtype);
-  return to_var(cast(f(cast(to_expr(op, x), wanted)), wanted));
+  return to_var(cast(f(user_cast(op, to_expr(op, x), wanted)), wanted));
 }
 
 void bind_reductions(py::module_& m, VarClass& var) {
   using Reduce = Expr (*)(const Expr&, const Over&);
   const auto define = [&](const char* op, auto f, const auto&... extra) {
-    def_both(m, var, op, f, "axis"_a = py::none(), "keepdims"_a = false, extra...);
+    def_both(m, var, op, f, "axis"_a = py::none(), "keepdims"_a = false, py::kw_only(),
+             "out"_a = py::none(), extra...);
   };
   const auto plain = [&](const char* op, Reduce reduce, const char* doc) {
     define(
         op,
-        [=](py::handle x, py::handle axis, py::handle keepdims) {
-          return to_var(reduce(to_expr(op, x), to_over(op, axis, keepdims)));
+        [=](py::handle x, py::handle axis, py::handle keepdims, py::handle out) {
+          return to_var(reduce(to_expr(op, x), to_over(op, axis, keepdims, out)));
         },
         doc);
   };
   const auto typed = [&](const char* op, Reduce reduce, const char* doc) {
     define(
         op,
-        [=](py::handle x, py::handle axis, py::handle keepdims, py::handle dtype) {
-          return in_dtype(op, x, dtype,
-                          [&](const Expr& y) { return reduce(y, to_over(op, axis, keepdims)); });
+        [=](py::handle x, py::handle axis, py::handle keepdims, py::handle out, py::handle dtype) {
+          return in_dtype(op, x, dtype, [&](const Expr& y) {
+            return reduce(y, to_over(op, axis, keepdims, out));
+          });
         },
-        py::kw_only(), "dtype"_a = py::none(), doc);
+        "dtype"_a = py::none(), doc);
   };
   const auto corrected = [&](const char* op, Expr (*reduce)(const Expr&, const Over&, double),
                              const char* doc) {
     define(
         op,
-        [=](py::handle x, py::handle axis, py::handle keepdims, py::handle correction) {
-          return to_var(reduce(to_expr(op, x), to_over(op, axis, keepdims),
-                               to_real(op, "correction", correction)));
+        [=](py::handle x, py::handle axis, py::handle keepdims, py::handle out, py::handle dtype,
+            py::handle correction, py::handle ddof) {
+          const double standard = to_real(op, "correction", correction),
+                       usual = to_real(op, "ddof", ddof);
+          if (standard != 0 && usual != 0)
+            fail(ErrorKind::Value, "{}: ddof is another name for correction; give one", op);
+          return in_dtype(op, x, dtype, [&](const Expr& y) {
+            return reduce(y, to_over(op, axis, keepdims, out), standard + usual);
+          });
         },
-        py::kw_only(), "correction"_a = 0, doc);
+        "dtype"_a = py::none(), "correction"_a = 0, "ddof"_a = 0, doc);
   };
   typed("sum", sum, "Integers widen to 64 bits; 16-bit floats accumulate in float32.");
   typed("prod", prod, "Integers widen to 64 bits; 16-bit floats accumulate in float32.");
-  plain("mean", mean, "Integers give float32.");
+  typed("mean", mean, "Integers give float32.");
   plain("max", max, "NaN wins. Ties share the gradient evenly.");
   plain("min", min, "NaN wins. Ties share the gradient evenly.");
   plain("absmax", absmax, "max(abs(x)).");
@@ -68,14 +78,27 @@ void bind_reductions(py::module_& m, VarClass& var) {
   corrected("std", deviation, "sqrt(var(x)).");
 }
 
-Var running_sum(py::handle x, py::handle axis, py::handle dtype, py::handle reverse,
-                py::handle exclusive) {
-  const OpName op = "cumsum";
-  return in_dtype(op, x, dtype, [&](const Expr& y) {
-    return cumsum(axis.is_none() ? flatten(y) : y,
-                  axis.is_none() ? 0 : to_integer(op, "axis", axis),
-                  to_flag(op, "reverse", reverse), to_flag(op, "exclusive", exclusive));
-  });
+void bind_scans(py::module_& m, VarClass& var) {
+  const auto define = [&](const char* op, Expr (*scan)(const Expr&, int64_t, bool, bool),
+                          const char* doc) {
+    const auto f = [=](py::handle x, py::handle axis, py::handle dtype, py::handle reverse,
+                       py::handle exclusive) {
+      return in_dtype(op, x, dtype, [&](const Expr& y) {
+        return scan(axis.is_none() ? flatten(y) : y,
+                    axis.is_none() ? 0 : to_integer(op, "axis", axis),
+                    to_flag(op, "reverse", reverse), to_flag(op, "exclusive", exclusive));
+      });
+    };
+    def_both(m, var, op, f, "axis"_a = py::none(), py::kw_only(), "dtype"_a = py::none(),
+             "reverse"_a = false, "exclusive"_a = false, doc);
+  };
+  define("cumsum", cumsum,
+         "Running sums. Integers widen to 64 bits; 16-bit floats accumulate in float32.");
+  define("cumprod", cumprod,
+         "Running products. Integers widen to 64 bits; 16-bit floats accumulate in float32.");
+  define("cummax", cummax, "Running maxima. NaN wins. Ties share the gradient evenly.");
+  define("cummin", cummin, "Running minima. NaN wins. Ties share the gradient evenly.");
+  define("logcumsumexp", logcumsumexp, "log(cumsum(exp(x))), without overflow.");
 }
 
 void bind_normalizations(py::module_& m, VarClass& var) {
@@ -99,6 +122,19 @@ void bind_normalizations(py::module_& m, VarClass& var) {
       "x"_a, "weight"_a = py::none(), "eps"_a = 1e-5,
       "x / sqrt(mean(x**2) + eps) * weight over the last axis, in at least float32 and rounded "
       "once.");
+  m.def(
+      "layer_norm",
+      [](py::handle x, py::handle weight, py::handle bias, py::handle eps) {
+        const OpName op = "layer_norm";
+        const auto optional = [&](py::handle given) {
+          return given.is_none() ? Expr{} : to_expr(op, given, x);
+        };
+        return to_var(layer_norm(to_expr(op, x, weight), optional(weight), optional(bias),
+                                 to_real(op, "eps", eps)));
+      },
+      "x"_a, "weight"_a = py::none(), "bias"_a = py::none(), "eps"_a = 1e-5,
+      "(x - mean(x)) / sqrt(var(x) + eps) * weight + bias over the last axis, in at least float32 "
+      "and\nrounded once.");
   m.def(
       "sinkhorn",
       [](py::handle logits, py::handle iters, py::handle eps) {
@@ -148,9 +184,7 @@ void bind_products(py::module_& m, VarClass& var) {
 
 void bind_math(py::module_& m, VarClass& var) {
   bind_reductions(m, var);
-  def_both(m, var, "cumsum", running_sum, "axis"_a = py::none(), py::kw_only(),
-           "dtype"_a = py::none(), "reverse"_a = false, "exclusive"_a = false,
-           "Running sums. Integers widen to 64 bits; 16-bit floats accumulate in float32.");
+  bind_scans(m, var);
   bind_normalizations(m, var);
   bind_products(m, var);
 }

@@ -15,9 +15,7 @@ void forbid_blank_objects(const py::handle& type) {
   const py::dict members = type.attr("__dict__");
   if (!members.contains("__reduce__")) {
     type.attr("__reduce__") = py::cpp_function(
-        [name](py::handle) {
-          fail(ErrorKind::Type, "pickle: cannot store a {}; store x.numpy() for each Var x", name);
-        },
+        [name](py::handle) { fail(ErrorKind::Type, "pickle: cannot store a {}", name); },
         py::is_method(type));
   }
   if (name.starts_with('_')) return;
@@ -65,12 +63,14 @@ PYBIND11_MODULE(_core, m) {
   VarClass var(m, operator_slots());
   bind_types(m);
   bind_var(var);
-  bind_indexing(var);
+  bind_indexing(m, var);
+  bind_sorting(m, var);
   bind_elementwise(m, var);
   bind_creation(m);
   bind_shapes(m, var);
   bind_math(m, var);
   bind_dlpack(m, var);
+  bind_cuda_interface(m);
   bind_runtime(m);
   bind_jit(m);
   for (const char* name :

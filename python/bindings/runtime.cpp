@@ -166,6 +166,9 @@ void bind_runtime(py::module_& m) {
   if (PyModule_AddFunctions(m.ptr(), direct.data()) != 0) throw py::error_already_set();
   m.def("synchronize", synchronize, "Waits for every kernel launched so far.");
   m.def("has_cuda", has_cuda, "Whether a GPU can be used. `varjit info` says why not.");
+  m.def("_count_gpus", [] {
+    return has_cuda() ? backend_for({DeviceKind::Cuda, 0}).device_count() : 0;
+  });
   m.def("_describe_device",
         [](std::string_view name) { return backend_for(parse_device(name)).description(); });
   m.def("_describe_compiler",

@@ -76,50 +76,102 @@ Var stacked(py::handle arrays, py::handle axis) {
   return to_var(concat(parts, to_integer("stack", "axis", axis)));
 }
 
-Var taken(py::handle x, py::handle indices, py::handle axis) {
-  const Expr array = to_expr("take", x, indices);
-  const Expr index = to_expr("take", indices, x);
-  return to_var(axis.is_none() ? take(flatten(array), index, 0)
-                               : take(array, index, to_integer("take", "axis", axis)));
+// Without repeats.
+Dims to_axes(OpName op, py::handle axes, size_t rank) {
+  Dims found = to_dims(op, "axis", axes);
+  uint64_t seen = 0;
+  for (int64_t& axis : found) {
+    axis = normalize_axis(op, axis, rank);
+    if ((std::exchange(seen, seen | uint64_t{1} << axis) >> axis & 1) != 0)
+      fail(ErrorKind::Value, "{}: axes {} name an axis twice", op, std::string(py::repr(axes)));
+  }
+  return found;
+}
+
+Var expanded(py::handle x, py::handle axes) {
+  const OpName op = "expand_dims";
+  const Expr array = to_expr(op, x);
+  Dims added = to_axes(op, axes, array->rank() + to_dims(op, "axis", axes).size());
+  std::sort(added.begin(), added.end());
+  Shape shape = array->shape;
+  for (const int64_t axis : added) shape.insert(shape.begin() + axis, 1);
+  return to_var(reshape(array, std::move(shape)));
+}
+
+// What the package's own functions take their arguments with.
+void bind_checks(py::module_& m) {
+  m.def(
+      "_operand",
+      [](OpName op, py::handle x, py::handle beside) {
+        return as_var(x) != nullptr ? py::reinterpret_borrow<py::object>(x)
+                                    : to_python(to_var(to_expr(op, x, beside)));
+      },
+      "op"_a, "x"_a, "beside"_a = py::none());
+  m.def("_integer", to_integer);
+  m.def("_integers", [](OpName op, std::string_view name, py::handle given) {
+    return from_dims(to_dims(op, name, given));
+  });
+  m.def("_axis", [](OpName op, py::handle axis, size_t rank) {
+    return normalize_axis(op, to_integer(op, "axis", axis), rank);
+  });
+  m.def("_axes",
+        [](OpName op, py::handle axes, size_t rank) { return from_dims(to_axes(op, axes, rank)); });
+  m.def("_broadcast", [](OpName op, const py::args& shapes) {
+    Shape common;
+    for (const py::handle given : shapes) {
+      const Shape shape = to_dims(op, "shape", given);
+      check_shape(op, shape);
+      common = broadcast_shapes(op, common, shape);
+    }
+    return from_dims(common);
+  });
 }
 
 }  // namespace
 
 void bind_shapes(py::module_& m, VarClass& var) {
-  m.def("reshape", reshaped, "x"_a, "shape"_a, "One size may be -1.");
-  var.def("reshape",
-          [](py::handle x, const py::args& shape) { return reshaped(x, spread_or_packed(shape)); });
+  bind_checks(m);
+  const char* reshaping = "The same elements in another shape, one of whose sizes may be -1.";
+  const char* permuting = "Reorders the axes; by default, reverses them.";
+  // Vars are values, so nothing could tell a copy from a view.
+  m.def(
+      "reshape",
+      [](py::handle x, py::handle shape, py::handle /*copy*/) { return reshaped(x, shape); }, "x"_a,
+      "shape"_a, py::kw_only(), "copy"_a = py::none(), reshaping);
+  var.def(
+      "reshape",
+      [](py::handle x, const py::args& shape) { return reshaped(x, spread_or_packed(shape)); },
+      reshaping);
   for (const char* name : {"permute", "permute_dims", "transpose"}) {
-    m.def(name, with_axes, "x"_a, "axes"_a = py::none(),
-          "Reorders the axes; by default, reverses them.");
+    m.def(name, with_axes, "x"_a, "axes"_a = py::none(), permuting);
   }
   for (const char* name : {"permute", "transpose"}) {
-    var.def(name, [](py::handle x, const py::args& axes) {
-      return with_axes(x, axes.empty() ? py::none() : spread_or_packed(axes));
-    });
+    var.def(
+        name,
+        [](py::handle x, const py::args& axes) {
+          return with_axes(x, axes.empty() ? py::none() : spread_or_packed(axes));
+        },
+        permuting);
   }
-  var.def_property_readonly("T", [](py::handle x) { return with_axes(x, py::none()); });
-  var.def_property_readonly("mT",
-                            [](py::handle x) { return swapped(x, py::int_(-1), py::int_(-2)); });
-  def_both(m, var, "swapaxes", swapped, "axis1"_a, "axis2"_a);
+  var.def_property_readonly(
+      "T", [](py::handle x) { return with_axes(x, py::none()); }, "With its axes reversed.");
+  var.def_property_readonly(
+      "mT", [](py::handle x) { return swapped(x, py::int_(-1), py::int_(-2)); },
+      "With its last two axes swapped.");
+  def_both(m, var, "swapaxes", swapped, "axis1"_a, "axis2"_a, "Swaps two axes.");
   def_both(m, var, "squeeze", squeezed, "axis"_a = py::none(), "Removes axes of size 1.");
-  def_both(m, var, "flatten", [](py::handle x) { return to_var(flatten(to_expr("flatten", x))); });
   def_both(
-      m, var, "expand_dims",
-      [](py::handle x, py::handle axis) {
-        return to_var(with_axis("expand_dims", to_expr("expand_dims", x), axis));
-      },
-      "axis"_a = 0, "Inserts an axis of size 1.");
+      m, var, "flatten", [](py::handle x) { return to_var(flatten(to_expr("flatten", x))); },
+      "The elements as a vector, in row-major order.");
+  def_both(m, var, "expand_dims", expanded, "axis"_a = 0,
+           "Inserts axes of size 1, at these places of the result.");
   def_both(
       m, var, "broadcast_to",
       [](py::handle x, py::handle shape) {
         return to_var(
             broadcast_to(to_expr("broadcast_to", x), to_dims("broadcast_to", "shape", shape)));
       },
-      "shape"_a);
-  def_both(
-      m, var, "take", taken, "indices"_a, "axis"_a = py::none(),
-      "Selects along an axis. An index out of range raises IndexError when the result is read.");
+      "shape"_a, "Repeats x along new axes and those of size 1, with no copy.");
   m.def("concat", joined, "arrays"_a, "axis"_a = 0, "Joins arrays along an existing axis.");
   m.def("stack", stacked, "arrays"_a, "axis"_a = 0, "Joins arrays along a new axis.");
 }

@@ -8,6 +8,8 @@ void bind_types(py::module_& m) {
       .def_readonly("name", &DTypeInfo::name)
       .def_readonly("itemsize", &DTypeInfo::bytes)
       .def_property_readonly("is_float", [](const DTypeInfo& self) { return is_float(self.dtype); })
+      .def_property_readonly("is_complex",
+                             [](const DTypeInfo& self) { return is_complex(self.dtype); })
       .def_property_readonly(
           "dtype", [](const DTypeInfo& self) { return numpy_dtype(self.dtype); },
           "NumPy's dtype, which lets NumPy take this one in its place.")
@@ -19,6 +21,15 @@ void bind_types(py::module_& m) {
       .def("__repr__", [](const DTypeInfo& self) { return strf("varjit.{}", self.name); });
   for (const DTypeInfo& row : kDTypes) m.attr(py::str(row.name)) = from_dtype(row.dtype);
   m.def("_dtype_of", [](OpName op, py::handle dtype) { return from_dtype(to_dtype(op, dtype)); });
+
+  m.def("_result_type",
+        [](OpName op, py::handle first, const py::list& dtypes, const py::list& numbers) {
+          DType result = to_dtype(op, first);
+          for (const py::handle dtype : dtypes) result = promote(op, result, to_dtype(op, dtype));
+          for (const py::handle number : numbers)
+            result = result_type(result, to_operand(op, number).scalar);
+          return from_dtype(result);
+        });
 
   py::class_<Device>(m, "Device", "Where a Var's value lives.")
       .def_property_readonly("type", [](Device self) { return self.is_cuda() ? "cuda" : "cpu"; })

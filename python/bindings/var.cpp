@@ -50,15 +50,6 @@ py::object as_numpy(const Var& var, py::handle dtype, py::handle copy) {
   return dtype.is_none() ? array : array.attr("astype")(dtype);
 }
 
-std::string repr(const Var& var) {
-  const py::object values = py::module_::import("numpy").attr("array2string")(
-      to_numpy(var), py::arg("separator") = ", ", py::arg("prefix") = "Var(");
-  return strf("Var({}, {}dtype={}, device='{}'{})", values.cast<std::string>(),
-              var->size() == 0 ? strf("shape={}, ", to_string(var->shape)) : "",
-              name_of(var->dtype), to_string(var->device),
-              var.marked() ? ", requires_grad=True" : "");
-}
-
 Var duplicate(const Var& var) {
   return to_var(var.marked() ? detach(var.expr()) : identity(var.expr()), var.marked());
 }
@@ -74,7 +65,7 @@ py::object assign(py::handle self, py::handle value) {
 
 Expr conform(OpName op, const Operand& value, const Node& x, const Shape& shape) {
   const DType given = value.array ? value.array->dtype : default_dtype(value.scalar);
-  if ((is_float(given) && !is_float(x.dtype)) || (given != DType::Bool && x.dtype == DType::Bool)) {
+  if (kind_of(given) > kind_of(x.dtype)) {
     fail(ErrorKind::Type, "{}: cannot put {} values in a Var of {}; cast them with astype", op,
          name_of(given), name_of(x.dtype));
   }
@@ -91,11 +82,16 @@ Expr conform(OpName op, const Operand& value, const Node& x, const Shape& shape)
 
 void bind_var(VarClass& var) {
   var.attr("__array_priority__") = 100;  // so that ndarray + Var is a Var
-  var.def_property_readonly("shape", [](const Var& x) { return from_dims(x->shape); })
-      .def_property_readonly("ndim", [](const Var& x) { return x->rank(); })
-      .def_property_readonly("size", [](const Var& x) { return x->size(); })
-      .def_property_readonly("dtype", [](const Var& x) { return from_dtype(x->dtype); })
-      .def_property_readonly("device", [](const Var& x) { return x->device; })
+  var.def_property_readonly(
+         "shape", [](const Var& x) { return from_dims(x->shape); }, "The size of each axis.")
+      .def_property_readonly(
+          "ndim", [](const Var& x) { return x->rank(); }, "The number of axes.")
+      .def_property_readonly(
+          "size", [](const Var& x) { return x->size(); }, "The number of elements.")
+      .def_property_readonly(
+          "dtype", [](const Var& x) { return from_dtype(x->dtype); }, "The type of the elements.")
+      .def_property_readonly(
+          "device", [](const Var& x) { return x->device; }, "Where the value lives.")
       .def_property(
           "requires_grad", [](const Var& x) { return x.marked(); }, set_requires_grad,
           "Whether this Var stays a gradient target when values are read.")
@@ -110,16 +106,20 @@ void bind_var(VarClass& var) {
             return array;
           },
           "The value, as a read-only NumPy array.")
-      .def("tolist", [](const Var& x) { return to_numpy(x).attr("tolist")(); })
-      .def("item", [](const Var& x) { return item("item", x); })
+      .def(
+          "tolist", [](const Var& x) { return to_numpy(x).attr("tolist")(); },
+          "The value, as nested lists.")
+      .def(
+          "item", [](const Var& x) { return item("item", x); },
+          "The only element, as a Python number.")
       .def("__array__", as_numpy, py::arg("dtype") = py::none(), py::arg("copy") = py::none())
       .def("__bool__", [](const Var& x) { return py::bool_(item("bool", x)); })
       .def("__int__", [](const Var& x) { return py::int_(item("int", x)); })
       .def("__float__", [](const Var& x) { return py::float_(item("float", x)); })
       .def("__format__",
-           [](const Var& x, const py::str& spec) -> py::object {
-             return py::len(spec) == 0 ? py::str(repr(x))
-                                       : item("format", x).attr("__format__")(spec);
+           [](py::handle self, const py::str& spec) -> py::object {
+             return py::len(spec) == 0 ? py::str(self)
+                                       : item("format", to_self(self)).attr("__format__")(spec);
            })
       .def("__index__",
            [](const Var& x) {
@@ -128,9 +128,12 @@ void bind_var(VarClass& var) {
                     name_of(x->dtype), to_string(x->shape));
              return item("index", x);
            })
+      .def("__complex__",
+           [](const Var& x) {
+             return py::module_::import("builtins").attr("complex")(item("complex", x));
+           })
       .def("__copy__", duplicate)
       .def("__deepcopy__", [](const Var& x, py::handle /*memo*/) { return duplicate(x); })
-      .def("__repr__", repr)
       .def("__hash__", [](py::handle self) { return std::hash<const void*>{}(self.ptr()); })
       .def("__len__", [](const Var& x) {
         if (x->shape.empty()) fail(ErrorKind::Type, "len: a Var of shape () has no length");

@@ -2,29 +2,115 @@
 
 from math import e, inf, nan, pi
 
-from varjit import _settings, cache, random, sparse
+from varjit import _core, _methods, _settings, cache, random, sparse
 from varjit._autodiff import grad, no_grad, value_and_grad, vjp
 from varjit._core import *
 from varjit._creation import (
     arange,
     array,
     asarray,
+    empty,
+    empty_like,
     eye,
     from_dlpack,
     full,
     full_like,
+    identity,
     linspace,
     ones,
     ones_like,
     zeros,
     zeros_like,
 )
+from varjit._dtypes import (
+    FloatInfo,
+    IntInfo,
+    __array_namespace_info__,
+    can_cast,
+    finfo,
+    iinfo,
+    isdtype,
+    result_type,
+)
 from varjit._errors import CompileError, DeviceError, GradcheckError, GradError, JitError
 from varjit._explain import Kernel, Plan, explain
 from varjit._gradcheck import GradcheckReport, gradcheck
 from varjit._jit import jit
+from varjit._manipulation import (
+    array_split,
+    atleast_1d,
+    atleast_2d,
+    broadcast_arrays,
+    broadcast_shapes,
+    diag,
+    diagonal,
+    flip,
+    hstack,
+    matrix_transpose,
+    meshgrid,
+    moveaxis,
+    pad,
+    repeat,
+    roll,
+    split,
+    tile,
+    tril,
+    triu,
+    unstack,
+    vstack,
+)
+from varjit._products import dot, einsum, norm, outer, tensordot, trace, vecdot
+from varjit._searching import (
+    argwhere,
+    bincount,
+    count_nonzero,
+    flatnonzero,
+    isin,
+    nonzero,
+    put_along_axis,
+    topk,
+    unique,
+    unique_all,
+    unique_counts,
+    unique_inverse,
+    unique_values,
+)
 from varjit._settings import flag_scope
+from varjit._statistics import (
+    allclose,
+    array_equal,
+    cumulative_prod,
+    cumulative_sum,
+    diff,
+    isclose,
+    median,
+    nan_to_num,
+    nanmax,
+    nanmean,
+    nanmin,
+    nansum,
+    quantile,
+)
 
 __version__ = "0.1.0"
+__array_api_version__ = "2025.12"
 
+newaxis = None
+
+# NumPy's spellings.
+absolute = _core.abs
+amax, amin = _core.max, _core.min
+arccos, arcsin, arctan, arctan2 = _core.acos, _core.asin, _core.atan, _core.atan2
+arccosh, arcsinh, arctanh = _core.acosh, _core.asinh, _core.atanh
+bitwise_not = invert = _core.bitwise_invert
+bool_ = _core.bool
+concatenate = _core.concat
+conjugate = _core.conj
+left_shift, right_shift = _core.bitwise_left_shift, _core.bitwise_right_shift
+mod = _core.remainder
+power = _core.pow
+ravel = _core.flatten
+true_divide = _core.divide
+
+_methods.install()
 _settings.read_environment()

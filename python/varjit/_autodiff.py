@@ -7,6 +7,7 @@ from typing import Any, TypeVar, cast
 from varjit import _core
 from varjit._core import Var
 from varjit._creation import asarray, ones_like, zeros_like
+from varjit._dtypes import is_inexact
 from varjit._errors import GradError
 from varjit._settings import mode
 from varjit._types import ArrayLike
@@ -30,8 +31,8 @@ def _float_vars(op: str, tree: object, name: str) -> list[Var]:
     def visit(leaf: object, path: str) -> None:
         if not isinstance(leaf, Var):
             raise TypeError(f"{op}: {path} must be a Var, got {type(leaf).__name__}")
-        if not leaf.dtype.is_float:
-            raise TypeError(f"{op}: {path} must have a float dtype, got {leaf.dtype}")
+        if not is_inexact(leaf.dtype):
+            raise TypeError(f"{op}: {path} must have a float or complex dtype, got {leaf.dtype}")
         found.append(leaf)
 
     _map(visit, tree, name)
@@ -43,6 +44,8 @@ def _seeds(op: str, outputs: object, seed: object) -> Iterator[Var]:
     if isinstance(outputs, Var):
         if seed is None and outputs.size != 1:
             raise ValueError(f"{op}: an output of shape {outputs.shape} needs a seed of that shape")
+        if seed is None and outputs.dtype.is_complex:
+            raise TypeError(f"{op}: a complex output needs a seed; or take its real part or abs")
         if seed is None:
             yield ones_like(outputs)
             return
@@ -96,8 +99,8 @@ def grad(
     """The gradient of `loss` for each target, as lazy Vars that can be differentiated again.
 
     `targets` is a Var, or lists and dicts of them, and the result has the same form. A loss with
-    more than one element needs a `seed` of its shape. A target that the loss does not depend on
-    raises GradError, or with `allow_unused` gets zeros.
+    more than one element, or a complex one, needs a `seed` of its shape. A target that the loss
+    does not depend on raises GradError, or with `allow_unused` gets zeros.
     """
     return _pull("grad", loss, targets, seed, allow_unused)
 

@@ -7,12 +7,14 @@ import numpy as np
 from varjit import _core
 from varjit._core import DType, Var
 from varjit._floats import LiveFloat
+from varjit._interchange import from_cuda_array_interface
 from varjit._types import ArrayLike, DeviceLike, DTypeLike, Ints, Number
 
 _MAX_RANK = 32
 
 # NumPy rounds to these as varjit does. The other floats are rounded by a kernel.
 _NOT_NUMPY_FLOATS = (_core.bfloat16, _core.float8_e4m3fn, _core.float8_e5m2)
+_PYTHON_TYPES: dict[np.dtype[Any], type] = {np.dtype(float): float, np.dtype(complex): complex}
 
 
 class Options(TypedDict, total=False):
@@ -21,6 +23,7 @@ class Options(TypedDict, total=False):
 
 
 def marked(x: Var, requires_grad: bool) -> Var:
+    """`x` itself, with that setting."""
     x.requires_grad = requires_grad
     return x
 
@@ -28,7 +31,9 @@ def marked(x: Var, requires_grad: bool) -> Var:
 def _holds_python_numbers(data: object) -> bool:
     while isinstance(data, list | tuple) and data:
         data = data[0]
-    return isinstance(data, int | float | list | tuple) and not isinstance(data, np.generic)
+    return isinstance(data, int | float | complex | list | tuple) and not isinstance(
+        data, np.generic
+    )
 
 
 def _holds_vars(data: object, depth: int = 0) -> bool:
@@ -42,10 +47,14 @@ def _holds_vars(data: object, depth: int = 0) -> bool:
 def _to_host(data: object, dtype: DType | None) -> np.ndarray[Any, Any]:
     try:
         host = np.asarray(data)
-        if host.dtype.kind not in "biuf" and host.dtype.type.__module__ != "ml_dtypes":
-            raise TypeError(f"needs bools, 64-bit integers or real floats, got {host.dtype}")
-        if dtype is None and host.dtype == np.float64 and _holds_python_numbers(data):
-            dtype = _core._dtype_of("asarray", float)
+        if host.dtype.kind not in "biufc" and host.dtype.type.__module__ != "ml_dtypes":
+            raise TypeError(
+                f"needs bools, 64-bit integers, floats or complex numbers, got {host.dtype}"
+            )
+        if dtype is None and host.dtype in _PYTHON_TYPES and _holds_python_numbers(data):
+            dtype = _core._dtype_of("asarray", _PYTHON_TYPES[host.dtype])
+        if host.dtype.kind == "c" and dtype not in (None, bool, _core.complex64, _core.complex128):
+            raise TypeError(f"complex numbers would lose their imaginary parts in {dtype}")
         native = host.dtype.newbyteorder("=")
         if dtype is None or dtype in _NOT_NUMPY_FLOATS:
             return np.asarray(host, native, order="C")
@@ -58,26 +67,50 @@ def _to_host(data: object, dtype: DType | None) -> np.ndarray[Any, Any]:
         raise ValueError(f"asarray: {error}") from None
 
 
+def _borrowed(data: object) -> Var | None:
+    """A Var over the memory of another library's array, if `data` is one."""
+    if hasattr(data, "__dlpack__"):
+        return _core._from_dlpack(data)
+    return from_cuda_array_interface(data) if hasattr(data, "__cuda_array_interface__") else None
+
+
+def _shared(op: str, data: object, dtype: DType | None, device: DeviceLike | None) -> Var:
+    try:
+        x = data if isinstance(data, Var) else _borrowed(data)
+    except BufferError as error:
+        raise ValueError(f"{op}: copy is False, but {error}") from None
+    if x is None or dtype not in (None, x.dtype) or device not in (None, x.device):
+        raise ValueError(f"{op}: copy is False, but this {type(data).__name__} needs a copy")
+    return x
+
+
 def asarray(
     data: object,
     dtype: DTypeLike | None = None,
     *,
     device: DeviceLike | None = None,
+    copy: bool | None = None,
     requires_grad: bool = False,
 ) -> Var:
     """A Var of a copy of `data`. Python floats become float32; an array keeps its dtype.
 
-    Gradients flow to the Vars in `data`.
+    Gradients flow to the Vars in `data`. With `copy=False` a Var is returned itself, and another
+    library's array shares its memory, as with `from_dlpack`.
     """
     wanted = None if dtype is None else _core._dtype_of("asarray", dtype)
+    if copy is not None and not copy:
+        x = _shared("asarray", data, wanted, device)
+        return marked(x, True) if requires_grad else x
     if type(data) is LiveFloat:
         data = _core._full("asarray", (), cast(float, data), wanted, device)
     elif _holds_vars(data):
         data = _core.stack(cast(list[Any], data))
     if isinstance(data, Var):
-        x = data.to_device(data.device if device is None else device)
-    elif hasattr(data, "__dlpack__") and not isinstance(data, np.ndarray | np.generic):
-        x = _core._from_dlpack(data).copy().to_device(device)
+        x = (data.copy() if copy else data).to_device(data.device if device is None else device)
+        if copy and _core._is_shared(data):
+            _core.eval(x)
+    elif not isinstance(data, np.ndarray | np.generic) and (lent := _borrowed(data)) is not None:
+        x = lent.copy().to_device(device)
         _core.eval(x)
     else:
         x = _core._from_host(_to_host(data, wanted), device)
@@ -92,13 +125,15 @@ def from_dlpack(
     *,
     dtype: DTypeLike | None = None,
     device: DeviceLike | None = None,
+    copy: bool | None = None,
     requires_grad: bool = False,
 ) -> Var:
-    """A Var that shares `data`'s memory, unless `dtype` or `device` asks for a change.
+    """A Var that shares `data`'s memory, unless `dtype`, `device` or `copy` asks for a change.
 
     Pending work sees later writes to that memory, so evaluate it before writing.
     """
-    return asarray(_core._from_dlpack(data), dtype, device=device, requires_grad=requires_grad)
+    x = _core._from_dlpack(data)
+    return asarray(x, dtype, device=device, copy=copy, requires_grad=requires_grad)
 
 
 def _filled(
@@ -115,22 +150,37 @@ def _filled(
 
 
 def full(
-    shape: Ints, fill_value: Number, dtype: DTypeLike | None = None, **options: Unpack[Options]
+    shape: Ints,
+    fill_value: Number | Var,
+    dtype: DTypeLike | None = None,
+    **options: Unpack[Options],
 ) -> Var:
     """One value everywhere. It takes no memory unless it is evaluated itself."""
+    if isinstance(fill_value, Var | np.ndarray):
+        return asarray(_core._operand("full", fill_value).broadcast_to(shape), dtype, **options)
     return _filled("full", shape, fill_value, dtype, **options)
 
 
 def zeros(shape: Ints, dtype: DTypeLike | None = None, **options: Unpack[Options]) -> Var:
+    """Zeros, in float32 by default."""
     return _filled("zeros", shape, 0.0, dtype, **options)
 
 
 def ones(shape: Ints, dtype: DTypeLike | None = None, **options: Unpack[Options]) -> Var:
+    """Ones, in float32 by default."""
     return _filled("ones", shape, 1.0, dtype, **options)
 
 
+def empty(shape: Ints, dtype: DTypeLike | None = None, **options: Unpack[Options]) -> Var:
+    """The same as `zeros`, which costs nothing either."""
+    return _filled("empty", shape, 0.0, dtype, **options)
+
+
 def full_like(
-    x: ArrayLike, fill_value: Number, dtype: DTypeLike | None = None, **options: Unpack[Options]
+    x: ArrayLike,
+    fill_value: Number | Var,
+    dtype: DTypeLike | None = None,
+    **options: Unpack[Options],
 ) -> Var:
     """Like `full`, with the shape of `x` and by default its dtype and device."""
     model = x if isinstance(x, Var) else asarray(x)
@@ -139,10 +189,17 @@ def full_like(
 
 
 def zeros_like(x: ArrayLike, dtype: DTypeLike | None = None, **options: Unpack[Options]) -> Var:
+    """Zeros, with the shape of `x` and by default its dtype and device."""
+    return full_like(x, 0, dtype, **options)
+
+
+def empty_like(x: ArrayLike, dtype: DTypeLike | None = None, **options: Unpack[Options]) -> Var:
+    """The same as `zeros_like`."""
     return full_like(x, 0, dtype, **options)
 
 
 def ones_like(x: ArrayLike, dtype: DTypeLike | None = None, **options: Unpack[Options]) -> Var:
+    """Ones, with the shape of `x` and by default its dtype and device."""
     return full_like(x, 1, dtype, **options)
 
 
@@ -162,23 +219,25 @@ def arange(
 
 
 def linspace(
-    start: float,
-    stop: float,
-    num: int,
+    start: complex,
+    stop: complex,
+    num: int = 50,
     dtype: DTypeLike | None = None,
     *,
     endpoint: bool = True,
     device: DeviceLike | None = None,
     requires_grad: bool = False,
 ) -> Var:
-    """`num` evenly spaced values, computed in float64."""
+    """`num` evenly spaced values, computed in double precision."""
     if not isinstance(num, int | np.integer) or num < 0:
         raise ValueError(f"linspace: num must be an int of at least 0, got {num!r}")
     steps = max(num - 1 if endpoint else num, 1)
     index = arange(num, dtype="float64", device=device)
     values = _core.where(index == steps, stop, index * ((stop - start) / steps) + start)
-    wanted = _core._dtype_of("linspace", float if dtype is None else dtype)
-    return marked((values if wanted.is_float else values.floor()).astype(wanted), requires_grad)
+    usual = complex if values.dtype.is_complex else float
+    wanted = _core._dtype_of("linspace", usual if dtype is None else dtype)
+    rounds_down = not (wanted.is_float or wanted.is_complex or values.dtype.is_complex)
+    return marked((values.floor() if rounds_down else values).astype(wanted), requires_grad)
 
 
 def eye(
@@ -197,3 +256,8 @@ def eye(
     )
     diagonal = rows[:, None] + k == columns
     return marked(diagonal.astype(float if dtype is None else dtype), requires_grad)
+
+
+def identity(n: int, dtype: DTypeLike | None = None, **options: Unpack[Options]) -> Var:
+    """The square `eye`."""
+    return eye(n, dtype=dtype, **options)

@@ -1,5 +1,6 @@
 """Checks gradients against central differences in float64."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +11,7 @@ from varjit import _core
 from varjit._autodiff import vjp
 from varjit._core import Var
 from varjit._creation import asarray
+from varjit._dtypes import is_inexact, result_type
 from varjit._errors import GradcheckError
 from varjit._settings import mode
 
@@ -37,10 +39,15 @@ class GradcheckReport:
 
 def _float_outputs(result: object) -> list[Var]:
     parts = result if isinstance(result, list | tuple) else [result]
-    outputs = [part for part in parts if isinstance(part, Var) and part.dtype.is_float]
+    outputs = [part for part in parts if isinstance(part, Var) and is_inexact(part.dtype)]
     if not outputs:
         raise TypeError("gradcheck: f must return a float Var, or a tuple that holds one")
     return outputs
+
+
+def _weights(rng: np.random.Generator, like: Var) -> Host:
+    real = rng.standard_normal(like.shape)
+    return real + 1j * rng.standard_normal(like.shape) if like.dtype.is_complex else real
 
 
 def _pulled(f: Function, weights: list[Host]) -> Function:
@@ -51,27 +58,32 @@ def _pulled(f: Function, weights: list[Host]) -> Function:
 def _differences(
     f: Function, xs: list[Var], which: int, probes: list[list[Host]], step: float
 ) -> Host:
-    """By probe, the derivative of the weighted outputs for each element of xs[which]."""
-    centre = xs[which].numpy()
-    slopes = np.zeros((len(probes), *centre.shape))
+    """By probe, the derivative of the weighted outputs for each element of xs[which].
 
-    def at(index: tuple[int, ...], value: float) -> list[Host]:
+    For a complex element, that along the imaginary axis is the imaginary part.
+    """
+    centre = xs[which].numpy()
+    slopes = np.zeros((len(probes), *centre.shape), centre.dtype)
+    directions = (1, 1j) if np.iscomplexobj(centre) else (1,)
+
+    def at(index: tuple[int, ...], value: complex) -> list[Host]:
         moved = centre.copy()
         moved[index] = value
         outputs = f(*xs[:which], asarray(moved, device=xs[which].device), *xs[which + 1 :])
         _core.eval(outputs)
-        return [output.numpy().astype(np.float64) for output in outputs]
+        return [output.numpy().astype(result_type(output, "float64").dtype) for output in outputs]
 
-    for index in np.ndindex(centre.shape):
+    for index, direction in itertools.product(np.ndindex(centre.shape), directions):
         # Far from zero, a step must still span many float64 values.
-        reach = max(step, abs(centre[index]) * 1e-8)
-        low, high = centre[index] - reach, centre[index] + reach
+        reach = max(step, float(abs(centre[index])) * 1e-8)
+        low, high = centre[index] - reach * direction, centre[index] + reach * direction
         changes = [
             np.subtract(a, b, out=np.zeros_like(a), where=a != b)  # a steady infinity is no change
             for a, b in zip(at(index, high), at(index, low), strict=True)
         ]
         for p, weights in enumerate(probes):
-            slopes[p, *index] = sum(map(np.vdot, changes, weights)) / (high - low)
+            change = np.real(sum(map(np.vdot, changes, weights)))
+            slopes[p, *index] += direction * change / abs(high - low)
     return slopes
 
 
@@ -86,9 +98,9 @@ def gradcheck(
 ) -> GradcheckReport:
     """Compares the gradients of f(*args) with finite differences, element by element.
 
-    Float Vars and float NumPy arrays among `args` are checked, in float64, and floats made inside
-    f are float64 too. Each call of f draws the same random numbers. Returns a report, which is
-    true, or raises GradcheckError.
+    Float and complex Vars and NumPy arrays among `args` are checked, in double precision, which
+    those made inside f have too. Each call of f draws the same random numbers. Returns a report,
+    which is true, or raises GradcheckError.
     """
     if order not in (1, 2, 3):
         raise ValueError(f"gradcheck: order must be 1, 2 or 3, got {order!r}")
@@ -96,13 +108,16 @@ def gradcheck(
         raise ValueError(f"gradcheck: step must be above 0, got {step!r}")
     given = [args] if isinstance(args, Var | np.ndarray) else args
     given = [asarray(x) if isinstance(x, np.ndarray) else x for x in given]
-    places = [i for i, x in enumerate(given) if isinstance(x, Var) and x.dtype.is_float]
+    places = [i for i, x in enumerate(given) if isinstance(x, Var) and is_inexact(x.dtype)]
     if not places:
         raise TypeError("gradcheck: args must hold a float Var")
     elements = sum(given[i].size for i in places)
     if elements > MAX_ELEMENTS:
         raise ValueError(f"gradcheck: args have {elements} elements; the limit is {MAX_ELEMENTS}")
-    xs = [asarray(given[i].numpy(), "float64", device=given[i].device) for i in places]
+    xs = [
+        asarray(given[i].numpy(), result_type(given[i], "float64"), device=given[i].device)
+        for i in places
+    ]
     random_state = _core._random_state()
 
     def widened(*values: Var) -> list[Var]:
@@ -115,8 +130,8 @@ def gradcheck(
     max_error = 0.0
     with mode(_core._swap_widen_floats, True), mode(_core._swap_grad_enabled, True):
         for level in range(1, order + 1):
-            shapes = [output.shape for output in current(*xs)]
-            probes = [[rng.standard_normal(shape) for shape in shapes] for _ in range(_PROBES)]
+            outputs = current(*xs)
+            probes = [[_weights(rng, output) for output in outputs] for _ in range(_PROBES)]
             gradients = [_pulled(current, weights)(*xs) for weights in probes]
             _core.eval(gradients)
             for which, place in enumerate(places):

@@ -45,6 +45,7 @@ class Backend {
 
   virtual const Target& target() const = 0;
   virtual std::string description() const = 0;
+  virtual int device_count() const { return 1; }  // of its kind
 
   // Aligned and padded to at least 16 bytes. It may be released while queued work still uses it.
   virtual std::shared_ptr<Buffer> allocate(int64_t bytes) = 0;
@@ -71,6 +72,9 @@ class Backend {
   // For DLPack: the queue's handle, and a way to make another queue wait for this one's work.
   virtual intptr_t stream() const { return 0; }
   virtual void hand_over(intptr_t /*stream*/) {}
+  virtual void take_over(intptr_t /*stream*/) {}  // the other way around
+  // Among those of this kind. Throws if it is none's.
+  virtual Device device_of(const void* /*address*/) const { return {}; }
 
   FaultBoard& faults() { return faults_; }
 

@@ -16,6 +16,7 @@ std::optional<DType> find_dtype(std::string_view name) {
 DType promote(std::string_view op, DType a, DType b) {
   if (a == b || b == DType::Bool) return a;
   if (a == DType::Bool) return b;
+  if (is_complex(a) || is_complex(b)) return std::max(complex_type(a), complex_type(b));
   if (is_float(a) != is_float(b)) return is_float(a) ? a : b;
   if (info(a).category == info(b).category) {
     if (size_of(a) == size_of(b)) return DType::Float32;  // two float formats of one width

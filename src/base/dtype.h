@@ -24,9 +24,11 @@ enum class DType : uint8_t {
   BFloat16,
   Float32,
   Float64,
+  Complex64,
+  Complex128,
 };
 
-enum class Category : uint8_t { Bool, Signed, Unsigned, Float };
+enum class Category : uint8_t { Bool, Signed, Unsigned, Float, Complex };
 
 struct DTypeInfo {
   DType dtype;
@@ -36,7 +38,7 @@ struct DTypeInfo {
   int bytes;
 };
 
-inline constexpr std::array<DTypeInfo, 15> kDTypes{{
+inline constexpr std::array<DTypeInfo, 17> kDTypes{{
     {DType::Bool, "bool", "bool", Category::Bool, 1},
     {DType::Int8, "int8", "i8", Category::Signed, 1},
     {DType::Int16, "int16", "i16", Category::Signed, 2},
@@ -52,18 +54,38 @@ inline constexpr std::array<DTypeInfo, 15> kDTypes{{
     {DType::BFloat16, "bfloat16", "bf16", Category::Float, 2},
     {DType::Float32, "float32", "f32", Category::Float, 4},
     {DType::Float64, "float64", "f64", Category::Float, 8},
+    {DType::Complex64, "complex64", "c64", Category::Complex, 8},
+    {DType::Complex128, "complex128", "c128", Category::Complex, 16},
 }};
 
 constexpr const DTypeInfo& info(DType dtype) { return kDTypes[static_cast<size_t>(dtype)]; }
 constexpr std::string_view name_of(DType dtype) { return info(dtype).name; }
 constexpr int size_of(DType dtype) { return info(dtype).bytes; }
 constexpr bool is_float(DType dtype) { return info(dtype).category == Category::Float; }
-constexpr bool is_integer(DType dtype) { return dtype != DType::Bool && !is_float(dtype); }
+constexpr bool is_complex(DType dtype) { return info(dtype).category == Category::Complex; }
+constexpr bool is_inexact(DType dtype) { return is_float(dtype) || is_complex(dtype); }
+constexpr bool is_integer(DType dtype) { return dtype != DType::Bool && !is_inexact(dtype); }
 constexpr bool is_fp8(DType dtype) { return is_float(dtype) && size_of(dtype) == 1; }
 
 // The type that arithmetic on `dtype` is done in: float32 for the narrower floats.
 constexpr DType arithmetic_type(DType dtype) {
   return is_float(dtype) && size_of(dtype) < 4 ? DType::Float32 : dtype;
+}
+
+// The type of the real part.
+constexpr DType part_type(DType dtype) {
+  if (!is_complex(dtype)) return dtype;
+  return dtype == DType::Complex64 ? DType::Float32 : DType::Float64;
+}
+
+// The complex type that keeps the precision of `dtype`'s floats.
+constexpr DType complex_type(DType dtype) {
+  return part_type(dtype) == DType::Float64 ? DType::Complex128 : DType::Complex64;
+}
+
+// Bools, integers, floats and complex numbers count from 0 to 3.
+constexpr int kind_of(DType dtype) {
+  return is_complex(dtype) ? 3 : is_float(dtype) ? 2 : static_cast<int>(is_integer(dtype));
 }
 
 std::optional<DType> find_dtype(std::string_view name);

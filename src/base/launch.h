@@ -34,7 +34,7 @@ struct Argument {
     Literal,      // `value` itself
     Buffer,       // the address of `node`'s array, plus `value` bytes
     Constant,     // the scalar that `node` holds in this evaluation
-    Scratch,      // memory that lives for this step only
+    Scratch,      // memory that lives for this step only, plus `value` bytes
     Counters,     // integers that are zero before and after every kernel
     FaultRecord,  // where to report `node`'s fault
   };
@@ -55,6 +55,23 @@ struct Launch {
   int threads = 1;
   int cluster = 1;   // blocks that run together and reach each other's shared memory
   int64_t work = 0;  // roughly the scalar operations; tells the CPU whether threads would pay
+};
+
+// What one step of a plan runs, in order.
+struct Launches {
+  Launches() = default;
+  Launches(Launch only) { launches.push_back(std::move(only)); }
+
+  // A part of the step's scratch, aligned for any access.
+  Argument reserve(int64_t bytes) {
+    constexpr int64_t kAlignment = 256;
+    const int64_t start = scratch_bytes;
+    scratch_bytes += (bytes + kAlignment - 1) / kAlignment * kAlignment;
+    return {Argument::Source::Scratch, -1, start};
+  }
+
+  std::vector<Launch> launches;
+  int64_t scratch_bytes = 0;
 };
 
 }  // namespace vj

@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "base/shape.h"
 #include "base/text.h"
 
 namespace vj {
@@ -25,9 +26,22 @@ std::string ArgumentList::add_divisor(const std::string& stem, int64_t divisor) 
 
 KernelSource instantiate(bool cuda, std::string_view header, std::string_view name,
                          std::string_view instance, const std::string& definitions) {
-  const std::string text = strf("#include \"{}/{}.h\"\n\n{}VJ_KERNEL({}, {})\n",
-                                cuda ? "cuda" : "cpu", header, definitions, name, instance);
+  const std::string body = strf("{}VJ_KERNEL({}, {})\n", definitions, name, instance);
+  const auto names = [&](DType dtype) { return body.find(info(dtype).kernel_type) != body.npos; };
+  const bool complex = names(DType::Complex64) || names(DType::Complex128);
+  const std::string text =
+      strf("{}#include \"{}/{}.h\"\n\n{}", complex ? "#include \"common/complex.h\"\n" : "",
+           cuda ? "cuda" : "cpu", header, body);
   return {std::string(name), text, std::string(header)};
+}
+
+Launch clear_scratch(int64_t bytes) {
+  constexpr int kThreads = 128;  // kItemThreads, in cuda/kernel.h
+  const int64_t vectors = bytes / 16;
+  return {instantiate(true, "clear", "clear", "EachItem<Clear>"),
+          {{Argument::Source::Scratch}, Argument::literal(vectors)},
+          ceil_div(vectors, kThreads),
+          kThreads};
 }
 
 }  // namespace vj

@@ -28,4 +28,7 @@ class ArgumentList {
 KernelSource instantiate(bool cuda, std::string_view header, std::string_view name,
                          std::string_view instance, const std::string& definitions = {});
 
+// Zeroes the start of a step's scratch, on a GPU.
+Launch clear_scratch(int64_t bytes);
+
 }  // namespace vj

@@ -130,8 +130,8 @@ std::string Expressions::stored_element(int store) const {
 
 std::string Expressions::type(int value) const {
   const Value& described = kernel_.values[value];
-  const bool is_index = described.code == Code::Position || described.code == Code::Digit ||
-                        described.code == Code::Clamp;
+  const bool is_index = described.code == Code::Position || described.code == Code::Place ||
+                        described.code == Code::Digit || described.code == Code::Clamp;
   return is_index ? "Index" : std::string(info(described.dtype).kernel_type);
 }
 
@@ -182,6 +182,8 @@ std::string Expressions::definition(int v) const {
       return strf("{}[{}]", fields[0], index(value.address, true));
     case Code::Position:
       return strf("{} + {}", fields[0], index(value.address, true));
+    case Code::Place:
+      return strf("{} ? {} : -1", reference(value.inputs[0]), index(value.address, true));
     case Code::Digit:
       return strf("digit({}, {}, {})", reference(value.inputs[0]), fields[0], fields[1]);
     case Code::Clamp:

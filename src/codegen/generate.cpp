@@ -19,7 +19,7 @@ constexpr std::array<std::string_view, 5> kTiles{"PointwiseTile", "RowTile", "Co
                                                  "RowsTile", "TransposeTile"};
 constexpr std::array<std::string_view, 4> kWalks{"Once", "Loop", "Split", "Chain"};
 constexpr size_t kOpsInName = 3;
-constexpr int kClearThreads = 128;  // kItemThreads, in cuda/kernel.h
+constexpr int kTotalWords = 2;      // in common/tile.h
 constexpr int kLookBackRadix = 32;  // in cuda/team.h
 
 std::string cpu_tile(const Tiling& tiling) {
@@ -72,19 +72,12 @@ int64_t scratch_bytes(const Kernel& kernel, const Tiling& tiling) {
   int64_t words = 0;
   for (const Value& value : kernel.values) {
     if (value.code == Code::Side) words += tiling.teams * pitch;
-    if (value.code == Code::Reduce && tiling.walk == Walk::Split) words += tiling.splits * tiles;
+    if (value.code == Code::Reduce && tiling.walk == Walk::Split)
+      words += kTotalWords * tiling.splits * tiles;
     if (value.code == Code::Scan && tiling.walk == Walk::Chain)
       words += posts * tiles * size_of(value.dtype) / 4;
   }
   return words * 8;
-}
-
-Launch clear_scratch(int64_t bytes) {
-  const int64_t vectors = bytes / 16;
-  return {instantiate(true, "clear", "clear", "EachItem<Clear>"),
-          {{Argument::Source::Scratch}, Argument::literal(vectors)},
-          ceil_div(vectors, kClearThreads),
-          kClearThreads};
 }
 
 // The template's name, then the weightiest ops.
@@ -92,9 +85,10 @@ std::string kernel_name(const Kernel& kernel, const Graph& graph, std::string na
   std::vector<int> nodes = kernel.nodes;
   const auto weight = [&](int n) {
     const Kind kind = graph[n].kind();
-    return kind == Kind::Composite                      ? 2000
-           : kind == Kind::Reduce || kind == Kind::Scan ? 1000
-                                                        : graph[n].op->cost;
+    return kind == Kind::Composite                                               ? 2000
+           : kind == Kind::Reduce || kind == Kind::Scan || kind == Kind::Scatter ? 1000
+           : kind == Kind::Gather                                                ? 500
+                                  : graph[n].op->cost;
   };
   std::stable_sort(nodes.begin(), nodes.end(), [&](int a, int b) { return weight(a) > weight(b); });
   std::set<std::string> used;
@@ -115,13 +109,14 @@ std::vector<std::string> op_names(const Graph& graph, const std::vector<int>& no
   return names;
 }
 
-Generated generate(const Kernel& kernel, const Tiling& tiling, const Graph& graph,
-                   const Target& target) {
+Launches generate(const Kernel& kernel, const Tiling& tiling, const Graph& graph,
+                  const Target& target) {
   const bool cells = tiling.layout == Template::Cell;
   const int64_t tiles = outer_count(kernel.axes);
   const int64_t length = tile_length(kernel.axes);
   const auto literal = Argument::literal;
-  Generated generated{{}, scratch_bytes(kernel, tiling)};
+  Launches generated;
+  generated.scratch_bytes = scratch_bytes(kernel, tiling);
   const auto if_shared = [&](Argument::Source source) {
     return generated.scratch_bytes > 0 ? Argument{source} : literal(0);
   };
@@ -139,8 +134,11 @@ Generated generate(const Kernel& kernel, const Tiling& tiling, const Graph& grap
   const FunctorBodies bodies = cells ? FunctorBodies{write_cell_functor(kernel, graph, arguments)}
                                      : write_tile_functor(kernel, tiling, graph, arguments);
   const std::string definitions = strf(
-      "// Ops: {}\nusing Index = {};\n\nstruct Functor {{\n  using Tile = {};\n\n"
+      "{}// Ops: {}\nusing Index = {};\n\nstruct Functor {{\n  using Tile = {};\n\n"
       "  struct Args {{\n{}  }};\n{}{}}};\n\n",
+      kernel.count(Code::Place) > 0
+          ? strf("#include \"{}/scatter.h\"\n\n", target.is_cuda() ? "cuda" : "cpu")
+          : "",
       join(op_names(graph, kernel.nodes), " "), tiling.wide_index ? "i64" : "i32",
       target.is_cuda() ? cuda_tile(kernel, tiling) : cpu_tile(tiling), arguments.declaration(),
       bodies.prefetch.empty() ? "" : method("prefetch", bodies.prefetch),

@@ -81,7 +81,11 @@ class StagePlanner {
   std::vector<bool> needed_by(const Stage& stage) const {
     std::vector<bool> needed(kernel_.values.size());
     for (const int v : stage.collectives) needed[kernel_.values[v].inputs[0]] = true;
-    for (const int s : stage.stores) needed[kernel_.stores[s].value] = true;
+    for (const int s : stage.stores) {
+      const Store& store = kernel_.stores[s];
+      needed[store.value] = true;
+      if (store.place >= 0) needed[store.place] = true;
+    }
     for (size_t v = needed.size(); v-- > 0;) {
       needed[v] = needed[v] && timings_[v].full;
       if (!needed[v] || ready_[v] || kernel_.values[v].code == Code::Scan) continue;

@@ -89,18 +89,19 @@ class TileWriter {
     close();
   }
 
-  bool is_rearranged(int v) const {
-    return std::find(tiling_.rearranged.begin(), tiling_.rearranged.end(), v) !=
-           tiling_.rearranged.end();
-  }
-
   bool lies_in_memory(int v) const {
     return tiling_.loads_in_place && value(v).is_direct_load() &&
            value(v).address.steps.back() == 1;
   }
 
-  bool is_shifted(int v) const { return tiling_.ragged && is_rearranged(v); }
-  bool is_turned(int v) const { return !tiling_.ragged && is_rearranged(v); }
+  bool is_shifted(int v) const { return tiling_.ragged && tiling_.is_rearranged(v); }
+  bool is_turned(int v) const { return !tiling_.ragged && tiling_.is_rearranged(v); }
+  bool loads_among_lanes(int v) const {
+    const bool gathers = value(v).code == Code::Load && !value(v).is_direct_load();
+    return tiling_.is_late(v) ||
+           (gathers && tiling_.guarded && tiling_.layout == Tiling::Template::Pointwise);
+  }
+  bool is_gathered_pack(int v) const { return value(v).code == Code::Load && tiling_.is_whole(v); }
 
   void line(const std::string& text) { source_ += std::string(2 * depth_, ' ') + text + '\n'; }
 
@@ -126,7 +127,10 @@ class TileWriter {
   }
 
   void assign(const std::string& target, int v) {
-    line(strf("{} = {};{}", target, text_.definition(v), text_.remark(v)));
+    const std::string definition =
+        is_gathered_pack(v) ? strf("t.gather(gathered{}, lane, {})", v, text_.loaded_pack(v))
+                            : text_.definition(v);
+    line(strf("{} = {};{}", target, definition, text_.remark(v)));
   }
 
   void declare_held() {
@@ -223,9 +227,10 @@ class TileWriter {
   void write_lanes(const Stage& stage) {
     std::vector<std::pair<std::string, int>> results;  // a pack, and the value that fills it
     std::vector<std::string> afterwards, stores;
-    // No load can be issued ahead of a store, so with late loads the stores wait until the end.
-    const bool defers = std::any_of(stage.values.begin(), stage.values.end(),
-                                    [&](int v) { return tiling_.is_late(v); });
+    // No load can be issued ahead of a store, so with such loads the stores wait until the end.
+    const bool defers =
+        kernel_.count(Code::Place) == 0 &&
+        std::ranges::any_of(stage.values, [&](int v) { return loads_among_lanes(v); });
     const auto stored_type = [&](int s) {
       return info(graph_[kernel_.stores[s].node].dtype).kernel_type;
     };
@@ -236,6 +241,7 @@ class TileWriter {
     open_packs();
     for (const int v : stage.values) {
       if (tiling_.is_late(v)) write_load(v);
+      if (is_gathered_pack(v)) line(strf("Tile::Loaded<{}> gathered{};", text_.type(v), v));
       if (is_shifted(v)) line(strf("t.align(v{}[k]);", v));
     }
     const auto declare_pack = [&](const std::string& name, std::string_view type, int v) {
@@ -258,7 +264,14 @@ class TileWriter {
       const std::string pack = strf("out{}{}", s, defers ? "[k]" : "");
       if (!defers) line(strf("Tile::Pack<{}> {};", stored_type(s), pack));
       results.emplace_back(pack, kernel_.stores[s].value);
-      stores.push_back(strf("t.store({}, {});", pack, text_.stored_pack(s)));
+      if (const int place = kernel_.stores[s].place; place >= 0) {
+        declare_pack("places", "Index", place);
+        stores.push_back(strf("scatter<{}, /*whole=*/{}>(t, {}, places, {});",
+                              graph_[kernel_.stores[s].node].op->formula, tiling_.is_whole(place),
+                              pack, text_.output(s)));
+      } else {
+        stores.push_back(strf("t.store({}, {});", pack, text_.stored_pack(s)));
+      }
     }
 
     if (!results.empty()) {

@@ -50,7 +50,8 @@ Expr make_node(NodeSpec&& spec, std::span<const Expr> inputs) {
 
 Expr make_node(NodeSpec&& spec, std::span<const Expr> inputs, Device device) {
   if (inputs.empty() || spec.shape != inputs.front()->shape) check_shape(spec.op->name, spec.shape);
-  const bool differentiable = spec.op->gradient != nullptr && is_float(spec.dtype) && grad_enabled;
+  const bool differentiable =
+      spec.op->gradient != nullptr && is_inexact(spec.dtype) && grad_enabled;
   return make_unchecked(std::move(spec), inputs, device, differentiable);
 }
 
@@ -71,7 +72,7 @@ Expr make_unchecked(NodeSpec&& spec, std::span<const Expr> inputs, Device device
       node.epochs = std::max(node.epochs, input.epochs + (input.epoch == node.epoch ? 0 : 1));
     }
     Edge& edge = node.inputs.emplace_back(inputs[i], &node);
-    if (differentiable && i < arguments && is_float(input.dtype)) link(edge);
+    if (differentiable && i < arguments && is_inexact(input.dtype)) link(edge);
   }
   return made;
 }

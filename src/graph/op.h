@@ -23,13 +23,20 @@ enum class Kind : uint8_t {
   Elementwise,  // `formula` of the broadcast inputs, converted to the dtype params[0]
   View,       // reads input position params[0] + sum(i[d] * params[1 + d]); a reshape if no params
   Composite,  // the value of its last input, with a gradient rule of its own for the others
-  Gather,     // input 0, its coordinate on axis params[0] taken from input 1 and clamped
-  Check,      // input 0; where input 1 is false, the node's fault is raised with that element
-  Reduce,     // the monoid `formula` over the axes in params, which keep size 1
-  Scan,       // the monoid `formula` along axis params[0]; reverse params[1], exclusive params[2]
-  Call,       // launches of the op's own, over inputs that are all in memory
-  Transfer,   // the input's value, on another device
+  // Input 0, with params[d] the node's axis that walks its axis d. For each that is kIndexed, the
+  // coordinate is the next input, broadcast and clamped.
+  Gather,
+  // Input 0, with input 1 combined into it by the monoid `formula` where input 2 holds. The
+  // elements are those that a Gather with the remaining inputs would read.
+  Scatter,
+  Check,     // input 0; where input 1 is false, the node's fault is raised with that element
+  Reduce,    // the monoid `formula` over the axes in params, which keep size 1
+  Scan,      // the monoid `formula` along axis params[0]; reverse params[1], exclusive params[2]
+  Call,      // launches of the op's own, over inputs that are all in memory
+  Transfer,  // the input's value, on another device
 };
+
+inline constexpr int64_t kIndexed = -1;
 
 // An input of a Call, as it lies in memory.
 struct CallOperand {
@@ -59,7 +66,7 @@ struct Op {
   std::string_view formula =
       {};        // kernel source: an expression of {0}, {1} ..., or a monoid's name
   int cost = 1;  // about the instructions per element; decides what is recomputed
-  Launch (*lower)(const CallSite&) = nullptr;
+  Launches (*lower)(const CallSite&) = nullptr;
   bool (*accepts)(const Shape&, const Dims& strides) = is_row_major;  // layouts a Call can read
 };
 

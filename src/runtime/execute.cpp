@@ -97,7 +97,7 @@ class Execution {
       case Argument::Source::Constant:
         return static_cast<int64_t>(nodes_[n]->bits);
       case Argument::Source::Scratch:
-        return word(scratch_->data);
+        return word(scratch_->data) + argument.value;
       case Argument::Source::Counters:
         return word(backend_.counters());
       case Argument::Source::FaultRecord:

@@ -72,23 +72,36 @@ class Lowering {
 
  private:
   Step lower_fused(const Group& group) {
+    Step step;
     Kernel kernel = trace(graph_, roles_, group.members, group.space, strides_);
     kernel.form = group.form;
+    add_kernel(step, std::move(kernel));
+    if (const int first = group.members.front(); graph_[first].kind() == Kind::Scatter)
+      add_kernel(step, trace_updates(graph_, roles_, first, strides_));
+    sort_unique(step.checks);
+    return step;
+  }
+
+  void add_kernel(Step& step, Kernel kernel) {
     arrange(kernel, graph_, roles_, strides_);
     const Tiling tiling = choose_tiling(kernel, graph_, target_);
-    Generated generated = generate(kernel, tiling, graph_, target_);
-
-    Step step;
-    step.launches = std::move(generated.launches);
-    step.scratch_bytes = generated.scratch_bytes;
-    step.ops = op_names(graph_, kernel.nodes);
-    step.bytes_read = bytes_read(kernel, graph_);
-    for (const Store& store : kernel.stores)
-      find_origins(kernel, store.value, add_output(step, store.node));
+    add_launches(step, generate(kernel, tiling, graph_, target_));
+    for (std::string& op : op_names(graph_, kernel.nodes)) step.ops.push_back(std::move(op));
+    step.bytes_read += bytes_read(kernel, graph_);
+    for (const Store& store : kernel.stores) {
+      const bool updates = store.place >= 0;
+      Step::Output& output = updates ? step.outputs.front() : add_output(step, store.node);
+      find_origins(kernel, store.value, output);
+      if (updates) find_origins(kernel, store.place, output);
+    }
     for (const int n : kernel.nodes) {
       if (graph_[n].has_fault) step.checks.push_back(n);
     }
-    return step;
+  }
+
+  static void add_launches(Step& step, Launches added) {
+    for (Launch& launch : added.launches) step.launches.push_back(std::move(launch));
+    step.scratch_bytes = std::max(step.scratch_bytes, added.scratch_bytes);
   }
 
   Step lower_call(int call) {
@@ -105,7 +118,7 @@ class Lowering {
       step.bytes_read += bytes_of(graph_[input]);
     }
     if (node.has_fault) step.checks = output.checks = {call};
-    step.launches.push_back(node.op->lower(site));
+    add_launches(step, node.op->lower(site));
     step.ops = op_names(graph_, {call});
     return step;
   }

@@ -7,13 +7,17 @@ namespace vj {
 namespace {
 
 constexpr int kMaxLanes = 8;
+constexpr int kMaxTurnedBytes = 8;  // a patch of wider elements would not fit shared memory
 constexpr int kMaxGatherLanes = 4;  // gathered elements are fetched one by one
 constexpr int64_t kMaxNarrowIndex = (int64_t{1} << 31) - (1 << 24);  // a last chunk may overshoot
 
+bool is_indirect(const Value& value) {
+  return value.code == Value::Code::Place ||
+         (value.code == Value::Code::Load && !value.is_direct_load());
+}
+
 bool gathers(const Kernel& kernel) {
-  return std::any_of(kernel.values.begin(), kernel.values.end(), [](const Value& value) {
-    return value.code == Value::Code::Load && !value.is_direct_load();
-  });
+  return std::any_of(kernel.values.begin(), kernel.values.end(), is_indirect);
 }
 
 }  // namespace
@@ -42,8 +46,38 @@ std::vector<Access> packed_accesses(const Kernel& kernel, const Graph& graph) {
   return accesses;
 }
 
-int ideal_lanes(const Kernel& kernel, const std::vector<Access>& accesses) {
-  int lanes = gathers(kernel) ? kMaxGatherLanes : kMaxLanes;
+std::vector<int> indirect_packs(const Kernel& kernel, const Graph& graph, int lanes) {
+  std::vector<int> found;
+  std::vector<bool> varies;  // from lane to lane
+  const std::vector<Timing> timings = time_values(kernel);
+  for (int v = 0; v < std::ssize(kernel.values); ++v) {
+    const Value& value = kernel.values[v];
+    const Dims& steps = value.address.steps;
+    const bool inherits = std::any_of(value.inputs.begin(), value.inputs.end(),
+                                      [&](int input) { return varies[input]; });
+    const bool collects = value.code == Value::Code::Scan || value.code == Value::Code::Reduce;
+    varies.push_back(inherits || collects || (!steps.empty() && steps.back() != 0));
+    if (!is_indirect(value) || inherits || steps.back() != 1 || !timings[v].full) continue;
+    int64_t multiples = kernel.axes.back().size;
+    for (size_t a = 0; a + 1 < steps.size(); ++a) multiples |= steps[a];
+    for (const Indirection& term : value.address.indirections) multiples |= term.step;
+    if (value.code == Value::Code::Load) {
+      const int alignment = start_alignment(value, graph);
+      if (alignment < kVectorBytes) multiples |= alignment / size_of(value.dtype);
+    }
+    if (multiples % lanes == 0) found.push_back(v);
+  }
+  return found;
+}
+
+int ideal_lanes(const Kernel& kernel, const Graph& graph, const std::vector<Access>& accesses) {
+  const auto indirect = std::count_if(kernel.values.begin(), kernel.values.end(), is_indirect);
+  const std::vector<int> whole = indirect_packs(kernel, graph, kMaxLanes);
+  int lanes = std::ssize(whole) < indirect ? kMaxGatherLanes : kMaxLanes;
+  for (const int v : whole) {
+    if (kernel.values[v].code == Value::Code::Load)
+      lanes = std::min(lanes, kVectorBytes / size_of(kernel.values[v].dtype));
+  }
   for (const Access& access : accesses) lanes = std::min(lanes, kVectorBytes / access.bytes);
   return lanes;
 }
@@ -79,7 +113,8 @@ std::vector<Access> turn_crossing_loads(Kernel& kernel, const std::vector<Access
                                         int64_t least_side) {
   const auto runs_along = [](const Access& access, size_t axis) {
     const Dims& steps = access.address->steps;
-    return access.load >= 0 && steps[axis] == 1 && std::abs(steps.back()) != 1;
+    return access.load >= 0 && access.bytes <= kMaxTurnedBytes && steps[axis] == 1 &&
+           std::abs(steps.back()) != 1;
   };
   Axes& axes = kernel.axes;
   size_t crossing = 0;

@@ -21,8 +21,11 @@ struct Access {
 
 std::vector<Access> packed_accesses(const Kernel& kernel, const Graph& graph);
 
+// The gathers and scatters that move whole, aligned packs, as they do when an index picks rows.
+std::vector<int> indirect_packs(const Kernel& kernel, const Graph& graph, int lanes);
+
 // The lanes of a pack, if nothing had to be aligned.
-int ideal_lanes(const Kernel& kernel, const std::vector<Access>& accesses);
+int ideal_lanes(const Kernel& kernel, const Graph& graph, const std::vector<Access>& accesses);
 
 // The most lanes, up to `lanes`, with which every pack along `axis` is whole and aligned.
 int aligned_lanes(const Axes& axes, size_t axis, const std::vector<Access>& accesses, int lanes);

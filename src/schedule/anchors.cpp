@@ -45,9 +45,11 @@ std::vector<Demand> count_demand(const Graph& graph, const Roles& roles) {
     demand[n].again |= node.wanted_again;
     for (const int input : node.inputs) {
       Demand& wanted = demand[input];
+      const bool updates = node.kind() == Kind::Scatter && input != node.inputs[0];
+      const int64_t walked = updates ? graph[node.inputs[1]].size() : node.size();
       wanted.again |= passes_on && demand[n].again && graph[input].size() <= node.size();
       wanted.uses = std::min(2, wanted.uses + (passes_on ? demand[n].uses : 1));
-      wanted.repeated |= node.size() > graph[input].size() || (passes_on && demand[n].repeated);
+      wanted.repeated |= walked > graph[input].size() || (passes_on && demand[n].repeated);
     }
   }
   return demand;
@@ -70,7 +72,9 @@ std::optional<Alias> find_alias(const Graph& graph, int view) {
   return Alias{base, std::move(*layout)};
 }
 
-bool arrives_in_memory(const GraphNode& node) { return node.is_input || node.kind() == Kind::Call; }
+bool arrives_in_memory(const GraphNode& node) {
+  return node.is_input || node.kind() == Kind::Call || node.kind() == Kind::Scatter;
+}
 
 void store(Role& role, bool row_major) {
   role.anchor = role.stored = true;
@@ -113,6 +117,7 @@ Roles required_anchors(const Graph& graph) {
   for (int n = 0; n < std::ssize(graph); ++n) {
     const GraphNode& node = graph[n];
     roles[n].anchor = node.is_input || is_collective(node);
+    if (node.kind() == Kind::Scatter) store(roles[n], true);
     if (node.kind() != Kind::Call) continue;
     store(roles[n], true);
     for (const int operand : node.inputs) place_operand(graph, node, operand, roles);

@@ -11,6 +11,7 @@ struct Value {
     Load,      // of `node`'s memory at `address`
     Constant,  // `node`'s scalar
     Position,  // `address` itself
+    Place,     // likewise, of a scatter's element; -1 unless inputs[0] holds
     Digit,     // inputs[0] / divisor % extent, for a view that is not affine
     Clamp,     // inputs[0], brought into [0, extent)
     Apply,     // `node`'s formula
@@ -28,7 +29,9 @@ struct Value {
   int64_t extent = 0;
   AxisSet spared = 0;  // the axes of a cell that a reduction or scan leaves out
 
-  bool addressed() const { return code == Code::Load || code == Code::Position; }
+  bool addressed() const {
+    return code == Code::Load || code == Code::Position || code == Code::Place;
+  }
   // Its address is known before any value is, so that whole packs can be fetched ahead.
   bool is_direct_load() const { return code == Code::Load && address.indirections.empty(); }
 
@@ -40,6 +43,7 @@ struct Store {
   int value;
   bool full;  // one element for each point of the space, rather than for each tile
   Address address;
+  int place = -1;  // for a scatter, the value that says where
 };
 
 // What a kernel asks of its tiling. See schedule/space.h.

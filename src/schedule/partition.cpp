@@ -19,6 +19,7 @@ constexpr int kMaxCellNodes = 1024;
 // Of a row and its side totals, in a block's registers.
 constexpr int64_t kMaxHeldBytes = 128 << 10;
 constexpr int64_t kMaxHeldRow = 16384;
+constexpr int kMaxSideBytes = 8;  // of an element, in the scratch of cuda/rows.h
 constexpr size_t kSiblingsTried = 4;
 
 // A tile that is walked more than once cannot be split between blocks. That pays if the tile is
@@ -131,17 +132,25 @@ class Partitioner {
   }
 
   std::vector<Use> loads_of(int anchor) const {
-    const Kernel kernel = trace(graph_, roles_, {&anchor, 1}, groups_[anchor].space);
     std::vector<Use> uses;
+    add_loads(trace(graph_, roles_, {&anchor, 1}, groups_[anchor].space), uses);
+    if (graph_[anchor].kind() == Kind::Scatter)
+      add_loads(trace_updates(graph_, roles_, anchor), uses);
+    return uses;
+  }
+
+  static void add_loads(const Kernel& kernel, std::vector<Use>& uses) {
     for (const Value& value : kernel.values) {
       if (value.code != Value::Code::Load) continue;
       uses.push_back({value.node, value.is_direct_load() && value.address.offset == 0,
                       pattern_of(kernel.axes, every_axis(kernel.axes), value.address)});
     }
-    return uses;
   }
 
-  bool is_fusible(int n) const { return !graph_[n].is_input && graph_[n].kind() != Kind::Call; }
+  bool is_fusible(int n) const {
+    return !graph_[n].is_input && graph_[n].kind() != Kind::Call &&
+           graph_[n].kind() != Kind::Scatter;
+  }
 
   bool is_aligned(int consumer, const Use& use, const Axes& space) const {
     const AxisSet walked = places_[consumer].walked;
@@ -194,7 +203,9 @@ class Partitioner {
       if ((place->walked & tile) == tile) census.sweeps = std::max(census.sweeps, before + 1);
       census.nodes += roles_[member].size;
       if ((place->along & ~tile) != 0) {
-        if (node.kind() == Kind::Scan || (place->along & tile) != 0) return std::nullopt;
+        if (node.kind() == Kind::Scan || (place->along & tile) != 0 ||
+            size_of(node.dtype) > kMaxSideBytes)
+          return std::nullopt;
         census.side_bytes += size_of(node.dtype);
         continue;
       }

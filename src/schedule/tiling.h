@@ -39,6 +39,7 @@ struct Tiling {
   bool guarded = false;         // a pack past the end must be skipped, not computed from zeros
   std::vector<int> rearranged;  // loads that must be shifted or turned once they arrive
   std::vector<int> prefetched;  // loads
+  std::vector<int> whole;       // gathers and scatters that move a pack at once
   std::vector<int> late;        // loads that are issued pack by pack, to save registers
 
   // These are arguments.
@@ -48,7 +49,9 @@ struct Tiling {
   int64_t span = 0;   // as in Geometry; for a Cell, the tiles before they were bundled
 
   int cluster() const { return std::max(1, members / threads); }
-  bool is_late(int load) const { return std::find(late.begin(), late.end(), load) != late.end(); }
+  bool is_late(int load) const { return std::ranges::count(late, load) > 0; }
+  bool is_whole(int value) const { return std::ranges::count(whole, value) > 0; }
+  bool is_rearranged(int load) const { return std::ranges::count(rearranged, load) > 0; }
 };
 
 // May regroup the kernel's axes to suit the template.

@@ -60,11 +60,13 @@ void tile_cells(Tiling& tiling, Kernel& kernel, int element_bytes, bool may_bund
         std::min(ceil_pow2(ceil_div(kCellBytes, length * element_bytes)), floor_pow2(most)));
   }
   if (tiling.lanes > 1) bundle(kernel, tiling.lanes);
-  tiling.threads = item_threads(tile_length(axes) * 8);
+  int widest = 8;
+  for (const Value& value : kernel.values) widest = std::max(widest, size_of(value.dtype));
+  tiling.threads = item_threads(tile_length(axes) * widest);
   tiling.teams = ceil_div(outer_count(axes), tiling.threads);
 }
 
 // Their boards must fit the 48 KiB of shared memory that a kernel may declare.
-int item_threads(int64_t bytes) { return bytes <= 256 ? 128 : 64; }
+int item_threads(int64_t bytes) { return bytes <= 256 ? 128 : bytes <= 512 ? 64 : kWarp; }
 
 }  // namespace vj

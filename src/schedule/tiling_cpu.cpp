@@ -54,6 +54,15 @@ class CpuTiler {
     tiling_.splits = ceil_div(length_, kCpuSpan);
   }
 
+  // One block, since updates may meet.
+  void tile_scatter(const Graph& graph) {
+    tiling_.lanes = kStrip;
+    tiling_.span = length_;
+    for (const int v : indirect_packs(kernel_, graph, 1)) {
+      if (kernel_.values[v].code == Value::Code::Place) tiling_.whole.push_back(v);
+    }
+  }
+
   void tile_rows() {
     tiling_.lanes = kStrip;
     tiling_.teams = tiles_;
@@ -114,6 +123,7 @@ void tile_for_cpu(Tiling& tiling, Kernel& kernel, const Graph& graph) {
   tiling.loads_in_place = true;
   if (tiling.layout == Tiling::Template::Row) return tiler.tile_rows();
   if (tiling.layout == Tiling::Template::Column) return tiler.tile_columns();
+  if (kernel.count(Value::Code::Place) > 0) return tiler.tile_scatter(graph);
   if (!tiler.try_transpose(graph)) tiler.tile_points();
 }
 

@@ -68,7 +68,7 @@ class CudaTiler {
         kernel_(kernel),
         target_(target),
         accesses_(packed_accesses(kernel, graph)),
-        ideal_(ideal_lanes(kernel, accesses_)),
+        ideal_(ideal_lanes(kernel, graph, accesses_)),
         scans_(kernel.count(Code::Scan) > 0),
         reduces_(kernel.count(Code::Reduce) > 0),
         revisits_(count_sweeps(kernel) > 1),
@@ -358,6 +358,8 @@ class CudaTiler {
 
 void tile_for_cuda(Tiling& tiling, Kernel& kernel, const Graph& graph, const Target& target) {
   CudaTiler(tiling, kernel, graph, target).run();
+  if (tiling.layout != Template::Cell && tiling.lanes > 1)
+    tiling.whole = indirect_packs(kernel, graph, tiling.lanes);
 }
 
 }  // namespace vj

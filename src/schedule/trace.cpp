@@ -29,6 +29,18 @@ class Tracer {
     kernel_.stores.push_back({member, value, place.result == every_axis(kernel_.axes), position});
   }
 
+  void define_updates(int scatter) {
+    const GraphNode& node = graph_[scatter];
+    const Shape& picked = graph_[node.inputs[1]].shape;
+    const Address position = row_major_address(kernel_.axes, every_axis(kernel_.axes));
+    const int update = use(node.inputs[1], position);
+    const int kept = use_broadcast(node.inputs[2], picked, position);
+    const Address address = pick(node, node.shape, picked, position);
+    kernel_.nodes.push_back(scatter);
+    kernel_.stores.push_back(
+        {scatter, update, true, address, add({Code::Place, DType::Int64, -1, {kept}, address})});
+  }
+
   const std::optional<Split>& wanted_split() const { return split_; }
 
   Kernel finish() && {
@@ -78,24 +90,28 @@ class Tracer {
     return inlined_[std::move(key)] = compute(n, position);
   }
 
-  int use_broadcast(int input, const GraphNode& user, const Address& position) {
-    const Dims strides = broadcast_strides(graph_[input].shape, user.shape);
-    return use(input, through(position, user.shape, {0, strides}));
+  int use_broadcast(int input, const Shape& shape, const Address& position) {
+    const Dims strides = broadcast_strides(graph_[input].shape, shape);
+    return use(input, through(position, shape, {0, strides}));
   }
 
-  int gather(const GraphNode& node, const Address& position) {
-    const Shape& source = graph_[node.inputs[0]].shape;
-    const int64_t axis = node.params[0];
-    Dims coordinate(source.size(), 0);
-    coordinate[axis] = 1;
-    const int index = use(node.inputs[1], through(position, node.shape, {0, coordinate}));
-
-    Dims strides = row_major_strides(source);
-    const int64_t step = std::exchange(strides[axis], 0);
-    Address address = through(position, node.shape, {0, strides});
-    const int clamped = add({Code::Clamp, DType::Int64, -1, {index}, {}, 0, source[axis]});
-    address.indirections.push_back({clamped, source[axis], step});
-    return use(node.inputs[0], address);
+  // The position in `array` that a Gather or Scatter pairs with `position` in `picked`.
+  Address pick(const GraphNode& node, const Shape& array, const Shape& picked,
+               const Address& position) {
+    const Dims dense = row_major_strides(array);
+    Dims strides(picked.size(), 0);
+    for (size_t d = 0; d < array.size(); ++d) {
+      if (node.params[d] != kIndexed) strides[node.params[d]] = dense[d];
+    }
+    Address address = through(position, picked, {0, strides});
+    auto index = node.inputs.end() - std::count(node.params.begin(), node.params.end(), kIndexed);
+    for (size_t d = 0; d < array.size(); ++d) {
+      if (node.params[d] != kIndexed) continue;
+      const int given = use_broadcast(*index++, picked, position);
+      address.indirections.push_back(
+          {add({Code::Clamp, DType::Int64, -1, {given}, {}, 0, array[d]}), array[d], dense[d]});
+    }
+    return address;
   }
 
   // The first node that does what `n` does, so that equal work on equal values is done once.
@@ -118,7 +134,7 @@ class Tracer {
 
   int compute(int n, const Address& position) {
     const GraphNode& node = graph_[n];
-    kernel_.nodes.push_back(n);
+    if (node.kind() != Kind::Scatter) kernel_.nodes.push_back(n);
     switch (node.kind()) {
       case Kind::Constant:
         return add({Code::Constant, node.dtype, n});
@@ -128,12 +144,14 @@ class Tracer {
       case Kind::Composite:
         return use(node.inputs[0], through(position, node.shape, view_map(node)));
       case Kind::Gather:
-        return gather(node, position);
+        return use(node.inputs[0], pick(node, graph_[node.inputs[0]].shape, node.shape, position));
+      case Kind::Scatter:
+        return use(node.inputs[0], position);
       default: {
         Value value = node.kind() == Kind::Check ? Value{Code::Check, node.dtype, n}
                                                  : Value{Code::Apply, node.dtype, original(n)};
         for (const int input : node.inputs) {
-          value.inputs.push_back(use_broadcast(input, node, position));
+          value.inputs.push_back(use_broadcast(input, node.shape, position));
         }
         return add(std::move(value));
       }
@@ -151,19 +169,34 @@ class Tracer {
   std::optional<Split> split_;
 };
 
-}  // namespace
-
-Kernel trace(const Graph& graph, const Roles& roles, std::span<const int> members, Axes space,
-             std::span<const Dims> strides) {
+// Traces again for as long as cutting an axis would make an address affine.
+template <class F>
+Kernel trace_refined(const Graph& graph, const Roles& roles, Axes space,
+                     std::span<const Dims> strides, F define) {
   while (true) {
     Tracer tracer(graph, roles, space, strides);
-    for (const int member : members) tracer.define(member);
+    define(tracer);
     const std::optional<Split> split = tracer.wanted_split();
     if (!split) return std::move(tracer).finish();
     const auto at = space.begin() + static_cast<std::ptrdiff_t>(split->axis);
     at->size /= split->inner;
     space.insert(at + 1, {split->inner, at->tile});
   }
+}
+
+}  // namespace
+
+Kernel trace(const Graph& graph, const Roles& roles, std::span<const int> members, Axes space,
+             std::span<const Dims> strides) {
+  return trace_refined(graph, roles, std::move(space), strides, [&](Tracer& tracer) {
+    for (const int member : members) tracer.define(member);
+  });
+}
+
+Kernel trace_updates(const Graph& graph, const Roles& roles, int scatter,
+                     std::span<const Dims> strides) {
+  return trace_refined(graph, roles, {{graph[graph[scatter].inputs[1]].size()}}, strides,
+                       [&](Tracer& tracer) { tracer.define_updates(scatter); });
 }
 
 }  // namespace vj

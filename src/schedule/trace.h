@@ -15,4 +15,8 @@ namespace vj {
 Kernel trace(const Graph& graph, const Roles& roles, std::span<const int> members, Axes space,
              std::span<const Dims> strides = {});
 
+// As a member, a Scatter stands for its first input alone. This is the kernel that then updates it.
+Kernel trace_updates(const Graph& graph, const Roles& roles, int scatter,
+                     std::span<const Dims> strides = {});
+
 }  // namespace vj

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <complex>
 #include <limits>
 #include <mutex>
 #include <optional>
@@ -51,14 +52,27 @@ class BlasProduct : public Routine {
     const Unlocked unlocked;
     const std::lock_guard lock(in_use);
     for (int64_t i = 0; i < g.batch; ++i) {
-      multiply_(kRowMajor, mode(g.a), mode(g.b), narrow(g.m), narrow(g.n), narrow(g.k), 1,
-                a + i * g.a.batch_stride, narrow(g.a.leading), b + i * g.b.batch_stride,
-                narrow(g.b.leading), 0, c + i * g.m * g.n, narrow(g.n));
+      multiply_(kRowMajor, mode(g.a), mode(g.b), narrow(g.m), narrow(g.n), narrow(g.k),
+                factor(kOne), a + i * g.a.batch_stride, narrow(g.a.leading),
+                b + i * g.b.batch_stride, narrow(g.b.leading), factor(kZero), c + i * g.m * g.n,
+                narrow(g.n));
     }
   }
 
  private:
-  using Multiply = void(int, int, int, int, int, int, T, const T*, int, const T*, int, T, T*, int);
+  // Complex factors are passed by address.
+  using Factor = std::conditional_t<std::is_floating_point_v<T>, T, const T*>;
+  using Multiply = void(int, int, int, int, int, int, Factor, const T*, int, const T*, int, Factor,
+                        T*, int);
+  static constexpr T kOne = 1, kZero = 0;
+
+  static Factor factor(const T& number) {
+    if constexpr (std::is_floating_point_v<T>) {
+      return number;
+    } else {
+      return &number;
+    }
+  }
 
   Gemm gemm_;
   Multiply* multiply_;
@@ -73,7 +87,11 @@ std::shared_ptr<Routine> prepare_blas(const Gemm& gemm) {
   }
   if (gemm.dtype == DType::Float64)
     return std::make_shared<BlasProduct<double>>(gemm, "scipy_cblas_dgemm");
-  ensure(gemm.dtype == DType::Float32, "a CPU matmul in float32 or float64");
+  if (gemm.dtype == DType::Complex64)
+    return std::make_shared<BlasProduct<std::complex<float>>>(gemm, "scipy_cblas_cgemm");
+  if (gemm.dtype == DType::Complex128)
+    return std::make_shared<BlasProduct<std::complex<double>>>(gemm, "scipy_cblas_zgemm");
+  ensure(gemm.dtype == DType::Float32, "a CPU matmul in at least float32");
   return std::make_shared<BlasProduct<float>>(gemm, "scipy_cblas_sgemm");
 }
 

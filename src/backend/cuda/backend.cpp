@@ -106,9 +106,7 @@ class CudaKernel : public CudaRoutine {
 class CudaBackend : public Backend {
  public:
   explicit CudaBackend(int index) {
-    int count = 0;
-    driver_.check(driver_.cuDeviceGetCount(&count), "counting devices");
-    if (index >= count)
+    if (const int count = CudaBackend::device_count(); index >= count)
       fail(ErrorKind::Device, "there is no cuda:{}; the driver sees {} GPU(s)", index, count);
     driver_.check(driver_.cuDeviceGet(&device_, index), "opening the device");
     target_ = parse_target(strf("sm_{}{}", attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR),
@@ -199,18 +197,40 @@ class CudaBackend : public Backend {
     return static_cast<FaultRecord*>(std::memset(records, 0, bytes));
   }
 
+  int device_count() const override {
+    int count = 0;
+    driver_.check(driver_.cuDeviceGetCount(&count), "counting devices");
+    return count;
+  }
+
   intptr_t stream() const override { return std::bit_cast<intptr_t>(queue_.stream); }
 
   // DLPack's numbers for the two default streams are also the driver's handles for them.
   void hand_over(intptr_t stream) override {
-    launcher_.flush();
+    order(queue_.stream, std::bit_cast<CUstream>(stream));
+  }
+  void take_over(intptr_t stream) override {
+    order(std::bit_cast<CUstream>(stream), queue_.stream);
+  }
+
+  Device device_of(const void* address) const override {
     const InContext context(queue_);
-    driver_.check(driver_.cuEventRecord(event_, queue_.stream), "recording an event");
-    driver_.check(driver_.cuStreamWaitEvent(std::bit_cast<CUstream>(stream), event_, 0),
-                  "ordering streams");
+    int index = -1;
+    CUpointer_attribute wanted = CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL;
+    void* answer = &index;
+    driver_.cuPointerGetAttributes(1, &wanted, &answer, std::bit_cast<CUdeviceptr>(address));
+    if (index < 0) fail(ErrorKind::Buffer, "cuda: address {} is not in a GPU's memory", address);
+    return {DeviceKind::Cuda, index};
   }
 
  private:
+  void order(CUstream first, CUstream then) {
+    launcher_.flush();
+    const InContext context(queue_);
+    driver_.check(driver_.cuEventRecord(event_, first), "recording an event");
+    driver_.check(driver_.cuStreamWaitEvent(then, event_, 0), "ordering streams");
+  }
+
   int attribute(CUdevice_attribute which) const {
     int value = 0;
     driver_.check(driver_.cuDeviceGetAttribute(&value, which, device_), "asking about the device");

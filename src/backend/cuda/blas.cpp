@@ -45,6 +45,10 @@ cudaDataType data_type(DType dtype) {
       return CUDA_R_16BF;
     case DType::Float32:
       return CUDA_R_32F;
+    case DType::Complex64:
+      return CUDA_C_32F;
+    case DType::Complex128:
+      return CUDA_C_64F;
     default:
       return CUDA_R_64F;
   }
@@ -58,7 +62,7 @@ class CublasProduct : public CudaRoutine {
     const BlasSession& s = *session_;
     s.check(s.cublasLtMatmulDescInit_internal(&product_, sizeof product_,
                                               is_double() ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F,
-                                              is_double() ? CUDA_R_64F : CUDA_R_32F));
+                                              data_type(arithmetic_type(gemm.dtype))));
     set_mode(CUBLASLT_MATMUL_DESC_TRANSA, gemm.b);
     set_mode(CUBLASLT_MATMUL_DESC_TRANSB, gemm.a);
     describe(b_, gemm.n, gemm.k, gemm.b);
@@ -69,10 +73,11 @@ class CublasProduct : public CudaRoutine {
 
   void enqueue(const Launch& /*launch*/, std::span<const int64_t> words,
                CUstream stream) const override {
-    static constexpr std::array<double, 2> kDoubles{1, 0};
-    static constexpr std::array<float, 2> kFloats{1, 0};
+    // One, then zero; as real or as complex numbers.
+    alignas(16) static constexpr std::array<double, 4> kDoubles{1};
+    alignas(16) static constexpr std::array<float, 4> kFloats{1};
     const auto scale = [&](int i) {
-      return is_double() ? static_cast<const void*>(&kDoubles[i]) : &kFloats[i];
+      return is_double() ? static_cast<const void*>(&kDoubles[2 * i]) : &kFloats[2 * i];
     };
     const auto pointer = [&](int i) { return std::bit_cast<void*>(words[i]); };
     const BlasSession& s = *session_;
@@ -82,7 +87,7 @@ class CublasProduct : public CudaRoutine {
   }
 
  private:
-  bool is_double() const { return gemm_.dtype == DType::Float64; }
+  bool is_double() const { return part_type(gemm_.dtype) == DType::Float64; }
 
   void set_mode(cublasLtMatmulDescAttributes_t which, const Gemm::Operand& operand) {
     const cublasOperation_t mode = operand.transposed ? CUBLAS_OP_T : CUBLAS_OP_N;

@@ -1,0 +1,4 @@
+#pragma once
+
+#include "common/runs.h"
+#include "cpu/kernel.h"

@@ -1,0 +1,61 @@
+// Gathers and scatters. Both pair the elements of one array with elements that are picked from
+// another, so each is the other's gradient.
+#pragma once
+
+#include "ops/support.h"
+
+namespace vj {
+
+struct Picks {
+  Shape shape;    // of the picked elements
+  Dims axes;      // for each axis of the array: the axis of `shape` that walks it, or kIndexed
+  Exprs indices;  // for each kIndexed; they broadcast to `shape`, and are clamped
+  bool distinct = false;  // no element is picked twice
+
+  // A node's params, and back. `first` is the input that its indices start at.
+  Dims params() const;
+  static Picks of(const Node& node, size_t first, const Shape& shape);
+};
+
+// `indices` has the rank of `shape`, and on each axis but `axis` its size or 1.
+Picks picks_along(const Shape& shape, const Expr& indices, int axis);
+// NumPy's: the indices broadcast together, and their axes go in at `place` among the others.
+Picks picks_by_arrays(std::string_view op, const Shape& shape, const Dims& indexed, Exprs indices,
+                      int64_t place);
+
+// As int64, with negative indices counted from the end if they `wrap`. Reading what derives from
+// one that is out of range raises IndexError.
+Expr checked_index(std::string_view op, const Expr& indices, const Shape& shape, int axis,
+                   bool wrap = true);
+
+// gather.cpp
+Expr gather(const Expr& x, const Picks& picks);
+// Likewise, but every index is read, and so checked, even if the result does not depend on it.
+Expr checked_gather(const Expr& x, const Picks& picks);
+
+// take.cpp. As for take_along_axis, but a vector of indices picks whole slices.
+Picks picks_to_update(std::string_view op, const Expr& x, const Expr& indices, int64_t axis);
+
+// scatter.cpp. `updates` has the picks' shape, and the dtype of `x`.
+enum class Combine : uint8_t { Add, Max, Min, Set };
+// Where an element is set twice, the last update stays.
+Expr scatter(Combine how, const Expr& x, const Picks& picks, const Expr& updates);
+// Sets distinct elements, and only where `keep` holds.
+Expr set_where(const Expr& x, const Picks& picks, const Expr& updates, const Expr& keep);
+
+// spread.cpp
+// An array of `shape` in which each element is the sum of its updates, always added in one order.
+// 16-bit floats may come out as float32.
+Expr spread(const Expr& updates, const Picks& picks, const Shape& shape);
+
+// The picks as whole rows of a matrix, whose columns are the axes that no index varies along.
+struct PickedRows {
+  PickedRows(const Picks& picks, const Shape& shape);
+
+  Expr keys;          // the row of each pick; the picks' shape, but for the columns' axes
+  int64_t count = 1;  // of the matrix's rows
+  int64_t width = 1;
+  Dims picked_order, array_order;  // the axes of each, with the columns' last
+};
+
+}  // namespace vj

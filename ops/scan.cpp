@@ -1,0 +1,181 @@
+// Running sums, products, extremes and log-sums. Each is one monoid of the scan template.
+#include <limits>
+
+#include "ops/picks.h"
+
+namespace vj {
+namespace {
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+// How a scan walks. These are a node's params.
+struct Course {
+  int axis;
+  bool reverse, exclusive;
+
+  static Course of(const Node& node) {
+    return {static_cast<int>(node.params[0]), node.params[1] != 0, node.params[2] != 0};
+  }
+  Dims params() const { return {axis, reverse ? 1 : 0, exclusive ? 1 : 0}; }
+  Course back() const { return {axis, !reverse, exclusive}; }
+  Course with(bool excluding) const { return {axis, reverse, excluding}; }
+
+  Expr sum(const Expr& x) const { return cumsum(x, axis, reverse, exclusive); }
+
+  // Each element replaced by the one `steps` before it, or by `fill`.
+  Expr delay(const Expr& x, int64_t steps, const Scalar& fill) const {
+    const int64_t left = x->shape[axis] - steps;
+    const Expr moved = slice(x, axis, reverse ? steps : 0, left),
+               gap = full_like(slice(x, axis, 0, steps), fill);
+    return concat(reverse ? Exprs{moved, gap} : Exprs{gap, moved}, axis);
+  }
+};
+
+// `x` must be in a type that the monoid accumulates in.
+Expr scan(const Op& monoid, const Expr& x, const Course& course, const Scalar& identity) {
+  if (x->shape[course.axis] > 1)
+    return make_node({&monoid, x->dtype, x->shape, course.params()}, {x});
+  return course.exclusive ? constant_of({x}, x->shape, identity, x->dtype) : x;
+}
+
+Exprs cumsum_gradient(const Backward& b) { return {Course::of(*b.output).back().sum(b.seed)}; }
+
+// In a logarithmic number of steps that only multiply, so every derivative is right at zeros.
+Expr cumprod_by_doubling(Expr x, const Course& course) {
+  if (course.exclusive) x = course.delay(x, 1, true);
+  for (int64_t steps = 1; steps < x->shape[course.axis]; steps *= 2)
+    x = x * course.delay(x, steps, true);
+  return x;
+}
+
+Exprs cumprod_second_gradient(const Backward& b) {
+  const auto product = [&](const Exprs& x) {
+    return cumprod_by_doubling(x[0], Course::of(*b.output));
+  };
+  const auto first = [&](const Exprs& x) { return differentiate(product, {x[0]}, x[1]).front(); };
+  return differentiate(first, {b[0], b[1]}, b.seed);
+}
+
+constexpr Op kCumprodGradient{"cumprod_gradient", Kind::Composite, cumprod_second_gradient};
+
+// Divides the products by each factor. The first zero instead gets the products that leave it out.
+Exprs cumprod_gradient(const Backward& b) {
+  const Course course = Course::of(*b.output);
+  return {composite(kCumprodGradient, {b[0], b.seed}, course.params(), [&] {
+    const Expr zero = equal(b[0], 0);
+    const Expr first = zero & equal(course.with(true).sum(zero), 0);
+    const Expr without =
+        cumprod(where(first, 1, b[0]), course.axis, course.reverse, course.exclusive);
+    return where(zero, course.back().sum(b.seed * conj(without)),
+                 course.back().sum(b.seed * conj(b.output)) / conj(b[0]));
+  })};
+}
+
+// The inclusive scan of the same input, and the seed that it would have had.
+std::pair<Expr, Expr> as_inclusive(const Backward& b) {
+  const Course course = Course::of(*b.output);
+  if (!course.exclusive) return {b.output, b.seed};
+  return {scan(*b.output->op, b[0], course.with(false), false),
+          course.back().delay(b.seed, 1, false)};
+}
+
+// While the extreme stays the same, each result is shared by the elements so far that reach it.
+Exprs running_extreme_gradient(const Backward& b) {
+  const Course course = Course::of(*b.output).with(false);
+  const auto [y, seed] = as_inclusive(b);
+  const int axis = course.axis;
+  const Expr hits = reaches(b[0], y), earlier = course.delay(y, 1, false);
+  const Expr opens =
+      unary("logical_not", equal(y, earlier) | (unary("isnan", y) & unary("isnan", earlier)));
+  const Expr so_far = course.sum(hits);
+  const Expr ties = so_far - cummax(where(opens, so_far - 1, 0), axis, course.reverse, false);
+
+  // The shares from here on, less those from the next extreme on. Float64 keeps the difference
+  // accurate.
+  const Expr onwards = course.back().sum(cast(seed, DType::Float64) / ties);
+  const int64_t length = y->shape[axis], beyond = course.reverse ? -1 : length;
+  const Expr openings = where(opens, lay_along(iota(length, y->device), axis, y->rank()), beyond);
+  const Expr next = (course.reverse ? cummax : cummin)(openings, axis, !course.reverse, true);
+  const Expr later = where(at_most(0, next) & less(next, length),
+                           gather(onwards, picks_along(y->shape, next, axis)), 0);
+  return {where(hits, onwards - later, 0)};
+}
+
+Expr decayed_sum(const Expr& weights, const Expr& to, const Expr& from, const Course& course);
+
+Exprs decayed_sum_gradient(const Backward& b) {
+  const Expr for_weights = decayed_sum(b.seed, -b[2], -b[1], Course::of(*b.output).back());
+  return {for_weights, b.seed * b.output, -b[0] * for_weights};
+}
+
+constexpr Op kDecayedSum{"logcumsumexp_gradient", Kind::Composite, decayed_sum_gradient};
+
+// For each i, the sum of weights[j] * exp(to[i] - from[j]) over the j up to it. The positive and
+// the negative terms are added as logarithms, so nothing overflows. Infinite exponents count for
+// nothing.
+Expr decayed_sum(const Expr& weights, const Expr& to, const Expr& from, const Course& course) {
+  return composite(kDecayedSum, {weights, to, from}, course.params(), [&] {
+    const auto side = [&](const Expr& signed_weights) {
+      const Expr terms = where(at_most(signed_weights, 0) | unary("isinf", from), -kInfinity,
+                               unary("log", signed_weights) - from);
+      return unary("exp", to + logcumsumexp(terms, course.axis, course.reverse, course.exclusive));
+    };
+    return where(unary("isinf", to), 0, side(weights) - side(-weights));
+  });
+}
+
+Exprs logcumsumexp_gradient(const Backward& b) {
+  return {decayed_sum(b.seed, b[0], b.output, Course::of(*b.output).back())};
+}
+
+constexpr Op kCumsum{"cumsum", Kind::Scan, cumsum_gradient, "Sum"};
+constexpr Op kCumprod{"cumprod", Kind::Scan, cumprod_gradient, "Product"};
+constexpr Op kCummax{"cummax", Kind::Scan, running_extreme_gradient, "Max"};
+constexpr Op kCummin{"cummin", Kind::Scan, running_extreme_gradient, "Min"};
+constexpr Op kLogcumsumexp{"logcumsumexp", Kind::Scan, logcumsumexp_gradient, "LogSumExp"};
+
+Course checked_course(const Op& op, const Expr& x, int64_t axis, bool reverse, bool exclusive) {
+  refuse_fp8(op.name, x->dtype);
+  return {normalize_axis(op.name, axis, x->rank()), reverse, exclusive};
+}
+
+Expr running_total(const Op& op, const Expr& x, const Course& course, const Scalar& identity) {
+  const Expr y = scan(op, cast(x, total_type(x->dtype)), course, identity);
+  return is_float(x->dtype) ? cast(y, x->dtype) : y;
+}
+
+// `bound` keeps the identity of a wider integer within the dtype.
+Expr running_extreme(const Op& op, std::string_view bound, const Expr& x, const Course& course,
+                     const Scalar& identity) {
+  refuse_complex(op.name, x->dtype);
+  const Expr y = scan(op, cast(x, word_type(x->dtype)), course, identity);
+  return cast(course.exclusive && !is_float(x->dtype) ? binary(bound, y, identity) : y, x->dtype);
+}
+
+}  // namespace
+
+Expr cumsum(const Expr& x, int64_t axis, bool reverse, bool exclusive) {
+  return running_total(kCumsum, x, checked_course(kCumsum, x, axis, reverse, exclusive), false);
+}
+
+Expr cumprod(const Expr& x, int64_t axis, bool reverse, bool exclusive) {
+  return running_total(kCumprod, x, checked_course(kCumprod, x, axis, reverse, exclusive), true);
+}
+
+Expr cummax(const Expr& x, int64_t axis, bool reverse, bool exclusive) {
+  return running_extreme(kCummax, "maximum", x,
+                         checked_course(kCummax, x, axis, reverse, exclusive), lowest(x->dtype));
+}
+
+Expr cummin(const Expr& x, int64_t axis, bool reverse, bool exclusive) {
+  return running_extreme(kCummin, "minimum", x,
+                         checked_course(kCummin, x, axis, reverse, exclusive), highest(x->dtype));
+}
+
+Expr logcumsumexp(const Expr& x, int64_t axis, bool reverse, bool exclusive) {
+  const Course course = checked_course(kLogcumsumexp, x, axis, reverse, exclusive);
+  const DType dtype = real_type(kLogcumsumexp.name, x->dtype);
+  return cast(scan(kLogcumsumexp, cast(x, arithmetic_type(dtype)), course, -kInfinity), dtype);
+}
+
+}  // namespace vj

@@ -1,0 +1,97 @@
+// The memory behind __cuda_array_interface__. varjit/_interchange.py reads and writes the dicts.
+#include <bit>
+
+#include "backend/backend.h"
+#include "bindings/bindings.h"
+#include "runtime/evaluate.h"
+
+namespace vj {
+namespace {
+
+class Lent : public Buffer {
+ public:
+  Lent(void* address, py::object owner, Backend& backend)
+      : Buffer(address), owner_(std::move(owner)), backend_(backend) {
+    shared = true;
+  }
+
+  // The owner may reuse the memory at once, so kernels that read it must have finished.
+  ~Lent() override { backend_.drain(); }
+
+ private:
+  py::object owner_;
+  Backend& backend_;
+};
+
+Var adopt_pointer(py::object owner, uintptr_t address, bool read_only, py::handle dtype,
+                  py::handle shape, py::handle byte_strides, std::optional<intptr_t> stream) {
+  const OpName op = "__cuda_array_interface__";
+  const DType type = to_dtype(op, dtype);
+  const Shape sizes = to_dims(op, "shape", shape);
+  check_shape(op, sizes);
+  Backend& first = backend_for({DeviceKind::Cuda, 0});
+  if (element_count(sizes) == 0) return to_var(full(sizes, false, type, {DeviceKind::Cuda, 0}));
+
+  Layout layout{0, row_major_strides(sizes)};
+  auto multiples = static_cast<int64_t>(address);
+  if (!byte_strides.is_none()) {
+    layout.strides = to_dims(op, "strides", byte_strides);
+    for (int64_t& stride : layout.strides)
+      multiples |= std::exchange(stride, stride / size_of(type));
+  }
+  if (layout.strides.size() != sizes.size() || multiples % size_of(type) != 0) {
+    fail(ErrorKind::Buffer, "{}: needs a stride for each axis, and memory that is aligned for {}",
+         op, name_of(type));
+  }
+  if (stream && *stream <= 0)
+    fail(ErrorKind::Value, "{}: stream must be 1, 2 or a stream's handle, got {}", op, *stream);
+
+  void* pointer = std::bit_cast<void*>(address);
+  const Device device = first.device_of(pointer);
+  Backend& backend = backend_for(device);
+  if (stream) backend.take_over(*stream);
+  auto buffer = std::make_shared<Lent>(pointer, std::move(owner), backend);
+  buffer->read_only = read_only;
+  return to_var(make_data(type, sizes, device, {std::move(buffer), std::move(layout)}));
+}
+
+// A consumer keeps only the Var alive, and in-place syntax may rebind that. So the Var keeps each
+// buffer that it has handed out.
+void keep_while_alive(py::handle var, const std::shared_ptr<Buffer>& buffer) {
+  static auto& kept = *new std::unordered_map<PyObject*, std::vector<std::shared_ptr<Buffer>>>;
+  const auto [at, is_new] = kept.try_emplace(var.ptr());
+  if (at->second.empty() || at->second.back() != buffer) at->second.push_back(buffer);
+  if (!is_new) return;
+  py::weakref(var, py::cpp_function([key = var.ptr()](py::handle reference) {
+                const auto released = kept.extract(key);
+                reference.dec_ref();
+              }))
+      .release();
+}
+
+// Waits for the value, since some consumers ignore the interface's stream.
+py::tuple lend_pointer(py::handle self) {
+  Expr node = to_self(self).expr();
+  evaluate_checked(node);
+  if (!has_plain_strides(*node)) evaluate(node = copy(node));
+  backend_for(node->device).wait();
+  const auto& [buffer, layout] = node->value;
+  buffer->shared = true;
+  keep_while_alive(self, buffer);
+  const int bytes = size_of(node->dtype);
+  Dims strides = layout.strides;
+  for (int64_t& stride : strides) stride *= bytes;
+  const char* first = node->size() == 0 ? nullptr : buffer->data + layout.offset * bytes;
+  return py::make_tuple(
+      std::bit_cast<uintptr_t>(first), buffer->read_only,
+      is_row_major(node->shape, layout.strides) ? py::object(py::none()) : from_dims(strides));
+}
+
+}  // namespace
+
+void bind_cuda_interface(py::module_& m) {
+  m.def("_adopt_pointer", adopt_pointer);
+  m.def("_lend_pointer", lend_pointer);
+}
+
+}  // namespace vj

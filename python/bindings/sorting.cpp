@@ -1,0 +1,58 @@
+// Sorting and searching.
+#include "bindings/bindings.h"
+
+namespace vj {
+namespace {
+
+using namespace py::literals;
+
+Var searched(py::handle sorted, py::handle probes, py::handle side, py::handle sorter) {
+  const OpName op = "searchsorted";
+  const bool right = side.equal(py::str("right"));
+  if (!right && !side.equal(py::str("left")))
+    fail(ErrorKind::Value, "{}: side must be 'left' or 'right', got {}", op,
+         std::string(py::repr(side)));
+  Expr keys = to_expr(op, sorted, probes);
+  if (!sorter.is_none()) keys = take_along_axis(keys, to_expr(op, sorter, sorted), 0);
+  const Operand given = to_operand(op, probes, sorted);
+  if (given.array) return to_var(searchsorted(keys, given.array, right));
+  const bool suits = kind_of(default_dtype(given.scalar)) <= kind_of(keys->dtype) &&
+                     holds(keys->dtype, given.scalar);
+  const DType own =
+      std::holds_alternative<double>(given.scalar) ? DType::Float64 : default_dtype(given.scalar);
+  return to_var(
+      searchsorted(keys, cast(op, given, suits ? keys->dtype : own, keys->device), right));
+}
+
+}  // namespace
+
+void bind_sorting(py::module_& m, VarClass& var) {
+  const auto sorter = [](const char* op, Expr (*order)(const Expr&, int64_t, bool)) {
+    return [=](py::handle x, py::handle axis, py::handle descending, py::handle /*stable*/,
+               py::handle /*kind*/) {
+      const Expr array = to_expr(op, x);
+      return to_var(order(axis.is_none() ? flatten(array) : array,
+                          axis.is_none() ? 0 : to_integer(op, "axis", axis),
+                          to_flag(op, "descending", descending)));
+    };
+  };
+  m.def("sort", sorter("sort", sort), "x"_a, "axis"_a = -1, py::kw_only(), "descending"_a = false,
+        "stable"_a = true, "kind"_a = py::none(),
+        "The elements in order along an axis. NaN is the greatest, and complex numbers go by their "
+        "real\nparts first.");
+  def_both(m, var, "argsort", sorter("argsort", argsort), "axis"_a = -1, py::kw_only(),
+           "descending"_a = false, "stable"_a = true, "kind"_a = py::none(),
+           "The indices that sort along an axis. Equal elements always keep their order.");
+  m.def("_topk", [](py::handle x, py::handle k, py::handle axis, py::handle largest) {
+    const OpName op = "topk";
+    const auto [values, indices] =
+        topk(to_expr(op, x), to_integer(op, "k", k), to_integer(op, "axis", axis),
+             to_flag(op, "largest", largest));
+    return py::make_tuple(to_python(to_var(values)), to_python(to_var(indices)));
+  });
+  def_both(m, var, "searchsorted", searched, "values"_a, "side"_a = "left", "sorter"_a = py::none(),
+           "For each value, the first index (or with side='right' the last) at which it could go "
+           "into the\nsorted vector x. A `sorter` holds the indices that sort x.");
+}
+
+}  // namespace vj

@@ -1,0 +1,79 @@
+"""A Var outside varjit: as text, in a pickle, and through __cuda_array_interface__."""
+
+import sys
+import warnings
+from typing import Any
+
+import numpy as np
+
+from varjit import _core
+from varjit._core import Var
+
+_READ_WHOLE = 1 << 20  # elements; of a larger array, only those that are printed leave the device
+
+
+def represent(x: Var) -> str:
+    options = np.get_printoptions()
+    abridged = x.size > options["threshold"]
+    shown, edge = x, options["edgeitems"]
+    if abridged and x.size > _READ_WHOLE:
+        _core.eval(x)
+        for axis, size in enumerate(x.shape):
+            if size > 2 * edge:  # with one more in the middle, for NumPy to leave out
+                shown = shown.take([*range(edge + 1), *range(size - edge, size)], axis)
+    values = np.array2string(
+        shown.numpy(), separator=", ", prefix="Var(", threshold=0 if abridged else sys.maxsize
+    )
+    shape = f"shape={x.shape}, " if abridged or x.size == 0 else ""
+    marked = ", requires_grad=True" if x.requires_grad else ""
+    return f"Var({values}, {shape}dtype={x.dtype}, device='{x.device}'{marked})"
+
+
+def reduce(x: Var) -> tuple[Any, ...]:
+    """The elements are little-endian and row-major."""
+    host = x.numpy()
+    if sys.byteorder == "big":
+        host = host.byteswap()
+    return restore, (host.tobytes(), x.dtype.name, x.shape, str(x.device), x.requires_grad)
+
+
+def restore(data: bytes, dtype: str, shape: tuple[int, ...], device: str, marked: bool) -> Var:
+    """Stored pickles name this function, so its place and its arguments must stay."""
+    host = np.frombuffer(data, _core._dtype_of("pickle", dtype).dtype).reshape(shape)
+    if device != "cpu" and _core._parse_device(device).index >= _core._count_gpus():
+        warnings.warn(f"pickle: there is no {device}, so a Var goes to the CPU", stacklevel=2)
+        device = "cpu"
+    x = _core._from_host(host.byteswap() if sys.byteorder == "big" else host, device)
+    x.requires_grad = marked
+    return x
+
+
+def cuda_array_interface(x: Var) -> dict[str, Any]:
+    """Version 3 of the interface, for a Var on a GPU. It waits for the value."""
+    if x.device.type != "cuda" or x.dtype.dtype.type.__module__ != "numpy":
+        raise AttributeError(
+            f"__cuda_array_interface__: needs one of NumPy's own dtypes on a GPU, got {x.dtype} on "
+            f"{x.device}; use DLPack"
+        )
+    address, read_only, strides = _core._lend_pointer(x)
+    return {
+        "version": 3,
+        "shape": x.shape,
+        "typestr": x.dtype.dtype.str,
+        "data": (address, read_only),
+        "strides": strides,
+        "stream": None,
+    }
+
+
+def from_cuda_array_interface(owner: Any) -> Var:
+    """Shares the memory, and keeps `owner` alive."""
+    given = owner.__cuda_array_interface__
+    dtype = np.dtype(given["typestr"])
+    if given.get("mask") is not None or not dtype.isnative:
+        raise BufferError("__cuda_array_interface__: cannot take a mask, or another byte order")
+    address, read_only = given["data"]
+    shape, strides = given["shape"], given.get("strides")
+    return _core._adopt_pointer(
+        owner, address, read_only, dtype, shape, strides, given.get("stream")
+    )

@@ -1,0 +1,286 @@
+"""Functions that rearrange elements. Most are views, and all fuse into what uses them."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from varjit import _core
+from varjit._core import Var, _axes, _axis, _integer, _integers, _operand
+from varjit._creation import arange, full
+from varjit._dtypes import isdtype
+from varjit._types import ArrayLike, Ints, Number
+
+
+def operands(op: str, arrays: Sequence[ArrayLike]) -> list[Var]:
+    """As Vars, with host data on the device of the first Var."""
+    beside = next((x for x in arrays if isinstance(x, Var)), None)
+    return [_operand(op, x, beside) for x in arrays]
+
+
+def along(axis: int, key: Any) -> tuple[Any, ...]:
+    """The key that indexes one axis, which must not be negative."""
+    return (*(slice(None),) * axis, key)
+
+
+def resized(shape: tuple[int, ...], axis: int, *sizes: int) -> tuple[int, ...]:
+    return (*shape[:axis], *sizes, *shape[axis + 1 :])
+
+
+def _matrices(op: str, x: ArrayLike) -> Var:
+    x = _operand(op, x)
+    if x.ndim < 2:
+        raise ValueError(f"{op}: x needs at least two axes, got shape {x.shape}")
+    return x
+
+
+def broadcast_shapes(*shapes: Ints) -> tuple[int, ...]:
+    """The shape that arrays of these shapes broadcast to."""
+    return _core._broadcast("broadcast_shapes", *shapes)
+
+
+def broadcast_arrays(*arrays: ArrayLike) -> tuple[Var, ...]:
+    """Each array, broadcast to the shape of all."""
+    xs = operands("broadcast_arrays", arrays)
+    shape = _core._broadcast("broadcast_arrays", *(x.shape for x in xs))
+    return tuple(x.broadcast_to(shape) for x in xs)
+
+
+def meshgrid(*arrays: ArrayLike, indexing: str = "xy") -> tuple[Var, ...]:
+    """Each vector, repeated along the others' axes. "xy" swaps the first two, and "ij" does not."""
+    if indexing not in ("xy", "ij"):
+        raise ValueError(f"meshgrid: indexing must be 'xy' or 'ij', got {indexing!r}")
+    axes = list(range(len(arrays)))
+    if indexing == "xy":
+        axes[:2] = reversed(axes[:2])
+    ones = (1,) * len(arrays)
+    xs = zip(operands("meshgrid", arrays), axes, strict=True)
+    return broadcast_arrays(*(x.reshape(resized(ones, axis, x.size)) for x, axis in xs))
+
+
+def matrix_transpose(x: ArrayLike, /) -> Var:
+    """Swaps the last two axes."""
+    return _matrices("matrix_transpose", x).mT
+
+
+def moveaxis(x: ArrayLike, source: Ints, destination: Ints) -> Var:
+    """Moves axes to new places. The others keep their order."""
+    x = _operand("moveaxis", x)
+    moved, places = _axes("moveaxis", source, x.ndim), _axes("moveaxis", destination, x.ndim)
+    if len(moved) != len(places):
+        raise ValueError(f"moveaxis: source {source} and destination {destination} must pair up")
+    order = [axis for axis in range(x.ndim) if axis not in moved]
+    for place, axis in sorted(zip(places, moved, strict=True)):
+        order.insert(place, axis)
+    return x.permute(order)
+
+
+def flip(x: ArrayLike, axis: Ints | None = None) -> Var:
+    """Reverses the order along some axes; by default, all."""
+    x = _operand("flip", x)
+    axes = range(x.ndim) if axis is None else _axes("flip", axis, x.ndim)
+    return x[tuple(slice(None, None, -1 if d in axes else 1) for d in range(x.ndim))]
+
+
+def roll(x: ArrayLike, shift: Ints, axis: Ints | None = None) -> Var:
+    """Shifts along axes, bringing what leaves one end in at the other. By default, as if flat."""
+    x = _operand("roll", x)
+    if axis is None:
+        return roll(x.flatten(), shift, 0).reshape(x.shape)
+    shifts, axes = _integers("roll", "shift", shift), _integers("roll", "axis", axis)
+    if len(shifts) != len(axes) and 1 not in (len(shifts), len(axes)):
+        raise ValueError(f"roll: needs one shift, or one for each axis; got {shift} for {axis}")
+    y = x[...]
+    for steps, each in np.broadcast(shifts, axes):
+        d = _axis("roll", each, x.ndim)
+        if cut := -int(steps) % max(x.shape[d], 1):
+            y = _core.concat([y[along(d, slice(cut, None))], y[along(d, slice(cut))]], d)
+    return y
+
+
+def _repeated(x: Var, axis: int, count: int, whole: bool) -> Var:
+    """Repeats the `whole` axis, or else each element on it."""
+    size = x.shape[axis]
+    shape = resized(x.shape, axis, size * count)
+    rows = x.reshape(math.prod(x.shape[:axis]), size, math.prod(x.shape[axis + 1 :]))
+    place = 1 if whole else 2
+    rows = rows.expand_dims(place)
+    return rows.broadcast_to(resized(rows.shape, place, count)).reshape(shape)
+
+
+def tile(x: ArrayLike, repetitions: Ints) -> Var:
+    """Repeats the whole array, so many times along each of the last axes."""
+    x, counts = _operand("tile", x), _integers("tile", "repetitions", repetitions)
+    if min(counts, default=0) < 0:
+        raise ValueError(f"tile: repetitions must not be negative, got {repetitions}")
+    y = x.reshape((1,) * (len(counts) - x.ndim) + x.shape)
+    for axis, count in enumerate(counts, y.ndim - len(counts)):
+        y = _repeated(y, axis, count, whole=True)
+    return y
+
+
+def repeat(x: ArrayLike, repeats: ArrayLike, axis: int | None = None) -> Var:
+    """Repeats each element along an axis, or of the flattened array.
+
+    An array of counts is read, to find the result's shape.
+    """
+    x = _operand("repeat", x, repeats)
+    if axis is None:
+        x, axis = x.flatten(), 0
+    axis = _axis("repeat", axis, x.ndim)
+    if isinstance(repeats, Number):
+        least = total = _integer("repeat", "repeats", repeats)
+    else:
+        counts = _operand("repeat", repeats, x)
+        if counts.size > 0 and not isdtype(counts.dtype, "integral"):
+            raise TypeError(f"repeat: repeats must be integers, got {counts.dtype}")
+        if counts.shape not in ((), (1,), (x.shape[axis],)):
+            raise ValueError(
+                f"repeat: needs one count, or one for each of the {x.shape[axis]} elements on axis "
+                f"{axis}; got shape {counts.shape}"
+            )
+        counts = counts.astype(_core.int64)
+        least, total = (int(counts.min()), int(counts.sum())) if counts.size > 0 else (0, 0)
+    if least < 0:
+        raise ValueError(f"repeat: repeats must not be negative, got {least}")
+    if isinstance(repeats, Number) or counts.size <= 1:
+        return _repeated(x, axis, total, whole=False)
+    return x.take(counts.cumsum().searchsorted(arange(total, device=x.device), "right"), axis)
+
+
+def unstack(x: ArrayLike, /, *, axis: int = 0) -> tuple[Var, ...]:
+    """The slices along an axis."""
+    x = _operand("unstack", x)
+    return tuple(moveaxis(x, _axis("unstack", axis, x.ndim), 0))
+
+
+def _split(op: str, x: ArrayLike, sections: Ints, axis: int, equal: bool) -> list[Var]:
+    x = _operand(op, x)
+    axis = _axis(op, axis, x.ndim)
+    size = x.shape[axis]
+    if np.ndim(sections) > 0:
+        cuts = [_integer(op, "an index", cut) for cut in np.asarray(sections)]
+    else:
+        count = _integer(op, "the number of sections", sections)
+        if count < 1 or (equal and size % count != 0):
+            raise ValueError(f"{op}: cannot cut axis {axis} of {x.shape} into {count} equal parts")
+        cuts = [i * (size // count) + min(i, size % count) for i in range(1, count)]
+    return [x[along(axis, slice(*ends))] for ends in itertools.pairwise([0, *cuts, size])]
+
+
+def split(x: ArrayLike, indices_or_sections: Ints, axis: int = 0) -> list[Var]:
+    """Cuts an axis into so many equal parts, or before each of some indices."""
+    return _split("split", x, indices_or_sections, axis, equal=True)
+
+
+def array_split(x: ArrayLike, indices_or_sections: Ints, axis: int = 0) -> list[Var]:
+    """Like `split`, but the first parts may be longer by one."""
+    return _split("array_split", x, indices_or_sections, axis, equal=False)
+
+
+def _with_rank(x: Var, rank: int) -> Var:
+    return x.reshape((1,) * (rank - x.ndim) + x.shape)
+
+
+def atleast_1d(x: ArrayLike) -> Var:
+    """With an axis, if it has none."""
+    return _with_rank(_operand("atleast_1d", x), 1)
+
+
+def atleast_2d(x: ArrayLike) -> Var:
+    """With axes put in front, until it has two."""
+    return _with_rank(_operand("atleast_2d", x), 2)
+
+
+def hstack(arrays: Sequence[ArrayLike]) -> Var:
+    """Joins arrays along their second axis, or vectors end to end."""
+    xs = [_with_rank(x, 1) for x in operands("hstack", arrays)]
+    return _core.concat(xs, int(any(x.ndim > 1 for x in xs)))
+
+
+def vstack(arrays: Sequence[ArrayLike]) -> Var:
+    """Joins arrays along their first axis, with vectors as rows."""
+    return _core.concat([_with_rank(x, 2) for x in operands("vstack", arrays)])
+
+
+def _padded_index(index: Var, size: int, mode: str) -> Var:
+    if mode == "edge" or size == 1:
+        return index.clip(0, size - 1)
+    if mode == "wrap":
+        return index % size
+    turn = 2 * size - (2 if mode == "reflect" else 1)
+    index = index % (turn if mode == "reflect" else turn + 1)
+    return index.minimum(turn - index)
+
+
+def pad(
+    x: ArrayLike, pad_width: Any, mode: str = "constant", *, constant_values: Number = 0
+) -> Var:
+    """Extends each axis by a width, a pair (before, after), or a pair of its own.
+
+    The modes are NumPy's "constant", "edge", "reflect", "symmetric" and "wrap".
+    """
+    x = _operand("pad", x)
+    modes = ("constant", "edge", "reflect", "symmetric", "wrap")
+    if mode not in modes:
+        raise ValueError(f"pad: mode must be one of {modes}, got {mode!r}")
+    try:
+        pairs = np.broadcast_to(pad_width, (x.ndim, 2)).tolist()
+    except ValueError:
+        raise ValueError(f"pad: needs widths for {x.ndim} axes, got {pad_width}") from None
+    widths = [_integers("pad", "pad_width", pair) for pair in pairs]
+    if any(min(pair) < 0 for pair in widths):
+        raise ValueError(f"pad: widths must not be negative, got {pad_width}")
+    ends = [(before, size + after) for (before, after), size in zip(widths, x.shape, strict=True)]
+    if mode == "constant":
+        y = full([before + end for before, end in ends], constant_values, x.dtype, device=x.device)
+        y[tuple(slice(pair[0], pair[0] + n) for pair, n in zip(widths, x.shape, strict=True))] = x
+        return y
+    y = x[...]
+    for axis, (before, end) in enumerate(ends):
+        if any(widths[axis]):
+            if x.shape[axis] == 0:
+                raise ValueError(f"pad: mode {mode!r} cannot extend the empty axis {axis}")
+            index = arange(-before, end, device=x.device)
+            y = y.take(_padded_index(index, x.shape[axis], mode), axis)
+    return y
+
+
+def _diagonal_numbers(x: Var) -> Var:
+    rows, columns = (arange(size, device=x.device) for size in x.shape[-2:])
+    return columns - rows[:, None]
+
+
+def tril(x: ArrayLike, k: int = 0) -> Var:
+    """With zeros above diagonal `k` of the last two axes."""
+    x = _matrices("tril", x)
+    return _core.where(_diagonal_numbers(x) <= _integer("tril", "k", k), x, False)
+
+
+def triu(x: ArrayLike, k: int = 0) -> Var:
+    """With zeros below diagonal `k` of the last two axes."""
+    x = _matrices("triu", x)
+    return _core.where(_diagonal_numbers(x) >= _integer("triu", "k", k), x, False)
+
+
+def diagonal(x: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Var:
+    """The elements [i, i + offset] of two axes, along a new last axis."""
+    x, offset = _matrices("diagonal", x), _integer("diagonal", "offset", offset)
+    x = moveaxis(x, _axes("diagonal", (axis1, axis2), x.ndim), (-2, -1))
+    x = x[..., max(-offset, 0) :, max(offset, 0) :]
+    size = min(x.shape[-2:])
+    return x[..., :size, :size].reshape(*x.shape[:-2], size * size)[..., :: size + 1]
+
+
+def diag(x: ArrayLike, k: int = 0) -> Var:
+    """Diagonal `k` of a matrix; or the square matrix that has a vector there."""
+    x, k = _operand("diag", x), _integer("diag", "k", k)
+    if x.ndim not in (1, 2):
+        raise ValueError(f"diag: needs a vector or a matrix, got shape {x.shape}")
+    if x.ndim == 2:
+        return diagonal(x, k)
+    columns = pad(x, (max(k, 0), max(-k, 0)))
+    square = columns.broadcast_to(2 * columns.shape)
+    return _core.where(_diagonal_numbers(square) == k, square, False)

@@ -1,0 +1,61 @@
+"""Gives Var the methods that are written in Python. _core.pyi has their types."""
+
+import sys
+from types import ModuleType
+
+from varjit import _core, _interchange, _manipulation, _products, _searching, _statistics
+from varjit._core import Var
+from varjit._dtypes import API_VERSIONS
+from varjit._types import ArrayLike
+
+
+def _array_namespace(self: Var, /, *, api_version: str | None = None) -> ModuleType:
+    """The varjit module, which is a namespace of the array API standard."""
+    if api_version is not None and api_version not in API_VERSIONS:
+        raise ValueError(
+            f"__array_namespace__: api_version must be one of {API_VERSIONS}, got {api_version!r}"
+        )
+    return sys.modules["varjit"]
+
+
+def _sort(self: Var, axis: int = -1, *, descending: bool = False) -> None:
+    """Sorts in place, as in NumPy. `vj.sort` returns a new Var."""
+    self.assign(_core.sort(self, _core._axis("sort", axis, self.ndim), descending=descending))
+
+
+def _fill(self: Var, value: ArrayLike) -> None:
+    """Sets every element, in place."""
+    self.assign(value)
+
+
+METHODS = {
+    "__array_namespace__": _array_namespace,
+    "__cuda_array_interface__": property(_interchange.cuda_array_interface),
+    "__reduce__": _interchange.reduce,
+    "__repr__": _interchange.represent,
+    "__contains__": lambda x, value: bool(_core.equal(x, value).any()),
+    "__divmod__": lambda x, y: (x // y, x % y),
+    "__rdivmod__": lambda x, y: (y // x, y % x),
+    "__round__": vars(Var)["round"],
+    "itemsize": property(lambda x: x.dtype.itemsize, doc="The bytes of an element."),
+    "nbytes": property(lambda x: x.size * x.dtype.itemsize, doc="The bytes of all elements."),
+    "conjugate": vars(Var)["conj"],
+    "ravel": vars(Var)["flatten"],
+    "fill": _fill,
+    "sort": _sort,
+    "diagonal": _manipulation.diagonal,
+    "flip": _manipulation.flip,
+    "repeat": _manipulation.repeat,
+    "roll": _manipulation.roll,
+    "dot": _products.dot,
+    "norm": _products.norm,
+    "trace": _products.trace,
+    "nonzero": _searching.nonzero,
+    "topk": _searching.topk,
+    "median": _statistics.median,
+}
+
+
+def install() -> None:
+    for name, method in METHODS.items():
+        setattr(Var, name, method)

@@ -1,0 +1,193 @@
+"""Finding elements: the nonzero ones, the greatest, the distinct ones and those in a set.
+
+Where a result's shape depends on values, the function reads them, so it cannot be under `jit`.
+"""
+
+from typing import Any, NamedTuple
+
+from varjit import _core
+from varjit._core import Var, _operand
+from varjit._creation import full, zeros
+from varjit._manipulation import operands
+from varjit._types import ArrayLike, Ints, Number
+
+_FEW = 32  # candidates, which are quicker to compare with than to sort and search
+
+
+class TopK(NamedTuple):
+    """What `topk` returns."""
+
+    values: Var
+    indices: Var
+
+
+class UniqueAll(NamedTuple):
+    """What `unique_all` returns."""
+
+    values: Var
+    indices: Var
+    inverse_indices: Var
+    counts: Var
+
+
+class UniqueCounts(NamedTuple):
+    """What `unique_counts` returns."""
+
+    values: Var
+    counts: Var
+
+
+class UniqueInverse(NamedTuple):
+    """What `unique_inverse` returns."""
+
+    values: Var
+    inverse_indices: Var
+
+
+def topk(x: ArrayLike, k: int, axis: int = -1, *, largest: bool = True) -> TopK:
+    """The `k` greatest (or least) elements along an axis in order, and their indices.
+
+    NaN is the greatest, and of equal elements the first comes first.
+    """
+    return TopK(*_core._topk(x, k, axis, largest))
+
+
+def flatnonzero(x: ArrayLike) -> Var:
+    """The indices of the nonzero elements of the flattened array. Reads `x`."""
+    return _core._flat_nonzero("flatnonzero", x)
+
+
+def nonzero(x: ArrayLike, /) -> tuple[Var, ...]:
+    """For each axis, the indices of the nonzero elements. Reads `x`."""
+    x = _operand("nonzero", x)
+    if x.ndim == 0:
+        raise ValueError("nonzero: x needs at least one axis, got shape ()")
+    rest = _core._flat_nonzero("nonzero", x)
+    indices = []
+    for size in x.shape[:0:-1]:
+        indices.append(rest % size)
+        rest = rest // size
+    return (rest, *reversed(indices))
+
+
+def argwhere(x: ArrayLike) -> Var:
+    """A row of indices for each nonzero element. Reads `x`."""
+    return _core.stack(nonzero(x), 1)
+
+
+def count_nonzero(x: ArrayLike, axis: Ints | None = None, *, keepdims: bool = False) -> Var:
+    """How many elements are nonzero."""
+    x = _operand("count_nonzero", x)
+    axes = None if axis is None else _core._axes("count_nonzero", axis, x.ndim)
+    return x.astype(_core.bool).sum(axes, keepdims)
+
+
+def put_along_axis(x: Var, indices: ArrayLike, values: ArrayLike, axis: int) -> None:
+    """Updates `x` in place at the elements that `take_along_axis` would read."""
+    if not isinstance(x, Var):
+        raise TypeError(f"put_along_axis: x must be a Var, got {type(x).__name__}")
+    x.assign(x.scatter(indices, values, axis))
+
+
+def bincount(x: ArrayLike, weights: ArrayLike | None = None, minlength: int = 0) -> Var:
+    """How often each integer from 0 up occurs, or the sum of its weights. Reads the greatest."""
+    x = _operand("bincount", x, weights)
+    count = max(
+        _core._integer("bincount", "minlength", minlength), int(x.max()) + 1 if x.size else 0
+    )
+    return _core.segment_sum(
+        full(x.shape, 1, device=x.device) if weights is None else weights, x, count
+    )
+
+
+def _openings(ordered: Var, equal_nan: bool) -> Var:
+    """Whether each element of a sorted vector differs from the one before."""
+    later, earlier = ordered[1:], ordered[:-1]
+    differs = later != earlier
+    if equal_nan:
+        differs &= ~(later.isnan() & earlier.isnan())
+    return _core.concat([full(min(ordered.size, 1), True, device=ordered.device), differs])
+
+
+def _group_numbers(order: Var, openings: Var) -> Var:
+    return order.scatter(order, openings.cumsum() - 1)
+
+
+def _unique(op: str, x: ArrayLike, equal_nan: bool = False) -> UniqueAll:
+    """Only the order and the starts of its runs are computed before a result is wanted."""
+    x = _operand(op, x)
+    order = x.flatten().argsort()
+    openings = _openings(x.take(order), equal_nan)
+    starts = _core._flat_nonzero(op, openings)
+    firsts = order.take(starts)
+    ends = _core.concat([starts, full(1, x.size, device=x.device)])[1:]
+    inverse = _group_numbers(order, openings).reshape(x.shape)
+    return UniqueAll(x.take(firsts), firsts, inverse, ends - starts)
+
+
+def unique_all(x: ArrayLike, /) -> UniqueAll:
+    """The distinct elements in order, where each first occurs, which each element is, and how often
+    each occurs. Every NaN is distinct. Reads `x`.
+    """
+    return _unique("unique_all", x)
+
+
+def unique_counts(x: ArrayLike, /) -> UniqueCounts:
+    """The `values` and `counts` of `unique_all`."""
+    found = _unique("unique_counts", x)
+    return UniqueCounts(found.values, found.counts)
+
+
+def unique_inverse(x: ArrayLike, /) -> UniqueInverse:
+    """The `values` and `inverse_indices` of `unique_all`."""
+    found = _unique("unique_inverse", x)
+    return UniqueInverse(found.values, found.inverse_indices)
+
+
+def unique_values(x: ArrayLike, /) -> Var:
+    """The `values` of `unique_all`."""
+    return _unique("unique_values", x).values
+
+
+def unique(
+    x: ArrayLike,
+    return_index: bool = False,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    *,
+    equal_nan: bool = True,
+) -> Any:
+    """NumPy's form of `unique_all`: the values, or a tuple of them and what else is asked for."""
+    values, *others = _unique("unique", x, equal_nan)
+    flags = return_index, return_inverse, return_counts
+    wanted = [other for other, flag in zip(others, flags, strict=True) if flag]
+    return (values, *wanted) if wanted else values
+
+
+def _isin(x: Var, candidates: Var) -> Var:
+    if candidates.size <= _FEW:
+        return (x[..., None] == candidates).any(-1)
+    if x.dtype.is_complex or candidates.dtype.is_complex:
+        both = _core.concat([x.flatten(), candidates])
+        order = both.argsort()
+        groups = _group_numbers(order, _openings(both.take(order), False))
+        present = zeros(both.size, bool, device=x.device).scatter(groups[x.size :], True)
+        return present.take(groups[: x.size]).reshape(x.shape)
+    ordered = _core.sort(
+        candidates.astype(_core._result_type("isin", x.dtype, [candidates.dtype], []))
+    )
+    return (
+        ordered.take(ordered.searchsorted(x.astype(ordered.dtype)).minimum(ordered.size - 1)) == x
+    )
+
+
+def isin(x1: ArrayLike, x2: ArrayLike, /, *, invert: bool = False) -> Var:
+    """Whether each element of `x1` equals one of `x2`."""
+    if isinstance(x2, Number):
+        found = _core.equal(x1, x2)
+    elif isinstance(x1, Number):
+        found = _core.equal(x1, x2).any()
+    else:
+        x, candidates = operands("isin", (x1, x2))
+        found = _isin(x, candidates.flatten())
+    return ~found if invert else found

@@ -1,0 +1,209 @@
+"""Statistics and comparisons that are composed of reductions, scans and sorts."""
+
+import math
+from collections.abc import Callable
+
+from varjit import _core
+from varjit._core import Var, _axes, _axis, _operand
+from varjit._creation import asarray, full
+from varjit._dtypes import finfo, is_inexact
+from varjit._manipulation import along, moveaxis, operands, resized
+from varjit._types import ArrayLike, DTypeLike, Ints, Number
+
+
+def _cumulative(
+    op: str,
+    scan: Callable[..., Var],
+    x: ArrayLike,
+    axis: int | None,
+    dtype: DTypeLike | None,
+    initial: int | None,
+) -> Var:
+    x = _operand(op, x)
+    if axis is None:
+        if x.ndim > 1:
+            raise ValueError(f"{op}: an array of shape {x.shape} needs an axis")
+        x, axis = x.flatten(), 0
+    axis = _axis(op, axis, x.ndim)
+    y = scan(x, axis, dtype=dtype)
+    if initial is None:
+        return y
+    return _core.concat(
+        [full(resized(y.shape, axis, 1), initial, y.dtype, device=y.device), y], axis
+    )
+
+
+def cumulative_sum(
+    x: ArrayLike,
+    /,
+    *,
+    axis: int | None = None,
+    dtype: DTypeLike | None = None,
+    include_initial: bool = False,
+) -> Var:
+    """The standard's form of `cumsum`. With `include_initial` it starts with a 0."""
+    return _cumulative(
+        "cumulative_sum", _core.cumsum, x, axis, dtype, 0 if include_initial else None
+    )
+
+
+def cumulative_prod(
+    x: ArrayLike,
+    /,
+    *,
+    axis: int | None = None,
+    dtype: DTypeLike | None = None,
+    include_initial: bool = False,
+) -> Var:
+    """The standard's form of `cumprod`. With `include_initial` it starts with a 1."""
+    return _cumulative(
+        "cumulative_prod", _core.cumprod, x, axis, dtype, 1 if include_initial else None
+    )
+
+
+def diff(
+    x: ArrayLike,
+    n: int = 1,
+    axis: int = -1,
+    prepend: ArrayLike | None = None,
+    append: ArrayLike | None = None,
+) -> Var:
+    """The `n`th differences of neighbours, once `prepend` and `append` are joined to the axis."""
+    x, n = _operand("diff", x), _core._integer("diff", "n", n)
+    axis = _axis("diff", axis, x.ndim)
+    if n < 0:
+        raise ValueError(f"diff: n must not be negative, got {n}")
+    if n == 0:
+        return x[...]
+
+    def joinable(part: ArrayLike) -> Var:
+        if isinstance(part, Number):
+            part = asarray(part, _core._result_type("diff", x.dtype, [], [part]), device=x.device)
+        part = _operand("diff", part, x)
+        return part.broadcast_to(resized(x.shape, axis, 1)) if part.ndim == 0 else part
+
+    y = _core.concat([joinable(part) for part in (prepend, x, append) if part is not None], axis)
+    for _ in range(min(n, y.shape[axis])):
+        later, earlier = y[along(axis, slice(1, None))], y[along(axis, slice(-1))]
+        y = later != earlier if y.dtype == _core.bool else later - earlier
+    return y
+
+
+def _quantile(op: str, x: ArrayLike, q: ArrayLike, axis: Ints | None, keepdims: bool) -> Var:
+    x = _operand(op, x)
+    if x.dtype.is_complex:
+        raise TypeError(f"{op}: needs real numbers, got {x.dtype}")
+    axes = tuple(range(x.ndim)) if axis is None else _axes(op, axis, x.ndim)
+    count = math.prod(x.shape[d] for d in axes)
+    if count == 0:
+        raise ValueError(f"{op}: axes {axes} of {x.shape} hold no element")
+    kept = [1 if d in axes else n for d, n in enumerate(x.shape) if keepdims or d not in axes]
+    ordered = _core.sort(moveaxis(x, axes, range(len(axes))).reshape(count, *kept), 0)
+    position = asarray(q, _core.float64, device=x.device) * (count - 1)
+    below, above = position.floor(), position.ceil()
+    low, high = (ordered.take(i.astype(int), 0).astype(_core.float64) for i in (below, above))
+    share = (position - below).reshape(position.shape + (1,) * len(kept))
+    y = _core.where(
+        ordered[-1].isnan(), math.nan, low * (1 - share) + _core.where(share == 0, 0, high) * share
+    )
+    return y.astype(x.dtype if x.dtype.is_float else float)
+
+
+def quantile(
+    x: ArrayLike, q: float | list[float], axis: Ints | None = None, *, keepdims: bool = False
+) -> Var:
+    """The value below which a share `q` of the elements lie, interpolated linearly. NaN wins."""
+    if not all(0 <= share <= 1 for share in asarray(q, "float64", device="cpu").numpy().flat):
+        raise ValueError(f"quantile: q must be from 0 to 1, got {q}")
+    return _quantile("quantile", x, q, axis, keepdims)
+
+
+def median(x: ArrayLike, axis: Ints | None = None, *, keepdims: bool = False) -> Var:
+    """The middle element, or the mean of the middle two. NaN wins."""
+    return _quantile("median", x, 0.5, axis, keepdims)
+
+
+def nansum(x: ArrayLike, axis: Ints | None = None, *, keepdims: bool = False) -> Var:
+    """The sum of the elements that are not NaN."""
+    x = _operand("nansum", x)
+    return _core.where(x.isnan(), False, x).sum(axis, keepdims)
+
+
+def nanmean(x: ArrayLike, axis: Ints | None = None, *, keepdims: bool = False) -> Var:
+    """The mean of the elements that are not NaN."""
+    x = _operand("nanmean", x)
+    wide = x.astype(_core._result_type("nanmean", float, [x.dtype], []))
+    y = nansum(wide, axis, keepdims=keepdims) / (~x.isnan()).sum(axis, keepdims)
+    return y.astype(x.dtype) if is_inexact(x.dtype) else y
+
+
+def _nan_extreme(
+    op: str,
+    reduce: Callable[..., Var],
+    loser: float,
+    x: ArrayLike,
+    axis: Ints | None,
+    keepdims: bool,
+) -> Var:
+    x = _operand(op, x)
+    if not x.dtype.is_float:
+        return reduce(x, axis, keepdims)
+    y = reduce(_core.where(x.isnan(), loser, x), axis, keepdims)
+    return _core.where(x.isnan().all(axis, keepdims), math.nan, y)
+
+
+def nanmax(x: ArrayLike, axis: Ints | None = None, *, keepdims: bool = False) -> Var:
+    """The greatest element that is not NaN, if there is one."""
+    return _nan_extreme("nanmax", _core.max, -math.inf, x, axis, keepdims)
+
+
+def nanmin(x: ArrayLike, axis: Ints | None = None, *, keepdims: bool = False) -> Var:
+    """The least element that is not NaN, if there is one."""
+    return _nan_extreme("nanmin", _core.min, math.inf, x, axis, keepdims)
+
+
+def nan_to_num(
+    x: ArrayLike, *, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None
+) -> Var:
+    """With numbers in the place of NaN and the infinities; for those, by default the extremes."""
+    x = _operand("nan_to_num", x)
+    if x.dtype.is_complex:
+        parts = (
+            nan_to_num(part, nan=nan, posinf=posinf, neginf=neginf) for part in (x.real, x.imag)
+        )
+        return _core.complex(*parts)
+    if not x.dtype.is_float:
+        return x[...]
+    limits = finfo(x)
+    y = _core.where(x == math.inf, limits.max if posinf is None else posinf, x)
+    y = _core.where(x == -math.inf, limits.min if neginf is None else neginf, y)
+    return _core.where(x.isnan(), nan, y)
+
+
+def isclose(
+    a: ArrayLike, b: ArrayLike, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> Var:
+    """Whether abs(a - b) <= atol + rtol * abs(b), or both are the same infinity."""
+    x, y = operands("isclose", (a, b))
+    wide = _core.complex128 if x.dtype.is_complex or y.dtype.is_complex else _core.float64
+    x, y = (
+        asarray(given if isinstance(given, Number) else z, wide, device=z.device)
+        for given, z in ((a, x), (b, y))
+    )
+    close = (x == y) | (y.isfinite() & (abs(x - y) <= atol + rtol * abs(y)))
+    return close | (x.isnan() & y.isnan()) if equal_nan else close
+
+
+def allclose(
+    a: ArrayLike, b: ArrayLike, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> bool:
+    """Whether `isclose` holds everywhere. Reads the arrays."""
+    return bool(isclose(a, b, rtol, atol, equal_nan).all())
+
+
+def array_equal(a: ArrayLike, b: ArrayLike, equal_nan: bool = False) -> bool:
+    """Whether two arrays have the same shape and elements. Reads them."""
+    x, y = operands("array_equal", (a, b))
+    if x.shape != y.shape:
+        return False
+    return bool(((x == y) | (x.isnan() & y.isnan()) if equal_nan else x == y).all())

@@ -1,0 +1,1 @@
+"""Comparing varjit with array-api-strict, the reference namespace of the array API standard."""
