@@ -84,10 +84,13 @@ class Faults(DeviceTest):
 class PastThirtyTwoBits(DeviceTest):
     """Each array is in memory, and every element of each result is compared."""
 
-    def setUp(self):
-        super().setUp()
+    # As one test, since each process keeps the memory that it has used.
+    def test_all(self):
         if self.device == "cpu":
             self.skipTest("too slow without a GPU")
+        for check in (self.sum_and_scan, self.rms_norm, self.gather_and_scatter, self.long_sort):
+            with self.subTest(check.__name__):
+                check()
 
     def sizes(self):
         return 2**31 + 4096, 2**32 + 4096
@@ -96,7 +99,7 @@ class PastThirtyTwoBits(DeviceTest):
         vj.eval(x)
         return x
 
-    def test_sum_and_scan(self):
+    def sum_and_scan(self):
         for size in self.sizes():
             x = self.stored((vj.arange(size) % 3 == 0).astype("int8"))
             self.assertEqual(x.sum().item(), (size + 2) // 3)
@@ -105,7 +108,7 @@ class PastThirtyTwoBits(DeviceTest):
             self.assertEqual(totals[-1].item(), (size + 2) // 3)
             del x, totals
 
-    def test_rms_norm(self):
+    def rms_norm(self):
         for size in self.sizes():
             rows = size // 4096
             phase = (vj.arange(rows)[:, None] + vj.arange(4096)) % 4
@@ -116,9 +119,15 @@ class PastThirtyTwoBits(DeviceTest):
             self.assertTrue(((y > 0).sum(0) == (phase > 0).sum(0)).all())
             del y
 
-    def test_gather_and_scatter(self):
+    def gather_and_scatter(self):
         size = self.sizes()[1]
         x = vj.zeros(size, "int8")
         x[vj.asarray([-1, 2**31])] = vj.asarray([5, 7])
         self.assert_equal(self.stored(x)[vj.asarray([size - 1, 2**31, 2**32])], np.int8([5, 7, 0]))
         self.assertEqual(x.sum().item(), 12)
+
+    def long_sort(self):
+        size = 2**30 + 5  # from where ranks take 64 bits
+        places = vj.argsort((vj.arange(size) % 2).astype("int16"), descending=True)
+        rank, odd = vj.arange(size), size // 2
+        self.assertTrue((places == vj.where(rank < odd, 2 * rank + 1, 2 * (rank - odd))).all())

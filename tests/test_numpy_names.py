@@ -1,6 +1,7 @@
 """NumPy's usual functions and methods, beside those of the standard."""
 
 import operator
+import warnings
 
 import numpy as np
 from hypothesis import given
@@ -47,8 +48,7 @@ class NumPyNames(DeviceTest):
         }
         names = {name: vj.asarray(host) for name, host in hosts.items()}
         for line in EXPRESSIONS:
-            with self.subTest(line), np.testing.suppress_warnings() as warnings:
-                warnings.filter(RuntimeWarning)
+            with self.subTest(line), warnings.catch_warnings(action="ignore", category=RuntimeWarning):
                 results = eval(f"[{line}]", {"xp": vj, **names})
                 evaluate(results)
                 for actual, expected in zip(

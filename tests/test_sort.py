@@ -147,11 +147,3 @@ class Sort(DeviceTest):
         ):
             self.assert_equal(actual, expected)
         self.assert_equal(vj.isin(x, x[0]), np.isin(host, host[0]))
-
-    def test_a_row_past_2_to_the_30(self):
-        if self.device == "cpu":
-            self.skipTest("too slow without a GPU")
-        size = 2**30 + 5
-        places = vj.argsort((vj.arange(size) % 2).astype("int16"), descending=True)
-        rank, odd = vj.arange(size), size // 2
-        self.assertTrue((places == vj.where(rank < odd, 2 * rank + 1, 2 * (rank - odd))).all())

@@ -33,11 +33,19 @@ VJ_UNARY(sqrt) VJ_UNARY(cbrt) VJ_UNARY(exp2) VJ_UNARY(log10) VJ_UNARY(erfc) VJ_U
 VJ_UNARY(sin) VJ_UNARY(cos) VJ_UNARY(tan) VJ_UNARY(asin) VJ_UNARY(acos) VJ_UNARY(atan)
 VJ_UNARY(sinh) VJ_UNARY(cosh) VJ_UNARY(asinh) VJ_UNARY(acosh) VJ_UNARY(atanh)
 VJ_ROUNDING(floor) VJ_ROUNDING(ceil) VJ_ROUNDING(rint) VJ_ROUNDING(trunc)
-VJ_BINARY(pow) VJ_BINARY(fmod) VJ_BINARY(atan2) VJ_BINARY(copysign) VJ_BINARY(hypot)
+VJ_BINARY(pow) VJ_BINARY(fmod) VJ_BINARY(atan2) VJ_BINARY(copysign)
 
 VJ_INLINE f32 fma(f32 x, f32 y, f32 z) { return VJ_LIBM(fmaf)(x, y, z); }
 // clang-format on
 VJ_INLINE f64 fma(f64 x, f64 y, f64 z) { return VJ_LIBM(fma)(x, y, z); }
+
+VJ_INLINE f32 hypot(f32 x, f32 y) { return VJ_LIBM(hypotf)(x, y); }
+// CUDA's overflows at the greatest double, even beside a number that is too small to matter.
+VJ_INLINE f64 hypot(f64 x, f64 y) {
+  const bool rising = fabs(x) < fabs(y);
+  const f64 large = fabs(rising ? y : x), small = fabs(rising ? x : y);
+  return small < large * 0x1p-27 ? large : VJ_LIBM(hypot)(x, y);
+}
 
 // Integers wrap: their arithmetic is done unsigned.
 template <class T>

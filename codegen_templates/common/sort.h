@@ -79,6 +79,7 @@ struct SortArgs {
   i64 descending;
   i64 passes;
   i64 tiles;  // that a row is cut into
+  i64 span, longer;  // length / tiles, and the remainder
   // The rest is for rows that take a launch or two for each pass.
   i64 pass;
   const Key* keys_in;
@@ -105,7 +106,7 @@ struct SortArgs {
 
   // Tiles that differ in length by at most one.
   VJ_INLINE i64 start_of(i64 tile) const {
-    return tile * (length / tiles) + math::minimum(tile, length % tiles);
+    return tile * span + math::minimum(tile, longer);
   }
 };
 

@@ -10,6 +10,7 @@ struct PointwiseTile : Registers<How> {
   using Outer = Single<T>;
 
   Index first, end;
+  bool repeats = false;
 
   VJ_INLINE PointwiseTile(const Geometry& geometry, u32 block)
       : first(static_cast<Index>(block) * How.packs * kStep +
@@ -26,11 +27,21 @@ struct PointwiseTile : Registers<How> {
     body();
   }
 
+  VJ_INLINE bool holds_pack() const { return this->present && !repeats; }
+
+  // Where a missing pack cannot be computed from zeros, the last one is computed again. A branch
+  // would keep a thread's gathers from being in flight together.
   template <class F>
   VJ_INLINE void packs(F body) {
     VJ_UNROLL
     for (int k = 0; k < How.packs; ++k) {
-      this->visit(k, first + k * kStep < end, first + k * kStep, body);
+      const Index position = first + k * kStep;
+      if constexpr (How.guarded) {
+        repeats = position >= end;
+        body(k, repeats ? end - How.lanes : position);
+      } else {
+        this->visit(k, position < end, position, body);
+      }
     }
   }
 };

@@ -119,9 +119,15 @@ struct Ranker : Stretches<Threads, Items> {
     u32 peers = kWholeWarp;
     VJ_UNROLL
     for (int bit = 0; bit < kDigitBits; ++bit) {
-      const bool set = (digit >> bit & 1) != 0;
-      const u32 votes = __ballot_sync(kWholeWarp, set);
-      peers &= set ? votes : ~votes;
+      u32 alike;  // the compiler takes twice as many instructions for this in C++
+      asm volatile(
+          "{\n\t.reg .pred set;\n\t"
+          "setp.ne.u32 set, %1, 0;\n\t"
+          "vote.sync.ballot.b32 %0, set, -1;\n\t"
+          "@!set not.b32 %0, %0;\n\t}"
+          : "=r"(alike)
+          : "r"(digit & 1U << bit));
+      peers &= alike;
     }
     return peers;
   }

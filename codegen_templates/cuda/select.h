@@ -29,9 +29,14 @@ struct Select : Stretches<Threads, Items> {
     auto ties = static_cast<u32>(a.kept);
 #pragma unroll 1
     for (auto pass = static_cast<int>(a.passes) - 1; pass >= 0; --pass) {
-      t.items([&](int i) {
-        if (keys[i] - low <= reach) atomicAdd(&counts[pass][digit_of(keys[i], pass)], 1U);
-      });
+      const auto count = [&](int i) { atomicAdd(&counts[pass][digit_of(keys[i], pass)], 1U); };
+      if (reach == Args::kPadding) {
+        t.items(count);
+      } else {
+        t.items([&](int i) {
+          if (keys[i] - low <= reach) count(i);
+        });
+      }
       __syncthreads();
       const u32 digit = find_digit(counts[pass], ties);
       low |= Key{digit} << pass * kDigitBits;

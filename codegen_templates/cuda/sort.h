@@ -121,10 +121,8 @@ struct CountDigits : Stretches<Threads, Items> {
       t.load_keys(a, keys, a.in + row * a.length + first, count);
 #pragma unroll 1
       for (int pass = 0; pass < passes; ++pass) {
-        t.items([&](int i) {
-          if (t.position(i) < count)
-            atomicAdd(&counts[pass * kDigits + digit_of(keys[i], pass)], 1U);
-        });
+        // Padding adds to the last digit, whose count no rank depends on.
+        t.items([&](int i) { atomicAdd(&counts[pass * kDigits + digit_of(keys[i], pass)], 1U); });
       }
     }
     __syncthreads();

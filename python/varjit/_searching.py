@@ -113,40 +113,43 @@ def _group_numbers(order: Var, openings: Var) -> Var:
     return order.scatter(order, openings.cumsum() - 1)
 
 
-def _unique(op: str, x: ArrayLike, equal_nan: bool = False) -> UniqueAll:
-    """Only the order and the starts of its runs are computed before a result is wanted."""
+def _unique(op: str, x: ArrayLike, traced: bool, equal_nan: bool = False) -> UniqueAll:
+    """Results are computed only when wanted. The indices and the inverse should be `traced` if
+    they will be, or the elements are sorted twice.
+    """
     x = _operand(op, x)
     order = x.flatten().argsort()
-    openings = _openings(x.take(order), equal_nan)
+    ordered = x.take(order) if traced else _core.sort(x, None)
+    openings = _openings(ordered, equal_nan)
     starts = _core._flat_nonzero(op, openings)
     firsts = order.take(starts)
     ends = _core.concat([starts, full(1, x.size, device=x.device)])[1:]
     inverse = _group_numbers(order, openings).reshape(x.shape)
-    return UniqueAll(x.take(firsts), firsts, inverse, ends - starts)
+    return UniqueAll(ordered.take(starts), firsts, inverse, ends - starts)
 
 
 def unique_all(x: ArrayLike, /) -> UniqueAll:
     """The distinct elements in order, where each first occurs, which each element is, and how often
     each occurs. Every NaN is distinct. Reads `x`.
     """
-    return _unique("unique_all", x)
+    return _unique("unique_all", x, traced=True)
 
 
 def unique_counts(x: ArrayLike, /) -> UniqueCounts:
     """The `values` and `counts` of `unique_all`."""
-    found = _unique("unique_counts", x)
+    found = _unique("unique_counts", x, traced=False)
     return UniqueCounts(found.values, found.counts)
 
 
 def unique_inverse(x: ArrayLike, /) -> UniqueInverse:
     """The `values` and `inverse_indices` of `unique_all`."""
-    found = _unique("unique_inverse", x)
+    found = _unique("unique_inverse", x, traced=True)
     return UniqueInverse(found.values, found.inverse_indices)
 
 
 def unique_values(x: ArrayLike, /) -> Var:
     """The `values` of `unique_all`."""
-    return _unique("unique_values", x).values
+    return _unique("unique_values", x, traced=False).values
 
 
 def unique(
@@ -158,7 +161,7 @@ def unique(
     equal_nan: bool = True,
 ) -> Any:
     """NumPy's form of `unique_all`: the values, or a tuple of them and what else is asked for."""
-    values, *others = _unique("unique", x, equal_nan)
+    values, *others = _unique("unique", x, return_index or return_inverse, equal_nan)
     flags = return_index, return_inverse, return_counts
     wanted = [other for other, flag in zip(others, flags, strict=True) if flag]
     return (values, *wanted) if wanted else values
