@@ -69,6 +69,11 @@ Expr apply(const ElementwiseOp& op, const Expr& x) {
 
 Expr apply(const ElementwiseOp& op, const Operand& x, const Operand& y) {
   DType dtype = argument_type(op, result_type(op.name, x, y));
+  if (op.typing.gives == Gives::Bool && is_float(dtype) && !(x.array && y.array)) {
+    // Float32 would not tell large integers apart.
+    const Expr& array = x.array ? x.array : y.array;
+    if (array && is_integer(array->dtype) && size_of(array->dtype) >= 4) dtype = DType::Float64;
+  }
   if (x.array && !y.array && y.variable < 0 && op.name == "pow" && !is_fp8(dtype)) {
     const char* cheaper = cheaper_power(y.scalar, dtype);
     if (cheaper != nullptr) return unary(cheaper, cast(x.array, dtype));

@@ -63,6 +63,8 @@ Expr power_by_exponent(P p) {
 }
 
 Expr seed(P p) { return p.g; }
+Expr if_first(P p) { return where(equal(p.out, p.x), p.g, 0); }
+Expr if_second(P p) { return where(equal(p.out, p.x), 0, p.g); }
 Expr root_slope(P p) { return p.g / (p.out * 2); }
 Expr inverse_root_slope(P p) { return p.g * -0.5 * unary("cube", p.out); }
 Expr arcsine_slope(P p) { return p.g * unary("rsqrt", (1 - p.x) * (1 + p.x)); }
@@ -96,11 +98,15 @@ constexpr ElementwiseOp kTable[] = {
     row("floor_divide", "floordiv", "x // y. An integer over 0 gives 0.", RealNumeric, "math::floor_divide({0}, {1})", 30),
     row("remainder", "mod", "x % y, with the sign of y. An integer over 0 gives 0.", RealNumeric, "math::remainder({0}, {1})", 30,
         seed, [](P p) { return -p.g * binary("floor_divide", p.x, p.y); }),
-    row("pow", "pow", "x ** y.", Numeric, "math::power({0}, {1})", 60, power_by_base, power_by_exponent),
+    row("fmod", "", "The remainder with the sign of x. An integer over 0 gives 0.", RealNumeric, "math::truncated_remainder({0}, {1})", 30,
+        seed, [](P p) { return -p.g * unary("rint", (p.x - p.out) / p.y); }),
+    row("pow", "pow", "x ** y. An integer to a negative power is truncated.", Numeric, "math::power({0}, {1})", 60, power_by_base, power_by_exponent),
     row("maximum", "", "The greater of x and y. NaN wins.", Ordered, "math::maximum({0}, {1})", 1,
         [](P p) { return share(p, "greater_equal", p.x, p.y); }, [](P p) { return share(p, "greater_equal", p.y, p.x); }),
     row("minimum", "", "The lesser of x and y. NaN wins.", Ordered, "math::minimum({0}, {1})", 1,
         [](P p) { return share(p, "less_equal", p.x, p.y); }, [](P p) { return share(p, "less_equal", p.y, p.x); }),
+    row("fmax", "", "The greater of x and y. NaN loses.", Ordered, "{0} < {1} || {0} != {0} ? {1} : {0}", 3, if_first, if_second),
+    row("fmin", "", "The lesser of x and y. NaN loses.", Ordered, "{0} > {1} || {0} != {0} ? {1} : {0}", 3, if_first, if_second),
     row("atan2", "", "The angle whose tangent is x / y, from -pi to pi.", Real, "math::atan2({0}, {1})", 40,
         [](P p) { return p.g * p.y / (p.x * p.x + p.y * p.y); }, [](P p) { return -p.g * p.x / (p.x * p.x + p.y * p.y); }),
     row("hypot", "", "sqrt(x**2 + y**2), without overflow.", Real, "math::hypot({0}, {1})", 25,
@@ -144,6 +150,8 @@ constexpr ElementwiseOp kTable[] = {
     row("erf", "", "The error function.", Real, "math::erf({0})", 25, erf_slope),
     row("erfc", "", "1 - erf(x), accurate for large x.", Real, "math::erfc({0})", 40, [](P p) { return -erf_slope(p); }),
 
+    row("deg2rad", "", "Degrees as radians.", Real, "math::times({0}, 0.017453292519943295)", 1, [](P p) { return unary("deg2rad", p.g); }),
+    row("rad2deg", "", "Radians as degrees.", Real, "math::times({0}, 57.29577951308232)", 1, [](P p) { return unary("rad2deg", p.g); }),
     row("sin", "", "The sine.", Inexact, "math::sin({0})", 30, [](P p) { return p.g * unary("cos", p.x); }),
     row("cos", "", "The cosine.", Inexact, "math::cos({0})", 30, [](P p) { return -p.g * unary("sin", p.x); }),
     row("tan", "", "The tangent.", Inexact, "math::tan({0})", 40, [](P p) { return p.g * (p.out * p.out + 1); }),

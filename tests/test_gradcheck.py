@@ -5,11 +5,11 @@ import numpy as np
 import varjit as vj
 from support import DeviceTest
 
-UNARY = """negative positive abs sign relu square cube reciprocal sqrt rsqrt exp expm1 log
-    log1p log2 sin cos tan tanh sigmoid erf floor ceil round rint trunc copy log10 exp2
-    cbrt erfc atan sinh cosh asinh real imag conj angle""".split()
-BINARY = """add subtract multiply divide floor_divide remainder pow maximum minimum atan2 hypot
-    logaddexp copysign nextafter complex""".split()
+UNARY = """negative positive abs sign relu square cube reciprocal sqrt rsqrt exp expm1
+    log log1p log2 sin cos tan tanh sigmoid erf floor ceil round rint trunc copy log10
+    exp2 cbrt erfc atan sinh cosh asinh real imag conj angle deg2rad rad2deg""".split()
+BINARY = """add subtract multiply divide floor_divide remainder pow maximum minimum
+    atan2 hypot logaddexp copysign nextafter complex fmod fmax fmin""".split()
 REDUCTIONS = "sum prod mean var std max min absmax logsumexp".split()
 
 
@@ -77,9 +77,10 @@ OTHERS = {
     "sparse_transposed": lambda x, y: y[0] @ vj.sparse.CSR((x[0], [1, 1, 0], [0, 1, 1, 3]), (3, 2)),
 }
 WITHOUT_GRADIENT = """equal not_equal less less_equal greater greater_equal isnan isinf
-    isfinite argmax argmin any all detach item numpy tolist signbit argsort searchsorted nonzero""".split()
-COVERED_ABOVE = """squeeze flatten ravel expand_dims swapaxes transpose asin acos atanh acosh conjugate
-    scatter_min median roll flip dot trace norm diagonal fill""".split()
+    isfinite argmax argmin any all detach item numpy tolist tobytes signbit argsort
+    searchsorted nonzero""".split()
+COVERED_ABOVE = """squeeze flatten ravel expand_dims swapaxes transpose asin acos atanh
+    acosh conjugate scatter_min median roll flip dot trace norm diagonal fill""".split()
 IN_TEST_SCANS = "cumprod cummax cummin logcumsumexp".split()
 
 

@@ -77,6 +77,16 @@ class DLPack(DeviceTest):
         del shared
         self.assertIsNone(alive())
 
+    def test_copies_of_shared_memory_are_their_own(self):
+        host = np.zeros(3, np.float32)
+        x, assigned = vj.from_dlpack(host)[::-1], vj.ones(3, device="cpu")
+        assigned[:] = x
+        lazy = [assigned, x.astype(x.dtype), x.copy()]
+        vj.eval(lazy)
+        at_once = [copy.copy(x), copy.deepcopy(x), vj.array(x), vj.asarray(x, copy=True)]
+        host[:] = 5
+        self.assertEqual([y.sum().item() for y in (x, *lazy, *at_once)], [15] + [0] * 7)
+
     def test_numpy_in_both_directions(self):
         for dtype in EVERY_DTYPE:
             if np.dtype(dtype).type.__module__ == "numpy":

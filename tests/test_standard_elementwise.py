@@ -21,8 +21,8 @@ ELEMENTWISE = [
     for name, f in FUNCTIONS.items()
     if f.__module__.endswith("_elementwise_functions") and name != "clip"
 ]
-EXACT = """add subtract negative positive real imag conj ceil floor round trunc maximum minimum copysign
-    nextafter remainder""".split()
+EXACT = """add subtract negative positive real imag conj ceil floor round trunc maximum
+    minimum copysign nextafter remainder""".split()
 OPERATORS = (
     "add sub mul truediv floordiv mod pow and_ or_ xor lshift rshift lt le eq ne gt ge".split()
 )
@@ -32,8 +32,9 @@ SPECIAL = [nan, inf, -inf, 0.0, -0.0, 1, -1, 0.5, -0.5, 2, -2, 3, -3, 2.5]
 # On a complex number with a part that is not finite, where NumPy departs from the standard.
 DEPARTURES = {
     "expm1": {
-        (inf, 0): (inf, 0), (-inf, 2): (-1, 0), (-inf, inf): (-1, 0), (inf, inf): (inf, nan), (-inf, nan): (-1, 0),
-        (inf, nan): (inf, nan), (nan, 0): (nan, 0), (1, inf): (nan, nan), (inf, 2): (-inf, inf), (nan, 1): (nan, nan),
+        (inf, 0): (inf, 0), (-inf, 2): (-1, 0), (-inf, inf): (-1, 0), (inf, inf): (inf, nan),
+        (-inf, nan): (-1, 0), (inf, nan): (inf, nan), (nan, 0): (nan, 0), (1, inf): (nan, nan),
+        (inf, 2): (-inf, inf), (nan, 1): (nan, nan),
     },
     "sign": {(nan, 1): (nan, nan), (1, nan): (nan, nan), (nan, inf): (nan, nan)},
 }  # fmt: skip

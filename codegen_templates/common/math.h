@@ -185,15 +185,27 @@ VJ_INLINE T nextafter(T from, T towards) {
   return bit_cast<T>(static_cast<Word<T>>(next));
 }
 
-// Takes the sign of y. Integers give 0 where the hardware would trap.
+template <class T>
+VJ_INLINE T times(T x, f64 factor) {
+  return x * static_cast<T>(factor);
+}
+
+// Takes the sign of x. Integers give 0 where the hardware would trap.
+template <class T>
+VJ_INLINE T truncated_remainder(T x, T y) {
+  if constexpr (is_real<T>) {
+    return fmod(x, y);
+  } else {
+    return y != 0 && (y > 0 || y != static_cast<T>(-1)) ? static_cast<T>(x % y) : T{};
+  }
+}
+
+// Takes the sign of y.
 template <class T>
 VJ_INLINE T remainder(T x, T y) {
-  T rest{};
+  const T rest = truncated_remainder(x, y);
   if constexpr (is_real<T>) {
-    rest = fmod(x, y);
     if (rest == 0) return copysign(T{}, y);
-  } else if (y != 0 && (y > 0 || y != static_cast<T>(-1))) {
-    rest = x % y;
   }
   return rest != 0 && (rest < T{}) != (y < T{}) ? add(rest, y) : rest;
 }

@@ -7,11 +7,20 @@
 namespace vj {
 namespace {
 
+constexpr int kMaxViews = 256;  // in a chain; the scheduler copies a longer one
+
 py::object numpy(const char* name) { return py::module_::import("numpy").attr(name); }
 
 [[noreturn]] void wrong_type(OpName op, std::string_view name, std::string_view expected,
                              py::handle got) {
   fail(ErrorKind::Type, "{}: {} must be {}, got {}", op, name, expected, type_name(got));
+}
+
+Expr from_host(py::handle data, py::handle beside, bool assigned) {
+  const py::object made =
+      py::module_::import("varjit._creation")
+          .attr("as_operand")(data, as_var(beside) != nullptr ? beside : py::none(), assigned);
+  return as_var(made)->expr();
 }
 
 bool is_sequence(py::handle object) {
@@ -63,7 +72,8 @@ std::optional<Operand> as_live_float(py::handle object) {
 
 bool is_operand(py::handle object) {
   return as_var(object) != nullptr || PyFloat_Check(object.ptr()) || PyLong_Check(object.ptr()) ||
-         PyComplex_Check(object.ptr()) || is_sequence(object) || py::hasattr(object, "__array__");
+         PyComplex_Check(object.ptr()) || is_sequence(object) || PyRange_Check(object.ptr()) ||
+         py::hasattr(object, "__array__");
 }
 
 Operand to_operand(OpName op, py::handle object, py::handle beside) {
@@ -71,11 +81,11 @@ Operand to_operand(OpName op, py::handle object, py::handle beside) {
   if (std::optional<Operand> live = as_live_float(object)) return std::move(*live);
   if (const std::optional<Scalar> scalar = as_scalar(op, object)) return *scalar;
   if (!is_operand(object)) wrong_type(op, "each input", "an array or a number", object);
-  const py::object device =
-      as_var(beside) != nullptr ? py::object(beside.attr("device")) : py::none();
-  const py::object made =
-      py::module_::import("varjit").attr("asarray")(object, py::arg("device") = device);
-  return as_var(made)->expr();
+  return from_host(object, beside, false);
+}
+
+Operand to_assigned(OpName op, py::handle object, py::handle target) {
+  return is_sequence(object) ? from_host(object, target, true) : to_operand(op, object, target);
 }
 
 Expr to_expr(OpName op, py::handle object, py::handle beside) {
@@ -83,8 +93,11 @@ Expr to_expr(OpName op, py::handle object, py::handle beside) {
   Operand operand = to_operand(op, object, beside);
   if (operand.array) return std::move(operand.array);
   const Var* other = as_var(beside);
-  return cast(op, operand, default_dtype(operand.scalar),
-              other != nullptr ? (*other)->device : default_device());
+  DType dtype = default_dtype(operand.scalar);
+  if (other == nullptr) return cast(op, operand, dtype, default_device());
+  if (is_inexact(dtype) && part_type((*other)->dtype) == DType::Float64)
+    dtype = promote(op, dtype, DType::Float64);
+  return cast(op, operand, dtype, (*other)->device);
 }
 
 std::vector<Expr> to_exprs(OpName op, py::handle objects) {
@@ -98,6 +111,11 @@ std::vector<Expr> to_exprs(OpName op, py::handle objects) {
   exprs.reserve(items.size());
   for (const py::handle item : items) exprs.push_back(to_expr(op, item, first_var));
   return exprs;
+}
+
+py::object item_if_zero_dimensional(py::handle object) {
+  const bool holds_one = py::getattr(object, "shape", py::none()).equal(py::tuple());
+  return holds_one ? object.attr("item")() : py::reinterpret_borrow<py::object>(object);
 }
 
 Scalar to_scalar(OpName op, std::string_view name, py::handle object) {
@@ -118,8 +136,7 @@ double to_real(OpName op, std::string_view name, py::handle object) {
 
 int64_t to_integer(OpName op, std::string_view name, py::handle object) {
   std::optional<Scalar> scalar = as_scalar(op, object);
-  if (!scalar && py::getattr(object, "shape", py::none()).equal(py::tuple()))
-    scalar = as_scalar(op, object.attr("item")());
+  if (!scalar) scalar = as_scalar(op, item_if_zero_dimensional(object));
   if (scalar && std::holds_alternative<uint64_t>(*scalar)) {
     fail(ErrorKind::Value, "{}: {} must be below 2**63, got {}", op, name, to_string(*scalar));
   }
@@ -143,13 +160,16 @@ Dims to_dims(OpName op, std::string_view name, py::handle object) {
 
 std::optional<DType> as_dtype(py::handle object) {
   if (py::isinstance<DTypeInfo>(object)) return object.cast<const DTypeInfo&>().dtype;
-  if (py::isinstance<py::str>(object)) return find_dtype(object.cast<std::string_view>());
+  const bool is_text = py::isinstance<py::str>(object);
+  if (const auto named = is_text ? find_dtype(object.cast<std::string_view>()) : std::nullopt)
+    return named;
   if (object.ptr() == reinterpret_cast<PyObject*>(&PyFloat_Type)) return DType::Float32;
   if (object.ptr() == reinterpret_cast<PyObject*>(&PyComplex_Type)) return DType::Complex64;
-  if (!PyType_Check(object.ptr()) && !py::isinstance(object, numpy("dtype"))) return std::nullopt;
+  if (!is_text && !PyType_Check(object.ptr()) && !py::isinstance(object, numpy("dtype")))
+    return std::nullopt;
   try {
-    return as_dtype(numpy("dtype")(object).attr("name"));
-  } catch (const py::error_already_set&) {  // an abstract type, such as np.floating
+    return find_dtype(numpy("dtype")(object).attr("name").cast<std::string>());
+  } catch (const py::error_already_set&) {  // no dtype, or an abstract one such as np.floating
     return std::nullopt;
   }
 }
@@ -202,6 +222,21 @@ py::object numpy_dtype(DType dtype) {
   return numpy("dtype")(name_of(dtype));
 }
 
+bool is_shared(const Expr& node) {
+  const Node* base = node.get();
+  for (int steps = 0; !base->evaluated() && steps < kMaxViews; ++steps) {
+    if (base->kind() != Kind::View && base->kind() != Kind::Composite) return false;
+    base = base->inputs.back().input.get();
+  }
+  return base->evaluated() && base->value.buffer->shared;
+}
+
+Expr snapshot(const Expr& node) {
+  Expr copied = copy(node);
+  if (is_shared(node) && !is_recording) evaluate(copied);
+  return copied;
+}
+
 Expr unheld(Expr node) { return node->holders > 0 ? identity(node) : std::move(node); }
 
 Var to_var(Expr result, bool requires_grad) {
@@ -219,7 +254,8 @@ void set_requires_grad(Var& var, bool wanted) {
   var.set_marked(wanted);
 }
 
-void update(Var& var, const Expr& value) {
+void update(Var& var, const Expr& given) {
+  const Expr value = is_shared(given) ? copy(given) : given;
   if (var.marked() && var->tracked_inputs == 0) {
     const Expr leaf = detach(value);
     record_losses(*leaf, *var.expr());

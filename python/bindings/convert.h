@@ -23,11 +23,15 @@ std::optional<Operand> as_live_float(py::handle object);
 // Whether to_operand would take it.
 bool is_operand(py::handle object);
 
-// Host data goes to the device of `beside`, if that is a Var.
+// If `beside` is a Var, host data goes to its device, and Python's numbers keep its precision.
 Operand to_operand(OpName op, py::handle object, py::handle beside = {});
+// Likewise, for what is to be put in the Var `target`. A list of ints must fit its dtype.
+Operand to_assigned(OpName op, py::handle object, py::handle target);
 Expr to_expr(OpName op, py::handle object, py::handle beside = {});
 std::vector<Expr> to_exprs(OpName op, py::handle objects);
 
+// Reads an array of shape (), and passes anything else through.
+py::object item_if_zero_dimensional(py::handle object);
 Scalar to_scalar(OpName op, std::string_view name, py::handle object);
 bool to_flag(OpName op, std::string_view name, py::handle object);
 double to_real(OpName op, std::string_view name, py::handle object);
@@ -48,6 +52,11 @@ std::string type_name(py::handle object);
 py::tuple from_dims(const Dims& dims);
 py::object from_dtype(DType dtype);
 py::object numpy_dtype(DType dtype);
+
+// Whether the value is another library's memory, or would be a view of that.
+bool is_shared(const Expr& node);
+// A copy that no later write by another library reaches.
+Expr snapshot(const Expr& node);
 
 // `node`, or if a Var holds that, a new one of the same value.
 Expr unheld(Expr node);

@@ -14,7 +14,7 @@ Shape to_shape(OpName op, py::handle object) {
   return shape;
 }
 
-Var from_host(const py::array& array, py::handle device) {
+Var from_numpy(const py::array& array, py::handle device) {
   const std::optional<DType> dtype = as_dtype(array.dtype());
   if (!dtype || (array.flags() & py::array::c_style) == 0 ||
       !array.dtype().attr("isnative").cast<bool>()) {
@@ -38,9 +38,11 @@ Var filled(OpName op, py::handle shape, py::handle value, py::handle dtype, py::
 
 Var counted(py::handle start, py::handle stop, py::handle step, py::handle dtype,
             py::handle device) {
-  const std::array<Scalar, 3> bounds{to_scalar("arange", "start", start),
-                                     to_scalar("arange", "stop", stop),
-                                     to_scalar("arange", "step", step)};
+  const auto number = [](std::string_view name, py::handle given) {
+    return to_scalar("arange", name, item_if_zero_dimensional(given));
+  };
+  const std::array<Scalar, 3> bounds{number("start", start), number("stop", stop),
+                                     number("step", step)};
   DType common = DType::Int64;
   for (const Scalar& bound : bounds) common = promote("arange", common, default_dtype(bound));
   return to_var(arange(bounds[0], bounds[1], bounds[2], to_dtype("arange", dtype, common),
@@ -76,7 +78,7 @@ void bind_random(py::module_& m) {
 }  // namespace
 
 void bind_creation(py::module_& m) {
-  m.def("_from_host", from_host);
+  m.def("_from_host", from_numpy);
   m.def("_full", filled);
   m.def("_arange", counted);
   bind_random(m);

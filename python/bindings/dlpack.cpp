@@ -205,7 +205,7 @@ void bind_dlpack(py::module_& m, VarClass& var) {
   var.def("__dlpack__", to_capsule, py::kw_only(), "stream"_a = py::none(),
           "max_version"_a = py::none(), "dl_device"_a = py::none(), "copy"_a = py::none());
   var.def("__dlpack_device__", [](const Var& x) { return code_of(x->device); });
-  m.def("_is_shared", [](const Var& x) { return x->evaluated() && x->value.buffer->shared; });
+  m.def("_snapshot", [](const Var& x) { return to_var(snapshot(x.expr())); });
   m.def("_from_dlpack", from_dlpack);
 }
 

@@ -34,19 +34,20 @@ Var rounded(py::handle x, py::handle decimals) {
   return to_var(cast(where(unary("isfinite", y), y, wide), given->dtype));
 }
 
-py::object converted(py::handle x, py::handle dtype, py::handle copy, py::handle device) {
+py::object converted(py::handle x, py::handle dtype, py::handle copies, py::handle device) {
   const Expr given = to_expr("astype", x);
   Expr y = user_cast("astype", given, to_dtype("astype", dtype));
   if (!device.is_none()) y = to_device(y, to_device_name("astype", device));
-  const bool same =
-      y.get() == given.get() && as_var(x) != nullptr && !to_flag("astype", "copy", copy);
-  return same ? py::reinterpret_borrow<py::object>(x) : to_python(to_var(std::move(y)));
+  if (y.get() == given.get() && as_var(x) != nullptr && !to_flag("astype", "copy", copies))
+    return py::reinterpret_borrow<py::object>(x);
+  return to_python(to_var(is_shared(y) ? copy(y) : y));
 }
 
-Var choose(py::handle condition, py::handle a, py::handle b) {
-  const py::handle beside = as_var(condition) != nullptr ? condition : as_var(a) != nullptr ? a : b;
-  return to_var(where(to_expr("where", condition, beside), to_operand("where", a, beside),
-                      to_operand("where", b, beside)));
+py::object choose(py::handle condition, py::handle a, py::handle b) {
+  if (a.is_none() && b.is_none()) return py::module_::import("varjit").attr("nonzero")(condition);
+  const py::handle beside = as_var(a) != nullptr ? a : as_var(b) != nullptr ? b : condition;
+  return to_python(to_var(where(to_expr("where", condition, beside), to_operand("where", a, beside),
+                                to_operand("where", b, beside))));
 }
 
 }  // namespace
@@ -66,8 +67,8 @@ void bind_elementwise(py::module_& m, VarClass& var) {
   }
   def_both(m, var, "round", rounded, py::arg("decimals") = 0,
            "The nearest number with so many decimals; of two, the even one.");
-  m.def("where", choose, py::arg("condition"), py::arg("x"), py::arg("y"),
-        "x where the condition holds, y elsewhere.");
+  m.def("where", choose, py::arg("condition"), py::arg("x") = py::none(), py::arg("y") = py::none(),
+        "x where the condition holds, y elsewhere. With the condition alone, `nonzero`.");
   def_both(m, var, "clip", clip, py::arg("min") = py::none(), py::arg("max") = py::none(),
            "minimum(maximum(x, min), max), in the dtype of x unless a bound is of a higher kind.");
   def_both(m, var, "astype", converted, py::arg("dtype"), py::kw_only(), py::arg("copy") = true,

@@ -42,7 +42,7 @@ Expr updated_view(const Selection& selection, const Expr& view, const Operand& v
 void set_item(py::handle self, py::handle key, py::handle value) {
   Var& var = to_self(self);
   const Selection selection("setitem", self, var->shape, key);
-  const Operand given = to_operand("setitem", value, self);
+  const Operand given = to_assigned("setitem", value, self);
   const Expr x = var.expr();  // only now, since converting runs Python, which may rebind `var`
   const Expr part = updated_view(selection, selection.view_of(x), given);
   Shape counts;
@@ -73,7 +73,7 @@ void bind_scatters(py::module_& m, VarClass& var) {
       const Picks picks =
           picks_to_update(op, array, to_expr(op, indices, beside), to_integer(op, "axis", axis));
       return to_var(scatter(how, array, picks,
-                            conform(op, to_operand(op, updates, beside), *array, picks.shape)));
+                            conform(op, to_assigned(op, updates, beside), *array, picks.shape)));
     };
     const std::string doc = strf(
         "x, with each update {} the element that take_along_axis(x, indices, axis) would read.\n"

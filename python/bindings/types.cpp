@@ -13,6 +13,15 @@ void bind_types(py::module_& m) {
       .def_property_readonly(
           "dtype", [](const DTypeInfo& self) { return numpy_dtype(self.dtype); },
           "NumPy's dtype, which lets NumPy take this one in its place.")
+      .def_property_readonly(
+          "kind", [](const DTypeInfo& self) { return "biufc"[static_cast<size_t>(self.category)]; },
+          "NumPy's letter for it.")
+      .def(
+          "__call__",
+          [](py::handle self, py::handle data) {
+            return py::module_::import("varjit").attr("asarray")(data, self);
+          },
+          "asarray(data, self).")
       .def("__eq__",
            [](const DTypeInfo& self, py::handle other) { return as_dtype(other) == self.dtype; })
       .def("__hash__", [](const DTypeInfo& self) { return py::hash(py::str(self.name)); })

@@ -1,6 +1,8 @@
 // A Var's attributes, and the ways to read its value.
 #include <pybind11/numpy.h>
 
+#include <cmath>
+
 #include "base/flags.h"
 #include "bindings/bindings.h"
 #include "runtime/evaluate.h"
@@ -51,12 +53,19 @@ py::object as_numpy(const Var& var, py::handle dtype, py::handle copy) {
 }
 
 Var duplicate(const Var& var) {
-  return to_var(var.marked() ? detach(var.expr()) : identity(var.expr()), var.marked());
+  return to_var(snapshot(var.marked() ? detach(var.expr()) : var.expr()), var.marked());
+}
+
+// Whether a number of a higher kind loses nothing in `dtype`, as 0 does in bool.
+bool is_kept_whole(const Operand& value, DType dtype) {
+  if (value.array || value.variable >= 0 || is_complex(value.scalar)) return false;
+  const double number = to_double(value.scalar);
+  return dtype == DType::Bool ? number == 0 || number == 1 : number == std::trunc(number);
 }
 
 py::object assign(py::handle self, py::handle value) {
   Var& var = to_self(self);
-  const Operand given = to_operand("assign", value, self);  // runs Python, which may rebind `var`
+  const Operand given = to_assigned("assign", value, self);  // runs Python, which may rebind `var`
   update(var, conform("assign", given, *var.expr(), var->shape));
   return py::reinterpret_borrow<py::object>(self);
 }
@@ -65,7 +74,7 @@ py::object assign(py::handle self, py::handle value) {
 
 Expr conform(OpName op, const Operand& value, const Node& x, const Shape& shape) {
   const DType given = value.array ? value.array->dtype : default_dtype(value.scalar);
-  if (kind_of(given) > kind_of(x.dtype)) {
+  if (kind_of(given) > kind_of(x.dtype) && !is_kept_whole(value, x.dtype)) {
     fail(ErrorKind::Type, "{}: cannot put {} values in a Var of {}; cast them with astype", op,
          name_of(given), name_of(x.dtype));
   }
@@ -81,7 +90,6 @@ Expr conform(OpName op, const Operand& value, const Node& x, const Shape& shape)
 }
 
 void bind_var(VarClass& var) {
-  var.attr("__array_priority__") = 100;  // so that ndarray + Var is a Var
   var.def_property_readonly(
          "shape", [](const Var& x) { return from_dims(x->shape); }, "The size of each axis.")
       .def_property_readonly(

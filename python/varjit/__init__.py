@@ -17,10 +17,24 @@ from varjit._creation import (
     full_like,
     identity,
     linspace,
+    logspace,
     ones,
     ones_like,
     zeros,
     zeros_like,
+)
+from varjit._descriptive import (
+    average,
+    bincount,
+    corrcoef,
+    cov,
+    digitize,
+    histogram,
+    interp,
+    median,
+    percentile,
+    ptp,
+    quantile,
 )
 from varjit._dtypes import (
     FloatInfo,
@@ -37,14 +51,18 @@ from varjit._explain import Kernel, Plan, explain
 from varjit._gradcheck import GradcheckReport, gradcheck
 from varjit._jit import jit
 from varjit._manipulation import (
+    append,
     array_split,
     atleast_1d,
     atleast_2d,
     broadcast_arrays,
     broadcast_shapes,
+    column_stack,
     diag,
     diagonal,
     flip,
+    fliplr,
+    flipud,
     hstack,
     matrix_transpose,
     meshgrid,
@@ -52,6 +70,7 @@ from varjit._manipulation import (
     pad,
     repeat,
     roll,
+    rot90,
     split,
     tile,
     tril,
@@ -59,21 +78,34 @@ from varjit._manipulation import (
     unstack,
     vstack,
 )
-from varjit._products import dot, einsum, norm, outer, tensordot, trace, vecdot
+from varjit._products import (
+    cross,
+    dot,
+    einsum,
+    inner,
+    kron,
+    norm,
+    outer,
+    tensordot,
+    trace,
+    vdot,
+    vecdot,
+)
 from varjit._searching import (
     argwhere,
-    bincount,
     count_nonzero,
     flatnonzero,
     isin,
     nonzero,
     put_along_axis,
+    select,
     topk,
     unique,
     unique_all,
     unique_counts,
     unique_inverse,
     unique_values,
+    unravel_index,
 )
 from varjit._settings import flag_scope
 from varjit._statistics import (
@@ -83,13 +115,13 @@ from varjit._statistics import (
     cumulative_sum,
     diff,
     isclose,
-    median,
     nan_to_num,
     nanmax,
     nanmean,
     nanmin,
+    nanstd,
     nansum,
-    quantile,
+    nanvar,
 )
 
 __version__ = "0.1.0"
@@ -102,6 +134,9 @@ absolute = _core.abs
 amax, amin = _core.max, _core.min
 arccos, arcsin, arctan, arctan2 = _core.acos, _core.asin, _core.atan, _core.atan2
 arccosh, arcsinh, arctanh = _core.acosh, _core.asinh, _core.atanh
+around = _core.round
+ascontiguousarray = _core.copy
+degrees, radians = _core.rad2deg, _core.deg2rad
 bitwise_not = invert = _core.bitwise_invert
 bool_ = _core.bool
 concatenate = _core.concat

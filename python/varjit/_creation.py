@@ -56,7 +56,13 @@ def _to_host(data: object, dtype: DType | None) -> np.ndarray[Any, Any]:
         if host.dtype.kind == "c" and dtype not in (None, bool, _core.complex64, _core.complex128):
             raise TypeError(f"complex numbers would lose their imaginary parts in {dtype}")
         native = host.dtype.newbyteorder("=")
-        if dtype is None or dtype in _NOT_NUMPY_FLOATS:
+        saturates = (
+            isinstance(data, np.ndarray)
+            and host.dtype.kind in "fV"
+            and dtype is not None
+            and dtype.kind in "iu"
+        )
+        if dtype is None or dtype in _NOT_NUMPY_FLOATS or saturates:
             return np.asarray(host, native, order="C")
         with np.errstate(over="ignore"):
             # From `data` again, so that a Python int out of range is refused.
@@ -106,9 +112,8 @@ def asarray(
     elif _holds_vars(data):
         data = _core.stack(cast(list[Any], data))
     if isinstance(data, Var):
-        x = (data.copy() if copy else data).to_device(data.device if device is None else device)
-        if copy and _core._is_shared(data):
-            _core.eval(x)
+        x = _core._snapshot(data) if copy else data
+        x = x.to_device(data.device if device is None else device)
     elif not isinstance(data, np.ndarray | np.generic) and (lent := _borrowed(data)) is not None:
         x = lent.copy().to_device(device)
         _core.eval(x)
@@ -117,7 +122,30 @@ def asarray(
     return marked(x if wanted is None or wanted == x.dtype else x.astype(wanted), requires_grad)
 
 
-array = asarray
+def array(
+    data: object,
+    dtype: DTypeLike | None = None,
+    *,
+    device: DeviceLike | None = None,
+    copy: bool | None = True,
+    requires_grad: bool = False,
+) -> Var:
+    """`asarray`, but by default a Var's memory is copied too."""
+    return asarray(data, dtype, device=device, copy=copy, requires_grad=requires_grad)
+
+
+def as_operand(data: object, beside: Var | None, assigned: bool) -> Var:
+    """Host data as an op takes it. Python's numbers lose nothing that `beside` could hold."""
+    if beside is None or not _holds_python_numbers(data) or _holds_vars(data):
+        return asarray(data, device=None if beside is None else beside.device)
+    dtype, flat = beside.dtype, np.asarray(data, object).ravel()
+    kinds = set(map(type, flat))
+    wanted: DTypeLike | None = None
+    if dtype.kind in "iu" and kinds == {int}:
+        wanted = dtype if assigned or (dtype == _core.uint64 and min(flat) >= 0) else None
+    elif dtype in (_core.float64, _core.complex128) and kinds & {float, complex}:
+        wanted = _core.complex128 if complex in kinds else _core.float64
+    return asarray(data, wanted, device=beside.device)
 
 
 def from_dlpack(
@@ -139,7 +167,7 @@ def from_dlpack(
 def _filled(
     op: str,
     shape: Ints,
-    value: Number,
+    value: ArrayLike,
     dtype: DTypeLike | None,
     **options: Unpack[Options],
 ) -> Var:
@@ -151,13 +179,16 @@ def _filled(
 
 def full(
     shape: Ints,
-    fill_value: Number | Var,
+    fill_value: ArrayLike,
     dtype: DTypeLike | None = None,
     **options: Unpack[Options],
 ) -> Var:
     """One value everywhere. It takes no memory unless it is evaluated itself."""
-    if isinstance(fill_value, Var | np.ndarray):
-        return asarray(_core._operand("full", fill_value).broadcast_to(shape), dtype, **options)
+    if isinstance(fill_value, Var | np.ndarray | list | tuple):
+        values = asarray(fill_value, dtype, device=options.get("device"))
+        return asarray(values.broadcast_to(shape), **options)
+    if dtype is None and isinstance(fill_value, np.generic):
+        dtype = fill_value.dtype
     return _filled("full", shape, fill_value, dtype, **options)
 
 
@@ -178,7 +209,7 @@ def empty(shape: Ints, dtype: DTypeLike | None = None, **options: Unpack[Options
 
 def full_like(
     x: ArrayLike,
-    fill_value: Number | Var,
+    fill_value: ArrayLike,
     dtype: DTypeLike | None = None,
     **options: Unpack[Options],
 ) -> Var:
@@ -204,8 +235,8 @@ def ones_like(x: ArrayLike, dtype: DTypeLike | None = None, **options: Unpack[Op
 
 
 def arange(
-    start: Number,
-    stop: Number | None = None,
+    start: Number | Var,
+    stop: Number | Var | None = None,
     step: Number = 1,
     dtype: DTypeLike | None = None,
     *,
@@ -219,8 +250,8 @@ def arange(
 
 
 def linspace(
-    start: complex,
-    stop: complex,
+    start: ArrayLike,
+    stop: ArrayLike,
     num: int = 50,
     dtype: DTypeLike | None = None,
     *,
@@ -228,23 +259,46 @@ def linspace(
     device: DeviceLike | None = None,
     requires_grad: bool = False,
 ) -> Var:
-    """`num` evenly spaced values, computed in double precision."""
-    if not isinstance(num, int | np.integer) or num < 0:
-        raise ValueError(f"linspace: num must be an int of at least 0, got {num!r}")
-    steps = max(num - 1 if endpoint else num, 1)
+    """`num` evenly spaced values, computed in double precision. Arrays give a new axis 0."""
+    if (num := _core._integer("linspace", "num", num)) < 0:
+        raise ValueError(f"linspace: num must be an int of at least 0, got {num}")
+    device = device or next((x.device for x in (start, stop) if isinstance(x, Var)), None)
     index = arange(num, dtype="float64", device=device)
-    values = _core.where(index == steps, stop, index * ((stop - start) / steps) + start)
+    first, last = (
+        _core._operand("linspace", end, index) + zeros((), "float64", device=device)
+        for end in (start, stop)
+    )
+    steps, span = max(num - 1 if endpoint else num, 1), last - first
+    index = index.reshape(num, *(1,) * span.ndim)
+    values = _core.where(index == steps, last, index * (span / steps) + first)
     usual = complex if values.dtype.is_complex else float
     wanted = _core._dtype_of("linspace", usual if dtype is None else dtype)
-    rounds_down = not (wanted.is_float or wanted.is_complex or values.dtype.is_complex)
+    rounds_down = wanted.kind in "biu" and not values.dtype.is_complex
     return marked((values.floor() if rounds_down else values).astype(wanted), requires_grad)
+
+
+def logspace(
+    start: float,
+    stop: float,
+    num: int = 50,
+    dtype: DTypeLike | None = None,
+    *,
+    endpoint: bool = True,
+    base: float = 10.0,
+    **options: Unpack[Options],
+) -> Var:
+    """`base` to the power of each value of `linspace`."""
+    exponents = linspace(
+        start, stop, num, "float64", endpoint=endpoint, device=options.get("device")
+    )
+    return asarray(base**exponents, float if dtype is None else dtype, **options)
 
 
 def eye(
     n_rows: int,
     n_cols: int | None = None,
-    *,
     k: int = 0,
+    *,
     dtype: DTypeLike | None = None,
     device: DeviceLike | None = None,
     requires_grad: bool = False,
@@ -254,7 +308,7 @@ def eye(
     rows, columns = (
         arange(n, device=device) for n in _filled("eye", shape, 0, None, device=device).shape
     )
-    diagonal = rows[:, None] + k == columns
+    diagonal = rows[:, None] + _core._integer("eye", "k", k) == columns
     return marked(diagonal.astype(float if dtype is None else dtype), requires_grad)
 
 

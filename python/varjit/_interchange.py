@@ -1,4 +1,4 @@
-"""A Var outside varjit: as text, in a pickle, and through __cuda_array_interface__."""
+"""A Var outside varjit: in NumPy's ufuncs, as text, in pickles and __cuda_array_interface__."""
 
 import sys
 import warnings
@@ -10,6 +10,13 @@ from varjit import _core
 from varjit._core import Var
 
 _READ_WHOLE = 1 << 20  # elements; of a larger array, only those that are printed leave the device
+_SAME_NAMES = """add subtract multiply divide floor_divide remainder matmul equal not_equal less
+    less_equal greater greater_equal bitwise_and bitwise_or bitwise_xor""".split()
+_OPERATORS = {name: name for name in _SAME_NAMES} | {
+    "power": "pow",
+    "left_shift": "bitwise_left_shift",
+    "right_shift": "bitwise_right_shift",
+}
 
 
 def represent(x: Var) -> str:
@@ -27,6 +34,21 @@ def represent(x: Var) -> str:
     shape = f"shape={x.shape}, " if abridged or x.size == 0 else ""
     marked = ", requires_grad=True" if x.requires_grad else ""
     return f"Var({values}, {shape}dtype={x.dtype}, device='{x.device}'{marked})"
+
+
+def array_ufunc(x: Var, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+    """Makes `array + x` and the other operators give Vars. All else, as `array += x`, reads `x`."""
+    if method == "__call__" and not options and ufunc.__name__ in _OPERATORS:
+        return getattr(_core, _OPERATORS[ufunc.__name__])(*inputs)
+    if any(isinstance(y, Var) for y in (*options.get("out", ()), *inputs[: method == "at"])):
+        raise TypeError(f"{ufunc.__name__}: NumPy cannot write to a Var; use its assign")
+
+    def read(y: Any) -> Any:
+        return y.numpy() if isinstance(y, Var) else y
+
+    return getattr(ufunc, method)(
+        *map(read, inputs), **{key: read(y) for key, y in options.items()}
+    )
 
 
 def reduce(x: Var) -> tuple[Any, ...]:

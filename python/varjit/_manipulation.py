@@ -29,7 +29,7 @@ def resized(shape: tuple[int, ...], axis: int, *sizes: int) -> tuple[int, ...]:
     return (*shape[:axis], *sizes, *shape[axis + 1 :])
 
 
-def _matrices(op: str, x: ArrayLike) -> Var:
+def matrices(op: str, x: ArrayLike) -> Var:
     x = _operand(op, x)
     if x.ndim < 2:
         raise ValueError(f"{op}: x needs at least two axes, got shape {x.shape}")
@@ -62,7 +62,7 @@ def meshgrid(*arrays: ArrayLike, indexing: str = "xy") -> tuple[Var, ...]:
 
 def matrix_transpose(x: ArrayLike, /) -> Var:
     """Swaps the last two axes."""
-    return _matrices("matrix_transpose", x).mT
+    return matrices("matrix_transpose", x).mT
 
 
 def moveaxis(x: ArrayLike, source: Ints, destination: Ints) -> Var:
@@ -100,10 +100,10 @@ def roll(x: ArrayLike, shift: Ints, axis: Ints | None = None) -> Var:
     return y
 
 
-def _repeated(x: Var, axis: int, count: int, whole: bool) -> Var:
+def _repeated(op: str, x: Var, axis: int, count: int, whole: bool) -> Var:
     """Repeats the `whole` axis, or else each element on it."""
     size = x.shape[axis]
-    shape = resized(x.shape, axis, size * count)
+    shape = _core._broadcast(op, resized(x.shape, axis, size * count))
     rows = x.reshape(math.prod(x.shape[:axis]), size, math.prod(x.shape[axis + 1 :]))
     place = 1 if whole else 2
     rows = rows.expand_dims(place)
@@ -117,7 +117,7 @@ def tile(x: ArrayLike, repetitions: Ints) -> Var:
         raise ValueError(f"tile: repetitions must not be negative, got {repetitions}")
     y = x.reshape((1,) * (len(counts) - x.ndim) + x.shape)
     for axis, count in enumerate(counts, y.ndim - len(counts)):
-        y = _repeated(y, axis, count, whole=True)
+        y = _repeated("tile", y, axis, count, whole=True)
     return y
 
 
@@ -142,11 +142,13 @@ def repeat(x: ArrayLike, repeats: ArrayLike, axis: int | None = None) -> Var:
                 f"{axis}; got shape {counts.shape}"
             )
         counts = counts.astype(_core.int64)
-        least, total = (int(counts.min()), int(counts.sum())) if counts.size > 0 else (0, 0)
+        sizes = counts.astype(_core.float64)  # exact within the limit, and no overflow beyond it
+        least, total = (int(sizes.min()), int(sizes.sum())) if counts.size > 0 else (0, 0)
     if least < 0:
         raise ValueError(f"repeat: repeats must not be negative, got {least}")
     if isinstance(repeats, Number) or counts.size <= 1:
-        return _repeated(x, axis, total, whole=False)
+        return _repeated("repeat", x, axis, total, whole=False)
+    _core._broadcast("repeat", resized(x.shape, axis, total))
     return x.take(counts.cumsum().searchsorted(arange(total, device=x.device), "right"), axis)
 
 
@@ -205,6 +207,36 @@ def vstack(arrays: Sequence[ArrayLike]) -> Var:
     return _core.concat([_with_rank(x, 2) for x in operands("vstack", arrays)])
 
 
+def column_stack(arrays: Sequence[ArrayLike]) -> Var:
+    """Joins arrays along their second axis, with vectors as columns."""
+    xs = operands("column_stack", arrays)
+    return _core.concat([x.reshape(x.size, 1) if x.ndim < 2 else x for x in xs], 1)
+
+
+def append(x: ArrayLike, values: ArrayLike, axis: int | None = None) -> Var:
+    """Joins two arrays along an axis; by default, flattened."""
+    return _core.concat(operands("append", (x, values)), axis)
+
+
+def fliplr(x: ArrayLike) -> Var:
+    """Reverses axis 1."""
+    return flip(matrices("fliplr", x), 1)
+
+
+def flipud(x: ArrayLike) -> Var:
+    """Reverses axis 0."""
+    return flip(x, 0)
+
+
+def rot90(x: ArrayLike, k: int = 1, axes: tuple[int, int] = (0, 1)) -> Var:
+    """Makes `k` quarter turns, from the first of two axes towards the second."""
+    y = matrices("rot90", x)[...]
+    first, second = _axes("rot90", axes, y.ndim)
+    for _ in range(_integer("rot90", "k", k) % 4):
+        y = flip(y, second).swapaxes(first, second)
+    return y
+
+
 def _padded_index(index: Var, size: int, mode: str) -> Var:
     if mode == "edge" or size == 1:
         return index.clip(0, size - 1)
@@ -255,19 +287,19 @@ def _diagonal_numbers(x: Var) -> Var:
 
 def tril(x: ArrayLike, k: int = 0) -> Var:
     """With zeros above diagonal `k` of the last two axes."""
-    x = _matrices("tril", x)
+    x = matrices("tril", x)
     return _core.where(_diagonal_numbers(x) <= _integer("tril", "k", k), x, False)
 
 
 def triu(x: ArrayLike, k: int = 0) -> Var:
     """With zeros below diagonal `k` of the last two axes."""
-    x = _matrices("triu", x)
+    x = matrices("triu", x)
     return _core.where(_diagonal_numbers(x) >= _integer("triu", "k", k), x, False)
 
 
 def diagonal(x: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Var:
     """The elements [i, i + offset] of two axes, along a new last axis."""
-    x, offset = _matrices("diagonal", x), _integer("diagonal", "offset", offset)
+    x, offset = matrices("diagonal", x), _integer("diagonal", "offset", offset)
     x = moveaxis(x, _axes("diagonal", (axis1, axis2), x.ndim), (-2, -1))
     x = x[..., max(-offset, 0) :, max(offset, 0) :]
     size = min(x.shape[-2:])

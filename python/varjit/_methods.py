@@ -3,7 +3,7 @@
 import sys
 from types import ModuleType
 
-from varjit import _core, _interchange, _manipulation, _products, _searching, _statistics
+from varjit import _core, _descriptive, _interchange, _manipulation, _products, _searching
 from varjit._core import Var
 from varjit._dtypes import API_VERSIONS
 from varjit._types import ArrayLike
@@ -23,6 +23,11 @@ def _sort(self: Var, axis: int = -1, *, descending: bool = False) -> None:
     self.assign(_core.sort(self, _core._axis("sort", axis, self.ndim), descending=descending))
 
 
+def _tobytes(self: Var) -> bytes:
+    """The elements, in row-major order."""
+    return self.numpy().tobytes()
+
+
 def _fill(self: Var, value: ArrayLike) -> None:
     """Sets every element, in place."""
     self.assign(value)
@@ -31,6 +36,7 @@ def _fill(self: Var, value: ArrayLike) -> None:
 METHODS = {
     "__array_namespace__": _array_namespace,
     "__cuda_array_interface__": property(_interchange.cuda_array_interface),
+    "__array_ufunc__": _interchange.array_ufunc,
     "__reduce__": _interchange.reduce,
     "__repr__": _interchange.represent,
     "__contains__": lambda x, value: bool(_core.equal(x, value).any()),
@@ -42,6 +48,7 @@ METHODS = {
     "conjugate": vars(Var)["conj"],
     "ravel": vars(Var)["flatten"],
     "fill": _fill,
+    "tobytes": _tobytes,
     "sort": _sort,
     "diagonal": _manipulation.diagonal,
     "flip": _manipulation.flip,
@@ -52,7 +59,7 @@ METHODS = {
     "trace": _products.trace,
     "nonzero": _searching.nonzero,
     "topk": _searching.topk,
-    "median": _statistics.median,
+    "median": _descriptive.median,
 }
 
 

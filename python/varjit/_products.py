@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from varjit import _core
 from varjit._core import Var, _axes, _axis, _operand
 from varjit._dtypes import finfo
-from varjit._manipulation import diagonal, operands
+from varjit._manipulation import diagonal, matrices, moveaxis, operands
 from varjit._types import ArrayLike, Ints, Number
 
 MAX_OPERANDS = 64  # of einsum, which weighs every pair at each step
@@ -38,7 +38,8 @@ class _Term(NamedTuple):
     def reduced_to(self, wanted: set[Hashable]) -> "_Term":
         axes = [axis for axis, label in enumerate(self.labels) if label not in wanted]
         kept = [label for label in self.labels if label in wanted]
-        return _Term(self.array.sum(axes).astype(self.array.dtype), kept) if axes else self
+        wide = _widened(self.array)
+        return _Term(wide.sum(axes).astype(wide.dtype), kept) if axes else self
 
 
 def _widened(x: Var) -> Var:
@@ -91,7 +92,8 @@ def _term(text: str, x: Var, sizes: dict[Hashable, int]) -> _Term:
 def einsum(subscripts: str, /, *arrays: ArrayLike, optimize: Any = True) -> Var:
     """Einstein summation, as in NumPy: einsum("bij,bjk->bik", a, b) is a batch of products.
 
-    Operands are always contracted in pairs, the one with the smallest result first.
+    Operands are always contracted in pairs, the one with the smallest result first. Each such
+    product rounds to the dtype, as `matmul` does.
     """
     if not isinstance(subscripts, str):
         raise TypeError(f"einsum: subscripts must be a str, got {type(subscripts).__name__}")
@@ -107,7 +109,7 @@ def einsum(subscripts: str, /, *arrays: ArrayLike, optimize: Any = True) -> Var:
     dtype = _core._result_type("einsum", bool, [x.dtype for x in xs], [])
     sizes: dict[Hashable, int] = {}
     terms = [
-        _term(text, x.astype(dtype), sizes)
+        _term(text, x.astype(dtype, copy=False), sizes)
         for text, x in zip(equation[1].split(","), xs, strict=True)
     ]
     terms = [
@@ -132,7 +134,8 @@ def einsum(subscripts: str, /, *arrays: ArrayLike, optimize: Any = True) -> Var:
             choices.append((math.prod(sizes[label] for label in wanted), i, j, wanted))
         _, i, j, wanted = min(choices, key=lambda choice: choice[0])
         terms[i] = _contract(terms[i], terms.pop(j), wanted)
-    return terms[0].reduced_to(set(output)).arranged(*([label] for label in output))
+    result = terms[0].reduced_to(set(output)).arranged(*([label] for label in output))
+    return result.astype(dtype, copy=False)
 
 
 def _tensordot(op: str, x1: Var, x2: Var, first: Ints, second: Ints) -> Var:
@@ -164,6 +167,35 @@ def dot(x1: ArrayLike, x2: ArrayLike, /) -> Var:
     return _tensordot("dot", a, b, -1, max(b.ndim - 2, 0))
 
 
+def inner(x1: ArrayLike, x2: ArrayLike, /) -> Var:
+    """Sums products over the last axis of each."""
+    a, b = operands("inner", (x1, x2))
+    return _core.multiply(x1, x2) if 0 in (a.ndim, b.ndim) else _tensordot("inner", a, b, -1, -1)
+
+
+def vdot(x1: ArrayLike, x2: ArrayLike, /) -> Var:
+    """Sums conj(x1) * x2 over the flattened arrays."""
+    a, b = operands("vdot", (x1, x2))
+    return _tensordot("vdot", a.conj().flatten(), b.flatten(), 0, 0)
+
+
+def kron(x1: ArrayLike, x2: ArrayLike, /) -> Var:
+    """The Kronecker product: a block of x2 for each element of x1."""
+    a, b = operands("kron", (x1, x2))
+    sizes = [*itertools.zip_longest(a.shape[::-1], b.shape[::-1], fillvalue=1)][::-1]
+    left = a.reshape([size for m, _ in sizes for size in (m, 1)])
+    right = b.reshape([size for _, n in sizes for size in (1, n)])
+    return (left * right).reshape([m * n for m, n in sizes])
+
+
+def cross(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> Var:
+    """The cross product of the vectors of 3 elements along an axis."""
+    a, b = (moveaxis(x, _axis("cross", axis, x.ndim), -1) for x in operands("cross", (x1, x2)))
+    if (a.shape[-1], b.shape[-1]) != (3, 3):
+        raise ValueError(f"cross: needs vectors of 3, got {a.shape[-1]} and {b.shape[-1]}")
+    return moveaxis((a * b.roll(-1, -1) - a.roll(-1, -1) * b).roll(-1, -1), -1, axis)
+
+
 def outer(x1: ArrayLike, x2: ArrayLike, /) -> Var:
     """The matrix of each element of x1 times each of x2."""
     a, b = operands("outer", (x1, x2))
@@ -182,14 +214,14 @@ def vecdot(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> Var:
 
 def trace(x: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Var:
     """The sum of a diagonal."""
-    return diagonal(x, offset, axis1, axis2).sum(-1)
+    return diagonal(matrices("trace", x), offset, axis1, axis2).sum(-1)
 
 
 def _vector_norm(sizes: Var, ord: float, axes: tuple[int, ...]) -> Var:
     if math.isinf(ord):
         return sizes.max(axes, True) if ord > 0 else sizes.min(axes, True)
     if ord in (0, 1):
-        return (sizes if ord == 1 else sizes.sign()).sum(axes, True)
+        return (sizes if ord == 1 else sizes != 0).sum(axes, True)
     total = (sizes**ord).sum(axes, True)
     if ord < 0:
         return total ** (1 / ord)

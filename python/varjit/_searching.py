@@ -3,12 +3,14 @@
 Where a result's shape depends on values, the function reads them, so it cannot be under `jit`.
 """
 
+import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from varjit import _core
 from varjit._core import Var, _operand
-from varjit._creation import full, zeros
-from varjit._manipulation import operands
+from varjit._creation import arange, full, zeros
+from varjit._manipulation import operands, resized
 from varjit._types import ArrayLike, Ints, Number
 
 _FEW = 32  # candidates, which are quicker to compare with than to sort and search
@@ -57,17 +59,20 @@ def flatnonzero(x: ArrayLike) -> Var:
     return _core._flat_nonzero("flatnonzero", x)
 
 
+def _coordinates(positions: Var, shape: tuple[int, ...]) -> tuple[Var, ...]:
+    later = []
+    for size in shape[:0:-1]:
+        later.append(positions % size)
+        positions = positions // size
+    return (positions, *reversed(later))
+
+
 def nonzero(x: ArrayLike, /) -> tuple[Var, ...]:
     """For each axis, the indices of the nonzero elements. Reads `x`."""
     x = _operand("nonzero", x)
     if x.ndim == 0:
         raise ValueError("nonzero: x needs at least one axis, got shape ()")
-    rest = _core._flat_nonzero("nonzero", x)
-    indices = []
-    for size in x.shape[:0:-1]:
-        indices.append(rest % size)
-        rest = rest // size
-    return (rest, *reversed(indices))
+    return _coordinates(_core._flat_nonzero("nonzero", x), x.shape)
 
 
 def argwhere(x: ArrayLike) -> Var:
@@ -82,22 +87,41 @@ def count_nonzero(x: ArrayLike, axis: Ints | None = None, *, keepdims: bool = Fa
     return x.astype(_core.bool).sum(axes, keepdims)
 
 
+def unravel_index(indices: ArrayLike, shape: Ints) -> tuple[Var, ...]:
+    """For each axis of `shape`, the coordinates of these row-major positions."""
+    sizes = _core._integers("unravel_index", "shape", shape)
+    given = _operand("unravel_index", indices)
+    return _coordinates(arange(math.prod(sizes), device=given.device).take(given), sizes)
+
+
 def put_along_axis(x: Var, indices: ArrayLike, values: ArrayLike, axis: int) -> None:
     """Updates `x` in place at the elements that `take_along_axis` would read."""
     if not isinstance(x, Var):
         raise TypeError(f"put_along_axis: x must be a Var, got {type(x).__name__}")
-    x.assign(x.scatter(indices, values, axis))
+    shape = _operand("put_along_axis", indices, x).shape
+    if len(shape) != x.ndim:
+        raise ValueError(f"put_along_axis: indices {shape} must have as many axes as x {x.shape}")
+    ones = (1,) * x.ndim
+    key: list[ArrayLike] = [
+        arange(size, device=x.device).reshape(resized(ones, d, size))
+        for d, size in enumerate(x.shape)
+    ]
+    key[_core._axis("put_along_axis", axis, x.ndim)] = indices
+    x[tuple(key)] = values
 
 
-def bincount(x: ArrayLike, weights: ArrayLike | None = None, minlength: int = 0) -> Var:
-    """How often each integer from 0 up occurs, or the sum of its weights. Reads the greatest."""
-    x = _operand("bincount", x, weights)
-    count = max(
-        _core._integer("bincount", "minlength", minlength), int(x.max()) + 1 if x.size else 0
-    )
-    return _core.segment_sum(
-        full(x.shape, 1, device=x.device) if weights is None else weights, x, count
-    )
+def select(
+    condlist: Sequence[ArrayLike], choicelist: Sequence[ArrayLike], default: ArrayLike = 0
+) -> Var:
+    """The choice whose condition is the first that holds, or else `default`."""
+    if len(condlist) != len(choicelist) or len(condlist) == 0:
+        raise ValueError(
+            f"select: needs a choice for each condition, got {len(choicelist)} for {len(condlist)}"
+        )
+    result = _core.where(condlist[-1], choicelist[-1], default)
+    for condition, choice in zip(condlist[-2::-1], choicelist[-2::-1], strict=True):
+        result = _core.where(condition, choice, result)
+    return result
 
 
 def _openings(ordered: Var, equal_nan: bool) -> Var:

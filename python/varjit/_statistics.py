@@ -1,13 +1,13 @@
-"""Statistics and comparisons that are composed of reductions, scans and sorts."""
+"""Variants of the scans, reductions and comparisons."""
 
 import math
 from collections.abc import Callable
 
 from varjit import _core
-from varjit._core import Var, _axes, _axis, _operand
+from varjit._core import Var, _axis, _operand
 from varjit._creation import asarray, full
-from varjit._dtypes import finfo, is_inexact
-from varjit._manipulation import along, moveaxis, operands, resized
+from varjit._dtypes import finfo, is_inexact, result_type
+from varjit._manipulation import along, operands, resized
 from varjit._types import ArrayLike, DTypeLike, Ints, Number
 
 
@@ -89,40 +89,6 @@ def diff(
     return y
 
 
-def _quantile(op: str, x: ArrayLike, q: ArrayLike, axis: Ints | None, keepdims: bool) -> Var:
-    x = _operand(op, x)
-    if x.dtype.is_complex:
-        raise TypeError(f"{op}: needs real numbers, got {x.dtype}")
-    axes = tuple(range(x.ndim)) if axis is None else _axes(op, axis, x.ndim)
-    count = math.prod(x.shape[d] for d in axes)
-    if count == 0:
-        raise ValueError(f"{op}: axes {axes} of {x.shape} hold no element")
-    kept = [1 if d in axes else n for d, n in enumerate(x.shape) if keepdims or d not in axes]
-    ordered = _core.sort(moveaxis(x, axes, range(len(axes))).reshape(count, *kept), 0)
-    position = asarray(q, _core.float64, device=x.device) * (count - 1)
-    below, above = position.floor(), position.ceil()
-    low, high = (ordered.take(i.astype(int), 0).astype(_core.float64) for i in (below, above))
-    share = (position - below).reshape(position.shape + (1,) * len(kept))
-    y = _core.where(
-        ordered[-1].isnan(), math.nan, low * (1 - share) + _core.where(share == 0, 0, high) * share
-    )
-    return y.astype(x.dtype if x.dtype.is_float else float)
-
-
-def quantile(
-    x: ArrayLike, q: float | list[float], axis: Ints | None = None, *, keepdims: bool = False
-) -> Var:
-    """The value below which a share `q` of the elements lie, interpolated linearly. NaN wins."""
-    if not all(0 <= share <= 1 for share in asarray(q, "float64", device="cpu").numpy().flat):
-        raise ValueError(f"quantile: q must be from 0 to 1, got {q}")
-    return _quantile("quantile", x, q, axis, keepdims)
-
-
-def median(x: ArrayLike, axis: Ints | None = None, *, keepdims: bool = False) -> Var:
-    """The middle element, or the mean of the middle two. NaN wins."""
-    return _quantile("median", x, 0.5, axis, keepdims)
-
-
 def nansum(x: ArrayLike, axis: Ints | None = None, *, keepdims: bool = False) -> Var:
     """The sum of the elements that are not NaN."""
     x = _operand("nansum", x)
@@ -135,6 +101,29 @@ def nanmean(x: ArrayLike, axis: Ints | None = None, *, keepdims: bool = False) -
     wide = x.astype(_core._result_type("nanmean", float, [x.dtype], []))
     y = nansum(wide, axis, keepdims=keepdims) / (~x.isnan()).sum(axis, keepdims)
     return y.astype(x.dtype) if is_inexact(x.dtype) else y
+
+
+def nanvar(
+    x: ArrayLike, axis: Ints | None = None, *, ddof: float = 0, keepdims: bool = False
+) -> Var:
+    """The variance of the elements that are not NaN."""
+    x = _operand("nanvar", x)
+    wide = x.astype(result_type(x, float))
+    deviations = _core.where(x.isnan(), 0, wide - nanmean(wide, axis, keepdims=True))
+    count = (~x.isnan()).sum(axis, keepdims)
+    y = (deviations * deviations.conj()).real.sum(axis, keepdims) / _core.where(
+        count > ddof, count - ddof, 0
+    )
+    return y.astype(finfo(result_type(x, 1.0)).dtype)
+
+
+def nanstd(
+    x: ArrayLike, axis: Ints | None = None, *, ddof: float = 0, keepdims: bool = False
+) -> Var:
+    """The standard deviation of the elements that are not NaN."""
+    x = _operand("nanstd", x)
+    y = nanvar(x.astype(result_type(x, float)), axis, ddof=ddof, keepdims=keepdims).sqrt()
+    return y.astype(finfo(result_type(x, 1.0)).dtype)
 
 
 def _nan_extreme(
