@@ -67,7 +67,6 @@ Expr if_first(P p) { return where(equal(p.out, p.x), p.g, 0); }
 Expr if_second(P p) { return where(equal(p.out, p.x), 0, p.g); }
 Expr root_slope(P p) { return p.g / (p.out * 2); }
 Expr inverse_root_slope(P p) { return p.g * -0.5 * unary("cube", p.out); }
-Expr arcsine_slope(P p) { return p.g * unary("rsqrt", (1 - p.x) * (1 + p.x)); }
 Expr erf_slope(P p) { return p.g * (2 * inv_sqrtpi) * unary("exp", -(p.x * p.x)); }
 Expr times_i(const Expr& x) { return x * Scalar(std::complex<double>(0, 1)); }
 
@@ -75,6 +74,13 @@ Expr times_i(const Expr& x) { return x * Scalar(std::complex<double>(0, 1)); }
 Expr over(const Expr& x, const Expr& divisor) {
   const Expr zero = equal(divisor, 0);
   return where(zero, 0, x / where(zero, 1, divisor));
+}
+
+// g / derivative(out), for the inverse of a function. A real `x` gives it more accurately, as
+// g / sqrt(low * high), but only `out` knows which side of a branch cut it is on.
+Expr inverse_slope(P p, std::string_view derivative, const Expr& low, const Expr& high) {
+  if (is_complex(p.x->dtype)) return p.g / unary(derivative, p.out);
+  return p.g * unary("rsqrt", low) * unary("rsqrt", high);
 }
 
 Expr sign_slope(P p) {
@@ -155,15 +161,17 @@ constexpr ElementwiseOp kTable[] = {
     row("sin", "", "The sine.", Inexact, "math::sin({0})", 30, [](P p) { return p.g * unary("cos", p.x); }),
     row("cos", "", "The cosine.", Inexact, "math::cos({0})", 30, [](P p) { return -p.g * unary("sin", p.x); }),
     row("tan", "", "The tangent.", Inexact, "math::tan({0})", 40, [](P p) { return p.g * (p.out * p.out + 1); }),
-    row("asin", "", "The inverse sine.", Inexact, "math::asin({0})", 30, arcsine_slope),
-    row("acos", "", "The inverse cosine.", Inexact, "math::acos({0})", 30, [](P p) { return -arcsine_slope(p); }),
+    row("asin", "", "The inverse sine.", Inexact, "math::asin({0})", 30,
+        [](P p) { return inverse_slope(p, "cos", 1 - p.x, 1 + p.x); }),
+    row("acos", "", "The inverse cosine.", Inexact, "math::acos({0})", 30,
+        [](P p) { return -inverse_slope(p, "sin", 1 - p.x, 1 + p.x); }),
     row("atan", "", "The inverse tangent.", Inexact, "math::atan({0})", 30, [](P p) { return p.g / (p.x * p.x + 1); }),
     row("sinh", "", "The hyperbolic sine.", Inexact, "math::sinh({0})", 25, [](P p) { return p.g * unary("cosh", p.x); }),
     row("cosh", "", "The hyperbolic cosine.", Inexact, "math::cosh({0})", 20, [](P p) { return p.g * unary("sinh", p.x); }),
     row("tanh", "", "The hyperbolic tangent.", Inexact, "math::tanh({0})", 16, [](P p) { return p.g * (1 - p.out * p.out); }),
     row("asinh", "", "The inverse hyperbolic sine.", Inexact, "math::asinh({0})", 40, [](P p) { return p.g / unary("cosh", p.out); }),
     row("acosh", "", "The inverse hyperbolic cosine.", Inexact, "math::acosh({0})", 40,
-        [](P p) { return p.g * unary("rsqrt", p.x - 1) * unary("rsqrt", p.x + 1); }),
+        [](P p) { return inverse_slope(p, "sinh", p.x - 1, p.x + 1); }),
     row("atanh", "", "The inverse hyperbolic tangent.", Inexact, "math::atanh({0})", 40,
         [](P p) { return p.g / ((1 - p.x) * (1 + p.x)); }),
 

@@ -1,7 +1,7 @@
 // Running sums, products, extremes and log-sums. Each is one monoid of the scan template.
 #include <limits>
 
-#include "ops/picks.h"
+#include "ops/support.h"
 
 namespace vj {
 namespace {
@@ -22,12 +22,21 @@ struct Course {
 
   Expr sum(const Expr& x) const { return cumsum(x, axis, reverse, exclusive); }
 
+  // All but the last `steps` elements.
+  Expr head(const Expr& x, int64_t steps) const {
+    return slice(x, axis, reverse ? steps : 0, x->shape[axis] - steps);
+  }
+
+  Expr after_gap(const Expr& x, int64_t steps, const Scalar& fill) const {
+    Shape shape = x->shape;
+    shape[axis] = steps;
+    const Expr gap = full(std::move(shape), fill, x->dtype, x->device);
+    return concat(reverse ? Exprs{x, gap} : Exprs{gap, x}, axis);
+  }
+
   // Each element replaced by the one `steps` before it, or by `fill`.
   Expr delay(const Expr& x, int64_t steps, const Scalar& fill) const {
-    const int64_t left = x->shape[axis] - steps;
-    const Expr moved = slice(x, axis, reverse ? steps : 0, left),
-               gap = full_like(slice(x, axis, 0, steps), fill);
-    return concat(reverse ? Exprs{moved, gap} : Exprs{gap, moved}, axis);
+    return after_gap(head(x, steps), steps, fill);
   }
 };
 
@@ -66,8 +75,9 @@ Exprs cumprod_gradient(const Backward& b) {
     const Expr first = zero & equal(course.with(true).sum(zero), 0);
     const Expr without =
         cumprod(where(first, 1, b[0]), course.axis, course.reverse, course.exclusive);
+    const Expr total = course.back().sum(b.seed * conj(b.output));
     return where(zero, course.back().sum(b.seed * conj(without)),
-                 course.back().sum(b.seed * conj(b.output)) / conj(b[0]));
+                 where(equal(total, 0), 0, total / conj(b[0])));
   })};
 }
 
@@ -79,53 +89,44 @@ std::pair<Expr, Expr> as_inclusive(const Backward& b) {
           course.back().delay(b.seed, 1, false)};
 }
 
+// For each i, the sum of weigh(terms[j], y[i], y[j]) over the j that the scan meets from i on.
+// Weights must multiply along the way. It takes a logarithmic number of passes, but a difference of
+// running sums, or a sum of logarithms, would lose small terms beside large ones.
+template <class F>
+Expr sum_onwards(Expr terms, const Expr& y, const Course& course, F weigh) {
+  const Course back = course.back();
+  for (int64_t steps = 1; steps < y->shape[course.axis]; steps *= 2) {
+    const Expr weighed = weigh(back.head(terms, steps), course.head(y, steps), back.head(y, steps));
+    terms = terms + back.after_gap(weighed, steps, false);
+  }
+  return terms;
+}
+
 // While the extreme stays the same, each result is shared by the elements so far that reach it.
 Exprs running_extreme_gradient(const Backward& b) {
   const Course course = Course::of(*b.output).with(false);
   const auto [y, seed] = as_inclusive(b);
-  const int axis = course.axis;
-  const Expr hits = reaches(b[0], y), earlier = course.delay(y, 1, false);
-  const Expr opens =
-      unary("logical_not", equal(y, earlier) | (unary("isnan", y) & unary("isnan", earlier)));
-  const Expr so_far = course.sum(hits);
-  const Expr ties = so_far - cummax(where(opens, so_far - 1, 0), axis, course.reverse, false);
-
-  // The shares from here on, less those from the next extreme on. Float64 keeps the difference
-  // accurate.
-  const Expr onwards = course.back().sum(cast(seed, DType::Float64) / ties);
-  const int64_t length = y->shape[axis], beyond = course.reverse ? -1 : length;
-  const Expr openings = where(opens, lay_along(iota(length, y->device), axis, y->rank()), beyond);
-  const Expr next = (course.reverse ? cummax : cummin)(openings, axis, !course.reverse, true);
-  const Expr later = where(at_most(0, next) & less(next, length),
-                           gather(onwards, picks_along(y->shape, next, axis)), 0);
-  return {where(hits, onwards - later, 0)};
-}
-
-Expr decayed_sum(const Expr& weights, const Expr& to, const Expr& from, const Course& course);
-
-Exprs decayed_sum_gradient(const Backward& b) {
-  const Expr for_weights = decayed_sum(b.seed, -b[2], -b[1], Course::of(*b.output).back());
-  return {for_weights, b.seed * b.output, -b[0] * for_weights};
-}
-
-constexpr Op kDecayedSum{"logcumsumexp_gradient", Kind::Composite, decayed_sum_gradient};
-
-// For each i, the sum of weights[j] * exp(to[i] - from[j]) over the j up to it. The positive and
-// the negative terms are added as logarithms, so nothing overflows. Infinite exponents count for
-// nothing.
-Expr decayed_sum(const Expr& weights, const Expr& to, const Expr& from, const Course& course) {
-  return composite(kDecayedSum, {weights, to, from}, course.params(), [&] {
-    const auto side = [&](const Expr& signed_weights) {
-      const Expr terms = where(at_most(signed_weights, 0) | unary("isinf", from), -kInfinity,
-                               unary("log", signed_weights) - from);
-      return unary("exp", to + logcumsumexp(terms, course.axis, course.reverse, course.exclusive));
-    };
-    return where(unary("isinf", to), 0, side(weights) - side(-weights));
-  });
+  const auto same = [](const Expr& p, const Expr& q) {
+    return equal(p, q) | (unary("isnan", p) & unary("isnan", q));
+  };
+  const Expr hits = reaches(b[0], y), so_far = course.sum(hits);
+  const Expr before_run = where(same(y, course.delay(y, 1, false)), 0, so_far - 1);
+  const Expr ties = so_far - cummax(before_run, course.axis, course.reverse, false);
+  const Expr shares = sum_onwards(seed / ties, y, course,
+                                  [&](const Expr& term, const Expr& own, const Expr& later) {
+                                    return where(same(own, later), term, 0);
+                                  });
+  return {where(hits, shares, 0)};
 }
 
 Exprs logcumsumexp_gradient(const Backward& b) {
-  return {decayed_sum(b.seed, b[0], b.output, Course::of(*b.output).back())};
+  const auto [y, seed] = as_inclusive(b);
+  // Each ratio is at most 1. A part of -inf is a mask, and gets nothing.
+  const auto share = [](const Expr& term, const Expr& part, const Expr& whole) {
+    const Expr drop = where(unary("isinf", part), binary("minimum", part, 0), part - whole);
+    return term * unary("exp", drop);
+  };
+  return {share(sum_onwards(seed, y, Course::of(*b.output), share), b[0], y)};
 }
 
 constexpr Op kCumsum{"cumsum", Kind::Scan, cumsum_gradient, "Sum"};

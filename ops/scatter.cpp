@@ -8,20 +8,22 @@ enum ScatterInput { kBase, kUpdates, kKeep, kFirstIndex };
 
 Picks picks_of(const Backward& b) { return Picks::of(*b.output, kFirstIndex, b[kUpdates]->shape); }
 
-Exprs add_gradient(const Backward& b) { return {b.seed, gather(b.seed, picks_of(b))}; }
+Exprs add_gradient(const Backward& b) { return {b.seed, checked_gather(b.seed, picks_of(b))}; }
 
 Exprs set_gradient(const Backward& b) {
   const Picks picks = picks_of(b);
-  const Expr taken = gather(b.seed, picks);
+  const Expr taken = checked_gather(b.seed, picks);
   return {set_where(b.seed, picks, full_like(taken, false), b[kKeep]), where(b[kKeep], taken, 0)};
 }
 
+// An infinity that is already there only stands for nothing yet, so it takes no share of a tie.
 Exprs winners_gradient(const Backward& b) {
   const Picks picks = picks_of(b);
-  const Expr stays = reaches(b[kBase], b.output),
-             wins = reaches(b[kUpdates], gather(b.output, picks));
-  const Expr share =
-      b.seed / scatter(Combine::Add, cast(stays, DType::Int64), picks, cast(wins, DType::Int64));
+  const Expr wins = reaches(b[kUpdates], gather(b.output, picks));
+  const Expr winners = spread(cast(wins, DType::Int64), picks, b.output->shape);
+  const Expr stays =
+      reaches(b[kBase], b.output) & (equal(winners, 0) | equal(unary("isinf", b[kBase]), false));
+  const Expr share = b.seed / (winners + stays);
   return {where(stays, share, 0), where(wins, gather(share, picks), 0)};
 }
 

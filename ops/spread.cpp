@@ -56,7 +56,7 @@ Launches lower_runs(const CallSite& site) {
 
 constexpr Op kAddRuns{"add_runs", Kind::Call, nullptr, {}, 1, lower_runs};
 constexpr Op kSpread{"take_gradient", Kind::Composite, [](const Backward& b) {
-                       return Exprs{gather(b.seed, Picks::of(*b.output, 1, b[0]->shape))};
+                       return Exprs{checked_gather(b.seed, Picks::of(*b.output, 1, b[0]->shape))};
                      }};
 
 Expr add_runs(const Expr& updates, const Picks& picks, const Shape& shape) {

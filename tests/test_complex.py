@@ -88,7 +88,9 @@ class Complex(DeviceTest):
             for shape, axis in cases:
                 with self.subTest(dtype=dtype, shape=shape):
                     host = self.values(*shape, dtype=dtype)
-                    x, slack = vj.asarray(host), 100 * eps(dtype) * shape[axis] ** 0.5
+                    x = vj.asarray(host)
+                    # The second term is for the CPU, which adds in sequence in double precision.
+                    slack = 100 * eps(dtype) * shape[axis] ** 0.5 + eps(np.float64) * shape[axis]
                     exact = host.astype(np.clongdouble).cumsum(axis)
                     self.assert_close(x.sum(axis), exact.take(-1, axis), atol=slack)
                     self.assert_close(x.cumsum(axis), exact, atol=slack)
@@ -134,6 +136,13 @@ class Complex(DeviceTest):
                 self.assertTrue(
                     vj.gradcheck(lambda z, ops=ops: [op(z) for op in ops], [self.values(3)], 2)
                 )
+
+    def test_gradients_along_branch_cuts(self):
+        def along(x):
+            sides = vj.complex(x, 0.0), vj.complex(x, -0.0)
+            return [f(z) for z in sides for f in (vj.asin, vj.acos, vj.acosh, vj.atanh, vj.sqrt)]
+
+        self.assertTrue(vj.gradcheck(along, [np.array([-2, -0.5, 2])]))
 
     def test_gradients_of_other_ops(self):
         functions = {

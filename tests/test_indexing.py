@@ -49,6 +49,12 @@ def keys(draw):
     return tuple(items)
 
 
+def updated(x, key, value):
+    y = vj.asarray(x)
+    y[key] = value
+    return y
+
+
 def on_device(key):
     return tuple(vj.asarray(item) if isinstance(item, np.ndarray) else item for item in key)
 
@@ -129,6 +135,7 @@ class Indexing(DeviceTest):
             "segment_sum": lambda i: vj.segment_sum(x[:2], i, 4),
             "segment_softmax": lambda i: vj.segment_softmax(x[:2], i, 4),
             "take": lambda i: vj.grad(x.take(i, 0).sum(), x),
+            "setitem": lambda i: vj.grad(updated(x, i, value := x[:2]).sum(), value),
         }
         for op, way in ways.items():
             for bad in (4, -5, 2**40, -(2**63)):
@@ -231,6 +238,12 @@ class GatherAndScatter(DeviceTest):
                 for i in set(ids):
                     expected[ids == i] = special.softmax(groups[i] * 10, 0)
                 self.assert_close(vj.segment_softmax(data * 10, ids), expected, 1e-4, 1e-12)
+
+    def test_extremes_at_zeros_and_infinities(self):
+        x = vj.asarray([-np.inf, -np.inf, 1])
+        self.assert_equal(vj.grad(vj.segment_max(x, [0, 0, 1]), x, [1, 1]), [0.5, 0.5, 1])
+        zeros, ids = self.rng.choice([0.0, -0.0], 100_000), self.rng.integers(99, size=100_000)
+        self.assertEqual(len({vj.segment_max(zeros, ids).tobytes() for _ in range(5)}), 1)
 
     def test_segments_of_integers_and_of_nothing(self):
         self.assert_equal(vj.segment_sum(np.int8([100, 100, 7]), [2, 2, 0]), np.int64([7, 0, 200]))

@@ -93,6 +93,25 @@ class Scans(DeviceTest):
         self.assert_equal(vj.grad(x.cummax(), x, seed), [5, 0, 2, 16, 8])
         self.assert_equal(vj.grad((-x).cummin(reverse=True), x, seed), [0, 0, 0, -7.5, -23.5])
 
+    def test_a_large_seed_does_not_swamp_the_others(self):
+        x, seed = vj.asarray([0, 1e9, 2e9, np.inf]), np.float32([1e-9, -0.25, 1e20, 3])
+        self.assert_equal(vj.grad(x.cummax(), x, seed), seed)
+        self.assert_equal(vj.grad(x.logcumsumexp(), x, seed), seed)
+        self.assert_equal(vj.grad(x.cummax(), x, [1, 2, np.inf, 3]), [1, 2, np.inf, 3])
+
+    def test_gradients_of_long_rows(self):
+        host, seed = self.normal(2, 3, 1000)
+        x, y = vj.asarray(host), expected("logcumsumexp", host, 1)
+        exact = np.exp(wide(host)) * np.cumsum((seed * np.exp(-y))[:, ::-1], 1)[:, ::-1]
+        self.assert_close(vj.grad(x.logcumsumexp(1), x, seed), exact, 1e-4, 1e-5)
+        peaks = expected("cummax", host, 1)
+        exact = ((host[:, :, None] == peaks[:, None]) * wide(seed)[:, None]).sum(2)
+        self.assert_close(vj.grad(x.cummax(1), x, seed), exact, 1e-5, 1e-5)
+
+    def test_a_factor_that_no_product_has_gets_no_gradient(self):
+        x = vj.asarray([2, 3, np.nan])
+        self.assert_equal(vj.grad(x.cumprod(exclusive=True).sum(), x), [4, 2, 0])
+
     def test_the_gradient_of_logcumsumexp_with_extreme_logits(self):
         x = vj.asarray([-np.inf, -1000, 1000, 1000, -np.inf])
         self.assert_close(

@@ -24,7 +24,8 @@ struct Select {
       const int before = count;
       count = 0;
       for (int i = 0; i < before; ++i) {
-        if (digit_of(open[i], pass) == digit) open[count++] = open[i];
+        const Key key = open[count] = open[i];
+        count += digit_of(key, pass) == digit;  // a branch would be mispredicted
       }
     }
 

@@ -19,7 +19,11 @@ VJ_INLINE void combine_at(T* to, T x) {
     // Most values change nothing, and cost only the load.
     auto* word = reinterpret_cast<Word<T>*>(to);
     for (Word<T> old = *static_cast<volatile Word<T>*>(word);;) {
-      const auto joined = bit_cast<Word<T>>(Monoid{}(bit_cast<T>(old), x));
+      // The two orders differ in a zero's sign and a NaN's bits, which must not depend on timing.
+      const T one = Monoid{}(bit_cast<T>(old), x);
+      const auto first = bit_cast<Word<T>>(one),
+                 second = bit_cast<Word<T>>(Monoid{}(x, bit_cast<T>(old)));
+      const Word<T> joined = is_same<Monoid, Max> && one == one ? first & second : first | second;
       if (joined == old) return;
       const Word<T> found = atomicCAS(word, old, joined);
       if (found == old) return;

@@ -90,7 +90,7 @@ class TileWriter {
   }
 
   bool lies_in_memory(int v) const {
-    return tiling_.loads_in_place && value(v).is_direct_load() &&
+    return tiling_.loads_in_place && timings_[v].full && value(v).is_direct_load() &&
            value(v).address.steps.back() == 1;
   }
 
