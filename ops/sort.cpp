@@ -65,8 +65,8 @@ class Sorter {
         by_place_, 8 * count_bytes_, cuda_ ? strf(", {}, {}", threads, shape) : "");
     Launch launch{instantiate(cuda_, header, name, instance),
                   {site_.inputs[0].argument, site_.output.argument}};
-    for (const int64_t word :
-         {rows_, length_, kept_, site_.params[kDescending], passes_, tiles_, length_ / tiles_, length_ % tiles_, pass_})
+    for (const int64_t word : {rows_, length_, kept_, site_.params[kDescending], passes_, tiles_,
+                               length_ / tiles_, length_ % tiles_, pass_})
       launch.arguments.push_back(Argument::literal(word));
     launch.arguments.insert(launch.arguments.end(),
                             {keys_[1 - pass_ % 2], keys_[pass_ % 2], places_[1 - pass_ % 2],

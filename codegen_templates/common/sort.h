@@ -78,7 +78,7 @@ struct SortArgs {
   i64 rows, length, kept;
   i64 descending;
   i64 passes;
-  i64 tiles;  // that a row is cut into
+  i64 tiles;         // that a row is cut into
   i64 span, longer;  // length / tiles, and the remainder
   // The rest is for rows that take a launch or two for each pass.
   i64 pass;
@@ -105,9 +105,7 @@ struct SortArgs {
   }
 
   // Tiles that differ in length by at most one.
-  VJ_INLINE i64 start_of(i64 tile) const {
-    return tile * span + math::minimum(tile, longer);
-  }
+  VJ_INLINE i64 start_of(i64 tile) const { return tile * span + math::minimum(tile, longer); }
 };
 
 // How many of the sorted elements come before each probe; on the `Right`, equal ones do.
