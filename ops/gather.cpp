@@ -77,7 +77,7 @@ Expr checked_index(std::string_view op, const Expr& indices, const Shape& shape,
     fail(ErrorKind::Type, "{}: indices must be integers, got {}", op, name_of(indices->dtype));
   const int64_t size = shape[axis];
   if (size == 0) fail(ErrorKind::Index, "{}: axis {} of {} is empty", op, axis, to_string(shape));
-  const Expr index = checked(
+  Expr index = checked(
       cast(indices, DType::Int64), at_most(wrap ? -size : 0, indices) & less(indices, size),
       {ErrorKind::Index,
        strf("{}: index {{}} is out of range for axis {} of {}", op, axis, to_string(shape))});

@@ -82,7 +82,7 @@ struct Ranker : Stretches<Threads, Items> {
   // Calls counted() as soon as `count` is known. A barrier must come between two calls.
   template <class Key, class F>
   VJ_INLINE void rank(const Key (&keys)[Items], int pass, F counted) {
-    __shared__ alignas(16) u16 tallies[kWarps][kDigits];
+    alignas(16) __shared__ u16 tallies[kWarps][kDigits];
     u16* mine = tallies[threadIdx.x / kWarp];
     reinterpret_cast<Words<16>*>(mine)[in_warp()] = {};
     __syncwarp();

@@ -13,7 +13,7 @@ struct Select : Stretches<Threads, Items> {
   static constexpr int kEach = kDigits / kWarp;  // counts that a thread looks through
 
   static VJ_INLINE void run(const Args& a) {
-    __shared__ alignas(16) u32 counts[sizeof(Key)][kDigits];
+    alignas(16) __shared__ u32 counts[sizeof(Key)][kDigits];
     constexpr Stretches<Threads, Items> t;
     const i64 row = blockIdx.x / static_cast<u32>(a.tiles), tile = blockIdx.x - row * a.tiles;
     const i64 first = a.start_of(tile);

@@ -18,7 +18,7 @@ py::object numpy(const char* name) { return py::module_::import("numpy").attr(na
 
 Expr from_host(py::handle data, py::handle beside, bool assigned) {
   const py::object made =
-      py::module_::import("varjit._creation")
+      py::module_::import("varjit._conversion")
           .attr("as_operand")(data, as_var(beside) != nullptr ? beside : py::none(), assigned);
   return as_var(made)->expr();
 }

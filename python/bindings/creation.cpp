@@ -1,4 +1,4 @@
-// The ways to make a Var from nothing. varjit/_creation.py and random.py give them their faces.
+// The ways to make a Var from nothing. The package gives them their faces.
 #include <pybind11/numpy.h>
 
 #include "bindings/bindings.h"

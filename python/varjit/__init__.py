@@ -4,15 +4,13 @@ from math import e, inf, nan, pi
 
 from varjit import _core, _methods, _settings, cache, random, sparse
 from varjit._autodiff import grad, no_grad, value_and_grad, vjp
+from varjit._conversion import array, asarray, from_dlpack
 from varjit._core import *
 from varjit._creation import (
     arange,
-    array,
-    asarray,
     empty,
     empty_like,
     eye,
-    from_dlpack,
     full,
     full_like,
     identity,

@@ -5,8 +5,9 @@ from contextlib import AbstractContextManager
 from typing import Any, TypeVar, cast
 
 from varjit import _core
+from varjit._conversion import asarray
 from varjit._core import Var
-from varjit._creation import asarray, ones_like, zeros_like
+from varjit._creation import ones_like, zeros_like
 from varjit._dtypes import is_inexact
 from varjit._errors import GradError
 from varjit._settings import mode

@@ -5,8 +5,9 @@ import math
 import numpy as np
 
 from varjit import _core
+from varjit._conversion import asarray
 from varjit._core import Var, _axes, _operand
-from varjit._creation import asarray, linspace, zeros
+from varjit._creation import linspace, zeros
 from varjit._dtypes import finfo, is_inexact, result_type
 from varjit._manipulation import atleast_2d, moveaxis, operands, resized
 from varjit._types import ArrayLike, Ints

@@ -9,8 +9,8 @@ import numpy as np
 
 from varjit import _core
 from varjit._autodiff import vjp
+from varjit._conversion import asarray
 from varjit._core import Var
-from varjit._creation import asarray
 from varjit._dtypes import is_inexact, result_type
 from varjit._errors import GradcheckError
 from varjit._settings import mode

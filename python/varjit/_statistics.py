@@ -4,8 +4,9 @@ import math
 from collections.abc import Callable
 
 from varjit import _core
+from varjit._conversion import asarray
 from varjit._core import Var, _axis, _operand
-from varjit._creation import asarray, full
+from varjit._creation import full
 from varjit._dtypes import finfo, is_inexact, result_type
 from varjit._manipulation import along, operands, resized
 from varjit._types import ArrayLike, DTypeLike, Ints, Number

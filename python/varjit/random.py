@@ -7,8 +7,8 @@ fusion, the order of evaluation or the device. The seed starts at 0.
 import numpy as np
 
 from varjit import _core
+from varjit._conversion import asarray, marked
 from varjit._core import Var
-from varjit._creation import asarray, marked
 from varjit._types import ArrayLike, DeviceLike, DTypeLike, Ints
 
 __all__ = ["bernoulli", "categorical", "normal", "permutation", "randint", "seed", "uniform"]

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import Self
 
 from varjit import _core
+from varjit._conversion import asarray
 from varjit._core import Device, DType, Var
-from varjit._creation import asarray
 from varjit._types import ArrayLike, DeviceLike
 
 __all__ = ["CSR", "csr_matmat", "csr_matvec"]
