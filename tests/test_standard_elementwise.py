@@ -29,7 +29,8 @@ OPERATORS = (
 inf, nan, pi = math.inf, math.nan, math.pi
 SPECIAL = [nan, inf, -inf, 0.0, -0.0, 1, -1, 0.5, -0.5, 2, -2, 3, -3, 2.5]
 
-# On a complex number with a part that is not finite, where NumPy departs from the standard.
+# The standard's results where a part is not finite. NumPy's expm1 departs from them, and the
+# standard fixes no other such case of sign.
 DEPARTURES = {
     "expm1": {
         (inf, 0): (inf, 0), (-inf, 2): (-1, 0), (-inf, inf): (-1, 0), (inf, inf): (inf, nan),

@@ -45,7 +45,7 @@ def _float_outputs(result: object) -> list[Var]:
     return outputs
 
 
-def _weights(rng: np.random.Generator, like: Var) -> Host:
+def _weights(rng: "np.random.Generator", like: Var) -> Host:
     real = rng.standard_normal(like.shape)
     return real + 1j * rng.standard_normal(like.shape) if like.dtype.is_complex else real
 
