@@ -91,7 +91,10 @@ def import_cost() -> Cost:
         "import time, numpy; start = time.perf_counter(); import varjit; "
         "print(time.perf_counter() - start)"
     )
-    seconds = statistics.median(python("-c", code) for _ in range(3))
+    # From bytecode, as an installed package is. The first run writes it.
+    with tempfile.TemporaryDirectory() as folder:
+        cached = {"PYTHONPYCACHEPREFIX": folder, "PYTHONDONTWRITEBYTECODE": ""}
+        seconds = statistics.median([python("-c", code, **cached) for _ in range(4)][1:])
     return Cost("`import varjit`, after NumPy", round(1e3 * seconds, 1), "ms", 50)
 
 

@@ -92,33 +92,41 @@ struct Packed {
   }
 };
 
-// Shuffles move 32 or 64 bits, so a complex number takes two.
-template <class T, class F>
-VJ_INLINE T shuffled(T x, F shuffle) {
-  if constexpr (is_complex<T>) {
-    return {shuffle(x.re), shuffle(x.im)};
-  } else {
-    return static_cast<T>(shuffle(static_cast<If<(sizeof(T) < 4), i32, T>>(x)));
-  }
-}
+// Shuffles move 32 or 64 bits.
+template <class T>
+using Shuffled = If<(sizeof(T) < 4), i32, T>;
 
 template <class T>
 VJ_INLINE T shuffle_xor(T x, int distance) {
-  return shuffled(x, [&](auto word) { return __shfl_xor_sync(kWholeWarp, word, distance); });
+  return static_cast<T>(__shfl_xor_sync(kWholeWarp, static_cast<Shuffled<T>>(x), distance));
 }
 
 template <int Width, class T>
 VJ_INLINE T shuffle_from(T x, int thread) {
-  return shuffled(x, [&](auto word) { return __shfl_sync(kWholeWarp, word, thread, Width); });
+  return static_cast<T>(__shfl_sync(kWholeWarp, static_cast<Shuffled<T>>(x), thread, Width));
 }
 
 // The value of the thread `distance` before this one, or after it.
 template <int Width, bool After = false, class T>
 VJ_INLINE T shuffle_by(T x, int distance) {
-  return shuffled(x, [&](auto word) {
-    return After ? __shfl_down_sync(kWholeWarp, word, distance, Width)
-                 : __shfl_up_sync(kWholeWarp, word, distance, Width);
-  });
+  const auto word = static_cast<Shuffled<T>>(x);
+  return static_cast<T>(After ? __shfl_down_sync(kWholeWarp, word, distance, Width)
+                              : __shfl_up_sync(kWholeWarp, word, distance, Width));
+}
+
+template <class T>
+VJ_INLINE Complex<T> shuffle_xor(Complex<T> z, int distance) {
+  return {shuffle_xor(z.re, distance), shuffle_xor(z.im, distance)};
+}
+
+template <int Width, class T>
+VJ_INLINE Complex<T> shuffle_from(Complex<T> z, int thread) {
+  return {shuffle_from<Width>(z.re, thread), shuffle_from<Width>(z.im, thread)};
+}
+
+template <int Width, bool After = false, class T>
+VJ_INLINE Complex<T> shuffle_by(Complex<T> z, int distance) {
+  return {shuffle_by<Width, After>(z.re, distance), shuffle_by<Width, After>(z.im, distance)};
 }
 
 // The total of `Width` threads of a warp that are `Apart` apart, in each of them.
