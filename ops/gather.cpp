@@ -18,6 +18,11 @@ constexpr Op kAfterCheck{"if_in_range", Kind::Elementwise, pass_on, "{0}", 0};
 
 }  // namespace
 
+Exprs Picks::inputs(Exprs leading) const {
+  leading.insert(leading.end(), indices.begin(), indices.end());
+  return leading;
+}
+
 Dims Picks::params() const {
   Dims words = axes;
   words.push_back(distinct ? 1 : 0);
@@ -87,15 +92,11 @@ Expr checked_index(std::string_view op, const Expr& indices, const Shape& shape,
 }
 
 Expr gather(const Expr& x, const Picks& picks) {
-  Exprs inputs{x};
-  inputs.insert(inputs.end(), picks.indices.begin(), picks.indices.end());
-  return make_node({&kGather, x->dtype, picks.shape, picks.params()}, inputs);
+  return make_node({&kGather, x->dtype, picks.shape, picks.params()}, picks.inputs({x}));
 }
 
 Expr checked_gather(const Expr& x, const Picks& picks) {
-  Exprs inputs{gather(x, picks)};
-  inputs.insert(inputs.end(), picks.indices.begin(), picks.indices.end());
-  return make_node({&kAfterCheck, x->dtype, picks.shape}, inputs);
+  return make_node({&kAfterCheck, x->dtype, picks.shape}, picks.inputs({gather(x, picks)}));
 }
 
 Expr gather(const Expr& x, const Expr& indices, int axis) {

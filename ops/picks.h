@@ -12,7 +12,8 @@ struct Picks {
   Exprs indices;  // for each kIndexed; they broadcast to `shape`, and are clamped
   bool distinct = false;  // no element is picked twice
 
-  // A node's params, and back. `first` is the input that its indices start at.
+  // A node's inputs and params, and back. `first` is the input that its indices start at.
+  Exprs inputs(Exprs leading) const;
   Dims params() const;
   static Picks of(const Node& node, size_t first, const Shape& shape);
 };

@@ -10,15 +10,8 @@ namespace {
 struct Reduction {
   Reduction(std::string_view op, const Expr& x, const Over& over) : kept(x->shape) {
     refuse_fp8(op, x->dtype);
-    if (over.axes) {
-      for (const int64_t axis : *over.axes) axes.push_back(normalize_axis(op, axis, x->rank()));
-      std::sort(axes.begin(), axes.end());
-      if (std::adjacent_find(axes.begin(), axes.end()) != axes.end()) {
-        fail(ErrorKind::Value, "{}: axes {} name an axis twice", op, to_string(*over.axes));
-      }
-    } else {
-      axes = all_axes(x->rank());
-    }
+    axes = over.axes ? normalize_axes(op, *over.axes, x->rank()) : all_axes(x->rank());
+    std::sort(axes.begin(), axes.end());
     for (const int64_t axis : axes) count *= std::exchange(kept[axis], 1);
     for (int64_t d = 0; d < std::ssize(kept); ++d) {
       if (over.keepdims || !std::binary_search(axes.begin(), axes.end(), d))
@@ -93,7 +86,7 @@ Expr first_extreme(std::string_view op, const Op& monoid, const Expr& x, const O
   const ScopedMode mode(grad_enabled, false);
   Shape tile(x->rank(), 1);
   for (const int64_t axis : r.axes) tile[axis] = x->shape[axis];
-  const DType dtype = r.count <= INT32_MAX ? DType::Int32 : DType::Int64;
+  const DType dtype = index_type(r.count);
   const Expr index = cast(reshape(iota(r.count, x->device), tile), dtype);
   const Expr winners = reaches(x, extreme(op, monoid, x, r));
   return r.finish(r.apply(kMin, where(winners, index, r.count)), DType::Int64);

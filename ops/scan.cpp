@@ -1,12 +1,8 @@
 // Running sums, products, extremes and log-sums. Each is one monoid of the scan template.
-#include <limits>
-
 #include "ops/support.h"
 
 namespace vj {
 namespace {
-
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 // How a scan walks. These are a node's params.
 struct Course {
@@ -176,7 +172,7 @@ Expr cummin(const Expr& x, int64_t axis, bool reverse, bool exclusive) {
 Expr logcumsumexp(const Expr& x, int64_t axis, bool reverse, bool exclusive) {
   const Course course = checked_course(kLogcumsumexp, x, axis, reverse, exclusive);
   const DType dtype = real_type(kLogcumsumexp.name, x->dtype);
-  return cast(scan(kLogcumsumexp, cast(x, arithmetic_type(dtype)), course, -kInfinity), dtype);
+  return cast(scan(kLogcumsumexp, cast(x, arithmetic_type(dtype)), course, lowest(dtype)), dtype);
 }
 
 }  // namespace vj

@@ -38,16 +38,15 @@ const Op& op_of(Combine how) { return kScatters[static_cast<size_t>(how)]; }
 Expr make_scatter(Combine how, const Expr& x, const Picks& picks, const Expr& updates,
                   const Expr& keep) {
   if (updates->size() == 0) return unchanged_by(x, {updates});
-  Exprs inputs{x, updates, keep};
-  inputs.insert(inputs.end(), picks.indices.begin(), picks.indices.end());
-  return make_node({&op_of(how), x->dtype, x->shape, picks.params()}, inputs);
+  return make_node({&op_of(how), x->dtype, x->shape, picks.params()},
+                   picks.inputs({x, updates, keep}));
 }
 
 // Whether each update is the last for its element.
 Expr is_last(const Picks& picks, const Shape& shape) {
   const PickedRows rows(picks, shape);
   const Expr& keys = rows.keys;
-  const DType dtype = keys->size() <= INT32_MAX ? DType::Int32 : DType::Int64;
+  const DType dtype = index_type(keys->size());
   const Expr turns = cast(reshape(iota(keys->size(), keys->device), keys->shape), dtype);
   const Picks by_key{keys->shape, {kIndexed}, {keys}};
   const Expr latest =

@@ -154,10 +154,14 @@ Dims params_for(const Expr& x, bool descending) {
 }
 
 // The elements at `places`, which differ within each row.
-Expr reorder(const Expr& x, const Expr& places, int axis) {
+Picks distinct_picks(const Expr& x, const Expr& places, int axis) {
   Picks picks = picks_along(x->shape, places, axis);
   picks.distinct = true;
-  return gather(x, picks);
+  return picks;
+}
+
+Expr reorder(const Expr& x, const Expr& places, int axis) {
+  return gather(x, distinct_picks(x, places, axis));
 }
 
 // f of a matrix whose rows run along `axis`, which may make them shorter.
@@ -204,9 +208,8 @@ Expr first_places(const Expr& x, int axis, int64_t kept, bool descending) {
 
 Exprs sort_gradient(const Backward& b) {
   const auto axis = static_cast<int>(b.output->params[0]);
-  Picks picks = picks_along(b[0]->shape, argsort(b[0], axis, b.output->params[1] != 0), axis);
-  picks.distinct = true;
-  return {spread(b.seed, picks, b[0]->shape)};
+  const Expr places = argsort(b[0], axis, b.output->params[1] != 0);
+  return {spread(b.seed, distinct_picks(b[0], places, axis), b[0]->shape)};
 }
 
 constexpr Op kSort{"sort", Kind::Composite, sort_gradient};

@@ -158,11 +158,8 @@ Pattern::Pattern(Expr indices_, Expr indptr_, const Shape& shape_)
   columns = where(inside & less(rows, height), given, width);
   order = order_of(columns, static_cast<int>(std::bit_width<uint64_t>(width)));
   const Expr starts = searchsorted(gather(columns, order, 0), iota(width + 1, indptr->device));
-  const auto compact = [](const Expr& x, int64_t limit) {
-    return cast(x, limit <= INT32_MAX ? DType::Int32 : DType::Int64);
-  };
-  transposed_indices = compact(gather(rows, order, 0), height);
-  transposed_indptr = compact(starts, entries);
+  transposed_indices = cast(gather(rows, order, 0), index_type(height));
+  transposed_indptr = cast(starts, index_type(entries));
 }
 
 Expr sparse_matmul(const Pattern& pattern, const Expr& data, const Expr& dense, bool transpose) {

@@ -61,8 +61,7 @@ constexpr Op kSpread{"take_gradient", Kind::Composite, [](const Backward& b) {
 
 Expr add_runs(const Expr& updates, const Picks& picks, const Shape& shape) {
   const PickedRows picked(picks, shape);
-  const Expr keys =
-      cast(flatten(picked.keys), picked.count <= INT32_MAX ? DType::Int32 : DType::Int64);
+  const Expr keys = cast(flatten(picked.keys), index_type(picked.count));
   const Expr order = order_of(keys, static_cast<int>(std::bit_width<uint64_t>(picked.count - 1)));
   const Expr rows = reshape(permute(updates, picked.picked_order), {keys->size(), picked.width});
   const Expr totals =
@@ -119,9 +118,7 @@ Expr spread(const Expr& updates, const Picks& picks, const Shape& shape) {
   const Expr zeros = full(shape, false, updates->dtype, updates->device);
   if (picks.distinct || updates->size() == 0) return scatter(Combine::Set, zeros, picks, updates);
   if (!is_inexact(updates->dtype)) return scatter(Combine::Add, zeros, picks, updates);
-  Exprs arguments{updates};
-  arguments.insert(arguments.end(), picks.indices.begin(), picks.indices.end());
-  return composite(kSpread, std::move(arguments), picks.params(),
+  return composite(kSpread, picks.inputs({updates}), picks.params(),
                    [&] { return add_runs(updates, picks, shape); });
 }
 

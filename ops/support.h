@@ -64,6 +64,8 @@ DType real_type(std::string_view op, DType dtype);
 DType total_type(DType dtype);
 // One of at least 32 bits that holds the same numbers, as shuffles and atomic operations need.
 DType word_type(DType dtype);
+// The narrower of int32 and int64 that holds every number up to `limit`.
+inline DType index_type(int64_t limit) { return limit <= INT32_MAX ? DType::Int32 : DType::Int64; }
 // The ends of a real dtype's range.
 Scalar lowest(DType dtype);
 Scalar highest(DType dtype);

@@ -60,7 +60,7 @@ Expr flat_nonzero(std::string_view op, const Expr& x) {
   const Expr mask = flatten(cast(x, DType::Bool));
   const int64_t size = mask->size();
   if (size == 0) return iota(0, x->device);
-  const Expr ranks = cast(cumsum(mask, 0), size <= INT32_MAX ? DType::Int32 : DType::Int64);
+  const Expr ranks = cast(cumsum(mask, 0), index_type(size));
   const Expr total = cast(slice(ranks, 0, size - 1, 1), DType::Int64);
   evaluate(Exprs{mask, ranks, total});
   evaluate_checked(total);

@@ -76,22 +76,11 @@ Var stacked(py::handle arrays, py::handle axis) {
   return to_var(concat(parts, to_integer("stack", "axis", axis)));
 }
 
-// Without repeats.
-Dims to_axes(OpName op, py::handle axes, size_t rank) {
-  Dims found = to_dims(op, "axis", axes);
-  uint64_t seen = 0;
-  for (int64_t& axis : found) {
-    axis = normalize_axis(op, axis, rank);
-    if ((std::exchange(seen, seen | uint64_t{1} << axis) >> axis & 1) != 0)
-      fail(ErrorKind::Value, "{}: axes {} name an axis twice", op, std::string(py::repr(axes)));
-  }
-  return found;
-}
-
 Var expanded(py::handle x, py::handle axes) {
   const OpName op = "expand_dims";
   const Expr array = to_expr(op, x);
-  Dims added = to_axes(op, axes, array->rank() + to_dims(op, "axis", axes).size());
+  const Dims given = to_dims(op, "axis", axes);
+  Dims added = normalize_axes(op, given, array->rank() + given.size());
   std::sort(added.begin(), added.end());
   Shape shape = array->shape;
   for (const int64_t axis : added) shape.insert(shape.begin() + axis, 1);
@@ -114,8 +103,9 @@ void bind_checks(py::module_& m) {
   m.def("_axis", [](OpName op, py::handle axis, size_t rank) {
     return normalize_axis(op, to_integer(op, "axis", axis), rank);
   });
-  m.def("_axes",
-        [](OpName op, py::handle axes, size_t rank) { return from_dims(to_axes(op, axes, rank)); });
+  m.def("_axes", [](OpName op, py::handle axes, size_t rank) {
+    return from_dims(normalize_axes(op, to_dims(op, "axis", axes), rank));
+  });
   m.def("_broadcast", [](OpName op, const py::args& shapes) {
     Shape common;
     for (const py::handle given : shapes) {

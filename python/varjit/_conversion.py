@@ -6,11 +6,10 @@ import numpy as np
 
 from varjit import _core
 from varjit._core import DType, Var
+from varjit._dtypes import MAX_RANK
 from varjit._floats import LiveFloat
 from varjit._interchange import from_cuda_array_interface
 from varjit._types import DeviceLike, DTypeLike
-
-_MAX_RANK = 32
 
 # NumPy rounds to these as varjit does. The other floats are rounded by a kernel.
 _NOT_NUMPY_FLOATS = (_core.bfloat16, _core.float8_e4m3fn, _core.float8_e5m2)
@@ -32,7 +31,7 @@ def _holds_python_numbers(data: object) -> bool:
 
 
 def _holds_vars(data: object, depth: int = 0) -> bool:
-    if not isinstance(data, list | tuple) or depth > _MAX_RANK:
+    if not isinstance(data, list | tuple) or depth > MAX_RANK:
         return False
     types = set(map(type, data))
     nested = any(issubclass(kind, list | tuple) for kind in types)
@@ -75,13 +74,13 @@ def _borrowed(data: object) -> Var | None:
     return from_cuda_array_interface(data) if hasattr(data, "__cuda_array_interface__") else None
 
 
-def _shared(op: str, data: object, dtype: DType | None, device: DeviceLike | None) -> Var:
+def _shared(data: object, dtype: DType | None, device: DeviceLike | None) -> Var:
     try:
         x = data if isinstance(data, Var) else _borrowed(data)
     except BufferError as error:
-        raise ValueError(f"{op}: copy is False, but {error}") from None
+        raise ValueError(f"asarray: copy is False, but {error}") from None
     if x is None or dtype not in (None, x.dtype) or device not in (None, x.device):
-        raise ValueError(f"{op}: copy is False, but this {type(data).__name__} needs a copy")
+        raise ValueError(f"asarray: copy is False, but this {type(data).__name__} needs a copy")
     return x
 
 
@@ -100,7 +99,7 @@ def asarray(
     """
     wanted = None if dtype is None else _core._dtype_of("asarray", dtype)
     if copy is not None and not copy:
-        x = _shared("asarray", data, wanted, device)
+        x = _shared(data, wanted, device)
         return marked(x, True) if requires_grad else x
     if type(data) is LiveFloat:
         data = _core._full("asarray", (), cast(float, data), wanted, device)

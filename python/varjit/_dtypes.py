@@ -11,6 +11,7 @@ from varjit._core import Device, DType, Var
 from varjit._types import DeviceLike, DTypeLike, Number
 
 API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
+MAX_RANK = 32
 
 _SIGNED = (_core.int8, _core.int16, _core.int32, _core.int64)
 _UNSIGNED = (_core.uint8, _core.uint16, _core.uint32, _core.uint64)
@@ -133,7 +134,7 @@ class __array_namespace_info__:
 
     def capabilities(self) -> dict[str, Any]:
         """Masks and data-dependent shapes work, though not under `jit`."""
-        return {"boolean indexing": True, "data-dependent shapes": True, "max dimensions": 32}
+        return {"boolean indexing": True, "data-dependent shapes": True, "max dimensions": MAX_RANK}
 
     def default_device(self) -> Device:
         """Where new Vars go."""

@@ -115,7 +115,7 @@ def tile(x: ArrayLike, repetitions: Ints) -> Var:
     x, counts = _operand("tile", x), _integers("tile", "repetitions", repetitions)
     if min(counts, default=0) < 0:
         raise ValueError(f"tile: repetitions must not be negative, got {repetitions}")
-    y = x.reshape((1,) * (len(counts) - x.ndim) + x.shape)
+    y = _with_rank(x, len(counts))
     for axis, count in enumerate(counts, y.ndim - len(counts)):
         y = _repeated("tile", y, axis, count, whole=True)
     return y

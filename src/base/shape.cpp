@@ -91,4 +91,14 @@ int normalize_axis(std::string_view op, int64_t axis, size_t rank) {
   return static_cast<int>(axis < 0 ? axis + count : axis);
 }
 
+Dims normalize_axes(std::string_view op, const Dims& axes, size_t rank) {
+  Dims found;
+  for (const int64_t axis : axes) found.push_back(normalize_axis(op, axis, rank));
+  Dims sorted = found;
+  std::sort(sorted.begin(), sorted.end());
+  if (std::adjacent_find(sorted.begin(), sorted.end()) != sorted.end())
+    fail(ErrorKind::Value, "{}: axes {} name an axis twice", op, to_string(axes));
+  return found;
+}
+
 }  // namespace vj

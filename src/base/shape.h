@@ -52,5 +52,6 @@ std::string to_string(const Dims& dims);
 void check_shape(std::string_view op, const Shape& shape);
 Shape broadcast_shapes(std::string_view op, const Shape& a, const Shape& b);
 int normalize_axis(std::string_view op, int64_t axis, size_t rank);
+Dims normalize_axes(std::string_view op, const Dims& axes, size_t rank);  // which must differ
 
 }  // namespace vj

@@ -72,10 +72,6 @@ std::optional<Alias> find_alias(const Graph& graph, int view) {
   return Alias{base, std::move(*layout)};
 }
 
-bool arrives_in_memory(const GraphNode& node) {
-  return node.is_input || node.kind() == Kind::Call || node.kind() == Kind::Scatter;
-}
-
 void store(Role& role, bool row_major) {
   role.anchor = role.stored = true;
   role.row_major |= row_major;

@@ -37,6 +37,11 @@ inline bool is_collective(const GraphNode& node) {
   return node.kind() == Kind::Reduce || node.kind() == Kind::Scan;
 }
 
+// Whether its users can only load it, so that it fuses with none.
+inline bool arrives_in_memory(const GraphNode& node) {
+  return node.is_input || node.kind() == Kind::Call || node.kind() == Kind::Scatter;
+}
+
 // Calls take these by value, so that they are never in memory.
 inline bool is_scalar_constant(const GraphNode& node) {
   return node.kind() == Kind::Constant && node.shape.empty();

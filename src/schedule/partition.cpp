@@ -147,11 +147,6 @@ class Partitioner {
     }
   }
 
-  bool is_fusible(int n) const {
-    return !graph_[n].is_input && graph_[n].kind() != Kind::Call &&
-           graph_[n].kind() != Kind::Scatter;
-  }
-
   bool is_aligned(int consumer, const Use& use, const Axes& space) const {
     const AxisSet walked = places_[consumer].walked;
     const AxisSet produced = places_[use.producer].result;
@@ -256,7 +251,7 @@ class Partitioner {
   void try_merge(int a, int b) {
     const int kept = owner_[a];
     const int gone = owner_[b];
-    if (kept == gone || !is_fusible(a) || !is_fusible(b)) return;
+    if (kept == gone || arrives_in_memory(graph_[a]) || arrives_in_memory(graph_[b])) return;
     std::optional<Axes> space = common_space(groups_[kept].space, groups_[gone].space);
     if (!space) return;
     Group merged{{}, std::move(*space)};
