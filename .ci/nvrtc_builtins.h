@@ -31,7 +31,10 @@ __device__ unsigned long long __umul64hi(unsigned long long, unsigned long long)
 __device__ unsigned long long __cvta_generic_to_shared(const void*);
 __device__ unsigned __funnelshift_r(unsigned, unsigned, unsigned);
 __device__ int __any_sync(unsigned, int);
+__device__ int __clz(int);
+__device__ int __ffs(int);
 __device__ int __popc(unsigned);
+__device__ int __popcll(unsigned long long);
 __device__ int __syncthreads_or(int);
 __device__ void __syncwarp(unsigned = ~0U);
 __device__ void* memcpy(void*, const void*, unsigned long);

@@ -41,6 +41,8 @@ Picks picks_to_update(std::string_view op, const Expr& x, const Expr& indices, i
 enum class Combine : uint8_t { Add, Max, Min, Set };
 // Where an element is set twice, the last update stays.
 Expr scatter(Combine how, const Expr& x, const Picks& picks, const Expr& updates);
+// Adds only where `keep` holds. Its gradient takes no notice of that.
+Expr add_where(const Expr& x, const Picks& picks, const Expr& updates, const Expr& keep);
 // Sets distinct elements, and only where `keep` holds.
 Expr set_where(const Expr& x, const Picks& picks, const Expr& updates, const Expr& keep);
 

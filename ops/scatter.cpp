@@ -68,6 +68,10 @@ Expr scatter(Combine how, const Expr& x, const Picks& picks, const Expr& updates
   return cast(make_scatter(how, cast(x, dtype), picks, cast(updates, dtype), always), x->dtype);
 }
 
+Expr add_where(const Expr& x, const Picks& picks, const Expr& updates, const Expr& keep) {
+  return make_scatter(Combine::Add, x, picks, updates, keep);
+}
+
 Expr set_where(const Expr& x, const Picks& picks, const Expr& updates, const Expr& keep) {
   return make_scatter(Combine::Set, x, picks, updates, keep);
 }

@@ -1,186 +1,178 @@
+// Arithmetic on sparse matrices. The gradient of each op is made of the others, over the same
+// pattern, so gradients of any order cost no more than the entries.
 #include "ops/sparse.h"
 
-#include <algorithm>
-
-#include "codegen/arguments.h"
-#include "ops/support.h"
+#include "ops/line_fold.h"
 
 namespace vj {
 namespace {
 
-constexpr int kProductThreads = 256;  // as in codegen_templates/cuda/sparse.h
-constexpr int64_t kEntriesPerThread = 4;
-constexpr int64_t kCpuStrip = 64;
+// The pattern times dense[columns, n].
+Expr multiply(const Pattern& pattern, const Expr& data, const Expr& dense);
+// For each entry, the dot product of its rows of left[rows, n] and right[columns, n].
+Expr sample(const Pattern& pattern, const Expr& left, const Expr& right);
+// For each entry, its row's element of `x`.
+Expr by_row(const Pattern& pattern, const Expr& x);
 
-Launches lower_product(const CallSite& site) {
-  const CallOperand &data = site.inputs[0], &dense = site.inputs[3];
-  const int64_t rows = site.output.shape[0], width = dense.shape[1], entries = data.shape[0];
-  const bool cuda = site.target.is_cuda();
-  Launch launch;
-  launch.blocks = rows;
-  std::string tiling = strf("{}", std::min(ceil_pow2(width), kCpuStrip));
-  if (cuda) {
-    const int64_t bytes = width * size_of(data.dtype) | dense.alignment;
-    const int64_t vector = std::clamp<int64_t>((bytes & -bytes) / size_of(data.dtype), 1, 8);
-    const int64_t across = std::min<int64_t>(ceil_pow2(width / vector), kWarp);
-    const int64_t depth =
-        std::min(ceil_pow2(ceil_div(entries, rows * kEntriesPerThread)), kWarp / across);
-    tiling = strf("{}, {}, {}", vector, across, depth);
-    launch.threads = kProductThreads;
-    launch.blocks = ceil_div(rows * across * depth, kProductThreads);
-  }
-  const auto type = [&](int i) { return info(site.inputs[i].dtype).kernel_type; };
-  launch.routine =
-      instantiate(cuda, "sparse", "csr_product",
-                  strf("CsrProduct<{}, {}, {}, {}>", type(0), type(1), type(2), tiling));
-  for (const CallOperand& input : site.inputs) launch.arguments.push_back(input.argument);
-  launch.arguments.insert(
-      launch.arguments.end(),
-      {site.output.argument, Argument::literal(rows), Argument::literal(dense.shape[0]),
-       Argument::literal(width), Argument::literal(entries), site.fault});
-  launch.work = 4 * (entries + rows) * width;
-  return launch;
+Exprs multiply_gradient(const Backward& b) {
+  const Pattern pattern = Pattern::of(*b.output);
+  return {b.wanted[0] ? sample(pattern, b.seed, conj(b[1])) : Expr(),
+          b.wanted[1] ? multiply(pattern.transpose(), conj(b[0]), b.seed) : Expr()};
 }
 
-constexpr Op kCsrProduct{"csr_product", Kind::Call, nullptr, {}, 1, lower_product};
-
-constexpr std::string_view kRules =
-    "indptr must rise from 0 to at most len(data), and indices must be below shape[1] and not "
-    "negative";
-
-// The kernel alone, with no gradient. `dense` is a matrix of the same dtype as `data`, and neither
-// is empty.
-Expr csr_product(const Expr& data, const Expr& indices, const Expr& indptr, const Expr& dense) {
-  static const auto kFault = std::make_shared<const Fault>(
-      Fault{ErrorKind::Value, strf("CSR: row {{}} is malformed: {}", kRules)});
-  Expr product = call({&kCsrProduct, dense->dtype, {indptr->size() - 1, dense->shape[1]}},
-                      {data, indices, indptr, dense});
-  product->fault = kFault;
-  return product;
+Exprs sample_gradient(const Backward& b) {
+  const Pattern pattern = Pattern::of(*b.output);
+  return {b.wanted[0] ? multiply(pattern, b.seed, conj(b[1])) : Expr(),
+          b.wanted[1] ? multiply(pattern.transpose(), b.seed, conj(b[0])) : Expr()};
 }
 
-Fault bad_part(std::string_view name) {
-  return {ErrorKind::Value, strf("CSR: {} holds {{}}, but {}", name, kRules)};
+Exprs row_sums_gradient(const Backward& b) { return {by_row(Pattern::of(*b.output), b.seed)}; }
+
+Exprs by_row_gradient(const Backward& b) { return {row_sums(Pattern::of(*b.output), b.seed)}; }
+
+Exprs row_softmax_gradient(const Backward& b) {
+  const Pattern pattern = Pattern::of(*b.output);
+  const Expr y = widen(b.output);
+  const Expr g = masked(pattern, widen(b.seed));
+  return {y * (g - by_row(pattern, row_sums(pattern, g * y)))};
 }
 
-// The inputs of a product's node. The pattern's parts are among them so that the gradient has them.
-enum Input {
-  kData,
-  kDense,
-  kIndices,
-  kIndptr,
-  kRows,
-  kColumns,
-  kOrder,
-  kTransposedIndices,
-  kTransposedIndptr
-};
+constexpr Op kSparseMatmul{"sparse_matmul", Kind::Composite, multiply_gradient};
+constexpr Op kSampledMatmul{"sddmm", Kind::Composite, sample_gradient};
+constexpr Op kRowSums{"sparse_sum", Kind::Composite, row_sums_gradient};
+constexpr Op kByRow{"sparse_broadcast", Kind::Composite, by_row_gradient};
+constexpr Op kRowSoftmax{"sparse_softmax", Kind::Composite, row_softmax_gradient};
 
-Expr multiply(const Exprs& in, int64_t height, bool transpose, const Expr& transposed_data = {});
-
-Exprs sparse_matmul_gradient(const Backward& b) {
-  const bool transposed = b.output->params[0] != 0;
-  Exprs gradients(2);
-  if (b.wanted[kDense]) {
-    Exprs inputs{conj(b[kData]), b.seed};
-    for (int i = kIndices; i <= kTransposedIndptr; ++i) inputs.push_back(b[i]);
-    gradients[kDense] = multiply(inputs, b[kDense]->shape[0], !transposed);
-  }
-  if (b.wanted[kData] && b.seed->size() > 0 && b[kDense]->size() > 0) {
-    const Expr by_row = widen(transposed ? conj(b[kDense]) : b.seed);
-    const Expr by_column = widen(transposed ? b.seed : conj(b[kDense]));
-    const Expr stored = reshape(less(b[kColumns], by_column->shape[0]), {b[kRows]->size(), 1});
-    const Expr terms = gather(by_row, b[kRows], 0) * gather(by_column, b[kColumns], 0);
-    gradients[kData] = sum(where(stored, terms, 0), {Dims{1}});
-  }
-  return gradients;
+DType product_type(std::string_view op, const Expr& a, const Expr& b) {
+  refuse_fp8(op, a->dtype);
+  refuse_fp8(op, b->dtype);
+  return promote(op, a->dtype, b->dtype);
 }
 
-constexpr Op kSparseMatmul{"sparse_matmul", Kind::Composite, sparse_matmul_gradient};
+bool has_no_entries(const Pattern& pattern) {
+  return pattern.entries() == 0 || pattern.size(0) == 0 || pattern.size(1) == 0;
+}
 
-Expr multiply(const Exprs& in, int64_t height, bool transpose, const Expr& transposed_data) {
-  return composite(kSparseMatmul, in, {transpose ? 1 : 0}, [&] {
-    const Expr& dense = in[kDense];
-    if (in[kData]->size() == 0 || dense->size() == 0) {
-      const Expr zeros = full({height, dense->shape[1]}, false, dense->dtype, dense->device);
-      const Expr sound = at_most(0, in[kIndptr]) & at_most(in[kIndptr], in[kData]->size());
-      return where(any(checked(in[kIndptr], sound, bad_part("indptr")), {}), zeros, zeros);
-    }
-    if (!transpose) return csr_product(in[kData], in[kIndices], in[kIndptr], dense);
-    return csr_product(transposed_data ? transposed_data : gather(in[kData], in[kOrder], 0),
-                       in[kTransposedIndices], in[kTransposedIndptr], dense);
+Expr multiply(const Pattern& pattern, const Expr& data, const Expr& dense) {
+  const DType dtype = product_type("matmul", data, dense);
+  return composite(kSparseMatmul, pattern.inputs({data, dense}), pattern.params(), [&] {
+    if (has_no_entries(pattern) || dense->size() == 0)
+      return pattern.checked_zeros({pattern.size(0), dense->shape[1]}, dtype);
+    return multiply_lines(pattern.lines(0), data, dense, dtype);
   });
 }
 
-// Null for data that is pending, or that another library or a replay may change.
-Expr kept_transposed_data(const Pattern& pattern, const Expr& data) {
-  if (is_recording || !data->evaluated() || data->value.buffer->shared || data->size() == 0)
-    return {};
-  if (pattern.last_data != data->id) {
-    const ScopedMode mode(grad_enabled, false);
-    pattern.transposed_data = gather(data, pattern.order, 0);
-    pattern.last_data = data->id;
-  }
-  return pattern.transposed_data;
+Expr sample(const Pattern& pattern, const Expr& left, const Expr& right) {
+  const DType dtype = product_type("sddmm", left, right);
+  return composite(kSampledMatmul, pattern.inputs({left, right}), pattern.params(), [&] {
+    if (has_no_entries(pattern) || left->size() == 0)
+      return pattern.checked_zeros({pattern.entries()}, dtype);
+    const auto rows = [&](const Expr& x, int axis) {
+      return cast(gather(x, pattern.coordinates(axis), 0), arithmetic_type(dtype));
+    };
+    return masked(pattern, cast(sum(rows(left, 0) * rows(right, 1), {Dims{1}}), dtype));
+  });
 }
 
-void check_index_vector(std::string_view name, const Expr& x) {
-  if (x->dtype != DType::Int32 && x->dtype != DType::Int64) {
-    fail(ErrorKind::Type, "CSR: {} must be int32 or int64, got {}", name, name_of(x->dtype));
+Expr by_row(const Pattern& pattern, const Expr& x) {
+  return composite(kByRow, pattern.inputs({x}), pattern.params(), [&] {
+    if (has_no_entries(pattern)) return pattern.checked_zeros({pattern.entries()}, x->dtype);
+    const Expr rows = pattern.coordinates(0);
+    return where(less(rows, pattern.size(0)), gather(x, rows, 0), false);
+  });
+}
+
+// The matrix times the columns of `dense` along `axis`, which the result has in the same place.
+Expr multiply_along(const Pattern& pattern, const Expr& data, const Expr& dense, int axis) {
+  const Expr moved = move_axis(dense, axis, 0);
+  Shape shape = moved->shape;
+  shape[0] = 1;
+  const Expr product =
+      multiply(pattern, data, reshape(moved, {pattern.size(1), element_count(shape)}));
+  shape[0] = pattern.size(0);
+  return move_axis(reshape(product, std::move(shape)), 0, axis);
+}
+
+// The element of `factor` at each entry, or the one element of all of them.
+Expr broadcast_to_entries(std::string_view op, const Pattern& pattern, const Expr& factor) {
+  const Shape shape = pattern.shape();
+  if (factor->rank() > 2 || broadcast_shapes(op, shape, factor->shape) != shape) {
+    fail(ErrorKind::Value, "{}: cannot broadcast {} to a sparse {}", op, to_string(factor->shape),
+         to_string(shape));
   }
-  if (x->rank() != 1) {
-    fail(ErrorKind::Value, "CSR: {} must be a vector, got shape {}", name, to_string(x->shape));
-  }
+  if (factor->size() == 1) return reshape(factor, {});
+  if (factor->rank() == 1 || factor->shape[0] == 1)
+    return by_row(pattern.transpose(), flatten(factor));
+  return factor->shape[1] == 1 ? by_row(pattern, flatten(factor)) : at_entries(pattern, factor);
 }
 
 }  // namespace
 
-Pattern::Pattern(Expr indices_, Expr indptr_, const Shape& shape_)
-    : shape(shape_), indices(std::move(indices_)), indptr(std::move(indptr_)) {
-  if (shape.size() != 2 || shape[0] < 0 || shape[1] < 0 || shape[1] >= kMaxElements) {
-    fail(ErrorKind::Value, "CSR: shape must be (rows, columns), got {}", to_string(shape));
+Expr sparse_matmul(const Pattern& pattern, const Expr& data, const Expr& dense) {
+  const int axis = std::max(static_cast<int>(dense->rank()) - 2, 0);
+  if (dense->rank() == 0 || dense->shape[axis] != pattern.size(1)) {
+    fail(ErrorKind::Value, "matmul: a sparse {0} needs ({1},) or (..., {1}, n) after it, got {2}",
+         to_string(pattern.shape()), pattern.size(1), to_string(dense->shape));
   }
-  check_index_vector("indices", indices);
-  check_index_vector("indptr", indptr);
-  const int64_t height = shape[0], width = shape[1], entries = indices->size();
-  if (indptr->size() - 1 != height) {
-    fail(ErrorKind::Value, "CSR: indptr has {} elements, but shape {} needs one more than its rows",
-         indptr->size(), to_string(shape));
-  }
-  const Expr begins = slice(indptr, 0, 0, height), ends = slice(indptr, 0, 1, height);
-  const Expr starts_well = equal(begins, 0) | less(0, iota(height, indptr->device));
-  const Expr sound = at_most(begins, ends) & at_most(ends, entries) & starts_well;
-  rows = searchsorted(checked(ends, sound, bad_part("indptr")), iota(entries, indptr->device) + 1);
-
-  const Expr padding = equal(rows, height);
-  const Expr inside = at_most(0, indices) & less(indices, width);
-  const Expr given = checked(cast(indices, DType::Int64), inside | padding, bad_part("indices"));
-  columns = where(inside & less(rows, height), given, width);
-  order = order_of(columns, static_cast<int>(std::bit_width<uint64_t>(width)));
-  const Expr starts = searchsorted(gather(columns, order, 0), iota(width + 1, indptr->device));
-  transposed_indices = cast(gather(rows, order, 0), index_type(height));
-  transposed_indptr = cast(starts, index_type(entries));
+  check_same_device("matmul", data->device, dense->device);
+  return multiply_along(pattern, data, dense, axis);
 }
 
-Expr sparse_matmul(const Pattern& pattern, const Expr& data, const Expr& dense, bool transpose) {
-  const int64_t height = pattern.shape[transpose ? 1 : 0];
-  const int64_t depth = pattern.shape[transpose ? 0 : 1];
-  if (dense->rank() < 1 || dense->rank() > 2 || dense->shape[0] != depth) {
-    fail(ErrorKind::Value, "matmul: a sparse ({}, {}) needs ({},) or ({}, n) beside it, got {}",
-         height, depth, depth, depth, to_string(dense->shape));
+Expr sparse_rmatmul(const Pattern& pattern, const Expr& data, const Expr& dense) {
+  if (dense->rank() == 0 || dense->shape.back() != pattern.size(0)) {
+    fail(ErrorKind::Value, "matmul: a sparse {} needs (..., {}) before it, got {}",
+         to_string(pattern.shape()), pattern.size(0), to_string(dense->shape));
   }
-  ensure(data->shape == pattern.indices->shape, "a value for each index");
-  refuse_fp8("matmul", data->dtype);
-  refuse_fp8("matmul", dense->dtype);
-  const DType dtype = promote("matmul", data->dtype, dense->dtype);
-  const DType computed = dtype == DType::Bool ? DType::Int64 : dtype;
-  const Expr matrix = dense->rank() == 2 ? dense : reshape(dense, {depth, 1});
-  const Expr values = cast(data, computed);
-  const Expr product = multiply(
-      {values, cast(matrix, computed), pattern.indices, pattern.indptr, pattern.rows,
-       pattern.columns, pattern.order, pattern.transposed_indices, pattern.transposed_indptr},
-      height, transpose, transpose ? kept_transposed_data(pattern, values) : Expr());
-  return cast(dense->rank() == 2 ? product : flatten(product), dtype);
+  check_same_device("matmul", dense->device, data->device);
+  return multiply_along(pattern.transpose(), data, dense, static_cast<int>(dense->rank()) - 1);
+}
+
+Expr sampled_matmul(const Pattern& pattern, const Expr& a, const Expr& b) {
+  if (a->rank() != 2 || b->rank() != 2 || a->shape[1] != b->shape[0] ||
+      a->shape[0] != pattern.size(0) || b->shape[1] != pattern.size(1)) {
+    fail(ErrorKind::Value, "sddmm: a sparse {} needs ({}, k) and (k, {}), got {} and {}",
+         to_string(pattern.shape()), pattern.size(0), pattern.size(1), to_string(a->shape),
+         to_string(b->shape));
+  }
+  check_same_device("sddmm", pattern.device(), a->device);
+  check_same_device("sddmm", pattern.device(), b->device);
+  return sample(pattern, a, permute(b, {1, 0}));
+}
+
+Expr masked(const Pattern& pattern, const Expr& data) {
+  return where(pattern.is_stored(), data, false);
+}
+
+Expr row_sums(const Pattern& pattern, const Expr& data) {
+  refuse_fp8("sum", data->dtype);
+  const DType dtype = is_inexact(data->dtype) ? data->dtype : total_type(data->dtype);
+  return composite(kRowSums, pattern.inputs({data}), pattern.params(), [&] {
+    if (has_no_entries(pattern)) return pattern.checked_zeros({pattern.size(0)}, dtype);
+    return sum_lines(pattern.lines(0), data, dtype);
+  });
+}
+
+Expr row_softmax(const Pattern& pattern, const Expr& data) {
+  const DType dtype = real_type("softmax", data->dtype);
+  return composite(kRowSoftmax, pattern.inputs({data}), pattern.params(), [&] {
+    if (has_no_entries(pattern)) return pattern.checked_zeros(data->shape, dtype);
+    const Lines lines = pattern.lines(0);
+    const Expr rows = pattern.coordinates(0);
+    const Expr wide = cast(data, arithmetic_type(dtype));
+    const Expr weights = unary("exp", wide - gather(max_lines(lines, wide), rows, 0));
+    const Expr totals = sum_lines(lines, weights, wide->dtype);
+    return cast(where(less(rows, pattern.size(0)), weights / gather(totals, rows, 0), 0), dtype);
+  });
+}
+
+// Both operands are made harmless at padding first, so that no NaN there can reach a gradient.
+Expr scale_entries(std::string_view op, const Pattern& pattern, const Expr& data,
+                   const Operand& factor) {
+  if (!factor.array) return binary(op, data, factor);
+  check_same_device(op, data->device, factor.array->device);
+  const Expr by_entry =
+      where(pattern.is_stored(), broadcast_to_entries(op, pattern, factor.array), true);
+  return binary(op, masked(pattern, data), by_entry);
 }
 
 }  // namespace vj

@@ -5,6 +5,7 @@
 
 #include "autodiff/backward.h"
 #include "base/flags.h"
+#include "graph/memo.h"
 #include "ops/ops.h"
 
 namespace vj {
@@ -25,6 +26,20 @@ Expr composite(const Op& op, Exprs arguments, Dims params, F compute) {
   const Node& value = *arguments.back();
   NodeSpec spec{&op, value.dtype, value.shape, std::move(params)};
   return make_node(std::move(spec), arguments);
+}
+
+// The value of `compute()`, which depends on `sources` and `params` alone. It is computed once for
+// as long as they live. `op` must keep: see graph/memo.h.
+template <class F>
+Expr kept(const Op& op, Exprs sources, Dims params, F compute) {
+  if (Expr known = recall(op, sources, params)) return known;
+  Expr made = composite(op, std::move(sources), std::move(params), compute);
+  remember(*made);
+  return made;
+}
+
+constexpr Op keeping(std::string_view name) {
+  return {.name = name, .kind = Kind::Composite, .keeps = true};
 }
 
 // A constant array that counts as depending on `arguments`, with a zero gradient.

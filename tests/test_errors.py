@@ -145,16 +145,43 @@ MISTAKES = [
     ("CSR(([1.0], [0.0], [0, 1]), (1, 2))", TypeError, "CSR: indices must be int32 or int64"),
     ("CSR(([1.0], [0, 1], [0, 1]), (1, 2))", ValueError, "CSR: data has shape (1,), but indices"),
     ("CSR(([1.0], [0], [0, 1]), (1, 2)) @ x", ValueError, "matmul: a sparse (1, 2) needs (2,)"),
+    ("CSR(([1.0], [0]), (1, 2))", TypeError, "CSR: needs the three parts (data, indices, indptr)"),
+    ("CSR(([1.0], [[0]], [0, 1]), (1, 2))", ValueError, "CSR: indices must be a vector"),
+    ("CSR(([1.0], [0], [0, 1]), (1, -2))", ValueError, "CSR: shape must be (rows, columns)"),
+    ("vj.sparse.CSC(([1.0], [0], [0, 1]), (1, 2))", ValueError, "one more than its columns"),
+    (
+        "vj.sparse.COO(([1.0], [0], [0, 1]), (1, 2))",
+        ValueError,
+        "row has 1 elements, but col has 2",
+    ),
+    ("vj.ones(3) @ a", ValueError, "matmul: a sparse (2, 2) needs (..., 2) before it"),
+    ("a @ a", TypeError, "matmul: one operand must be dense"),
+    ("a * a", TypeError, "multiply: one operand must be dense"),
+    ("a * vj.ones((3, 1, 1))", ValueError, "multiply: cannot broadcast (3, 1, 1) to a sparse"),
+    ("vj.ones(2) + a", TypeError, "a sparse matrix cannot be added"),
+    ("vj.asarray(a)", TypeError, "asarray: a sparse matrix becomes an array only by todense()"),
+    ("a.sum(2)", ValueError, "sum: axis must be 0 or 1"),
+    ("(a * 1j).softmax()", TypeError, "softmax"),
+    ("a.with_data([1.0])", ValueError, "CSR: data needs shape (2,)"),
+    ("CSR.fromdense(vj.ones(3))", ValueError, "fromdense: needs a matrix"),
+    ("CSR.fromdense(vj.eye(3), -1)", ValueError, "fromdense: nnz must be from 0"),
+    ("CSR.fromdense(vj.eye(3), 3, 'int8')", TypeError, "index_dtype must be int32 or int64"),
+    ("CSR.fromdense(vj.eye(3), 2**31)", ValueError, "needs index_dtype=int64"),
+    ("vj.sparse.sddmm(a, vj.eye(2), vj.eye(3))", ValueError, "sddmm: a sparse (2, 2) needs (2, k)"),
+    ("vj.sparse.sddmm(x, x, x)", TypeError, "sddmm: pattern must be a sparse matrix"),
+    ("vj.sparse.from_scipy(x)", TypeError, "from_scipy: needs a SciPy sparse matrix, got Var"),
+    ("vj.sparse.coo_matvec([], [], [], x, shape=(2, 2))", ValueError, "needs a dense vector"),
 ]
 
 
 class Errors(DeviceTest):
     def test_mistakes(self):
         x, fp8 = vj.ones((16, 1024)), vj.ones(4, "float8_e4m3fn")
+        a = vj.sparse.CSR(([2.0, 5.0], [1, 0], [0, 1, 2]), (2, 2))
         launches = vj.stats()["launches"]
         for code, error, message in MISTAKES:
             with self.subTest(code), self.assertRaisesRegex(error, re.escape(message)):
-                exec(code, {"vj": vj, "CSR": vj.sparse.CSR, "x": x, "fp8": fp8})
+                exec(code, {"vj": vj, "CSR": vj.sparse.CSR, "a": a, "x": x, "fp8": fp8})
         self.assertEqual(vj.stats()["launches"], launches)
         self.assertEqual(x.sum().item(), 16 * 1024)
 

@@ -5,7 +5,6 @@ import math
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-import scipy.sparse
 
 import varjit as vj
 from support import DeviceTest, wide
@@ -337,27 +336,6 @@ class Faults(JitTest):
         self.assertRaisesRegex(IndexError, "index 7 is out of range", results[1].numpy)
         self.assert_equal(results[2], [6, 2])
         self.assertEqual(self.runs, 1)
-
-    def test_sparse_products_with_another_pattern(self):
-        for function, columns in ((vj.sparse.csr_matvec, ()), (vj.sparse.csr_matmat, (3,))):
-            for transpose in (False, True):
-                f = self.counted(function)
-                for seed in range(3):
-                    a = scipy.sparse.random_array((5, 8), density=0.5, format="csr", rng=seed)
-                    b = self.normal(5 if transpose else 8, *columns, dtype=np.float64)
-                    y = f(a.data, a.indices, a.indptr, b, shape=a.shape, transpose=transpose)
-                    self.assert_close(y, (a.T if transpose else a) @ b, atol=1e-12)
-                a.indices[0] = 8
-                y = f(a.data, a.indices, a.indptr, b, shape=a.shape, transpose=transpose)
-                self.assertRaisesRegex(ValueError, "CSR", y.numpy)
-                self.assertEqual(self.runs, 1)
-
-    def test_a_sparse_matrix_closed_over(self):
-        a = vj.sparse.CSR(([2.0, 5.0], [1, 0], [0, 1, 2]), shape=(2, 2))
-        f = self.counted(lambda v: v @ a)
-        self.assert_equal(f(vj.asarray([1.0, 10])), [50, 2])
-        a.data *= 2
-        self.assert_equal(f(vj.asarray([1.0, 10])), [100, 4])
         self.assertEqual(self.runs, 1)
 
     def test_reading_is_an_error_that_changes_nothing(self):

@@ -36,7 +36,9 @@ def workloads():
     yield "SharedMatrix<", [vj.sinkhorn(array(2, 20, 9))]
     yield "Sinkhorn<", [vj.sinkhorn(logits)]
     yield "SinkhornGradient<", [vj.grad(vj.sinkhorn(logits, 3), logits, logits)]
-    yield "CsrProduct<", [matrix @ array(5), matrix @ array(5, 64)]
+    yield "FindBorders<(?s:.*)NarrowLines<", [matrix @ array(5), matrix.softmax()]
+    yield "WideLines<", [vj.relu(matrix @ array(5, 64, dtype="float16"))]
+    yield "place_of_bit", [vj.sparse.CSR.fromdense(logits[0], nnz=9)]
     yield "Search<", [array(3) @ matrix]
     yield "SortPass<", [vj.argsort(long)]
     yield "HeldSort<", [vj.sort(x)]
@@ -63,7 +65,10 @@ class Templates(unittest.TestCase):
                 self.assertEqual({binary[:4] for binary in plan.compile()}, {b"\x7fELF"})
                 templates |= {kernel.template for kernel in plan.kernels}
         fused = {"pointwise", "transpose", "row", "rows", "column", "cell", "clear"}
-        self.assertEqual(templates, fused | {"sinkhorn", "sparse", "sort", "select", "runs"})
+        self.assertEqual(
+            templates,
+            fused | {"sinkhorn", "sort", "select", "runs", "lines", "narrow_lines", "wide_lines"},
+        )
 
     def test_sm_80(self):
         self.check("sm_80")

@@ -39,6 +39,24 @@ VJ_INLINE Index clamp_index(T index, Index extent) {
                                                               : extent - 1;
 }
 
+VJ_INLINE int count_bits(u64 word) {
+#ifdef __CUDA_ARCH__
+  return __popcll(word);
+#else
+  return __builtin_popcountll(word);
+#endif
+}
+
+// The place of the set bit that has `before` set bits below it.
+VJ_INLINE int place_of_bit(u64 word, i64 before) {
+  int place = 0;
+  VJ_UNROLL
+  for (int half = 32; half > 0; half /= 2) {
+    if (count_bits(word & ((u64{1} << (place + half)) - 1)) <= before) place += half;
+  }
+  return place;
+}
+
 // In host memory. Any of the offending values may end up in it.
 struct FaultRecord {
   i64 raised;

@@ -9,8 +9,17 @@ VJ_INLINE void combine_at(T* to, T x) {
     *to = x;
   } else if constexpr (is_complex<T>) {
     static_assert(is_same<Monoid, Sum>);
-    atomicAdd(&to->re, x.re);
-    atomicAdd(&to->im, x.im);
+    combine_at<Sum>(&to->re, x.re);
+    combine_at<Sum>(&to->im, x.im);
+  } else if constexpr (is_same<Monoid, Sum> && is_same<T, f32>) {
+    // The hardware's addition would take a subnormal number for zero.
+    if (x == 0 || !(math::abs(x) < 0x1p-126F)) return static_cast<void>(atomicAdd(to, x));
+    auto* word = reinterpret_cast<u32*>(to);
+    for (u32 old = 0;;) {
+      const u32 found = atomicCAS(word, old, bit_cast<u32>(bit_cast<f32>(old) + x));
+      if (found == old) return;
+      old = found;
+    }
   } else if constexpr (is_same<Monoid, Sum>) {
     atomicAdd(reinterpret_cast<math::Ring<T>*>(to), static_cast<math::Ring<T>>(x));
   } else if constexpr (!is_real<T>) {

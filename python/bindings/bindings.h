@@ -16,6 +16,7 @@ void bind_elementwise(py::module_& m, VarClass& var);
 void bind_creation(py::module_& m);
 void bind_shapes(py::module_& m, VarClass& var);
 void bind_math(py::module_& m, VarClass& var);
+void bind_sparse(py::module_& m);
 void bind_dlpack(py::module_& m, VarClass& var);
 void bind_cuda_interface(py::module_& m);
 void bind_runtime(py::module_& m);

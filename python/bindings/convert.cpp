@@ -7,8 +7,6 @@
 namespace vj {
 namespace {
 
-constexpr int kMaxViews = 256;  // in a chain; the scheduler copies a longer one
-
 py::object numpy(const char* name) { return py::module_::import("numpy").attr(name); }
 
 [[noreturn]] void wrong_type(OpName op, std::string_view name, std::string_view expected,
@@ -73,7 +71,9 @@ std::optional<Operand> as_live_float(py::handle object) {
 bool is_operand(py::handle object) {
   return as_var(object) != nullptr || PyFloat_Check(object.ptr()) || PyLong_Check(object.ptr()) ||
          PyComplex_Check(object.ptr()) || is_sequence(object) || PyRange_Check(object.ptr()) ||
-         py::hasattr(object, "__array__");
+         // By NumPy's rule, an object whose __array_ufunc__ is None does its own arithmetic.
+         (py::hasattr(object, "__array__") &&
+          !py::getattr(object, "__array_ufunc__", py::ellipsis()).is_none());
 }
 
 Operand to_operand(OpName op, py::handle object, py::handle beside) {
@@ -222,22 +222,18 @@ py::object numpy_dtype(DType dtype) {
   return numpy("dtype")(name_of(dtype));
 }
 
-bool is_shared(const Expr& node) {
-  const Node* base = node.get();
-  for (int steps = 0; !base->evaluated() && steps < kMaxViews; ++steps) {
-    if (base->kind() != Kind::View && base->kind() != Kind::Composite) return false;
-    base = base->inputs.back().input.get();
-  }
-  return base->evaluated() && base->value.buffer->shared;
-}
-
 Expr snapshot(const Expr& node) {
   Expr copied = copy(node);
   if (is_shared(node) && !is_recording) evaluate(copied);
   return copied;
 }
 
-Expr unheld(Expr node) { return node->holders > 0 ? identity(node) : std::move(node); }
+Expr unheld(Expr node) {
+  if (node->holders == 0) return node;
+  Expr renamed = identity(node);
+  renamed->identity = node->identity;
+  return renamed;
+}
 
 Var to_var(Expr result, bool requires_grad) {
   Var var(unheld(std::move(result)));

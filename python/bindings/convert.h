@@ -3,6 +3,7 @@
 #pragma once
 
 #include "bindings/var_type.h"
+#include "graph/memo.h"
 #include "ops/ops.h"
 
 namespace vj {
@@ -53,8 +54,6 @@ py::tuple from_dims(const Dims& dims);
 py::object from_dtype(DType dtype);
 py::object numpy_dtype(DType dtype);
 
-// Whether the value is another library's memory, or would be a view of that.
-bool is_shared(const Expr& node);
 // A copy that no later write by another library reaches.
 Expr snapshot(const Expr& node);
 

@@ -1,6 +1,5 @@
 // Reductions, scans, normalisations and products.
 #include "bindings/bindings.h"
-#include "ops/sparse.h"
 
 namespace vj {
 namespace {
@@ -170,14 +169,6 @@ void bind_products(py::module_& m, VarClass& var) {
     update(x, conform("matmul", result, *x.expr(), x->shape));
     return self;
   });
-  py::class_<Pattern>(m, "_Pattern")
-      .def(py::init([](const Var& indices, const Var& indptr, py::handle shape) {
-        return Pattern(indices.expr(), indptr.expr(), to_dims("CSR", "shape", shape));
-      }))
-      .def_property_readonly("shape", [](const Pattern& self) { return from_dims(self.shape); })
-      .def("matmul", [](const Pattern& self, const Var& data, const Var& dense, bool transpose) {
-        return to_var(sparse_matmul(self, data.expr(), dense.expr(), transpose));
-      });
 }
 
 }  // namespace

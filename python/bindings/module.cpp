@@ -69,6 +69,7 @@ PYBIND11_MODULE(_core, m) {
   bind_creation(m);
   bind_shapes(m, var);
   bind_math(m, var);
+  bind_sparse(m);
   bind_dlpack(m, var);
   bind_cuda_interface(m);
   bind_runtime(m);

@@ -7,6 +7,7 @@
 #include "bindings/bindings.h"
 #include "bindings/errors.h"
 #include "bindings/recorder.h"
+#include "bindings/trees.h"
 #include "cache/kernels.h"
 #include "runtime/evaluate.h"
 
@@ -17,11 +18,15 @@ using namespace py::literals;
 
 using Found = SmallVector<Expr, 8>;
 
-// Vars in nested lists, tuples and dicts. Anything else has nothing to evaluate.
+// Vars in nested lists, tuples, dicts and sparse matrices. Anything else has nothing to evaluate.
 void collect(py::handle tree, Found& found, int depth = 1) {
   if (const Var* var = as_var(tree)) return found.push_back(var->expr());
   const bool is_dict = PyDict_Check(tree.ptr());
-  if (!is_dict && !PyList_Check(tree.ptr()) && !PyTuple_Check(tree.ptr())) return;
+  if (!is_dict && !PyList_Check(tree.ptr()) && !PyTuple_Check(tree.ptr())) {
+    if (tree.is_none() || PyNumber_Check(tree.ptr()) != 0 || PyUnicode_Check(tree.ptr())) return;
+    if (const py::object parts = parts_of(tree)) collect(parts, found, depth + 1);
+    return;
+  }
   constexpr int kMaxNesting = 100;
   if (depth > kMaxNesting)
     fail(ErrorKind::Value, "eval: containers nest more than {} deep", kMaxNesting);

@@ -22,8 +22,10 @@ struct Flattener {
     if (as_var(tree) != nullptr) return add_array(tree);
     PyObject* raw = tree.ptr();
     if (PyFloat_Check(raw)) return add_float(tree);
-    if (PyTuple_Check(raw) || PyList_Check(raw) || PyDict_Check(raw)) return open(tree, depth);
+    if (PyTuple_Check(raw) || PyList_Check(raw) || PyDict_Check(raw))
+      return open(tree, depth, tree);
     if (!tree.is_none() && !PyLong_Check(raw) && !PyUnicode_Check(raw) && !PyType_Check(raw)) {
+      if (const py::object parts = parts_of(tree)) return open(parts, depth, tree);
       const py::module_ numpy = py::module_::import("numpy");
       if (acts_as_float(tree) || py::isinstance(tree, numpy.attr("floating")))
         return add_float(tree);
@@ -45,7 +47,7 @@ struct Flattener {
     return py::ellipsis();
   }
 
-  py::object open(py::handle container, int depth) {
+  py::object open(py::handle container, int depth, py::handle whole) {
     if (depth > kMaxTreeDepth)
       fail(ErrorKind::Value, "jit: containers nest more than {} deep", kMaxTreeDepth);
     const bool is_dict = PyDict_Check(container.ptr());
@@ -55,7 +57,7 @@ struct Flattener {
       const py::object item = items[i];
       children[i] = visit(is_dict ? container[item] : item, depth + 1);
     }
-    return py::make_tuple(py::type::handle_of(container), is_dict ? py::object(items) : py::none(),
+    return py::make_tuple(py::type::handle_of(whole), is_dict ? py::object(items) : py::none(),
                           children);
   }
 };
@@ -85,6 +87,11 @@ struct Unflattener {
 };
 
 }  // namespace
+
+py::object parts_of(py::handle object) {
+  const py::object parts = py::getattr(py::type::handle_of(object), "__varjit_parts__", py::none());
+  return parts.is_none() ? py::object() : parts(object);
+}
 
 py::tuple flatten_tree(py::handle tree, bool are_arguments) {
   Flattener flattener{are_arguments};

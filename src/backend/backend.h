@@ -65,7 +65,7 @@ class Backend {
   // Null if a plan of that length is best launched one routine at a time.
   virtual std::unique_ptr<Series> make_series(size_t /*launches*/) { return nullptr; }
 
-  virtual void* counters() = 0;  // kCounterCount of them
+  virtual void* counters(int64_t count) = 0;  // as Argument::Source::Counters says
   // Zeroed, never freed, and addressed alike by the host and by kernels.
   virtual FaultRecord* allocate_records(int count) = 0;
 

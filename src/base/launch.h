@@ -35,7 +35,8 @@ struct Argument {
     Buffer,       // the address of `node`'s array, plus `value` bytes
     Constant,     // the scalar that `node` holds in this evaluation
     Scratch,      // memory that lives for this step only, plus `value` bytes
-    Counters,     // integers that are zero before and after every kernel
+    Counters,     // integers that are zero before and after every kernel; `value` of them, or
+                  // kCounterCount if that is more
     FaultRecord,  // where to report `node`'s fault
   };
   Source source = Source::Literal;

@@ -80,24 +80,6 @@ int64_t scratch_bytes(const Kernel& kernel, const Tiling& tiling) {
   return words * 8;
 }
 
-// The template's name, then the weightiest ops.
-std::string kernel_name(const Kernel& kernel, const Graph& graph, std::string name) {
-  std::vector<int> nodes = kernel.nodes;
-  const auto weight = [&](int n) {
-    const Kind kind = graph[n].kind();
-    return kind == Kind::Composite                                               ? 2000
-           : kind == Kind::Reduce || kind == Kind::Scan || kind == Kind::Scatter ? 1000
-           : kind == Kind::Gather                                                ? 500
-                                  : graph[n].op->cost;
-  };
-  std::stable_sort(nodes.begin(), nodes.end(), [&](int a, int b) { return weight(a) > weight(b); });
-  std::set<std::string> used;
-  for (const std::string& op : op_names(graph, nodes)) {
-    if (used.size() < kOpsInName && used.insert(op).second) name += "_" + op;
-  }
-  return used.empty() ? name + "_copy" : name;
-}
-
 }  // namespace
 
 std::vector<std::string> op_names(const Graph& graph, const std::vector<int>& nodes) {
@@ -107,6 +89,23 @@ std::vector<std::string> op_names(const Graph& graph, const std::vector<int>& no
     if (kind != Kind::View && kind != Kind::Constant) names.emplace_back(graph[n].op->name);
   }
   return names;
+}
+
+std::string name_suffix(const Graph& graph, std::vector<int> nodes) {
+  const auto weight = [&](int n) {
+    const Kind kind = graph[n].kind();
+    return kind == Kind::Composite                                               ? 2000
+           : kind == Kind::Reduce || kind == Kind::Scan || kind == Kind::Scatter ? 1000
+           : kind == Kind::Gather                                                ? 500
+                                  : graph[n].op->cost;
+  };
+  std::stable_sort(nodes.begin(), nodes.end(), [&](int a, int b) { return weight(a) > weight(b); });
+  std::string name;
+  std::set<std::string> used;
+  for (const std::string& op : op_names(graph, nodes)) {
+    if (used.size() < kOpsInName && used.insert(op).second) name += "_" + op;
+  }
+  return used.empty() ? "_copy" : name;
 }
 
 Launches generate(const Kernel& kernel, const Tiling& tiling, const Graph& graph,
@@ -148,7 +147,7 @@ Launches generate(const Kernel& kernel, const Tiling& tiling, const Graph& graph
   if (target.is_cuda() && tiling.walk == Walk::Chain && generated.scratch_bytes > 0)
     generated.launches.push_back(clear_scratch(generated.scratch_bytes));
   generated.launches.push_back(
-      {instantiate(target.is_cuda(), header, kernel_name(kernel, graph, header),
+      {instantiate(target.is_cuda(), header, header + name_suffix(graph, kernel.nodes),
                    cells ? "Cells<Functor>" : "Fused<Functor>", definitions),
        arguments.words(), tiling.teams * tiling.splits * tiling.cluster(), tiling.threads,
        tiling.cluster(), tiles * length * std::ssize(kernel.values)});

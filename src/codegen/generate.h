@@ -13,4 +13,7 @@ Launches generate(const Kernel& kernel, const Tiling& tiling, const Graph& graph
 // The ops among `nodes` that a reader would look for: views and constants are left out.
 std::vector<std::string> op_names(const Graph& graph, const std::vector<int>& nodes);
 
+// What follows the template in a kernel's name: its weightiest ops.
+std::string name_suffix(const Graph& graph, std::vector<int> nodes);
+
 }  // namespace vj

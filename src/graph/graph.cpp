@@ -83,6 +83,7 @@ void Snapshot::add(Node& node) {
       role |= roles_[edge.input->slot] & (kRepeatsWork | kRecurs);
     }
     if (node.marks > 0 || (node.holders > 0 && role != 0)) role |= kWantedAgain;
+    if (node.op->keeps) role |= kOutput;
   } else if (!node.evaluated()) {
     transfers_.emplace_back(&node);
   }

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "graph/memo.h"
+
 namespace vj {
 namespace {
 
@@ -68,6 +70,7 @@ void remove_mark(Node& node) {
 
 void commit(Node& node, Array value) {
   if (node.evaluated()) return;  // another thread got there first
+  if (node.op->keeps) hold_kept(node);
   node.value = std::move(value);
   if (node.tracked_inputs == 0) {
     forget_inputs(node);

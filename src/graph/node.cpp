@@ -4,6 +4,7 @@
 #include <array>
 
 #include "base/flags.h"
+#include "graph/memo.h"
 
 namespace vj {
 namespace {
@@ -106,6 +107,7 @@ uint64_t next_visit() {
 void destroy(Node* node) noexcept {
   Node* doomed = nullptr;
   const auto doom = [&](Node* unused) {
+    if (unused->op->keeps) forget_kept(*unused);
     for (Edge& edge : unused->inputs) unlink(edge);
     unused->next_doomed = std::exchange(doomed, unused);
     --stats.live_nodes;

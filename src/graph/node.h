@@ -13,6 +13,7 @@
 
 namespace vj {
 
+struct Identity;
 struct Node;
 
 // A counted reference to a node. Releasing the last one is iterative, however deep the graph.
@@ -73,6 +74,7 @@ struct Node : NodeSpec {
   std::shared_ptr<const Fault> fault;
   SmallVector<Edge, 3> inputs;  // never grows once they are linked
   Array value;
+  std::shared_ptr<Identity> identity;  // see graph/memo.h
 
   int references = 0;
   int holders = 0;     // Vars that hold this node

@@ -32,7 +32,7 @@ enum class Kind : uint8_t {
   Check,     // input 0; where input 1 is false, the node's fault is raised with that element
   Reduce,    // the monoid `formula` over the axes in params, which keep size 1
   Scan,      // the monoid `formula` along axis params[0]; reverse params[1], exclusive params[2]
-  Call,      // launches of the op's own, over inputs that are all in memory
+  Call,      // launches of the op's own, over inputs in memory; but see Op::fuses
   Transfer,  // the input's value, on another device
 };
 
@@ -47,12 +47,20 @@ struct CallOperand {
   int alignment;  // in bytes, at most 16
 };
 
+// What is fused into a call: see codegen/functors.h.
+struct CallFunctor {
+  std::string definition;       // of the struct `Functor`
+  std::vector<Argument> words;  // of its Args
+  std::string suffix;           // for the kernel's name
+};
+
 struct CallSite {
   const Target& target;
   const Dims& params;
   std::vector<CallOperand> inputs;
-  CallOperand output;  // row-major
-  Argument fault;      // where to report it, if the node has one
+  CallOperand output;        // row-major
+  Argument fault;            // where to report it, if the node has one
+  CallFunctor functor = {};  // if the op fuses; then input 0 and the output have no address
 };
 
 // The gradient for each input. It may keep the output's broadcast shape or a wider dtype, which the
@@ -68,6 +76,8 @@ struct Op {
   int cost = 1;  // about the instructions per element; decides what is recomputed
   Launches (*lower)(const CallSite&) = nullptr;
   bool (*accepts)(const Shape&, const Dims& strides) = is_row_major;  // layouts a Call can read
+  bool fuses = false;  // a Call that computes input 0, and its elementwise users, as it goes
+  bool keeps = false;  // a Composite with no gradient that is computed once: see graph/memo.h
 };
 
 }  // namespace vj

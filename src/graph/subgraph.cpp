@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "graph/memo.h"
+
 namespace vj {
 
 Subgraph::Subgraph(std::span<const Expr> inputs, std::span<const Expr> results,
@@ -31,6 +33,7 @@ Subgraph::Subgraph(std::span<const Expr> inputs, std::span<const Expr> results,
               node->bits,
               node->fault,
               node->value,
+              node->evaluated() ? node->identity : nullptr,
               false,
               node->is_operand,
               node->is_gradient};
@@ -51,6 +54,14 @@ std::vector<Expr> Subgraph::instantiate(std::vector<Expr> inputs) const {
   for (const Copy& copy : copies_) {
     SmallVector<Expr, 4> operands;
     for (const int input : copy.inputs) operands.push_back(nodes[input]);
+    const bool keeps = copy.spec.op->keeps && !operands.empty();
+    if (keeps) {
+      const std::span<const Expr> sources(operands.data(), operands.size() - 1);
+      if (Expr known = recall(*copy.spec.op, sources, copy.spec.params)) {
+        nodes.push_back(std::move(known));
+        continue;
+      }
+    }
     Node& node = *nodes.emplace_back(
         make_unchecked(NodeSpec(copy.spec), operands, copy.device, copy.differentiable));
     node.bits = copy.bits;
@@ -58,6 +69,8 @@ std::vector<Expr> Subgraph::instantiate(std::vector<Expr> inputs) const {
     node.value = copy.value;
     node.is_operand = copy.is_operand;
     node.is_gradient = copy.is_gradient;
+    node.identity = copy.identity;
+    if (keeps) remember(node);
   }
   std::vector<Expr> results;
   results.reserve(results_.size());

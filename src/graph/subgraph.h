@@ -13,7 +13,7 @@ class Subgraph {
   Subgraph(std::span<const Expr> inputs, std::span<const Expr> results, uint64_t last_shared_id);
 
   // The results for `inputs`, which must have the originals' shapes, dtypes and devices. Nodes are
-  // made in their first order, so gradients add up alike.
+  // made in their first order, so gradients add up alike. Kept values (graph/memo.h) are looked up.
   std::vector<Expr> instantiate(std::vector<Expr> inputs) const;
 
  private:
@@ -25,6 +25,7 @@ class Subgraph {
     uint64_t bits;
     std::shared_ptr<const Fault> fault;
     Array value;
+    std::shared_ptr<Identity> identity;  // of one that has a value
     bool differentiable, is_operand, is_gradient;
   };
 

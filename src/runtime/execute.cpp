@@ -99,7 +99,7 @@ class Execution {
       case Argument::Source::Scratch:
         return word(scratch_->data) + argument.value;
       case Argument::Source::Counters:
-        return word(backend_.counters());
+        return word(backend_.counters(argument.value));
       case Argument::Source::FaultRecord:
         return word(slot_of(n)->record);
       default:

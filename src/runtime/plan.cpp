@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "codegen/functors.h"
 #include "codegen/generate.h"
 #include "schedule/arrange.h"
 #include "schedule/partition.h"
@@ -20,7 +21,8 @@ void sort_unique(std::vector<int>& nodes) {
 }
 
 // A fault must reach the outputs that depend on it, and no others.
-void find_origins(const Kernel& kernel, int value, Step::Output& output) {
+void find_origins(const Kernel& kernel, int value, Step::Output& output,
+                  const Step::Output& given = {}) {
   std::vector<bool> needed(value + 1);
   needed[value] = true;
   for (int v = value; v >= 0; --v) {
@@ -29,6 +31,9 @@ void find_origins(const Kernel& kernel, int value, Step::Output& output) {
     for (const int input : origin.inputs) needed[input] = true;
     if (origin.code == Value::Code::Load) output.sources.push_back(origin.node);
     if (origin.code == Value::Code::Check) output.checks.push_back(origin.node);
+    if (origin.code != Value::Code::Given) continue;
+    output.sources.insert(output.sources.end(), given.sources.begin(), given.sources.end());
+    output.checks.insert(output.checks.end(), given.checks.begin(), given.checks.end());
   }
   sort_unique(output.sources);
   sort_unique(output.checks);
@@ -60,8 +65,11 @@ class Lowering {
   }
 
   Step lower(const Group& group) {
-    const int first = group.members.front();
-    return graph_[first].kind() == Kind::Call ? lower_call(first) : lower_fused(group);
+    for (const int member : group.members) {
+      if (graph_[member].kind() != Kind::Call) continue;
+      return graph_[member].op->fuses ? lower_fusing_call(member, group) : lower_call(member);
+    }
+    return lower_fused(group);
   }
 
   Step alias_outputs() {
@@ -86,14 +94,18 @@ class Lowering {
     arrange(kernel, graph_, roles_, strides_);
     const Tiling tiling = choose_tiling(kernel, graph_, target_);
     add_launches(step, generate(kernel, tiling, graph_, target_));
-    for (std::string& op : op_names(graph_, kernel.nodes)) step.ops.push_back(std::move(op));
-    step.bytes_read += bytes_read(kernel, graph_);
+    describe(step, kernel);
     for (const Store& store : kernel.stores) {
       const bool updates = store.place >= 0;
       Step::Output& output = updates ? step.outputs.front() : add_output(step, store.node);
       find_origins(kernel, store.value, output);
       if (updates) find_origins(kernel, store.place, output);
     }
+  }
+
+  void describe(Step& step, const Kernel& kernel) const {
+    for (std::string& op : op_names(graph_, kernel.nodes)) step.ops.push_back(std::move(op));
+    step.bytes_read += bytes_read(kernel, graph_);
     for (const int n : kernel.nodes) {
       if (graph_[n].has_fault) step.checks.push_back(n);
     }
@@ -104,22 +116,48 @@ class Lowering {
     step.scratch_bytes = std::max(step.scratch_bytes, added.scratch_bytes);
   }
 
+  // Notes the operands in `step`, and as origins of `result`.
+  CallSite site_of(int call, Step& step, Step::Output& result) {
+    const GraphNode& node = graph_[call];
+    CallSite site{target_, node.params, {}, operand(call), {Argument::Source::FaultRecord, call}};
+    if (node.op->fuses) site.inputs.push_back(operand(node.inputs[0]));
+    for (const int input : call_operands(node)) {
+      add_alias(step, input);
+      site.inputs.push_back(operand(input));
+      if (is_scalar_constant(graph_[input])) continue;
+      result.sources.push_back(input);
+      step.bytes_read += bytes_of(graph_[input]);
+    }
+    return site;
+  }
+
   Step lower_call(int call) {
     const GraphNode& node = graph_[call];
     Step step;
     strides_[call] = row_major_strides(node.shape);
     Step::Output& output = add_output(step, call);
-    CallSite site{target_, node.params, {}, operand(call), {Argument::Source::FaultRecord, call}};
-    for (const int input : node.inputs) {
-      add_alias(step, input);
-      site.inputs.push_back(operand(input));
-      if (is_scalar_constant(graph_[input])) continue;
-      output.sources.push_back(input);
-      step.bytes_read += bytes_of(graph_[input]);
-    }
     if (node.has_fault) step.checks = output.checks = {call};
-    add_launches(step, node.op->lower(site));
+    add_launches(step, node.op->lower(site_of(call, step, output)));
     step.ops = op_names(graph_, {call});
+    return step;
+  }
+
+  Step lower_fusing_call(int call, const Group& group) {
+    const Kernel input = trace_fused_input(graph_, roles_, call, strides_);
+    const Kernel users = trace(graph_, roles_, group.members, group.space, strides_);
+    Step step;
+    Step::Output result{};
+    CallSite site = site_of(call, step, result);
+    site.functor = write_call_functor(input, users, graph_);
+    add_launches(step, graph_[call].op->lower(site));
+    describe(step, input);
+    describe(step, users);
+    sort_unique(step.checks);
+    find_origins(input, static_cast<int>(input.values.size()) - 1, result);
+    for (const Store& store : users.stores) {
+      strides_[store.node] = row_major_strides(graph_[store.node].shape);
+      find_origins(users, store.value, add_output(step, store.node), result);
+    }
     return step;
   }
 

@@ -46,7 +46,8 @@ std::vector<Demand> count_demand(const Graph& graph, const Roles& roles) {
     for (const int input : node.inputs) {
       Demand& wanted = demand[input];
       const bool updates = node.kind() == Kind::Scatter && input != node.inputs[0];
-      const int64_t walked = updates ? graph[node.inputs[1]].size() : node.size();
+      int64_t walked = updates ? graph[node.inputs[1]].size() : node.size();
+      if (is_fusing_call(node)) walked = graph[input].size();
       wanted.again |= passes_on && demand[n].again && graph[input].size() <= node.size();
       wanted.uses = std::min(2, wanted.uses + (passes_on ? demand[n].uses : 1));
       wanted.repeated |= walked > graph[input].size() || (passes_on && demand[n].repeated);
@@ -98,9 +99,10 @@ void place_operand(const Graph& graph, const GraphNode& call, int operand, Roles
 
 void place_output(const Graph& graph, int output, Roles& roles) {
   std::optional<Alias> alias = graph[output].is_view() ? find_alias(graph, output) : std::nullopt;
-  if (alias && (graph[alias->base].is_input || roles[alias->base].stored ||
-                (graph[alias->base].kind() == Kind::Reduce &&
-                 graph[alias->base].size() == graph[output].size()))) {
+  if (alias &&
+      (graph[alias->base].is_input || roles[alias->base].stored ||
+       ((graph[alias->base].kind() == Kind::Reduce || is_fusing_call(graph[alias->base])) &&
+        graph[alias->base].size() == graph[output].size()))) {
     set_alias(roles, output, std::move(*alias));
   } else {
     store(roles[output], false);
@@ -115,8 +117,9 @@ Roles required_anchors(const Graph& graph) {
     roles[n].anchor = node.is_input || is_collective(node);
     if (node.kind() == Kind::Scatter) store(roles[n], true);
     if (node.kind() != Kind::Call) continue;
-    store(roles[n], true);
-    for (const int operand : node.inputs) place_operand(graph, node, operand, roles);
+    roles[n].anchor = roles[n].row_major = true;
+    roles[n].stored |= !node.op->fuses;
+    for (const int operand : call_operands(node)) place_operand(graph, node, operand, roles);
   }
   for (int n = 0; n < std::ssize(graph); ++n) {
     if (graph[n].is_output) place_output(graph, n, roles);
@@ -174,6 +177,7 @@ Roles choose_anchors(const Graph& graph, bool fuse) {
     }
     if (node.kind() == Kind::Reduce) role.follows = n;
     role.size = tree.size;
+    if (is_fusing_call(node)) role.follows = -1;
 
     const bool computes = !node.is_view() && !node.inputs.empty();
     if (!node.is_input && !role.alias && worth_keeping(node, tree, demand[n]))

@@ -37,9 +37,19 @@ inline bool is_collective(const GraphNode& node) {
   return node.kind() == Kind::Reduce || node.kind() == Kind::Scan;
 }
 
+inline bool is_fusing_call(const GraphNode& node) {
+  return node.kind() == Kind::Call && node.op->fuses;
+}
+
+// The inputs of a call that it takes from memory, or by value.
+inline std::span<const int> call_operands(const GraphNode& call) {
+  return std::span(call.inputs).subspan(call.op->fuses ? 1 : 0);
+}
+
 // Whether its users can only load it, so that it fuses with none.
 inline bool arrives_in_memory(const GraphNode& node) {
-  return node.is_input || node.kind() == Kind::Call || node.kind() == Kind::Scatter;
+  return node.is_input || (node.kind() == Kind::Call && !node.op->fuses) ||
+         node.kind() == Kind::Scatter;
 }
 
 // Calls take these by value, so that they are never in memory.

@@ -10,6 +10,7 @@ struct Value {
   enum class Code : uint8_t {
     Load,      // of `node`'s memory at `address`
     Constant,  // `node`'s scalar
+    Given,     // the result of the call `node`, at the point being computed
     Position,  // `address` itself
     Place,     // likewise, of a scatter's element; -1 unless inputs[0] holds
     Digit,     // inputs[0] / divisor % extent, for a view that is not affine

@@ -46,7 +46,7 @@ std::vector<Run> pattern_of(const Axes& axes, AxisSet walked, const Address& add
 
 // What a group would be as one kernel.
 struct Census {
-  int nodes = 0, sweeps = 0, reductions = 0, scans = 0;
+  int nodes = 0, sweeps = 0, reductions = 0, scans = 0, calls = 0;
   bool forward = false, backward = false;  // of the scans
   bool partial = false;                    // something runs along part of the tile
   bool reads_rows = true;                  // no large array is read across its layout
@@ -123,7 +123,11 @@ class Partitioner {
  private:
   std::vector<Use> operands_of(int call) const {
     std::vector<Use> uses;
-    for (const int operand : graph_[call].inputs) {
+    if (graph_[call].op->fuses) {
+      add_loads(trace_fused_input(graph_, roles_, call), uses);
+      for (Use& use : uses) use = {use.producer, false, {}};
+    }
+    for (const int operand : call_operands(graph_[call])) {
       if (is_scalar_constant(graph_[operand])) continue;
       const std::optional<Alias>& alias = roles_[operand].alias;
       uses.push_back({alias ? alias->base : operand, false, {}});
@@ -187,7 +191,7 @@ class Partitioner {
       for (const Use& use : uses_[member]) {
         if (!std::binary_search(group.members.begin(), group.members.end(), use.producer)) {
           census.read.insert(use.producer);
-          census.reads_rows &= !reads_across(use);
+          census.reads_rows &= node.kind() == Kind::Call || !reads_across(use);
         } else if (is_aligned(member, use, group.space)) {
           before = std::max(before, sweeps_[use.producer]);
         } else {
@@ -197,6 +201,7 @@ class Partitioner {
       if (roles_[member].stored) census.written.insert(member);
       if ((place->walked & tile) == tile) census.sweeps = std::max(census.sweeps, before + 1);
       census.nodes += roles_[member].size;
+      if (node.kind() == Kind::Call) ++census.calls;
       if ((place->along & ~tile) != 0) {
         if (node.kind() == Kind::Scan || (place->along & tile) != 0 ||
             size_of(node.dtype) > kMaxSideBytes)
@@ -232,6 +237,8 @@ class Partitioner {
       return std::nullopt;
     const Census& census = *found;
     const Axes& space = group.space;
+    if (census.calls > 0 && (census.calls > 1 || tile_length(space) > 1 || !census.reads_rows))
+      return std::nullopt;
     const bool opposed = census.forward && census.backward;
     const bool fits =
         census.nodes <= kMaxKernelNodes && census.sweeps <= kMaxSweeps && !census.partial;

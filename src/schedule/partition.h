@@ -12,7 +12,7 @@
 namespace vj {
 
 struct Group {
-  std::vector<int> members;  // in the graph's order; a Call is always alone
+  std::vector<int> members;  // in the graph's order; a Call is alone unless it fuses
   Axes space;
   Form form = Form::Free;
 };

@@ -41,6 +41,12 @@ class Tracer {
         {scatter, update, true, address, add({Code::Place, DType::Int64, -1, {kept}, address})});
   }
 
+  void define_input(int call) {
+    const Address position = row_major_address(kernel_.axes, every_axis(kernel_.axes));
+    const int value = use(graph_[call].inputs[0], position);
+    kernel_.values.resize(value + 1);  // nothing that it needs comes after it
+  }
+
   const std::optional<Split>& wanted_split() const { return split_; }
 
   Kernel finish() && {
@@ -138,6 +144,8 @@ class Tracer {
     switch (node.kind()) {
       case Kind::Constant:
         return add({Code::Constant, node.dtype, n});
+      case Kind::Call:
+        return add({Code::Given, node.dtype, n});
       case Kind::Iota:
         return add({Code::Position, node.dtype, -1, {}, position});
       case Kind::View:
@@ -197,6 +205,12 @@ Kernel trace_updates(const Graph& graph, const Roles& roles, int scatter,
                      std::span<const Dims> strides) {
   return trace_refined(graph, roles, {{graph[graph[scatter].inputs[1]].size()}}, strides,
                        [&](Tracer& tracer) { tracer.define_updates(scatter); });
+}
+
+Kernel trace_fused_input(const Graph& graph, const Roles& roles, int call,
+                         std::span<const Dims> strides) {
+  return trace_refined(graph, roles, {{graph[graph[call].inputs[0]].size()}}, strides,
+                       [&](Tracer& tracer) { tracer.define_input(call); });
 }
 
 }  // namespace vj

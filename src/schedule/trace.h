@@ -19,4 +19,9 @@ Kernel trace(const Graph& graph, const Roles& roles, std::span<const int> member
 Kernel trace_updates(const Graph& graph, const Roles& roles, int scatter,
                      std::span<const Dims> strides = {});
 
+// As a member, a call that fuses stands for its result. This computes its first input, as the last
+// of the values, and stores nothing.
+Kernel trace_fused_input(const Graph& graph, const Roles& roles, int call,
+                         std::span<const Dims> strides = {});
+
 }  // namespace vj

@@ -85,7 +85,10 @@ class CpuBackend : public Backend {
   }
 
   std::shared_ptr<Routine> prepare(const Gemm& gemm) override { return prepare_blas(gemm); }
-  void* counters() override { return workers().counters.data(); }
+  void* counters(int64_t count) override {
+    ensure(count <= kCounterCount, "few counters on the CPU");
+    return workers().counters.data();
+  }
   FaultRecord* allocate_records(int count) override { return new FaultRecord[count]{}; }
 
  private:

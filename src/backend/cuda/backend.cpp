@@ -119,9 +119,7 @@ class CudaBackend : public Backend {
                   "making a stream");
     driver_.check(driver_.cuEventCreate(&event_, CU_EVENT_DISABLE_TIMING), "making an event");
     make_pool(index);
-    driver_.check(try_allocate(counters_, kCounterCount * sizeof(uint32_t)), "allocating counters");
-    driver_.check(driver_.cuMemsetD32Async(counters_, 0, kCounterCount, queue_.stream),
-                  "clearing counters");
+    grow_counters(kCounterCount);
   }
 
   const Target& target() const override { return target_; }
@@ -186,7 +184,10 @@ class CudaBackend : public Backend {
     return launcher_.make_series(launches);
   }
 
-  void* counters() override { return std::bit_cast<void*>(counters_); }
+  void* counters(int64_t count) override {
+    if (count > counter_count_) grow_counters(ceil_pow2(count));
+    return std::bit_cast<void*>(counters_);
+  }
 
   FaultRecord* allocate_records(int count) override {
     const InContext context(queue_);
@@ -229,6 +230,16 @@ class CudaBackend : public Backend {
     const InContext context(queue_);
     driver_.check(driver_.cuEventRecord(event_, first), "recording an event");
     driver_.check(driver_.cuStreamWaitEvent(then, event_, 0), "ordering streams");
+  }
+
+  // The old ones stay, since launches that are held back may use them.
+  void grow_counters(int64_t count) {
+    const InContext context(queue_);
+    CUdeviceptr grown = 0;
+    driver_.check(try_allocate(grown, count * sizeof(uint32_t)), "allocating counters");
+    driver_.check(driver_.cuMemsetD32Async(grown, 0, count, queue_.stream), "clearing counters");
+    counters_ = grown;
+    counter_count_ = count;
   }
 
   int attribute(CUdevice_attribute which) const {
@@ -287,6 +298,7 @@ class CudaBackend : public Backend {
   Launcher launcher_{queue_};
   DeviceMemory memory_{queue_, launcher_};
   CUdeviceptr counters_ = 0;
+  int64_t counter_count_ = 0;
   std::shared_ptr<BlasSession> blas_;
 };
 

@@ -1,0 +1,318 @@
+"""The classes. A matrix is a Var of values and a pattern, which does the work."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self, TypeVar
+
+from varjit import _core
+from varjit._conversion import as_operand, asarray
+from varjit._core import Device, DType, Var
+from varjit._types import ArrayLike, DeviceLike, DTypeLike
+
+if TYPE_CHECKING:
+    import scipy.sparse
+
+Parts = tuple[ArrayLike, ArrayLike, ArrayLike]
+_State = tuple[Var, Var, Var, Sequence[int], bool]
+_M = TypeVar("_M", bound="Matrix")
+
+
+def _refusal(message: str) -> Any:
+    def refuse(*_: object, **__: object) -> NoReturn:
+        raise TypeError(message)
+
+    return refuse
+
+
+class Matrix:
+    """What CSR, CSC and COO have in common.
+
+    Entries in one cell add up, and padding is skipped. A bad pattern raises ValueError when a
+    result is read. What is derived from the pattern is made once, and shared by every matrix on it.
+    """
+
+    _names: ClassVar[tuple[str, str]]
+    _compressed: ClassVar[bool] = True
+    _transposed = False  # whether the index parts are those of the transpose, taken by rows
+
+    __array_ufunc__ = None  # so that ndarray @ matrix comes here
+    __array__ = _refusal("a sparse matrix becomes an array only by todense()")
+    __add__ = __radd__ = __sub__ = __rsub__ = _refusal(
+        "a sparse matrix cannot be added: use todense(), or with_data() to change its entries"
+    )
+
+    def __init__(
+        self, parts: Parts, shape: Sequence[int], *, device: DeviceLike | None = None
+    ) -> None:
+        op, names = type(self).__name__, self._names
+        if not isinstance(parts, tuple | list) or len(parts) != 3:
+            raise TypeError(f"{op}: needs the three parts (data, {', '.join(names)})")
+        devices = {str(part.device) for part in parts if isinstance(part, Var)}
+        if device is None and len(devices) > 1:
+            raise ValueError(f"{op}: parts are on both {' and '.join(sorted(devices))}")
+        device = device or next(iter(devices), None)
+        data, *index_parts = (asarray(part, device=device) for part in parts)
+        # An empty list has no dtype to speak of.
+        first, second = (
+            part.astype(_core.int32) if part.size == 0 and part.dtype.is_float else part
+            for part in index_parts
+        )
+        self._assemble(data, _core._unshared(first), _core._unshared(second), shape)
+        if data.shape != first.shape:
+            raise ValueError(f"{op}: data has shape {data.shape}, but {names[0]} has {first.shape}")
+
+    def _assemble(self, data: Var, first: Var, second: Var, shape: Sequence[int]) -> None:
+        self._data, self._first, self._second = data, first, second
+        self._pattern = _core._Pattern(
+            type(self).__name__, self._compressed, first, second, shape, self._transposed
+        )
+
+    def __varjit_parts__(self) -> _State:
+        return self._data, self._first, self._second, self.shape, self._transposed
+
+    @classmethod
+    def _make(cls, state: _State) -> Self:
+        matrix = object.__new__(cls)
+        data, first, second, shape, matrix._transposed = state
+        matrix._assemble(data, first, second, shape)
+        return matrix
+
+    def __reduce__(self) -> tuple[Any, tuple[_State]]:
+        return self._make, (self.__varjit_parts__(),)
+
+    def _on(self, kind: type[_M], data: Var, flip: bool = False) -> _M:
+        """A matrix on this one's index parts."""
+        other = object.__new__(kind)
+        other._data, other._first, other._second = data, self._first, self._second
+        other._pattern = self._pattern.transpose() if flip else self._pattern
+        other._transposed = self._transposed != flip
+        return other
+
+    @classmethod
+    def fromdense(
+        cls, x: ArrayLike, nnz: int | None = None, index_dtype: DTypeLike = _core.int32
+    ) -> Self:
+        """The nonzero elements of `x`, padded to `nnz`. With no `nnz`, `x` is evaluated."""
+        dense = asarray(x)
+        if dense.ndim != 2:
+            raise ValueError(f"fromdense: needs a matrix, got shape {dense.shape}")
+        by_rows = dense.T if cls._transposed else dense
+        parts = _core._from_dense(by_rows, cls._compressed, nnz, index_dtype)
+        return cls._make((*parts, dense.shape, cls._transposed))
+
+    @property
+    def data(self) -> Var:
+        return self._data
+
+    @data.setter
+    def data(self, values: ArrayLike) -> None:
+        data = self._beside("data", values)
+        if (data.shape, data.device) != (self._data.shape, self.device):
+            raise ValueError(
+                f"{type(self).__name__}: data needs shape {self._data.shape} on {self.device}, "
+                f"got {data.shape} on {data.device}"
+            )
+        self._data = data
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self._pattern.shape
+
+    @property
+    def ndim(self) -> int:
+        return 2
+
+    @property
+    def dtype(self) -> DType:
+        return self._data.dtype
+
+    @property
+    def device(self) -> Device:
+        return self._data.device
+
+    @property
+    def nnz(self) -> int:
+        """The stored entries, padding included."""
+        return self._data.size
+
+    def __repr__(self) -> str:
+        return (
+            f"{type(self).__name__}(shape={self.shape}, nnz={self.nnz}, dtype={self.dtype}, "
+            f"device='{self.device}')"
+        )
+
+    def _beside(self, op: str, x: object) -> Var:
+        if isinstance(x, Matrix):
+            raise TypeError(f"{op}: one operand must be dense, got two sparse matrices")
+        return x if isinstance(x, Var) else as_operand(x, self._data, assigned=False)
+
+    def _along(self, op: str, axis: int) -> "_core._Pattern":
+        """The pattern whose rows run along `axis`."""
+        if isinstance(axis, bool) or axis not in (-2, -1, 0, 1):
+            raise ValueError(f"{op}: axis must be 0 or 1 for a sparse matrix, got {axis!r}")
+        return self._pattern if axis % 2 else self._pattern.transpose()
+
+    def with_data(self, values: ArrayLike) -> Self:
+        """A matrix of other values on this one's pattern."""
+        other = self._on(type(self), self._data)
+        other.data = values
+        return other
+
+    def astype(self, dtype: DTypeLike) -> Self:
+        return self.with_data(self._data.astype(dtype))
+
+    def conj(self) -> Self:
+        return self.with_data(_core.conj(self._data))
+
+    def to_device(self, device: DeviceLike) -> Self:
+        data, first, second = (x.to_device(device) for x in (self._data, self._first, self._second))
+        return self._make((data, first, second, self.shape, self._transposed))
+
+    def __matmul__(self, dense: ArrayLike) -> Var:
+        return self._pattern.matmul(self._data, self._beside("matmul", dense))
+
+    def __rmatmul__(self, dense: ArrayLike) -> Var:
+        return self._pattern.rmatmul(self._data, self._beside("matmul", dense))
+
+    def _scaled(self, op: str, factor: ArrayLike) -> Self:
+        if isinstance(factor, Matrix):
+            self._beside(op, factor)
+        return self.with_data(self._pattern.scale(op, self._data, factor))
+
+    def __mul__(self, factor: ArrayLike) -> Self:
+        """Each entry times its element of `factor`, which broadcasts to the matrix."""
+        return self._scaled("multiply", factor)
+
+    __rmul__ = __mul__
+
+    def __truediv__(self, divisor: ArrayLike) -> Self:
+        return self._scaled("divide", divisor)
+
+    def __neg__(self) -> Self:
+        return self.with_data(-self._data)
+
+    def sum(self, axis: int | None = None, keepdims: bool = False) -> Var:
+        if axis is None:
+            total = self._pattern.masked(self._data).sum()
+            return total.reshape(1, 1) if keepdims else total
+        totals = self._along("sum", axis).row_sums(self._data)
+        return _core.expand_dims(totals, axis) if keepdims else totals
+
+    def softmax(self, axis: int = -1) -> Self:
+        """Over the stored entries of each row, or with axis=0 of each column."""
+        return self.with_data(self._along("softmax", axis).row_softmax(self._data))
+
+    def todense(self) -> Var:
+        return self._pattern.to_dense(self._data)
+
+    def _converted(self, kind: type[_M]) -> _M:
+        if isinstance(self, kind):
+            return self._on(kind, asarray(self._data))
+        pattern = self._pattern.transpose() if kind._transposed else self._pattern
+        convert = pattern.to_compressed_rows if kind._compressed else pattern.to_coordinates
+        return kind._make((*convert(self._data), self.shape, kind._transposed))
+
+    def tocsr(self) -> "CSR":
+        """With the same nnz. From COO, a cell's entries are added up, and padding makes up."""
+        return self._converted(CSR)
+
+    def tocsc(self) -> "CSC":
+        """As `tocsr`."""
+        return self._converted(CSC)
+
+    def tocoo(self) -> "COO":
+        return self._converted(COO)
+
+    def to_scipy(self) -> "scipy.sparse.sparray":
+        """SciPy's array of this format, without padding. 16-bit floats become float32."""
+        import scipy.sparse
+
+        stored = self._pattern.transpose() if self._transposed else self._pattern
+        check = stored.to_compressed_rows if self._compressed else self._pattern.to_coordinates
+        narrow = self.dtype.is_float and self.dtype.itemsize < 4
+        parts = check(self._data.astype(_core.float32) if narrow else self._data)
+        _core.eval(parts)
+        data, first, second = (part.numpy() for part in parts)
+        if not self._compressed:
+            kept = first < self.shape[0]
+            return scipy.sparse.coo_array((data[kept], (first[kept], second[kept])), self.shape)
+        kind = scipy.sparse.csc_array if self._transposed else scipy.sparse.csr_array
+        return kind((data[: second[-1]], first[: second[-1]], second), self.shape, copy=True)
+
+
+class _Compressed(Matrix):
+    _names = ("indices", "indptr")
+
+    @property
+    def indices(self) -> Var:
+        return asarray(self._first)
+
+    @property
+    def indptr(self) -> Var:
+        return asarray(self._second)
+
+
+class CSR(_Compressed):
+    """Compressed rows: row i holds data[indptr[i]:indptr[i + 1]], in those columns of `indices`.
+
+    Entries past indptr[-1] are padding.
+    """
+
+    @property
+    def T(self) -> "CSC":
+        return self._on(CSC, asarray(self._data), flip=True)
+
+
+class CSC(_Compressed):
+    """Compressed columns: as CSR, with rows and columns exchanged."""
+
+    _transposed = True
+
+    @property
+    def T(self) -> CSR:
+        return self._on(CSR, asarray(self._data), flip=True)
+
+
+class COO(Matrix):
+    """Coordinates: data[i] lies at (row[i], col[i]). Entries with row == shape[0] are padding."""
+
+    _names = ("row", "col")
+    _compressed = False
+
+    @property
+    def row(self) -> Var:
+        if self._transposed:  # padding is marked in the other part
+            return self._pattern.to_coordinates(self._data)[1]
+        return asarray(self._first)
+
+    @property
+    def col(self) -> Var:
+        return asarray(self._first if self._transposed else self._second)
+
+    @property
+    def T(self) -> "COO":
+        return self._on(COO, asarray(self._data), flip=True)
+
+
+def from_scipy(matrix: Any, *, device: DeviceLike | None = None) -> CSR | CSC | COO:
+    """A copy of one of SciPy's sparse matrices or arrays. Formats that varjit lacks become CSR."""
+    import scipy.sparse
+
+    if not scipy.sparse.issparse(matrix):
+        raise TypeError(f"from_scipy: needs a SciPy sparse matrix, got {type(matrix).__name__}")
+    if matrix.ndim != 2:
+        raise ValueError(f"from_scipy: needs a matrix, got shape {matrix.shape}")
+    if matrix.format == "coo":
+        return COO((matrix.data, matrix.row, matrix.col), matrix.shape, device=device)
+    kind, source = (CSC, matrix) if matrix.format == "csc" else (CSR, matrix.tocsr())
+    return kind((source.data, source.indices, source.indptr), matrix.shape, device=device)
+
+
+def sddmm(pattern: _M, a: ArrayLike, b: ArrayLike) -> _M:
+    """The elements of `a @ b` at the entries of `pattern`, as a matrix on that pattern.
+
+    The values of `pattern` play no part. It is fastest if `b` is the transpose of an array.
+    """
+    if not isinstance(pattern, Matrix):
+        raise TypeError(f"sddmm: pattern must be a sparse matrix, got {type(pattern).__name__}")
+    left, right = pattern._beside("sddmm", a), pattern._beside("sddmm", b)
+    return pattern.with_data(pattern._pattern.sample(left, right))

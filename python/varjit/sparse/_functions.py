@@ -1,0 +1,103 @@
+"""The same, as functions of a matrix's parts."""
+
+from collections.abc import Sequence
+
+from varjit import _core
+from varjit._core import Var
+from varjit._types import ArrayLike, DTypeLike
+from varjit.sparse._formats import COO, CSR, Parts
+
+
+def _product(
+    op: str,
+    kind: type[CSR | COO],
+    parts: Parts,
+    dense: ArrayLike,
+    shape: Sequence[int],
+    transpose: bool,
+) -> Var:
+    on_host = not any(isinstance(part, Var) for part in parts)
+    matrix = kind(parts, shape, device=dense.device if on_host and isinstance(dense, Var) else None)
+    operand = matrix._beside(op, dense)
+    rank, noun = (1, "vector") if op.endswith("vec") else (2, "matrix")
+    if operand.ndim != rank:
+        raise ValueError(f"{op}: needs a dense {noun}, got shape {operand.shape}")
+    return (matrix.T if transpose else matrix) @ operand
+
+
+def csr_todense(
+    data: ArrayLike, indices: ArrayLike, indptr: ArrayLike, *, shape: Sequence[int]
+) -> Var:
+    return CSR((data, indices, indptr), shape).todense()
+
+
+def csr_fromdense(
+    x: ArrayLike, *, nnz: int | None = None, index_dtype: DTypeLike = _core.int32
+) -> tuple[Var, Var, Var]:
+    """(data, indices, indptr) of the nonzero elements, padded to `nnz`."""
+    matrix = CSR.fromdense(x, nnz, index_dtype)
+    return matrix.data, matrix.indices, matrix.indptr
+
+
+def csr_matvec(
+    data: ArrayLike,
+    indices: ArrayLike,
+    indptr: ArrayLike,
+    v: ArrayLike,
+    *,
+    shape: Sequence[int],
+    transpose: bool = False,
+) -> Var:
+    """The CSR matrix of these parts, or its transpose, times a vector."""
+    return _product("csr_matvec", CSR, (data, indices, indptr), v, shape, transpose)
+
+
+def csr_matmat(
+    data: ArrayLike,
+    indices: ArrayLike,
+    indptr: ArrayLike,
+    b: ArrayLike,
+    *,
+    shape: Sequence[int],
+    transpose: bool = False,
+) -> Var:
+    """The CSR matrix of these parts, or its transpose, times a matrix."""
+    return _product("csr_matmat", CSR, (data, indices, indptr), b, shape, transpose)
+
+
+def coo_todense(data: ArrayLike, row: ArrayLike, col: ArrayLike, *, shape: Sequence[int]) -> Var:
+    return COO((data, row, col), shape).todense()
+
+
+def coo_fromdense(
+    x: ArrayLike, *, nnz: int | None = None, index_dtype: DTypeLike = _core.int32
+) -> tuple[Var, Var, Var]:
+    """(data, row, col) of the nonzero elements, padded to `nnz`."""
+    matrix = COO.fromdense(x, nnz, index_dtype)
+    return matrix.data, matrix.row, matrix.col
+
+
+def coo_matvec(
+    data: ArrayLike,
+    row: ArrayLike,
+    col: ArrayLike,
+    v: ArrayLike,
+    *,
+    shape: Sequence[int],
+    transpose: bool = False,
+) -> Var:
+    """The COO matrix of these parts, or its transpose, times a vector."""
+    return _product("coo_matvec", COO, (data, row, col), v, shape, transpose)
+
+
+def coo_matmat(
+    data: ArrayLike,
+    row: ArrayLike,
+    col: ArrayLike,
+    b: ArrayLike,
+    *,
+    shape: Sequence[int],
+    transpose: bool = False,
+) -> Var:
+    """The COO matrix of these parts, or its transpose, times a matrix."""
+    return _product("coo_matmat", COO, (data, row, col), b, shape, transpose)

@@ -1,0 +1,131 @@
+#include "graph/memo.h"
+
+#include <set>
+#include <unordered_map>
+
+#include "base/hash.h"
+
+namespace vj {
+
+// What nodes of the same value share. Whatever was derived from them goes with the last.
+struct Identity {
+  Identity() = default;
+  Identity(const Identity&) = delete;
+  Identity& operator=(const Identity&) = delete;
+  ~Identity();
+
+  std::set<const Dims*> keys;  // of the entries that it is a source of
+};
+
+namespace {
+
+constexpr int kMaxViews = 256;  // in a chain; the scheduler copies a longer one
+
+struct Kept {
+  Node* node;
+  Expr owned;
+  SmallVector<Identity*, 2> sources;
+};
+
+using KeptTable = std::unordered_map<Dims, Kept, DimsHash>;
+
+KeptTable& kept_table() {
+  static auto* table = new KeptTable;  // its buffers must not be freed after their devices
+  return *table;
+}
+
+// The node that `node` only renames.
+Node& original(Node& node) {
+  Node* at = &node;
+  while (!at->evaluated() && at->kind() == Kind::View && at->params.empty() &&
+         at->inputs[0].input->shape == at->shape) {
+    at = at->inputs[0].input.get();
+  }
+  return *at;
+}
+
+Dims key_of(const Op& op, std::span<const Expr> sources, const Dims& params) {
+  Dims key{reinterpret_cast<intptr_t>(&op), std::ssize(sources)};
+  for (const Expr& source : sources) {
+    identify(*source);
+    key.push_back(reinterpret_cast<intptr_t>(source->identity.get()));
+  }
+  key.append(params.begin(), params.end());
+  return key;
+}
+
+SmallVector<Expr, 2> sources_of(const Node& node) {
+  SmallVector<Expr, 2> sources;
+  for (size_t i = 0; i + 1 < node.inputs.size(); ++i) sources.push_back(node.inputs[i].input);
+  return sources;
+}
+
+KeptTable::iterator entry_of(const Node& node) {
+  KeptTable& table = kept_table();
+  if (node.inputs.empty()) return table.end();
+  const auto found = table.find(key_of(*node.op, sources_of(node), node.params));
+  return found != table.end() && found->second.node == &node ? found : table.end();
+}
+
+// Letting go of a value may erase other entries, so that comes last.
+void erase_kept(KeptTable::iterator entry) {
+  for (Identity* source : entry->second.sources) source->keys.erase(&entry->first);
+  const auto extracted = kept_table().extract(entry);
+}
+
+}  // namespace
+
+Identity::~Identity() {
+  while (!keys.empty()) erase_kept(kept_table().find(**keys.begin()));
+}
+
+void identify(Node& node) {
+  if (node.identity) return;
+  Node& base = original(node);
+  if (!base.identity) base.identity = std::make_shared<Identity>();
+  node.identity = base.identity;
+}
+
+Expr recall(const Op& op, std::span<const Expr> sources, const Dims& params) {
+  if (std::any_of(sources.begin(), sources.end(), is_shared)) return {};
+  const auto found = kept_table().find(key_of(op, sources, params));
+  return Expr(found == kept_table().end() ? nullptr : found->second.node);
+}
+
+void remember(Node& node) {
+  const SmallVector<Expr, 2> sources = sources_of(node);
+  if (std::any_of(sources.begin(), sources.end(), is_shared)) return;
+  const auto [entry, is_new] =
+      kept_table().try_emplace(key_of(*node.op, sources, node.params), Kept{&node, {}, {}});
+  if (!is_new) return;
+  for (const Expr& source : sources) {
+    entry->second.sources.push_back(source->identity.get());
+    source->identity->keys.insert(&entry->first);
+  }
+}
+
+void hold_kept(Node& node) {
+  if (const auto entry = entry_of(node); entry != kept_table().end())
+    entry->second.owned = Expr(&node);
+}
+
+void forget_kept(const Node& node) {
+  if (const auto entry = entry_of(node); entry != kept_table().end()) erase_kept(entry);
+}
+
+bool is_settled(const Expr& node) {
+  const Node& base = original(*node);
+  if (base.evaluated()) return !base.value.buffer->shared;
+  return base.kind() == Kind::Data || base.kind() == Kind::Transfer;
+}
+
+bool is_shared(const Expr& node) {
+  const Node* base = node.get();
+  for (int steps = 0; !base->evaluated() && steps < kMaxViews; ++steps) {
+    if (base->kind() != Kind::View && base->kind() != Kind::Composite) return false;
+    base = base->inputs.back().input.get();
+  }
+  return base->evaluated() && base->value.buffer->shared;
+}
+
+}  // namespace vj
