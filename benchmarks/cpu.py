@@ -17,15 +17,15 @@ import varjit as vj
 import workloads
 from frameworks import Varjit
 from numpy_peer import NumPy, Reference
-from workloads import WORKLOADS, Array, Csr, Dense, Indices, Input, Sparse, Workload
+from workloads import WORKLOADS, Array, Dense, Indices, Input, Parts, Sparse, Workload
 
 SECONDS = 0.1  # of calls for each figure
 MIN_CALLS, SLOW_CALL_SECONDS = 3, 0.2  # a slow call is timed only once
 
 
 class VarjitOnCpu(Varjit):
-    def adopt(self, x: Array | Csr) -> Any:
-        return super().adopt(x) if isinstance(x, Csr) else vj.asarray(x, device="cpu")
+    def adopt(self, x: Array | Parts) -> Any:
+        return super().adopt(x) if isinstance(x, Parts) else vj.asarray(x, device="cpu")
 
 
 def _pattern(described: Sparse, rng: np.random.Generator) -> tuple[Array, Array]:
@@ -44,7 +44,7 @@ def _pattern(described: Sparse, rng: np.random.Generator) -> tuple[Array, Array]
 
 
 @functools.lru_cache(maxsize=4)
-def make(described: Input, seed: int) -> Array | Csr:
+def make(described: Input, seed: int) -> Array | Parts:
     rng = np.random.default_rng(seed)
     if isinstance(described, Indices):
         return rng.integers(described.below, size=described.shape)
@@ -52,7 +52,8 @@ def make(described: Input, seed: int) -> Array | Csr:
         return rng.standard_normal(described.shape, np.float32).astype(described.dtype)
     lengths, columns = _pattern(described, rng)
     indptr = np.cumulative_sum(lengths, dtype=np.int32, include_initial=True)
-    return Csr(rng.standard_normal(len(columns), np.float32), columns.astype(np.int32), indptr)
+    data = rng.standard_normal(len(columns), np.float32)
+    return Parts("csr", (described.rows,) * 2, (data, columns.astype(np.int32), indptr))
 
 
 def _arrays(result: Any) -> list[Array]:
@@ -108,7 +109,7 @@ def main() -> None:
         "--only", type=re.compile, default="", help="a pattern for the workloads' names"
     )
     only = parser.parse_args().only
-    chosen = [each.for_cpu() for each in WORKLOADS if only.search(each.name) and not each.is_small]
+    chosen = [each.for_cpu() for each in WORKLOADS if only.search(each.name) and NumPy().runs(each)]
     if not chosen:
         raise SystemExit(f"no workload's name matches {only.pattern!r}")
     print(

@@ -5,17 +5,18 @@ from functools import partial
 from typing import Any
 
 import varjit as vj
-from workloads import Array, Csr
+from workloads import Array, Parts, Workload
 
 
 class Framework:
     """Subclasses also have the functions that Varjit borrows."""
 
     name: str
-    dense = True
-    sparse = False
     sum: Callable[..., Array]
     softmax: Callable[..., Array]
+
+    def runs(self, workload: Workload) -> bool:
+        return True
 
     def prepare(self, f: Callable[..., Any]) -> Callable[..., Any]:
         """A function that queues f's work."""
@@ -50,8 +51,8 @@ class Framework:
     def take_rows(self, x: Array, index: Array) -> Array:
         return x[index]
 
-    def transposed_product(self, a: Any, v: Array) -> Array:
-        return a.T @ v
+    def transpose(self, a: Any) -> Any:
+        return a.T
 
     def borrow(self, library: Any, names: str) -> None:
         for name in names.split():
@@ -60,16 +61,18 @@ class Framework:
 
 class Varjit(Framework):
     name = "varjit"
-    sparse = True
 
     def __init__(self) -> None:
         self.borrow(vj, "exp tanh rsqrt abs clip softmax cumsum sum mean max vjp rms_norm sinkhorn")
         self.borrow(vj, "take_along_axis scatter_add sort argsort topk")
 
-    def adopt(self, x: Array | Csr) -> Any:
-        if isinstance(x, Csr):
-            return vj.sparse.CSR(tuple(map(self.adopt, x)), shape=x.shape)
-        return vj.from_dlpack(x)
+    def adopt(self, x: Array | Parts) -> Any:
+        if not isinstance(x, Parts):
+            return vj.from_dlpack(x)
+        # Copies, since nothing is kept of memory that another library may write to.
+        parts = tuple(vj.array(self.adopt(array)) for array in x.arrays)
+        vj.eval(parts)
+        return getattr(vj.sparse, x.format.upper())(parts, x.shape)
 
     def prepare(self, f: Callable[..., Any]) -> Callable[..., Any]:
         def call(*args: Any) -> Any:
@@ -82,5 +85,14 @@ class Varjit(Framework):
     def wait(self, result: Any) -> None:
         vj.synchronize()
 
-    def transposed_product(self, a: Any, v: Array) -> Array:
-        return v @ a
+    def unseen(self, a: vj.sparse.CSR) -> vj.sparse.CSR:
+        return vj.sparse.CSR((a.data, a.indices.copy(), a.indptr.copy()), a.shape)
+
+    def values_gradient(self, a: vj.sparse.CSR, b: Array, seed: Array) -> Array:
+        return vj.grad(a @ b, a.data, seed)
+
+    def todense(self, a: vj.sparse.CSR) -> Array:
+        return a.todense()
+
+    def fromdense(self, x: Array) -> tuple[Array, ...]:
+        return vj.sparse.csr_fromdense(x)

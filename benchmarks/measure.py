@@ -12,7 +12,7 @@ import torch
 import workloads
 from frameworks import Framework
 from peers import Reference
-from workloads import Csr, Indices, Input, Sparse, Workload
+from workloads import Indices, Input, Parts, Sparse, Workload
 
 ROTATED_BYTES = 256 << 20  # of inputs, against an L2 cache of 50 MB
 MAX_INPUT_SETS = 16
@@ -31,28 +31,36 @@ class Row:
     failures: dict[str, str] = field(default_factory=dict)
 
 
-def _csr(lengths: torch.Tensor, columns: torch.Tensor) -> Csr:
-    indptr = torch.nn.functional.pad(lengths.cumsum(0), (1, 0))
-    return Csr(torch.randn(len(columns), device="cuda"), columns.int(), indptr.int())
+def _cells(pattern: str, size: int) -> torch.Tensor:
+    """The entries' places in the flattened matrix, in order."""
+    rows = torch.arange(size, device="cuda")
+    if pattern == "band":
+        offsets = torch.arange(-workloads.HALF_BAND, workloads.HALF_BAND + 1, device="cuda")
+        columns = rows[:, None] + offsets
+        return (rows[:, None] * size + columns)[(columns >= 0) & (columns < size)]
+    if pattern == "zipf":
+        lengths = workloads.ZIPF_SCALE / torch.rand(size, device="cuda") ** workloads.ZIPF_EXPONENT
+        rows = rows.repeat_interleave(lengths.clamp(max=workloads.ZIPF_LIMIT).long())
+    else:
+        rows = rows.repeat_interleave(int(size * workloads.UNIFORM_SHARE))
+    return torch.unique(rows * size + torch.randint_like(rows, size))
 
 
-def _band(size: int) -> Csr:
-    offsets = torch.arange(-workloads.HALF_BAND, workloads.HALF_BAND + 1, device="cuda")
-    columns = torch.arange(size, device="cuda")[:, None] + offsets
-    inside = (columns >= 0) & (columns < size)
-    return _csr(inside.sum(1), columns[inside])
+def _matrix(described: Sparse) -> torch.Tensor | Parts:
+    size = described.rows
+    cells = _cells(described.pattern, size)
+    data = torch.randn(len(cells), device="cuda")
+    if described.format == "dense":
+        return data.new_zeros(size, size).put_(cells, data)
+    rows, columns = (cells // size).int(), (cells % size).int()
+    indptr = torch.searchsorted(rows, torch.arange(size + 1).to(rows)).int()
+    index = (columns, indptr) if described.format == "csr" else (rows, columns)
+    return Parts(described.format, (size, size), (data, *index))
 
 
-def _zipf(size: int) -> Csr:
-    lengths = workloads.ZIPF_SCALE / torch.rand(size, device="cuda") ** workloads.ZIPF_EXPONENT
-    rows = torch.repeat_interleave(lengths.clamp(max=workloads.ZIPF_LIMIT).long())
-    cells = torch.unique(rows * size + torch.randint_like(rows, size))
-    return _csr(torch.bincount(cells // size, minlength=size), cells % size)
-
-
-def make(described: Input) -> torch.Tensor | Csr:
+def make(described: Input) -> torch.Tensor | Parts:
     if isinstance(described, Sparse):
-        return {"band": _band, "zipf": _zipf}[described.pattern](described.rows)
+        return _matrix(described)
     if isinstance(described, Indices):
         return torch.randint(described.below, described.shape, device="cuda")
     return torch.randn(described.shape, dtype=getattr(torch, described.dtype), device="cuda")
@@ -116,7 +124,7 @@ def measure(
 
     row = Row(workload.name, 0, workload.over_floor, workload.lead, workload.over_torch)
     for framework in frameworks:
-        if not (framework.sparse if workload.is_sparse else framework.dense):
+        if not framework.runs(workload):
             continue
         try:
             adopted = [[framework.adopt(x) for x in inputs] for inputs in sets]

@@ -7,18 +7,21 @@ import numpy as np
 from scipy import sparse, special
 
 from frameworks import Framework
-from workloads import Array, Csr, Workload
+from workloads import Array, Parts, Workload
 
 
 class NumPy(Framework):
     name = "NumPy"
-    sparse = True
 
     def __init__(self) -> None:
         self.borrow(np, "exp tanh abs clip cumsum sum mean max take_along_axis sort")
 
-    def adopt(self, x: Array | Csr) -> Any:
-        return sparse.csr_array(tuple(x), shape=x.shape) if isinstance(x, Csr) else x
+    def runs(self, workload: Workload) -> bool:
+        """Of the sparse ones, those that have a target."""
+        return bool(workload.over_floor) if workload.is_sparse else not workload.is_small
+
+    def adopt(self, x: Array | Parts) -> Any:
+        return sparse.csr_array(x.arrays, shape=x.shape) if isinstance(x, Parts) else x
 
     def function_for(self, workload: Workload) -> Callable[..., Any]:
         return self.prepare(GRADIENTS.get(workload.name, workload.f))
@@ -52,7 +55,7 @@ class NumPy(Framework):
 class Reference(NumPy):
     """NumPy in float64, with no rounding on the way."""
 
-    def adopt(self, x: Array | Csr) -> Any:
+    def adopt(self, x: Array | Parts) -> Any:
         adopted = super().adopt(x)
         return adopted if adopted.dtype.kind == "i" else adopted.astype(np.float64)
 

@@ -6,8 +6,9 @@ from typing import Any
 
 import torch
 
+import cusparse
 from frameworks import Framework
-from workloads import Array, Csr
+from workloads import Array, Parts, Workload
 
 
 class Peer(Framework):
@@ -17,16 +18,19 @@ class Peer(Framework):
 
 class Torch(Peer):
     name = "PyTorch"
-    sparse = True
 
     def __init__(self) -> None:
         self.borrow(torch, "exp tanh rsqrt abs clip softmax cumsum")
         self.vjp = torch.func.vjp
 
-    def adopt(self, x: torch.Tensor | Csr) -> Any:
-        if isinstance(x, Csr):
-            return torch.sparse_csr_tensor(x.indptr, x.indices, x.data, x.shape)
-        return x
+    def adopt(self, x: torch.Tensor | Parts) -> Any:
+        if not isinstance(x, Parts):
+            return x
+        data, first, second = x.arrays
+        if x.format == "csr":
+            return torch.sparse_csr_tensor(second, first, data, x.shape)
+        cells = torch.stack([first, second]).long()
+        return torch.sparse_coo_tensor(cells, data, x.shape, is_coalesced=True)
 
     def sum(self, x: Array, axis: int, keepdims: bool = False) -> Array:
         return x.sum(axis, keepdim=keepdims)
@@ -64,16 +68,29 @@ class Torch(Peer):
     def argsort(self, x: Array) -> Array:
         return x.argsort(stable=True)
 
-    def transposed_product(self, a: Any, v: Array) -> Array:
-        return a.t() @ v
+    def transpose(self, a: Any) -> Any:
+        return a.t()
+
+    def unseen(self, a: Any) -> Any:
+        return a  # it keeps nothing from one call to the next
+
+    def values_gradient(self, a: Any, b: Array, seed: Array) -> Array:
+        return torch.sparse.sampled_addmm(a, seed, b.T, beta=0).values()
+
+    def todense(self, a: Any) -> Array:
+        return a.to_dense()
+
+    def fromdense(self, x: Array) -> tuple[Array, ...]:
+        a = x.to_sparse_csr()
+        return a.values(), a.col_indices(), a.crow_indices()
 
 
 class Reference(Torch):
     """PyTorch in float64, with no rounding on the way."""
 
-    def adopt(self, x: torch.Tensor | Csr) -> Any:
-        if isinstance(x, Csr):
-            return super().adopt(x._replace(data=x.data.double()))
+    def adopt(self, x: torch.Tensor | Parts) -> Any:
+        if isinstance(x, Parts):
+            return super().adopt(x._replace(arrays=tuple(map(self.adopt, x.arrays))))
         return x.double() if x.is_floating_point() else x
 
     def topk(self, x: Array, k: int) -> tuple[Array, ...]:
@@ -85,7 +102,9 @@ class Reference(Torch):
 
 class TorchCompile(Torch):
     name = "torch.compile"
-    sparse = False
+
+    def runs(self, workload: Workload) -> bool:
+        return not workload.is_sparse
 
     def prepare(self, f: Callable[..., Any]) -> Callable[..., Any]:
         torch.compiler.reset()
@@ -103,6 +122,9 @@ class Jax(Peer):
         self.topk = jax.lax.top_k
         self.rsqrt, self.softmax, self.vjp = jax.lax.rsqrt, jax.nn.softmax, jax.vjp
 
+    def runs(self, workload: Workload) -> bool:
+        return not workload.is_sparse
+
     def adopt(self, x: torch.Tensor) -> Array:
         return self.jax.numpy.from_dlpack(x if x.is_floating_point() else x.int())  # its default
 
@@ -118,18 +140,33 @@ class Jax(Peer):
 
 class Cupy(Peer):
     name = "CuPy"
-    dense = False
-    sparse = True
 
-    def adopt(self, x: torch.Tensor | Csr) -> Any:
+    def runs(self, workload: Workload) -> bool:
+        return workload.is_sparse_product
+
+    def adopt(self, x: torch.Tensor | Parts) -> Any:
         import cupy
-        from cupyx.scipy.sparse import csr_matrix
+        from cupyx.scipy.sparse import coo_matrix, csr_matrix
 
-        if not isinstance(x, Csr):
+        if not isinstance(x, Parts):
             return cupy.from_dlpack(x)
-        matrix = csr_matrix(tuple(map(self.adopt, x)), shape=x.shape)
+        data, *index = map(self.adopt, x.arrays)
+        if x.format == "csr":
+            matrix = csr_matrix((data, *index), shape=x.shape)
+        else:
+            matrix = coo_matrix((data, tuple(index)), shape=x.shape)
         matrix.has_canonical_format = True  # or each product would sort the shared arrays
         return matrix
 
 
-PEERS = (Torch, TorchCompile, Jax, Cupy)
+class Cusparse(Peer):
+    name = "cuSPARSE"
+
+    def runs(self, workload: Workload) -> bool:
+        return workload.is_sparse_product
+
+    def adopt(self, x: torch.Tensor | Parts) -> Any:
+        return cusparse.Matrix(x) if isinstance(x, Parts) else x
+
+
+PEERS = (Torch, TorchCompile, Jax, Cupy, Cusparse)

@@ -9,6 +9,7 @@ Shape = tuple[int, ...]
 
 HALF_BAND = 13  # diagonals on each side of the main one
 ZIPF_SCALE, ZIPF_EXPONENT, ZIPF_LIMIT = 4, 0.8, 200_000  # a row has min(4 / u^0.8, 200000) entries
+UNIFORM_SHARE = 0.05  # of a uniform matrix's cells, which are drawn with repeats
 
 
 # On the norm of the error over that of the reference, by the result's bytes per element. The
@@ -34,24 +35,25 @@ class Indices(NamedTuple):
 class Sparse(NamedTuple):
     """Describes a square float32 matrix with int32 indices."""
 
-    pattern: str  # "band" or "zipf"
+    pattern: str  # "band", "zipf" or "uniform"
     rows: int
+    format: str  # "csr", "coo" or "dense"
 
 
-class Csr(NamedTuple):
-    """A square matrix."""
+class Parts(NamedTuple):
+    """A sparse matrix, in row-major order."""
 
-    data: Array
-    indices: Array
-    indptr: Array
+    format: str
+    shape: tuple[int, int]
+    arrays: tuple[Array, Array, Array]  # (data, indices, indptr) or (data, row, col)
 
     @property
-    def shape(self) -> tuple[int, int]:
-        return len(self.indptr) - 1, len(self.indptr) - 1
+    def dtype(self) -> Any:
+        return self.arrays[0].dtype
 
     @property
     def nbytes(self) -> int:
-        return sum(part.nbytes for part in self)
+        return sum(array.nbytes for array in self.arrays)
 
 
 Input = Dense | Indices | Sparse
@@ -76,7 +78,11 @@ class Workload:
 
     @property
     def is_sparse(self) -> bool:
-        return self.name.startswith("spm")
+        return any(isinstance(described, Sparse) for described in self.inputs)
+
+    @property
+    def is_sparse_product(self) -> bool:
+        return self.f in (product, transposed_product)
 
     @property
     def is_small(self) -> bool:
@@ -108,8 +114,8 @@ def indices(shape_of: Callable[[Shape], Shape], axis: int = 0) -> Operand:
     return lambda shape: Indices(shape_of(shape), shape[axis])
 
 
-def sparse(pattern: str) -> Operand:
-    return lambda shape: Sparse(pattern, shape[0])
+def sparse(pattern: str, format: str = "csr") -> Operand:
+    return lambda shape: Sparse(pattern, shape[0], format)
 
 
 def scan(axis: int) -> Callable[..., Array]:
@@ -166,7 +172,16 @@ def product(xp: Any, a: Any, b: Array) -> Array:
 
 
 def transposed_product(xp: Any, a: Any, v: Array) -> Array:
-    return xp.transposed_product(a, v)
+    return xp.transpose(a) @ v
+
+
+def first(f: Callable[..., Array]) -> Callable[..., Array]:
+    """On a pattern that has not been seen before, with the kernels already compiled."""
+    return lambda xp, a, b: f(xp, xp.unseen(a), b)
+
+
+def values_gradient(xp: Any, a: Any, b: Array, seed: Array) -> Array:
+    return xp.values_gradient(a, b, seed)
 
 
 def max_nhwc(xp: Any, x: Array) -> Array:
@@ -258,4 +273,16 @@ WORKLOADS = [
     Workload("spmv_t_zipf", transposed_product, (ROWS,), [ZIPF, F32], 2.9),
     Workload("spmm4_zipf", product, (ROWS, 4), [ZIPF, F32], 5.5),
     Workload("spmm64_zipf", product, (ROWS, 64), [ZIPF, F32], 9.0),
+    Workload("coo_spmv_band", product, (ROWS,), [sparse("band", "coo"), F32]),
+    Workload("coo_spmv_zipf", product, (ROWS,), [sparse("zipf", "coo"), F32]),
+    Workload("coo_spmm64_zipf", product, (ROWS, 64), [sparse("zipf", "coo"), F32]),
+    Workload("first_spmv_band", first(product), (ROWS,), [BAND, F32]),
+    Workload("first_spmv_zipf", first(product), (ROWS,), [ZIPF, F32]),
+    Workload("first_spmv_t_zipf", first(transposed_product), (ROWS,), [ZIPF, F32]),
+    Workload("grad1_band", values_gradient, (ROWS, 1), [BAND, F32, F32]),
+    Workload("grad64_band", values_gradient, (ROWS, 64), [BAND, F32, F32]),
+    Workload("grad1_zipf", values_gradient, (ROWS, 1), [ZIPF, F32, F32]),
+    Workload("grad64_zipf", values_gradient, (ROWS, 64), [ZIPF, F32, F32]),
+    Workload("todense", lambda xp, a: xp.todense(a), (2**14,), [sparse("uniform")]),
+    Workload("fromdense", lambda xp, x: xp.fromdense(x), (2**14,), [sparse("uniform", "dense")]),
 ]

@@ -2,6 +2,10 @@ import re
 import tempfile
 from pathlib import Path
 
+import numpy as np
+import scipy.io
+import scipy.sparse
+
 from support import DeviceTest, python
 
 ROOT = Path(__file__).parent.parent
@@ -23,3 +27,45 @@ class Demo(DeviceTest):
     def test_the_readme_example_runs(self):
         code = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
         self.assertIn("kernels for", python(code, VARJIT_DEVICE=self.device).stdout)
+
+
+class Gcn(DeviceTest):
+    def setUp(self):
+        """Three communities, which the features alone tell apart poorly."""
+        super().setUp()
+        self.folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
+        labels = np.arange(150) % 3
+        edges = np.triu(
+            self.rng.random((150, 150)) < np.where(labels == labels[:, None], 0.2, 0.005), 1
+        )
+        words = self.rng.random((150, 30)) < np.where(
+            np.arange(30) % 3 == labels[:, None], 0.2, 0.1
+        )
+        words[0] = False
+        for name, cells in (("adjacency", edges | edges.T), ("features", words)):
+            matrix = scipy.sparse.coo_array(cells.astype(float))
+            scipy.io.mmwrite(self.folder / f"{name}.mtx", matrix, field="pattern")
+        splits = ["train"] * 30 + ["val"] * 20 + ["test"] * 90 + ["none"] * 10
+        self.rows = [f"{'abc'[label]},{split}" for label, split in zip(labels, splits, strict=True)]
+
+    def train(self, lines):
+        text = "".join(f"{line}\r\n" for line in lines)
+        (self.folder / "nodes.csv").write_text(text, "utf-8-sig", newline="")
+        arguments = [ROOT / "examples/gcn.py", self.folder, "--seeds=2"]
+        return python(arguments, check=False, VARJIT_DEVICE=self.device)
+
+    def test_learns_from_the_edges(self):
+        done = self.train(["label,split", *self.rows])
+        self.assertEqual((done.returncode, done.stderr), (0, ""))
+        self.assertGreaterEqual(float(re.search(r"test accuracy: ([\d.]+)%", done.stdout)[1]), 95)
+
+    def test_bad_files(self):
+        for lines, message in (
+            (["label;split", *self.rows], "line 1: needs the header label,split"),
+            (["label,split", "a,dev", *self.rows], "line 2: split must be one of"),
+            (["label,split", *self.rows[1:]], "has 149 nodes, but adjacency.mtx has shape"),
+        ):
+            done = self.train(lines)
+            self.assertEqual(done.returncode, 1)
+            self.assertIn(message, done.stderr)
+            self.assertNotIn("Traceback", done.stderr)

@@ -27,7 +27,7 @@ struct WideLines {
   static constexpr int kResident = X_RESIDENT;
   static constexpr int kBatch = X_BATCH;  // dense rows that a team has in flight
 
-  struct alignas(8) Entry {
+  struct alignas(8) alignas(Total) Entry {
     Total value;
     Offset row;  // of the dense operand, in packs
   };

@@ -1,0 +1,162 @@
+"""Trains the two-layer graph convolutional network of Kipf and Welling (2017).
+
+The folder holds adjacency.mtx (nodes by nodes) and features.mtx (nodes by features) in Matrix
+Market format, and nodes.csv, with a row for each node: its `label`, and its `split`, which is
+train, val, test or none.
+"""
+
+import argparse
+import csv
+import statistics
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import scipy.io
+import scipy.sparse
+
+import varjit as vj
+
+HIDDEN, DROPOUT, DECAY = 16, 0.5, 5e-4
+RATE, BETAS, EPSILON = 0.01, (0.9, 0.999), 1e-8
+SPLITS = ("train", "val", "test", "none")
+
+
+@dataclass
+class Graph:
+    adjacency: vj.sparse.CSR  # with self-loops, scaled by the degrees on both sides
+    features: vj.sparse.CSR  # each row sums to 1
+    labels: np.ndarray  # numbered from 0
+    splits: np.ndarray
+
+
+def read_matrix(path: Path) -> scipy.sparse.csr_array:
+    try:
+        matrix = scipy.sparse.csr_array(scipy.io.mmread(path, spmatrix=False), dtype=np.float32)
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from None
+    if not (np.isfinite(matrix.data) & (matrix.data >= 0)).all():
+        raise ValueError(f"{path}: values must be finite and not negative")
+    matrix.eliminate_zeros()
+    return matrix
+
+
+def read_nodes(path: Path) -> tuple[np.ndarray, np.ndarray]:
+    labels, splits = [], []
+    with path.open(newline="", encoding="utf-8-sig") as file:
+        rows = csv.DictReader(file, restval="")
+        try:
+            if not {"label", "split"} <= set(rows.fieldnames or ()):
+                raise ValueError(f"needs the header label,split but has {rows.fieldnames}")
+            for row in rows:
+                label, split = row["label"].strip(), row["split"].strip()
+                if split not in SPLITS:
+                    raise ValueError(f"split must be one of {', '.join(SPLITS)}, got {split!r}")
+                if not label and split != "none":
+                    raise ValueError(f"a {split} node needs a label")
+                labels.append(label)
+                splits.append(split)
+        except (ValueError, csv.Error) as error:
+            raise ValueError(f"{path}, line {rows.line_num}: {error}") from None
+    if not {"train", "test"} <= set(splits):
+        raise ValueError(f"{path}: needs both train and test nodes")
+    return np.unique(labels, return_inverse=True)[1], np.array(splits)
+
+
+def read_graph(folder: Path) -> Graph:
+    labels, splits = read_nodes(folder / "nodes.csv")
+    edges, words = read_matrix(folder / "adjacency.mtx"), read_matrix(folder / "features.mtx")
+    count = len(labels)
+    if edges.shape != (count, count) or words.shape[0] != count:
+        raise ValueError(
+            f"{folder}: nodes.csv has {count} nodes, but adjacency.mtx has shape {edges.shape} "
+            f"and features.mtx {words.shape}"
+        )
+    a = vj.sparse.from_scipy(edges + scipy.sparse.eye_array(count, dtype=np.float32))
+    x = vj.sparse.from_scipy(words)
+    scale = vj.rsqrt(a.sum(1))
+    graph = Graph(a * scale * scale[:, None], x / x.sum(1, keepdims=True), labels, splits)
+    vj.eval(graph.adjacency, graph.features)
+    return graph
+
+
+def dropout(x: vj.Var) -> vj.Var:
+    return vj.where(vj.random.uniform(x.shape) < DROPOUT, 0, x / (1 - DROPOUT))
+
+
+def glorot(rows: int, columns: int) -> vj.Var:
+    limit = (6 / (rows + columns)) ** 0.5
+    return vj.random.uniform((rows, columns), -limit, limit)
+
+
+class Network:
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        classes = int(graph.labels.max()) + 1
+        self.weights = [glorot(graph.features.shape[1], HIDDEN), glorot(HIDDEN, classes)]
+        self.moments = [(vj.zeros_like(w), vj.zeros_like(w)) for w in self.weights]
+        trains = graph.splits == "train"
+        one_hot = np.eye(classes)[graph.labels] * trains[:, None]
+        self.targets = vj.asarray(one_hot / trains.sum(), "float32")
+        vj.eval(self.weights, self.moments, self.targets)
+        self.epochs = 0
+        self.update = vj.jit(self._update)
+
+    def scores(self, drop: Callable[[vj.Var], vj.Var] = lambda x: x) -> vj.Var:
+        a, x = self.graph.adjacency, self.graph.features
+        hidden = vj.relu(a @ (x.with_data(drop(x.data)) @ self.weights[0]))
+        return a @ (drop(hidden) @ self.weights[1])
+
+    def _update(self, first_bias: float, second_bias: float) -> vj.Var:
+        """A step of Adam."""
+        loss = -(vj.log_softmax(self.scores(dropout)) * self.targets).sum()
+        loss += DECAY / 2 * (self.weights[0] ** 2).sum()
+        gradients = vj.grad(loss, self.weights)
+        for w, g, (mean, square) in zip(self.weights, gradients, self.moments, strict=True):
+            mean += (1 - BETAS[0]) * (g - mean)
+            square += (1 - BETAS[1]) * (g * g - square)
+            w -= RATE * (mean / first_bias) / (vj.sqrt(square / second_bias) + EPSILON)
+        return loss
+
+    def train_epoch(self) -> vj.Var:
+        self.epochs += 1
+        return self.update(*(1 - beta**self.epochs for beta in BETAS))
+
+    def accuracy(self, split: str) -> float:
+        right = self.scores().argmax(1).numpy() == self.graph.labels
+        return float(right[self.graph.splits == split].mean())
+
+
+def count(text: str) -> int:
+    if (value := int(text)) < 1:
+        raise argparse.ArgumentTypeError("must be at least 1")
+    return value
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--epochs", type=count, default=200)
+    parser.add_argument("--seeds", type=count, default=10, help="how many networks to train")
+    options = parser.parse_args()
+    try:
+        graph = read_graph(options.folder)
+    except (OSError, ValueError) as error:
+        raise SystemExit(str(error)) from None
+
+    accuracies = []
+    for seed in range(options.seeds):
+        vj.random.seed(seed)
+        network = Network(graph)
+        for _ in range(options.epochs):
+            loss = network.train_epoch()
+        accuracies.append(network.accuracy("test"))
+        validation = f", val {network.accuracy('val'):.1%}" if "val" in graph.splits else ""
+        print(f"seed {seed}: loss {loss:.3f}{validation}, test {accuracies[-1]:.1%}")
+    mean, spread = statistics.mean(accuracies), statistics.pstdev(accuracies)
+    print(f"test accuracy: {mean:.2%}, standard deviation {spread:.2%}")
+
+
+if __name__ == "__main__":
+    main()
