@@ -2,7 +2,7 @@
 // pattern, so gradients of any order cost no more than the entries.
 #include "ops/sparse.h"
 
-#include "ops/line_fold.h"
+#include "ops/sparse_kernels.h"
 
 namespace vj {
 namespace {
@@ -67,10 +67,11 @@ Expr sample(const Pattern& pattern, const Expr& left, const Expr& right) {
   return composite(kSampledMatmul, pattern.inputs({left, right}), pattern.params(), [&] {
     if (has_no_entries(pattern) || left->size() == 0)
       return pattern.checked_zeros({pattern.entries()}, dtype);
-    const auto rows = [&](const Expr& x, int axis) {
-      return cast(gather(x, pattern.coordinates(axis), 0), arithmetic_type(dtype));
+    if (left->shape[1] > 1) return dot_rows(pattern, cast(left, dtype), cast(right, dtype));
+    const auto at = [&](const Expr& x, int axis) {
+      return gather(flatten(x), pattern.coordinates(axis), 0);
     };
-    return masked(pattern, cast(sum(rows(left, 0) * rows(right, 1), {Dims{1}}), dtype));
+    return masked(pattern, at(left, 0) * at(right, 1));
   });
 }
 

@@ -24,9 +24,10 @@ class Demo(DeviceTest):
         self.assertIn("kernels: 0 compiled", second)
         self.assertEqual(first.partition("kernels:")[0], second.partition("kernels:")[0])
 
-    def test_the_readme_example_runs(self):
-        code = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
-        self.assertIn("kernels for", python(code, VARJIT_DEVICE=self.device).stdout)
+    def test_the_first_examples_of_the_docs_run(self):
+        for page, printed in (("README.md", "kernels for"), ("docs/sparse.md", "True (1000, 64)")):
+            code = re.search(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)[1]
+            self.assertIn(printed, python(code, VARJIT_DEVICE=self.device).stdout)
 
 
 class Gcn(DeviceTest):

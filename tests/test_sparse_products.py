@@ -189,9 +189,9 @@ class Entrywise(DeviceTest):
         check()
 
     def test_sddmm_of_each_dtype_and_depth(self):
-        entries = scattered(self.rng, CSR, (40, 33), 300)
+        entries = scattered(self.rng, CSR, (40, 33), 2500, padding=3)
         for dtype, depths in (
-            (np.float32, (0, 1, 4, 64, 301)),
+            (np.float32, (0, 1, 2, 3, 4, 8, 16, 20, 64, 301)),
             (bfloat16, (24,)),
             (np.complex64, (5,)),
         ):
@@ -199,7 +199,7 @@ class Entrywise(DeviceTest):
                 q, k = numbers(self.rng, (40, depth), dtype), numbers(self.rng, (33, depth), dtype)
                 sampled = vj.sparse.sddmm(entries.matrix(), q, vj.asarray(k).T)
                 self.assertEqual(sampled.dtype, dtype)
-                expected = (wide(q) @ wide(k).T)[entries.row, entries.col]
+                expected = entries.padded((wide(q) @ wide(k).T)[entries.row, entries.col])
                 self.assert_close(sampled.data, expected, eps(dtype) / 2, 1e-4)
 
     def test_softmax_of_extreme_values(self):

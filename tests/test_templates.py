@@ -38,6 +38,7 @@ def workloads():
     yield "SinkhornGradient<", [vj.grad(vj.sinkhorn(logits, 3), logits, logits)]
     yield "FindBorders<(?s:.*)NarrowLines<", [matrix @ array(5), matrix.softmax()]
     yield "WideLines<", [vj.relu(matrix @ array(5, 64, dtype="float16"))]
+    yield "Dots<", [vj.sparse.sddmm(matrix, array(3, 24), array(24, 5))]
     yield "place_of_bit", [vj.sparse.CSR.fromdense(logits[0], nnz=9)]
     yield "Search<", [array(3) @ matrix]
     yield "SortPass<", [vj.argsort(long)]
@@ -67,7 +68,8 @@ class Templates(unittest.TestCase):
         fused = {"pointwise", "transpose", "row", "rows", "column", "cell", "clear"}
         self.assertEqual(
             templates,
-            fused | {"sinkhorn", "sort", "select", "runs", "lines", "narrow_lines", "wide_lines"},
+            fused
+            | {"sinkhorn", "sort", "select", "runs", "dots", "lines", "narrow_lines", "wide_lines"},
         )
 
     def test_sm_80(self):

@@ -193,6 +193,11 @@ class Cells(Large):
                 results = [x * x.max(2, keepdims=True), vj.cumsum(x, 2)]
                 self.check("Items<", results, [host * host.max(2, keepdims=True), host.cumsum(2)])
 
+    def test_gathered_rows_are_not_cells(self):
+        for length in (3, 4, 64):
+            host, index = self.integers(1000, length), self.rng.integers(0, 1000, 100_000)
+            self.check("RowTile", [vj.asarray(host)[index].sum(1)], [host[index].sum(1)])
+
     def test_quotients_are_rounded_correctly(self):
         moderate = self.normal(200_000, 4, 4) * np.exp2(self.rng.integers(-30, 30, (200_000, 1, 1)))
         anything = self.rng.integers(0, 2**32, (20_000, 4, 4), np.uint32).view(np.float32)

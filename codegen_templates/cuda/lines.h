@@ -7,20 +7,16 @@
 #include "common/lines.h"
 #include "cuda/kernel.h"
 
-#ifndef X_HINT
-#define X_HINT ".L1::no_allocate"
-#endif
-
-// For what is read once. The L1 cache is left to the dense operand.
+// For what is read once. The caches are left to the dense operand.
 template <class T>
 VJ_INLINE T load_once(const T* from) {
   if constexpr (sizeof(T) == 4) {
     u32 word;
-    asm volatile("ld.global" X_HINT ".b32 %0, [%1];" : "=r"(word) : "l"(from));
+    asm volatile("ld.global.cs.b32 %0, [%1];" : "=r"(word) : "l"(from));
     return bit_cast<T>(word);
   } else if constexpr (sizeof(T) == 8) {
     u64 word;
-    asm volatile("ld.global" X_HINT ".b64 %0, [%1];" : "=l"(word) : "l"(from));
+    asm volatile("ld.global.cs.b64 %0, [%1];" : "=l"(word) : "l"(from));
     return bit_cast<T>(word);
   } else {
     return Packed<T, 1>::load(from)[0];
@@ -83,9 +79,10 @@ struct LineTile {
 
   VJ_INLINE bool has_column() const { return Across == 1 || column < width; }
 
-  // Where one of the tile's lines starts among its entries.
-  VJ_INLINE int start_of(int line) const {
-    const Position offset = load_once(a.offsets + from.line + line);
+  VJ_INLINE Position offset_of(int line) const { return load_once(a.offsets + from.line + line); }
+
+  // Where a line's offset falls among the tile's entries.
+  VJ_INLINE int place_of(Position offset) const {
     return static_cast<int>(math::minimum(math::maximum(offset, from.entry), until.entry) -
                             from.entry);
   }

@@ -7,13 +7,6 @@
 
 #include "cuda/lines.h"
 
-#ifndef X_RESIDENT
-#define X_RESIDENT 0
-#endif
-#ifndef X_AHEAD
-#define X_AHEAD 0
-#endif
-
 // A row of the dense operand has `Width` elements, and is loaded `Vector` at a time.
 template <class Fold, int Width, int Vector, int Threads, int Items>
 struct NarrowLines {
@@ -23,11 +16,38 @@ struct NarrowLines {
   using Total = typename Fold::Total;
   using Totals = typename Tile::Totals;
   static constexpr int kThreads = Threads;
-  static constexpr int kResident = X_RESIDENT;
-  static constexpr int kMaxSteps = 24;  // that a line's own threads take over it
+  // Left to itself the compiler saves registers, by waiting for some loads before it issues others.
+  static constexpr int kRegisters =
+      24 + Items * (sizeof(Position) + sizeof(Total) + sizeof(Totals)) / 4;
+  static constexpr int kResident = 65536 / (Threads * kRegisters);
+  static constexpr int kMaxSteps = 3 * Items;  // that a line's own threads take over it
 
   struct alignas(Width == 3 ? sizeof(Total) : sizeof(Totals)) Term {
     Totals totals;
+  };
+
+  static constexpr int kRunShift = sizeof(Term) == 16 ? 3 : sizeof(Term) == 8 ? 4 : 5;
+
+  // If the lines all have one length, a multiple of 8, their threads would want the same banks. A
+  // gap is then left after each run of terms that covers all the banks.
+  struct Terms {
+    Term* slots;
+    int gap_shift;
+
+    VJ_INLINE Terms(Term* memory, const Tile& tile)
+        : slots(memory),
+          gap_shift((tile.entries & -tile.entries) >= 8 * (tile.lines & -tile.lines) ? kRunShift
+                                                                                     : 31) {}
+
+    VJ_INLINE int slot(int place) const { return place + (place >> gap_shift); }
+    VJ_INLINE Term& own(int item) const {
+      return slots[slot(static_cast<int>(threadIdx.x)) + item * slot(Threads)];
+    }
+    VJ_INLINE Term operator[](int place) const { return slots[slot(place)]; }
+  };
+
+  struct Offsets {
+    Position begin, end;
   };
 
   struct Span {
@@ -35,35 +55,37 @@ struct NarrowLines {
   };
 
   static VJ_INLINE void run(const Args& a) {
-    __shared__ Term all_terms[Threads * Items];
+    __shared__ Term slots[(Threads + (Threads >> kRunShift)) * Items];
     const Tile tile(a, blockIdx.x, 0, Width);
     if (tile.lines == 0) return;
+    const Terms terms(slots, tile);
     // Loads start at a multiple of 32 entries.
     const int lead = static_cast<int>(tile.from.entry % kWarp);
     const int shift = lesser(31 - __clz(greater(Threads / tile.lines, 1)), 5);
     const int own_line = static_cast<int>(threadIdx.x >> shift);
-    Span span = span_of(tile, own_line);
-    if (tile.entries > 0) make_terms(tile, lead, all_terms);
+    Offsets offsets = offsets_of(tile, own_line);
+    if (tile.entries > 0) make_terms(tile, lead, terms);
     __syncthreads();
 
     for (int first = 0; first < tile.lines; first += Threads >> shift) {
       const int line = first + own_line;
       if (first + static_cast<int>(threadIdx.x / kWarp * kWarp >> shift) >= tile.lines) break;
-      const Span next = span_of(tile, line + (Threads >> shift));
-      const Totals totals = fold(all_terms + lead, span, shift);
+      const Span span{lead + tile.place_of(offsets.begin), lead + tile.place_of(offsets.end)};
+      offsets = offsets_of(tile, line + (Threads >> shift));
+      const Totals totals = fold(terms, span, shift);
       if (line < tile.lines && threadIdx.x % (1U << shift) == 0) tile.close(line, totals);
-      span = next;
     }
     tile.join_cut_lines();
   }
 
  private:
-  static VJ_INLINE Span span_of(const Tile& tile, int line) {
-    return line < tile.lines ? Span{tile.start_of(line), tile.start_of(line + 1)} : Span{0, 0};
+  // A line past the tile's is empty.
+  static VJ_INLINE Offsets offsets_of(const Tile& tile, int line) {
+    return {tile.offset_of(lesser(line, tile.lines)), tile.offset_of(lesser(line + 1, tile.lines))};
   }
 
   // Threads beyond either end of the tile repeat the entry there, so that no load is conditional.
-  static VJ_INLINE void make_terms(const Tile& tile, int lead, Term* terms) {
+  static VJ_INLINE void make_terms(const Tile& tile, int lead, Terms terms) {
     const Args& a = tile.a;
     const auto entry = [&](int item) {
       const int place = static_cast<int>(threadIdx.x) + item * Threads - lead;
@@ -77,10 +99,6 @@ struct NarrowLines {
     }
     VJ_UNROLL
     for (int i = 0; i < Items; ++i) values[i] = Fold::value(a, entry(i));
-    if constexpr (X_AHEAD > 0) {
-      if (threadIdx.x == 0 && blockIdx.x + X_AHEAD < a.tiles)
-        prefetch_line(a.borders + blockIdx.x + X_AHEAD);
-    }
     if constexpr (Fold::kMultiplies) {
       using Pack = Packed<typename Fold::Dense, Vector>;
       Pack factors[Items][Width / Vector];
@@ -96,26 +114,25 @@ struct NarrowLines {
         VJ_UNROLL
         for (int k = 0; k < Width; ++k)
           term.totals[k] = math::multiply(values[i], to<Total>(factors[i][k / Vector][k % Vector]));
-        terms[threadIdx.x + i * Threads] = term;
+        terms.own(i) = term;
       }
     } else {
       VJ_UNROLL
-      for (int i = 0; i < Items; ++i) terms[threadIdx.x + i * Threads] = {{values[i]}};
+      for (int i = 0; i < Items; ++i) terms.own(i) = {{values[i]}};
     }
   }
 
-  static VJ_INLINE Totals fold_steps(const Term* terms, int begin, int end, int step) {
+  static VJ_INLINE Totals fold_steps(Terms terms, int begin, int end, int step) {
     Totals totals = Tile::nothing();
 #pragma unroll 4
     for (int at = begin; at < end; at += step) {
-      const Term term = terms[at];
-      Tile::add(totals, term.totals);
+      Tile::add(totals, terms[at].totals);
     }
     return totals;
   }
 
   // For a whole warp, in which 2^shift threads have each span. The first of them gets its totals.
-  static VJ_INLINE Totals fold(const Term* terms, Span span, int shift) {
+  static VJ_INLINE Totals fold(Terms terms, Span span, int shift) {
     const int lane = static_cast<int>(threadIdx.x % kWarp), members = 1 << shift;
     const int member = lane & (members - 1);
     const bool is_long = span.end - span.begin > kMaxSteps << shift;

@@ -8,13 +8,6 @@
 
 #include "cuda/lines.h"
 
-#ifndef X_RESIDENT
-#define X_RESIDENT 0
-#endif
-#ifndef X_BATCH
-#define X_BATCH 4
-#endif
-
 // `Offset` can count the packs of the dense operand. A line costs `Weight` entries.
 template <class Fold, class Offset, int Vector, int Across, int Threads, int Items, int Weight>
 struct WideLines {
@@ -24,8 +17,7 @@ struct WideLines {
   using Totals = typename Tile::Totals;
   using Pack = Packed<typename Fold::Dense, Vector>;
   static constexpr int kThreads = Threads, kTeams = Threads / Across;
-  static constexpr int kResident = X_RESIDENT;
-  static constexpr int kBatch = X_BATCH;  // dense rows that a team has in flight
+  static constexpr int kBatch = 4;  // dense rows that a team has in flight
 
   struct alignas(8) alignas(Total) Entry {
     Total value;
@@ -94,8 +86,9 @@ struct WideLines {
   }
 
   static VJ_INLINE void stage_starts(const Tile& tile, Shared& shared) {
+#pragma unroll 1
     for (int line = static_cast<int>(threadIdx.x); line <= tile.lines; line += Threads)
-      shared.starts[line] = static_cast<u16>(tile.start_of(line));
+      shared.starts[line] = static_cast<u16>(tile.place_of(tile.offset_of(line)));
   }
 
   // Where a team starts.
@@ -110,6 +103,7 @@ struct WideLines {
   static VJ_INLINE void walk(const Tile& tile, Shared& shared, Place from, Place until) {
     const auto* dense = reinterpret_cast<const Pack*>(
         tile.a.dense + math::minimum(tile.column, tile.width - Vector));
+    asm("" : "+l"(dense));  // or it is computed again for each entry
     Totals totals = Tile::nothing();
     for (Place at = from; at.line < until.line || at.entry < until.entry;) {
       const bool closes = at.line < until.line;

@@ -41,8 +41,14 @@ void bundle(Kernel& kernel, int count) {
 
 bool has_short_rows(const Kernel& kernel, int element_bytes) {
   const int64_t length = tile_length(kernel.axes);
-  return has_rows(kernel.axes) && length <= kMaxShortRow &&
-         length * element_bytes <= kMaxCellBytes &&
+  // A thread would read such a row an element at a time, far from its neighbours.
+  const auto gathers_rows = [](const Value& value) {
+    return value.code == Value::Code::Load && !value.is_direct_load() &&
+           value.address.steps.back() != 0;
+  };
+  return has_rows(kernel.axes) &&
+         std::none_of(kernel.values.begin(), kernel.values.end(), gathers_rows) &&
+         length <= kMaxShortRow && length * element_bytes <= kMaxCellBytes &&
          length * std::ssize(kernel.values) <= kMaxCellValues && has_dense_items(kernel);
 }
 

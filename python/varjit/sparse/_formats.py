@@ -310,7 +310,7 @@ def from_scipy(matrix: Any, *, device: DeviceLike | None = None) -> CSR | CSC | 
 def sddmm(pattern: _M, a: ArrayLike, b: ArrayLike) -> _M:
     """The elements of `a @ b` at the entries of `pattern`, as a matrix on that pattern.
 
-    The values of `pattern` play no part. It is fastest if `b` is the transpose of an array.
+    The values of `pattern` play no part.
     """
     if not isinstance(pattern, Matrix):
         raise TypeError(f"sddmm: pattern must be a sparse matrix, got {type(pattern).__name__}")

@@ -1,9 +1,8 @@
-#include "ops/line_fold.h"
-
 #include <algorithm>
 #include <cstdlib>
 
 #include "codegen/arguments.h"
+#include "ops/sparse_kernels.h"
 
 namespace vj {
 namespace {
@@ -28,11 +27,11 @@ struct LineTiling {
   LineTiling(bool cuda, DType total, int64_t width) {
     if (!cuda) return;
     const int64_t bytes = width * size_of(total);
-    narrow = bytes <= kNarrowBytes;
-    threads = knob("threads", 256);
-    items = knob("items", bytes <= 8 ? 8 : 4);
+    narrow = bytes <= knob("narrow", kNarrowBytes);
+    threads = knob("threads", bytes <= 8 ? 256 : 128);
+    items = knob("items", bytes <= 4 ? 12 : bytes <= 8 || !narrow ? 8 : 7);
     weight = knob("weight", narrow ? 1 : 4);
-    longest_whole = knob("whole", narrow ? 128 : 64);
+    longest_whole = knob("whole", threads * items / 12);
     // A tile may grow by the line that it starts in, and a narrow one's loads start early.
     tile = threads * items - longest_whole - weight - (narrow ? kWarp : 0);
   }
@@ -41,8 +40,6 @@ struct LineTiling {
   int64_t threads = 1, items = 1;
   int64_t tile = kCpuTile, weight = 4, longest_whole = INT64_MAX;
 };
-
-DType folded_type(DType result) { return result == DType::Bool ? DType::Int64 : word_type(result); }
 
 Launches lower_borders(const CallSite& site) {
   const CallOperand& offsets = site.inputs[0];
@@ -78,12 +75,6 @@ Expr values_by_line(const Lines& lines, const Expr& data) {
 
 enum FoldInput { kValues, kFoundBorders, kOffsets, kMinors, kFactors };
 
-// How many elements of a dense row a thread can load at once.
-int64_t dense_vector(const CallOperand& dense, DType total) {
-  const int64_t bytes = dense.shape[1] * size_of(dense.dtype) | dense.alignment;
-  return std::clamp<int64_t>((bytes & -bytes) / size_of(dense.dtype), 1, 32 / size_of(total));
-}
-
 Launches lower_fold(const CallSite& site, std::string_view monoid) {
   const bool cuda = site.target.is_cuda(), multiplies = site.inputs.size() > kFactors;
   const CallOperand& dense = site.inputs.back();
@@ -111,43 +102,23 @@ Launches lower_fold(const CallSite& site, std::string_view monoid) {
         tiling.narrow
             ? strf("NarrowLines<{}, /*width=*/{}, /*vector=*/{}, {}>", fold, width, vector, block)
             : strf("WideLines<{}, {}, /*vector=*/{}, /*across=*/{}, {}, /*weight=*/{}>", fold,
-                   element_count(dense.shape) / vector <= UINT32_MAX ? "u32" : "u64", vector,
-                   across, block, tiling.weight);
+                   pack_counter(dense, vector), vector, across, block, tiling.weight);
     if (!tiling.narrow) strips = ceil_div(width, across * vector);
   }
 
   Launches lowered;
   const Argument none = Argument::literal(0);
-  Launch launch{
-      instantiate(cuda, header, header + site.functor.suffix, instance, site.functor.definition)};
-  std::string defines;
-  for (const char* name : {"RESIDENT", "BATCH", "AHEAD"})
-    if (knob(name, -1) >= 0) defines += strf("#define X_{} {}\n", name, knob(name, -1));
-  if (knob("hint", -1) >= 0)
-    defines += strf("#define X_HINT \"{}\"\n",
-                    std::array{"", ".cs", ".L1::evict_first", ".L1::no_allocate.L2::256B",
-                               ".L2::256B"}[knob("hint", 0)]);
-  std::get<KernelSource>(launch.routine).text.insert(0, defines);
-  launch.arguments = {site.inputs[kFoundBorders].argument,
-                      site.inputs[kOffsets].argument,
-                      site.inputs[kMinors].argument,
-                      multiplies ? dense.argument : none,
-                      Argument::literal(width),
-                      Argument::literal(tiles),
-                      cuda ? lowered.reserve(2 * tiles * width * size_of(total)) : none,
-                      cuda ? Argument{Argument::Source::Counters, -1, strips * tiles} : none};
-  launch.arguments.insert(launch.arguments.end(), site.functor.words.begin(),
-                          site.functor.words.end());
+  Launch launch = fusing_launch(
+      site, header, instance,
+      {site.inputs[kFoundBorders].argument, site.inputs[kOffsets].argument,
+       site.inputs[kMinors].argument, multiplies ? dense.argument : none, Argument::literal(width),
+       Argument::literal(tiles), cuda ? lowered.reserve(2 * tiles * width * size_of(total)) : none,
+       cuda ? Argument{Argument::Source::Counters, -1, strips * tiles} : none});
   launch.blocks = strips * tiles;
   launch.threads = static_cast<int>(tiling.threads);
   launch.work = 4 * (site.inputs[kMinors].shape[0] + site.output.shape[0]) * width;
   lowered.launches.push_back(std::move(launch));
   return lowered;
-}
-
-constexpr Op fusing(std::string_view name, Launches (*lower)(const CallSite&)) {
-  constexpr int kCost = 100;  // too much ever to be computed twice
-  return {.name = name, .kind = Kind::Call, .cost = kCost, .lower = lower, .fuses = true};
 }
 
 Launches lower_sum(const CallSite& site) { return lower_fold(site, "Sum"); }
@@ -171,6 +142,15 @@ Expr fold_lines(const Op& op, const Lines& lines, const Expr& data, const Expr& 
 }
 
 }  // namespace
+
+Launch fusing_launch(const CallSite& site, const std::string& header, std::string_view instance,
+                     std::vector<Argument> arguments) {
+  const CallFunctor& functor = site.functor;
+  arguments.insert(arguments.end(), functor.words.begin(), functor.words.end());
+  return {instantiate(site.target.is_cuda(), header, header + functor.suffix, instance,
+                      functor.definition),
+          std::move(arguments)};
+}
 
 Expr multiply_lines(const Lines& lines, const Expr& data, const Expr& dense, DType dtype) {
   return fold_lines(kMultiplyLines, lines, data, dense, dtype);
