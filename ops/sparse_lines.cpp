@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <cstdlib>
 
 #include "codegen/arguments.h"
 #include "ops/sparse_kernels.h"
@@ -7,39 +6,33 @@
 namespace vj {
 namespace {
 
-std::string knobs() {
-  const char* x = std::getenv("VJ_X");
-  return x ? x : "";
-}
-int64_t knob(const std::string& name, int64_t fallback) {
-  const std::string all = strf(" {}", knobs());
-  const size_t at = all.find(strf(" {}=", name));
-  return at == all.npos ? fallback : std::atoll(all.c_str() + at + name.size() + 2);
-}
-
 constexpr int64_t kNarrowBytes = 16;  // of a line's totals
-constexpr int64_t kCpuStrip = 64;     // columns
-constexpr int64_t kCpuTile = 2048;
+constexpr int64_t kStripBytes = 256;  // of the totals that a GPU's team holds
+constexpr int64_t kCpuStripColumns = 64;
 
 // How the work is shared out: see codegen_templates/common/lines.h. It depends on no size but the
-// result's width, so a line is always added up in the same order.
+// result's width, so that padding cannot change the order in which a line is added up.
 struct LineTiling {
-  LineTiling(bool cuda, DType total, int64_t width) {
-    if (!cuda) return;
-    const int64_t bytes = width * size_of(total);
-    narrow = bytes <= knob("narrow", kNarrowBytes);
-    threads = knob("threads", bytes <= 8 ? 256 : 128);
-    items = knob("items", bytes <= 4 ? 12 : bytes <= 8 || !narrow ? 8 : 7);
-    weight = knob("weight", narrow ? 1 : 4);
-    longest_whole = knob("whole", threads * items / 12);
-    // A tile may grow by the line that it starts in, and a narrow one's loads start early.
-    tile = threads * items - longest_whole - weight - (narrow ? kWarp : 0);
-  }
-
   bool narrow = false;
-  int64_t threads = 1, items = 1;
-  int64_t tile = kCpuTile, weight = 4, longest_whole = INT64_MAX;
+  int64_t threads = 1, items = 2048;
+  int64_t weight = 4, longest_whole = INT64_MAX;
+
+  // A tile may grow by the line that it starts in, and a narrow one's loads start early.
+  int64_t tile() const {
+    if (threads == 1) return items;
+    return threads * items - longest_whole - weight - (narrow ? kWarp : 0);
+  }
 };
+
+// Larger tiles cut fewer lines. But the shared memory that they take is lost to the L1 cache, which
+// holds the gathers that are in flight.
+LineTiling tile_lines(bool cuda, DType total, int64_t width) {
+  if (!cuda) return {};
+  const int64_t bytes = width * size_of(total);
+  if (bytes <= 4) return {true, 416, 12, 1, 512};  // three such blocks fill the registers
+  if (bytes <= 8) return {true, 256, 8, 1, 128};
+  return bytes <= kNarrowBytes ? LineTiling{true, 128, 8, 1, 64} : LineTiling{false, 128, 8, 4, 64};
+}
 
 Launches lower_borders(const CallSite& site) {
   const CallOperand& offsets = site.inputs[0];
@@ -59,10 +52,11 @@ constexpr Op kValuesByLine = keeping("sparse_values_by_line");
 
 Expr borders_of(const Lines& lines, const LineTiling& tiling) {
   const int64_t cost = lines.minors->size() + (lines.offsets->size() - 1) * tiling.weight;
-  const Dims params{tiling.tile, tiling.weight, tiling.longest_whole};
+  const Dims params{tiling.tile(), tiling.weight, tiling.longest_whole};
   return kept(kBorders, {lines.offsets}, params, [&] {
-    return call({&kFindBorders, lines.offsets->dtype, {ceil_div(cost, tiling.tile) + 1, 4}, params},
-                {lines.offsets});
+    return call(
+        {&kFindBorders, lines.offsets->dtype, {ceil_div(cost, tiling.tile()) + 1, 4}, params},
+        {lines.offsets});
   });
 }
 
@@ -82,7 +76,7 @@ Launches lower_fold(const CallSite& site, std::string_view monoid) {
   const int64_t width = multiplies ? dense.shape[1] : 1;
   // The borders may have been made for another kind of device, if this is only to be explained.
   const int64_t tiles = site.inputs[kFoundBorders].shape[0] - 1;
-  const LineTiling tiling(cuda, total, width);
+  const LineTiling tiling = tile_lines(cuda, total, width);
   const std::string fold = strf("LineFold<Functor, {}, {}, {}, {}, {}>", monoid,
                                 info(site.inputs[kOffsets].dtype).kernel_type,
                                 multiplies ? info(dense.dtype).kernel_type : "NoDense",
@@ -90,13 +84,13 @@ Launches lower_fold(const CallSite& site, std::string_view monoid) {
 
   std::string header = "lines";
   std::string instance =
-      strf("WholeLines<{}, /*strip=*/{}>", fold, std::min(ceil_pow2(width), kCpuStrip));
+      strf("WholeLines<{}, /*strip=*/{}>", fold, std::min(ceil_pow2(width), kCpuStripColumns));
   int64_t strips = 1;
   if (cuda) {
     const int64_t vector = multiplies ? dense_vector(dense, total) : 1;
     const std::string block = strf("/*threads=*/{}, /*items=*/{}", tiling.threads, tiling.items);
-    const int64_t across = std::min({ceil_pow2(width / vector), int64_t{kWarp},
-                                     knob("strip", 256) / (vector * size_of(total))});
+    const int64_t across = std::min(
+        {ceil_pow2(width / vector), int64_t{kWarp}, kStripBytes / (vector * size_of(total))});
     header = tiling.narrow ? "narrow_lines" : "wide_lines";
     instance =
         tiling.narrow
@@ -131,14 +125,10 @@ constexpr Op kMaxLines = fusing("sparse_line_max", lower_max);
 Expr fold_lines(const Op& op, const Lines& lines, const Expr& data, const Expr& dense,
                 DType dtype) {
   const int64_t count = lines.offsets->size() - 1, width = dense ? dense->shape[1] : 1;
-  const LineTiling tiling(data->device.is_cuda(), folded_type(dtype), width);
+  const LineTiling tiling = tile_lines(data->device.is_cuda(), folded_type(dtype), width);
   Exprs inputs{values_by_line(lines, data), borders_of(lines, tiling), lines.offsets, lines.minors};
   if (dense) inputs.push_back(dense);
-  return call({&op,
-               dtype,
-               dense ? Shape{count, width} : Shape{count},
-               {static_cast<int64_t>(std::hash<std::string>()(knobs()))}},
-              std::move(inputs));
+  return call({&op, dtype, dense ? Shape{count, width} : Shape{count}}, std::move(inputs));
 }
 
 }  // namespace

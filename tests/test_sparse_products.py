@@ -104,12 +104,13 @@ class RowLengths(DeviceTest):
     def patterns(self):
         zipf = np.minimum(2 / self.rng.random(3000) ** 1.2, 20000).astype(int)
         yield "even", np.full(1500, 27)
+        yield "even, and spread over the banks", np.full(1500, 16)
         yield "skewed", zipf
         yield "mostly empty", np.where(self.rng.random(30000) < 0.002, 300, 0)
         yield "one long", [0, 0, 70000, 0]
         yield "long after long", [5000, 4097, 1, 0, 2048, 9000, 1887, 1888]
         yield "every length", self.rng.permutation(300)
-        yield "just too long to keep whole", self.rng.choice([64, 65, 128, 129], 400)
+        yield "just too long to keep whole", self.rng.choice([64, 65, 128, 129, 512, 513], 400)
 
     def check(self, dtype, widths):
         for name, lengths in self.patterns():

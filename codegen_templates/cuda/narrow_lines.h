@@ -18,7 +18,9 @@ struct NarrowLines {
   static constexpr int kThreads = Threads;
   // Left to itself the compiler saves registers, by waiting for some loads before it issues others.
   static constexpr int kRegisters =
-      24 + Items * (sizeof(Position) + sizeof(Total) + sizeof(Totals)) / 4;
+      24 + Items *
+               (sizeof(Total) + sizeof(If<(sizeof(Position) > sizeof(Totals)), Position, Totals>)) /
+               4;
   static constexpr int kResident = 65536 / (Threads * kRegisters);
   static constexpr int kMaxSteps = 3 * Items;  // that a line's own threads take over it
 
@@ -27,6 +29,7 @@ struct NarrowLines {
   };
 
   static constexpr int kRunShift = sizeof(Term) == 16 ? 3 : sizeof(Term) == 8 ? 4 : 5;
+  static constexpr int kSpreadThreads = Threads + (Threads >> kRunShift);
 
   // If the lines all have one length, a multiple of 8, their threads would want the same banks. A
   // gap is then left after each run of terms that covers all the banks.
@@ -39,11 +42,19 @@ struct NarrowLines {
           gap_shift((tile.entries & -tile.entries) >= 8 * (tile.lines & -tile.lines) ? kRunShift
                                                                                      : 31) {}
 
-    VJ_INLINE int slot(int place) const { return place + (place >> gap_shift); }
-    VJ_INLINE Term& own(int item) const {
-      return slots[slot(static_cast<int>(threadIdx.x)) + item * slot(Threads)];
+    VJ_INLINE Term operator[](int place) const { return slots[place + (place >> gap_shift)]; }
+
+    // Two ways, so that each has constant offsets.
+    VJ_INLINE void put(const Term (&own)[Items]) const {
+      Term* first = slots + threadIdx.x + (threadIdx.x >> gap_shift);
+      if (gap_shift == kRunShift) {
+        VJ_UNROLL
+        for (int i = 0; i < Items; ++i) first[i * kSpreadThreads] = own[i];
+      } else {
+        VJ_UNROLL
+        for (int i = 0; i < Items; ++i) first[i * Threads] = own[i];
+      }
     }
-    VJ_INLINE Term operator[](int place) const { return slots[slot(place)]; }
   };
 
   struct Offsets {
@@ -55,7 +66,7 @@ struct NarrowLines {
   };
 
   static VJ_INLINE void run(const Args& a) {
-    __shared__ Term slots[(Threads + (Threads >> kRunShift)) * Items];
+    __shared__ Term slots[kSpreadThreads * Items];
     const Tile tile(a, blockIdx.x, 0, Width);
     if (tile.lines == 0) return;
     const Terms terms(slots, tile);
@@ -93,12 +104,12 @@ struct NarrowLines {
     };
     Position minors[Items];
     Total values[Items];
+    Term own[Items];
     VJ_UNROLL
     for (int i = 0; i < Items; ++i) {
       if constexpr (Fold::kMultiplies) minors[i] = load_once(a.minors + entry(i));
+      values[i] = Fold::value(a, entry(i));
     }
-    VJ_UNROLL
-    for (int i = 0; i < Items; ++i) values[i] = Fold::value(a, entry(i));
     if constexpr (Fold::kMultiplies) {
       using Pack = Packed<typename Fold::Dense, Vector>;
       Pack factors[Items][Width / Vector];
@@ -110,16 +121,16 @@ struct NarrowLines {
       }
       VJ_UNROLL
       for (int i = 0; i < Items; ++i) {
-        Term term;
         VJ_UNROLL
         for (int k = 0; k < Width; ++k)
-          term.totals[k] = math::multiply(values[i], to<Total>(factors[i][k / Vector][k % Vector]));
-        terms.own(i) = term;
+          own[i].totals[k] =
+              math::multiply(values[i], to<Total>(factors[i][k / Vector][k % Vector]));
       }
     } else {
       VJ_UNROLL
-      for (int i = 0; i < Items; ++i) terms.own(i) = {{values[i]}};
+      for (int i = 0; i < Items; ++i) own[i] = {{values[i]}};
     }
+    terms.put(own);
   }
 
   static VJ_INLINE Totals fold_steps(Terms terms, int begin, int end, int step) {
