@@ -1,8 +1,8 @@
 """Trains the two-layer graph convolutional network of Kipf and Welling (2017).
 
 The folder holds adjacency.mtx (nodes by nodes) and features.mtx (nodes by features) in Matrix
-Market format, and nodes.csv, with a row for each node: its `label`, and its `split`, which is
-train, val, test or none.
+Market format, and nodes.csv, with a row for each node: its `label`, a whole number, and its
+`split`, which is train, val, test or none. The label of a node in none is not read.
 """
 
 import argparse
@@ -47,21 +47,25 @@ def read_nodes(path: Path) -> tuple[np.ndarray, np.ndarray]:
     with path.open(newline="", encoding="utf-8-sig") as file:
         rows = csv.DictReader(file, restval="")
         try:
-            if not {"label", "split"} <= set(rows.fieldnames or ()):
-                raise ValueError(f"needs the header label,split but has {rows.fieldnames}")
+            rows.fieldnames = header = [name.strip().lower() for name in rows.fieldnames or ()]
+            if not {"label", "split"} <= set(header):
+                raise ValueError(f"needs label and split, separated by a comma, but has {header}")
             for row in rows:
-                label, split = row["label"].strip(), row["split"].strip()
+                label, split = row["label"].strip(), row["split"].strip().lower()
+                if not label and not split:
+                    continue
                 if split not in SPLITS:
                     raise ValueError(f"split must be one of {', '.join(SPLITS)}, got {split!r}")
-                if not label and split != "none":
-                    raise ValueError(f"a {split} node needs a label")
-                labels.append(label)
+                if split != "none" and not label.isdecimal():
+                    raise ValueError(f"label must be a whole number, got {label!r}")
+                labels.append(-1 if split == "none" else int(label))
                 splits.append(split)
         except (ValueError, csv.Error) as error:
             raise ValueError(f"{path}, line {rows.line_num}: {error}") from None
     if not {"train", "test"} <= set(splits):
         raise ValueError(f"{path}: needs both train and test nodes")
-    return np.unique(labels, return_inverse=True)[1], np.array(splits)
+    classes = sorted(set(labels) - {-1})
+    return np.searchsorted(classes, labels), np.array(splits)
 
 
 def read_graph(folder: Path) -> Graph:

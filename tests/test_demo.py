@@ -47,7 +47,7 @@ class Gcn(DeviceTest):
             matrix = scipy.sparse.coo_array(cells.astype(float))
             scipy.io.mmwrite(self.folder / f"{name}.mtx", matrix, field="pattern")
         splits = ["train"] * 30 + ["val"] * 20 + ["test"] * 90 + ["none"] * 10
-        self.rows = [f"{'abc'[label]},{split}" for label, split in zip(labels, splits, strict=True)]
+        self.rows = [f"{label + 5},{split}" for label, split in zip(labels, splits, strict=True)]
 
     def train(self, lines):
         text = "".join(f"{line}\r\n" for line in lines)
@@ -56,14 +56,15 @@ class Gcn(DeviceTest):
         return python(arguments, check=False, VARJIT_DEVICE=self.device)
 
     def test_learns_from_the_edges(self):
-        done = self.train(["label,split", *self.rows])
+        done = self.train(["Label, Split", *self.rows[:-1], ",none", ","])
         self.assertEqual((done.returncode, done.stderr), (0, ""))
         self.assertGreaterEqual(float(re.search(r"test accuracy: ([\d.]+)%", done.stdout)[1]), 95)
 
     def test_bad_files(self):
         for lines, message in (
-            (["label;split", *self.rows], "line 1: needs the header label,split"),
-            (["label,split", "a,dev", *self.rows], "line 2: split must be one of"),
+            (["label;split", *self.rows], "line 1: needs label and split, separated by a comma"),
+            (["label,split", "1,dev", *self.rows], "line 2: split must be one of"),
+            (["label,split", "n/a,val", *self.rows], "line 2: label must be a whole number"),
             (["label,split", *self.rows[1:]], "has 149 nodes, but adjacency.mtx has shape"),
         ):
             done = self.train(lines)
