@@ -11,6 +11,8 @@ constexpr Op kLineOrder = keeping("sparse_order");
 constexpr Op kLineOffsets = keeping("sparse_line_offsets");
 constexpr Op kLineMinors = keeping("sparse_line_minors");
 
+constexpr Op kIndexPart{"reshape", Kind::View};
+
 // Kernels count a tile or so past the end.
 constexpr int64_t kIndexMargin = 1 << 16;
 
@@ -32,6 +34,14 @@ Expr lies_below(const Expr& index, int64_t size) { return at_most(0, index) & le
 std::string outside(int64_t size) { return strf("is out of range for an axis of size {}", size); }
 
 }  // namespace
+
+Expr as_index_part(const Expr& x) {
+  Expr part = make_node({&kIndexPart, x->dtype, x->shape}, {x});
+  identify(*part);
+  return part;
+}
+
+bool is_index_part(const Node& node) { return node.op == &kIndexPart; }
 
 Pattern::Pattern(std::string_view op, Format format, const Expr& first, const Expr& second,
                  const Shape& shape, bool transposed)
@@ -111,13 +121,17 @@ Expr Pattern::checked_offsets() const {
   });
 }
 
+// What is padding is taken from the other part once that is checked, so that the two agree even if
+// another library writes to one in between.
 Expr Pattern::checked_minors() const {
-  const Expr end = slice(checked_offsets(), 0, stored_[0], 1);
+  const Expr& given = is_compressed() ? first_ : second_;
   const Expr places = iota(entries(), device());
-  const Expr inside = lies_below(first_, stored_[1]);
-  const Expr passed =
-      checked_places(places, inside | at_most(end, places), "indices", outside(stored_[1]));
-  return where(less(passed, end), cast(where(inside, first_, 0), index_dtype()), stored_[1]);
+  const Expr padding = is_compressed() ? at_most(slice(checked_offsets(), 0, stored_[0], 1), places)
+                                       : equal(coordinates(stored_axis(0)), stored_[0]);
+  const Expr inside = lies_below(given, stored_[1]);
+  const Expr passed = checked_places(places, inside | padding, is_compressed() ? "indices" : "col",
+                                     outside(stored_[1]));
+  return where(padding | less(passed, 0), stored_[1], cast(where(inside, given, 0), index_dtype()));
 }
 
 // An entry's row is the number of rows that end at or before it.
@@ -128,22 +142,19 @@ Expr Pattern::expanded_offsets() const {
   return cumsum(add_where(none, picks, full_like(ends, true), less(ends, entries())), 0);
 }
 
-Expr Pattern::checked_coordinates(int stored_axis) const {
-  const Expr padding = equal(first_, stored_[0]);
-  const Expr has_row = lies_below(first_, stored_[0]), has_column = lies_below(second_, stored_[1]);
-  Expr places = iota(entries(), device());
-  places = checked_places(places, has_row | padding, "row", outside(stored_[0]));
-  places = checked_places(places, has_column | padding, "col", outside(stored_[1]));
-  return where(has_row & has_column & at_most(0, places),
-               cast(stored_axis == 0 ? first_ : second_, index_dtype()), stored_[stored_axis]);
+Expr Pattern::checked_rows() const {
+  const Expr inside = lies_below(first_, stored_[0]);
+  const Expr places = checked_places(iota(entries(), device()), inside | equal(first_, stored_[0]),
+                                     "row", outside(stored_[0]));
+  return where(inside & at_most(0, places), cast(first_, index_dtype()), stored_[0]);
 }
 
 Expr Pattern::coordinates(int axis) const {
   if (entries() == 0) return full({0}, false, index_dtype(), device());
   const int along = stored_axis(axis);
   return derived(kCoordinates, along, [&] {
-    if (!is_compressed()) return checked_coordinates(along);
-    return along == 0 ? expanded_offsets() : checked_minors();
+    if (along == 1) return checked_minors();
+    return is_compressed() ? expanded_offsets() : checked_rows();
   });
 }
 

@@ -57,7 +57,7 @@ class Pattern {
   Expr derived(const Op& op, int stored_axis, F compute) const;
   Expr checked_offsets() const;
   Expr checked_minors() const;
-  Expr checked_coordinates(int stored_axis) const;
+  Expr checked_rows() const;
   Expr expanded_offsets() const;
 
   Format format_ = Format::Compressed;
@@ -65,5 +65,9 @@ class Pattern {
   Shape stored_;  // the shape that the parts describe
   Expr first_, second_;
 };
+
+// One of a pattern's arrays under another name, for a user. Other libraries get only copies of it.
+Expr as_index_part(const Expr& x);
+bool is_index_part(const Node& node);
 
 }  // namespace vj

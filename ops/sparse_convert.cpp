@@ -72,8 +72,8 @@ class NonzeroBits {
 int64_t read_count(const Expr& count) {
   if (is_recording) {
     fail(ErrorKind::Jit,
-         "fromdense: without nnz the result's shape depends on values, which jit cannot replay. "
-         "Give an nnz that is large enough");
+         "fromdense: the nonzero elements must be counted at once, which jit cannot replay. "
+         "Give an nnz that is large enough, and at least 1");
   }
   evaluate_checked(count);
   int64_t value = 0;
@@ -166,7 +166,7 @@ SparseParts from_dense(const Expr& x, Format format, std::optional<int64_t> entr
   const Expr total = checked(
       bits.total(), at_most(bits.total(), count),
       {ErrorKind::Value, strf("{}: x has {{}} nonzero elements, but nnz is {}", kOp, count)});
-  if (count == 0 && !is_recording) read_count(total);  // empty parts cannot carry the error
+  if (count == 0 && x->size() > 0) read_count(total);  // empty parts cannot carry the error
 
   const Expr stored = less(iota(count, x->device), total);
   const Expr positions = bits.positions(count);

@@ -11,7 +11,7 @@ constexpr int64_t kStripBytes = 256;  // of the totals that a GPU's team holds
 constexpr int64_t kCpuStripColumns = 64;
 
 // How the work is shared out: see codegen_templates/common/lines.h. It depends on no size but the
-// result's width, so that padding cannot change the order in which a line is added up.
+// result's width, so that padding cannot change where a line is cut.
 struct LineTiling {
   bool narrow = false;
   int64_t threads = 1, items = 2048;

@@ -160,6 +160,8 @@ MISTAKES = [
     ("a * vj.ones((3, 1, 1))", ValueError, "multiply: cannot broadcast (3, 1, 1) to a sparse"),
     ("vj.ones(2) + a", TypeError, "a sparse matrix cannot be added"),
     ("vj.asarray(a)", TypeError, "asarray: a sparse matrix becomes an array only by todense()"),
+    ("vj.sparse.Matrix(([], [], []), (1, 1))", TypeError, "abstract"),
+    ("vj.sparse.coo_matmat([], [], [], x, shape=(2, 16), transpose=True)", ValueError, "length 2"),
     ("a.sum(2)", ValueError, "sum: axis must be 0 or 1"),
     ("(a * 1j).softmax()", TypeError, "softmax"),
     ("a.with_data([1.0])", ValueError, "CSR: data needs shape (2,)"),

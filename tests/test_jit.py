@@ -355,7 +355,7 @@ class Faults(JitTest):
         with self.assertRaisesRegex(vj.JitError, "kept a Var"):
             vj.jit(lambda x: kept.append(x * 2))(x)
         self.assertRaisesRegex(vj.JitError, "has no value", kept[0].numpy)
-        with self.assertRaisesRegex(vj.JitError, "changed a list or dict"):
+        with self.assertRaisesRegex(vj.JitError, "changed a list, dict"):
             vj.jit(lambda state: state.update(w=state["w"] + 1))({"w": x})
         self.assertRaisesRegex(TypeError, "jit: each argument .* 'set'", vj.jit(len), {1})
         self.assertRaisesRegex(TypeError, "jit: needs a function, got int", vj.jit, 3)

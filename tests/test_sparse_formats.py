@@ -165,6 +165,27 @@ class Objects(DeviceTest):
         self.assert_equal(a.todense(), [[0, 4], [10, 0]])
         self.assert_equal(t.todense(), [[0, 5], [2, 0]])
 
+    def test_no_two_matrices_hold_one_var(self):
+        a, data = CSR(([2.0, 5.0], [1, 0], [0, 1, 2]), (2, 2)), vj.ones(2)
+        assigned = a.tocsr()
+        assigned.data = data
+        for other in (
+            a.with_data(a.data),
+            copy.copy(a),
+            a.to_device(a.device),
+            a.tocoo(),
+            a.tocsr(),
+            assigned,
+        ):
+            other.data *= 3
+        self.assert_equal(a.data, [2, 5])
+        self.assert_equal(data, [1, 1])
+
+    def test_scipys_matrices_are_not_dense(self):
+        m = scipy.sparse.eye_array(2)
+        for use in (CSR.fromdense, vj.sparse.from_scipy(m).__matmul__):
+            self.assertRaisesRegex(TypeError, "needs a dense array, got SciPy's dia_array", use, m)
+
     def test_pickling_and_copying(self):
         for kind in FORMATS:
             entries = scattered(self.rng, kind, (7, 5), 20, np.float64, padding=3)

@@ -96,6 +96,14 @@ class Values(DeviceTest):
                     a.data -= step
                 self.assert_equal(a.todense(), expected)
 
+    def test_values_that_were_marked_stay_so(self):
+        marked = vj.asarray([2.0, 5], requires_grad=True)
+        a = CSR((marked, [1, 0], [0, 1, 2]), (2, 2))
+        for b in (a, a.with_data(marked)):
+            vj.eval(loss := ((b @ [1.0, 10]) ** 2).sum())
+            for gradient in vj.grad(loss, [b.data, marked]):
+                self.assert_equal(gradient, [400, 10])
+
     def test_no_entries(self):
         a, v = CSR(([], [], [0, 0, 0]), (2, 3)), vj.ones(3)
         d_data, d_v = vj.grad((a @ v).sum(), [a.data, v])

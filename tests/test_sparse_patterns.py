@@ -19,8 +19,8 @@ def uses(a):
     yield vj.ones(rows) @ a
     yield a.todense()
     yield a.sum(0)
+    yield a.sum()
     if a.nnz > 0:
-        yield a.sum()
         yield a.softmax().data
         yield vj.grad((a @ vj.ones(columns)).sum(), a.data)
         yield vj.sparse.sddmm(a, vj.ones((rows, 2)), vj.ones((2, columns))).data
@@ -143,6 +143,23 @@ class Sharing(DeviceTest):
         self.assert_equal(a @ [1.0, 10], [20, 5])
         self.assert_equal(CSR(([2.0, 5.0], indices, [0, 1, 2]), (2, 2)) @ [1.0, 10], [2, 5])
 
+    def test_other_libraries_get_copies_of_its_parts(self):
+        a = CSR(([2.0, 5.0], [1, 0], [0, 1, 2]), (2, 2), device="cpu")
+        vj.eval(a.T @ [1.0, 10])
+        np.from_dlpack(a.indices)[:] = 0
+        self.assert_kernels(1, y := a.T @ [1.0, 10])
+        self.assert_equal(y, [50, 2])
+
+    def test_a_write_between_two_checks_leads_nowhere_else(self):
+        for before, after in ((2, 1), (1, 2)):
+            host = np.array([0, before])
+            a = COO(([1.0, 1.0], vj.from_dlpack(host).astype("int32"), [0, 1]), (2, 2))
+            vj.eval(a.sum())
+            host[1] = after
+            vj.eval(v := vj.asarray([1.0, 1, 777], device="cpu"))
+            for b in (a, a.T):
+                self.assert_equal(b @ v[:2], [1, before == 1])
+
     def test_an_index_that_is_exported_is_read_again(self):
         indices, indptr = vj.asarray([1, 0], device="cpu"), vj.asarray([0, 1, 2], device="cpu")
         a = CSR(([2.0, 5.0], indices, indptr), (2, 2))
@@ -225,6 +242,7 @@ class Jit(DeviceTest):
 
     def test_fromdense_needs_its_nnz(self):
         self.assertRaisesRegex(vj.JitError, "Give an nnz", vj.jit(CSR.fromdense), vj.eye(2))
+        self.assertRaisesRegex(vj.JitError, "at least 1", vj.jit(COO.fromdense), vj.eye(2), 0)
 
     def test_matrices_as_arguments_and_results(self):
         for kind in FORMATS:
@@ -256,3 +274,12 @@ class Jit(DeviceTest):
         self.assert_equal(f(vj.asarray([1.0, 10])), [50, 2])
         a.data *= 2
         self.assert_equal(f(vj.asarray([1.0, 10])), [100, 4])
+
+    def test_a_matrix_that_is_replaced_by_one_of_the_same_values(self):
+        data, v = vj.asarray([1.0, 2]), vj.asarray([10.0, 100])
+        f = vj.jit(lambda v: a @ v)
+        for indices, expected in (([0, 1], [10, 200]), ([1, 0], [100, 20])):
+            a = CSR(([0.0, 0], indices, [0, 1, 2]), (2, 2)).with_data(data)
+            self.assert_equal(f(v), expected)
+        a = a.T
+        self.assert_equal(f(v), [200, 10])

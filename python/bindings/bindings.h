@@ -37,8 +37,9 @@ inline Expr combine(const ElementwiseOp& op, py::handle x, py::handle y) {
   return apply(op, to_operand(op.name, x, y), to_operand(op.name, y, x));
 }
 
-// Consumers cannot be trusted with repeated or reversed elements: some abort on them.
-bool has_plain_strides(const Node& node);
+// Consumers cannot be trusted with repeated or reversed elements: some abort on them. Nor may
+// they write to a sparse pattern.
+bool can_be_lent(const Node& node);
 
 // `value` in x's dtype and the given shape, for in-place syntax. Refuses to lose a kind of number.
 Expr conform(OpName op, const Operand& value, const Node& x, const Shape& shape);

@@ -73,7 +73,7 @@ void keep_while_alive(py::handle var, const std::shared_ptr<Buffer>& buffer) {
 py::tuple lend_pointer(py::handle self) {
   Expr node = to_self(self).expr();
   evaluate_checked(node);
-  if (!has_plain_strides(*node)) evaluate(node = copy(node));
+  if (!can_be_lent(*node)) evaluate(node = copy(node));
   backend_for(node->device).wait();
   const auto& [buffer, layout] = node->value;
   buffer->shared = true;

@@ -6,6 +6,7 @@
 #include "backend/backend.h"
 #include "bindings/bindings.h"
 #include "bindings/dlpack_abi.h"
+#include "ops/pattern.h"
 #include "runtime/evaluate.h"
 
 namespace vj {
@@ -97,7 +98,7 @@ py::capsule to_capsule(const Var& var, std::optional<intptr_t> stream,
   evaluate_checked(own);
   Expr node = device ? to_device(own, device_from(*device)) : own;
   evaluate(node);
-  if (!has_plain_strides(*node) || (node->value.buffer->read_only && !versioned) ||
+  if (!can_be_lent(*node) || (node->value.buffer->read_only && !versioned) ||
       (wants_copy == true && node.get() == own.get())) {
     node = copy(node);
     evaluate(node);
@@ -194,7 +195,8 @@ Var from_dlpack(py::handle x) {
 
 }  // namespace
 
-bool has_plain_strides(const Node& node) {
+bool can_be_lent(const Node& node) {
+  if (is_index_part(node)) return false;
   for (size_t d = 0; d < node.rank(); ++d) {
     if (node.size() > 0 && node.shape[d] > 1 && node.value.layout.strides[d] <= 0) return false;
   }

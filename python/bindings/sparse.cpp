@@ -54,6 +54,7 @@ void bind_sparse(py::module_& m) {
     return from_parts(from_dense(x.expr(), format_of(compressed), entries,
                                  to_dtype("fromdense", index_dtype, DType::Int32)));
   });
+  m.def("_index_part", [](const Var& x) { return to_var(as_index_part(x.expr())); });
   m.def("_unshared",
         [](const Var& x) { return to_var(is_shared(x.expr()) ? snapshot(x.expr()) : x.expr()); });
 }

@@ -53,8 +53,8 @@ class _Recording:
             map(operator.is_, arrays + floats, given + self.tape.arguments)
         ):
             raise JitError(
-                "jit: the function changed a list or dict that it was passed, which a replay "
-                "cannot do. Return a new one, or update its Vars in place"
+                "jit: the function changed a list, dict or sparse matrix that it was passed, "
+                "which a replay cannot do. Return a new one, or update its Vars in place"
             )
         self._structure, outputs, self._floats = _core._flatten(result, False)
         for *_, x in links(self._structure) if floats else ():

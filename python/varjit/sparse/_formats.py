@@ -1,5 +1,6 @@
 """The classes. A matrix is a Var of values and a pattern, which does the work."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self, TypeVar
 
@@ -23,7 +24,17 @@ def _refusal(message: str) -> Any:
     return refuse
 
 
-class Matrix:
+def _own(x: object, device: DeviceLike | None = None) -> Var:
+    """A Var that nothing else holds, so that an update in place reaches one matrix alone."""
+    return asarray(x, device=device, requires_grad=isinstance(x, Var) and x.requires_grad)
+
+
+def _refuse_scipy(op: str, x: object) -> None:
+    if type(x).__module__.startswith("scipy.sparse"):
+        raise TypeError(f"{op}: needs a dense array, got SciPy's {type(x).__name__}")
+
+
+class Matrix(ABC):
     """What CSR, CSC and COO have in common.
 
     Entries in one cell add up, and padding is skipped. A bad pattern raises ValueError when a
@@ -50,7 +61,7 @@ class Matrix:
         if device is None and len(devices) > 1:
             raise ValueError(f"{op}: parts are on both {' and '.join(sorted(devices))}")
         device = device or next(iter(devices), None)
-        data, *index_parts = (asarray(part, device=device) for part in parts)
+        data, *index_parts = (_own(part, device) for part in parts)
         # An empty list has no dtype to speak of.
         first, second = (
             part.astype(_core.int32) if part.size == 0 and part.dtype.is_float else part
@@ -79,6 +90,9 @@ class Matrix:
     def __reduce__(self) -> tuple[Any, tuple[_State]]:
         return self._make, (self.__varjit_parts__(),)
 
+    def __copy__(self) -> Self:
+        return self.with_data(self._data)
+
     def _on(self, kind: type[_M], data: Var, flip: bool = False) -> _M:
         """A matrix on this one's index parts."""
         other = object.__new__(kind)
@@ -92,6 +106,7 @@ class Matrix:
         cls, x: ArrayLike, nnz: int | None = None, index_dtype: DTypeLike = _core.int32
     ) -> Self:
         """The nonzero elements of `x`, padded to `nnz`. With no `nnz`, `x` is evaluated."""
+        _refuse_scipy("fromdense", x)
         dense = asarray(x)
         if dense.ndim != 2:
             raise ValueError(f"fromdense: needs a matrix, got shape {dense.shape}")
@@ -105,13 +120,23 @@ class Matrix:
 
     @data.setter
     def data(self, values: ArrayLike) -> None:
+        if values is self._data:  # after an update in place
+            return
+        self._data = self._values(values)
+
+    def _values(self, values: ArrayLike) -> Var:
         data = self._beside("data", values)
         if (data.shape, data.device) != (self._data.shape, self.device):
             raise ValueError(
                 f"{type(self).__name__}: data needs shape {self._data.shape} on {self.device}, "
                 f"got {data.shape} on {data.device}"
             )
-        self._data = data
+        return _own(data)
+
+    @property
+    @abstractmethod
+    def T(self) -> "Matrix":
+        """The transpose of the values that the matrix has now. Nothing is copied."""
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -143,6 +168,7 @@ class Matrix:
     def _beside(self, op: str, x: object) -> Var:
         if isinstance(x, Matrix):
             raise TypeError(f"{op}: one operand must be dense, got two sparse matrices")
+        _refuse_scipy(op, x)
         return x if isinstance(x, Var) else as_operand(x, self._data, assigned=False)
 
     def _along(self, op: str, axis: int) -> "_core._Pattern":
@@ -153,9 +179,7 @@ class Matrix:
 
     def with_data(self, values: ArrayLike) -> Self:
         """A matrix of other values on this one's pattern."""
-        other = self._on(type(self), self._data)
-        other.data = values
-        return other
+        return self._on(type(self), self._values(values))
 
     def astype(self, dtype: DTypeLike) -> Self:
         return self.with_data(self._data.astype(dtype))
@@ -176,7 +200,7 @@ class Matrix:
     def _scaled(self, op: str, factor: ArrayLike) -> Self:
         if isinstance(factor, Matrix):
             self._beside(op, factor)
-        return self.with_data(self._pattern.scale(op, self._data, factor))
+        return self._on(type(self), self._pattern.scale(op, self._data, factor))
 
     def __mul__(self, factor: ArrayLike) -> Self:
         """Each entry times its element of `factor`, which broadcasts to the matrix."""
@@ -192,7 +216,14 @@ class Matrix:
 
     def sum(self, axis: int | None = None, keepdims: bool = False) -> Var:
         if axis is None:
-            total = self._pattern.masked(self._data).sum()
+            # With no entries, only the lines' sums can report a bad indptr.
+            by_lines = self._compressed and self.nnz == 0
+            terms = (
+                self.sum(0 if self._transposed else 1)
+                if by_lines
+                else self._pattern.masked(self._data)
+            )
+            total = terms.sum()
             return total.reshape(1, 1) if keepdims else total
         totals = self._along("sum", axis).row_sums(self._data)
         return _core.expand_dims(totals, axis) if keepdims else totals
@@ -244,11 +275,11 @@ class _Compressed(Matrix):
 
     @property
     def indices(self) -> Var:
-        return asarray(self._first)
+        return _core._index_part(self._first)
 
     @property
     def indptr(self) -> Var:
-        return asarray(self._second)
+        return _core._index_part(self._second)
 
 
 class CSR(_Compressed):
@@ -282,11 +313,11 @@ class COO(Matrix):
     def row(self) -> Var:
         if self._transposed:  # padding is marked in the other part
             return self._pattern.to_coordinates(self._data)[1]
-        return asarray(self._first)
+        return _core._index_part(self._first)
 
     @property
     def col(self) -> Var:
-        return asarray(self._first if self._transposed else self._second)
+        return _core._index_part(self._first if self._transposed else self._second)
 
     @property
     def T(self) -> "COO":

@@ -22,7 +22,13 @@ def _product(
     rank, noun = (1, "vector") if op.endswith("vec") else (2, "matrix")
     if operand.ndim != rank:
         raise ValueError(f"{op}: needs a dense {noun}, got shape {operand.shape}")
-    return (matrix.T if transpose else matrix) @ operand
+    applied = matrix.T if transpose else matrix
+    if len(operand) != applied.shape[1]:
+        raise ValueError(
+            f"{op}: shape {matrix.shape} with transpose={transpose} needs a {noun} of length "
+            f"{applied.shape[1]}, got shape {operand.shape}"
+        )
+    return applied @ operand
 
 
 def csr_todense(
