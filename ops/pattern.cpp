@@ -177,7 +177,7 @@ Lines Pattern::lines(int axis) const {
 }
 
 Expr Pattern::checked_zeros(const Shape& shape, DType dtype) const {
-  const Expr zeros = full(shape, false, dtype, device());
+  Expr zeros = full(shape, false, dtype, device());
   if (entries() == 0 && !is_compressed()) return zeros;
   const Expr witness = entries() == 0 ? checked_offsets() : coordinates(stored_axis(1));
   return where(reshape(less(slice(witness, 0, 0, 1), 0), {}), zeros, zeros);

@@ -5,7 +5,7 @@ from hypothesis import given
 
 import varjit as vj
 from matrices import COO, CSR, FORMATS, any_entries, numbers, of_lengths, scattered
-from support import FLOATS, DeviceTest, bfloat16, eps, seeded, wide
+from support import EFFORT, FLOATS, DeviceTest, bfloat16, eps, seeded, wide
 
 
 class Products(DeviceTest):
@@ -132,6 +132,38 @@ class RowLengths(DeviceTest):
         self.check(bfloat16, (1, 4, 40))
         self.check(np.float64, (1, 2, 6))
         self.check(np.complex128, (1, 33))
+
+    def test_random_mixtures(self):
+        for _ in range(25 * EFFORT):
+            count = int(2 ** self.rng.uniform(1, 11))
+            sizes = (2 ** self.rng.uniform(-2, 15.5 - np.log2(count) / 2, 3)).astype(int)
+            lengths = np.append(self.rng.choice(sizes, count, p=[0.9, 0.09, 0.01]), 1)
+            entries = of_lengths(self.rng, np.minimum(lengths, 10**6 // count), 211)
+            a, m = entries.matrix(), entries.scipy.tocsr()
+            for width in (1, 2, 4, 22):
+                v = self.rng.integers(-3, 4, (211, width)).astype(np.float32)
+                self.assert_equal(a @ v, m @ v, np.float32)
+
+    def test_thousands_of_tiles(self):
+        rows, length = 50, 10**5
+        columns = vj.arange(rows * length, dtype="int32") % 4
+        a = CSR((vj.ones(rows * length), columns, vj.arange(rows + 1) * length), (rows, 4))
+        v = self.rng.integers(-3, 4, (4, 72)).astype(np.float32)
+        for _ in range(2):
+            self.assert_equal(a @ v, np.tile(v.sum(0) * (length // 4), (rows, 1)))
+
+    def test_columns_past_32_bits(self):
+        if self.device == "cpu":
+            self.skipTest("takes 11 GB")
+        size = 2**31 + 9
+        columns = np.concatenate([[size - 1, 0], self.rng.integers(0, size, 20000)])
+        a = CSR((np.ones(len(columns), np.float32), columns, [0, 2, len(columns)]), (2, size))
+        for width in (1, 5):
+            x = (vj.arange(size * width) % 7).astype("int8").reshape(size, width)
+            rows = (columns[:, None] * width + np.arange(width)) % 7
+            self.assert_equal(a @ x, [rows[:2].sum(0), rows[2:].sum(0)], np.float32)
+            dots = vj.sparse.sddmm(a, vj.ones((2, width), "int8"), x.T)
+            self.assert_equal(dots.data, rows.sum(1), np.int8)
 
     def test_sums_and_softmax(self):
         for name, lengths in self.patterns():

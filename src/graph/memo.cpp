@@ -24,7 +24,7 @@ constexpr int kMaxViews = 256;  // in a chain; the scheduler copies a longer one
 struct Kept {
   Node* node;
   Expr owned;
-  SmallVector<Identity*, 2> sources;
+  std::vector<Identity*> sources;
 };
 
 using KeptTable = std::unordered_map<Dims, Kept, DimsHash>;
