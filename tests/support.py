@@ -81,6 +81,16 @@ class DeviceTest(unittest.TestCase):
     def normal(self, *shape, dtype=np.float32):
         return self.rng.standard_normal(shape).astype(dtype)
 
+    def counted(self, f):
+        """jit(f), with the times that f's Python runs counted in self.runs."""
+        self.runs = 0
+
+        def counting(*args, **kwargs):
+            self.runs += 1
+            return f(*args, **kwargs)
+
+        return vj.jit(counting)
+
     def read(self, x, like):
         evaluate(x)
         self.assertEqual(x.shape, np.shape(like))

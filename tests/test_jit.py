@@ -15,16 +15,6 @@ Pair = collections.namedtuple("Pair", "left right")
 class JitTest(DeviceTest):
     device = "cpu"
 
-    def counted(self, f):
-        """jit(f), with the times that f's Python runs counted in self.runs."""
-        self.runs = 0
-
-        def counting(*args, **kwargs):
-            self.runs += 1
-            return f(*args, **kwargs)
-
-        return vj.jit(counting)
-
     def assert_graph_launches(self, before):
         self.assertEqual(vj.stats()["graph_launches"] > before, self.device == "cuda")
 

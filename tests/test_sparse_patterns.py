@@ -193,15 +193,6 @@ class Sharing(DeviceTest):
 
 
 class Jit(DeviceTest):
-    def counted(self, function):
-        self.runs = 0
-
-        def counting(*args, **kwargs):
-            self.runs += 1
-            return function(*args, **kwargs)
-
-        return vj.jit(counting)
-
     def others(self, kind):
         """Patterns of the same sizes."""
         for count in (20, 17, 20, 0):
