@@ -22,6 +22,12 @@ def numbers(rng, shape, dtype=np.float32):
     return np.asarray(values).astype(dtype)
 
 
+def half_zeros(rng, shape, dtype=np.float32):
+    x = numbers(rng, shape, dtype)
+    x[rng.random(shape) < 0.5] = 0
+    return x
+
+
 class Entries:
     """Entries in the order that a format stores them, which may repeat cells, and then padding."""
 

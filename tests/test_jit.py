@@ -326,7 +326,6 @@ class Faults(JitTest):
         self.assertRaisesRegex(IndexError, "index 7 is out of range", results[1].numpy)
         self.assert_equal(results[2], [6, 2])
         self.assertEqual(self.runs, 1)
-        self.assertEqual(self.runs, 1)
 
     def test_reading_is_an_error_that_changes_nothing(self):
         count = vj.asarray([0])

@@ -8,7 +8,7 @@ import scipy.sparse
 from hypothesis import given
 
 import varjit as vj
-from matrices import COO, CSC, CSR, FORMATS, SCIPY, any_entries, index_parts, numbers, scattered
+from matrices import COO, CSC, CSR, FORMATS, SCIPY, any_entries, half_zeros, index_parts, scattered
 from support import FLOATS, DeviceTest, bfloat16, seeded, wide
 
 SHAPES = ((5, 8), (8, 5), (5, 5), (8, 8))
@@ -16,11 +16,6 @@ CONVERSIONS = {CSR: "tocsr", CSC: "tocsc", COO: "tocoo"}
 
 
 class Dense(DeviceTest):
-    def half_zeros(self, shape, dtype=np.float32):
-        x = numbers(self.rng, shape, dtype)
-        x[self.rng.random(shape) < 0.5] = 0
-        return x
-
     def check_round_trip(self, kind, x, index=np.int32):
         m = SCIPY[kind](wide(x))
         a = kind.fromdense(x, index_dtype=index)
@@ -38,18 +33,18 @@ class Dense(DeviceTest):
         for kind in FORMATS:
             for shape in (*SHAPES, (1, 1), (0, 3), (3, 0), (1, 64), (130, 257)):
                 with self.subTest(kind=kind, shape=shape):
-                    self.check_round_trip(kind, self.half_zeros(shape))
+                    self.check_round_trip(kind, half_zeros(self.rng, shape))
 
     def test_dtypes(self):
         for dtype in (*FLOATS, np.complex64, np.complex128):
             for kind in FORMATS:
                 for shape in SHAPES:
                     with self.subTest(dtype=dtype, kind=kind, shape=shape):
-                        self.check_round_trip(kind, self.half_zeros(shape, dtype))
+                        self.check_round_trip(kind, half_zeros(self.rng, shape, dtype))
 
     def test_wide_indices_and_whole_numbers(self):
         for kind, dtype in zip(FORMATS, (np.bool_, np.int8, np.int64), strict=True):
-            self.check_round_trip(kind, (self.half_zeros((5, 8)) * 9).astype(dtype), np.int64)
+            self.check_round_trip(kind, (half_zeros(self.rng, (5, 8)) * 9).astype(dtype), np.int64)
 
     def test_all_zeros_and_none(self):
         for kind in FORMATS:

@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import given
 
 import varjit as vj
-from matrices import COO, CSR, FORMATS, any_entries, numbers, of_lengths, scattered
+from matrices import COO, CSR, FORMATS, any_entries, half_zeros, numbers, of_lengths, scattered
 from support import EFFORT, FLOATS, DeviceTest, bfloat16, eps, seeded, wide
 
 
@@ -14,8 +14,7 @@ class Products(DeviceTest):
             double = dtype in (np.float64, np.complex128)
             rtol = eps(dtype) / 2 if dtype in (np.float16, bfloat16) else 0
             for shape in ((5, 8), (8, 5), (5, 5), (8, 8)):
-                x = numbers(self.rng, shape, dtype)
-                x[self.rng.random(shape) < 0.5] = 0
+                x = half_zeros(self.rng, shape, dtype)
                 for kind in FORMATS:
                     a = kind.fromdense(x)
                     for b, dense in ((a, wide(x)), (a.T, wide(x).T)):
