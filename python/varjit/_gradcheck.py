@@ -13,6 +13,7 @@ from varjit._conversion import asarray
 from varjit._core import Var
 from varjit._dtypes import is_inexact, result_type
 from varjit._errors import GradcheckError
+from varjit._precision import widening
 from varjit._settings import mode
 
 MAX_ELEMENTS = 100_000  # each costs two calls of f
@@ -128,7 +129,7 @@ def gradcheck(
     rng = np.random.default_rng(0)
     current: Function = widened
     max_error = 0.0
-    with mode(_core._swap_widen_floats, True), mode(_core._swap_grad_enabled, True):
+    with widening(), mode(_core._swap_grad_enabled, True):
         for level in range(1, order + 1):
             outputs = current(*xs)
             probes = [[_weights(rng, output) for output in outputs] for _ in range(_PROBES)]
