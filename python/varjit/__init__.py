@@ -3,7 +3,7 @@
 from math import e, inf, nan, pi
 
 from varjit import _core, _methods, _settings, cache, random, sparse
-from varjit._autodiff import grad, no_grad, value_and_grad, vjp
+from varjit._autodiff import grad, jvp, no_grad, value_and_grad, vjp
 from varjit._conversion import array, asarray, from_dlpack
 from varjit._core import *
 from varjit._creation import (
