@@ -1,25 +1,41 @@
 """Checks gradients against central differences in float64."""
 
-import itertools
+import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from varjit import _core
-from varjit._autodiff import vjp
+from varjit._autodiff import _map, vjp
 from varjit._conversion import asarray
-from varjit._core import Var
-from varjit._dtypes import is_inexact, result_type
+from varjit._core import DType, Var
+from varjit._differences import Differences, Host, Precision, Slope, largest
+from varjit._dtypes import is_inexact
 from varjit._errors import GradcheckError
 from varjit._precision import widening
+from varjit._projections import random_shares, suspects, uphill
 from varjit._settings import mode
+from varjit.sparse import Matrix
 
-MAX_ELEMENTS = 100_000  # each costs two calls of f
 _PROBES = 2  # random weightings of the outputs
+_ONE_BY_ONE = 128  # real numbers in an argument; more are checked by projections
+_UNDECIDED = 0.01  # the doubt in a difference, beside the gradient's largest element
 
-Host = np.ndarray[Any, Any]
+# Steps are near the cube root of eps, which balances rounding and curvature. No ratio is a power
+# of two, whose steps would round alike. From fine to coarse.
+_PRECISIONS = {
+    _core.float64: Precision(2**-52, 1e-6, 1e-8, ratio=6.1, rungs_above=5, rtol=1e-5),
+    _core.float32: Precision(2**-23, 3e-3, 1e-3, ratio=3.1, rungs_above=3, rtol=1e-3),
+    _core.float16: Precision(2**-10, 0.06, 0.02, ratio=1.9, rungs_above=2, rtol=0.02),
+    _core.bfloat16: Precision(2**-7, 0.15, 0.05, ratio=1.7, rungs_above=2, rtol=0.05),
+    _core.float8_e4m3fn: Precision(2**-3, 0.5, 0.25, ratio=1.5, rungs_above=2, rtol=0.25),
+    _core.float8_e5m2: Precision(2**-2, 0.6, 0.4, ratio=1.5, rungs_above=2, rtol=0.4),
+}
+_PARTS = {_core.complex64: _core.float32, _core.complex128: _core.float64}
+
 Function = Callable[..., list[Var]]
 
 
@@ -29,124 +45,260 @@ class GradcheckReport:
 
     order: int
     elements: int
-    max_error: float
+    max_error: float  # of the elements that were compared alone
+    projected: int  # elements of the arguments that were checked by projections
+    undecided: int  # comparisons that a kink, a jump or noise in f left open
+    dtype: DType  # the coarsest that f rounds to
+    step: float
+    rtol: float
+    atol: float
 
     def __str__(self) -> str:
-        return (
-            f"gradients to order {self.order} match finite differences in {self.elements} "
-            f"elements; the largest error is {self.max_error:.1e}"
+        text = (
+            f"gradients to order {self.order} match finite differences in {self.elements} elements"
         )
+        if self.projected:
+            text += f", {self.projected} of them by random projections"
+        else:
+            text += f"; the largest error is {self.max_error:.1e}"
+        if self.undecided:
+            text += f"; {self.undecided} comparison(s) undecided, at a kink or in noise"
+        return text + _settings_note(self.dtype, self.step, self.rtol)
+
+
+def _settings_note(dtype: DType, step: float, rtol: float) -> str:
+    if dtype == _core.float64:
+        return ""
+    return f"; f rounds to {dtype}, and was checked with step {step:g} and rtol {rtol:g}"
+
+
+def _widened(x: Var) -> Host:
+    return np.asarray(x.numpy(), np.complex128 if x.dtype.is_complex else np.float64, order="C")
+
+
+def _reals(x: Host) -> Host:
+    """A complex number is two real ones, and its gradient is theirs."""
+    return x.reshape(-1).view(np.float64)
+
+
+def _like(reals: Host, x: Var) -> Host:
+    return (reals.view(np.complex128) if x.dtype.is_complex else reals).reshape(x.shape)
+
+
+def _read(outputs: list[Var]) -> Host:
+    _core.eval(outputs)
+    return np.concatenate([_reals(_widened(y)) for y in outputs])
+
+
+class _Arguments:
+    """The float arrays among a function's arguments, widened."""
+
+    def __init__(self, args: Any) -> None:
+        self.names: list[str] = []
+        self.values: list[Var] = []
+        self._holders: set[int] = set()  # other arguments reach f untouched
+        given = [args] if isinstance(args, Var | np.ndarray | Matrix | dict) else args
+        self._args = [self._take(i, arg) for i, arg in enumerate(given)]
+        if not self.values:
+            raise TypeError("gradcheck: args must hold a float Var")
+
+    def _take(self, place: int, arg: object) -> object:
+        def visit(leaf: object, path: str) -> object:
+            leaf = asarray(leaf) if isinstance(leaf, np.ndarray) else leaf
+            if isinstance(leaf, Var | Matrix):
+                self._holders.add(place)
+                if is_inexact(leaf.dtype):
+                    x = leaf if isinstance(leaf, Var) else leaf.data
+                    self.names.append(path if isinstance(leaf, Var) else f"{path}.data")
+                    self.values.append(asarray(_widened(x), device=x.device))
+            return leaf
+
+        taken = _map(visit, arg, str(place))
+        return taken if place in self._holders else arg
+
+    def holding(self, values: Sequence[Var]) -> list[Any]:
+        """The arguments with these values, in new Vars that f may update."""
+        remaining = iter(values)
+
+        def visit(leaf: object, _: str) -> object:
+            if not isinstance(leaf, Var | Matrix):
+                return leaf
+            own = leaf if isinstance(leaf, Var) else leaf.data
+            x = asarray(next(remaining) if is_inexact(leaf.dtype) else own)
+            return x if isinstance(leaf, Var) else leaf.with_data(x)
+
+        return [_map(visit, x, "") if i in self._holders else x for i, x in enumerate(self._args)]
 
 
 def _float_outputs(result: object) -> list[Var]:
-    parts = result if isinstance(result, list | tuple) else [result]
-    outputs = [part for part in parts if isinstance(part, Var) and is_inexact(part.dtype)]
+    outputs = []
+
+    def visit(leaf: object, _: str) -> None:
+        if isinstance(leaf, Var | Matrix) and is_inexact(leaf.dtype):
+            outputs.append(leaf if isinstance(leaf, Var) else leaf._pattern.masked(leaf.data))
+
+    _map(visit, result, "")
     if not outputs:
-        raise TypeError("gradcheck: f must return a float Var, or a tuple that holds one")
+        raise TypeError(
+            "gradcheck: f must return a float Var, or a tuple, list or dict that holds one; got "
+            f"{result.dtype if isinstance(result, Var) else type(result).__name__}"
+        )
     return outputs
 
 
-def _weights(rng: "np.random.Generator", like: Var) -> Host:
-    real = rng.standard_normal(like.shape)
-    return real + 1j * rng.standard_normal(like.shape) if like.dtype.is_complex else real
-
-
-def _pulled(f: Function, weights: list[Host]) -> Function:
+def _pulled(f: Function, seeds: list[Host]) -> Function:
     """The gradient of the weighted sum of f's outputs."""
-    return lambda *xs: list(vjp(f, *xs)[1](weights, allow_unused=True))
+    return lambda *xs: list(vjp(f, *xs)[1](seeds, allow_unused=True))
 
 
-def _differences(
-    f: Function, xs: list[Var], which: int, probes: list[list[Host]], step: float
-) -> Host:
-    """By probe, the derivative of the weighted outputs for each element of xs[which].
+class _Probe(NamedTuple):
+    seeds: list[Host]
+    gradients: list[Host]
+    dtypes: set[DType]  # of the outputs
 
-    For a complex element, that along the imaginary axis is the imaginary part.
-    """
-    centre = xs[which].numpy()
-    slopes = np.zeros((len(probes), *centre.shape), centre.dtype)
-    directions = (1, 1j) if np.iscomplexobj(centre) else (1,)
 
-    def at(index: tuple[int, ...], value: complex) -> list[Host]:
-        moved = centre.copy()
-        moved[index] = value
-        outputs = f(*xs[:which], asarray(moved, device=xs[which].device), *xs[which + 1 :])
-        _core.eval(outputs)
-        return [output.numpy().astype(result_type(output, "float64").dtype) for output in outputs]
+def _probe(f: Function, xs: list[Var], rng: "np.random.Generator") -> _Probe:
+    outputs, pullback = vjp(f, *xs)
+    seeds = [_like(random_shares(rng, y.size * (1 + y.dtype.is_complex)), y) for y in outputs]
+    gradients = pullback(seeds, allow_unused=True)
+    dtypes = {y.dtype for y in outputs}
+    del outputs, pullback  # so that evaluation need not keep them
+    _core.eval(gradients)
+    return _Probe(seeds, [_reals(_widened(g)) for g in gradients], dtypes)
 
-    for index, direction in itertools.product(np.ndindex(centre.shape), directions):
-        # Far from zero, a step must still span many float64 values.
-        reach = max(step, float(abs(centre[index])) * 1e-8)
-        low, high = centre[index] - reach * direction, centre[index] + reach * direction
-        changes = [
-            np.subtract(a, b, out=np.zeros_like(a), where=a != b)  # a steady infinity is no change
-            for a, b in zip(at(index, high), at(index, low), strict=True)
-        ]
-        for p, weights in enumerate(probes):
-            change = np.real(sum(map(np.vdot, changes, weights)))
-            slopes[p, *index] += direction * change / abs(high - low)
-    return slopes
+
+def _moved(f: Function, xs: list[Var], which: int, reals: Host) -> Host:
+    x = asarray(_like(reals, xs[which]), device=xs[which].device)
+    return _read(f(*xs[:which], x, *xs[which + 1 :]))
+
+
+def _precision(
+    dtypes: set[DType], step: float | None, rtol: float | None, atol: float | None
+) -> tuple[DType, Precision]:
+    parts = {_PARTS.get(dtype, dtype) for dtype in dtypes}
+    coarsest = max(parts, key=lambda dtype: _PRECISIONS[dtype].eps)
+    how = _PRECISIONS[coarsest]
+    if step is not None:
+        how = replace(how, step=step, relative_step=min(step, how.relative_step), rungs_above=0)
+    return coarsest, replace(how, rtol=how.rtol if rtol is None else rtol, atol=atol or 0.0)
+
+
+class _Judge:
+    """Compares the gradient of one argument, and raises GradcheckError."""
+
+    def __init__(self, differences: Differences, x: Var, subject: str, note: str) -> None:
+        self._differences, self._x, self._subject, self._note = differences, x, subject, note
+        self.max_error = 0.0
+        self.undecided = 0
+        self.is_projected = differences.x.size > _ONE_BY_ONE
+
+    def run(self, rng: "np.random.Generator") -> None:
+        if self.is_projected:
+            self._elements(suspects(self._differences, rng))
+            self._all_together(rng)
+        else:
+            self._elements(range(self._differences.x.size))
+        if self.undecided:
+            self._check_repeatable()
+
+    def _elements(self, places: Sequence[int]) -> None:
+        differences, open_cases = self._differences, []
+        for place in places:
+            direction = differences.element(place)
+            slope = differences.slope(direction)
+            if differences.agrees_at_first(direction, slope):
+                self.max_error = max(self.max_error, slope.error)
+            else:
+                open_cases.append((-slope.error, place))
+        for _, place in sorted(open_cases):
+            slope, is_wrong, doubt = differences.verdict(differences.element(place))
+            if is_wrong:
+                raise self._failure(self._name(place), slope)
+            if doubt > _UNDECIDED * differences.scale:
+                self.undecided += 1
+            else:
+                self.max_error = max(self.max_error, slope.error)
+
+    def _all_together(self, rng: "np.random.Generator") -> None:
+        differences = self._differences
+        slope, is_wrong, doubt = differences.verdict(uphill(differences, rng))
+        if is_wrong and slope.error < math.inf:
+            steepest = self._name(int(np.abs(differences.gradients).max(0).argmax()))
+            raise self._failure(f"summed over all elements (the steepest is {steepest})", slope)
+        self.undecided += is_wrong or doubt > _UNDECIDED * largest(slope.expected)
+
+    def _check_repeatable(self) -> None:
+        """Otherwise its noise would excuse any gradient."""
+        differences = self._differences
+        first, again = differences.centre, differences.f(differences.x)
+        allowed = math.sqrt(differences.how.eps) * largest(first[np.isfinite(first)])
+        if first.shape != again.shape or not np.allclose(first, again, 0, allowed, equal_nan=True):
+            raise GradcheckError("gradcheck: f gave two results for the same arguments")
+
+    def _name(self, place: int) -> str:
+        flat, part = divmod(place, 2 if self._x.dtype.is_complex else 1)
+        name = f"element {tuple(map(int, np.unravel_index(flat, self._x.shape)))}"
+        return f"{name}, {('real', 'imaginary')[part]} part" if self._x.dtype.is_complex else name
+
+    def _failure(self, where: str, slope: Slope) -> GradcheckError:
+        worst, weights = np.abs(slope.residual).argmax(), self._differences.weights
+        weight = weights[worst, 0] if weights.shape[1] == 1 else 1  # a scalar needs none
+        expected, numeric = slope.expected[worst] / weight, slope.numeric[worst] / weight
+        return GradcheckError(
+            f"gradcheck: {self._subject}, {where}: the gradient is {expected:.9g}, "
+            f"but finite differences give {numeric:.9g}{self._note}"
+        )
 
 
 def gradcheck(
     f: Callable[..., Any],
-    args: Sequence[Any] | Var,
+    args: Sequence[Any] | Var | Matrix,
     order: int = 1,
     *,
-    step: float = 1e-6,
-    rtol: float = 1e-5,
-    atol: float = 1e-7,
+    step: float | None = None,
+    rtol: float | None = None,
+    atol: float | None = None,
 ) -> GradcheckReport:
-    """Compares the gradients of f(*args) with finite differences, element by element.
+    """Compares the gradients of f(*args), up to `order`, with finite differences.
 
-    Float and complex Vars and NumPy arrays among `args` are checked, in double precision, which
-    those made inside f have too. Each call of f draws the same random numbers. Returns a report,
-    which is true, or raises GradcheckError.
+    Float and complex Vars, NumPy arrays and sparse matrices among `args` are checked, also in lists
+    and dicts: small ones element by element, and large ones by random projections. They become
+    float64 or complex128, as do those made inside f. By default the step and tolerances suit the
+    coarsest dtype that f still rounds to. Each call of f draws the same random numbers. Returns a
+    report, which is true, or raises GradcheckError.
     """
     if order not in (1, 2, 3):
         raise ValueError(f"gradcheck: order must be 1, 2 or 3, got {order!r}")
-    if not step > 0:
-        raise ValueError(f"gradcheck: step must be above 0, got {step!r}")
-    given = [args] if isinstance(args, Var | np.ndarray) else args
-    given = [asarray(x) if isinstance(x, np.ndarray) else x for x in given]
-    places = [i for i, x in enumerate(given) if isinstance(x, Var) and is_inexact(x.dtype)]
-    if not places:
-        raise TypeError("gradcheck: args must hold a float Var")
-    elements = sum(given[i].size for i in places)
-    if elements > MAX_ELEMENTS:
-        raise ValueError(f"gradcheck: args have {elements} elements; the limit is {MAX_ELEMENTS}")
-    xs = [
-        asarray(given[i].numpy(), result_type(given[i], "float64"), device=given[i].device)
-        for i in places
-    ]
-    random_state = _core._random_state()
+    if step is not None and not 0 < step < math.inf:
+        raise ValueError(f"gradcheck: step must be above 0 and finite, got {step!r}")
+    for name, value in (("rtol", rtol), ("atol", atol)):
+        if value is not None and not 0 <= value < math.inf:
+            raise ValueError(f"gradcheck: {name} must be at least 0 and finite, got {value!r}")
+    arguments, random_state = _Arguments(args), _core._random_state()
+    xs = arguments.values
 
     def widened(*values: Var) -> list[Var]:
         _core._set_random_state(*random_state)
-        replaced = {i: asarray(x) for i, x in zip(places, values, strict=True)}
-        return _float_outputs(f(*(replaced.get(i, x) for i, x in enumerate(given))))
+        return _float_outputs(f(*arguments.holding(values)))
 
     rng = np.random.default_rng(0)
     current: Function = widened
-    max_error = 0.0
-    with widening(), mode(_core._swap_grad_enabled, True):
+    max_error, undecided, projected = 0.0, 0, {}
+    with widening() as dtypes, mode(_core._swap_grad_enabled, True), np.errstate(all="ignore"):
         for level in range(1, order + 1):
-            outputs = current(*xs)
-            probes = [[_weights(rng, output) for output in outputs] for _ in range(_PROBES)]
-            gradients = [_pulled(current, weights)(*xs) for weights in probes]
-            _core.eval(gradients)
-            for which, place in enumerate(places):
-                analytic = np.stack([each[which].numpy() for each in gradients])
-                numeric = _differences(current, xs, which, probes, step)
-                error = np.abs(analytic - numeric)
-                excess = np.nan_to_num(error - rtol * np.abs(numeric) - atol, nan=np.inf)
-                if np.any(excess > 0):
-                    worst = np.unravel_index(excess.argmax(), excess.shape)
-                    raise GradcheckError(
-                        f"gradcheck: at order {level}, argument {place}, element "
-                        f"{tuple(map(int, worst[1:]))}: the gradient is {analytic[worst]:.9g}, "
-                        f"but finite differences give {numeric[worst]:.9g}"
-                    )
-                max_error = max(max_error, error.max(initial=0))
-            current = _pulled(current, probes[0])
-    return GradcheckReport(order, elements, float(max_error))
+            probes = [_probe(current, xs, rng) for _ in range(_PROBES)]
+            dtypes |= probes[0].dtypes
+            dtype, how = _precision(dtypes, step, rtol, atol)
+            note = _settings_note(dtype, how.step, how.rtol)
+            weights = np.stack([np.concatenate([*map(_reals, p.seeds)]) for p in probes])
+            for which, (name, x) in enumerate(zip(arguments.names, xs, strict=True)):
+                gradients = np.stack([p.gradients[which] for p in probes])
+                at = partial(_moved, current, xs, which)
+                differences = Differences(at, _reals(_widened(x)), weights, gradients, how)
+                judge = _Judge(differences, x, f"at order {level}, argument {name}", note)
+                judge.run(rng)
+                max_error, undecided = max(max_error, judge.max_error), undecided + judge.undecided
+                projected[which] = x.size * judge.is_projected
+            current = _pulled(current, probes[0].seeds)
+    counts = sum(x.size for x in xs), max_error, sum(projected.values()), undecided
+    return GradcheckReport(order, *counts, dtype, how.step, how.rtol, how.atol)

@@ -31,7 +31,8 @@ def note_narrow(dtype: DType) -> None:
 def widening() -> Iterator[set[DType]]:
     """Enters the mode. Gives the dtypes noted in the block, which an enclosing block gets too."""
     outer = _thread.noted
-    _thread.noted = noted = set()
+    noted: set[DType] = set()
+    _thread.noted = noted
     try:
         with mode(_core._swap_widen_floats, True):
             yield noted
