@@ -6,9 +6,9 @@
 #define __forceinline__ inline
 
 struct ThreadIndex {
-  unsigned x;
+  unsigned x, y, z;
 };
-extern __device__ const ThreadIndex threadIdx, blockIdx, gridDim;
+extern __device__ const ThreadIndex threadIdx, blockIdx, blockDim, gridDim;
 
 template <class T>
 __device__ T __shfl_sync(unsigned, T, int, int);

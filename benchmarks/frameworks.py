@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 import varjit as vj
-from workloads import Array, Parts, Workload
+from workloads import Array, Parts, Workload, then
 
 
 class Framework:
@@ -33,6 +33,9 @@ class Framework:
 
     def sinkhorn(self, x: Array) -> Array:
         return self.sinkhorn_by_hand(x)
+
+    def recurrence(self, a: Array, b: Array) -> Array:
+        return self.associative_scan(then, (a, b), axis=1)[1]
 
     def unit_rows(self, x: Array, weight: Array) -> Array:
         """RMSNorm by hand, before it is rounded."""
@@ -64,7 +67,7 @@ class Varjit(Framework):
 
     def __init__(self) -> None:
         self.borrow(vj, "exp tanh rsqrt abs clip softmax cumsum sum mean max vjp rms_norm sinkhorn")
-        self.borrow(vj, "take_along_axis scatter_add sort argsort topk")
+        self.borrow(vj, "take_along_axis scatter_add sort argsort topk associative_scan")
 
     def adopt(self, x: Array | Parts) -> Any:
         if not isinstance(x, Parts):

@@ -42,6 +42,12 @@ class NumPy(Framework):
         found = np.take_along_axis(found, self.argsort(-np.take_along_axis(x, found)))
         return np.take_along_axis(x, found), found
 
+    def recurrence(self, a: Array, b: Array) -> Array:
+        h = b.copy()
+        for t in range(1, h.shape[1]):
+            h[:, t] += a[:, t] * h[:, t - 1]
+        return h
+
     def rsqrt(self, x: Array) -> Array:
         return 1 / np.sqrt(x)
 
@@ -68,6 +74,14 @@ def cumsum_grad(xp: NumPy, seed: Array, x: Array) -> tuple[Array, ...]:
     return np.cumsum(e, 1), np.cumsum(seed[:, ::-1], 1)[:, ::-1] * e
 
 
+def recurrence_grad(xp: NumPy, seed: Array, a: Array, b: Array) -> tuple[Array, ...]:
+    h = xp.recurrence(a, b)
+    by_b = xp.recurrence(np.roll(a, -1, 1)[:, ::-1], seed[:, ::-1])[:, ::-1]
+    by_a = np.zeros_like(a)
+    np.multiply(by_b[:, 1:], h[:, :-1], out=by_a[:, 1:])
+    return h, by_a, by_b
+
+
 def rms_norm_grad(xp: NumPy, seed: Array, x: Array, weight: Array) -> tuple[Array, ...]:
     seed, x, weight = (xp.cast(a, "float32") for a in (seed, x, weight))
     scale = xp.rsqrt(np.mean(x * x, -1, keepdims=True) + 1e-5)
@@ -91,6 +105,7 @@ def sinkhorn_grad(xp: NumPy, seed: Array, x: Array) -> tuple[Array, ...]:
 
 GRADIENTS = {
     "cumsum_grad": cumsum_grad,
+    "recurrence_grad": recurrence_grad,
     "rms_norm_grad": rms_norm_grad,
     "sinkhorn_1m_grad": sinkhorn_grad,
 }

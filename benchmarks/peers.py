@@ -5,10 +5,11 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch._higher_order_ops import associative_scan  # a prototype, with no public name
 
 import cusparse
 from frameworks import Framework
-from workloads import Array, Parts, Workload
+from workloads import Array, Parts, Workload, then
 
 
 class Peer(Framework):
@@ -49,6 +50,12 @@ class Torch(Peer):
 
     def rms_norm(self, x: Array, weight: Array) -> Array:
         return torch.nn.functional.rms_norm(x, weight.shape, weight, 1e-5)
+
+    def recurrence(self, a: Array, b: Array) -> Array:
+        states = [0]
+        for factor, term in zip(a.unbind(1), b.unbind(1), strict=True):
+            states.append(factor * states[-1] + term)
+        return torch.stack(states[1:], 1)
 
     def take_rows(self, x: Array, index: Array) -> Array:
         return x.index_select(0, index)
@@ -106,6 +113,9 @@ class TorchCompile(Torch):
     def runs(self, workload: Workload) -> bool:
         return not workload.is_sparse
 
+    def recurrence(self, a: Array, b: Array) -> Array:
+        return associative_scan(then, (a, b), 1)[1]
+
     def prepare(self, f: Callable[..., Any]) -> Callable[..., Any]:
         torch.compiler.reset()
         return torch.compile(lambda *args: f(self, *args), dynamic=False)
@@ -119,7 +129,7 @@ class Jax(Peer):
 
         self.jax = jax
         self.borrow(jax.numpy, "exp tanh abs clip cumsum sum mean max take_along_axis sort argsort")
-        self.topk = jax.lax.top_k
+        self.topk, self.associative_scan = jax.lax.top_k, jax.lax.associative_scan
         self.rsqrt, self.softmax, self.vjp = jax.lax.rsqrt, jax.nn.softmax, jax.vjp
 
     def runs(self, workload: Workload) -> bool:

@@ -139,6 +139,15 @@ def softmax_cumsum(xp: Any, x: Array) -> Array:
     return p * (1 - xp.cumsum(p, 1))
 
 
+def then(earlier: tuple[Array, ...], later: tuple[Array, ...]) -> tuple[Array, ...]:
+    return earlier[0] * later[0], later[0] * earlier[1] + later[1]
+
+
+def recurrence(xp: Any, a: Array, b: Array) -> Array:
+    """h[:, t] = a[:, t] * h[:, t - 1] + b[:, t]."""
+    return xp.recurrence(a, b)
+
+
 def amax_fp8(xp: Any, x: Array, scale: Array) -> tuple[Array, ...]:
     return xp.max(xp.abs(x)), xp.cast(xp.clip(x * scale, -448, 448), "float8_e4m3fn")
 
@@ -221,6 +230,7 @@ BAND, ZIPF = sparse("band"), sparse("zipf")
 
 SQUARE, CUBE, IMAGES = (8192, 8192), (64, 64, 64, 64), (16, 14, 14, 2048)
 TOKENS, MATRICES, ROWS = (32768, 4096), (2**20, 4, 4), 2**21
+SEQUENCES = (16, 4096, 1024)
 TABLE, EACH_ROW = (2**19, 128), indices(lambda s: s[:1])
 
 WORKLOADS = [
@@ -234,6 +244,8 @@ WORKLOADS = [
     Workload("cumsum_tall", scan(0), (2**20, 32), [F32], 1.5),
     Workload("cumsum_grad", cumsum_grad, SQUARE, [F32, F32], 1.15),
     Workload("softmax_cumsum", softmax_cumsum, SQUARE, [F32], 1.12),
+    Workload("recurrence", recurrence, SEQUENCES, [F32, F32], 1.4),
+    Workload("recurrence_grad", with_vjp(recurrence), SEQUENCES, [F32, F32, F32], 1.6),
     Workload("max_nhwc", max_nhwc, CUBE, [F32], 1.2),
     Workload("sum_rows", lambda xp, x: xp.sum(x, 1), SQUARE, [F32], 0.97),
     Workload("sum_cols", lambda xp, x: xp.sum(x, 0), SQUARE, [F32], 1.03),

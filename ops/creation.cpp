@@ -61,6 +61,12 @@ Expr iota(int64_t length, Device device) {
   return make_node({&kIota, DType::Int64, {length}}, {}, device);
 }
 
+Expr affine(Shape shape, const Layout& map, DType dtype, Device device) {
+  Dims params = map.strides;
+  params.insert(params.begin(), map.offset);
+  return make_node({&kIota, dtype, std::move(shape), std::move(params)}, {}, device);
+}
+
 Expr arange(const Scalar& start, const Scalar& stop, const Scalar& step, DType dtype,
             Device device) {
   const auto is_whole = [](const Scalar& value) { return std::holds_alternative<int64_t>(value); };

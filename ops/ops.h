@@ -2,6 +2,7 @@
 // change nothing may return its argument.
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <span>
 
@@ -14,6 +15,8 @@ Expr full(Shape shape, const Scalar& value, DType dtype, Device device);
 Expr full_of(Shape shape, const Operand& number, DType dtype, Device device);
 Expr full_like(const Expr& x, const Scalar& value);
 Expr iota(int64_t length, Device device);
+// Element i is map.offset + sum(i[d] * map.strides[d]), which the integer `dtype` must hold.
+Expr affine(Shape shape, const Layout& map, DType dtype, Device device);
 
 Expr arange(const Scalar& start, const Scalar& stop, const Scalar& step, DType dtype,
             Device device);
@@ -91,6 +94,11 @@ Expr cumprod(const Expr& x, int64_t axis, bool reverse, bool exclusive);
 Expr cummax(const Expr& x, int64_t axis, bool reverse, bool exclusive);
 Expr cummin(const Expr& x, int64_t axis, bool reverse, bool exclusive);
 Expr logcumsumexp(const Expr& x, int64_t axis, bool reverse, bool exclusive);
+
+// associative_scan.cpp. `join` is called once, on stand-ins for the earlier and the later elements.
+using Join = std::function<std::vector<Expr>(const std::vector<Expr>&, const std::vector<Expr>&)>;
+std::vector<Expr> associative_scan(const Join& join, std::vector<Expr> xs, int64_t axis,
+                                   bool reverse);
 
 // softmax.cpp
 Expr softmax(const Expr& x, int64_t axis);

@@ -51,9 +51,18 @@ Expr set_where(const Expr& x, const Picks& picks, const Expr& updates, const Exp
 // 16-bit floats may come out as float32.
 Expr spread(const Expr& updates, const Picks& picks, const Shape& shape);
 
+// Likewise the product, or 1 where there are none.
+Expr spread_product(const Expr& updates, const Picks& picks, const Shape& shape);
+
 // The picks as whole rows of a matrix, whose columns are the axes that no index varies along.
 struct PickedRows {
   PickedRows(const Picks& picks, const Shape& shape);
+
+  // The picked elements as a row for each key, and an array from all its rows.
+  Expr as_rows(const Expr& picked) const;
+  Expr from_rows(const Expr& rows, const Shape& shape) const;
+  // The keys as a vector, and the order that sorts it.
+  std::pair<Expr, Expr> ordered_keys() const;
 
   Expr keys;          // the row of each pick; the picks' shape, but for the columns' axes
   int64_t count = 1;  // of the matrix's rows

@@ -1,40 +1,8 @@
 // Running sums, products, extremes and log-sums. Each is one monoid of the scan template.
-#include "ops/support.h"
+#include "ops/course.h"
 
 namespace vj {
 namespace {
-
-// How a scan walks. These are a node's params.
-struct Course {
-  int axis;
-  bool reverse, exclusive;
-
-  static Course of(const Node& node) {
-    return {static_cast<int>(node.params[0]), node.params[1] != 0, node.params[2] != 0};
-  }
-  Dims params() const { return {axis, reverse ? 1 : 0, exclusive ? 1 : 0}; }
-  Course back() const { return {axis, !reverse, exclusive}; }
-  Course with(bool excluding) const { return {axis, reverse, excluding}; }
-
-  Expr sum(const Expr& x) const { return cumsum(x, axis, reverse, exclusive); }
-
-  // All but the last `steps` elements.
-  Expr head(const Expr& x, int64_t steps) const {
-    return slice(x, axis, reverse ? steps : 0, x->shape[axis] - steps);
-  }
-
-  Expr after_gap(const Expr& x, int64_t steps, const Scalar& fill) const {
-    Shape shape = x->shape;
-    shape[axis] = steps;
-    const Expr gap = full(std::move(shape), fill, x->dtype, x->device);
-    return concat(reverse ? Exprs{x, gap} : Exprs{gap, x}, axis);
-  }
-
-  // Each element replaced by the one `steps` before it, or by `fill`.
-  Expr delay(const Expr& x, int64_t steps, const Scalar& fill) const {
-    return after_gap(head(x, steps), steps, fill);
-  }
-};
 
 // `x` must be in a type that the monoid accumulates in.
 Expr scan(const Op& monoid, const Expr& x, const Course& course, const Scalar& identity) {
@@ -86,16 +54,14 @@ std::pair<Expr, Expr> as_inclusive(const Backward& b) {
 }
 
 // For each i, the sum of weigh(terms[j], y[i], y[j]) over the j that the scan meets from i on.
-// Weights must multiply along the way. It takes a logarithmic number of passes, but a difference of
-// running sums, or a sum of logarithms, would lose small terms beside large ones.
+// Weights must multiply along the way. A difference of running sums, or a sum of logarithms, would
+// lose small terms beside large ones.
 template <class F>
-Expr sum_onwards(Expr terms, const Expr& y, const Course& course, F weigh) {
-  const Course back = course.back();
-  for (int64_t steps = 1; steps < y->shape[course.axis]; steps *= 2) {
-    const Expr weighed = weigh(back.head(terms, steps), course.head(y, steps), back.head(y, steps));
-    terms = terms + back.after_gap(weighed, steps, false);
-  }
-  return terms;
+Expr sum_onwards(const Expr& terms, const Expr& y, const Course& course, F weigh) {
+  const auto join = [&](const Exprs& later, const Exprs& own) {
+    return Exprs{own[0] + weigh(later[0], own[1], later[1]), own[1]};
+  };
+  return associative_scan(join, {terms, y}, course.axis, !course.reverse).front();
 }
 
 // While the extreme stays the same, each result is shared by the elements so far that reach it.

@@ -22,12 +22,7 @@ Launches lower_runs(const CallSite& site) {
                            : kCpuRunLanes;
   const int64_t lanes = (width | most) & -(width | most), parts = width / lanes;
 
-  Launches result;
-  const int64_t vectors = ceil_div(element_count(out.shape) * size_of(out.dtype), kVectorBytes);
-  Launch& clear =
-      result.launches.emplace_back(each_item(site, "runs", "clear_totals", "ClearTotals", vectors));
-  clear.arguments = {out.argument, Argument::literal(vectors)};
-  clear.work = vectors;
+  Launches result = clear_array(site, out.argument, element_count(out.shape) * size_of(out.dtype));
 
   std::array<Argument, 3> level{keys.argument, site.inputs[1].argument, rows.argument};
   DType dtype = rows.dtype;
@@ -61,19 +56,11 @@ constexpr Op kSpread{"take_gradient", Kind::Composite, [](const Backward& b) {
 
 Expr add_runs(const Expr& updates, const Picks& picks, const Shape& shape) {
   const PickedRows picked(picks, shape);
-  const Expr keys = cast(flatten(picked.keys), index_type(picked.count));
-  const Expr order = order_of(keys, static_cast<int>(std::bit_width<uint64_t>(picked.count - 1)));
-  const Expr rows = reshape(permute(updates, picked.picked_order), {keys->size(), picked.width});
-  const Expr totals =
+  const auto [keys, order] = picked.ordered_keys();
+  return picked.from_rows(
       call({&kAddRuns, arithmetic_type(updates->dtype), {picked.count, picked.width}},
-           {keys, order, rows});
-  Shape arranged;
-  Dims back(shape.size());
-  for (const int64_t axis : picked.array_order) {
-    back[axis] = std::ssize(arranged);
-    arranged.push_back(shape[axis]);
-  }
-  return permute(reshape(totals, std::move(arranged)), std::move(back));
+           {keys, order, picked.as_rows(updates)}),
+      shape);
 }
 
 }  // namespace
@@ -112,6 +99,41 @@ PickedRows::PickedRows(const Picks& picks, const Shape& shape) {
     const auto at = std::find(picked_order.begin(), picked_order.end(), picks.axes[d]);
     std::rotate(at, at + 1, picked_order.end());
   }
+}
+
+Expr PickedRows::as_rows(const Expr& picked) const {
+  return reshape(permute(picked, picked_order), {keys->size(), width});
+}
+
+Expr PickedRows::from_rows(const Expr& rows, const Shape& shape) const {
+  Shape arranged;
+  Dims back(shape.size());
+  for (const int64_t axis : array_order) {
+    back[axis] = std::ssize(arranged);
+    arranged.push_back(shape[axis]);
+  }
+  return permute(reshape(rows, std::move(arranged)), std::move(back));
+}
+
+std::pair<Expr, Expr> PickedRows::ordered_keys() const {
+  const Expr flat = cast(flatten(keys), index_type(count));
+  return {flat, order_of(flat, static_cast<int>(std::bit_width<uint64_t>(count - 1)))};
+}
+
+// A scan never divides, so every derivative is right at zeros.
+Expr spread_product(const Expr& updates, const Picks& picks, const Shape& shape) {
+  const PickedRows picked(picks, shape);
+  const auto [unsorted, order] = picked.ordered_keys();
+  const Expr keys = gather(unsorted, order, 0);
+  const auto join = [](const Exprs& x, const Exprs& y) {
+    return Exprs{y[0], where(equal(x[0], y[0]), x[1] * y[1], y[1])};
+  };
+  const Expr products = associative_scan(
+      join, {lay_along(keys, 0, 2), gather(picked.as_rows(updates), order, 0)}, 0, false)[1];
+  const Expr rows = cast(iota(picked.count, keys->device), keys->dtype);
+  const Expr last = searchsorted(keys, rows, true) - 1;
+  const Expr found = lay_along(equal(gather(keys, last, 0), rows), 0, 2);
+  return picked.from_rows(where(found, gather(products, last, 0), true), shape);
 }
 
 Expr spread(const Expr& updates, const Picks& picks, const Shape& shape) {

@@ -51,6 +51,14 @@ Launch each_item(const CallSite& site, std::string_view header, std::string_view
   return launch;
 }
 
+Launch clear_array(const CallSite& site, Argument array, int64_t bytes) {
+  const int64_t vectors = ceil_div(bytes, 16);  // to which every array is padded
+  Launch clear = each_item(site, "runs", "clear_totals", "ClearTotals", vectors);
+  clear.arguments = {array, Argument::literal(vectors)};
+  clear.work = vectors;
+  return clear;
+}
+
 Expr checked(const Expr& value, const Expr& ok, Fault fault) {
   static constexpr Op kCheck{"check", Kind::Check};
   Expr node = make_node({&kCheck, value->dtype, value->shape}, {value, ok});

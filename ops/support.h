@@ -63,6 +63,9 @@ Expr call(NodeSpec spec, Exprs inputs);
 Launch each_item(const CallSite& site, std::string_view header, std::string_view name,
                  std::string_view instance, int64_t items);
 
+// Zeroes an array.
+Launch clear_array(const CallSite& site, Argument array, int64_t bytes);
+
 // `value`, but reading it raises `fault` with an element of it where `ok` is false.
 Expr checked(const Expr& value, const Expr& ok, Fault fault);
 

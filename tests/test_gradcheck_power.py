@@ -184,7 +184,7 @@ class Kinks(Power):
         self.assertTrue(vj.gradcheck(lambda x: vj.relu(x) * vj.exp(x), [x], 2))
 
     def test_a_constant_that_is_only_rounding_noise(self):
-        for size in (100, LARGE):
+        for size in (100, 100, 100, LARGE):
             x = self.values(size)
             self.assertTrue(vj.gradcheck(lambda x: vj.sin(x) ** 2 + vj.cos(x) ** 2 - 1, [x]))
 
@@ -204,6 +204,12 @@ class Narrow(Power):
 
     def test_float32_with_kinks(self):
         self.assert_tells(lambda x, k: abs(narrow_wave(x, k)), self.values(LARGE))
+
+    def test_float32_near_a_pole(self):
+        def f(x, k):
+            return rounded(vj.log(skewed(rounded(x, np.float32), k)), np.float32)
+
+        self.assert_tells(f, abs(self.values(LARGE)))
 
     def test_a_float32_sum_too_long_to_show_one_element(self):
         def f(x, k):

@@ -49,6 +49,16 @@ def workloads():
     yield "scatter<Sum, ..whole=..true", [x.scatter_add(index, x)]
     yield "scatter<Max, ..whole=..false", [weight.scatter_max(index, 1)]
     yield "AddRuns<", [vj.grad(x[index], x, x)]
+    maps = vj.associative_scan(lambda p, q: (p[0] * q[0], p[1] * q[0] + q[1]), (tall, tall + 1), 0)
+    yield "struct Join(?s:.*)Walk::Chain", [maps]
+    yield (
+        "VJ_CODE",
+        [
+            vj.code(
+                {"x": weight}, {"y": weight}, cuda="for (i64 i : each(y.size)) y[i] = x(i);", cpu=""
+            )
+        ],
+    )
     yield "complex.h", [vj.cumprod(vj.exp(array(4, 1 << 15, dtype="complex128")), 1)]
 
 
@@ -65,7 +75,7 @@ class Templates(unittest.TestCase):
                 self.assertRegex("".join(kernel.source for kernel in plan.kernels), pattern)
                 self.assertEqual({binary[:4] for binary in plan.compile()}, {b"\x7fELF"})
                 templates |= {kernel.template for kernel in plan.kernels}
-        fused = {"pointwise", "transpose", "row", "rows", "column", "cell", "clear"}
+        fused = {"pointwise", "transpose", "row", "rows", "column", "cell", "clear", "code"}
         self.assertEqual(
             templates,
             fused

@@ -200,6 +200,17 @@ VJ_INLINE T truncated_remainder(T x, T y) {
   }
 }
 
+template <class T>
+VJ_INLINE T truncated_quotient(T x, T y) {
+  return y == 0 ? T{} : y == -1 ? negative(x) : x / y;
+}
+
+// Whether 0 <= x < size.
+template <class T>
+VJ_INLINE bool is_within(T x, T size) {
+  return static_cast<Ring<T>>(x) < static_cast<Ring<T>>(size);
+}
+
 // Takes the sign of y.
 template <class T>
 VJ_INLINE T remainder(T x, T y) {
@@ -269,7 +280,18 @@ VJ_INLINE T fast_reciprocal(T x) {
 
 }  // namespace math
 
-// Monoids, for reductions and scans. All are commutative.
+// Monoids, for reductions and scans. These are commutative. A user's is generated, need not be, and
+// works on a State (src/codegen/monoid.h).
+template <class Monoid>
+inline constexpr bool is_ordered = requires {
+  typename Monoid::State;
+};
+
+// A field of two states together, either of which may stand for no element.
+template <class State, class T>
+VJ_INLINE T if_present(const State& x, const State& y, T of_x, T of_y, T of_both) {
+  return math::where(x.present == 0, of_y, math::where(y.present == 0, of_x, of_both));
+}
 
 struct Sum {
   template <class T>

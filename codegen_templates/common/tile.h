@@ -74,6 +74,7 @@ struct Running {
   static VJ_INLINE Part identity() { return Monoid::template identity<Part>(); }
   static VJ_INLINE Part join(Part x, Part y) { return Monoid{}(x, y); }
   VJ_INLINE void add(int lane, Part x) { part[lane] = join(part[lane], x); }
+  VJ_INLINE void add_before(int lane, Part x) { part[lane] = join(x, part[lane]); }
   VJ_INLINE T operator[](int lane) const { return static_cast<T>(part[lane]); }
 
   Lanes<Part, Width> part;

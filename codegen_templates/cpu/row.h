@@ -38,9 +38,15 @@ struct RowTile : Strips<Capacity>, Team<RowTile<Index, Capacity, How, Reverse>, 
 
   template <bool Exclusive, class Monoid, class T>
   VJ_INLINE void scan(Running<Monoid, T, 1>& carry, Lanes<T, Capacity> (&chunk)[1]) {
-    this->advance(
-        carry, done_, done_ + this->width, [&] { accumulate(carry, chunk[0]); },
-        [&] { scan_strip<Exclusive, Reverse>(carry, chunk[0].lane, this->width); });
+    const auto in_order = [&] {
+      scan_strip<Exclusive, Reverse>(carry, chunk[0].lane, this->width);
+    };
+    if constexpr (is_ordered<Monoid>) {
+      this->advance(carry, done_, done_ + this->width, in_order, in_order);
+    } else {
+      this->advance(
+          carry, done_, done_ + this->width, [&] { accumulate(carry, chunk[0]); }, in_order);
+    }
     this->skips = this->totals_only;
   }
 

@@ -83,9 +83,10 @@ struct Team {
 
   template <class Totals>
   VJ_INLINE auto* parts(int slot, i64 span) const {
-    u64* words =
-        geometry.scratch + kTotalWords * ((slot * spans() + span) * geometry.tiles + outer);
-    return reinterpret_cast<typename Totals::Part*>(words);
+    using Part = typename Totals::Part;
+    const i64 words = math::maximum<i64>(kTotalWords, (sizeof(Part) + 7) / 8);
+    return reinterpret_cast<Part*>(geometry.scratch +
+                                   words * ((slot * spans() + span) * geometry.tiles + outer));
   }
 
   template <class Totals>

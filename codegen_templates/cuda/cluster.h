@@ -60,10 +60,16 @@ struct Cluster {
   }
 
   template <class T>
-  requires(sizeof(T) > sizeof(u64)) VJ_INLINE T exchange(T z) {
-    const auto re = exchange(z.re);
-    __syncthreads();
-    return {re, exchange(z.im)};
+  requires(sizeof(T) > sizeof(u64)) VJ_INLINE T exchange(T x) {
+    u64 words[(sizeof(T) + 7) / 8] = {};
+    memcpy(words, &x, sizeof(T));
+    VJ_UNROLL
+    for (u64& word : words) {
+      if (&word != words) __syncthreads();
+      word = exchange(word);
+    }
+    memcpy(&x, words, sizeof(T));
+    return x;
   }
 
  private:

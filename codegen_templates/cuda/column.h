@@ -77,21 +77,22 @@ struct ColumnTile : Team<ColumnTile<Index, How>, Index, How, How.lanes> {
         chunk[k][lane] = Exclusive ? before : total[lane];
       });
     }
-    Running<Monoid, T, kLanes> prefix = carry;
+    Running<Monoid, T, kLanes> prefix;
     if constexpr (kInGroup > 1) {
       const int place = this->member % kInGroup;
       tiles([&](int lane) {
         VJ_UNROLL
         for (int distance = 1; distance < kInGroup; distance *= 2) {
           const T earlier = shuffle_by<kWarp>(total[lane], distance * kAcross);
-          if (place >= distance) total.add(lane, earlier);
+          if (place >= distance) total.add_before(lane, earlier);
         }
         const T previous = shuffle_by<kWarp>(total[lane], kAcross);
-        if (place > 0) prefix.add(lane, previous);
+        if (place > 0) prefix.part[lane] = previous;
       });
     }
     cross_groups(total, prefix);
-    if constexpr (How.walk == Walk::Chain) add(prefix, this->look_back(total).part);
+    if constexpr (How.walk == Walk::Chain) carry = this->look_back(total);
+    add_before(prefix, carry);
     add(carry, total.part);
     VJ_UNROLL
     for (int k = 0; k < kPacks; ++k) {
@@ -105,21 +106,27 @@ struct ColumnTile : Team<ColumnTile<Index, How>, Index, How, How.lanes> {
     tiles([&](int lane) { total.add(lane, pack[lane]); });
   }
 
-  // One buffer serves every type but the widest.
-  template <bool Widest>
+  template <class Totals>
+  VJ_INLINE void add_before(Totals& total, const Totals& earlier) const {
+    tiles([&](int lane) { total.add_before(lane, earlier[lane]); });
+  }
+
+  // One buffer serves every type of up to 8 bytes.
+  template <int Bytes>
   static VJ_INLINE Words<16>* board() {
-    __shared__ Words<16> words[kGroups * kAcross * kLanes / (Widest ? 1 : 2)];
+    __shared__ Words<16> words[(kGroups * kAcross * kLanes * Bytes + 15) / 16];
     return words;
   }
 
-  // The last member of each group has its `total`. Makes that the team's, and adds the totals of
-  // the groups before this one to `prefix`.
+  // The last member of each group has its `total`. Makes that the team's, and puts the totals of
+  // the groups before this one in front of `prefix`.
   template <class Monoid, class T>
   VJ_INLINE void cross_groups(Running<Monoid, T, kLanes>& total,
                               Running<Monoid, T, kLanes>& prefix) const {
     if constexpr (kMembers > 1) {
       using Posted = Words<sizeof(T) * kLanes>;
-      Posted* posted = reinterpret_cast<Posted*>(board<(sizeof(T) > 8)>()) + threadIdx.x % kAcross;
+      Posted* posted = reinterpret_cast<Posted*>(board<(sizeof(T) > 8 ? sizeof(T) : 8)>()) +
+                       threadIdx.x % kAcross;
       const int own = this->member / kInGroup;
       if (this->member % kInGroup == kInGroup - 1)
         posted[own * kAcross] = bit_cast<Posted>(total.part);
@@ -132,7 +139,7 @@ struct ColumnTile : Team<ColumnTile<Index, How>, Index, How, How.lanes> {
         const Posted words = posted[group * kAcross];
         add(total, bit_cast<Lanes<T, kLanes>>(words));
       }
-      add(prefix, before.part);
+      add_before(prefix, before);
       __syncthreads();
     }
   }

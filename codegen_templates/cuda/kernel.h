@@ -2,13 +2,7 @@
 #pragma once
 
 #include "common/tile.h"
-
-// A kernel is launched while the one before it drains, so it must wait before it touches memory.
-VJ_INLINE void await_previous_kernel() {
-#if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.wait;\n\tgriddepcontrol.launch_dependents;" ::: "memory");
-#endif
-}
+#include "cuda/overlap.h"
 
 // Blocks that must fit a multiprocessor at once, which bounds their registers. 0 leaves that open.
 template <class Kernel>
@@ -36,7 +30,7 @@ constexpr u32 kWholeWarp = 0xffffffff;
 
 // Bytes in whole registers, so that narrow elements stay packed until they are used.
 template <int Bytes>
-struct alignas(Bytes < 16 ? Bytes : 16) Words {  // NOLINT(bugprone-branch-clone)
+struct alignas((Bytes | 16) & -(Bytes | 16)) Words {
   If<(Bytes < 4), If<Bytes == 1, u8, u16>, u32> word[(Bytes + 3) / 4];
 };
 
@@ -92,49 +86,54 @@ struct Packed {
   }
 };
 
-// Shuffles move 32 or 64 bits.
-template <class T>
-using Shuffled = If<(sizeof(T) < 4), i32, T>;
+// Shuffles move 32 or 64 bits, and so a struct a word at a time.
+template <class T, class F>
+VJ_INLINE T shuffle(T x, F move) {
+  if constexpr (__is_class(T)) {
+    auto words = bit_cast<Lanes<u32, sizeof(T) / 4>>(x);
+    VJ_UNROLL
+    for (u32& word : words.lane) word = move(word);
+    return bit_cast<T>(words);
+  } else {
+    return static_cast<T>(move(static_cast<If<(sizeof(T) < 4), i32, T>>(x)));
+  }
+}
 
 template <class T>
 VJ_INLINE T shuffle_xor(T x, int distance) {
-  return static_cast<T>(__shfl_xor_sync(kWholeWarp, static_cast<Shuffled<T>>(x), distance));
+  return shuffle(x, [&](auto word) { return __shfl_xor_sync(kWholeWarp, word, distance); });
 }
 
 template <int Width, class T>
 VJ_INLINE T shuffle_from(T x, int thread) {
-  return static_cast<T>(__shfl_sync(kWholeWarp, static_cast<Shuffled<T>>(x), thread, Width));
+  return shuffle(x, [&](auto word) { return __shfl_sync(kWholeWarp, word, thread, Width); });
 }
 
 // The value of the thread `distance` before this one, or after it.
 template <int Width, bool After = false, class T>
 VJ_INLINE T shuffle_by(T x, int distance) {
-  const auto word = static_cast<Shuffled<T>>(x);
-  return static_cast<T>(After ? __shfl_down_sync(kWholeWarp, word, distance, Width)
-                              : __shfl_up_sync(kWholeWarp, word, distance, Width));
+  return shuffle(x, [&](auto word) {
+    return After ? __shfl_down_sync(kWholeWarp, word, distance, Width)
+                 : __shfl_up_sync(kWholeWarp, word, distance, Width);
+  });
 }
 
-template <class T>
-VJ_INLINE Complex<T> shuffle_xor(Complex<T> z, int distance) {
-  return {shuffle_xor(z.re, distance), shuffle_xor(z.im, distance)};
-}
-
-template <int Width, class T>
-VJ_INLINE Complex<T> shuffle_from(Complex<T> z, int thread) {
-  return {shuffle_from<Width>(z.re, thread), shuffle_from<Width>(z.im, thread)};
-}
-
-template <int Width, bool After = false, class T>
-VJ_INLINE Complex<T> shuffle_by(Complex<T> z, int distance) {
-  return {shuffle_by<Width, After>(z.re, distance), shuffle_by<Width, After>(z.im, distance)};
-}
-
-// The total of `Width` threads of a warp that are `Apart` apart, in each of them.
-template <class Monoid, int Width, int Apart = 1, class T>
+// The total of `Width` threads of a warp that are `Apart` apart, in each of them. If order matters,
+// it is that of the threads, or `Backward`.
+template <class Monoid, int Width, int Apart = 1, bool Backward = false, class T>
 VJ_INLINE T warp_reduce(T x) {
-  VJ_UNROLL
-  for (int distance = Width / 2; distance > 0; distance /= 2)
-    x = Monoid{}(x, shuffle_xor(x, distance * Apart));
+  if constexpr (is_ordered<Monoid>) {
+    VJ_UNROLL
+    for (int distance = Apart; distance < Width * Apart; distance *= 2) {
+      const T other = shuffle_xor(x, distance);
+      const bool later = ((threadIdx.x & distance) != 0) != Backward;
+      x = Monoid{}(math::where(later, other, x), math::where(later, x, other));
+    }
+  } else {
+    VJ_UNROLL
+    for (int distance = Width / 2; distance > 0; distance /= 2)
+      x = Monoid{}(x, shuffle_xor(x, distance * Apart));
+  }
   return x;
 }
 

@@ -140,8 +140,9 @@ struct RowTile : Team<RowTile<Index, How>, Index, How, 1> {
     const auto cross = [&]<int Count>(T theirs, u32 own) {  // a thread has each one's total
       const u32 whose = threadIdx.x % Count;
       const bool earlier = Against ? whose > own : whose < own;
-      prefix = join(prefix, warp_reduce<Monoid, Count>(earlier ? theirs : carry.identity()));
-      total = warp_reduce<Monoid, Count>(theirs);
+      prefix =
+          join(prefix, warp_reduce<Monoid, Count, 1, Against>(earlier ? theirs : carry.identity()));
+      total = warp_reduce<Monoid, Count, 1, Against>(theirs);
     };
     if constexpr (kWarps > 1)
       cross.template operator()<kWarps>(exchange(total), threadIdx.x / kWarp);

@@ -35,8 +35,13 @@ struct Message {
   }
 
   VJ_INLINE void peek(const u64* from) {
-    if constexpr (kWords == 1) {
-      asm volatile("ld.relaxed.gpu.global.b64 %0, [%1];" : "=l"(word[0]) : "l"(from) : "memory");
+    if constexpr (kWords % 2 != 0) {
+      VJ_UNROLL
+      for (int i = 0; i < kWords; ++i)
+        asm volatile("ld.relaxed.gpu.global.b64 %0, [%1];"
+                     : "=l"(word[i])
+                     : "l"(from + i)
+                     : "memory");
     } else {
       VJ_UNROLL
       for (int i = 0; i < kWords; i += 2) {
@@ -125,8 +130,10 @@ struct Team : Registers<How> {
   // chunk, and so on. A prefix takes up to 31 entries from each level, as the digits of the chunk's
   // number say. No entry waits for a prefix, so there is no chain of waits, and the order of
   // additions is the same in every run.
-  template <class Totals>
-  VJ_INLINE Totals look_back(Totals own) {
+  template <class Monoid, class T>
+  VJ_INLINE Total<Monoid, T> look_back(Total<Monoid, T> own) {
+    using Totals = Total<Monoid, T>;
+    constexpr bool kOrdered = is_ordered<Monoid>;  // then each level is totalled before the next
     using Post = Message<typename Totals::Part, Width>;
     const i64 pitch = geometry.tiles * (Post::kWords / Width);
     u64* level = scratch + outer * (Post::kWords / Width);
@@ -141,18 +148,20 @@ struct Team : Registers<How> {
       if (closes && leads()) Post::send(own.part, level + number * pitch);
       if (number == 0) break;
       const u32 digit = number % kRadix;
-      Totals part = await<Totals, Post>(level + (number - digit) * pitch, pitch, reader, digit);
-      self().tiles([&](int lane) { prefix.add(lane, part[lane]); });
+      Totals part =
+          await<Totals, Post, kOrdered>(level + (number - digit) * pitch, pitch, reader, digit);
+      if (kOrdered && digit > 0) self().combine(part);
+      self().tiles([&](int lane) { prefix.add_before(lane, part[lane]); });
       closes = closes && digit == kRadix - 1;
       if (closes) {
-        self().combine(part);
-        self().tiles([&](int lane) { own.add(lane, part[lane]); });
+        if constexpr (!kOrdered) self().combine(part);
+        self().tiles([&](int lane) { own.add_before(lane, part[lane]); });
       }
       level += entries * pitch;
       entries /= kRadix;
-      reader = (reader + kRadix) % kMembers;
+      if constexpr (!kOrdered) reader = (reader + kRadix) % kMembers;
     }
-    self().combine(prefix);
+    if constexpr (!kOrdered) self().combine(prefix);
     return prefix;
   }
 
@@ -161,15 +170,16 @@ struct Team : Registers<How> {
 
   VJ_INLINE Tile& self() { return static_cast<Tile&>(*this); }
 
-  // This member's share of the total of `count` entries.
-  template <class Totals, class Post>
-  VJ_INLINE Totals await(const u64* entries, i64 pitch, u32 first, u32 count) {
+  // This reader's share of the total of `count` entries: neighbours, if they are `Ordered`.
+  template <class Totals, class Post, bool Ordered>
+  VJ_INLINE Totals await(const u64* entries, i64 pitch, u32 reader, u32 count) {
     constexpr int kShare = (kRadix + kMembers - 1) / kMembers;
     Post posts[kShare];
     const auto each = [&](auto body) {
       VJ_UNROLL
       for (int i = 0; i < kShare; ++i) {
-        if (first + i * kMembers < count) body(posts[i], first + i * kMembers);
+        const u32 entry = Ordered ? reader * kShare + i : reader + i * kMembers;
+        if (entry < count) body(posts[i], entry);
       }
     };
     for (bool arrived = false; !arrived;) {

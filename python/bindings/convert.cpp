@@ -2,6 +2,7 @@
 
 #include "backend/backend.h"
 #include "base/flags.h"
+#include "ops/recording.h"
 #include "runtime/evaluate.h"
 
 namespace vj {
@@ -59,7 +60,8 @@ bool acts_as_float(py::handle object) {
 }
 
 std::optional<Operand> as_live_float(py::handle object) {
-  if (PyFloat_Check(object.ptr()) || !is_recording || !acts_as_float(object)) return std::nullopt;
+  if (PyFloat_Check(object.ptr()) || recording == nullptr || !acts_as_float(object))
+    return std::nullopt;
   const py::object found = object.attr("_variable")();
   if (found.is_none()) return std::nullopt;
   const auto [index, value] = found.cast<std::pair<int, double>>();
@@ -240,6 +242,12 @@ Var to_var(Expr result, bool requires_grad) {
   set_requires_grad(var, requires_grad);
   evaluate_if_due(var.expr());
   return var;
+}
+
+py::list to_vars(std::span<const Expr> results) {
+  py::list vars;
+  for (const Expr& result : results) vars.append(result ? to_python(to_var(result)) : py::none());
+  return vars;
 }
 
 void set_requires_grad(Var& var, bool wanted) {

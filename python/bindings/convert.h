@@ -63,6 +63,8 @@ Expr unheld(Expr node);
 // The Var that an op returns. No other Var holds its node, so it is a gradient target of its own.
 Var to_var(Expr result, bool requires_grad = false);
 
+py::list to_vars(std::span<const Expr> results);  // with None for null
+
 void set_requires_grad(Var& var, bool wanted);
 
 // What in-place syntax does: `var` holds `value` from now on. A marked Var that derives from no

@@ -8,6 +8,7 @@
 #include "bindings/dlpack_abi.h"
 #include "ops/pattern.h"
 #include "runtime/evaluate.h"
+#include "schedule/address.h"
 
 namespace vj {
 namespace {
@@ -197,8 +198,12 @@ Var from_dlpack(py::handle x) {
 
 bool can_be_lent(const Node& node) {
   if (is_index_part(node)) return false;
-  for (size_t d = 0; d < node.rank(); ++d) {
-    if (node.size() > 0 && node.shape[d] > 1 && node.value.layout.strides[d] <= 0) return false;
+  std::vector<Run> runs = coalesce(node.shape, node.value.layout.strides);
+  std::ranges::sort(runs, {}, &Run::stride);
+  int64_t reach = 0;  // of the shorter strides together
+  for (const Run& run : runs) {
+    if (node.size() > 0 && run.stride <= reach) return false;
+    reach += run.stride * (run.size - 1);
   }
   return true;
 }

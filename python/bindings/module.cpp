@@ -69,6 +69,8 @@ PYBIND11_MODULE(_core, m) {
   bind_creation(m);
   bind_shapes(m, var);
   bind_math(m, var);
+  bind_meta_ops(m, var);
+  bind_custom_ops(m);
   bind_sparse(m);
   bind_dlpack(m, var);
   bind_cuda_interface(m);

@@ -55,11 +55,7 @@ PyObject* eval(PyObject* /*module*/, PyObject* const* arguments, Py_ssize_t coun
 py::list gradients(py::handle outputs, py::handle seeds, py::handle targets) {
   const Found from = vars_in(outputs), to = vars_in(targets);
   if (Recorder* recorder = Recorder::current()) recorder->note_gradient(from, to);
-  py::list found;
-  for (Expr& gradient : grad(from, vars_in(seeds), to)) {
-    found.append(gradient ? py::cast(to_var(std::move(gradient))) : py::none());
-  }
-  return found;
+  return to_vars(grad(from, vars_in(seeds), to));
 }
 
 struct Explanation {

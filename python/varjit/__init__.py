@@ -4,6 +4,7 @@ from math import e, inf, nan, pi
 
 from varjit import _core, _methods, _settings, cache, random, sparse
 from varjit._autodiff import grad, jvp, no_grad, value_and_grad, vjp
+from varjit._code import code
 from varjit._conversion import array, asarray, from_dlpack
 from varjit._core import *
 from varjit._creation import (
@@ -46,6 +47,7 @@ from varjit._dtypes import (
 )
 from varjit._errors import CompileError, DeviceError, GradcheckError, GradError, JitError
 from varjit._explain import Kernel, Plan, explain
+from varjit._function import Function
 from varjit._gradcheck import GradcheckReport, gradcheck
 from varjit._jit import jit
 from varjit._manipulation import (
@@ -76,6 +78,7 @@ from varjit._manipulation import (
     unstack,
     vstack,
 )
+from varjit._meta_ops import associative_scan, broadcast, index
 from varjit._products import (
     cross,
     dot,

@@ -1,6 +1,6 @@
 from builtins import bool as _Flag
 from builtins import complex as _Complex
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any, final, overload
@@ -267,6 +267,22 @@ class Var:
     def searchsorted(
         self, values: ArrayLike, side: str = "left", sorter: ArrayLike | None = None
     ) -> Var: ...
+    def reindex(
+        self,
+        shape: Ints,
+        indexes: Sequence[str],
+        overflow_value: _Complex = 0,
+        overflow_conditions: Sequence[str] = (),
+        extras: Sequence[ArrayLike] = (),
+    ) -> Var: ...
+    def reindex_reduce(
+        self,
+        op: str,
+        shape: Ints,
+        indexes: Sequence[str],
+        overflow_conditions: Sequence[str] = (),
+        extras: Sequence[ArrayLike] = (),
+    ) -> Var: ...
     def softmax(self, axis: int = -1) -> Var: ...
     def log_softmax(self, axis: int = -1) -> Var: ...
     def cumsum(
@@ -406,6 +422,10 @@ class Var:
     def flip(self, axis: Ints | None = None) -> Var: ...
     def repeat(self, repeats: ArrayLike, axis: int | None = None) -> Var: ...
     def roll(self, shift: Ints, axis: Ints | None = None) -> Var: ...
+    def broadcast(self, shape: Ints | Var, dims: Ints = ()) -> Var: ...
+    def index(
+        self, dim: int | None = None, *, dtype: DTypeLike = ..., device: DeviceLike | None = None
+    ) -> Any: ...
     def dot(self, x2: ArrayLike, /) -> Var: ...
     def norm(
         self, ord: float | str | None = None, axis: Ints | None = None, keepdims: _Flag = False
@@ -669,6 +689,22 @@ def permute_dims(x: ArrayLike, axes: Ints | None = None) -> Var: ...
 def transpose(x: ArrayLike, axes: Ints | None = None) -> Var: ...
 def concat(arrays: list[Any] | tuple[ArrayLike, ...], axis: int | None = 0) -> Var: ...
 def stack(arrays: list[Any] | tuple[ArrayLike, ...], axis: int = 0) -> Var: ...
+def reindex(
+    x: ArrayLike,
+    shape: Ints,
+    indexes: Sequence[str],
+    overflow_value: _Complex = 0,
+    overflow_conditions: Sequence[str] = (),
+    extras: Sequence[ArrayLike] = (),
+) -> Var: ...
+def reindex_reduce(
+    x: ArrayLike,
+    op: str,
+    shape: Ints,
+    indexes: Sequence[str],
+    overflow_conditions: Sequence[str] = (),
+    extras: Sequence[ArrayLike] = (),
+) -> Var: ...
 def rms_norm(x: ArrayLike, weight: ArrayLike | None = None, eps: float = 1e-5) -> Var: ...
 def sinkhorn(logits: ArrayLike, iters: int = 20, eps: float = 1e-6) -> Var: ...
 def eval(*vars: object) -> None: ...
@@ -761,6 +797,31 @@ def _broadcast(op: str, *shapes: Ints) -> tuple[int, ...]: ...
 def _result_type(op: str, first: DTypeLike, dtypes: list[DType], numbers: list[Any]) -> DType: ...
 def _flat_nonzero(op: str, x: ArrayLike) -> Var: ...
 def _topk(x: ArrayLike, k: int, axis: int, largest: _Flag) -> tuple[Var, Var]: ...
+def _associative_scan(
+    combine: Callable[[list[Var], list[Var]], list[Any]],
+    xs: Sequence[object],
+    axis: int,
+    reverse: _Flag,
+) -> list[Var]: ...
+def _with_rule(
+    name: str,
+    arguments: list[Var],
+    saved: list[Var],
+    values: list[Var],
+    rule: Callable[[list[Var | None], list[Var], list[Var]], list[Var | None]],
+) -> list[Var]: ...
+def _exact_dtype(dtype: DTypeLike) -> DType: ...
+def _code(
+    name: str,
+    origin: str,
+    names: list[str],
+    cuda: tuple[str | None, str],
+    cpu: tuple[str | None, str],
+    inputs: list[Any],
+    outputs: list[Any],
+    launch: tuple[object, ...],
+    device: DeviceLike | None,
+) -> list[Var]: ...
 def _lend_pointer(x: Var) -> tuple[int, _Flag, tuple[int, ...] | None]: ...
 def _adopt_pointer(
     owner: object,

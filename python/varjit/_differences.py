@@ -144,9 +144,7 @@ class Differences:
         rounding = self.how.eps * (norm(high[changed]) + norm(gradients * self.sizes[places]))
         bend = 0.0
         if with_bend:
-            bends = _change(high, self.centre) + _change(low, self.centre)
-            changed |= bends != 0
-            terms = self.weights * bends
+            terms = self.weights * (_change(high, self.centre) + _change(low, self.centre))
             bend = max(largest(terms.sum(1)), *map(norm, terms)) / (2 * step)
         return Slope(step, expected, numeric, rounding, bool(changed.any()), bend)
 
@@ -187,6 +185,7 @@ class Differences:
             best = ladder[-1]
             unseen = largest(self.centre[np.isfinite(self.centre)]) / best.step
             doubt = self.how.eps * (unseen + _STILL_ROUNDINGS)
+            doubt += kink(ladder[1], ladder[0]) if len(ladder) > 1 else 0
         return Verdict(best, not self.agrees(direction, best, doubt), doubt)
 
 

@@ -190,12 +190,14 @@ class _Judge:
         self._differences, self._x, self._subject, self._note = differences, x, subject, note
         self.max_error = 0.0
         self.undecided = 0
+        self._noise = 0.0  # the most in the difference of one element
         self.is_projected = differences.x.size > _ONE_BY_ONE
 
     def run(self, rng: "np.random.Generator") -> None:
         if self.is_projected:
             self._elements(suspects(self._differences, rng))
-            self._all_together(rng)
+            if self._noise > self._differences.how.rtol * self._differences.scale:
+                self._all_together(rng)
         else:
             self._elements(range(self._differences.x.size))
         if self.undecided:
@@ -206,6 +208,7 @@ class _Judge:
         for place in places:
             direction = differences.element(place)
             slope = differences.slope(direction)
+            self._noise = max(self._noise, slope.rounding / slope.step)
             if differences.agrees_at_first(direction, slope):
                 self.max_error = max(self.max_error, slope.error)
             else:
@@ -214,6 +217,7 @@ class _Judge:
             slope, is_wrong, doubt = differences.verdict(differences.element(place))
             if is_wrong:
                 raise self._failure(self._name(place), slope)
+            self._noise = max(self._noise, doubt)
             if doubt > _UNDECIDED * differences.scale:
                 self.undecided += 1
             else:

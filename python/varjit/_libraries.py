@@ -4,7 +4,7 @@ from pathlib import Path
 
 
 def locate(name: str) -> str:
-    """The path of a library such as "nvrtc"."""
+    """The path of a library such as "nvrtc", or for "include" CUDA's header folders, one a line."""
     if name == "openblas":
         import scipy_openblas32 as blas
 
@@ -12,6 +12,9 @@ def locate(name: str) -> str:
 
     from cuda import pathfinder
 
+    if name == "include":
+        folders = map(pathfinder.find_nvidia_header_directory, ("cudart", "cccl"))
+        return "\n".join(filter(None, folders))
     path = pathfinder.load_nvidia_dynamic_lib(name).abs_path
     if path is None:
         raise FileNotFoundError("install the CUDA Toolkit, or set CUDA_HOME to its folder")

@@ -3,7 +3,15 @@
 import sys
 from types import ModuleType
 
-from varjit import _core, _descriptive, _interchange, _manipulation, _products, _searching
+from varjit import (
+    _core,
+    _descriptive,
+    _interchange,
+    _manipulation,
+    _meta_ops,
+    _products,
+    _searching,
+)
 from varjit._core import Var
 from varjit._dtypes import API_VERSIONS
 from varjit._types import ArrayLike
@@ -54,6 +62,8 @@ METHODS = {
     "flip": _manipulation.flip,
     "repeat": _manipulation.repeat,
     "roll": _manipulation.roll,
+    "broadcast": _meta_ops.broadcast,
+    "index": _meta_ops.index,
     "dot": _products.dot,
     "norm": _products.norm,
     "trace": _products.trace,

@@ -16,6 +16,7 @@ from varjit._differences import Differences, Direction, Host, kink, largest, nor
 _BANDS = 4  # by the gradient's size, so that the noise of large elements hides no small ones
 _SHORTER = -2  # the rung for a second try, which crosses fewer kinks
 _DESCENTS = 4  # bisections; each costs 2 log2(n) calls
+_STEEP = 0.9  # the share of elements that go a whole step uphill; steeper ones may be near a pole
 _SAMPLES = 8  # elements, for when kinks or noise lead every bisection astray
 
 
@@ -72,16 +73,17 @@ def _descend(differences: Differences, whole: Direction, leads: list[_Lead]) -> 
 
 
 def suspects(differences: Differences, rng: "np.random.Generator") -> list[int]:
-    """A few elements to judge, or none if every projection agrees."""
+    """A few elements to judge. If every projection agrees, only the steepest."""
     count = differences.x.size
     order = np.argsort(np.abs(differences.gradients).max(0))  # NaN is last
-    if largest(differences.gradients[:, order[-1]]) == math.inf:
-        return [int(order[-1])]
+    steepest = int(order[-1])
+    if largest(differences.gradients[:, steepest]) == math.inf:
+        return [steepest]
     whole = differences.direction(order, random_shares(rng, count))
     bands = pairwise(count * i // _BANDS for i in range(_BANDS + 1))
     leads = sorted(lead for band in bands if (lead := _lead(differences, whole, *band)))
     if not leads:
-        return []
+        return [steepest]
     found = {int(order[(count - 1) * i // (_SAMPLES - 1)]) for i in range(_SAMPLES)}
     for _ in range(_DESCENTS):
         if leads:
@@ -93,5 +95,8 @@ def uphill(differences: Differences, rng: "np.random.Generator") -> Direction:
     """The direction in which errors of scale add up, and so rise above the noise of a long sum."""
     gradient = differences.gradients[0]
     shares = random_shares(rng, gradient.size)
-    shares = np.where(gradient == 0, shares, np.copysign(shares, gradient))
+    if (sloping := gradient != 0).any():
+        sizes = np.abs(gradient[sloping])
+        damped = shares[sloping] * np.minimum(1, np.quantile(sizes, _STEEP) / sizes)
+        shares[sloping] = np.copysign(damped, gradient[sloping])
     return differences.direction(np.arange(gradient.size), shares)

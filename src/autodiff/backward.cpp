@@ -24,6 +24,25 @@ void check_history(const std::vector<Expr>& nodes, std::span<const Expr> targets
   }
 }
 
+bool is_joint(const Expr& node) { return node->kind() == Kind::Joint; }
+
+// A Joint's rule may be a user's, and read values. That must not free the history still to be
+// walked.
+class MarkedTargets {
+ public:
+  explicit MarkedTargets(std::span<const Expr> targets) : targets_(targets) {
+    for (const Expr& target : targets_) add_mark(*target);
+  }
+  MarkedTargets(const MarkedTargets&) = delete;
+  MarkedTargets& operator=(const MarkedTargets&) = delete;
+  ~MarkedTargets() {
+    for (const Expr& target : targets_) remove_mark(*target);
+  }
+
+ private:
+  std::span<const Expr> targets_;
+};
+
 // Gradients of the nodes that lie between the outputs and the targets.
 class Tape {
  public:
@@ -40,8 +59,7 @@ class Tape {
   void accumulate(const Expr& node, const Expr& gradient) {
     Entry* entry = find(node);
     if (entry == nullptr || !gradient) return;
-    const Expr fitted = algebra_.unbroadcast(gradient, node->shape);
-    entry->gradient = entry->gradient ? algebra_.add(entry->gradient, fitted) : fitted;
+    add(entry->gradient, algebra_.unbroadcast(gradient, node->shape));
   }
 
   void run() {
@@ -53,8 +71,15 @@ class Tape {
       const Expr seed = entry.is_target ? entry.gradient : std::move(entry.gradient);
       wants.clear();
       for (const Edge& edge : node->inputs) wants.push_back(wanted(edge));
-      if (!seed || std::find(wants.begin(), wants.end(), true) == wants.end()) continue;
-      const std::vector<Expr> gradients = node->op->gradient({node, seed, wants});
+      if ((!seed && entry.seeds.empty()) ||
+          std::find(wants.begin(), wants.end(), true) == wants.end())
+        continue;
+      if (is_joint(node->inputs[0].input)) {
+        hand_to_joint(*node, seed);
+        continue;
+      }
+      const std::vector<Expr> gradients =
+          node->op->gradient({node, seed, wants, std::exchange(entry.seeds, {})});
       for (size_t k = 0; k < gradients.size(); ++k) {
         if (wants[k]) accumulate(node->inputs[k].input, gradients[k]);
       }
@@ -69,9 +94,21 @@ class Tape {
  private:
   struct Entry {
     Expr gradient;
+    std::vector<Expr> seeds;  // of a Joint's results
     bool is_target = false;
     bool leads_to_target = false;
   };
+
+  void add(Expr& total, const Expr& part) const {
+    total = total ? algebra_.add(total, part) : part;
+  }
+
+  void hand_to_joint(const Node& result, const Expr& seed) {
+    std::vector<Expr>& seeds = find(result.inputs[0].input)->seeds;
+    const auto number = static_cast<size_t>(result.params[0]);
+    seeds.resize(std::max(seeds.size(), number + 1));
+    add(seeds[number], seed);
+  }
 
   // By id rather than by Node::slot, which a rule's own traversal would overwrite.
   Entry* find(const Expr& node) {
@@ -130,6 +167,8 @@ std::vector<Expr> backward(std::span<const Expr> outputs, std::span<const Expr> 
                            std::span<const Expr> targets, const GradientAlgebra& algebra) {
   std::vector<Expr> nodes = ancestors(outputs, targets);
   check_history(nodes, targets);
+  const MarkedTargets marked(
+      targets.first(std::ranges::any_of(nodes, is_joint) ? targets.size() : 0));
   const ScopedMode mode(in_backward, true);
   Tape tape(std::move(nodes), targets, algebra);
   for (size_t i = 0; i < outputs.size(); ++i) tape.accumulate(outputs[i], seeds[i]);

@@ -13,6 +13,8 @@ struct Backward {
   const Expr& output;
   const Expr& seed;                 // the gradient for `output`
   const std::vector<bool>& wanted;  // by input; a rule may skip the others
+  // For a Joint, instead of `seed`: that of each result, not yet rounded. Null or missing is zero.
+  std::span<const Expr> seeds;
 
   const Expr& operator[](size_t i) const { return output->inputs[i].input; }
 };

@@ -13,6 +13,11 @@ struct KernelSource {
   std::string name;  // of the entry point
   std::string text;
   std::string header;  // the template that `text` instantiates, such as "row"
+  // These are for a user's own kernel.
+  std::string origin = {};                // where it was written
+  std::vector<std::string> folders = {};  // of headers; `text` must tell their versions apart
+
+  const std::string& title() const { return origin.empty() ? name : origin; }
 };
 
 // c[i] = a[i] @ b[i] for each i of the batch, with c dense and row-major.
@@ -56,6 +61,9 @@ struct Launch {
   int threads = 1;
   int cluster = 1;   // blocks that run together and reach each other's shared memory
   int64_t work = 0;  // roughly the scalar operations; tells the CPU whether threads would pay
+  // How `blocks` and `threads` are laid out along y and z. The rest lie along x.
+  std::array<unsigned, 2> grid_sides{1, 1}, block_sides{1, 1};
+  int shared_bytes = 0;  // beside those that the kernel declares
 };
 
 // What one step of a plan runs, in order.

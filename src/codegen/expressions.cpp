@@ -19,6 +19,23 @@ std::string times(const std::string& factor, const std::string& step) {
 
 }  // namespace
 
+std::string Typed::as(DType dtype) const {
+  const std::string_view wanted = info(dtype).kernel_type;
+  return type == wanted ? text : strf("to<{}>({})", wanted, text);
+}
+
+std::string apply_formula(const NodeSpec& node, const std::vector<Typed>& operands) {
+  std::vector<std::string> parts;
+  parts.reserve(operands.size());
+  for (const Typed& operand : operands)
+    parts.push_back(node.params.empty() ? operand.text
+                                        : operand.as(static_cast<DType>(node.params[0])));
+  const std::string text = substitute(node.op->formula, parts);
+  const bool exact = !node.params.empty() && static_cast<DType>(node.params[0]) == node.dtype &&
+                     is_float(node.dtype);
+  return exact ? text : strf("to<{}>({})", info(node.dtype).kernel_type, text);
+}
+
 Expressions::Expressions(const Kernel& kernel, const Graph& graph,
                          std::vector<std::string> subscripts, bool lanes, ArgumentList& arguments)
     : kernel_(kernel), graph_(graph), subscripts_(std::move(subscripts)), lanes_(lanes) {
@@ -130,6 +147,7 @@ std::string Expressions::stored_element(int store) const {
 
 std::string Expressions::type(int value) const {
   const Value& described = kernel_.values[value];
+  if (described.state_bytes > 0) return strf("{}::State", graph_[described.node].op->formula);
   const bool is_index = described.code == Code::Position || described.code == Code::Place ||
                         described.code == Code::Digit || described.code == Code::Clamp;
   return is_index ? "Index" : std::string(info(described.dtype).kernel_type);
@@ -146,23 +164,15 @@ std::string Expressions::remark(int value) const {
   return named ? strf("  // {}", graph_[described.node].op->name) : "";
 }
 
-std::string Expressions::converted(int value, DType dtype) const {
-  const std::string_view wanted = info(dtype).kernel_type;
-  return type(value) == wanted ? reference(value) : strf("to<{}>({})", wanted, reference(value));
-}
-
 std::string Expressions::formula(const Value& value) const {
-  const GraphNode& node = graph_[value.node];
-  std::vector<std::string> operands;
+  std::vector<Typed> operands;
   for (const int input : value.inputs) {
+    const Typed operand = typed(input);
     const DType own = kernel_.values[input].dtype;
-    operands.push_back(
-        converted(input, node.params.empty() ? own : static_cast<DType>(node.params[0])));
+    const bool as_it_is = graph_[value.node].params.empty();  // and so not as an Index
+    operands.push_back(as_it_is ? Typed{"", operand.as(own)} : operand);
   }
-  const std::string text = substitute(node.op->formula, operands);
-  const bool exact = !node.params.empty() && static_cast<DType>(node.params[0]) == node.dtype &&
-                     is_float(node.dtype);
-  return exact ? text : strf("to<{}>({})", info(node.dtype).kernel_type, text);
+  return apply_formula(graph_[value.node], operands);
 }
 
 std::vector<std::string> Expressions::quotient_parts(int v) const {
@@ -171,7 +181,7 @@ std::vector<std::string> Expressions::quotient_parts(int v) const {
   const GraphNode& node = graph_[value.node];
   if (node.op->formula != "{0} / {1}" || static_cast<DType>(node.params[0]) != value.dtype)
     return {};
-  return {converted(value.inputs[0], value.dtype), converted(value.inputs[1], value.dtype)};
+  return {typed(value.inputs[0]).as(value.dtype), typed(value.inputs[1]).as(value.dtype)};
 }
 
 std::string Expressions::definition(int v) const {
@@ -191,6 +201,14 @@ std::string Expressions::definition(int v) const {
     case Code::Check:
       return strf("checked({}, {}, {})", reference(value.inputs[0]), reference(value.inputs[1]),
                   fields[0]);
+    case Code::Tuple: {
+      std::string parts;
+      for (const int input : value.inputs)
+        parts += typed(input).as(kernel_.values[input].dtype) + ", ";
+      return strf("{}{{{}/*present=*/1}}", type(v), parts);
+    }
+    case Code::Field:
+      return strf("{}.at{}", reference(value.inputs[0]), value.extent);
     default:
       return formula(value);
   }

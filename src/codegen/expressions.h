@@ -10,6 +10,16 @@
 
 namespace vj {
 
+// An expression of a type.
+struct Typed {
+  std::string type, text;
+
+  std::string as(DType dtype) const;
+};
+
+// The formula of an elementwise node.
+std::string apply_formula(const NodeSpec& node, const std::vector<Typed>& operands);
+
 class Expressions {
  public:
   // Declares in `arguments` all that the expressions read. A value's name is followed by its
@@ -46,7 +56,7 @@ class Expressions {
   const Steps& steps_of(const Address& address) const;
   std::string index(const Address& address, bool of_lane) const;
   std::string pack(const std::string& pointer, const Address& address) const;
-  std::string converted(int value, DType dtype) const;
+  Typed typed(int value) const { return {type(value), reference(value)}; }
   std::string formula(const Value& value) const;
 
   const Kernel& kernel_;

@@ -75,9 +75,21 @@ int64_t scratch_bytes(const Kernel& kernel, const Tiling& tiling) {
     if (value.code == Code::Reduce && tiling.walk == Walk::Split)
       words += kTotalWords * tiling.splits * tiles;
     if (value.code == Code::Scan && tiling.walk == Walk::Chain)
-      words += posts * tiles * size_of(value.dtype) / 4;
+      words += posts * tiles * value.bytes() / 4;
   }
   return words * 8;
+}
+
+// What comes before the functor.
+std::string preamble(const Kernel& kernel, const Graph& graph, const Target& target) {
+  std::string text;
+  if (kernel.count(Code::Place) > 0)
+    text = strf("#include \"{}/scatter.h\"\n\n", target.is_cuda() ? "cuda" : "cpu");
+  std::set<const Op*> monoids;
+  for (const int n : kernel.nodes) {
+    if (monoids.insert(graph[n].op).second) text += graph[n].op->state.definition;
+  }
+  return text;
 }
 
 }  // namespace
@@ -135,10 +147,8 @@ Launches generate(const Kernel& kernel, const Tiling& tiling, const Graph& graph
   const std::string definitions = strf(
       "{}// Ops: {}\nusing Index = {};\n\nstruct Functor {{\n  using Tile = {};\n\n"
       "  struct Args {{\n{}  }};\n{}{}}};\n\n",
-      kernel.count(Code::Place) > 0
-          ? strf("#include \"{}/scatter.h\"\n\n", target.is_cuda() ? "cuda" : "cpu")
-          : "",
-      join(op_names(graph, kernel.nodes), " "), tiling.wide_index ? "i64" : "i32",
+      preamble(kernel, graph, target), join(op_names(graph, kernel.nodes), " "),
+      tiling.wide_index ? "i64" : "i32",
       target.is_cuda() ? cuda_tile(kernel, tiling) : cpu_tile(tiling), arguments.declaration(),
       bodies.prefetch.empty() ? "" : method("prefetch", bodies.prefetch),
       method("run", bodies.run));

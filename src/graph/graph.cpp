@@ -53,8 +53,22 @@ Snapshot::Snapshot(std::span<const Expr> roots) {
     }
     if (!in_memory(*root)) roles_[root->slot] |= kOutput;
   }
+  if (has_results_) add_other_results(visit);
   if (std::any_of(roles_.begin(), roles_.end(), [](uint8_t role) { return (role & kRecurs) != 0; }))
     cut_recurrences();
+}
+
+// A call runs once, so each Result that is still in use gets its value then.
+void Snapshot::add_other_results(uint64_t visit) {
+  for (size_t i = 0; i < nodes_.size(); ++i) {
+    if (nodes_[i]->kind() != Kind::Call) continue;
+    for (const Edge* edge = nodes_[i]->users; edge != nullptr; edge = edge->next) {
+      Node& user = *edge->user;
+      if (user.kind() != Kind::Result) break;
+      if (std::exchange(user.visit, visit) != visit) add(user);
+      roles_[user.slot] |= kOutput;
+    }
+  }
 }
 
 // State may also be read a step late, when its Var has moved on and only pending nodes refer to it.
@@ -84,6 +98,7 @@ void Snapshot::add(Node& node) {
     }
     if (node.marks > 0 || (node.holders > 0 && role != 0)) role |= kWantedAgain;
     if (node.op->keeps) role |= kOutput;
+    has_results_ |= node.kind() == Kind::Result;
   } else if (!node.evaluated()) {
     transfers_.emplace_back(&node);
   }

@@ -49,6 +49,7 @@ class Snapshot {
   enum Role : uint8_t { kOutput = 1, kWantedAgain = 2, kRepeatsWork = 4, kRecurs = 8 };
 
   void add(Node& node);
+  void add_other_results(uint64_t visit);
   void cut_recurrences();
 
   SmallVector<Expr, kUsualNodes> nodes_;
@@ -56,6 +57,7 @@ class Snapshot {
   SmallVector<int, 2 * kUsualNodes> inputs_;  // of all nodes, one after another
   std::vector<Expr> transfers_;
   size_t key_words_ = 1;
+  bool has_results_ = false;
 };
 
 }  // namespace vj

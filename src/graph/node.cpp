@@ -58,7 +58,9 @@ Expr make_node(NodeSpec&& spec, std::span<const Expr> inputs, Device device) {
 
 Expr make_unchecked(NodeSpec&& spec, std::span<const Expr> inputs, Device device,
                     bool differentiable) {
-  const size_t arguments = inputs.size() - (spec.op->kind == Kind::Composite ? 1 : 0);
+  const Kind kind = spec.op->kind;
+  const size_t arguments =
+      kind == Kind::Joint ? spec.params[0] : inputs.size() - (kind == Kind::Composite ? 1 : 0);
   Expr made(new Node(std::move(spec), device));
   Node& node = *made;
   ++stats.live_nodes;
@@ -73,7 +75,8 @@ Expr make_unchecked(NodeSpec&& spec, std::span<const Expr> inputs, Device device
       node.epochs = std::max(node.epochs, input.epochs + (input.epoch == node.epoch ? 0 : 1));
     }
     Edge& edge = node.inputs.emplace_back(inputs[i], &node);
-    if (differentiable && i < arguments && is_inexact(input.dtype)) link(edge);
+    if ((differentiable && i < arguments && is_inexact(input.dtype)) || kind == Kind::Result)
+      link(edge);
   }
   return made;
 }

@@ -42,6 +42,7 @@ class Expr {
 };
 
 // One use of a node. A node's differentiable uses form a list, for history to be tracked forwards.
+// A Call's Results are in its list too, so that they can all be computed at once.
 struct Edge {
   Edge(Expr from, Node* to) : input(std::move(from)), user(to) {}
 
@@ -72,7 +73,8 @@ struct Node : NodeSpec {
   uint64_t id = 0;    // rises with the time of creation, so inputs have smaller ids than users
   uint64_t bits = 0;  // of a Constant
   std::shared_ptr<const Fault> fault;
-  SmallVector<Edge, 3> inputs;  // never grows once they are linked
+  std::shared_ptr<const void> attachment;  // for the op's gradient rule, which knows its type
+  SmallVector<Edge, 3> inputs;             // never grows once they are linked
   Array value;
   std::shared_ptr<Identity> identity;  // see graph/memo.h
 

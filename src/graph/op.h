@@ -2,6 +2,7 @@
 // instances, and with them every name, formula and gradient rule.
 #pragma once
 
+#include <map>
 #include <string_view>
 #include <vector>
 
@@ -13,13 +14,14 @@ namespace vj {
 
 class Expr;
 struct Backward;
+struct Op;
 
 // Each kind gives a meaning to a node's inputs and params. "Position" means an element's index in
 // row-major order, whatever the layout in memory.
 enum class Kind : uint8_t {
   Data,         // has had a value from the start
   Constant,     // one scalar at every position; a kernel argument, never part of a plan's key
-  Iota,         // each element is its own position
+  Iota,         // each element is the position that a View with these params would read
   Elementwise,  // `formula` of the broadcast inputs, converted to the dtype params[0]
   View,       // reads input position params[0] + sum(i[d] * params[1 + d]); a reshape if no params
   Composite,  // the value of its last input, with a gradient rule of its own for the others
@@ -29,10 +31,16 @@ enum class Kind : uint8_t {
   // Input 0, with input 1 combined into it by the monoid `formula` where input 2 holds. The
   // elements are those that a Gather with the remaining inputs would read.
   Scatter,
-  Check,     // input 0; where input 1 is false, the node's fault is raised with that element
-  Reduce,    // the monoid `formula` over the axes in params, which keep size 1
-  Scan,      // the monoid `formula` along axis params[0]; reverse params[1], exclusive params[2]
-  Call,      // launches of the op's own, over inputs in memory; but see Op::fuses
+  Check,   // input 0; where input 1 is false, the node's fault is raised with that element
+  Reduce,  // the monoid `formula` over the axes in params, which keep size 1
+  // The monoid `formula` along axis params[0]; reverse params[1], exclusive params[2]. If the op
+  // has a `state`, the inputs are its fields, and the node is field params[3] of the result.
+  Scan,
+  Call,    // launches of the op's own, over inputs in memory; but see Op::fuses
+  Result,  // output params[0] of its input, a Call that has no value but these
+  // No value. Its first params[0] inputs are the arguments of a function with several results, and
+  // the rest are saved for its gradient rule. Result k is a Composite of it, with params[0] = k.
+  Joint,
   Transfer,  // the input's value, on another device
 };
 
@@ -55,13 +63,24 @@ struct CallFunctor {
 };
 
 struct CallSite {
+  const Op& op;
   const Target& target;
   const Dims& params;
   std::vector<CallOperand> inputs;
   CallOperand output;        // row-major
   Argument fault;            // where to report it, if the node has one
   CallFunctor functor = {};  // if the op fuses; then input 0 and the output have no address
+  std::map<int64_t, Argument> results = {};  // by number: those of its Results that are in use
 };
+
+// What a scan with a user's monoid works on: see codegen/monoid.h.
+struct ScanState {
+  std::string_view definition;  // of the monoid
+  int bytes = 0;
+};
+
+// Of all the states in one kernel, which must fit its shared memory many times.
+inline constexpr int kMaxStateBytes = 128;
 
 // The gradient for each input. It may keep the output's broadcast shape or a wider dtype, which the
 // engine undoes. A missing or null entry means zero.
@@ -76,8 +95,10 @@ struct Op {
   int cost = 1;  // about the instructions per element; decides what is recomputed
   Launches (*lower)(const CallSite&) = nullptr;
   bool (*accepts)(const Shape&, const Dims& strides) = is_row_major;  // layouts a Call can read
-  bool fuses = false;  // a Call that computes input 0, and its elementwise users, as it goes
-  bool keeps = false;  // a Composite with no gradient that is computed once: see graph/memo.h
+  bool fuses = false;    // a Call that computes input 0, and its elementwise users, as it goes
+  bool keeps = false;    // a Composite with no gradient that is computed once: see graph/memo.h
+  bool inlines = false;  // a Gather that reads each element about once, so its input is not stored
+  ScanState state = {};
 };
 
 }  // namespace vj

@@ -32,6 +32,7 @@ Subgraph::Subgraph(std::span<const Expr> inputs, std::span<const Expr> results,
               {},
               node->bits,
               node->fault,
+              node->attachment,
               node->value,
               node->evaluated() ? node->identity : nullptr,
               false,
@@ -66,6 +67,7 @@ std::vector<Expr> Subgraph::instantiate(std::vector<Expr> inputs) const {
         make_unchecked(NodeSpec(copy.spec), operands, copy.device, copy.differentiable));
     node.bits = copy.bits;
     node.fault = copy.fault;
+    node.attachment = copy.attachment;
     node.value = copy.value;
     node.is_operand = copy.is_operand;
     node.is_gradient = copy.is_gradient;

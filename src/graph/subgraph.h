@@ -24,6 +24,7 @@ class Subgraph {
     SmallVector<int, 4> inputs;
     uint64_t bits;
     std::shared_ptr<const Fault> fault;
+    std::shared_ptr<const void> attachment;
     Array value;
     std::shared_ptr<Identity> identity;  // of one that has a value
     bool differentiable, is_operand, is_gradient;

@@ -61,7 +61,10 @@ class Lowering {
  public:
   Lowering(const Graph& graph, const Roles& roles, const Target& target)
       : graph_(graph), roles_(roles), target_(target), aliased_(graph.size()) {
-    for (const GraphNode& node : graph) strides_.push_back(node.strides);
+    for (int n = 0; n < std::ssize(graph); ++n) {
+      strides_.push_back(graph[n].strides);
+      if (graph[n].kind() == Kind::Result) results_[graph[n].inputs[0]].push_back(n);
+    }
   }
 
   Step lower(const Group& group) {
@@ -119,7 +122,8 @@ class Lowering {
   // Notes the operands in `step`, and as origins of `result`.
   CallSite site_of(int call, Step& step, Step::Output& result) {
     const GraphNode& node = graph_[call];
-    CallSite site{target_, node.params, {}, operand(call), {Argument::Source::FaultRecord, call}};
+    CallSite site{*node.op, target_,       node.params,
+                  {},       operand(call), {Argument::Source::FaultRecord, call}};
     if (node.op->fuses) site.inputs.push_back(operand(node.inputs[0]));
     for (const int input : call_operands(node)) {
       add_alias(step, input);
@@ -135,9 +139,17 @@ class Lowering {
     const GraphNode& node = graph_[call];
     Step step;
     strides_[call] = row_major_strides(node.shape);
-    Step::Output& output = add_output(step, call);
-    if (node.has_fault) step.checks = output.checks = {call};
-    add_launches(step, node.op->lower(site_of(call, step, output)));
+    Step::Output origins{};
+    if (node.has_fault) step.checks = origins.checks = {call};
+    CallSite site = site_of(call, step, origins);
+    for (const int n : results_.try_emplace(call, 1, call).first->second) {
+      strides_[n] = row_major_strides(graph_[n].shape);
+      Step::Output& output = add_output(step, n);
+      output.sources = origins.sources;
+      output.checks = origins.checks;
+      if (n != call) site.results[graph_[n].params[0]] = {Argument::Source::Buffer, n};
+    }
+    add_launches(step, node.op->lower(site));
     step.ops = op_names(graph_, {call});
     return step;
   }
@@ -192,6 +204,7 @@ class Lowering {
   const Target& target_;
   std::vector<Dims> strides_;  // by node, once it is in memory
   std::vector<bool> aliased_;
+  std::map<int, std::vector<int>> results_;  // by call: the nodes that it gives values to
 };
 
 // Lets go of each node after the last step that names it.

@@ -166,11 +166,18 @@ int bytes_held_in_scans(const Kernel& kernel) {
   for (size_t v = needed.size(); v-- > 0;) {
     const Value& value = kernel.values[v];
     if (value.code == Value::Code::Scan || (needed[v] && value.code == Value::Code::Load)) {
-      bytes += size_of(value.dtype);
+      bytes += value.bytes();
     } else if (needed[v]) {
       for (const int input : value.inputs) needed[input] = true;
     }
   }
+  return bytes;
+}
+
+int state_bytes(const Kernel& kernel) {
+  int bytes = 0;
+  for (const Value& value : kernel.values)
+    bytes += value.code == Value::Code::Scan ? value.state_bytes : 0;
   return bytes;
 }
 

@@ -53,6 +53,9 @@ bool needs_guards(const Kernel& kernel);
 // For each element: the scans themselves, and the loads that a result needs again after them.
 int bytes_held_in_scans(const Kernel& kernel);
 
+// For each element, of the scans that have a user's monoid.
+int state_bytes(const Kernel& kernel);
+
 bool needs_wide_index(const Kernel& kernel);
 
 }  // namespace vj

@@ -47,7 +47,8 @@ std::vector<Demand> count_demand(const Graph& graph, const Roles& roles) {
       Demand& wanted = demand[input];
       const bool updates = node.kind() == Kind::Scatter && input != node.inputs[0];
       int64_t walked = updates ? graph[node.inputs[1]].size() : node.size();
-      if (is_fusing_call(node)) walked = graph[input].size();
+      if (is_fusing_call(node) || (node.op->inlines && input == node.inputs[0]))
+        walked = graph[input].size();
       wanted.again |= passes_on && demand[n].again && graph[input].size() <= node.size();
       wanted.uses = std::min(2, wanted.uses + (passes_on ? demand[n].uses : 1));
       wanted.repeated |= walked > graph[input].size() || (passes_on && demand[n].repeated);
@@ -115,7 +116,7 @@ Roles required_anchors(const Graph& graph) {
   for (int n = 0; n < std::ssize(graph); ++n) {
     const GraphNode& node = graph[n];
     roles[n].anchor = node.is_input || is_collective(node);
-    if (node.kind() == Kind::Scatter) store(roles[n], true);
+    if (node.kind() == Kind::Scatter || node.kind() == Kind::Result) store(roles[n], true);
     if (node.kind() != Kind::Call) continue;
     roles[n].anchor = roles[n].row_major = true;
     roles[n].stored |= !node.op->fuses;

@@ -30,7 +30,7 @@ using Roles = std::vector<Role>;
 
 Roles choose_anchors(const Graph& graph, bool fuse);
 
-// The map from a View or Composite's positions to its input's.
+// The map from a View or Composite's positions to its input's, or from an Iota's to its elements.
 Layout view_map(const GraphNode& view);
 
 inline bool is_collective(const GraphNode& node) {
@@ -49,7 +49,7 @@ inline std::span<const int> call_operands(const GraphNode& call) {
 // Whether its users can only load it, so that it fuses with none.
 inline bool arrives_in_memory(const GraphNode& node) {
   return node.is_input || (node.kind() == Kind::Call && !node.op->fuses) ||
-         node.kind() == Kind::Scatter;
+         node.kind() == Kind::Result || node.kind() == Kind::Scatter;
 }
 
 // Calls take these by value, so that they are never in memory.

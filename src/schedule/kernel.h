@@ -17,6 +17,8 @@ struct Value {
     Clamp,     // inputs[0], brought into [0, extent)
     Apply,     // `node`'s formula
     Check,
+    Tuple,   // the inputs, as a state of the scan `node`
+    Field,   // number `extent` of such a state
     Reduce,  // over the tile
     Scan,    // along the tile, in row-major order
     Side,    // a reduction over the outer axes, which is only stored
@@ -28,8 +30,10 @@ struct Value {
   Address address = {};
   int64_t divisor = 0;
   int64_t extent = 0;
-  AxisSet spared = 0;  // the axes of a cell that a reduction or scan leaves out
+  AxisSet spared = 0;   // the axes of a cell that a reduction or scan leaves out
+  int state_bytes = 0;  // if it is a state, which has no dtype
 
+  int bytes() const { return state_bytes > 0 ? state_bytes : size_of(dtype); }
   bool addressed() const {
     return code == Code::Load || code == Code::Position || code == Code::Place;
   }

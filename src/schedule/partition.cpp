@@ -50,7 +50,7 @@ struct Census {
   bool forward = false, backward = false;  // of the scans
   bool partial = false;                    // something runs along part of the tile
   bool reads_rows = true;                  // no large array is read across its layout
-  int side_bytes = 0;
+  int side_bytes = 0, state_bytes = 0;
   std::set<int> read, written;
 };
 
@@ -69,11 +69,15 @@ class Partitioner {
     std::iota(owner_.begin(), owner_.end(), 0);
     for (int n = 0; n < std::ssize(graph); ++n) {
       if (!roles[n].anchor || graph[n].is_input) continue;
+      if (graph[n].kind() == Kind::Result) {
+        owner_[n] = graph[n].inputs[0];
+        continue;
+      }
       anchors_.push_back(n);
       groups_[n] = {{n}, space_of(graph, n)};
       uses_[n] = graph[n].kind() == Kind::Call ? operands_of(n) : loads_of(n);
       for (const Use& use : uses_[n]) {
-        if (!graph[use.producer].is_input) dag_.connect(use.producer, n);
+        if (!graph[use.producer].is_input) dag_.connect(owner_[use.producer], n);
       }
     }
   }
@@ -182,6 +186,7 @@ class Partitioner {
   std::optional<Census> survey(const Group& group) {
     const AxisSet tile = tile_axes(group.space);
     Census census;
+    std::set<const Op*> monoids;
     for (const int member : group.members) {
       const GraphNode& node = graph_[member];
       const std::optional<Place> place = place_in(graph_, roles_, member, group.space);
@@ -214,6 +219,7 @@ class Partitioner {
       if (node.kind() == Kind::Reduce) ++before, ++census.reductions;
       if (node.kind() != Kind::Scan) continue;
       ++census.scans;
+      if (monoids.insert(node.op).second) census.state_bytes += node.op->state.bytes;
       (node.params[1] != 0 ? census.backward : census.forward) = true;
     }
     return census;
@@ -233,7 +239,8 @@ class Partitioner {
   // Unset if the group cannot be one kernel.
   std::optional<Form> form_of(const Group& group) {
     const std::optional<Census> found = survey(group);
-    if (!found || found->read.size() + found->written.size() > kMaxKernelArrays)
+    if (!found || found->read.size() + found->written.size() > kMaxKernelArrays ||
+        found->state_bytes > kMaxStateBytes)
       return std::nullopt;
     const Census& census = *found;
     const Axes& space = group.space;

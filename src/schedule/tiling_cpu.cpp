@@ -90,7 +90,7 @@ class CpuTiler {
     int64_t bytes = 0;
     for (size_t v = 0; v < timings.size(); ++v) {
       const Value& value = kernel_.values[v];
-      if (timings[v].full || value.code == Value::Code::Reduce) bytes += size_of(value.dtype);
+      if (timings[v].full || value.code == Value::Code::Reduce) bytes += value.bytes();
     }
     for (const Store& store : kernel_.stores) bytes += size_of(kernel_.values[store.value].dtype);
     return bytes;

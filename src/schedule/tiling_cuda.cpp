@@ -42,6 +42,7 @@ constexpr int kChainBytes = 128;       // for each thread: a long chunk makes lo
 constexpr int kLongChain = 1024;       // chunks: with more, looking back takes a third level
 constexpr int kUnalignedColumns = 64;  // of a chained team, so that few sectors are shared
 constexpr int kColumnThreads = 32;     // side by side in a block that shares columns
+constexpr int kStatePackBytes = 64;    // a thread has several packs of a user's states at once
 
 // A block that waits for others needs neighbours to keep memory busy, so its registers are bounded.
 constexpr int kRegisters = 65536;  // of a multiprocessor
@@ -68,7 +69,9 @@ class CudaTiler {
         kernel_(kernel),
         target_(target),
         accesses_(packed_accesses(kernel, graph)),
-        ideal_(ideal_lanes(kernel, graph, accesses_)),
+        state_bytes_(state_bytes(kernel)),
+        ideal_(std::min<int>(ideal_lanes(kernel, graph, accesses_),
+                             floor_pow2(kStatePackBytes / std::max(state_bytes_, 1)))),
         scans_(kernel.count(Code::Scan) > 0),
         reduces_(kernel.count(Code::Reduce) > 0),
         revisits_(count_sweeps(kernel) > 1),
@@ -76,7 +79,7 @@ class CudaTiler {
     for (const Access& access : accesses_) {
       if (access.load >= 0 && access.streams()) element_bytes_ += access.bytes;
     }
-    element_bytes_ = std::max(element_bytes_, 2);
+    element_bytes_ = std::max({element_bytes_, state_bytes_ - 4, 2});  // but for a state's flag
     const int aligned = aligned_lanes(kernel.axes, kernel.axes.size() - 1, accesses_, ideal_);
     tiling.lanes = aligned == ideal_ || large_ ? aligned : 1;
     tiling.threads = kThreads;
@@ -347,6 +350,7 @@ class CudaTiler {
   Kernel& kernel_;
   const Target& target_;
   std::vector<Access> accesses_;
+  int state_bytes_;
   int ideal_;  // lanes
   bool scans_, reduces_;
   bool revisits_;  // the tile is walked more than once

@@ -130,12 +130,29 @@ class Tracer {
     const GraphNode& node = graph_[n];
     kernel_.nodes.push_back(n);
     const Axes& axes = kernel_.axes;
+    if (node.op->state.bytes > 0) return scan_states(n, along);
     const int input = use(node.inputs[0], row_major_address(axes, every_axis(axes)));
     if ((along & tile_axes(axes)) == 0) return add({Code::Side, node.dtype, n, {input}});
     Value value{
         node.kind() == Kind::Scan ? Code::Scan : Code::Reduce, node.dtype, original(n), {input}};
     value.spared = tile_axes(axes) & ~along;
     return add(std::move(value));
+  }
+
+  // The nodes for the fields of one result share a scan.
+  int scan_states(int n, AxisSet along) {
+    const GraphNode& node = graph_[n];
+    const Axes& axes = kernel_.axes;
+    const Dims course(node.params.begin(), node.params.end() - 1);
+    Value state{Code::Tuple, DType::Bool,
+                originals_.try_emplace({node.op, DType::Bool, course}, n).first->second};
+    state.state_bytes = node.op->state.bytes;
+    for (const int input : node.inputs)
+      state.inputs.push_back(use(input, row_major_address(axes, every_axis(axes))));
+    state.inputs = {add(state)};
+    state.code = Code::Scan;
+    state.spared = tile_axes(axes) & ~along;
+    return add({Code::Field, node.dtype, -1, {add(std::move(state))}, {}, 0, node.params.back()});
   }
 
   int compute(int n, const Address& position) {
@@ -147,7 +164,8 @@ class Tracer {
       case Kind::Call:
         return add({Code::Given, node.dtype, n});
       case Kind::Iota:
-        return add({Code::Position, node.dtype, -1, {}, position});
+        return add(
+            {Code::Position, node.dtype, -1, {}, through(position, node.shape, view_map(node))});
       case Kind::View:
       case Kind::Composite:
         return use(node.inputs[0], through(position, node.shape, view_map(node)));

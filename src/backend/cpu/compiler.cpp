@@ -1,6 +1,9 @@
 // Builds CPU kernels as shared objects with the system's C++ compiler.
 #include "backend/compiler.h"
 
+#include <map>
+#include <sstream>
+
 #include "backend/cpu/process.h"
 #include "base/error.h"
 #include "base/files.h"
@@ -9,6 +12,27 @@
 
 namespace vj {
 namespace {
+
+// GCC quotes the line of a message only if it is in a file. This adds those that follow a
+// directive `#line 1 "name"`.
+std::string quote_lines(const std::string& log, const std::string& source) {
+  constexpr std::string_view kDirective = "#line 1 \"";
+  std::map<std::string, std::string> lines;  // by "name:number:"
+  std::string name, line, quoted;
+  int number = 0;
+  for (std::istringstream text(source); std::getline(text, line);) {
+    lines[strf("{}:{}:", name, ++number)] = line;
+    if (!line.starts_with(kDirective)) continue;
+    name = line.substr(kDirective.size(), line.size() - kDirective.size() - 1);
+    number = 0;
+  }
+  for (std::istringstream text(log); std::getline(text, line);) {
+    quoted += line + '\n';
+    const auto found = lines.find(line.substr(0, line.find(':', line.find(':') + 1) + 1));
+    if (found != lines.end()) quoted += strf("  {}\n", found->second);
+  }
+  return quoted;
+}
 
 class CpuCompiler : public Compiler {
  public:
@@ -38,11 +62,13 @@ class CpuCompiler : public Compiler {
     }
     const std::string input = folder.write("kernel.cpp", source.text);
     const std::string output = folder / "kernel.so";
-    const Finished built = run_with({"-I", folder / "", "-shared", "-nodefaultlibs", "-s", input,
-                                     "-o", output, "-lm", "-lc", "-lgcc"});
+    const char* libraries = source.origin.empty() ? "-nodefaultlibs" : "-Wl,--no-undefined";
+    const Finished built = run_with({"-I", folder / "", "-shared", libraries, "-s", input, "-o",
+                                     output, "-lm", "-lc", "-lgcc"});
     const std::optional<std::string> binary = read_file(output);
     if (!built.succeeded || !binary) {
-      fail(ErrorKind::Compile, "{} did not compile for the CPU:\n{}", source.name, built.output);
+      fail(ErrorKind::Compile, "{} did not compile for the CPU:\n{}", source.title(),
+           quote_lines(built.output, source.text));
     }
     return *binary;
   }

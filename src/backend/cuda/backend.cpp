@@ -67,19 +67,23 @@ class CudaKernel : public CudaRoutine {
 
   void enqueue(const Launch& launch, std::span<const int64_t> words,
                CUstream stream) const override {
-    if (launch.blocks > std::numeric_limits<int32_t>::max()) {
+    const auto [grid_y, grid_z] = launch.grid_sides;
+    const auto [block_y, block_z] = launch.block_sides;
+    const int64_t grid_x = launch.blocks / (int64_t{grid_y} * grid_z);
+    if (launch.shared_bytes > shared_bytes_) allow_shared(launch.shared_bytes);
+    if (grid_x > std::numeric_limits<int32_t>::max()) {
       fail(ErrorKind::Value, "cuda: a kernel needs {} blocks, past the limit of 2**31",
            launch.blocks);
     }
     void* arguments = const_cast<int64_t*>(words.data());
     std::array<CUlaunchAttribute, 2> attributes{};
-    CUlaunchConfig config{static_cast<unsigned>(launch.blocks),
-                          1,
-                          1,
-                          static_cast<unsigned>(launch.threads),
-                          1,
-                          1,
-                          0,
+    CUlaunchConfig config{static_cast<unsigned>(grid_x),
+                          grid_y,
+                          grid_z,
+                          launch.threads / (block_y * block_z),
+                          block_y,
+                          block_z,
+                          static_cast<unsigned>(launch.shared_bytes),
                           stream,
                           attributes.data(),
                           0};
@@ -98,8 +102,19 @@ class CudaKernel : public CudaRoutine {
   }
 
  private:
+  void allow_shared(int bytes) const {
+    const CUresult result = queue_.driver.cuFuncSetAttribute(
+        function_, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, bytes);
+    if (result == CUDA_ERROR_INVALID_VALUE)
+      fail(ErrorKind::Value, "cuda: a block cannot have {} more bytes of shared memory on this GPU",
+           bytes);
+    queue_.driver.check(result, "allowing shared memory");
+    shared_bytes_ = bytes;
+  }
+
   const Queue& queue_;
   bool overlaps_;
+  mutable int shared_bytes_ = 0;  // that a launch may ask for
   CUfunction function_ = nullptr;
 };
 

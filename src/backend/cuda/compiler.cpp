@@ -58,7 +58,9 @@ class CudaCompiler : public Compiler {
       paths.push_back(file.path);
       texts.push_back(file.text);
     }
-    const std::vector<std::string> words = options();
+    std::vector<std::string> words = options();
+    if (!source.origin.empty()) std::erase(words, "--minimal");
+    for (const std::string& folder : source.folders) words.push_back("--include-path=" + folder);
     nvrtcProgram program = nullptr;
     nvrtcResult result =
         nvrtc_.nvrtcCreateProgram(&program, source.text.c_str(), (source.name + ".cu").c_str(),
@@ -70,7 +72,7 @@ class CudaCompiler : public Compiler {
                                           pointers(words).data());
     }
     if (result != NVRTC_SUCCESS) {
-      fail(ErrorKind::Compile, "{} did not compile for {} ({}):\n{}", source.name, arch_,
+      fail(ErrorKind::Compile, "{} did not compile for {} ({}):\n{}", source.title(), arch_,
            nvrtc_.nvrtcGetErrorString(result),
            fetch(program, nvrtc_.nvrtcGetProgramLogSize, nvrtc_.nvrtcGetProgramLog).c_str());
     }

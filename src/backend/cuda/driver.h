@@ -37,6 +37,7 @@ struct Driver {
   VJ_SYMBOL(cuPointerGetAttributes);
   VJ_SYMBOL(cuModuleLoadData);
   VJ_SYMBOL(cuModuleGetFunction);
+  VJ_SYMBOL(cuFuncSetAttribute);
   VJ_SYMBOL(cuLaunchKernelEx);
   VJ_SYMBOL(cuStreamBeginCapture);
   VJ_SYMBOL(cuStreamGetCaptureInfo);

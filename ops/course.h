@@ -1,0 +1,53 @@
+#pragma once
+
+#include "ops/support.h"
+
+namespace vj {
+
+// How a scan walks. These are a node's last params.
+struct Course {
+  int axis;
+  bool reverse, exclusive;
+
+  static Course of(const Node& node) {
+    const auto params = node.params.end() - 3;
+    return {static_cast<int>(params[0]), params[1] != 0, params[2] != 0};
+  }
+  Dims params() const { return {axis, reverse ? 1 : 0, exclusive ? 1 : 0}; }
+  Course back() const { return {axis, !reverse, exclusive}; }
+  Course with(bool excluding) const { return {axis, reverse, excluding}; }
+
+  Expr sum(const Expr& x) const { return cumsum(x, axis, reverse, exclusive); }
+
+  // All but the last `steps` elements.
+  Expr head(const Expr& x, int64_t steps) const {
+    return slice(x, axis, reverse ? steps : 0, x->shape[axis] - steps);
+  }
+
+  Expr after_gap(const Expr& x, int64_t steps, const Scalar& fill) const {
+    Shape shape = x->shape;
+    shape[axis] = steps;
+    const Expr gap = full(std::move(shape), fill, x->dtype, x->device);
+    return concat(reverse ? Exprs{x, gap} : Exprs{gap, x}, axis);
+  }
+
+  // Whether an element is among the first `steps`.
+  Expr is_early(const Expr& x, int64_t steps) const {
+    const int64_t length = x->shape[axis];
+    const Expr place = lay_along(iota(length, x->device), axis, x->rank());
+    return reverse ? at_most(length - steps, place) : less(place, steps);
+  }
+
+  // Each element replaced by the one `steps` before it, or by `fill`.
+  Expr delay(const Expr& x, int64_t steps, const Scalar& fill) const {
+    return after_gap(head(x, steps), steps, fill);
+  }
+
+  // Likewise, but the first elements stay.
+  Expr lag(const Expr& x, int64_t steps) const {
+    const Expr first = head(x, x->shape[axis] - steps), rest = head(x, steps);
+    return concat(reverse ? Exprs{rest, first} : Exprs{first, rest}, axis);
+  }
+};
+
+}  // namespace vj

@@ -1,0 +1,36 @@
+// Functions with several results, whose gradient rule is given all their seeds at once.
+#pragma once
+
+#include "ops/support.h"
+
+namespace vj {
+
+struct JointOp : Op {
+  Op result;  // of each
+};
+
+constexpr JointOp joint_op(std::string_view name, GradientRule rule) {
+  return {{name, Kind::Joint, rule}, {name, Kind::Composite, pass_on}};
+}
+
+struct JointCall {
+  Exprs arguments;
+  Exprs saved;  // the rule's inputs after the arguments; no gradient flows to them
+  Dims params;  // the node's last
+  std::shared_ptr<const void> attachment;
+};
+
+// The `values`, whose gradients come from `op`'s rule and not from how they were computed.
+Exprs joint(const JointOp& op, JointCall call, Exprs values);
+
+// These are for a rule.
+Exprs arguments_of(const Backward& b);
+Exprs saved_of(const Backward& b);
+// Result `k`, given its value, as a node that can be differentiated.
+Expr result_of(const Backward& b, int64_t k, const Expr& value);
+// Null for zero.
+inline Expr seed_of(const Backward& b, size_t k) {
+  return k < b.seeds.size() ? b.seeds[k] : Expr{};
+}
+
+}  // namespace vj

@@ -1,0 +1,69 @@
+// Users' own kernels and gradient rules. varjit/_code.py and _function.py give them their faces.
+#include <pybind11/stl.h>
+
+#include "bindings/bindings.h"
+#include "ops/code.h"
+#include "ops/custom_gradient.h"
+
+namespace vj {
+namespace {
+
+// Its Python is let go of with the node, which is under the GIL.
+py::list with_rule(const std::string& name, py::handle arguments, py::handle saved,
+                   py::handle values, const py::function& rule) {
+  const auto pull = [rule](const Exprs& seeds, const Exprs& given, const Exprs& kept) {
+    Exprs gradients;
+    for (const py::handle gradient : rule(to_vars(seeds), to_vars(given), to_vars(kept)))
+      gradients.push_back(gradient.is_none() ? Expr{} : to_self(gradient).expr());
+    return gradients;
+  };
+  return to_vars(with_gradient({name, pull}, to_exprs(name, arguments), to_exprs(name, saved),
+                               to_exprs(name, values)));
+}
+
+DType exact_dtype(py::handle dtype) {
+  const ScopedMode as_given(widen_floats, false);
+  return to_dtype("code", dtype);
+}
+
+using TextPair = std::pair<std::optional<std::string>, std::string>;
+
+// An input is (a Var or number, its dtype), and an output (its shape, its dtype).
+py::list run_code(std::string name, std::string origin, std::vector<std::string> names,
+                  TextPair cuda, TextPair cpu, const py::list& inputs, const py::list& outputs,
+                  const py::tuple& launch, py::handle where) {
+  const OpName op = "code";
+  const Device device = to_device_name(op, where);
+  std::vector<UserArray> arrays;
+  Exprs operands;
+  for (const py::handle input : inputs) {
+    const Operand given = to_operand(op, input[py::int_(0)]);
+    const DType dtype = exact_dtype(input[py::int_(1)]);
+    operands.push_back(given.array ? user_cast(op, given.array, dtype)
+                                   : cast(op, given, dtype, device));
+    arrays.push_back({dtype, operands.back()->shape, !given.array});
+  }
+  for (const py::handle output : outputs)
+    arrays.push_back(
+        {exact_dtype(output[py::int_(1)]), to_dims(op, "an output's shape", output[py::int_(0)])});
+  const UserLaunch geometry{
+      launch[0].is_none() ? Dims{} : to_dims(op, "grid", launch[0]),
+      to_dims(op, "block", launch[1]), to_integer(op, "shared_bytes", launch[2]),
+      to_integer(op, "cpu_blocks", launch[3]), to_flag(op, "zeroed", launch[4])};
+  return to_vars(code({std::move(name),
+                       std::move(origin),
+                       std::move(names),
+                       {std::move(cuda.first), std::move(cuda.second)},
+                       {std::move(cpu.first), std::move(cpu.second)}},
+                      geometry, arrays, std::move(operands), device));
+}
+
+}  // namespace
+
+void bind_custom_ops(py::module_& m) {
+  m.def("_with_rule", with_rule);
+  m.def("_code", run_code);
+  m.def("_exact_dtype", [](py::handle dtype) { return from_dtype(exact_dtype(dtype)); });
+}
+
+}  // namespace vj

@@ -1,0 +1,197 @@
+"""Functions with a gradient rule of the user's own."""
+
+import copy
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from varjit import _core
+from varjit._conversion import asarray
+from varjit._core import Var
+from varjit._creation import zeros
+from varjit._dtypes import is_inexact
+from varjit._floats import LiveFloat
+from varjit._precision import note_narrow
+
+# From the seeds, the arguments and the saved Vars, to a gradient or None for each argument.
+Rule = Callable[[list[Any], list[Var], list[Var]], Sequence[object]]
+
+
+def frozen(number: Any) -> Any:
+    """A rule may run long after the call that jit recorded, when a LiveFloat is out of date."""
+    return float(number) if type(number) is LiveFloat else number
+
+
+def with_rule(
+    name: str, arguments: list[Var], saved: list[Var], values: list[Var], rule: Rule
+) -> list[Var]:
+    """`values`, with the gradient that `rule` gives. It must hold no Var itself."""
+    described = [(value.shape, value.dtype, value.device) for value in values]
+
+    def pull(seeds: list[Var | None], given: list[Var], kept: list[Var]) -> list[Var | None]:
+        for k, (shape, dtype, device) in enumerate(described):
+            if is_inexact(dtype) and (seed := seeds[k]) is None:
+                seeds[k] = zeros(shape, dtype, device=device)
+            elif is_inexact(dtype) and seed is not None and dtype.itemsize > 1:
+                seeds[k] = seed.astype(dtype, copy=False)
+        likes = [(x.shape, x.dtype, x.device) for x in given]
+        found = rule(seeds, given, kept)
+        return [
+            _fitted(name, gradient, shape, device) if is_inexact(dtype) else None
+            for gradient, (shape, dtype, device) in zip(found, likes, strict=True)
+        ]
+
+    return _core._with_rule(name, arguments, saved, values, pull)
+
+
+def _fitted(
+    name: str, gradient: object, shape: tuple[int, ...], device: _core.Device
+) -> Var | None:
+    if gradient is None:
+        return None
+    if not isinstance(gradient, Var | np.ndarray):
+        raise TypeError(
+            f"{name}: a gradient must be an array or None, got {type(gradient).__name__}"
+        )
+    x = asarray(gradient, device=device)
+    ends = zip(shape[::-1], x.shape[::-1], strict=False)
+    if x.ndim < len(shape) or any(own not in (1, other) for own, other in ends):
+        raise ValueError(f"{name}: an input of shape {shape} got a gradient of shape {x.shape}")
+    return x
+
+
+class _Hollow(NamedTuple):
+    """An object with its Vars taken out."""
+
+    count: int
+    structure: Any  # or, if it had none, the object itself
+    floats: list[float] | None
+
+    @classmethod
+    def of(cls, tree: object, found: list[Var], freeze: bool) -> Self:
+        """Adds the Vars to `found`."""
+        structure, arrays, floats = _core._flatten(tree, False)
+        if not arrays and not (freeze and LiveFloat in map(type, floats)):
+            return cls(0, tree, None)
+        found += arrays
+        return cls(len(arrays), structure, list(map(frozen, floats)) if freeze else floats)
+
+    def filled(self, arrays: Iterator[Var]) -> Any:
+        if self.floats is None:
+            return self.structure
+        own = [next(arrays) for _ in range(self.count)]
+        return _core._unflatten(self.structure, own, self.floats)
+
+
+def _paired(name: str, argument: Any, gradient: Any) -> Iterator[object]:
+    """The part of `gradient` for each Var of `argument`."""
+    arrays = _core._flatten(argument, False)[1]
+    floats = [x for x in arrays if is_inexact(x.dtype)]
+    if gradient is None or not floats or isinstance(argument, Var):
+        yield from [gradient] * len(arrays)
+    elif isinstance(argument, dict) and isinstance(gradient, dict):
+        for key, item in argument.items():
+            yield from _paired(name, item, gradient.get(key))
+    elif isinstance(argument, list | tuple) and isinstance(gradient, list | tuple):
+        if len(argument) != len(gradient):
+            raise ValueError(f"{name}: needs {len(argument)} gradient(s), got {len(gradient)}")
+        for item, part in zip(argument, gradient, strict=True):
+            yield from _paired(name, item, part)
+    elif len(floats) == 1:  # such as a sparse matrix's values
+        yield from (gradient if x is floats[0] else None for x in arrays)
+    else:
+        raise TypeError(
+            f"{name}: a {type(argument).__name__} of Vars needs gradients in the same form, "
+            f"got {type(gradient).__name__}"
+        )
+
+
+class _Apply:
+    """A method of an instance, or on the class one of a new instance."""
+
+    def __get__(self, instance: "Function | None", owner: "type[Function]") -> Callable[..., Any]:
+        return (
+            instance if instance is not None else lambda *args, **kwargs: owner()(*args, **kwargs)
+        )
+
+
+class Function:
+    """An op with a gradient of its own. Subclass it, and call `apply` or an instance.
+
+    Each call works on a shallow copy of the instance. What `forward` keeps in its attributes is
+    there for `backward`. Both may use any op, or read values and work in NumPy.
+    """
+
+    apply = _Apply()
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        """Returns a Var, or a tuple that holds some."""
+        raise NotImplementedError(f"{type(self).__name__} needs a method forward(self, *args)")
+
+    def backward(self, *seeds: Any) -> Any:
+        """From a seed for each result, returns a gradient or None for each argument."""
+        raise NotImplementedError(f"{type(self).__name__} needs a method backward(self, *seeds)")
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        name = type(self).__name__
+        if _core._flatten(kwargs, False)[1]:
+            raise TypeError(f"{name}: pass Vars by position, since backward answers by position")
+        found: list[Var] = []
+        forms = [_Hollow.of(argument, found, freeze=False) for argument in args]
+        # Two new Vars of each, so that in-place syntax in forward leaves the first alone.
+        arguments = [asarray(x) for x in found]
+        given = [asarray(x) for x in arguments]
+        state, handles = copy.copy(self), iter(given)
+        result = state.forward(*(form.filled(handles) for form in forms), **kwargs)
+
+        items = list(result) if isinstance(result, list | tuple) else [result]
+        places = [k for k, item in enumerate(items) if isinstance(item, Var)]
+        if not places or len(_core._flatten(items, False)[1]) > len(places):
+            raise TypeError(
+                f"{name}: forward must return a Var, or a flat tuple that holds some; "
+                f"got {type(result).__name__}"
+            )
+        # A saved argument must not be taken for the result, even if it is returned as that.
+        values = [
+            asarray(items[k]) if any(items[k] is x for x in given) else items[k] for k in places
+        ]
+        for value in values:
+            note_narrow(value.dtype)
+        saved: list[Var] = []
+        attributes = {key: _Hollow.of(x, saved, freeze=True) for key, x in vars(state).items()}
+        vars(state).clear()
+        rule = _backward_rule(state, attributes, forms, places, len(items))
+        for k, value in zip(places, with_rule(name, arguments, saved, values, rule), strict=True):
+            items[k] = value
+        if isinstance(result, list | tuple):
+            return getattr(result, "_make", type(result))(items)
+        return items[0]
+
+
+def _backward_rule(
+    blank: Function,
+    attributes: dict[str, _Hollow],
+    forms: list[_Hollow],
+    places: list[int],
+    count: int,
+) -> Rule:
+    forms = [form if form.count else _Hollow(0, None, None) for form in forms]
+
+    def rule(seeds: list[Any], arguments: list[Var], saved: list[Var]) -> list[object]:
+        state, kept, given = copy.copy(blank), iter(saved), iter(arguments)
+        vars(state).update({key: form.filled(kept) for key, form in attributes.items()})
+        by_place = dict(zip(places, seeds, strict=True))
+        args = tuple(form.filled(given) for form in forms)
+        gradients = state.backward(*map(by_place.get, range(count)))
+        # With one argument, its gradient may come bare.
+        is_bare = not isinstance(gradients, list | tuple) or (
+            len(args) == 1 and isinstance(args[0], list | tuple) and len(gradients) != 1
+        )
+        return list(
+            _paired(
+                f"{type(blank).__name__}.backward", args, (gradients,) if is_bare else gradients
+            )
+        )
+
+    return rule

@@ -1,0 +1,193 @@
+"""Jittor's op-level interface on varjit: `import varjit.jittor as jt`."""
+
+# ruff: noqa: F401
+
+import sys as _sys
+from typing import TYPE_CHECKING
+
+from varjit.jittor import _missing, compile_extern, compiler
+from varjit.jittor._autodiff import grad
+from varjit.jittor._code import code
+from varjit.jittor._creation import (
+    arange,
+    array,
+    array64,
+    from_varjit,
+    full,
+    full_like,
+    linspace,
+    ones,
+    ones_like,
+    rand,
+    rand_like,
+    randint,
+    randn,
+    randn_like,
+    random,
+    zeros,
+    zeros_like,
+)
+from varjit.jittor._elementwise import (
+    abs,
+    acos,
+    acosh,
+    add,
+    asin,
+    asinh,
+    atan,
+    atanh,
+    binary,
+    bitwise_and,
+    bitwise_not,
+    bitwise_or,
+    bitwise_xor,
+    cast,
+    ceil,
+    ceil_int,
+    clamp,
+    cos,
+    cosh,
+    divide,
+    equal,
+    erf,
+    exp,
+    floor,
+    floor_divide,
+    floor_int,
+    greater,
+    greater_equal,
+    isfinite,
+    isinf,
+    isnan,
+    left_shift,
+    less,
+    less_equal,
+    log,
+    log2,
+    logical_and,
+    logical_not,
+    logical_or,
+    logical_xor,
+    masked_fill,
+    maximum,
+    minimum,
+    mod,
+    multiply,
+    negative,
+    not_equal,
+    pow,
+    right_shift,
+    round,
+    round_int,
+    rsqrt,
+    sigmoid,
+    sin,
+    sinh,
+    sqr,
+    sqrt,
+    subtract,
+    tan,
+    tanh,
+    ternary,
+    unary,
+)
+from varjit.jittor._external import numpy_code, numpy_cumsum
+from varjit.jittor._flags import enable_grad, flag_scope, flags, no_grad
+from varjit.jittor._function import Function
+from varjit.jittor._meta import (
+    broadcast,
+    broadcast_var,
+    index,
+    reindex,
+    reindex_reduce,
+    reindex_var,
+)
+from varjit.jittor._reductions import (
+    all,
+    any,
+    arg_reduce,
+    argmax,
+    argmin,
+    argsort,
+    cub_cumsum,
+    cumprod,
+    cumsum,
+    max,
+    mean,
+    min,
+    norm,
+    prod,
+    reduce,
+    reduce_bitwise_and,
+    reduce_bitwise_or,
+    reduce_bitwise_xor,
+    reduce_logical_xor,
+    std,
+    sum,
+    var,
+)
+from varjit.jittor._runtime import (
+    clean,
+    fetch_sync,
+    is_var,
+    set_global_seed,
+    set_seed,
+    sync,
+    sync_all,
+)
+from varjit.jittor._shapes import (
+    concat,
+    flatten,
+    flip,
+    getitem,
+    matmul,
+    permute,
+    reshape,
+    setitem,
+    split,
+    squeeze,
+    stack,
+    transpose,
+    unsqueeze,
+    where,
+)
+from varjit.jittor._types import NanoString, NanoVector
+from varjit.jittor._var import Var
+
+# Jittor's other spellings.
+arcsin, arccos, arctan, arcsinh, arccosh, arctanh = asin, acos, atan, asinh, acosh, atanh
+sub, mul, div = subtract, multiply, divide
+reduce_add = sum
+reduce_multiply = product = prod
+reduce_maximum, reduce_minimum = max, min
+reduce_logical_and = all_ = all
+reduce_logical_or = any_ = any
+cat, view, bmm, index_var, empty = concat, reshape, matmul, index, zeros
+clone, detach = Var.clone, Var.detach
+gc, seed = clean, set_seed
+dtype = NanoString
+contrib = core = misc = ops = _sys.modules[__name__]
+
+bool = NanoString("bool")
+int8 = NanoString("int8")
+int16 = NanoString("int16")
+int32 = int = NanoString("int32")
+int64 = NanoString("int64")
+uint8 = NanoString("uint8")
+uint16 = NanoString("uint16")
+uint32 = NanoString("uint32")
+uint64 = NanoString("uint64")
+float16 = half = NanoString("float16")
+bfloat16 = NanoString("bfloat16")
+float32 = float = NanoString("float32")
+float64 = double = NanoString("float64")
+
+if TYPE_CHECKING:
+    has_cuda = compiler.has_cuda
+else:
+
+    def __getattr__(name: str) -> object:
+        # Asked for late, so that importing starts no GPU.
+        if name == "has_cuda":
+            return compiler.has_cuda
+        raise _missing.missing_name(name)

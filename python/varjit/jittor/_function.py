@@ -1,0 +1,134 @@
+"""Ops with a gradient of their own.
+
+As in Jittor, `execute` is ordinary code: it may take gradients, and what it saves has a history for
+second derivatives. A varjit.Function then joins its results to its arguments.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import varjit as vj
+from varjit import _core
+from varjit.jittor._flags import flags
+from varjit.jittor._handle import unwrap, wrap
+from varjit.jittor._var import Var
+
+
+def _listed(result: object) -> list[Any]:
+    return list(result) if isinstance(result, list | tuple) else [result]
+
+
+def _is_tracked(x: object) -> bool:
+    return isinstance(x, Var) and x.requires_grad
+
+
+class _Record:
+    """What the gradient of one call needs, apart from Vars: those must live in the graph."""
+
+    def __init__(self, function: Function, args: Sequence[Any], outputs: list[Any]) -> None:
+        self.kind = type(function)
+        self.is_var = [isinstance(x, Var) for x in args]
+        self.inputs = [n for n, x in enumerate(args) if _is_tracked(x)]
+        self.places = [(args[n]._use().dtype, args[n]._use().device) for n in self.inputs]
+        self.count = len(outputs)
+        self.outputs = [
+            n for n, y in enumerate(outputs) if isinstance(y, Var) and y.dtype.is_float()
+        ]
+        self.reached: set[int] = set()
+
+    def save(self, attributes: dict[str, object]) -> list[vj.Var]:
+        held = {name: x for name, x in attributes.items() if _core._flatten(x, False)[1]}
+        self.plain = {name: x for name, x in attributes.items() if name not in held}
+        self.structure, arrays, self.floats = _core._flatten(held, False)
+        return arrays
+
+    def gradients(self, saved: list[vj.Var], seeds: Sequence[vj.Var]) -> list[vj.Var | None]:
+        given: list[Var | None] = [None] * self.count
+        for n, seed in zip(self.outputs, seeds, strict=True):
+            if n in self.reached or len(self.outputs) == 1:
+                given[n] = wrap(vj.asarray(seed))
+        self.reached.clear()
+        function = self.kind.__new__(self.kind)
+        restored = _core._unflatten(self.structure, [vj.asarray(x) for x in saved], self.floats)
+        vars(function).update(self.plain, **restored)
+        found = _listed(function.grad(*given))
+
+        op = f"{self.kind.__name__}.grad"
+        if not self.inputs[-1] < len(found) <= len(self.is_var):
+            raise ValueError(
+                f"{op}: must return a gradient or None for each of {len(self.is_var)} "
+                f"argument(s), got {len(found)}"
+            )
+        for n, gradient in enumerate(found):
+            if gradient is not None and not self.is_var[n]:
+                raise TypeError(
+                    f"{op}: argument {n} is not a Var, so it needs None, got "
+                    f"{type(gradient).__name__}"
+                )
+        return [
+            None if found[n] is None else unwrap(op, found[n]).astype(dtype, device=device)
+            for n, (dtype, device) in zip(self.inputs, self.places, strict=True)
+        ]
+
+
+class _Join(vj.Function):
+    """Its arguments are the tracked inputs, the saved Vars, and the values of the outputs."""
+
+    def __init__(self, record: _Record) -> None:
+        self.record = record
+
+    def forward(self, *values: vj.Var) -> tuple[vj.Var, ...]:
+        first_output = len(values) - len(self.record.outputs)
+        self.saved = list(values[len(self.record.inputs) : first_output])
+        return values[first_output:]
+
+    def backward(self, *seeds: vj.Var) -> tuple[vj.Var | None, ...]:
+        found = self.record.gradients(self.saved, seeds)
+        return (*found, *[None] * (len(self.saved) + len(seeds)))
+
+
+class _Tap(vj.Function):
+    """Notes that a gradient has reached an output, which a seed of zeros would not show."""
+
+    def __init__(self, record: _Record, output: int) -> None:
+        self.record, self.output = record, output
+
+    def forward(self, x: vj.Var) -> vj.Var:
+        return x
+
+    def backward(self, seed: vj.Var) -> vj.Var:
+        self.record.reached.add(self.output)
+        return seed
+
+
+class Function:
+    """An op with its own gradient. Subclass it with `execute` and `grad`, and call an instance."""
+
+    def execute(self, *args: Any, **kwargs: Any) -> Any:
+        """Computes one result or several. What `grad` needs goes in attributes."""
+        raise NotImplementedError(f"{type(self).__name__} needs an execute method")
+
+    def grad(self, *seeds: Any, **kwargs: Any) -> Any:
+        """From the gradient of each result, or None if it has none, those of the arguments."""
+        raise NotImplementedError(f"{type(self).__name__} needs a grad method")
+
+    @classmethod
+    def apply(cls, *args: Any) -> Any:
+        """Calls a new instance."""
+        return cls()(*args)
+
+    def __call__(self, *args: Any) -> Any:
+        result = self.execute(*(x.clone() if _is_tracked(x) else x for x in args))
+        outputs = _listed(result)
+        record = _Record(self, args, outputs)
+        values = [outputs[n]._use().detach() for n in record.outputs]
+        if record.inputs and values and not flags.no_grad:
+            inputs = [args[n]._use() for n in record.inputs]
+            values = _listed(_Join(record)(*inputs, *record.save(vars(self)), *values))
+            if len(values) > 1:
+                values = [_Tap(record, n)(y) for n, y in zip(record.outputs, values, strict=True)]
+        for n, value in zip(record.outputs, values, strict=True):
+            outputs[n] = wrap(value, args)
+        return outputs if isinstance(result, list | tuple) else outputs[0]

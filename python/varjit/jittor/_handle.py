@@ -1,0 +1,189 @@
+"""What a Jittor Var holds, and how the layer's ops pass it to and from varjit.
+
+Each float Var is marked, so that it stays a gradient target whatever is read. To varjit, one that
+derives from no other living Var is then a leaf.
+
+An update in place may be an optimiser's step, a running total, or part of a loss (`out[i] = y`).
+The first two must let go of their history, and the last must keep it. So a Var that has been a
+target follows varjit's rule for leaves, and any other keeps its history until that piles up over
+several steps. `clock` dates those cuts, so `grad` can refuse a target whose path may have been cut.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+import varjit as vj
+import varjit.jittor as jt
+from varjit import _core
+from varjit._types import DTypeLike, Number
+from varjit.jittor._flags import current_device, enable_grad, flags
+from varjit.jittor._types import Data, vj_dtype
+
+# A total holds this many steps' history at most; a loss may be printed this often as it is built.
+MAX_EVALUATIONS = 4
+
+_NARROWER = {"float64": vj.float32, "int64": vj.int32}
+
+clock = itertools.count(1)
+
+# The Vars that no op has used. Evaluating the others would store what should fuse.
+results: WeakValueDictionary[int, Handle] = WeakValueDictionary()
+# Those that stop_grad reached too late for some op.
+stopped_late: WeakValueDictionary[int, Handle] = WeakValueDictionary()
+
+
+@dataclass
+class Updates:
+    """What has happened between the updates of one Var."""
+
+    gradients: int
+    launches: int
+    evaluations: int = 0
+    pile_up: bool = False  # their history has been seen to
+
+    def outlast_a_step(self) -> bool:
+        launches = vj.stats()["launches"]
+        self.evaluations += launches != self.launches
+        self.launches = launches
+        return self.gradients != Handle._gradients or self.evaluations > MAX_EVALUATIONS
+
+
+def _discard_was_leaf(x: vj.Var) -> bool:
+    """Whether `x` derived from no living marked Var: then an update cuts it off from the value."""
+    if not x.requires_grad:
+        return True
+    with enable_grad():
+        probe = x.detach()
+        return _core._grad([x.assign(probe)], [probe], [probe])[0] is None
+
+
+class Handle:
+    """The state of a Var. `Var` adds the ops."""
+
+    _gradients = 0  # calls of grad so far
+
+    _value: vj.Var
+    _moved: vj.Var | None  # the value on the other device
+    _born: int
+    _cut: int  # when history was last cut upstream; 0 if never
+    _stopped = False
+    _is_target = False
+    _is_leaf = False
+    _updates: Updates | None = None
+    _before_stop: Handle | None = None
+    _row_of: tuple[jt.Var, int, int] | None = None  # a Var, its date, and the row of it
+
+    def _hold(self, value: vj.Var, cut: int = 0) -> None:
+        """Takes `value`, which nothing else may update."""
+        if value.dtype.is_complex:
+            raise TypeError(f"jt.Var: holds real numbers, got {value.dtype}; varjit.Var takes it")
+        if value.ndim == 0:
+            value = value.reshape(1)
+        value.requires_grad = value.dtype.is_float and not self._stopped
+        self._value, self._moved, self._born, self._cut = value, None, next(clock), cut
+        self._row_of = None
+        results[id(self)] = self
+
+    def _use(self) -> vj.Var:
+        """The value, on the device where ops now run."""
+        results.pop(id(self), None)
+        device = current_device()
+        if self._value.device == device:
+            return self._value
+        if self._moved is None or self._moved.device != device:
+            with enable_grad():
+                self._moved = self._value.to_device(device)
+        return self._moved
+
+    def _restart(self, value: vj.Var) -> None:
+        self._hold(value.detach())
+        self._is_leaf = True
+
+    def _update(self, new: Handle) -> None:
+        with enable_grad():
+            value = vj.asarray(new._use())
+        if self._updates is None:
+            self._updates = Updates(Handle._gradients, vj.stats()["launches"])
+        updates = self._updates
+        outlasted = updates.outlast_a_step()
+        is_untracked = self._stopped or new._stopped or not value.dtype.is_float
+        if is_untracked or (self._is_target and (outlasted or _discard_was_leaf(self._value))):
+            self._restart(value)
+        elif outlasted and (updates.pile_up or not _discard_was_leaf(self._value)):
+            self._restart(value)
+            self._cut, updates.pile_up = self._born, True
+        else:
+            self._hold(value, new._cut)
+            self._is_leaf = False
+
+    def _stop(self) -> None:
+        if self._stopped or not self._value.dtype.is_float:
+            return
+        if not self._is_leaf and id(self) not in results:
+            self._before_stop = Handle()
+            vars(self._before_stop).update(_value=self._value, _born=self._born)
+            stopped_late[id(self._before_stop)] = self._before_stop
+        self._stopped = True
+        self._restart(self._value)
+
+
+def wrap(value: vj.Var, sources: Iterable[object] = ()) -> jt.Var:
+    """A Var of `value`, which was just made from `sources`."""
+    cuts = [source._cut for source in sources if isinstance(source, Handle)]
+    x = jt.Var.__new__(jt.Var)
+    x._stopped, x._is_leaf = bool(flags.no_grad), not cuts
+    x._hold(value, 0 if x._stopped else max(cuts, default=0))
+    return x
+
+
+def upload(op: str, data: object, dtype: DTypeLike | None = None) -> vj.Var:
+    """Host data, narrowed to 32 bits unless a dtype is given."""
+    host = np.asarray(data)
+    if dtype is not None:
+        return vj.asarray(host, vj_dtype(op, dtype), device=current_device())
+    narrows = flags.auto_convert_64_to_32 or not isinstance(data, np.ndarray | np.generic)
+    wanted = _NARROWER.get(host.dtype.name) if narrows else None
+    if wanted == vj.int32 and host.size and not -(2**31) <= host.min() <= host.max() < 2**31:
+        raise ValueError(
+            f"{op}: integers are narrowed to int32, but these reach from {host.min()} to "
+            f"{host.max()}; use jt.array64"
+        )
+    return vj.asarray(host, wanted, device=current_device())
+
+
+def as_var(op: str, data: Data) -> jt.Var:
+    if isinstance(data, vj.Var):
+        raise TypeError(f"{op}: needs a jt.Var, got a varjit.Var; convert it with jt.from_varjit")
+    return data if isinstance(data, jt.Var) else wrap(upload(op, data))
+
+
+def unwrap(op: str, data: Data) -> vj.Var:
+    return as_var(op, data)._use()
+
+
+def operand(op: str, data: Data) -> vj.Var | Number:
+    """A number stays one, and so takes the dtype of the Var beside it."""
+    return data if isinstance(data, int | float | np.generic) else unwrap(op, data)
+
+
+def narrowed(result: vj.Var, *operands: object) -> vj.Var:
+    """Undoes varjit's widening of integers to 64 bits."""
+    if result.dtype.kind not in "iu" or result.dtype.itemsize < 8:
+        return result
+    dtypes = [x.dtype for x in operands if isinstance(x, vj.Var)]
+    if any(dtype.itemsize == 8 for dtype in dtypes):
+        return result
+    return result.astype(vj.uint32 if vj.uint32 in dtypes else vj.int32)
+
+
+def apply(op: str, f: Callable[..., vj.Var], x: Data, *arguments: Any) -> jt.Var:
+    """f(x, *arguments), for a function of varjit's with one array operand."""
+    value = unwrap(op, x)
+    return wrap(f(value, *arguments), [x])

@@ -1,0 +1,28 @@
+"""The parts of Jittor that the layer leaves out, and what to use for each."""
+
+_INSTEAD = {
+    "Module nn init models attention": "write layers as functions of Vars, with jt.Function for a "
+    "gradient of your own",
+    "optim lr_scheduler": "update parameters in place, as in w -= rate * jt.grad(loss, w)",
+    "dataset transform": "prepare batches with NumPy and pass them to jt.array",
+    "compile_custom_op compile_custom_ops candidate": "write the kernel with varjit.code",
+    "profiler profile_scope log_capture_scope dump_all_graphs": "see varjit.explain",
+    "liveness_info display_memory_info": "see varjit.stats",
+    "save load": "use pickle, or NumPy's files",
+    "sparse": "use varjit.sparse",
+}
+_BY_NAME = {name: advice for names, advice in _INSTEAD.items() for name in names.split()}
+
+
+def left_out(what: str, advice: str) -> NotImplementedError:
+    return NotImplementedError(f"{what} is not part of varjit.jittor; {advice}")
+
+
+def missing_name(name: str) -> Exception:
+    # `from varjit.jittor import nn` would drop the message of an AttributeError.
+    if name in _BY_NAME:
+        return left_out(f"jt.{name}", _BY_NAME[name])
+    return AttributeError(
+        f"varjit.jittor has no {name!r}. For one of varjit's own functions f, write "
+        "jt.from_varjit(f(x.to_varjit()))"
+    )
