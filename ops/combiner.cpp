@@ -38,7 +38,9 @@ class JoinGraph {
                                                                           : Inputs{};
     });
     for (const auto& [id, node] : made) {
-      if (seen.contains(node) && origin(*node) != Origin::Outside) steps.push_back(node);
+      if (!seen.contains(node) || origin(*node) == Origin::Outside) continue;
+      if (origin(*node) == Origin::Argument) check_elementwise(*node);
+      steps.push_back(node);
     }
     for (int p = 0; p < std::ssize(parameters); ++p) {
       if (seen.contains(parameters[p].get())) carried.push_back(p);
@@ -67,8 +69,7 @@ class JoinGraph {
 
   static Inputs all_inputs(const Node& node) { return node.inputs; }
 
-  Inputs value_inputs(const Node& node) const {
-    if (origin(node) == Origin::Argument && !node.inputs.empty()) check_elementwise(node);
+  static Inputs value_inputs(const Node& node) {
     return node.kind() == Kind::Composite ? all_inputs(node).last(1) : all_inputs(node);
   }
 

@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 import varjit as vj
-from support import DeviceTest, bfloat16, wide
+from support import DeviceTest, bfloat16, evaluate, wide
 
 AXPY = "for (i64 i : each(y.size)) y[i] = to<y_type>(a * to<Arithmetic<x_type>>(x[i]) + n);"
 SPLIT = """
@@ -32,7 +32,7 @@ def split(x, gradient=None):
 
 class Code(DeviceTest):
     def test_is_lazy_and_compiles_once_for_all_sizes_and_numbers(self):
-        vj.eval(axpy(vj.asarray([1.0]), 1.0))
+        evaluate(axpy(vj.asarray([1.0]), 1.0))
         before = vj.stats()
         x = self.normal(100001)
         y = axpy(vj.asarray(x), 0.5, 3, cpu_blocks=7, grid=(3, 2), block=(16, 4, 4))
@@ -56,8 +56,10 @@ class Code(DeviceTest):
         self.assert_equal(z, np.float32(-3))
 
     def test_shapes_strides_and_a_header(self):
-        body = "for (i64 i : each(y.shape[0])) for (int j = 0; j < y.shape[1]; ++j) y(i, j) = at(x, j, i);"
-        header = "template <class A> x_type at(A a, i64 i, i64 j) { return a.data[i * a.stride[0] + j]; }"
+        body = """for (i64 i : each(y.shape[0]))
+                    for (int j = 0; j < y.shape[1]; ++j) y(i, j) = at(x, j, i);"""
+        header = """template <class A>
+                    x_type at(A a, i64 i, i64 j) { return a.data[i * a.stride[0] + j]; }"""
         x = self.normal(3, 700)
         y = vj.code(
             {"x": vj.asarray(x)},
@@ -105,11 +107,13 @@ class Code(DeviceTest):
     def test_geometry_and_libraries(self):
         cuda = """
         extern __shared__ int board[];
-        if (threadIdx.z == 0) board[25000 + threadIdx.x] = __float2half(max(blockIdx.y, blockIdx.x));
+        if (threadIdx.z == 0)
+          board[25000 + threadIdx.x] = __float2half(max(blockIdx.y, blockIdx.x));
         __syncthreads();
         if (threadIdx.z == 2) atomicAdd(&y(blockIdx.y, blockIdx.x), board[25000 + 1 - threadIdx.x]);
         """
-        cpu = "std::vector<i64> both{block / 3, block % 3}; y[block] += 2 * std::max(both[0], both[1]);"
+        cpu = """std::vector<i64> both{block / 3, block % 3};
+                 y[block] += 2 * std::max(both[0], both[1]);"""
         y = vj.code(
             {},
             {"y": ((2, 3), "int32")},

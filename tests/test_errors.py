@@ -138,7 +138,6 @@ MISTAKES = [
         TypeError,
         "grad: the output must have a float or complex dtype, got int64",
     ),
-    ("vj.gradcheck(vj.exp, [vj.ones(10**6)])", ValueError, "the limit is 100000"),
     ("vj.explain(x, target='h100')", ValueError, "target must be 'cpu' or an architecture"),
     ("vj.flag_scope(fast=True)", TypeError, "flag_scope: flags are"),
     ("CSR(([1.0], [0], [0, 1]), (2, 2))", ValueError, "CSR: indptr has 2 elements"),

@@ -34,7 +34,7 @@ OTHERS = {
     "reshape": lambda x, y: x.reshape(9, 1).squeeze(1) * y.flatten().expand_dims(0),
     "permute": lambda x, y: (x[None] * y[:, None]).permute(2, 0, 1),
     "permute_dims": lambda x, y: vj.permute_dims(x) * y.mT.swapaxes(0, 1).transpose(),
-    "broadcast_to": lambda x, y: x[:, :1].broadcast_to((2, 3, 3)) * y,
+    "broadcast_to": lambda x, y: x[:, :1].broadcast_to((2, 3, 3)) * y.broadcast(x, [0]),
     "slice": lambda x, y: x[::-2, 1:] * y[1, ::2],
     "assign": assigned,
     "concat": lambda x, y: vj.concat([x, y[:, :1], x], 1) ** 2,
@@ -78,10 +78,11 @@ OTHERS = {
 }
 WITHOUT_GRADIENT = """equal not_equal less less_equal greater greater_equal isnan isinf
     isfinite argmax argmin any all detach item numpy tolist tobytes signbit argsort
-    searchsorted nonzero""".split()
+    searchsorted nonzero index""".split()
 COVERED_ABOVE = """squeeze flatten ravel expand_dims swapaxes transpose asin acos atanh
-    acosh conjugate scatter_min median roll flip dot trace norm diagonal fill""".split()
+    acosh conjugate scatter_min median roll flip dot trace norm diagonal fill broadcast""".split()
 IN_TEST_SCANS = "cumprod cummax cummin logcumsumexp".split()
+IN_TEST_REINDEX = ["reindex", "reindex_reduce"]
 
 
 class EveryOp(DeviceTest):
@@ -92,7 +93,7 @@ class EveryOp(DeviceTest):
         methods = {name for name in dir(vj.Var) if callable(getattr(vj.Var, name))}
         methods = {name for name in methods if not name.startswith(("_", "bitwise", "logical"))}
         listed = {*UNARY, *BINARY, *REDUCTIONS, *OTHERS, *WITHOUT_GRADIENT, *COVERED_ABOVE}
-        self.assertEqual(methods - listed, set(IN_TEST_SCANS))
+        self.assertEqual(methods - listed, {*IN_TEST_SCANS, *IN_TEST_REINDEX})
 
     # Several ops to a check, so that they share kernels. A wrong gradient still spoils the sum.
     def check_together(self, names, call, *args):

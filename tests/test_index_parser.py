@@ -11,9 +11,9 @@ import varjit as vj
 from expressions import expression
 from support import EFFORT
 
-TOKENS = """i0 i1 i2 i99999999999999999999 xshape0 ystride1 XDIM @e0 @e1 @e7 @ e0p min max abs int std:: ::
-    ( ( ) ) , ? : + - * / % << >> < <= == != & && | || ^ ~ ! 0 1 7 08 0x 0xff 1.5 1e3 9223372036854775808
-    ; { } [ ] " ' \\ /* // # = {0} é ∞ \0 \ud800 true""".split()
+TOKENS = """i0 i1 i2 i99999999999999999999 xshape0 ystride1 XDIM @e0 @e1 @e7 @ e0p min max abs
+    int std:: :: ( ( ) ) , ? : + - * / % << >> < <= == != & && | || ^ ~ ! 0 1 7 08 0x 0xff
+    1.5 1e3 9223372036854775808 ; { } [ ] " ' \\ /* // # = {0} é ∞ \0 \ud800 true""".split()
 
 
 class Parser(unittest.TestCase):

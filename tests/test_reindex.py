@@ -150,7 +150,7 @@ class Reindex(DeviceTest):
 
     def test_numbers_in_expressions_are_arguments(self):
         sources = set()
-        for size, stride, shift, parts in ((64, 2, 1, 3), (200, 3, 5, 7), (88, 5, 2, 11)):
+        for size, stride, shift, parts in ((64, 2, 1, 3), (200, 3, 5, 7), (88, 5, 2, 9)):
             x = vj.asarray(self.normal(size, 4))
             y = x.reindex((size, 4), [f"i0 * {stride} - {shift} + i0 / {parts}", "i1"], float(size))
             sources.add(tuple(kernel.source for kernel in vj.explain(y).kernels))

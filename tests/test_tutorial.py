@@ -41,7 +41,7 @@ class Tutorial(DeviceTest):
         self.assertIn("to order 2 match", self.ops.printed)
 
     def test_the_reference_page_runs(self):
-        self.assertIn("[ 4.,  6.,  5.]", run("custom_ops.md", self.device).printed)
+        self.assertIn("[4., 6., 5.]", run("custom_ops.md", self.device).printed)
 
     def test_convolution(self):
         x, w = self.normal(2, 9, 8, 4), self.normal(3, 2, 4, 8)

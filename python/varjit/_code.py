@@ -5,6 +5,8 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
+
 from varjit import _core
 from varjit._core import DType, Var
 from varjit._dtypes import is_inexact
@@ -32,7 +34,8 @@ def _check_names(name: str, inputs: object, outputs: object) -> list[str]:
     for word in (name, *names):
         if not isinstance(word, str) or not _IDENTIFIER.fullmatch(word):
             raise ValueError(
-                f"code: a name must be a C identifier of up to 64 characters, starting with a letter; got {word!r}"
+                "code: a name must be a C identifier of up to 64 characters, starting with a "
+                f"letter; got {word!r}"
             )
     for word in _TAKEN.intersection(names) | (inputs.keys() & outputs.keys()):
         raise ValueError(f"code: the name {word!r} is already in use in the body")
@@ -66,14 +69,17 @@ class _Types:
         return self._fixed.get(name, self._floats if self._floats and own.is_float else own)
 
     def of_number(self, name: str, number: object, real: DType) -> DType:
-        own = _core._exact_dtype(type(number)) if isinstance(number, int) else None
-        if own is None and hasattr(number, "dtype") and getattr(number, "ndim", None) == 0:
+        if isinstance(number, float):
+            own = real
+        elif isinstance(number, int):
+            own = _core.bool if isinstance(number, bool) else _core.int64
+        elif isinstance(number, np.generic):
             own = _core._exact_dtype(number.dtype)
-        dtype = self._fixed.get(name, real if isinstance(number, float) else own)
-        if dtype is None or not isinstance(number, int | float) and own is None:
+        else:
             raise TypeError(
                 f"code: input {name!r} must be a Var or a real number, got {type(number).__name__}"
             )
+        dtype = self._fixed.get(name, own)
         if dtype.is_complex or (dtype.is_float and dtype.itemsize < 4):
             raise TypeError(f"code: input {name!r} must be a Var to have the dtype {dtype}")
         return dtype

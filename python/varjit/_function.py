@@ -64,7 +64,7 @@ def _fitted(
 class _Hollow(NamedTuple):
     """An object with its Vars taken out."""
 
-    count: int
+    taken: int  # Vars
     structure: Any  # or, if it had none, the object itself
     floats: list[float] | None
 
@@ -80,7 +80,7 @@ class _Hollow(NamedTuple):
     def filled(self, arrays: Iterator[Var]) -> Any:
         if self.floats is None:
             return self.structure
-        own = [next(arrays) for _ in range(self.count)]
+        own = [next(arrays) for _ in range(self.taken)]
         return _core._unflatten(self.structure, own, self.floats)
 
 
@@ -176,7 +176,7 @@ def _backward_rule(
     places: list[int],
     count: int,
 ) -> Rule:
-    forms = [form if form.count else _Hollow(0, None, None) for form in forms]
+    forms = [form if form.taken else _Hollow(0, None, None) for form in forms]
 
     def rule(seeds: list[Any], arguments: list[Var], saved: list[Var]) -> list[object]:
         state, kept, given = copy.copy(blank), iter(saved), iter(arguments)

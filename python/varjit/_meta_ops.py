@@ -13,7 +13,7 @@ Elements = TypeVar("Elements")  # a Var, or a tuple of them
 
 
 def broadcast(x: ArrayLike, shape: Ints | Var, dims: Ints = ()) -> Var:
-    """`x` broadcast together with `shape`, or with a Var's shape. `dims` are the axes that x lacks."""
+    """`x` broadcast together with `shape` or a Var's shape. `dims` are the axes that x lacks."""
     x = _core._operand("broadcast", x)
     sizes = shape.shape if isinstance(shape, Var) else _core._integers("broadcast", "shape", shape)
     new = _core._integers("broadcast", "dims", dims)
@@ -34,9 +34,9 @@ def index(
     dtype: DTypeLike = _core.int64,
     device: DeviceLike | None = None,
 ) -> Any:
-    """Each element's coordinate along `dim`, in `shape` or a Var's shape. None gives a tuple of all."""
+    """Each element's coordinate along `dim`, in `shape` or a Var's shape; or a tuple of all."""
     if isinstance(shape, Var):
-        shape, device = shape.shape, device or shape.device
+        return index(shape.shape, dim, dtype=dtype, device=device or shape.device)
     sizes = _core._integers("index", "shape", shape)
     if min(sizes, default=0) < 0:
         raise ValueError(f"index: sizes must be at least 0, got {sizes}")
@@ -59,8 +59,8 @@ def associative_scan(
     """y[0] = xs[0] and y[i] = combine(y[i - 1], xs[i]) along an axis, as one fused scan.
 
     `xs` is a Var, or a tuple of Vars that broadcast together. `combine` must be elementwise and
-    associative, but need not commute. It is called once, with the earlier part first; with `reverse`
-    the scan starts at the end. The gradient is derived, also for the Vars that it closes over.
+    associative, but need not commute. It is called once, with the earlier part first; `reverse`
+    starts at the end. The gradient is derived, also for the Vars that `combine` closes over.
     """
     if not callable(combine):
         raise TypeError(
@@ -69,16 +69,15 @@ def associative_scan(
     parts = xs if isinstance(xs, tuple | list) and all(hasattr(x, "shape") for x in xs) else None
 
     def packed(arrays: list[Var]) -> Elements:
-        return cast(
-            Elements, arrays[0] if parts is None else getattr(xs, "_make", type(xs))(arrays)
-        )
+        like: Any = getattr(xs, "_make", type(xs))
+        return cast(Elements, arrays[0] if parts is None else like(arrays))
 
     def flat(left: list[Var], right: list[Var]) -> list[Any]:
         try:
             joined = combine(packed(left), packed(right))
         except JitError:
             raise TypeError(
-                "associative_scan: combine is traced, so it cannot read a value. To choose, use vj.where"
+                "associative_scan: combine is traced, so it cannot read a value; use vj.where"
             ) from None
         results = list(joined) if isinstance(joined, tuple | list) else [joined]
         if len(results) != len(left):

@@ -166,12 +166,11 @@ def arg_reduce(
     x: Data, op: str, dim: int, keepdims: bool = False, *, keepdim: bool = False
 ) -> tuple[jt.Var, jt.Var]:
     """The index of the first "max" or "min" along `dim`, and the value there."""
-    finders = {"max": vj.argmax, "maximum": vj.argmax, "min": vj.argmin, "minimum": vj.argmin}
-    if op not in finders:
+    if op not in ("max", "maximum", "min", "minimum"):
         raise ValueError(f"arg_reduce: op must be 'max' or 'min', got {op!r}")
     value = unwrap("arg_reduce", x)
     axis = _core._axis("arg_reduce", dim, value.ndim)
-    index = finders[op](value, axis, True)
+    index = value.argmax(axis, True) if op.startswith("max") else value.argmin(axis, True)
     found = vj.take_along_axis(value, index, axis)
     if not (keepdims or keepdim):
         index, found = index.squeeze(axis), found.squeeze(axis)
