@@ -158,7 +158,7 @@ class IndexParser {
   }
 
   void extra(size_t start, int depth) {
-    const std::string found = "@" + std::string(word());
+    const std::string found = strf("@{}", word());
     const auto number = numbered(start, found, "@e", scope_.extra_ranks.size());
     if (!number) refuse(start, "expected one of the extras, as in @e0(i0)");
     arguments(start, strf("@e{}", *number), scope_.extra_ranks[*number], depth);

@@ -76,6 +76,27 @@ OTHERS = {
     ),
     "sparse_transposed": lambda x, y: y[0] @ vj.sparse.CSR((x[0], [1, 1, 0], [0, 1, 1, 3]), (3, 2)),
 }
+# Functions that are no methods, on the same two arrays.
+ON_ONE = """atleast_1d atleast_2d matrix_transpose fliplr flipud rot90 tril triu diag unstack diff
+    ptp cov corrcoef nansum nanmean nanvar nanstd nanmax nanmin nan_to_num""".split()
+ON_TWO = "append broadcast_arrays inner vdot vecdot kron cross outer tensordot".split()
+ON_A_LIST = "hstack vstack column_stack".split()
+WITH_OPTIONS = {
+    "moveaxis": lambda x, y: vj.moveaxis(x, 0, 1),
+    "tile": lambda x, y: vj.tile(x, (1, 2)),
+    "split": lambda x, y: vj.split(x, 3),
+    "array_split": lambda x, y: vj.array_split(x, 2),
+    "meshgrid": lambda x, y: vj.meshgrid(x[0], y[0]),
+    "quantile": lambda x, y: vj.quantile(x, 0.3, 1),
+    "percentile": lambda x, y: vj.percentile(y, 60),
+    "average": lambda x, y: vj.average(x, 0, y),
+    "bincount": lambda x, y: vj.bincount([2, 0, 2], x[0]),
+    "interp": lambda x, y: vj.interp(x[0] * 2, y[0].cumsum(), y[1]),
+    "select": lambda x, y: vj.select([x > 1, y > 1], [x, y], 2.0),
+    "segment_min": lambda x, y: vj.segment_min(x, [1, 0, 1]),
+    "cumulative_sum": lambda x, y: vj.cumulative_sum(x, axis=0, include_initial=True),
+    "cumulative_prod": lambda x, y: vj.cumulative_prod(x, axis=1, include_initial=True),
+}
 WITHOUT_GRADIENT = """equal not_equal less less_equal greater greater_equal isnan isinf
     isfinite argmax argmin any all detach item numpy tolist tobytes signbit argsort
     searchsorted nonzero index""".split()
@@ -115,6 +136,16 @@ class EveryOp(DeviceTest):
 
     def test_reductions(self):
         self.check_together(REDUCTIONS, lambda op, x: op(x, (0, 2)), self.values(2, 2, 3) - 0.8)
+
+    def test_functions_of_the_module(self):
+        def squared(op, x, y):
+            name = op.__name__
+            given = [x] if name in ON_ONE else [[x, y]] if name in ON_A_LIST else [x, y]
+            found = WITH_OPTIONS.get(name, op)(*given)
+            return [part**2 for part in (found if isinstance(found, list | tuple) else [found])]
+
+        names = [*ON_ONE, *ON_TWO, *ON_A_LIST, *WITH_OPTIONS]
+        self.check_together(names, squared, self.values(3, 3), self.values(3, 3))
 
     def test_product_with_zeros(self):
         x = vj.asarray([[0.0, 2, 3], [0, 2, 0], [0, 0, 0]])

@@ -40,8 +40,9 @@ class Tutorial(DeviceTest):
         self.assertIn("(8, 16, 16, 32)", self.ops.printed)
         self.assertIn("to order 2 match", self.ops.printed)
 
-    def test_the_reference_page_runs(self):
+    def test_the_reference_pages_run(self):
         self.assertIn("[4., 6., 5.]", run("custom_ops.md", self.device).printed)
+        self.assertIn("finite differences give", run("gradients.md", self.device).printed)
 
     def test_convolution(self):
         x, w = self.normal(2, 9, 8, 4), self.normal(3, 2, 4, 8)

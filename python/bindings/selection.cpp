@@ -1,5 +1,7 @@
 #include "bindings/selection.h"
 
+#include <pybind11/numpy.h>
+
 #include "runtime/evaluate.h"
 
 namespace vj {

@@ -24,14 +24,23 @@ def frozen(number: Any) -> Any:
 
 
 def with_rule(
-    name: str, arguments: list[Var], saved: list[Var], values: list[Var], rule: Rule
+    name: str,
+    arguments: list[Var],
+    saved: list[Var],
+    values: list[Var],
+    rule: Rule,
+    fill_seeds: bool = True,
 ) -> list[Var]:
-    """`values`, with the gradient that `rule` gives. It must hold no Var itself."""
+    """`values`, with the gradient that `rule` gives. It must hold no Var itself.
+
+    The seed of an unused value is zeros, or without `fill_seeds` None.
+    """
     described = [(value.shape, value.dtype, value.device) for value in values]
 
     def pull(seeds: list[Var | None], given: list[Var], kept: list[Var]) -> list[Var | None]:
         for k, (shape, dtype, device) in enumerate(described):
-            if is_inexact(dtype) and (seed := seeds[k]) is None:
+            seed = seeds[k]
+            if is_inexact(dtype) and seed is None and fill_seeds:
                 seeds[k] = zeros(shape, dtype, device=device)
             elif is_inexact(dtype) and seed is not None and dtype.itemsize > 1:
                 seeds[k] = seed.astype(dtype, copy=False)

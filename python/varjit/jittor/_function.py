@@ -1,7 +1,7 @@
 """Ops with a gradient of their own.
 
 As in Jittor, `execute` is ordinary code: it may take gradients, and what it saves has a history for
-second derivatives. A varjit.Function then joins its results to its arguments.
+second derivatives. A gradient rule then joins its results to its arguments.
 """
 
 from __future__ import annotations
@@ -11,6 +11,7 @@ from typing import Any
 
 import varjit as vj
 from varjit import _core
+from varjit._function import with_rule
 from varjit.jittor._flags import flags
 from varjit.jittor._handle import unwrap, wrap
 from varjit.jittor._var import Var
@@ -36,7 +37,6 @@ class _Record:
         self.outputs = [
             n for n, y in enumerate(outputs) if isinstance(y, Var) and y.dtype.is_float()
         ]
-        self.reached: set[int] = set()
 
     def save(self, attributes: dict[str, object]) -> list[vj.Var]:
         held = {name: x for name, x in attributes.items() if _core._flatten(x, False)[1]}
@@ -44,12 +44,12 @@ class _Record:
         self.structure, arrays, self.floats = _core._flatten(held, False)
         return arrays
 
-    def gradients(self, saved: list[vj.Var], seeds: Sequence[vj.Var]) -> list[vj.Var | None]:
+    def gradients(
+        self, seeds: list[vj.Var | None], _: list[vj.Var], saved: list[vj.Var]
+    ) -> list[vj.Var | None]:
         given: list[Var | None] = [None] * self.count
         for n, seed in zip(self.outputs, seeds, strict=True):
-            if n in self.reached or len(self.outputs) == 1:
-                given[n] = wrap(vj.asarray(seed))
-        self.reached.clear()
+            given[n] = None if seed is None else wrap(vj.asarray(seed))
         function = self.kind.__new__(self.kind)
         restored = _core._unflatten(self.structure, [vj.asarray(x) for x in saved], self.floats)
         vars(function).update(self.plain, **restored)
@@ -71,36 +71,6 @@ class _Record:
             None if found[n] is None else unwrap(op, found[n]).astype(dtype, device=device)
             for n, (dtype, device) in zip(self.inputs, self.places, strict=True)
         ]
-
-
-class _Join(vj.Function):
-    """Its arguments are the tracked inputs, the saved Vars, and the values of the outputs."""
-
-    def __init__(self, record: _Record) -> None:
-        self.record = record
-
-    def forward(self, *values: vj.Var) -> tuple[vj.Var, ...]:
-        first_output = len(values) - len(self.record.outputs)
-        self.saved = list(values[len(self.record.inputs) : first_output])
-        return values[first_output:]
-
-    def backward(self, *seeds: vj.Var) -> tuple[vj.Var | None, ...]:
-        found = self.record.gradients(self.saved, seeds)
-        return (*found, *[None] * (len(self.saved) + len(seeds)))
-
-
-class _Tap(vj.Function):
-    """Notes that a gradient has reached an output, which a seed of zeros would not show."""
-
-    def __init__(self, record: _Record, output: int) -> None:
-        self.record, self.output = record, output
-
-    def forward(self, x: vj.Var) -> vj.Var:
-        return x
-
-    def backward(self, seed: vj.Var) -> vj.Var:
-        self.record.reached.add(self.output)
-        return seed
 
 
 class Function:
@@ -125,10 +95,9 @@ class Function:
         record = _Record(self, args, outputs)
         values = [outputs[n]._use().detach() for n in record.outputs]
         if record.inputs and values and not flags.no_grad:
-            inputs = [args[n]._use() for n in record.inputs]
-            values = _listed(_Join(record)(*inputs, *record.save(vars(self)), *values))
-            if len(values) > 1:
-                values = [_Tap(record, n)(y) for n, y in zip(record.outputs, values, strict=True)]
+            inputs = [vj.asarray(args[n]._use()) for n in record.inputs]
+            saved, name = record.save(vars(self)), type(self).__name__
+            values = with_rule(name, inputs, saved, values, record.gradients, fill_seeds=False)
         for n, value in zip(record.outputs, values, strict=True):
             outputs[n] = wrap(value, args)
         return outputs if isinstance(result, list | tuple) else outputs[0]
