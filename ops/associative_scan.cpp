@@ -140,7 +140,7 @@ Exprs associative_gradient(const Backward& b) {
   Exprs gradients = grad(outputs, whole, std::span(inputs).subspan(count, count));
   const auto or_zero = [](const Expr& x) { return x ? Operand(x) : Operand(0); };
   for (int64_t k = 0; k < count; ++k) {
-    if (totals[k] || gradients[k])
+    if (totals[k].get() != gradients[k].get())
       gradients[k] = where(first, or_zero(totals[k]), or_zero(gradients[k]));
   }
   for (Expr& gradient : grad(outputs, later, std::span(inputs).subspan(2 * count)))

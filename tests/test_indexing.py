@@ -124,6 +124,13 @@ class Indexing(DeviceTest):
         with self.assertRaisesRegex(vj.JitError, "getitem: the result's shape depends on values"):
             vj.jit(lambda x: x[x > 0])(vj.ones(3))
 
+    def test_an_index_from_a_reduction_is_no_error_in_spare_threads(self):
+        for shape, axis in (((2, 3), 1), ((3, 100), 1), ((70, 5), 0), ((3, 700, 9), 1)):
+            host = self.normal(*shape)
+            x = vj.asarray(host)
+            top = vj.take_along_axis(x, x.argmax(axis, keepdims=True), axis)
+            self.assert_equal(top, host.max(axis, keepdims=True))
+
     def test_an_index_out_of_range_is_an_error_of_what_depends_on_it(self):
         x = vj.asarray(self.normal(4, 4))
         ways = {

@@ -54,7 +54,7 @@ class Tutorial(DeviceTest):
         self.assertTrue(vj.gradcheck(lambda x, w: self.ops.conv2d(x, w, 2, 1), small))
 
     def test_convolution_never_stores_its_windows(self):
-        x = vj.asarray(self.normal(4, 16, 16, 8), requires_grad=True)
+        x = vj.asarray(self.normal(4, 64, 64, 8), requires_grad=True)
         w = vj.asarray(self.normal(3, 3, 8, 8), requires_grad=True)
         before = vj.stats()["live_bytes"]
         vj.reset_peak_bytes()

@@ -137,17 +137,21 @@ struct RowTile : Team<RowTile<Index, How>, Index, How, 1> {
     }
 
     T prefix = carry[0];
-    const auto cross = [&]<int Count>(T theirs, u32 own) {  // a thread has each one's total
+    // A thread has each one's total. Returns that of those before its own.
+    const auto cross = [&]<int Count>(T theirs, u32 own) {
       const u32 whose = threadIdx.x % Count;
       const bool earlier = Against ? whose > own : whose < own;
-      prefix =
-          join(prefix, warp_reduce<Monoid, Count, 1, Against>(earlier ? theirs : carry.identity()));
       total = warp_reduce<Monoid, Count, 1, Against>(theirs);
+      return warp_reduce<Monoid, Count, 1, Against>(earlier ? theirs : carry.identity());
     };
-    if constexpr (kWarps > 1)
-      cross.template operator()<kWarps>(exchange(total), threadIdx.x / kWarp);
-    if constexpr (kBlocks > 1)
-      cross.template operator()<kBlocks>(cluster.exchange(total), blockIdx.x % kBlocks);
+    if constexpr (kWarps > 1) {
+      const T of_warps = cross.template operator()<kWarps>(exchange(total), threadIdx.x / kWarp);
+      if constexpr (kBlocks > 1) {
+        const T theirs = cluster.exchange(total);
+        prefix = join(prefix, cross.template operator()<kBlocks>(theirs, blockIdx.x % kBlocks));
+      }
+      prefix = join(prefix, of_warps);
+    }
     carry.add(0, total);
     if constexpr (How.walk == Walk::Chain) prefix = join(this->look_back(carry)[0], prefix);
     VJ_UNROLL

@@ -14,6 +14,7 @@ struct Tiling {
   Order order = Order::Any;
   bool ragged = false;   // rows start and end between aligned addresses
   bool guarded = false;  // the functor must not run on packs that do not exist
+  bool parks = false;    // or it may, if they are given a position that does
   int resident = 0;      // blocks that must fit a multiprocessor
 };
 
@@ -103,6 +104,6 @@ struct Registers {
   template <class F, class Index>
   VJ_INLINE void visit(int k, bool exists, Index position, F& body, bool skips = How.guarded) {
     present = skips || exists;
-    if (!skips || exists) body(k, position);
+    if (!skips || exists) body(k, How.parks && !present ? 0 : position);
   }
 };

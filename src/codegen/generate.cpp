@@ -54,6 +54,7 @@ std::string cuda_tile(const Kernel& kernel, const Tiling& tiling) {
     fields += strf(", .order = Order::{}", tiling.reverse ? "Backward" : "Forward");
   if (tiling.ragged) fields += ", .ragged = true";
   if (tiling.guarded) fields += ", .guarded = true";
+  if (tiling.parks) fields += ", .parks = true";
   if (tiling.resident > 0) fields += strf(", .resident = {}", tiling.resident);
   std::for_each(tiling.rearranged.begin(), tiling.rearranged.end(), stage);
   return strf("{}<Index, Tiling{{{}}}{}>", kTiles[static_cast<size_t>(tiling.layout)], fields,

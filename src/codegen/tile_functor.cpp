@@ -98,8 +98,8 @@ class TileWriter {
   bool is_turned(int v) const { return !tiling_.ragged && tiling_.is_rearranged(v); }
   bool loads_among_lanes(int v) const {
     const bool gathers = value(v).code == Code::Load && !value(v).is_direct_load();
-    return tiling_.is_late(v) ||
-           (gathers && tiling_.guarded && tiling_.layout == Tiling::Template::Pointwise);
+    const bool points = tiling_.guarded && tiling_.layout == Tiling::Template::Pointwise;
+    return tiling_.is_late(v) || (gathers && (points || tiling_.parks));
   }
   bool is_gathered_pack(int v) const { return value(v).code == Code::Load && tiling_.is_whole(v); }
 
@@ -162,7 +162,14 @@ class TileWriter {
     if (values.empty() && stores.empty()) return;
     for (const int v : values) line(strf("Tile::Outer<{}> v{};", text_.type(v), v));
     open("t.tiles", "int lane");
-    for (const int v : values) assign(text_.reference(v), v);
+    for (const int v : values) {
+      if (value(v).code != Code::Check || sweep == 0) {
+        assign(text_.reference(v), v);
+      } else {  // a thread past the last tile has totals of nothing
+        line(strf("{} = t.leads() ? {} : {};{}", text_.reference(v), text_.definition(v),
+                  text_.reference(value(v).inputs[0]), text_.remark(v)));
+      }
+    }
     for (const std::string& store : stores) line(store);
     close();
   }

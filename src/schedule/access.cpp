@@ -165,7 +165,9 @@ int bytes_held_in_scans(const Kernel& kernel) {
   int bytes = 0;
   for (size_t v = needed.size(); v-- > 0;) {
     const Value& value = kernel.values[v];
-    if (value.code == Value::Code::Scan || (needed[v] && value.code == Value::Code::Load)) {
+    if (value.code == Value::Code::Scan) {
+      bytes += value.bytes() - (value.state_bytes > 0 ? 4 : 0);  // an element's flag is a constant
+    } else if (needed[v] && value.is_direct_load()) {
       bytes += value.bytes();
     } else if (needed[v]) {
       for (const int input : value.inputs) needed[input] = true;

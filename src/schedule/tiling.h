@@ -37,6 +37,7 @@ struct Tiling {
   bool loads_in_place = false;  // a loaded pack is a pointer, and can be reduced with no copy
   bool ragged = false;          // rows start and end between aligned addresses
   bool guarded = false;         // a pack past the end must be skipped, not computed from zeros
+  bool parks = false;           // or is computed at position 0, where every load is safe
   std::vector<int> rearranged;  // loads that must be shifted or turned once they arrive
   std::vector<int> prefetched;  // loads
   std::vector<int> whole;       // gathers and scatters that move a pack at once

@@ -1,6 +1,7 @@
 // Tilings for a GPU. Each keeps enough bytes in flight to cover the latency of memory, in accesses
 // as wide as the arrays allow. benchmarks/sweep.py shows the effect of the constants.
 #include <algorithm>
+#include <utility>
 
 #include "schedule/access.h"
 #include "schedule/space.h"
@@ -43,6 +44,9 @@ constexpr int kLongChain = 1024;       // chunks: with more, looking back takes 
 constexpr int kUnalignedColumns = 64;  // of a chained team, so that few sectors are shared
 constexpr int kColumnThreads = 32;     // side by side in a block that shares columns
 constexpr int kStatePackBytes = 64;    // a thread has several packs of a user's states at once
+constexpr int kStateThreads = 16;      // side by side in a block that scans such states
+constexpr int kFullWavesPercent =
+    70;  // of the device, on average: with less, such scans are chained
 
 // A block that waits for others needs neighbours to keep memory busy, so its registers are bounded.
 constexpr int kRegisters = 65536;  // of a multiprocessor
@@ -53,6 +57,7 @@ constexpr int kMaxResident = 32;
 constexpr int kClusterRegisters = 16;
 constexpr int kLateRegisters = 16;
 constexpr int kChainRegisters = 32;
+constexpr int kStateRegisters = 24;
 constexpr int kSideRegisters = 40;
 constexpr int kEdgeElements = 4;    // that the edges of a ragged row cost as much as
 constexpr int kMinRowsToBlock = 4;  // or side totals would be more traffic than the rows
@@ -93,6 +98,9 @@ class CudaTiler {
     if (tiling_.layout == Template::Cell || short_rows)
       return tile_cells(tiling_, kernel_, element_bytes_, large_);
     tile_packs();
+    // Branches around a scan's packs would part its loads, and hide that each state is present.
+    if (scans_ && kernel_.count(Code::Check) == 0)
+      tiling_.parks = std::exchange(tiling_.guarded, false);
     if (large_) choose_prefetches();
   }
 
@@ -233,7 +241,9 @@ class CudaTiler {
     // A column's thread also has a prefix, a total and a carry for each lane.
     const int totals = tiling_.layout == Template::Column ? 3 * tiling_.lanes : 0;
     const int bytes = bytes_held_in_scans(kernel_);
-    set_resident(registers_for(bytes) + totals * bytes / 4 + kChainRegisters, kChainResident);
+    const int states = (tiling_.packs + 3) * state_bytes_;  // and a row's, a prefix for each pack
+    set_resident(registers_for(bytes) + (totals * bytes + states) / 4 + kChainRegisters,
+                 kChainResident);
   }
 
   // Asks for as many blocks on a multiprocessor as should fit without spilling, up to `most`.
@@ -309,12 +319,13 @@ class CudaTiler {
     return ceil_div(length(), int64_t{tiling_.members} * tiling_.packs);
   }
 
+  void set_across(int64_t across) {
+    tiling_.members = static_cast<int>(kThreads / across);
+    tiling_.teams = ceil_div(tiles() / tiling_.lanes, across);
+  }
+
   void tile_columns() {
     const int64_t columns = tiles() / tiling_.lanes;
-    const auto set_across = [&](int64_t across) {
-      tiling_.members = static_cast<int>(kThreads / across);
-      tiling_.teams = ceil_div(columns, across);
-    };
     tiling_.packs = usual_packs();
     // A thread to a column needs no exchange.
     const bool plenty = columns >= int64_t{kThreads} * 2 * target_.processors;
@@ -323,6 +334,7 @@ class CudaTiler {
     const int64_t chunks = column_chunks();
     tiling_.walk = revisits_ && chunks == 1 ? Walk::Once : Walk::Loop;
     if (scans_ && !reduces_ && large_ && tiling_.members > 1 && chunks > 2) {
+      if (state_bytes_ > 0) return scan_states_down_columns();
       set_across(threads_across(tiling_.lanes == ideal_ ? kMinRowThreads
                                                         : kUnalignedColumns / tiling_.lanes));
       tiling_.packs = chain_packs();
@@ -335,6 +347,31 @@ class CudaTiler {
     } else if (large_) {
       split(chunks, kColumnSplitBlocks);
     }
+  }
+
+  // Each lane's totals are dear to exchange, so a thread takes many steps of few columns. A team
+  // walks its columns alone if that keeps the device full, since looking back is dear too.
+  void scan_states_down_columns() {
+    const bool aligned = tiling_.lanes == ideal_;
+    const auto fit = [&](int lanes, int across, int most_resident) {
+      ideal_ = tiling_.lanes = std::min(tiling_.lanes, lanes);
+      set_across(threads_across(across));
+      const int totals = 3 * tiling_.lanes * state_bytes_ / 4;
+      set_resident(registers_for(bytes_held_in_scans(kernel_)) + totals + kStateRegisters,
+                   most_resident);
+    };
+    const int steps = std::min<int>(floor_pow2(kChainBytes / element_bytes_), kMaxPacksInFlight);
+    tiling_.packs = std::max(steps / std::min(tiling_.lanes, 2), 1);
+    fit(2, kStateThreads, 2);
+    const int64_t wave = int64_t{tiling_.resident} * target_.processors;
+    const int64_t places = ceil_div(tiling_.teams, wave) * wave;
+    if (aligned && tiling_.teams * 100 >= places * kFullWavesPercent) return;
+
+    const bool narrow = std::ranges::any_of(accesses_, [](const Access& a) { return a.bytes < 4; });
+    tiling_.packs = steps;
+    fit(narrow && !tiling_.guarded ? 2 : 1, aligned ? kStateThreads : kWarp, aligned ? 3 : 2);
+    tiling_.walk = Walk::Chain;
+    tiling_.splits = column_chunks();
   }
 
   // Up to `most`, but fewer if the last team would leave many idle.
