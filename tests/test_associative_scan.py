@@ -56,7 +56,11 @@ class Order(DeviceTest):
     def test_long_columns(self):
         self.both_ways(((4, 1500, 256), 1), ((100000, 4), 0), ((70000, 33), 0))
 
+    def test_enough_columns_to_fill_a_gpu(self):
+        self.both_ways(((6, 301, 1000), 1))
+
     def test_other_widths(self):
+        self.check((3000, 128), 0, False, np.uint16)
         self.check((600, 1000), 1, False, np.uint8)
         self.check((30000, 16), 0, True, np.uint64)
 
@@ -187,19 +191,23 @@ class Gradients(DeviceTest):
 
         self.assertTrue(vj.gradcheck(f, [self.normal(4, 2), np.array([0.5, 2])]))
 
-    def test_a_long_recurrence(self):
-        a, (b, seed) = (
-            self.rng.uniform(0.9, 1, (4, 3000, 32)).astype(np.float32),
-            self.normal(2, 4, 3000, 32),
-        )
-        h = looped(then, (wide(a), wide(b)), 1)[1]
-        total = looped(then, (np.roll(wide(a), -1, 1), wide(seed)), 1, True)[1]
-        before = np.pad(h[:, :-1], [(0, 0), (1, 0), (0, 0)])
-        x, y = vj.asarray(a), vj.asarray(b)
-        by_a, by_b = vj.grad(vj.associative_scan(then, (x, y), 1)[1], [x, y], seed)
-        evaluate(by_a, by_b)
-        self.assert_close(by_b, total, atol=2e-5)
-        self.assert_close(by_a, total * before, atol=2e-4)
+    def test_long_recurrences(self):
+        cases = [((4, 3000, 32), (4, 3000, 32))]
+        if self.device == "cuda":  # looped, chained, unaligned, and rows; some share their gates
+            cases += [(shape, shape) for shape in ((6, 301, 1000), (1, 9001, 33), (70, 4100, 1))]
+            cases += [((6, 301, 1), (6, 301, 1000)), ((2, 3001, 1), (2, 3001, 48))]
+        for gates, shape in cases:
+            a = self.rng.uniform(0.9, 1, gates).astype(np.float32)
+            b, seed = self.normal(2, *shape)
+            h = looped(then, (wide(a), wide(b)), 1)[1]
+            total = looped(then, (np.roll(wide(a), -1, 1), wide(seed)), 1, True)[1]
+            before = np.pad(h[:, :-1], [(0, 0), (1, 0), (0, 0)])
+            x, y = vj.asarray(a).broadcast_to(shape), vj.asarray(b)
+            by_a, by_b = vj.grad(vj.associative_scan(then, (x, y), 1)[1], [x, y], seed)
+            evaluate(by_a, by_b)
+            with self.subTest(gates=gates, shape=shape):
+                self.assert_close(by_b, total, atol=2e-5)
+                self.assert_close(by_a, total * before, atol=2e-4)
 
     def test_too_many_coupled_numbers(self):
         xs = tuple(vj.zeros(3) for _ in range(9))

@@ -53,6 +53,18 @@ class Tutorial(DeviceTest):
         small = [x[:, :5, :4, :2], w[:, :, :2, :3]]
         self.assertTrue(vj.gradcheck(lambda x, w: self.ops.conv2d(x, w, 2, 1), small))
 
+    def test_convolution_over_more_points_than_32_bits_can_number(self):
+        if self.device == "cpu":
+            self.skipTest("too slow for two cores")
+        x, seed = self.rng.integers(-2, 3, (2, 40, 56, 56, 64)).astype(np.float32)
+        w = self.rng.integers(-2, 3, (3, 3, 64, 64)).astype(np.float32)
+        y, pullback = vj.vjp(lambda x, w: self.ops.conv2d(x, w, 1, 1), *map(vj.asarray, (x, w)))
+        by_x, by_w = pullback(seed)
+        patches, around = windows(x, (3, 3), 1, 1, 0), windows(seed, (3, 3), 1, 1, 0)
+        self.assert_close(y, np.tensordot(patches, w, ((4, 5, 3), (0, 1, 2))))
+        self.assert_close(by_x, np.tensordot(around, w[::-1, ::-1], ((4, 5, 3), (0, 1, 3))))
+        self.assert_close(by_w, np.tensordot(patches, seed, ((0, 1, 2),) * 2).transpose(1, 2, 0, 3))
+
     def test_convolution_never_stores_its_windows(self):
         x = vj.asarray(self.normal(4, 64, 64, 8), requires_grad=True)
         w = vj.asarray(self.normal(3, 3, 8, 8), requires_grad=True)

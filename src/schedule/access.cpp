@@ -183,8 +183,9 @@ int state_bytes(const Kernel& kernel) {
   return bytes;
 }
 
-bool needs_wide_index(const Kernel& kernel) {
-  int64_t largest = element_count(sizes_of(kernel.axes));
+bool needs_wide_index(const Kernel& kernel, bool numbers_points) {
+  const int64_t tiles = outer_count(kernel.axes), length = tile_length(kernel.axes);
+  int64_t largest = numbers_points ? tiles * length : std::max(tiles, length);
   for (const Value& value : kernel.values) {
     int64_t reach = std::abs(value.address.offset);
     for (size_t a = 0; a < value.address.steps.size(); ++a) {

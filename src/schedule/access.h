@@ -56,6 +56,7 @@ int bytes_held_in_scans(const Kernel& kernel);
 // For each element, of the scans that have a user's monoid.
 int state_bytes(const Kernel& kernel);
 
-bool needs_wide_index(const Kernel& kernel);
+// Unless it `numbers_points`, a kernel counts only its tiles, and the places in one.
+bool needs_wide_index(const Kernel& kernel, bool numbers_points = true);
 
 }  // namespace vj

@@ -98,8 +98,12 @@ class CudaTiler {
     if (tiling_.layout == Template::Cell || short_rows)
       return tile_cells(tiling_, kernel_, element_bytes_, large_);
     tile_packs();
-    // Branches around a scan's packs would part its loads, and hide that each state is present.
-    if (scans_ && kernel_.count(Code::Check) == 0)
+    // Such as a convolution, whose space is far larger than its arrays.
+    const bool only_totals = reduces_ && tiling_.layout != Template::Rows && !tiling_.ragged &&
+                             std::ranges::none_of(kernel_.stores, &Store::full);
+    if (only_totals) tiling_.wide_index = needs_wide_index(kernel_, false);
+    // Branches around packs would part their loads, and hide that a scan's states are present.
+    if ((scans_ || only_totals) && kernel_.count(Code::Check) == 0)
       tiling_.parks = std::exchange(tiling_.guarded, false);
     if (large_) choose_prefetches();
   }
