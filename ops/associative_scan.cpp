@@ -124,12 +124,18 @@ Exprs associative_gradient(const Backward& b) {
     seeds.push_back(seed_of(b, k));
   }
   const Exprs left = inputs;
-  for (const Expr& argument : arguments) inputs.push_back(identity(argument));
+  // The first result is the first element itself. Its place repeats the first real join, since one
+  // that never happened might have infinite slopes.
+  const Expr first = course.is_early(values.front(), 1);
+  const int64_t second = course.reverse ? first->shape[course.axis] - 2 : 1;
+  for (const Expr& x : arguments) {
+    const bool scanned = std::ssize(inputs) < 2 * count;
+    inputs.push_back(scanned ? where(first, detach(slice(x, course.axis, second, 1)), x)
+                             : identity(x));
+  }
   const Exprs joined = static_cast<const Combiner*>(b.output->attachment.get())->apply(inputs);
   const Exprs totals = Adjoints(left, joined, seeds).solve(course.back());
 
-  // The first result is the first element itself, and no join.
-  const Expr first = course.is_early(values.front(), 1);
   Exprs outputs, whole, later;
   for (int64_t k = 0; k < count; ++k) {
     if (!totals[k]) continue;

@@ -1,5 +1,6 @@
 #include "ops/custom_gradient.h"
 
+#include "base/flags.h"
 #include "ops/joint.h"
 
 namespace vj {
@@ -18,8 +19,9 @@ bool is_among(const Expr& node, const Exprs& nodes) {
   return std::ranges::count(nodes, node.get(), &Expr::get) > 0;
 }
 
-// Where the gradients of `values` would end if they stopped at `stops`, and at anything older.
-Exprs gradient_ends(Exprs values, const Exprs& stops) {
+// Where the gradients of `values` would end if they stopped at `stops`, and at anything older. Or
+// where they would if `any_edge` passed them on.
+Exprs gradient_ends(Exprs values, const Exprs& stops, bool any_edge = false) {
   const uint64_t visit = next_visit(), oldest = oldest_of(stops);
   Exprs ends;
   while (!values.empty()) {
@@ -31,7 +33,7 @@ Exprs gradient_ends(Exprs values, const Exprs& stops) {
       continue;
     }
     for (const Edge& edge : node->inputs) {
-      if (edge.differentiable()) values.push_back(edge.input);
+      if (any_edge || edge.differentiable()) values.push_back(edge.input);
     }
   }
   return ends;
@@ -45,7 +47,8 @@ const CustomRule& rule_of(const Node& node) {
 Exprs hidden_gradient(const Backward& b) {
   if (std::find(b.wanted.begin() + 1, b.wanted.end(), true) == b.wanted.end()) return {b.seed};
   fail(ErrorKind::Grad,
-       "{}: its gradient uses data from the host, so that cannot be differentiated again. Write it "
+       "{}: its gradient uses data from the host or no_grad, so that cannot be differentiated "
+       "again. Write it "
        "with ops or another Function, and make any constant arrays beforehand",
        rule_of(*b.output).name);
 }
@@ -53,7 +56,7 @@ Exprs hidden_gradient(const Backward& b) {
 constexpr Op kHiddenDependence{"copy", Kind::Composite, hidden_gradient};
 
 Expr guard_second_gradient(const Backward& b, const Expr& gradient, Exprs sources,
-                           const Exprs& seeds, const Exprs& results) {
+                           const Exprs& seeds, const Exprs& results, bool has_read) {
   Exprs stops = sources;
   stops.insert(stops.end(), seeds.begin(), seeds.end());
   stops.insert(stops.end(), results.begin(), results.end());
@@ -62,9 +65,16 @@ Expr guard_second_gradient(const Backward& b, const Expr& gradient, Exprs source
   const auto is_uploaded = [&](const Expr& x) {
     return x->evaluated() && x->id > oldest && !is_among(x, stops);
   };
-  if (std::ranges::none_of(ends, is_uploaded)) return gradient;
-  if (std::ranges::none_of(ends, [&](const Expr& x) { return is_among(x, seeds); }))
-    sources = std::move(stops);
+  const auto is_seed = [&](const Expr& x) { return is_among(x, seeds); };
+  const bool follows_seeds = std::ranges::any_of(ends, is_seed);
+  if (std::ranges::any_of(ends, is_uploaded)) {
+    if (!follows_seeds) sources = std::move(stops);
+  } else if (!follows_seeds &&
+             (has_read || std::ranges::any_of(gradient_ends({gradient}, stops, true), is_seed))) {
+    sources = seeds;
+  } else {
+    return gradient;
+  }
   sources.insert(sources.begin(), gradient);
   sources.push_back(gradient);
   Expr guarded =
@@ -92,9 +102,12 @@ Exprs custom_gradient(const Backward& b) {
   for (int64_t k = 0; k < params[kValueCount]; ++k) {
     if (seeds.emplace_back(seed_of(b, k))) given_seeds.push_back(seeds.back());
   }
+  const uint64_t epoch = current_epoch;
   Exprs gradients = rule.pull(seeds, arguments, saved);
+  const bool has_read = flags.lazy && epoch != current_epoch;
   for (Expr& gradient : gradients) {
-    if (gradient) gradient = guard_second_gradient(b, gradient, arguments, given_seeds, results);
+    if (gradient)
+      gradient = guard_second_gradient(b, gradient, arguments, given_seeds, results, has_read);
   }
   return gradients;
 }

@@ -150,6 +150,8 @@ Term IndexSpace::digit(IndexOp op, const Term& a, int64_t radix) const {
   Term term = row ? Term{a.low / radix, a.high / radix} : Term{0, radix - 1};
   const Layout pick{0, {row ? 1 : 0, row ? 0 : 1}};
   term.array = view(affine({a.high / radix + 1, radix}, pick, type_for(term), device_), a.map);
+  term.map = a.map;
+  term.digit = {op, radix, a.high};
   return term;
 }
 
@@ -268,8 +270,9 @@ Picks IndexSpace::picks(const Terms& indices, const Shape& shape) const {
     const Term& index = indices[d];
     const Dims& steps = index.map.strides;
     const int64_t axis = std::ranges::find(steps, 1) - steps.begin();
-    const bool walks = axis < std::ssize(steps) && shape_[axis] == shape[d] && index.low == 0 &&
-                       index.high == shape[d] - 1 && std::ranges::count(picks.axes, axis) == 0;
+    const bool walks = !index.array && axis < std::ssize(steps) && shape_[axis] == shape[d] &&
+                       index.low == 0 && index.high == shape[d] - 1 &&
+                       std::ranges::count(picks.axes, axis) == 0;
     // Something must be indexed, even if the array is walked whole.
     const bool is_last_chance = d + 1 == shape.size() && picks.indices.empty();
     picks.axes.push_back(walks && !is_last_chance ? axis : kIndexed);

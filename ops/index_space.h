@@ -13,9 +13,15 @@ namespace vj {
 
 struct Term {
   int64_t low, high;  // bounds, both included
-  Layout map;         // of an affine one
+  Layout map;         // of an affine one, or a digit's
   Expr array;         // of any other; it broadcasts to the space
   Expr valid;         // where it has read no extra out of range; null for everywhere
+  // If it is a quotient or a remainder of `map`, which then lies from 0 to `most`.
+  struct Digit {
+    IndexOp op;
+    int64_t radix, most;
+  };
+  std::optional<Digit> digit;
 
   bool is_constant() const { return !array && low == high; }
 };

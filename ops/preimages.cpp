@@ -3,7 +3,8 @@
 // convolution's windows is one kernel.
 //
 // Each index is an equation, which is solved for one coordinate of `y`. The others become axes to
-// reduce. A strided window, o = s * i + k, needs to try only every s-th k.
+// reduce. A strided window, o = s * i + k, needs to try only every s-th k. A quotient or a
+// remainder of an affine index is affine too, with the other of the two as one more coordinate.
 #include "ops/reindex.h"
 
 namespace vj {
@@ -82,11 +83,26 @@ Expr solve_for(const IndexSpace& space, const Equation& equation, const Term& in
   return residue >= 0 || stride == 1 ? Expr{} : space.truth(space.apply(Equal, remainder, 0));
 }
 
+// Gives each digit its own coordinate: o = a / c becomes c * o = a - r, and o = a % c becomes
+// o = a - c * q. Returns the sizes of all coordinates.
+Shape add_digits(Shape sizes, Terms& indices) {
+  for (Term& index : indices) {
+    if (!index.digit) continue;
+    const auto [op, radix, most] = *index.digit;
+    for (Term& other : indices) other.map.strides.push_back(0);
+    index.map.strides.back() = op == IndexOp::Divide ? -1 : -radix;
+    sizes.push_back(op == IndexOp::Divide ? radix : most / radix + 1);
+  }
+  return sizes;
+}
+
 }  // namespace
 
-Expr preimages(const Expr& y, const Terms& indices, const Shape& shape, const Expr& fill) {
-  if (std::ranges::any_of(indices, [](const Term& index) { return bool{index.array}; })) return {};
-  const Elimination plan = eliminate(y->shape, indices);
+Expr preimages(const Expr& y, Terms indices, const Shape& shape, const Expr& fill) {
+  if (std::ranges::any_of(indices, [](const Term& index) { return index.array && !index.digit; }))
+    return {};
+  const Shape sizes = add_digits(y->shape, indices);
+  const Elimination plan = eliminate(sizes, indices);
   Shape whole = shape;
   for (const int64_t tries : plan.tries) {
     if (tries > 1) whole.push_back(tries);
@@ -102,10 +118,17 @@ Expr preimages(const Expr& y, const Terms& indices, const Shape& shape, const Ex
   for (const int64_t tries : plan.tries)
     coordinates.push_back(tries > 1 ? space.coordinate(axis++) : space.number(0));
   Expr solved;
-  for (size_t d = 0; d < indices.size(); ++d)
-    solved = both(
-        solved, solve_for(space, plan.equations[d], indices[d], space.coordinate(d), coordinates));
-  solved = both(solved, space.inside(coordinates, y->shape));
+  for (size_t d = 0; d < indices.size(); ++d) {
+    Term side = space.coordinate(d);
+    if (const auto& digit = indices[d].digit; digit && digit->op == IndexOp::Divide) {
+      side = space.apply(IndexOp::Multiply, side, digit->radix);
+    } else if (digit) {
+      solved = both(solved, space.inside({side}, {digit->radix}));
+    }
+    solved = both(solved, solve_for(space, plan.equations[d], indices[d], side, coordinates));
+  }
+  solved = both(solved, space.inside(coordinates, sizes));
+  coordinates.resize(y->rank());
   const Expr found = space.read(y, coordinates, true);
   return broadcast_to(solved ? where(solved, found, fill) : found, whole);
 }

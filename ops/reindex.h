@@ -19,9 +19,9 @@ Expr reindex(const Expr& x, const Shape& shape, const IndexTexts& texts,
 Expr reindex_reduce(const Expr& y, std::string_view how, const Shape& shape,
                     const IndexTexts& texts);
 
-// preimages.cpp. For affine `indices` into `shape`, the elements of `y` that each of its elements
-// is paired with, along further axes, and `fill` where there are fewer. Null if that would be
-// mostly `fill`, or the indices are not affine.
-Expr preimages(const Expr& y, const Terms& indices, const Shape& shape, const Expr& fill);
+// preimages.cpp. For affine `indices`, or their digits, into `shape`, the elements of `y` that each
+// of its elements is paired with, along further axes, and `fill` where there are fewer. Null if
+// that would be mostly `fill`, or the indices are any others.
+Expr preimages(const Expr& y, Terms indices, const Shape& shape, const Expr& fill);
 
 }  // namespace vj

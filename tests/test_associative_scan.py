@@ -167,6 +167,20 @@ class Gradients(DeviceTest):
         a[2] = 0
         self.assertTrue(vj.gradcheck(f, [a, self.normal(5)], 2))
 
+    def test_no_slope_comes_from_joining_the_first_element_with_itself(self):
+        def norms(x, power):
+            return vj.associative_scan(lambda p, q: (p**power + q**power) ** (1 / power), x)
+
+        x, power = vj.asarray([0.0, 3, 4]), vj.asarray(2.0)
+        self.assert_close(vj.jvp(norms, (x, power), (vj.ones(3), None))[1], [1, 1, 1.4], 1e-6)
+        by_power = 5 * ((9 * np.log(3) + 16 * np.log(4)) / 50 - np.log(25) / 4)
+        self.assert_close(vj.grad(norms(x, power)[-1], power), by_power, 1e-5)
+
+    def test_a_constant_decay(self):
+        x = vj.asarray([4.0, 2, 1])
+        h = vj.associative_scan(then, (0.5, x))[1]
+        self.assert_equal(vj.stack([h, vj.grad(h.sum(), x)]), [[4, 4, 3], [1.75, 1.5, 1]])
+
     def test_complex(self):
         def f(a, b):
             return vj.associative_scan(then, (a, b), 0)[1]

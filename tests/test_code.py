@@ -129,6 +129,14 @@ class Code(DeviceTest):
         )
         self.assert_equal(y, [[0, 2, 4], [2, 2, 4]])
 
+    def test_the_usual_headers(self):
+        body = "for (int64_t i : each(x.size)) y[i] = x[i] < FLT_MAX ? uint8_t(x[i]) : -INFINITY;"
+        usual = "#include <cstdint>\n#include <math.h>\n#include <cfloat>\n"
+        x = vj.asarray([2.5, np.inf])
+        for header in ("", usual + "#include <cub/cub.cuh>\nusing Sums = cub::WarpScan<int>;"):
+            y = vj.code({"x": x}, {"y": x}, **both(body), cuda_header=header, cpu_header=usual)
+            self.assert_equal(y, [2, -np.inf])
+
     def test_too_much_shared_memory(self):
         if self.device == "cpu":
             self.skipTest("the CPU has none")

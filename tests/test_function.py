@@ -101,6 +101,22 @@ class Functions(DeviceTest):
         gradient = vj.grad((reader(before) * before.detach()).sum(), self.x)
         self.assert_equal(gradient, [40, 36, 24])
 
+    def test_a_seed_that_is_cut_off_is_no_zero_in_jvp(self):
+        for backward in (
+            vj.no_grad()(lambda self, seed: seed * vj.ones(3)),
+            lambda self, seed: vj.full(3, seed.item()),
+        ):
+            total = function(lambda self, x: x.sum(), backward)
+            self.assert_equal(vj.grad(total(self.x), self.x), [1, 1, 1])
+            with self.assertRaisesRegex(vj.GradError, "cannot be differentiated again"):
+                vj.jvp(total, self.x, self.x)
+        flat = function(lambda self, x: vj.floor(x), lambda self, seed: vj.zeros_like(seed))
+        self.assert_equal(vj.jvp(flat, self.x, self.x)[1], [0, 0, 0])
+
+    def test_numpy_on_a_scalar(self):
+        x = vj.asarray(1.0)
+        self.assert_close(vj.grad(Sine.apply(x), x), np.cos(1), 1e-6)
+
     def test_an_incomplete_gradient_is_an_error(self):
         def keep(self, x):
             self.x = x

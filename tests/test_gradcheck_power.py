@@ -69,6 +69,14 @@ class OnePercent(Power):
     def test_beside_a_large_constant(self):
         self.assert_tells(lambda x, k: wave(x, k) + 1e9, self.values(SMALL))
 
+    def test_a_missing_gradient_that_short_steps_cannot_see(self):
+        self.assert_tells(lambda x, k: skewed(x, k) + 1e7, self.values(SMALL), wrong=0.0)
+
+    def test_in_an_output_beside_a_large_one(self):
+        for size in (SMALL, LARGE):
+            text = self.assert_tells(lambda x, k: (1e8 * x, wave(x, k), x * 0), self.values(size))
+            self.assertIn("for a random weighting of the outputs", text)
+
     def test_in_one_element_of_many(self):
         x = self.rng.uniform(-1, 1, (300, 100))
         factor = np.ones(x.shape)

@@ -376,6 +376,14 @@ class Interface(unittest.TestCase):
         self.assertEqual((jt.flags.lazy_execution, jt.flags.no_fuse, jt.flags.log_v), (1, 0, 0))
         self.assertEqual(jt.flags.no_grad, 0)
 
+    def test_habits_of_scripts(self):
+        from varjit.jittor.contrib import concat
+
+        scope = jt.no_grad()
+        with scope, scope:
+            self.assertEqual(concat([+jt.ones(1), jt.zeros(1)]).tolist(), [1, 0])
+        self.assertEqual((jt.flags.no_grad, [*range(jt.array(2))]), (0, [0, 1]))
+
     def test_what_is_left_out_names_the_way(self):
         with self.assertRaisesRegex(NotImplementedError, "jt.nn is not part.*functions of Vars"):
             from varjit.jittor import nn  # noqa: F401
@@ -384,6 +392,8 @@ class Interface(unittest.TestCase):
                 getattr(jt, name)
         with self.assertRaisesRegex(AttributeError, "no 'erfinv'.*to_varjit"):
             jt.erfinv(0.5)
+        with self.assertRaisesRegex(AttributeError, "jt.Var has no 'softmax'.*to_varjit"):
+            jt.ones(2).softmax()
         with self.assertRaisesRegex(AttributeError, "the flags are use_cuda.*got 'use_cdua'"):
             jt.flags.use_cdua = 1
 

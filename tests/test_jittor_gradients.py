@@ -72,6 +72,19 @@ class Updates(JittorTest):
         self.assert_all((loss, [48, 40]))
         self.assert_all((jt.grad(loss, x), [40, 24]))
 
+    def test_a_loss_with_a_gradient_penalty(self):
+        x = jt.array([1.0, 2.0])
+        loss = (x * x).sum()
+        loss += x.sum()
+        loss += jt.grad(loss, x).sqr().sum()
+        self.assert_all((jt.grad(loss, x), [15, 25]))
+
+    def test_rows_that_come_through_numpy(self):
+        x, out = jt.array([1.0, 2.0]), jt.zeros(8, 2)
+        for i in range(8):
+            out[i] = jt.numpy_cumsum(x * i)
+        self.assert_all((jt.grad(out, x), [56, 28]))
+
     def test_an_updated_weight_is_a_new_leaf(self):
         w, other = jt.ones(2) * 2, jt.array([3.0, 4.0])
         w -= jt.grad(w * other, w)
@@ -264,6 +277,10 @@ class NumpyCode(JittorTest):
 
 
 class Code(JittorTest):
+    def assert_all(self, *pairs, **tolerances):
+        jt.sync([pair[0] for pair in pairs])  # there is no GPU body to compile as well
+        super().assert_all(*pairs, **tolerances)
+
     def test_cpu_source_and_its_gradient(self):
         a, weights = self.normal(3, 2), self.normal(2)
         x, w = jt.array(a).transpose(), jt.array(weights)

@@ -70,6 +70,20 @@ class Reindex(DeviceTest):
                 conditions,
             )
 
+    def test_quotients_and_remainders(self):
+        def digit(text):
+            return text, lambda at: eval(text.replace("/", "//"), {}, at)
+
+        for op, x_shape, y_shape, *texts in (
+            ("add", (3, 3), (7, 6), "i0 / 2", "i1 / 2"),
+            ("maximum", (5, 5), (11,), "i0 / 4", "i0 % 4"),
+            ("add", (2, 4), (4, 5), "(i0 + 2 * i1 + 1) % 3", "(8 - i0 - i1) / 3"),
+            ("minimum", (4, 3), (3, 4), "(i0 * 4 + i1) / 3", "i0"),
+        ):
+            self.check(op, x_shape, y_shape, list(map(digit, texts)))
+        image = vj.asarray(self.normal(64, 64))
+        self.assert_kernels(1, image.reindex_reduce("add", (32, 32), ["i0 / 2", "i1 / 2"]))
+
     def test_random_expressions(self):
         rng = random.Random(0)
         extras = [

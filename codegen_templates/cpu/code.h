@@ -2,7 +2,10 @@
 // each `block` of `blocks`.
 #pragma once
 
-#include <math.h>  // as in CUDA, where these functions need no header
+// As on a GPU, where what these give needs no header.
+#include <float.h>
+#include <math.h>
+#include <stdint.h>
 
 #include "common/code.h"
 

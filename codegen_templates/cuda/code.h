@@ -4,6 +4,21 @@
 #include "common/code.h"
 #include "cuda/overlap.h"
 
+// What C's headers would give. NVRTC has none of them.
+using int8_t = i8;
+using int16_t = i16;
+using int32_t = i32;
+using int64_t = i64;
+using uint8_t = u8;
+using uint16_t = u16;
+using uint32_t = u32;
+using uint64_t = u64;
+#define INFINITY __int_as_float(0x7f800000)
+#define NAN __int_as_float(0x7fffffff)
+#define FLT_MAX 0x1.fffffep127F
+#define DBL_MAX 0x1.fffffffffffffp1023
+#define M_PI 0x1.921fb54442d18p1
+
 // Neighbouring threads get neighbouring numbers.
 VJ_INLINE vj::Range each(i64 count) {
   const i64 threads = blockDim.x * blockDim.y * blockDim.z;

@@ -174,7 +174,9 @@ class Differences:
         slopes = []
         for rung in self._rungs(direction):
             slopes.append(slope := self.slope(direction, rung, with_bend=True))
-            if self.agrees(direction, slope):
+            # A step too short to change an output by the first one's error shows nothing.
+            is_blind = not slope.changed and slopes[0].error * slope.step < slopes[0].rounding
+            if self.agrees(direction, slope) and not is_blind:
                 return Verdict(slope, False)
         ladder = sorted((s for s in slopes if s.error < math.inf), key=lambda s: s.step)
         if not ladder:

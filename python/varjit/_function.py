@@ -59,7 +59,7 @@ def _fitted(
 ) -> Var | None:
     if gradient is None:
         return None
-    if not isinstance(gradient, Var | np.ndarray):
+    if not isinstance(gradient, Var | np.ndarray | np.generic):
         raise TypeError(
             f"{name}: a gradient must be an array or None, got {type(gradient).__name__}"
         )

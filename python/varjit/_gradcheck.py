@@ -1,7 +1,7 @@
 """Checks gradients against central differences in float64."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -22,6 +22,7 @@ from varjit.sparse import Matrix
 
 _PROBES = 2  # random weightings of the outputs
 _ONE_BY_ONE = 128  # real numbers in an argument; more are checked by projections
+_VISIBLE = 1e-3  # an error, as a share of its output's change, that no other output may hide
 _UNDECIDED = 0.01  # the doubt in a difference, beside the gradient's largest element
 
 # Steps are near the cube root of eps, which balances rounding and curvature. No ratio is a power
@@ -85,9 +86,9 @@ def _like(reals: Host, x: Var) -> Host:
     return (reals.view(np.complex128) if x.dtype.is_complex else reals).reshape(x.shape)
 
 
-def _read(outputs: list[Var]) -> Host:
+def _read(outputs: list[Var]) -> list[Host]:
     _core.eval(outputs)
-    return np.concatenate([_reals(_widened(y)) for y in outputs])
+    return [_reals(_widened(y)) for y in outputs]
 
 
 class _Arguments:
@@ -157,9 +158,12 @@ class _Probe(NamedTuple):
     dtypes: set[DType]  # of the outputs
 
 
-def _probe(f: Function, xs: list[Var], rng: "np.random.Generator") -> _Probe:
+def _probe(
+    f: Function, xs: list[Var], rng: "np.random.Generator", ignored: Container[int] = ()
+) -> _Probe:
     outputs, pullback = vjp(f, *xs)
     seeds = [_like(random_shares(rng, y.size * (1 + y.dtype.is_complex)), y) for y in outputs]
+    seeds = [np.zeros_like(seed) if k in ignored else seed for k, seed in enumerate(seeds)]
     gradients = pullback(seeds, allow_unused=True)
     dtypes = {y.dtype for y in outputs}
     del outputs, pullback  # so that evaluation need not keep them
@@ -167,9 +171,39 @@ def _probe(f: Function, xs: list[Var], rng: "np.random.Generator") -> _Probe:
     return _Probe(seeds, [_reals(_widened(g)) for g in gradients], dtypes)
 
 
-def _moved(f: Function, xs: list[Var], which: int, reals: Host) -> Host:
-    x = asarray(_like(reals, xs[which]), device=xs[which].device)
-    return _read(f(*xs[:which], x, *xs[which + 1 :]))
+def _holding(reals: Host, x: Var) -> Var:
+    return asarray(_like(reals, x), device=x.device)
+
+
+def _moved(f: Function, xs: list[Var], ignored: Container[int], which: int, reals: Host) -> Host:
+    outputs = _read(f(*xs[:which], _holding(reals, xs[which]), *xs[which + 1 :]))
+    return np.concatenate([np.zeros_like(y) if k in ignored else y for k, y in enumerate(outputs)])
+
+
+def _rounds(
+    f: Function, xs: list[Var], how: Precision, rng: "np.random.Generator"
+) -> list[set[int]]:
+    """The outputs to ignore in each check, so that those left change by similar amounts."""
+
+    def nudged(x: Var) -> Var:
+        reals = _reals(_widened(x))
+        return _holding(reals + how.step * random_shares(rng, reals.size), x)
+
+    changes = [
+        largest(np.nan_to_num(after - before, posinf=0, neginf=0))
+        if after.size == before.size
+        else 0
+        for after, before in zip(_read(f(*map(nudged, xs))), _read(f(*xs)), strict=True)
+    ]
+    every = set(range(len(changes)))
+    rounds: list[set[int]] = []
+    least = math.inf
+    for k in sorted(every, key=lambda k: -changes[k]):
+        if not rounds or 0 < changes[k] < least:
+            rounds.append(set(every))
+            least = changes[k] * min(how.rtol / _VISIBLE, 1)
+        rounds[-1].remove(k)
+    return rounds
 
 
 def _precision(
@@ -248,9 +282,10 @@ class _Judge:
         worst, weights = np.abs(slope.residual).argmax(), self._differences.weights
         weight = weights[worst, 0] if weights.shape[1] == 1 else 1  # a scalar needs none
         expected, numeric = slope.expected[worst] / weight, slope.numeric[worst] / weight
+        weighted = " for a random weighting of the outputs" * (weights.shape[1] > 1)
         return GradcheckError(
             f"gradcheck: {self._subject}, {where}: the gradient is {expected:.9g}, "
-            f"but finite differences give {numeric:.9g}{self._note}"
+            f"but finite differences give {numeric:.9g}{weighted}{self._note}"
         )
 
 
@@ -294,15 +329,20 @@ def gradcheck(
             dtypes |= probes[0].dtypes
             dtype, how = _precision(dtypes, step, rtol, atol)
             note = _settings_note(dtype, how.step, how.rtol)
-            weights = np.stack([np.concatenate([*map(_reals, p.seeds)]) for p in probes])
-            for which, (name, x) in enumerate(zip(arguments.names, xs, strict=True)):
-                gradients = np.stack([p.gradients[which] for p in probes])
-                at = partial(_moved, current, xs, which)
-                differences = Differences(at, _reals(_widened(x)), weights, gradients, how)
-                judge = _Judge(differences, x, f"at order {level}, argument {name}", note)
-                judge.run(rng)
-                max_error, undecided = max(max_error, judge.max_error), undecided + judge.undecided
-                projected[which] = x.size * judge.is_projected
-            current = _pulled(current, probes[0].seeds)
+            seeds = probes[0].seeds
+            for ignored in _rounds(current, xs, how, rng) if len(seeds) > 1 else [set[int]()]:
+                if ignored:
+                    probes = [_probe(current, xs, rng, ignored) for _ in range(_PROBES)]
+                weights = np.stack([np.concatenate([*map(_reals, p.seeds)]) for p in probes])
+                for which, (name, x) in enumerate(zip(arguments.names, xs, strict=True)):
+                    gradients = np.stack([p.gradients[which] for p in probes])
+                    at = partial(_moved, current, xs, ignored, which)
+                    differences = Differences(at, _reals(_widened(x)), weights, gradients, how)
+                    judge = _Judge(differences, x, f"at order {level}, argument {name}", note)
+                    judge.run(rng)
+                    max_error = max(max_error, judge.max_error)
+                    undecided += judge.undecided
+                    projected[which] = x.size * judge.is_projected
+            current = _pulled(current, seeds)
     counts = sum(x.size for x in xs), max_error, sum(projected.values()), undecided
     return GradcheckReport(order, *counts, dtype, how.step, how.rtol, how.atol)

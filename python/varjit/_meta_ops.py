@@ -1,13 +1,15 @@
 """The meta-operators that only arrange other ops, and the face of associative_scan."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
 from varjit import _core
+from varjit._conversion import asarray
 from varjit._core import Var
 from varjit._creation import arange
+from varjit._dtypes import result_type
 from varjit._errors import JitError
-from varjit._types import ArrayLike, DeviceLike, DTypeLike, Ints
+from varjit._types import ArrayLike, DeviceLike, DTypeLike, Ints, Number
 
 Elements = TypeVar("Elements")  # a Var, or a tuple of them
 
@@ -50,6 +52,17 @@ def index(
     return along(_core._axis("index", dim, len(sizes)))
 
 
+def _fields(items: Sequence[Any]) -> list[Any] | None:
+    """None if they are the elements of one array. A number takes after the first Var."""
+    like = next((x for x in items if isinstance(x, Var)), None)
+    if like is None:
+        return list(items) if all(hasattr(x, "shape") for x in items) else None
+    return [
+        asarray(x, result_type(like, x), device=like.device) if isinstance(x, Number) else x
+        for x in items
+    ]
+
+
 def associative_scan(
     combine: Callable[[Elements, Elements], Elements],
     xs: Elements,
@@ -66,7 +79,7 @@ def associative_scan(
         raise TypeError(
             f"associative_scan: combine must be a function, got {type(combine).__name__}"
         )
-    parts = xs if isinstance(xs, tuple | list) and all(hasattr(x, "shape") for x in xs) else None
+    parts = _fields(xs) if isinstance(xs, tuple | list) else None
 
     def packed(arrays: list[Var]) -> Elements:
         like: Any = getattr(xs, "_make", type(xs))

@@ -167,6 +167,7 @@ clone, detach = Var.clone, Var.detach
 gc, seed = clean, set_seed
 dtype = NanoString
 contrib = core = misc = ops = _sys.modules[__name__]
+_sys.modules.update({f"{__name__}.{name}": misc for name in ("contrib", "core", "misc", "ops")})
 
 bool = NanoString("bool")
 int8 = NanoString("int8")

@@ -23,7 +23,8 @@ def _check(loss: Var, targets: Sequence[Var]) -> None:
             raise vj.GradError(
                 "grad: the loss uses a Var that was updated in place over several steps. Like a "
                 f"running total, it dropped its history, which may lead to {name}. To keep it, "
-                "write x = x + y instead of x += y; if it is not needed, update under jt.no_grad()"
+                "write x = x + y instead of x += y, or jt.stack the parts; if it is not needed, "
+                "update under jt.no_grad()"
             )
 
 

@@ -1,8 +1,7 @@
 """Jittor's flags, over varjit's."""
 
 import os
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import ContextDecorator, ExitStack
 
 import varjit as vj
 from varjit import _core
@@ -87,28 +86,38 @@ def current_device() -> vj.Device | str:
     return vj.flags.device if vj.flags.device.type == "cuda" else "cuda"
 
 
-@contextmanager
-def _scope(values: dict[str, int]) -> Iterator[None]:
-    saved = {name: getattr(flags, name) for name in values}
-    try:
-        for name, value in values.items():
-            setattr(flags, name, value)
-        yield
-    finally:
-        for name, value in saved.items():
-            setattr(flags, name, value)
+class _Scope(ContextDecorator):
+    """As in Jittor, one can be entered many times."""
+
+    def __init__(self, values: dict[str, int]) -> None:
+        self._values = values
+        self._undo: list[ExitStack] = []
+
+    def __enter__(self) -> None:
+        with ExitStack() as undo:
+            for name, value in self._values.items():
+                undo.callback(setattr, flags, name, getattr(flags, name))
+                setattr(flags, name, value)
+            self._undo.append(undo.pop_all())
+
+    def __exit__(self, *error: object) -> None:
+        self._undo.pop().close()
+
+    def _recreate_cm(self) -> "_Scope":
+        """Each call of a decorated function has its own, since it may be in another thread."""
+        return _Scope(self._values)
 
 
-def flag_scope(**values: int) -> AbstractContextManager[None]:
+def flag_scope(**values: int) -> _Scope:
     """Sets flags for a `with` block or a decorated function."""
-    return _scope(values)
+    return _Scope(values)
 
 
-def no_grad(**values: int) -> AbstractContextManager[None]:
+def no_grad(**values: int) -> _Scope:
     """A flag_scope whose new Vars stop gradients."""
-    return _scope(values | {"no_grad": 1})
+    return _Scope(values | {"no_grad": 1})
 
 
-def enable_grad(**values: int) -> AbstractContextManager[None]:
+def enable_grad(**values: int) -> _Scope:
     """A flag_scope that undoes no_grad."""
-    return _scope(values | {"no_grad": 0})
+    return _Scope(values | {"no_grad": 0})

@@ -13,7 +13,7 @@ import varjit as vj
 from varjit import _core
 from varjit._function import with_rule
 from varjit.jittor._flags import flags
-from varjit.jittor._handle import unwrap, wrap
+from varjit.jittor._handle import Handle, launches, unwrap, wrap
 from varjit.jittor._var import Var
 
 
@@ -85,12 +85,18 @@ class Function:
         raise NotImplementedError(f"{type(self).__name__} needs a grad method")
 
     @classmethod
-    def apply(cls, *args: Any) -> Any:
+    def apply(cls, *args: Any, **kwargs: Any) -> Any:
         """Calls a new instance."""
-        return cls()(*args)
+        return cls()(*args, **kwargs)
 
-    def __call__(self, *args: Any) -> Any:
-        result = self.execute(*(x.clone() if _is_tracked(x) else x for x in args))
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if any(map(_is_tracked, kwargs.values())):
+            raise TypeError(
+                f"{type(self).__name__}: pass Vars by position, as grad answers by position"
+            )
+        before = launches()
+        result = self.execute(*(x.clone() if _is_tracked(x) else x for x in args), **kwargs)
+        Handle._launches_in_ops += launches() - before
         outputs = _listed(result)
         record = _Record(self, args, outputs)
         values = [outputs[n]._use().detach() for n in record.outputs]

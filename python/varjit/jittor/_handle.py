@@ -26,7 +26,8 @@ from varjit._types import DTypeLike, Number
 from varjit.jittor._flags import current_device, enable_grad, flags
 from varjit.jittor._types import Data, vj_dtype
 
-# A total holds this many steps' history at most; a loss may be printed this often as it is built.
+# A total holds this many steps' history at most; a loss may be read or differentiated this often
+# as it is built.
 MAX_EVALUATIONS = 4
 
 _NARROWER = {"float64": vj.float32, "int64": vj.int32}
@@ -44,15 +45,20 @@ class Updates:
     """What has happened between the updates of one Var."""
 
     gradients: int
-    launches: int
+    last: tuple[int, int]  # calls of grad, and launches
     evaluations: int = 0
     pile_up: bool = False  # their history has been seen to
 
-    def outlast_a_step(self) -> bool:
-        launches = vj.stats()["launches"]
-        self.evaluations += launches != self.launches
-        self.launches = launches
-        return self.gradients != Handle._gradients or self.evaluations > MAX_EVALUATIONS
+    def outlast_a_step(self, is_target: bool) -> bool:
+        now = Handle._gradients, launches()
+        self.evaluations += now != self.last
+        crossed_grad, self.last = now[0] != self.gradients, now
+        return (is_target and crossed_grad) or self.evaluations > MAX_EVALUATIONS
+
+
+def launches() -> int:
+    """But for those that an op needed in order to run, as numpy_code does."""
+    return vj.stats()["launches"] - Handle._launches_in_ops
 
 
 def _discard_was_leaf(x: vj.Var) -> bool:
@@ -68,6 +74,7 @@ class Handle:
     """The state of a Var. `Var` adds the ops."""
 
     _gradients = 0  # calls of grad so far
+    _launches_in_ops = 0
 
     _value: vj.Var
     _moved: vj.Var | None  # the value on the other device
@@ -110,9 +117,9 @@ class Handle:
         with enable_grad():
             value = vj.asarray(new._use())
         if self._updates is None:
-            self._updates = Updates(Handle._gradients, vj.stats()["launches"])
+            self._updates = Updates(Handle._gradients, (Handle._gradients, launches()))
         updates = self._updates
-        outlasted = updates.outlast_a_step()
+        outlasted = updates.outlast_a_step(self._is_target)
         is_untracked = self._stopped or new._stopped or not value.dtype.is_float
         if is_untracked or (self._is_target and (outlasted or _discard_was_leaf(self._value))):
             self._restart(value)

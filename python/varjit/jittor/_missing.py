@@ -22,7 +22,11 @@ def missing_name(name: str) -> Exception:
     # `from varjit.jittor import nn` would drop the message of an AttributeError.
     if name in _BY_NAME:
         return left_out(f"jt.{name}", _BY_NAME[name])
+    return unknown("varjit.jittor", name)
+
+
+def unknown(owner: str, name: str) -> AttributeError:
     return AttributeError(
-        f"varjit.jittor has no {name!r}. For one of varjit's own functions f, write "
+        f"{owner} has no {name!r}. For one of varjit's own functions f, write "
         "jt.from_varjit(f(x.to_varjit()))"
     )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import builtins
 from collections.abc import Callable, Iterator
-from typing import Any, Self, overload
+from typing import TYPE_CHECKING, Any, Self, overload
 
 import numpy as np
 
@@ -12,7 +12,7 @@ import varjit as vj
 from varjit._types import DTypeLike
 from varjit.jittor import _creation, _elementwise, _meta, _reductions, _runtime, _shapes
 from varjit.jittor._handle import Handle, as_var, wrap
-from varjit.jittor._missing import left_out
+from varjit.jittor._missing import left_out, unknown
 from varjit.jittor._types import Data, NanoString, NanoVector
 
 
@@ -173,6 +173,9 @@ class _Attributes(Handle):
     def __int__(self) -> int:
         return int(self._value)
 
+    def __index__(self) -> int:
+        return self._value.reshape(()).__index__() if self.numel() == 1 else self._value.__index__()
+
     def __float__(self) -> float:
         return float(self._value)
 
@@ -181,6 +184,11 @@ class _Attributes(Handle):
 
     def __repr__(self) -> str:
         return f"jt.Var({self.data}, dtype={self.dtype})"
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> object:
+            raise unknown("jt.Var", name)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Var, (self.numpy(), str(self.dtype))
@@ -222,7 +230,7 @@ class Var(_Attributes):
         """The values in the dtype of `other`."""
         return self.cast(other.dtype)
 
-    copy = clone
+    copy = __pos__ = clone
     update = _Attributes.assign
     fetch_sync = _Attributes.numpy
 

@@ -40,6 +40,30 @@ std::vector<const char*> pointers(const std::vector<std::string>& words) {
   return result;
 }
 
+// Stand-ins for headers that users' kernels include by habit, but that need a host compiler.
+constexpr TemplateFile kStandIns[] = {{"cub/cub.cuh", R"(
+#include <cub/block/block_adjacent_difference.cuh>
+#include <cub/block/block_discontinuity.cuh>
+#include <cub/block/block_histogram.cuh>
+#include <cub/block/block_load.cuh>
+#include <cub/block/block_merge_sort.cuh>
+#include <cub/block/block_radix_sort.cuh>
+#include <cub/block/block_reduce.cuh>
+#include <cub/block/block_scan.cuh>
+#include <cub/block/block_store.cuh>
+#include <cub/warp/warp_load.cuh>
+#include <cub/warp/warp_merge_sort.cuh>
+#include <cub/warp/warp_reduce.cuh>
+#include <cub/warp/warp_scan.cuh>
+#include <cub/warp/warp_store.cuh>
+)"},
+                                      {"cfloat", ""},
+                                      {"cmath", ""},
+                                      {"cstdint", ""},
+                                      {"float.h", ""},
+                                      {"math.h", ""},
+                                      {"stdint.h", ""}};
+
 class CudaCompiler : public Compiler {
  public:
   explicit CudaCompiler(std::string arch) : arch_(std::move(arch)) {
@@ -54,10 +78,12 @@ class CudaCompiler : public Compiler {
 
   std::string compile(const KernelSource& source) const override {
     std::vector<const char*> paths, texts;
-    for (const TemplateFile& file : template_files()) {
+    const auto offer = [&](const TemplateFile& file) {
       paths.push_back(file.path);
       texts.push_back(file.text);
-    }
+    };
+    std::ranges::for_each(template_files(), offer);
+    std::ranges::for_each(kStandIns, offer);
     std::vector<std::string> words = options();
     if (!source.origin.empty()) std::erase(words, "--minimal");
     for (const std::string& folder : source.folders) words.push_back("--include-path=" + folder);
