@@ -63,6 +63,18 @@ target_link_libraries(_core PRIVATE core)
 target_precompile_headers(_core PRIVATE <pybind11/pybind11.h> <pybind11/numpy.h> <pybind11/stl.h>)
 install(TARGETS _core LIBRARY DESTINATION varjit)
 
+# With CMAKE_UNITY_BUILD, a folder is one unit: quicker from nothing, but slower after an edit.
+set_target_properties(core _core PROPERTIES UNITY_BUILD_MODE GROUP)
+if(CMAKE_UNITY_BUILD AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  # It then sees that a SmallVector copies its unused bytes too.
+  target_compile_options(core PUBLIC -Wno-maybe-uninitialized)
+endif()
+foreach(source IN LISTS sources bindings)
+  cmake_path(GET source PARENT_PATH folder)
+  cmake_path(GET folder FILENAME folder)
+  set_source_files_properties("${source}" PROPERTIES UNITY_GROUP "${folder}")
+endforeach()
+
 if(VARJIT_TESTS)
   enable_testing()
   find_package(GTest)

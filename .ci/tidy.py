@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -16,10 +17,12 @@ def jobs(build: Path) -> list[list[str]]:
     """Each is a file, then its compiler flags."""
     # The bindings' flags serve every file. GCC's precompiled headers are of no use to clang.
     commands = json.loads((build / "compile_commands.json").read_text())
-    words = shlex.split(next(c["command"] for c in commands if c["file"].endswith("module.cpp")))
+    words = shlex.split(next(c["command"] for c in commands if "/_core.dir/" in c["command"]))
     flags = [word for word in words if word.startswith(("-I", "-D", "-std"))]
     flags += [f"-isystem{words[i + 1]}" for i, word in enumerate(words) if word == "-isystem"]
     built = {Path(command["file"]).resolve() for command in commands}
+    for unit in [path for path in built if path.parent.name == "Unity"]:
+        built |= {Path(name).resolve() for name in re.findall('#include "(.*)"', unit.read_text())}
     sources = [
         path
         for folder in ("python", "tests", "ops", "src")
