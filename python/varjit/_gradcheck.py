@@ -1,7 +1,7 @@
 """Checks gradients against central differences in float64."""
 
 import math
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -206,6 +206,25 @@ def _rounds(
     return rounds
 
 
+def _comparisons(
+    f: Function,
+    arguments: _Arguments,
+    probes: list[_Probe],
+    how: Precision,
+    rng: "np.random.Generator",
+) -> Iterator[tuple[str, Var, Differences]]:
+    """One for each argument in each round. `probes` are of all the outputs."""
+    xs = arguments.values
+    rounds = _rounds(f, xs, how, rng) if len(probes[0].seeds) > 1 else [set[int]()]
+    for ignored in rounds:
+        own = [_probe(f, xs, rng, ignored) for _ in probes] if ignored else probes
+        weights = np.stack([np.concatenate([*map(_reals, p.seeds)]) for p in own])
+        for which, (name, x) in enumerate(zip(arguments.names, xs, strict=True)):
+            gradients = np.stack([p.gradients[which] for p in own])
+            at = partial(_moved, f, xs, ignored, which)
+            yield name, x, Differences(at, _reals(_widened(x)), weights, gradients, how)
+
+
 def _precision(
     dtypes: set[DType], step: float | None, rtol: float | None, atol: float | None
 ) -> tuple[DType, Precision]:
@@ -329,20 +348,11 @@ def gradcheck(
             dtypes |= probes[0].dtypes
             dtype, how = _precision(dtypes, step, rtol, atol)
             note = _settings_note(dtype, how.step, how.rtol)
-            seeds = probes[0].seeds
-            for ignored in _rounds(current, xs, how, rng) if len(seeds) > 1 else [set[int]()]:
-                if ignored:
-                    probes = [_probe(current, xs, rng, ignored) for _ in range(_PROBES)]
-                weights = np.stack([np.concatenate([*map(_reals, p.seeds)]) for p in probes])
-                for which, (name, x) in enumerate(zip(arguments.names, xs, strict=True)):
-                    gradients = np.stack([p.gradients[which] for p in probes])
-                    at = partial(_moved, current, xs, ignored, which)
-                    differences = Differences(at, _reals(_widened(x)), weights, gradients, how)
-                    judge = _Judge(differences, x, f"at order {level}, argument {name}", note)
-                    judge.run(rng)
-                    max_error = max(max_error, judge.max_error)
-                    undecided += judge.undecided
-                    projected[which] = x.size * judge.is_projected
-            current = _pulled(current, seeds)
+            for name, x, differences in _comparisons(current, arguments, probes, how, rng):
+                judge = _Judge(differences, x, f"at order {level}, argument {name}", note)
+                judge.run(rng)
+                max_error, undecided = max(max_error, judge.max_error), undecided + judge.undecided
+                projected[name] = x.size * judge.is_projected
+            current = _pulled(current, probes[0].seeds)
     counts = sum(x.size for x in xs), max_error, sum(projected.values()), undecided
     return GradcheckReport(order, *counts, dtype, how.step, how.rtol, how.atol)
