@@ -84,8 +84,11 @@ KernelSource user_source(const UserKernel& kernel, const CodeCall& call, size_t 
   }
   if (cuda) types += strf("constexpr int block_size = {};\n", element_count(call.launch.block));
 
-  KernelSource source{
-      "code_" + kernel.name, {}, "code", strf("{} (vj.code at {})", kernel.name, kernel.origin)};
+  KernelSource source{"code_" + kernel.name,
+                      {},
+                      "code",
+                      {},
+                      strf("{} (vj.code at {})", kernel.name, kernel.origin)};
   if (cuda && text.header.find("include") != std::string::npos) add_header_folders(source);
   // Whatever the user's text leaves open, the lines that follow it are reported as the wrapper's.
   const auto quoted = [&](std::string_view part, const std::string& given) {

@@ -3,7 +3,9 @@
 import os
 import subprocess
 import sys
+import tempfile
 import unittest
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -62,6 +64,26 @@ def python(code, check=True, **variables):
     return done
 
 
+def has_nvrtc():
+    try:
+        return bool(vj._core._describe_compiler("sm_90"))
+    except vj.DeviceError:
+        return False
+
+
+def script(path, text):
+    path.write_text(f"#!/bin/sh\n{text}\n")
+    path.chmod(0o755)
+    return path
+
+
+def shim(name, folder, *flags):
+    """Builds a library from tests/shims."""
+    source, library = Path(__file__).parent / "shims" / f"{name}.cpp", folder / f"{name}.so"
+    subprocess.run(["c++", "-shared", "-fPIC", *flags, source, "-o", library], check=True)
+    return library
+
+
 class DeviceTest(unittest.TestCase):
     device = "cpu"
 
@@ -77,6 +99,9 @@ class DeviceTest(unittest.TestCase):
         self.enterContext(vj.flag_scope(device=self.device))
         self.enterContext(np.errstate(all="ignore"))
         self.rng = np.random.default_rng(0)
+
+    def temporary_folder(self):
+        return Path(self.enterContext(tempfile.TemporaryDirectory()))
 
     def normal(self, *shape, dtype=np.float32):
         return self.rng.standard_normal(shape).astype(dtype)

@@ -23,6 +23,14 @@ void bind_dlpack(py::module_& m, VarClass& var);
 void bind_cuda_interface(py::module_& m);
 void bind_runtime(py::module_& m);
 void bind_jit(py::module_& m);
+void bind_cache(py::module_& m);
+void bind_plans(py::module_& m);
+
+// Gives the core what it needs from Python: see base/host.h.
+void install_host();
+
+// The Vars in nested lists, tuples, dicts and sparse matrices.
+SmallVector<Expr, 8> vars_in(py::handle tree);
 
 inline py::object not_implemented() {
   return py::reinterpret_borrow<py::object>(Py_NotImplemented);

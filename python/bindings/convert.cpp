@@ -208,6 +208,12 @@ Expr user_cast(OpName op, const Expr& x, DType dtype) {
 
 std::string type_name(py::handle object) { return Py_TYPE(object.ptr())->tp_name; }
 
+py::str from_text(std::string_view text) {
+  PyObject* decoded = PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "surrogateescape");
+  if (decoded == nullptr) throw py::error_already_set();
+  return py::reinterpret_steal<py::str>(decoded);
+}
+
 py::tuple from_dims(const Dims& dims) {
   py::tuple tuple(dims.size());
   for (size_t i = 0; i < dims.size(); ++i) tuple[i] = py::int_(dims[i]);
@@ -239,6 +245,7 @@ Expr unheld(Expr node) {
 
 Var to_var(Expr result, bool requires_grad) {
   Var var(unheld(std::move(result)));
+  var.expr()->is_result = true;
   set_requires_grad(var, requires_grad);
   evaluate_if_due(var.expr());
   return var;
@@ -267,6 +274,7 @@ void update(Var& var, const Expr& given) {
   } else {
     var.rebind(unheld(value));
   }
+  var.expr()->is_result = true;
   evaluate_if_due(var.expr());
 }
 

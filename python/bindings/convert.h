@@ -50,6 +50,7 @@ std::optional<DType> as_dtype(py::handle object);
 Expr user_cast(OpName op, const Expr& x, DType dtype);
 
 std::string type_name(py::handle object);
+py::str from_text(std::string_view text);  // which, like a path, need not be UTF-8
 py::tuple from_dims(const Dims& dims);
 py::object from_dtype(DType dtype);
 py::object numpy_dtype(DType dtype);

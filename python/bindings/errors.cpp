@@ -21,6 +21,8 @@ PyObject* exception_for(ErrorKind kind) {
       return PyExc_MemoryError;
     case ErrorKind::Buffer:
       return PyExc_BufferError;
+    case ErrorKind::Nan:
+      return PyExc_FloatingPointError;
     case ErrorKind::Grad:
       return own("GradError");
     case ErrorKind::Compile:

@@ -21,9 +21,10 @@ void adopt_foreign(const py::list& arrays) {
   }
 }
 
-// All that a recording depends on in the arguments' arrays and in this thread's modes.
+// All that a recording depends on in the arguments' arrays and in the modes and flags.
 py::bytes signature_of(const py::list& arrays) {
-  SmallVector<int64_t, 64> words{grad_enabled, widen_floats};
+  SmallVector<int64_t, 64> words{grad_enabled | widen_floats << 1 | flags.lines << 2 |
+                                 flags.check_nan << 3};
   const auto code = [](Device device) { return device.is_cuda() ? device.index : -1; };
   words.push_back(flags.device ? code(*flags.device) : -2);
   for (const py::handle array : arrays) {

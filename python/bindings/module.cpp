@@ -1,10 +1,8 @@
-// The extension module, and what the core needs from Python: its lock, its libraries, its errors.
-// The package exports each name that does not start with an underscore.
-#include <unistd.h>
-
-#include "base/host.h"
+// The extension module. The package exports each name that does not start with an underscore.
 #include "bindings/bindings.h"
 #include "bindings/errors.h"
+#include "ops/check_nan.h"
+#include "runtime/evaluate.h"
 
 namespace vj {
 namespace {
@@ -25,33 +23,13 @@ void forbid_blank_objects(const py::handle& type) {
   }));
 }
 
-// At exit, Python ends a daemon thread that asks for the lock by unwinding its stack. That would
-// abort the process in ~Unlocked, so the thread sleeps until the process is gone.
-void relock(void* state) {
-  try {
-    PyEval_RestoreThread(static_cast<PyThreadState*>(state));
-  } catch (...) {
-    while (true) pause();
-  }
-}
-
-std::string locate(const std::string& name) {
-  try {
-    return py::module_::import("varjit._libraries").attr("locate")(name).cast<std::string>();
-  } catch (const py::error_already_set& error) {
-    if (!error.matches(PyExc_Exception)) throw;
-    fail(ErrorKind::Device, "cannot find {}: {}", name, py::str(error.value()).cast<std::string>());
-  }
-}
-
 }  // namespace
 }  // namespace vj
 
 PYBIND11_MODULE(_core, m) {
   using namespace vj;
-  host.unlock = []() -> void* { return PyEval_SaveThread(); };
-  host.relock = relock;
-  host.locate = locate;
+  install_host();
+  nan_checker = check_for_nans;
   py::register_local_exception_translator([](std::exception_ptr thrown) {
     try {
       std::rethrow_exception(std::move(thrown));
@@ -76,7 +54,9 @@ PYBIND11_MODULE(_core, m) {
   bind_cuda_interface(m);
   bind_runtime(m);
   bind_jit(m);
-  for (const char* name :
-       {"Var", "DType", "Device", "Flags", "_Pattern", "_Explanation", "_Recorder", "_Replay"})
+  bind_cache(m);
+  bind_plans(m);
+  for (const char* name : {"Var", "DType", "Device", "Flags", "_Pattern", "_Explanation",
+                           "_Profile", "_Recorder", "_Replay"})
     forbid_blank_objects(m.attr(name));
 }

@@ -1,6 +1,5 @@
-// Evaluation, gradients, plans, settings and the cache. The package gives them their faces.
+// Evaluation, gradients and settings. The package gives them their faces.
 #include <pybind11/stl.h>
-#include <pybind11/stl/filesystem.h>
 
 #include "backend/compiler.h"
 #include "base/flags.h"
@@ -10,6 +9,7 @@
 #include "bindings/trees.h"
 #include "cache/kernels.h"
 #include "runtime/evaluate.h"
+#include "runtime/program.h"
 
 namespace vj {
 namespace {
@@ -35,12 +35,6 @@ void collect(py::handle tree, Found& found, int depth = 1) {
     collect(item, found, depth + 1);
 }
 
-Found vars_in(py::handle tree) {
-  Found found;
-  collect(tree, found);
-  return found;
-}
-
 // It ends every step of a program, so it takes its arguments straight from the interpreter.
 PyObject* eval(PyObject* /*module*/, PyObject* const* arguments, Py_ssize_t count) {
   return guarded([&] {
@@ -58,56 +52,6 @@ py::list gradients(py::handle outputs, py::handle seeds, py::handle targets) {
   return to_vars(grad(from, vars_in(seeds), to));
 }
 
-struct Explanation {
-  Target target;
-  Plan plan;
-};
-
-Explanation explained(py::handle tree, std::optional<std::string_view> target) {
-  const Found roots = vars_in(tree);
-  if (roots.empty()) fail(ErrorKind::Type, "explain: needs at least one Var");
-  for (const Expr& root : roots) check_same_device("explain", roots.front()->device, root->device);
-  const Target chosen =
-      target ? parse_target(*target) : backend_for(roots.front()->device).target();
-  return {chosen, explain(roots, chosen)};
-}
-
-py::dict describe(const Step& step, const Launch& launch) {
-  const auto* source = std::get_if<KernelSource>(&launch.routine);
-  py::dict kernel(
-      "ops"_a = py::tuple(py::cast(step.ops)), "blocks"_a = launch.blocks,
-      "threads"_a = launch.threads,
-      "bytes"_a = &launch == &step.launches.back() ? step.bytes_read + step.bytes_written : 0);
-  if (source != nullptr)
-    return py::dict(**kernel, "name"_a = source->name, "template"_a = source->header,
-                    "source"_a = source->text);
-  const Gemm& gemm = std::get<Gemm>(launch.routine);
-  return py::dict(
-      **kernel, "name"_a = "gemm", "template"_a = "blas",
-      "source"_a = strf("// A library call: {} x ({}, {}) @ ({}, {}) in {}\n", gemm.batch, gemm.m,
-                        gemm.k, gemm.k, gemm.n, name_of(gemm.dtype)));
-}
-
-void bind_plans(py::module_& m) {
-  py::class_<Explanation>(m, "_Explanation")
-      .def(py::init(&explained))
-      .def_property_readonly("target", [](const Explanation& self) { return self.target.arch; })
-      .def("kernels",
-           [](const Explanation& self) {
-             py::list kernels;
-             for (const Step& step : self.plan.steps) {
-               for (const Launch& launch : step.launches) kernels.append(describe(step, launch));
-             }
-             return kernels;
-           })
-      .def("compile", [](const Explanation& self) {
-        py::list binaries;
-        for (const std::string& binary : build_kernels(self.target, kernel_sources(self.plan)))
-          binaries.append(py::bytes(binary));
-        return binaries;
-      });
-}
-
 void bind_settings(py::module_& m) {
   py::class_<Flags>(m, "Flags", "Settings of the process.")
       .def_property(
@@ -120,20 +64,26 @@ void bind_settings(py::module_& m) {
       .def_readwrite("_device", &Flags::device)
       .def_readwrite("fuse", &Flags::fuse, "If false, each op is a kernel of its own.")
       .def_readwrite("lazy", &Flags::lazy, "If false, each op is evaluated at once.")
-      .def_readwrite("log", &Flags::log, "If true, each compile is reported on standard error.");
+      .def_readwrite("log", &Flags::log, "If true, each compile is reported on standard error.")
+      .def_readwrite("lines", &Flags::lines, "If true, each op records the line that made it.")
+      .def_readwrite(
+          "check_nan", &Flags::check_nan,
+          "If true, the first op to make a NaN or an infinity raises FloatingPointError.");
   m.attr("flags") = py::cast(&flags, py::return_value_policy::reference);
   m.def("_parse_device", parse_device);
+  m.def("_limit_loaded_kernels", [](size_t most) { plan_limits.kernels = most; });
   m.def("_swap_grad_enabled", [](bool value) { return std::exchange(grad_enabled, value); });
   m.def("_swap_widen_floats", [](bool value) { return std::exchange(widen_floats, value); });
   m.def(
       "stats",
       [] {
-        return py::dict("compiles"_a = stats.compiles.load(),
-                        "disk_hits"_a = stats.disk_hits.load(), "launches"_a = stats.launches,
-                        "graph_launches"_a = stats.graph_launches, "plans"_a = stats.plans,
-                        "plan_hits"_a = stats.plan_hits, "live_nodes"_a = stats.live_nodes,
-                        "live_bytes"_a = stats.live_bytes.load(),
-                        "peak_bytes"_a = stats.peak_bytes.load());
+        return py::dict(
+            "compiles"_a = stats.compiles.load(), "disk_hits"_a = stats.disk_hits.load(),
+            "launches"_a = stats.launches, "graph_launches"_a = stats.graph_launches,
+            "plans"_a = stats.plans, "plan_hits"_a = stats.plan_hits,
+            "live_nodes"_a = stats.live_nodes, "live_bytes"_a = stats.live_bytes.load(),
+            "peak_bytes"_a = stats.peak_bytes.load(), "reserved_bytes"_a = reserved_bytes(),
+            "cached_plans"_a = cached_plan_count(), "loaded_kernels"_a = loaded_kernel_count());
       },
       "Counters of this process.");
   m.def(
@@ -141,22 +91,13 @@ void bind_settings(py::module_& m) {
       "Starts stats()['peak_bytes'] anew, from the bytes in use now.");
 }
 
-void bind_cache(py::module_& m) {
-  m.def("_open_cache", [](const std::filesystem::path& folder, int64_t capacity) {
-    disk_cache.emplace(folder, capacity);
-  });
-  m.def("_cache_folder", [] { return disk_cache.value().folder(); });
-  m.def("_cache_keys", [] { return disk_cache.value().keys(); });
-  m.def("_cache_clear", [] { return disk_cache.value().clear(); });
-  m.def("_cache_read", [](const std::string& key) -> py::object {
-    const std::optional<CacheEntry> entry = disk_cache.value().read(key);
-    if (!entry) return py::none();
-    return py::dict("key"_a = entry->key, "name"_a = entry->name, "target"_a = entry->target,
-                    "source"_a = entry->source, "bytes"_a = entry->binary.size());
-  });
-}
-
 }  // namespace
+
+Found vars_in(py::handle tree) {
+  Found found;
+  collect(tree, found);
+  return found;
+}
 
 void bind_runtime(py::module_& m) {
   static std::array<PyMethodDef, 2> direct{
@@ -175,9 +116,7 @@ void bind_runtime(py::module_& m) {
   m.def("_describe_compiler",
         [](std::string_view name) { return compiler_for(parse_target(name)).identity(); });
   m.def("_grad", gradients);
-  bind_plans(m);
   bind_settings(m);
-  bind_cache(m);
 }
 
 }  // namespace vj

@@ -46,9 +46,10 @@ from varjit._dtypes import (
     result_type,
 )
 from varjit._errors import CompileError, DeviceError, GradcheckError, GradError, JitError
-from varjit._explain import Kernel, Plan, explain
+from varjit._explain import Boundary, Kernel, Plan, explain
 from varjit._function import Function
 from varjit._gradcheck import GradcheckReport, gradcheck
+from varjit._graph import Line, Op
 from varjit._jit import jit
 from varjit._manipulation import (
     append,
@@ -92,6 +93,7 @@ from varjit._products import (
     vdot,
     vecdot,
 )
+from varjit._profile import Evaluation, KernelTime, Profile, profile
 from varjit._searching import (
     argwhere,
     count_nonzero,

@@ -6,10 +6,9 @@ import sys
 from collections.abc import Callable
 
 import varjit as vj
-from varjit import _core
+from varjit import _cache_command, _core, _run_command
 from varjit._libraries import locate
-
-_KEY_DIGITS = 12
+from varjit._text import counted, printable
 
 
 def _attempt(find: Callable[[str], str], name: str) -> str:
@@ -20,7 +19,7 @@ def _attempt(find: Callable[[str], str], name: str) -> str:
 
 
 def _info(_: argparse.Namespace) -> None:
-    entries = vj.cache.entries()
+    state = _core._cache_trouble() or counted(len(_core._cache_files()), "kernel")
     rows = {
         "varjit": vj.__version__,
         "default device": str(vj.flags.device),
@@ -30,43 +29,26 @@ def _info(_: argparse.Namespace) -> None:
         "cuda": _attempt(_core._describe_device, "cuda"),
         "cuda compiler": _attempt(_core._describe_compiler, "sm_90").partition(" --")[0],
         "cuda blas": _attempt(locate, "cublasLt"),
-        "cache": f"{vj.cache.path()} ({len(entries)} kernels)",
+        "cache": printable(f"{vj.cache.path()} ({state})"),
     }
     for label, text in rows.items():
         print(f"{label:<15} {text}")
 
 
-def _list(_: argparse.Namespace) -> None:
-    print(f"{'key':<{_KEY_DIGITS}}  {'target':<8} {'bytes':>9}  name")
-    for entry in vj.cache.entries():
-        print(f"{entry.key[:_KEY_DIGITS]}  {entry.target:<8} {entry.bytes:>9,}  {entry.name}")
-
-
-def _show(options: argparse.Namespace) -> None:
-    print(vj.cache.show(options.key), end="")
-
-
-def _clear(_: argparse.Namespace) -> None:
-    print(f"removed {vj.cache.clear()} kernels from {vj.cache.path()}")
-
-
 def main() -> None:
-    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # for `varjit cache list | head`
     parser = argparse.ArgumentParser(prog="varjit", description="A dynamic op compiler.")
     parser.add_argument("--version", action="version", version=f"varjit {vj.__version__}")
-    commands = parser.add_subparsers(required=True)
+    commands = parser.add_subparsers(required=True, dest="name_of_command", metavar="command")
     commands.add_parser("info", help="devices, compilers and libraries").set_defaults(run=_info)
-    cache = commands.add_parser("cache", help="the compiled kernels").add_subparsers(required=True)
-    cache.add_parser("list", help="most recently used first").set_defaults(run=_list)
-    show = cache.add_parser("show", help="a kernel's source")
-    show.add_argument("key", help="a key from `varjit cache list`, or the start of one")
-    show.set_defaults(run=_show)
-    cache.add_parser("clear", help="delete them all").set_defaults(run=_clear)
+    _cache_command.configure(commands.add_parser("cache", help="the compiled kernels"))
+    _run_command.configure(commands.add_parser("run", help="a script, with a profile"))
 
     options = parser.parse_args()
+    if options.name_of_command != "run":
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # for `varjit cache list | head`
     try:
         options.run(options)
-    except ValueError as error:
+    except (ValueError, OSError, vj.CompileError, vj.DeviceError) as error:
         sys.exit(f"varjit: {error}")
 
 

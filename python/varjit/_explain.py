@@ -1,8 +1,26 @@
-"""The kernels that an evaluation would launch."""
+"""The kernels that an evaluation would launch, and why they are not fewer."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 from varjit import _core
+from varjit._graph import Line, Op, lines_text, ops_of
+from varjit._page import Reportable
+from varjit._text import counted, table
+
+
+@dataclass(frozen=True)
+class Boundary:
+    """Why a kernel is not part of an earlier one, which writes or also reads one of its inputs."""
+
+    kernel: int  # the earlier one's place in Plan.kernels
+    array: Op
+    reason: str  # one word, such as "axes"
+    text: str
+
+    def __str__(self) -> str:
+        return f"apart from {self.kernel}: {self.text}"
 
 
 @dataclass(frozen=True)
@@ -16,37 +34,86 @@ class Kernel:
     blocks: int
     threads: int
     source: str = field(repr=False)
+    bytes_read: int = 0
+    bytes_written: int = 0
+    lines: tuple[Line, ...] = ()
+    boundaries: tuple[Boundary, ...] = ()
 
 
-class Plan:
+@dataclass(frozen=True)
+class Step:
+    """The launches that compute one group of ops. The last stands for them all."""
+
+    kernels: range
+    ops: list[int]
+    stored: set[int]
+
+
+class Plan(Reportable):
     """What evaluating some Vars would run. Print it for a table."""
 
     def __init__(self, explanation: _core._Explanation) -> None:
         self._explanation = explanation
         self.target = explanation.target
-        self.kernels = [Kernel(**fields) for fields in explanation.kernels()]
+        self.ops = ops_of(explanation)
+        self.kernels: list[Kernel] = []
+        self._steps: list[Step] = []
+        owners: dict[int, int] = {}
+        for step in explanation.steps():
+            first = len(self.kernels)
+            self.kernels += self._launches(step, owners)
+            owners |= dict.fromkeys(step["members"], len(self.kernels) - 1)
+            ops = sorted({*step["nodes"], *step["stored"]})
+            self._steps.append(Step(range(first, len(self.kernels)), ops, set(step["stored"])))
+
+    def _launches(self, step: dict[str, Any], owners: dict[int, int]) -> Iterator[Kernel]:
+        *helpers, last = step["launches"]
+        working = [op for n in step["nodes"] if not (op := self.ops[n]).is_free]
+        lines = {op.line for op in working or (self.ops[n] for n in step["stored"]) if op.line}
+        shared: dict[str, Any] = {"ops": tuple(step["ops"]), "lines": tuple(sorted(lines))}
+        boundaries = {
+            owners[earlier]: Boundary(owners[earlier], self.ops[array], reason, text)
+            for array, earlier, reason, text in reversed(step["boundaries"])
+            if earlier in owners
+        }
+        for launch in helpers:
+            yield Kernel(**launch, **shared, bytes=0)
+        yield Kernel(
+            **last,
+            **shared,
+            bytes=step["bytes_read"] + step["bytes_written"],
+            bytes_read=step["bytes_read"],
+            bytes_written=step["bytes_written"],
+            boundaries=tuple(boundaries[kernel] for kernel in sorted(boundaries)),
+        )
 
     def compile(self) -> list[bytes]:
         """Builds the kernels into the cache, with no need of the device. Returns their binaries."""
         return self._explanation.compile()
 
+    def html(self) -> str:
+        """A self-contained page: the graph grouped into kernels, and their source."""
+        from varjit._report import plan_report
+
+        return plan_report(self)
+
     def __repr__(self) -> str:
-        count = len(self.kernels)
-        lines = [f"{count} kernel{'' if count == 1 else 's'} for {self.target}"]
-        width = max((len(kernel.name) for kernel in self.kernels), default=0)
-        for number, kernel in enumerate(self.kernels):
-            lines.append(
-                f"{number:>3}  {kernel.name:<{width}}  {kernel.bytes:>13,} bytes  "
-                f"{' '.join(kernel.ops)}".rstrip()
-            )
-        return "\n".join(lines)
+        rows = [
+            (f"{n:>3}", kernel.name, f"{kernel.bytes:,} bytes", " ".join(kernel.ops))
+            for n, kernel in enumerate(self.kernels)
+        ]
+        text = [f"{counted(len(rows), 'kernel')} for {self.target}"]
+        for kernel, row in zip(self.kernels, table("><><", rows), strict=True):
+            notes = [f"from {lines_text(kernel.lines)}"] if kernel.lines else []
+            text += [row, *(f"       {note}" for note in (*notes, *kernel.boundaries))]
+        return "\n".join(text)
 
 
 def explain(*vars: object, target: str | None = None) -> Plan:
     """The plan for evaluating Vars together, without running it.
 
     `target` is "cpu" or an architecture such as "sm_90", which needs no GPU. The default is the
-    Vars' own device.
+    Vars' own device. Ops made under `flags.lines` are shown with their lines of Python.
     """
     if not isinstance(target, str | None):
         raise TypeError(f"explain: target must be a str such as 'sm_90', got {target!r}")

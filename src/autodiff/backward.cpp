@@ -4,6 +4,7 @@
 
 #include "base/flags.h"
 #include "graph/history.h"
+#include "graph/origin.h"
 
 namespace vj {
 namespace {
@@ -67,6 +68,7 @@ class Tape {
     for (size_t i = nodes_.size(); i-- > 0;) {
       const Expr& node = nodes_[i];
       Entry& entry = entries_[i];
+      const Differentiating differentiating(*node);
       if (entry.gradient) entry.gradient = algebra_.finish(entry.gradient, node);
       const Expr seed = entry.is_target ? entry.gradient : std::move(entry.gradient);
       wants.clear();
@@ -81,7 +83,10 @@ class Tape {
       const std::vector<Expr> gradients =
           node->op->gradient({node, seed, wants, std::exchange(entry.seeds, {})});
       for (size_t k = 0; k < gradients.size(); ++k) {
-        if (wants[k]) accumulate(node->inputs[k].input, gradients[k]);
+        if (!wants[k] || !gradients[k]) continue;
+        const Expr& input = node->inputs[k].input;
+        gradients[k]->is_result |= crosses_ops(*input, *node);
+        accumulate(input, gradients[k]);
       }
     }
   }

@@ -14,12 +14,27 @@ std::map<int, std::unique_ptr<Backend>>& backends() {
   return *all;
 }
 
+bool found_cuda() {
+  static std::optional<bool> found;
+  if (!found) {
+    try {
+      compiler_for(backend_for({DeviceKind::Cuda, 0}).target());
+      found = true;
+    } catch (const Error&) {
+      found = false;
+    }
+  }
+  return *found;
+}
+
 }  // namespace
 
-// Making one may give up the host's lock, so two threads can both do it. The first is kept.
+// Making one may give up the host's lock, so two threads can both do it. The first is kept. In the
+// place of one that is no longer usable, making another fails with the reason.
 Backend& backend_for(Device device) {
   const int key = device.is_cuda() ? device.index : -1;
-  if (const auto known = backends().find(key); known != backends().end()) return *known->second;
+  const auto known = backends().find(key);
+  if (known != backends().end() && known->second->is_usable()) return *known->second;
   auto made = device.is_cuda() ? make_cuda_backend(device.index) : make_cpu_backend();
   return *backends().try_emplace(key, std::move(made)).first->second;
 }
@@ -33,25 +48,23 @@ const Compiler& compiler_for(const Target& target) {
 }
 
 void synchronize() {
-  for (const auto& [key, backend] : backends()) backend->faults().settle();
-}
-
-bool has_cuda() {
-  static std::optional<bool> usable;
-  if (!usable) {
-    try {
-      compiler_for(backend_for({DeviceKind::Cuda, 0}).target());
-      usable = true;
-    } catch (const Error&) {
-      usable = false;
-    }
+  for (const auto& [key, backend] : backends()) {
+    if (backend->is_usable()) backend->faults().settle();
   }
-  return *usable;
 }
 
+int64_t reserved_bytes() {
+  int64_t bytes = 0;
+  for (const auto& [key, backend] : backends()) bytes += backend->reserved_bytes();
+  return bytes;
+}
+
+bool has_cuda() { return found_cuda() && backends().at(0)->is_usable(); }
+
+// It stays the GPU after a fork, so that nothing moves to the CPU unasked.
 Device default_device() {
   if (flags.device) return *flags.device;
-  return has_cuda() ? Device{DeviceKind::Cuda, 0} : Device{};
+  return found_cuda() ? Device{DeviceKind::Cuda, 0} : Device{};
 }
 
 }  // namespace vj

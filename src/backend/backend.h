@@ -4,6 +4,7 @@
 #include <span>
 
 #include "backend/faults.h"
+#include "backend/stopwatch.h"
 #include "base/buffer.h"
 #include "base/device.h"
 #include "base/launch.h"
@@ -47,6 +48,10 @@ class Backend {
   virtual std::string description() const = 0;
   virtual int device_count() const { return 1; }  // of its kind
 
+  // False in a process that was forked from the one that opened it, unless it can go on there.
+  virtual bool is_usable() const { return true; }
+  virtual int64_t reserved_bytes() const { return 0; }  // that a GPU's pool holds, in use or not
+
   // Aligned and padded to at least 16 bytes. It may be released while queued work still uses it.
   virtual std::shared_ptr<Buffer> allocate(int64_t bytes) = 0;
   // Likewise, from among the addresses that `owner` has had before, where that helps a Series.
@@ -56,7 +61,7 @@ class Backend {
   // Both are done with the host's memory when they return.
   virtual void upload(void* to, const void* from, int64_t bytes) = 0;
   virtual void download(void* to, const void* from, int64_t bytes) = 0;
-  virtual void wait() = 0;
+  virtual void wait() = 0;  // throws if the user interrupts
   // Likewise, for destructors: it keeps the host's lock and ignores errors.
   virtual void drain() noexcept {}
 
@@ -64,6 +69,7 @@ class Backend {
   virtual std::shared_ptr<Routine> prepare(const Gemm& gemm) = 0;
   // Null if a plan of that length is best launched one routine at a time.
   virtual std::unique_ptr<Series> make_series(size_t /*launches*/) { return nullptr; }
+  virtual Stopwatch& stopwatch() = 0;
 
   virtual void* counters(int64_t count) = 0;  // as Argument::Source::Counters says
   // Zeroed, never freed, and addressed alike by the host and by kernels.
@@ -87,6 +93,7 @@ Backend& backend_for(Device device);
 
 // Waits for every back end in use.
 void synchronize();
+int64_t reserved_bytes();  // by all of them
 
 bool has_cuda();
 Device default_device();

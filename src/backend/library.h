@@ -9,7 +9,7 @@ namespace vj {
 
 class Library {
  public:
-  // It stays loaded for good.
+  // It stays loaded until close().
   explicit Library(const std::string& path) : handle_(dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL)) {
     if (handle_ == nullptr) fail(ErrorKind::Device, "cannot load {}", dlerror());
   }
@@ -21,14 +21,18 @@ class Library {
     return reinterpret_cast<Function*>(address);
   }
 
+  void close() noexcept { dlclose(handle_); }
+
  private:
   void* handle_;
 };
 
 // Declares a member for a function of `library`. The name is expanded first, which picks the
 // version of the function that the vendor's header declares.
+#define VJ_SYMBOL(name) VJ_SYMBOL_AS(std::add_pointer_t, name)
 // NOLINTNEXTLINE(bugprone-macro-parentheses)
-#define VJ_SYMBOL(name) decltype(&::name) name = library.find<decltype(::name)>(VJ_QUOTE(name))
+#define VJ_SYMBOL_AS(Holder, name) \
+  Holder<decltype(::name)> name { library.find<decltype(::name)>(VJ_QUOTE(name)) }
 #define VJ_QUOTE(name) #name
 
 }  // namespace vj

@@ -7,7 +7,19 @@
 
 namespace vj {
 
-enum class ErrorKind { Value, Type, Index, Grad, Compile, Device, Memory, Buffer, Jit, Internal };
+enum class ErrorKind {
+  Value,
+  Type,
+  Index,
+  Grad,
+  Compile,
+  Device,
+  Memory,
+  Buffer,
+  Jit,
+  Nan,
+  Internal
+};
 
 class Error : public std::runtime_error {
  public:

@@ -14,6 +14,8 @@ struct Flags {
   bool fuse = true;
   bool lazy = true;
   bool log = false;
+  bool lines = false;
+  bool check_nan = false;
 };
 
 inline Flags flags;

@@ -4,30 +4,76 @@
 // gives it up only in Unlocked scopes, which touch nothing but buffers and kernels.
 #pragma once
 
+#include <chrono>
+#include <compare>
+#include <cstdio>
 #include <string>
 
 namespace vj {
 
+// A line of the user's program.
+struct Line {
+  std::string file;
+  int number = 0;  // 0 if there is none
+  std::string function;
+  std::string
+      call;  // the host's library function that it called, if the core is not called directly
+
+  auto operator<=>(const Line&) const = default;
+};
+
+// All but `relock` need the lock. Those after `caller` may run the host's code, and so let other
+// threads change the graph.
 struct Host {
   void* (*unlock)() = [] { return static_cast<void*>(nullptr); };
   void (*relock)(void* state) = [](void*) {};
-  // The path of a shared library or header folder, by a name such as "nvrtc". Needs the lock.
+  Line (*caller)() = [] { return Line{}; };
+  // The path of a shared library or header folder, by a name such as "nvrtc".
   std::string (*locate)(const std::string& name) = [](const std::string& name) {
     return "lib" + name + ".so";
   };
+  void (*poll)() = [] {};  // throws if the user has interrupted
+  void (*log)(const std::string& message) = [](const std::string& message) {
+    std::fprintf(stderr, "varjit: %s\n", message.c_str());
+  };
+  std::string (*quote)(const Line& line) = [](const Line&) { return std::string(); };
 };
 
 inline Host host;
 
+// A library may be torn down at exit only once no thread is inside it. Threads that work without
+// the lock are counted for that, and stop at their next chance once the process is closing.
+class Busy {
+ public:
+  Busy();
+  Busy(const Busy&) = delete;
+  Busy& operator=(const Busy&) = delete;
+  ~Busy();
+};
+
+bool is_closing();
+// For the host to call at exit, when it will never grant the lock again.
+void wait_for_busy_threads();
+
 class Unlocked {
  public:
-  Unlocked() : state_(host.unlock()) {}
+  Unlocked() { unlock(); }
   Unlocked(const Unlocked&) = delete;
   Unlocked& operator=(const Unlocked&) = delete;
-  ~Unlocked() { host.relock(state_); }
+  ~Unlocked() { relock(); }
+
+  // Long work calls this often. Now and then it takes the lock and polls the host, so the caller
+  // must hold nothing that a thread with the lock could wait for.
+  void poll();
+
+  static constexpr std::chrono::milliseconds kPollPeriod{20};
 
  private:
-  void* state_;
+  void unlock();
+  void relock();
+
+  void* state_ = nullptr;
+  std::chrono::steady_clock::time_point since_;
 };
 
 }  // namespace vj

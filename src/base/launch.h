@@ -12,7 +12,8 @@ namespace vj {
 struct KernelSource {
   std::string name;  // of the entry point
   std::string text;
-  std::string header;  // the template that `text` instantiates, such as "row"
+  std::string header;                 // the template that `text` instantiates, such as "row"
+  std::vector<std::string> ops = {};  // that it computes, for the cache's list
   // These are for a user's own kernel.
   std::string origin = {};                // where it was written
   std::vector<std::string> folders = {};  // of headers; `text` must tell their versions apart

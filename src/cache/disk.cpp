@@ -1,119 +1,219 @@
 #include "cache/disk.h"
 
+#include <dirent.h>
+#include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <chrono>
 
-#include "base/files.h"
-#include "base/hash.h"
 #include "base/text.h"
 
 namespace vj {
 namespace {
 
-namespace fs = std::filesystem;
-
-constexpr size_t kKeyLength = 64;
 constexpr std::string_view kSuffix = ".kernel";
-constexpr std::string_view kFormat = "varjit kernel 1";
-constexpr double kSweepsPerCapacity = 128;  // so the cache is, on average, 1% over its size
+constexpr int64_t kMaxEntryBytes = int64_t{256} << 20;  // a larger file is not even read
+constexpr int64_t kRoomShare = 16;  // one part in this many is freed, so that few writes evict
 
-struct File {
-  fs::path path;
-  fs::file_time_type used;
-  int64_t bytes;
-};
+std::error_code last_error() { return {errno, std::generic_category()}; }
 
-// The entries, and the drafts that killed processes left behind. Most recently used first.
-std::vector<File> own_files(const fs::path& folder) {
-  std::vector<File> files;
-  std::error_code error;
-  for (fs::directory_iterator at(folder, error), end; !error && at != end; at.increment(error)) {
-    const std::string name = at->path().filename();
-    if (name.find_first_not_of("0123456789abcdef") != kKeyLength ||
-        name.find(kSuffix) != kKeyLength)
-      continue;
-    std::error_code gone;
-    const File file{at->path(), at->last_write_time(gone),
-                    static_cast<int64_t>(at->file_size(gone))};
-    if (!gone) files.push_back(file);
-  }
-  std::sort(files.begin(), files.end(),
-            [](const File& a, const File& b) { return a.used > b.used; });
-  return files;
+std::string file_name(const std::string& key) { return key + std::string(kSuffix); }
+
+// KEY.kernel, or for a draft KEY.kernel.NUMBER.
+bool is_own_name(std::string_view name) {
+  if (name.find_first_not_of("0123456789abcdef") != kKeyLength ||
+      !name.substr(kKeyLength).starts_with(kSuffix))
+    return false;
+  const std::string_view rest = name.substr(kKeyLength + kSuffix.size());
+  return rest.empty() || (rest.size() > 1 && rest.front() == '.' &&
+                          rest.find_first_not_of("0123456789", 1) == std::string_view::npos);
 }
+
+std::string distrust(const struct stat& status) {
+  if (status.st_uid != geteuid() && status.st_uid != 0) return "it belongs to another user";
+  if ((status.st_mode & (S_IWGRP | S_IWOTH)) != 0)
+    return "others can write to it, which `chmod go-w` stops";
+  return {};
+}
+
+class OpenFile {
+ public:
+  // A link is not followed, and a pipe is not waited for.
+  OpenFile(int folder, const std::string& name, int mode)
+      : descriptor_(openat(folder, name.c_str(), mode | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC,
+                           S_IRUSR | S_IWUSR)) {}
+  OpenFile(const OpenFile&) = delete;
+  OpenFile& operator=(const OpenFile&) = delete;
+  ~OpenFile() {
+    if (is_open()) close(descriptor_);
+  }
+
+  bool is_open() const { return descriptor_ >= 0; }
+
+  struct stat status() const {
+    struct stat found {};
+    fstat(descriptor_, &found);
+    return found;
+  }
+
+  // Fewer bytes if it ends first, or fails.
+  std::string read(size_t bytes) const {
+    std::string contents(bytes, '\0');
+    contents.resize(transfer(::read, contents.data(), bytes));
+    return contents;
+  }
+
+  bool write(std::string_view contents) const {
+    return transfer(::write, contents.data(), contents.size()) == contents.size();
+  }
+
+ private:
+  template <class Call, class Byte>
+  size_t transfer(Call call, Byte* data, size_t bytes) const {
+    size_t done = 0;
+    while (done < bytes) {
+      const ssize_t count = call(descriptor_, data + done, bytes - done);
+      if (count <= 0 && (count == 0 || errno != EINTR)) break;
+      done += std::max<ssize_t>(count, 0);
+    }
+    return done;
+  }
+
+  int descriptor_;
+};
 
 }  // namespace
 
-fs::path DiskCache::path_of(const std::string& key) const {
-  return folder_ / (key + std::string(kSuffix));
-}
+bool CacheFile::is_draft() const { return !name.ends_with(kSuffix); }
 
-std::optional<CacheEntry> DiskCache::read(const std::string& key) const {
-  const std::string bytes = read_file(path_of(key)).value_or("");
-  if (bytes.size() < kKeyLength ||
-      !bytes.starts_with(sha256(std::string_view(bytes).substr(kKeyLength)))) {
-    return std::nullopt;
-  }
-  std::istringstream fields(bytes.substr(kKeyLength));
-  CacheEntry entry;
-  std::string format;
-  for (std::string* field : {&format, &entry.key, &entry.name, &entry.target, &entry.source}) {
-    std::getline(fields, *field, '\0');
-  }
-  if (!fields.good() || format != kFormat || entry.key != key) return std::nullopt;
-  entry.binary = bytes.substr(kKeyLength + fields.tellg());
-  return entry;
-}
-
-void DiskCache::touch(const std::string& key) const {
-  std::error_code ignored;
-  fs::last_write_time(path_of(key), fs::file_time_type::clock::now(), ignored);
-}
-
-bool DiskCache::write(const CacheEntry& entry) const {
-  const std::string body =
-      join({std::string(kFormat), entry.key, entry.name, entry.target, entry.source, entry.binary},
-           std::string_view("\0", 1));
+CacheFolder::CacheFolder(const std::filesystem::path& path, IfAbsent if_absent) {
   std::error_code error;
-  // Entries are code that this user will run, so nobody else may write here.
-  if (fs::create_directories(folder_, error)) fs::permissions(folder_, fs::perms::owner_all, error);
-  const fs::path draft = strf("{}.{}", path_of(entry.key).string(), gettid());
-  const bool drafted = write_file(draft, sha256(body) + body);
-  if (drafted) fs::rename(draft, path_of(entry.key), error);
-  if (!drafted || error) {
-    fs::remove(draft, error);
-    return false;
+  if (if_absent == IfAbsent::Create) {
+    std::filesystem::create_directories(path.parent_path(), error);
+    if (!error && mkdir(path.c_str(), S_IRWXU) != 0 && errno != EEXIST) error = last_error();
   }
-  // Listing a full cache takes longer than a compile. Keys are random, so they can choose which
-  // writes do it with no state shared between processes.
-  const double lot = static_cast<double>(std::stoul(entry.key.substr(0, 8), nullptr, 16)) / 0x1p32;
-  if (lot * static_cast<double>(capacity_) <= kSweepsPerCapacity * static_cast<double>(body.size()))
-    evict();
-  return true;
+  descriptor_ = open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  struct stat status {};
+  if (descriptor_ >= 0 && fstat(descriptor_, &status) == 0) {
+    trouble_ = distrust(status);
+  } else if (errno != ENOENT || if_absent == IfAbsent::Create) {
+    trouble_ = (error ? error : last_error()).message();
+  }
 }
 
-void DiskCache::evict() const {
+CacheFolder::~CacheFolder() {
+  if (descriptor_ >= 0) close(descriptor_);
+}
+
+Lookup CacheFolder::read(const std::string& key) const {
+  if (!trouble_.empty()) return Miss::Untrusted;
+  const OpenFile file(descriptor_, file_name(key), O_RDONLY);
+  if (!file.is_open()) return errno == ELOOP || errno == EACCES ? Miss::Untrusted : Miss::Absent;
+  const struct stat status = file.status();
+  if (!S_ISREG(status.st_mode) || status.st_size > kMaxEntryBytes) return Miss::Damaged;
+  if (!distrust(status).empty()) return Miss::Untrusted;
+  return decode(key, file.read(status.st_size));
+}
+
+void CacheFolder::touch(const std::string& key) const {
+  utimensat(descriptor_, file_name(key).c_str(), nullptr, AT_SYMLINK_NOFOLLOW);
+}
+
+std::string CacheFolder::write(const CacheEntry& entry) const {
+  if (!trouble_.empty()) return trouble_;
+  // With the time, since threads in other containers may have this one's id.
+  const std::string name = file_name(entry.key);
+  const std::string draft =
+      strf("{}.{}{}", name, gettid(), std::chrono::system_clock::now().time_since_epoch().count());
+  const OpenFile file(descriptor_, draft, O_WRONLY | O_CREAT | O_EXCL);
+  if (!file.is_open()) return errno == ENOENT ? "" : last_error().message();
+  if (file.write(encode(entry)) &&
+      renameat(descriptor_, draft.c_str(), descriptor_, name.c_str()) == 0)
+    return {};
+  const std::error_code error = last_error();
+  remove(draft);
+  // Another process may have cleared the cache meanwhile, which is no fault.
+  return error == std::errc::no_such_file_or_directory ? "" : error.message();
+}
+
+void CacheFolder::discard(const std::string& key) const { remove(file_name(key)); }
+
+std::error_code CacheFolder::remove(const std::string& name) const {
+  if (!is_own_name(name)) return std::make_error_code(std::errc::invalid_argument);
+  return unlinkat(descriptor_, name.c_str(), 0) == 0 ? std::error_code{} : last_error();
+}
+
+std::vector<std::string> CacheFolder::names() const {
+  std::vector<std::string> found;
+  const int own = openat(descriptor_, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  DIR* listing = own < 0 ? nullptr : fdopendir(own);
+  if (listing == nullptr) return found;
+  while (const dirent* item = readdir(listing)) {
+    if (is_own_name(item->d_name)) found.emplace_back(item->d_name);
+  }
+  closedir(listing);
+  return found;
+}
+
+std::optional<CacheFile> CacheFolder::look_at(const std::string& name) const {
+  struct stat status {};
+  if (fstatat(descriptor_, name.c_str(), &status, AT_SYMLINK_NOFOLLOW) != 0 ||
+      !S_ISREG(status.st_mode))
+    return std::nullopt;
+  const timespec& used = status.st_mtim;
+  return CacheFile{name, status.st_size,
+                   static_cast<double>(used.tv_sec) + static_cast<double>(used.tv_nsec) * 1e-9};
+}
+
+std::vector<CacheFile> CacheFolder::files() const {
+  std::vector<CacheFile> found;
+  for (const std::string& name : names()) {
+    if (std::optional<CacheFile> file = look_at(name)) found.push_back(std::move(*file));
+  }
+  std::ranges::sort(found, std::greater(), &CacheFile::used);
+  return found;
+}
+
+std::vector<CacheEntry> CacheFolder::entries_named(const std::string& name, size_t most) const {
+  const std::string opening = entry_opening(name);
+  std::vector<CacheEntry> entries;
+  for (const CacheFile& file : files()) {
+    if (entries.size() == most) break;
+    if (file.is_draft() || !OpenFile(descriptor_, file.name, O_RDONLY)
+                                .read(kKeyLength + opening.size())
+                                .ends_with(opening))
+      continue;
+    Lookup found = read(file.key());
+    if (auto* entry = std::get_if<CacheEntry>(&found)) entries.push_back(std::move(*entry));
+  }
+  return entries;
+}
+
+int64_t CacheFolder::total_bytes(KnownSizes& known) const {
+  KnownSizes present;
   int64_t total = 0;
-  std::error_code ignored;
-  for (const File& file : own_files(folder_)) {
-    total += file.bytes;
-    if (total > capacity_) fs::remove(file.path, ignored);
+  for (const std::string& name : names()) {
+    if (auto remembered = known.extract(name)) {
+      total += present.insert(std::move(remembered)).position->second;
+    } else if (const std::optional<CacheFile> file = look_at(name)) {
+      total += file->bytes;
+      if (!file->is_draft()) present.emplace(name, file->bytes);
+    }
   }
+  known = std::move(present);
+  return total;
 }
 
-std::vector<std::string> DiskCache::keys() const {
-  std::vector<std::string> keys;
-  for (const File& file : own_files(folder_)) {
-    if (file.path.extension() == kSuffix) keys.push_back(file.path.stem());
+void CacheFolder::trim(int64_t capacity, KnownSizes& known) const {
+  if (!trouble_.empty() || total_bytes(known) <= capacity) return;
+  int64_t kept = 0;
+  for (const CacheFile& file : files()) {
+    const int64_t limit = kept == 0 ? capacity : capacity - capacity / kRoomShare;
+    kept += file.bytes;
+    if (kept > limit) remove(file.name);
   }
-  return keys;
-}
-
-int64_t DiskCache::clear() const {
-  int64_t removed = 0;
-  for (const File& file : own_files(folder_)) removed += fs::remove(file.path) ? 1 : 0;
-  return removed;
 }
 
 }  // namespace vj

@@ -1,48 +1,66 @@
 // Compiled kernels on disk, shared by processes with no lock.
 //
-// An entry is one file, named by its key and published by an atomic rename. It starts with a
-// checksum of the rest, so one that is damaged or of another format is simply missing.
+// An entry is one file, named by its key. It is written as a draft and published by an atomic
+// rename, so a process may be killed at any point. Entries are code that this user will run, so
+// neither they nor the folder are used if anyone else but root could have written them.
 #pragma once
 
 #include <filesystem>
-#include <optional>
-#include <string>
-#include <vector>
+#include <unordered_map>
+
+#include "cache/entry.h"
 
 namespace vj {
 
-struct CacheEntry {
-  std::string key;  // 64 hexadecimal digits
+// An entry or a draft. Nothing else in the folder is ever touched.
+struct CacheFile {
   std::string name;
-  std::string target;
-  std::string source;
-  std::string binary;
+  int64_t bytes = 0;
+  double used = 0;  // in seconds since 1970
+
+  std::string key() const { return name.substr(0, kKeyLength); }
+  bool is_draft() const;
 };
 
-class DiskCache {
+// Of entries, by file name. An entry never changes, so its size need be asked only once.
+using KnownSizes = std::unordered_map<std::string, int64_t>;
+
+// The folder, held open so that the one that was checked is the one that is used. Its members
+// throw nothing, and are safe in any thread.
+class CacheFolder {
  public:
-  DiskCache(std::filesystem::path folder, int64_t capacity)
-      : folder_(std::move(folder)), capacity_(capacity) {}
+  enum class IfAbsent : uint8_t { Empty, Create };
 
-  const std::filesystem::path& folder() const { return folder_; }
+  explicit CacheFolder(const std::filesystem::path& path, IfAbsent if_absent = IfAbsent::Empty);
+  CacheFolder(const CacheFolder&) = delete;
+  CacheFolder& operator=(const CacheFolder&) = delete;
+  ~CacheFolder();
 
-  std::optional<CacheEntry> read(const std::string& key) const;
+  // Why nothing is read or written here. Empty if all is well.
+  const std::string& trouble() const { return trouble_; }
+
+  Lookup read(const std::string& key) const;
   // Counts as a use, which delays eviction.
   void touch(const std::string& key) const;
-  // Now and then evicts the least recently used entries. False if the folder cannot be written.
-  bool write(const CacheEntry& entry) const;
+  // Returns what went wrong, or nothing.
+  std::string write(const CacheEntry& entry) const;
+  void discard(const std::string& key) const;
 
   // Most recently used first.
-  std::vector<std::string> keys() const;
-  // Removes only the cache's own files. Returns how many.
-  int64_t clear() const;
+  std::vector<CacheFile> files() const;
+  std::vector<CacheEntry> entries_named(const std::string& name, size_t most) const;
+  std::error_code remove(const std::string& name) const;
+
+  int64_t total_bytes(KnownSizes& known) const;
+  // If the files pass `capacity`, removes the least recently used, and some more to make room.
+  void trim(int64_t capacity, KnownSizes& known) const;
 
  private:
-  std::filesystem::path path_of(const std::string& key) const;
-  void evict() const;
+  std::vector<std::string> names() const;
+  std::optional<CacheFile> look_at(const std::string& name) const;
 
-  std::filesystem::path folder_;
-  int64_t capacity_;  // in bytes
+  int descriptor_ = -1;
+  std::string trouble_;
 };
 
 }  // namespace vj

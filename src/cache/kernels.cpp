@@ -1,102 +1,139 @@
 #include "cache/kernels.h"
 
-#include <chrono>
 #include <future>
-#include <iostream>
 #include <map>
 
-#include "backend/compiler.h"
 #include "base/flags.h"
-#include "base/hash.h"
 #include "base/host.h"
 #include "base/threads.h"
-#include "codegen/templates.h"
+#include "cache/reasons.h"
 
 namespace vj {
 namespace {
 
-const std::string& templates_digest() {
-  static const std::string kDigest = [] {
-    std::string all;
-    for (const TemplateFile& file : template_files()) all += strf("{}\n{}\n", file.path, file.text);
-    return sha256(all);
-  }();
-  return kDigest;
-}
-
-// Calls task(0) ... task(count - 1) on as many threads as there are cores.
-void in_parallel(size_t count, const std::function<void(size_t)>& task) {
-  std::atomic<size_t> next = 0;
-  const auto work = [&] {
-    for (size_t i = next++; i < count; i = next++) task(i);
-  };
-  std::vector<std::future<void>> helpers;
-  for (size_t i = 1; i < std::min<size_t>(count, usable_cores()); ++i) {
-    helpers.push_back(std::async(std::launch::async, work));
-  }
-  work();
-  for (std::future<void>& helper : helpers) helper.get();
-}
-
-// Builds a batch of kernels, each distinct source once.
+// Builds a batch of kernels, each distinct source once. Only build() is without the host's lock.
 class Builder {
  public:
   explicit Builder(const Target& target)
-      : compiler_(compiler_for(target)), disk_(disk_cache), log_(flags.log) {}
+      : compiler_(compiler_for(target)), sizes_(std::exchange(known_sizes(), {})) {
+    templates_digest();  // made now, since a fork could leave it half made
+  }
+  Builder(const Builder&) = delete;
+  Builder& operator=(const Builder&) = delete;
+  ~Builder() { known_sizes() = std::move(sizes_); }
 
   void build(std::span<const KernelSource* const> sources) {
-    std::vector<const KernelSource*> missing;
+    Unlocked unlocked;
+    const CacheFolder folder(disk_.folder);
     for (const KernelSource* source : sources) {
       const auto [at, is_new] = binaries_.try_emplace(source->text);
-      if (!is_new || fetch(*source, at->second)) continue;
-      missing.push_back(source);
+      if (is_new) fetch(folder, *source, at->second);
+      unlocked.poll();
     }
-    in_parallel(missing.size(),
-                [&](size_t i) { binaries_.at(missing[i]->text) = compile(*missing[i]); });
+    if (jobs_.empty()) return;
+    std::exception_ptr failure;
+    try {
+      compile_all(folder, unlocked);
+    } catch (const std::exception&) {
+      failure = std::current_exception();
+    }
+    CacheFolder(disk_.folder).trim(disk_.capacity, sizes_);
+    if (failure) std::rethrow_exception(failure);
+  }
+
+  void report() const {
+    for (const std::string& message : hits_) host.log(message);
+    for (const Job& job : jobs_) {
+      if (logs_) host.log(job.message);
+      static bool warned = false;
+      if (job.trouble.empty() || std::exchange(warned, true)) continue;
+      host.log(
+          strf("cannot use the cache in {}: {}. Kernels will be compiled again next time; "
+               "VARJIT_CACHE_DIR sets another folder",
+               disk_.folder.string(), job.trouble));
+    }
   }
 
   const std::string& binary(const KernelSource& source) const { return binaries_.at(source.text); }
 
  private:
-  std::string key_of(const KernelSource& source) const {
-    return sha256(join({compiler_.identity(), templates_digest(), source.text}, "\n"));
+  struct Job {
+    const KernelSource* source;
+    std::string* binary;
+    std::string key, reason;
+    std::string message = {}, trouble = {};
+  };
+
+  static KnownSizes& known_sizes() {
+    static auto* sizes = new KnownSizes;
+    return *sizes;
   }
 
-  bool fetch(const KernelSource& source, std::string& binary) const {
-    std::optional<CacheEntry> entry = disk_ ? disk_->read(key_of(source)) : std::nullopt;
-    if (!entry) return false;
-    disk_->touch(entry->key);
-    ++stats.disk_hits;
-    if (log_)
-      std::cerr << strf("varjit: found {} for {} in the cache\n", source.name, entry->target);
-    binary = std::move(entry->binary);
-    return true;
+  std::string title(const KernelSource& source, const std::string& key) const {
+    return strf("{} for {} ({:.12})", source.name, compiler_.target(), key);
   }
 
-  std::string compile(const KernelSource& source) const {
-    const auto start = std::chrono::steady_clock::now();
-    const CacheEntry entry{key_of(source), source.name, compiler_.target(), source.text,
-                           compiler_.compile(source)};
-    ++stats.compiles;
-    const std::chrono::duration<double> took = std::chrono::steady_clock::now() - start;
-    if (log_)
-      std::cerr << strf("varjit: compiled {} for {} in {:.2f} s\n", source.name, entry.target,
-                        took.count());
-
-    static std::atomic<bool> warned = false;
-    if (disk_ && !disk_->write(entry) && !warned.exchange(true)) {
-      std::cerr << strf(
-          "varjit: cannot write to {}, so kernels will be compiled again next time; "
-          "set VARJIT_CACHE_DIR\n",
-          disk_->folder().string());
+  void fetch(const CacheFolder& folder, const KernelSource& source, std::string& binary) {
+    const std::string key = cache_key(compiler_, source);
+    Lookup found = folder.read(key);
+    if (const Miss* miss = std::get_if<Miss>(&found)) {
+      jobs_.push_back(
+          {&source, &binary, key, logs_ ? why_compiled(folder, compiler_, source, *miss) : ""});
+      return;
     }
-    return entry.binary;
+    folder.touch(key);
+    ++stats.disk_hits;
+    if (logs_) hits_.push_back(strf("found {} in the cache", title(source, key)));
+    binary = std::move(std::get<CacheEntry>(found).compiled.binary);
+  }
+
+  // In other threads, so that this one can hear the user.
+  void compile_all(const CacheFolder& folder, Unlocked& unlocked) {
+    std::atomic<size_t> next = 0;
+    std::atomic<bool> cancelled = false;
+    const Tick tick = [&] {
+      if (cancelled || is_closing()) fail(ErrorKind::Compile, "compiling was cancelled");
+    };
+    const auto work = [&] {
+      const Busy busy;
+      for (size_t i = next++; i < jobs_.size(); i = next++) compile(jobs_[i], tick);
+    };
+    std::vector<std::future<void>> workers;
+    try {
+      while (workers.size() < std::min<size_t>(jobs_.size(), usable_cores()))
+        workers.push_back(std::async(std::launch::async, work));
+      folder.total_bytes(sizes_);  // the slow part of trimming a large cache, done meanwhile
+      for (std::future<void>& worker : workers) {
+        while (worker.wait_for(Unlocked::kPollPeriod) != std::future_status::ready) unlocked.poll();
+        worker.get();
+      }
+    } catch (const std::exception&) {
+      cancelled = true;
+      throw;
+    }
+  }
+
+  void compile(Job& job, const Tick& tick) const {
+    tick();
+    CacheEntry entry{job.key, *job.source, compiler_.target(), compiler_.identity(),
+                     templates_digest()};
+    const double start = steady_seconds();
+    entry.compiled = compiler_.compile(entry.source, tick);
+    entry.seconds = steady_seconds() - start;
+    ++stats.compiles;
+    job.message = strf("compiled {} in {:.2f} s, since {}", title(entry.source, job.key),
+                       entry.seconds, job.reason);
+    job.trouble = CacheFolder(disk_.folder, CacheFolder::IfAbsent::Create).write(entry);
+    *job.binary = std::move(entry.compiled.binary);
   }
 
   const Compiler& compiler_;
-  std::optional<DiskCache> disk_;
-  bool log_;
+  const DiskCache disk_ = disk_cache;
+  const bool logs_ = flags.log;
+  KnownSizes sizes_;
   std::map<std::string, std::string> binaries_;  // by source
+  std::vector<std::string> hits_;
+  std::vector<Job> jobs_;
 };
 
 }  // namespace
@@ -105,32 +142,12 @@ std::vector<std::string> build_kernels(const Target& target,
                                        std::span<const KernelSource* const> sources) {
   if (sources.empty()) return {};
   Builder builder(target);
-  const Unlocked unlocked;
   builder.build(sources);
+  builder.report();
   std::vector<std::string> binaries;
   binaries.reserve(sources.size());
   for (const KernelSource* source : sources) binaries.push_back(builder.binary(*source));
   return binaries;
-}
-
-std::vector<std::shared_ptr<Routine>> load_kernels(Backend& backend,
-                                                   std::span<const KernelSource* const> sources) {
-  static auto* by_backend =
-      new std::map<const Backend*, std::unordered_map<std::string, std::shared_ptr<Routine>>>;
-  auto& loaded = (*by_backend)[&backend];
-  std::vector<const KernelSource*> missing;
-  for (const KernelSource* source : sources) {
-    if (!loaded.contains(source->text)) missing.push_back(source);
-  }
-  const std::vector<std::string> binaries = build_kernels(backend.target(), missing);
-  for (size_t i = 0; i < missing.size(); ++i) {
-    if (loaded.contains(missing[i]->text)) continue;
-    loaded.emplace(missing[i]->text, backend.load(missing[i]->name, binaries[i]));
-  }
-  std::vector<std::shared_ptr<Routine>> routines;
-  routines.reserve(sources.size());
-  for (const KernelSource* source : sources) routines.push_back(loaded.at(source->text));
-  return routines;
 }
 
 }  // namespace vj

@@ -6,14 +6,24 @@
 
 namespace vj {
 
-// Set by the host before anything is compiled. Unset, nothing is kept on disk.
-inline std::optional<DiskCache> disk_cache;
+struct DiskCache {
+  std::filesystem::path folder;
+  int64_t capacity;  // in bytes
+};
+
+// Set by the host before anything is compiled.
+inline DiskCache disk_cache;
 
 // The binaries of `sources`, which are compiled in parallel, without the host's lock, if missing.
+// Throws if the user interrupts; those that were finished by then are in the cache.
 std::vector<std::string> build_kernels(const Target& target,
                                        std::span<const KernelSource* const> sources);
 
 std::vector<std::shared_ptr<Routine>> load_kernels(Backend& backend,
                                                    std::span<const KernelSource* const> sources);
+
+size_t loaded_kernel_count();
+// Those that nothing else refers to.
+void unload_idle_kernels();
 
 }  // namespace vj

@@ -44,6 +44,7 @@ class Snapshot {
 
   // The nodes, in the graph's order.
   std::span<Expr> nodes() { return nodes_; }
+  std::span<const Expr> nodes() const { return nodes_; }
 
  private:
   enum Role : uint8_t { kOutput = 1, kWantedAgain = 2, kRepeatsWork = 4, kRecurs = 8 };

@@ -5,6 +5,7 @@
 
 #include "base/flags.h"
 #include "graph/memo.h"
+#include "graph/origin.h"
 
 namespace vj {
 namespace {
@@ -53,7 +54,12 @@ Expr make_node(NodeSpec&& spec, std::span<const Expr> inputs, Device device) {
   if (inputs.empty() || spec.shape != inputs.front()->shape) check_shape(spec.op->name, spec.shape);
   const bool differentiable =
       spec.op->gradient != nullptr && is_inexact(spec.dtype) && grad_enabled;
-  return make_unchecked(std::move(spec), inputs, device, differentiable);
+  Expr made = make_unchecked(std::move(spec), inputs, device, differentiable);
+  if (records_origins()) [[unlikely]] {
+    made->origin = current_origin();
+    has_made_checked_nodes |= made->is_checked = flags.check_nan;
+  }
+  return made;
 }
 
 Expr make_unchecked(NodeSpec&& spec, std::span<const Expr> inputs, Device device,

@@ -15,6 +15,7 @@ namespace vj {
 
 struct Identity;
 struct Node;
+struct Origin;
 
 // A counted reference to a node. Releasing the last one is iterative, however deep the graph.
 class Expr {
@@ -77,6 +78,7 @@ struct Node : NodeSpec {
   SmallVector<Edge, 3> inputs;             // never grows once they are linked
   Array value;
   std::shared_ptr<Identity> identity;  // see graph/memo.h
+  const Origin* origin = nullptr;      // see graph/origin.h
 
   int references = 0;
   int holders = 0;     // Vars that hold this node
@@ -88,6 +90,8 @@ struct Node : NodeSpec {
   bool requested = false;    // as a root of some evaluation
   bool is_operand = false;   // a call's own view, which only that call may lay out
   bool is_gradient = false;  // made by a gradient rule
+  bool is_result = false;    // handed to the host, or by a gradient rule to the next
+  bool is_checked = false;   // made under flags.check_nan
 
   // See graph/history.h.
   Edge* users = nullptr;
@@ -127,6 +131,8 @@ Expr make_unchecked(NodeSpec&& spec, std::span<const Expr> inputs, Device device
                     bool differentiable);
 
 uint64_t last_node_id();
+
+inline bool has_made_checked_nodes = false;
 
 // Drops the inputs from `first` on.
 void drop_inputs(Node& node, size_t first = 0);

@@ -35,9 +35,12 @@ Subgraph::Subgraph(std::span<const Expr> inputs, std::span<const Expr> results,
               node->attachment,
               node->value,
               node->evaluated() ? node->identity : nullptr,
+              node->origin,
               false,
               node->is_operand,
-              node->is_gradient};
+              node->is_gradient,
+              node->is_result,
+              node->is_checked};
     if (node->evaluated() && !node->value.buffer->shared) node->value.buffer->read_only = true;
     for (const Edge& edge : node->inputs) {
       copy.inputs.push_back(edge.input->slot);
@@ -71,7 +74,10 @@ std::vector<Expr> Subgraph::instantiate(std::vector<Expr> inputs) const {
     node.value = copy.value;
     node.is_operand = copy.is_operand;
     node.is_gradient = copy.is_gradient;
+    node.is_result = copy.is_result;
+    node.is_checked = copy.is_checked;
     node.identity = copy.identity;
+    node.origin = copy.origin;
     if (keeps) remember(node);
   }
   std::vector<Expr> results;

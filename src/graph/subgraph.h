@@ -27,7 +27,8 @@ class Subgraph {
     std::shared_ptr<const void> attachment;
     Array value;
     std::shared_ptr<Identity> identity;  // of one that has a value
-    bool differentiable, is_operand, is_gradient;
+    const Origin* origin;
+    bool differentiable, is_operand, is_gradient, is_result, is_checked;
   };
 
   std::vector<Expr> shared_;

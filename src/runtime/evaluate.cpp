@@ -4,6 +4,7 @@
 
 #include "base/flags.h"
 #include "graph/history.h"
+#include "runtime/profile.h"
 #include "runtime/program.h"
 
 namespace vj {
@@ -15,7 +16,7 @@ constexpr int kMaxPendingEpochs = 16;
 
 using Roots = SmallVector<Expr, 8>;
 
-bool needs_kernels(const Expr& node) { return !node->evaluated() && node->size() > 0; }
+thread_local bool is_checking_nans = false;
 
 void transfer(Node& node) {
   const Expr source = node.inputs.front().input;
@@ -30,6 +31,27 @@ void transfer(Node& node) {
     backend_for(node.device).upload(array.buffer->data, staging->data, bytes);
   }
   commit(node, std::move(array));
+}
+
+void launch(Snapshot& snapshot, Backend& backend, Probe* probe) {
+  const std::shared_ptr<const Program> program = find_program(snapshot, backend);
+  ++current_epoch;
+  // Compiling gives up the host's lock, and another thread may then evaluate part of this graph.
+  // That only adds values, which the program ignores.
+  run_program(*program, backend, snapshot.nodes(), probe);
+}
+
+// Kept apart from the usual path, which must stay short.
+[[gnu::noinline]] void launch_watched(const Roots& roots, Snapshot& snapshot, Backend& backend) {
+  if (!is_checking_nans && nan_checker != nullptr &&
+      (flags.check_nan || std::ranges::any_of(snapshot.nodes(), &Node::is_checked))) {
+    const ScopedMode checking(is_checking_nans, true);
+    nan_checker(snapshot);
+    snapshot = Snapshot(roots);
+  }
+  std::optional<Probe> probe;
+  if (is_profiling) probe.emplace(snapshot, backend);
+  launch(snapshot, backend, probe ? &*probe : nullptr);
 }
 
 // Takes one step towards the values of `roots`, which are on one device. Returns the nodes that
@@ -48,11 +70,8 @@ Roots advance(const Roots& roots) {
   if (!snapshot.transfers().empty()) return sources.empty() ? roots : sources;
 
   Backend& backend = backend_for(roots.front()->device);
-  const std::shared_ptr<const Program> program = find_program(snapshot, backend);
-  ++current_epoch;
-  // Compiling gives up the host's lock, and another thread may then evaluate part of this graph.
-  // That only adds values, which the program ignores.
-  run_program(*program, backend, snapshot.nodes());
+  const bool is_watched = is_profiling || flags.check_nan || has_made_checked_nodes;
+  is_watched ? launch_watched(roots, snapshot, backend) : launch(snapshot, backend, nullptr);
   return {};
 }
 
@@ -95,12 +114,6 @@ void evaluate_if_due(const Expr& node) {
 void evaluate_checked(const Expr& node) {
   evaluate(node);
   backend_for(node->device).faults().test(node->value.buffer->faults);
-}
-
-Plan explain(std::span<const Expr> roots, const Target& target) {
-  std::vector<Expr> pending;
-  std::copy_if(roots.begin(), roots.end(), std::back_inserter(pending), needs_kernels);
-  return plan_of(Snapshot(pending), target);
 }
 
 Expr upload(DType dtype, Shape shape, Device device, const void* elements) {

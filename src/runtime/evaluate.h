@@ -3,9 +3,15 @@
 
 #include <span>
 
-#include "runtime/plan.h"
+#include "graph/graph.h"
 
 namespace vj {
+
+// Set by the host, as it needs ops. It sees each graph that flags.check_nan may apply to before
+// that is evaluated, and may throw. What it evaluates itself is not shown to it.
+inline void (*nan_checker)(const Snapshot& snapshot) = nullptr;
+
+inline bool needs_kernels(const Expr& node) { return !node->evaluated() && node->size() > 0; }
 
 // Queues the kernels that give `roots` their values. Does not wait for them.
 void evaluate(std::span<const Expr> roots);
@@ -17,9 +23,6 @@ void evaluate_if_due(const Expr& node);
 
 // Evaluates `node`, and throws the fault of any kernel that its value derives from.
 void evaluate_checked(const Expr& node);
-
-// What evaluating `roots` would run on `target`. They must be on one device.
-Plan explain(std::span<const Expr> roots, const Target& target);
 
 // A copy of a row-major array in host memory.
 Expr upload(DType dtype, Shape shape, Device device, const void* elements);

@@ -2,6 +2,7 @@
 
 #include "base/flags.h"
 #include "graph/history.h"
+#include "runtime/profile.h"
 #include "runtime/program.h"
 
 namespace vj {
@@ -13,8 +14,8 @@ constexpr int64_t kMaxLastingBytes = int64_t{32} << 20;
 
 class Execution {
  public:
-  Execution(Backend& backend, std::span<Expr> nodes)
-      : backend_(backend), nodes_(nodes), arrays_(nodes_.size()) {
+  Execution(Backend& backend, std::span<Expr> nodes, Probe* probe)
+      : backend_(backend), probe_(probe), nodes_(nodes), arrays_(nodes_.size()) {
     for (size_t n = 0; n < nodes_.size(); ++n) {
       nodes_[n]->computed = std::min(nodes_[n]->computed + 1, 2);
       if (nodes_[n]->evaluated()) {
@@ -28,8 +29,9 @@ class Execution {
   void run(const Program& program) {
     if (takes_gradient_) find_wanted(program.plan);
     release(program.plan.inlined);
-    auto routine = program.routines.begin();
+    size_t launched = 0;
     for (const Step& step : program.plan.steps) {
+      if (launched > 0) host.poll();
       for (const auto& [view, alias] : step.aliases) {
         arrays_[view] = {arrays_[alias.base].buffer,
                          arrays_[alias.base].offset + alias.layout.offset};
@@ -42,7 +44,7 @@ class Execution {
       for (const int n : step.checks)
         slots_.emplace_back(n, backend_.faults().open(nodes_[n]->fault));
 
-      for (const Launch& launch : step.launches) start(**routine++, launch);
+      for (const Launch& launch : step.launches) start(program, launched++, launch);
 
       scratch_.reset();
       for (const auto& [n, slot] : slots_) backend_.faults().watch(slot);
@@ -107,10 +109,12 @@ class Execution {
     }
   }
 
-  void start(const Routine& routine, const Launch& launch) {
+  void start(const Program& program, size_t number, const Launch& launch) {
     SmallVector<int64_t, 64> words;
     for (const Argument& argument : launch.arguments) words.push_back(resolve(argument));
-    routine.run(launch, words);
+    const Routine& routine = *program.routines[number];
+    probe_ == nullptr ? routine.run(launch, words)
+                      : probe_->run(program.names[number], routine, launch, words);
     ++stats.launches;
   }
 
@@ -164,6 +168,7 @@ class Execution {
   }
 
   Backend& backend_;
+  Probe* probe_;
   std::span<Expr> nodes_;
   SmallVector<Place, kUsualNodes> arrays_;  // by node
   std::vector<Made> made_;
@@ -176,9 +181,9 @@ class Execution {
 
 }  // namespace
 
-void run_program(const Program& program, Backend& backend, std::span<Expr> nodes) {
-  Execution execution(backend, nodes);
-  if (!program.series) return execution.run(program);
+void run_program(const Program& program, Backend& backend, std::span<Expr> nodes, Probe* probe) {
+  Execution execution(backend, nodes, probe);
+  if (!program.series || probe != nullptr) return execution.run(program);
   program.series->begin();
   try {
     execution.run(program);

@@ -3,10 +3,11 @@
 #include <algorithm>
 #include <map>
 
+#include "base/host.h"
 #include "codegen/functors.h"
 #include "codegen/generate.h"
+#include "runtime/hoist.h"
 #include "schedule/arrange.h"
-#include "schedule/partition.h"
 #include "schedule/tiling.h"
 #include "schedule/trace.h"
 
@@ -68,11 +69,18 @@ class Lowering {
   }
 
   Step lower(const Group& group) {
-    for (const int member : group.members) {
-      if (graph_[member].kind() != Kind::Call) continue;
-      return graph_[member].op->fuses ? lower_fusing_call(member, group) : lower_call(member);
+    const auto call =
+        std::ranges::find(group.members, Kind::Call, [&](int n) { return graph_[n].kind(); });
+    Step step = call == group.members.end() ? lower_fused(group)
+                : graph_[*call].op->fuses   ? lower_fusing_call(*call, group)
+                                            : lower_call(*call);
+    step.members = group.members;
+    step.boundaries = group.boundaries;
+    for (Launch& launch : step.launches) {
+      if (auto* source = std::get_if<KernelSource>(&launch.routine))
+        source->ops = op_names(graph_, step.nodes);
     }
-    return lower_fused(group);
+    return step;
   }
 
   Step alias_outputs() {
@@ -107,7 +115,7 @@ class Lowering {
   }
 
   void describe(Step& step, const Kernel& kernel) const {
-    for (std::string& op : op_names(graph_, kernel.nodes)) step.ops.push_back(std::move(op));
+    step.nodes.insert(step.nodes.end(), kernel.nodes.begin(), kernel.nodes.end());
     step.bytes_read += bytes_read(kernel, graph_);
     for (const int n : kernel.nodes) {
       if (graph_[n].has_fault) step.checks.push_back(n);
@@ -150,7 +158,7 @@ class Lowering {
       if (n != call) site.results[graph_[n].params[0]] = {Argument::Source::Buffer, n};
     }
     add_launches(step, node.op->lower(site));
-    step.ops = op_names(graph_, {call});
+    step.nodes = {call};
     return step;
   }
 
@@ -226,16 +234,19 @@ void plan_releases(Plan& plan, size_t nodes) {
 
 }  // namespace
 
-Plan make_plan(const Graph& graph, const Target& target, bool fuse) {
-  Roles roles = choose_anchors(graph, fuse);
-  const std::vector<Group> groups = partition(graph, roles, target, fuse);
+Plan make_plan(const Graph& graph, const Target& target, PlanOptions options) {
+  Roles roles = choose_anchors(graph, options.fuse);
+  const std::vector<Group> groups = partition(graph, roles, target, options);
   Lowering lowering(graph, roles, target);
   Plan plan;
-  for (const Group& group : groups) plan.steps.push_back(lowering.lower(group));
+  for (const Group& group : groups) {
+    host.poll();
+    plan.steps.push_back(lowering.lower(group));
+  }
   if (Step last = lowering.alias_outputs(); !last.aliases.empty())
     plan.steps.push_back(std::move(last));
   plan_releases(plan, graph.size());
-  return plan;
+  return hoist_freeing_steps(std::move(plan), graph);
 }
 
 std::vector<const KernelSource*> kernel_sources(const Plan& plan) {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "graph/graph.h"
-#include "schedule/anchors.h"
+#include "schedule/partition.h"
 
 namespace vj {
 
@@ -24,7 +24,9 @@ struct Step {
   std::vector<int> released;  // no later step needs them
 
   // For vj.explain.
-  std::vector<std::string> ops;
+  std::vector<int> nodes;    // that it computes
+  std::vector<int> members;  // those of them that no other step does
+  std::vector<Boundary> boundaries;
   int64_t bytes_read = 0;  // counting each array once
   int64_t bytes_written = 0;
 };
@@ -34,7 +36,7 @@ struct Plan {
   std::vector<int> inlined;  // nodes that no step names
 };
 
-Plan make_plan(const Graph& graph, const Target& target, bool fuse);
+Plan make_plan(const Graph& graph, const Target& target, PlanOptions options);
 
 std::vector<const KernelSource*> kernel_sources(const Plan& plan);
 

@@ -4,16 +4,11 @@
 #include "base/flags.h"
 #include "base/hash.h"
 #include "cache/kernels.h"
-#include "runtime/hoist.h"
 #include "runtime/program.h"
 
 namespace vj {
 namespace {
 
-constexpr size_t kMaxPlans = 2048;
-constexpr size_t kMaxKeyWords = size_t{1} << 22;  // of all plans: about 400,000 nodes
-
-// Drops the least recently used.
 class PlanCache {
  public:
   std::shared_ptr<const Program> find(std::span<const int64_t> key) {
@@ -29,14 +24,23 @@ class PlanCache {
     if (!is_new) return;
     at->second.place = recent_.insert(recent_.begin(), &at->first);
     words_ += at->first.size();
-    while (entries_.size() > kMaxPlans || words_ > kMaxKeyWords) {
-      words_ -= recent_.back()->size();
-      entries_.erase(entries_.find(*recent_.back()));
-      recent_.pop_back();
-    }
+    while (size() > 1 && (size() > plan_limits.plans || words_ > plan_limits.key_words))
+      drop_oldest();
+    if (loaded_kernel_count() <= plan_limits.kernels) return;
+    for (unload_idle_kernels(); size() > 1 && loaded_kernel_count() > plan_limits.kernels;
+         unload_idle_kernels())
+      drop_oldest();
   }
 
+  size_t size() const { return entries_.size(); }
+
  private:
+  void drop_oldest() {
+    words_ -= recent_.back()->size();
+    entries_.erase(entries_.find(*recent_.back()));
+    recent_.pop_back();
+  }
+
   struct Entry {
     std::shared_ptr<const Program> program;
     std::list<const Dims*>::iterator place;
@@ -55,6 +59,11 @@ class PlanCache {
   size_t words_ = 0;
 };
 
+PlanCache& plan_cache() {
+  static auto* cache = new PlanCache;
+  return *cache;
+}
+
 Program load(Plan plan, Backend& backend) {
   const std::vector<std::shared_ptr<Routine>> kernels = load_kernels(backend, kernel_sources(plan));
   auto next = kernels.begin();
@@ -63,6 +72,8 @@ Program load(Plan plan, Backend& backend) {
     for (Launch& launch : step.launches) {
       const auto* gemm = std::get_if<Gemm>(&launch.routine);
       program.routines.push_back(gemm != nullptr ? backend.prepare(*gemm) : *next++);
+      program.names.push_back(gemm != nullptr ? "gemm"
+                                              : std::get<KernelSource>(launch.routine).name);
       launch.routine = {};  // source text is most of a plan's size
     }
   }
@@ -72,24 +83,20 @@ Program load(Plan plan, Backend& backend) {
 
 }  // namespace
 
-Plan plan_of(const Snapshot& snapshot, const Target& target) {
-  const Graph graph = snapshot.graph();
-  return hoist_freeing_steps(make_plan(graph, target, flags.fuse), graph);
-}
+size_t cached_plan_count() { return plan_cache().size(); }
 
 std::shared_ptr<const Program> find_program(const Snapshot& snapshot, Backend& backend) {
-  static auto* cache = new PlanCache;
   Snapshot::Key key = snapshot.key();
   key.push_back(reinterpret_cast<intptr_t>(&backend));
   key.push_back(flags.fuse ? 1 : 0);
-  if (auto program = cache->find(key)) {
+  if (auto program = plan_cache().find(key)) {
     ++stats.plan_hits;
     return program;
   }
   ++stats.plans;
-  auto program =
-      std::make_shared<const Program>(load(plan_of(snapshot, backend.target()), backend));
-  cache->add(key, program);
+  Plan plan = make_plan(snapshot.graph(), backend.target(), {.fuse = flags.fuse});
+  auto program = std::make_shared<const Program>(load(std::move(plan), backend));
+  plan_cache().add(key, program);
   return program;
 }
 

@@ -42,6 +42,13 @@ bool MergeableDag::collect_between(int start, int end, std::set<int> Vertex::*ne
   return true;
 }
 
+bool MergeableDag::can_merge(int a, int b) const {
+  if (position(a) > position(b)) std::swap(a, b);
+  std::vector<int> later, earlier;
+  return collect_between(a, b, &Vertex::after, later) &&
+         collect_between(b, a, &Vertex::before, earlier);
+}
+
 bool MergeableDag::merge(int kept, int gone) {
   const int first = position(kept) < position(gone) ? kept : gone;
   const int second = kept + gone - first;

@@ -16,6 +16,7 @@ class MergeableDag {
 
   // Folds `gone` into `kept`, unless that could close a cycle.
   bool merge(int kept, int gone);
+  bool can_merge(int a, int b) const;
 
   int position(int vertex) const { return vertices_[vertex].position; }
 

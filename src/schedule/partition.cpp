@@ -108,23 +108,56 @@ class Partitioner {
     }
   }
 
+  // Between each group and those that it reads from. Failing any, the last to read the same array.
+  void find_boundaries(bool fuse) {
+    std::map<int, int> last_readers;  // by array
+    for (const int leader : leaders()) {
+      std::vector<Boundary> found, beside;
+      std::set<int> met{leader};
+      for (const int member : groups_[leader].members) {
+        for (const Use& use : uses_[member]) {
+          const int array = use.producer;
+          if (!graph_[array].is_input) {
+            if (met.insert(owner_[array]).second)
+              found.push_back(boundary(array, array, member, fuse));
+            continue;
+          }
+          const int reader =
+              std::exchange(last_readers.try_emplace(array, member).first->second, member);
+          if (owner_[reader] != leader && beside.empty() && graph_[array].size() > 1)
+            beside.push_back(boundary(array, reader, member, fuse));
+        }
+      }
+      groups_[leader].boundaries = found.empty() ? std::move(beside) : std::move(found);
+    }
+  }
+
   std::vector<Group> finish() && {
-    std::vector<int> leaders;
     for (const int anchor : anchors_) {
-      if (owner_[anchor] == anchor) leaders.push_back(anchor);
       for (const Use& use : uses_[anchor]) {
         if (owner_[use.producer] != owner_[anchor]) roles_[use.producer].stored = true;
       }
     }
-    std::sort(leaders.begin(), leaders.end(),
-              [&](int a, int b) { return dag_.position(a) < dag_.position(b); });
     std::vector<Group> groups;
-    groups.reserve(leaders.size());
-    for (const int leader : leaders) groups.push_back(std::move(groups_[leader]));
+    for (const int leader : leaders()) groups.push_back(std::move(groups_[leader]));
     return groups;
   }
 
  private:
+  // Of the groups, in an order that they can run in.
+  std::vector<int> leaders() const {
+    std::vector<int> found;
+    std::ranges::copy_if(anchors_, std::back_inserter(found),
+                         [&](int n) { return owner_[n] == n; });
+    std::ranges::sort(found, {}, [&](int n) { return dag_.position(n); });
+    return found;
+  }
+
+  std::nullopt_t refuse(Apart reason) {
+    refusal_ = reason;
+    return std::nullopt;
+  }
+
   std::vector<Use> operands_of(int call) const {
     std::vector<Use> uses;
     if (graph_[call].op->fuses) {
@@ -190,7 +223,7 @@ class Partitioner {
     for (const int member : group.members) {
       const GraphNode& node = graph_[member];
       const std::optional<Place> place = place_in(graph_, roles_, member, group.space);
-      if (!place) return std::nullopt;
+      if (!place) return refuse(is_collective(node) ? Apart::Axes : Apart::Size);
       places_[member] = *place;
       int& before = sweeps_[member] = 0;
       for (const Use& use : uses_[member]) {
@@ -200,7 +233,10 @@ class Partitioner {
         } else if (is_aligned(member, use, group.space)) {
           before = std::max(before, sweeps_[use.producer]);
         } else {
-          return std::nullopt;
+          const bool is_side = (places_[use.producer].along & ~tile) != 0;
+          return refuse(node.kind() == Kind::Call ? Apart::BeforeCall
+                        : is_side                 ? Apart::Axes
+                                                  : Apart::Positions);
         }
       }
       if (roles_[member].stored) census.written.insert(member);
@@ -210,7 +246,7 @@ class Partitioner {
       if ((place->along & ~tile) != 0) {
         if (node.kind() == Kind::Scan || (place->along & tile) != 0 ||
             size_of(node.dtype) > kMaxSideBytes)
-          return std::nullopt;
+          return refuse(Apart::Axes);
         census.side_bytes += size_of(node.dtype);
         continue;
       }
@@ -239,19 +275,21 @@ class Partitioner {
   // Unset if the group cannot be one kernel.
   std::optional<Form> form_of(const Group& group) {
     const std::optional<Census> found = survey(group);
-    if (!found || found->read.size() + found->written.size() > kMaxKernelArrays ||
-        found->state_bytes > kMaxStateBytes)
-      return std::nullopt;
+    if (!found) return std::nullopt;
     const Census& census = *found;
+    if (census.read.size() + census.written.size() > kMaxKernelArrays ||
+        census.state_bytes > kMaxStateBytes)
+      return refuse(Apart::Limit);
     const Axes& space = group.space;
     if (census.calls > 0 && (census.calls > 1 || tile_length(space) > 1 || !census.reads_rows))
-      return std::nullopt;
+      return refuse(Apart::AfterCall);
     const bool opposed = census.forward && census.backward;
-    const bool fits =
-        census.nodes <= kMaxKernelNodes && census.sweeps <= kMaxSweeps && !census.partial;
+    const bool is_small = census.nodes <= kMaxKernelNodes && census.sweeps <= kMaxSweeps;
+    const bool fits = is_small && !census.partial;
     if (fits && !opposed && census.side_bytes == 0) {
       const bool splittable = census.scans == 0 ? census.sweeps <= 1 : census.reductions == 0;
-      return splittable || needs_no_split(space) ? std::optional(Form::Free) : std::nullopt;
+      if (splittable || needs_no_split(space)) return Form::Free;
+      return refuse(Apart::LongTile);
     }
     const int64_t length = tile_length(space);
     if (length > 1 && length <= kMaxCell && has_rows(space) && census.side_bytes == 0 &&
@@ -259,24 +297,68 @@ class Partitioner {
             std::clamp<int64_t>(kMaxCellWork / length, kMaxKernelNodes, kMaxCellNodes)) {
       return Form::Cell;
     }
-    return fits && can_hold_rows(space, census) ? std::optional(Form::HeldRows) : std::nullopt;
+    if (fits && can_hold_rows(space, census)) return Form::HeldRows;
+    return refuse(!is_small ? Apart::Limit : opposed && fits ? Apart::Directions : Apart::Axes);
+  }
+
+  // The groups of two anchors as one kernel, if they can be, whatever runs between them.
+  std::optional<Group> combined(int a, int b) {
+    if (arrives_in_memory(graph_[a])) return refuse(Apart::AfterCall);
+    if (arrives_in_memory(graph_[b])) return refuse(Apart::BeforeCall);
+    const Group &first = groups_[owner_[a]], &second = groups_[owner_[b]];
+    std::optional<Axes> space = common_space(first.space, second.space);
+    if (!space) {
+      const bool same_points =
+          element_count(sizes_of(first.space)) == element_count(sizes_of(second.space));
+      return refuse(same_points ? Apart::Axes : Apart::Size);
+    }
+    Group merged{{}, std::move(*space)};
+    std::ranges::merge(first.members, second.members, std::back_inserter(merged.members));
+    const std::optional<Form> form = form_of(merged);
+    if (!form) return std::nullopt;
+    merged.form = *form;
+    return merged;
   }
 
   void try_merge(int a, int b) {
     const int kept = owner_[a];
     const int gone = owner_[b];
-    if (kept == gone || arrives_in_memory(graph_[a]) || arrives_in_memory(graph_[b])) return;
-    std::optional<Axes> space = common_space(groups_[kept].space, groups_[gone].space);
-    if (!space) return;
-    Group merged{{}, std::move(*space)};
-    std::merge(groups_[kept].members.begin(), groups_[kept].members.end(),
-               groups_[gone].members.begin(), groups_[gone].members.end(),
-               std::back_inserter(merged.members));
-    const std::optional<Form> form = form_of(merged);
-    if (!form || !dag_.merge(kept, gone)) return;
-    merged.form = *form;
+    if (kept == gone) return;
+    std::optional<Group> merged = combined(a, b);
+    if (!merged || !dag_.merge(kept, gone)) return;
     for (const int member : groups_[gone].members) owner_[member] = kept;
-    groups_[kept] = std::move(merged);
+    groups_[kept] = std::move(*merged);
+  }
+
+  // `anchor` if it has that kind, or else a member of its group that has.
+  int member_like(int anchor, bool (*is_wanted)(const GraphNode&)) const {
+    if (is_wanted(graph_[anchor])) return anchor;
+    const std::vector<int>& members = groups_[owner_[anchor]].members;
+    const auto found = std::ranges::find_if(members, [&](int n) { return is_wanted(graph_[n]); });
+    return found == members.end() ? anchor : *found;
+  }
+
+  Boundary boundary(int array, int earlier, int later, bool fuse) {
+    if (!fuse) return {array, earlier, later, Apart::Unfused};
+    if (combined(earlier, later)) {
+      const bool is_direct = dag_.can_merge(owner_[earlier], owner_[later]);
+      return {array, earlier, later, is_direct ? Apart::Missed : Apart::Detour};
+    }
+    const auto about = [&](bool (*is_wanted)(const GraphNode&)) {
+      return Boundary{array, member_like(earlier, is_wanted), member_like(later, is_wanted),
+                      refusal_};
+    };
+    if (refusal_ == Apart::Positions) return {array, earlier, later, refusal_};
+    if (refusal_ == Apart::Directions)
+      return about([](const GraphNode& node) { return node.kind() == Kind::Scan; });
+    if (refusal_ != Apart::AfterCall && refusal_ != Apart::BeforeCall) return about(is_collective);
+    const auto is_call = [](const GraphNode& node) {
+      return node.kind() == Kind::Call || node.kind() == Kind::Scatter;
+    };
+    if (graph_[earlier].kind() == Kind::Result) earlier = owner_[earlier];
+    Boundary found = about(is_call);
+    if (!is_call(graph_[found.earlier])) found.reason = Apart::BeforeCall;
+    return found;
   }
 
   const Graph& graph_;
@@ -290,16 +372,19 @@ class Partitioner {
   std::vector<int> sweeps_;    // scratch: those that finish before it is known
   std::vector<Place> places_;  // likewise
   MergeableDag dag_;
+  Apart refusal_ = Apart::Missed;  // the reason for the last unset result
 };
 
 }  // namespace
 
-std::vector<Group> partition(const Graph& graph, Roles& roles, const Target& target, bool fuse) {
+std::vector<Group> partition(const Graph& graph, Roles& roles, const Target& target,
+                             PlanOptions options) {
   Partitioner partitioner(graph, roles, target);
-  if (fuse) {
+  if (options.fuse) {
     partitioner.merge_producers();
     partitioner.merge_siblings();
   }
+  if (options.explains) partitioner.find_boundaries(options.fuse);
   return std::move(partitioner).finish();
 }
 

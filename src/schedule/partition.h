@@ -7,6 +7,7 @@
 #pragma once
 
 #include "schedule/anchors.h"
+#include "schedule/boundary.h"
 #include "schedule/kernel.h"
 
 namespace vj {
@@ -15,9 +16,16 @@ struct Group {
   std::vector<int> members;  // in the graph's order; a Call is alone unless it fuses
   Axes space;
   Form form = Form::Free;
+  std::vector<Boundary> boundaries = {};  // with earlier groups, if asked for
+};
+
+struct PlanOptions {
+  bool fuse = true;
+  bool explains = false;
 };
 
 // The groups in an order that they can run in. Marks as stored each anchor that another group uses.
-std::vector<Group> partition(const Graph& graph, Roles& roles, const Target& target, bool fuse);
+std::vector<Group> partition(const Graph& graph, Roles& roles, const Target& target,
+                             PlanOptions options);
 
 }  // namespace vj

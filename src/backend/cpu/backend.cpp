@@ -1,70 +1,68 @@
 // The CPU back end. A routine has finished by the time it returns, so there is nothing to wait for.
 #include "backend/backend.h"
 
-#include <pthread.h>
-
 #include <algorithm>
 #include <cstring>
 
 #include "backend/cpu/blas.h"
 #include "backend/cpu/memory.h"
 #include "backend/cpu/process.h"
+#include "backend/cpu/workers.h"
 #include "backend/library.h"
-#include "base/host.h"
 #include "base/threads.h"
 
 namespace vj {
 namespace {
 
-constexpr int64_t kWorkForThreads = 1 << 18;  // scalar operations that outweigh waking a thread
-constexpr int64_t kLeastWorkInTask = 1 << 16;
-constexpr int64_t kTasksPerThread = 16;  // so that uneven tasks, or a late thread, even out
-
-// Kernels share the threads and the counters, so they take turns.
-struct Workers {
-  std::mutex turn;
-  ThreadPool pool{usable_cores()};
-  std::array<uint32_t, kCounterCount> counters{};
-};
-
-Workers& workers() {
-  static Workers* current = nullptr;
-  static const int kForgetOnFork = pthread_atfork(nullptr, nullptr, [] { current = nullptr; });
-  ensure(kForgetOnFork == 0, "to be told of a fork, which leaves the threads behind");
-  if (current == nullptr) current = new Workers;
-  return *current;
-}
-
 class CpuKernel : public Routine {
  public:
-  CpuKernel(const std::string& name, const std::string& binary) {
-    // The loader knows a library by its path, so a file's name is never used twice.
-    static int64_t loaded = 0;
-    const TemporaryFolder folder;
-    entry_ = Library(folder.write(strf("{}.{}.so", name, ++loaded), binary)).find<Entry>(name);
-  }
+  CpuKernel(const std::string& name, const std::string& binary)
+      : library_(open(name, binary)), entry_(library_.find<Entry>(name)) {}
+  ~CpuKernel() override { library_.close(); }
 
   void run(const Launch& launch, std::span<const int64_t> words) const override {
-    Workers& shared = workers();
-    if (launch.work < kWorkForThreads) {
-      const std::lock_guard lock(shared.turn);
-      entry_(words.data(), 0, launch.blocks);
-      return;
-    }
-    const Unlocked unlocked;
-    const std::lock_guard lock(shared.turn);
-    const int64_t tasks =
-        std::min(shared.pool.threads() * kTasksPerThread, launch.work / kLeastWorkInTask);
-    const int64_t share = ceil_div(launch.blocks, tasks);
-    shared.pool.run(ceil_div(launch.blocks, share), [&](int64_t task) {
-      entry_(words.data(), task * share, std::min(launch.blocks, (task + 1) * share));
-    });
+    run_blocks(
+        launch.blocks, launch.work,
+        [this, given = words.data()](int64_t first, int64_t last) { entry_(given, first, last); });
   }
 
  private:
   using Entry = void(const int64_t* arguments, int64_t first, int64_t last);
 
-  Entry* entry_ = nullptr;
+  // The loader knows a library by its path, so a file's name is never used twice.
+  static Library open(const std::string& name, const std::string& binary) {
+    static int64_t loaded = 0;
+    const TemporaryFolder folder;
+    return Library(folder.write(strf("{}.{}.so", name, ++loaded), binary));
+  }
+
+  Library library_;
+  Entry* entry_;
+};
+
+class CpuStopwatch : public Stopwatch {
+ public:
+  void time(const Routine& routine, const Launch& launch, std::span<const int64_t> words,
+            Report report) override {
+    const double start = steady_seconds();
+    routine.run(launch, words);
+    report({start, steady_seconds() - start});
+  }
+
+  double copy_rate() override {
+    constexpr int64_t kBlock = 1 << 20, kBlocks = 256, kBytes = kBlock * kBlocks;
+    std::vector<char> memory(2 * kBytes);
+    double rate = 0;
+    for (int i = 0; i < 3; ++i) {
+      const double start = steady_seconds();
+      run_blocks(kBlocks, kBytes, [&](int64_t first, int64_t last) {
+        char* from = memory.data() + first * kBlock;
+        std::memcpy(from + kBytes, from, (last - first) * kBlock);
+      });
+      rate = std::max(rate, 2 * kBytes / (steady_seconds() - start));
+    }
+    return rate;
+  }
 };
 
 class CpuBackend : public Backend {
@@ -85,14 +83,19 @@ class CpuBackend : public Backend {
   }
 
   std::shared_ptr<Routine> prepare(const Gemm& gemm) override { return prepare_blas(gemm); }
+  Stopwatch& stopwatch() override { return stopwatch_; }
   void* counters(int64_t count) override {
     ensure(count <= kCounterCount, "few counters on the CPU");
-    return workers().counters.data();
+    return shared_counters();
   }
-  FaultRecord* allocate_records(int count) override { return new FaultRecord[count]{}; }
+  FaultRecord* allocate_records(int count) override {
+    return records_.emplace_back(count, FaultRecord{}).data();
+  }
 
  private:
   Target target_;
+  CpuStopwatch stopwatch_;
+  std::deque<std::vector<FaultRecord>> records_;
 };
 
 }  // namespace

@@ -17,6 +17,8 @@ namespace {
 
 // From the CBLAS standard.
 constexpr int kRowMajor = 101, kNoTranspose = 111, kTranspose = 112;
+// A huge product is done in bands of rows, between which it can be interrupted.
+constexpr int64_t kProductsInCall = int64_t{1} << 36, kLeastRowsInCall = 1024;
 
 // Held during a product. OpenBLAS stops its threads before a fork, which would hang one that is
 // under way, so a fork waits for it.
@@ -49,13 +51,19 @@ class BlasProduct : public Routine {
       return x.transposed ? kTranspose : kNoTranspose;
     };
     const Gemm& g = gemm_;
-    const Unlocked unlocked;
-    const std::lock_guard lock(in_use);
+    const int64_t height =
+        std::max(kLeastRowsInCall, kProductsInCall / std::max<int64_t>(g.n * g.k, 1));
+    const int64_t row_stride = g.a.transposed ? 1 : g.a.leading;
+    Unlocked unlocked;
     for (int64_t i = 0; i < g.batch; ++i) {
-      multiply_(kRowMajor, mode(g.a), mode(g.b), narrow(g.m), narrow(g.n), narrow(g.k),
-                factor(kOne), a + i * g.a.batch_stride, narrow(g.a.leading),
-                b + i * g.b.batch_stride, narrow(g.b.leading), factor(kZero), c + i * g.m * g.n,
-                narrow(g.n));
+      for (int64_t row = 0; row < g.m; row += height) {
+        unlocked.poll();
+        const std::lock_guard lock(in_use);
+        multiply_(kRowMajor, mode(g.a), mode(g.b), narrow(std::min(height, g.m - row)), narrow(g.n),
+                  narrow(g.k), factor(kOne), a + i * g.a.batch_stride + row * row_stride,
+                  narrow(g.a.leading), b + i * g.b.batch_stride, narrow(g.b.leading), factor(kZero),
+                  c + (i * g.m + row) * g.n, narrow(g.n));
+      }
     }
   }
 

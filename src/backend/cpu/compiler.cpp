@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "base/hash.h"
+#include "base/host.h"
 #include "codegen/templates.h"
 
 namespace vj {
@@ -38,7 +39,9 @@ class CpuCompiler : public Compiler {
  public:
   // The predefined macros name the compiler's version and each feature of this processor.
   CpuCompiler() {
-    const Finished probe = run_with({"-x", "c++", "-E", "-dM", "/dev/null"});
+    Unlocked unlocked;
+    const Finished probe =
+        run_with({"-x", "c++", "-E", "-dM", "/dev/null"}, [&] { unlocked.poll(); });
     if (!probe.succeeded) {
       fail(ErrorKind::Compile,
            "the CPU back end needs a C++20 compiler; install one or set VARJIT_CXX\n{}",
@@ -55,16 +58,31 @@ class CpuCompiler : public Compiler {
   std::string target() const override { return "cpu"; }
   std::string identity() const override { return identity_; }
 
-  std::string compile(const KernelSource& source) const override {
+  Compiled compile(const KernelSource& source, const Tick& tick) const override {
+    const char* libraries = source.origin.empty() ? "-nodefaultlibs" : "-Wl,--no-undefined";
+    Compiled compiled{build(source, {"-shared", libraries, "-s", "-lm", "-lc", "-lgcc"}, tick)};
+    if (!compiled.binary.starts_with("\177ELF")) {
+      fail(ErrorKind::Compile, "{} did not compile for the CPU: {} wrote no shared library",
+           source.title(), command_.front());
+    }
+    return compiled;
+  }
+
+  std::string assembly(const KernelSource& source, const Tick& tick) const override {
+    return build(source, {"-S"}, tick);
+  }
+
+ private:
+  std::string build(const KernelSource& source, std::vector<std::string> words,
+                    const Tick& tick) const {
     const TemporaryFolder folder;
     for (const TemplateFile& file : template_files()) {
       if (!std::string_view(file.path).starts_with("cuda/")) folder.write(file.path, file.text);
     }
     const std::string input = folder.write("kernel.cpp", source.text);
     const std::string output = folder / "kernel.so";
-    const char* libraries = source.origin.empty() ? "-nodefaultlibs" : "-Wl,--no-undefined";
-    const Finished built = run_with({"-I", folder / "", "-shared", libraries, "-s", input, "-o",
-                                     output, "-lm", "-lc", "-lgcc"});
+    words.insert(words.begin(), {"-I", folder / "", input, "-o", output});
+    const Finished built = run_with(words, tick);
     const std::optional<std::string> binary = read_file(output);
     if (!built.succeeded || !binary) {
       fail(ErrorKind::Compile, "{} did not compile for the CPU:\n{}", source.title(),
@@ -73,16 +91,15 @@ class CpuCompiler : public Compiler {
     return *binary;
   }
 
- private:
   static std::string program() {
     const char* chosen = std::getenv("VARJIT_CXX");
     return chosen != nullptr && *chosen != '\0' ? chosen : "c++";
   }
 
-  Finished run_with(const std::vector<std::string>& more) const {
+  Finished run_with(const std::vector<std::string>& more, const Tick& tick) const {
     std::vector<std::string> command = command_;
     command.insert(command.end(), more.begin(), more.end());
-    return run_command(std::move(command));
+    return run_command(std::move(command), tick);
   }
 
   // No contraction and no fast-math: fusion must not change a result.

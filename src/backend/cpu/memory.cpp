@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 #include <sys/mman.h>
+#include <sys/sysinfo.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -80,16 +81,27 @@ SpareBlocks& spare_blocks() {
   return *kSpares;
 }
 
+std::atomic<int64_t> bytes_in_use = 0;
+
+// With swap. The system may promise more, and then kill the process that uses it.
+int64_t machine_bytes() {
+  struct sysinfo machine {};
+  sysinfo(&machine);
+  return static_cast<int64_t>((machine.totalram + machine.totalswap) * machine.mem_unit);
+}
+
 class HostBuffer : public Buffer {
  public:
   HostBuffer(const Block& block, int64_t bytes)
       : Buffer(block.address), capacity_(block.bytes), bytes_(bytes) {
     stats.count_bytes(bytes);
+    bytes_in_use += bytes;
   }
 
   ~HostBuffer() override {
     spare_blocks().give({data, capacity_});
     stats.count_bytes(-bytes_);
+    bytes_in_use -= bytes_;
   }
 
  private:
@@ -108,6 +120,11 @@ void* fresh_block(int64_t bytes) {
 }  // namespace
 
 std::shared_ptr<Buffer> allocate_on_host(int64_t bytes) {
+  static const int64_t kMachineBytes = machine_bytes();
+  if (bytes_in_use + bytes > kMachineBytes) {
+    fail(ErrorKind::Memory, "cpu: cannot allocate {} bytes; arrays hold {} of this machine's {}",
+         bytes, bytes_in_use.load(), kMachineBytes);
+  }
   const int64_t wanted = std::max<int64_t>(bytes, 1);
   const int64_t step = std::max(alignment_for(wanted), ceil_pow2(wanted) / (2 * kSizesPerOctave));
   const int64_t capacity = ceil_div(wanted, step) * step;

@@ -5,17 +5,56 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <csignal>
 #include <cstring>
+#include <thread>
 
 #include "base/error.h"
 #include "base/files.h"
 
 namespace vj {
+namespace {
+
+constexpr std::chrono::microseconds kLookPeriod{500};
+constexpr int kLooksBeforeKilling = 400;  // in which a compiler deletes its temporary files
+
+// The leader of a process group.
+class Child {
+ public:
+  explicit Child(pid_t id) : id_(id) {}
+  Child(const Child&) = delete;
+  Child& operator=(const Child&) = delete;
+
+  ~Child() {
+    if (has_ended_) return;
+    kill(-id_, SIGTERM);
+    for (int looks = 0; !ends_soon(); ++looks) {
+      if (looks == kLooksBeforeKilling) kill(-id_, SIGKILL);
+    }
+  }
+
+  // A program that ignores SIGCHLD gets no status, which then counts as success.
+  bool ends_soon() {
+    std::this_thread::sleep_for(kLookPeriod);
+    return has_ended_ = waitpid(id_, &status_, WNOHANG) != 0;
+  }
+
+  int status() const { return status_; }
+
+ private:
+  pid_t id_;
+  int status_ = 0;
+  bool has_ended_ = false;
+};
+
+}  // namespace
 
 TemporaryFolder::TemporaryFolder() {
-  std::string pattern = std::filesystem::temp_directory_path() / "varjit-XXXXXX";
-  if (mkdtemp(pattern.data()) == nullptr) {
-    fail(ErrorKind::Compile, "cannot make the folder {}: {}", pattern, std::strerror(errno));
+  std::error_code error;
+  std::string pattern = std::filesystem::temp_directory_path(error) / "varjit-XXXXXX";
+  if (error || mkdtemp(pattern.data()) == nullptr) {
+    fail(ErrorKind::Compile, "cannot make a temporary folder for a CPU kernel ({}); set TMPDIR",
+         error ? error.message() : std::strerror(errno));
   }
   path_ = pattern;
 }
@@ -28,14 +67,15 @@ TemporaryFolder::~TemporaryFolder() {
 std::filesystem::path TemporaryFolder::write(std::string_view name,
                                              std::string_view contents) const {
   std::filesystem::path file = path_ / name;
-  std::filesystem::create_directories(file.parent_path());
+  std::error_code reported_below;
+  std::filesystem::create_directories(file.parent_path(), reported_below);
   if (!write_file(file, contents)) {
     fail(ErrorKind::Compile, "cannot write {}: {}", file.string(), std::strerror(errno));
   }
   return file;
 }
 
-Finished run_command(std::vector<std::string> command) {
+Finished run_command(std::vector<std::string> command, const Tick& tick) {
   const TemporaryFolder folder;
   const std::string log = folder / "log";
   std::vector<char*> argv;
@@ -47,15 +87,23 @@ Finished run_command(std::vector<std::string> command) {
   posix_spawn_file_actions_init(&actions);
   posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, log.c_str(), O_WRONLY | O_CREAT, 0600);
   posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO);
-  pid_t child = 0;
-  const int error = posix_spawnp(&child, argv[0], &actions, nullptr, argv.data(), environ);
+  posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+  // In a group of its own, it misses a Ctrl-C that the program may choose to outlive.
+  posix_spawnattr_t attributes;
+  posix_spawnattr_init(&attributes);
+  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
+  pid_t id = 0;
+  const int error = posix_spawnp(&id, argv[0], &actions, &attributes, argv.data(), environ);
+  posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&actions);
   if (error != 0) return {false, strf("{}: {}", command[0], std::strerror(error))};
 
-  int status = 0;
-  while (waitpid(child, &status, 0) < 0 && errno == EINTR) {
-  }
-  return {status == 0, read_file(log).value_or("")};
+  Child child(id);
+  while (!child.ends_soon()) tick();
+  std::string output = read_file(log).value_or("");
+  if (const int status = child.status(); WIFSIGNALED(status))
+    output += strf("{} was ended by signal {}\n", command[0], WTERMSIG(status));
+  return {child.status() == 0, std::move(output)};
 }
 
 }  // namespace vj

@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "backend/compiler.h"
+
 namespace vj {
 
 class TemporaryFolder {
@@ -26,7 +28,7 @@ struct Finished {
   std::string output;  // with its error output
 };
 
-// No shell is involved.
-Finished run_command(std::vector<std::string> command);
+// No shell is involved. If `tick` throws, the command and all that it has started are ended.
+Finished run_command(std::vector<std::string> command, const Tick& tick);
 
 }  // namespace vj

@@ -15,4 +15,7 @@ namespace {
 std::unique_ptr<Backend> make_cuda_backend(int /*index*/) { refuse(); }
 std::unique_ptr<Compiler> make_cuda_compiler(const std::string& /*arch*/) { refuse(); }
 
+NamedRange::NamedRange(const std::string& /*name*/) {}
+NamedRange::~NamedRange() = default;
+
 }  // namespace vj

@@ -7,7 +7,9 @@
 
 #include "backend/block_cache.h"
 #include "backend/cuda/blas.h"
+#include "backend/cuda/events.h"
 #include "backend/cuda/launcher.h"
+#include "backend/cuda/stopwatch.h"
 #include "base/flags.h"
 #include "base/host.h"
 
@@ -57,9 +59,15 @@ class CudaKernel : public CudaRoutine {
       : CudaRoutine(launcher), queue_(queue), overlaps_(target.has_clusters()) {
     const Driver& driver = queue.driver;
     const InContext context(queue);
-    CUmodule module = nullptr;
-    driver.check(driver.cuModuleLoadData(&module, binary.data()), "loading " + name);
-    driver.check(driver.cuModuleGetFunction(&function_, module, name.c_str()), "loading " + name);
+    driver.check(driver.cuModuleLoadData(&module_, binary.data()), "loading " + name);
+    driver.check(driver.cuModuleGetFunction(&function_, module_, name.c_str()), "loading " + name);
+  }
+
+  ~CudaKernel() override {
+    launcher().flush_quietly();
+    const InContext context(queue_);
+    queue_.driver.cuStreamSynchronize(queue_.stream);
+    queue_.driver.cuModuleUnload(module_);
   }
 
   // The driver does not promise that patching a node keeps its cluster's size.
@@ -115,6 +123,7 @@ class CudaKernel : public CudaRoutine {
   const Queue& queue_;
   bool overlaps_;
   mutable int shared_bytes_ = 0;  // that a launch may ask for
+  CUmodule module_ = nullptr;
   CUfunction function_ = nullptr;
 };
 
@@ -146,6 +155,14 @@ class CudaBackend : public Backend {
     return strf("{} ({}, {} multiprocessors)", name.data(), target_.arch, target_.processors);
   }
 
+  bool is_usable() const override { return !driver_is_lost; }
+
+  int64_t reserved_bytes() const override {
+    cuuint64_t bytes = 0;  // and stays so after a fork
+    driver_.cuMemPoolGetAttribute(pool_, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, &bytes);
+    return static_cast<int64_t>(bytes);
+  }
+
   std::shared_ptr<Buffer> allocate(int64_t bytes) override { return allocate_for(nullptr, bytes); }
 
   std::shared_ptr<Buffer> allocate_for(const void* owner, int64_t bytes) override {
@@ -165,7 +182,7 @@ class CudaBackend : public Backend {
   }
 
   void download(void* to, const void* from, int64_t bytes) override {
-    launcher_.flush();
+    wait();  // as the copy would, but that could not be interrupted
     const InContext context(queue_);
     const Unlocked unlocked;
     driver_.check(driver_.cuMemcpyDtoHAsync(to, address_of(from), bytes, queue_.stream),
@@ -176,8 +193,7 @@ class CudaBackend : public Backend {
   void wait() override {
     launcher_.flush();
     const InContext context(queue_);
-    const Unlocked unlocked;
-    finish_stream();
+    events_.wait();
   }
 
   void drain() noexcept override {
@@ -197,6 +213,14 @@ class CudaBackend : public Backend {
 
   std::unique_ptr<Series> make_series(size_t launches) override {
     return launcher_.make_series(launches);
+  }
+
+  // Making one may give up the host's lock.
+  Stopwatch& stopwatch() override {
+    if (stopwatch_) return *stopwatch_;
+    std::unique_ptr<Stopwatch> made = make_cuda_stopwatch(queue_, launcher_, *this);
+    if (!stopwatch_) stopwatch_ = std::move(made);
+    return *stopwatch_;
   }
 
   void* counters(int64_t count) override {
@@ -309,12 +333,14 @@ class CudaBackend : public Backend {
   CUdevice device_ = 0;
   Target target_;
   CUevent event_ = nullptr;
+  Events events_{queue_, CU_EVENT_DISABLE_TIMING};
   CUmemoryPool pool_ = nullptr;
   Launcher launcher_{queue_};
   DeviceMemory memory_{queue_, launcher_};
   CUdeviceptr counters_ = 0;
   int64_t counter_count_ = 0;
   std::shared_ptr<BlasSession> blas_;
+  std::unique_ptr<Stopwatch> stopwatch_;
 };
 
 }  // namespace

@@ -84,6 +84,13 @@ class CublasProduct : public CudaRoutine {
     s.check(s.cublasLtMatmul(s.handle, &product_, scale(0), pointer(1), &b_, pointer(0), &a_,
                              scale(1), pointer(2), &c_, pointer(2), &c_, &choice_.algo,
                              s.workspace->data, kWorkspaceBytes, stream));
+    has_run_ = true;
+  }
+
+  // The library loads its kernel at the first call.
+  void warm_up(const Launch& launch, std::span<const int64_t> words,
+               CUstream stream) const override {
+    if (!has_run_) enqueue(launch, words, stream);
   }
 
  private:
@@ -141,6 +148,7 @@ class CublasProduct : public CudaRoutine {
   mutable cublasLtMatmulDescOpaque_t product_{};
   mutable cublasLtMatrixLayoutOpaque_t a_{}, b_{}, c_{};
   cublasLtMatmulHeuristicResult_t choice_{};
+  mutable bool has_run_ = false;
 };
 
 }  // namespace

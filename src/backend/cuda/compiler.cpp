@@ -3,6 +3,8 @@
 
 #include <nvrtc.h>
 
+#include <charconv>
+
 #include "backend/library.h"
 #include "base/host.h"
 #include "codegen/templates.h"
@@ -21,6 +23,8 @@ struct Nvrtc {
   VJ_SYMBOL(nvrtcGetProgramLog);
   VJ_SYMBOL(nvrtcGetCUBINSize);
   VJ_SYMBOL(nvrtcGetCUBIN);
+  VJ_SYMBOL(nvrtcGetPTXSize);
+  VJ_SYMBOL(nvrtcGetPTX);
 };
 
 // NVRTC hands over bytes by a pair of calls.
@@ -38,6 +42,17 @@ std::vector<const char*> pointers(const std::vector<std::string>& words) {
   result.reserve(words.size());
   for (const std::string& word : words) result.push_back(word.c_str());
   return result;
+}
+
+// The assembler reports lines such as "Used 32 registers, 128 bytes smem", last for the entry
+// point.
+int64_t number_before(std::string_view log, std::string_view words) {
+  const size_t end = log.rfind(words);
+  if (end == std::string_view::npos) return 0;
+  const size_t start = log.find_last_not_of("0123456789", end - 1) + 1;
+  int64_t number = 0;
+  std::from_chars(log.data() + start, log.data() + end, number);
+  return number;
 }
 
 // Stand-ins for headers that users' kernels include by habit, but that need a host compiler.
@@ -76,7 +91,31 @@ class CudaCompiler : public Compiler {
   std::string target() const override { return arch_; }
   std::string identity() const override { return identity_; }
 
-  std::string compile(const KernelSource& source) const override {
+  Compiled compile(const KernelSource& source, const Tick& /*tick*/) const override {
+    Compiled compiled;
+    build(source, [&](nvrtcProgram program) {
+      const std::string log = log_of(program);
+      compiled = {fetch(program, nvrtc_.nvrtcGetCUBINSize, nvrtc_.nvrtcGetCUBIN),
+                  Resources{number_before(log, " registers"), number_before(log, " bytes smem"),
+                            number_before(log, " bytes spill stores")}};
+    });
+    return compiled;
+  }
+
+  std::string assembly(const KernelSource& source, const Tick& /*tick*/) const override {
+    std::string text;
+    build(source, [&](nvrtcProgram program) {
+      text = fetch(program, nvrtc_.nvrtcGetPTXSize, nvrtc_.nvrtcGetPTX);
+    });
+    return text.substr(0, text.find('\0'));
+  }
+
+ private:
+  std::string log_of(nvrtcProgram program) const {
+    return fetch(program, nvrtc_.nvrtcGetProgramLogSize, nvrtc_.nvrtcGetProgramLog);
+  }
+
+  void build(const KernelSource& source, const std::function<void(nvrtcProgram)>& read) const {
     std::vector<const char*> paths, texts;
     const auto offer = [&](const TemplateFile& file) {
       paths.push_back(file.path);
@@ -99,17 +138,15 @@ class CudaCompiler : public Compiler {
     }
     if (result != NVRTC_SUCCESS) {
       fail(ErrorKind::Compile, "{} did not compile for {} ({}):\n{}", source.title(), arch_,
-           nvrtc_.nvrtcGetErrorString(result),
-           fetch(program, nvrtc_.nvrtcGetProgramLogSize, nvrtc_.nvrtcGetProgramLog).c_str());
+           nvrtc_.nvrtcGetErrorString(result), log_of(program).c_str());
     }
-    return fetch(program, nvrtc_.nvrtcGetCUBINSize, nvrtc_.nvrtcGetCUBIN);
+    read(program);
   }
 
- private:
   // No contraction: fusion must not change a result.
   std::vector<std::string> options() const {
     std::vector<std::string> words{"--gpu-architecture=" + arch_, "--std=c++20", "--fmad=false",
-                                   "--device-as-default-execution-space"};
+                                   "--device-as-default-execution-space", "--ptxas-options=-v"};
     if (version_ >= 1204) words.emplace_back("--minimal");   // fewer built-ins to parse
     if (version_ >= 1209) words.emplace_back("--no-cache");  // its own would repeat ours
     return words;

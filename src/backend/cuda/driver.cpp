@@ -1,7 +1,16 @@
 #include "backend/cuda/driver.h"
 
+#include <pthread.h>
+
 namespace vj {
 namespace {
+
+void refuse_if_lost() {
+  if (!driver_is_lost) return;
+  fail(ErrorKind::Device,
+       "cuda: this process was forked after its parent used the GPU, so it cannot. Use "
+       "device='cpu' here, or start processes with multiprocessing's 'spawn' method");
+}
 
 Driver open_driver() {
   const Driver driver;
@@ -12,6 +21,7 @@ Driver open_driver() {
     fail(ErrorKind::Device, "the driver supports CUDA {}, but varjit was built with CUDA {}",
          version / 1000, CUDA_VERSION / 1000);
   }
+  pthread_atfork(nullptr, nullptr, [] { driver_is_lost = true; });
   return driver;
 }
 
@@ -19,6 +29,7 @@ Driver open_driver() {
 
 void Driver::check(CUresult result, std::string_view doing) const {
   if (result == CUDA_SUCCESS) return;
+  refuse_if_lost();
   const char* text = nullptr;
   cuGetErrorString(result, &text);
   fail(result == CUDA_ERROR_OUT_OF_MEMORY ? ErrorKind::Memory : ErrorKind::Device,
@@ -26,6 +37,7 @@ void Driver::check(CUresult result, std::string_view doing) const {
 }
 
 const Driver& load_driver() {
+  refuse_if_lost();
   try {
     static const Driver kDriver = open_driver();
     return kDriver;

@@ -7,47 +7,74 @@
 
 namespace vj {
 
+// Set in a process that was forked after the driver started. Its threads, locks and mappings do not
+// carry over, so it is never entered again, not even by a destructor.
+inline bool driver_is_lost = false;
+
+template <class Function>
+struct DriverCall;
+
+template <class... Args>
+struct DriverCall<CUresult(Args...)> {
+  CUresult (*function)(Args...);
+
+  CUresult operator()(Args... args) const {
+    return driver_is_lost ? CUDA_ERROR_NOT_INITIALIZED : function(args...);
+  }
+};
+
+#define VJ_DRIVER_CALL(name) VJ_SYMBOL_AS(DriverCall, name)
+
 struct Driver {
   Library library{"libcuda.so.1"};
-  VJ_SYMBOL(cuInit);
-  VJ_SYMBOL(cuDriverGetVersion);
-  VJ_SYMBOL(cuGetErrorString);
-  VJ_SYMBOL(cuDeviceGetCount);
-  VJ_SYMBOL(cuDeviceGet);
-  VJ_SYMBOL(cuDeviceGetName);
-  VJ_SYMBOL(cuDeviceGetAttribute);
-  VJ_SYMBOL(cuDevicePrimaryCtxRetain);
-  VJ_SYMBOL(cuCtxGetCurrent);
-  VJ_SYMBOL(cuCtxSetCurrent);
-  VJ_SYMBOL(cuCtxSynchronize);
-  VJ_SYMBOL(cuStreamCreate);
-  VJ_SYMBOL(cuStreamSynchronize);
-  VJ_SYMBOL(cuStreamWaitEvent);
-  VJ_SYMBOL(cuEventCreate);
-  VJ_SYMBOL(cuEventRecord);
-  VJ_SYMBOL(cuMemPoolCreate);
-  VJ_SYMBOL(cuMemPoolSetAttribute);
-  VJ_SYMBOL(cuMemPoolTrimTo);
-  VJ_SYMBOL(cuMemAllocFromPoolAsync);
-  VJ_SYMBOL(cuMemFreeAsync);
-  VJ_SYMBOL(cuMemHostAlloc);
-  VJ_SYMBOL(cuMemsetD32Async);
-  VJ_SYMBOL(cuMemcpyHtoDAsync);
-  VJ_SYMBOL(cuMemcpyDtoHAsync);
-  VJ_SYMBOL(cuPointerGetAttributes);
-  VJ_SYMBOL(cuModuleLoadData);
-  VJ_SYMBOL(cuModuleGetFunction);
-  VJ_SYMBOL(cuFuncSetAttribute);
-  VJ_SYMBOL(cuLaunchKernelEx);
-  VJ_SYMBOL(cuStreamBeginCapture);
-  VJ_SYMBOL(cuStreamGetCaptureInfo);
-  VJ_SYMBOL(cuStreamEndCapture);
-  VJ_SYMBOL(cuGraphInstantiate);
-  VJ_SYMBOL(cuGraphKernelNodeGetParams);
-  VJ_SYMBOL(cuGraphExecKernelNodeSetParams);
-  VJ_SYMBOL(cuGraphLaunch);
-  VJ_SYMBOL(cuGraphExecDestroy);
-  VJ_SYMBOL(cuGraphDestroy);
+  VJ_DRIVER_CALL(cuInit);
+  VJ_DRIVER_CALL(cuDriverGetVersion);
+  VJ_DRIVER_CALL(cuGetErrorString);
+  VJ_DRIVER_CALL(cuDeviceGetCount);
+  VJ_DRIVER_CALL(cuDeviceGet);
+  VJ_DRIVER_CALL(cuDeviceGetName);
+  VJ_DRIVER_CALL(cuDeviceGetAttribute);
+  VJ_DRIVER_CALL(cuDevicePrimaryCtxRetain);
+  VJ_DRIVER_CALL(cuCtxGetCurrent);
+  VJ_DRIVER_CALL(cuCtxSetCurrent);
+  VJ_DRIVER_CALL(cuCtxSynchronize);
+  VJ_DRIVER_CALL(cuStreamCreate);
+  VJ_DRIVER_CALL(cuStreamSynchronize);
+  VJ_DRIVER_CALL(cuStreamQuery);
+  VJ_DRIVER_CALL(cuStreamWaitEvent);
+  VJ_DRIVER_CALL(cuEventCreate);
+  VJ_DRIVER_CALL(cuEventRecord);
+  VJ_DRIVER_CALL(cuEventQuery);
+  VJ_DRIVER_CALL(cuEventElapsedTime);
+  VJ_DRIVER_CALL(cuMemGetInfo);
+  VJ_DRIVER_CALL(cuMemAlloc);
+  VJ_DRIVER_CALL(cuMemFree);
+  VJ_DRIVER_CALL(cuMemPoolCreate);
+  VJ_DRIVER_CALL(cuMemPoolSetAttribute);
+  VJ_DRIVER_CALL(cuMemPoolGetAttribute);
+  VJ_DRIVER_CALL(cuMemPoolTrimTo);
+  VJ_DRIVER_CALL(cuMemAllocFromPoolAsync);
+  VJ_DRIVER_CALL(cuMemFreeAsync);
+  VJ_DRIVER_CALL(cuMemHostAlloc);
+  VJ_DRIVER_CALL(cuMemsetD32Async);
+  VJ_DRIVER_CALL(cuMemcpyHtoDAsync);
+  VJ_DRIVER_CALL(cuMemcpyDtoHAsync);
+  VJ_DRIVER_CALL(cuMemcpyDtoDAsync);
+  VJ_DRIVER_CALL(cuPointerGetAttributes);
+  VJ_DRIVER_CALL(cuModuleLoadData);
+  VJ_DRIVER_CALL(cuModuleUnload);
+  VJ_DRIVER_CALL(cuModuleGetFunction);
+  VJ_DRIVER_CALL(cuFuncSetAttribute);
+  VJ_DRIVER_CALL(cuLaunchKernelEx);
+  VJ_DRIVER_CALL(cuStreamBeginCapture);
+  VJ_DRIVER_CALL(cuStreamGetCaptureInfo);
+  VJ_DRIVER_CALL(cuStreamEndCapture);
+  VJ_DRIVER_CALL(cuGraphInstantiate);
+  VJ_DRIVER_CALL(cuGraphKernelNodeGetParams);
+  VJ_DRIVER_CALL(cuGraphExecKernelNodeSetParams);
+  VJ_DRIVER_CALL(cuGraphLaunch);
+  VJ_DRIVER_CALL(cuGraphExecDestroy);
+  VJ_DRIVER_CALL(cuGraphDestroy);
 
   // Throws a DeviceError, or a MemoryError, that says what was being done.
   void check(CUresult result, std::string_view doing) const;
@@ -83,7 +110,7 @@ class InContext {
   CUcontext previous_ = nullptr;
 };
 
-// Throws a DeviceError if there is no driver, or it is too old.
+// Throws a DeviceError if there is no driver, it is too old, or it is lost.
 const Driver& load_driver();
 
 }  // namespace vj

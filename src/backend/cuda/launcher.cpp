@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <deque>
-#include <iostream>
 
 #include "backend/cuda/launch_graph.h"
 #include "base/flags.h"
+#include "base/host.h"
 
 namespace vj {
 namespace {
@@ -43,7 +43,8 @@ class Launcher::GraphSeries : public Series {
         }
       } catch (const Error& error) {  // nothing was launched, and the plain way reports real faults
         usable_ = false;
-        if (flags.log) std::cerr << strf("varjit: launching without a graph: {}\n", error.what());
+        launcher_.flush();
+        if (flags.log) host.log(strf("launching without a graph: {}", error.what()));
       }
     }
     launcher_.flush();

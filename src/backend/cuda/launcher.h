@@ -80,8 +80,15 @@ class CudaRoutine : public Routine {
   virtual void enqueue(const Launch& launch, std::span<const int64_t> words,
                        CUstream stream) const = 0;
 
+  // Before a run is timed, pays what only a first run would. It may write the outputs.
+  virtual void warm_up(const Launch& /*launch*/, std::span<const int64_t> /*words*/,
+                       CUstream /*stream*/) const {}
+
   // Whether it becomes one graph node, whose only parameter is `words`.
   virtual bool is_patchable(const Launch& /*launch*/) const { return false; }
+
+ protected:
+  Launcher& launcher() const { return launcher_; }
 
  private:
   Launcher& launcher_;

@@ -1,0 +1,97 @@
+// What the core needs from Python: its lock, its libraries, its signals and the user's lines.
+#include "base/host.h"
+
+#include <unistd.h>
+
+#include "bindings/bindings.h"
+
+namespace vj {
+namespace {
+
+// At exit, Python ends a daemon thread that asks for the lock by unwinding its stack. That would
+// abort the process in ~Unlocked, so the thread sleeps until the process is gone.
+void relock(void* state) {
+  try {
+    PyEval_RestoreThread(static_cast<PyThreadState*>(state));
+  } catch (...) {
+    while (true) pause();
+  }
+}
+
+std::string locate(const std::string& name) {
+  try {
+    return py::module_::import("varjit._libraries").attr("locate")(name).cast<std::string>();
+  } catch (const py::error_already_set& error) {
+    if (!error.matches(PyExc_Exception)) throw;
+    fail(ErrorKind::Device, "cannot find {}: {}", name, py::str(error.value()).cast<std::string>());
+  }
+}
+
+// A file's name may hold any bytes.
+std::string bytes_in(PyObject* text) {
+  for (const char* errors : {"surrogateescape", "backslashreplace"}) {
+    if (PyObject* encoded = PyUnicode_AsEncodedString(text, "utf-8", errors))
+      return py::reinterpret_steal<py::bytes>(encoded);
+    PyErr_Clear();
+  }
+  return {};
+}
+
+// By the module's name, which also covers decorators such as flag_scope and no_grad.
+bool is_library(PyFrameObject* frame) {
+  const auto globals = py::reinterpret_steal<py::object>(PyFrame_GetGlobals(frame));
+  PyObject* name = PyDict_GetItemString(globals.ptr(), "__name__");
+  if (name == nullptr || !PyUnicode_Check(name)) return false;
+  const std::string module = bytes_in(name);
+  return module == "varjit" || module.starts_with("varjit.") || module == "contextlib";
+}
+
+// The nearest frame outside varjit. Asking for frames allocates them, so the collector is paused:
+// it could run any code, in the middle of an op.
+Line calling_line() {
+  const auto resume = [](const int* was_enabled) {
+    if (*was_enabled != 0) PyGC_Enable();
+  };
+  const int was_enabled = PyGC_Disable();
+  const std::unique_ptr<const int, decltype(resume)> paused(&was_enabled, resume);
+  const auto own = [](auto* object) {
+    return py::reinterpret_steal<py::object>(reinterpret_cast<PyObject*>(object));
+  };
+  std::string call;
+  for (py::object held = own(PyThreadState_GetFrame(PyThreadState_Get())); held;) {
+    auto* frame = reinterpret_cast<PyFrameObject*>(held.ptr());
+    const py::object held_code = own(PyFrame_GetCode(frame));
+    const auto* code = reinterpret_cast<PyCodeObject*>(held_code.ptr());
+    if (!is_library(frame))
+      return {bytes_in(code->co_filename), PyFrame_GetLineNumber(frame), bytes_in(code->co_name),
+              call};
+    call = bytes_in(code->co_name);
+    held = own(PyFrame_GetBack(frame));
+  }
+  return {};
+}
+
+std::string quote_line(const Line& line) {
+  const py::object text =
+      py::module_::import("linecache").attr("getline")(from_text(line.file), line.number);
+  return bytes_in(text.attr("strip")().ptr());
+}
+
+}  // namespace
+
+void install_host() {
+  host.unlock = []() -> void* { return PyEval_SaveThread(); };
+  host.relock = relock;
+  host.caller = calling_line;
+  host.locate = locate;
+  host.poll = [] {
+    if (PyErr_CheckSignals() != 0) throw py::error_already_set();
+  };
+  host.log = [](const std::string& message) {
+    PySys_FormatStderr("varjit: %s\n", message.c_str());
+  };
+  host.quote = quote_line;
+  Py_AtExit(wait_for_busy_threads);
+}
+
+}  // namespace vj

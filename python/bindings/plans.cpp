@@ -1,0 +1,134 @@
+// Plans and profiles as plain data. varjit/_explain.py and varjit/_profile.py give them their
+// faces.
+#include <pybind11/stl.h>
+
+#include "bindings/bindings.h"
+#include "cache/kernels.h"
+#include "codegen/generate.h"
+#include "runtime/profile.h"
+
+namespace vj {
+namespace {
+
+using namespace py::literals;
+
+struct Explained {
+  explicit Explained(Explanation given) : explanation(std::move(given)), plan(explanation.plan()) {}
+
+  Explanation explanation;
+  Plan plan;
+};
+
+Explained explained(py::handle tree, std::optional<std::string_view> target) {
+  const auto roots = vars_in(tree);
+  if (roots.empty()) fail(ErrorKind::Type, "explain: needs at least one Var");
+  for (const Expr& root : roots) check_same_device("explain", roots.front()->device, root->device);
+  const Target chosen =
+      target ? parse_target(*target) : backend_for(roots.front()->device).target();
+  return Explained(explain(roots, chosen));
+}
+
+py::object from_line(const Line& line) {
+  if (line.number == 0) return py::none();
+  return py::make_tuple(from_text(line.file), line.number, from_text(line.function));
+}
+
+py::list nodes_of(const Explained& self) {
+  py::list nodes;
+  for (size_t n = 0; n < self.explanation.graph.size(); ++n) {
+    const GraphNode& node = self.explanation.graph[n];
+    const Origin* origin = self.explanation.origins[n];
+    const bool is_gradient = origin != nullptr && !origin->gradient_of.empty();
+    nodes.append(
+        py::dict("name"_a = node.is_input ? "input" : node.op->name,
+                 "dtype"_a = from_dtype(node.dtype), "shape"_a = from_dims(node.shape),
+                 "inputs"_a = py::tuple(py::cast(node.inputs)), "is_output"_a = node.is_output,
+                 "is_free"_a = node.kind() == Kind::View || node.kind() == Kind::Constant,
+                 "line"_a = origin == nullptr ? py::none() : from_line(origin->line),
+                 "gradient_of"_a = is_gradient ? py::cast(origin->gradient_of) : py::none()));
+  }
+  return nodes;
+}
+
+py::dict from_launch(const Launch& launch) {
+  const py::dict grid("blocks"_a = launch.blocks, "threads"_a = launch.threads);
+  if (const auto* source = std::get_if<KernelSource>(&launch.routine)) {
+    return py::dict(**grid, "name"_a = source->name, "template"_a = source->header,
+                    "source"_a = source->text);
+  }
+  const Gemm& gemm = std::get<Gemm>(launch.routine);
+  return py::dict(
+      **grid, "name"_a = "gemm", "template"_a = "blas",
+      "source"_a = strf("// A library call: {} x ({}, {}) @ ({}, {}) in {}\n", gemm.batch, gemm.m,
+                        gemm.k, gemm.k, gemm.n, name_of(gemm.dtype)));
+}
+
+py::list steps_of(const Explained& self) {
+  const Graph& graph = self.explanation.graph;
+  py::list steps;
+  for (const Step& step : self.plan.steps) {
+    if (step.launches.empty()) continue;
+    py::list launches, stored, boundaries;
+    for (const Launch& launch : step.launches) launches.append(from_launch(launch));
+    for (const Step::Output& output : step.outputs) stored.append(output.node);
+    for (const Boundary& boundary : step.boundaries) {
+      boundaries.append(py::make_tuple(boundary.array, boundary.earlier, name_of(boundary.reason),
+                                       describe(boundary, graph)));
+    }
+    steps.append(py::dict("launches"_a = launches, "ops"_a = op_names(graph, step.nodes),
+                          "nodes"_a = step.nodes, "members"_a = step.members, "stored"_a = stored,
+                          "boundaries"_a = boundaries, "bytes_read"_a = step.bytes_read,
+                          "bytes_written"_a = step.bytes_written));
+  }
+  return steps;
+}
+
+py::list tallies_of(const Profile& profile) {
+  const auto from_total = [](const Profile::Total& total) {
+    return py::make_tuple(total.calls, total.seconds);
+  };
+  py::list tallies;
+  for (const Profile::Tally& tally : profile.tallies) {
+    py::list launches;
+    for (const Profile::Total& total : tally.launches) launches.append(from_total(total));
+    const Evaluated& evaluated = *tally.evaluated;
+    tallies.append(py::make_tuple(Explained(evaluated.explanation), evaluated.device,
+                                  from_line(evaluated.trigger), from_total(tally.host), launches));
+  }
+  return tallies;
+}
+
+py::list spans_of(const Profile& profile) {
+  py::list spans;
+  for (const auto& [tally, launch, thread, lap] : profile.spans)
+    spans.append(py::make_tuple(tally, launch, thread, lap.start, lap.seconds));
+  return spans;
+}
+
+}  // namespace
+
+void bind_plans(py::module_& m) {
+  py::class_<Explained>(m, "_Explanation")
+      .def(py::init(&explained))
+      .def_property_readonly("target",
+                             [](const Explained& self) { return self.explanation.target.arch; })
+      .def("nodes", nodes_of)
+      .def("steps", steps_of)
+      .def("compile", [](const Explained& self) {
+        py::list binaries;
+        for (const std::string& binary :
+             build_kernels(self.explanation.target, kernel_sources(self.plan)))
+          binaries.append(py::bytes(binary));
+        return binaries;
+      });
+  py::class_<Profile, std::shared_ptr<Profile>>(m, "_Profile")
+      .def(py::init())
+      .def("start", &Profile::start)
+      .def("stop", &Profile::stop)
+      .def("tallies", tallies_of)
+      .def("spans", spans_of)
+      .def_readonly("dropped_spans", &Profile::dropped_spans);
+  m.def("_copy_rate", [](Device device) { return backend_for(device).stopwatch().copy_rate(); });
+}
+
+}  // namespace vj

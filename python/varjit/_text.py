@@ -1,0 +1,41 @@
+"""Tables, sizes and times as people read them."""
+
+from collections.abc import Iterable, Sequence
+
+
+def printable(text: str) -> str:
+    """With escapes for what a terminal would obey or could not encode, as a path may hold."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def _scaled(value: float, step: int, units: Sequence[str]) -> str:
+    while value >= 999.5 and len(units) > 1:
+        value, units = value / step, units[1:]
+    return f"{value:.0f} {units[0]}" if value >= 100 else f"{value:.3g} {units[0]}"
+
+
+def size_text(count: float) -> str:
+    return _scaled(count, 1000, ("B", "kB", "MB", "GB", "TB"))
+
+
+def time_text(seconds: float) -> str:
+    return _scaled(seconds * 1e6, 1000, ("us", "ms", "s"))
+
+
+def few(items: Sequence[object], most: int, separator: str = " ") -> str:
+    more = [f"and {len(items) - most} more"] if len(items) > most else []
+    return separator.join([*map(str, items[:most]), *more])
+
+
+def table(sides: str, rows: Iterable[Sequence[str]]) -> list[str]:
+    """One line for each row. `sides` has a "<" or ">" for each column."""
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return [
+        "  ".join(f"{cell:{sides[i]}{widths[i]}}" for i, cell in enumerate(row)).rstrip()
+        for row in cells
+    ]

@@ -1,0 +1,50 @@
+// Times routines on their device, and names them for other profilers.
+#pragma once
+
+#include <chrono>
+#include <functional>
+#include <span>
+
+#include "base/launch.h"
+
+namespace vj {
+
+class Routine;
+
+inline double steady_seconds() {
+  return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
+}
+
+struct Lap {
+  double start;  // as steady_seconds() counts
+  double seconds;
+};
+
+// Every member needs the host's lock, and may give it up meanwhile.
+class Stopwatch {
+ public:
+  using Report = std::function<void(const Lap&)>;
+
+  Stopwatch() = default;
+  Stopwatch(const Stopwatch&) = delete;
+  Stopwatch& operator=(const Stopwatch&) = delete;
+  virtual ~Stopwatch() = default;
+
+  // Runs the routine. `report` is called once its time is known, at the latest by settle().
+  virtual void time(const Routine& routine, const Launch& launch, std::span<const int64_t> words,
+                    Report report) = 0;
+  virtual void settle() {}
+  // Bytes read and written per second, by the best of a few copies that no cache can hold.
+  virtual double copy_rate() = 0;
+};
+
+// An NVTX range in this thread. It does nothing unless a tool such as Nsight Systems listens.
+class NamedRange {
+ public:
+  explicit NamedRange(const std::string& name);
+  NamedRange(const NamedRange&) = delete;
+  NamedRange& operator=(const NamedRange&) = delete;
+  ~NamedRange();
+};
+
+}  // namespace vj

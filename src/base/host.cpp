@@ -1,0 +1,53 @@
+#include "base/host.h"
+
+#include <pthread.h>
+
+#include <atomic>
+#include <thread>
+
+namespace vj {
+namespace {
+
+std::atomic<int> busy_threads = 0;
+std::atomic<bool> closing = false;
+
+// Only the thread that forked lives on, and it has the lock.
+[[maybe_unused]] const int kForgetBusyOnFork =
+    pthread_atfork(nullptr, nullptr, [] { busy_threads = 0; });
+
+}  // namespace
+
+Busy::Busy() { ++busy_threads; }
+Busy::~Busy() { --busy_threads; }
+
+bool is_closing() { return closing; }
+
+void wait_for_busy_threads() {
+  closing = true;
+  while (busy_threads > 0) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+}
+
+void Unlocked::unlock() {
+  ++busy_threads;
+  state_ = host.unlock();
+  since_ = std::chrono::steady_clock::now();
+}
+
+void Unlocked::relock() {
+  --busy_threads;
+  host.relock(state_);
+}
+
+void Unlocked::poll() {
+  if (std::chrono::steady_clock::now() - since_ < kPollPeriod) return;
+  relock();
+  try {
+    host.poll();
+  } catch (const std::exception&) {
+    unlock();
+    throw;
+  }
+  unlock();
+}
+
+}  // namespace vj

@@ -1,0 +1,32 @@
+// Why two groups are separate kernels, for vj.explain.
+#pragma once
+
+#include "graph/graph.h"
+
+namespace vj {
+
+enum class Apart : uint8_t {
+  Unfused,     // flags.fuse is off
+  AfterCall,   // the earlier one is a call or a scatter, whose result is only ever in memory
+  BeforeCall,  // the later one is a call that takes this input from memory
+  Axes,        // they reduce or scan along different axes
+  Size,        // neither fits the other's space
+  Positions,   // a value is wanted at another point than where it is computed
+  Directions,  // scans run both ways
+  LongTile,    // a tile would be walked twice, and is too long for one team
+  Limit,       // on nodes, arrays, sweeps or state
+  Detour,      // a third kernel must run between them
+  Missed,      // nothing stands in the way, but the search did not try it
+};
+
+// All by node.
+struct Boundary {
+  int array;           // that the later group reads, and the earlier one writes or reads too
+  int earlier, later;  // the members that the reason is about
+  Apart reason;
+};
+
+std::string_view name_of(Apart reason);
+std::string describe(const Boundary& boundary, const Graph& graph);
+
+}  // namespace vj
