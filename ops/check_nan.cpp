@@ -219,8 +219,9 @@ class NanSearch {
 
   static std::string number_in(const Expr& element) {
     const auto z = read_scalar<std::complex<double>>(cast(comparable(element), DType::Complex128));
-    return is_complex(element->dtype) ? strf("{:.6g}{:+.6g}j", z.real(), z.imag())
-                                      : strf("{:.6g}", z.real());
+    return is_complex(element->dtype)
+               ? strf("{:.6g}{:+.6g}j", z.real(), z.imag())
+               : strf("{:.6g}", std::isnan(z.real()) ? std::abs(z.real()) : z.real());
   }
 
   std::string tell_made(int n) const {
@@ -248,7 +249,7 @@ class NanSearch {
     std::string text =
         strf("{} was given a NaN, in {} of shape {}{}", who(n), name_of(graph_[input].dtype),
              to_string(graph_[input].shape), where_made(n));
-    if (facts_[input].origin == nullptr || facts_[input].origin == facts_[n].origin) return text;
+    if (facts_[input].origin == nullptr || where_made(input) == where_made(n)) return text;
     return text + "\nThat array comes from" + where_made(input);
   }
 

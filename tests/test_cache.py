@@ -100,7 +100,7 @@ class Cache(unittest.TestCase):
     def test_filters_and_orders(self):
         self.assertEqual(self.listed(op="sum"), [0])
         self.assertEqual(self.listed(name="sum"), [0, 1])
-        self.assertEqual(self.listed(name="r?w*sum", target="cpu"), [0])
+        self.assertEqual(self.listed(name="r?w*exp", target="cpu"), [0])
         self.assertEqual(self.listed(target="sm_90"), [])
         self.assertEqual(
             self.listed(sort="name"), sorted(range(3), key=lambda n: self.kernels[n].name)
@@ -142,7 +142,9 @@ class Cache(unittest.TestCase):
             #pragma unroll
             for (int i = 0; i < 150; ++i) y[i * 1024 + threadIdx.x] = held[i] * tile[i];
         """
-        y = vj.code({"x": self.x}, {"y": ((150, 1024), "float32")}, cuda=crowded, cpu=";", block=1024)
+        y = vj.code(
+            {"x": self.x}, {"y": ((150, 1024), "float32")}, cuda=crowded, cpu=";", block=1024
+        )
         build(y, "sm_90")
         entry = vj.cache.entries(sort="spills")[0]
         self.assertEqual((entry.registers, entry.shared_bytes), (64, 4000))

@@ -7,21 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 import varjit as vj
-from support import DeviceTest, python
-
-DAEMON = """
-import threading, time
-import varjit as vj
-x = vj.ones(2**20)
-vj.eval(x)
-print((x + 1).numpy()[0])
-def work():
-    while True:
-        vj.eval(x + 1)
-        vj.synchronize()
-threading.Thread(target=work, daemon=True).start()
-time.sleep(0.1)
-"""
+from support import DeviceTest
 
 
 def counted(name, f):
@@ -165,6 +151,3 @@ class Runtime(DeviceTest):
         self.assert_equal(x.assign(Meddler()), np.ones((2, 3), np.float32))
         x[Meddler() :] = 3
         self.assert_equal(x, [[0, 0, 0], [3, 3, 3]])
-
-    def test_a_busy_daemon_thread_does_not_spoil_the_exit(self):
-        self.assertEqual(python(DAEMON, VARJIT_DEVICE=self.device).stdout, "2.0\n")

@@ -5,6 +5,7 @@ import unittest
 import numpy as np
 
 import varjit as vj
+from support import has_nvrtc
 
 
 def array(*shape, dtype="float32"):
@@ -62,12 +63,9 @@ def workloads():
     yield "complex.h", [vj.cumprod(vj.exp(array(4, 1 << 15, dtype="complex128")), 1)]
 
 
+@unittest.skipUnless(has_nvrtc(), "no CUDA toolkit")
 class Templates(unittest.TestCase):
     def check(self, target):
-        try:
-            vj.explain(array(1) + 1, target=target).compile()
-        except vj.DeviceError as error:
-            self.skipTest(str(error))
         templates = set()
         for pattern, vars in workloads():
             with self.subTest(pattern):

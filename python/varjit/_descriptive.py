@@ -147,6 +147,7 @@ def histogram(
             raise ValueError(
                 f"histogram: needs at least one bin and a rising range, got {bins} and {range}"
             )
+        _core._broadcast("histogram", (int(bins),))  # refuses an absurd number
         ends = range or ((x.min(), x.max()) if x.size > 0 else (0, 1))
         low, high = (asarray(end, _core.float64, device=x.device) for end in ends)
         margin = (low == high) * 0.5

@@ -98,14 +98,19 @@ class Plan(Reportable):
         return plan_report(self)
 
     def __repr__(self) -> str:
-        rows = [
-            (f"{n:>3}", kernel.name, f"{kernel.bytes:,} bytes", " ".join(kernel.ops))
-            for n, kernel in enumerate(self.kernels)
-        ]
+        rows, notes = [], {}
+        for step in self._steps:
+            *helpers, last = step.kernels
+            kernel = self.kernels[last]
+            rows += [(f"{n:>3}", self.kernels[n].name, "", f"prepares for {last}") for n in helpers]
+            rows.append(
+                (f"{last:>3}", kernel.name, f"{kernel.bytes:,} bytes", " ".join(kernel.ops))
+            )
+            origin = [f"from {lines_text(kernel.lines)}"] if kernel.lines else []
+            notes[last] = [f"       {note}" for note in (*origin, *kernel.boundaries)]
         text = [f"{counted(len(rows), 'kernel')} for {self.target}"]
-        for kernel, row in zip(self.kernels, table("><><", rows), strict=True):
-            notes = [f"from {lines_text(kernel.lines)}"] if kernel.lines else []
-            text += [row, *(f"       {note}" for note in (*notes, *kernel.boundaries))]
+        for number, row in enumerate(table("><><", rows)):
+            text += [row, *notes.get(number, ())]
         return "\n".join(text)
 
 

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import reprlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,6 +13,8 @@ from varjit._core import Var, _axes, _axis, _integer, _integers, _operand
 from varjit._creation import arange, full
 from varjit._dtypes import isdtype
 from varjit._types import ArrayLike, Ints, Number
+
+_MOST_PARTS = 2**24
 
 
 def operands(op: str, arrays: Sequence[ArrayLike]) -> list[Var]:
@@ -152,10 +155,17 @@ def repeat(x: ArrayLike, repeats: ArrayLike, axis: int | None = None) -> Var:
     return x.take(counts.cumsum().searchsorted(arange(total, device=x.device), "right"), axis)
 
 
+def _check_parts(op: str, count: int) -> None:
+    if count > _MOST_PARTS:
+        raise ValueError(f"{op}: makes at most {_MOST_PARTS:,} arrays, not {count:,}")
+
+
 def unstack(x: ArrayLike, /, *, axis: int = 0) -> tuple[Var, ...]:
     """The slices along an axis."""
     x = _operand("unstack", x)
-    return tuple(moveaxis(x, _axis("unstack", axis, x.ndim), 0))
+    axis = _axis("unstack", axis, x.ndim)
+    _check_parts("unstack", x.shape[axis])
+    return tuple(moveaxis(x, axis, 0))
 
 
 def _split(op: str, x: ArrayLike, sections: Ints, axis: int, equal: bool) -> list[Var]:
@@ -163,11 +173,13 @@ def _split(op: str, x: ArrayLike, sections: Ints, axis: int, equal: bool) -> lis
     axis = _axis(op, axis, x.ndim)
     size = x.shape[axis]
     if np.ndim(sections) > 0:
+        _check_parts(op, np.size(sections))
         cuts = [_integer(op, "an index", cut) for cut in np.asarray(sections)]
     else:
         count = _integer(op, "the number of sections", sections)
         if count < 1 or (equal and size % count != 0):
             raise ValueError(f"{op}: cannot cut axis {axis} of {x.shape} into {count} equal parts")
+        _check_parts(op, count)
         cuts = [i * (size // count) + min(i, size % count) for i in range(1, count)]
     return [x[along(axis, slice(*ends))] for ends in itertools.pairwise([0, *cuts, size])]
 
@@ -261,7 +273,9 @@ def pad(
     try:
         pairs = np.broadcast_to(pad_width, (x.ndim, 2)).tolist()
     except ValueError:
-        raise ValueError(f"pad: needs widths for {x.ndim} axes, got {pad_width}") from None
+        raise ValueError(
+            f"pad: needs widths for {x.ndim} axes, got {reprlib.repr(pad_width)}"
+        ) from None
     widths = [_integers("pad", "pad_width", pair) for pair in pairs]
     if any(min(pair) < 0 for pair in widths):
         raise ValueError(f"pad: widths must not be negative, got {pad_width}")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from varjit._drawing import ROW_HEIGHT, Dot, draw
 from varjit._explain import Kernel, Plan, Step
-from varjit._graph import Op
+from varjit._graph import Line, Op
 from varjit._page import Markup, page, tag
 from varjit._profile import COLUMNS, SIDES, Profile
 from varjit._text import counted, size_text, time_text
@@ -54,6 +54,7 @@ class _Graph:
     ) -> None:
         self._plan, self._prefix, self._kernels, self._times = plan, prefix, kernels, times
         self._rows = 0
+        self._line: Line | None = None  # that of the row above, which is not repeated
         self._dots: list[Dot] = []
         self._shown: dict[int, int] = {}  # by op, its latest dot
         self._behind: dict[int, tuple[int, ...]] = {}  # by op with no row, those it stands for
@@ -100,7 +101,7 @@ class _Graph:
 
     def _is_worth_a_row(self, op: Op, sources: tuple[int, ...]) -> bool:
         """Not a constant, nor a view that only broadcasts, nor what stands for its last input."""
-        return not op.is_free or (bool(sources) and op.name != "broadcast_to")
+        return not op.is_free or (bool(sources) and op.name != "broadcast")
 
     def _shown_among(self, inputs: Sequence[int], own: set[int]) -> tuple[int, ...]:
         """Follows inputs that have no row back to those that do."""
@@ -124,7 +125,7 @@ class _Graph:
         return tag(f"div.row.{kind}", *children, **attributes)
 
     def _header(self, number: int) -> Markup:
-        kernel = self._plan.kernels[number]
+        kernel, self._line = self._plan.kernels[number], None
         distinct, own_id = (
             self._kernels.number(kernel.name, kernel.source),
             f"{self._prefix}{number}",
@@ -142,7 +143,8 @@ class _Graph:
         self._shown[op.number] = len(self._dots) - 1
         name = f"{op.name} (∂ {op.gradient_of})" if op.gradient_of else op.name
         cells = [tag("span", name, title=name), tag("span", op.array, title=op.array)]
-        if line := op.line:
+        line, self._line = op.line if op.line != self._line else None, op.line
+        if line:
             text = linecache.getline(line.file, line.number).strip()
             where = f"{line.file}, line {line.number}, in {line.function}"
             cells += [tag("span", str(line), title=where), tag("code", text, title=text)]
@@ -160,7 +162,9 @@ def _facts(kernel: Kernel) -> str:
 
 def _timings(profile: Profile, kernels: _Kernels) -> Markup:
     cell = {"<": "", ">": ".number"}
-    rows = [tag("tr", *(tag(f"th{cell[s]}", c) for s, c in zip(SIDES, COLUMNS, strict=True)))]
+    rows = [
+        tag("tr", *(tag(f"th{cell[s]}", c) for s, c in zip(SIDES, COLUMNS, strict=True)), tag("th"))
+    ]
     total = profile.seconds or 1
     for kernel, (name, *figures) in zip(profile.kernels, profile._rows(), strict=True):
         number = kernels.number(kernel.name, kernel.source)

@@ -307,15 +307,16 @@ class Partitioner {
     if (arrives_in_memory(graph_[b])) return refuse(Apart::BeforeCall);
     const Group &first = groups_[owner_[a]], &second = groups_[owner_[b]];
     std::optional<Axes> space = common_space(first.space, second.space);
-    if (!space) {
+    const auto misfit = [&] {
       const bool same_points =
           element_count(sizes_of(first.space)) == element_count(sizes_of(second.space));
       return refuse(same_points ? Apart::Axes : Apart::Size);
-    }
+    };
+    if (!space) return misfit();
     Group merged{{}, std::move(*space)};
     std::ranges::merge(first.members, second.members, std::back_inserter(merged.members));
     const std::optional<Form> form = form_of(merged);
-    if (!form) return std::nullopt;
+    if (!form) return refusal_ == Apart::Size ? misfit() : std::nullopt;
     merged.form = *form;
     return merged;
   }
