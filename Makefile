@@ -5,7 +5,7 @@ SOURCES := CMakeLists.txt pyproject.toml $(shell find cmake src ops codegen_temp
              ! -name '*.pyc' ! -name '*.so')
 CXX_FILES := $(shell find .ci src ops codegen_templates python tests -name '*.h' -o -name '*.cpp')
 
-.PHONY: demo test lint format clean
+.PHONY: demo test sanitize lint format clean
 
 demo: .venv/installed
 	$(BIN)/python examples/digits.py
@@ -13,6 +13,17 @@ demo: .venv/installed
 test: .venv/installed
 	$(BIN)/ctest --test-dir build/cmake --output-on-failure
 	$(BIN)/python -m pytest -q -n auto
+
+# The core's tests under AddressSanitizer with UBSan, and under ThreadSanitizer, whose runtime
+# needs a fixed address space.
+sanitize: sanitize-address,undefined sanitize-thread
+
+sanitize-%: .venv/created
+	PATH="$(CURDIR)/$(BIN):$$PATH" cmake --log-level=WARNING -G Ninja -B build/$* \
+	  -DPython_EXECUTABLE=$(CURDIR)/$(BIN)/python -DVARJIT_TESTS=ON -DCMAKE_UNITY_BUILD=ON \
+	  -DCMAKE_CXX_FLAGS="-g1 -fsanitize=$* -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS"
+	$(BIN)/cmake --build build/$* --target core_test -- --quiet
+	setarch -R build/$*/core_test --gtest_brief=1
 
 lint: .venv/installed
 	clang-format --dry-run --Werror $(CXX_FILES)
