@@ -23,8 +23,7 @@ vj.eval(data, labels, w)
 samples, total = [], vj.zeros(())
 for step in range(100_000):
     rows = slice(100 + step % ROWS)
-    errors = (data[rows] @ w - labels[rows]) ** 2
-    loss = (errors * vj.ones(2 + step % COLUMNS)).mean()
+    loss = ((data[rows] @ w - labels[rows]) ** 2 * vj.ones(2 + step % COLUMNS)).mean()
     w.assign(w - (0.1 + 1e-7 * step) * vj.grad(loss, w))
     total += loss.detach()
     vj.eval(w, total, loss)

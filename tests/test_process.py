@@ -214,7 +214,7 @@ class Process(DeviceTest):
                 while True:
                     hogs.append(vj.empty(size, "int32"))
                     vj.eval(hogs[-1])
-            assert "cannot allocate" in fails(MemoryError, fill)
+            assert f"{4 * size} bytes" in fails(MemoryError, fill)
             del hogs[-2:]
             fails(MemoryError, lambda: vj.eval(y))
             hogs.clear()

@@ -16,6 +16,8 @@
 namespace vj {
 namespace {
 
+constexpr int64_t kStagedBytes = 256 << 10;
+
 CUdeviceptr address_of(const void* pointer) { return std::bit_cast<CUdeviceptr>(pointer); }
 
 // What a device's buffers need in order to be freed.
@@ -181,13 +183,28 @@ class CudaBackend : public Backend {
     if (is_pinned(from)) finish_stream();
   }
 
+  // A copy to pageable memory waits for the stream, and cannot be interrupted. So a large one waits
+  // first, and a small one goes by way of pinned memory, which spares it a second round trip.
   void download(void* to, const void* from, int64_t bytes) override {
-    wait();  // as the copy would, but that could not be interrupted
     const InContext context(queue_);
-    const Unlocked unlocked;
-    driver_.check(driver_.cuMemcpyDtoHAsync(to, address_of(from), bytes, queue_.stream),
-                  "copying to the host");
-    finish_stream();
+    const auto copy_to = [&](void* target) {
+      driver_.check(driver_.cuMemcpyDtoHAsync(target, address_of(from), bytes, queue_.stream),
+                    "copying to the host");
+    };
+    if (bytes > kStagedBytes) {
+      wait();
+      const Unlocked unlocked;
+      copy_to(to);
+      return finish_stream();
+    }
+    if (stages_.empty()) stages_.push_back(allocate_pinned(kStagedBytes));
+    const auto give_back = [this](void* stage) { stages_.push_back(stage); };
+    const std::unique_ptr<void, decltype(give_back)> stage(stages_.back(), give_back);
+    stages_.pop_back();
+    launcher_.flush();
+    copy_to(stage.get());
+    events_.wait();
+    std::memcpy(to, stage.get(), bytes);
   }
 
   void wait() override {
@@ -229,12 +246,8 @@ class CudaBackend : public Backend {
   }
 
   FaultRecord* allocate_records(int count) override {
-    const InContext context(queue_);
-    void* records = nullptr;
     const size_t bytes = count * sizeof(FaultRecord);
-    driver_.check(driver_.cuMemHostAlloc(&records, bytes, CU_MEMHOSTALLOC_DEVICEMAP),
-                  "allocating fault records");
-    return static_cast<FaultRecord*>(std::memset(records, 0, bytes));
+    return static_cast<FaultRecord*>(std::memset(allocate_pinned(bytes), 0, bytes));
   }
 
   int device_count() const override {
@@ -316,6 +329,15 @@ class CudaBackend : public Backend {
     return address;
   }
 
+  // Never freed.
+  void* allocate_pinned(size_t bytes) const {
+    const InContext context(queue_);
+    void* address = nullptr;
+    driver_.check(driver_.cuMemHostAlloc(&address, bytes, CU_MEMHOSTALLOC_DEVICEMAP),
+                  "allocating pinned memory");
+    return address;
+  }
+
   bool is_pinned(const void* pointer) const {
     CUpointer_attribute which = CU_POINTER_ATTRIBUTE_MEMORY_TYPE;
     unsigned type = 0;  // stays so for memory that the driver does not know
@@ -337,6 +359,7 @@ class CudaBackend : public Backend {
   CUmemoryPool pool_ = nullptr;
   Launcher launcher_{queue_};
   DeviceMemory memory_{queue_, launcher_};
+  std::vector<void*> stages_;  // pinned, and not in use by any thread
   CUdeviceptr counters_ = 0;
   int64_t counter_count_ = 0;
   std::shared_ptr<BlasSession> blas_;
