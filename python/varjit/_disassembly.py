@@ -21,6 +21,7 @@ def _command(target: str) -> list[str]:
 
 
 def disassemble(binary: bytes, target: str) -> str:
+    """By objdump for the CPU, and by nvdisasm for a GPU."""
     command = _command(target)
     with tempfile.NamedTemporaryFile(prefix="varjit-") as file:
         file.write(binary)
