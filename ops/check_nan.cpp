@@ -70,16 +70,21 @@ class NanSearch {
     int first = kNobody;
     for (int n = 0; n < std::ssize(graph_); ++n) {
       const int culprit = blamed_.emplace_back(blame(n));
-      if (!facts_[n].is_watched || culprit == kNobody || (is_given(culprit) && graph_[n].is_view()))
-        continue;
+      if (!facts_[n].is_watched || culprit == kNobody || is_given(under_views(n))) continue;
       if (first == kNobody || facts_[n].id < facts_[first].id) first = n;
     }
     if (first == kNobody) return std::nullopt;
-    return is_given(blamed_[first]) ? tell_given(first, blamed_[first]) : tell_made(blamed_[first]);
+    return is_given(blamed_[first]) ? tell_given(under_views(first), blamed_[first])
+                                    : tell_made(blamed_[first]);
   }
 
  private:
   bool is_given(int n) const { return graph_[n].is_input || graph_[n].kind() == Kind::Constant; }
+
+  int under_views(int n) const {
+    while (!is_given(n) && graph_[n].kind() == Kind::View) n = graph_[n].inputs[0];
+    return n;
+  }
 
   void watch(size_t n, const Node& node) {
     facts_[n].is_watched =

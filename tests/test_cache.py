@@ -157,6 +157,9 @@ class Cache(unittest.TestCase):
         self.assertIsNone(stats.trouble)
         self.folder.chmod(0o777)
         self.assertIn("others can write", vj.cache.stats().trouble)
+        for action in ("verify", "prune"):
+            self.assertIn("chmod go-w", command("cache", action)[0])
+        self.assertEqual(set(self.folder.iterdir()), set(self.files))
 
     def test_verify_and_prune(self):
         self.assertEqual(command("cache", "verify")[0], 0)

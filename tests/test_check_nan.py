@@ -71,6 +71,23 @@ class CheckNan(DeviceTest):
         message = r"multiply was given a NaN(?s:.*comes from.*)data = vj.asarray"
         self.assert_blames(doubled, message, "doubled = data * 2")
 
+    def test_a_nan_in_the_data_is_blamed_on_the_first_op_that_is_no_view(self):
+        data = vj.asarray([[1, np.nan], [1, 2]])
+        self.assert_equal(data.T[1], [np.nan, 2])
+        cases = {"sum": vj.sum, "max": vj.max, "matmul": lambda x: x @ x, "softmax": vj.softmax}
+        for name, f in (cases | {"": vj.sort}).items():
+            for result in (f(data.T), f(data.T) * 2):
+                with self.assertRaisesRegex(FloatingPointError, f"{name} was given a NaN"):
+                    vj.eval(result)
+
+    def test_the_steps_of_a_library_function_are_excused_also_without_laziness(self):
+        data = vj.asarray([1, np.nan, 3])
+        with vj.flag_scope(lazy=False):
+            self.assert_equal(vj.nanstd(data), 1)
+            self.assert_equal(vj.isclose(vj.full(1, np.inf), np.inf), [True])
+            with self.assertRaisesRegex(FloatingPointError, r"multiply \(in outer\) made an inf"):
+                vj.outer(self.x * 1e30, self.x * 1e30).sum()
+
     def test_what_is_no_fault(self):
         masked = vj.softmax(vj.where(self.x >= 0, self.x * 0, -vj.inf))
         self.assert_equal(masked, [0.5, 0.5, 0])

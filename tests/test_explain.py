@@ -49,6 +49,9 @@ class Explain(DeviceTest):
         self.assert_apart(vj.cumsum(long.cumsum(), reverse=True), "directions", "opposite")
         self.assert_apart(long - long.sum(), "long", "two passes")
         self.assert_apart(functools.reduce(lambda y, _: vj.sin(y), range(400), x), "limit", "limit")
+        sparse = vj.sparse.CSR(([2.0, 5.0], [1, 0], [0, 1, 2]), (2, 300))
+        vj.eval(sparse @ x[0])
+        self.assert_apart(sparse @ vj.exp(x[0]), "call", "take this input from memory")
         sums = x.cumsum(1)
         plan = vj.explain(sums + sums @ x)
         reasons = [(b.array.name, b.reason) for b in plan.kernels[-1].boundaries]

@@ -17,7 +17,7 @@ import varjit as vj
 from neighbour import SIZE
 print(__name__, sys.argv[1:])
 print(vj.arange(SIZE).sum().item())
-exec(sys.argv[-1])
+exec(compile(sys.argv[-1], "last", "exec"))
 """
 
 
@@ -96,6 +96,27 @@ class Profile(DeviceTest):
             work()
         self.assertEqual([p.kernels[0].calls for p in (outer, inner)], [2, 2])
 
+    def test_profiles_may_end_in_any_order(self):
+        first, second = vj.profile().__enter__(), vj.profile().__enter__()
+        first.__exit__()
+        self.assertTrue(vj.flags.lines)
+        second.__exit__()
+        self.assertFalse(vj.flags.lines)
+
+    def test_waiting_for_the_gil_is_not_a_kernels_time(self):
+        program = """if True:
+            import sys, threading, varjit as vj
+            x = vj.ones(2**22)
+            vj.eval(x), vj.eval(x + 1)
+            sys.setswitchinterval(0.3)
+            with vj.profile() as profile:
+                threading.Thread(target=exec, args=["while True: pass"], daemon=True).start()
+                vj.eval(x + 1)
+            print(profile.seconds < 0.3, flush=True)
+            import os; os._exit(0)
+        """
+        self.assertEqual(python(program, VARJIT_DEVICE=self.device).stdout, "True\n")
+
     def test_when_nothing_runs(self):
         with vj.profile() as profile:
             self.x + 1
@@ -148,8 +169,23 @@ class Profile(DeviceTest):
         self.assertIn("traceEvents", json.loads((self.folder / "t.json").read_text()))
         self.assertIn("vj.arange(SIZE).sum()", (self.folder / "r.html").read_text())
 
+    def test_a_script_may_fork_and_leave_work_to_threads(self):
+        last = """if True:
+            import os, pickle, threading
+            class Own: pass
+            def later():
+                threading.main_thread().join()
+                print(type(pickle.loads(pickle.dumps(Own()))), vj.arange(3).sum().item())
+            sys.stdout.flush()
+            os.wait() if os.fork() else sys.exit()
+            threading.Thread(target=later).start()
+        """
+        text = self.run_script("--profile", last=last).stdout
+        self.assertRegex(text, r"\n10\n<class '__main__.Own'> 3\n\d kernels? ran 2 times")
+        self.assertEqual(text.count(" ran "), 1)
+
     def test_a_script_that_fails_keeps_its_status_and_its_profile(self):
-        for last, status in (("sys.exit(3)", 3), ("int('x')", 1)):
+        for last, status in (("sys.exit(3)", 3), ("raise KeyboardInterrupt", 130), ("int('x')", 1)):
             done = self.run_script("--profile", last=last)
             self.assertEqual(done.returncode, status)
             self.assertIn("1 kernel ran", done.stdout)

@@ -91,8 +91,7 @@ class InABrowser(unittest.TestCase):
         self.assertEqual((found["broken"], found["fetched"], found["scrolled"]), (0, 0, True))
 
         self.assertEqual(found["dots"], found["rows"])
-        self.assertEqual(found["boxes"][0], ["exp", "cumsum"])
-        self.assertEqual(len(found["boxes"]), 3)
+        self.assertEqual(found["boxes"], [["exp", "cumsum"], ["code"], ["function", "add", "sum"]])
 
         for text in (NASTY, "</code><script>alert(1)</script>", "</pre><b>bold"):
             self.assertIn(text, found["text"])

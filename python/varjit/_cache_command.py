@@ -77,7 +77,7 @@ def _verify(options: _Options) -> None:
     advice = "; `varjit cache prune` deletes such files" if problems else ""
     text.append(f"{counted(len(problems), 'problem')} in {printable(str(cache.path()))}{advice}")
     _report(options, list(map(asdict, problems)), text)
-    if problems or _core._cache_trouble():
+    if problems:
         sys.exit(1)
 
 
@@ -102,7 +102,8 @@ def count(text: str) -> int:
 
 
 def _run(options: _Options) -> None:
-    if trouble := _core._cache_trouble():
+    trouble = _core._cache_trouble()
+    if trouble and options.action not in (_verify, _prune):  # which raise it
         print(printable(f"varjit: cannot use {cache.path()}: {trouble}"), file=sys.stderr)
     options.action(options)
 

@@ -63,7 +63,8 @@ class Plan(Reportable):
             first = len(self.kernels)
             self.kernels += self._launches(step, owners)
             owners |= dict.fromkeys(step["members"], len(self.kernels) - 1)
-            ops = sorted({*step["nodes"], *step["stored"]})
+            # A lone node is stored itself, or else is a call that its results stand for.
+            ops = sorted({*step["stored"], *(step["nodes"] if len(step["nodes"]) > 1 else ())})
             self._steps.append(Step(range(first, len(self.kernels)), ops, set(step["stored"])))
 
     def _launches(self, step: dict[str, Any], owners: dict[int, int]) -> Iterator[Kernel]:

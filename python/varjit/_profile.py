@@ -13,7 +13,7 @@ from varjit import _core
 from varjit._explain import Kernel, Plan
 from varjit._graph import Line, lines_text
 from varjit._page import Reportable
-from varjit._settings import flag_scope
+from varjit._settings import recording_lines
 from varjit._text import counted, few, table, time_text
 
 COLUMNS = ("kernel", "calls", "time", "%", "each", "GB/s", "of copy", "key", "lines")
@@ -103,7 +103,7 @@ class Profile(Reportable):
         self._running = ExitStack()
         self._running.callback(self._profile.stop)
         if self._lines:
-            self._running.enter_context(flag_scope(lines=True))
+            self._running.enter_context(recording_lines())
         return self
 
     def __exit__(self, *_: object) -> None:

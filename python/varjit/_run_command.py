@@ -1,25 +1,41 @@
 """`varjit run`: a script as Python would run it, under a profile if that is asked for."""
 
 import argparse
-import runpy
+import atexit
+import os
+import signal
 import sys
-from contextlib import nullcontext
 from pathlib import Path
+from types import ModuleType
 
-from varjit._profile import profile
+from varjit._profile import Profile, profile
 
 
 def _execute(script: str, arguments: list[str]) -> None:
+    """Not by runpy, which takes `__main__` away from threads and handlers that outlive the body."""
+    path = Path(script).absolute()
     sys.argv = [script, *arguments]
-    sys.path[0] = str(Path(script).resolve().parent)
+    sys.path[0] = str(path.resolve().parent)
+    module = sys.modules["__main__"] = ModuleType("__main__")
+    module.__file__ = str(path)
     try:
-        runpy.run_path(script, run_name="__main__")
-    except Exception as error:
-        frames = error.__traceback__
-        while frames and frames.tb_frame.f_code.co_filename != script:
-            frames = frames.tb_next
+        exec(compile(path.read_bytes(), path, "exec"), vars(module))
+    except (Exception, KeyboardInterrupt) as error:
+        frames = error.__traceback__ and error.__traceback__.tb_next
         sys.excepthook(type(error), error.with_traceback(frames), frames)
-        sys.exit(1)
+        sys.exit(1 if isinstance(error, Exception) else 128 + signal.SIGINT)
+
+
+def _report(measured: Profile, options: argparse.Namespace, process: int) -> None:
+    if os.getpid() != process:
+        return
+    measured.__exit__()
+    if options.profile:
+        print(measured)
+    if options.trace:
+        measured.save_trace(options.trace)
+    if options.html:
+        measured.save_html(options.html)
 
 
 def _output(text: str) -> Path:
@@ -39,17 +55,10 @@ def _run(options: argparse.Namespace) -> None:
     for path in (options.trace, options.html):
         if path and path.exists() and path.samefile(script):
             raise ValueError(f"run: a report would replace the script {script!r}")
-    measured = profile()
-    try:
-        with measured if options.profile or options.trace or options.html else nullcontext():
-            _execute(script, arguments)
-    finally:
-        if options.profile:
-            print(measured)
-        if options.trace:
-            measured.save_trace(options.trace)
-        if options.html:
-            measured.save_html(options.html)
+    if options.profile or options.trace or options.html:
+        # At exit, which is after the script's threads and its own handlers.
+        atexit.register(_report, profile().__enter__(), options, os.getpid())
+    _execute(script, arguments)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

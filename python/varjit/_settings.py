@@ -34,6 +34,20 @@ def _scope(values: dict[str, object]) -> Iterator[None]:
             setattr(flags, name, value)
 
 
+_line_recorders: list[bool] = []  # for each that is open, the flag from before them all
+
+
+@contextmanager
+def recording_lines() -> Iterator[None]:
+    """Like flag_scope(lines=True), but these may end in any order, as threads' profiles do."""
+    _line_recorders.append(_line_recorders[0] if _line_recorders else flags.lines)
+    flags.lines = True
+    try:
+        yield
+    finally:
+        flags.lines = _line_recorders.pop() or bool(_line_recorders)
+
+
 @contextmanager
 def mode(swap: Callable[[bool], bool], value: bool) -> Iterator[None]:
     """Sets one of the calling thread's modes."""

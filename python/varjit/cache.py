@@ -111,6 +111,12 @@ def _sound(files: Iterable[_File]) -> list[Entry]:
     return [found for file in files if isinstance(found := file.read(), Entry)]
 
 
+def _checked_files() -> list[_File]:
+    if trouble := _core._cache_trouble():
+        raise OSError(f"cache: cannot check {path()}: {trouble}")
+    return _files()
+
+
 def _remove(files: Iterable[_File]) -> int:
     removed = 0
     for file in files:
@@ -188,7 +194,7 @@ def stats() -> Stats:
 
 def verify() -> list[Problem]:
     """Checks every file of varjit's against its checksum, and changes nothing."""
-    return [Problem(file.name, kind) for file in _files() if (kind := file.problem())]
+    return [Problem(file.name, kind) for file in _checked_files() if (kind := file.problem())]
 
 
 def prune(*, size: int | None = None, days: float | None = None) -> int:
@@ -202,7 +208,7 @@ def prune(*, size: int | None = None, days: float | None = None) -> int:
             raise ValueError(f"cache: {name} must be 0 or more; got {value!r}")
     room = _core._cache_capacity() if size is None else size
     now, unwanted = time.time(), []
-    for file in _files():
+    for file in _checked_files():
         if file.problem() or (days is not None and now - file.used > days * 86400):
             unwanted.append(file)
             continue

@@ -30,9 +30,10 @@ class Library {
 // Declares a member for a function of `library`. The name is expanded first, which picks the
 // version of the function that the vendor's header declares.
 #define VJ_SYMBOL(name) VJ_SYMBOL_AS(std::add_pointer_t, name)
-// NOLINTNEXTLINE(bugprone-macro-parentheses)
+// NOLINTBEGIN(bugprone-macro-parentheses)
 #define VJ_SYMBOL_AS(Holder, name) \
   Holder<decltype(::name)> name { library.find<decltype(::name)>(VJ_QUOTE(name)) }
+// NOLINTEND(bugprone-macro-parentheses)
 #define VJ_QUOTE(name) #name
 
 }  // namespace vj

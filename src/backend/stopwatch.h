@@ -1,19 +1,15 @@
 // Times routines on their device, and names them for other profilers.
 #pragma once
 
-#include <chrono>
 #include <functional>
 #include <span>
 
+#include "base/host.h"
 #include "base/launch.h"
 
 namespace vj {
 
 class Routine;
-
-inline double steady_seconds() {
-  return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
-}
 
 struct Lap {
   double start;  // as steady_seconds() counts
@@ -44,7 +40,7 @@ class NamedRange {
   explicit NamedRange(const std::string& name);
   NamedRange(const NamedRange&) = delete;
   NamedRange& operator=(const NamedRange&) = delete;
-  ~NamedRange();
+  ~NamedRange();  // NOLINT(performance-trivially-destructible): only without CUDA
 };
 
 }  // namespace vj

@@ -35,7 +35,7 @@ void Unlocked::unlock() {
 
 void Unlocked::relock() {
   --busy_threads;
-  host.relock(state_);
+  wait_for_others([&] { host.relock(state_); });
 }
 
 void Unlocked::poll() {

@@ -41,6 +41,20 @@ struct Host {
 
 inline Host host;
 
+inline double steady_seconds() {
+  return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
+}
+
+// What this thread has spent waiting for others, which a profile leaves out of a kernel's time.
+inline thread_local double seconds_waited = 0;
+
+template <class Wait>
+void wait_for_others(Wait wait) {
+  const double start = steady_seconds();
+  wait();
+  seconds_waited += steady_seconds() - start;
+}
+
 // A library may be torn down at exit only once no thread is inside it. Threads that work without
 // the lock are counted for that, and stop at their next chance once the process is closing.
 class Busy {

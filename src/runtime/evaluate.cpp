@@ -106,8 +106,10 @@ void evaluate(std::span<const Expr> roots) {
 }
 
 void evaluate_if_due(const Expr& node) {
-  const bool due =
-      !flags.lazy || node->depth >= kMaxPendingDepth || node->epochs >= kMaxPendingEpochs;
+  // check_nan must see a library function whole, since its steps may make NaNs that it then masks.
+  const bool is_eager = !flags.lazy && !(node->is_checked && node->origin != nullptr &&
+                                         !node->origin->line.call.empty());
+  const bool due = is_eager || node->depth >= kMaxPendingDepth || node->epochs >= kMaxPendingEpochs;
   if (due && !is_recording) evaluate(node);
 }
 

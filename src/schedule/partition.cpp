@@ -349,6 +349,8 @@ class Partitioner {
       return Boundary{array, member_like(earlier, is_wanted), member_like(later, is_wanted),
                       refusal_};
     };
+    if (graph_[later].kind() == Kind::Call && refusal_ != Apart::AfterCall)
+      return {array, earlier, later, Apart::BeforeCall};
     if (refusal_ == Apart::Positions) return {array, earlier, later, refusal_};
     if (refusal_ == Apart::Directions)
       return about([](const GraphNode& node) { return node.kind() == Kind::Scan; });

@@ -40,13 +40,17 @@ class CpuKernel : public Routine {
   Entry* entry_;
 };
 
+double own_seconds_since(double start, double waited_before) {
+  return steady_seconds() - start - (seconds_waited - waited_before);
+}
+
 class CpuStopwatch : public Stopwatch {
  public:
   void time(const Routine& routine, const Launch& launch, std::span<const int64_t> words,
             Report report) override {
-    const double start = steady_seconds();
+    const double start = steady_seconds(), waited = seconds_waited;
     routine.run(launch, words);
-    report({start, steady_seconds() - start});
+    report({start, own_seconds_since(start, waited)});
   }
 
   double copy_rate() override {
@@ -54,12 +58,12 @@ class CpuStopwatch : public Stopwatch {
     std::vector<char> memory(2 * kBytes);
     double rate = 0;
     for (int i = 0; i < 3; ++i) {
-      const double start = steady_seconds();
+      const double start = steady_seconds(), waited = seconds_waited;
       run_blocks(kBlocks, kBytes, [&](int64_t first, int64_t last) {
         char* from = memory.data() + first * kBlock;
         std::memcpy(from + kBytes, from, (last - first) * kBlock);
       });
-      rate = std::max(rate, 2 * kBytes / (steady_seconds() - start));
+      rate = std::max(rate, 2 * kBytes / own_seconds_since(start, waited));
     }
     return rate;
   }

@@ -58,7 +58,8 @@ class BlasProduct : public Routine {
     for (int64_t i = 0; i < g.batch; ++i) {
       for (int64_t row = 0; row < g.m; row += height) {
         unlocked.poll();
-        const std::lock_guard lock(in_use);
+        std::unique_lock lock(in_use, std::defer_lock);
+        wait_for_others([&] { lock.lock(); });
         multiply_(kRowMajor, mode(g.a), mode(g.b), narrow(std::min(height, g.m - row)), narrow(g.n),
                   narrow(g.k), factor(kOne), a + i * g.a.batch_stride + row * row_stride,
                   narrow(g.a.leading), b + i * g.b.batch_stride, narrow(g.b.leading), factor(kZero),

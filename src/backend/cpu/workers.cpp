@@ -3,6 +3,7 @@
 #include <pthread.h>
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "base/error.h"
@@ -17,8 +18,9 @@ namespace {
 constexpr int64_t kWorkForThreads = 1 << 18;  // scalar operations that outweigh waking a thread
 constexpr int64_t kLeastWorkInTask = 1 << 16;
 constexpr int64_t kTasksPerThread = 16;  // so that uneven tasks, or a late thread, even out
-// For each thread, between two chances to interrupt: about a tenth of a second.
-constexpr int64_t kWorkInWave = int64_t{1} << 29;
+// Between two chances to interrupt. The first wave is a guess, and sets the size of the next.
+constexpr double kWaveSeconds = 0.1;
+constexpr int64_t kWorkInFirstWave = int64_t{1} << 26;  // for each thread
 
 using Counters = std::array<uint32_t, kCounterCount>;
 
@@ -45,23 +47,24 @@ void run_blocks(int64_t blocks, int64_t work, const std::function<void(int64_t, 
 
   const int64_t threads = shared.pool.threads();
   const int64_t block_work = std::max<int64_t>(work / blocks, 1);
-  const int64_t wave = threads * ceil_div(kWorkInWave, block_work);
   const int64_t tasks = std::clamp<int64_t>(work / kLeastWorkInTask, 1, threads * kTasksPerThread);
-  const int64_t share = ceil_div(std::min(blocks, wave), tasks);
+  int64_t each = ceil_div(kWorkInFirstWave, block_work);  // thread's blocks in a wave
+  Counters own;
   Unlocked unlocked;
-  std::unique_lock turn(shared.turn);
-  for (int64_t first = 0; first < blocks; first += wave) {
-    if (first > 0) {  // other kernels may run meanwhile, and this one may never go on
-      const Counters own = std::exchange(shared.counters, {});
-      turn.unlock();
-      unlocked.poll();
-      turn.lock();
-      shared.counters = own;
-    }
-    const int64_t last = std::min(blocks, first + wave);
+  for (int64_t first = 0, last = 0; first < blocks; first = last) {
+    unlocked.poll();  // other kernels may run meanwhile, and this one may never go on
+    std::unique_lock turn(shared.turn, std::defer_lock);
+    wait_for_others([&] { turn.lock(); });
+    last = std::min(blocks, first + threads * each);
+    const int64_t share = ceil_div(last - first, tasks);
+    const double start = steady_seconds();
+    if (first > 0) shared.counters = own;
     shared.pool.run(ceil_div(last - first, share), [&](int64_t task) {
       run(first + task * share, std::min(last, first + (task + 1) * share));
     });
+    if (last < blocks) own = std::exchange(shared.counters, {});
+    const double scale = kWaveSeconds / std::max(steady_seconds() - start, kWaveSeconds / 1000);
+    each = static_cast<int64_t>(std::ceil(static_cast<double>(each) * scale));
   }
 }
 
