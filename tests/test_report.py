@@ -10,6 +10,7 @@ import unittest
 from pathlib import Path
 
 import varjit as vj
+from test_templates import workloads
 from varjit import _report
 
 CHROMIUM = shutil.which("chromium")
@@ -119,6 +120,12 @@ class Report(unittest.TestCase):
         for part in ("2 kernels for sm_90", plan.kernels[1].source, "Apart from 0: matmul has"):
             self.assertIn(part, text)
         self.assertIn("0 kernels", vj.explain(self.x).html())
+
+    def test_every_kind_of_kernel_has_a_box(self):
+        for pattern, vars in workloads():
+            with self.subTest(pattern):
+                plan = vj.explain(vars, target="sm_90")
+                self.assertEqual(plan.html().count('class="row head"'), len(plan.kernels))
 
     def test_a_huge_graph_is_cut_short(self):
         y = self.x

@@ -1,7 +1,7 @@
 """The HTML report of a plan or a profile: timings, graphs and sources, linked to each other."""
 
 import linecache
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from varjit._drawing import ROW_HEIGHT, Dot, draw
 from varjit._explain import Kernel, Plan, Step
@@ -57,7 +57,6 @@ class _Graph:
         self._line: Line | None = None  # that of the row above, which is not repeated
         self._dots: list[Dot] = []
         self._shown: dict[int, int] = {}  # by op, its latest dot
-        self._behind: dict[int, tuple[int, ...]] = {}  # by op with no row, those it stands for
 
     def element(self) -> Markup:
         boxes, left_out = [], len(self._plan.kernels)
@@ -73,19 +72,13 @@ class _Graph:
 
     def _boxes(self, step: Step) -> list[Markup]:
         ops, last = self._plan.ops, step.kernels[-1]
-        own = set(step.ops)
-        for op in (ops[n] for n in step.ops):
-            self._behind.pop(op.number, None)
-            if op.name == "input":
-                own.remove(op.number)
-        sources: dict[int, tuple[int, ...]] = {}
-        for n in sorted(own):
-            found = self._shown_among(ops[n].inputs, own)
-            if self._is_worth_a_row(ops[n], found) or n in step.stored:
-                sources[n] = found
-            else:
-                self._behind[n] = found
-        given = {n for found in sources.values() for n in found} - own
+        sources: dict[int, tuple[int, ...]] = {}  # by op with a row in this box
+        for op in (ops[n] for n in step.ops if ops[n].name != "input"):
+            found = self._shown_among(op.inputs, sources)
+            is_noise = op.is_free and (not found or op.name == "broadcast")
+            if not is_noise or op.number in step.stored:
+                sources[op.number] = found
+        given = {n for found in sources.values() for n in found} - sources.keys()
         unseen = sorted(n for n in given if n not in self._shown)
         inputs = [self._op_row(ops[n], (), _INPUTS, True) for n in unseen]
         rows = [self._header(number) for number in step.kernels]
@@ -99,26 +92,16 @@ class _Graph:
         ]
         return [*inputs, tag("section.kernel", *rows), self._row("gap")]
 
-    def _is_worth_a_row(self, op: Op, sources: tuple[int, ...]) -> bool:
-        """Not a constant, nor a view that only broadcasts, nor what stands for its last input."""
-        return not op.is_free or (bool(sources) and op.name != "broadcast")
-
-    def _shown_among(self, inputs: Sequence[int], own: set[int]) -> tuple[int, ...]:
+    def _shown_among(self, inputs: Sequence[int], own: Container[int]) -> tuple[int, ...]:
         """Follows inputs that have no row back to those that do."""
-        found: dict[int, None] = {}
-        seen, pending = set(), list(inputs)
+        found, pending = set(), list(inputs)
         while pending:
-            op = self._plan.ops[pending.pop(0)]
-            if op.number in seen:
-                continue
-            seen.add(op.number)
-            if op.number in self._behind:
-                found |= dict.fromkeys(self._behind[op.number])
-            elif op.number in own or op.number in self._shown or op.name == "input":
-                found[op.number] = None
+            op = self._plan.ops[pending.pop()]
+            if op.number in own or op.number in self._shown or op.name == "input":
+                found.add(op.number)
             else:
                 pending += op.inputs
-        return tuple(found)
+        return tuple(sorted(found))
 
     def _row(self, kind: str, *children: str, **attributes: object) -> Markup:
         self._rows += 1
