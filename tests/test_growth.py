@@ -28,7 +28,7 @@ for step in range(100_000):
     total += loss.detach()
     vj.eval(w, total, loss)
     if step + 1 in (20_000, 100_000):
-        samples.append(sample() | {"loss": loss.item()})
+        samples.append({"loss": loss.item()} | sample())  # a first read pins some memory
 print(json.dumps(samples))
 """
 
