@@ -190,16 +190,21 @@ class Profile(Reportable):
         evaluations, spans = self.evaluations, self._profile.spans()
         zero = min((start for *_, start, _ in spans), default=0)
         processes = {"host": 0}
-        for number, launch, thread, start, seconds in spans:
+
+        @cache
+        def describe(number: int, launch: int) -> tuple[str, str, dict[str, object]]:
+            """A span's name, process and details, which are the same at each call."""
             evaluation = evaluations[number]
-            details: dict[str, object]
             if launch < 0:
-                name, process = f"evaluate {evaluation.line or ''}".rstrip(), "host"
-                details = {"kernels": len(evaluation.plan.kernels)}
-            else:
-                kernel, process = evaluation.plan.kernels[launch], str(evaluation.device)
-                name, lines = kernel.name, lines_text(kernel.lines)
-                details = {"ops": few(kernel.ops, 16), "bytes": kernel.bytes, "lines": lines}
+                name = f"evaluate {evaluation.line or ''}".rstrip()
+                return name, "host", {"kernels": len(evaluation.plan.kernels)}
+            kernel = evaluation.plan.kernels[launch]
+            ops, lines = few(kernel.ops, 16), lines_text(kernel.lines)
+            details = {"ops": ops, "bytes": kernel.bytes, "lines": lines}
+            return kernel.name, str(evaluation.device), details
+
+        for number, launch, thread, start, seconds in spans:
+            name, process, details = describe(number, launch)
             yield {
                 "name": name,
                 "cat": "evaluation" if launch < 0 else "kernel",
