@@ -44,3 +44,9 @@ class Matmul(DeviceTest):
         ):
             self.assert_kernels(kernels, f(x))
             self.assert_close(f(x), f(wide(host)), atol=1e-5)
+
+    def test_a_product_that_the_cpu_does_in_bands_of_rows(self):
+        a = self.normal(4200, 4096)
+        shift = vj.asarray(np.roll(np.eye(4096, dtype=np.float32), 1, 1))
+        for left in (vj.asarray(a), vj.asarray(a.T.copy()).T):
+            self.assert_equal(left @ shift, np.roll(a, 1, 1))
