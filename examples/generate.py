@@ -1,6 +1,8 @@
 """Answers a prompt with a Llama-architecture language model, from the hub or a folder."""
 
 import argparse
+import contextlib
+import functools
 import math
 import re
 import sys
@@ -8,7 +10,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-import huggingface_hub
+import huggingface_hub.errors
 import llama
 import numpy as np
 from prompts import Prompts
@@ -16,8 +18,7 @@ from prompts import Prompts
 import varjit as vj
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-FILES = ["config.json", "generation_config.json", "tokenizer*.json", "chat_template.jinja"]
-WEIGHTS = ["model*.safetensors", "model.safetensors.index.json"]
+OPTIONAL = ["generation_config.json", "tokenizer_config.json", "chat_template.jinja", llama.INDEX]
 CHUNK = 64  # A prompt is read this many tokens at a time, so that every length has the same plan.
 
 
@@ -75,12 +76,20 @@ def capacity_for(tokens: int) -> int:
     return -(-tokens // CHUNK) * CHUNK
 
 
-def find(model: str, patterns: list[str] = FILES + WEIGHTS) -> Path:
+def find(model: str, weights: bool = True) -> Path:
     """The folder of that name, or else one with the files of that model on the hub."""
     if Path(model).is_dir():
         return Path(model)
     try:
-        return Path(huggingface_hub.snapshot_download(model, allow_patterns=patterns))
+        # Each file by its name, since a mirror of the hub need not list them.
+        folder = Path(huggingface_hub.hf_hub_download(model, "config.json")).parent
+        fetch = functools.partial(huggingface_hub.hf_hub_download, model, revision=folder.name)
+        for name in OPTIONAL:
+            with contextlib.suppress(huggingface_hub.errors.EntryNotFoundError):
+                fetch(name)
+        for name in ["tokenizer.json", *(llama.weight_files(folder) if weights else [])]:
+            fetch(name)
+        return folder
     except (OSError, ValueError) as error:
         raise ValueError(f"{model} is not a folder, and the hub did not give it: {error}") from None
 
@@ -116,7 +125,7 @@ def run(args: argparse.Namespace) -> None:
     text = sys.stdin.read() if args.prompt == "-" else args.prompt
     if re.search("[\ud800-\udfff]", text + (args.system or "")):  # how Python keeps bad bytes
         raise ValueError(f"the prompt is not valid {sys.getfilesystemencoding()}")
-    folder = find(args.model, FILES)  # a model that cannot run is refused before its weights come
+    folder = find(args.model, weights=False)  # those of a model that cannot run are not fetched
     limit = llama.Config.read(folder / "config.json").max_position_embeddings
     prompts = Prompts(folder)
     prompt = prompts.plain(text) if args.raw else prompts.chat(text, args.system)

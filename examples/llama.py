@@ -18,6 +18,7 @@ IMPLEMENTED = {
     "partial_rotary_factor": 1.0,
     "quantization_config": None,
 }
+INDEX = "model.safetensors.index.json"  # of weights that are in several files
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -168,16 +169,19 @@ class Llama(nn.Module):
         return self.lm_head(self.norm(x))
 
 
+def weight_files(folder: Path) -> list[str]:
+    if not (index := folder / INDEX).exists():
+        return ["model.safetensors"]
+    shards = read_json(index).get("weight_map")
+    if not isinstance(shards, dict):
+        raise ValueError(f"{index} has no weight_map")
+    return sorted(set(map(str, shards.values())))
+
+
 def read_weights(folder: Path) -> dict[str, vj.Var]:
-    files = ["model.safetensors"]
-    if (index := folder / "model.safetensors.index.json").exists():
-        shards = read_json(index).get("weight_map")
-        if not isinstance(shards, dict):
-            raise ValueError(f"{index} has no weight_map")
-        files = sorted(set(map(str, shards.values())))
     return {
         name.removeprefix("model."): weight
-        for file in files
+        for file in weight_files(folder)
         for name, weight in vj.load(folder / file).items()
         if not name.endswith("rotary_emb.inv_freq")  # older checkpoints store these constants
     }

@@ -2,11 +2,14 @@
 
 import importlib
 import json
+import shutil
 import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import safetensors.numpy
+from huggingface_hub.errors import LocalEntryNotFoundError
 from scipy.special import expit, softmax
 from tokenizers import Tokenizer
 
@@ -214,6 +217,29 @@ class Files(DeviceTest):
             (folder / "config.json").write_text(json.dumps(TIED | change))
             with self.subTest(message), self.assertRaisesRegex(ValueError, message):
                 llama.load(folder, 128)
+
+    def test_only_what_is_needed_comes_from_the_hub(self):
+        for shards, weights, fetched in (
+            (1, False, set()),
+            (1, True, {"model.safetensors"}),
+            (2, True, {llama.INDEX, "model-0.safetensors", "model-1.safetensors"}),
+        ):
+            hub, cache = write_model(self.temporary_folder(), TIED, shards), self.temporary_folder()
+            write_tokenizer(hub)
+
+            def download(model, name, revision=None, hub=hub, cache=cache):
+                self.assertEqual(revision, None if name == "config.json" else cache.name)
+                if not (hub / name).exists():
+                    raise LocalEntryNotFoundError(f"no {name}")
+                return shutil.copy(hub / name, cache)
+
+            with mock.patch("huggingface_hub.hf_hub_download", download):
+                self.assertEqual(generate.find("some/model", weights), cache)
+                small = {"config.json", "tokenizer.json", "tokenizer_config.json"}
+                self.assertEqual({file.name for file in cache.iterdir()}, small | fetched)
+                (hub / "tokenizer.json").unlink()
+                with self.assertRaisesRegex(ValueError, "did not give it: no tokenizer.json"):
+                    generate.find("some/model", weights)
 
     def test_a_users_text_stays_text(self):
         folder = self.temporary_folder()
