@@ -393,11 +393,15 @@ class LongPlans(JitTest):
                 x = x - x.mean(0, keepdims=True) / 2
             return x
 
-        jitted = vj.jit(f)
-        for run in range(6):
+        jitted, before, cases = vj.jit(f), vj.stats()["graph_launches"], []
+        for run in range(6):  # each with a scalar and an output of its own
             expected = x = self.normal(3, 2**17) / 4
             for _ in range(6):
                 weights = np.exp(wide(expected) * (run + 1) / 16)
                 expected = weights / weights.mean(1, keepdims=True)
                 expected -= expected.mean(0) / 2
-            self.assert_close(jitted(x, (run + 1) / 16), expected, atol=1e-4)
+            vj.eval(y := jitted(x, (run + 1) / 16))
+            cases.append((y, expected))
+        for y, expected in cases:
+            self.assert_close(y, expected, atol=1e-4)
+        self.assert_graph_launches(before)

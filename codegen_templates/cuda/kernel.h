@@ -18,11 +18,17 @@ VJ_INLINE void launch(const typename Kernel::Args& args) {
 }
 
 // A kernel type has Args, kThreads and run(args), and may have prefetch(args).
-#define VJ_KERNEL(name, ...)                                                          \
-  using Kernel = __VA_ARGS__;                                                         \
-  extern "C" __global__ void __launch_bounds__(Kernel::kThreads, kResidentOf<Kernel>) \
-      name(const __grid_constant__ Kernel::Args args) {                               \
-    launch<Kernel>(args);                                                             \
+#define VJ_KERNEL(name, ...) VJ_KERNEL_WITH(, name, __VA_ARGS__)
+
+// The size is part of the kernel, not of its launch, so patching a graph's node cannot lose it.
+#define VJ_CLUSTER_KERNEL(blocks, name, ...) \
+  VJ_KERNEL_WITH(__cluster_dims__(blocks, 1, 1), name, __VA_ARGS__)
+
+#define VJ_KERNEL_WITH(attribute, name, ...)                                                    \
+  using Kernel = __VA_ARGS__;                                                                   \
+  extern "C" __global__ void attribute __launch_bounds__(Kernel::kThreads, kResidentOf<Kernel>) \
+      name(const __grid_constant__ Kernel::Args args) {                                         \
+    launch<Kernel>(args);                                                                       \
   }
 
 constexpr int kWarp = 32;

@@ -60,7 +60,6 @@ struct Launch {
   std::vector<Argument> arguments;
   int64_t blocks = 1;
   int threads = 1;
-  int cluster = 1;   // blocks that run together and reach each other's shared memory
   int64_t work = 0;  // roughly the scalar operations; tells the CPU whether threads would pay
   // How `blocks` and `threads` are laid out along y and z. The rest lie along x.
   std::array<unsigned, 2> grid_sides{1, 1}, block_sides{1, 1};

@@ -25,8 +25,9 @@ std::string ArgumentList::add_divisor(const std::string& stem, int64_t divisor) 
 }
 
 KernelSource instantiate(bool cuda, std::string_view header, std::string_view name,
-                         std::string_view instance, const std::string& definitions) {
-  const std::string body = strf("{}VJ_KERNEL({}, {})\n", definitions, name, instance);
+                         std::string_view instance, const std::string& definitions, int cluster) {
+  const std::string macro = cluster > 1 ? strf("VJ_CLUSTER_KERNEL({}, ", cluster) : "VJ_KERNEL(";
+  const std::string body = strf("{}{}{}, {})\n", definitions, macro, name, instance);
   const auto names = [&](DType dtype) { return body.find(info(dtype).kernel_type) != body.npos; };
   const bool complex = names(DType::Complex64) || names(DType::Complex128);
   const std::string text =

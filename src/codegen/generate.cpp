@@ -159,9 +159,9 @@ Launches generate(const Kernel& kernel, const Tiling& tiling, const Graph& graph
     generated.launches.push_back(clear_scratch(generated.scratch_bytes));
   generated.launches.push_back(
       {instantiate(target.is_cuda(), header, header + name_suffix(graph, kernel.nodes),
-                   cells ? "Cells<Functor>" : "Fused<Functor>", definitions),
+                   cells ? "Cells<Functor>" : "Fused<Functor>", definitions, tiling.cluster()),
        arguments.words(), tiling.teams * tiling.splits * tiling.cluster(), tiling.threads,
-       tiling.cluster(), tiles * length * std::ssize(kernel.values)});
+       tiles * length * std::ssize(kernel.values)});
   return generated;
 }
 

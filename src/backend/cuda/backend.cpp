@@ -73,8 +73,7 @@ class CudaKernel : public CudaRoutine {
     queue_.driver.cuModuleUnload(module_);
   }
 
-  // The driver does not promise that patching a node keeps its cluster's size.
-  bool is_patchable(const Launch& launch) const override { return launch.cluster == 1; }
+  bool is_patchable() const override { return true; }
 
   void enqueue(const Launch& launch, std::span<const int64_t> words,
                CUstream stream) const override {
@@ -87,27 +86,20 @@ class CudaKernel : public CudaRoutine {
            launch.blocks);
     }
     void* arguments = const_cast<int64_t*>(words.data());
-    std::array<CUlaunchAttribute, 2> attributes{};
-    CUlaunchConfig config{static_cast<unsigned>(grid_x),
-                          grid_y,
-                          grid_z,
-                          launch.threads / (block_y * block_z),
-                          block_y,
-                          block_z,
-                          static_cast<unsigned>(launch.shared_bytes),
-                          stream,
-                          attributes.data(),
-                          0};
-    if (overlaps_) {  // each kernel waits for the one before it: see VJ_KERNEL
-      CUlaunchAttribute& overlap = attributes[config.numAttrs++];
-      overlap.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
-      overlap.value.programmaticStreamSerializationAllowed = 1;
-    }
-    if (launch.cluster > 1) {
-      CUlaunchAttribute& cluster = attributes[config.numAttrs++];
-      cluster.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
-      cluster.value.clusterDim = {static_cast<unsigned>(launch.cluster), 1, 1};
-    }
+    // Each kernel waits for the one before it: see VJ_KERNEL.
+    CUlaunchAttribute overlap{};
+    overlap.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+    overlap.value.programmaticStreamSerializationAllowed = 1;
+    const CUlaunchConfig config{static_cast<unsigned>(grid_x),
+                                grid_y,
+                                grid_z,
+                                launch.threads / (block_y * block_z),
+                                block_y,
+                                block_z,
+                                static_cast<unsigned>(launch.shared_bytes),
+                                stream,
+                                &overlap,
+                                overlaps_ ? 1U : 0U};
     queue_.driver.check(queue_.driver.cuLaunchKernelEx(&config, function_, &arguments, nullptr),
                         "launching a kernel");
   }

@@ -85,7 +85,7 @@ class CudaRoutine : public Routine {
                        CUstream /*stream*/) const {}
 
   // Whether it becomes one graph node, whose only parameter is `words`.
-  virtual bool is_patchable(const Launch& /*launch*/) const { return false; }
+  virtual bool is_patchable() const { return false; }
 
  protected:
   Launcher& launcher() const { return launcher_; }
