@@ -151,7 +151,7 @@ def run(args: argparse.Namespace) -> None:
 if __name__ == "__main__":
     try:
         run(parse_arguments())
-    except (OSError, ValueError, vj.DeviceError) as error:
+    except (MemoryError, OSError, ValueError, vj.DeviceError) as error:
         sys.exit(f"generate.py: {error}")
     except KeyboardInterrupt:
         sys.exit(130)

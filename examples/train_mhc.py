@@ -178,7 +178,7 @@ def parse_arguments() -> argparse.Namespace:
 if __name__ == "__main__":
     try:
         train(parse_arguments())
-    except (OSError, ValueError, vj.DeviceError) as error:
+    except (MemoryError, OSError, ValueError, vj.DeviceError) as error:
         sys.exit(f"train_mhc.py: {error}")
     except KeyboardInterrupt:
         sys.exit(130)

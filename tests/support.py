@@ -1,5 +1,6 @@
 """What the tests share. A subclass of DeviceTest runs once for each device."""
 
+import fcntl
 import os
 import subprocess
 import sys
@@ -103,6 +104,11 @@ class DeviceTest(unittest.TestCase):
 
     def temporary_folder(self):
         return Path(self.enterContext(tempfile.TemporaryDirectory()))
+
+    def take_much_memory(self):
+        """Such tests take turns on the GPU, and give its memory back to the other processes."""
+        fcntl.flock(self.enterContext(Path(__file__).open()), fcntl.LOCK_EX)
+        self.addCleanup(vj.release_memory)
 
     def normal(self, *shape, dtype=np.float32):
         return self.rng.standard_normal(shape).astype(dtype)

@@ -84,13 +84,14 @@ class Faults(DeviceTest):
 class PastThirtyTwoBits(DeviceTest):
     """Each array is in memory, and every element of each result is compared."""
 
-    # As one test, since each process keeps the memory that it has used.
     def test_all(self):
         if self.device == "cpu":
             self.skipTest("too slow without a GPU")
+        self.take_much_memory()
         for check in (self.sum_and_scan, self.rms_norm, self.gather_and_scatter, self.long_sort):
             with self.subTest(check.__name__):
                 check()
+            vj.release_memory()
 
     def sizes(self):
         return 2**31 + 4096, 2**32 + 4096

@@ -91,6 +91,22 @@ class Runtime(DeviceTest):
             self.assertEqual(counted("launches", lambda: vj.eval(y)), 20)
         self.assertEqual(vj.stats()["peak_bytes"] - before, 2 * x.size * 4)
 
+    def test_unused_memory_is_given_back(self):
+        size = 2**26
+        kept = vj.arange(1000).cumsum()
+        vj.eval(kept)
+        for _ in range(2):
+            dropped = vj.arange(size, dtype="int32")
+            vj.eval(dropped)
+            vj.eval(last := dropped[-1] + 1)  # which may still be queued
+            del dropped
+            before = vj.stats()["reserved_bytes"]
+            vj.release_memory()
+            freed = before - vj.stats()["reserved_bytes"]
+            self.assertEqual(freed >= 2 * size, self.device == "cuda", freed)  # it goes in chunks
+            self.assertEqual(last.item(), size)
+        self.assert_equal(kept, np.arange(1000).cumsum())
+
     def test_a_gradient_frees_the_values_that_it_has_used(self):
         layers = 6
         y = x = vj.asarray(self.normal(512, 16), requires_grad=True)

@@ -154,6 +154,7 @@ class RowLengths(DeviceTest):
     def test_columns_past_32_bits(self):
         if self.device == "cpu":
             self.skipTest("takes 11 GB")
+        self.take_much_memory()
         size = 2**31 + 9
         columns = np.concatenate([[size - 1, 0], self.rng.integers(0, size, 20000)])
         a = CSR((np.ones(len(columns), np.float32), columns, [0, 2, len(columns)]), (2, size))

@@ -107,6 +107,8 @@ void bind_runtime(py::module_& m) {
         "them."}}};
   if (PyModule_AddFunctions(m.ptr(), direct.data()) != 0) throw py::error_already_set();
   m.def("synchronize", synchronize, "Waits for every kernel launched so far.");
+  m.def("release_memory", release_memory,
+        "Waits for each GPU, and gives back the memory that is kept for reuse.");
   m.def("has_cuda", has_cuda, "Whether a GPU can be used. `varjit info` says why not.");
   m.def("_count_gpus", [] {
     return has_cuda() ? backend_for({DeviceKind::Cuda, 0}).device_count() : 0;

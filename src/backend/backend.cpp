@@ -59,6 +59,12 @@ int64_t reserved_bytes() {
   return bytes;
 }
 
+void release_memory() {
+  for (const auto& [key, backend] : backends()) {
+    if (backend->is_usable()) backend->release_memory();
+  }
+}
+
 bool has_cuda() { return found_cuda() && backends().at(0)->is_usable(); }
 
 // It stays the GPU after a fork, so that nothing moves to the CPU unasked.

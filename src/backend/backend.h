@@ -52,6 +52,7 @@ class Backend {
   // False in a process that was forked from the one that opened it, unless it can go on there.
   virtual bool is_usable() const { return true; }
   virtual int64_t reserved_bytes() const { return 0; }  // that a GPU's pool holds, in use or not
+  virtual void release_memory() {}                      // gives the driver what is not in use
 
   // Aligned and padded to at least 16 bytes. It may be released while queued work still uses it.
   virtual std::shared_ptr<Buffer> allocate(int64_t bytes) = 0;
@@ -98,6 +99,7 @@ Backend& backend_for(Device device);
 // Waits for every back end in use.
 void synchronize();
 int64_t reserved_bytes();  // by all of them
+void release_memory();
 
 bool has_cuda();
 Device default_device();

@@ -39,8 +39,9 @@ def fetch_sync(vh: Sequence[Handle]) -> list[np.ndarray[Any, Any]]:
 
 
 def clean() -> None:
-    """Frees the Vars that only reference cycles hold."""
+    """Frees the Vars that only reference cycles hold, and the GPU memory kept for reuse."""
     gc.collect()
+    vj.release_memory()
 
 
 def set_seed(seed: int) -> None:

@@ -158,6 +158,15 @@ class CudaBackend : public Backend {
     return static_cast<int64_t>(bytes);
   }
 
+  // The pool gives up a block only once the host has seen the stream reach its free.
+  void release_memory() override {
+    const InContext context(queue_);
+    memory_.blocks.clear();
+    wait();
+    finish_stream();
+    driver_.check(driver_.cuMemPoolTrimTo(pool_, 0), "releasing memory");
+  }
+
   std::shared_ptr<Buffer> allocate(int64_t bytes) override { return allocate_for(nullptr, bytes); }
 
   std::shared_ptr<Buffer> allocate_for(const void* owner, int64_t bytes) override {
@@ -326,9 +335,7 @@ class CudaBackend : public Backend {
     CUdeviceptr address = 0;
     CUresult result = try_allocate(address, bytes);
     if (result == CUDA_ERROR_OUT_OF_MEMORY) {  // kept blocks and queued frees may make room
-      memory_.blocks.clear();
-      wait();
-      driver_.cuMemPoolTrimTo(pool_, 0);
+      release_memory();
       result = try_allocate(address, bytes);
     }
     if (result != CUDA_SUCCESS) driver_.check(result, strf("allocating {} bytes", bytes));
