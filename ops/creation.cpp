@@ -46,6 +46,7 @@ Expr full(Shape shape, const Scalar& value, DType dtype, Device device) {
 
 Expr full_of(Shape shape, const Operand& number, DType dtype, Device device) {
   if (number.variable < 0) return full(std::move(shape), number.scalar, dtype, device);
+  if (is_integer(dtype)) property_of(number, [=](const Scalar& x) { return holds(dtype, x); });
   const DType held = dtype == DType::Float32 ? dtype : DType::Float64;
   const auto index = static_cast<uint64_t>(number.variable);
   return cast(recording->add({Variable::Source::Float, index, held, std::move(shape), device},

@@ -1,6 +1,7 @@
 // Dtype rules, broadcasting and the gradient for the rows of elementwise_table.cpp.
 #include <array>
 
+#include "ops/recording.h"
 #include "ops/support.h"
 
 namespace vj {
@@ -74,8 +75,8 @@ Expr apply(const ElementwiseOp& op, const Operand& x, const Operand& y) {
     const Expr& array = x.array ? x.array : y.array;
     if (array && is_integer(array->dtype) && size_of(array->dtype) >= 4) dtype = DType::Float64;
   }
-  if (x.array && !y.array && y.variable < 0 && op.name == "pow" && !is_fp8(dtype)) {
-    const char* cheaper = cheaper_power(y.scalar, dtype);
+  if (x.array && !y.array && op.name == "pow" && !is_fp8(dtype)) {
+    const char* cheaper = property_of(y, [=](const Scalar& p) { return cheaper_power(p, dtype); });
     if (cheaper != nullptr) return unary(cheaper, cast(x.array, dtype));
   }
   for (const Operand* operand : {&x, &y}) {

@@ -1,6 +1,7 @@
 // What ops note while vj.jit records a function: the constants that differ from call to call.
 #pragma once
 
+#include <functional>
 #include <optional>
 
 #include "ops/operand.h"
@@ -22,7 +23,14 @@ struct Variable {
   Device device;
 };
 
+// What an op relied on in one of the call's floats, and a replay must therefore find again.
+struct Condition {
+  int index;
+  std::function<bool(double)> holds;
+};
+
 struct Recording {
+  std::vector<Condition> conditions;
   std::vector<Variable> variables;
   std::vector<Expr> nodes;      // one for each
   std::vector<Expr> exchanges;  // which each replay queues, even if it drops their results
@@ -34,6 +42,18 @@ struct Recording {
 
 // The calling thread's, if is_recording.
 inline thread_local Recording* recording = nullptr;
+
+// `property` of a number. If that is one of a recorded call's floats, the recording serves only the
+// calls that give the same.
+template <class Property>
+auto property_of(const Operand& number, Property property) {
+  const auto found = property(number.scalar);
+  if (number.variable >= 0) {
+    recording->conditions.push_back(
+        {number.variable, [=](double value) { return property(Scalar(value)) == found; }});
+  }
+  return found;
+}
 
 // The node for a replay that starts now.
 Expr current_value(const Variable& variable, std::span<const double> floats);

@@ -115,13 +115,13 @@ class DeviceTest(unittest.TestCase):
 
     def counted(self, f):
         """jit(f), with the times that f's Python runs counted in self.runs."""
-        self.runs = 0
+        self.jitted = vj.jit(f)
+        return self.jitted
 
-        def counting(*args, **kwargs):
-            self.runs += 1
-            return f(*args, **kwargs)
-
-        return vj.jit(counting)
+    @property
+    def runs(self):
+        info = self.jitted.info()
+        return info.recordings + info.plain_calls
 
     def read(self, x, like):
         evaluate(x)

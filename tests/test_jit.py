@@ -108,14 +108,38 @@ class Floats(JitTest):
 
         for dtype in (np.float16, np.float32, np.float64):
             jitted, x = self.counted(f), vj.asarray(self.normal(4, dtype=dtype))
-            for floats in ((0.5, 0.25), (0.1, 0.9), (np.float64(-1 / 3), 0.0)):
+            for floats in ((0.5, 0.25), (0.1, 0.9), (-1 / 3, 0.0)):
                 self.assert_equal(jitted(x, *floats), f(x, *floats).numpy())
             self.assertEqual(self.runs, 1)
 
-    def test_an_exponent_is_not_frozen(self):
-        f, x = self.counted(lambda x, p: x**p), np.array([1.5, 4], np.float32)
-        for p in (2.0, 0.5, 1.7):
-            self.assert_close(f(x, p), wide(x) ** p, rtol=1e-6)
+    def test_an_exponent_gives_the_bits_of_a_plain_call(self):
+        f, x = self.counted(lambda x, p: x**p), vj.asarray(abs(self.normal(200)))
+        for p in (1.7, 3.0, 0.5, 2.3, 3.0):
+            self.assert_equal(f(x, p), (x**p).numpy())
+        self.assertEqual(self.runs, 3)
+
+    def test_a_whole_one_may_go_into_integers(self):
+        f, x = self.counted(lambda x, s: x.assign(s)), vj.asarray([1, 2], "int8")
+        self.assertEqual([f(x, s).tolist() for s in (3.0, 5.0)], [[3, 3], [5, 5]])
+        self.assertEqual(self.runs, 1)
+        self.assertRaisesRegex(TypeError, "cannot put float32", f, x, 1.5)
+        self.assertRaisesRegex(ValueError, "does not fit", f, x, 300.0)
+
+    def test_they_keep_their_types(self):
+        host = np.float32([1, 2])
+
+        def f(s):
+            kinds = type(s) is float, isinstance(s, float), isinstance(s, np.generic)
+            return kinds, s * 3, s * 1j, np.where(host > 1, host, s), vj.asarray(s).dtype
+
+        jitted = vj.jit(f)
+        for s in (0.1, np.float32(0.1), np.float64(0.1), 0.7, np.float32(0.7)):
+            self.assertEqual(repr(jitted(s)), repr(f(s)))
+
+    def test_numpy_ones_are_read_at_each_call(self):
+        f = self.counted(lambda x, s: x * (s / 2))
+        for s in np.float64([2, 4, 6]):
+            self.assert_equal(f(vj.asarray(3.0), s), 1.5 * float(s))
         self.assertEqual(self.runs, 1)
 
     def test_each_branch_is_recorded_once(self):
@@ -160,11 +184,11 @@ class Floats(JitTest):
 
 
 class State(JitTest):
-    def test_vars_closed_over_are_current_and_other_values_frozen(self):
+    def test_vars_closed_over_are_current(self):
         w, host = vj.asarray([1.0, 2]), np.ones(2, np.float32)
         f = self.counted(lambda x: x * w + host)
         self.assert_equal(f(vj.asarray([1.0, 1])), [2, 3])
-        w[0], host[:] = 5, 100
+        w[0] = 5
         self.assert_equal(f(vj.asarray([2.0, 2])), [11, 5])
         self.assertEqual(self.runs, 1)
 
@@ -339,6 +363,30 @@ class Faults(JitTest):
                 vj.jit(f)(vj.asarray([1]))
         self.assert_equal(count, [0])
 
+    def test_a_refusal_that_is_caught_is_still_an_error(self):
+        def f(x):
+            try:
+                return x / x.max().item()
+            except RuntimeError:
+                return x
+
+        for _ in range(12):
+            self.assertRaisesRegex(vj.JitError, "cannot be read inside", vj.jit(f), vj.ones(2))
+
+    def test_updates_before_an_error_stay(self):
+        count = vj.asarray([0])
+
+        @vj.jit
+        def f():
+            count.assign(count + 1)
+            raise KeyError(count * 10)
+
+        for calls in (1, 2):
+            with self.assertRaises(KeyError) as caught:
+                f()
+            self.assert_equal(caught.exception.args[0], [10 * calls])
+        self.assert_equal(count, [2])
+
     def test_what_a_replay_cannot_do_is_refused(self):
         kept, x = [], vj.asarray([1.0])
         with self.assertRaisesRegex(vj.JitError, "kept a Var"):
@@ -346,7 +394,6 @@ class Faults(JitTest):
         self.assertRaisesRegex(vj.JitError, "has no value", kept[0].numpy)
         with self.assertRaisesRegex(vj.JitError, "changed a list, dict"):
             vj.jit(lambda state: state.update(w=state["w"] + 1))({"w": x})
-        self.assertRaisesRegex(TypeError, "jit: each argument .* 'set'", vj.jit(len), {1})
         self.assertRaisesRegex(TypeError, "jit: needs a function, got int", vj.jit, 3)
 
 

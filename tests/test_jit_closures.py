@@ -25,10 +25,9 @@ class Slotted:
 
 class Model:
     def __init__(self, value):
-        self.layers, self.runs = [{"w": vj.asarray(value)}], 0
+        self.layers = [{"w": vj.asarray(value)}]
 
     def plain(self, x):
-        self.runs += 1
         return x * self.layers[0]["w"]
 
     jitted = vj.jit(plain)
@@ -38,12 +37,11 @@ class Rebinding(DeviceTest):
     """The old Var stays alive in each of these."""
 
     def test_a_variable_that_names_another_container(self):
-        runs = []
         first, second = [vj.asarray(1)], [vj.asarray(5)]
-        f = vj.jit(lambda: runs.append(1) or weights[0] * 2)
+        f = self.counted(lambda: weights[0] * 2)
         for weights, expected in ((first, 2), (second, 10)) * 2:  # noqa: B007
             self.assert_equal(f(), expected)
-        self.assertEqual(len(runs), 2)
+        self.assertEqual(self.runs, 1)
 
     def test_items_of_attributes(self):
         for wrap in (
@@ -57,9 +55,9 @@ class Rebinding(DeviceTest):
             self.assert_equal(f(x), 20)
             model.layers[0]["w"] = vj.asarray([3.0, 4])
             self.assert_equal(f(x), [30, 40])
-            model.layers = [dict(model.layers[0])]
+            model.layers, replays = [dict(model.layers[0])], f.info().replays
             self.assert_equal(f(x), [30, 40])
-            self.assertEqual(model.runs, 2)
+            self.assertEqual(f.info().replays, replays + 1)
             model.layers = [{"w": old}]
             self.assert_equal(f(x), 20)
 
@@ -121,6 +119,22 @@ class Lifetimes(DeviceTest):
         references = weakref.ref(model), weakref.ref(model.layers[0]["w"])
         del model
         self.assertEqual([reference() for reference in references], [None, None])
+
+    def test_a_replaced_var_is_freed(self):
+        model = Model(2)
+        f, old = vj.jit(model.plain), weakref.ref(model.layers[0]["w"])
+        self.assert_equal(f(vj.asarray(3)), 6)
+        model.layers = [{"w": vj.asarray(5)}]
+        self.assertIsNone(old())
+
+    def test_a_function_that_its_globals_hold_is_collected(self):
+        names = {"vj": vj, "w": vj.asarray(2)}
+        exec("f = vj.jit(lambda x: x * w)", names)
+        self.assert_equal(names["f"](vj.asarray(3)), 6)
+        reference = weakref.ref(names["w"])
+        del names
+        gc.collect()
+        self.assertIsNone(reference())
 
     def test_a_new_sparse_matrix_at_each_call_takes_flat_memory(self):
         f, sizes = vj.jit(lambda a, v: a @ v), []

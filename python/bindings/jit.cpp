@@ -1,4 +1,4 @@
-// The parts of vj.jit that touch the graph. varjit/_jit.py puts them together.
+// The parts of vj.jit that touch the graph. varjit/_jit puts them together.
 #include <pybind11/stl.h>
 
 #include "base/flags.h"
@@ -7,48 +7,99 @@
 #include "bindings/trees.h"
 
 namespace vj {
+
+void bind_guards(py::module_& m);
+void bind_tracer(py::module_& m);
+
 namespace {
 
-// Makes Vars of other libraries' arrays, on the device of the first Var among them.
-void adopt_foreign(const py::list& arrays) {
+// Makes Vars of other libraries' arrays, on the device of the first Var among them. Returns (array,
+// Var, the id of its node) for each.
+py::list adopt_foreign(const py::list& arrays) {
   py::handle first_var;
   for (const py::handle array : arrays) {
     if (!first_var && as_var(array) != nullptr) first_var = array;
   }
+  py::list adopted;
+  std::unordered_map<PyObject*, py::handle> made;
   for (size_t i = 0; i < arrays.size(); ++i) {
     const py::object array = arrays[i];
-    if (as_var(array) == nullptr) arrays[i] = to_python(to_var(to_expr("jit", array, first_var)));
+    if (as_var(array) != nullptr) continue;
+    py::handle& known = made[array.ptr()];
+    if (!known) {
+      const py::object var = to_python(to_var(to_expr("jit", array, first_var)));
+      adopted.append(py::make_tuple(array, var, to_self(var)->id));
+      known = var;
+    }
+    arrays[i] = known;
   }
+  return adopted;
 }
 
-// All that a recording depends on in the arguments' arrays and in the modes and flags.
-py::bytes signature_of(const py::list& arrays) {
+// The modes and flags, and the types of the arguments' arrays and floats.
+py::bytes types_of(const FlatTree& flat) {
   SmallVector<int64_t, 64> words{grad_enabled | widen_floats << 1 | flags.lines << 2 |
                                  flags.check_nan << 3};
   const auto code = [](Device device) { return device.is_cuda() ? device.index : -1; };
   words.push_back(flags.device ? code(*flags.device) : -2);
-  for (const py::handle array : arrays) {
+  for (const py::handle array : flat.arrays) {
     const Var& var = to_self(array);
     words.push_back(static_cast<int64_t>(var->dtype) | static_cast<int64_t>(marking_of(var)) << 8 |
                     std::ssize(var->shape) << 16);
     words.push_back(code(var->device));
     words.append(var->shape.begin(), var->shape.end());
   }
+  for (const py::handle number : flat.floats)
+    words.push_back(reinterpret_cast<intptr_t>(Py_TYPE(number.ptr())));
   return {reinterpret_cast<const char*>(words.data()), words.size() * sizeof(int64_t)};
+}
+
+// It only spreads recordings over the table: guards decide whether one fits.
+size_t hash_of(const py::list& objects) {
+  size_t total = 0;
+  for (const py::handle object : objects) {
+    const Py_hash_t hash = PyObject_Hash(object.ptr());
+    if (hash == -1 && PyErr_ExceptionMatches(PyExc_Exception) == 0) throw py::error_already_set();
+    if (hash == -1) PyErr_Clear();
+    total = total * 1000003 + hash;
+  }
+  return total;
+}
+
+py::tuple split_arguments(py::handle args, py::handle kwargs) {
+  const FlatTree flat = flatten_tree(py::make_tuple(args, kwargs), TreeUse::Arguments);
+  const py::list adopted = adopt_foreign(flat.arrays);
+  return py::make_tuple(py::make_tuple(flat.structure, types_of(flat), hash_of(flat.objects)),
+                        flat.arrays, flat.floats, flat.objects, adopted);
+}
+
+py::tuple to_tuple(const FlatTree& flat) {
+  return py::make_tuple(flat.structure, flat.arrays, flat.floats, flat.objects);
 }
 
 }  // namespace
 
 void bind_jit(py::module_& m) {
+  using namespace py::literals;
   m.def("_is_recording", [] { return is_recording; });
-  m.def("_flatten", flatten_tree);
-  m.def("_unflatten", unflatten_tree);
-  m.def("_signature", [](const py::list& arrays) {
-    adopt_foreign(arrays);
-    return signature_of(arrays);
+  m.def("_flatten", [](py::handle tree, bool) {
+    const FlatTree flat = flatten_tree(tree, TreeUse::Vars);
+    return py::make_tuple(flat.structure, flat.arrays, flat.floats);
   });
+  m.def("_flatten_arguments",
+        [](py::handle tree) { return to_tuple(flatten_tree(tree, TreeUse::Arguments)); });
+  m.def("_flatten_results", [](py::handle tree, py::handle whole) {
+    return to_tuple(flatten_tree(tree, TreeUse::Results, whole));
+  });
+  m.def("_unflatten", unflatten_tree, "structure"_a, "arrays"_a, "floats"_a,
+        "objects"_a = py::list());
+  m.def("_split_arguments", split_arguments);
+  m.def("_node_id", [](const Var& var) { return var->id; });
+  py::enum_<Replay::Refusal>(m, "_Refusal")
+      .value("OTHER_VAR", Replay::Refusal::OtherVar)
+      .value("OTHER_FLOAT", Replay::Refusal::OtherFloat)
+      .value("GRADIENT", Replay::Refusal::Gradient);
   py::class_<Replay>(m, "_Replay")
-      .def("closed_over", &Replay::closed_over)
       .def("run", [](const Replay& self, const py::list& inputs,
                      const std::vector<double>& floats) { return self.run(inputs, floats); });
   py::class_<Recorder>(m, "_Recorder")
@@ -56,7 +107,11 @@ void bind_jit(py::module_& m) {
       .def("start", &Recorder::start)
       .def("finish", &Recorder::finish)
       .def("stop", &Recorder::stop)
-      .def("survivors", [](const Recorder& self) { return self.survivors(); });
+      .def("become_plain",
+           [](Recorder& self, const std::vector<double>& floats) { self.become_plain(floats); })
+      .def("survivors", [](const Recorder& self) { return self.survivors().size(); });
+  bind_guards(m);
+  bind_tracer(m);
 }
 
 }  // namespace vj

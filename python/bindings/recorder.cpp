@@ -16,34 +16,22 @@ Var standing_in_for(const Var& var) {
 
 }  // namespace
 
-py::list Recorder::start(const py::list& arguments) {
+void Recorder::start(py::function give_up) {
   ensure(current() == nullptr && inputs_.empty(), "one recording at a time");
+  give_up_ = std::move(give_up);
   last_older_id_ = last_node_id();
-  std::vector<Var> stand_ins;
-  for (const py::handle argument : arguments)
-    stand_ins.push_back(standing_in_for(to_self(argument)));
   enter();
   is_recording = true;
   recording = &recording_;
-  py::list given;
-  for (Var& stand_in : stand_ins) {
-    const py::object object = to_python(std::move(stand_in));
-    Var& var = to_self(object);
-    numbers_.emplace(object.ptr(), inputs_.size());
-    inputs_.push_back({object, var.expr(), marking_of(var), &var});
-    given.append(object);
-  }
-  argument_count_ = inputs_.size();
-  return given;
 }
 
 void Recorder::stop() {
+  is_recording = false;  // even if it has stopped, since an op may have put that back
   if (current() != this) return;
   leave();
-  is_recording = false;
   recording = nullptr;
   inputs_.clear();
-  shadows_.clear();
+  give_up_ = {};
   // They were never queued, so one that the function has kept can have no value.
   for (const Expr& node : recording_.exchanges) node->op = make_stand_in(*node)->op;
   recording_ = {};
@@ -52,11 +40,11 @@ void Recorder::stop() {
 Var& Recorder::shadow(py::handle object, const Var& var) {
   const auto [at, is_new] = numbers_.try_emplace(object.ptr(), inputs_.size());
   if (is_new) {
-    Var& made = shadows_.emplace_back(standing_in_for(var));
-    inputs_.push_back(
-        {py::reinterpret_borrow<py::object>(object), made.expr(), marking_of(var), &made});
+    Var made = standing_in_for(var);
+    inputs_.push_back({py::reinterpret_borrow<py::object>(object), &var, VarType(var), made.expr(),
+                       std::move(made)});
   }
-  return *inputs_[at->second].var;
+  return inputs_[at->second].shadow;
 }
 
 void Recorder::note_gradient(std::span<const Expr> outputs, std::span<const Expr> targets) {
@@ -74,8 +62,28 @@ void Recorder::note_gradient(std::span<const Expr> outputs, std::span<const Expr
     }
     return found;
   };
-  if (std::vector<int> wanted = inputs_among(targets); !wanted.empty())
-    gradients_.push_back({std::move(wanted), inputs_among(ancestors(outputs, stand_ins))});
+  Replay::Gradient gradient{inputs_among(targets)};
+  if (gradient.targets.empty()) return;
+  gradient.reached = inputs_among(ancestors(outputs, stand_ins));
+  std::vector<Expr> real;
+  real.reserve(inputs_.size());
+  for (const Input& input : inputs_) real.push_back(input.real->expr());
+  if (!gradient.passes_between(real)) return gradients_.push_back(std::move(gradient));
+  const py::function give_up = give_up_;  // which stop() lets go of
+  give_up();
+}
+
+void Recorder::become_plain(std::span<const double> floats) {
+  py::list made;
+  for (PyObject* survivor : Made(survivors())) made.append(survivor);
+  gradients_.clear();
+  const auto [replay, inputs] = finish(made);
+  stop();
+  const py::object real = replay.run(inputs, floats, /*stays_pending=*/true);
+  if (!py::isinstance<py::list>(real))
+    fail(ErrorKind::Jit, "jit: another thread changed a Var while the function was recorded");
+  for (size_t i = 0; i < made.size(); ++i)
+    to_self(made[i]).rebind(to_self(real.cast<py::list>()[i]).expr());
 }
 
 std::pair<Replay, py::list> Recorder::finish(const py::list& outputs) {
@@ -97,26 +105,25 @@ std::pair<Replay, py::list> Recorder::finish(const py::list& outputs) {
   }
 
   std::vector<Expr> sources;
-  py::list closed_over;
+  py::list objects;
   for (int i = 0; i < std::ssize(inputs_); ++i) {
     const Input& input = inputs_[i];
     sources.push_back(input.stand_in);
-    if (std::cmp_greater_equal(i, argument_count_)) {
-      closed_over.append(input.object);
-      effects.closed_over.push_back({py::weakref(input.object), input.marking});
-    }
-    const bool rebound = input.var->expr().get() != input.stand_in.get();
-    if (!rebound && input.var->marked() == (input.marking != Marking::None)) continue;
-    effects.updates.push_back({i, rebound, marking_of(*input.var)});
-    if (rebound) results.push_back(input.var->expr());
+    objects.append(input.object);
+    effects.inputs.push_back(input.type);
+    const bool rebound = input.shadow.expr().get() != input.stand_in.get();
+    if (!rebound && input.shadow.marked() == (input.type.marking != Marking::None)) continue;
+    effects.updates.push_back({i, rebound, marking_of(input.shadow)});
+    if (rebound) results.push_back(input.shadow.expr());
   }
   sources.insert(sources.end(), recording_.nodes.begin(), recording_.nodes.end());
   results.insert(results.end(), recording_.exchanges.begin(), recording_.exchanges.end());
   effects.exchanges = recording_.exchanges.size();
+  effects.conditions = recording_.conditions;
   effects.variables = recording_.variables;
   effects.draws = recording_.draws;
   effects.reseeded = recording_.reseeded;
-  return {Replay(Subgraph(sources, results, last_older_id_), std::move(effects)), closed_over};
+  return {Replay(Subgraph(sources, results, last_older_id_), std::move(effects)), objects};
 }
 
 }  // namespace vj

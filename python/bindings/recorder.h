@@ -1,8 +1,8 @@
 // Records one call of a function for vj.jit.
 //
-// The function's graph is built over stand-ins. Its arguments are new Vars that hold them, and each
-// older Var that it touches is replaced by a shadow. So recording changes nothing outside, and the
-// first call is a replay like every other.
+// The function's graph is built over stand-ins: each older Var that it touches is replaced by a
+// shadow that holds one. So recording changes no Var, and the first call is a replay like every
+// other.
 #pragma once
 
 #include <deque>
@@ -17,30 +17,34 @@ class Recorder : public VarScope {
   // The calling thread's, or null.
   static Recorder* current() { return static_cast<Recorder*>(VarScope::current()); }
 
-  // Recording lasts from start to stop, in the calling thread. Returns what the function is to be
-  // given in the place of `arguments`.
-  py::list start(const py::list& arguments);
+  // Recording lasts from start to stop, in the calling thread. `give_up` is called if the function
+  // takes a gradient that stand-ins would get wrong, and must call become_plain.
+  void start(py::function give_up);
   void stop();
 
-  // Before stop. Also returns the Vars that the function closes over.
+  // Before stop. Also returns the inputs.
   std::pair<Replay, py::list> finish(const py::list& outputs);
+
+  // Stops, and does to the real Vars what the function has done so far. The Vars that it has made
+  // become real too, so the rest of the call is a plain one. Its Python has run only once.
+  void become_plain(std::span<const double> floats);
 
   void note_eval() { evaluates_ = true; }
   void note_gradient(std::span<const Expr> outputs, std::span<const Expr> targets);
 
  private:
   struct Input {
-    py::object object;  // as the function sees it
+    py::object object;
+    const Var* real;
+    VarType type;
     Expr stand_in;
-    Marking marking;
-    Var* var;  // which the function reads and updates
+    Var shadow;  // which the function reads and updates
   };
 
   Var& shadow(py::handle object, const Var& var) override;
 
-  std::vector<Input> inputs_;  // the arguments, then the Vars closed over
-  size_t argument_count_ = 0;
-  std::deque<Var> shadows_;
+  py::function give_up_;
+  std::deque<Input> inputs_;
   std::unordered_map<PyObject*, int> numbers_;  // of the inputs
   std::vector<Replay::Gradient> gradients_;
   Recording recording_;

@@ -26,14 +26,14 @@ void evaluate_slices(std::span<const Expr> inputs) {
 
 }  // namespace
 
-std::optional<py::list> Replay::closed_over() const {
-  py::list vars;
-  for (const auto& [reference, marking] : effects_.closed_over) {
-    const py::object object = reference();
-    if (object.is_none() || marking_of(to_self(object)) != marking) return std::nullopt;
-    vars.append(object);
-  }
-  return vars;
+bool Replay::Gradient::passes_between(std::span<const Expr> inputs) const {
+  const auto pick = [&](const std::vector<int>& numbers) {
+    std::vector<Expr> picked;
+    picked.reserve(numbers.size());
+    for (const int number : numbers) picked.push_back(inputs[number]);
+    return picked;
+  };
+  return may_derive_from(pick(reached), pick(targets));
 }
 
 // Left pending, each step's updates would be planned anew along with all the steps before.
@@ -41,39 +41,32 @@ bool Replay::launches() const {
   return effects_.evaluates || std::ranges::any_of(effects_.updates, &Update::rebound);
 }
 
-bool Replay::are_entangled(std::span<const Expr> inputs) const {
-  if (effects_.updates.empty() && effects_.gradients.empty()) return false;
-  // No two Vars hold one node, so a node's slot counts the places where its Var is an input.
-  for (const Expr& input : inputs) input->slot = 0;
-  for (const Expr& input : inputs) ++input->slot;
-  for (const Update& update : effects_.updates) {
-    if (inputs[update.input]->slot > 1) return true;
+py::object Replay::run(const py::list& inputs, std::span<const double> floats,
+                       bool stays_pending) const {
+  if (effects_.exchanges > 0) run_exchanges_if_due();
+  const size_t input_count = effects_.inputs.size();
+  std::vector<Expr> nodes;
+  nodes.reserve(input_count + effects_.variables.size());
+  for (const VarType& type : effects_.inputs) {
+    const Var& input = to_self(inputs[nodes.size()]);
+    if (!type.describes(input)) return py::cast(Refusal::OtherVar);
+    nodes.push_back(input.expr());
+  }
+  for (const auto& [index, holds] : effects_.conditions) {
+    if (!holds(floats[index])) return py::cast(Refusal::OtherFloat);
   }
   for (const Gradient& gradient : effects_.gradients) {
-    std::vector<Expr> targets, reached;
-    for (const int input : gradient.targets) {
-      if (targets.emplace_back(inputs[input])->slot > 1) return true;
-    }
-    for (const int input : gradient.reached) reached.push_back(inputs[input]);
-    if (may_derive_from(reached, targets)) return true;
+    if (gradient.passes_between(nodes)) return py::cast(Refusal::Gradient);
   }
-  return false;
-}
-
-std::optional<py::list> Replay::run(const py::list& inputs, std::span<const double> floats) const {
-  if (effects_.exchanges > 0) run_exchanges_if_due();
-  std::vector<Expr> nodes;
-  nodes.reserve(inputs.size() + effects_.variables.size());
-  for (const py::handle input : inputs) nodes.push_back(to_self(input).expr());
-  if (are_entangled(nodes)) return std::nullopt;
-  if (launches()) evaluate_slices(nodes);
+  const bool is_launched = launches() && !stays_pending;
+  if (is_launched) evaluate_slices(nodes);
   for (const Variable& variable : effects_.variables)
     nodes.push_back(current_value(variable, floats));
   random_state.stream += effects_.draws;
   random_state = effects_.reseeded.value_or(random_state);
 
   Reruns::Call call;
-  if (launches() && effects_.exchanges == 0 && !graph_.looks_up()) {
+  if (is_launched && effects_.exchanges == 0 && !graph_.looks_up()) {
     std::vector<int> replaced;
     for (const Update& update : effects_.updates) {
       if (update.rebound) replaced.push_back(update.input);
@@ -84,9 +77,9 @@ std::optional<py::list> Replay::run(const py::list& inputs, std::span<const doub
     nodes.resize(count);
   }
   // The inputs are taken again afterwards, as another thread may update them during a rerun.
-  std::fill_n(nodes.begin(), inputs.size(), Expr{});
+  std::fill_n(nodes.begin(), input_count, Expr{});
   std::optional<std::vector<Expr>> results = call.rerun();
-  for (size_t i = 0; !results && i < inputs.size(); ++i) nodes[i] = to_self(inputs[i]).expr();
+  for (size_t i = 0; !results && i < input_count; ++i) nodes[i] = to_self(inputs[i]).expr();
   const bool is_rerun = results.has_value();
   nodes = is_rerun ? std::move(*results) : graph_.instantiate(std::move(nodes));
   for (const Expr& node : std::span(nodes).last(effects_.exchanges)) queue_exchange(node);
@@ -109,10 +102,10 @@ std::optional<py::list> Replay::run(const py::list& inputs, std::span<const doub
     var.set_marked(update.marking != Marking::None);
   }
 
-  if (!launches()) {
+  if (is_launched) {
+    if (!is_rerun) call.evaluate(nodes);
+  } else if (!stays_pending) {
     for (const Expr& node : nodes) evaluate_if_due(node);
-  } else if (!is_rerun) {
-    call.evaluate(nodes);
   }
   py::list outputs;
   for (const auto& [is_input, number] : effects_.outputs)

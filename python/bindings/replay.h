@@ -18,13 +18,26 @@ inline Marking marking_of(const Var& var) {
   return var->tracked_inputs == 0 ? Marking::Leaf : Marking::Derived;
 }
 
-// Inputs are numbered with the arguments first, then the Vars closed over.
+// All that ops can see of a Var that they did not make.
+struct VarType {
+  explicit VarType(const Var& var)
+      : dtype(var->dtype), shape(var->shape), device(var->device), marking(marking_of(var)) {}
+
+  bool describes(const Var& var) const {
+    return dtype == var->dtype && shape == var->shape && device == var->device &&
+           marking == marking_of(var);
+  }
+
+  DType dtype;
+  Shape shape;
+  Device device;
+  Marking marking;
+};
+
+// Its inputs are the Vars that the function used and did not make, passed in or not. No Var is two
+// of them.
 class Replay {
  public:
-  struct ClosedOver {
-    py::weakref var;
-    Marking marking;
-  };
   struct Output {
     bool is_input;
     int number;  // of that input, or of a new Var
@@ -37,12 +50,16 @@ class Replay {
   // One that the function takes for some of its inputs, and all the inputs that it flows to.
   struct Gradient {
     std::vector<int> targets, reached;
+
+    // Whether it would go on from one input to another, which separate stand-ins cannot show.
+    bool passes_between(std::span<const Expr> inputs) const;
   };
 
   // The subgraph takes the inputs, then the variables. It gives the new Vars, those rebound,
   // then the exchanges.
   struct Effects {
-    std::vector<ClosedOver> closed_over;
+    std::vector<VarType> inputs;
+    std::vector<Condition> conditions;
     std::vector<Variable> variables;
     std::vector<Output> outputs;
     std::vector<bool> new_marks;
@@ -57,16 +74,15 @@ class Replay {
   Replay(Subgraph graph, Effects effects)
       : graph_(std::move(graph)), effects_(std::move(effects)) {}
 
-  // Unset if one of them is gone or is marked differently, so that the recording is out of date.
-  std::optional<py::list> closed_over() const;
+  enum class Refusal : uint8_t { OtherVar, OtherFloat, Gradient };
 
-  // The outputs. Unset, with nothing done, if the inputs depend on each other in a way that matters
-  // to the function and that separate stand-ins could not show.
-  std::optional<py::list> run(const py::list& inputs, std::span<const double> floats) const;
+  // The outputs, or else a Refusal, with nothing done. `inputs` may go on past the Vars. With
+  // `stays_pending` nothing is evaluated.
+  py::object run(const py::list& inputs, std::span<const double> floats,
+                 bool stays_pending = false) const;
 
  private:
   bool launches() const;
-  bool are_entangled(std::span<const Expr> inputs) const;
 
   Subgraph graph_;
   Effects effects_;

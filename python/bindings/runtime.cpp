@@ -47,9 +47,10 @@ PyObject* eval(PyObject* /*module*/, PyObject* const* arguments, Py_ssize_t coun
 }
 
 py::list gradients(py::handle outputs, py::handle seeds, py::handle targets) {
-  const Found from = vars_in(outputs), to = vars_in(targets);
-  if (Recorder* recorder = Recorder::current()) recorder->note_gradient(from, to);
-  return to_vars(grad(from, vars_in(seeds), to));
+  // This may end the recording, and so give the Vars other nodes.
+  if (Recorder* recorder = Recorder::current())
+    recorder->note_gradient(vars_in(outputs), vars_in(targets));
+  return to_vars(grad(vars_in(outputs), vars_in(seeds), vars_in(targets)));
 }
 
 void bind_settings(py::module_& m) {

@@ -9,10 +9,21 @@ namespace vj {
 // anything else.
 py::object parts_of(py::handle object);
 
-// The structure holds the rest, and is hashable if that is. Arrays are Vars and, among arguments,
-// those of other libraries too. The structure of arguments is of use only while they live.
-py::tuple flatten_tree(py::handle tree, bool are_arguments);  // (structure, arrays, floats)
+enum class TreeUse : uint8_t {
+  Vars,       // the arrays are Vars, and the structure holds every other leaf
+  Results,    // leaves other than None, ints, strings and classes go to `objects`
+  Arguments,  // likewise, and other libraries' arrays count; the structure is then hashable
+};
 
-py::object unflatten_tree(py::handle structure, const py::list& arrays, const py::list& floats);
+struct FlatTree {
+  py::object structure;
+  py::list arrays, floats, objects;
+};
+
+// A container whose id is in `whole` is a leaf.
+FlatTree flatten_tree(py::handle tree, TreeUse use, py::handle whole = {});
+
+py::object unflatten_tree(py::handle structure, const py::list& arrays, const py::list& floats,
+                          const py::list& objects);
 
 }  // namespace vj

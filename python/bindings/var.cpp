@@ -5,6 +5,7 @@
 
 #include "base/flags.h"
 #include "bindings/bindings.h"
+#include "ops/recording.h"
 #include "runtime/evaluate.h"
 
 namespace vj {
@@ -58,9 +59,11 @@ Var duplicate(const Var& var) {
 
 // Whether a number of a higher kind loses nothing in `dtype`, as 0 does in bool.
 bool is_kept_whole(const Operand& value, DType dtype) {
-  if (value.array || value.variable >= 0 || is_complex(value.scalar)) return false;
-  const double number = to_double(value.scalar);
-  return dtype == DType::Bool ? number == 0 || number == 1 : number == std::trunc(number);
+  if (value.array || is_complex(value.scalar)) return false;
+  return property_of(value, [=](const Scalar& scalar) {
+    const double number = to_double(scalar);
+    return dtype == DType::Bool ? number == 0 || number == 1 : number == std::trunc(number);
+  });
 }
 
 py::object assign(py::handle self, py::handle value) {

@@ -9,7 +9,7 @@ struct VarObject {
   PyObject head;
   PyObject* weak_references;
   Var var;
-  std::shared_ptr<const void> origin;  // the token of the scope that it was made in, if any
+  std::shared_ptr<VarScope::Made> origin;  // of the scope that it was made in, if any
 };
 
 PyTypeObject* var_type = nullptr;
@@ -19,6 +19,7 @@ thread_local VarScope* current_scope = nullptr;
 
 void deallocate(PyObject* object) {
   auto* self = reinterpret_cast<VarObject*>(object);
+  if (self->origin) self->origin->erase(object);
   if (self->weak_references != nullptr) PyObject_ClearWeakRefs(object);
   std::destroy_at(&self->var);
   std::destroy_at(&self->origin);
@@ -44,7 +45,7 @@ Var* as_var(py::handle object) {
   if (!object || Py_TYPE(object.ptr()) != var_type) return nullptr;
   auto* self = reinterpret_cast<VarObject*>(object.ptr());
   VarScope* scope = VarScope::current();
-  if (scope == nullptr || self->origin == scope->token_) return &self->var;
+  if (scope == nullptr || self->origin == scope->made_) return &self->var;
   return &scope->shadow(object, self->var);
 }
 
@@ -54,8 +55,10 @@ py::object to_python(Var&& var) {
   self->weak_references = nullptr;
   std::construct_at(&self->var, std::move(var));
   std::construct_at(&self->origin);
-  if (const VarScope* scope = VarScope::current()) self->origin = scope->token_;
-  return py::reinterpret_steal<py::object>(&self->head);
+  auto object = py::reinterpret_steal<py::object>(&self->head);
+  if (const VarScope* scope = VarScope::current())
+    (self->origin = scope->made_)->insert(object.ptr());
+  return object;
 }
 
 VarClass::VarClass(py::module_& m, std::vector<PyType_Slot> slots) {

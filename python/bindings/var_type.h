@@ -4,6 +4,8 @@
 
 #include <pybind11/pybind11.h>
 
+#include <unordered_set>
+
 #include "graph/var.h"
 
 namespace vj {
@@ -25,8 +27,9 @@ class VarScope {
 
   static VarScope* current();
 
-  // How many of the Vars that were made in this scope are alive.
-  int64_t survivors() const { return token_.use_count() - 1; }
+  // The Vars that were made in this scope and are alive.
+  using Made = std::unordered_set<PyObject*>;
+  const Made& survivors() const { return *made_; }
 
  protected:
   void enter();
@@ -38,7 +41,7 @@ class VarScope {
 
   virtual Var& shadow(py::handle object, const Var& var) = 0;
 
-  std::shared_ptr<const void> token_ = std::make_shared<char>();
+  std::shared_ptr<Made> made_ = std::make_shared<Made>();
 };
 
 // Makes the type, and adds to it as py::class_ would.

@@ -1,5 +1,9 @@
 """The exceptions that Python has no class for."""
 
+import threading
+
+_latest = threading.local()
+
 
 class GradError(RuntimeError):
     """A gradient cannot be computed: its target is not reached, or its history was freed."""
@@ -19,3 +23,12 @@ class DeviceError(RuntimeError):
 
 class JitError(RuntimeError):
     """A function under vj.jit did something that a replay could not, such as reading a value."""
+
+    def __init__(self, *args: object) -> None:
+        super().__init__(*args)
+        _latest.refusal = str(self)
+
+
+def take_refusal() -> str | None:
+    """The message of this thread's latest JitError, once. A function may have caught it."""
+    return vars(_latest).pop("refusal", None)

@@ -1,22 +1,35 @@
 """Python floats that vj.jit reads at each call.
 
-While a function is recorded, each float argument is a LiveFloat. Arithmetic on it is noted on a
-tape, and done again for each call. Any other use, such as a comparison or `math.sqrt`, gives a
-plain value, and the recording then serves only the calls that give the same one.
+While a function is recorded, each float argument is a LiveFloat. So is a float of its state that has
+been seen to change. Arithmetic on one is noted on a tape, and done again for each call. Any other
+use, such as a comparison or `math.sqrt`, gives a plain value, and the recording then serves only the
+calls that give the same one.
 """
 
+import gc
 import math
 import operator
+import threading
+import weakref
+from collections import deque
 from collections.abc import Callable, Sequence
+from numbers import Number
+from types import CellType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 
+class _Value(NamedTuple):
+    """An operand that is one of the tape's values."""
+
+    number: int
+
+
 class _Step(NamedTuple):
-    f: Callable[..., Any]
-    operands: tuple[Any, ...]
-    expected: str | None  # the repr of a plain result, which tells -0.0 from 0.0 and equates NaNs
+    f: Callable[..., Any] | None  # None takes the next input
+    operands: tuple[Any, ...] = ()
+    expected: str | None = None  # the repr of a plain result, which tells -0.0 from 0.0
 
 
 def _outcome(f: Callable[..., Any], operands: list[Any]) -> Any:
@@ -27,45 +40,101 @@ def _outcome(f: Callable[..., Any], operands: list[Any]) -> Any:
         return error.with_traceback(None)
 
 
-class Tape:
-    def __init__(self, floats: Sequence[float]) -> None:
-        self.is_open = True
-        self.arguments = [LiveFloat(self, i, float(x)) for i, x in enumerate(floats)]
-        self._count = len(floats)
-        self._steps: list[_Step] = []
+def _is_float(x: object) -> bool:
+    return isinstance(x, float | np.floating)
 
-    def holds(self, x: object) -> bool:
-        return type(x) is LiveFloat and x._tape is self
+
+class Tape:
+    def __init__(self, arguments: Sequence[Any]) -> None:
+        self.is_open = True
+        self.values = list(arguments)  # of each LiveFloat, in the recorded call
+        self._argument_count = len(arguments)
+        self._steps: list[_Step] = []
+        self._made: list[weakref.ref[LiveFloat]] = []
+        self._thread = threading.get_ident()
+
+    def is_noting(self) -> bool:
+        return self.is_open and threading.get_ident() == self._thread
+
+    def _live(self, index: int) -> "LiveFloat":
+        made = LiveFloat(self, index, self.values[index])
+        self._made.append(weakref.ref(made))
+        return made
+
+    def start(self) -> list["LiveFloat"]:
+        """What the function is given in the place of its float arguments."""
+        return [self._live(i) for i in range(self._argument_count)]
+
+    def _add(self, step: _Step, value: float) -> "LiveFloat":
+        self._steps.append(step)
+        self.values.append(value)
+        return self._live(len(self.values) - 1)
+
+    def add_input(self, value: float) -> "LiveFloat":
+        """One more float that each call supplies, after its arguments."""
+        return self._add(_Step(None), value)
+
+    def index_of(self, x: object) -> int | None:
+        return x._index if type(x) is LiveFloat and x._tape is self else None
 
     def apply(self, f: Callable[..., Any], operands: tuple[Any, ...], live: bool) -> Any:
-        values = [x._value if self.holds(x) else x for x in operands]
-        if not self.is_open:
+        values = [x._value if self.index_of(x) is not None else x for x in operands]
+        if not self.is_noting():
             return f(*values)
         result = _outcome(f, values)
-        live = live and isinstance(result, float)
-        self._steps.append(_Step(f, operands, None if live else repr(result)))
+        noted = tuple(x if (i := self.index_of(x)) is None else _Value(i) for x in operands)
+        if live and _is_float(result):
+            return self._add(_Step(f, noted), result)
+        self._steps.append(_Step(f, noted, repr(result)))
         if isinstance(result, Exception):
             raise result
-        if not live:
-            return result
-        self._count += 1
-        return LiveFloat(self, self._count - 1, result)
+        return result
 
-    def run(self, floats: Sequence[float]) -> list[float] | None:
-        """The value of each LiveFloat for these arguments, unless they take another path."""
-        values = list(map(float, floats))
+    def close(self) -> None:
+        """A LiveFloat that the function has kept becomes a plain one, whose value then matters."""
+        if any(reference() is not None for reference in self._made):
+            gc.collect()
+        kept = [x for reference in self._made if (x := reference()) is not None]
+        for x in kept:
+            frozen(x)
+        self.is_open, self._made = False, []
+        for holder in gc.get_referrers(*kept) if kept else ():
+            self._replace_in(holder)
+
+    def _replace_in(self, holder: Any) -> None:
+        if type(holder) is CellType:
+            holder.cell_contents = holder.cell_contents._value
+            return
+        if not isinstance(holder, list | deque | dict):
+            holder = getattr(holder, "__dict__", None)
+        if isinstance(holder, list | deque | dict):
+            for key, x in list(holder.items() if isinstance(holder, dict) else enumerate(holder)):
+                if self.index_of(x) is not None:
+                    holder[key] = x._value
+
+    def run(self, floats: list[Any]) -> list[Any] | None:
+        """The value of each LiveFloat for these inputs, unless they take another path."""
+        values, further = floats[: self._argument_count], iter(floats[self._argument_count :])
         for f, operands, expected in self._steps:
-            result = _outcome(f, [values[x._index] if self.holds(x) else x for x in operands])
-            if expected is None and isinstance(result, float):
+            if f is None:
+                values.append(next(further))
+                continue
+            result = _outcome(f, [values[x.number] if type(x) is _Value else x for x in operands])
+            if expected is None and _is_float(result):
                 values.append(result)
             elif repr(result) != expected:
                 return None
         return values
 
 
+def frozen(x: Any) -> Any:
+    """The plain value of a LiveFloat, which the recording then depends on; or anything else."""
+    return x._frozen() if type(x) is LiveFloat else x
+
+
 def _method(f: Callable[..., Any], live: bool = False, reflected: bool = False) -> Any:
     def method(self: "LiveFloat", *others: object) -> Any:
-        if not all(isinstance(other, int | float | np.integer | np.floating) for other in others):
+        if not all(isinstance(other, Number) for other in others):
             return NotImplemented
         return self._tape.apply(f, (*others, self) if reflected else (self, *others), live)
 
@@ -79,7 +148,7 @@ def _arithmetic(f: Callable[..., Any]) -> tuple[Any, Any]:
 class LiveFloat:
     """Passes isinstance(x, float), but is no subclass: C code would read one unnoticed."""
 
-    __slots__ = ("_index", "_tape", "_value")
+    __slots__ = ("__weakref__", "_index", "_tape", "_value")
 
     def __init__(self, tape: Tape, index: int, value: float) -> None:
         self._tape, self._index, self._value = tape, index, value
@@ -90,7 +159,7 @@ class LiveFloat:
 
     def _variable(self) -> tuple[int, float] | None:
         """For the core, when an op takes this as an operand."""
-        return (self._index, self._value) if self._tape.is_open else None
+        return (self._index, float(self._value)) if self._tape.is_noting() else None
 
     __add__, __radd__ = _arithmetic(operator.add)
     __sub__, __rsub__ = _arithmetic(operator.sub)
@@ -108,24 +177,27 @@ class LiveFloat:
     __gt__, __ge__ = _method(operator.gt), _method(operator.ge)
     __bool__, __int__, __float__ = _method(bool), _method(int), _method(float)
     __floor__, __ceil__, __trunc__ = _method(math.floor), _method(math.ceil), _method(math.trunc)
-    __round__, __hash__, __repr__ = _method(round), _method(hash), _method(repr)
+    __round__, __hash__ = _method(round), _method(hash)
+    __repr__, __str__ = _method(repr), _method(str)
+    _frozen = _method(lambda x: x)
     __divmod__, __rdivmod__ = _method(divmod), _method(divmod, reflected=True)
 
     def __format__(self, spec: str) -> str:
-        return format(float(self), spec)
+        return format(frozen(self), spec)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
-        return np.asarray(float(self), dtype)
+        return np.asarray(frozen(self), dtype)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
         """As an array, this would widen a float32 one beside it."""
-        plain = (float(x) if type(x) is LiveFloat else x for x in inputs)
-        return getattr(ufunc, method)(*plain, **options)
+        return getattr(ufunc, method)(*map(frozen, inputs), **options)
 
-    def __deepcopy__(self, memo: object) -> "LiveFloat":
+    def __copy__(self, memo: object = None) -> "LiveFloat":
         return self
+
+    __deepcopy__ = __copy__
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        return getattr(float(self), name)
+        return getattr(frozen(self), name)

@@ -1,0 +1,159 @@
+"""Recording a function once, and replaying it for as long as that gives the same.
+
+A reading guide: `recording` makes and replays one recording. While the function runs, `tracing`
+shows the instructions that `bytecode` picks to the `observer` and its base in `accesses`, which
+write `guards`. `natives` lists what is known of C code. This file chooses among recordings.
+"""
+
+import functools
+import warnings
+from collections.abc import Callable
+from typing import Any, NamedTuple, ParamSpec, TypeVar
+
+from varjit import _core
+from varjit._jit.arguments import Signature, Split, call_plainly, write_back
+from varjit._jit.recording import Miss, Recording
+
+Parameters = ParamSpec("Parameters")
+Result = TypeVar("Result")
+
+_MAX_SIGNATURES = 256
+_MAX_RECORDINGS = 16  # of one signature, for other branches or state
+_SHARED_RECORDINGS = 4  # the latest, which calls with other objects as arguments try too
+_EAGER_SIGNATURES = 64  # in a row; later ones are recorded only if they come again
+
+# Recording costs several plain calls. So each run of the Python is a debt that replays pay off, and
+# in debt the attempts to record grow rarer.
+_RUN_COST, _FREE_DEBT, _WARNED_DEBT, _MAX_PAUSE = 4, 20, 32, 4096
+
+
+class JitInfo(NamedTuple):
+    """How the calls of a jitted function were served, and why the Python last ran."""
+
+    replays: int
+    recordings: int
+    plain_calls: int
+    cause: str | None
+
+
+class _Entry:
+    """What is known of one signature."""
+
+    def __init__(self) -> None:
+        self.recordings: list[Recording] = []  # the latest first
+        self.debt = 0
+        self.next_attempt = 0  # at which debt
+        self.doubt: str | None = None  # of the last attempt
+
+
+class _Jitted:
+    def __init__(self, f: Callable[..., Any]) -> None:
+        self._f = f
+        self.entries: dict[Signature, _Entry] = {}  # the oldest first
+        self._latest: list[Recording] = []
+        self._varying: set[str] = set()
+        self._new_signatures = 0  # since the last replay
+        self._has_warned = False
+        self._replays = self._recordings = self._plain_calls = 0
+        self._cause: str | None = None
+
+    def info(self) -> JitInfo:
+        return JitInfo(self._replays, self._recordings, self._plain_calls, self._cause)
+
+    def call(self, args: Any, kwargs: Any, split: Split) -> Any:
+        signature, arrays, floats, objects, _ = split
+        entry = self.entries.get(signature) or self._add_entry(signature)
+        first_miss = None
+        for recording in entry.recordings:
+            result = recording.replay(arrays + objects, floats)
+            if type(result) is not Miss:
+                self._replays += 1
+                self._new_signatures = 0
+                if entry.debt:
+                    entry.debt -= 1
+                    entry.next_attempt -= 2
+                return result
+            first_miss = result if first_miss is None or result.is_final else first_miss
+        return self._run_python(entry, first_miss, args, kwargs, split)
+
+    def _add_entry(self, signature: Signature) -> _Entry:
+        entry = self.entries[signature] = _Entry()
+        entry.recordings = [x for x in self._latest if x.signature[:2] == signature[:2]]
+        self._new_signatures += 1
+        if self._new_signatures > _EAGER_SIGNATURES:
+            entry.next_attempt = 2 * _RUN_COST
+        for oldest in list(self.entries)[:-_MAX_SIGNATURES]:
+            self.entries.pop(oldest, None)
+        return entry
+
+    def _run_python(
+        self, entry: _Entry, miss: Miss | None, args: Any, kwargs: Any, split: Split
+    ) -> Any:
+        if miss is not None and miss.subject is not None:
+            self._varying.add(miss.subject)
+        self._cause = entry.doubt or (miss.cause if miss else "its signature is new")
+        if self._new_signatures > _MAX_SIGNATURES:
+            self._warn("its shapes, or its arguments other than arrays and floats, keep changing")
+        entry.debt += _RUN_COST
+        if entry.debt >= _WARNED_DEBT:
+            self._warn(self._cause)
+        if entry.debt < entry.next_attempt or (miss is not None and miss.is_final):
+            self._plain_calls += 1
+            return call_plainly(self._f, args, kwargs, split)
+
+        self._recordings += 1
+        try:
+            recording = Recording(self._f, (args, kwargs), split, self._varying)
+        except BaseException:
+            entry.debt -= _RUN_COST  # so that what is refused once is refused each time
+            raise
+        is_in_debt = entry.debt >= _FREE_DEBT
+        entry.next_attempt = entry.debt + min(entry.debt, _MAX_PAUSE) if is_in_debt else 0
+        entry.doubt = recording.doubt
+        self._cause = recording.doubt or self._cause
+        if recording.doubt is None:
+            self._forget_obsolete()
+            others = [x for x in entry.recordings if x.replays or not is_in_debt]
+            entry.recordings = [recording, *others][:_MAX_RECORDINGS]
+            self._latest = [recording, *self._latest][:_SHARED_RECORDINGS]
+        return vars(recording).pop("result")
+
+    def _forget_obsolete(self) -> None:
+        self._latest = [x for x in self._latest if not x.is_obsolete()]
+        for entry in list(self.entries.values()):
+            entry.recordings = [x for x in entry.recordings if not x.is_obsolete()]
+
+    def _warn(self, cause: str) -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            name = getattr(self._f, "__qualname__", type(self._f).__name__)
+            message = f"jit: {name} runs its Python at each call, because {cause}"
+            warnings.warn(message, RuntimeWarning, stacklevel=5)
+
+
+def jit(f: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+    """Gives what calling `f` gives, but replays its graph instead of running its Python.
+
+    A recording serves the calls with the same shapes and dtypes, for as long as all the Python state
+    that `f` read is unchanged. Vars and floats are read at each call, updates in place are replayed,
+    and random numbers are drawn afresh. If `f` changes Python state or does I/O, its Python runs at
+    each call, and a warning says why; so does the result's `info()`. Reading a Var's value inside
+    `f` raises JitError. Fusion never needs `jit`.
+    """
+    if not callable(f):
+        raise TypeError(f"jit: needs a function, got {type(f).__name__}")
+    jitted = _Jitted(f)
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        split = _core._split_arguments(args, kwargs)
+        if _core._is_recording():
+            result = call_plainly(f, args, kwargs, split)
+        else:
+            result = jitted.call(args, kwargs, split)
+        if split[-1]:
+            write_back(split[-1])
+        return result
+
+    functools.update_wrapper(call, f, updated=())
+    vars(call)["info"] = jitted.info
+    return call

@@ -1,0 +1,183 @@
+"""The observer's handling of calls. Python functions are traced in their turn; this is for C's."""
+
+import gc
+from collections.abc import Sequence
+from functools import partial
+from types import FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from varjit._floats import LiveFloat, frozen
+from varjit._jit import natives
+from varjit._jit.accesses import Accesses, Awaits
+from varjit._jit.guards import look_up
+from varjit._jit.natives import Kind, Unsure
+
+# A method's name starts with a dot.
+_READS_ATTRIBUTE = ("getattr", "hasattr", ".__getattribute__")
+_WRITES_ATTRIBUTE = ("setattr", "delattr", ".__setattr__", ".__delattr__")
+_READS_ALL_ATTRIBUTES = (".__reduce__", ".__reduce_ex__", ".__getstate__", ".format", ".format_map")
+# varjit's functions that put a Python object in the graph: their last argument.
+_KEEPS_ARGUMENT = ("_with_rule", "_note_side_update")
+
+
+def root_of(array: Any) -> Any:
+    """What owns a NumPy array's memory."""
+    while isinstance(array, np.ndarray) and array.base is not None:
+        array = array.base
+    return array
+
+
+class Observer(Accesses):
+    def call(self, f: FunctionType, names: Any, *operands: Any) -> Awaits | tuple[object, ...]:
+        """The operands are the callee, its arguments and, if `names` is None, their names."""
+        callee, values = operands[0], operands[1:]
+        if type(callee) is FunctionType:
+            return None
+        if callee is type and len(values) == 1:  # varjit's own code must know a LiveFloat
+            is_hidden = type(values[0]) is LiveFloat and not natives.is_in_library(f)
+            return (type, values[0]._value) if is_hidden else None
+        if names is None:
+            names, values = values[-1], values[:-1]
+        count = len(values) - len(names)
+        kwargs = dict(zip(names, values[count:], strict=True)) if names else {}
+        awaits = self._call(callee, values[:count], kwargs)
+        if awaits is None and LiveFloat in map(type, values) and natives.needs_real_floats(callee):
+            return tuple(map(frozen, operands))
+        return awaits
+
+    def call_unpacked(
+        self, _f: object, _: object, callee: object, args: Any, kwargs: Any = ()
+    ) -> Awaits:
+        self.writer.has_seen_call = True
+        self.use(None, None, args, kwargs)
+        # Other iterables could be used up. Whatever they hold has escaped.
+        values = tuple(args) if type(args) in (tuple, list) else ()
+        return self._call(callee, values, kwargs if type(kwargs) is dict else {})
+
+    def _call(self, callee: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Awaits:
+        cls = type(callee)
+        if cls is MethodType:
+            return self._call(callee.__func__, (callee.__self__, *args), kwargs)
+        if cls is partial:
+            return self._call(callee.func, (*callee.args, *args), callee.keywords | kwargs)
+        if cls is FunctionType or type(look_up(cls, "__call__")) is FunctionType:
+            return None
+        if issubclass(cls, type):
+            return self._construct(callee, args, kwargs)
+        if cls is natives.CACHED:
+            return self._call_cached(callee, args, kwargs)
+        if self.writer.kind(callee) is not Kind.CONSTANT:  # such as a weak reference
+            self.writer.escape(callee)
+            if not issubclass(cls, natives.PURE_CALLABLES):
+                raise Unsure(f"it calls {natives.name_of(callee)}")
+            self.use(None, None, *args, *kwargs.values())
+            return None
+
+        if (owner := self.writer.owner_of(callee)) is not None:
+            args = (owner, *args)
+        name = getattr(callee, "__name__", "")
+        module = getattr(callee, "__module__", None)
+        if (module, name) == ("builtins", "globals"):  # which have their register
+            return None
+        if args and module in (None, "builtins", "varjit._core"):
+            is_done, awaits = self._call_known(name if module else f".{name}", args)
+            if is_done:
+                return awaits
+        self._call_pure(callee, args, kwargs)
+        return None
+
+    def _call_pure(self, callee: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+        writer, values = self.writer, (*args, *kwargs.values())
+        natives.check_pure(callee, values)
+        is_numpy = natives.is_numpy(callee)
+        for x in values:
+            if id(x) not in writer.registers:
+                continue
+            if issubclass(type(x), type):  # which it may call
+                natives.check_pure(natives.native_base(x))
+            writer.expose(x) if is_numpy else writer.escape(x)
+
+    def _call_known(self, name: str, args: Sequence[Any]) -> tuple[bool, Awaits]:
+        """Those that read less than all that they are given, or more. Returns whether it is one."""
+        writer, x, rest = self.writer, args[0], args[1:]
+        if name in _READS_ATTRIBUTE and rest and type(rest[0]) is str:
+            return True, self.attribute(x, rest[0], is_loaded=name != "hasattr")
+        if name in _WRITES_ATTRIBUTE and rest and type(rest[0]) is str:
+            self.store_attribute(None, rest[0], *rest[1:], x)
+        elif name in _READS_ALL_ATTRIBUTES:
+            is_nested = type(x) is not str or "." in x  # as "{0.scale}" is
+            for value in args:
+                writer.expose(value) if is_nested else writer.escape(value)
+        elif name == "vars":
+            self.attribute(x, "__dict__")
+        elif name in ("isinstance", "issubclass", "callable"):
+            self.use(None, None, *rest)
+        elif name == "id" or (name == "hash" and look_up(type(x), "__hash__") is object.__hash__):
+            writer.pin(x)
+        elif name == "len":
+            return self.probe(x, "__len__"), None
+        elif name == ".get" and type(x) is dict and rest:
+            return True, self.item(x, rest[0], is_loaded=True)
+        elif name == ".__call__" and issubclass(type(x), type):  # from a metaclass's
+            return True, self._construct(x, rest, {})
+        elif name == "__build_class__":
+            return True, self._note_class
+        elif name == "_from_dlpack" and issubclass(type(x), np.ndarray):
+            self._share(x)
+        else:
+            if name in _KEEPS_ARGUMENT:
+                self._pin_reachable(args[-1])
+            return False, None
+        return True, None
+
+    def _construct(self, cls: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Awaits:
+        if cls is super:
+            return None
+        self.writer.guard_class(cls)
+        if (base := natives.native_base(cls)) is not object:
+            self._call_pure(base, args, kwargs)
+        return self._note_class if issubclass(cls, type) else None
+
+    def _note_class(self, cls: Any) -> Any:
+        if issubclass(type(cls), type) and id(cls) not in self.writer.registers:
+            self.writer.made_classes[id(cls)] = cls
+        return cls
+
+    def _call_cached(self, cached: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Awaits:
+        """A cache's answer is read at each call, as an attribute is."""
+        writer = self.writer
+        if id(cached) not in writer.registers:
+            return None
+        if (wrapped := getattr(cached, "__wrapped__", None)) is not None:
+            writer.constant(wrapped)
+        for x in (*args, *kwargs.values()):
+            if id(x) in writer.registers:
+                writer.escape(x)
+                writer.constant(x)
+        ask = partial(cached, *args, **kwargs)
+        name = f"the result of {natives.name_of(cached)}"
+        return lambda result: writer.guard_result(ask, result, name)
+
+    def _share(self, array: np.ndarray[Any, Any]) -> None:
+        """The recording reads this very memory, whatever it then holds."""
+        self.writer.pin(array)
+        self.writer.pin(array.base)
+        self.writer.pin(root_of(array))
+        for name in ("shape", "strides", "dtype"):
+            self.attribute(array, name)
+
+    def _pin_reachable(self, kept: object) -> None:
+        """A gradient rule, say, runs long after the call, with the recorded call's objects."""
+        found, seen = [kept], set()
+        for x in found:
+            if id(x) in seen or issubclass(type(x), type | ModuleType):
+                continue
+            seen.add(id(x))
+            if id(x) in self.writer.registers:
+                self.writer.pin(x)
+            elif type(x) is FunctionType:
+                found += [x.__closure__, x.__defaults__, x.__kwdefaults__]
+            else:
+                found += gc.get_referents(x)
