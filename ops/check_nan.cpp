@@ -117,6 +117,7 @@ class NanSearch {
       copy.bits = facts_[n].bits;
       copy.fault = facts_[n].fault;
       copy.is_operand = facts_[n].is_operand;
+      if (copy.op->faults == Faults::Tests) copy.params[0] = 0;  // the original ends the step
     }
     return copies;
   }

@@ -49,6 +49,7 @@ def workloads():
     yield "t.gather", [x[index]]
     yield "scatter<Sum, ..whole=..true", [x.scatter_add(index, x)]
     yield "scatter<Max, ..whole=..false", [weight.scatter_max(index, 1)]
+    yield "AnyRaised<", [vj._core._faulted([x[index]], -1, False)]
     yield "AddRuns<", [vj.grad(x[index], x, x)]
     maps = vj.associative_scan(lambda p, q: (p[0] * q[0], p[1] * q[0] + q[1]), (tall, tall + 1), 0)
     yield "struct Join(?s:.*)Walk::Chain", [maps]
@@ -77,6 +78,7 @@ class Templates(unittest.TestCase):
         self.assertEqual(
             templates,
             fused
+            | {"faults"}
             | {"sinkhorn", "sort", "select", "runs", "dots", "lines", "narrow_lines", "wide_lines"},
         )
 

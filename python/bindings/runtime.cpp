@@ -6,6 +6,7 @@
 #include "bindings/bindings.h"
 #include "bindings/errors.h"
 #include "bindings/recorder.h"
+#include "bindings/training.h"
 #include "bindings/trees.h"
 #include "cache/kernels.h"
 #include "runtime/evaluate.h"
@@ -120,6 +121,7 @@ void bind_runtime(py::module_& m) {
         [](std::string_view name) { return compiler_for(parse_target(name)).identity(); });
   m.def("_grad", gradients);
   bind_settings(m);
+  bind_training(m);
 }
 
 }  // namespace vj

@@ -1,6 +1,7 @@
 #include "backend/faults.h"
 
 #include <algorithm>
+#include <optional>
 #include <utility>
 
 #include "backend/backend.h"
@@ -25,6 +26,37 @@ bool covers(const SlotList& list, const SlotList& other) {
   });
 }
 
+bool is_clean(const std::shared_ptr<FaultSlot>& slot) { return slot->clean(); }
+
+// A running kernel may be writing the record.
+bool is_seen_raised(const std::shared_ptr<FaultSlot>& slot) {
+  const volatile FaultRecord& record = slot->open() ? *slot->record : slot->outcome;
+  return record.raised != 0;
+}
+
+// The faults that one step has kept out of its state, and that nothing has thrown.
+struct Deferred {
+  FaultBoard* board;
+  uint64_t owner;
+  SlotList slots;
+  bool has_ended = false;
+};
+
+std::vector<Deferred> deferred_steps;  // oldest first
+thread_local std::optional<Deferred> due_step;
+
+// A read is throwing these. By fault and not by slot, since it may have run a check again.
+void forget_deferred(const SlotList& thrown) {
+  for (const auto& slot : thrown) {
+    const auto is_alike = [&](const auto& other) {
+      return other->fault == slot->fault && other->outcome.raised != 0;
+    };
+    if (slot->outcome.raised == 0) continue;
+    std::erase_if(deferred_steps,
+                  [&](const Deferred& step) { return std::ranges::any_of(step.slots, is_alike); });
+  }
+}
+
 }  // namespace
 
 void inherit(FaultSlots& slots, const FaultSlots& from) {
@@ -36,7 +68,7 @@ void inherit(FaultSlots& slots, const FaultSlots& from) {
   if (covers(*slots, *from)) return;
   SlotList both;
   std::ranges::set_union(*slots, *from, std::back_inserter(both), {}, number_of, number_of);
-  std::erase_if(both, [](const auto& slot) { return slot->clean(); });
+  std::erase_if(both, is_clean);
   const auto raised = std::ranges::find_if_not(both, &FaultSlot::open);
   if (raised != both.end()) both.erase(raised + 1, both.end());
   slots = std::make_shared<const SlotList>(std::move(both));
@@ -73,20 +105,82 @@ void FaultBoard::watch(std::shared_ptr<FaultSlot> slot) {
 void FaultBoard::settle() {
   const uint64_t queued = launches_;  // other threads may add more during the wait
   backend_.wait();
-  for (; !watched_.empty() && watched_.front()->launch <= queued; watched_.pop_front()) {
+  close_until(queued);
+}
+
+void FaultBoard::close_until(uint64_t launch) {
+  for (; !watched_.empty() && watched_.front()->launch <= launch; watched_.pop_front()) {
     FaultSlot& slot = *watched_.front();
-    slot.outcome = std::exchange(*slot.record, {});
-    spare_.push_back(std::exchange(slot.record, nullptr));
+    slot.outcome = *slot.record;
+    closed_.push_back(std::exchange(slot.record, nullptr));
   }
+  if (tests_in_launch_ > 0 || last_test_ > launch) return;
+  for (FaultRecord* record : closed_) *spare_.emplace_back(record) = {};
+  closed_.clear();
+}
+
+void FaultBoard::await(const FaultSlots& slots) {
+  if (slots && std::ranges::any_of(*slots, &FaultSlot::open)) settle();
 }
 
 void FaultBoard::test(const FaultSlots& slots) {
   if (!slots) return;
-  if (std::ranges::any_of(*slots, &FaultSlot::open)) settle();
+  await(slots);
   for (const auto& slot : *slots) {
-    if (slot->outcome.raised != 0)
-      fail(slot->fault->kind, slot->fault->pattern, slot->outcome.value);
+    if (slot->outcome.raised == 0) continue;
+    forget_deferred(*slots);
+    fail(slot->fault->kind, slot->fault->pattern, slot->outcome.value);
   }
+}
+
+FaultTest::FaultTest(FaultBoard& board, std::span<const FaultSlots> lists) : board_(board) {
+  for (const FaultSlots& list : lists) {
+    if (list) std::ranges::remove_copy_if(*list, std::back_inserter(slots_), is_clean);
+  }
+  std::ranges::sort(slots_, {}, number_of);
+  slots_.erase(std::unique(slots_.begin(), slots_.end()), slots_.end());
+  if (std::cmp_greater_equal(std::ranges::count_if(slots_, &FaultSlot::open), kWords)) {
+    board_.backend_.drain();
+    board_.close_until(board_.launches_);
+  }
+  size_t next = 1;
+  for (const auto& slot : slots_) {
+    if (slot->open()) words_.at(next++) = reinterpret_cast<intptr_t>(slot->record);
+    words_[0] |= slot->outcome.raised;
+  }
+  ++board_.tests_in_launch_;
+}
+
+FaultTest::~FaultTest() {
+  --board_.tests_in_launch_;
+  board_.last_test_ = ++board_.launches_;
+}
+
+void FaultTest::defer(uint64_t owner, bool ends_step) const {
+  Deferred current{&board_, owner, {}};
+  for (Deferred& step : deferred_steps) {
+    std::erase_if(step.slots, is_clean);
+    if (step.owner != owner) continue;
+    if (!step.has_ended) {
+      current.slots = std::exchange(step.slots, {});
+    } else if (ends_step && !due_step && std::ranges::any_of(step.slots, is_seen_raised)) {
+      due_step = Deferred{step.board, owner, std::exchange(step.slots, {})};
+    }
+  }
+  current.slots.insert(current.slots.end(), slots_.begin(), slots_.end());
+  current.has_ended = ends_step;
+  deferred_steps.push_back(std::move(current));
+  std::erase_if(deferred_steps, [](const Deferred& step) { return step.slots.empty(); });
+}
+
+void raise_due_fault() {
+  if (!due_step) return;
+  const Deferred step = std::move(*due_step);
+  due_step.reset();
+  step.board->settle();  // a record's value is certain only once its kernel has ended
+  const FaultSlot& slot = **std::ranges::find_if(step.slots, is_seen_raised);
+  fail(slot.fault->kind, slot.fault->pattern + ". That was in an earlier step, which was skipped",
+       slot.outcome.value);
 }
 
 }  // namespace vj

@@ -89,6 +89,15 @@ inline constexpr int kMaxStateBytes = 128;
 // engine undoes. A missing or null entry means zero.
 using GradientRule = std::vector<Expr> (*)(const Backward&);
 
+// What an op does with the faults that its inputs derive from: see backend/faults.h.
+enum class Faults : uint8_t {
+  Inherits,
+  InheritsFirst,  // an Elementwise op whose result carries only those of input 0
+  // A Call that looks at them on the device, and carries none. They are deferred for the owner that
+  // input 0, a constant, numbers. params[0] says whether this ends a step of that owner.
+  Tests,
+};
+
 struct Op {
   std::string_view name;
   Kind kind;
@@ -101,6 +110,7 @@ struct Op {
   bool fuses = false;    // a Call that computes input 0, and its elementwise users, as it goes
   bool keeps = false;    // a Composite with no gradient that is computed once: see graph/memo.h
   bool inlines = false;  // a Gather that reads each element about once, so its input is not stored
+  Faults faults = Faults::Inherits;
   ScanState state = {};
 };
 

@@ -46,10 +46,13 @@ class Execution {
       if (!step.checks.empty() && options_.yields) backend_.faults().make_room(step.checks.size());
       for (const int n : step.checks)
         slots_.emplace_back(n, backend_.faults().open(nodes_[n]->fault));
+      if (step.test) open_test(*step.test);
 
       for (const Launch& launch : step.launches) start(program, launched++, launch);
 
       scratch_.reset();
+      if (step.test) test_->defer(nodes_[step.test->owner]->bits, step.test->ends_step);
+      test_.reset();
       for (const auto& [n, slot] : slots_) backend_.faults().watch(slot);
       finish(step);
       release(step.released);
@@ -88,6 +91,12 @@ class Execution {
     if (bytes > kMaxLastingBytes) program.lasting.clear();
   }
 
+  void open_test(const Step::Test& test) {
+    SmallVector<FaultSlots, 4> lists;
+    for (const int n : test.sources) lists.push_back(arrays_[n].buffer->faults);
+    test_ = std::make_unique<FaultTest>(backend_.faults(), lists);
+  }
+
   const std::shared_ptr<FaultSlot>& slot_of(int n) const {
     return std::find_if(slots_.begin(), slots_.end(), [&](const auto& s) { return s.first == n; })
         ->second;
@@ -108,6 +117,8 @@ class Execution {
         return word(backend_.counters(argument.value));
       case Argument::Source::FaultRecord:
         return word(slot_of(n)->record);
+      case Argument::Source::FaultTest:
+        return test_->word(argument.value);
       default:
         return argument.value;
     }
@@ -190,6 +201,7 @@ class Execution {
   // Of the current step.
   std::shared_ptr<Buffer> scratch_;
   std::vector<std::pair<int, std::shared_ptr<FaultSlot>>> slots_;
+  std::unique_ptr<FaultTest> test_;
 };
 
 }  // namespace

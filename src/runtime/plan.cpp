@@ -22,13 +22,18 @@ void sort_unique(std::vector<int>& nodes) {
 }
 
 // A fault must reach the outputs that depend on it, and no others.
-void find_origins(const Kernel& kernel, int value, Step::Output& output,
+void find_origins(const Kernel& kernel, const Graph& graph, int value, Step::Output& output,
                   const Step::Output& given = {}) {
   std::vector<bool> needed(value + 1);
   needed[value] = true;
   for (int v = value; v >= 0; --v) {
     if (!needed[v]) continue;
     const Value& origin = kernel.values[v];
+    if (origin.code == Value::Code::Apply &&
+        graph[origin.node].op->faults == Faults::InheritsFirst) {
+      needed[origin.inputs.front()] = true;
+      continue;
+    }
     for (const int input : origin.inputs) needed[input] = true;
     if (origin.code == Value::Code::Load) output.sources.push_back(origin.node);
     if (origin.code == Value::Code::Check) output.checks.push_back(origin.node);
@@ -122,8 +127,8 @@ class Lowering {
     for (const Store& store : kernel.stores) {
       const bool updates = store.place >= 0;
       Step::Output& output = updates ? step.outputs.front() : add_output(step, store.node);
-      find_origins(kernel, store.value, output);
-      if (updates) find_origins(kernel, store.place, output);
+      find_origins(kernel, graph_, store.value, output);
+      if (updates) find_origins(kernel, graph_, store.place, output);
       // A guarded kernel computes its last pack again, and a scatter's second one reads too.
       if (tiling.layout == Tiling::Template::Pointwise && !tiling.guarded &&
           graph_[store.node].kind() != Kind::Scatter)
@@ -167,6 +172,8 @@ class Lowering {
     Step::Output origins{};
     if (node.has_fault) step.checks = origins.checks = {call};
     CallSite site = site_of(call, step, origins);
+    if (node.op->faults == Faults::Tests)
+      step.test = {node.inputs[0], node.params[0] != 0, std::exchange(origins.sources, {})};
     for (const int n : results_.try_emplace(call, 1, call).first->second) {
       strides_[n] = row_major_strides(graph_[n].shape);
       Step::Output& output = add_output(step, n);
@@ -190,10 +197,10 @@ class Lowering {
     describe(step, input);
     describe(step, users);
     sort_unique(step.checks);
-    find_origins(input, static_cast<int>(input.values.size()) - 1, result);
+    find_origins(input, graph_, static_cast<int>(input.values.size()) - 1, result);
     for (const Store& store : users.stores) {
       strides_[store.node] = row_major_strides(graph_[store.node].shape);
-      find_origins(users, store.value, add_output(step, store.node), result);
+      find_origins(users, graph_, store.value, add_output(step, store.node), result);
     }
     return step;
   }

@@ -18,10 +18,18 @@ struct Step {
     std::vector<int> overwritable = {};
   };
 
+  // Of a call that tests its operands' faults: see Faults::Tests.
+  struct Test {
+    int owner;
+    bool ends_step;
+    std::vector<int> sources;
+  };
+
   std::vector<std::pair<int, Alias>> aliases;  // made before the launches
   std::vector<Launch> launches;
   std::vector<Output> outputs;
   std::vector<int> checks;
+  std::optional<Test> test;
   int64_t scratch_bytes = 0;
   std::vector<int> released;  // no later step needs them
 

@@ -59,5 +59,27 @@ TEST(FaultBoard, KeepsItsRoomThoughAnotherThreadFillsIt) {
   EXPECT_EQ(backend.waits, 1);
 }
 
+TEST(FaultTest, ItsRecordOutlastsAWaitThatBeganBeforeIt) {
+  IdleBackend backend;
+  FaultSlots slots;
+  const std::shared_ptr<FaultSlot> slot = backend.faults().open(nullptr);
+  inherit(slots, slot);
+  backend.faults().watch(slot);
+  FaultRecord& record = *slot->record;
+  record.raised = 1;
+  backend.during_next_wait = [&] {
+    const FaultTest test(backend.faults(), {&slots, 1});
+    EXPECT_EQ(test.word(1), reinterpret_cast<intptr_t>(&record));
+  };
+  backend.faults().settle();
+  EXPECT_EQ(record.raised, 1);
+  backend.faults().settle();
+  EXPECT_EQ(record.raised, 0);
+  const FaultTest test(backend.faults(), {&slots, 1});
+  EXPECT_EQ(test.word(0), 1);
+  EXPECT_EQ(test.word(1), 0);
+  EXPECT_EQ(backend.waits, 2);
+}
+
 }  // namespace
 }  // namespace vj

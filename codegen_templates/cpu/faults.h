@@ -1,0 +1,4 @@
+#pragma once
+
+#include "common/faults.h"
+#include "cpu/kernel.h"

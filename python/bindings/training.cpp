@@ -1,0 +1,50 @@
+#include "bindings/training.h"
+
+#include "backend/faults.h"
+#include "base/flags.h"
+#include "bindings/bindings.h"
+#include "ops/training.h"
+
+namespace vj {
+namespace {
+
+Var faulted_among(py::handle xs, int64_t owner, bool ends_step) {
+  const auto found = vars_in(xs);
+  return to_var(faulted({found.begin(), found.end()}, owner, ends_step));
+}
+
+void assign_unless(py::handle state, const Var& skips, const Var& next) {
+  Var& var = to_self(state);
+  update(var, unless(skips.expr(), var.expr(), next.expr()));
+}
+
+Var note_side_update(const Var& result, py::handle state) {
+  auto reference = std::make_shared<const py::weakref>(state);
+  return to_var(with_side_update(result.expr(), {std::move(reference), to_self(state).expr()}));
+}
+
+py::list side_updates(const Var& loss) {
+  py::list pairs;
+  for (const auto& [reference, old] : take_side_updates(loss.expr())) {
+    const py::object state = (*static_cast<const py::weakref*>(reference.get()))();
+    if (!state.is_none()) pairs.append(py::make_tuple(state, to_python(to_var(old))));
+  }
+  return pairs;
+}
+
+}  // namespace
+
+void bind_training(py::module_& m) {
+  m.def("_faulted", faulted_among);
+  m.def("_assign_unless", assign_unless);
+  m.def("_raise_due_fault", [] {
+    if (!is_recording) raise_due_fault();
+  });
+  m.def("_note_side_update", note_side_update);
+  m.def("_take_side_updates", side_updates);
+  m.def("_has_float16_gradient",
+        [](const Var& loss) { return has_gradient_in(loss.expr(), DType::Float16); });
+  m.def("_has_only_lost_targets", [](const Var& x) { return has_only_lost_targets(x.expr()); });
+}
+
+}  // namespace vj
