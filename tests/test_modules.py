@@ -2,10 +2,16 @@
 
 import copy
 import pickle
+import warnings
+from collections import deque
+from dataclasses import dataclass
+from functools import partial
+from types import MappingProxyType, SimpleNamespace
 
 import numpy as np
 
 import varjit as vj
+import varjit.jittor as jt
 from support import DeviceTest
 from varjit import nn
 
@@ -23,7 +29,120 @@ class Net(nn.Module):
         return self.drop(self.layers[1]["last"](self.layers[0](x)))
 
 
+class Holder(nn.Module):
+    def __init__(self, **parts):
+        for name, part in parts.items():
+            setattr(self, name, part)
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    part: object
+
+
+class Helper:
+    def __init__(self, part):
+        self.part, self.data = part, vj.ones(2)
+
+
+class Slotted(nn.Module):
+    __slots__ = ("part", "unset")
+
+    def __init__(self, part):
+        self.part = part
+
+
+HOLDERS = {
+    "deque": lambda x: Holder(a=deque([x])),
+    "dataclass": lambda x: Holder(a=[Record(x)]),
+    "namespace": lambda x: Holder(a=SimpleNamespace(part=x)),
+    "proxy": lambda x: Holder(a=MappingProxyType({(1, 2): x})),
+    "partial": lambda x: Holder(a=partial(print, end=x)),
+    "object": lambda x: Holder(a=Helper(x)),
+    "slot": Slotted,
+    "class": lambda x: type("Shared", (nn.Module,), {"part": x})(),
+}
+
+
 class Modules(DeviceTest):
+    def test_parts_in_every_container(self):
+        for kind, hold in HOLDERS.items():
+            for part in (nn.RMSNorm(2), vj.ones(2, requires_grad=True)):
+                with self.subTest(kind, part=type(part)):
+                    model = hold(part).astype("float64").eval()
+                    ((name, weight),) = model.named_parameters()
+                    self.assertEqual((weight.dtype, [*model.state_dict()]), (vj.float64, [name]))
+                    self.assertFalse(getattr(part, "training", False))
+                    model.load_state_dict({name: [2.0, 3.0]})
+                    self.assertEqual(weight.tolist(), [2, 3])
+        matrix = vj.sparse.COO(([1.0], [0], [0]), (2, 2))
+        matrix.data.requires_grad = True
+        model = Holder(a=matrix).astype("float64")
+        self.assertIs(model.parameters()[0], model.a.data)
+        self.assertEqual(model.a.dtype, vj.float64)
+
+    def test_parts_with_no_name_of_their_own(self):
+        a, b = nn.RMSNorm(2), nn.RMSNorm(2)
+        for error, message, model in (
+            (TypeError, "no lasting name", Holder(a={a})),
+            (TypeError, "no lasting name", Holder(a={a.weight: 1})),
+            (ValueError, "two Vars are named 'a.1.weight'", Holder(a={1: a, "1": b})),
+            (ValueError, "two Vars are named", Holder(a={"b.weight": a.weight, "b": b})),
+        ):
+            for method in (model.parameters, model.state_dict):
+                self.assertRaisesRegex(error, message, method)
+        self.assertEqual([*Holder(frozen={a}, layer=a).state_dict()], ["layer.weight"])
+        self.assertFalse(Holder(a={b}).eval() and b.training)
+
+    def test_private_modules_count_and_private_vars_do_not(self):
+        model = Holder(_table=vj.ones(2))
+        model._encoder, model.head = nn.Sequential(nn.RMSNorm(2)), nn.RMSNorm(2)
+        model._more, model.head._parent = [nn.Dropout(), model.head], model
+        model._encoder.owner = model
+        self.assertEqual([*model.state_dict()], ["head.weight", "_encoder.0.weight"])
+        self.assertEqual([len(x.parameters()) for x in (model, model.head)], [2, 1])
+        model.eval()
+        self.assertFalse(model._more[0].training or model._encoder[0].training)
+        with self.assertWarnsRegex(UserWarning, "lacks '_encoder.0.weight'"):  # as it once was
+            model.load_state_dict({"head.weight": [2.0, 3.0]})
+        self.assertEqual(model.head.weight.tolist(), [2, 3])
+        self.assertRaisesRegex(ValueError, "lacks 'head.weight'", model.load_state_dict, {})
+
+    def test_a_var_that_is_computed_from_a_lost_parameter(self):
+        def scaled():
+            return vj.ones(2, requires_grad=True) * 0.01
+
+        def from_a_local():
+            w = vj.ones(2, requires_grad=True)
+            return Holder(a=w * 0.01)
+
+        vj.eval(evaluated := scaled())
+        for call in (
+            lambda: Holder(a=scaled()),
+            lambda: Holder(a=evaluated),
+            lambda: Holder(a=[scaled()]).parameters(),
+            lambda: from_a_local().astype("float64"),
+        ):
+            self.assertRaisesRegex(TypeError, "would not be trained", call)
+        model = Holder(a=vj.asarray(scaled(), requires_grad=True), b=scaled().detach())
+        model.kept = model.a * vj.ones(2, requires_grad=True)
+        model.a += 1
+        self.assertEqual(len(model.parameters()), 1)
+        model.a.requires_grad = False
+        self.assertEqual([*model.state_dict()], ["a", "b", "kept"])
+
+    def test_the_jittor_layer(self):
+        model = jt.nn.Module()
+        model._encoder, model.head = jt.nn.Linear(2, 2), jt.nn.Linear(2, 2)
+        model.tied = model.head.weight
+        state = model.state_dict("numpy")
+        self.assertEqual(len(model.parameters()), 4)
+        del state["tied"]
+        with warnings.catch_warnings(action="error"):
+            model.load_state_dict(state)
+        del state["_encoder.bias"]
+        self.assertWarnsRegex(UserWarning, "lacks .*_encoder.bias", model.load_state_dict, state)
+
     def test_names(self):
         net = Net()
         self.assertEqual(list(dict(net.named_parameters())), ["layers.0.weight", "layers.0.bias"])

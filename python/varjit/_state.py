@@ -10,9 +10,15 @@ from varjit._types import ArrayLike
 _MAX_NAMED = 5
 
 
-def _listed(names: list[str]) -> str:
+def listed(names: list[str]) -> str:
     more = f" and {len(names) - _MAX_NAMED} more" if len(names) > _MAX_NAMED else ""
     return ", ".join(map(repr, names[:_MAX_NAMED])) + more
+
+
+def missing_from(own: Mapping[str, object], given: Mapping[str, object]) -> list[str]:
+    """A Var with several names needs only one of them."""
+    found = {id(x) for name, x in own.items() if name in given}
+    return [name for name, x in own.items() if id(x) not in found]
 
 
 def assign_all(
@@ -21,13 +27,11 @@ def assign_all(
     """Updates each Var of `own` in place, or else none."""
     if not isinstance(given, Mapping):
         raise TypeError(f"{op}: needs a dict, got {type(given).__name__}")
-    # A Var with several names needs only one of them.
-    found = {id(x) for name, x in own.items() if name in given}
-    missing = [name for name, x in own.items() if id(x) not in found]
+    missing = missing_from(own, given)
     unknown = [name for name in given if name not in own]
     if strict and (missing or unknown):
         faults = (("lacks", missing), ("has the unknown", unknown))
-        told = " and ".join(f"{verb} {_listed(names)}" for verb, names in faults if names)
+        told = " and ".join(f"{verb} {listed(names)}" for verb, names in faults if names)
         raise ValueError(f"{op}: the state {told}")
 
     updates = []

@@ -9,13 +9,15 @@ from typing import Any, Self
 
 import numpy as np
 
-from varjit._state import assign_all
+from varjit._state import assign_all, missing_from
 from varjit._types import DeviceLike, DTypeLike
 from varjit.jittor._files import load, save
 from varjit.jittor._missing import left_out
 from varjit.jittor._types import vj_dtype
 from varjit.jittor._var import Var
 from varjit.nn import Module as Tree
+from varjit.nn._module import distinct
+from varjit.nn._parts import Part
 
 
 class Module(Tree):
@@ -43,11 +45,11 @@ class Module(Tree):
 
     def named_parameters(self) -> list[tuple[str, Any]]:
         """Each Var once, by its dotted name. Those that stop gradients are among them."""
-        return self._distinct(Var)
+        return distinct(self._vars(Var))
 
     def children(self) -> list[Module]:
         """The modules that this one holds itself."""
-        return [part for _, part in self._parts() if isinstance(part, Module)]
+        return [part.value for part in self._parts() if isinstance(part.value, Module)]
 
     def apply(self, func: Callable[[Any], object]) -> Self:
         """Calls `func` on this module and each one within it."""
@@ -63,7 +65,7 @@ class Module(Tree):
 
     def _weights(self) -> list[Var]:
         kept = {id(getattr(m, name)) for m in self.modules() for name in m.keeps_dtype}
-        found = (x for _, x in self._distinct(Var))
+        found = (x for _, x in self.named_parameters())
         return [x for x in found if x.dtype.is_float() and id(x) not in kept]
 
     def astype(self, dtype: DTypeLike) -> Self:
@@ -82,10 +84,10 @@ class Module(Tree):
         """The Vars by their dotted names; with `to` "numpy", as arrays."""
         if to not in (None, "numpy"):
             raise ValueError(f"state_dict: to must be None or 'numpy', got {to!r}")
-        return {name: x.numpy() if to else x for name, x in self._walk() if isinstance(x, Var)}
+        return {name: x.numpy() if to else x for name, x, *_ in self._vars(Var)}
 
     def load_state_dict(self, state: Mapping[str, Any], strict: bool = False) -> None:
-        """Sets the Vars in place. Unless `strict`, a wrong name or shape is only a warning."""
+        """Sets the Vars in place. Unless `strict`, a missing or wrong entry is only a warning."""
         if not isinstance(state, Mapping):
             raise TypeError(f"load_state_dict: needs a dict, got {type(state).__name__}")
         own = self.state_dict()
@@ -96,6 +98,8 @@ class Module(Tree):
                 warnings.warn(
                     f"load_state_dict: no Var has the name and shape of {unfit}", stacklevel=2
                 )
+            if missing := missing_from(own, given):
+                warnings.warn(f"load_state_dict: the state lacks {missing}", stacklevel=2)
             given = fit
         values = {id(x): x._value.detach() for x in own.values()}
         assign_all("load_state_dict", {k: values[id(x)] for k, x in own.items()}, given, strict)
@@ -140,8 +144,8 @@ class Sequential(Module):
         for mod in mods:
             self.append(mod)
 
-    def _parts(self) -> Iterator[tuple[str, object]]:
-        return ((name.removeprefix("layers."), part) for name, part in super()._parts())
+    def _parts(self) -> Iterator[Part]:
+        return (part._replace(name=part.name.removeprefix("layers.")) for part in super()._parts())
 
     def execute(self, x: Any) -> Any:
         for layer in self:

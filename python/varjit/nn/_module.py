@@ -1,31 +1,28 @@
 """Layers as trees of Vars."""
 
-import copy
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ClassVar, Self
+from weakref import WeakValueDictionary
 
+from varjit import _core
 from varjit._conversion import asarray
 from varjit._core import Var
 from varjit._dtypes import isdtype
-from varjit._state import assign_all
+from varjit._state import assign_all, listed, missing_from
 from varjit._switch import Switch
 from varjit._types import ArrayLike, DeviceLike, DTypeLike
+from varjit.nn._parts import Conversion, Part, Tree, attributes, leaves
+
+living: "WeakValueDictionary[int, Module]" = WeakValueDictionary()  # by id, the oldest first
 
 
-def _leaves(name: str, item: object) -> Iterator[tuple[str, object]]:
-    if isinstance(item, list | tuple | dict):
-        for key, part in item.items() if isinstance(item, dict) else enumerate(item):
-            yield from _leaves(f"{name}.{key}", part)
-    else:
-        yield name, item
-
-
-class Module:
+class Module(Tree):
     """A layer or model. Subclass it, keep its parts in attributes and define `forward`.
 
-    Vars and Modules are found in attributes, and in their lists, tuples and dicts. A Var with
-    `requires_grad` is a parameter, and any other is state that is only saved. Attributes whose
-    names start with an underscore are neither.
+    Vars and Modules are found in attributes, and in the containers that those hold. A Var with
+    `requires_grad` is a parameter, and any other is state that is only saved. A Var in an attribute
+    whose name starts with an underscore is neither, but a Module there counts as any other.
     """
 
     keeps_dtype: ClassVar[tuple[str, ...]] = ()  # the attributes that `astype` leaves alone
@@ -34,6 +31,8 @@ class Module:
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         self = super().__new__(cls)
         self._training = Switch(True)  # so that a subclass need not call __init__
+        if not _core._is_recording():
+            living[id(self)] = self
         return self
 
     def __setattr__(self, name: str, value: object) -> None:
@@ -47,7 +46,17 @@ class Module:
                 f"{type(self).__name__}.{name} is a parameter, and this Var would not be trained. "
                 f"Use {name}.assign(value), or give a Var with requires_grad"
             )
+        if not name.startswith("_"):
+            self._check_is_not_lost(name, value)
         super().__setattr__(name, value)
+
+    def _check_is_not_lost(self, name: str, x: object) -> None:
+        if isinstance(x, Var) and _core._has_only_lost_targets(x):
+            raise TypeError(
+                f"{type(self).__name__}.{name} would not be trained: it was computed from a Var "
+                "with requires_grad, but has none itself. Use vj.asarray(value, "
+                "requires_grad=True) for a parameter, or value.detach() for other state"
+            )
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """What calling the module computes."""
@@ -56,30 +65,73 @@ class Module:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.forward(*args, **kwargs)
 
-    def _parts(self) -> Iterator[tuple[str, object]]:
-        for name, item in vars(self).items():
-            if not name.startswith("_"):
-                yield from _leaves(name, item)
+    def _own(self) -> Iterator[Part]:
+        for name, item in attributes(self, of_class=True).items():
+            yield Part(name, item, is_direct=name in vars(self), is_private=name.startswith("_"))
 
-    def _walk(self, prefix: str = "", above: tuple[int, ...] = ()) -> Iterator[tuple[str, object]]:
-        """Every part by each of its names, but none by way of a cycle."""
-        above = (*above, id(self))
-        for name, part in self._parts():
-            if id(part) not in above:
-                yield prefix + name, part
-                if isinstance(part, Module):
-                    yield from part._walk(f"{prefix}{name}.", above)
+    def _parts(self) -> Iterator[Part]:
+        """Its own Vars and modules."""
+        return (leaf for part in self._own() for leaf in leaves(part))
 
-    def _distinct(self, kind: type) -> list[tuple[str, Any]]:
-        found: dict[int, tuple[str, Any]] = {}
-        for name, part in self._walk():
-            if isinstance(part, kind):
-                found.setdefault(id(part), (name, part))
+    def _walk(self) -> list[Part]:
+        """The direct parts by each of their names, but for cycles. Then each other part once."""
+        found: list[Part] = []
+        others = self._add_direct_parts(found, Part("", self), ())
+        seen = {id(self), *(id(part.value) for part in found)}
+        for is_named in (True, False):
+            for holder, part in others:  # which grows
+                if part.is_named != is_named or id(part.value) in seen:
+                    continue
+                if isinstance(part.value, Module) and part.value._has_made(holder):
+                    continue
+                seen.add(id(part.value))
+                found.append(part)
+                if isinstance(part.value, Module):
+                    others += ((part.value, _within(part, x)) for x in part.value._parts())
+        return found
+
+    def _add_direct_parts(
+        self, found: list[Part], way: Part, above: tuple[int, ...]
+    ) -> list[tuple["Module", Part]]:
+        """Returns the others that it meets, each with the module that holds it."""
+        above, others = (*above, id(self)), []
+        for own in self._parts():
+            part = _within(way, own)
+            if not part.is_direct:
+                others.append((self, part))
+            elif id(part.value) not in above:
+                found.append(part)
+                if isinstance(part.value, Module):
+                    others += part.value._add_direct_parts(found, part, above)
+        return others
+
+    def _has_made(self, other: "Module") -> bool:
+        """Whether `other` is a younger direct part, for which this is a parent and no part."""
+        found: list[Part] = []
+        self._add_direct_parts(found, Part("", self), ())
+        if not any(part.value is other for part in found):
+            return False
+        return next((x for x in living.values() if x is self or x is other), self) is self
+
+    def _vars(self, kind: type = Var, is_wanted: Callable[[Any], bool] | None = None) -> list[Part]:
+        """The parts of that kind, each of which must have a name of its own."""
+        found: dict[str, Part] = {}
+        for part in self._walk():
+            self._check_is_not_lost(part.name, part.value)
+            if not isinstance(part.value, kind) or (is_wanted and not is_wanted(part.value)):
+                continue
+            if not part.is_named:
+                raise TypeError(
+                    f"{type(self).__name__}: {part.name!r} is in a set or is a dict's key, so it "
+                    "has no lasting name. Keep it in a list, or as a dict's value"
+                )
+            if found.setdefault(part.name, part).value is not part.value:
+                raise ValueError(f"{type(self).__name__}: two Vars are named {part.name!r}")
         return list(found.values())
 
     def named_modules(self) -> list[tuple[str, "Module"]]:
         """This module, named "", and each one within it."""
-        return [("", self), *self._distinct(Module)]
+        return [("", self), *distinct([x for x in self._walk() if isinstance(x.value, Module)])]
 
     def modules(self) -> list["Module"]:
         """This module and each one within it."""
@@ -87,25 +139,32 @@ class Module:
 
     def named_parameters(self) -> list[tuple[str, Var]]:
         """Each parameter once, by the first of its dotted names."""
-        return [(name, x) for name, x in self._distinct(Var) if x.requires_grad]
+        return distinct(self._vars(Var, lambda x: x.requires_grad))
 
     def parameters(self) -> list[Var]:
         """The Vars to train. One that is shared comes once."""
         return [x for _, x in self.named_parameters()]
 
-    def _state(self) -> dict[str, Var]:
-        return {name: part for name, part in self._walk() if isinstance(part, Var)}
-
     def state_dict(self) -> dict[str, Var]:
         """The current value of each Var, by its dotted names. Later updates do not change it."""
-        return {name: x.detach() for name, x in self._state().items()}
+        return {part.name: part.value.detach() for part in self._vars()}
 
     def load_state_dict(self, state: Mapping[str, ArrayLike], strict: bool = True) -> None:
         """Sets the Vars in place, in their own dtypes and on their own devices.
 
         Nothing changes if a shape differs or, with `strict`, a name is missing or unknown.
         """
-        assign_all("load_state_dict", self._state(), state, strict)
+        parts = self._vars()
+        own = {part.name: part.value for part in parts}
+        # The first release saved only the direct parts.
+        direct = {part.name: part.value for part in parts if part.is_direct}
+        left = [name for name in own if name not in direct]
+        is_old = strict and isinstance(state, Mapping) and not any(name in state for name in left)
+        if left and is_old and not missing_from(direct, state):
+            message = f"load_state_dict: the state lacks {listed(left)}, which keep their values"
+            warnings.warn(message, stacklevel=2)
+            own = direct
+        assign_all("load_state_dict", own, state, strict)
 
     @property
     def training(self) -> bool:
@@ -123,59 +182,69 @@ class Module:
         return self.train(False)
 
     def astype(self, dtype: DTypeLike) -> Self:
-        """Replaces each float Var by a cast of it. Make the optimiser afterwards."""
+        """Replaces each float Var by a cast of it. An older optimiser then raises GradError."""
         if not isdtype(dtype, "real floating"):
             raise TypeError(f"astype: a module needs a float dtype, got {dtype}")
         return self._replace(lambda x: x.astype(dtype) if x.dtype.is_float else x, True)
 
     def to_device(self, device: DeviceLike) -> Self:
-        """Replaces each Var by a copy on `device`. Make the optimiser afterwards."""
+        """Replaces each Var by a copy on `device`. An older optimiser then raises GradError."""
         return self._replace(lambda x: x.to_device(device), False)
 
     def _replace(self, convert: Callable[[Var], Var], is_cast: bool) -> Self:
-        made: dict[int, tuple[Var, Var]] = {}  # a Var that is shared stays so
+        def converted(x: Var) -> Var:
+            new = convert(x.detach())
+            if (new.dtype, new.device) == (x.dtype, x.device):
+                return x
+            return asarray(new, requires_grad=x.requires_grad)
 
-        def replaced(item: Any) -> Any:
-            if isinstance(item, Var):
-                if id(item) not in made:
-                    new = asarray(convert(item.detach()), requires_grad=item.requires_grad)
-                    made[id(item)] = item, new
-                return made[id(item)][1]
-            if not any(isinstance(part, Var) for _, part in _leaves("", item)):
-                return item
-            if isinstance(item, dict):
-                other = copy.copy(item)
-                other.update((key, replaced(part)) for key, part in item.items())
-                return other
-            return getattr(item, "_make", type(item))(map(replaced, item))
-
+        for part in self._walk():
+            self._check_is_not_lost(part.name, part.value)
+        conversion = Conversion(converted)
         changes = [
-            (module, name, replaced(item))
+            (module, part, conversion(part))
             for module in self.modules()
-            for name, item in vars(module).items()
-            if not (is_cast and name in module.keeps_dtype)
+            for part in module._own()
+            if not (is_cast and part.name in module.keeps_dtype)
         ]
-        made.clear()  # `replaced` is in a cycle, which would keep the old Vars for a while
-        for module, name, item in changes:
-            vars(module)[name] = item
+        for module, part, new in changes:
+            if new is not part.value:
+                object.__setattr__(module, part.name, new)
         return self
 
     def __repr__(self) -> str:
         def describe(module: Module) -> str:
-            parts = (
-                f"{name}={part.dtype}{list(part.shape)}"
-                if isinstance(part, Var)
-                else f"{name}={part}"
-                for name, part in module._parts()
-                if isinstance(part, Var | int | float | str)
+            settings = (
+                f"{name}={x}"
+                for name, x in vars(module).items()
+                if isinstance(x, int | float | str) and not name.startswith("_")
             )
-            return f"{type(module).__name__}({', '.join(parts)})"
+            arrays = (
+                f"{name}={x.dtype}{list(x.shape)}"
+                for name, x, *_ in module._parts()
+                if isinstance(x, Var)
+            )
+            return f"{type(module).__name__}({', '.join([*settings, *arrays])})"
 
         inner = (
             f"{'  ' * (name.count('.') + 1)}{name}: {describe(module)}"
-            for name, module in self._distinct(Module)
+            for name, module in self.named_modules()[1:]
         )
         return "\n".join([describe(self), *inner])
+
+
+def _within(way: Part, part: Part) -> Part:
+    """A part of the module at the end of `way`."""
+    name = f"{way.name}.{part.name}" if way.name else part.name
+    return Part(name, part.value, way.is_direct and part.is_direct, way.is_named and part.is_named)
+
+
+def distinct(parts: list[Part]) -> list[tuple[str, Any]]:
+    """Each value once, with the first of its names."""
+    found: dict[int, tuple[str, Any]] = {}
+    for part in parts:
+        found.setdefault(id(part.value), (part.name, part.value))
+    return list(found.values())
 
 
 class Sequential(Module):
@@ -189,8 +258,8 @@ class Sequential(Module):
                 )
         self.layers = list(layers)
 
-    def _parts(self) -> Iterator[tuple[str, object]]:
-        return ((name.removeprefix("layers."), part) for name, part in super()._parts())
+    def _parts(self) -> Iterator[Part]:
+        return (part._replace(name=part.name.removeprefix("layers.")) for part in super()._parts())
 
     def forward(self, x: Any) -> Any:
         for layer in self.layers:
