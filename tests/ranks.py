@@ -3,6 +3,7 @@
 import sys
 import threading
 import unittest
+from contextlib import nullcontext
 from unittest import mock
 
 import numpy as np
@@ -30,6 +31,18 @@ class Collectives(DeviceTest):
         hosts[-1, 0, 0] = np.nan
         self.assert_equal(dist.all_reduce(hosts[self.rank], "max"), hosts.max(0))
         self.assert_equal(dist.all_reduce(self.rank), sum(range(self.size)))
+
+    def test_all_skip_a_step_that_is_bad_on_one(self):
+        for wrap in (lambda f: f, vj.jit):
+            w, is_last = vj.zeros(2, requires_grad=True), self.rank == self.size - 1
+            optimizer = vj.optim.SGD([w], 1.0)
+            step = wrap(lambda i, x, w=w, o=optimizer: o.step((w[i] * x).sum()))
+            step(vj.asarray([0]), vj.asarray([np.nan if is_last else 1.0]))
+            step(vj.asarray([7 if is_last else 0]), vj.asarray([1.0]))
+            self.assertEqual((w.tolist(), optimizer.skipped_steps), ([0, 0], 1))
+            with self.assertRaises(IndexError) if is_last else nullcontext():
+                step(vj.asarray([1]), vj.asarray([1.0]))
+            self.assertEqual(w.tolist(), [0, -1])
 
     def test_dtypes(self):
         for name in "int8 int32 uint32 int64 uint64 float16 float64 complex64".split():

@@ -1,9 +1,15 @@
 """vj.optim, against the update rules in NumPy's float64."""
 
+import copy
+import pickle
+from pathlib import Path
+
 import numpy as np
 
 import varjit as vj
+import varjit.jittor as jt
 from support import DeviceTest, wide
+from varjit import nn
 from varjit.optim import SGD, AdamW
 
 
@@ -54,7 +60,7 @@ class Optimizers(DeviceTest):
             x = self.normal(3)
             step(vj.asarray(x))
             norm = np.sqrt(sum(((w * x) ** 2).sum() for w in expected))
-            scale = min(1, limit / (norm + 1e-6)) if limit else 1
+            scale = min(1, limit / norm) if limit else 1
             expected = [
                 rule(w, w * x * scale, state, 0.1 * 0.8 ** (i + 1), **options)
                 for w, state in zip(expected, states, strict=True)
@@ -128,7 +134,7 @@ class Optimizers(DeviceTest):
                 for f, x in ((add, first), (add, second), (finish, last)):
                     f(vj.asarray(x))
                 sums = [w * (wide(first) + second) for w in expected]
-                scale = min(1, 1 / (np.sqrt(sum((g * g).sum() for g in sums)) + 1e-6))
+                scale = min(1, 1 / np.sqrt(sum((g * g).sum() for g in sums)))
                 expected = [
                     w - 0.1 * (g * scale + w * last) for w, g in zip(expected, sums, strict=True)
                 ]
@@ -156,6 +162,149 @@ class Optimizers(DeviceTest):
         for other in (SGD(others, 0.1), AdamW(others[:1]), AdamW(others[::-1])):
             with self.assertRaisesRegex(ValueError, "load_state_dict"):
                 other.load_state_dict(state["optimizer"])
+
+    def test_a_state_has_all_that_the_next_step_depends_on(self):
+        def make(weights, own, **options):
+            return SGD([{"params": weights[0], **own}, {"params": weights[1]}], 0.1, 0.5, **options)
+
+        path, params, others = self.temporary_folder() / "state", self.params(), self.params()
+        optimizer, resumed = make(params, {"lr": 0.5}, nesterov=True), make(others, {})
+        vj.save(path, optimizer.state_dict())
+        resumed.load_state_dict(vj.load(path))
+        for each, weights in ((optimizer, params), (resumed, others)):
+            each.lr = 0.25
+            each.step(loss_of(weights, self.normal(3) * 0 + 1))
+        self.assertEqual([w.tolist() for w in others], [w.tolist() for w in params])
+        regrouped = SGD([{"params": others}, {"params": []}], 0.1, 0.5)
+        self.assertRaisesRegex(ValueError, r"\[2, 0\]", regrouped.load_state_dict, vj.load(path))
+
+    def test_what_the_first_release_stored(self):
+        """Two steps with gradients w and 2 w, and then backward with 3 w."""
+        data, expected, moments = Path(__file__).parent / "data", np.ones(3), {}
+        for x in (1, 2, 3):
+            expected = adamw(expected, expected * x, moments, 0.1)
+        state, model = vj.load(data / "adamw1.safetensors"), nn.RMSNorm(3)
+        optimizer = AdamW(model.parameters())
+        model.load_state_dict(state["model"])
+        optimizer.load_state_dict(state["optimizer"])
+        pickled = pickle.loads((data / "adamw1.pickle").read_bytes())
+        for layer, each in ((model, optimizer), copy.deepcopy(pickled), pickled):
+            each.step()
+            self.assert_close(layer.weight, expected, 1e-6)
+            self.assertEqual(each.skipped_steps, 0)
+
+    def test_clipping_at_every_scale(self):
+        for dtype, sizes in (("float32", (1e19, 8e37, 1e-30)), ("float64", (1e200, 1e-200))):
+            for size, limit in ((s, x) for s in sizes for x in (min(s, 1), min(s, 1e-9))):
+                with self.subTest(size=size, limit=limit):
+                    w = vj.zeros(2, dtype, requires_grad=True)
+                    optimizer = SGD([w], 1.0, max_grad_norm=limit)
+                    optimizer.step((w * vj.asarray([3 * size, 4 * size], dtype)).sum())
+                    self.assert_close(w, np.array([-0.6, -0.8]) * limit, 1e-6)
+                    if size != 8e37:
+                        self.assert_close(optimizer.grad_norm, np.float64(5 * size), 1e-6)
+
+    def test_extreme_gradients(self):
+        gradients = np.array(
+            [[1e20, 3e38, 1e-30, 0], [1, -3e38, 2e-30, 0], *[[1, 1, 1e-30, 0]] * 3]
+        )
+        for options in ({}, {"eps": 0.0}, {"betas": (0.0, 0.0)}):
+            w, expected, state = vj.ones(4, requires_grad=True), np.ones(4), {}
+            optimizer = AdamW([w], 0.1, **options)
+            for g in gradients:
+                optimizer.step((w * vj.asarray(g, "float32")).sum())
+                reference = options | {"eps": 1e-300} if "eps" in options else options
+                expected = adamw(expected, g, state, 0.1, **reference)
+            self.assert_close(w, expected, 1e-5)
+        w = vj.asarray([-np.inf, 0, 0, 0], requires_grad=True)
+        SGD([w], 1.0).step(vj.exp(w).sum())
+        self.assertEqual(w.tolist(), [-np.inf, -1, -1, -1])
+
+    def test_float16_trains_as_float32_does(self):
+        ones = vj.ones((4096, 1024), "float16")
+
+        def mean_square(w):
+            return nn.mse_loss(ones * w, vj.full(ones.shape, 0.95))
+
+        for name, loss, lr, slope in (
+            ("mean", mean_square, 0.1, lambda w: 2 * (w - 0.95)),
+            ("faint", lambda w: (w.astype("float32") ** 2).sum() * 1e-9, 1e8, lambda w: 2e-9 * w),
+            ("steep", lambda w: (w.astype("float32") ** 2).sum() * 1e6, 1e-7, lambda w: 2e6 * w),
+            ("float16 loss", lambda w: (w * w).sum(), 0.1, lambda w: 2 * w),
+        ):
+            for way in ("step", "backward", "jit") if name == "mean" else ("step",):
+                with self.subTest(name, way=way):
+                    self.check_float16(loss, lr, slope, way)
+
+    def check_float16(self, loss, lr, slope, way):
+        w, expected = vj.ones(1, "float16", requires_grad=True), np.ones(1)
+        optimizer = SGD([w], lr, max_grad_norm=1e9)
+
+        def step():
+            if way == "backward":
+                optimizer.backward(loss(w))
+            optimizer.step(None if way == "backward" else loss(w))
+
+        step = vj.jit(step) if way == "jit" else step
+        for _ in range(4):
+            gradient = slope(wide(w))
+            step()
+            expected = expected - lr * gradient
+            self.assert_close(optimizer.grad_norm, gradient[0], 2e-3)
+            self.assert_close(w, expected, 1e-3)
+        self.assertEqual(optimizer.skipped_steps, 0)
+
+    def test_the_loss_scale_recovers_from_overflow_and_is_saved(self):
+        w = vj.zeros(1, requires_grad=True)
+        optimizer, other = SGD([w], 1.0), SGD([w], 1.0)
+
+        def step(size):
+            before = w.item()
+            optimizer.step((w.astype("float16").astype("float32") * size).sum())
+            change = before - w.item()
+            w.assign(0)
+            return change / size
+
+        for size, most_skips in ((1.0, 0), (1e6, 9), (1e-9, 0)):
+            skipped, shares = optimizer.skipped_steps, [step(size) for _ in range(40)]
+            self.assertLessEqual(optimizer.skipped_steps - skipped, most_skips)
+            self.assertAlmostEqual(shares[-1], 1, delta=1e-3)
+        other.load_state_dict(optimizer.state_dict())
+        optimizer = other
+        self.assertAlmostEqual(step(1e-9), 1, delta=1e-3)
+
+    def test_float16_in_the_jittor_layer(self):
+        self.enterContext(jt.flag_scope(use_cuda=int(self.device == "cuda")))
+        w = jt.ones(1, "float16")
+        jt.optim.SGD([w], 1e8).step(w.float32() ** 2 * 1e-9)
+        self.assertAlmostEqual(w.item(), 0.8, delta=1e-3)
+
+    def test_a_parameter_that_its_module_has_replaced(self):
+        for change in (
+            lambda model: model.astype("float64"),
+            lambda model: setattr(model[0], "weight", vj.ones(3, requires_grad=True)),
+            lambda model: model.layers.__setitem__(0, nn.RMSNorm(3)),
+        ):
+            for allow_unused in (True, False):
+                model = nn.Sequential(nn.RMSNorm(3), nn.RMSNorm(3))
+                optimizer = SGD(model.parameters(), 0.5, allow_unused=allow_unused)
+                change(model)
+                with self.assertRaisesRegex(vj.GradError, "make a new optimiser"):
+                    optimizer.step(model(vj.ones(3)).sum())
+        optimizer = SGD(model.parameters(), 0.5, allow_unused=True)
+        optimizer.step(model.astype("float32").to_device(self.device)[0].weight.sum())
+        self.assertEqual([p.tolist()[0] for p in model.parameters()], [0.5, 1])
+
+    def test_a_replaced_layer_in_the_jittor_layer(self):
+        model = jt.nn.Module()
+        model.hidden, model.head = jt.zeros(3), jt.nn.RMSNorm(3)
+        optimizer = jt.optim.SGD(model.parameters(), 0.5)
+        model.hidden = jt.ones(3)
+        optimizer.step(model.head.weight)
+        self.assertEqual(model.head.weight.tolist(), [0.5] * 3)
+        model.head = jt.nn.RMSNorm(3)
+        with self.assertRaisesRegex(vj.GradError, "head.weight was replaced"):
+            optimizer.step(model.head.weight)
 
     def test_memory_stays_flat(self):
         params, x, seen = self.params("bfloat16"), vj.asarray(self.normal(3)), set()

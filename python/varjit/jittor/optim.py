@@ -11,28 +11,23 @@ from functools import partial
 from typing import Any
 
 import varjit as vj
-from varjit import optim
+from varjit import _core, optim
 from varjit.jittor._autodiff import grad
 from varjit.jittor._flags import current_device, enable_grad
 from varjit.jittor._handle import wrap
 from varjit.jittor._missing import left_out
 from varjit.jittor._var import Var
+from varjit.nn import Module
+from varjit.optim._optimizer import Pullback
+from varjit.optim._targets import Names
 
 Parameters = Iterable[Var] | Iterable[dict[str, Any]]
 
 
-class _Given(vj.Function):
-    """The sum of a loss, whose gradients for the stand-ins are already known."""
-
-    def __init__(self, gradients: list[vj.Var]) -> None:
-        self.take = iter(gradients).__next__
-
-    def forward(self, loss: vj.Var, stand_ins: list[vj.Var]) -> vj.Var:
-        self.count = len(stand_ins)
-        return loss.sum()
-
-    def backward(self, seed: vj.Var) -> tuple[None, list[vj.Var]]:
-        return None, [self.take() for _ in range(self.count)]
+def _is_in_a_layer(model: Module, x: object) -> bool:
+    """A user's own module may replace its Vars freely, as it does a hidden state."""
+    layers = (m for m in model.modules() if type(m).__module__.startswith("varjit.jittor.nn."))
+    return any(part.value is x for layer in layers for part in layer._parts())
 
 
 class Optimizer:
@@ -72,6 +67,7 @@ class Optimizer:
             for group in self.param_groups
         ]
         self._inner = make(groups, lr=0.0)
+        self._names = Names(found)
         self.n_step = 0
 
     def _listed(self) -> list[Var]:
@@ -101,25 +97,41 @@ class Optimizer:
             stand_in.requires_grad = p.requires_grad
         return [p for p in self._found if p.requires_grad]
 
-    def _linked(self, loss: Var, trained: list[Var]) -> vj.Var:
-        gradients = [g._value.detach().to_device(self._device) for g in grad(loss, trained)]
-        self.n_step += 1
-        stand_ins = [self._stand_ins[id(p)] for p in trained]
-        linked: vj.Var = _Given(gradients)(loss._value.detach(), stand_ins)
-        return linked
+    def _pullback(self, op: str, loss: Var, trained: list[Var]) -> Pullback:
+        if not isinstance(loss, Var) or not loss.dtype.is_float():
+            got = loss.dtype if isinstance(loss, Var) else type(loss).__name__
+            raise TypeError(f"{op}: the loss must be a float jt.Var, got {got}")
+        self._names.check(
+            op, {i for i, p in enumerate(self._found) if p.requires_grad}, _is_in_a_layer
+        )
+
+        def pull(factor: vj.Var | None) -> list[vj.Var]:
+            found = grad(loss if factor is None else wrap(loss._value * factor, [loss]), trained)
+            self.n_step += 1
+            return [g._value.detach().to_device(self._device) for g in found]
+
+        return pull
 
     @enable_grad()
     def backward(self, loss: Var, retain_graph: bool = False) -> None:
         """Adds the gradient of the sum of `loss` to what the next step uses."""
-        self._inner.backward(self._linked(loss, self._prepare()))
+        pull = self._pullback("backward", loss, self._prepare())
+        self._inner._backward(loss._value, pull)
 
     @enable_grad()
     def step(self, loss: Var | None = None, retain_graph: bool = False) -> None:
         """Updates by the gradient of the sum of `loss`, and what `backward` added."""
         trained = self._prepare()
-        self._inner.step(None if loss is None else self._linked(loss, trained))
+        pull = None if loss is None else self._pullback("step", loss, trained)
+        self._inner._step(None if loss is None else loss._value, pull)
         for p in trained:
             p._restart(self._stand_ins[id(p)])
+        _core._raise_due_fault()
+
+    @property
+    def skipped_steps(self) -> int:
+        """The number of steps whose gradient was not finite."""
+        return int(self._inner.skipped_steps)
 
     def zero_grad(self) -> None:
         """Drops what `backward` has added up. Each step does this."""

@@ -1,29 +1,31 @@
-"""What optimisers share: gradients, clipping, master weights and state."""
+"""What optimisers share: gradients, clipping, master weights and state.
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+Whether a step is taken is known only on the device. So each update is a choice between the old
+value and the new (`_assign_unless`), in the kernel that computes the new.
+"""
+
+import itertools
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, ClassVar
 
 from varjit import _core, _running, distributed
-from varjit._autodiff import grad, no_grad
+from varjit._autodiff import no_grad
 from varjit._conversion import asarray
 from varjit._core import DType, Var
 from varjit._creation import zeros, zeros_like
 from varjit._state import assign_all
 from varjit._switch import Switch
+from varjit.optim._gradients import are_finite, clipped, norm_of, working_dtype
+from varjit.optim._loss_scale import LossScale
 from varjit.optim._settings import Group, Hyperparameter, Setting
+from varjit.optim._targets import Parameters, Targets, checked_groups
 
-Parameters = Iterable[Var] | Iterable[Mapping[str, Any]]
+State = dict[str, Var]
+# From a factor for the loss, or None, to the gradient for each parameter that is trained.
+Pullback = Callable[[Var | None], list[Var]]
 
-
-def _working_dtype(x: Var) -> DType:
-    return _core.float32 if x.dtype.itemsize < 4 else x.dtype
-
-
-def _norm_of(gradients: Sequence[Var]) -> Var:
-    sums = [_core.square(g.astype(_working_dtype(g))).sum() for g in gradients]
-    while len(sums) > 1:  # in a tree, which rounds less than a chain
-        sums = [sum(sums[i + 1 : i + 2], sums[i]) for i in range(0, len(sums), 2)]
-    return _core.sqrt(sums[0])
+_numbers = itertools.count()
 
 
 class Optimizer:
@@ -35,6 +37,7 @@ class Optimizer:
 
     lr = Hyperparameter()
     max_grad_norm = Hyperparameter()
+    _options: ClassVar[tuple[str, ...]] = ()  # the bools that the rule reads from `_name`
 
     def __init__(
         self,
@@ -44,7 +47,7 @@ class Optimizer:
         allow_unused: bool,
     ) -> None:
         self._name = type(self).__name__
-        described = self._checked(params)
+        described = checked_groups(self._name, params)
         self._params: list[Var] = [p for group in described for p in group["params"]]
         device = self._params[0].device
         self.param_groups = [self._group(group, defaults) for group in described]
@@ -54,48 +57,47 @@ class Optimizer:
         self._set("max_grad_norm", max_grad_norm)
         self._allow_unused = allow_unused
 
-        self._norm = zeros((), device=device)
+        is_wide = any(p.dtype == _core.float64 for p in self._params)
+        self._norm = zeros((), "float64" if is_wide else "float32", device=device)
         self._steps = zeros(len(self._params), "int64", device=device)  # that each was trained in
         self._states = [
             self._initial_state(p, group) for group in self.param_groups for p in group.params
         ]
         # Constants, which take no memory until `backward` is first called.
-        self._sums = [zeros_like(p, _working_dtype(p)) for p in self._params]
+        self._sums = [zeros_like(p, working_dtype(p)) for p in self._params]
         self._accumulates = Switch(False)
+        self._start_checks()
         # With these in memory, the first step needs the same kernels as the rest.
         _core.eval(self._params)
         _core.eval(self._states, self._steps)
+
+    def _start_checks(self) -> None:
+        device = self._steps.device
+        self._number = next(_numbers)  # that the core defers this one's faults under
+        self._targets = Targets(self._params, self._allow_unused)
+        self._skipped = zeros((), "int64", device=device)
+        self._is_spoiled = zeros((), "bool", device=device)  # what has been added up, by a fault
+        self._loss_scale = LossScale(device)
+        _core.eval(self._skipped, self._loss_scale.scale, self._loss_scale.limit)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: x for name, x in vars(self).items() if name not in ("_number", "_targets")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._start_checks()
+        vars(self).update(state)
+        self._states = [self._upgraded(arrays) for arrays in self._states]
 
     @property
     def grad_norm(self) -> Var:
         """The gradient's norm before clipping, in the last step with `max_grad_norm`."""
         return self._norm.detach()
 
-    def _checked(self, params: Parameters) -> list[dict[str, Any]]:
-        if isinstance(params, Var | Mapping) or not isinstance(params, Iterable):
-            raise TypeError(
-                f"{self._name}: needs a list of Vars, such as model.parameters(), "
-                f"got a {type(params).__name__}"
-            )
-        items = list(params)
-        are_groups = all(isinstance(item, Mapping) and "params" in item for item in items)
-        given: list[Any] = items if are_groups else [{"params": items}]
-        groups = [
-            {**group, "params": [ps] if isinstance(ps := group["params"], Var) else list(ps)}
-            for group in given
-        ]
-        found = [p for group in groups for p in group["params"]]
-        for p in found:
-            if not isinstance(p, Var) or not p.dtype.is_float or p.dtype.itemsize < 2:
-                got = p.dtype if isinstance(p, Var) else type(p).__name__
-                raise TypeError(f"{self._name}: needs float Vars of 16 bits or more, got {got}")
-        if not any(p.requires_grad for p in found):
-            raise ValueError(f"{self._name}: needs at least one Var with requires_grad")
-        if len(set(map(id, found))) < len(found):
-            raise ValueError(f"{self._name}: a parameter is given twice")
-        if len(devices := {str(p.device) for p in found}) > 1:
-            raise ValueError(f"{self._name}: the parameters are on {' and '.join(sorted(devices))}")
-        return groups
+    @property
+    def skipped_steps(self) -> Any:
+        """The number of steps whose gradient was not finite: an int, or inside `jit` a Var."""
+        return self._skipped.detach() if _core._is_recording() else self._skipped.item()
 
     def _group(self, given: dict[str, Any], defaults: dict[str, Any]) -> Group:
         own = given.keys() - {"params"}
@@ -108,7 +110,7 @@ class Optimizer:
         return Group(given["params"], settings, own)
 
     def _initial_state(self, p: Var, group: Group) -> dict[str, Var]:
-        dtype = _working_dtype(p)
+        dtype = working_dtype(p)
         state = {name: zeros_like(p, dtype) for name in self._moments(group)}
         return state if dtype == p.dtype else state | {"master": p.detach().astype(dtype)}
 
@@ -127,122 +129,180 @@ class Optimizer:
         """The names of the arrays that are kept for each parameter."""
         raise NotImplementedError
 
-    def _scalars(self, group: Group, step: Var) -> dict[str, Var]:
-        """What `_updated` needs of the hyperparameters, in float64. `step` is by parameter."""
+    def _upgraded(self, arrays: Mapping[str, Any]) -> dict[str, Any]:
+        """Saved arrays by name, with those of an earlier release converted."""
+        return dict(arrays)
+
+    def _scalars(self, group: Group, step: Var, dtype: DType) -> dict[str, Var]:
+        """What `_updated` needs of the hyperparameters. `step` is by parameter."""
         raise NotImplementedError
 
-    def _updated(self, weight: Var, g: Var, state: dict[str, Var], c: dict[str, Var]) -> Var:
-        """The next weight. Updates `state` in place."""
+    def _updated(self, weight: Var, g: Var, state: State, c: dict[str, Var]) -> tuple[Var, State]:
+        """The next weight and moments."""
         raise NotImplementedError
 
     def _trained(self) -> list[int]:
-        return [i for i, p in enumerate(self._params) if p.requires_grad]
+        if not (trained := [i for i, p in enumerate(self._params) if p.requires_grad]):
+            raise ValueError(f"{self._name}: no parameter has requires_grad")
+        return trained
 
-    def _gradients(self, loss: Var) -> list[Var]:
-        """For each trained parameter: that of `loss`, plus what has been accumulated."""
-        trained = self._trained()
-        targets = [self._params[i] for i in trained]
-        found = [g.detach() for g in grad(loss, targets, allow_unused=self._allow_unused)]
-        if not self._accumulates:
-            return found
-        return [self._sums[i] + g for i, g in zip(trained, found, strict=True)]
+    def _pullback(self, op: str, loss: Var) -> Pullback:
+        if not isinstance(loss, Var) or not loss.dtype.is_float:
+            got = loss.dtype if isinstance(loss, Var) else type(loss).__name__
+            raise TypeError(f"{op}: the loss must be a real float Var, got {got}")
+        if loss.size != 1:
+            raise ValueError(f"{op}: the loss must be a scalar, got shape {loss.shape}")
+        return partial(self._targets.gradients, op, loss, self._trained())
+
+    def _gradients(self, loss: Var, pull: Pullback) -> tuple[list[Var], list[tuple[Var, Var]]]:
+        """For each trained parameter, that of `loss`; and the updates of the loss scale."""
+        if not _core._has_float16_gradient(loss):
+            return pull(None), []
+        with no_grad():
+            factor = self._loss_scale.factor(loss.to_device(self._steps.device))
+        scaled = pull(factor.astype(loss.dtype).to_device(loss.device))
+        inverse = 1 / factor
+        gradients = [g.astype(working_dtype(g)) * inverse for g in scaled]
+        return gradients, self._loss_scale.updates(factor, scaled)
 
     def _accumulated(self, op: str) -> list[Var]:
         if not self._accumulates:
             raise ValueError(f"{op}: there is no gradient yet; call backward(loss) first")
         return [self._sums[i] for i in self._trained()]
 
+    def _faulted(self, values: list[Var], ends_step: bool) -> Var:
+        """Whether a bad index went into these, or into what has been added up."""
+        values = [x.to_device(self._steps.device) for x in values]
+        faulted = _core._faulted(values, self._number, ends_step)
+        return faulted | self._is_spoiled if self._accumulates else faulted
+
     def backward(self, loss: Var) -> None:
         """Adds the gradient of `loss` to what the next step uses, in float32 or more."""
-        was_accumulating = bool(self._accumulates)
+        self._backward(loss, self._pullback("backward", loss))
+
+    def _backward(self, loss: Var, pull: Pullback) -> None:
+        _core.eval(self._queue_backward(loss, pull), _running.take_updated())
+
+    def _queue_backward(self, loss: Var, pull: Pullback) -> list[Var]:
+        """Returns what to evaluate, which comes later: a gradient that a Var held would be kept."""
+        gradients, rescaling = self._gradients(loss, pull)
         self._accumulates.set(True)
-        try:
-            gradients = self._gradients(loss)
-        except Exception:
-            self._accumulates.set(was_accumulating)
-            raise
-        for i, g in zip(self._trained(), gradients, strict=True):
-            self._sums[i].assign(g)
-        _core.eval(loss, self._accumulated("backward"), _running.take_updated())
+        sums = self._accumulated("backward")
+        with no_grad():
+            gradients = [total + g for total, g in zip(sums, gradients, strict=True)]
+            is_finite = are_finite(gradients, one_by_one=True)
+            self._is_spoiled.assign(self._faulted([loss, is_finite], ends_step=False))
+            never = zeros_like(self._is_spoiled)  # the sums need not wait to know
+            for total, g in zip(sums, gradients, strict=True):
+                _core._assign_unless(total, never, g)
+            results = [loss, *sums, self._is_spoiled]
+            results += _assigned_unless(self._is_spoiled, rescaling)
+            return results + _undone_if(self._is_spoiled | ~is_finite, loss)
 
     def zero_grad(self) -> None:
         """Drops what `backward` has added up. Each step does this."""
         if self._accumulates:
-            for total in self._sums:
+            for total in (*self._sums, self._is_spoiled):
                 total.assign(zeros_like(total))
 
     def clip_grad_norm(self, max_norm: float) -> Var:
         """Scales what `backward` has added up to a 2-norm of at most this. Returns the old norm."""
         if not max_norm >= 0:
             raise ValueError(f"clip_grad_norm: max_norm must be at least 0, got {max_norm}")
-        gradients, norm = self._clipped(
-            self._averaged(self._accumulated("clip_grad_norm")), max_norm
-        )
-        for i, g in zip(self._trained(), gradients, strict=True):
-            self._sums[i].assign(g)
-        return norm
+        sums = self._accumulated("clip_grad_norm")
+        gradients = self._averaged(sums)
+        norm = norm_of(gradients)
+        for total, g in zip(sums, clipped(gradients, norm, max_norm), strict=True):
+            total.assign(g)
+        return norm.astype(self._norm.dtype)
 
     @staticmethod
     def _averaged(gradients: list[Var]) -> list[Var]:
         is_shared = distributed.world_size() > 1
         return distributed.average_gradients(gradients) if is_shared else gradients
 
-    @staticmethod
-    def _clipped(gradients: list[Var], limit: Var | float) -> tuple[list[Var], Var]:
-        norm = _norm_of(gradients)
-        ratio = _core.minimum(limit / (norm + 1e-6), 1)
-        scales = {dtype: ratio.astype(dtype) for dtype in (_core.float32, _core.float64)}
-        return [g * scales[_working_dtype(g)] for g in gradients], norm
-
     def step(self, loss: Var | None = None) -> None:
         """Updates the parameters by the gradient of `loss`, and what `backward` has added up.
 
         The gradient is first averaged over the ranks of vj.distributed, and then clipped. The loss
-        and the updates are launched together.
+        and the updates are launched together. Nothing is updated if the gradient is not finite,
+        which `skipped_steps` counts, or if an index was out of range. That raises IndexError when
+        the loss is read, or else at the end of a later step.
         """
-        gradients = self._accumulated("step") if loss is None else self._gradients(loss)
-        if not gradients:
-            raise ValueError("step: no parameter has requires_grad")
-        results = [] if loss is None else [loss]
-        with no_grad():
-            gradients = self._averaged(gradients)
-            if self._clips:
-                gradients, norm = self._clipped(gradients, self._defaults["max_grad_norm"].vars[0])
-                self._norm.assign(norm.astype(self._norm.dtype))
-                results.append(self._norm)
-            marks = [p.requires_grad for p in self._params]
-            self._steps += 1 if all(marks) else asarray(marks, device=self._steps.device)
-            self._apply(dict(zip(self._trained(), gradients, strict=True)))
-            self.zero_grad()
-        del gradients  # a gradient that a Var held would be kept
+        self._step(loss, None if loss is None else self._pullback("step", loss))
+        _core._raise_due_fault()
+
+    def _step(self, loss: Var | None, pull: Pullback | None) -> None:
+        results = self._queue_step(loss, pull)
         _core.eval(self._params, self._states, self._steps, results, _running.take_updated())
 
-    def _apply(self, gradients: dict[int, Var]) -> None:
+    def _queue_step(self, loss: Var | None, pull: Pullback | None) -> list[Var]:
+        """Returns what to evaluate beside the parameters and their state."""
+        if loss is None or pull is None:
+            results, gradients = [], self._accumulated("step")
+            updates: list[tuple[Var, Var]] = []
+        else:
+            results, (gradients, updates) = [loss], self._gradients(loss, pull)
+            if self._accumulates:
+                gradients = list(map(_core.add, self._accumulated("step"), gradients))
+        with no_grad():
+            gradients = self._averaged(gradients)
+            settings = [x for group in self.param_groups for x in group.settings.values()]
+            numbers = [x for setting in settings for x in setting.vars]
+            if self._clips:
+                norm, limit = norm_of(gradients), self._defaults["max_grad_norm"].vars[0]
+                gradients = clipped(gradients, norm, limit)
+                updates.append((self._norm, norm))
+                is_finite = _core.isfinite(sum(numbers, norm + limit))
+            else:
+                is_finite = are_finite(gradients) & _core.isfinite(sum(numbers[1:], numbers[0]))
+            faulted = self._faulted([*results, is_finite], ends_step=True)
+            if distributed.world_size() > 1:
+                faulted = distributed.all_reduce(faulted.astype("float32")) > 0
+            is_bad = ~is_finite
+            skips = faulted | is_bad
+            results += _assigned_unless(
+                faulted, [*updates, (self._skipped, self._skipped + is_bad)]
+            )
+            results += [] if loss is None else _undone_if(skips, loss)
+            self._apply(dict(zip(self._trained(), gradients, strict=True)), skips)
+            self.zero_grad()
+        return results
+
+    def _apply(self, gradients: dict[int, Var], skips: Var) -> None:
+        marks = [p.requires_grad for p in self._params]
+        more = 1 if all(marks) else asarray(marks, device=self._steps.device)
+        _core._assign_unless(self._steps, skips, self._steps + more)
         numbers = iter(range(len(self._params)))
         for group in self.param_groups:
-            scalars = self._scalars(group, _core.maximum(self._steps, 1).astype("float64"))
-            casts = {
-                dtype: {name: x.astype(dtype) for name, x in scalars.items()}
-                for dtype in (_core.float32, _core.float64)
-            }
+            dtypes = set(map(working_dtype, group.params))
+            scalars = {dtype: self._scalars(group, self._steps, dtype) for dtype in dtypes}
             for p, i in zip(group.params, numbers, strict=False):
                 if i in gradients:
-                    dtype = _working_dtype(p)
-                    own = {name: x[i] if x.ndim else x for name, x in casts[dtype].items()}
-                    self._update(p, gradients[i].astype(dtype), self._states[i], own)
+                    dtype = working_dtype(p)
+                    own = {name: x[i] if x.ndim else x for name, x in scalars[dtype].items()}
+                    self._update(p, gradients[i].astype(dtype), self._states[i], own, skips)
 
-    def _update(self, p: Var, g: Var, state: dict[str, Var], scalars: dict[str, Var]) -> None:
+    def _update(self, p: Var, g: Var, state: State, scalars: dict[str, Var], skips: Var) -> None:
         master = state.get("master")
-        if master is None:
-            p.assign(self._updated(p, g, state, scalars))
-            return
         # A parameter that was set from outside, as by load_state_dict, overrules its master.
-        weight = _core.where(master.astype(p.dtype) == p, master, p)
-        master.assign(self._updated(weight, g, state, scalars))
-        p.assign(master.astype(p.dtype))
+        weight = p if master is None else _core.where(master.astype(p.dtype) == p, master, p)
+        weight, moments = self._updated(weight, g, state, scalars)
+        for name, x in state.items():
+            _core._assign_unless(x, skips, moments.get(name, weight))
+        _core._assign_unless(p, skips, weight)
+
+    def _checks(self, with_sums: bool) -> dict[str, Var]:
+        """The arrays that a state may lack, as that of the first release does."""
+        found = {
+            "skipped_steps": self._skipped,
+            "loss_scale": self._loss_scale.scale,
+            "loss_scale_limit": self._loss_scale.limit,
+        }
+        return found | {"is_spoiled": self._is_spoiled} if with_sums else found
 
     def _arrays(self, with_sums: bool) -> dict[str, Var]:
-        found = {"steps": self._steps}
+        found = {"steps": self._steps} | self._checks(with_sums)
         for i, state in enumerate(self._states):
             found |= {f"{i}.{name}": x for name, x in state.items()}
         return found | {f"{i}.gradient": x for i, x in enumerate(self._sums) if with_sums}
@@ -255,33 +315,67 @@ class Optimizer:
             "groups": [
                 {name: group[name] for name in group.settings} for group in self.param_groups
             ],
+            "members": [{"count": len(g.params), "own": sorted(g.own)} for g in self.param_groups],
+            "options": {name: getattr(self, f"_{name}") for name in self._options},
             "arrays": {k: x.detach() for k, x in self._arrays(bool(self._accumulates)).items()},
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Takes the state of an optimiser of this kind, for parameters of the same shapes."""
         own = self.state_dict()
+        if isinstance(state, Mapping):
+            state = {name: own[name] for name in ("members", "options")} | dict(state)
+        counts = [len(group.params) for group in self.param_groups]
         if not (
             isinstance(state, Mapping)
             and state.keys() == own.keys()
-            and state["defaults"].keys() == own["defaults"].keys()
+            and all(state[name].keys() == own[name].keys() for name in ("defaults", "options"))
             and [g.keys() for g in state["groups"]] == [g.keys() for g in own["groups"]]
+            and [members["count"] for members in state["members"]] == counts
         ):
             raise ValueError(
-                f"load_state_dict: needs {self._name}'s state for {len(own['groups'])} group(s)"
+                f"load_state_dict: needs {self._name}'s state for groups of {counts} parameters"
             )
-        for values in (state["defaults"], *state["groups"]):
+        for name, value in state["defaults"].items():
+            if (name, value) != ("max_grad_norm", None):
+                self._defaults[name].check(value)
+        for group, values in zip(self.param_groups, state["groups"], strict=True):
             for name, value in values.items():
-                if (name, value) != ("max_grad_norm", None):
-                    self._defaults[name].check(value)
+                group.settings[name].check(value)
         has_sums = "0.gradient" in state["arrays"]
-        assign_all("load_state_dict", self._arrays(has_sums), state["arrays"], strict=True)
+        arrays = {name: zeros_like(x) for name, x in self._checks(has_sums).items()}
+        arrays["loss_scale_limit"] = LossScale(self._steps.device).limit
+        arrays |= self._upgraded(state["arrays"])
+        assign_all("load_state_dict", self._arrays(has_sums), arrays, strict=True)
         if has_sums:
             self._accumulates.set(True)
         else:
             self.zero_grad()
-        for name, value in state["defaults"].items():
-            self._set(name, value)
-        for group, values in zip(self.param_groups, state["groups"], strict=True):
+        for name, value in state["options"].items():
+            setattr(self, f"_{name}", bool(value))
+        for group, values, members in zip(
+            self.param_groups, state["groups"], state["members"], strict=True
+        ):
+            group.own = set(members["own"])
             for name, value in values.items():
                 group[name] = value
+        for name, value in state["defaults"].items():
+            if name == "max_grad_norm":
+                self._set(name, value)
+            else:
+                self._defaults[name].set(value)
+
+
+def _assigned_unless(skips: Var, updates: list[tuple[Var, Var]]) -> list[Var]:
+    for state, value in updates:
+        _core._assign_unless(state, skips, value)
+    return [state for state, _ in updates]
+
+
+def _undone_if(skips: Var, loss: Var) -> list[Var]:
+    """Guards the state that was updated on the way to `loss`, such as BatchNorm's averages."""
+    oldest = {id(state): (state, old) for state, old in _core._take_side_updates(loss)}
+    for state, old in oldest.values():
+        _core._assign_unless(old, skips.to_device(old.device) | ~_core.isfinite(state), state)
+        state.assign(old)
+    return [state for state, _ in oldest.values()]
