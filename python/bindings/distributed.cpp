@@ -1,4 +1,6 @@
 // The collective ops, and the core's way to the other processes. varjit/distributed has the rest.
+#include "backend/backend.h"
+#include "base/gpu.h"
 #include "bindings/bindings.h"
 #include "runtime/exchanges.h"
 
@@ -33,6 +35,10 @@ void exchange_in_job(const Exchange& exchange) {
 void bind_distributed(py::module_& m) {
   m.def("_join_world", [](int rank, int size) {
     world = {rank, size, announce_to_job, exchange_in_job};
+    if (size == 1) return;
+    const Device device = default_device();
+    refuse_shared_gpus(device);
+    if (device.is_cuda()) own_gpu = device.index;
   });
   m.def("_run_exchanges", [] { run_exchanges(); });
   m.def("_sum_across", [](OpName call, py::handle xs, bool averages) {

@@ -1,4 +1,5 @@
 // DType and Device. Each equals, and hashes like, its name.
+#include "base/gpu.h"
 #include "bindings/bindings.h"
 
 namespace vj {
@@ -47,7 +48,7 @@ void bind_types(py::module_& m) {
            [](Device self, py::handle other) {
              if (py::isinstance<Device>(other)) return self == other.cast<Device>();
              return other.equal(py::str(to_string(self))) ||
-                    (self == Device{DeviceKind::Cuda, 0} && other.equal(py::str("cuda")));
+                    (self == Device{DeviceKind::Cuda, own_gpu} && other.equal(py::str("cuda")));
            })
       .def("__hash__", [](Device self) { return py::hash(py::str(to_string(self))); })
       .def("__str__", [](Device self) { return to_string(self); })

@@ -1,6 +1,7 @@
 // A device as the runtime sees it: buffers, routines, and one queue that runs them in order.
 #pragma once
 
+#include <array>
 #include <span>
 
 #include "backend/faults.h"
@@ -47,7 +48,6 @@ class Backend {
 
   virtual const Target& target() const = 0;
   virtual std::string description() const = 0;
-  virtual int device_count() const { return 1; }  // of its kind
 
   // False in a process that was forked from the one that opened it, unless it can go on there.
   virtual bool is_usable() const { return true; }
@@ -95,16 +95,28 @@ class Backend {
 
 // Throws a DeviceError that says why, if the device cannot be used.
 Backend& backend_for(Device device);
+// Likewise if it does not exist, but without opening it.
+void check_exists(Device device);
 
 // Waits for every back end in use.
 void synchronize();
 int64_t reserved_bytes();  // by all of them
 void release_memory();
 
+// A GPU that cannot be opened counts, so that a program that chooses by this gets an error and not
+// the CPU. But not once the CPU has been chosen, or after a fork.
 bool has_cuda();
+int count_gpus();  // 0 unless has_cuda()
 Device default_device();
+
+// Every rank of the job calls this with its device. It throws in all of them if two have one GPU.
+void refuse_shared_gpus(Device own);
+
+using GpuId = std::array<char, 16>;  // unique across machines
 
 std::unique_ptr<Backend> make_cpu_backend();
 std::unique_ptr<Backend> make_cuda_backend(int index);
+int ask_gpu_count();
+GpuId ask_gpu_id(int index);
 
 }  // namespace vj

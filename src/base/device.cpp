@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "base/error.h"
+#include "base/gpu.h"
 
 namespace vj {
 namespace {
@@ -34,9 +35,9 @@ void check_same_device(std::string_view op, Device a, Device b) {
 
 Device parse_device(std::string_view text) {
   if (text == "cpu") return {};
-  if (text == "cuda") return {DeviceKind::Cuda, 0};
+  if (text == "cuda") return {DeviceKind::Cuda, own_gpu};
   if (const auto index = number_after("cuda:", text)) return {DeviceKind::Cuda, *index};
-  fail(ErrorKind::Value, "device must be 'cpu', 'cuda' or 'cuda:N', got '{}'", text);
+  fail(ErrorKind::Value, "device must be 'cpu', 'cuda' or 'cuda:N', got '{:.40}'", text);
 }
 
 Target parse_target(std::string_view text) {
@@ -44,7 +45,7 @@ Target parse_target(std::string_view text) {
   const bool suffixed = text.ends_with('a') || text.ends_with('f');
   const auto capability = number_after("sm_", text.substr(0, text.size() - (suffixed ? 1 : 0)));
   if (!capability) {
-    fail(ErrorKind::Value, "target must be 'cpu' or an architecture such as 'sm_90', got '{}'",
+    fail(ErrorKind::Value, "target must be 'cpu' or an architecture such as 'sm_90', got '{:.40}'",
          text);
   }
   return {DeviceKind::Cuda, std::string(text), kAssumedProcessors, *capability};

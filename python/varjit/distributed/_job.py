@@ -18,12 +18,13 @@ _initialized = False
 def init() -> None:
     """Joins the job that `mpirun` started. Any other process is a job of its own, with one rank.
 
-    Where there are several GPUs, the default device becomes that of `local_rank()`.
+    Where there are several GPUs, the default device and "cuda" become that of `local_rank()`. Two
+    ranks on one GPU are a DeviceError.
     """
     global current, _initialized
     if _initialized:
         return
-    if any(name in os.environ for name in _LAUNCHER_VARIABLES):
+    if current is None and any(name in os.environ for name in _LAUNCHER_VARIABLES):
         from varjit.distributed import _exits, _mpi
 
         job = _mpi.Job()
@@ -31,7 +32,7 @@ def init() -> None:
             current = job
             _exits.watch(job)
     if local_rank() > 0 and _core.flags.device.type == "cuda" and _core.flags.device.index == 0:
-        _core.flags.device = f"cuda:{local_rank() % _core._count_gpus()}"
+        _core.flags.device = f"cuda:{local_rank() % max(_core._count_gpus(), 1)}"
     _core._join_world(rank(), world_size())
     _initialized = True
 

@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from varjit._errors import DeviceError
+from varjit._text import printable
 
 try:
     from mpi4py import MPI
@@ -89,5 +90,5 @@ class Job:
         """Ends every rank."""
         with suppress(OSError, ValueError):  # a closed stream must not keep the job alive
             sys.stdout.flush()
-        os.write(2, f"varjit: rank {self.rank} {reason}; ending the job\n".encode())
+        os.write(2, f"varjit: rank {self.rank} {printable(reason)}; ending the job\n".encode())
         MPI.COMM_WORLD.Abort(status)

@@ -13,6 +13,8 @@ namespace {
 }  // namespace
 
 std::unique_ptr<Backend> make_cuda_backend(int /*index*/) { refuse(); }
+int ask_gpu_count() { refuse(); }
+GpuId ask_gpu_id(int /*index*/) { refuse(); }
 std::unique_ptr<Compiler> make_cuda_compiler(const std::string& /*arch*/) { refuse(); }
 
 NamedRange::NamedRange(const std::string& /*name*/) {}

@@ -124,9 +124,7 @@ class CudaKernel : public CudaRoutine {
 
 class CudaBackend : public Backend {
  public:
-  explicit CudaBackend(int index) {
-    if (const int count = CudaBackend::device_count(); index >= count)
-      fail(ErrorKind::Device, "there is no cuda:{}; the driver sees {} GPU(s)", index, count);
+  explicit CudaBackend(int index) : index_(index) {
     driver_.check(driver_.cuDeviceGet(&device_, index), "opening the device");
     target_ = parse_target(strf("sm_{}{}", attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR),
                                 attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)));
@@ -217,7 +215,10 @@ class CudaBackend : public Backend {
   }
 
   void exchange(const Exchange& exchange) override {
-    if (!nccl_) nccl_ = open_nccl(queue_);
+    if (!nccl_) {
+      refuse_shared_gpus({DeviceKind::Cuda, index_});
+      nccl_ = open_nccl(queue_);
+    }
     launcher_.flush();
     enqueue_exchange(*nccl_, exchange);
   }
@@ -263,12 +264,6 @@ class CudaBackend : public Backend {
   FaultRecord* allocate_records(int count) override {
     const size_t bytes = count * sizeof(FaultRecord);
     return static_cast<FaultRecord*>(std::memset(allocate_pinned(bytes), 0, bytes));
-  }
-
-  int device_count() const override {
-    int count = 0;
-    driver_.check(driver_.cuDeviceGetCount(&count), "counting devices");
-    return count;
   }
 
   intptr_t stream() const override { return std::bit_cast<intptr_t>(queue_.stream); }
@@ -363,6 +358,7 @@ class CudaBackend : public Backend {
     driver_.check(driver_.cuStreamSynchronize(queue_.stream), "running kernels");
   }
 
+  int index_;
   const Driver& driver_ = load_driver();
   Queue queue_{driver_};
   CUdevice device_ = 0;
@@ -384,6 +380,24 @@ class CudaBackend : public Backend {
 
 std::unique_ptr<Backend> make_cuda_backend(int index) {
   return std::make_unique<CudaBackend>(index);
+}
+
+int ask_gpu_count() {
+  const Driver& driver = load_driver();
+  int count = 0;
+  driver.check(driver.cuDeviceGetCount(&count), "counting devices");
+  return count;
+}
+
+GpuId ask_gpu_id(int index) {
+  const Driver& driver = load_driver();
+  CUdevice device = 0;
+  CUuuid id{};
+  driver.check(driver.cuDeviceGet(&device, index), "finding the device");
+  // The first version gives all MIG instances of a GPU one id, and is CUDA 12's default.
+  const auto get_id = driver.library.find<CUresult(CUuuid*, CUdevice)>("cuDeviceGetUuid_v2");
+  driver.check(get_id(&id, device), "asking the device's id");
+  return std::bit_cast<GpuId>(id);
 }
 
 }  // namespace vj

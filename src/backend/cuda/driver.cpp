@@ -12,6 +12,14 @@ void refuse_if_lost() {
        "device='cpu' here, or start processes with multiprocessing's 'spawn' method");
 }
 
+const char* usual_cause(CUresult result) {
+  if (result == CUDA_ERROR_DEVICE_UNAVAILABLE)
+    return ", as when another process holds it in exclusive mode";
+  if (result == CUDA_ERROR_NOT_INITIALIZED)
+    return ", as in a process that was forked after its parent used the GPU";
+  return "";
+}
+
 Driver open_driver() {
   const Driver driver;
   driver.check(driver.cuInit(0), "starting the driver");
@@ -33,7 +41,8 @@ void Driver::check(CUresult result, std::string_view doing) const {
   const char* text = nullptr;
   cuGetErrorString(result, &text);
   fail(result == CUDA_ERROR_OUT_OF_MEMORY ? ErrorKind::Memory : ErrorKind::Device,
-       "cuda: {} while {}", text == nullptr ? "an unknown error" : text, doing);
+       "cuda: {} while {}{}", text == nullptr ? "an unknown error" : text, doing,
+       usual_cause(result));
 }
 
 const Driver& load_driver() {

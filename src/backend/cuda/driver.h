@@ -4,12 +4,9 @@
 #include <cuda.h>
 
 #include "backend/library.h"
+#include "base/gpu.h"
 
 namespace vj {
-
-// Set in a process that was forked after the driver started. Its threads, locks and mappings do not
-// carry over, so it is never entered again, not even by a destructor.
-inline bool driver_is_lost = false;
 
 template <class Function>
 struct DriverCall;
