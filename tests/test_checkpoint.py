@@ -194,3 +194,51 @@ class FailedSaves(DeviceTest):
 
     def test_a_kill_leaves_the_old_file(self):
         self.assertEqual(self.save_past_a_size_limit("SIG_DFL").returncode, -signal.SIGXFSZ)
+
+
+class Shards(DeviceTest):
+    def setUp(self):
+        """As in the hub's cache, the files are links to another folder."""
+        super().setUp()
+        self.blobs, self.folder = self.temporary_folder(), self.temporary_folder()
+        self.index = self.folder / "model.safetensors.index.json"
+        self.names = [f"model-0000{n}-of-00002.safetensors" for n in (1, 2)]
+        parts = {"b": np.ones(2), "a": np.zeros(1)}, {"a": np.arange(3), "c": np.ones(1)}
+        for name, arrays in zip(self.names, parts, strict=True):
+            save_file(arrays, self.blobs / name)
+            (self.folder / name).symlink_to(self.blobs / name)
+
+    def write(self, **homes):
+        self.index.write_text(json.dumps({"metadata": {}, "weight_map": homes}), "utf-8-sig")
+
+    def test_the_index_or_its_folder_gives_every_array(self):
+        self.write(a=self.names[1], b=self.names[0])
+        for path in (self.index, self.folder, str(self.folder)):
+            arrays = vj.load(path)
+            self.assertEqual(list(arrays), ["a", "b", "c"])
+            self.assert_equal(arrays["a"], np.arange(3))
+            self.assertEqual(arrays["b"].device, self.device)
+
+    def test_a_folder_with_one_file(self):
+        self.assertRaisesRegex(FileNotFoundError, "has no model.safetensors", vj.load, self.folder)
+        (self.folder / self.names[1]).unlink()
+        self.assertRaisesRegex(FileNotFoundError, "it has model-00001", vj.load, self.folder)
+        for name in ("adapter.safetensors", "model.safetensors"):
+            (self.folder / next(iter(os.listdir(self.folder)))).rename(self.folder / name)
+            self.assertEqual(list(vj.load(self.folder)), ["a", "b"])
+
+    def test_a_bad_index(self):
+        first, second = self.names
+        for homes, error, message in (
+            ({"a": str(self.blobs / first)}, ValueError, "no file inside its folder"),
+            ({"a": f"../{self.blobs.name}/{first}"}, ValueError, "no file inside its folder"),
+            ({"a": 1}, ValueError, "no file inside its folder"),
+            ({"a": first, "b": "gone"}, FileNotFoundError, "'gone', which is not there"),
+            ({"a": first, "b": second}, ValueError, "puts 'b' in .*, which lacks it"),
+            ({"b": first, "c": second}, ValueError, "which of its files has 'a'"),
+            ({}, ValueError, "has no weight_map"),
+        ):
+            self.write(**homes)
+            self.assertRaisesRegex(error, message, vj.load, self.index)
+        self.index.write_text("{")
+        self.assertRaisesRegex(ValueError, "is not JSON", vj.load, self.folder)

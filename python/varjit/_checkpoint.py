@@ -6,15 +6,16 @@ import os
 import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, BinaryIO, TypeAlias
+from typing import Any, BinaryIO
 
 import numpy as np
 
 from varjit import _core
 from varjit._core import Var
+from varjit._host import Host, refuse_masked
+from varjit._shards import entry_of, is_index, load_shards
+from varjit._text import brief, printable
 from varjit._types import DeviceLike
-
-Host: TypeAlias = np.ndarray[Any, Any]
 
 _VERSION = 1
 _KEY = "varjit"  # in the file's metadata, and again at the start of that entry
@@ -34,7 +35,8 @@ def _encode(value: object, place: tuple[object, ...], arrays: dict[str, Any]) ->
         isinstance(value, np.generic) and value.dtype.name in _NAMES
     ):
         if value.dtype.name not in (*_NAMES, "complex128"):
-            raise TypeError(f"save: cannot store '{name}', an array of {value.dtype}")
+            raise TypeError(f"save: cannot store {brief(name)}, an array of {value.dtype}")
+        refuse_masked(f"save: {brief(name)}", value)
         while name in arrays or name == "__metadata__":
             name += "~"
         arrays[name] = value
@@ -48,10 +50,10 @@ def _encode(value: object, place: tuple[object, ...], arrays: dict[str, Any]) ->
         return ["list" if isinstance(value, list) else "tuple", *items]
     if not isinstance(value, Mapping):
         hint = "; save its state_dict()" if hasattr(value, "state_dict") else ""
-        raise TypeError(f"save: cannot store '{name}', a {type(value).__name__}{hint}")
+        raise TypeError(f"save: cannot store {brief(name)}, a {type(value).__name__}{hint}")
     for key in value:
         if not isinstance(key, str | int):
-            raise TypeError(f"save: a dict's keys must be strings or ints, got {key!r}")
+            raise TypeError(f"save: a dict's keys must be strings or ints, got {brief(key)}")
     return ["dict", *([key, _encode(item, (*place, key), arrays)] for key, item in value.items())]
 
 
@@ -136,7 +138,7 @@ def save(path: str | os.PathLike[str], state: Mapping[Any, Any]) -> None:
         )
     target = Path(path).resolve()
     if target.exists() and not target.is_file():
-        raise OSError(f"save: cannot write {path}: it is not a regular file")
+        raise OSError(printable(f"save: cannot write {path}: it is not a regular file"))
     values: dict[str, Any] = {}
     tree = _encode(state, (), values)
     _core.eval([value for value in values.values() if isinstance(value, Var)])
@@ -146,7 +148,7 @@ def save(path: str | os.PathLike[str], state: Mapping[Any, Any]) -> None:
     try:
         _write(target, arrays, entry)
     except OSError as error:
-        raise type(error)(f"save: cannot write {path}: {error.strerror}") from error
+        raise type(error)(printable(f"save: cannot write {path}: {error.strerror}")) from error
 
 
 def _contents(metadata: dict[str, str]) -> dict[str, Any] | None:
@@ -191,17 +193,17 @@ def _read(file: BinaryIO, device: DeviceLike | None) -> dict[Any, Any]:
     contents = _contents(metadata)
     leaves = dict(_leaves(contents["tree"])) if contents else {}
     if contents and (odd := leaves.keys() ^ layout.keys()):
-        raise ValueError(f"is damaged: its header and its metadata differ over {min(odd)!r}")
+        raise ValueError(f"is damaged: its header and its metadata differ over {brief(min(odd))}")
 
     file.seek(8 + int.from_bytes(file.read(8), "little"))
     arrays: dict[str, Any] = {}
     for name, (code, shape) in layout.items():
         if code not in _DTYPES:
-            raise ValueError(f"holds {name!r} as {code}, a dtype that varjit lacks")
+            raise ValueError(f"holds {brief(name)} as {code}, a dtype that varjit lacks")
         dtype = _core._dtype_of("load", _DTYPES[code]).dtype
         host = np.fromfile(file, dtype, math.prod(shape)).reshape(shape)
         if contents and _checksum(host) != contents["checksums"][name]:
-            raise ValueError(f"is damaged: {name!r} does not match its checksum")
+            raise ValueError(f"is damaged: {brief(name)} does not match its checksum")
         kind, original = leaves.get(name, ("var", None))
         if original == "complex128":
             host = host.view(np.complex128)[..., 0]
@@ -212,16 +214,24 @@ def _read(file: BinaryIO, device: DeviceLike | None) -> dict[Any, Any]:
     return dict(_decode(contents["tree"], arrays) if contents else sorted(arrays.items()))
 
 
+def _load_file(path: Path, device: DeviceLike) -> dict[Any, Any]:
+    with path.open("rb") as file:
+        try:
+            return _read(file, device)
+        except ValueError as error:
+            raise ValueError(printable(f"load: {path} {error}")) from None
+
+
 def load(path: str | os.PathLike[str], device: DeviceLike | None = None) -> dict[Any, Any]:
     """What `save` wrote, with its Vars on `device`. Any other safetensors file gives a flat dict.
 
-    Raises ValueError if the file is damaged.
+    So does a Hugging Face model's folder or model.safetensors.index.json, with the arrays of all
+    its shards. Raises ValueError if a file is damaged.
     """
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"load: needs a path, got {type(path).__name__}")
     device = _core._full("load", (), False, None, device).device
-    with open(path, "rb") as file:
-        try:
-            return _read(file, device)
-        except ValueError as error:
-            raise ValueError(f"load: {path} {error}") from None
+    source = entry_of(Path(path))
+    if is_index(source):
+        return load_shards(source, lambda shard: _load_file(shard, device))
+    return _load_file(source, device)

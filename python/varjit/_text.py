@@ -1,11 +1,42 @@
-"""Tables, sizes and times as people read them."""
+"""Tables, sizes, times and users' values as people read them."""
 
+import reprlib
 from collections.abc import Iterable, Sequence
+
+import numpy as np
 
 
 def printable(text: str) -> str:
     """With escapes for what a terminal would obey or could not encode, as a path may hold."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def printable_lines(text: str) -> str:
+    """As `printable`, but newlines and tabs stay."""
+    return "".join(c if c.isprintable() or c in "\n\t" else printable(c) for c in text)
+
+
+class _Brief(reprlib.Repr):
+    def __init__(self) -> None:
+        super().__init__()
+        self.maxlevel, self.maxstring, self.maxother = 2, 80, 80
+
+    def repr_instance(self, x: object, level: int) -> str:
+        if isinstance(shape := getattr(x, "shape", None), tuple) and not isinstance(x, np.generic):
+            return f"{type(x).__name__} of shape {shape}"
+        return printable(super().repr_instance(x, level))
+
+
+def brief(value: object) -> str:
+    """A short repr for a message. It gives an array's shape, and does not read it."""
+    return _Brief().repr(value)
+
+
+def check_choice(op: str, name: str, value: object, choices: Sequence[str]) -> None:
+    """Comparing first would evaluate a Var that was passed by mistake."""
+    if not isinstance(value, str) or value not in choices:
+        listed = f"{', '.join(map(repr, choices[:-1]))} or {choices[-1]!r}"
+        raise ValueError(f"{op}: {name} must be one of {listed}, got {brief(value)}")
 
 
 def counted(count: int, noun: str) -> str:
