@@ -19,6 +19,7 @@ import varjit as vj
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 OPTIONAL = ["generation_config.json", "tokenizer_config.json", "chat_template.jinja", llama.INDEX]
+CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")  # which a terminal would obey
 CHUNK = 64  # A prompt is read this many tokens at a time, so that every length has the same plan.
 
 
@@ -137,7 +138,7 @@ def run(args: argparse.Namespace) -> None:
     times = [time.perf_counter()]
     tokens = Generator(model)(prompt, count, args.temperature, args.top_p)
     for piece in prompts.stream(prompt, tokens):
-        print(piece, end="", flush=True)
+        print(CONTROLS.sub(lambda found: ascii(found[0])[1:-1], piece), end="", flush=True)
         times.append(time.perf_counter())
     print(flush=True)
     made = len(times) - 1

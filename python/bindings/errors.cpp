@@ -38,15 +38,27 @@ PyObject* exception_for(ErrorKind kind) {
 
 }  // namespace
 
+pybind11::object printable(const std::string& text) {
+  pybind11::object decoded = pybind11::bytes(text).attr("decode")("utf-8", "replace");
+  if (decoded.attr("isprintable")().cast<bool>()) return decoded;
+  return pybind11::module_::import("varjit._text").attr("printable_lines")(decoded);
+}
+
+std::string brief(pybind11::handle object) {
+  return pybind11::module_::import("varjit._text").attr("brief")(object).cast<std::string>();
+}
+
 void set_python_error(const std::exception& error) {
   if (const auto* builtin = dynamic_cast<const pybind11::builtin_exception*>(&error))
     return builtin->set_error();
   PyObject* type = PyExc_RuntimeError;
   if (const auto* own = dynamic_cast<const Error*>(&error)) type = exception_for(own->kind());
   if (dynamic_cast<const std::bad_alloc*>(&error) != nullptr) type = PyExc_MemoryError;
-  // A compiler's log need not be UTF-8.
-  const pybind11::object message = pybind11::bytes(error.what()).attr("decode")("utf-8", "replace");
-  PyErr_SetObject(type, message.ptr());
+  try {
+    PyErr_SetObject(type, printable(error.what()).ptr());
+  } catch (pybind11::error_already_set& other) {  // such as Ctrl-C, since that runs Python
+    other.restore();
+  }
 }
 
 }  // namespace vj

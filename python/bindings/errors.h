@@ -5,6 +5,12 @@
 
 namespace vj {
 
+// As a str that a terminal shows and does not obey. It may quote users' text, in any encoding.
+pybind11::object printable(const std::string& text);
+
+// A short repr for a message. It reads no array.
+std::string brief(pybind11::handle object);
+
 void set_python_error(const std::exception& error);
 
 // For functions that the interpreter calls directly: a new reference to the object that `body`

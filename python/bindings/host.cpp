@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "bindings/bindings.h"
+#include "bindings/errors.h"
 
 namespace vj {
 namespace {
@@ -88,7 +89,7 @@ void install_host() {
     if (PyErr_CheckSignals() != 0) throw py::error_already_set();
   };
   host.log = [](const std::string& message) {
-    PySys_FormatStderr("varjit: %s\n", message.c_str());
+    PySys_FormatStderr("varjit: %U\n", printable(message).ptr());
   };
   host.quote = quote_line;
   Py_AtExit(wait_for_busy_threads);

@@ -1,6 +1,7 @@
 // The extension module. The package exports each name that does not start with an underscore.
 #include "bindings/bindings.h"
 #include "bindings/errors.h"
+#include "bindings/wrong_calls.h"
 #include "ops/check_nan.h"
 #include "runtime/evaluate.h"
 
@@ -60,4 +61,5 @@ PYBIND11_MODULE(_core, m) {
   for (const char* name : {"Var", "DType", "Device", "Flags", "_Pattern", "_Explanation",
                            "_Profile", "_Recorder", "_Replay"})
     forbid_blank_objects(m.attr(name));
+  describe_wrong_calls(m);
 }

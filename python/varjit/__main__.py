@@ -8,7 +8,7 @@ from collections.abc import Callable
 import varjit as vj
 from varjit import _cache_command, _core, _run_command
 from varjit._libraries import locate
-from varjit._text import counted, printable
+from varjit._text import counted, printable, printable_lines
 
 
 def _attempt(find: Callable[[str], str], name: str) -> str:
@@ -40,10 +40,10 @@ def _info(_: argparse.Namespace) -> None:
         "cuda blas": _attempt(locate, "cublasLt"),
         "nccl": _attempt(locate, "nccl"),
         "mpi": _attempt(_describe_mpi, "mpi"),
-        "cache": printable(f"{vj.cache.path()} ({state})"),
+        "cache": f"{vj.cache.path()} ({state})",
     }
     for label, text in rows.items():
-        print(f"{label:<15} {text}")
+        print(f"{label:<15} {printable(text)}")
 
 
 def main() -> None:
@@ -60,7 +60,7 @@ def main() -> None:
     try:
         options.run(options)
     except (ValueError, OSError, vj.CompileError, vj.DeviceError) as error:
-        sys.exit(f"varjit: {error}")
+        sys.exit(printable_lines(f"varjit: {error}"))
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from varjit import _core, cache
-from varjit._text import counted, few, printable, size_text, table, time_text
+from varjit._text import counted, few, printable, printable_lines, size_text, table, time_text
 
 _KEY_DIGITS = 12
 _COLUMNS = ("key", "target", "size", "compile", "used", "regs", "shared", "spills", "name", "ops")
@@ -56,7 +56,9 @@ def _list(options: _Options) -> None:
 def _show(options: _Options) -> None:
     entry = cache.entry(options.key)
     text = cache.show(entry.key, options.form)
-    _report(options, _fields(entry) | {options.form: text}, [text.removesuffix("\n")])
+    _report(
+        options, _fields(entry) | {options.form: text}, [printable_lines(text.removesuffix("\n"))]
+    )
 
 
 def _stats(options: _Options) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 from varjit import _core
 from varjit._graph import Line, Op, lines_text, ops_of
 from varjit._page import Reportable
-from varjit._text import counted, table
+from varjit._text import brief, counted, printable, table
 
 
 @dataclass(frozen=True)
@@ -108,7 +108,7 @@ class Plan(Reportable):
                 (f"{last:>3}", kernel.name, f"{kernel.bytes:,} bytes", " ".join(kernel.ops))
             )
             origin = [f"from {lines_text(kernel.lines)}"] if kernel.lines else []
-            notes[last] = [f"       {note}" for note in (*origin, *kernel.boundaries)]
+            notes[last] = [printable(f"       {note}") for note in (*origin, *kernel.boundaries)]
         text = [f"{counted(len(rows), 'kernel')} for {self.target}"]
         for number, row in enumerate(table("><><", rows)):
             text += [row, *notes.get(number, ())]
@@ -122,5 +122,5 @@ def explain(*vars: object, target: str | None = None) -> Plan:
     Vars' own device. Ops made under `flags.lines` are shown with their lines of Python.
     """
     if not isinstance(target, str | None):
-        raise TypeError(f"explain: target must be a str such as 'sm_90', got {target!r}")
+        raise TypeError(f"explain: target must be a str such as 'sm_90', got {brief(target)}")
     return Plan(_core._Explanation(vars, target))

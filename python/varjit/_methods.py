@@ -14,6 +14,7 @@ from varjit import (
 )
 from varjit._core import Var
 from varjit._dtypes import API_VERSIONS
+from varjit._text import brief
 from varjit._types import ArrayLike
 
 
@@ -21,7 +22,8 @@ def _array_namespace(self: Var, /, *, api_version: str | None = None) -> ModuleT
     """The varjit module, which is a namespace of the array API standard."""
     if api_version is not None and api_version not in API_VERSIONS:
         raise ValueError(
-            f"__array_namespace__: api_version must be one of {API_VERSIONS}, got {api_version!r}"
+            f"__array_namespace__: api_version must be one of {API_VERSIONS}, got "
+            f"{brief(api_version)}"
         )
     return sys.modules["varjit"]
 
