@@ -54,7 +54,9 @@ class Entries:
         return scipy.sparse.coo_array((values, (self.row, self.col)), self.shape)
 
     def matrix(self, data=None):
-        return self.kind((self.data if data is None else data, *self.index), self.shape)
+        """From Vars, since padding that comes from the host must hold zeros."""
+        index = map(vj.asarray, self.index)
+        return self.kind((self.data if data is None else data, *index), self.shape)
 
 
 def scattered(rng, kind, shape, count, dtype=np.float32, **options):

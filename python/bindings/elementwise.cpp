@@ -2,18 +2,26 @@
 #include <cmath>
 
 #include "bindings/bindings.h"
+#include "bindings/leader.h"
 #include "ops/support.h"
 
 namespace vj {
 namespace {
 
+// Whether a call with this argument can skip leader_of, which runs Python.
+bool is_var_or_number(py::handle x) {
+  return as_var(x) != nullptr || x.is_none() || PyFloat_Check(x.ptr()) || PyLong_Check(x.ptr());
+}
+
 Var clip(py::handle x, py::handle low, py::handle high) {
-  const Expr given = to_expr("clip", x);
+  const bool is_plain = as_var(x) != nullptr && is_var_or_number(low) && is_var_or_number(high);
+  const py::object beside = is_plain ? py::object() : leader_of(py::make_tuple(x, low, high));
+  const Expr given = to_expr("clip", x, beside);
   refuse_complex("clip", given->dtype);
   Expr y = given;
   for (const auto& [bound, is_low] : {std::pair(low, true), std::pair(high, false)}) {
     if (bound.is_none()) continue;
-    const Operand limit = to_operand("clip", bound, x);
+    const Operand limit = to_operand("clip", bound, beside);
     const bool beyond = !limit.array && !holds(result_type(y->dtype, limit.scalar), limit.scalar) &&
                         (to_double(limit.scalar) < 0) == is_low;
     if (!beyond) y = binary(is_low ? "maximum" : "minimum", y, limit);
@@ -35,8 +43,9 @@ Var rounded(py::handle x, py::handle decimals) {
 }
 
 py::object converted(py::handle x, py::handle dtype, py::handle copies, py::handle device) {
-  const Expr given = to_expr("astype", x);
-  Expr y = user_cast("astype", given, to_dtype("astype", dtype));
+  const DType wanted = to_dtype("astype", dtype);
+  const Expr given = to_expr("astype", x, as_var(x) != nullptr ? py::object() : from_dtype(wanted));
+  Expr y = user_cast("astype", given, wanted);
   if (!device.is_none()) y = to_device(y, to_device_name("astype", device));
   if (y.get() == given.get() && as_var(x) != nullptr && !to_flag("astype", "copy", copies))
     return py::reinterpret_borrow<py::object>(x);
@@ -45,7 +54,8 @@ py::object converted(py::handle x, py::handle dtype, py::handle copies, py::hand
 
 py::object choose(py::handle condition, py::handle a, py::handle b) {
   if (a.is_none() && b.is_none()) return py::module_::import("varjit").attr("nonzero")(condition);
-  const py::handle beside = as_var(a) != nullptr ? a : as_var(b) != nullptr ? b : condition;
+  const bool is_plain = as_var(condition) != nullptr && is_var_or_number(a) && is_var_or_number(b);
+  const py::object beside = is_plain ? py::object() : leader_of(py::make_tuple(a, b, condition));
   return to_python(to_var(where(to_expr("where", condition, beside), to_operand("where", a, beside),
                                 to_operand("where", b, beside))));
 }

@@ -42,6 +42,8 @@ Var reindexed(py::handle x, py::handle shape, py::handle indexes, py::handle ove
          type_name(overflow_value));
   if (is_complex(fill.scalar) && !is_complex(array->dtype))
     fail(ErrorKind::Type, "{}: overflow_value must be real for {}", op, name_of(array->dtype));
+  // As in an assignment, a number is not truncated to fit.
+  if (!is_inexact(array->dtype)) conform("reindex: overflow_value", fill, *array, {});
   return to_var(reindex(array, to_dims(op, "shape", shape),
                         to_texts(op, x, indexes, conditions, extras), fill));
 }

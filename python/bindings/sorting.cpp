@@ -1,5 +1,6 @@
 // Sorting and searching.
 #include "bindings/bindings.h"
+#include "bindings/errors.h"
 
 namespace vj {
 namespace {
@@ -8,13 +9,17 @@ using namespace py::literals;
 
 Var searched(py::handle sorted, py::handle probes, py::handle side, py::handle sorter) {
   const OpName op = "searchsorted";
-  const bool right = side.equal(py::str("right"));
-  if (!right && !side.equal(py::str("left")))
-    fail(ErrorKind::Value, "{}: side must be 'left' or 'right', got {}", op,
-         std::string(py::repr(side)));
-  Expr keys = to_expr(op, sorted, probes);
+  const std::string word = py::isinstance<py::str>(side) ? side.cast<std::string>() : "";
+  const bool right = word == "right";
+  if (!right && word != "left")
+    fail(ErrorKind::Value, "{}: side must be 'left' or 'right', got {}", op, brief(side));
+  const py::object beside =
+      as_var(sorted) != nullptr && as_var(probes) != nullptr
+          ? py::none()
+          : py::module_::import("varjit._conversion").attr("comparison_leader")(sorted, probes);
+  Expr keys = to_expr(op, sorted, beside);
   if (!sorter.is_none()) keys = take_along_axis(keys, to_expr(op, sorter, sorted), 0);
-  const Operand given = to_operand(op, probes, sorted);
+  const Operand given = to_operand(op, probes, beside);
   if (given.array) return to_var(searchsorted(keys, given.array, right));
   const bool suits = kind_of(default_dtype(given.scalar)) <= kind_of(keys->dtype) &&
                      holds(keys->dtype, given.scalar);

@@ -2,6 +2,7 @@
 #include "ops/sparse.h"
 
 #include "bindings/bindings.h"
+#include "ops/support.h"
 
 namespace vj {
 namespace {
@@ -23,6 +24,13 @@ Var on_pattern(const Pattern& pattern, const Vars&... arrays) {
 template <auto Function>
 py::tuple converted(const Pattern& pattern, const Var& data) {
   return from_parts(Function(pattern, data.expr()));
+}
+
+// `data`, which raises a ValueError when it is read unless it is zero at the `places` of a mask.
+Var zero_at(const Var& data, const Var& places, const std::string& complaint) {
+  const Expr ok = unary("logical_not", places.expr() & cast(data.expr(), DType::Bool));
+  const Expr found = checked(iota(data->size(), data->device), ok, {ErrorKind::Value, complaint});
+  return to_var(where(less(found, 0), false, data.expr()));
 }
 
 }  // namespace
@@ -54,6 +62,7 @@ void bind_sparse(py::module_& m) {
     return from_parts(from_dense(x.expr(), format_of(compressed), entries,
                                  to_dtype("fromdense", index_dtype, DType::Int32)));
   });
+  m.def("_zero_at", zero_at);
   m.def("_index_part", [](const Var& x) { return to_var(as_index_part(x.expr())); });
   m.def("_unshared",
         [](const Var& x) { return to_var(is_shared(x.expr()) ? snapshot(x.expr()) : x.expr()); });

@@ -1,19 +1,22 @@
 """Vars from data: Python's numbers, NumPy's arrays and those of other libraries."""
 
+from collections.abc import Sequence
 from typing import Any, cast
 
 import numpy as np
 
 from varjit import _core
 from varjit._core import DType, Var
-from varjit._dtypes import MAX_RANK
 from varjit._floats import LiveFloat
+from varjit._host import NESTS, Host, host_array, leaf_types, refuse_masked
 from varjit._interchange import from_cuda_array_interface
 from varjit._types import DeviceLike, DTypeLike
 
 # NumPy rounds to these as varjit does. The other floats are rounded by a kernel.
 _NOT_NUMPY_FLOATS = (_core.bfloat16, _core.float8_e4m3fn, _core.float8_e5m2)
 _PYTHON_TYPES: dict[np.dtype[Any], type] = {np.dtype(float): float, np.dtype(complex): complex}
+_NUMBERS = (int, float, complex, np.generic, LiveFloat)
+_DOUBLES = ("float64", "complex128")
 
 
 def marked(x: Var, requires_grad: bool) -> Var:
@@ -22,53 +25,84 @@ def marked(x: Var, requires_grad: bool) -> Var:
     return x
 
 
-def _holds_python_numbers(data: object) -> bool:
-    while isinstance(data, list | tuple) and data:
-        data = data[0]
-    return isinstance(data, int | float | complex | list | tuple) and not isinstance(
-        data, np.generic
+def _is_weak(data: object, kinds: set[type]) -> bool:
+    """Whether it is Python's numbers or lists, with no NumPy double to set their precision."""
+    is_python = isinstance(data, (int, float, complex, *NESTS))
+    return is_python and all(
+        issubclass(kind, _NUMBERS) and not issubclass(kind, np.float64 | np.complex128)
+        for kind in kinds
     )
 
 
-def _holds_vars(data: object, depth: int = 0) -> bool:
-    if not isinstance(data, list | tuple) or depth > MAX_RANK:
-        return False
-    types = set(map(type, data))
-    nested = any(issubclass(kind, list | tuple) for kind in types)
-    return Var in types or (nested and any(_holds_vars(item, depth + 1) for item in data))
-
-
-def _to_host(data: object, dtype: DType | None) -> np.ndarray[Any, Any]:
+def _to_host(data: object, kinds: set[type], dtype: DType | None) -> Host:
+    host = host_array("asarray", data, kinds)
+    if dtype is None and host.dtype in _PYTHON_TYPES and _is_weak(data, kinds):
+        dtype = _core._dtype_of("asarray", _PYTHON_TYPES[host.dtype])
+    if host.dtype.kind == "c" and dtype not in (None, bool, _core.complex64, _core.complex128):
+        raise TypeError(f"asarray: complex numbers would lose their imaginary parts in {dtype}")
+    saturates = (
+        not isinstance(data, (int, float, *NESTS))
+        and host.dtype.kind in "fV"
+        and dtype is not None
+        and dtype.kind in "iu"
+    )
+    if dtype is None or dtype in _NOT_NUMPY_FLOATS or saturates:
+        return np.asarray(host, host.dtype.newbyteorder("="), order="C")
     try:
-        host = np.asarray(data)
-        if host.dtype.kind not in "biufc" and host.dtype.type.__module__ != "ml_dtypes":
-            raise TypeError(
-                f"needs bools, 64-bit integers, floats or complex numbers, got {host.dtype}"
-            )
-        if dtype is None and host.dtype in _PYTHON_TYPES and _holds_python_numbers(data):
-            dtype = _core._dtype_of("asarray", _PYTHON_TYPES[host.dtype])
-        if host.dtype.kind == "c" and dtype not in (None, bool, _core.complex64, _core.complex128):
-            raise TypeError(f"complex numbers would lose their imaginary parts in {dtype}")
-        native = host.dtype.newbyteorder("=")
-        saturates = (
-            isinstance(data, np.ndarray)
-            and host.dtype.kind in "fV"
-            and dtype is not None
-            and dtype.kind in "iu"
-        )
-        if dtype is None or dtype in _NOT_NUMPY_FLOATS or saturates:
-            return np.asarray(host, native, order="C")
         with np.errstate(over="ignore"):
             # From `data` again, so that a Python int out of range is refused.
             return np.asarray(host if dtype.is_float else data, dtype.name, order="C")
-    except TypeError as error:
-        raise TypeError(f"asarray: {error}") from None
     except (ValueError, OverflowError) as error:
         raise ValueError(f"asarray: {error}") from None
 
 
+def _own_dtype(x: object) -> str:
+    """The name of an array's dtype, in any library. It is "" for Python's numbers and lists."""
+    if isinstance(x, np.generic) or not isinstance(x, float):  # which would read a LiveFloat
+        return str(getattr(x, "dtype", ""))
+    return ""
+
+
+def _double_beside(x: Var | None) -> Var:
+    return _core._full("asarray", (), 0.0, _core.float64, None if x is None else x.device)
+
+
+def leader(items: Sequence[object]) -> Var | None:
+    """A Var with the device and the precision that Python's numbers take among an op's arguments.
+
+    The device is the first Var's. The precision is double if any array's is; NumPy's scalars count
+    only where there is no array.
+    """
+    first = next((x for x in items if isinstance(x, Var)), None)
+    if first is not None and first.dtype.name in _DOUBLES:
+        return first
+    arrays = [name for x in items if not isinstance(x, np.generic) and (name := _own_dtype(x))]
+    is_double = any(name.endswith(_DOUBLES) for name in arrays or map(_own_dtype, items))
+    return _double_beside(first) if is_double else first
+
+
+def comparison_leader(*items: object) -> Var | None:
+    """As `leader`, for a search. Python's floats are rounded only to meet an array of floats."""
+    usual = leader(items)
+    if any("float" in name or "complex" in name for name in map(_own_dtype, items)):
+        return usual
+    has_floats = any(leaf_types("asarray", x) & {float, complex} for x in items)
+    return _double_beside(usual) if has_floats else usual
+
+
+def _leaves(data: object) -> list[object]:
+    return [x for item in data for x in _leaves(item)] if isinstance(data, NESTS) else [data]
+
+
+def _stacked(data: object, beside: Var | None) -> Var:
+    if isinstance(data, NESTS) and Var in leaf_types("asarray", data):
+        return _core.stack([_stacked(item, beside) for item in data])
+    return _core._operand("asarray", list(data) if isinstance(data, NESTS) else data, beside)
+
+
 def _borrowed(data: object) -> Var | None:
     """A Var over the memory of another library's array, if `data` is one."""
+    refuse_masked("asarray", data)
     if hasattr(data, "__dlpack__"):
         return _core._from_dlpack(data)
     return from_cuda_array_interface(data) if hasattr(data, "__cuda_array_interface__") else None
@@ -103,8 +137,9 @@ def asarray(
         return marked(x, True) if requires_grad else x
     if type(data) is LiveFloat:
         data = _core._full("asarray", (), cast(float, data), wanted, device)
-    elif _holds_vars(data):
-        data = _core.stack(cast(list[Any], data))
+    kinds = set() if isinstance(data, Var) else leaf_types("asarray", data)
+    if Var in kinds:
+        data = _stacked(data, leader([*_leaves(data), wanted]))
     if isinstance(data, Var):
         x = _core._snapshot(data) if copy else data
         x = x.to_device(data.device if device is None else device)
@@ -112,7 +147,7 @@ def asarray(
         x = lent.copy().to_device(device)
         _core.eval(x)
     else:
-        x = _core._from_host(_to_host(data, wanted), device)
+        x = _core._from_host(_to_host(data, kinds, wanted), device)
     return marked(x if wanted is None or wanted == x.dtype else x.astype(wanted), requires_grad)
 
 
@@ -128,18 +163,25 @@ def array(
     return asarray(data, dtype, device=device, copy=copy, requires_grad=requires_grad)
 
 
-def as_operand(data: object, beside: Var | None, assigned: bool) -> Var:
-    """Host data as an op takes it. Python's numbers lose nothing that `beside` could hold."""
-    if beside is None or not _holds_python_numbers(data) or _holds_vars(data):
-        return asarray(data, device=None if beside is None else beside.device)
-    dtype, flat = beside.dtype, np.asarray(data, object).ravel()
-    kinds = set(map(type, flat))
+def as_operand(data: object, other: object, assigned: bool) -> Var:
+    """Host data as an op takes it. Python's numbers lose nothing that `other` could hold."""
+    beside = other if isinstance(other, Var | None) else leader([other])
+    device = None if beside is None else beside.device
+    kinds = leaf_types("asarray", data)
+    if Var in kinds:
+        return asarray(_stacked(data, leader([*_leaves(data), beside])), device=device)
+    if beside is None or not _is_weak(data, kinds):
+        return asarray(data, device=device)
     wanted: DTypeLike | None = None
-    if dtype.kind in "iu" and kinds == {int}:
-        wanted = dtype if assigned or (dtype == _core.uint64 and min(flat) >= 0) else None
-    elif dtype in (_core.float64, _core.complex128) and kinds & {float, complex}:
-        wanted = _core.complex128 if complex in kinds else _core.float64
-    return asarray(data, wanted, device=beside.device)
+    if beside.dtype.kind in "iu" and kinds == {int}:
+        is_unsigned = beside.dtype == _core.uint64 and host_array("asarray", data).min() >= 0
+        wanted = beside.dtype if assigned or is_unsigned else None
+    elif beside.dtype.name in _DOUBLES:
+        if any(issubclass(kind, complex | np.complexfloating) for kind in kinds):
+            wanted = _core.complex128
+        elif any(issubclass(kind, float | LiveFloat) for kind in kinds):
+            wanted = _core.float64
+    return asarray(data, wanted, device=device)
 
 
 def from_dlpack(
@@ -154,5 +196,6 @@ def from_dlpack(
 
     Pending work sees later writes to that memory, so evaluate it before writing.
     """
+    refuse_masked("from_dlpack", data)
     x = _core._from_dlpack(data)
     return asarray(x, dtype, device=device, copy=copy, requires_grad=requires_grad)

@@ -1,12 +1,15 @@
 """Vars from nothing. Each function takes `dtype`, `device` and `requires_grad`."""
 
-from typing import TypedDict, Unpack
+from typing import Any, TypedDict, Unpack
 
 import numpy as np
 
 from varjit import _core
-from varjit._conversion import asarray, marked
-from varjit._core import Var
+from varjit._conversion import asarray, leader, marked
+from varjit._core import DType, Var
+from varjit._dtypes import iinfo
+from varjit._host import host_array
+from varjit._text import brief
 from varjit._types import ArrayLike, DeviceLike, DTypeLike, Ints, Number
 
 
@@ -26,6 +29,22 @@ def _filled(
         raise TypeError(f"{op}: options are dtype, device and requires_grad; got {name!r}")
     x = _core._full(op, shape, value, dtype, options.get("device"))
     return marked(x, options.get("requires_grad", False))
+
+
+def check_fill(op: str, value: ArrayLike, dtype: DType) -> None:
+    """Refuses to truncate or wrap a value, for ops that take their dtype from another array."""
+    if dtype.kind not in "biu" or (type(value) is int and value in (0, 1)):
+        return
+    given = value if isinstance(value, Var) else host_array(op, value)
+    is_same_kind = given.dtype.kind in ("b" if dtype.kind == "b" else "biu")
+    with np.errstate(invalid="ignore"):
+        if isinstance(given, Var):
+            is_kept = is_same_kind
+        else:
+            is_kept = bool((given.real.astype(dtype.dtype) == given).all())
+    if not is_kept:
+        error = ValueError if is_same_kind else TypeError
+        raise error(f"{op}: {brief(value)} does not fit in {dtype}; cast the array with astype")
 
 
 def full(
@@ -67,6 +86,8 @@ def full_like(
     """Like `full`, with the shape of `x` and by default its dtype and device."""
     model = x if isinstance(x, Var) else asarray(x)
     options["device"] = options.get("device") or model.device
+    if dtype is None:
+        check_fill("full_like", fill_value, model.dtype)
     return full(model.shape, fill_value, model.dtype if dtype is None else dtype, **options)
 
 
@@ -85,6 +106,15 @@ def ones_like(x: ArrayLike, dtype: DTypeLike | None = None, **options: Unpack[Op
     return full_like(x, 1, dtype, **options)
 
 
+def _check_range(start: Any, step: Any, count: int, dtype: DType) -> None:
+    first, step = (x.item() if isinstance(x, Var | np.generic) else x for x in (start, step))
+    last, limits = first + step * (count - 1), iinfo(dtype)
+    if first % 1 != 0 or (count > 1 and step % 1 != 0):
+        raise TypeError(f"arange: {dtype} needs a whole start and step, got {first} and {step}")
+    if min(first, last) < limits.min or max(first, last) > limits.max:
+        raise ValueError(f"arange: the values from {first} to {last} do not fit in {dtype}")
+
+
 def arange(
     start: Number | Var,
     stop: Number | Var | None = None,
@@ -97,7 +127,10 @@ def arange(
     """From `start` up to but not including `stop`; with one argument, from 0 up to it."""
     if stop is None:
         start, stop = 0, start
-    return marked(_core._arange(start, stop, step, dtype, device), requires_grad)
+    x = _core._arange(start, stop, step, dtype, device)
+    if dtype is not None and x.dtype.kind in "iu" and x.size > 0:
+        _check_range(start, step, x.size, x.dtype)
+    return marked(x, requires_grad)
 
 
 def linspace(
@@ -122,7 +155,10 @@ def linspace(
     steps, span = max(num - 1 if endpoint else num, 1), last - first
     index = index.reshape(num, *(1,) * span.ndim)
     values = _core.where(index == steps, last, index * (span / steps) + first)
-    usual = complex if values.dtype.is_complex else float
+    usual: DTypeLike = complex if values.dtype.is_complex else float
+    model = leader([end for end in (start, stop) if not isinstance(end, Number)])
+    if model is not None and model.dtype in (_core.float64, _core.complex128):
+        usual = values.dtype
     wanted = _core._dtype_of("linspace", usual if dtype is None else dtype)
     rounds_down = wanted.kind in "biu" and not values.dtype.is_complex
     return marked((values.floor() if rounds_down else values).astype(wanted), requires_grad)

@@ -2,24 +2,28 @@
 
 import itertools
 import math
-import reprlib
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from varjit import _core
+from varjit._conversion import leader
 from varjit._core import Var, _axes, _axis, _integer, _integers, _operand
-from varjit._creation import arange, full
+from varjit._creation import arange, check_fill, full
 from varjit._dtypes import isdtype
+from varjit._host import host_array
+from varjit._text import brief, check_choice
 from varjit._types import ArrayLike, Ints, Number
 
 _MOST_PARTS = 2**24
 
 
 def operands(op: str, arrays: Sequence[ArrayLike]) -> list[Var]:
-    """As Vars, with host data on the device of the first Var."""
-    beside = next((x for x in arrays if isinstance(x, Var)), None)
+    """As Vars, with host data on the device of the first Var, and as precise as any array."""
+    if not isinstance(arrays, Sequence | Var | np.ndarray):
+        raise TypeError(f"{op}: arrays must be a list or tuple, got {type(arrays).__name__}")
+    beside = None if all(isinstance(x, Var) for x in arrays) else leader(arrays)
     return [_operand(op, x, beside) for x in arrays]
 
 
@@ -53,8 +57,7 @@ def broadcast_arrays(*arrays: ArrayLike) -> tuple[Var, ...]:
 
 def meshgrid(*arrays: ArrayLike, indexing: str = "xy") -> tuple[Var, ...]:
     """Each vector, repeated along the others' axes. "xy" swaps the first two, and "ij" does not."""
-    if indexing not in ("xy", "ij"):
-        raise ValueError(f"meshgrid: indexing must be 'xy' or 'ij', got {indexing!r}")
+    check_choice("meshgrid", "indexing", indexing, ("xy", "ij"))
     axes = list(range(len(arrays)))
     if indexing == "xy":
         axes[:2] = reversed(axes[:2])
@@ -73,7 +76,7 @@ def moveaxis(x: ArrayLike, source: Ints, destination: Ints) -> Var:
     x = _operand("moveaxis", x)
     moved, places = _axes("moveaxis", source, x.ndim), _axes("moveaxis", destination, x.ndim)
     if len(moved) != len(places):
-        raise ValueError(f"moveaxis: source {source} and destination {destination} must pair up")
+        raise ValueError(f"moveaxis: source {moved} and destination {places} must pair up")
     order = [axis for axis in range(x.ndim) if axis not in moved]
     for place, axis in sorted(zip(places, moved, strict=True)):
         order.insert(place, axis)
@@ -94,7 +97,7 @@ def roll(x: ArrayLike, shift: Ints, axis: Ints | None = None) -> Var:
         return roll(x.flatten(), shift, 0).reshape(x.shape)
     shifts, axes = _integers("roll", "shift", shift), _integers("roll", "axis", axis)
     if len(shifts) != len(axes) and 1 not in (len(shifts), len(axes)):
-        raise ValueError(f"roll: needs one shift, or one for each axis; got {shift} for {axis}")
+        raise ValueError(f"roll: needs one shift, or one for each axis; got {shifts} for {axes}")
     y = x[...]
     for steps, each in np.broadcast(shifts, axes):
         d = _axis("roll", each, x.ndim)
@@ -117,7 +120,7 @@ def tile(x: ArrayLike, repetitions: Ints) -> Var:
     """Repeats the whole array, so many times along each of the last axes."""
     x, counts = _operand("tile", x), _integers("tile", "repetitions", repetitions)
     if min(counts, default=0) < 0:
-        raise ValueError(f"tile: repetitions must not be negative, got {repetitions}")
+        raise ValueError(f"tile: repetitions must not be negative, got {counts}")
     y = _with_rank(x, len(counts))
     for axis, count in enumerate(counts, y.ndim - len(counts)):
         y = _repeated("tile", y, axis, count, whole=True)
@@ -168,13 +171,20 @@ def unstack(x: ArrayLike, /, *, axis: int = 0) -> tuple[Var, ...]:
     return tuple(moveaxis(x, axis, 0))
 
 
+def _whole(op: str, given: Any) -> Any:
+    """`given`, unless it is a Var of floats, which need not be read to be refused."""
+    if isinstance(given, Var) and given.dtype.kind not in "iu":
+        raise TypeError(f"{op}: needs integers, got a Var of {given.dtype}")
+    return given
+
+
 def _split(op: str, x: ArrayLike, sections: Ints, axis: int, equal: bool) -> list[Var]:
     x = _operand(op, x)
     axis = _axis(op, axis, x.ndim)
     size = x.shape[axis]
     if np.ndim(sections) > 0:
         _check_parts(op, np.size(sections))
-        cuts = [_integer(op, "an index", cut) for cut in np.asarray(sections)]
+        cuts = [_integer(op, "an index", cut) for cut in host_array(op, _whole(op, sections))]
     else:
         count = _integer(op, "the number of sections", sections)
         if count < 1 or (equal and size % count != 0):
@@ -259,31 +269,48 @@ def _padded_index(index: Var, size: int, mode: str) -> Var:
     return index.minimum(turn - index)
 
 
-def pad(
-    x: ArrayLike, pad_width: Any, mode: str = "constant", *, constant_values: Number = 0
-) -> Var:
-    """Extends each axis by a width, a pair (before, after), or a pair of its own.
-
-    The modes are NumPy's "constant", "edge", "reflect", "symmetric" and "wrap".
-    """
-    x = _operand("pad", x)
-    modes = ("constant", "edge", "reflect", "symmetric", "wrap")
-    if mode not in modes:
-        raise ValueError(f"pad: mode must be one of {modes}, got {mode!r}")
+def _pairs(name: str, given: Any, rank: int) -> list[list[Any]]:
+    """A (before, after) for each axis."""
+    host = host_array("pad", given)
     try:
-        pairs = np.broadcast_to(pad_width, (x.ndim, 2)).tolist()
+        return cast(list[list[Any]], np.broadcast_to(host, (rank, 2)).tolist())
     except ValueError:
         raise ValueError(
-            f"pad: needs widths for {x.ndim} axes, got {reprlib.repr(pad_width)}"
+            f"pad: {name} must be a number, a pair, or a pair for each of {rank} axes, got "
+            f"{brief(given)}"
         ) from None
+
+
+def _padded_with(x: Var, widths: Sequence[Sequence[int]], value: Any) -> Var:
+    check_fill("pad", value, x.dtype)
+    shape = [size + sum(pair) for size, pair in zip(x.shape, widths, strict=True)]
+    y = full(shape, value, x.dtype, device=x.device)
+    y[tuple(slice(pair[0], pair[0] + n) for pair, n in zip(widths, x.shape, strict=True))] = x
+    return y
+
+
+def pad(x: ArrayLike, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Var:
+    """Extends each axis by a width, a pair (before, after), or a pair of its own.
+
+    The modes are NumPy's "constant", "edge", "reflect", "symmetric" and "wrap". `constant_values`
+    has the same forms as the widths, and where two axes' padding meets, the later one's stays.
+    """
+    x = _operand("pad", x)
+    check_choice("pad", "mode", mode, ("constant", "edge", "reflect", "symmetric", "wrap"))
+    pairs = _pairs("pad_width", _whole("pad", pad_width), x.ndim)
     widths = [_integers("pad", "pad_width", pair) for pair in pairs]
     if any(min(pair) < 0 for pair in widths):
-        raise ValueError(f"pad: widths must not be negative, got {pad_width}")
-    ends = [(before, size + after) for (before, after), size in zip(widths, x.shape, strict=True)]
+        raise ValueError(f"pad: widths must not be negative, got {brief(pad_width)}")
+    is_one = isinstance(constant_values, Number) or getattr(constant_values, "ndim", None) == 0
+    if mode == "constant" and is_one:
+        return _padded_with(x, widths, constant_values)
     if mode == "constant":
-        y = full([before + end for before, end in ends], constant_values, x.dtype, device=x.device)
-        y[tuple(slice(pair[0], pair[0] + n) for pair, n in zip(widths, x.shape, strict=True))] = x
+        y = x[...]
+        for axis, (first, last) in enumerate(_pairs("constant_values", constant_values, x.ndim)):
+            for pair, value in (((widths[axis][0], 0), first), ((0, widths[axis][1]), last)):
+                y = _padded_with(y, [pair if d == axis else (0, 0) for d in range(x.ndim)], value)
         return y
+    ends = [(before, size + after) for (before, after), size in zip(widths, x.shape, strict=True)]
     y = x[...]
     for axis, (before, end) in enumerate(ends):
         if any(widths[axis]):

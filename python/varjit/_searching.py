@@ -5,12 +5,13 @@ Where a result's shape depends on values, the function reads them, so it cannot 
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from varjit import _core
+from varjit._conversion import comparison_leader, leader
 from varjit._core import Var, _operand
 from varjit._creation import arange, full, zeros
-from varjit._manipulation import operands, resized
+from varjit._manipulation import resized
 from varjit._types import ArrayLike, Ints, Number
 
 _FEW = 32  # candidates, which are quicker to compare with than to sort and search
@@ -91,7 +92,9 @@ def unravel_index(indices: ArrayLike, shape: Ints) -> tuple[Var, ...]:
     """For each axis of `shape`, the coordinates of these row-major positions."""
     sizes = _core._integers("unravel_index", "shape", shape)
     given = _operand("unravel_index", indices)
-    return _coordinates(arange(math.prod(sizes), device=given.device).take(given), sizes)
+    # Unlike an index, a position does not count from the end.
+    every = arange(math.prod(sizes), device=given.device)
+    return _coordinates(_core._checked_index("unravel_index", given, every, 0), sizes)
 
 
 def put_along_axis(x: Var, indices: ArrayLike, values: ArrayLike, axis: int) -> None:
@@ -118,10 +121,21 @@ def select(
         raise ValueError(
             f"select: needs a choice for each condition, got {len(choicelist)} for {len(condlist)}"
         )
-    result = _core.where(condlist[-1], choicelist[-1], default)
-    for condition, choice in zip(condlist[-2::-1], choicelist[-2::-1], strict=True):
+    beside = leader([*choicelist, default, *condlist])
+    choices = [
+        x if isinstance(x, Number) else _operand("select", x, beside)
+        for x in (*choicelist, default)
+    ]
+    # Numbers take the dtype of all the arrays, also where two of them meet first.
+    dtypes = [x.dtype for x in choices if isinstance(x, Var)]
+    numbers = [x for x in choices if not isinstance(x, Var)]
+    result: Any = choices.pop()
+    if not isinstance(result, Var):
+        dtype = _core._result_type("select", dtypes[0] if dtypes else bool, dtypes, numbers)
+        result = full((), result, dtype, device=None if beside is None else beside.device)
+    for condition, choice in zip(condlist[::-1], choices[::-1], strict=True):
         result = _core.where(condition, choice, result)
-    return result
+    return cast(Var, result)
 
 
 def _openings(ordered: Var, equal_nan: bool) -> Var:
@@ -210,11 +224,11 @@ def _isin(x: Var, candidates: Var) -> Var:
 
 def isin(x1: ArrayLike, x2: ArrayLike, /, *, invert: bool = False) -> Var:
     """Whether each element of `x1` equals one of `x2`."""
+    beside = comparison_leader(x1, x2)
     if isinstance(x2, Number):
-        found = _core.equal(x1, x2)
+        found = _core.equal(_operand("isin", x1, beside), x2)
     elif isinstance(x1, Number):
-        found = _core.equal(x1, x2).any()
+        found = _core.equal(x1, _operand("isin", x2, beside)).any()
     else:
-        x, candidates = operands("isin", (x1, x2))
-        found = _isin(x, candidates.flatten())
+        found = _isin(_operand("isin", x1, beside), _operand("isin", x2, beside).flatten())
     return ~found if invert else found

@@ -4,9 +4,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self, TypeVar
 
+import numpy as np
+
 from varjit import _core
-from varjit._conversion import as_operand, asarray
+from varjit._conversion import as_operand, asarray, marked
 from varjit._core import Device, DType, Var
+from varjit._host import leaf_types
+from varjit._text import brief
 from varjit._types import ArrayLike, DeviceLike, DTypeLike
 
 if TYPE_CHECKING:
@@ -15,6 +19,8 @@ if TYPE_CHECKING:
 Parts = tuple[ArrayLike, ArrayLike, ArrayLike]
 _State = tuple[Var, Var, Var, Sequence[int], bool]
 _M = TypeVar("_M", bound="Matrix")
+
+_DLPACK_CPU = 1
 
 
 def _refusal(message: str) -> Any:
@@ -27,6 +33,14 @@ def _refusal(message: str) -> Any:
 def _own(x: object, device: DeviceLike | None = None) -> Var:
     """A Var that nothing else holds, so that an update in place reaches one matrix alone."""
     return asarray(x, device=device, requires_grad=isinstance(x, Var) and x.requires_grad)
+
+
+def _is_on_host(part: object) -> bool:
+    if isinstance(part, Var):
+        return False
+    if hasattr(part, "__dlpack_device__"):
+        return bool(part.__dlpack_device__()[0] == _DLPACK_CPU)
+    return not hasattr(part, "__cuda_array_interface__") and Var not in leaf_types("asarray", part)
 
 
 def _refuse_scipy(op: str, x: object) -> None:
@@ -70,6 +84,37 @@ class Matrix(ABC):
         self._assemble(data, _core._unshared(first), _core._unshared(second), shape)
         if data.shape != first.shape:
             raise ValueError(f"{op}: data has shape {data.shape}, but {names[0]} has {first.shape}")
+        self._check_padding(parts)
+
+    def _check_padding(self, parts: Parts) -> None:
+        """Rows that count from 1, or an indptr that stops short, would drop entries unnoticed."""
+        values, first, second = parts
+        marking, other = (second, first) if self._compressed else (first, second)
+        if not _is_on_host(marking):
+            return
+        op = type(self).__name__
+        if self._compressed:
+            end = int(np.asarray(marking)[-1])
+            is_padding = np.arange(self.nnz) >= end if 0 <= end < self.nnz else np.False_
+            cause = f"lies past indptr[-1], which is {end}"
+        else:
+            is_padding = np.asarray(marking) == self.shape[0]
+            cause = f"has row {self.shape[0]} of {self.shape}, where rows count from 0"
+        if not is_padding.any():
+            return
+        complaint = f"{op}: data[{{}}] {cause}. That is padding, which must hold zeros"
+        if _is_on_host(values):
+            for place in np.flatnonzero(is_padding & (np.asarray(values) != 0))[:1]:
+                raise ValueError(complaint.format(place))
+        elif _is_on_host(other):
+            # A Var's padding may hold anything where the other index is no entry's either.
+            index = np.asarray(other)
+            suspects = is_padding & (index >= 0) & (index <= self.shape[not self._transposed])
+            if suspects.any():
+                mask = asarray(suspects, device=self.device)
+                self._data = marked(
+                    _core._zero_at(self._data, mask, complaint), self._data.requires_grad
+                )
 
     def _assemble(self, data: Var, first: Var, second: Var, shape: Sequence[int]) -> None:
         self._data, self._first, self._second = data, first, second
@@ -173,8 +218,8 @@ class Matrix(ABC):
 
     def _along(self, op: str, axis: int) -> "_core._Pattern":
         """The pattern whose rows run along `axis`."""
-        if isinstance(axis, bool) or axis not in (-2, -1, 0, 1):
-            raise ValueError(f"{op}: axis must be 0 or 1 for a sparse matrix, got {axis!r}")
+        if isinstance(axis, bool | Var) or axis not in (-2, -1, 0, 1):
+            raise ValueError(f"{op}: axis must be 0 or 1 for a sparse matrix, got {brief(axis)}")
         return self._pattern if axis % 2 else self._pattern.transpose()
 
     def with_data(self, values: ArrayLike) -> Self:
@@ -335,7 +380,9 @@ def from_scipy(matrix: Any, *, device: DeviceLike | None = None) -> CSR | CSC | 
     if matrix.format == "coo":
         return COO((matrix.data, matrix.row, matrix.col), matrix.shape, device=device)
     kind, source = (CSC, matrix) if matrix.format == "csc" else (CSR, matrix.tocsr())
-    return kind((source.data, source.indices, source.indptr), matrix.shape, device=device)
+    used = slice(source.indptr[-1])  # SciPy may keep stale entries past the end
+    parts = source.data[used], source.indices[used], source.indptr
+    return kind(parts, matrix.shape, device=device)
 
 
 def sddmm(pattern: _M, a: ArrayLike, b: ArrayLike) -> _M:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from varjit import _core
+from varjit._conversion import as_operand
 from varjit._core import Var
 from varjit._types import ArrayLike, DTypeLike
 from varjit.sparse._formats import COO, CSR, Parts
@@ -17,7 +18,10 @@ def _product(
     transpose: bool,
 ) -> Var:
     on_host = not any(isinstance(part, Var) for part in parts)
-    matrix = kind(parts, shape, device=dense.device if on_host and isinstance(dense, Var) else None)
+    device = dense.device if on_host and isinstance(dense, Var) else None
+    matrix = kind(parts, shape, device=device)
+    if isinstance(parts[0], list | tuple):  # Python's numbers are as precise as the dense operand
+        matrix = matrix.with_data(as_operand(parts[0], dense, False).to_device(matrix.device))
     operand = matrix._beside(op, dense)
     rank, noun = (1, "vector") if op.endswith("vec") else (2, "matrix")
     if operand.ndim != rank:
