@@ -3,10 +3,14 @@
 The folder holds adjacency.mtx (nodes by nodes) and features.mtx (nodes by features) in Matrix
 Market format, and nodes.csv, with a row for each node: its `label`, a whole number, and its
 `split`, which is train, val, test or none. The label of a node in none is not read.
+The rows are in the matrices' order, so a column of ids must rise.
 """
 
 import argparse
 import csv
+import io
+import itertools
+import re
 import statistics
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -21,6 +25,8 @@ import varjit as vj
 HIDDEN, DROPOUT, DECAY = 16, 0.5, 5e-4
 RATE, BETAS, EPSILON = 0.01, (0.9, 0.999), 1e-8
 SPLITS = ("train", "val", "test", "none")
+WHOLE, REAL = r"[+-]?\d+", r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?"
+ID_NAMES = ("", "id", "index", "node", "node_id", "nodeid")
 
 
 @dataclass
@@ -31,10 +37,34 @@ class Graph:
     splits: np.ndarray
 
 
+def check_entries(text: str) -> None:
+    """SciPy reads as much of a line as fits, so it would take 0,75 for 0."""
+    *_, layout, field, _ = scipy.io.mminfo(io.StringIO(text))
+    if field == "complex":
+        raise ValueError("values must be real")
+    places = [WHOLE, WHOLE] if layout == "coordinate" else []
+    values = {"pattern": [], "integer": [WHOLE]}.get(field, [REAL])
+    entry = re.compile(r"\s+".join(places + values), re.ASCII)
+    lines = enumerate(map(str.strip, text.split("\n")), 1)
+    filled = ((number, line) for number, line in lines if line and not line.startswith("%"))
+    for number, line in itertools.islice(filled, 1, None):  # the first has the sizes
+        if not entry.fullmatch(line):
+            example = " ".join(
+                ["3"] * len(places) + ["1" if v == WHOLE else "0.75" for v in values]
+            )
+            raise ValueError(
+                f"line {number}: an entry of this {field} matrix looks like {example!r}, got "
+                f"{line[:80]!r}"
+            )
+
+
 def read_matrix(path: Path) -> scipy.sparse.csr_array:
     try:
-        matrix = scipy.sparse.csr_array(scipy.io.mmread(path, spmatrix=False), dtype=np.float32)
-    except ValueError as error:
+        text = path.read_text("utf-8-sig")
+        check_entries(text)
+        entries = scipy.io.mmread(io.StringIO(text), spmatrix=False)
+        matrix = scipy.sparse.csr_array(entries, dtype=np.float32)
+    except (ValueError, OverflowError) as error:
         raise ValueError(f"{path}: {error}") from None
     if not (np.isfinite(matrix.data) & (matrix.data >= 0)).all():
         raise ValueError(f"{path}: values must be finite and not negative")
@@ -42,14 +72,31 @@ def read_matrix(path: Path) -> scipy.sparse.csr_array:
     return matrix
 
 
+def check_order(path: Path, name: str, cells: list[str]) -> None:
+    """Ids out of order may number the matrices' rows, or be mere names. Nothing says which."""
+    try:
+        ids = np.array(cells, float)
+    except ValueError:
+        return
+    is_numbering = ids.min() in (0, 1) and (np.diff(np.sort(ids)) == 1).all()
+    if (is_numbering or name in ID_NAMES) and (falls := np.flatnonzero(np.diff(ids) <= 0)).size:
+        raise ValueError(
+            f"{path}: the column {name!r} is out of order: {cells[falls[0] + 1]!r} follows "
+            f"{cells[falls[0]]!r}. Sort the rows by it, or if they are in the matrices' order, "
+            "delete it"
+        )
+
+
 def read_nodes(path: Path) -> tuple[np.ndarray, np.ndarray]:
-    labels, splits = [], []
+    labels, splits, kept = [], [], []
     with path.open(newline="", encoding="utf-8-sig") as file:
         rows = csv.DictReader(file, restval="")
         try:
             rows.fieldnames = header = [name.strip().lower() for name in rows.fieldnames or ()]
             if not {"label", "split"} <= set(header):
                 raise ValueError(f"needs label and split, separated by a comma, but has {header}")
+            if header.count("label") + header.count("split") > 2:
+                raise ValueError(f"needs one label and one split, but has {header}")
             for row in rows:
                 label, split = row["label"].strip(), row["split"].strip().lower()
                 if not label and not split:
@@ -60,10 +107,13 @@ def read_nodes(path: Path) -> tuple[np.ndarray, np.ndarray]:
                     raise ValueError(f"label must be a whole number, got {label!r}")
                 labels.append(-1 if split == "none" else int(label))
                 splits.append(split)
+                kept.append(row)
         except (ValueError, csv.Error) as error:
             raise ValueError(f"{path}, line {rows.line_num}: {error}") from None
     if not {"train", "test"} <= set(splits):
         raise ValueError(f"{path}: needs both train and test nodes")
+    for name in sorted(set(header) - {"label", "split"}):
+        check_order(path, name, [row[name] for row in kept])
     classes = sorted(set(labels) - {-1})
     return np.searchsorted(classes, labels), np.array(splits)
 

@@ -1,4 +1,5 @@
 import re
+import runpy
 import tempfile
 from pathlib import Path
 
@@ -71,3 +72,33 @@ class Gcn(DeviceTest):
             self.assertEqual(done.returncode, 1)
             self.assertIn(message, done.stderr)
             self.assertNotIn("Traceback", done.stderr)
+
+    def reader(self, name):
+        return runpy.run_path(ROOT / "examples/gcn.py")[name]
+
+    def test_no_entry_is_read_in_part(self):
+        read, path = self.reader("read_matrix"), self.folder / "matrix.mtx"
+        start = "%%MatrixMarket matrix coordinate {} general\n% note\n1 1 1\n"
+        for field, entry in (
+            ("real", "1 1 0,75"),
+            ("real", "1 1 1 000"),
+            ("real", "1 1 75%"),
+            ("real", "1 1 7.5D-1"),
+            ("real", "1 1.5 1"),
+            ("integer", "1 1 0.75"),
+            ("pattern", "1 1 0.75"),
+        ):
+            path.write_text(start.format(field) + entry)
+            self.assertRaisesRegex(ValueError, f"line 4: .* got {entry!r}", read, path)
+        path.write_text(start.format("real") + " 1\t1 7.5e-1 \n\n", "utf-8-sig", newline="\r\n")
+        self.assertEqual(read(path).toarray().tolist(), [[0.75]])
+
+    def test_ids_must_rise(self):
+        read, path = self.reader("read_nodes"), self.folder / "nodes.csv"
+        rows = "{},label,split\n{},0,train\n{},1,test\n"
+        for column in (("ID", 1, 0), ("id", 35, 7), ("id", 1, 1), ("paper", 2, 1), ("", 1, 0)):
+            path.write_text(rows.format(*column))
+            self.assertRaisesRegex(ValueError, "column .* is out of order", read, path)
+        for column in (("id", 0, 1), ("id", 7, 35), ("year", 2001, 1999)):
+            path.write_text(rows.format(*column))
+            self.assertEqual(read(path)[0].tolist(), [0, 1])
