@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -28,21 +27,34 @@ def failure(f):
 
 
 def build_driver(folder):
-    """Each function that varjit loads and the mock does not define succeeds."""
-    defined = (Path(__file__).parent / "shims/mock_driver.cpp").read_text()
-    loaded = re.findall(rb"(?<=\0)cu[A-Z]\w+(?=\0)", Path(vj._core.__file__).read_bytes())
-    missing = {name.decode() for name in loaded} - set(re.findall(r"int (cu\w+)\(", defined))
-    aliases = [f"-Wl,--defsym={name}=succeed" for name in sorted(missing)]
-    library = shim("mock_driver", folder, "-Wl,-soname,libcuda.so.1", *aliases)
-    return library, "cuStreamCreate" in missing
+    """Each function that varjit loads and the mock does not define succeeds, in every version."""
+    tests = Path(__file__).parent
+    header = (tests.parent / "src/backend/cuda/driver.h").read_text()
+    defined = re.findall(r"int (cu\w+)\(", (tests / "shims/mock_driver.cpp").read_text())
+    aliases = [
+        f"-Wl,--defsym={name}{version}={name if name in defined else 'succeed'}"
+        for name in re.findall(r"VJ_DRIVER_CALL\((cu\w+)\)", header)
+        for version in ("", "_v2", "_v3", "_v4", "WithFlags")
+        if name + version not in defined
+    ]
+    shim("mock_driver", folder, "-Wl,-soname,libcuda.so.1", *aliases).rename(
+        folder / "libcuda.so.1"
+    )
+
+
+def is_built_with_cuda():
+    try:
+        return bool(vj._core._describe_compiler("sm_90"))
+    except vj.DeviceError as error:
+        return "built without" not in str(error)
 
 
 class MockDriver(unittest.TestCase):
     @classmethod
     def setUpClass(cls):
         folder = Path(cls.enterClassContext(tempfile.TemporaryDirectory()))
-        library, cls.is_built_with_cuda = build_driver(folder)
-        shutil.copy(library, folder / "libcuda.so.1")
+        build_driver(folder)
+        cls.is_built_with_cuda = is_built_with_cuda()
         path = os.pathsep.join(filter(None, [str(folder), os.environ.get("LD_LIBRARY_PATH")]))
         cls.variables = {"LD_LIBRARY_PATH": path, "VARJIT_DEVICE": "", "CUDA_VISIBLE_DEVICES": "0"}
 

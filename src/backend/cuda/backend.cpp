@@ -215,10 +215,7 @@ class CudaBackend : public Backend {
   }
 
   void exchange(const Exchange& exchange) override {
-    if (!nccl_) {
-      refuse_shared_gpus({DeviceKind::Cuda, index_});
-      nccl_ = open_nccl(queue_);
-    }
+    if (!nccl_) nccl_ = open_nccl(queue_, index_);
     launcher_.flush();
     enqueue_exchange(*nccl_, exchange);
   }

@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "backend/backend.h"
 #include "base/host.h"
 
 namespace vj {
@@ -61,10 +62,11 @@ NcclSession::Type nccl_type(DType dtype) {
 
 }  // namespace
 
-std::shared_ptr<NcclSession> open_nccl(const Queue& queue) {
+std::shared_ptr<NcclSession> open_nccl(const Queue& queue, int gpu) {
   // With two, processes could pair one's first GPU with another's second.
   static bool is_open = false;
   if (is_open) fail(ErrorKind::Device, "distributed: a rank's collectives must all use one GPU");
+  refuse_shared_gpus({DeviceKind::Cuda, gpu});
   auto session = std::make_shared<NcclSession>(NcclSession{queue});
   const InContext context(queue);
   NcclSession::Id id{};

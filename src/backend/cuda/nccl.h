@@ -11,7 +11,7 @@ namespace vj {
 struct NcclSession;
 
 // Waits for every process to do the same.
-std::shared_ptr<NcclSession> open_nccl(const Queue& queue);
+std::shared_ptr<NcclSession> open_nccl(const Queue& queue, int gpu);
 
 // Adds it to the queue's stream.
 void enqueue_exchange(const NcclSession& session, const Exchange& exchange);
