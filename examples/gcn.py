@@ -64,6 +64,9 @@ def read_matrix(path: Path) -> scipy.sparse.csr_array:
         check_entries(text)
         entries = scipy.io.mmread(io.StringIO(text), spmatrix=False)
         matrix = scipy.sparse.csr_array(entries, dtype=np.float32)
+        is_mirrored = scipy.io.mminfo(io.StringIO(text))[-1] != "general"
+        if is_mirrored and scipy.sparse.issparse(entries) and matrix.nnz < entries.nnz:
+            raise ValueError("a symmetric matrix must list each cell once, in one triangle")
     except (ValueError, OverflowError) as error:
         raise ValueError(f"{path}: {error}") from None
     if not (np.isfinite(matrix.data) & (matrix.data >= 0)).all():
@@ -103,9 +106,9 @@ def read_nodes(path: Path) -> tuple[np.ndarray, np.ndarray]:
                     continue
                 if split not in SPLITS:
                     raise ValueError(f"split must be one of {', '.join(SPLITS)}, got {split!r}")
-                if split != "none" and not label.isdecimal():
+                if split != "none" and not re.fullmatch(r"\d+(\.0*)?", label):
                     raise ValueError(f"label must be a whole number, got {label!r}")
-                labels.append(-1 if split == "none" else int(label))
+                labels.append(-1 if split == "none" else int(label.partition(".")[0]))
                 splits.append(split)
                 kept.append(row)
         except (ValueError, csv.Error) as error:

@@ -90,12 +90,14 @@ class Gcn(DeviceTest):
         ):
             path.write_text(start.format(field) + entry)
             self.assertRaisesRegex(ValueError, f"line 4: .* got {entry!r}", read, path)
+        path.write_text("%%MatrixMarket matrix coordinate pattern symmetric\n2 2 2\n1 2\n2 1\n")
+        self.assertRaisesRegex(ValueError, "in one triangle", read, path)
         path.write_text(start.format("real") + " 1\t1 7.5e-1 \n\n", "utf-8-sig", newline="\r\n")
         self.assertEqual(read(path).toarray().tolist(), [[0.75]])
 
     def test_ids_must_rise(self):
         read, path = self.reader("read_nodes"), self.folder / "nodes.csv"
-        rows = "{},label,split\n{},0,train\n{},1,test\n"
+        rows = "{},label,split\n{},0,train\n{},1.0,test\n"
         for column in (("ID", 1, 0), ("id", 35, 7), ("id", 1, 1), ("paper", 2, 1), ("", 1, 0)):
             path.write_text(rows.format(*column))
             self.assertRaisesRegex(ValueError, "column .* is out of order", read, path)
