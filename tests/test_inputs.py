@@ -171,6 +171,12 @@ class Refusals(DeviceTest):
             for dtype in (None, float):
                 self.assertRaisesRegex(error, message, vj.asarray, data, dtype)
 
+    def test_arrays_to_join_need_an_order(self):
+        x = vj.ones(2)
+        for join in (vj.concat, vj.stack, vj.hstack, vj.vstack, vj.column_stack):
+            for arrays in ({x}, {0: x}, iter([x, x])):
+                self.assertRaisesRegex(TypeError, "must be a list or tuple", join, arrays)
+
     def test_numpys_matrix_has_another_star(self):
         x, matrix = vj.ones((2, 2)), scipy.sparse.csr_matrix(np.eye(2)).todense()
         for pair in ((x, matrix), (matrix, x)):
@@ -223,15 +229,17 @@ class SparsePadding(DeviceTest):
             (CSR, [0, 1], [0, 1, 1], "past indptr"),
             (CSC, [0, 1], [0, 1, 1], "past indptr"),
         ):
-            message = rf"{kind.__name__}: data\[1\].*{cause}.*must hold zeros"
+            message = rf"sparse: data\[1\].*{cause}.*must hold zeros"
             for last in (2, np.nan):
                 self.assertRaisesRegex(
                     ValueError, message, kind, ([1, last], first, second), (2, 2)
                 )
-            a = kind((vj.asarray([1.0, 2]), first, second), (2, 2))
-            self.assertRaisesRegex(ValueError, message, a.todense().numpy)
             for data in ([1.0, 0], vj.asarray([1.0, 0])):
                 self.assertEqual(kind((data, first, second), (2, 2)).todense().numpy().sum(), 1)
+
+    def test_rows_from_1_are_noticed_beside_a_var(self):
+        a = COO((vj.asarray([1.0, 2]), [1, 2], [0, 1]), (2, 2))
+        self.assertRaisesRegex(ValueError, r"data\[1\].*count from 0", a.todense().numpy)
 
     def test_a_vars_padding_keeps_its_zero_gradient(self):
         data = vj.asarray([1.0, 0], requires_grad=True)

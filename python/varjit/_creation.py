@@ -107,7 +107,7 @@ def ones_like(x: ArrayLike, dtype: DTypeLike | None = None, **options: Unpack[Op
 
 
 def _check_range(start: Any, step: Any, count: int, dtype: DType) -> None:
-    first, step = (x.item() if isinstance(x, Var | np.generic) else x for x in (start, step))
+    first, step = (x if isinstance(x, int | float) else x.item() for x in (start, step))
     last, limits = first + step * (count - 1), iinfo(dtype)
     if first % 1 != 0 or (count > 1 and step % 1 != 0):
         raise TypeError(f"arange: {dtype} needs a whole start and step, got {first} and {step}")

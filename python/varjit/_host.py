@@ -18,8 +18,8 @@ def refuse_masked(op: str, data: object) -> None:
     # The first test keeps numpy.ma from being imported.
     if type(data) is not np.ndarray and isinstance(data, np.ndarray) and np.ma.is_masked(data):
         raise TypeError(
-            f"{op}: a Var has no mask, but this array has {np.ma.count_masked(data):,} masked "
-            "element(s); fill them first, as with a.filled(0)"
+            f"{op}: a Var has no mask, but this array has masked elements; fill them first, as "
+            "with a.filled(0)"
         )
 
 
@@ -74,6 +74,6 @@ def host_array(op: str, data: object, kinds: set[type] | None = None) -> Host:
         raise ValueError(f"{op}: {error}") from None
     refuse_masked(op, host)  # which an object's __array__ may give
     if host.dtype.kind not in "biufc" and host.dtype.type.__module__ != "ml_dtypes":
-        got = _advice(kinds) if host.dtype == object else host.dtype.name
+        got = _advice(kinds) if host.dtype == object else host.dtype.type.__name__.rstrip("_")
         raise TypeError(f"{op}: needs bools, 64-bit integers, floats or complex numbers, got {got}")
     return np.asarray(host)

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence, Set
 from typing import Any, cast
 
 import numpy as np
@@ -21,7 +21,7 @@ _MOST_PARTS = 2**24
 
 def operands(op: str, arrays: Sequence[ArrayLike]) -> list[Var]:
     """As Vars, with host data on the device of the first Var, and as precise as any array."""
-    if not isinstance(arrays, Sequence | Var | np.ndarray):
+    if not isinstance(arrays, Collection) or isinstance(arrays, Set | Mapping):
         raise TypeError(f"{op}: arrays must be a list or tuple, got {type(arrays).__name__}")
     beside = None if all(isinstance(x, Var) for x in arrays) else leader(arrays)
     return [_operand(op, x, beside) for x in arrays]

@@ -55,6 +55,7 @@ class Matrix(ABC):
     result is read. What is derived from the pattern is made once, and shared by every matrix on it.
     """
 
+    _data: Var
     _names: ClassVar[tuple[str, str]]
     _compressed: ClassVar[bool] = True
     _transposed = False  # whether the index parts are those of the transpose, taken by rows
@@ -92,7 +93,6 @@ class Matrix(ABC):
         marking, other = (second, first) if self._compressed else (first, second)
         if not _is_on_host(marking):
             return
-        op = type(self).__name__
         if self._compressed:
             end = int(np.asarray(marking)[-1])
             is_padding = np.arange(self.nnz) >= end if 0 <= end < self.nnz else np.False_
@@ -102,19 +102,19 @@ class Matrix(ABC):
             cause = f"has row {self.shape[0]} of {self.shape}, where rows count from 0"
         if not is_padding.any():
             return
-        complaint = f"{op}: data[{{}}] {cause}. That is padding, which must hold zeros"
+        complaint = f"sparse: data[{{}}] {cause}. That is padding, which must hold zeros"
         if _is_on_host(values):
             for place in np.flatnonzero(is_padding & (np.asarray(values) != 0))[:1]:
                 raise ValueError(complaint.format(place))
-        elif _is_on_host(other):
-            # A Var's padding may hold anything where the other index is no entry's either.
-            index = np.asarray(other)
-            suspects = is_padding & (index >= 0) & (index <= self.shape[not self._transposed])
+        elif not self._compressed and _is_on_host(other):
+            # A Var's padding may hold anything, unless it looks like a cell of the last row.
+            columns = np.asarray(other)
+            suspects = is_padding & (columns >= 0) & (columns <= self.shape[1])
             if suspects.any():
-                mask = asarray(suspects, device=self.device)
-                self._data = marked(
-                    _core._zero_at(self._data, mask, complaint), self._data.requires_grad
+                checked = _core._zero_at(
+                    self._data, asarray(suspects, device=self.device), complaint
                 )
+                self._data = marked(checked, self._data.requires_grad)
 
     def _assemble(self, data: Var, first: Var, second: Var, shape: Sequence[int]) -> None:
         self._data, self._first, self._second = data, first, second
