@@ -19,7 +19,7 @@ import varjit as vj
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 OPTIONAL = ["generation_config.json", "tokenizer_config.json", "chat_template.jinja", llama.INDEX]
-CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")  # which a terminal would obey
+CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 CHUNK = 64  # A prompt is read this many tokens at a time, so that every length has the same plan.
 
 
@@ -120,6 +120,11 @@ def parse_arguments() -> argparse.Namespace:
     return args
 
 
+def shown(text: str) -> str:
+    """With escapes for what a terminal would obey. A file or a pipe gets the text as it is."""
+    return CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text) if sys.stdout.isatty() else text
+
+
 def run(args: argparse.Namespace) -> None:
     vj.flags.device = args.device
     vj.random.seed(args.seed)
@@ -138,7 +143,7 @@ def run(args: argparse.Namespace) -> None:
     times = [time.perf_counter()]
     tokens = Generator(model)(prompt, count, args.temperature, args.top_p)
     for piece in prompts.stream(prompt, tokens):
-        print(CONTROLS.sub(lambda found: ascii(found[0])[1:-1], piece), end="", flush=True)
+        print(shown(piece), end="", flush=True)
         times.append(time.perf_counter())
     print(flush=True)
     made = len(times) - 1

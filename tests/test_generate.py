@@ -179,6 +179,11 @@ class Model(DeviceTest):
             np.testing.assert_array_equal(shares > 0, expected > 0)
             np.testing.assert_allclose(shares, expected / expected.sum(), atol=2 / draws**0.5)
 
+    def test_a_terminal_is_shown_control_characters(self):
+        with mock.patch("sys.stdout") as terminal:
+            terminal.isatty.return_value = True
+            self.assertEqual(generate.shown("é\x1b[2J\n"), "é\\x1b[2J\n")
+
     def test_the_command(self):
         folder = write_model(self.temporary_folder(), UNTIED)
         write_tokenizer(folder)
