@@ -111,7 +111,7 @@ Expr rms_norm(const Expr& x, const Expr& weight, double eps);
 // sinkhorn.cpp
 Expr sinkhorn(const Expr& logits, int64_t iterations, double eps);
 
-// matmul.cpp
+// matmul.cpp. See also matmul.h.
 Expr matmul(const Expr& a, const Expr& b);
 
 // sort.cpp. Sorts are stable, NaN is the greatest, and complex numbers go by their real parts

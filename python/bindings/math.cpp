@@ -1,5 +1,8 @@
 // Reductions, scans, normalisations and products.
 #include "bindings/bindings.h"
+#include "ops/layers.h"
+#include "ops/matmul.h"
+#include "ops/support.h"
 
 namespace vj {
 namespace {
@@ -151,8 +154,17 @@ Var product(py::handle a, py::handle b) {
 }
 
 void bind_products(py::module_& m, VarClass& var) {
-  def_both(m, var, "matmul", product, "y"_a,
-           "The matrix product, with NumPy's rules for vectors and batches.");
+  def_both(
+      m, var, "matmul",
+      [](py::handle a, py::handle b, py::handle dtype) {
+        const OpName op = "matmul";
+        if (dtype.is_none()) return product(a, b);
+        return to_var(matmul(to_expr(op, a, b), to_expr(op, b, a), to_dtype(op, dtype)));
+      },
+      "y"_a, py::kw_only(), "dtype"_a = py::none(),
+      "The matrix product, with NumPy's rules for vectors and batches.\n\n"
+      "With `dtype`, the sums are taken in that or the operands' dtype, whichever is wider, and\n"
+      "rounded once to it. So float32 gives the unrounded sums of 16-bit floats.");
   for (const bool reflected : {false, true}) {
     var.def(reflected ? "__rmatmul__" : "__matmul__",
             [reflected](py::handle self, py::handle other) {
@@ -171,6 +183,31 @@ void bind_products(py::module_& m, VarClass& var) {
   });
 }
 
+// For vj.nn, which checks the arguments.
+void bind_layers(py::module_& m) {
+  m.def("_attention", [](py::handle q, py::handle k, py::handle v, py::handle scale,
+                         py::handle bias, py::handle seen, py::handle kept) {
+    const OpName op = "attention";
+    const auto mask = [&](py::handle given) {
+      return given.is_none() ? Expr{} : to_expr(op, given);
+    };
+    return to_var(attention(to_expr(op, q), to_expr(op, k), to_expr(op, v),
+                            to_operand(op, scale, q), {mask(bias), mask(seen), mask(kept)}));
+  });
+  m.def("_cross_entropy", [](py::handle logits, py::handle targets, py::handle counted) {
+    const OpName op = "cross_entropy";
+    return to_var(cross_entropy(to_expr(op, logits), to_expr(op, targets), to_expr(op, counted)));
+  });
+  // `formula` must have the value's shape and, but for rounding and overflow, be equal to it. Only
+  // what its gradient needs of it is computed.
+  m.def("_with_gradient_of", [](py::handle value, py::handle formula) {
+    static constexpr Op kSameAs{"copy", Kind::Composite, pass_on};
+    const OpName op = kSameAs.name;
+    return to_var(
+        composite(kSameAs, {to_expr(op, formula)}, {}, [&] { return to_expr(op, value); }));
+  });
+}
+
 }  // namespace
 
 void bind_math(py::module_& m, VarClass& var) {
@@ -178,6 +215,7 @@ void bind_math(py::module_& m, VarClass& var) {
   bind_scans(m, var);
   bind_normalizations(m, var);
   bind_products(m, var);
+  bind_layers(m);
 }
 
 }  // namespace vj

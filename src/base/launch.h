@@ -29,7 +29,8 @@ struct Gemm {
     int64_t batch_stride;
     int alignment = 16;  // of its first element, in bytes
   };
-  DType dtype;
+  DType dtype;   // of a and b
+  DType result;  // the same, or on a GPU float32 for 16-bit floats
   int64_t batch, m, n, k;
   Operand a, b;
 };

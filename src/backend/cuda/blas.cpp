@@ -65,9 +65,9 @@ class CublasProduct : public CudaRoutine {
                                               data_type(arithmetic_type(gemm.dtype))));
     set_mode(CUBLASLT_MATMUL_DESC_TRANSA, gemm.b);
     set_mode(CUBLASLT_MATMUL_DESC_TRANSB, gemm.a);
-    describe(b_, gemm.n, gemm.k, gemm.b);
-    describe(a_, gemm.k, gemm.m, gemm.a);
-    describe(c_, gemm.n, gemm.m, {false, gemm.n, gemm.m * gemm.n});
+    describe(b_, gemm.n, gemm.k, gemm.b, gemm.dtype);
+    describe(a_, gemm.k, gemm.m, gemm.a, gemm.dtype);
+    describe(c_, gemm.n, gemm.m, output(), gemm.result);
     choose_algorithm();
   }
 
@@ -96,17 +96,19 @@ class CublasProduct : public CudaRoutine {
  private:
   bool is_double() const { return part_type(gemm_.dtype) == DType::Float64; }
 
+  Gemm::Operand output() const { return {false, gemm_.n, gemm_.m * gemm_.n}; }
+
   void set_mode(cublasLtMatmulDescAttributes_t which, const Gemm::Operand& operand) {
     const cublasOperation_t mode = operand.transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
     session_->check(session_->cublasLtMatmulDescSetAttribute(&product_, which, &mode, sizeof mode));
   }
 
   void describe(cublasLtMatrixLayoutOpaque_t& layout, int64_t rows, int64_t columns,
-                const Gemm::Operand& operand) const {
+                const Gemm::Operand& operand, DType dtype) const {
     const BlasSession& s = *session_;
     if (operand.transposed) std::swap(rows, columns);
-    s.check(s.cublasLtMatrixLayoutInit_internal(&layout, sizeof layout, data_type(gemm_.dtype),
-                                                rows, columns, operand.leading));
+    s.check(s.cublasLtMatrixLayoutInit_internal(&layout, sizeof layout, data_type(dtype), rows,
+                                                columns, operand.leading));
     const auto batch = static_cast<int32_t>(gemm_.batch);
     s.check(s.cublasLtMatrixLayoutSetAttribute(&layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, &batch,
                                                sizeof batch));
@@ -114,8 +116,8 @@ class CublasProduct : public CudaRoutine {
                                                &operand.batch_stride, sizeof operand.batch_stride));
   }
 
-  uint32_t alignment(const Gemm::Operand& operand) const {
-    const int64_t steps = (operand.leading | operand.batch_stride) * size_of(gemm_.dtype);
+  static uint32_t alignment(const Gemm::Operand& operand, DType dtype) {
+    const int64_t steps = (operand.leading | operand.batch_stride) * size_of(dtype);
     return 1U << std::countr_zero(static_cast<uint64_t>(steps | operand.alignment));
   }
 
@@ -126,15 +128,15 @@ class CublasProduct : public CudaRoutine {
     const auto wish = [&](cublasLtMatmulPreferenceAttributes_t which, auto value) {
       s.check(s.cublasLtMatmulPreferenceSetAttribute(&wishes, which, &value, sizeof value));
     };
-    const uint32_t output = alignment({false, gemm_.n, gemm_.m * gemm_.n});
+    const uint32_t of_output = alignment(output(), gemm_.result);
     wish(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, uint64_t{kWorkspaceBytes});
     // Partial sums stay in the compute type, and are added in a fixed order.
     wish(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
          uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
-    wish(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignment(gemm_.b));
-    wish(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignment(gemm_.a));
-    wish(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, output);
-    wish(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, output);
+    wish(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignment(gemm_.b, gemm_.dtype));
+    wish(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignment(gemm_.a, gemm_.dtype));
+    wish(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, of_output);
+    wish(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, of_output);
     int found = 0;
     const InContext context(s.queue);
     s.check(s.cublasLtMatmulAlgoGetHeuristic(s.handle, &product_, &b_, &a_, &c_, &c_, &wishes, 1,
