@@ -8,20 +8,19 @@
 namespace vj {
 namespace {
 
-constexpr Op kPhilox{"philox", Kind::Elementwise, nullptr, "rng::philox({0}, {1}, {2})", 60};
-constexpr Op kUniform32{"uniform", Kind::Elementwise, nullptr, "rng::uniform<f32>({0}, {1})", 10};
-constexpr Op kUniform64{"uniform", Kind::Elementwise, nullptr, "rng::uniform<f64>({0}, {1})", 10};
-constexpr Op kNormal32{"normal", Kind::Elementwise, nullptr, "rng::normal<f32>({0})", 60};
-constexpr Op kNormal64{"normal", Kind::Elementwise, nullptr, "rng::normal<f64>({0})", 60};
-constexpr Op kBelow{"randint", Kind::Elementwise, nullptr, "rng::below({0}, {1})", 4};
+// Each is a function of the position, the stream and the seed.
+constexpr Op sampler(std::string_view name, std::string_view formula, int cost) {
+  return {name, Kind::Elementwise, nullptr, formula, cost};
+}
+
+constexpr Op kBits = sampler("philox", "rng::philox({0}, {1}, {2}).first", 60);
+constexpr Op kUniform32 = sampler("uniform", "rng::uniform<f32>(rng::philox({0}, {1}, {2}))", 70);
+constexpr Op kUniform64 = sampler("uniform", "rng::uniform<f64>(rng::philox({0}, {1}, {2}))", 70);
+constexpr Op kNormal32 = sampler("normal", "rng::normal<f32>(rng::philox({0}, {1}, {2}))", 120);
+constexpr Op kNormal64 = sampler("normal", "rng::normal<f64>(rng::philox({0}, {1}, {2}))", 120);
+constexpr Op kBelow = sampler("randint", "rng::below(rng::philox({0}, {1}, {2}), {3})", 70);
 
 Expr word(uint64_t value, Device device) { return full({}, value, DType::UInt64, device); }
-
-// op(inputs...), with every argument taken as a uint64.
-Expr transform(const Op& op, DType dtype, std::initializer_list<Expr> inputs) {
-  return make_node({&op, dtype, (*inputs.begin())->shape, {static_cast<int64_t>(DType::UInt64)}},
-                   inputs);
-}
 
 // The next stream, and the seed.
 std::pair<Expr, Expr> next_stream(Device device) {
@@ -36,30 +35,20 @@ std::pair<Expr, Expr> next_stream(Device device) {
       recording->add({Source::Seed, 0, DType::UInt64, {}, device}, random_state.seed)};
 }
 
-Expr random_bits(std::string_view op, const Shape& shape, Device device) {
-  check_shape(op, shape);
-  const Expr position = reshape(iota(element_count(shape), device), shape);
+// `bound` is the sampler's fourth argument, if it has one.
+Expr draw(std::string_view name, const Op& op, DType dtype, const Shape& shape, Device device,
+          const Expr& bound = {}) {
+  check_shape(name, shape);
   const auto [stream, seed] = next_stream(device);
-  return transform(kPhilox, DType::UInt64, {position, stream, seed});
+  Exprs inputs{reshape(iota(element_count(shape), device), shape), stream, seed};
+  if (bound) inputs.push_back(bound);
+  return make_node({&op, dtype, shape, {static_cast<int64_t>(DType::UInt64)}}, inputs);
 }
 
 void check_float(std::string_view op, DType dtype) {
   refuse_fp8(op, dtype);
   if (!is_float(dtype))
     fail(ErrorKind::Type, "{}: needs a float dtype, got {}", op, name_of(dtype));
-}
-
-uint64_t significant_bits(DType dtype) {
-  switch (dtype) {
-    case DType::BFloat16:
-      return 8;
-    case DType::Float16:
-      return 11;
-    case DType::Float32:
-      return 24;
-    default:
-      return 53;
-  }
 }
 
 }  // namespace
@@ -72,11 +61,10 @@ void set_random_state(RandomState state) {
   }
 }
 
-// With no more bits than the dtype has, so that rounding cannot give 1.
 Expr random_uniform(const Shape& shape, DType dtype, Device device) {
   check_float("uniform", dtype);
-  return transform(dtype == DType::Float64 ? kUniform64 : kUniform32, dtype,
-                   {random_bits("uniform", shape, device), word(significant_bits(dtype), device)});
+  return draw("uniform", dtype == DType::Float64 ? kUniform64 : kUniform32, arithmetic_type(dtype),
+              shape, device);
 }
 
 Expr random_normal(const Shape& shape, DType dtype, Device device) {
@@ -88,8 +76,8 @@ Expr random_normal(const Shape& shape, DType dtype, Device device) {
     return binary("complex", real, part());
   }
   check_float("normal", dtype);
-  return transform(dtype == DType::Float64 ? kNormal64 : kNormal32, dtype,
-                   {random_bits("normal", shape, device)});
+  return draw("normal", dtype == DType::Float64 ? kNormal64 : kNormal32, arithmetic_type(dtype),
+              shape, device);
 }
 
 Expr random_integers(const Shape& shape, int64_t low, int64_t high, DType dtype, Device device) {
@@ -100,13 +88,13 @@ Expr random_integers(const Shape& shape, int64_t low, int64_t high, DType dtype,
          name_of(dtype));
   }
   const uint64_t bound = static_cast<uint64_t>(high) - static_cast<uint64_t>(low);
-  const Expr bits = random_bits("randint", shape, device);
-  return cast(transform(kBelow, DType::Int64, {bits, word(bound, device)}) + low, dtype);
+  return cast(draw("randint", kBelow, DType::Int64, shape, device, word(bound, device)) + low,
+              dtype);
 }
 
 // Sorts random keys, long enough that any tie at all has a chance below 2^-16 up to 2^24 elements.
 Expr random_permutation(int64_t length, Device device) {
-  const Expr keys = random_bits("permutation", {length}, device);
+  const Expr keys = draw("permutation", kBits, DType::UInt64, {length}, device);
   const int bits = std::min(2 * static_cast<int>(std::bit_width<uint64_t>(length)) + 16, 64);
   return order_of(binary("bitwise_right_shift", keys, 64 - bits), bits);
 }

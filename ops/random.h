@@ -15,6 +15,7 @@ inline RandomState random_state;
 
 void set_random_state(RandomState state);
 
+// These two give at least float32, for the caller to scale and then round to `dtype`.
 Expr random_uniform(const Shape& shape, DType dtype, Device device);  // in [0, 1)
 Expr random_normal(const Shape& shape, DType dtype, Device device);
 Expr random_integers(const Shape& shape, int64_t low, int64_t high, DType dtype, Device device);

@@ -6,8 +6,12 @@
 
 namespace rng {
 
-// Half of a block of Philox 4x32-10 (Salmon, Moraes, Dror and Shaw, 2011).
-VJ_INLINE u64 philox(u64 position, u64 stream, u64 seed) {
+struct Bits {
+  u64 first, second;  // the second refines a draw where the first has too few
+};
+
+// A block of Philox 4x32-10 (Salmon, Moraes, Dror and Shaw, 2011).
+VJ_INLINE Bits philox(u64 position, u64 stream, u64 seed) {
   u32 counter[4] = {static_cast<u32>(position), static_cast<u32>(position >> 32),
                     static_cast<u32>(stream), static_cast<u32>(stream >> 32)};
   u32 key[2] = {static_cast<u32>(seed), static_cast<u32>(seed >> 32)};
@@ -22,22 +26,29 @@ VJ_INLINE u64 philox(u64 position, u64 stream, u64 seed) {
     key[0] += 0x9E3779B9;
     key[1] += 0xBB67AE85;
   }
-  return u64{counter[1]} << 32 | counter[0];
+  return {u64{counter[1]} << 32 | counter[0], u64{counter[3]} << 32 | counter[2]};
 }
 
-// A multiple of 2^-digits in [0, 1).
+// In [0, 1), with no more bits than T has, so that rounding cannot give 1.
 template <class T>
-VJ_INLINE T uniform(u64 bits, u64 digits) {
-  return static_cast<T>(bits >> (64 - digits)) / static_cast<T>(u64{1} << digits);
+VJ_INLINE T uniform(Bits bits) {
+  constexpr int kDigits = sizeof(T) == 4 ? 24 : 53;
+  return static_cast<T>(bits.first >> (64 - kDigits)) * (1 / static_cast<T>(u64{1} << kDigits));
 }
 
-// In [0, bound), with a bias of at most bound / 2^64.
-VJ_INLINE u64 below(u64 bits, u64 bound) {
+VJ_INLINE u64 high_product(u64 x, u64 y) {
 #ifdef __CUDA_ARCH__
-  return __umul64hi(bits, bound);
+  return __umul64hi(x, y);
 #else
-  return static_cast<u64>(static_cast<unsigned __int128>(bits) * bound >> 64);
+  return static_cast<u64>(static_cast<unsigned __int128>(x) * y >> 64);
 #endif
+}
+
+// The 128 bits as a fraction, times `bound` and rounded down. The bias is at most bound / 2^128.
+VJ_INLINE u64 below(Bits bits, u64 bound) {
+  const u64 fraction = bits.first * bound;
+  const bool carries = fraction + high_product(bits.second, bound) < fraction;
+  return high_product(bits.first, bound) + (carries ? 1 : 0);
 }
 
 // For x in (0, 1]: x = m * 2^e with m near 1, and log m = 2 atanh((m - 1) / (m + 1)).
@@ -65,11 +76,14 @@ VJ_INLINE T sine(T x) {
   return x * series;
 }
 
-// Box and Muller's transform, of 32 bits each for the radius and the angle.
+// Box and Muller's transform, of 32 bits each for the radius and the angle. The largest radii take
+// 32 more, without which the tails would end at 6.7 standard deviations.
 template <class T>
-VJ_INLINE T normal(u64 bits) {
-  const T u = (static_cast<T>(static_cast<u32>(bits >> 32)) + T{0.5}) * T{0x1p-32};
-  const T angle = (static_cast<T>(static_cast<i32>(bits)) + T{0.5}) *
+VJ_INLINE T normal(Bits bits) {
+  const auto whole = static_cast<u32>(bits.first >> 32);
+  const T fraction = (static_cast<T>(static_cast<u32>(bits.second)) + T{0.5}) * T{0x1p-32};
+  const T u = (static_cast<T>(whole) + math::where(whole < 256, fraction, T{0.5})) * T{0x1p-32};
+  const T angle = (static_cast<T>(static_cast<i32>(bits.first)) + T{0.5}) *
                   static_cast<T>(3.141592653589793 * 0x1p-32);
   return math::sqrt(-2 * logarithm(u)) * sine(angle);
 }

@@ -3,6 +3,7 @@
 
 #include "bindings/bindings.h"
 #include "ops/random.h"
+#include "ops/support.h"
 #include "runtime/evaluate.h"
 
 namespace vj {
@@ -68,6 +69,10 @@ void bind_random(py::module_& m) {
   m.def("_permutation", [](py::handle length, py::handle device) {
     const OpName op = "permutation";
     return to_var(random_permutation(to_integer(op, "n", length), to_device_name(op, device)));
+  });
+  m.def("_checked", [](py::handle values, py::handle ok, const std::string& message) {
+    const OpName op = "check";
+    return to_var(checked(to_expr(op, values), to_expr(op, ok), {ErrorKind::Value, message}));
   });
   m.def("_random_state", [] { return std::pair(random_state.seed, random_state.stream); });
   m.def("_set_random_state", [](uint64_t seed, uint64_t stream) {

@@ -4,13 +4,15 @@ A Var's numbers depend on the seed and on the order in which random Vars were ma
 fusion, the order of evaluation or the device. The seed starts at 0.
 """
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
 
 from varjit import _core
 from varjit._conversion import asarray, marked
-from varjit._core import Var
+from varjit._core import DType, Var
+from varjit._dtypes import finfo
 from varjit._errors import JitError
 from varjit._types import ArrayLike, DeviceLike, DTypeLike, Ints
 
@@ -25,6 +27,8 @@ __all__ = [
     "set_state",
     "uniform",
 ]
+
+_CHANCES = 2**62  # a probability is a whole number of these
 
 
 def seed(value: int) -> None:
@@ -52,9 +56,27 @@ def set_state(state: Mapping[str, int]) -> None:
             raise ValueError(f"set_state: needs a dict from get_state, got {state!r}")
 
 
-def _stretched(x: Var, scale: float | Var, shift: float | Var) -> Var:
-    plain = isinstance(scale, int | float) and isinstance(shift, int | float)
-    return x if plain and (scale, shift) == (1, 0) else x * scale + shift
+def _is_standard(*parameters: float | Var) -> bool:
+    return all(isinstance(p, int | float) for p in parameters) and parameters == (0, 1)
+
+
+def _rounded_type(op: str, dtype: DTypeLike | None, x: Var, *parameters: float | Var) -> DType:
+    """The dtype of the result, for numbers `x` that were drawn in at least float32."""
+    asked = x.dtype if dtype is None else _core._dtype_of(op, dtype)
+    arrays = [_core._operand(op, p, x) for p in parameters if not isinstance(p, int | float)]
+    return _core._result_type(op, asked, [array.dtype for array in arrays], [])
+
+
+def _inside(x: Var, low: Var, high: Var) -> Var:
+    """Moves what rounding took out of [low, high) to the nearest number of its dtype inside."""
+    start, end = low.astype(x.dtype), high.astype(x.dtype)
+    rises, last = low < high, _core.nextafter(end, start)
+    x = _core.where((x > last) == rises, last, x)
+    if x.dtype == low.dtype:
+        return x
+    return _core.where(
+        _core.where(rises, x < low, x > low) & (low != high), _core.nextafter(start, end), x
+    )
 
 
 def uniform(
@@ -66,8 +88,26 @@ def uniform(
     device: DeviceLike | None = None,
     requires_grad: bool = False,
 ) -> Var:
-    """Uniform in [0, 1), then scaled to [low, high]."""
-    return marked(_stretched(_core._uniform(shape, dtype, device), high - low, low), requires_grad)
+    """Uniform in [low, high). It is drawn in at least float32, and rounded once."""
+    unit = _core._uniform(shape, dtype, device)
+    rounded = _rounded_type("uniform", dtype, unit, low, high)
+    if rounded == unit.dtype and _is_standard(low, high):
+        return marked(unit, requires_grad)
+    bounds = finfo(rounded)
+    if not all(bounds.min <= p <= bounds.max for p in (low, high) if isinstance(p, int | float)):
+        raise ValueError(f"uniform: low and high must be finite in {rounded}, got {low} and {high}")
+    wide = _core._result_type("uniform", unit.dtype, [rounded], [])
+    start, end = (
+        _core._full("uniform", (), p, wide, unit.device)
+        if isinstance(p, int | float)
+        else _core._operand("uniform", p, unit).astype(wide)
+        for p in (low, high)
+    )
+    # In halves, since the width may be twice the largest float.
+    plain = isinstance(low, int | float) and isinstance(high, int | float)
+    half_width = high * 0.5 - low * 0.5 if plain else end * 0.5 - start * 0.5
+    x = ((unit * half_width + start * 0.5) * 2).astype(rounded)
+    return marked(_core._with_gradient_of(_inside(x, start, end), x), requires_grad)
 
 
 def normal(
@@ -79,8 +119,10 @@ def normal(
     device: DeviceLike | None = None,
     requires_grad: bool = False,
 ) -> Var:
-    """Gaussian, with tails that end at 6.7 standard deviations."""
-    return marked(_stretched(_core._normal(shape, dtype, device), std, mean), requires_grad)
+    """Gaussian. It is drawn in at least float32, and rounded once."""
+    unit = _core._normal(shape, dtype, device)
+    x = unit if _is_standard(mean, std) else unit * std + mean
+    return marked(x.astype(_rounded_type("normal", dtype, unit, mean, std)), requires_grad)
 
 
 def randint(
@@ -98,20 +140,43 @@ def randint(
 def bernoulli(
     p: ArrayLike = 0.5, shape: Ints | None = None, *, device: DeviceLike | None = None
 ) -> Var:
-    """True with probability `p`, which is broadcast to `shape`."""
-    if isinstance(p, int | float) and not 0 <= p <= 1:
-        raise ValueError(f"bernoulli: p must be from 0 to 1, got {p}")
-    chance = asarray(p, device=device)
+    """True with probability `p`, which is broadcast to `shape`.
+
+    An array of them that is not all from 0 to 1 raises ValueError when the result is read.
+    """
+    # A float32 uniform number is 0 once in 2^24 draws, so smaller chances need more bits.
+    if isinstance(p, int | float):
+        if not 0 <= p <= 1:
+            raise ValueError(f"bernoulli: p must be from 0 to 1, got {p}")
+        count = _core._full("bernoulli", (), p * _CHANCES, _core.float64, device).astype(
+            _core.int64
+        )
+    else:
+        chance = asarray(p, _core.float64 if isinstance(p, list | tuple) else None, device=device)
+        chance = chance if chance.dtype == _core.float64 else chance.astype(_core.float32)
+        count = _core._checked(
+            (chance * _CHANCES).astype(_core.int64),
+            (chance >= 0) & (chance <= 1),
+            "bernoulli: p must be from 0 to 1",
+        )
     if shape is not None:
-        chance = chance.broadcast_to(shape)
-    return uniform(chance.shape, device=chance.device) < chance
+        count = count.broadcast_to(shape)
+    return randint(0, _CHANCES, count.shape, device=count.device) < count
 
 
 def categorical(logits: ArrayLike, axis: int = -1) -> Var:
-    """Indices along `axis`, drawn with the probabilities softmax(logits)."""
-    scores = asarray(logits)
+    """Indices along `axis`, drawn with the probabilities softmax(logits).
+
+    Logits with a NaN, or that are all -inf, raise ValueError when the result is read.
+    """
+    scores = asarray(logits, _core.float64 if isinstance(logits, list | tuple) else None)
+    peak = scores.max(axis, keepdims=True)
+    # Beside large logits the noise would be lost to rounding.
+    lowered = _core.where(scores == peak, 0, scores.astype(_core.float64) - peak)
     waits = -_core.log(uniform(scores.shape, dtype="float64", device=scores.device))
-    return _core.argmax(scores - _core.log(waits), axis)
+    drawn = _core.argmax(lowered - _core.log(waits), axis, keepdims=True)
+    message = "categorical: each set of logits needs one above -inf, and no NaN"
+    return _core._checked(drawn, peak > -math.inf, message).squeeze(axis)
 
 
 def permutation(x: int | Var, *, device: DeviceLike | None = None) -> Var:

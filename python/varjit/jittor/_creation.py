@@ -128,5 +128,7 @@ def randint(
     """Integers in [low, high), or below `low` if that is the only bound."""
     if high is None:
         low, high = 0, low
-    drawn = vj.random.randint(low, high, sizes("randint", "shape", shape), device=current_device())
-    return wrap(drawn.astype(vj_dtype("randint", dtype)))
+    wanted, size = vj_dtype("randint", dtype), sizes("randint", "shape", shape)
+    whole = wanted if vj.isdtype(wanted, "integral") else vj.int64
+    drawn = vj.random.randint(low, high, size, dtype=whole, device=current_device())
+    return wrap(drawn.astype(wanted))

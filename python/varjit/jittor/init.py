@@ -3,9 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
+import varjit as vj
 from varjit._types import DTypeLike, Ints
 from varjit.jittor import _creation
+from varjit.jittor._flags import current_device
+from varjit.jittor._handle import wrap
+from varjit.jittor._types import sizes, vj_dtype
 from varjit.jittor._var import Var
 
 
@@ -14,14 +19,21 @@ def constant(shape: Ints, dtype: DTypeLike = "float32", value: float = 0.0) -> V
     return _creation.full(shape, value, dtype)
 
 
+def _drawn(draw: Callable[..., vj.Var], shape: Ints, dtype: DTypeLike, *given: float | Var) -> Var:
+    op, parameters = draw.__name__, (p._use() if isinstance(p, Var) else p for p in given)
+    wanted = vj_dtype(op, dtype)
+    x = draw(sizes(op, "shape", shape), *parameters, dtype=wanted, device=current_device())
+    return wrap(x.astype(wanted).detach())
+
+
 def uniform(shape: Ints, dtype: DTypeLike = "float32", low: float = 0, high: float = 1) -> Var:
-    """Uniform from `low` to `high`."""
-    return (_creation.random(shape, dtype) * (high - low) + low).detach()
+    """Uniform in [low, high)."""
+    return _drawn(vj.random.uniform, shape, dtype, low, high)
 
 
 def gauss(shape: Ints, dtype: DTypeLike = "float32", mean: float = 0.0, std: float = 1.0) -> Var:
     """Normal, with that mean and standard deviation."""
-    return (_creation.random(shape, dtype, "normal") * std + mean).detach()
+    return _drawn(vj.random.normal, shape, dtype, mean, std)
 
 
 def _set(var: Var, value: Var) -> Var:
