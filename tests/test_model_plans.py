@@ -40,6 +40,14 @@ class Products(DeviceTest):
         templates = [k.template for k in vj.explain(y, vj.grad(y, x, y)).kernels]
         self.assertEqual(templates, ["pointwise", "blas", "blas", "blas", "pointwise"])
 
+    def test_attention_saves_its_weights_and_no_scores(self):
+        q = vj.asarray(self.normal(1, 256, 2), requires_grad=True)
+        before = vj.stats()["live_bytes"]
+        vj.eval(y := nn.attention(q, q, q, causal=True))
+        self.assertLess(vj.stats()["live_bytes"] - before, 1.1 * 256 * 256 * 4)
+        templates = [k.template for k in vj.explain(vj.grad(y, q, y)).kernels]
+        self.assertEqual(templates.count("blas"), 4)
+
     def test_a_vector_on_either_side(self):
         for dtype in (np.float32, np.complex128):
             a = (self.normal(2, 7, 9) * (1 + 1j if dtype == np.complex128 else 1)).astype(dtype)

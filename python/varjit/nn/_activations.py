@@ -1,11 +1,23 @@
 """Activations. Each is computed in at least float32, and rounded once."""
 
 import math
+from collections.abc import Callable
 
 from varjit import _core
 from varjit._core import Var
 from varjit.nn._module import Module
 from varjit.nn._support import floats, widened
+
+_SATURATED = 1000.0  # beyond this each gate is 0 or 1, even in float64
+
+
+def _gated(x: Var, gate: Callable[[Var], Var]) -> Var:
+    """x * gate(x), with no inf * 0 in it or its gradient."""
+    w = widened(x)
+    bounded_below = _core.maximum(w, -_SATURATED)
+    bounded = _core._with_gradient_of(_core.minimum(bounded_below, _SATURATED), w)
+    opening = gate(bounded)
+    return _core._with_gradient_of((bounded_below * opening).astype(x.dtype), bounded * opening)
 
 
 def gelu(x: Var, approximate: str = "none") -> Var:
@@ -13,24 +25,23 @@ def gelu(x: Var, approximate: str = "none") -> Var:
     if approximate not in ("none", "tanh"):
         raise ValueError(f'gelu: approximate must be "none" or "tanh", got {approximate!r}')
     x = floats("gelu", x)
-    w = widened(x)
     if approximate == "none":
-        return (w * (_core.erfc(w * -math.sqrt(0.5)) * 0.5)).astype(x.dtype)
+        return _gated(x, lambda w: _core.erfc(w * -math.sqrt(0.5)) * 0.5)
     # (1 + tanh(u)) / 2 is sigmoid(2u), which does not cancel below zero.
     slope = 2 * math.sqrt(2 / math.pi)
-    return (w * _core.sigmoid(w * (w * w * (slope * 0.044715) + slope))).astype(x.dtype)
+    return _gated(x, lambda w: _core.sigmoid(w * (w * w * (slope * 0.044715) + slope)))
 
 
 def silu(x: Var) -> Var:
     """x * sigmoid(x)."""
-    x = floats("silu", x)
-    w = widened(x)
-    return (w * _core.sigmoid(w)).astype(x.dtype)
+    return _gated(floats("silu", x), _core.sigmoid)
 
 
 def leaky_relu(x: Var, negative_slope: float = 0.01) -> Var:
     """x above zero, and negative_slope * x below."""
     x = floats("leaky_relu", x)
+    if isinstance(negative_slope, int | float) and negative_slope == 0:
+        return _core.relu(x)  # which is 0 at -inf too
     return _core.where(x > 0, x, x * negative_slope)
 
 

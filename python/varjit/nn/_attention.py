@@ -1,16 +1,18 @@
 """Attention, and rotary position embeddings."""
 
+import math
+
 from varjit import _core
 from varjit._conversion import asarray
 from varjit._core import Var
 from varjit._creation import arange
-from varjit._dtypes import finfo
+from varjit._dtypes import finfo, result_type
 from varjit._manipulation import flip
-from varjit.nn._layers import Linear, dropout
+from varjit.nn._layers import Linear, dropout_mask
 from varjit.nn._module import Module
 from varjit.nn._support import floats, positive, widened
 
-Positions = Var | int | tuple[Var, Var]  # the last is from RotaryEmbedding.turns
+Positions = Var | int | tuple[Var, ...]  # the last is from RotaryEmbedding.turns
 
 
 def attention(
@@ -29,6 +31,8 @@ def attention(
     `scale` defaults to 1 / sqrt(features). `mask` broadcasts to (..., heads, queries, keys), and is
     true where a query may look, or floats to add. With `causal`, the last query sees every key, and
     each before it one fewer. A query that may see no key gives zeros.
+
+    The scores and their softmax are computed in at least float32.
     """
     q, k, v = (floats("attention", x) for x in (q, k, v))
     if (
@@ -42,48 +46,36 @@ def attention(
             "attention: needs q (..., h * g, n, d), k (..., h, m, d) and v (..., h, m, e), "
             f"got {q.shape}, {k.shape} and {v.shape}"
         )
-    *batch, heads, queries, features = q.shape
-    shared, keys = k.shape[-3:-1]
-
-    def grouped(x: Var) -> Var:  # a group's queries make one matrix, so no key is repeated
-        return x.reshape((*batch, shared, heads // shared * queries, x.shape[-1]))
-
-    q = q * (features**-0.5 if scale is None else scale)
-    scores = (grouped(q) @ k.mT).reshape((*batch, heads, queries, keys))
-    seen = None
+    dtype = result_type(q, k, v)
+    q, k, v = (x.astype(dtype, copy=False) for x in (q, k, v))
+    (queries, features), keys = q.shape[-2:], k.shape[-2]
+    scores = (*q.shape[:-1], keys)
+    bias = seen = None
+    if mask is not None:
+        seen = mask = _checked_mask(mask, q, scores)
+        if mask.dtype != _core.bool:
+            bias, seen = mask, mask != -math.inf
+        if mask.dtype == _core.float64 != dtype:
+            limit = finfo(_core.float32).max
+            bias = _core.clip(mask, -limit, limit).astype(_core.float32)
     if causal:
         last = arange(keys - queries, keys, device=q.device)[:, None]
-        seen = arange(keys, device=q.device).astype("int32") <= last.astype("int32")
-    if mask is not None:
-        mask = _checked_mask(mask, scores)
-        if mask.dtype != _core.bool:
-            # Well above what hidden keys get, however low the mask is.
-            total = _core.maximum(widened(scores) + mask, finfo(scores.dtype).min / 2)
-            scores = total.astype(scores.dtype)
-            mask = mask != -float("inf")
-        seen = mask if seen is None else seen & mask
-
-    # A row of infinities would put NaNs in the gradients, so a blind query gets finite scores.
-    may_be_blind = mask is not None or queries > keys
-    if seen is not None:
-        hidden = finfo(scores.dtype).min if may_be_blind else -float("inf")
-        scores = _core.where(seen, scores, hidden)
-    weights = dropout(_core.softmax(scores), dropout_p)
-    if seen is not None and queries == 1:  # decoding, where two more launches would count
-        weights, may_be_blind = _core.where(seen, weights, 0), False
-    mixed = (grouped(weights) @ v).reshape((*batch, heads, queries, v.shape[-1]))
-    if seen is None or not may_be_blind:
-        return mixed
-    return _core.where(seen.any(-1, keepdims=True), mixed, 0)
+        earlier = arange(keys, device=q.device).astype("int32") <= last.astype("int32")
+        seen = earlier if seen is None else earlier & seen
+    scale = features**-0.5 if scale is None else scale
+    if dropout_p == 0:
+        return _core._attention(q, k, v, scale, bias, seen, None)
+    kept, growth = dropout_mask(scores, dropout_p, q.device)
+    return _core._attention(q, k, v, scale, bias, seen, kept) * growth
 
 
-def _checked_mask(mask: Var, scores: Var) -> Var:
-    mask = asarray(mask, device=None if isinstance(mask, Var) else scores.device)
+def _checked_mask(mask: Var, q: Var, scores: tuple[int, ...]) -> Var:
+    mask = _core._operand("attention", mask, q)
     if mask.dtype != _core.bool and not mask.dtype.is_float:
         raise TypeError(f"attention: mask must be bools or floats, got {mask.dtype}")
-    ends = zip(mask.shape[::-1], scores.shape[::-1], strict=False)
-    if not 1 <= mask.ndim <= scores.ndim or any(own not in (1, size) for own, size in ends):
-        raise ValueError(f"attention: mask {mask.shape} does not broadcast to {scores.shape}")
+    ends = zip(mask.shape[::-1], scores[::-1], strict=False)
+    if not 1 <= mask.ndim <= len(scores) or any(own not in (1, size) for own, size in ends):
+        raise ValueError(f"attention: mask {mask.shape} does not broadcast to {scores}")
     return mask
 
 
@@ -91,6 +83,7 @@ class RotaryEmbedding(Module):
     """Turns features i and i + features / 2 together, by position * base^(-2i / features)."""
 
     keeps_dtype = ("_cos", "_sin")
+    base: float | None = None  # a pickle may hold only the tables
 
     def __init__(self, features: int, max_positions: int, base: float = 10000.0) -> None:
         self.features = positive("RotaryEmbedding", "features", features)
@@ -99,17 +92,23 @@ class RotaryEmbedding(Module):
             raise ValueError(
                 f"RotaryEmbedding: needs even features and a base above 0, got {features}, {base}"
             )
-        rates = base ** (arange(0, features, 2, dtype="float64") / -features)
-        angles = arange(max_positions, dtype="float64")[:, None, None] * rates
-        signs = arange(-1, 2, 2, dtype="float64")[:, None]
-        self._cos = _core.cos(angles).astype("float32")
-        self._sin = (_core.sin(angles) * signs).astype("float32")
+        self.base = base
+        self._cos, self._sin = (
+            table.astype("float32") for table in self._exact(arange(max_positions), base)
+        )
         _core.eval(self._cos, self._sin)
 
-    def turns(self, positions: Var) -> tuple[Var, Var]:
+    def _exact(self, positions: Var, base: float) -> tuple[Var, Var]:
+        """The cosines and signed sines, in float64."""
+        pairs = arange(0, self.features, 2, dtype="float64", device=positions.device)
+        angles = positions.astype("float64")[..., None, None] * base ** (pairs / -self.features)
+        signs = arange(-1, 2, 2, dtype="float64", device=positions.device)[:, None]
+        return _core.cos(angles), _core.sin(angles) * signs
+
+    def turns(self, positions: Var) -> tuple[Var, ...]:
         """What `forward` looks up for `positions`. Layers that are given this share the look-up."""
         rows = _core._checked_index("RotaryEmbedding", positions, self._cos, 0)
-        return self._cos[rows], self._sin[rows]
+        return self._cos[rows], self._sin[rows], rows
 
     def forward(self, x: Var, positions: Positions = 0) -> Var:
         """For x (..., n, features). `positions` broadcasts to (..., n); a scalar is the first."""
@@ -124,13 +123,16 @@ class RotaryEmbedding(Module):
                     f"{self.max_positions} that it was made for"
                 )
             cos, sin = self._cos[positions:end], self._sin[positions:end]
+            rows = arange(positions, end, device=x.device)
         elif isinstance(positions, tuple):
-            cos, sin = positions
+            cos, sin, rows = positions
         else:
             given = asarray(positions, device=None if isinstance(positions, Var) else x.device)
-            cos, sin = self.turns(
+            cos, sin, rows = self.turns(
                 given if given.ndim else given + arange(x.shape[-2], device=x.device)
             )
+        if x.dtype == _core.float64 and self.base is not None:  # the tables are float32
+            cos, sin = self._exact(rows, self.base)
         halves = widened(x).reshape((*x.shape[:-1], 2, self.features // 2))
         return (halves * cos + flip(halves, axis=-2) * sin).astype(x.dtype).reshape(x.shape)
 

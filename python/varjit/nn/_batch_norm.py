@@ -3,6 +3,7 @@
 from varjit import _core, _running
 from varjit._core import Var
 from varjit._creation import ones, zeros
+from varjit._dtypes import finfo, result_type
 from varjit.nn._module import Module
 from varjit.nn._support import floats, positive, widened
 
@@ -33,28 +34,52 @@ def batch_norm(
                 f"{x.shape[1:2]}"
             )
 
-    def spread(values: Var) -> Var:
-        return values.reshape(x.shape[1:2] + (1,) * (x.ndim - 2))
-
-    wide, others = widened(x), (0, *range(2, x.ndim))
+    wide = widened(x)
     if training:
         count = x.size // max(x.shape[1], 1)
         if count < 2:
             raise ValueError(
                 f"batch_norm: training needs 2 values a channel or more, got {x.shape}"
             )
-        mean = wide.mean(others)
-        variance = _core.square(wide - spread(mean)).mean(others)
+        centred, scale, mean, variance = _batch_statistics(wide, eps)
         for state, value in ((running_mean, mean), (running_var, variance * (count / (count - 1)))):
             if state is not None:
-                _running.update(state, (state * (1 - momentum) + value * momentum))
+                _running.update(state, _moved(widened(state), value, momentum))
     elif running_mean is None or running_var is None:
         raise ValueError("batch_norm: needs running_mean and running_var, unless it is training")
     else:
-        mean, variance = running_mean, running_var.astype(wide.dtype)
-    scale = _core.rsqrt(variance + eps)
-    y = (wide - spread(mean)) * spread(scale if weight is None else scale * weight)
-    return (y if bias is None else y + spread(bias)).astype(x.dtype)
+        centred = wide - _spread(running_mean, x)
+        scale = _core.rsqrt(running_var.astype(result_type(wide, running_var)) + eps)
+    y = centred * _spread(scale if weight is None else scale * weight, x)
+    return (y if bias is None else y + _spread(bias, x)).astype(x.dtype)
+
+
+def _spread(values: Var, x: Var) -> Var:
+    return values.reshape(x.shape[1:2] + (1,) * (x.ndim - 2))
+
+
+def _batch_statistics(x: Var, eps: float) -> tuple[Var, Var, Var, Var]:
+    """Two factors of the normalised x, the second for each channel; the mean; and the variance."""
+    others, limits = (0, *range(2, x.ndim)), finfo(x.dtype)
+    # From one of the values, a large mean loses nothing to rounding. In halves, nothing overflows.
+    origin = x.detach()[(0, slice(None)) + (0,) * (x.ndim - 2)] * 0.5
+    halves = x * 0.5 - _spread(origin, x)
+    count = x.size // max(x.shape[1], 1)
+    offset = (halves * (1 / count)).sum(others)
+    # In this unit, neither the squares nor their gradient leave the dtype's range.
+    reach = _core.maximum(halves.detach().absmax(others), eps**0.5 + limits.smallest_normal)
+    unit = _core.minimum(reach, limits.max * 2**-24)
+    per_unit = 1 / unit
+    centred = (halves - _spread(offset, x)) * _spread(per_unit, x)
+    spread = _core.square(centred).mean(others)
+    scale = _core.rsqrt(spread + per_unit * (eps / 4) * per_unit)
+    return centred, scale, (origin + offset) * 2, spread * unit * unit * 4
+
+
+def _moved(old: Var, new: Var, momentum: float | Var) -> Var:
+    """A side with no weight is left out, since it may be infinite."""
+    rate = zeros((), result_type(old, new), device=old.device) + momentum
+    return _core.where(rate == 1, 0, old) * (1 - rate) + _core.where(rate == 0, 0, new) * rate
 
 
 class BatchNorm(Module):
@@ -90,7 +115,7 @@ class BatchNorm(Module):
         batches, training = self.num_batches_tracked, self.training
         momentum: float | Var = self.momentum or 0.0
         if self.momentum is None and batches is not None:
-            momentum = 1 / (batches + 1)
+            momentum = 1 / (batches + 1).astype("float64")
         state = (self.running_mean, self.running_var, self.weight, self.bias)
         y = batch_norm(x, *state, training or batches is None, momentum, self.eps)
         if training and batches is not None:

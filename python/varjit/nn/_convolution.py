@@ -6,7 +6,7 @@ from varjit import _core
 from varjit._core import Var
 from varjit._dtypes import result_type
 from varjit.nn._module import Module
-from varjit.nn._support import floats, initial, positive, widened
+from varjit.nn._support import affine, floats, initial, positive, widened
 from varjit.nn._windows import Size, images, pair, slides, windows
 
 
@@ -35,27 +35,29 @@ def conv2d(
     along = slides("conv2d", weight.shape[2:], stride, padding, dilation)
     patches = windows("conv2d", x if x.ndim == 4 else x[None], along)
     is_depthwise = groups > 1 and weight.shape[1] == 1
-    y = (_by_sums if is_depthwise else _by_matmul)(patches, weight, groups)
-    y = y if bias is None else y + bias[:, None, None]
+    y = (_by_sums if is_depthwise else _by_matmul)(patches, weight, bias, groups)
     return (y if x.ndim == 4 else y[0]).astype(result_type(x, weight))
 
 
-def _by_matmul(patches: Var, weight: Var, groups: int) -> Var:
+def _by_matmul(patches: Var, weight: Var, bias: Var | None, groups: int) -> Var:
     """The whole batch is one matrix for each group, so the weight's gradient is one product too."""
     places = (len(patches), *patches.shape[-2:])
     depth = math.prod(weight.shape[1:])
     columns = _core.permute_dims(patches, (1, 2, 3, 0, 4, 5)).reshape(
         (groups, depth, math.prod(places))
     )
-    y = weight.reshape((groups, len(weight) // groups, depth)) @ columns
+    rows = (groups, len(weight) // groups)
+    shift = None if bias is None else bias.reshape((*rows, 1))
+    y = affine(weight.reshape((*rows, depth)), columns, shift)
     return y.reshape((len(weight), *places)).swapaxes(0, 1)
 
 
-def _by_sums(patches: Var, weight: Var, groups: int) -> Var:
+def _by_sums(patches: Var, weight: Var, bias: Var | None, groups: int) -> Var:
     """A filter that reads one channel has too little work to pay for storing the patches."""
     filters = weight.reshape((groups, len(weight) // groups, *weight.shape[2:], 1, 1))
     y = (widened(patches)[:, :, None] * widened(filters)).sum((3, 4))
-    return y.reshape((len(patches), len(weight), *patches.shape[-2:]))
+    y = y.reshape((len(patches), len(weight), *patches.shape[-2:]))
+    return y if bias is None else y + bias[:, None, None]
 
 
 class Conv2d(Module):

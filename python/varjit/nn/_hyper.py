@@ -6,13 +6,27 @@ from typing import Any
 
 from varjit import _core
 from varjit._core import Var
-from varjit._creation import arange, eye, full, zeros
-from varjit.nn._layers import linear
+from varjit._creation import arange, eye, full, ones_like, zeros
+from varjit._dtypes import finfo, result_type
 from varjit.nn._module import Module
 from varjit.nn._support import floats, initial, parameter, positive, widened
 
 _GAIN = 0.01  # of the part that depends on the token, at first; the paper's
 _SELF_BIAS = 4.0  # so that each stream at first keeps most of itself
+_EPS = 1e-5
+
+
+def _over_rms(y: Var, x: Var) -> Var:
+    """y / sqrt(mean(x**2) + eps) for each row, from one pass over `x`, even if squares overflow."""
+    fixed, shrink = x.detach(), finfo(x.dtype).smallest_normal ** 0.5 * 2**-16
+    plain = _core.square(fixed).mean(-1, keepdims=True)
+    shrunk = _core.square(fixed * shrink).mean(-1, keepdims=True)
+    scale = _core.where(_core.isinf(plain), _core.rsqrt(shrunk) * shrink, _core.rsqrt(plain + _EPS))
+    # This is 1. The gradient goes through it, so that nothing in that grows with `x` either.
+    unit = _core.square(x * scale).mean(-1, keepdims=True) + scale * scale * _EPS
+    one = ones_like(unit)
+    factor = _core.rsqrt(_core._with_gradient_of(one, unit))
+    return y * scale * _core._with_gradient_of(one, factor)
 
 
 class HyperConnection(Module):
@@ -42,10 +56,10 @@ class HyperConnection(Module):
             raise ValueError(f"HyperConnection: needs (..., {n}, {self.features}), got {x.shape}")
         flat = x.reshape((*x.shape[:-2], n * self.features))
         # RMSNorm's scale is applied after the product, where the rows are short.
-        scale = _core.rsqrt(_core.square(widened(flat)).mean(-1, keepdims=True) + 1e-5)
+        sums = _core.matmul(flat, self.weight.T, dtype=result_type(x, self.weight, _core.float32))
         row, gain = arange(n * (n + 2), dtype="int32", device=x.device), widened(self.gain)
         gains = _core.where(row < n, gain[0], _core.where(row < 2 * n, gain[1], gain[2]))
-        logits = linear(flat, self.weight) * scale * gains + self.bias
+        logits = _over_rms(sums, widened(flat)) * gains + self.bias
         gates = _core.sigmoid(logits[..., : 2 * n]) * _core.where(row[: 2 * n] < n, 1, 2)
         mix = _core.sinkhorn(logits[..., 2 * n :].reshape((*x.shape[:-2], n, n)), self.iters)
         return gates[..., :n], gates[..., n:], mix

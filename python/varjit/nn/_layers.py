@@ -7,18 +7,17 @@ from varjit._conversion import asarray
 from varjit._core import Var
 from varjit._creation import ones, zeros
 from varjit.nn._module import Module
-from varjit.nn._support import floats, initial, positive
+from varjit.nn._support import affine, floats, initial, positive
 
 
 def linear(x: Var, weight: Var, bias: Var | None = None) -> Var:
     """x @ weight.T + bias, for a weight of shape (out, in)."""
-    x = asarray(x, device=None if isinstance(x, Var) else weight.device)
+    x = _core._operand("linear", x, weight)
     if weight.ndim != 2 or x.shape[-1:] != weight.shape[1:]:
         raise ValueError(
             f"linear: x (..., in) and weight (out, in) must agree, got {x.shape} and {weight.shape}"
         )
-    y = x @ weight.T
-    return y if bias is None else y + bias
+    return affine(x, weight.T, bias)
 
 
 def dropout(x: Var, p: float = 0.5, training: bool = True) -> Var:
@@ -27,8 +26,14 @@ def dropout(x: Var, p: float = 0.5, training: bool = True) -> Var:
     _check_probability(p)
     if not training or p == 0:
         return x
-    kept = random.uniform(x.shape, dtype=_core.float32, device=x.device) >= p
-    return _core.where(kept, x * (1 / (1 - p) if p < 1 else 0.0), 0)
+    kept, scale = dropout_mask(x.shape, p, x.device)
+    return _core.where(kept, x * scale, 0)
+
+
+def dropout_mask(shape: tuple[int, ...], p: float, device: _core.Device) -> tuple[Var, float]:
+    """The elements that dropout keeps, and their scale."""
+    _check_probability(p)
+    return ~random.bernoulli(p, shape, device=device), 1 / (1 - p) if p < 1 else 1.0
 
 
 def _check_probability(p: float) -> None:

@@ -1,19 +1,17 @@
 """Losses. Those of 16-bit floats are float32."""
 
+import math
+
 from varjit import _core
 from varjit._conversion import asarray
 from varjit._core import Var
-from varjit._creation import arange
 from varjit._dtypes import isdtype
-from varjit.nn._support import floats, widened
+from varjit.nn._support import average, floats, headroom, widened
 
 
-def _reduced(op: str, losses: Var, reduction: str, count: Var | int) -> Var:
+def _check_reduction(op: str, reduction: str) -> None:
     if reduction not in ("mean", "sum", "none"):
         raise ValueError(f'{op}: reduction must be "mean", "sum" or "none", got {reduction!r}')
-    if reduction == "none":
-        return losses
-    return losses.sum() / count if reduction == "mean" else losses.sum()
 
 
 def cross_entropy(
@@ -25,6 +23,7 @@ def cross_entropy(
     nothing, and the mean is over the others; of none it is 0. Any other that is no class raises
     IndexError when the loss or a gradient is read.
     """
+    _check_reduction("cross_entropy", reduction)
     logits = widened(floats("cross_entropy", logits))
     targets = asarray(targets, device=None if isinstance(targets, Var) else logits.device)
     if not isdtype(targets.dtype, "integral"):
@@ -36,20 +35,25 @@ def cross_entropy(
         )
     targets = targets.astype("int64")
     counted = targets != ignore_index
-    classes = arange(logits.shape[-1], device=logits.device)
     wanted = _core._checked_index("cross_entropy", _core.where(counted, targets, 0), logits, -1)
-    if len(classes) < 2**31:
-        classes, wanted = classes.astype("int32"), wanted.astype("int32")
-    # Unlike a gather's, the gradient of this sum needs no array of its own.
-    picked = _core.where(classes == wanted[..., None], logits, 0).sum(-1)
-    losses = _core.where(counted, _core.logsumexp(logits, -1) - picked, 0)
-    return _reduced("cross_entropy", losses, reduction, _core.maximum(counted.sum(), 1))
+    losses = _core._cross_entropy(logits, wanted[..., None], counted[..., None]).squeeze(-1)
+    if reduction == "mean":
+        return average(losses, count=_core.maximum(counted.sum(), 1))
+    return losses if reduction == "none" else losses.sum()
 
 
-def mse_loss(x: Var, target: Var, *, reduction: str = "mean") -> Var:
-    """The squared difference of two arrays of one shape."""
+def mse_loss(x: Var, target: Var | float, *, reduction: str = "mean") -> Var:
+    """The squared difference of `x` from an array of its shape, or from a number."""
+    _check_reduction("mse_loss", reduction)
     x = widened(floats("mse_loss", x))
-    target = asarray(target, device=None if isinstance(target, Var) else x.device)
-    if x.shape != target.shape:
-        raise ValueError(f"mse_loss: the shapes must be equal, got {x.shape} and {target.shape}")
-    return _reduced("mse_loss", _core.square(x - target), reduction, x.size)
+    if not isinstance(target, int | float):
+        target = _core._operand("mse_loss", target, x)
+        if target.shape not in (x.shape, ()):
+            raise ValueError(
+                f"mse_loss: the shapes must be equal, got {x.shape} and {target.shape}"
+            )
+    if reduction == "mean":
+        scale = headroom(math.isqrt(x.size) + 1)  # a square may overflow where the mean does not
+        return _core.square((x - target) * scale).sum() / (x.size * scale * scale)
+    squares = _core.square(x - target)
+    return squares if reduction == "none" else squares.sum()

@@ -6,7 +6,7 @@ from varjit import _core
 from varjit._core import Var
 from varjit._creation import arange
 from varjit.nn._module import Module
-from varjit.nn._support import widened
+from varjit.nn._support import average, widened
 from varjit.nn._windows import Size, Slide, images, pair, slides, windows
 
 
@@ -33,8 +33,34 @@ def max_pool2d(
 
     `stride` defaults to `kernel_size`. With `ceil_mode`, the last window may hang over the edge.
     """
-    along = _slides("max_pool2d", kernel_size, stride, padding, dilation)
-    return windows("max_pool2d", images("max_pool2d", x), along, -math.inf, ceil_mode).max((-4, -3))
+    return pooled_maxima(x, kernel_size, stride, padding, dilation, ceil_mode, shares_ties=True)
+
+
+def pooled_maxima(
+    x: Var,
+    kernel_size: Size,
+    stride: Size | None,
+    padding: Size,
+    dilation: Size,
+    ceil_mode: bool,
+    shares_ties: bool,
+) -> Var:
+    """`max_pool2d`. Without `shares_ties`, a window's first maximum gets all its gradient."""
+    op, inside = "max_pool2d", (-4, -3)
+    x, along = images(op, x), _slides(op, kernel_size, stride, padding, dilation)
+    values = windows(op, x, along, -math.inf, ceil_mode)
+    peaks = values.detach().max(inside, keepdims=True)
+    # Each element's place in the image. The padding's is past the end, so it never wins a tie.
+    area = math.prod(x.shape[-2:])
+    image = arange(area, dtype="int32" if area < 2**31 else "int64", device=x.device)
+    places = windows(op, image.reshape(x.shape[-2:]), along, area, ceil_mode)
+    wins = ((values == peaks) | _core.isnan(values)) & (places < area)
+    if not shares_ties:
+        wins = wins & (places == _core.where(wins, places, area).min(inside, keepdims=True))
+    chosen = _core.where(wins, widened(values), 0).sum(inside)
+    if shares_ties:
+        chosen = chosen / _core.maximum(wins.sum(inside), 1)
+    return _core._with_gradient_of(peaks.squeeze(inside), chosen)
 
 
 def avg_pool2d(
@@ -50,16 +76,16 @@ def avg_pool2d(
     `stride` defaults to `kernel_size`. With `ceil_mode`, the last window may hang over the edge.
     """
     x, along = images("avg_pool2d", x), _slides("avg_pool2d", kernel_size, stride, padding)
-    sums = windows("avg_pool2d", widened(x), along, 0.0, ceil_mode).sum((-4, -3))
+    values = windows("avg_pool2d", widened(x), along, 0.0, ceil_mode)
 
     def counted(axis: int) -> Var:
         s = along[axis]
         margin = s.before if count_include_pad else 0
-        starts = arange(sums.shape[axis], device=x.device) * s.stride - s.before
+        starts = arange(values.shape[axis], device=x.device) * s.stride - s.before
         ends = _core.minimum(starts + s.size, x.shape[axis] + margin)
         return ends - _core.maximum(starts, -margin)
 
-    return (sums / (counted(-2)[:, None] * counted(-1))).astype(x.dtype)
+    return average(values, (-4, -3), counted(-2)[:, None] * counted(-1)).astype(x.dtype)
 
 
 def adaptive_avg_pool2d(x: Var, output_size: Size) -> Var:
@@ -69,7 +95,8 @@ def adaptive_avg_pool2d(x: Var, output_size: Size) -> Var:
     rows, columns = pair("adaptive_avg_pool2d", "output_size", output_size)
     *lead, height, width = x.shape
     if height % rows == 0 and width % columns == 0:
-        return x.reshape((*lead, rows, height // rows, columns, width // columns)).mean((-3, -1))
+        blocks = widened(x).reshape((*lead, rows, height // rows, columns, width // columns))
+        return average(blocks, (-3, -1)).astype(x.dtype)
     return _spread_means(_spread_means(widened(x), x.ndim - 2, rows), x.ndim - 1, columns).astype(
         x.dtype
     )
@@ -82,8 +109,8 @@ def _spread_means(x: Var, axis: int, count: int) -> Var:
     indexes[axis] = f"i{axis} * {length} / {count} + i{x.ndim}"
     beyond = f"({indexes[axis]}) * {count} >= (i{axis} + 1) * {length}"
     shape = (*x.shape[:axis], count, *x.shape[axis + 1 :], length // count + 2)
-    sums = x.reindex(shape, indexes, overflow_conditions=[beyond]).sum(-1)
-    return sums / sizes.reshape((count,) + (1,) * (x.ndim - 1 - axis))
+    values = x.reindex(shape, indexes, overflow_conditions=[beyond])
+    return average(values, (-1,), sizes.reshape((count,) + (1,) * (x.ndim - 1 - axis)))
 
 
 class MaxPool2d(Module):

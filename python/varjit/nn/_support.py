@@ -1,5 +1,6 @@
 """What the layers share."""
 
+import math
 import operator
 from typing import SupportsIndex
 
@@ -36,3 +37,27 @@ def floats(op: str, x: Var) -> Var:
 def widened(x: Var) -> Var:
     """In float32 at least, so that a formula rounds once."""
     return x.astype(_core.float32) if x.dtype.itemsize < 4 else x
+
+
+def affine(a: Var, b: Var, bias: Var | None) -> Var:
+    """a @ b + bias. A float16 product is not rounded first, since it may be out of range."""
+    if bias is None:
+        return a @ b
+    y = a @ b + bias
+    if not a.dtype == b.dtype == _core.float16:
+        return y
+    exact = _core.matmul(a, b, dtype=_core.float32) + bias
+    return _core._with_gradient_of(exact.astype(y.dtype), y)
+
+
+def headroom(count: int) -> float:
+    """A power of two that keeps the sum of `count` finite numbers, each times it, finite."""
+    return 0.5 ** max(count - 1, 0).bit_length()
+
+
+def average(x: Var, axes: tuple[int, ...] | None = None, count: Var | None = None) -> Var:
+    """The sum over `count`, or the mean. It is finite even where the sum would overflow."""
+    terms = x.size if axes is None else math.prod(x.shape[axis] for axis in axes)
+    scale = headroom(terms)
+    divisor = terms if count is None else count.astype(x.dtype)
+    return (x * scale).sum(axes) / (divisor * scale)

@@ -11,6 +11,8 @@ from varjit.jittor._flags import current_device
 from varjit.jittor._missing import left_out
 from varjit.jittor._var import Var
 from varjit.jittor.nn._bridge import call
+from varjit.nn._pooling import pooled_maxima
+from varjit.nn._support import average, floats, widened
 from varjit.nn._windows import Size
 
 
@@ -46,7 +48,13 @@ def silu(x: Var) -> Var:
 
 def softplus(x: Var, beta: float = 1.0, threshold: float = 20.0) -> Var:
     """log(1 + exp(beta * x)) / beta; or x, where beta * x is above `threshold`."""
-    return call(lambda x: vj.where(x * beta > threshold, x, nn.softplus(x * beta) / beta), x)
+
+    def soft(x: vj.Var) -> vj.Var:
+        wide = widened(floats("softplus", x))
+        steep = wide * beta
+        return vj.where(steep > threshold, wide, nn.softplus(steep) / beta).astype(x.dtype)
+
+    return call(soft, x)
 
 
 def softmax(x: Var, dim: int | None = None, log: bool = False) -> Var:
@@ -97,10 +105,11 @@ def max_pool2d(
     return_indices: bool | None = None,
     ceil_mode: bool = False,
 ) -> Var:
-    """varjit.nn.max_pool2d."""
+    """varjit.nn.max_pool2d, but the first of equal maxima gets all the gradient."""
     if return_indices:
         raise left_out("return_indices", "take jt.argmax of windows from reindex")
-    return call(nn.max_pool2d, x, kernel_size, stride, padding, dilation or 1, ceil_mode=ceil_mode)
+    window = (kernel_size, stride, padding, dilation or 1, ceil_mode)
+    return call(pooled_maxima, x, *window, shares_ties=False)
 
 
 def avg_pool2d(
@@ -166,14 +175,19 @@ def batch_norm(
             if state._value.device != current_device():
                 state._restart(state._use())
             state._moved = None
-    if isinstance(weight, Var) and isinstance(bias, Var):
-        return call(
-            nn.batch_norm, x, running_mean, running_var, weight, bias, training, momentum, eps
-        )
-    y = call(nn.batch_norm, x, running_mean, running_var, None, None, training, momentum, eps)
-    shape = [-1] + [1] * (y.ndim - 2)
-    scale, shift = (p.reshape(shape) if isinstance(p, Var) else p for p in (weight, bias))
-    return y * scale + shift
+
+    def normed(x: vj.Var, mean: vj.Var, variance: vj.Var, *affine: vj.Var | float) -> vj.Var:
+        w, b = (_parameter(p, x, x.shape[1:2]) for p in affine)
+        return nn.batch_norm(x, mean, variance, w, b, training, momentum, eps)
+
+    return call(normed, x, running_mean, running_var, weight, bias)
+
+
+def _parameter(given: vj.Var | float, x: vj.Var, shape: tuple[int, ...]) -> vj.Var:
+    """A weight or bias as an array. A number is not rounded to the 16 bits that `x` may have."""
+    if isinstance(given, vj.Var):
+        return given.broadcast_to(shape) if given.size == 1 else given
+    return vj.full(shape, given, vj.result_type(x, vj.float32), device=x.device)
 
 
 def layer_norm(
@@ -189,11 +203,10 @@ def layer_norm(
         raise ValueError(f"layer_norm: the shape of x must end in {shape}, got {x.shape}")
 
     def normed(x: vj.Var, *affine: vj.Var | float) -> vj.Var:
-        w, b = (
-            vj.asarray(p, x.dtype, device=x.device).broadcast_to(shape).flatten() for p in affine
-        )
+        w, b = (_parameter(p, x, shape).broadcast_to(shape).flatten() for p in affine)
         rows = x.reshape((*x.shape[: -len(shape)], math.prod(shape)))
-        return vj.layer_norm(rows, w, b, eps).reshape(x.shape)
+        y = vj.layer_norm(rows, w, b, eps).reshape(x.shape)
+        return y.astype(x.dtype) if x.dtype.is_float else y
 
     return call(normed, x, weight, bias)
 
@@ -224,18 +237,19 @@ def cross_entropy_loss(
         wanted = target.astype("int64").reshape(logits.shape[:-1])
         counted = (wanted >= 0) & (wanted < logits.shape[-1])
         counted = counted if ignore_index is None else counted & (wanted != ignore_index)
-        marked = vj.where(counted, wanted, -1)
-        losses = nn.cross_entropy(logits, marked, ignore_index=-1, reduction="none")
-        shares = counted.astype(losses.dtype)
+        shares = counted.astype("int64")
         if weight is not None:
-            shares = shares * weight[vj.maximum(marked, 0)]
-            losses = losses * shares
+            shares = vj.where(counted, widened(weight[vj.where(counted, wanted, 0)]), 0)
+        # A class with no weight adds nothing, even if its loss is infinite.
+        marked = vj.where(shares != 0, wanted, -1)
+        losses = nn.cross_entropy(logits, marked, ignore_index=-1, reduction="none")
+        losses = losses if weight is None else losses * shares
         if reduction == "none":
             return losses.reshape(target.shape)
+        if reduction == "sum":
+            return losses.sum()
         total = shares.sum()
-        return (
-            losses.sum() / vj.where(total == 0, 1, total) if reduction == "mean" else losses.sum()
-        )
+        return average(losses, count=vj.where(total == 0, 1, total))
 
     return call(loss, output, target, weight)
 
