@@ -9,8 +9,6 @@
 namespace vj {
 namespace {
 
-Expr transposed(const Expr& x) { return move_axis(x, -1, -2); }
-
 // The heads that share a head of `shared` make one matrix, so no key or value is repeated.
 Expr grouped(const Expr& x, const Expr& shared) {
   Shape shape = x->shape;

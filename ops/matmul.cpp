@@ -50,8 +50,6 @@ Launches lower(const CallSite& site) {
   return launch;
 }
 
-Expr transposed(const Expr& x) { return move_axis(x, 1, 2); }
-
 // Whether an operand is the transpose of something, as in `x @ weight.T`.
 bool is_transpose(const Node& operand) {
   constexpr int kMaxSteps = 8;  // enough for the reshapes, broadcast and casts that matmul adds
@@ -87,7 +85,7 @@ Factor factor(const Expr& x, DType dtype, SeedRange range) {
   return {x, cast(x / scale, dtype), scale};
 }
 
-Factor transposed(const Factor& x) { return {transposed(x.exact), transposed(x.rounded), x.scale}; }
+Factor flipped(const Factor& x) { return {transposed(x.exact), transposed(x.rounded), x.scale}; }
 
 Expr product(const Factor& a, const Factor& b, DType dtype, SeedRange range);
 
@@ -99,9 +97,8 @@ Exprs matmul_gradient(const Backward& b) {
   const auto other = [&](int i) { return factor(transposed(conj(b[i])), narrower, range); };
   const auto gradient = [&](int i, const Factor& left, const Factor& right) {
     const DType dtype = b[i]->dtype;
-    return is_transpose(*b[i])
-               ? transposed(product(transposed(right), transposed(left), dtype, range))
-               : product(left, right, dtype, range);
+    return is_transpose(*b[i]) ? transposed(product(flipped(right), flipped(left), dtype, range))
+                               : product(left, right, dtype, range);
   };
   return {b.wanted[0] ? gradient(0, seed, other(1)) : Expr{},
           b.wanted[1] ? gradient(1, other(0), seed) : Expr{}};

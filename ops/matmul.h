@@ -13,4 +13,6 @@ enum class SeedRange : uint8_t { Scaled, Unscaled };
 // Sums in the wider of `dtype` and the operands' dtype, and rounds once to `dtype`.
 Expr matmul(const Expr& a, const Expr& b, DType dtype, SeedRange range = SeedRange::Scaled);
 
+inline Expr transposed(const Expr& x) { return move_axis(x, -2, -1); }  // each matrix
+
 }  // namespace vj

@@ -13,7 +13,7 @@ constexpr Op sampler(std::string_view name, std::string_view formula, int cost) 
   return {name, Kind::Elementwise, nullptr, formula, cost};
 }
 
-constexpr Op kBits = sampler("philox", "rng::philox({0}, {1}, {2}).first", 60);
+constexpr Op kPhilox = sampler("philox", "rng::philox({0}, {1}, {2}).first", 60);
 constexpr Op kUniform32 = sampler("uniform", "rng::uniform<f32>(rng::philox({0}, {1}, {2}))", 70);
 constexpr Op kUniform64 = sampler("uniform", "rng::uniform<f64>(rng::philox({0}, {1}, {2}))", 70);
 constexpr Op kNormal32 = sampler("normal", "rng::normal<f32>(rng::philox({0}, {1}, {2}))", 120);
@@ -94,7 +94,7 @@ Expr random_integers(const Shape& shape, int64_t low, int64_t high, DType dtype,
 
 // Sorts random keys, long enough that any tie at all has a chance below 2^-16 up to 2^24 elements.
 Expr random_permutation(int64_t length, Device device) {
-  const Expr keys = draw("permutation", kBits, DType::UInt64, {length}, device);
+  const Expr keys = draw("permutation", kPhilox, DType::UInt64, {length}, device);
   const int bits = std::min(2 * static_cast<int>(std::bit_width<uint64_t>(length)) + 16, 64);
   return order_of(binary("bitwise_right_shift", keys, 64 - bits), bits);
 }

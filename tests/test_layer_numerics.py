@@ -398,6 +398,8 @@ class SpecialPoints(DeviceTest):
         nn.batch_norm(vj.asarray(x), mean, variance, training=True, momentum=1.0)
         self.assert_close(mean, (x - 1e9).mean((0, 2)) + 1e9, 1e-15)
         self.assert_close(variance, (x - 1e9).var((0, 2), ddof=1), 1e-12)
+        x, mean, variance = (vj.asarray([value]) for value in (3e38, -3e38, 1e20))
+        self.assert_close(nn.batch_norm(x[None], mean, variance), [[6e28]], 1e-6)
 
 
 class JittorLayer(DeviceTest):

@@ -78,14 +78,15 @@ class Matmul(DeviceTest):
             host = self.rng.integers(-127, 127, (3, 9, 15)).astype(dtype)
             for operands in (
                 lambda x: (x, x.mT),
-                lambda x: (x.mT, x[0, :, 1:]),
+                lambda x: (x[1].T, x[0, :, 1:]),
                 lambda x: (x[0, :, 1], x[1, :, 2]),
                 lambda x: (x[:, :1], x.mT),
                 lambda x: (x, x[0, 0]),
             ):
                 y = vj.matmul(*operands(vj.asarray(host)), dtype="float32")
-                if self.device == "cuda":
-                    self.assert_kernels(1, y)
+                # The CPU's library has no 16-bit products, so there the operands are cast.
+                uncast = host if self.device == "cuda" else np.float32(host)
+                self.assert_kernels(1, vj.matmul(*operands(vj.asarray(uncast)), dtype="float32"))
                 self.assert_equal(y, np.float32(np.matmul(*operands(wide(host)))))
 
     def test_gradients_of_float32_sums(self):

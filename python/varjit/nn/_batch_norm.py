@@ -48,8 +48,8 @@ def batch_norm(
     elif running_mean is None or running_var is None:
         raise ValueError("batch_norm: needs running_mean and running_var, unless it is training")
     else:
-        centred = wide - _spread(running_mean, x)
-        scale = _core.rsqrt(running_var.astype(result_type(wide, running_var)) + eps)
+        centred = wide * 0.5 - _spread(widened(running_mean) * 0.5, x)  # which cannot overflow
+        scale = 2 * _core.rsqrt(running_var.astype(result_type(wide, running_var)) + eps)
     y = centred * _spread(scale if weight is None else scale * weight, x)
     return (y if bias is None else y + _spread(bias, x)).astype(x.dtype)
 
