@@ -5,6 +5,7 @@
 #include <sstream>
 
 #include "base/host.h"
+#include "cache/includes.h"
 
 namespace vj {
 namespace {
@@ -66,7 +67,9 @@ void add_header_folders(KernelSource& source) {
   }
 }
 
-KernelSource user_source(const UserKernel& kernel, const CodeCall& call, size_t inputs, bool cuda) {
+KernelSource user_source(const UserKernel& kernel, const CodeCall& call, size_t inputs,
+                         const Target& target) {
+  const bool cuda = target.is_cuda();
   const UserKernel::Text& text = cuda ? kernel.cuda : kernel.cpu;
   const std::string_view device = cuda ? "cuda" : "cpu";
   if (!text.body) fail(ErrorKind::Value, "code: {} has no {} body", kernel.name, device);
@@ -89,7 +92,11 @@ KernelSource user_source(const UserKernel& kernel, const CodeCall& call, size_t 
                       "code",
                       {},
                       strf("{} (vj.code at {})", kernel.name, kernel.origin)};
-  if (cuda && text.header.find("include") != std::string::npos) add_header_folders(source);
+  const std::string written = text.header + '\n' + *text.body;
+  if (has_includes(written)) {
+    if (cuda) add_header_folders(source);
+    source.text += strf("// Included files: {}\n", digest_of_includes(written, target));
+  }
   // Whatever the user's text leaves open, the lines that follow it are reported as the wrapper's.
   const auto quoted = [&](std::string_view part, const std::string& given) {
     return strf("#line 1 \"{0}.{1}\"\n{2}\n\n#line 1 \"{0}.end_of_{1}\"\n", kernel.name, part,
@@ -110,7 +117,8 @@ Launches lower_code(const CallSite& site) {
   const auto& [grid, block, shared_bytes, cpu_blocks, zeroed] = call.launch;
   const size_t inputs = site.inputs.size() - 1;
   const bool cuda = site.target.is_cuda();
-  Launch launch{user_source(*static_cast<const CodeOp&>(site.op).kernel, call, inputs, cuda)};
+  Launch launch{
+      user_source(*static_cast<const CodeOp&>(site.op).kernel, call, inputs, site.target)};
   launch.blocks = cuda ? element_count(grid) : cpu_blocks;
   launch.work = cpu_blocks > 1 ? INT32_MAX : 0;
   if (cuda) {

@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 import varjit as vj
-from support import DeviceTest, bfloat16, evaluate, wide
+from support import DeviceTest, bfloat16, evaluate, has_nvrtc, python, script, wide
 
 AXPY = "for (i64 i : each(y.size)) y[i] = to<y_type>(a * to<Arithmetic<x_type>>(x[i]) + n);"
 SPLIT = """
@@ -136,6 +136,41 @@ class Code(DeviceTest):
         for header in ("", usual + "#include <cub/cub.cuh>\nusing Sums = cub::WarpScan<int>;"):
             y = vj.code({"x": x}, {"y": x}, **both(body), cuda_header=header, cpu_header=usual)
             self.assert_equal(y, [2, -np.inf])
+
+    def test_an_edited_header_is_compiled_again(self):
+        folder = self.temporary_folder()
+        (folder / "my headers").mkdir()
+        outer, inner = folder / "my headers" / "outer.h", folder / "my headers" / "inner.h"
+        outer.write_text('#define INNER "inner.h"\n#include INNER\n')
+        include = f'#include "{outer}"'
+        program = f"""
+import varjit as vj
+texts = dict(cpu="y[0] = kValue;", cpu_header={include!r})
+y = vj.code({{}}, {{"y": (1, "int32")}}, **texts, cuda=texts["cpu"], cuda_header={include!r})
+if {has_nvrtc() and self.device == "cpu"}:
+    vj.explain(y, target="sm_90").compile()
+print(y.item(), vj.stats()["compiles"] > 0, vj.stats()["disk_hits"] > 0)
+"""
+        variables = {"VARJIT_DEVICE": self.device, "VARJIT_CACHE_DIR": folder / "cache"}
+        for value, expected in ((1, "1 True False"), (2, "2 True False"), (1, "1 False True")):
+            inner.write_text(f"constexpr int kValue = {value};")
+            self.assertEqual(python(program, **variables).stdout.strip(), expected)
+
+    def test_so_is_one_that_the_compiler_finds_by_its_own_settings(self):
+        if self.device != "cpu":
+            self.skipTest("NVRTC has no such settings")
+        folder = self.temporary_folder()
+        program = """
+import varjit as vj
+print(vj.code({}, {"y": (1, "int32")}, cpu="y[0] = kValue;", cpu_header="#include <mine>").item())
+"""
+        variables = {"VARJIT_DEVICE": "cpu", "VARJIT_CACHE_DIR": folder / "cache"}
+        compiler = script(folder / "c++", f'exec c++ -isystem {folder}/system "$@"')
+        for value, place in enumerate(("system", "system", "path")):
+            (folder / place).mkdir(exist_ok=True)
+            (folder / place / "mine").write_text(f"constexpr int kValue = {value};")
+            done = python(program, **variables, VARJIT_CXX=compiler, CPATH=folder / "path")
+            self.assertEqual(int(done.stdout), value)
 
     def test_too_much_shared_memory(self):
         if self.device == "cpu":

@@ -35,6 +35,9 @@ class Compiler {
   virtual std::string target() const = 0;
   // All that a binary depends on besides its source and the templates: versions and options.
   virtual std::string identity() const = 0;
+  // Where `#include` finds a user's files, beside the including file's folder and those that a
+  // source names. Needs the host's lock.
+  virtual std::vector<std::string> include_folders() const = 0;
   // These throw a CompileError with the log.
   virtual Compiled compile(const KernelSource& source, const Tick& tick) const = 0;
   // What the compiler hands to its assembler: PTX for a GPU.

@@ -28,7 +28,8 @@ SourceLines without(SourceLines lines, const SourceLines& others) {
 }
 
 // What a change in a generated line means, by how the line starts. The first that applies is told.
-constexpr std::array<std::pair<std::string_view, std::string_view>, 4> kMeanings{{
+constexpr std::array<std::pair<std::string_view, std::string_view>, 5> kMeanings{{
+    {"// Included files:", "it includes other headers"},
     {"// Ops:", "it has other ops"},
     {"using Index", "its indices have another width"},
     {"using Tile", "its sizes or alignment call for another tiling"},
@@ -46,7 +47,9 @@ std::string difference(const CacheEntry& older, const SourceLines& now) {
     };
     if (first(added) == first(dropped)) continue;
     return strf("{} than {}\n    was: {}\n    now: {}",
-                older.source.origin.empty() ? meaning : "it has other text, dtypes or ranks",
+                older.source.origin.empty() || !start.empty()
+                    ? meaning
+                    : "it has other text, dtypes or ranks",
                 older.key.substr(0, kKeyDigits), first(dropped), first(added));
   }
   return strf("its lines are in another order than those of {}", older.key.substr(0, kKeyDigits));

@@ -1,6 +1,8 @@
 // Builds CPU kernels as shared objects with the system's C++ compiler.
 #include "backend/compiler.h"
 
+#include <unistd.h>
+
 #include <map>
 #include <sstream>
 
@@ -35,6 +37,29 @@ std::string quote_lines(const std::string& log, const std::string& source) {
   return quoted;
 }
 
+// The folders in a list such as PATH, where an empty item is the current one.
+std::vector<std::string> folders_in(const char* variable) {
+  const char* list = std::getenv(variable);
+  if (list == nullptr || *list == '\0') return {};
+  std::vector<std::string> folders;
+  std::istringstream items(strf("{}:", list));
+  for (std::string item; std::getline(items, item, ':');)
+    folders.push_back(item.empty() ? "." : item);
+  return folders;
+}
+
+// Empty unless the program is a script, which may pass on options that no macro shows.
+std::string script_of(const std::string& program) {
+  for (const std::string& folder : folders_in("PATH")) {
+    const std::filesystem::path path =
+        program.find('/') == std::string::npos ? folder + '/' + program : program;
+    if (access(path.c_str(), X_OK) != 0) continue;
+    std::ifstream file(path);
+    return file.get() == '#' ? read_file(path).value_or("") : "";
+  }
+  return {};
+}
+
 class CpuCompiler : public Compiler {
  public:
   // The predefined macros name the compiler's version and each feature of this processor.
@@ -52,11 +77,21 @@ class CpuCompiler : public Compiler {
       command_.insert(command_.end(),
                       {"--param=vect-epilogues-nomask=0", "-fno-loop-unroll-and-jam"});
     }
-    identity_ = strf("{} ({})", join(command_, " "), sha256(probe.output).substr(0, 16));
+    identity_ = strf("{} ({})", join(command_, " "),
+                     sha256(probe.output + script_of(command_.front())).substr(0, 16));
   }
 
   std::string target() const override { return "cpu"; }
   std::string identity() const override { return identity_; }
+
+  // The C++ library's own folders are left out: they go with the compiler, and are slow to read.
+  std::vector<std::string> include_folders() const override {
+    if (!listed_) listed_ = ask_for_folders();
+    std::vector<std::string> folders = folders_in("CPATH");
+    for (const auto& more : {folders_in("CPLUS_INCLUDE_PATH"), *listed_})
+      folders.insert(folders.end(), more.begin(), more.end());
+    return folders;
+  }
 
   Compiled compile(const KernelSource& source, const Tick& tick) const override {
     const char* libraries = source.origin.empty() ? "-nodefaultlibs" : "-Wl,--no-undefined";
@@ -91,6 +126,21 @@ class CpuCompiler : public Compiler {
     return *binary;
   }
 
+  // With -v, each folder is listed on a line that starts with a space.
+  std::vector<std::string> ask_for_folders() const {
+    Unlocked unlocked;
+    std::istringstream lines(run_with({"-x", "c++", "-E", "-v", "-nostdinc++", "/dev/null"}, [&] {
+                               unlocked.poll();
+                             }).output);
+    std::vector<std::string> folders;
+    std::error_code ignored;
+    for (std::string line; std::getline(lines, line);) {
+      if (line.starts_with(' ') && std::filesystem::is_directory(line.substr(1), ignored))
+        folders.push_back(line.substr(1));
+    }
+    return folders;
+  }
+
   static std::string program() {
     const char* chosen = std::getenv("VARJIT_CXX");
     return chosen != nullptr && *chosen != '\0' ? chosen : "c++";
@@ -119,6 +169,7 @@ class CpuCompiler : public Compiler {
                                     "-fPIC",
                                     "-pipe"};
   std::string identity_;
+  mutable std::optional<std::vector<std::string>> listed_;
 };
 
 }  // namespace

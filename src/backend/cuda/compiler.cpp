@@ -4,6 +4,7 @@
 #include <nvrtc.h>
 
 #include <charconv>
+#include <filesystem>
 
 #include "backend/library.h"
 #include "base/host.h"
@@ -85,11 +86,17 @@ class CudaCompiler : public Compiler {
     int major = 0, minor = 0;
     nvrtc_.nvrtcVersion(&major, &minor);
     version_ = major * 100 + minor;
-    identity_ = strf("NVRTC {}.{} {}", major, minor, join(options(), " "));
+    // NVRTC does not give its patch version, so the size of its file stands for that.
+    Dl_info library{};
+    std::error_code unknown;
+    const bool found = dladdr(reinterpret_cast<void*>(nvrtc_.nvrtcVersion), &library) != 0;
+    identity_ = strf("NVRTC {}.{} {} ({:x})", major, minor, join(options(), " "),
+                     found ? std::filesystem::file_size(library.dli_fname, unknown) : 0);
   }
 
   std::string target() const override { return arch_; }
   std::string identity() const override { return identity_; }
+  std::vector<std::string> include_folders() const override { return {"."}; }
 
   Compiled compile(const KernelSource& source, const Tick& /*tick*/) const override {
     Compiled compiled;
