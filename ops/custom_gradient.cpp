@@ -9,6 +9,8 @@ namespace {
 // The node's params after the first. One for each saved node follows: the value that it is, or -1.
 enum CustomParam { kOwnArguments = 1, kValueCount, kFirstSaved };
 
+thread_local HostReads* host_reads = nullptr;
+
 uint64_t oldest_of(const Exprs& nodes) {
   uint64_t oldest = UINT64_MAX;
   for (const Expr& node : nodes) oldest = std::min(oldest, node->id);
@@ -47,17 +49,17 @@ const CustomRule& rule_of(const Node& node) {
 Exprs hidden_gradient(const Backward& b) {
   if (std::find(b.wanted.begin() + 1, b.wanted.end(), true) == b.wanted.end()) return {b.seed};
   fail(ErrorKind::Grad,
-       "{}: its gradient uses data from the host or no_grad, so that cannot be differentiated "
-       "again. Write it "
-       "with ops or another Function, and make any constant arrays beforehand",
+       "{}: its gradient uses values that were read to the host, or no_grad, so that cannot be "
+       "differentiated again. Write it with ops or another Function, or detach what is read",
        rule_of(*b.output).name);
 }
 
 constexpr Op kHiddenDependence{"copy", Kind::Composite, hidden_gradient};
 
-Expr guard_second_gradient(const Backward& b, const Expr& gradient, Exprs sources,
-                           const Exprs& seeds, const Exprs& results, bool has_read) {
-  Exprs stops = sources;
+// `sources` start as the nodes that the rule has read.
+Expr guard_second_gradient(const Backward& b, const Expr& gradient, const Exprs& arguments,
+                           const Exprs& seeds, const Exprs& results, Exprs sources) {
+  Exprs stops = arguments;
   stops.insert(stops.end(), seeds.begin(), seeds.end());
   stops.insert(stops.end(), results.begin(), results.end());
   const Exprs ends = gradient_ends({gradient}, stops);
@@ -66,15 +68,13 @@ Expr guard_second_gradient(const Backward& b, const Expr& gradient, Exprs source
     return x->evaluated() && x->id > oldest && !is_among(x, stops);
   };
   const auto is_seed = [&](const Expr& x) { return is_among(x, seeds); };
-  const bool follows_seeds = std::ranges::any_of(ends, is_seed);
-  if (std::ranges::any_of(ends, is_uploaded)) {
-    if (!follows_seeds) sources = std::move(stops);
-  } else if (!follows_seeds &&
-             (has_read || std::ranges::any_of(gradient_ends({gradient}, stops, true), is_seed))) {
-    sources = seeds;
-  } else {
-    return gradient;
-  }
+  const CustomRule& rule = rule_of(*b.output);
+  if (rule.has_read && (rule.keeps_numbers || std::ranges::any_of(ends, is_uploaded)))
+    sources.insert(sources.end(), arguments.begin(), arguments.end());
+  if (std::ranges::none_of(ends, is_seed) &&
+      std::ranges::any_of(gradient_ends({gradient}, stops, true), is_seed))
+    sources.insert(sources.end(), seeds.begin(), seeds.end());
+  if (sources.empty()) return gradient;
   sources.insert(sources.begin(), gradient);
   sources.push_back(gradient);
   Expr guarded =
@@ -102,12 +102,11 @@ Exprs custom_gradient(const Backward& b) {
   for (int64_t k = 0; k < params[kValueCount]; ++k) {
     if (seeds.emplace_back(seed_of(b, k))) given_seeds.push_back(seeds.back());
   }
-  const uint64_t epoch = current_epoch;
+  HostReads read;
   Exprs gradients = rule.pull(seeds, arguments, saved);
-  const bool has_read = flags.lazy && epoch != current_epoch;
   for (Expr& gradient : gradients) {
     if (gradient)
-      gradient = guard_second_gradient(b, gradient, arguments, given_seeds, results, has_read);
+      gradient = guard_second_gradient(b, gradient, arguments, given_seeds, results, read.nodes);
   }
   return gradients;
 }
@@ -116,7 +115,16 @@ constexpr JointOp kCustom = joint_op("function", custom_gradient);
 
 }  // namespace
 
-Exprs with_gradient(CustomRule rule, Exprs arguments, Exprs saved, const Exprs& values) {
+HostReads::HostReads() : outer_(std::exchange(host_reads, this)) {}
+
+HostReads::~HostReads() { host_reads = outer_; }
+
+void note_read(const Expr& node) {
+  if (host_reads != nullptr && is_inexact(node->dtype)) host_reads->nodes.push_back(node);
+}
+
+Exprs with_gradient(CustomRule rule, Exprs arguments, Exprs saved, const Exprs& values,
+                    const Exprs& read) {
   Dims params{std::ssize(arguments), std::ssize(values)};
   for (const Expr& node : saved) {
     const auto found = std::ranges::find(values, node.get(), &Expr::get);
@@ -124,7 +132,10 @@ Exprs with_gradient(CustomRule rule, Exprs arguments, Exprs saved, const Exprs& 
   }
   const Exprs own = arguments;
   const uint64_t oldest = oldest_of(own);
-  for (const Expr& end : gradient_ends(values, own)) {
+  rule.has_read = !read.empty() && may_derive_from(read, own);
+  Exprs used = values;
+  used.insert(used.end(), read.begin(), read.end());
+  for (const Expr& end : gradient_ends(std::move(used), own)) {
     // Under jit, a Var that is closed over gets its stand-in only once it is used.
     if (!is_among(end, own) && (end->id < oldest || !end->evaluated())) arguments.push_back(end);
   }

@@ -1,6 +1,7 @@
 """The gradient interface, and what is kept of a value's history."""
 
 import gc
+import operator
 
 import numpy as np
 
@@ -129,6 +130,72 @@ class History(DeviceTest):
                 self.assert_equal(vj.grad((h + x).sum(), x), [3, 3])
             else:
                 self.assertRaises(vj.GradError, vj.grad, (h + x).sum(), x)
+
+    def test_a_marked_accumulator_hides_no_gradient(self):
+        def twice(h, y):
+            h += y
+            h *= 2
+
+        def read_first(h, y):
+            vj.eval(y)
+            h += y
+
+        updates = (operator.iadd, vj.Var.assign, lambda h, y: operator.setitem(h, 0, y[0]), twice)
+        for update in (*updates, *map(vj.jit, updates), read_first):
+            for marked in (True, False) * 3:  # so that jit gets to rerun
+                x, other = vj.asarray([1.0, 2], requires_grad=marked), vj.asarray([1.0, 2])
+                h = vj.zeros(2, requires_grad=True)
+                update(h, x * 3)
+                with self.assertRaisesRegex(vj.GradError, r"in place.*x = x \+ y|was freed"):
+                    vj.grad((h + x).sum(), x)
+                self.assert_equal(vj.grad((h + other).sum(), [h, other])[1], [1, 1])
+
+    def test_nor_one_that_a_jitted_function_makes(self):
+        def accumulate(x):
+            h, y = vj.zeros(2, requires_grad=True), x * 3
+            h += y
+            return (h + x + y).sum(), y
+
+        x = vj.asarray([1.0, 2])
+        for f in (accumulate, vj.jit(accumulate)):
+            loss, y = f(x)
+            for target in (x, y):
+                self.assertRaisesRegex(vj.GradError, "in place", vj.grad, loss, target)
+
+        def cut_only(x, y):
+            h = vj.zeros(2, requires_grad=True)
+            h += y
+            return vj.grad((h + x).sum(), x)
+
+        self.assertRaisesRegex(vj.GradError, "in place", vj.jit(cut_only), x, x * 2)
+
+    def test_an_update_from_a_gradient_or_under_no_grad_cuts_history_silently(self):
+        def gradient(w, x):
+            return vj.grad((w * x).sum(), w)
+
+        def through_state(w, x):
+            momentum = 0.5 * gradient(w, x) * x
+            vj.eval(momentum)
+            w -= momentum
+
+        def launched(w, x):
+            vj.eval(g := gradient(w, x))
+            return g
+
+        apply, launched = vj.jit(operator.isub), vj.jit(launched)
+        for update in (
+            lambda w, x: w.assign(w - x * gradient(w, x)),
+            vj.jit(lambda w, x: w.assign(w - x * gradient(w, x))),
+            lambda w, x: apply(w, gradient(w, x)),
+            lambda w, x: w.assign(w - launched(w.detach(), x)),
+            through_state,
+            vj.no_grad()(lambda w, x: w.assign(x)),
+        ):
+            x, w = vj.asarray([1.0, 2]), vj.zeros(2, requires_grad=True)
+            w += x
+            for _ in range(5):
+                update(w, x)
+                self.assert_equal(vj.grad((w * x).sum(), x), w.detach().numpy())
 
     def test_a_total_that_is_never_read_stays_flat_in_memory(self):
         w, total, seen = vj.ones(100, requires_grad=True), vj.zeros(()), []

@@ -2,6 +2,10 @@
 
 import gc
 import weakref
+from collections import deque
+from dataclasses import dataclass
+from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -41,6 +45,11 @@ class Sine(vj.Function):
 
     def backward(self, seed):
         return seed.numpy() * np.cos(self.host)
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    mask: object
 
 
 def function(forward, backward):
@@ -133,6 +142,91 @@ class Functions(DeviceTest):
         self.assert_equal(vj.grad(y.sum(), self.x), [1, 1, 1])
         with self.assertRaisesRegex(vj.GradError, r"Mine: forward uses a Var of shape \(3,\)"):
             vj.grad(y.sum(), weight)
+
+    def test_a_number_that_was_read_is_no_constant_in_a_second_derivative(self):
+        def keeping(what):
+            def forward(self, x):
+                self.x, self.kept = x, what(x)
+                return vj.asarray(x.numpy() ** 2)
+
+            return forward
+
+        def second(forward, backward):
+            x = vj.asarray(3.0, requires_grad=True)
+            first = vj.grad(function(forward, backward)(x), x)
+            self.assert_equal(first, 6)
+            return vj.grad(first + x, x)
+
+        for forward, backward in (
+            (keeping(vj.Var.item), lambda self, seed: seed * 2 * self.kept),
+            (keeping(lambda x: vj.full((), x.item())), lambda self, seed: seed * 2 * self.kept),
+            (keeping(lambda x: None), lambda self, seed: seed * 2 * self.x.item()),
+        ):
+            self.assertRaisesRegex(vj.GradError, "read to the host", second, forward, backward)
+        for backward in (
+            lambda self, seed: seed * 2 * self.x * self.kept,
+            lambda self, seed: seed * 2 * self.x * bool(repr(seed * self.x)),
+        ):
+            self.assert_equal(second(keeping(lambda x: x.numpy() > 0), backward), 3)
+
+    def test_nor_is_a_var_that_forward_reads_but_is_not_passed(self):
+        weight = vj.asarray(2.0)
+        y = function(lambda self, x: x * weight.item(), lambda self, seed: seed * 2)(self.x)
+        self.assertRaisesRegex(vj.GradError, "not an argument", vj.grad, y.sum() + weight, weight)
+
+    def test_backward_sees_host_data_as_it_was(self):
+        def forward(self, x, kept, unwrap, with_a_var):
+            self.kept, self.unwrap = (x, kept) if with_a_var else (kept,), unwrap
+            return x
+
+        def backward(self, seed):
+            return seed * vj.asarray(np.float32(self.unwrap(self.kept[-1]))), None, None, None
+
+        for wrap, unwrap in (
+            (lambda mask: mask, lambda kept: kept),
+            (lambda mask: {"masks": deque([mask])}, lambda kept: kept["masks"][0]),
+            (lambda mask: SimpleNamespace(inner=Settings(mask)), lambda kept: kept.inner.mask),
+            (lambda mask: lambda: mask, lambda kept: kept()),
+            (lambda mask: partial(list, mask), lambda kept: kept()),
+        ):
+            for with_a_var in (False, True):
+                for mask in (np.array([True, False, True]), [1, 0, 1], bytearray([1, 0, 1])):
+                    y = function(forward, backward)(self.x, wrap(mask), unwrap, with_a_var)
+                    mask[0] = 0
+                    self.assert_equal(vj.grad(y.sum(), self.x), [1, 0, 1])
+
+    def test_so_does_the_gradient_of_a_kernel(self):
+        body = "for (i64 i : each(x.size)) y[i] = x[i];"
+        total, mask = 0, np.ones(3, np.float32)
+        for factor in (1, 10):
+            total += vj.code(
+                {"x": self.x},
+                {"y": self.x},
+                cpu=body,
+                cuda=body,
+                gradient=lambda v, seeds: {"x": seeds["y"] * mask * factor},  # noqa: B023
+            ).sum()
+            mask[0] = 0
+        self.assert_equal(vj.grad(total, self.x), [1, 11, 11])
+
+    def test_what_backward_writes_reaches_the_caller(self):
+        class Watched(vj.Function):
+            def __init__(self):
+                self.log, self.last, self.notes = [], np.zeros(3), SimpleNamespace(seen=0)
+
+            def forward(self, x):
+                self.log.append("forward")
+                return x
+
+            def backward(self, seed):
+                self.log.append("backward")
+                self.last[:] = self.notes.seen = seed.tolist()
+                return seed * 2
+
+        watched = Watched()
+        vj.grad(watched(watched(self.x)).sum(), self.x)
+        self.assertEqual(watched.log, ["forward"] * 2 + ["backward"] * 2)
+        self.assertEqual((watched.last.tolist(), watched.notes.seen), ([2] * 3, [2] * 3))
 
     def test_updates_in_place_reach_neither_side(self):
         def forward(self, x):

@@ -93,6 +93,21 @@ class Updates(JittorTest):
             w *= 2
         self.assert_all((dw, [3, 4]), (dother, [-1, -2]), (jt.grad(w * w, w), [-4, -8]))
 
+    def test_a_target_that_accumulates_hides_no_gradient(self):
+        x, h, total = jt.array([1.0, 2.0]), jt.ones(2), jt.zeros(2)
+        fresh = jt.ones(2)
+        fresh *= x * 3
+        self.assert_all((jt.grad(fresh + x, x), [4, 4]))
+        for _ in range(8):
+            total += x
+            total.sync()
+        for factor in (x * 3, total):
+            jt.grad(h * x, h)
+            h *= factor
+            self.assertRaisesRegex(vj.GradError, "updated in place", jt.grad, h + x, x)
+            h -= jt.grad(h * x, h)
+            self.assert_all((jt.grad(h + x, x), [1, 1]))
+
     def test_training_is_flat_in_memory(self):
         inputs, start = self.normal(8), self.normal(8)
         data, initial = jt.array(inputs), jt.array(start)
@@ -201,6 +216,40 @@ class Functions(JittorTest):
         one = jt.grad(product.stop_grad() + total, x)
         self.assertEqual((label, seen), ("label", [[1, 0, 1, 0], [0, 0, 1, 0]]))
         self.assert_all((both[0], [5, 6]), (both[1], [3, 4]), (one, [1, 1]), (greater, [0, 0]))
+
+    def test_host_data_is_seen_as_it_was(self):
+        class Masked(jt.Function):
+            def execute(self, x, mask):
+                self.mask = mask
+                return x * mask
+
+            def grad(self, seed):
+                return seed * self.mask, None
+
+        def multiply(numpy, data):
+            data["outputs"][0][:] = data.get("dout", data["inputs"][0]) * mask
+
+        x, mask = jt.array([1.0, 2.0]), np.float32([1, 0])
+        results = Masked.apply(x, mask), jt.numpy_code([2], x.dtype, [x], multiply, [multiply])
+        mask[:] = 5
+        self.assert_all(*((jt.grad(y, x), [1, 0]) for y in results))
+
+    def test_an_incomplete_gradient_is_an_error(self):
+        class Square(jt.Function):
+            def execute(self, x):
+                self.slope = 2 * x.item()
+                return x * x * w
+
+            def grad(self, seed):
+                return seed * self.slope
+
+        x, w = jt.array(3.0), jt.array(1.0)
+        y = Square.apply(x)
+        self.assert_all((dx := jt.grad(y, x), 6))
+        self.assertRaisesRegex(vj.GradError, "not an argument", jt.grad, y, w)
+        self.assertRaisesRegex(vj.GradError, "differentiated again", jt.grad, dx, x)
+        y = jt.code([1], x.dtype, [x], "@out(0) = 1;", ["@out(0) = @in0(0) * @dout(0);"])
+        self.assertRaisesRegex(vj.GradError, "has no gradient", jt.grad, jt.grad(y, x), x)
 
     def test_nothing_is_leaked(self):
         jt.clean()

@@ -2,6 +2,7 @@
 
 #include "backend/backend.h"
 #include "base/flags.h"
+#include "bindings/loans.h"
 #include "ops/recording.h"
 #include "runtime/evaluate.h"
 
@@ -244,6 +245,7 @@ Expr unheld(Expr node) {
 }
 
 Var to_var(Expr result, bool requires_grad) {
+  if (live_loans > 0) result = apart_from_loans(std::move(result));
   Var var(unheld(std::move(result)));
   var.expr()->is_result = true;
   set_requires_grad(var, requires_grad);
@@ -263,19 +265,6 @@ void set_requires_grad(Var& var, bool wanted) {
          name_of(var->dtype));
   }
   var.set_marked(wanted);
-}
-
-void update(Var& var, const Expr& given) {
-  const Expr value = is_shared(given) ? copy(given) : given;
-  if (var.marked() && var->tracked_inputs == 0) {
-    const Expr leaf = detach(value);
-    record_losses(*leaf, *var.expr());
-    var.rebind(leaf);
-  } else {
-    var.rebind(unheld(value));
-  }
-  var.expr()->is_result = true;
-  evaluate_if_due(var.expr());
 }
 
 }  // namespace vj

@@ -69,7 +69,8 @@ py::list to_vars(std::span<const Expr> results);  // with None for null
 void set_requires_grad(Var& var, bool wanted);
 
 // What in-place syntax does: `var` holds `value` from now on. A marked Var that derives from no
-// other marked one becomes a new leaf.
+// other marked one becomes a new leaf. Unless that is under no_grad or from a gradient, a gradient
+// that the cut leaves incomplete is an error.
 void update(Var& var, const Expr& value);
 
 }  // namespace vj

@@ -1,8 +1,10 @@
 // The memory behind __cuda_array_interface__. varjit/_interchange.py reads and writes the dicts.
 #include <bit>
+#include <list>
 
 #include "backend/backend.h"
 #include "bindings/bindings.h"
+#include "bindings/loans.h"
 #include "runtime/evaluate.h"
 
 namespace vj {
@@ -12,7 +14,7 @@ class Lent : public Buffer {
  public:
   Lent(void* address, py::object owner, Backend& backend)
       : Buffer(address), owner_(std::move(owner)), backend_(backend) {
-    shared = true;
+    shared = borrowed = true;
   }
 
   // The owner may reuse the memory at once, so kernels that read it must have finished.
@@ -58,9 +60,9 @@ Var adopt_pointer(py::object owner, uintptr_t address, bool read_only, py::handl
 // A consumer keeps only the Var alive, and in-place syntax may rebind that. So the Var keeps each
 // buffer that it has handed out.
 void keep_while_alive(py::handle var, const std::shared_ptr<Buffer>& buffer) {
-  static auto& kept = *new std::unordered_map<PyObject*, std::vector<std::shared_ptr<Buffer>>>;
+  static auto& kept = *new std::unordered_map<PyObject*, std::list<Loan>>;
   const auto [at, is_new] = kept.try_emplace(var.ptr());
-  if (at->second.empty() || at->second.back() != buffer) at->second.push_back(buffer);
+  if (at->second.empty() || at->second.back().buffer != buffer) at->second.emplace_back(buffer);
   if (!is_new) return;
   py::weakref(var, py::cpp_function([key = var.ptr()](py::handle reference) {
                 const auto released = kept.extract(key);
@@ -71,13 +73,17 @@ void keep_while_alive(py::handle var, const std::shared_ptr<Buffer>& buffer) {
 
 // Waits for the value, since some consumers ignore the interface's stream.
 py::tuple lend_pointer(py::handle self) {
-  Expr node = to_self(self).expr();
-  evaluate_checked(node);
-  if (!can_be_lent(*node)) evaluate(node = copy(node));
-  backend_for(node->device).wait();
+  Var& var = to_self(self);
+  Expr node = var.expr();
+  evaluate_for_loan(node);
+  if (node->value.buffer->borrowed && !can_be_lent(*node)) {
+    evaluate(node = copy(detach(node)));
+  } else {
+    node = own_memory(var, std::move(node));
+  }
   const auto& [buffer, layout] = node->value;
-  buffer->shared = true;
   keep_while_alive(self, buffer);
+  backend_for(node->device).wait();
   const int bytes = size_of(node->dtype);
   Dims strides = layout.strides;
   for (int64_t& stride : strides) stride *= bytes;

@@ -10,15 +10,25 @@ namespace {
 
 // Its Python is let go of with the node, which is under the GIL.
 py::list with_rule(const std::string& name, py::handle arguments, py::handle saved,
-                   py::handle values, const py::function& rule) {
+                   py::handle values, const py::function& rule, py::handle read,
+                   bool keeps_numbers) {
   const auto pull = [rule](const Exprs& seeds, const Exprs& given, const Exprs& kept) {
     Exprs gradients;
     for (const py::handle gradient : rule(to_vars(seeds), to_vars(given), to_vars(kept)))
       gradients.push_back(gradient.is_none() ? Expr{} : to_self(gradient).expr());
     return gradients;
   };
-  return to_vars(with_gradient({name, pull}, to_exprs(name, arguments), to_exprs(name, saved),
-                               to_exprs(name, values)));
+  return to_vars(with_gradient({name, pull, keeps_numbers}, to_exprs(name, arguments),
+                               to_exprs(name, saved), to_exprs(name, values),
+                               to_exprs(name, read)));
+}
+
+py::tuple with_reads(const py::function& f) {
+  HostReads read;
+  const py::object result = f();
+  py::list vars;
+  for (const Expr& node : read.nodes) vars.append(to_python(Var(node)));
+  return py::make_tuple(result, vars);
 }
 
 DType exact_dtype(py::handle dtype) {
@@ -62,6 +72,8 @@ py::list run_code(std::string name, std::string origin, std::vector<std::string>
 
 void bind_custom_ops(py::module_& m) {
   m.def("_with_rule", with_rule);
+  m.def("_with_reads", with_reads);
+  m.def("_is_grad_enabled", [] { return grad_enabled; });
   m.def("_code", run_code);
   m.def("_exact_dtype", [](py::handle dtype) { return from_dtype(exact_dtype(dtype)); });
 }

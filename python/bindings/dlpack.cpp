@@ -6,6 +6,7 @@
 #include "backend/backend.h"
 #include "bindings/bindings.h"
 #include "bindings/dlpack_abi.h"
+#include "bindings/loans.h"
 #include "ops/pattern.h"
 #include "runtime/evaluate.h"
 #include "schedule/address.h"
@@ -57,8 +58,8 @@ DType dtype_from(const dlpack::Tensor& tensor) {
 template <class Managed>
 struct Export {
   Managed managed{};
-  Array array;
-  Shape shape;
+  Loan loan;
+  Dims shape, strides;
 
   // A consumer may call this from any thread, and after Python has gone.
   static void release(Managed* managed) {
@@ -68,7 +69,7 @@ struct Export {
   }
 
   static py::capsule of(const Node& node, [[maybe_unused]] uint64_t flags) {
-    auto* self = new Export{{}, node.value, node.shape};
+    auto* self = new Export{{}, Loan(node.value.buffer), node.shape, node.value.layout.strides};
     const auto [type, index] = code_of(node.device);
     const int bytes = size_of(node.dtype);
     self->managed.tensor = {node.value.buffer->data + node.value.layout.offset * bytes,
@@ -79,7 +80,7 @@ struct Export {
                             static_cast<uint8_t>(8 * bytes),
                             1,
                             self->shape.data(),
-                            self->array.layout.strides.data(),
+                            self->strides.data(),
                             0};
     self->managed.context = self;
     self->managed.deleter = release;
@@ -91,22 +92,25 @@ struct Export {
   }
 };
 
-py::capsule to_capsule(const Var& var, std::optional<intptr_t> stream,
+py::capsule to_capsule(Var& var, std::optional<intptr_t> stream,
                        std::optional<DeviceCode> max_version, std::optional<DeviceCode> device,
                        std::optional<bool> wants_copy) {
   const bool versioned = max_version && max_version->first >= 1;
-  const Expr own(var.expr().get());  // another thread may rebind `var` while kernels compile
-  evaluate_checked(own);
-  Expr node = device ? to_device(own, device_from(*device)) : own;
-  evaluate(node);
-  if (!can_be_lent(*node) || (node->value.buffer->read_only && !versioned) ||
-      (wants_copy == true && node.get() == own.get())) {
-    node = copy(node);
-    evaluate(node);
-  }
-  const bool copied = node.get() != own.get();
+  Expr node = var.expr();  // another thread may rebind `var` while kernels compile
+  evaluate_for_loan(node);
+  const Device wanted = device ? device_from(*device) : node->device;
+  const bool is_moved = wanted != node->device;
+  const bool copied =
+      is_moved || wants_copy == true || (node->value.buffer->read_only && !versioned) ||
+      (!can_be_lent(*node) && (node->value.buffer->borrowed || wants_copy == false));
   if (copied && wants_copy == false)
     fail(ErrorKind::Buffer, "__dlpack__: this Var cannot be exported without a copy");
+  if (is_moved) evaluate(node = to_device(detach(node), wanted));
+  if (!copied) {
+    node = own_memory(var, std::move(node));
+  } else if (!is_moved || !can_be_lent(*node)) {
+    evaluate(node = copy(detach(node)));
+  }
 
   if (node->device.is_cuda()) {
     constexpr intptr_t kNoOrdering = -1, kLegacyStream = 1;
@@ -119,8 +123,7 @@ py::capsule to_capsule(const Var& var, std::optional<intptr_t> stream,
   } else if (stream && *stream != -1) {
     fail(ErrorKind::Value, "__dlpack__: the CPU has no streams, got {}", *stream);
   }
-  Buffer& buffer = *node->value.buffer;
-  buffer.shared = true;
+  const Buffer& buffer = *node->value.buffer;
   uint64_t flags = 0;
   if (buffer.read_only) flags |= dlpack::kReadOnly;
   if (copied) flags |= dlpack::kCopied;
@@ -134,7 +137,7 @@ class Borrowed : public Buffer {
       : Buffer(static_cast<char*>(managed->tensor.data) + managed->tensor.byte_offset),
         managed_(managed),
         backend_(backend) {
-    shared = true;
+    shared = borrowed = true;
     if constexpr (std::is_same_v<Managed, Versioned>)
       read_only = (managed->flags & dlpack::kReadOnly) != 0;
   }

@@ -1,6 +1,7 @@
 // Reading and updating elements by their indices: x[key], gathers, scatters and segments.
 #include "bindings/bindings.h"
 #include "bindings/selection.h"
+#include "bindings/updates.h"
 
 namespace vj {
 namespace {
@@ -138,6 +139,7 @@ void bind_indexing(py::module_& m, VarClass& var) {
   });
   bind_scatters(m, var);
   bind_segments(m);
+  bind_updates(m);
 }
 
 }  // namespace vj

@@ -5,6 +5,7 @@
 
 #include "base/flags.h"
 #include "bindings/bindings.h"
+#include "ops/custom_gradient.h"
 #include "ops/recording.h"
 #include "runtime/evaluate.h"
 
@@ -13,6 +14,7 @@ namespace {
 
 py::array to_numpy(const Var& var) {
   Expr node = var.expr();
+  note_read(node);
   evaluate_checked(node);
   if (node->device.is_cuda() && extent_of(*node).count > 2 * node->size()) {
     node = copy(detach(node));  // a sparse slice is cheaper to compact on the device

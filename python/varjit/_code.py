@@ -11,7 +11,7 @@ from varjit import _core
 from varjit._core import DType, Var
 from varjit._dtypes import is_inexact
 from varjit._errors import GradError
-from varjit._function import Rule, frozen, with_rule
+from varjit._function import Rule, frozen, keep_for_rule, with_rule
 from varjit._precision import is_widening, note_narrow
 from varjit._types import DeviceLike, DTypeLike, Ints
 
@@ -102,16 +102,16 @@ def _rule(
     arrays: list[str],
     outputs: list[str],
 ) -> Rule:
+    kept = keep_for_rule(gradient)
+
     def rule(seeds: list[Any], arguments: list[Var], saved: list[Var]) -> list[object]:
         if gradient is None:
             raise GradError(
                 f"{name}: this kernel has no gradient. Give vj.code one, or detach its inputs"
             )
         values = numbers | dict(zip(arrays + outputs, arguments + saved, strict=True))
-        found = gradient(
-            values,
-            {key: seed for key, seed in zip(outputs, seeds, strict=True) if seed is not None},
-        )
+        given = {key: seed for key, seed in zip(outputs, seeds, strict=True) if seed is not None}
+        found = kept.give_to(lambda f: f(values, given))
         if not isinstance(found, Mapping):
             raise TypeError(
                 f"{name}: gradient must return a dict by input name, got {type(found).__name__}"

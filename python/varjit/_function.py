@@ -12,6 +12,7 @@ from varjit._core import Var
 from varjit._creation import zeros
 from varjit._dtypes import is_inexact
 from varjit._floats import LiveFloat
+from varjit._kept import Kept, keep
 from varjit._precision import note_narrow
 
 # From the seeds, the arguments and the saved Vars, to a gradient or None for each argument.
@@ -23,6 +24,31 @@ def frozen(number: Any) -> Any:
     return float(number) if type(number) is LiveFloat else number
 
 
+def _leaves(tree: object) -> Iterator[Any]:
+    if not isinstance(tree, list | tuple | dict):
+        yield tree
+        return
+    for item in tree.values() if isinstance(tree, dict) else tree:
+        yield from _leaves(item)
+
+
+def keeps_numbers(attributes: object, known: object) -> bool:
+    """Whether `attributes` hold anything but `known` that could vary smoothly with a float."""
+
+    def is_exact(x: Any) -> bool:
+        x = getattr(x, "_value", x)  # of a Jittor Var
+        if isinstance(x, Var | np.ndarray | np.generic):
+            return x.dtype.kind in "biu"
+        return not isinstance(x, float | complex) and not hasattr(x, "__dict__")
+
+    ids = set(map(id, _leaves(known)))
+    return not all(id(x) in ids or is_exact(x) for x in _leaves(attributes))
+
+
+def keep_for_rule(value: object) -> Kept:
+    return keep(value) if _core._is_grad_enabled() else Kept(value)
+
+
 def with_rule(
     name: str,
     arguments: list[Var],
@@ -30,10 +56,13 @@ def with_rule(
     values: list[Var],
     rule: Rule,
     fill_seeds: bool = True,
+    read: Sequence[Var] = (),
+    has_numbers: bool = False,
 ) -> list[Var]:
     """`values`, with the gradient that `rule` gives. It must hold no Var itself.
 
-    The seed of an unused value is zeros, or without `fill_seeds` None.
+    The seed of an unused value is zeros, or without `fill_seeds` None. `read` went to the host to
+    compute the values, and with `has_numbers` the rule may use what was computed there.
     """
     described = [(value.shape, value.dtype, value.device) for value in values]
 
@@ -51,7 +80,7 @@ def with_rule(
             for gradient, (shape, dtype, device) in zip(found, likes, strict=True)
         ]
 
-    return _core._with_rule(name, arguments, saved, values, pull)
+    return _core._with_rule(name, arguments, saved, values, pull, read, has_numbers)
 
 
 def _fitted(
@@ -129,7 +158,7 @@ class Function:
     """An op with a gradient of its own. Subclass it, and call `apply` or an instance.
 
     Each call works on a shallow copy of the instance. What `forward` keeps in its attributes is
-    there for `backward`. Both may use any op, or read values and work in NumPy.
+    there for `backward`, as it was then. Both may use any op, or read values and work in NumPy.
     """
 
     apply = _Apply()
@@ -152,7 +181,9 @@ class Function:
         arguments = [asarray(x) for x in found]
         given = [asarray(x) for x in arguments]
         state, handles = copy.copy(self), iter(given)
-        result = state.forward(*(form.filled(handles) for form in forms), **kwargs)
+        result, read = _core._with_reads(
+            lambda: state.forward(*(form.filled(handles) for form in forms), **kwargs)
+        )
 
         items = list(result) if isinstance(result, list | tuple) else [result]
         places = [k for k, item in enumerate(items) if isinstance(item, Var)]
@@ -167,11 +198,14 @@ class Function:
         ]
         for value in values:
             note_narrow(value.dtype)
+        known = (args, kwargs, given, items, vars(self))
+        has_numbers = bool(read) and keeps_numbers(vars(state), known)
         saved: list[Var] = []
         attributes = {key: _Hollow.of(x, saved, freeze=True) for key, x in vars(state).items()}
         vars(state).clear()
-        rule = _backward_rule(state, attributes, forms, places, len(items))
-        for k, value in zip(places, with_rule(name, arguments, saved, values, rule), strict=True):
+        rule = _backward_rule(state, keep_for_rule(attributes), forms, places, len(items))
+        values = with_rule(name, arguments, saved, values, rule, True, read, has_numbers)
+        for k, value in zip(places, values, strict=True):
             items[k] = value
         if isinstance(result, list | tuple):
             return getattr(result, "_make", type(result))(items)
@@ -180,7 +214,7 @@ class Function:
 
 def _backward_rule(
     blank: Function,
-    attributes: dict[str, _Hollow],
+    attributes: Kept,
     forms: list[_Hollow],
     places: list[int],
     count: int,
@@ -188,11 +222,16 @@ def _backward_rule(
     forms = [form if form.taken else _Hollow(0, None, None) for form in forms]
 
     def rule(seeds: list[Any], arguments: list[Var], saved: list[Var]) -> list[object]:
-        state, kept, given = copy.copy(blank), iter(saved), iter(arguments)
-        vars(state).update({key: form.filled(kept) for key, form in attributes.items()})
+        kept, given = iter(saved), iter(arguments)
         by_place = dict(zip(places, seeds, strict=True))
+
+        def backward(hollows: dict[str, _Hollow]) -> Any:
+            state = copy.copy(blank)
+            vars(state).update({key: form.filled(kept) for key, form in hollows.items()})
+            return state.backward(*map(by_place.get, range(count)))
+
         args = tuple(form.filled(given) for form in forms)
-        gradients = state.backward(*map(by_place.get, range(count)))
+        gradients = attributes.give_to(backward)
         # With one argument, its gradient may come bare.
         is_bare = not isinstance(gradients, list | tuple) or (
             len(args) == 1 and isinstance(args[0], list | tuple) and len(gradients) != 1

@@ -20,6 +20,10 @@ _OPERATORS = {name: name for name in _SAME_NAMES} | {
 
 
 def represent(x: Var) -> str:
+    return str(_core._with_reads(lambda: _as_text(x))[0])  # no gradient depends on text
+
+
+def _as_text(x: Var) -> str:
     options = np.get_printoptions()
     abridged = x.size > options["threshold"]
     shown, edge = x, options["edgeitems"]

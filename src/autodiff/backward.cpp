@@ -15,14 +15,27 @@ void check_history(const std::vector<Expr>& nodes, std::span<const Expr> targets
     if (!target.lost_user) continue;
     for (const Expr& node : nodes) {
       if (!may_have_lost(*node, target)) continue;
+      if (target.lost_by_update) {
+        fail(ErrorKind::Grad,
+             "grad: a Var was updated in place and so became a new leaf, but its value may lead to "
+             "target {} (shape {}). To keep that path, write x = x + y instead of x += y, or stack "
+             "the parts; to drop it, update under no_grad()",
+             t, to_string(target.shape));
+      }
       fail(ErrorKind::Grad,
            "grad: the history of the result of {} was freed, but it may lead to target {} (shape "
            "{}). Set requires_grad = True on the target before using it. Otherwise history goes "
-           "when a value is read, when a marked Var is updated in place, and when a very long "
-           "pending graph is evaluated by itself",
+           "when a value is read, and when a very long pending graph is evaluated by itself",
            node->op->name, t, to_string(target.shape));
     }
   }
+}
+
+std::vector<Expr> targets_of(std::span<const Expr> held) {
+  std::vector<Expr> targets;
+  targets.reserve(held.size());
+  for (const Expr& node : held) targets.emplace_back(&target_of(*node));
+  return targets;
 }
 
 bool is_joint(const Expr& node) { return node->kind() == Kind::Joint; }
@@ -152,15 +165,17 @@ std::vector<Expr> ancestors(std::span<const Expr> outputs, std::span<const Expr>
   return nodes;
 }
 
-bool may_derive_from(std::span<const Expr> nodes, std::span<const Expr> targets) {
-  const std::vector<Expr> found = ancestors(nodes, targets);
+bool may_derive_from(std::span<const Expr> nodes, std::span<const Expr> held) {
+  const std::vector<Expr> targets = targets_of(held), found = ancestors(nodes, targets);
   const uint64_t is_target = next_visit();
+  for (const Expr& node : held) node->visit = is_target;
   for (const Expr& target : targets) {
     target->visit = is_target;
     const auto lost = [&](const Expr& node) { return may_have_lost(*node, *target); };
     if (target->lost_user && std::any_of(found.begin(), found.end(), lost)) return true;
   }
   for (const Expr& node : found) {
+    if (node->is_moved && node->visit == is_target) continue;
     for (const Edge& edge : node->inputs) {
       if (edge.differentiable() && edge.input->visit == is_target) return true;
     }
@@ -169,11 +184,12 @@ bool may_derive_from(std::span<const Expr> nodes, std::span<const Expr> targets)
 }
 
 std::vector<Expr> backward(std::span<const Expr> outputs, std::span<const Expr> seeds,
-                           std::span<const Expr> targets, const GradientAlgebra& algebra) {
+                           std::span<const Expr> held, const GradientAlgebra& algebra) {
+  const std::vector<Expr> targets = targets_of(held);
   std::vector<Expr> nodes = ancestors(outputs, targets);
   check_history(nodes, targets);
-  const MarkedTargets marked(
-      targets.first(std::ranges::any_of(nodes, is_joint) ? targets.size() : 0));
+  const size_t count = std::ranges::any_of(nodes, is_joint) ? targets.size() : 0;
+  const MarkedTargets marked({targets.data(), count});
   const ScopedMode mode(in_backward, true);
   Tape tape(std::move(nodes), targets, algebra);
   for (size_t i = 0; i < outputs.size(); ++i) tape.accumulate(outputs[i], seeds[i]);

@@ -31,12 +31,13 @@ struct GradientAlgebra {
 // cannot lead to one and are left out, which keeps a nested call as cheap as its own graph.
 std::vector<Expr> ancestors(std::span<const Expr> outputs, std::span<const Expr> targets);
 
-// Whether a gradient for one of `nodes` could flow on to a target, were no history freed.
-bool may_derive_from(std::span<const Expr> nodes, std::span<const Expr> targets);
+// Whether a gradient for one of `nodes` could flow on to a target, were no history freed. Here and
+// below, `held` are the nodes of the targets' Vars.
+bool may_derive_from(std::span<const Expr> nodes, std::span<const Expr> held);
 
 // The gradient of sum(outputs[i] * seeds[i]) for each target, or null where no path leads to it.
 // Throws a GradError if history that may lead to a target was freed.
 std::vector<Expr> backward(std::span<const Expr> outputs, std::span<const Expr> seeds,
-                           std::span<const Expr> targets, const GradientAlgebra& algebra);
+                           std::span<const Expr> held, const GradientAlgebra& algebra);
 
 }  // namespace vj

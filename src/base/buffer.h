@@ -23,7 +23,9 @@ class Buffer {
   virtual ~Buffer() = default;
 
   char* const data;
-  bool shared = false;     // with another library, through DLPack
+  bool shared = false;     // with another library, now or earlier
+  bool borrowed = false;   // from that library
+  int loans = 0;           // of varjit's own memory, that such libraries hold now
   bool read_only = false;  // as that library asked, or as jit replays it
   FaultSlots faults;       // of the checked kernels this derives from
 };

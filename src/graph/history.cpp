@@ -25,41 +25,70 @@ std::vector<Expr> spread_tracking(Node& start, int change) {
       const bool was_tracked = user.tracked();
       user.tracked_inputs += change;
       if (user.tracked() != was_tracked) stack.push_back(&user);
-      if (user.tracked_inputs == 0 && user.evaluated()) spent.emplace_back(&user);
+      if (user.tracked_inputs == 0 && user.evaluated() && !user.is_moved) spent.emplace_back(&user);
     }
   }
   return spent;
+}
+
+// Calls `meet` once for each node that a gradient would flow to from `nodes`, and goes on past it
+// if that returns true.
+template <class Meet>
+void walk_history(SmallVector<const Node*, 32> nodes, Meet meet) {
+  const uint64_t visit = next_visit();
+  while (!nodes.empty()) {
+    const Node* user = nodes.back();
+    nodes.pop_back();
+    for (const Edge& edge : user->inputs) {
+      Node& input = *edge.input;
+      if (edge.differentiable() && std::exchange(input.visit, visit) != visit && meet(input))
+        nodes.push_back(&input);
+    }
+  }
 }
 
 }  // namespace
 
 void record_losses(Node& heir, const Node& node) {
   if (&heir != &node) heir.lost.add(node.lost);
-  const uint64_t visit = next_visit();
-  SmallVector<const Node*, 32> stack{&node};
-  while (!stack.empty()) {
-    const Node* user = stack.back();
-    stack.pop_back();
-    for (const Edge& edge : user->inputs) {
-      Node& input = *edge.input;
-      if (!edge.differentiable() || std::exchange(input.visit, visit) == visit) continue;
-      heir.lost.add(input.lost);
-      if (input.holders > 0) {
-        input.lost_user = true;
-        heir.lost.add(input.id);
-      }
-      stack.push_back(&input);
+  walk_history({&node}, [&](Node& input) {
+    heir.lost.add(input.lost);
+    if (input.holders > 0) {
+      input.lost_user = true;
+      heir.lost.add(input.id);
     }
-  }
+    return true;
+  });
 }
 
-void add_mark(Node& node) {
+void record_cut(Node& leaf, std::span<const Expr> values, uint64_t meant) {
+  const auto meet = [&](Node& node) {
+    // It stands for a Var that is older than all that jit records, and that has history of its own.
+    const bool is_stand_in = node.kind() == Kind::Data && !node.evaluated();
+    if (is_stand_in ? meant > 0 : node.id <= meant) return false;
+    leaf.lost.add(node.lost, meant);
+    if (node.holders > 0 || is_stand_in) {
+      node.lost_user = node.lost_by_update = true;
+      leaf.lost.add(node.id);
+    }
+    return true;
+  };
+  SmallVector<const Node*, 32> met;
+  for (const Expr& value : values) {
+    if (meet(*value)) met.push_back(value.get());
+  }
+  walk_history(std::move(met), meet);
+}
+
+void add_mark(Node& held) {
+  Node& node = target_of(held);
   const bool was_tracked = node.tracked();
   ++node.marks;
   if (!was_tracked) spread_tracking(node, +1);
 }
 
-void remove_mark(Node& node) {
+void remove_mark(Node& held) {
+  Node& node = target_of(held);
   --node.marks;
   if (node.tracked()) return;
   std::vector<Expr> spent = spread_tracking(node, -1);

@@ -12,8 +12,12 @@
 
 namespace vj {
 
-void add_mark(Node& node);
-void remove_mark(Node& node);
+// A Var that moves to other memory holds a node that `is_moved`. That keeps the first as its input
+// for good, and the first stays the target, since earlier results lead to it.
+inline Node& target_of(Node& node) { return node.is_moved ? *node.inputs[0].input : node; }
+
+void add_mark(Node& held);
+void remove_mark(Node& held);
 
 // Gives a pending node its value, and frees the history that nothing needs.
 void commit(Node& node, Array value);
@@ -23,5 +27,9 @@ bool may_have_lost(const Node& node, const Node& target);
 
 // Notes that `heir` is cut off from every target that `node` depends on.
 void record_losses(Node& heir, const Node& node);
+
+// Notes that an update has cut `leaf` off from `values` and the targets that they depend on, but
+// for those up to the id `meant`.
+void record_cut(Node& leaf, std::span<const Expr> values, uint64_t meant);
 
 }  // namespace vj

@@ -17,8 +17,10 @@ class IdSet {
 
   void add(uint64_t id) { add({id, id}); }
 
-  void add(const IdSet& other) {
-    for (const Run run : other.runs_) add(run);
+  void add(const IdSet& other, uint64_t above = 0) {
+    for (const Run run : other.runs_) {
+      if (run.last > above) add({std::max(run.first, above + 1), run.last});
+    }
   }
 
  private:

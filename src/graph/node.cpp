@@ -4,6 +4,7 @@
 #include <array>
 
 #include "base/flags.h"
+#include "graph/abandoned.h"
 #include "graph/memo.h"
 #include "graph/origin.h"
 
@@ -23,6 +24,7 @@ void link(Edge& edge) {
   edge.link = &input.users;
   if (edge.next != nullptr) edge.next->link = &edge.next;
   if (input.tracked()) ++edge.user->tracked_inputs;
+  edge.user->gradient_below = std::max(edge.user->gradient_below, input.last_gradient());
 }
 
 void unlink(Edge& edge) {
@@ -124,6 +126,7 @@ void destroy(Node* node) noexcept {
   Node* doomed = nullptr;
   const auto doom = [&](Node* unused) {
     if (unused->op->keeps) forget_kept(*unused);
+    if (unused->abandoned_at != 0) forget_abandoned(*unused);
     for (Edge& edge : unused->inputs) unlink(edge);
     unused->next_doomed = std::exchange(doomed, unused);
     --stats.live_nodes;

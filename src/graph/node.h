@@ -81,11 +81,12 @@ struct Node : NodeSpec {
   const Origin* origin = nullptr;      // see graph/origin.h
 
   int references = 0;
-  int holders = 0;     // Vars that hold this node
-  int depth = 0;       // of the pending graph below, when the node was made
-  uint64_t epoch = 0;  // in which it was made
-  int epochs = 0;      // that the pending graph below spanned then, along one path
-  int computed = 0;    // times, up to 2, by some kernel, whether or not it was stored
+  int holders = 0;            // Vars that hold this node
+  int depth = 0;              // of the pending graph below, when the node was made
+  uint64_t epoch = 0;         // in which it was made
+  int epochs = 0;             // that the pending graph below spanned then, along one path
+  int computed = 0;           // times, up to 2, by some kernel, whether or not it was stored
+  uint64_t abandoned_at = 0;  // see graph/abandoned.h
 
   bool requested = false;    // as a root of some evaluation
   bool is_operand = false;   // a call's own view, which only that call may lay out
@@ -99,6 +100,9 @@ struct Node : NodeSpec {
   int marks = 0;
   int tracked_inputs = 0;
   bool lost_user = false;
+  bool lost_by_update = false;
+  bool is_moved = false;
+  uint64_t gradient_below = 0;  // the newest last_gradient() of its differentiable inputs
   IdSet lost;
 
   // For whichever traversal drew `visit` from next_visit().
@@ -111,6 +115,9 @@ struct Node : NodeSpec {
   int64_t size() const { return element_count(shape); }
   bool evaluated() const { return value.buffer != nullptr; }
   bool tracked() const { return marks > 0 || tracked_inputs > 0; }
+  int64_t bytes() const { return size() * size_of(dtype); }
+  // The id of the newest node of a gradient that it derives from, or 0.
+  uint64_t last_gradient() const { return is_gradient ? id : gradient_below; }
 };
 
 // The node lives on its inputs' device, which must be one and the same.

@@ -3,10 +3,12 @@
 #include <algorithm>
 
 #include "base/flags.h"
+#include "graph/abandoned.h"
 #include "graph/history.h"
 #include "runtime/exchanges.h"
 #include "runtime/profile.h"
 #include "runtime/program.h"
+#include "runtime/release.h"
 
 namespace vj {
 namespace {
@@ -120,10 +122,12 @@ void evaluate(std::span<const Expr> roots) {
 
 void evaluate_if_due(const Expr& node) {
   // check_nan must see a library function whole, since its steps may make NaNs that it then masks.
-  const bool is_eager = !flags.lazy && !(node->is_checked && node->origin != nullptr &&
-                                         !node->origin->line.call.empty());
-  const bool due = is_eager || node->depth >= kMaxPendingDepth || node->epochs >= kMaxPendingEpochs;
+  const bool is_in_call =
+      node->is_checked && node->origin != nullptr && !node->origin->line.call.empty();
+  const bool due = (!flags.lazy && !is_in_call) || node->depth >= kMaxPendingDepth ||
+                   node->epochs >= kMaxPendingEpochs;
   if (due && !is_recording) evaluate(node);
+  if (abandoned_pile_up && !is_in_call && !is_recording) release_abandoned();
 }
 
 void evaluate_checked(const Expr& node) {

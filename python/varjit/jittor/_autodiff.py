@@ -19,13 +19,6 @@ def _check(loss: Var, targets: Sequence[Var]) -> None:
             raise TypeError(f"grad: {name} must be a jt.Var, got {type(x).__name__}")
         if not x.dtype.is_float():
             raise TypeError(f"grad: {name} must have a float dtype, got {x.dtype}")
-        if x._born < loss._cut and not x._stopped:
-            raise vj.GradError(
-                "grad: the loss uses a Var that was updated in place over several steps. Like a "
-                f"running total, it dropped its history, which may lead to {name}. To keep it, "
-                "write x = x + y instead of x += y, or jt.stack the parts; if it is not needed, "
-                "update under jt.no_grad()"
-            )
 
 
 def _gradients(outputs: list[Handle], targets: Sequence[Handle]) -> list[vj.Var | None]:

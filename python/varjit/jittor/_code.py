@@ -85,7 +85,7 @@ def _launch(
             cpu_header=_INCLUDES + _TYPES + _translated(header, specs, names),
             zeroed=True,
         )
-    return [wrap(y.detach()) for y in (made if isinstance(made, tuple) else (made,))]
+    return [wrap(y) for y in (made if isinstance(made, tuple) else (made,))]
 
 
 def code(

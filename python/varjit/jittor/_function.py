@@ -11,7 +11,7 @@ from typing import Any
 
 import varjit as vj
 from varjit import _core
-from varjit._function import with_rule
+from varjit._function import keep_for_rule, keeps_numbers, with_rule
 from varjit.jittor._flags import flags
 from varjit.jittor._handle import Handle, launches, unwrap, wrap
 from varjit.jittor._var import Var
@@ -40,8 +40,9 @@ class _Record:
 
     def save(self, attributes: dict[str, object]) -> list[vj.Var]:
         held = {name: x for name, x in attributes.items() if _core._flatten(x, False)[1]}
-        self.plain = {name: x for name, x in attributes.items() if name not in held}
-        self.structure, arrays, self.floats = _core._flatten(held, False)
+        plain = {name: x for name, x in attributes.items() if name not in held}
+        structure, arrays, self.floats = _core._flatten(held, False)
+        self.attributes = keep_for_rule((plain, structure))
         return arrays
 
     def gradients(
@@ -50,10 +51,14 @@ class _Record:
         given: list[Var | None] = [None] * self.count
         for n, seed in zip(self.outputs, seeds, strict=True):
             given[n] = None if seed is None else wrap(vj.asarray(seed))
-        function = self.kind.__new__(self.kind)
-        restored = _core._unflatten(self.structure, [vj.asarray(x) for x in saved], self.floats)
-        vars(function).update(self.plain, **restored)
-        found = _listed(function.grad(*given))
+
+        def backward(attributes: tuple[dict[str, object], Any]) -> Any:
+            function, (plain, structure) = self.kind.__new__(self.kind), attributes
+            restored = _core._unflatten(structure, [vj.asarray(x) for x in saved], self.floats)
+            vars(function).update(plain, **restored)
+            return function.grad(*given)
+
+        found = _listed(self.attributes.give_to(backward))
 
         op = f"{self.kind.__name__}.grad"
         if not self.inputs[-1] < len(found) <= len(self.is_var):
@@ -94,16 +99,20 @@ class Function:
             raise TypeError(
                 f"{type(self).__name__}: pass Vars by position, as grad answers by position"
             )
-        before = launches()
-        result = self.execute(*(x.clone() if _is_tracked(x) else x for x in args), **kwargs)
+        inputs = {n: vj.asarray(x._use()) for n, x in enumerate(args) if _is_tracked(x)}
+        given = [wrap(vj.asarray(inputs[n]), [x]) if n in inputs else x for n, x in enumerate(args)]
+        before, attributes = launches(), dict(vars(self))
+        result, read = _core._with_reads(lambda: self.execute(*given, **kwargs))
         Handle._launches_in_ops += launches() - before
         outputs = _listed(result)
         record = _Record(self, args, outputs)
-        values = [outputs[n]._use().detach() for n in record.outputs]
-        if record.inputs and values and not flags.no_grad:
-            inputs = [vj.asarray(args[n]._use()) for n in record.inputs]
+        values = [vj.asarray(outputs[n]._use()) for n in record.outputs]
+        if values and not flags.no_grad:
+            known = (given, kwargs, outputs, attributes)
+            has_numbers = bool(read) and keeps_numbers(vars(self), known)
             saved, name = record.save(vars(self)), type(self).__name__
-            values = with_rule(name, inputs, saved, values, record.gradients, fill_seeds=False)
+            rule, arguments = record.gradients, list(inputs.values())
+            values = with_rule(name, arguments, saved, values, rule, False, read, has_numbers)
         for n, value in zip(record.outputs, values, strict=True):
             outputs[n] = wrap(value, args)
         return outputs if isinstance(result, list | tuple) else outputs[0]

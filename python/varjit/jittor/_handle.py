@@ -6,7 +6,7 @@ derives from no other living Var is then a leaf.
 An update in place may be an optimiser's step, a running total, or part of a loss (`out[i] = y`).
 The first two must let go of their history, and the last must keep it. So a Var that has been a
 target follows varjit's rule for leaves, and any other keeps its history until that piles up over
-several steps. `clock` dates those cuts, so `grad` can refuse a target whose path may have been cut.
+several steps. Either cut is noted in the graph, so `grad` refuses a target whose path it has cut.
 """
 
 from __future__ import annotations
@@ -61,15 +61,6 @@ def launches() -> int:
     return vj.stats()["launches"] - Handle._launches_in_ops
 
 
-def _discard_was_leaf(x: vj.Var) -> bool:
-    """Whether `x` derived from no living marked Var: then an update cuts it off from the value."""
-    if not x.requires_grad:
-        return True
-    with enable_grad():
-        probe = x.detach()
-        return _core._grad([x.assign(probe)], [probe], [probe])[0] is None
-
-
 class Handle:
     """The state of a Var. `Var` adds the ops."""
 
@@ -79,22 +70,22 @@ class Handle:
     _value: vj.Var
     _moved: vj.Var | None  # the value on the other device
     _born: int
-    _cut: int  # when history was last cut upstream; 0 if never
     _stopped = False
     _is_target = False
     _is_leaf = False
+    _is_clone = False
     _updates: Updates | None = None
     _before_stop: Handle | None = None
     _row_of: tuple[jt.Var, int, int] | None = None  # a Var, its date, and the row of it
 
-    def _hold(self, value: vj.Var, cut: int = 0) -> None:
+    def _hold(self, value: vj.Var) -> None:
         """Takes `value`, which nothing else may update."""
         if value.dtype.is_complex:
             raise TypeError(f"jt.Var: holds real numbers, got {value.dtype}; varjit.Var takes it")
         if value.ndim == 0:
             value = value.reshape(1)
         value.requires_grad = value.dtype.is_float and not self._stopped
-        self._value, self._moved, self._born, self._cut = value, None, next(clock), cut
+        self._value, self._moved, self._born = value, None, next(clock)
         self._row_of = None
         results[id(self)] = self
 
@@ -120,15 +111,25 @@ class Handle:
             self._updates = Updates(Handle._gradients, (Handle._gradients, launches()))
         updates = self._updates
         outlasted = updates.outlast_a_step(self._is_target)
-        is_untracked = self._stopped or new._stopped or not value.dtype.is_float
-        if is_untracked or (self._is_target and (outlasted or _discard_was_leaf(self._value))):
+        was_leaf = _core._is_leaf(self._value)
+        if self._stopped or new._stopped or not value.dtype.is_float:
             self._restart(value)
-        elif outlasted and (updates.pile_up or not _discard_was_leaf(self._value)):
-            self._restart(value)
-            self._cut, updates.pile_up = self._born, True
+        elif self._is_target and (outlasted or was_leaf):
+            self._cut(value, is_total=False)
+        elif outlasted and (updates.pile_up or not was_leaf):
+            self._cut(value, is_total=True)
+            updates.pile_up = True
         else:
-            self._hold(value, new._cut)
+            self._hold(value)
             self._is_leaf = False
+
+    def _cut(self, value: vj.Var, is_total: bool) -> None:
+        self._hold(_core._new_leaf(value, is_total))
+        self._is_leaf = True
+
+    def _is_part(self) -> bool:
+        """Whether it only selects from another Var."""
+        return not self._is_clone and _core._is_part(self._value)
 
     def _stop(self) -> None:
         if self._stopped or not self._value.dtype.is_float:
@@ -143,10 +144,10 @@ class Handle:
 
 def wrap(value: vj.Var, sources: Iterable[object] = ()) -> jt.Var:
     """A Var of `value`, which was just made from `sources`."""
-    cuts = [source._cut for source in sources if isinstance(source, Handle)]
     x = jt.Var.__new__(jt.Var)
-    x._stopped, x._is_leaf = bool(flags.no_grad), not cuts
-    x._hold(value, 0 if x._stopped else max(cuts, default=0))
+    x._stopped = bool(flags.no_grad)
+    x._is_leaf = not any(isinstance(source, Handle) for source in sources)
+    x._hold(value)
     return x
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import sys
 from collections.abc import Sequence
 from typing import Any, overload
 
@@ -131,6 +132,15 @@ def setitem(x: jt.Var, key: Any, value: Data) -> jt.Var:
     else:
         result[_key(key)] = upload("setitem", value, result.dtype)
     return wrap(result, (x, value))
+
+
+def reaches_no_var(x: jt.Var) -> bool:
+    """Whether `set_in_place` of the temporary `x` would change only temporaries."""
+    while (row_of := x._row_of) is not None and row_of[0]._born == row_of[1]:
+        if sys.getrefcount(row_of[0]) > 2:  # the tuple's and the argument's
+            return False
+        x = row_of[0]
+    return True
 
 
 def set_in_place(x: jt.Var, key: Any, value: Data) -> None:

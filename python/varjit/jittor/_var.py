@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Self, overload
 import numpy as np
 
 import varjit as vj
+from varjit._in_place import ASSIGN, MARK, SETITEM, in_place
 from varjit._types import DTypeLike
 from varjit.jittor import _creation, _elementwise, _meta, _reductions, _runtime, _shapes
 from varjit.jittor._handle import Handle, as_var, wrap
@@ -90,6 +91,7 @@ class _Attributes(Handle):
         return self._value.data
 
     @data.setter
+    @in_place("data", ASSIGN)
     def data(self, values: Data) -> None:
         host = np.asarray(values)
         if host.size != self.numel():
@@ -118,6 +120,7 @@ class _Attributes(Handle):
         _runtime.sync([self], device_sync)
         return self
 
+    @in_place("assign", ASSIGN, Handle._is_part)
     def assign(self, v: Data) -> Self:
         """Makes this Var hold `v`, with the shape and dtype of `v`."""
         self._update(as_var("assign", v))
@@ -144,6 +147,7 @@ class _Attributes(Handle):
         return not self.is_stop_grad()
 
     @requires_grad.setter
+    @in_place("requires_grad", MARK)
     def requires_grad(self, wanted: bool) -> None:
         if wanted != self.requires_grad:
             self.start_grad() if wanted else self.stop_grad()
@@ -203,7 +207,7 @@ class Var(_Attributes):
     def __init__(self, data: Data, dtype: DTypeLike | None = None) -> None:
         made = _creation.array(data, dtype)
         self._stopped, self._is_leaf = made._stopped, made._is_leaf
-        self._hold(made._value, made._cut)
+        self._hold(made._value)
 
     def __iter__(self) -> Iterator[Var]:
         return (self[row] for row in range(len(self)))
@@ -211,14 +215,14 @@ class Var(_Attributes):
     def __hash__(self) -> builtins.int:
         return id(self)
 
-    def __varjit_parts__(self) -> tuple[vj.Var, builtins.bool, builtins.int]:
-        return self._value, self._stopped, self._cut
+    def __varjit_parts__(self) -> tuple[vj.Var, builtins.bool]:
+        return self._value, self._stopped
 
     @classmethod
     def _make(cls, parts: list[Any]) -> Var:
         x = cls.__new__(cls)
-        value, x._stopped, cut = parts
-        x._hold(value, cut)
+        value, x._stopped = parts
+        x._hold(value)
         return x
 
     def detach(self) -> Var:
@@ -227,7 +231,9 @@ class Var(_Attributes):
 
     def clone(self) -> Var:
         """A Var of this value, through which gradients flow."""
-        return _creation.array(self)
+        made = _creation.array(self)
+        made._is_clone = True
+        return made
 
     def type_as(self, other: Var) -> Var:
         """The values in the dtype of `other`."""
@@ -349,7 +355,7 @@ class Var(_Attributes):
     where = _shapes.where
     getitem = __getitem__ = _shapes.getitem
     setitem = _shapes.setitem
-    __setitem__ = _shapes.set_in_place
+    __setitem__ = in_place("setitem", SETITEM, _shapes.reaches_no_var)(_shapes.set_in_place)
 
     reindex = _meta.reindex
     reindex_var = _meta.reindex_var

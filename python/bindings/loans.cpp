@@ -1,0 +1,99 @@
+#include "bindings/loans.h"
+
+#include "base/flags.h"
+#include "bindings/bindings.h"
+#include "ops/custom_gradient.h"
+#include "runtime/evaluate.h"
+
+namespace vj {
+namespace {
+
+constexpr Op kCopiedAtOnce{"copy", Kind::Composite, pass_on};
+
+Expr evaluated_copy(const Expr& node) {
+  Expr copied = copy(detach(node));
+  evaluate(copied);
+  return copied;
+}
+
+// Whether only its Var and the caller refer to it. Its own history may read it too.
+bool is_private(const Node& node) {
+  return node.references == 2 && (node.inputs.empty() || node.is_moved);
+}
+
+// See target_of in graph/history.h.
+Expr moved(Node& node, const Array& value) {
+  const Expr target(&target_of(node));
+  const ScopedMode mode(grad_enabled, true);
+  Expr made = identity(target);
+  made->value = value;
+  made->is_moved = true;
+  made->attachment = std::make_shared<Var>(target);  // so that it counts as held
+  return made;
+}
+
+// Null unless the value would be the elements of a node that is evaluated.
+const Node* source_of(const Node& node) {
+  constexpr int kMaxViews = 256;  // in a chain; the scheduler copies a longer one
+  const Node* at = &node;
+  for (int steps = 0; !at->evaluated() && steps < kMaxViews; ++steps) {
+    if (at->kind() != Kind::View && at->kind() != Kind::Composite && at->op->name != "copy") break;
+    at = at->inputs.back().input.get();
+  }
+  return at->evaluated() ? at : nullptr;
+}
+
+}  // namespace
+
+Loan::Loan(std::shared_ptr<Buffer> lent) : buffer(std::move(lent)) {
+  buffer->shared = true;
+  if (buffer->borrowed) return;
+  ++buffer->loans;
+  ++live_loans;
+}
+
+Loan::~Loan() {
+  if (buffer->borrowed) return;
+  --buffer->loans;
+  --live_loans;
+}
+
+void evaluate_for_loan(const Expr& node) {
+  note_read(node);
+  evaluate_checked(node);
+}
+
+Expr own_memory(Var& var, Expr node) {
+  const Buffer& buffer = *node->value.buffer;
+  if (buffer.borrowed || node->size() == 0) return node;
+  // Memory that is lent already must stay where it is.
+  const bool is_alone = node->value.buffer.use_count() == 1 + buffer.loans;
+  if (is_alone && (buffer.loans > 0 || is_private(*node)) && can_be_lent(*node)) return node;
+
+  const bool read_only = buffer.read_only;
+  Expr copied = evaluated_copy(node);
+  copied->value.buffer->read_only = read_only;
+  if (var.expr().get() != node.get()) return copied;  // by another thread, meanwhile
+  if (!is_inexact(node->dtype)) {
+    var.rebind(std::move(copied));
+  } else if (is_private(*node)) {
+    node->value = copied->value;
+  } else {
+    var.rebind(moved(*node, copied->value));
+  }
+  return var.expr();
+}
+
+bool is_lent(const Expr& node) {
+  const Node* source = live_loans > 0 ? source_of(*node) : nullptr;
+  return source != nullptr && source->value.buffer->loans > 0;
+}
+
+Expr apart_from_loans(Expr node) {
+  if (!is_lent(node)) return node;
+  // A broadcast may be too large to store.
+  if (node->size() > source_of(*node)->size()) return copy(node);
+  return composite(kCopiedAtOnce, {node}, {}, [&] { return evaluated_copy(node); });
+}
+
+}  // namespace vj

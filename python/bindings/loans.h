@@ -1,0 +1,33 @@
+// Lending a Var's memory to another library, whose writes must reach that Var and nothing else.
+#pragma once
+
+#include "graph/var.h"
+
+namespace vj {
+
+inline int live_loans = 0;
+
+// Lasts as long as the other library has the buffer.
+class Loan {
+ public:
+  explicit Loan(std::shared_ptr<Buffer> lent);
+  Loan(const Loan&) = delete;
+  Loan& operator=(const Loan&) = delete;
+  ~Loan();
+
+  const std::shared_ptr<Buffer> buffer;
+};
+
+void evaluate_for_loan(const Expr& node);
+
+// The node to lend, given the evaluated one of `var`. If anything else could read its memory, or
+// its layout cannot be lent, `var` first moves to a copy.
+Expr own_memory(Var& var, Expr node);
+
+// Whether the value is memory that is lent out, or would be a view or a copy of that.
+bool is_lent(const Expr& node);
+
+// `node`, or if it is_lent, a copy that is made at once.
+Expr apart_from_loans(Expr node);
+
+}  // namespace vj

@@ -1,0 +1,69 @@
+#include "bindings/updates.h"
+
+#include "base/flags.h"
+#include "bindings/convert.h"
+#include "bindings/in_place.h"
+#include "bindings/loans.h"
+#include "runtime/evaluate.h"
+
+namespace vj {
+namespace {
+
+// An update from a gradient is meant to cut off all that came before the gradient.
+void record_update(Node& leaf, const Expr& value) {
+  if (grad_enabled) record_cut(leaf, {&value, 1}, value->last_gradient());
+}
+
+// For the Jittor layer. A total is not meant to cut off anything, and stays a gradient if it is
+// one.
+Var new_leaf(const Var& x, bool is_total) {
+  const Expr leaf = detach(x.expr());
+  if (is_total) {
+    record_cut(*leaf, {&x.expr(), 1}, 0);
+    leaf->gradient_below = x->last_gradient();
+  } else {
+    record_update(*leaf, x.expr());
+  }
+  return to_var(leaf);
+}
+
+// Whether it only selects from another Var, or did so from an array that it has forgotten.
+bool is_part(const Var& x) {
+  for (const Node* node = x.expr().get();;) {
+    const Kind kind = node->kind();
+    const std::string_view name = node->op->name;
+    const bool selects = kind == Kind::View || kind == Kind::Gather || kind == Kind::Composite ||
+                         name == "if_in_range" || name == "real" || name == "imag";
+    if (!selects) return false;
+    if (node->inputs.empty()) return true;
+    node = (kind == Kind::Composite ? node->inputs.back() : node->inputs.front()).input.get();
+    if (node->holders > 0) return true;
+  }
+}
+
+}  // namespace
+
+void update(Var& var, const Expr& given) {
+  Expr value = apart_from_loans(given);
+  if (is_shared(value)) value = copy(value);
+  if (var.is_leaf()) {
+    const Expr leaf = detach(value);
+    var.rebind(leaf);
+    record_update(*leaf, value);
+  } else {
+    var.rebind(unheld(value));
+  }
+  var.expr()->is_result = true;
+  evaluate_if_due(var.expr());
+}
+
+void bind_updates(py::module_& m) {
+  PyObject* in_place = make_in_place_type();
+  if (in_place == nullptr) throw py::error_already_set();
+  m.attr("_InPlace") = py::reinterpret_steal<py::object>(in_place);
+  m.def("_new_leaf", new_leaf);
+  m.def("_is_leaf", [](const Var& x) { return x.is_leaf(); });
+  m.def("_is_part", is_part);
+}
+
+}  // namespace vj

@@ -1,0 +1,152 @@
+#include "runtime/release.h"
+
+#include <algorithm>
+
+#include "graph/var.h"
+#include "runtime/evaluate.h"
+
+namespace vj {
+namespace {
+
+constexpr int64_t kLeastShrinking = 4;
+
+// After a search that finds nothing, the next waits for a node to be made for so many that it saw.
+constexpr uint64_t kVisitsPerNode = 4, kVarsPerNode = 64;
+uint64_t next_search_id = 0;
+
+// `nodes` and all below them, down to those with values. Oldest first; each one's slot is its
+// place.
+std::vector<Node*> graph_below(std::vector<Node*> nodes) {
+  const uint64_t visit = next_visit();
+  std::erase_if(nodes, [&](Node* node) { return std::exchange(node->visit, visit) == visit; });
+  for (size_t done = 0; done < nodes.size(); ++done) {
+    if (nodes[done]->evaluated()) continue;
+    for (const Edge& edge : nodes[done]->inputs) {
+      if (std::exchange(edge.input->visit, visit) != visit) nodes.push_back(edge.input.get());
+    }
+  }
+  std::ranges::sort(nodes, {}, &Node::id);
+  for (size_t n = 0; n < nodes.size(); ++n) nodes[n]->slot = static_cast<int>(n);
+  return nodes;
+}
+
+struct Measure {
+  // Of the arrays that it reaches past no Var. The totals have each array for its first
+  // user only.
+  int64_t bytes = 0, arrays = 0, largest = 0;
+  bool has_history = false;  // that a gradient may need
+  bool must_wait = false;    // for a stand-in, or an exchange, which all ranks must run alike
+};
+
+// The array that was abandoned last is left out, as ops on it may still be coming.
+std::vector<Measure> measure(std::span<Node* const> nodes) {
+  uint64_t latest = 0;
+  for (const Node* node : nodes) latest = std::max(latest, node->abandoned_at);
+  std::vector<Measure> measures(nodes.size());
+  std::vector<bool> is_counted(nodes.size());
+  for (const Node* node : nodes) {
+    Measure& own = measures[node->slot];
+    if (node->evaluated()) {
+      if (node->holders == 0 && node->abandoned_at < latest && node->value.buffer.use_count() == 1)
+        own = {node->bytes(), 1, node->bytes()};
+      own.has_history = !node->inputs.empty();
+      continue;
+    }
+    own.must_wait = node->kind() == Kind::Exchange || node->kind() == Kind::Data;
+    for (const Edge& edge : node->inputs) {
+      const Node& input = *edge.input;
+      const Measure& below = measures[input.slot];
+      own.must_wait |= below.must_wait;
+      own.has_history |=
+          edge.differentiable() && (input.holders > 0 || input.tracked() || below.has_history);
+      if (input.holders > 0) continue;
+      own.largest = std::max(own.largest, below.largest);
+      if (is_counted[input.slot]) continue;
+      is_counted[input.slot] = true;
+      own.bytes += below.bytes;
+      own.arrays += below.arrays;
+    }
+  }
+  return measures;
+}
+
+std::vector<Expr> results_to_evaluate() {
+  std::vector<Node*> pending;
+  size_t vars = 0;
+  Var::for_each_held([&](Node& node) {
+    ++vars;
+    if (!node.evaluated()) pending.push_back(&node);
+  });
+  const std::vector<Node*> nodes = graph_below(std::move(pending));
+  const std::vector<Measure> measures = measure(nodes);
+  std::vector<Expr> results;
+  int64_t bytes = 0, arrays = 0;
+  for (Node* node : nodes) {
+    const Measure& kept = measures[node->slot];
+    if (node->holders == 0 || node->evaluated() || kept.has_history || kept.must_wait) continue;
+    if (kept.largest == 0 || kLeastShrinking * node->bytes() > std::max(kept.bytes, kept.largest))
+      continue;
+    results.emplace_back(node);
+    bytes += kept.bytes;
+    arrays += kept.arrays;
+  }
+  if (2 * bytes >= kPileBytes && arrays >= kPileArrays) return results;
+  next_search_id = last_node_id() + nodes.size() / kVisitsPerNode + vars / kVarsPerNode;
+  return {};
+}
+
+Expr copy_without_history(const Node& node, std::span<const Expr> inputs) {
+  Expr copy = make_unchecked(NodeSpec(node), inputs, node.device, false);
+  copy->bits = node.bits;
+  copy->fault = node.fault;
+  copy->origin = node.origin;
+  copy->is_operand = node.is_operand;
+  copy->is_result = node.is_result;
+  copy->is_checked = node.is_checked;
+  return copy;
+}
+
+// Nodes of the same values, whose evaluation leaves each node that has history pending.
+std::vector<Expr> set_apart(std::span<const Expr> results) {
+  std::vector<Node*> roots;
+  roots.reserve(results.size());
+  for (const Expr& result : results) roots.push_back(result.get());
+  const std::vector<Node*> nodes = graph_below(std::move(roots));
+  const std::vector<Measure> measures = measure(nodes);
+  std::vector<Expr> copies, apart;
+  copies.reserve(nodes.size());
+  for (Node* node : nodes) {
+    copies.emplace_back(node);
+    if (node->evaluated()) continue;
+    SmallVector<Expr, 4> inputs;
+    bool is_copied = measures[node->slot].has_history;
+    for (const Edge& edge : node->inputs)
+      is_copied |= inputs.emplace_back(copies[edge.input->slot]).get() != edge.input.get();
+    if (is_copied) copies.back() = copy_without_history(*node, inputs);
+  }
+  apart.reserve(results.size());
+  for (const Expr& result : results) apart.push_back(copies[result->slot]);
+  return apart;
+}
+
+}  // namespace
+
+void release_abandoned() {
+  if (last_node_id() < next_search_id) return;
+  start_new_pile();
+  const std::vector<Expr> results = results_to_evaluate(), apart = set_apart(results);
+  // Other pending graphs must not age by this, since they would then be evaluated too.
+  const uint64_t epoch = current_epoch;
+  try {
+    evaluate(apart);
+  } catch (const Error& error) {
+    // Any other belongs to a result, and comes again when that is read.
+    if (error.kind() == ErrorKind::Device) throw;
+  }
+  current_epoch = epoch;
+  for (size_t i = 0; i < results.size(); ++i) {
+    if (apart[i]->evaluated()) commit(*results[i], apart[i]->value);
+  }
+}
+
+}  // namespace vj
