@@ -181,8 +181,7 @@ def weight_files(folder: Path) -> list[str]:
 def read_weights(folder: Path) -> dict[str, vj.Var]:
     return {
         name.removeprefix("model."): weight
-        for file in weight_files(folder)
-        for name, weight in vj.load(folder / file).items()
+        for name, weight in vj.load(folder).items()
         if not name.endswith("rotary_emb.inv_freq")  # older checkpoints store these constants
     }
 

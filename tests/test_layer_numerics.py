@@ -392,6 +392,11 @@ class SpecialPoints(DeviceTest):
         del layer.base  # as in a pickle of the first release
         self.assert_close(pickle.loads(pickle.dumps(layer))(x, 99_990), rotated(x), atol=1e-6)
 
+    def test_a_float64_model_has_float64_statistics(self):
+        for layer in (nn.BatchNorm(2), jt.nn.BatchNorm(2)):
+            self.assertEqual(layer.astype("float16").running_mean.dtype, "float32")
+            self.assertEqual(layer.astype("float64").running_mean.dtype, "float64")
+
     def test_running_statistics(self):
         x = self.normal(5, 2, 3, dtype=np.float64) + 1e9
         mean, variance = vj.zeros(2, "float64"), vj.full(2, np.inf, "float64")

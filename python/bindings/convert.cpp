@@ -2,6 +2,8 @@
 
 #include "backend/backend.h"
 #include "base/flags.h"
+#include "bindings/errors.h"
+#include "bindings/leader.h"
 #include "bindings/loans.h"
 #include "ops/recording.h"
 #include "runtime/evaluate.h"
@@ -17,9 +19,8 @@ py::object numpy(const char* name) { return py::module_::import("numpy").attr(na
 }
 
 Expr from_host(py::handle data, py::handle beside, bool assigned) {
-  const py::object made =
-      py::module_::import("varjit._conversion")
-          .attr("as_operand")(data, as_var(beside) != nullptr ? beside : py::none(), assigned);
+  const py::object made = py::module_::import("varjit._conversion")
+                              .attr("as_operand")(data, beside ? beside : py::none(), assigned);
   return as_var(made)->expr();
 }
 
@@ -50,19 +51,18 @@ std::optional<Scalar> as_scalar(OpName op, py::handle object) {
   }
   if (PyComplex_Check(raw))
     return std::complex(PyComplex_RealAsDouble(raw), PyComplex_ImagAsDouble(raw));
-  if (acts_as_float(object)) return object.attr("__float__")().cast<double>();
+  if (is_live_float(object)) return object.attr("__float__")().cast<double>();
   if (!py::isinstance(object, numpy("generic")) || !as_dtype(object.attr("dtype")))
     return std::nullopt;
   return as_scalar(op, object.attr("item")());
 }
 
-bool acts_as_float(py::handle object) {
-  return py::isinstance(object, reinterpret_cast<PyObject*>(&PyFloat_Type));
+bool is_live_float(py::handle object) {
+  return std::string_view(Py_TYPE(object.ptr())->tp_name) == "LiveFloat";
 }
 
 std::optional<Operand> as_live_float(py::handle object) {
-  if (PyFloat_Check(object.ptr()) || recording == nullptr || !acts_as_float(object))
-    return std::nullopt;
+  if (recording == nullptr || !is_live_float(object)) return std::nullopt;
   const py::object found = object.attr("_variable")();
   if (found.is_none()) return std::nullopt;
   const auto [index, value] = found.cast<std::pair<int, double>>();
@@ -84,6 +84,7 @@ Operand to_operand(OpName op, py::handle object, py::handle beside) {
   if (std::optional<Operand> live = as_live_float(object)) return std::move(*live);
   if (const std::optional<Scalar> scalar = as_scalar(op, object)) return *scalar;
   if (!is_operand(object)) wrong_type(op, "each input", "an array or a number", object);
+  if (op == "multiply") py::module_::import("varjit._host").attr("refuse_matrix")(object);
   return from_host(object, beside, false);
 }
 
@@ -95,7 +96,9 @@ Expr to_expr(OpName op, py::handle object, py::handle beside) {
   if (const Var* var = as_var(object)) return var->expr();
   Operand operand = to_operand(op, object, beside);
   if (operand.array) return std::move(operand.array);
-  const Var* other = as_var(beside);
+  const bool is_foreign = beside && !beside.is_none() && as_var(beside) == nullptr;
+  const py::object leader = is_foreign ? leader_of(py::make_tuple(beside)) : py::object();
+  const Var* other = as_var(is_foreign ? py::handle(leader) : beside);
   DType dtype = default_dtype(operand.scalar);
   if (other == nullptr) return cast(op, operand, dtype, default_device());
   if (is_inexact(dtype) && part_type((*other)->dtype) == DType::Float64)
@@ -106,19 +109,18 @@ Expr to_expr(OpName op, py::handle object, py::handle beside) {
 std::vector<Expr> to_exprs(OpName op, py::handle objects) {
   if (!is_sequence(objects)) wrong_type(op, "arrays", "a list or tuple", objects);
   const py::tuple items(py::reinterpret_borrow<py::object>(objects));
-  py::handle first_var;
-  for (const py::handle item : items) {
-    if (!first_var && as_var(item) != nullptr) first_var = item;
-  }
+  const py::object leader = leader_of(items);
   std::vector<Expr> exprs;
   exprs.reserve(items.size());
-  for (const py::handle item : items) exprs.push_back(to_expr(op, item, first_var));
+  for (const py::handle item : items) exprs.push_back(to_expr(op, item, leader));
   return exprs;
 }
 
 py::object item_if_zero_dimensional(py::handle object) {
   const bool holds_one = py::getattr(object, "shape", py::none()).equal(py::tuple());
-  return holds_one ? object.attr("item")() : py::reinterpret_borrow<py::object>(object);
+  if (!holds_one) return py::reinterpret_borrow<py::object>(object);
+  py::module_::import("varjit._host").attr("refuse_masked")("item", object);
+  return object.attr("item")();
 }
 
 Scalar to_scalar(OpName op, std::string_view name, py::handle object) {
@@ -130,7 +132,10 @@ Scalar to_scalar(OpName op, std::string_view name, py::handle object) {
 bool to_flag(OpName op, std::string_view name, py::handle object) {
   const std::optional<Scalar> scalar = as_scalar(op, object);
   if (!scalar) wrong_type(op, name, "True or False", object);
-  return to_double(*scalar) != 0;
+  const double value = to_double(*scalar);
+  if (value != 0 && value != 1)
+    fail(ErrorKind::Type, "{}: {} must be True or False, got {}", op, name, to_string(*scalar));
+  return value != 0;
 }
 
 double to_real(OpName op, std::string_view name, py::handle object) {
@@ -185,7 +190,7 @@ DType to_dtype(OpName op, py::handle object, std::optional<DType> fallback) {
   names.reserve(kDTypes.size());
   for (const DTypeInfo& row : kDTypes) names.emplace_back(row.name);
   fail(ErrorKind::Type, "{}: dtype must be one of {}, got {}", op, join(names, ", "),
-       py::repr(object).cast<std::string>());
+       brief(object));
 }
 
 Device to_device_name(OpName op, py::handle object) {
@@ -195,7 +200,7 @@ Device to_device_name(OpName op, py::handle object) {
     wrong_type(op, "device", "a str such as 'cuda'", object);
   const auto device =
       is_text ? parse_device(object.cast<std::string_view>()) : object.cast<Device>();
-  backend_for(device);
+  check_exists(device);
   return device;
 }
 

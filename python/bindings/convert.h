@@ -15,8 +15,8 @@ Var& to_self(py::handle object);
 // Unset unless `object` is a Python or NumPy number.
 std::optional<Scalar> as_scalar(OpName op, py::handle object);
 
-// Whether isinstance(object, float), as a LiveFloat of varjit/_floats.py is.
-bool acts_as_float(py::handle object);
+// See varjit/_floats.py.
+bool is_live_float(py::handle object);
 
 // Unset unless `object` is a LiveFloat of the call that is being recorded.
 std::optional<Operand> as_live_float(py::handle object);

@@ -31,8 +31,9 @@ Var adopt_pointer(py::object owner, uintptr_t address, bool read_only, py::handl
   const DType type = to_dtype(op, dtype);
   const Shape sizes = to_dims(op, "shape", shape);
   check_shape(op, sizes);
-  Backend& first = backend_for({DeviceKind::Cuda, 0});
-  if (element_count(sizes) == 0) return to_var(full(sizes, false, type, {DeviceKind::Cuda, 0}));
+  const Device own = parse_device("cuda");
+  Backend& first = backend_for(own);
+  if (element_count(sizes) == 0) return to_var(full(sizes, false, type, own));
 
   Layout layout{0, row_major_strides(sizes)};
   auto multiples = static_cast<int64_t>(address);

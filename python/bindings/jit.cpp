@@ -82,7 +82,7 @@ py::tuple to_tuple(const FlatTree& flat) {
 void bind_jit(py::module_& m) {
   using namespace py::literals;
   m.def("_is_recording", [] { return is_recording; });
-  m.def("_flatten", [](py::handle tree, bool) {
+  m.def("_flatten", [](py::handle tree) {
     const FlatTree flat = flatten_tree(tree, TreeUse::Vars);
     return py::make_tuple(flat.structure, flat.arrays, flat.floats);
   });

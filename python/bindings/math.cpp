@@ -1,5 +1,6 @@
 // Reductions, scans, normalisations and products.
 #include "bindings/bindings.h"
+#include "bindings/leader.h"
 #include "ops/layers.h"
 #include "ops/matmul.h"
 #include "ops/support.h"
@@ -22,7 +23,7 @@ template <class F>
 Var in_dtype(OpName op, py::handle x, py::handle dtype, F f) {
   if (dtype.is_none()) return to_var(f(to_expr(op, x)));
   const DType wanted = to_dtype(op, dtype);
-  return to_var(cast(f(user_cast(op, to_expr(op, x), wanted)), wanted));
+  return to_var(cast(f(user_cast(op, to_expr(op, x, from_dtype(wanted)), wanted)), wanted));
 }
 
 void bind_reductions(py::module_& m, VarClass& var) {
@@ -128,10 +129,14 @@ void bind_normalizations(py::module_& m, VarClass& var) {
       "layer_norm",
       [](py::handle x, py::handle weight, py::handle bias, py::handle eps) {
         const OpName op = "layer_norm";
+        const auto is_plain = [](py::handle a) { return a.is_none() || as_var(a) != nullptr; };
+        const py::object beside = is_plain(x) && is_plain(weight) && is_plain(bias)
+                                      ? py::object()
+                                      : leader_of(py::make_tuple(x, weight, bias));
         const auto optional = [&](py::handle given) {
-          return given.is_none() ? Expr{} : to_expr(op, given, x);
+          return given.is_none() ? Expr{} : to_expr(op, given, beside);
         };
-        return to_var(layer_norm(to_expr(op, x, weight), optional(weight), optional(bias),
+        return to_var(layer_norm(to_expr(op, x, beside), optional(weight), optional(bias),
                                  to_real(op, "eps", eps)));
       },
       "x"_a, "weight"_a = py::none(), "bias"_a = py::none(), "eps"_a = 1e-5,

@@ -59,7 +59,7 @@ PYBIND11_MODULE(_core, m) {
   bind_cache(m);
   bind_plans(m);
   for (const char* name : {"Var", "DType", "Device", "Flags", "_Pattern", "_Explanation",
-                           "_Profile", "_Recorder", "_Replay"})
+                           "_Profile", "_Recorder", "_Replay", "_Guards", "_Sites", "_Tracer"})
     forbid_blank_objects(m.attr(name));
   describe_wrong_calls(m);
 }

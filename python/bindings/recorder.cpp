@@ -65,6 +65,7 @@ void Recorder::note_gradient(std::span<const Expr> outputs, std::span<const Expr
   Replay::Gradient gradient{inputs_among(targets)};
   if (gradient.targets.empty()) return;
   gradient.reached = inputs_among(ancestors(outputs, stand_ins));
+  for (const int input : cut_off(outputs, stand_ins)) gradient.reached.push_back(input);
   std::vector<Expr> real;
   real.reserve(inputs_.size());
   for (const Input& input : inputs_) real.push_back(input.real->expr());
@@ -116,6 +117,7 @@ std::pair<Replay, py::list> Recorder::finish(const py::list& outputs) {
     effects.updates.push_back({i, rebound, marking_of(input.shadow)});
     if (rebound) results.push_back(input.shadow.expr());
   }
+  effects.cuts = Cuts(sources, results);
   sources.insert(sources.end(), recording_.nodes.begin(), recording_.nodes.end());
   results.insert(results.end(), recording_.exchanges.begin(), recording_.exchanges.end());
   effects.exchanges = recording_.exchanges.size();

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "autodiff/backward.h"
+#include "bindings/loans.h"
 #include "runtime/evaluate.h"
 #include "runtime/exchanges.h"
 
@@ -84,6 +85,13 @@ py::object Replay::run(const py::list& inputs, std::span<const double> floats,
   nodes = is_rerun ? std::move(*results) : graph_.instantiate(std::move(nodes));
   for (const Expr& node : std::span(nodes).last(effects_.exchanges)) queue_exchange(node);
 
+  std::vector<Expr> before;
+  for (size_t i = 0; effects_.cuts.has_paths() && i < input_count; ++i)
+    before.push_back(to_self(inputs[i]).expr());
+  // A view of memory that is lent out would go on following the other library's writes.
+  for (Expr& node : nodes) {
+    if (is_lent(node)) node = copy(node);
+  }
   SmallVector<py::object, 4> made;
   auto result = nodes.begin();
   for (const bool marked : effects_.new_marks) {
@@ -96,17 +104,18 @@ py::object Replay::run(const py::list& inputs, std::span<const double> floats,
     Var& var = to_self(inputs[update.input]);
     if (update.rebound) {
       *result = unheld(*result);
-      if (update.marking == Marking::Leaf) record_losses(**result, *var.expr());
       var.rebind(*result++);
     }
     var.set_marked(update.marking != Marking::None);
   }
+  effects_.cuts.note(std::exchange(before, {}), nodes);
 
   if (is_launched) {
     if (!is_rerun) call.evaluate(nodes);
   } else if (!stays_pending) {
     for (const Expr& node : nodes) evaluate_if_due(node);
   }
+  if (!stays_pending) raise_due_fault();
   py::list outputs;
   for (const auto& [is_input, number] : effects_.outputs)
     outputs.append(is_input ? py::object(inputs[number]) : made[number]);

@@ -3,6 +3,7 @@
 // results and leaves no history can do without: see runtime/rerun.h.
 #pragma once
 
+#include "autodiff/cuts.h"
 #include "bindings/convert.h"
 #include "graph/subgraph.h"
 #include "ops/recording.h"
@@ -15,7 +16,7 @@ enum class Marking : uint8_t { None, Leaf, Derived };
 
 inline Marking marking_of(const Var& var) {
   if (!var.marked()) return Marking::None;
-  return var->tracked_inputs == 0 ? Marking::Leaf : Marking::Derived;
+  return var.is_leaf() ? Marking::Leaf : Marking::Derived;
 }
 
 // All that ops can see of a Var that they did not make.
@@ -65,6 +66,7 @@ class Replay {
     std::vector<bool> new_marks;
     std::vector<Update> updates;
     std::vector<Gradient> gradients;
+    Cuts cuts;
     size_t exchanges = 0;
     uint64_t draws = 0;
     std::optional<RandomState> reseeded;

@@ -111,10 +111,10 @@ void bind_runtime(py::module_& m) {
   m.def("synchronize", synchronize, "Waits for every kernel launched so far.");
   m.def("release_memory", release_memory,
         "Waits for each GPU, and gives back the memory that is kept for reuse.");
-  m.def("has_cuda", has_cuda, "Whether a GPU can be used. `varjit info` says why not.");
-  m.def("_count_gpus", [] {
-    return has_cuda() ? backend_for({DeviceKind::Cuda, 0}).device_count() : 0;
-  });
+  m.def("has_cuda", has_cuda,
+        "Whether there is a GPU to use. One that cannot be opened counts, and raises DeviceError\n"
+        "when it is used, unless flags.device is the CPU. `varjit info` says why not.");
+  m.def("_count_gpus", count_gpus);
   m.def("_describe_device",
         [](std::string_view name) { return backend_for(parse_device(name)).description(); });
   m.def("_describe_compiler",

@@ -44,8 +44,7 @@ struct Flattener {
       return open(tree, depth, tree);
     if (const py::object parts = parts_of(tree)) return open(parts, depth, tree);
     const py::module_ numpy = py::module_::import("numpy");
-    if (py::isinstance(tree, numpy.attr("floating")) ||
-        (acts_as_float(tree) && !PyFloat_Check(raw)))
+    if (is_live_float(tree) || py::isinstance(tree, numpy.attr("floating")))
       return add(flat.floats, tree, py::ellipsis());
     if (use == TreeUse::Arguments && py::hasattr(py::type::handle_of(tree), "__dlpack__") &&
         !py::isinstance(tree, numpy.attr("generic")))

@@ -11,8 +11,10 @@ from varjit import _core
 from varjit._core import DType, Var
 from varjit._dtypes import is_inexact
 from varjit._errors import GradError
-from varjit._function import Rule, frozen, keep_for_rule, with_rule
+from varjit._floats import frozen
+from varjit._function import Rule, keep_for_rule, with_rule
 from varjit._precision import is_widening, note_narrow
+from varjit._text import brief
 from varjit._types import DeviceLike, DTypeLike, Ints
 
 Gradient = Callable[[dict[str, Any], dict[str, Var]], Mapping[str, Var | None]]
@@ -91,7 +93,7 @@ def _described(name: str, output: object) -> tuple[Any, DType]:
     if isinstance(output, tuple | list) and len(output) == 2 and not isinstance(output[1], int):
         return output[0], _core._exact_dtype(output[1])
     raise TypeError(
-        f"code: output {name!r} must be a Var to be like, or (shape, dtype); got {output!r}"
+        f"code: output {name!r} must be a Var to be like, or (shape, dtype); got {brief(output)}"
     )
 
 

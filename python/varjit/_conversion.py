@@ -15,7 +15,7 @@ from varjit._types import DeviceLike, DTypeLike
 # NumPy rounds to these as varjit does. The other floats are rounded by a kernel.
 _NOT_NUMPY_FLOATS = (_core.bfloat16, _core.float8_e4m3fn, _core.float8_e5m2)
 _PYTHON_TYPES: dict[np.dtype[Any], type] = {np.dtype(float): float, np.dtype(complex): complex}
-_NUMBERS = (int, float, complex, np.generic, LiveFloat)
+_NUMBERS = (int, float, complex, np.generic)
 _DOUBLES = ("float64", "complex128")
 
 
@@ -58,9 +58,7 @@ def _to_host(data: object, kinds: set[type], dtype: DType | None) -> Host:
 
 def _own_dtype(x: object) -> str:
     """The name of an array's dtype, in any library. It is "" for Python's numbers and lists."""
-    if isinstance(x, np.generic) or not isinstance(x, float):  # which would read a LiveFloat
-        return str(getattr(x, "dtype", ""))
-    return ""
+    return str(getattr(x, "dtype", ""))
 
 
 def _double_beside(x: Var | None) -> Var:
@@ -136,7 +134,8 @@ def asarray(
         x = _shared(data, wanted, device)
         return marked(x, True) if requires_grad else x
     if type(data) is LiveFloat:
-        data = _core._full("asarray", (), cast(float, data), wanted, device)
+        own = wanted or getattr(data, "dtype", None)
+        data = _core._full("asarray", (), cast(float, data), own, device)
     kinds = set() if isinstance(data, Var) else leaf_types("asarray", data)
     if Var in kinds:
         data = _stacked(data, leader([*_leaves(data), wanted]))
@@ -179,7 +178,7 @@ def as_operand(data: object, other: object, assigned: bool) -> Var:
     elif beside.dtype.name in _DOUBLES:
         if any(issubclass(kind, complex | np.complexfloating) for kind in kinds):
             wanted = _core.complex128
-        elif any(issubclass(kind, float | LiveFloat) for kind in kinds):
+        elif any(issubclass(kind, float) for kind in kinds):
             wanted = _core.float64
     return asarray(data, wanted, device=device)
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from varjit import _core
 from varjit._core import Device, DType, Var
+from varjit._text import brief
 from varjit._types import DeviceLike, DTypeLike, Number
 
 API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
@@ -98,7 +99,9 @@ def isdtype(dtype: DTypeLike, kind: Kind) -> bool:
     if not isinstance(kind, str):
         return given == _core._dtype_of("isdtype", kind)
     if kind not in _KINDS and kind not in map(str, _KINDS["numeric"]):
-        raise ValueError(f"isdtype: kind must be a dtype or one of {list(_KINDS)}, got {kind!r}")
+        raise ValueError(
+            f"isdtype: kind must be a dtype or one of {list(_KINDS)}, got {brief(kind)}"
+        )
     return given in _KINDS.get(kind, (kind,))
 
 

@@ -31,4 +31,5 @@ class JitError(RuntimeError):
 
 def take_refusal() -> str | None:
     """The message of this thread's latest JitError, once. A function may have caught it."""
-    return vars(_latest).pop("refusal", None)
+    refusal: str | None = vars(_latest).pop("refusal", None)
+    return refusal

@@ -1,9 +1,9 @@
 """Python floats that vj.jit reads at each call.
 
-While a function is recorded, each float argument is a LiveFloat. So is a float of its state that has
-been seen to change. Arithmetic on one is noted on a tape, and done again for each call. Any other
-use, such as a comparison or `math.sqrt`, gives a plain value, and the recording then serves only the
-calls that give the same one.
+While a function is recorded, each float argument is a LiveFloat. So is a float of its state that
+has been seen to change. Arithmetic on one is noted on a tape, and done again for each call. Any
+other use, such as a comparison or `math.sqrt`, gives a plain value, and the recording then serves
+only the calls that give the same one.
 """
 
 import gc
@@ -146,7 +146,7 @@ def _arithmetic(f: Callable[..., Any]) -> tuple[Any, Any]:
 
 
 class LiveFloat:
-    """Passes isinstance(x, float), but is no subclass: C code would read one unnoticed."""
+    """Passes isinstance as its value would, but is no subclass: C code would read one unnoticed."""
 
     __slots__ = ("__weakref__", "_index", "_tape", "_value")
 
@@ -155,7 +155,7 @@ class LiveFloat:
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        return float
+        return type(self._value)
 
     def _variable(self) -> tuple[int, float] | None:
         """For the core, when an op takes this as an operand."""
@@ -198,6 +198,6 @@ class LiveFloat:
     __deepcopy__ = __copy__
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
+        if name.startswith("_") or not hasattr(self._value, name):
             raise AttributeError(name)
-        return getattr(frozen(self), name)
+        return getattr(self._value if name in ("dtype", "shape", "ndim") else frozen(self), name)

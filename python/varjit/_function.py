@@ -11,17 +11,12 @@ from varjit._conversion import asarray
 from varjit._core import Var
 from varjit._creation import zeros
 from varjit._dtypes import is_inexact
-from varjit._floats import LiveFloat
+from varjit._floats import LiveFloat, frozen
 from varjit._kept import Kept, keep
 from varjit._precision import note_narrow
 
 # From the seeds, the arguments and the saved Vars, to a gradient or None for each argument.
 Rule = Callable[[list[Any], list[Var], list[Var]], Sequence[object]]
-
-
-def frozen(number: Any) -> Any:
-    """A rule may run long after the call that jit recorded, when a LiveFloat is out of date."""
-    return float(number) if type(number) is LiveFloat else number
 
 
 def _leaves(tree: object) -> Iterator[Any]:
@@ -109,7 +104,7 @@ class _Hollow(NamedTuple):
     @classmethod
     def of(cls, tree: object, found: list[Var], freeze: bool) -> Self:
         """Adds the Vars to `found`."""
-        structure, arrays, floats = _core._flatten(tree, False)
+        structure, arrays, floats = _core._flatten(tree)
         if not arrays and not (freeze and LiveFloat in map(type, floats)):
             return cls(0, tree, None)
         found += arrays
@@ -124,7 +119,7 @@ class _Hollow(NamedTuple):
 
 def _paired(name: str, argument: Any, gradient: Any) -> Iterator[object]:
     """The part of `gradient` for each Var of `argument`."""
-    arrays = _core._flatten(argument, False)[1]
+    arrays = _core._flatten(argument)[1]
     floats = [x for x in arrays if is_inexact(x.dtype)]
     if gradient is None or not floats or isinstance(argument, Var):
         yield from [gradient] * len(arrays)
@@ -173,7 +168,7 @@ class Function:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         name = type(self).__name__
-        if _core._flatten(kwargs, False)[1]:
+        if _core._flatten(kwargs)[1]:
             raise TypeError(f"{name}: pass Vars by position, since backward answers by position")
         found: list[Var] = []
         forms = [_Hollow.of(argument, found, freeze=False) for argument in args]
@@ -187,7 +182,7 @@ class Function:
 
         items = list(result) if isinstance(result, list | tuple) else [result]
         places = [k for k, item in enumerate(items) if isinstance(item, Var)]
-        if not places or len(_core._flatten(items, False)[1]) > len(places):
+        if not places or len(_core._flatten(items)[1]) > len(places):
             raise TypeError(
                 f"{name}: forward must return a Var, or a flat tuple that holds some; "
                 f"got {type(result).__name__}"

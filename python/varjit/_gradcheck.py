@@ -18,6 +18,7 @@ from varjit._errors import GradcheckError
 from varjit._precision import widening
 from varjit._projections import random_shares, suspects, uphill
 from varjit._settings import mode
+from varjit._text import brief
 from varjit.sparse import Matrix
 
 _PROBES = 2  # random weightings of the outputs
@@ -326,12 +327,12 @@ def gradcheck(
     report, which is true, or raises GradcheckError.
     """
     if order not in (1, 2, 3):
-        raise ValueError(f"gradcheck: order must be 1, 2 or 3, got {order!r}")
+        raise ValueError(f"gradcheck: order must be 1, 2 or 3, got {brief(order)}")
     if step is not None and not 0 < step < math.inf:
-        raise ValueError(f"gradcheck: step must be above 0 and finite, got {step!r}")
+        raise ValueError(f"gradcheck: step must be above 0 and finite, got {brief(step)}")
     for name, value in (("rtol", rtol), ("atol", atol)):
         if value is not None and not 0 <= value < math.inf:
-            raise ValueError(f"gradcheck: {name} must be at least 0 and finite, got {value!r}")
+            raise ValueError(f"gradcheck: {name} must be at least 0 and finite, got {brief(value)}")
     arguments, random_state = _Arguments(args), _core._random_state()
     xs = arguments.values
 

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from varjit._dtypes import MAX_RANK
+from varjit._floats import LiveFloat
 
 Host: TypeAlias = np.ndarray[Any, Any]
 
@@ -37,11 +38,11 @@ def leaf_types(op: str, data: object, depth: int = 0) -> set[type]:
         refuse_masked(op, data)
         return {data.dtype.type}
     if not isinstance(data, NESTS):
-        return {type(data)}
+        return {data.__class__}  # which for a LiveFloat is its value's
     if depth >= MAX_RANK:
         raise ValueError(f"{op}: lists nest more than {MAX_RANK} deep, or hold themselves")
     types = set(map(type, data))
-    if any(issubclass(kind, (*NESTS, np.ndarray)) for kind in types):
+    if any(issubclass(kind, (*NESTS, np.ndarray, LiveFloat)) for kind in types):
         return set().union(*(leaf_types(op, item, depth + 1) for item in data))
     return types
 

@@ -315,7 +315,7 @@ def pad(x: ArrayLike, pad_width: Any, mode: str = "constant", *, constant_values
     for axis, (before, end) in enumerate(ends):
         if any(widths[axis]):
             if x.shape[axis] == 0:
-                raise ValueError(f"pad: mode {mode!r} cannot extend the empty axis {axis}")
+                raise ValueError(f"pad: mode {brief(mode)} cannot extend the empty axis {axis}")
             index = arange(-before, end, device=x.device)
             y = y.take(_padded_index(index, x.shape[axis], mode), axis)
     return y

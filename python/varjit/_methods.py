@@ -6,6 +6,7 @@ from types import ModuleType
 from varjit import (
     _core,
     _descriptive,
+    _in_place,
     _interchange,
     _manipulation,
     _meta_ops,
@@ -78,3 +79,4 @@ METHODS = {
 def install() -> None:
     for name, method in METHODS.items():
         setattr(Var, name, method)
+    _in_place.install()

@@ -11,6 +11,7 @@ from varjit import _core
 from varjit._core import Var, _axes, _axis, _operand
 from varjit._dtypes import finfo
 from varjit._manipulation import diagonal, matrices, moveaxis, operands
+from varjit._text import brief
 from varjit._types import ArrayLike, Ints, Number
 
 MAX_OPERANDS = 64  # of einsum, which weighs every pair at each step
@@ -103,7 +104,7 @@ def einsum(subscripts: str, /, *arrays: ArrayLike, optimize: Any = True) -> Var:
     if equation is None or equation[1].count(",") + 1 != len(arrays):
         raise ValueError(
             f"einsum: needs subscripts such as 'ij,jk->ik', with a term for each of the "
-            f"{len(arrays)} array(s); got {subscripts!r}"
+            f"{len(arrays)} array(s); got {brief(subscripts)}"
         )
     xs = operands("einsum", arrays)
     dtype = _core._result_type("einsum", bool, [x.dtype for x in xs], [])
@@ -121,7 +122,8 @@ def einsum(subscripts: str, /, *arrays: ArrayLike, optimize: Any = True) -> Var:
     output = _labels("..." + "".join(once) if equation[2] is None else equation[2], dotted)
     if len(set(output)) < len(output) or not sizes.keys() >= {*output} >= {*range(-dotted, 0)}:
         raise ValueError(
-            f"einsum: the output of {subscripts!r} must name labels of the inputs, once each, and "
+            f"einsum: the output of "
+            f"{brief(subscripts)} must name labels of the inputs, once each, and "
             "keep any ellipsis"
         )
 
@@ -250,6 +252,6 @@ def norm(
     else:
         raise ValueError(
             "norm: ord must be a number over one axis, or 'fro', 1, -1, inf or -inf over two; "
-            f"got {ord!r} over axes {axes}"
+            f"got {brief(ord)} over axes {axes}"
         )
     return (y if keepdims else y.squeeze(axes)).astype(dtype)

@@ -1,22 +1,16 @@
-"""Python state that vj.jit notices."""
+"""Opens the modules and optimisers that release 0.1.0 pickled, whose pickles name this class."""
 
-from varjit._creation import zeros
+from typing import Any
 
 
 class Switch:
-    """A bool whose other value makes `jit` record a function again, or find that recording.
+    """A bool, which was stored as one of two Vars."""
 
-    A recording lasts while the attributes that led to the Vars it closed over still do. So each
-    value is a Var, which is never evaluated.
-    """
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._value = state["_token"] is state["_tokens"][True]
 
-    def __init__(self, value: bool) -> None:
-        self._tokens = [zeros((), device="cpu") for _ in range(2)]
-        self.set(value)
-
-    def set(self, value: bool) -> None:
-        self._token = self._tokens[bool(value)]
+    def __reduce__(self) -> tuple[type, tuple[bool]]:
+        return bool, (bool(self),)
 
     def __bool__(self) -> bool:
-        _ = self._token.shape  # which makes a recording close over it
-        return self._token is self._tokens[True]
+        return bool(self._value)

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from varjit import _core
 from varjit._disassembly import disassemble
+from varjit._text import brief
 
 __all__ = [
     "Entry",
@@ -145,7 +146,7 @@ def entries(
     "used", "name", "target", "size", "time", "registers", "shared" or "spills".
     """
     if sort not in _ORDERS:
-        raise ValueError(f"cache: sort must be one of {', '.join(_ORDERS)}; got {sort!r}")
+        raise ValueError(f"cache: sort must be one of {', '.join(_ORDERS)}; got {brief(sort)}")
     chosen = (
         entry
         for entry in _sound(_files())
@@ -170,7 +171,7 @@ def show(key: str, form: str = "source") -> str:
     A CPU kernel has the compiler's assembly for "ptx", and its machine code for "sass".
     """
     if form not in ("source", "ptx", "sass"):
-        raise ValueError(f"cache: form must be 'source', 'ptx' or 'sass'; got {form!r}")
+        raise ValueError(f"cache: form must be 'source', 'ptx' or 'sass'; got {brief(form)}")
     found = entry(key)
     if form == "sass":
         return disassemble(_core._cache_binary(found.key), found.target)
@@ -205,7 +206,7 @@ def prune(*, size: int | None = None, days: float | None = None) -> int:
     """
     for name, value in (("size", size), ("days", days)):
         if value is not None and not value >= 0:
-            raise ValueError(f"cache: {name} must be 0 or more; got {value!r}")
+            raise ValueError(f"cache: {name} must be 0 or more; got {brief(value)}")
     room = _core._cache_capacity() if size is None else size
     now, unwanted = time.time(), []
     for file in _checked_files():

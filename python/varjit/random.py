@@ -14,6 +14,7 @@ from varjit._conversion import asarray, marked
 from varjit._core import DType, Var
 from varjit._dtypes import finfo
 from varjit._errors import JitError
+from varjit._text import brief
 from varjit._types import ArrayLike, DeviceLike, DTypeLike, Ints
 
 __all__ = [
@@ -53,7 +54,7 @@ def set_state(state: Mapping[str, int]) -> None:
         case {"seed": int(start), "draws": int(draws)} if 0 <= start | draws < 2**64:
             _core._set_random_state(start, draws)
         case _:
-            raise ValueError(f"set_state: needs a dict from get_state, got {state!r}")
+            raise ValueError(f"set_state: needs a dict from get_state, got {brief(state)}")
 
 
 def _is_standard(*parameters: float | Var) -> bool:
@@ -79,6 +80,19 @@ def _inside(x: Var, low: Var, high: Var) -> Var:
     )
 
 
+def _check_order(op: str, names: str, shape: object, first: object, second: object) -> None:
+    """NumPy's order, which ends with the shape, would otherwise pass for this one."""
+    if not isinstance(shape, int | float):
+        return
+    if isinstance(second, tuple | list) or (
+        shape == 0 and isinstance(first, int | float) and first
+    ):
+        raise TypeError(
+            f"{op}: takes (shape, {names}), with the shape first, as in {op}((3,), 0, 1); "
+            f"got ({brief(shape)}, {brief(first)}, {brief(second)})"
+        )
+
+
 def uniform(
     shape: Ints = (),
     low: float | Var = 0.0,
@@ -89,6 +103,7 @@ def uniform(
     requires_grad: bool = False,
 ) -> Var:
     """Uniform in [low, high). It is drawn in at least float32, and rounded once."""
+    _check_order("uniform", "low, high", shape, low, high)
     unit = _core._uniform(shape, dtype, device)
     rounded = _rounded_type("uniform", dtype, unit, low, high)
     if rounded == unit.dtype and _is_standard(low, high):
@@ -120,6 +135,7 @@ def normal(
     requires_grad: bool = False,
 ) -> Var:
     """Gaussian. It is drawn in at least float32, and rounded once."""
+    _check_order("normal", "mean, std", shape, mean, std)
     unit = _core._normal(shape, dtype, device)
     x = unit if _is_standard(mean, std) else unit * std + mean
     return marked(x.astype(_rounded_type("normal", dtype, unit, mean, std)), requires_grad)

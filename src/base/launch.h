@@ -45,6 +45,7 @@ struct Argument {
     Counters,     // integers that are zero before and after every kernel; `value` of them, or
                   // kCounterCount if that is more
     FaultRecord,  // where to report `node`'s fault
+    FaultTest,    // word `value` of the step's FaultTest
   };
   Source source = Source::Literal;
   int node = -1;

@@ -53,6 +53,7 @@ void record_losses(Node& heir, const Node& node) {
   if (&heir != &node) heir.lost.add(node.lost);
   walk_history({&node}, [&](Node& input) {
     heir.lost.add(input.lost);
+    heir.marked = std::max(heir.marked, input.marked);
     if (input.holders > 0) {
       input.lost_user = true;
       heir.lost.add(input.id);

@@ -63,6 +63,9 @@ struct NodeSpec {
   Dims params = {};
 };
 
+// What became of the marked Vars that held a node, or its freed history. The greatest counts.
+enum class Marked : uint8_t { Never, ByLostVar, ByKeptVar };
+
 struct Node : NodeSpec {
   Node(NodeSpec&& spec, Device where) : NodeSpec(std::move(spec)), device(where) {}
 
@@ -94,6 +97,7 @@ struct Node : NodeSpec {
   bool is_result = false;    // handed to the host, or by a gradient rule to the next
   bool is_prop = false;      // see runtime/rerun.h
   bool is_checked = false;   // made under flags.check_nan
+  Marked marked = Marked::Never;
 
   // See graph/history.h.
   Edge* users = nullptr;

@@ -25,7 +25,9 @@ class Var {
     if (older_ != nullptr) older_->link_ = link_;
     if (!expr_) return;
     if (--expr_->holders == 0 && expr_->references > 1 && expr_->evaluated()) abandon(*expr_);
-    set_marked(false);
+    if (!marked_) return;
+    expr_->marked = Marked::ByLostVar;
+    remove_mark(*expr_);
   }
 
   // Calls `f` with the node of each Var of the process. It must make and destroy none.
@@ -44,6 +46,7 @@ class Var {
 
   void set_marked(bool marked) {
     if (std::exchange(marked_, marked) == marked) return;
+    expr_->marked = Marked::ByKeptVar;
     marked ? add_mark(*expr_) : remove_mark(*expr_);
   }
 
@@ -51,7 +54,10 @@ class Var {
   // that a step which updates many Vars stays whole.
   void rebind(Expr expr) {
     ++expr->holders;
-    if (marked_) add_mark(*expr);
+    if (marked_) {
+      expr->marked = Marked::ByKeptVar;
+      add_mark(*expr);
+    }
     std::swap(expr_, expr);
     --expr->holders;
     if (marked_) remove_mark(*expr);

@@ -25,7 +25,7 @@ void transfer(Node& node) {
   const Expr source = node.inputs.front().input;
   const Extent extent = extent_of(*source);
   const int64_t bytes = extent.count * size_of(node.dtype);
-  backend_for(source->device).faults().test(source->value.buffer->faults);
+  backend_for(source->device).faults().await(source->value.buffer->faults);
   const std::shared_ptr<Buffer> staging = backend_for({}).allocate(bytes);
   download(*source, staging->data);
   Array array{staging, {source->value.layout.offset - extent.first, source->value.layout.strides}};
@@ -33,6 +33,7 @@ void transfer(Node& node) {
     array.buffer = backend_for(node.device).allocate(bytes);
     backend_for(node.device).upload(array.buffer->data, staging->data, bytes);
   }
+  array.buffer->faults = source->value.buffer->faults;
   commit(node, std::move(array));
 }
 

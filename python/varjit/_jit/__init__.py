@@ -1,8 +1,9 @@
 """Recording a function once, and replaying it for as long as that gives the same.
 
-A reading guide: `recording` makes and replays one recording. While the function runs, `tracing`
-shows the instructions that `bytecode` picks to the `observer` and its base in `accesses`, which
-write `guards`. `natives` lists what is known of C code. This file chooses among recordings.
+A reading guide: this file chooses among a function's recordings, `recorder` makes one, and
+`recording` replays it. While the function runs, `tracing` shows the instructions that `bytecode`
+picks to the `observer` and its base in `accesses`. They write `guards`, by what `natives` knows of
+C code.
 """
 
 import functools
@@ -12,6 +13,7 @@ from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 from varjit import _core
 from varjit._jit.arguments import Signature, Split, call_plainly, write_back
+from varjit._jit.recorder import record
 from varjit._jit.recording import Miss, Recording
 
 Parameters = ParamSpec("Parameters")
@@ -49,8 +51,8 @@ class _Entry:
 class _Jitted:
     def __init__(self, f: Callable[..., Any]) -> None:
         self._f = f
-        self.entries: dict[Signature, _Entry] = {}  # the oldest first
-        self._latest: list[Recording] = []
+        self._entries: dict[Signature, _Entry] = {}  # the oldest first
+        self._latest: list[tuple[object, Recording]] = []  # each with its arguments' types
         self._varying: set[str] = set()
         self._new_signatures = 0  # since the last replay
         self._has_warned = False
@@ -62,11 +64,12 @@ class _Jitted:
 
     def call(self, args: Any, kwargs: Any, split: Split) -> Any:
         signature, arrays, floats, objects, _ = split
-        entry = self.entries.get(signature) or self._add_entry(signature)
+        entry = self._entries.get(signature) or self._add_entry(signature)
         first_miss = None
         for recording in entry.recordings:
             result = recording.replay(arrays + objects, floats)
             if type(result) is not Miss:
+                recording.is_used = True
                 self._replays += 1
                 self._new_signatures = 0
                 if entry.debt:
@@ -77,13 +80,13 @@ class _Jitted:
         return self._run_python(entry, first_miss, args, kwargs, split)
 
     def _add_entry(self, signature: Signature) -> _Entry:
-        entry = self.entries[signature] = _Entry()
-        entry.recordings = [x for x in self._latest if x.signature[:2] == signature[:2]]
+        entry = self._entries[signature] = _Entry()
+        entry.recordings = [x for types, x in self._latest if types == signature[:2]]
         self._new_signatures += 1
         if self._new_signatures > _EAGER_SIGNATURES:
             entry.next_attempt = 2 * _RUN_COST
-        for oldest in list(self.entries)[:-_MAX_SIGNATURES]:
-            self.entries.pop(oldest, None)
+        for oldest in list(self._entries)[:-_MAX_SIGNATURES]:
+            self._entries.pop(oldest, None)
         return entry
 
     def _run_python(
@@ -103,24 +106,24 @@ class _Jitted:
 
         self._recordings += 1
         try:
-            recording = Recording(self._f, (args, kwargs), split, self._varying)
+            result, verdict = record(self._f, (args, kwargs), split, self._varying)
         except BaseException:
             entry.debt -= _RUN_COST  # so that what is refused once is refused each time
             raise
         is_in_debt = entry.debt >= _FREE_DEBT
         entry.next_attempt = entry.debt + min(entry.debt, _MAX_PAUSE) if is_in_debt else 0
-        entry.doubt = recording.doubt
-        self._cause = recording.doubt or self._cause
-        if recording.doubt is None:
-            self._forget_obsolete()
-            others = [x for x in entry.recordings if x.replays or not is_in_debt]
-            entry.recordings = [recording, *others][:_MAX_RECORDINGS]
-            self._latest = [recording, *self._latest][:_SHARED_RECORDINGS]
-        return vars(recording).pop("result")
+        if isinstance(verdict, str):
+            entry.doubt = self._cause = verdict
+            return result
+        self._forget_obsolete()
+        others = [x for x in entry.recordings if x.is_used or not is_in_debt]
+        entry.doubt, entry.recordings = None, [verdict, *others][:_MAX_RECORDINGS]
+        self._latest = [(split[0][:2], verdict), *self._latest][:_SHARED_RECORDINGS]
+        return result
 
     def _forget_obsolete(self) -> None:
-        self._latest = [x for x in self._latest if not x.is_obsolete()]
-        for entry in list(self.entries.values()):
+        self._latest = [(types, x) for types, x in self._latest if not x.is_obsolete()]
+        for entry in list(self._entries.values()):
             entry.recordings = [x for x in entry.recordings if not x.is_obsolete()]
 
     def _warn(self, cause: str) -> None:
@@ -134,9 +137,9 @@ class _Jitted:
 def jit(f: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
     """Gives what calling `f` gives, but replays its graph instead of running its Python.
 
-    A recording serves the calls with the same shapes and dtypes, for as long as all the Python state
-    that `f` read is unchanged. Vars and floats are read at each call, updates in place are replayed,
-    and random numbers are drawn afresh. If `f` changes Python state or does I/O, its Python runs at
+    A recording serves the calls with the same shapes and dtypes, while the Python state that `f`
+    read is unchanged. Vars and floats are read at each call, updates in place are replayed, and
+    random numbers are drawn afresh. If `f` changes Python state or does I/O, its Python runs at
     each call, and a warning says why; so does the result's `info()`. Reading a Var's value inside
     `f` raises JitError. Fusion never needs `jit`.
     """

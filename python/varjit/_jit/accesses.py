@@ -4,7 +4,7 @@ The tracer calls a method for each site (bytecode.py), before the instruction is
 the running function, the instruction's argument and its operands. A write is guarded as a read is:
 after the call, a guard that fails shows that the function has changed something.
 
-Operands are users' objects, so their types are taken by `type`, and nothing here calls their Python.
+Operands are users' objects. Their types are taken by `type`, since `isinstance` may run their code.
 """
 
 import sys
@@ -38,7 +38,7 @@ class Accesses:
     """Variables, attributes and items."""
 
     def __init__(self, writer: GuardWriter, tape: Tape, varying: Container[str]) -> None:
-        """`varying` names the floats that have been seen to change, and that replays should read."""
+        """`varying` names state that has been seen to change. Replays read its floats anew."""
         self.writer, self._tape, self._varying = writer, tape, varying
         self._registers = writer.registers
         self.float_registers: list[int] = []  # for the tape's further inputs

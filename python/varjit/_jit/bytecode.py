@@ -18,7 +18,7 @@ _GLOBALS = {"LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"}
 _CELLS = {"LOAD_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF"}
 _CALLS = {"PRECALL"} if sys.version_info < (3, 12) else {"CALL", "CALL_KW"}
 _TESTS = {"TO_BOOL", "UNARY_NOT"}
-# These move references about without looking at what they refer to. In 3.11, PRECALL stands for CALL.
+# These move references about, and do not look at what they refer to.
 _MOVES = (
     *("LOAD_FAST", "STORE_FAST", "DELETE_FAST", "LOAD_CONST", "LOAD_SMALL_INT", "LOAD_CLOSURE"),
     *("POP_TOP", "COPY", "SWAP", "PUSH_NULL", "NOP", "NOT_TAKEN", "RESUME", "KW_NAMES", "IS_OP"),
@@ -108,7 +108,7 @@ def _site(instruction: dis.Instruction, keywords: tuple[str, ...]) -> _Site | No
         return _Site("test", None, 1, always=False)
     if op == "MATCH_CLASS":
         return _Site("match", None, 3)
-    if op.startswith(_MOVES) or op.endswith("_NONE") or op == "CALL":
+    if op.startswith(_MOVES) or op.endswith("_NONE") or op == "CALL":  # seen at its PRECALL
         return None
     if instruction.opcode in (*dis.hasname, *dis.hasfree) and op != "STORE_NAME":
         raise Unsure(f"it has the instruction {op}")

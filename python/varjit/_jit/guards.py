@@ -38,7 +38,7 @@ _Place = tuple[Read, int, object]  # how a value is read, from which register, a
 
 _MAX_GUARDS = 1_000_000
 _BINARY = "add sub mul matmul truediv floordiv mod divmod pow lshift rshift and or xor".split()
-# What the interpreter, NumPy and varjit's core look up in a class without an instruction to show it.
+# What the interpreter, NumPy and varjit's core look up in a class, with no instruction to show it.
 _SPECIAL_NAMES = tuple(
     f"__{name}__"
     for name in (
@@ -80,7 +80,6 @@ class GuardWriter:
         self.pending: set[int] = set()
         self.registers: dict[int, int] = {}  # by an object's id
         self.witnesses: list[weakref.ref[Any]] = []  # the guards cannot pass once one is dead
-        self.has_seen_call = False
         self.made_classes: dict[int, type] = {}
         self._values: list[Any] = []  # by register, as are the next two
         self._names: list[str] = []
@@ -90,7 +89,7 @@ class GuardWriter:
         self._kinds: dict[int, tuple[type, Kind]] = {}
         self._root = self._add(None, "", constant=True)
 
-    def start(self, f: object, inputs: list[object]) -> None:
+    def start(self, f: object, inputs: list[Any]) -> None:
         """The inputs lie in containers that were made for the call, so they have escaped."""
         if not self.is_plain(f):
             self.constant(f)
@@ -346,7 +345,7 @@ class GuardWriter:
         for part in parts:
             self.expose(part, seen)
 
-    def first_change(self, inputs: list[object]) -> str | None:
+    def first_change(self, inputs: list[Any]) -> str | None:
         """What the call has changed, of all that it read or wrote."""
         self.guards.select(self._lasting)
         found = self.guards.check(inputs)

@@ -56,8 +56,8 @@ _PURE_MODULES = _words(
     "numpy varjit functools operator typing _abc _bisect _collections _functools _heapq "
     "_operator _sre _statistics _string _struct _typing _weakref"
 )
-# The exceptions among those modules' functions, and among any C type's methods. The observer follows
-# a direct call of those that read attributes.
+# The exceptions among those modules' functions, and among any C type's methods. The observer
+# follows a direct call of those that read attributes.
 _IMPURE = {
     "builtins": _words(
         "print input open eval exec breakpoint locals dir __import__ "
@@ -101,6 +101,7 @@ CACHED = type(functools.cache(len))
 _CONSTANTS = (
     *(type, types.ModuleType, types.CodeType, types.GenericAlias, types.UnionType),
     *(property, staticmethod, classmethod, contextvars.ContextVar, _core.Flags, CACHED),
+    _core._InPlace,
     *(*METHOD_DESCRIPTORS, *BOUND_NATIVES, *DATA_DESCRIPTORS),
     type(vars(abc.ABC)["_abc_impl"]),
     type(vars(_core.Var)["numpy"]),  # which makes a method of a C function
@@ -115,7 +116,12 @@ FIELDS: dict[type, tuple[str, ...]] = {
     staticmethod: ("__func__",),
     classmethod: ("__func__",),
 }
-VIEWS = (types.MappingProxyType, type({}.keys()), type({}.values()), type({}.items()))
+VIEWS: tuple[type, ...] = (
+    types.MappingProxyType,
+    type({}.keys()),
+    type({}.values()),
+    type({}.items()),
+)
 _CONTAINERS = (
     *(list, tuple, dict, set, frozenset, collections.deque, *VIEWS),
     *(types.SimpleNamespace, threading.local, weakref.ref),
@@ -181,6 +187,12 @@ def owner_of(callee: Any) -> Any:
         return None
     is_function = isinstance(getattr(callee, "__module__", None), str)
     return None if is_function else callee.__self__
+
+
+def owners_of_memory(array: Any) -> list[object]:
+    """A NumPy array, and what it is a view of."""
+    is_view = isinstance(array, np.ndarray) and array.base is not None
+    return [array, *(owners_of_memory(array.base) if is_view else ())]
 
 
 def is_numpy(callee: object) -> bool:

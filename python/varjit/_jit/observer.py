@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from varjit import _core
 from varjit._floats import LiveFloat, frozen
 from varjit._jit import natives
 from varjit._jit.accesses import Accesses, Awaits
@@ -22,14 +23,9 @@ _READS_ALL_ATTRIBUTES = (".__reduce__", ".__reduce_ex__", ".__getstate__", ".for
 _KEEPS_ARGUMENT = ("_with_rule", "_note_side_update")
 
 
-def root_of(array: Any) -> Any:
-    """What owns a NumPy array's memory."""
-    while isinstance(array, np.ndarray) and array.base is not None:
-        array = array.base
-    return array
-
-
 class Observer(Accesses):
+    has_seen_call = False  # as the recorder's own call of the function is one
+
     def call(self, f: FunctionType, names: Any, *operands: Any) -> Awaits | tuple[object, ...]:
         """The operands are the callee, its arguments and, if `names` is None, their names."""
         callee, values = operands[0], operands[1:]
@@ -38,6 +34,8 @@ class Observer(Accesses):
         if callee is type and len(values) == 1:  # varjit's own code must know a LiveFloat
             is_hidden = type(values[0]) is LiveFloat and not natives.is_in_library(f)
             return (type, values[0]._value) if is_hidden else None
+        if callee is id and (natives.is_in_library(f) or f.__module__ == "copy"):
+            return None  # which only tell objects apart by it
         if names is None:
             names, values = values[-1], values[:-1]
         count = len(values) - len(names)
@@ -50,7 +48,7 @@ class Observer(Accesses):
     def call_unpacked(
         self, _f: object, _: object, callee: object, args: Any, kwargs: Any = ()
     ) -> Awaits:
-        self.writer.has_seen_call = True
+        self.has_seen_call = True
         self.use(None, None, args, kwargs)
         # Other iterables could be used up. Whatever they hold has escaped.
         values = tuple(args) if type(args) in (tuple, list) else ()
@@ -60,6 +58,8 @@ class Observer(Accesses):
         cls = type(callee)
         if cls is MethodType:
             return self._call(callee.__func__, (callee.__self__, *args), kwargs)
+        if cls is _core._InPlace:
+            return self._call(callee.__wrapped__, args, kwargs)
         if cls is partial:
             return self._call(callee.func, (*callee.args, *args), callee.keywords | kwargs)
         if cls is FunctionType or type(look_up(cls, "__call__")) is FunctionType:
@@ -162,9 +162,8 @@ class Observer(Accesses):
 
     def _share(self, array: np.ndarray[Any, Any]) -> None:
         """The recording reads this very memory, whatever it then holds."""
-        self.writer.pin(array)
-        self.writer.pin(array.base)
-        self.writer.pin(root_of(array))
+        for owner in natives.owners_of_memory(array):
+            self.writer.pin(owner)
         for name in ("shape", "strides", "dtype"):
             self.attribute(array, name)
 

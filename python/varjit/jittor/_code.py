@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import varjit as vj
+from varjit._text import brief
 from varjit._types import DTypeLike, Ints
 from varjit.jittor._external import External, Spec, inputs_of, spec_of, specs_of
 from varjit.jittor._flags import flag_scope, flags
@@ -117,8 +118,8 @@ def code(
         )
     if not cpu_src or isinstance(cpu_grad_src, str):
         raise ValueError(
-            f"code: needs a string as cpu_src and a list as cpu_grad_src, got {cpu_src!r} and "
-            f"{cpu_grad_src!r}"
+            f"code: needs a string as cpu_src and a list as cpu_grad_src, got {brief(cpu_src)} and "
+            f"{brief(cpu_grad_src)}"
         )
     specs, arguments = specs_of("code", shape, dtype), inputs_of("code", inputs)
     if any(size < 0 for wanted, _ in specs for size in wanted):

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 import varjit as vj
 import varjit.jittor as jt
+from varjit._text import brief
 from varjit._types import DTypeLike
 from varjit.jittor._creation import array
 from varjit.jittor._handle import apply, narrowed, operand, unwrap, wrap
@@ -139,7 +140,7 @@ def unary(x: Data, op: DTypeLike) -> jt.Var:
         dtype = vj_dtype("unary", op)
     except (TypeError, ValueError):
         raise ValueError(
-            f"unary: op must be a dtype or one of {', '.join(_UNARY)}; got {op!r}"
+            f"unary: op must be a dtype or one of {', '.join(_UNARY)}; got {brief(op)}"
         ) from None
     return array(x, dtype)
 
@@ -147,7 +148,7 @@ def unary(x: Data, op: DTypeLike) -> jt.Var:
 def binary(x: Data, y: Data, p: str) -> jt.Var:
     """The binary op named `p`."""
     if p not in _BINARY:
-        raise ValueError(f"binary: the op must be one of {', '.join(_BINARY)}; got {p!r}")
+        raise ValueError(f"binary: the op must be one of {', '.join(_BINARY)}; got {brief(p)}")
     return _BINARY[p](x, y)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 import varjit as vj
 from varjit import _core
+from varjit._text import brief
 from varjit._types import DTypeLike, Ints
 from varjit.jittor._creation import zeros_like
 from varjit.jittor._function import Function
@@ -133,8 +134,9 @@ def numpy_code(
     """
     if not isinstance(backward, list | tuple) or not all(map(callable, (forward, *backward))):
         raise TypeError(
-            f"numpy_code: needs a forward function and a list of backward ones, got {forward!r} "
-            f"and {backward!r}"
+            f"numpy_code: needs a forward function and a list of backward ones, got "
+            f"{brief(forward)} "
+            f"and {brief(backward)}"
         )
     specs = specs_of("numpy_code", shape, dtype)
     if any(size < 0 for wanted, _ in specs for size in wanted):

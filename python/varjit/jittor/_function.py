@@ -39,9 +39,9 @@ class _Record:
         ]
 
     def save(self, attributes: dict[str, object]) -> list[vj.Var]:
-        held = {name: x for name, x in attributes.items() if _core._flatten(x, False)[1]}
+        held = {name: x for name, x in attributes.items() if _core._flatten(x)[1]}
         plain = {name: x for name, x in attributes.items() if name not in held}
-        structure, arrays, self.floats = _core._flatten(held, False)
+        structure, arrays, self.floats = _core._flatten(held)
         self.attributes = keep_for_rule((plain, structure))
         return arrays
 

@@ -22,6 +22,7 @@ import numpy as np
 import varjit as vj
 import varjit.jittor as jt
 from varjit import _core
+from varjit._host import host_array
 from varjit._types import DTypeLike, Number
 from varjit.jittor._flags import current_device, enable_grad, flags
 from varjit.jittor._types import Data, vj_dtype
@@ -153,7 +154,7 @@ def wrap(value: vj.Var, sources: Iterable[object] = ()) -> jt.Var:
 
 def upload(op: str, data: object, dtype: DTypeLike | None = None) -> vj.Var:
     """Host data, narrowed to 32 bits unless a dtype is given."""
-    host = np.asarray(data)
+    host = host_array(op, data)
     if dtype is not None:
         return vj.asarray(host, vj_dtype(op, dtype), device=current_device())
     narrows = flags.auto_convert_64_to_32 or not isinstance(data, np.ndarray | np.generic)

@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from varjit._state import assign_all, missing_from
+from varjit._text import brief
 from varjit._types import DeviceLike, DTypeLike
 from varjit.jittor._files import load, save
 from varjit.jittor._missing import left_out
@@ -37,7 +38,7 @@ class Module(Tree):
 
     @is_train.setter
     def is_train(self, mode: bool) -> None:
-        self._training.set(mode)
+        self._training = bool(mode)
 
     def is_training(self) -> bool:
         """False after `eval`."""
@@ -69,11 +70,12 @@ class Module(Tree):
         return [x for x in found if x.dtype.is_float() and id(x) not in kept]
 
     def astype(self, dtype: DTypeLike) -> Self:
-        """Casts each float Var in place, but the running statistics."""
+        """Casts each float Var in place; the running statistics only to float64."""
         wanted = vj_dtype("astype", dtype)
         if not wanted.is_float:
             raise TypeError(f"astype: a module needs a float dtype, got {dtype}")
-        for x in self._weights():
+        floats = [x for _, x in self.named_parameters() if x.dtype.is_float()]
+        for x in floats if wanted.name == "float64" else self._weights():
             x._restart(x._value.astype(wanted))
         return self
 
@@ -83,7 +85,7 @@ class Module(Tree):
     def state_dict(self, to: str | None = None) -> dict[str, Any]:
         """The Vars by their dotted names; with `to` "numpy", as arrays."""
         if to not in (None, "numpy"):
-            raise ValueError(f"state_dict: to must be None or 'numpy', got {to!r}")
+            raise ValueError(f"state_dict: to must be None or 'numpy', got {brief(to)}")
         return {name: x.numpy() if to else x for name, x, *_ in self._vars(Var)}
 
     def load_state_dict(self, state: Mapping[str, Any], strict: bool = False) -> None:

@@ -8,6 +8,7 @@ from typing import Protocol, Self, TypeAlias, overload
 import varjit as vj
 import varjit.jittor as jt
 from varjit import _core
+from varjit._text import brief
 from varjit._types import DTypeLike, Ints
 from varjit.jittor._elementwise import at_least_single
 from varjit.jittor._handle import narrowed, unwrap, wrap
@@ -124,7 +125,7 @@ def reduce(
 ) -> jt.Var:
     """The reduction with the binary op of that name, or "mean"."""
     if op not in _BY_NAME:
-        raise ValueError(f"reduce: op must be one of {', '.join(_BY_NAME)}; got {op!r}")
+        raise ValueError(f"reduce: op must be one of {', '.join(_BY_NAME)}; got {brief(op)}")
     return _BY_NAME[op](x, dim, keepdims, dims=dims, keepdim=keepdim)
 
 
@@ -167,7 +168,7 @@ def arg_reduce(
 ) -> tuple[jt.Var, jt.Var]:
     """The index of the first "max" or "min" along `dim`, and the value there."""
     if op not in ("max", "maximum", "min", "minimum"):
-        raise ValueError(f"arg_reduce: op must be 'max' or 'min', got {op!r}")
+        raise ValueError(f"arg_reduce: op must be 'max' or 'min', got {brief(op)}")
     value = unwrap("arg_reduce", x)
     axis = _core._axis("arg_reduce", dim, value.ndim)
     index = value.argmax(axis, True) if op.startswith("max") else value.argmin(axis, True)

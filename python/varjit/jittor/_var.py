@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Self, overload
 import numpy as np
 
 import varjit as vj
+from varjit._host import host_array
 from varjit._in_place import ASSIGN, MARK, SETITEM, in_place
 from varjit._types import DTypeLike
 from varjit.jittor import _creation, _elementwise, _meta, _reductions, _runtime, _shapes
@@ -93,7 +94,7 @@ class _Attributes(Handle):
     @data.setter
     @in_place("data", ASSIGN)
     def data(self, values: Data) -> None:
-        host = np.asarray(values)
+        host = host_array("data", values)
         if host.size != self.numel():
             raise ValueError(f"data: needs {self.numel()} elements, got {host.size}")
         old = self._value

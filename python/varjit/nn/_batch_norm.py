@@ -34,7 +34,7 @@ def batch_norm(
                 f"{x.shape[1:2]}"
             )
 
-    wide = widened(x)
+    wide, updates = widened(x), []
     if training:
         count = x.size // max(x.shape[1], 1)
         if count < 2:
@@ -44,14 +44,17 @@ def batch_norm(
         centred, scale, mean, variance = _batch_statistics(wide, eps)
         for state, value in ((running_mean, mean), (running_var, variance * (count / (count - 1)))):
             if state is not None:
-                _running.update(state, _moved(widened(state), value, momentum))
+                updates.append((state, _moved(widened(state), value, momentum)))
     elif running_mean is None or running_var is None:
         raise ValueError("batch_norm: needs running_mean and running_var, unless it is training")
     else:
         centred = wide * 0.5 - _spread(widened(running_mean) * 0.5, x)  # which cannot overflow
         scale = 2 * _core.rsqrt(running_var.astype(result_type(wide, running_var)) + eps)
     y = centred * _spread(scale if weight is None else scale * weight, x)
-    return (y if bias is None else y + _spread(bias, x)).astype(x.dtype)
+    y = (y if bias is None else y + _spread(bias, x)).astype(x.dtype)
+    for state, value in updates:
+        y = _running.update(state, value, y)
+    return y
 
 
 def _spread(values: Var, x: Var) -> Var:
@@ -83,7 +86,7 @@ def _moved(old: Var, new: Var, momentum: float | Var) -> Var:
 
 
 class BatchNorm(Module):
-    """`batch_norm` of any rank from 2. Its running statistics stay float32.
+    """`batch_norm` of any rank from 2. Its running statistics stay at least float32.
 
     With a `momentum` of None they are the plain mean over batches. Without `track_running_stats`
     there are none, and the batch's own are used after `eval` too.
@@ -119,7 +122,7 @@ class BatchNorm(Module):
         state = (self.running_mean, self.running_var, self.weight, self.bias)
         y = batch_norm(x, *state, training or batches is None, momentum, self.eps)
         if training and batches is not None:
-            _running.update(batches, batches + 1)
+            y = _running.update(batches, batches + 1, y)
         return y
 
 

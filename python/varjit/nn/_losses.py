@@ -6,12 +6,13 @@ from varjit import _core
 from varjit._conversion import asarray
 from varjit._core import Var
 from varjit._dtypes import isdtype
+from varjit._text import brief
 from varjit.nn._support import average, floats, headroom, widened
 
 
 def _check_reduction(op: str, reduction: str) -> None:
     if reduction not in ("mean", "sum", "none"):
-        raise ValueError(f'{op}: reduction must be "mean", "sum" or "none", got {reduction!r}')
+        raise ValueError(f'{op}: reduction must be "mean", "sum" or "none", got {brief(reduction)}')
 
 
 def cross_entropy(

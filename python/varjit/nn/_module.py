@@ -10,7 +10,6 @@ from varjit._conversion import asarray
 from varjit._core import Var
 from varjit._dtypes import isdtype
 from varjit._state import assign_all, listed, missing_from
-from varjit._switch import Switch
 from varjit._types import ArrayLike, DeviceLike, DTypeLike
 from varjit.nn._parts import Conversion, Part, Tree, attributes, leaves
 
@@ -25,12 +24,12 @@ class Module(Tree):
     whose name starts with an underscore is neither, but a Module there counts as any other.
     """
 
-    keeps_dtype: ClassVar[tuple[str, ...]] = ()  # the attributes that `astype` leaves alone
-    _training: Switch
+    keeps_dtype: ClassVar[tuple[str, ...]] = ()  # attributes that `astype` casts only to float64
+    _training: bool
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         self = super().__new__(cls)
-        self._training = Switch(True)  # so that a subclass need not call __init__
+        self._training = True  # so that a subclass need not call __init__
         if not _core._is_recording():
             living[id(self)] = self
         return self
@@ -174,7 +173,7 @@ class Module(Tree):
     def train(self, mode: bool = True) -> Self:
         """Sets `training` here and in each module within, as it is at first."""
         for module in self.modules():
-            module._training.set(mode)
+            module._training = bool(mode)
         return self
 
     def eval(self) -> Self:
@@ -185,13 +184,14 @@ class Module(Tree):
         """Replaces each float Var by a cast of it. An older optimiser then raises GradError."""
         if not isdtype(dtype, "real floating"):
             raise TypeError(f"astype: a module needs a float dtype, got {dtype}")
-        return self._replace(lambda x: x.astype(dtype) if x.dtype.is_float else x, True)
+        may_round = _core._dtype_of("astype", dtype) != _core.float64
+        return self._replace(lambda x: x.astype(dtype) if x.dtype.is_float else x, may_round)
 
     def to_device(self, device: DeviceLike) -> Self:
         """Replaces each Var by a copy on `device`. An older optimiser then raises GradError."""
         return self._replace(lambda x: x.to_device(device), False)
 
-    def _replace(self, convert: Callable[[Var], Var], is_cast: bool) -> Self:
+    def _replace(self, convert: Callable[[Var], Var], may_round: bool) -> Self:
         def converted(x: Var) -> Var:
             new = convert(x.detach())
             if (new.dtype, new.device) == (x.dtype, x.device):
@@ -205,7 +205,7 @@ class Module(Tree):
             (module, part, conversion(part))
             for module in self.modules()
             for part in module._own()
-            if not (is_cast and part.name in module.keeps_dtype)
+            if not (may_round and part.name in module.keeps_dtype)
         ]
         for module, part, new in changes:
             if new is not part.value:

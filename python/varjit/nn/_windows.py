@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from varjit._core import Var
+from varjit._text import brief
 from varjit.nn._support import floats
 
 Size = int | Sequence[int]  # for both axes, or for height and width
@@ -33,7 +34,7 @@ class Slide(NamedTuple):
 def pair(op: str, name: str, value: Size, least: int = 1) -> tuple[int, int]:
     parts = list(value) if isinstance(value, Sequence) else [value, value]
     if len(parts) != 2 or not all(hasattr(part, "__index__") for part in parts):
-        raise TypeError(f"{op}: {name} must be an int or two, got {value!r}")
+        raise TypeError(f"{op}: {name} must be an int or two, got {brief(value)}")
     if min(parts) < least:
         raise ValueError(f"{op}: {name} must be at least {least}, got {value}")
     return int(parts[0]), int(parts[1])
@@ -49,7 +50,7 @@ def slides(op: str, size: Size, stride: Size, padding: Size | str, dilation: Siz
     if padding == "valid":
         return bare
     if padding != "same":
-        raise ValueError(f'{op}: padding must be ints, "same" or "valid", got {padding!r}')
+        raise ValueError(f'{op}: padding must be ints, "same" or "valid", got {brief(padding)}')
     if strides != (1, 1):
         raise ValueError(f'{op}: padding "same" needs a stride of 1, got {stride}')
     return [s._replace(before=(s.span - 1) // 2, after=s.span // 2) for s in bare]

@@ -15,7 +15,6 @@ from varjit._conversion import asarray
 from varjit._core import DType, Var
 from varjit._creation import zeros, zeros_like
 from varjit._state import assign_all
-from varjit._switch import Switch
 from varjit.optim._gradients import are_finite, clipped, norm_of, working_dtype
 from varjit.optim._loss_scale import LossScale
 from varjit.optim._settings import Group, Hyperparameter, Setting
@@ -53,7 +52,7 @@ class Optimizer:
         self.param_groups = [self._group(group, defaults) for group in described]
         shared = defaults | {"max_grad_norm": max_grad_norm or 0.0}
         self._defaults = {key: Setting(self._name, key, x, device) for key, x in shared.items()}
-        self._clips = Switch(False)
+        self._clips = False
         self._set("max_grad_norm", max_grad_norm)
         self._allow_unused = allow_unused
 
@@ -65,7 +64,7 @@ class Optimizer:
         ]
         # Constants, which take no memory until `backward` is first called.
         self._sums = [zeros_like(p, working_dtype(p)) for p in self._params]
-        self._accumulates = Switch(False)
+        self._accumulates = False
         self._start_checks()
         # With these in memory, the first step needs the same kernels as the rest.
         _core.eval(self._params)
@@ -117,7 +116,7 @@ class Optimizer:
     def _set(self, name: str, value: Any) -> None:
         if name == "max_grad_norm":
             self._defaults[name].set(0.0 if value is None else value)
-            self._clips.set(value is not None)
+            self._clips = value is not None
             return
         settings = [group.settings[name] for group in self.param_groups if name not in group.own]
         for setting in settings:
@@ -186,7 +185,7 @@ class Optimizer:
     def _queue_backward(self, loss: Var, pull: Pullback) -> list[Var]:
         """Returns what to evaluate, which comes later: a gradient that a Var held would be kept."""
         gradients, rescaling = self._gradients(loss, pull)
-        self._accumulates.set(True)
+        self._accumulates = True
         sums = self._accumulated("backward")
         with no_grad():
             gradients = [total + g for total, g in zip(sums, gradients, strict=True)]
@@ -348,7 +347,7 @@ class Optimizer:
         arrays |= self._upgraded(state["arrays"])
         assign_all("load_state_dict", self._arrays(has_sums), arrays, strict=True)
         if has_sums:
-            self._accumulates.set(True)
+            self._accumulates = True
         else:
             self.zero_grad()
         for name, value in state["options"].items():

@@ -10,6 +10,7 @@ from typing import Any
 from varjit import _core
 from varjit._core import Device, Var
 from varjit._creation import full, zeros
+from varjit._text import brief
 
 # Each is at least 0, and below this.
 _LIMITS = {"betas": 1.0}
@@ -32,7 +33,7 @@ class Setting:
     def check(self, value: Any) -> list[Any]:
         what = f"{self._owner}: {self._name} must be"
         if self._is_pair and not (isinstance(value, tuple | list) and len(value) == 2):
-            raise TypeError(f"{what} two numbers, got {value!r}")
+            raise TypeError(f"{what} two numbers, got {brief(value)}")
         parts = list(value) if self._is_pair else [value]
         limit = _LIMITS.get(self._name, math.inf)
         for part in parts:

@@ -10,6 +10,7 @@ from varjit import _core
 from varjit._conversion import as_operand, asarray, marked
 from varjit._core import Device, DType, Var
 from varjit._host import leaf_types
+from varjit._in_place import in_place
 from varjit._text import brief
 from varjit._types import ArrayLike, DeviceLike, DTypeLike
 
@@ -164,6 +165,7 @@ class Matrix(ABC):
         return self._data
 
     @data.setter
+    @in_place("data", "Give the matrix a name first, or use with_data")
     def data(self, values: ArrayLike) -> None:
         if values is self._data:  # after an update in place
             return

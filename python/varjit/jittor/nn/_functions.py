@@ -7,6 +7,7 @@ from typing import Any
 
 import varjit as vj
 from varjit import nn
+from varjit._text import brief
 from varjit.jittor._flags import current_device
 from varjit.jittor._missing import left_out
 from varjit.jittor._var import Var
@@ -147,7 +148,7 @@ def pooled(
     if op == "minimum":
         return -max_pool2d(-x, *window, dilation, return_indices, ceil_mode)
     if op != "mean":
-        raise ValueError(f"pool: op must be 'maximum', 'minimum' or 'mean', got {op!r}")
+        raise ValueError(f"pool: op must be 'maximum', 'minimum' or 'mean', got {brief(op)}")
     if dilation not in (None, 1) or return_indices:
         raise ValueError("pool: a mean takes neither dilation nor return_indices")
     return avg_pool2d(x, *window, ceil_mode, count_include_pad)
@@ -224,7 +225,7 @@ def cross_entropy_loss(
     """
     if reduction not in ("mean", "sum", "none"):
         raise ValueError(
-            f"cross_entropy_loss: reduction must be 'mean', 'sum' or 'none', got {reduction!r}"
+            f"cross_entropy_loss: reduction must be 'mean', 'sum' or 'none', got {brief(reduction)}"
         )
 
     def loss(logits: vj.Var, target: vj.Var, weight: vj.Var | None) -> vj.Var:
