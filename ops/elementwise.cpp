@@ -2,7 +2,7 @@
 #include <array>
 
 #include "ops/recording.h"
-#include "ops/support.h"
+#include "ops/scaling.h"
 
 namespace vj {
 namespace {
@@ -46,7 +46,9 @@ Expr make(const ElementwiseOp& op, DType dtype, const Shape& shape, std::span<co
   for (const Expr& input : inputs) {
     if (is_fp8(input->dtype)) refuse_fp8(op.name, input->dtype);
   }
-  const DType working = op.typing.works == Works::Stored ? dtype : arithmetic_type(dtype);
+  DType working = op.typing.works == Works::Stored ? dtype : arithmetic_type(dtype);
+  // Rounding a large integer first would change its sine entirely.
+  if (op.arity == 1 && op.typing.works == Works::Inexact) working = exact_type(inputs[0]->dtype);
   return make_node({&op, result_of(op.typing.gives, dtype), shape, {static_cast<int64_t>(working)}},
                    inputs);
 }
@@ -70,10 +72,12 @@ Expr apply(const ElementwiseOp& op, const Expr& x) {
 
 Expr apply(const ElementwiseOp& op, const Operand& x, const Operand& y) {
   DType dtype = argument_type(op, result_type(op.name, x, y));
-  if (op.typing.gives == Gives::Bool && is_float(dtype) && !(x.array && y.array)) {
+  if (op.typing.gives == Gives::Bool && is_float(dtype)) {
     // Float32 would not tell large integers apart.
-    const Expr& array = x.array ? x.array : y.array;
-    if (array && is_integer(array->dtype) && size_of(array->dtype) >= 4) dtype = DType::Float64;
+    for (const Operand* operand : {&x, &y}) {
+      if (operand->array && exact_type(operand->array->dtype) == DType::Float64)
+        dtype = DType::Float64;
+    }
   }
   if (x.array && !y.array && op.name == "pow" && !is_fp8(dtype)) {
     const char* cheaper = property_of(y, [=](const Scalar& p) { return cheaper_power(p, dtype); });

@@ -1,7 +1,7 @@
 // The table of elementwise ops. Formulas are kernel source; see codegen_templates/common/math.h.
 #include <numbers>
 
-#include "ops/ops.h"
+#include "ops/scaling.h"
 
 namespace vj {
 namespace {
@@ -53,50 +53,79 @@ Expr share(P p, std::string_view reaches, const Expr& mine, const Expr& other) {
   return where(wins(mine, other), where(wins(other, mine), p.g * 0.5, p.g), 0);
 }
 
-// At x = 0 the textbook forms give 0 * inf where the limit is 0.
+// At x = 0 and at infinities, the textbook forms give 0 * inf where the limit is 0.
 Expr power_by_base(P p) {
-  return p.g * p.y * binary("pow", where(equal(p.x, 0) & equal(p.y, 0), 1, p.x), p.y - 1);
+  const Expr base = where(equal(p.x, 0) & equal(p.y, 0), 1, p.x);
+  // y - 1 would round a small y, so the division by x is then a step of its own.
+  const Expr divides = less(unary("abs", p.y), 0.5) & binary("not_equal", base, 0);
+  const Expr power = binary("pow", base, where(divides & unary("isfinite", base), p.y, p.y - 1));
+  const Expr factor = where(unary("isinf", p.y) & equal(power, 0), 0, p.y);
+  return p.g * (factor * power / where(divides, base, 1));
 }
 
 Expr power_by_exponent(P p) {
-  return p.g * p.out * unary("log", where(equal(p.x, 0) & at_most(0, unary("real", p.y)), 1, p.x));
+  const Expr flat =
+      (equal(p.x, 0) & at_most(0, unary("real", p.y))) | (unary("isinf", p.x) & equal(p.out, 0));
+  return p.g * p.out * unary("log", where(flat, 1, p.x));
 }
 
 Expr seed(P p) { return p.g; }
 Expr if_first(P p) { return where(equal(p.out, p.x), p.g, 0); }
 Expr if_second(P p) { return where(equal(p.out, p.x), 0, p.g); }
 Expr root_slope(P p) { return p.g / (p.out * 2); }
-Expr inverse_root_slope(P p) { return p.g * -0.5 * unary("cube", p.out); }
+Expr inverse_root_slope(P p) { return p.g * -0.5 * p.out * p.out * p.out; }
 Expr erf_slope(P p) { return p.g * (2 * inv_sqrtpi) * unary("exp", -(p.x * p.x)); }
 Expr times_i(const Expr& x) { return x * Scalar(std::complex<double>(0, 1)); }
 
-// Zero where the divisor is, for functions with a kink at the origin.
-Expr over(const Expr& x, const Expr& divisor) {
-  const Expr zero = equal(divisor, 0);
-  return where(zero, 0, x / where(zero, 1, divisor));
+// g / sqrt(low * high), for the inverse of a function. That is g / derivative(out), which is less
+// accurate, but knows which side of a branch cut a complex `x` is on.
+Expr inverse_slope(P p, std::string_view derivative, const Expr& low, const Expr& high) {
+  const Expr slope = unary("rsqrt", low) * unary("rsqrt", high);
+  if (!is_complex(p.x->dtype)) return p.g * slope;
+  const Expr opposed = less(unary("real", slope * unary(derivative, p.out)), 0);
+  return p.g * where(equal(unary("imag", low), 0) & opposed, -slope, slope);
 }
 
-// g / derivative(out), for the inverse of a function. A real `x` gives it more accurately, as
-// g / sqrt(low * high), but only `out` knows which side of a branch cut it is on.
-Expr inverse_slope(P p, std::string_view derivative, const Expr& low, const Expr& high) {
-  if (is_complex(p.x->dtype)) return p.g / unary(derivative, p.out);
-  return p.g * unary("rsqrt", low) * unary("rsqrt", high);
+Expr asinh_slope(P p) {
+  if (!is_complex(p.x->dtype)) return p.g / binary("hypot", p.x, 1);
+  return inverse_slope(p, "cosh", 1 - times_i(p.x), 1 + times_i(p.x));
+}
+
+// g * side / (x^2 + y^2), with no square formed.
+Expr angle_slope(P p, const Expr& side) {
+  const Expr radius = binary("hypot", p.x, p.y);
+  return p.g * divide_or_zero(divide_or_zero(where(unary("isinf", side), 0, side), radius), radius);
+}
+
+// g / (1 + x^2), likewise.
+Expr atan_slope(P p) {
+  if (is_complex(p.x->dtype)) return p.g / (1 + times_i(p.x)) / (1 - times_i(p.x));
+  const Expr radius = binary("hypot", p.x, 1);
+  return p.g / radius / radius;
+}
+
+// 1 / cosh(x)^2. From the output, as 1 - tanh(x)^2, it would cancel.
+Expr tanh_slope(const Expr& x) {
+  if (!is_complex(x->dtype)) return unary("sigmoid_slope", x * 2) * 4;
+  const Expr decay = unary("square", unary("exp", where(less(unary("real", x), 0), x, -x)));
+  return decay * 4 / unary("square", decay + 1);
 }
 
 Expr sign_slope(P p) {
   if (!is_complex(p.x->dtype)) return {};
-  return over(p.g - conj(p.out * p.out * p.g), unary("abs", p.x) * 2);
+  return divide_or_zero(p.g - conj(p.out * p.out * p.g), unary("abs", p.x) * 2);
 }
 
 // Equal infinities share the gradient, as other equal numbers do.
 Expr weighted(P p, const Expr& mine, const Expr& other) {
-  return p.g * unary("sigmoid", where(equal(mine, other) & unary("isinf", mine), 0, mine - other));
+  return p.g * unary("sigmoid", binary("gap", mine, other));
 }
 
 // clang-format off
 constexpr ElementwiseOp kTable[] = {
     row("add", "add", "x + y.", Any, "math::add({0}, {1})", 1, seed, seed),
     row("subtract", "sub", "x - y.", Numeric, "math::subtract({0}, {1})", 1, seed, [](P p) { return -p.g; }),
+    row("gap", "", nullptr, Real, "{0} == {1} ? 0 : {0} - {1}", 3, seed, [](P p) { return -p.g; }),  // 0 for equal infinities
     row("multiply", "mul", "x * y.", Any, "math::multiply({0}, {1})", 1,
         [](P p) { return p.g * p.y; }, [](P p) { return p.g * p.x; }),
     row("divide", "truediv", "x / y. Integers give float32.", Inexact, "{0} / {1}", 8,
@@ -115,9 +144,9 @@ constexpr ElementwiseOp kTable[] = {
     row("fmax", "", "The greater of x and y. NaN loses.", Ordered, "{0} < {1} || {0} != {0} ? {1} : {0}", 3, if_first, if_second),
     row("fmin", "", "The lesser of x and y. NaN loses.", Ordered, "{0} > {1} || {0} != {0} ? {1} : {0}", 3, if_first, if_second),
     row("atan2", "", "The angle whose tangent is x / y, from -pi to pi.", Real, "math::atan2({0}, {1})", 40,
-        [](P p) { return p.g * p.y / (p.x * p.x + p.y * p.y); }, [](P p) { return -p.g * p.x / (p.x * p.x + p.y * p.y); }),
+        [](P p) { return angle_slope(p, p.y); }, [](P p) { return angle_slope(p, -p.x); }),
     row("hypot", "", "sqrt(x**2 + y**2), without overflow.", Real, "math::hypot({0}, {1})", 25,
-        [](P p) { return p.g * over(p.x, p.out); }, [](P p) { return p.g * over(p.y, p.out); }),
+        [](P p) { return p.g * divide_or_zero(p.x, p.out); }, [](P p) { return p.g * divide_or_zero(p.y, p.out); }),
     row("logaddexp", "", "log(exp(x) + exp(y)), without overflow.", Real, "math::logaddexp({0}, {1})", 40,
         [](P p) { return weighted(p, p.x, p.y); }, [](P p) { return weighted(p, p.y, p.x); }),
     row("copysign", "", "The magnitude of x with the sign of y.", Real, "math::copysign({0}, {1})", 1,
@@ -134,7 +163,7 @@ constexpr ElementwiseOp kTable[] = {
     row("imag", "", "The imaginary part.", Part, "math::imag({0})", 0, [](P p) { return times_i(p.g); }),
     row("conj", "", "The complex conjugate.", Any, "math::conj({0})", 1, [](P p) { return conj(p.g); }),
     row("angle", "", "The argument of a complex number, from -pi to pi.", InexactPart, "math::atan2(math::imag({0}), math::real({0}))", 40,
-        [](P p) { return over(times_i(p.g), p.x); }),
+        [](P p) { return divide_or_zero(times_i(p.g), p.x); }),
     row("relu", "", "maximum(x, 0).", RealNumeric, "math::relu({0})", 1, [](P p) { return where(at_most(p.x, 0), 0, p.g); }),
     row("square", "", "x * x.", Numeric, "math::multiply({0}, {0})", 1, [](P p) { return p.g * (p.x * 2); }),
     row("cube", "", "x * x * x.", Numeric, "math::multiply(math::multiply({0}, {0}), {0})", 2,
@@ -151,9 +180,10 @@ constexpr ElementwiseOp kTable[] = {
     row("expm1", "", "exp(x) - 1, accurate near 0.", Inexact, "math::expm1({0})", 20, [](P p) { return p.g * unary("exp", p.x); }),
     row("log", "", "The natural logarithm.", Inexact, "math::log({0})", 20, [](P p) { return p.g / p.x; }),
     row("log1p", "", "log(1 + x), accurate near 0.", Inexact, "math::log1p({0})", 25, [](P p) { return p.g / (p.x + 1); }),
-    row("log2", "", "The logarithm to base 2.", Inexact, "math::log2({0})", 20, [](P p) { return p.g / (p.x * ln2); }),
-    row("log10", "", "The logarithm to base 10.", Inexact, "math::log10({0})", 20, [](P p) { return p.g / (p.x * ln10); }),
-    row("sigmoid", "", "1 / (1 + exp(-x)).", Real, "math::sigmoid({0})", 18, [](P p) { return p.g * p.out * (1 - p.out); }),
+    row("log2", "", "The logarithm to base 2.", Inexact, "math::log2({0})", 20, [](P p) { return p.g * (1 / ln2) / p.x; }),
+    row("log10", "", "The logarithm to base 10.", Inexact, "math::log10({0})", 20, [](P p) { return p.g * (1 / ln10) / p.x; }),
+    row("sigmoid", "", "1 / (1 + exp(-x)).", Real, "math::sigmoid({0})", 18, [](P p) { return p.g * unary("sigmoid_slope", p.x); }),
+    row("sigmoid_slope", "", nullptr, Real, "math::sigmoid_slope({0})", 20, [](P p) { return -p.g * p.out * unary("tanh", p.x * 0.5); }),
     row("erf", "", "The error function.", Real, "math::erf({0})", 25, erf_slope),
     row("erfc", "", "1 - erf(x), accurate for large x.", Real, "math::erfc({0})", 40, [](P p) { return -erf_slope(p); }),
 
@@ -161,20 +191,24 @@ constexpr ElementwiseOp kTable[] = {
     row("rad2deg", "", "Radians as degrees.", Real, "math::times({0}, 57.29577951308232)", 1, [](P p) { return unary("rad2deg", p.g); }),
     row("sin", "", "The sine.", Inexact, "math::sin({0})", 30, [](P p) { return p.g * unary("cos", p.x); }),
     row("cos", "", "The cosine.", Inexact, "math::cos({0})", 30, [](P p) { return -p.g * unary("sin", p.x); }),
-    row("tan", "", "The tangent.", Inexact, "math::tan({0})", 40, [](P p) { return p.g * (p.out * p.out + 1); }),
+    row("tan", "", "The tangent.", Inexact, "math::tan({0})", 40, [](P p) { return p.g * (is_complex(p.x->dtype) ? tanh_slope(times_i(p.x)) : p.out * p.out + 1); }),
     row("asin", "", "The inverse sine.", Inexact, "math::asin({0})", 30,
         [](P p) { return inverse_slope(p, "cos", 1 - p.x, 1 + p.x); }),
     row("acos", "", "The inverse cosine.", Inexact, "math::acos({0})", 30,
         [](P p) { return -inverse_slope(p, "sin", 1 - p.x, 1 + p.x); }),
-    row("atan", "", "The inverse tangent.", Inexact, "math::atan({0})", 30, [](P p) { return p.g / (p.x * p.x + 1); }),
+    row("atan", "", "The inverse tangent.", Inexact, "math::atan({0})", 30, atan_slope),
     row("sinh", "", "The hyperbolic sine.", Inexact, "math::sinh({0})", 25, [](P p) { return p.g * unary("cosh", p.x); }),
     row("cosh", "", "The hyperbolic cosine.", Inexact, "math::cosh({0})", 20, [](P p) { return p.g * unary("sinh", p.x); }),
-    row("tanh", "", "The hyperbolic tangent.", Inexact, "math::tanh({0})", 16, [](P p) { return p.g * (1 - p.out * p.out); }),
-    row("asinh", "", "The inverse hyperbolic sine.", Inexact, "math::asinh({0})", 40, [](P p) { return p.g / unary("cosh", p.out); }),
+    row("tanh", "", "The hyperbolic tangent.", Inexact, "math::tanh({0})", 16, [](P p) { return p.g * tanh_slope(p.x); }),
+    row("asinh", "", "The inverse hyperbolic sine.", Inexact, "math::asinh({0})", 40, asinh_slope),
     row("acosh", "", "The inverse hyperbolic cosine.", Inexact, "math::acosh({0})", 40,
         [](P p) { return inverse_slope(p, "sinh", p.x - 1, p.x + 1); }),
     row("atanh", "", "The inverse hyperbolic tangent.", Inexact, "math::atanh({0})", 40,
-        [](P p) { return p.g / ((1 - p.x) * (1 + p.x)); }),
+        [](P p) { return p.g / (1 - p.x) / (1 + p.x); }),
+
+    row("exponent", "", nullptr, Real, "math::exponent({0})", 4),
+    row("power_of_two", "", nullptr, Real, "math::power_of_two({0})", 4),
+    row("unit_scale", "", nullptr, Real, "math::unit_scale({0})", 3),
 
     row("floor", "", "The nearest whole number at or below x.", Ordered, "math::floor({0})", 1),
     row("ceil", "", "The nearest whole number at or above x.", Ordered, "math::ceil({0})", 1),

@@ -1,29 +1,68 @@
 // RMSNorm and LayerNorm are composed of primitives, which the scheduler makes one kernel. The
 // gradient recomputes the scale from x, which it must read anyway.
-#include "ops/support.h"
+#include <cmath>
+
+#include "ops/moments.h"
 
 namespace vj {
 namespace {
 
-Expr scale_of(const Expr& x, const Expr& eps) {
-  return unary("rsqrt", mean(unary("square", x), along(-1)) + eps);
-}
+// The rows of x, perhaps less their means, and the factor that normalises them. Unless their
+// squares are sure to stay in range, rows are first scaled by their greatest magnitudes.
+struct Rows {
+  // `floor` is sqrt(eps), or null for no scaling.
+  Rows(const Expr& x, const Expr& eps, const Expr& floor, bool centres) : r("norm", x, along(-1)) {
+    const Expr wide = cast(x, eps->dtype);
+    if (floor) scale = scale_for(wide, r, floor);
+    if (!centres) {
+      values = offsets = scaled(wide, scale);
+      factor = unary("rsqrt", mean(unary("square", values)) + scaled(scaled(eps, scale), scale));
+      return;
+    }
+    // The mean of 16-bit numbers has digits to spare.
+    const Deviations d(x, r, eps->dtype, {.scale = scale, .corrects = size_of(x->dtype) > 2});
+    values = d.values(), offsets = d.offsets, drift = d.drift;
+    const Expr variance = d.squares / d.count;
+    // In a huge row of equal numbers, eps is all there is and must not underflow.
+    if (scale) scale = where(equal(variance, 0) & less(eps * scale * scale, 0x1p-100), 1, scale);
+    factor = unary("rsqrt", variance + scaled(scaled(eps, scale), scale));
+  }
 
-// The inputs are x, eps and, if params[0], the weight.
-Exprs rms_norm_gradient(const Backward& b) {
+  Expr mean(const Expr& x) const { return r.sum(x) / r.count; }
+
+  Reduction r;
+  Expr scale, values, factor;
+  Expr offsets, drift;  // the values are their difference, which is known a pass later
+};
+
+// A node's inputs are x, eps, and then those of these that its params say it has.
+enum Optional : uint8_t { kFloor, kWeight, kBias };
+
+Exprs norm_gradient(const Backward& b, bool centres) {
+  const auto has = [&](Optional input) { return b.output->params[input] != 0; };
+  const size_t weight = has(kFloor) ? 3 : 2;
   const DType dtype = b[1]->dtype;
-  const bool weighted = b.output->params[0] != 0;
-  const Expr x = cast(b[0], dtype);
+  const Rows rows(b[0], b[1], has(kFloor) ? b[2] : Expr{}, centres);
   const Expr seed = cast(b.seed, dtype);
-  const Expr scale = scale_of(x, b[1]);
-  const Expr unit = x * scale;
-  const Expr g = weighted ? seed * cast(b[2], dtype) : seed;
-  Exprs gradients{(g - unit * (mean(g * x, along(-1)) * scale)) * scale};
-  if (weighted) gradients.insert(gradients.end(), {Expr{}, seed * unit});
+  const Expr unit = rows.values * rows.factor;
+  Expr g = has(kWeight) ? seed * cast(b[weight], dtype) : seed;
+  Expr overlap = rows.mean(g * rows.offsets);
+  if (centres) {
+    const Expr level = rows.mean(g);
+    if (rows.drift) overlap = overlap - rows.drift * level;
+    g = g - level;
+  }
+  Exprs gradients(weight);
+  gradients[0] = (g - unit * (overlap * rows.factor)) * scaled(rows.factor, rows.scale);
+  if (has(kWeight)) gradients.push_back(seed * unit);
+  if (has(kBias)) gradients.push_back(seed);
   return gradients;
 }
 
-constexpr Op kRmsNorm{"rms_norm", Kind::Composite, rms_norm_gradient};
+constexpr Op kRmsNorm{"rms_norm", Kind::Composite,
+                      [](const Backward& b) { return norm_gradient(b, false); }};
+constexpr Op kLayerNorm{"layer_norm", Kind::Composite,
+                        [](const Backward& b) { return norm_gradient(b, true); }};
 
 // The result's dtype, once x and eps are checked.
 DType normed_type(std::string_view op, const Expr& x, double eps) {
@@ -45,31 +84,35 @@ DType with_parameter(std::string_view op, std::string_view name, const Expr& x,
   return promote(op, dtype, parameter->dtype);
 }
 
+Expr normalized(const Op& op, const Expr& x, const Expr& weight, const Expr& bias, double eps) {
+  const DType dtype =
+      with_parameter(op.name, "bias", x, bias,
+                     with_parameter(op.name, "weight", x, weight, normed_type(op.name, x, eps)));
+  const DType working = promote(op.name, arithmetic_type(dtype), exact_type(x->dtype));
+  const Expr epsilon = full({}, eps, working, x->device);
+  const Expr floor =
+      stays_in_range(x, 2, working) ? Expr{} : full({}, std::sqrt(eps), working, x->device);
+  Exprs arguments;
+  arguments.reserve(6);  // with the value that composite() adds
+  for (const Expr* argument : {&x, &epsilon, &floor, &weight, &bias}) {
+    if (*argument) arguments.push_back(*argument);
+  }
+  return composite(op, std::move(arguments), {floor ? 1 : 0, weight ? 1 : 0, bias ? 1 : 0}, [&] {
+    const Rows rows(x, epsilon, floor, &op == &kLayerNorm);
+    const Expr unit = rows.values * rows.factor;
+    const Expr y = weight ? unit * weight : unit;
+    return cast(bias ? y + bias : y, dtype);
+  });
+}
+
 }  // namespace
 
 Expr layer_norm(const Expr& x, const Expr& weight, const Expr& bias, double eps) {
-  constexpr std::string_view kOp = "layer_norm";
-  const DType dtype = with_parameter(
-      kOp, "bias", x, bias, with_parameter(kOp, "weight", x, weight, normed_type(kOp, x, eps)));
-  const Expr wide = cast(x, arithmetic_type(dtype));
-  const Expr y = rms_norm(wide - mean(wide, along(-1)), weight, eps);
-  return cast(bias ? y + bias : y, dtype);
+  return normalized(kLayerNorm, x, weight, bias, eps);
 }
 
 Expr rms_norm(const Expr& x, const Expr& weight, double eps) {
-  const DType dtype =
-      with_parameter("rms_norm", "weight", x, weight, normed_type("rms_norm", x, eps));
-  const Expr epsilon = full({}, eps, arithmetic_type(dtype), x->device);
-  Exprs arguments;
-  arguments.reserve(4);  // with the value that composite() adds
-  arguments.push_back(x);
-  arguments.push_back(epsilon);
-  if (weight) arguments.push_back(weight);
-  return composite(kRmsNorm, std::move(arguments), {weight ? 1 : 0}, [&] {
-    const Expr wide = cast(x, epsilon->dtype);
-    const Expr unit = wide * scale_of(wide, epsilon);
-    return cast(weight ? unit * weight : unit, dtype);
-  });
+  return normalized(kRmsNorm, x, weight, {}, eps);
 }
 
 }  // namespace vj

@@ -1,5 +1,8 @@
 // Running sums, products, extremes and log-sums. Each is one monoid of the scan template.
-#include "ops/course.h"
+#include <cmath>
+
+#include "ops/product_gradient.h"
+#include "ops/scaling.h"
 
 namespace vj {
 namespace {
@@ -13,44 +16,14 @@ Expr scan(const Op& monoid, const Expr& x, const Course& course, const Scalar& i
 
 Exprs cumsum_gradient(const Backward& b) { return {Course::of(*b.output).back().sum(b.seed)}; }
 
-// In a logarithmic number of steps that only multiply, so every derivative is right at zeros.
-Expr cumprod_by_doubling(Expr x, const Course& course) {
-  if (course.exclusive) x = course.delay(x, 1, true);
-  for (int64_t steps = 1; steps < x->shape[course.axis]; steps *= 2)
-    x = x * course.delay(x, steps, true);
-  return x;
+// The seed that the inclusive scan of the same input would have had.
+Expr inclusive_seed(const Backward& b) {
+  const Course course = Course::of(*b.output);
+  return course.exclusive ? course.back().delay(b.seed, 1, false) : b.seed;
 }
 
-Exprs cumprod_second_gradient(const Backward& b) {
-  const auto product = [&](const Exprs& x) {
-    return cumprod_by_doubling(x[0], Course::of(*b.output));
-  };
-  const auto first = [&](const Exprs& x) { return differentiate(product, {x[0]}, x[1]).front(); };
-  return differentiate(first, {b[0], b[1]}, b.seed);
-}
-
-constexpr Op kCumprodGradient{"cumprod_gradient", Kind::Composite, cumprod_second_gradient};
-
-// Divides the products by each factor. The first zero instead gets the products that leave it out.
 Exprs cumprod_gradient(const Backward& b) {
-  const Course course = Course::of(*b.output);
-  return {composite(kCumprodGradient, {b[0], b.seed}, course.params(), [&] {
-    const Expr zero = equal(b[0], 0);
-    const Expr first = zero & equal(course.with(true).sum(zero), 0);
-    const Expr without =
-        cumprod(where(first, 1, b[0]), course.axis, course.reverse, course.exclusive);
-    const Expr total = course.back().sum(b.seed * conj(b.output));
-    return where(zero, course.back().sum(b.seed * conj(without)),
-                 where(equal(total, 0), 0, total / conj(b[0])));
-  })};
-}
-
-// The inclusive scan of the same input, and the seed that it would have had.
-std::pair<Expr, Expr> as_inclusive(const Backward& b) {
-  const Course course = Course::of(*b.output);
-  if (!course.exclusive) return {b.output, b.seed};
-  return {scan(*b.output->op, b[0], course.with(false), false),
-          course.back().delay(b.seed, 1, false)};
+  return {running_product_gradient(b[0], b.seed, Course::of(*b.output))};
 }
 
 // For each i, the sum of weigh(terms[j], y[i], y[j]) over the j that the scan meets from i on.
@@ -67,7 +40,9 @@ Expr sum_onwards(const Expr& terms, const Expr& y, const Course& course, F weigh
 // While the extreme stays the same, each result is shared by the elements so far that reach it.
 Exprs running_extreme_gradient(const Backward& b) {
   const Course course = Course::of(*b.output).with(false);
-  const auto [y, seed] = as_inclusive(b);
+  const Expr y =
+      Course::of(*b.output).exclusive ? scan(*b.output->op, b[0], course, false) : b.output;
+  const Expr seed = inclusive_seed(b);
   const auto same = [](const Expr& p, const Expr& q) {
     return equal(p, q) | (unary("isnan", p) & unary("isnan", q));
   };
@@ -81,18 +56,26 @@ Exprs running_extreme_gradient(const Backward& b) {
   return {where(hits, shares, 0)};
 }
 
+// The weights come from the running maxima and the sums below them. At a large offset, the results
+// themselves have too few digits.
 Exprs logcumsumexp_gradient(const Backward& b) {
-  const auto [y, seed] = as_inclusive(b);
+  const Course course = Course::of(*b.output);
   // Each ratio is at most 1. A part of -inf is a mask, and gets nothing.
   const auto share = [](const Expr& term, const Expr& part, const Expr& whole) {
-    const Expr drop = where(unary("isinf", part), binary("minimum", part, 0), part - whole);
-    return term * unary("exp", drop);
+    return term * unary("exp", where(equal(part, -HUGE_VAL), part, binary("gap", part, whole)));
   };
-  return {share(sum_onwards(seed, y, Course::of(*b.output), share), b[0], y)};
+  const auto shrink = [&](const Expr& term, const Expr& own, const Expr& earlier) {
+    return share(term, earlier, own);
+  };
+  const Expr peaks = detach(cummax(b[0], course.axis, course.reverse, false));
+  const Expr own = share(full({}, 1.0, peaks->dtype, peaks->device), b[0], peaks);
+  const Expr totals = sum_onwards(own, peaks, course.back(), shrink);
+  return {own * sum_onwards(divide_or_zero(inclusive_seed(b), totals), peaks, course, share)};
 }
 
 constexpr Op kCumsum{"cumsum", Kind::Scan, cumsum_gradient, "Sum"};
-constexpr Op kCumprod{"cumprod", Kind::Scan, cumprod_gradient, "Product"};
+constexpr Op kCumprod{"cumprod", Kind::Scan, nullptr, "Product"};
+constexpr Op kWideCumprod{"cumprod", Kind::Composite, cumprod_gradient};
 constexpr Op kCummax{"cummax", Kind::Scan, running_extreme_gradient, "Max"};
 constexpr Op kCummin{"cummin", Kind::Scan, running_extreme_gradient, "Min"};
 constexpr Op kLogcumsumexp{"logcumsumexp", Kind::Scan, logcumsumexp_gradient, "LogSumExp"};
@@ -100,11 +83,6 @@ constexpr Op kLogcumsumexp{"logcumsumexp", Kind::Scan, logcumsumexp_gradient, "L
 Course checked_course(const Op& op, const Expr& x, int64_t axis, bool reverse, bool exclusive) {
   refuse_fp8(op.name, x->dtype);
   return {normalize_axis(op.name, axis, x->rank()), reverse, exclusive};
-}
-
-Expr running_total(const Op& op, const Expr& x, const Course& course, const Scalar& identity) {
-  const Expr y = scan(op, cast(x, total_type(x->dtype)), course, identity);
-  return is_float(x->dtype) ? cast(y, x->dtype) : y;
 }
 
 // `bound` keeps the identity of a wider integer within the dtype.
@@ -118,11 +96,21 @@ Expr running_extreme(const Op& op, std::string_view bound, const Expr& x, const 
 }  // namespace
 
 Expr cumsum(const Expr& x, int64_t axis, bool reverse, bool exclusive) {
-  return running_total(kCumsum, x, checked_course(kCumsum, x, axis, reverse, exclusive), false);
+  const Course course = checked_course(kCumsum, x, axis, reverse, exclusive);
+  const Expr y = scan(kCumsum, cast(x, total_type(x->dtype)), course, false);
+  return is_float(x->dtype) ? cast(y, x->dtype) : y;
 }
 
 Expr cumprod(const Expr& x, int64_t axis, bool reverse, bool exclusive) {
-  return running_total(kCumprod, x, checked_course(kCumprod, x, axis, reverse, exclusive), true);
+  const Course course = checked_course(kCumprod, x, axis, reverse, exclusive);
+  const Expr factors = cast(x, total_type(x->dtype));
+  const auto compute = [&] {
+    return cast(scan(kCumprod, cast(x, product_type(x->dtype)), course, true), factors->dtype);
+  };
+  const Expr y = x->shape[course.axis] > 1
+                     ? composite(kWideCumprod, {factors}, course.params(), compute)
+                     : scan(kCumprod, factors, course, true);
+  return is_float(x->dtype) ? cast(y, x->dtype) : y;
 }
 
 Expr cummax(const Expr& x, int64_t axis, bool reverse, bool exclusive) {

@@ -1,5 +1,6 @@
 // Reductions over the rows that share an id. All are reproducible.
 #include "ops/picks.h"
+#include "ops/scaling.h"
 
 namespace vj {
 namespace {
@@ -34,6 +35,23 @@ Expr segment_extreme(std::string_view op, Combine how, const Expr& data, const E
   return Segments(op, data, ids, count).extreme(how, data);
 }
 
+// y * (g - sum(g * y)). That cancels for an element that is nearly certain, whose gradient comes
+// from sums over the others instead. The three sums share one pass.
+Exprs segment_softmax_gradient(const Backward& b) {
+  const Expr &y = b.output, &g = b.seed, &ids = b[1];
+  const Expr leads = less(0.75, y), minor = where(leads, 0, y);
+  Shape shape = y->shape;
+  const auto last = static_cast<int>(shape.size());
+  shape.push_back(1);
+  Exprs terms{g * y, g * minor, minor};
+  for (Expr& term : terms) term = reshape(term, shape);
+  const Expr sums = gather(segment_sum(concat(terms, last), ids, b.output->params[0]), ids, 0);
+  const auto total = [&](int64_t k) { return reshape(slice(sums, last, k, 1), y->shape); };
+  return {y * where(leads, g * total(2) - total(1), g - total(0))};
+}
+
+constexpr Op kSegmentSoftmax{"segment_softmax", Kind::Composite, segment_softmax_gradient};
+
 }  // namespace
 
 Expr segment_sum(const Expr& data, const Expr& ids, int64_t count) {
@@ -52,11 +70,13 @@ Expr segment_min(const Expr& data, const Expr& ids, int64_t count) {
 Expr segment_softmax(const Expr& data, const Expr& ids, int64_t count) {
   const Segments segments("segment_softmax", data, ids, count);
   const DType dtype = real_type("segment_softmax", data->dtype);
-  const Expr wide = cast(data, arithmetic_type(dtype));
-  const Expr peaks = detach(segments.extreme(Combine::Max, wide));
-  const Expr weights = unary("exp", wide - gather(peaks, segments.picks));
-  return cast(weights / gather(spread(weights, segments.picks, segments.shape), segments.picks),
-              dtype);
+  const Expr wide = cast(data, word_type(data->dtype));
+  const auto compute = [&] {
+    const Expr peaks = gather(segments.extreme(Combine::Max, wide), segments.picks);
+    const Expr weights = unary("exp", below_peak(wide, peaks, arithmetic_type(dtype)));
+    return weights / gather(spread(weights, segments.picks, segments.shape), segments.picks);
+  };
+  return cast(composite(kSegmentSoftmax, {wide, ids}, {count}, compute), dtype);
 }
 
 }  // namespace vj

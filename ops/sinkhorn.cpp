@@ -3,7 +3,7 @@
 #include <bit>
 
 #include "codegen/arguments.h"
-#include "ops/support.h"
+#include "ops/scaling.h"
 #include "schedule/access.h"
 #include "schedule/tiling.h"
 
@@ -17,10 +17,13 @@ constexpr int64_t kMaxKeptIterations = 64;  // whose divisors the gradient's ker
 constexpr int64_t kMaxUnrolledBytes = 800;  // of divisors that fit in registers too
 constexpr int kScaleBits = 60;              // that a row's or column's scale may drift by
 
-Expr by_definition(const Expr& logits, const Expr& eps, int64_t iterations) {
-  Expr m = softmax(widen(logits), -1) + eps;
+// A node's params are the iterations, the period, and whether eps is above 0.
+Expr by_definition(const Expr& logits, const Expr& eps, const Dims& params) {
+  // With no eps a whole column could underflow, so it is normalised from its logarithms.
+  Expr m = params[2] != 0 ? softmax(widen(logits), -1) + eps
+                          : softmax(log_softmax(widen(logits), -1), -2);
   const auto normalize = [&](int axis) { m = m * unary("reciprocal", sum(m, along(axis)) + eps); };
-  for (int64_t step = 0; step < iterations; ++step) {
+  for (int64_t step = 0; step < params[0]; ++step) {
     if (step > 0) normalize(-1);
     normalize(-2);
   }
@@ -28,8 +31,8 @@ Expr by_definition(const Expr& logits, const Expr& eps, int64_t iterations) {
 }
 
 Expr gradient_by_definition(const Expr& logits, const Expr& seed, const Expr& eps,
-                            int64_t iterations) {
-  const auto forward = [&](const Exprs& x) { return by_definition(x[0], eps, iterations); };
+                            const Dims& params) {
+  const auto forward = [&](const Exprs& x) { return by_definition(x[0], eps, params); };
   return differentiate(forward, {logits}, seed).front();
 }
 
@@ -41,8 +44,7 @@ int64_t period_of(int64_t side, double eps) {
                        static_cast<int64_t>(std::bit_width(static_cast<uint64_t>(4 * side - 1)));
 }
 
-// The batch of matrices that a call works on, and who holds each. Its params are the iterations
-// and the period.
+// The batch of matrices that a call works on, and who holds each.
 struct Matrices {
   explicit Matrices(const CallSite& site)
       : cuda(site.target.is_cuda()),
@@ -91,8 +93,9 @@ struct Matrices {
 
 Launches lower_forward(const CallSite& site) {
   const Matrices m(site);
-  Launch launch =
-      m.launch("sinkhorn", strf("Sinkhorn<{}, {}>", m.holder, site.params[1]), site.params[0]);
+  Launch launch = m.launch(
+      "sinkhorn", strf("Sinkhorn<{}, {}, {}>", m.holder, site.params[2] != 0, site.params[1]),
+      site.params[0]);
   launch.arguments = {site.inputs[0].argument, site.output.argument, Argument::literal(m.count),
                       Argument::literal(site.params[0]), site.inputs[1].argument};
   return launch;
@@ -103,10 +106,10 @@ Launches lower_gradient(const CallSite& site) {
   const int64_t iterations = site.params[0];
   const bool unrolled =
       m.cuda && (m.part_rows() + m.part_columns()) * iterations * m.bytes <= kMaxUnrolledBytes;
-  Launch launch = m.launch(
-      "sinkhorn_gradient",
-      strf("SinkhornGradient<{}, {}, {}, {}>", m.holder, site.params[1], iterations, unrolled),
-      3 * iterations);
+  Launch launch = m.launch("sinkhorn_gradient",
+                           strf("SinkhornGradient<{}, {}, {}, {}, {}>", m.holder,
+                                site.params[2] != 0, site.params[1], iterations, unrolled),
+                           3 * iterations);
   launch.arguments = {site.inputs[0].argument, site.inputs[1].argument, site.output.argument,
                       Argument::literal(m.count), site.inputs[2].argument};
   return launch;
@@ -114,7 +117,7 @@ Launches lower_gradient(const CallSite& site) {
 
 Exprs second_gradient(const Backward& b) {
   const auto first = [&](const Exprs& x) {
-    return gradient_by_definition(x[0], x[1], b[2], b.output->params[0]);
+    return gradient_by_definition(x[0], x[1], b[2], b.output->params);
   };
   return differentiate(first, {b[0], b[1]}, b.seed);
 }
@@ -127,7 +130,7 @@ Exprs sinkhorn_gradient(const Backward& b) {
   if (y.kind() == Kind::Call && y.params[0] <= kMaxKeptIterations) {
     return {call({&kGradient, y.dtype, y.shape, y.params}, {b[0], b.seed, b[1]})};
   }
-  return {gradient_by_definition(b[0], b.seed, b[1], y.params[0])};
+  return {gradient_by_definition(b[0], b.seed, b[1], y.params)};
 }
 
 constexpr Op kSmall{"sinkhorn", Kind::Call, sinkhorn_gradient, {}, 1, lower_forward};
@@ -145,14 +148,14 @@ Expr sinkhorn(const Expr& logits, int64_t iterations, double eps) {
          iterations);
   }
   check_eps("sinkhorn", eps);
-  const Expr x = cast(logits, real_type("sinkhorn", logits->dtype));
+  const DType dtype = real_type("sinkhorn", logits->dtype);
+  const bool shifts = is_integer(logits->dtype) && logits->size() > 0;  // before they are rounded
+  const Expr x = shifts ? below_peak(logits, max(logits, along(-1)), dtype) : cast(logits, dtype);
   const Expr epsilon = full({}, eps, arithmetic_type(x->dtype), x->device);
-  if (const int64_t side = std::max({shape.end()[-2], shape.back(), int64_t{1}});
-      side <= kMaxSide) {
-    return call({&kSmall, x->dtype, shape, {iterations, period_of(side, eps)}}, {x, epsilon});
-  }
-  return composite(kLarge, {x, epsilon}, {iterations},
-                   [&] { return by_definition(x, epsilon, iterations); });
+  const int64_t side = std::max({shape.end()[-2], shape.back(), int64_t{1}});
+  const Dims params{iterations, period_of(side, eps), eps > 0 ? 1 : 0};
+  if (side <= kMaxSide) return call({&kSmall, x->dtype, shape, params}, {x, epsilon});
+  return composite(kLarge, {x, epsilon}, params, [&] { return by_definition(x, epsilon, params); });
 }
 
 }  // namespace vj

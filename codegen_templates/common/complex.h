@@ -42,9 +42,15 @@ struct alignas(2 * sizeof(T)) Complex {
   friend VJ_INLINE Complex operator/(const Complex& z, const Complex& w) {
     if (w.im == 0) return {z.re / w.re, z.im / w.re};
     const bool steep = math::abs(w.re) < math::abs(w.im);
-    const T large = steep ? w.im : w.re, small = steep ? w.re : w.im;
-    const T x = steep ? z.im : z.re, y = steep ? z.re : z.im;
-    const T ratio = small / large, scale = large + small * ratio;
+    T large = steep ? w.im : w.re, small = steep ? w.re : w.im;
+    T x = steep ? z.im : z.re, y = steep ? z.re : z.im;
+    const T ratio = small / large;
+    // The sums below could overflow, or round to a subnormal.
+    constexpr T kHuge = sizeof(T) == 4 ? 0x1p126 : 0x1p1022, kTiny = 0x1p26 / kHuge;
+    const T size = math::maximum(math::abs(large), math::maximum(math::abs(x), math::abs(y)));
+    const T factor = size > kHuge ? T{0.5} : size < kTiny ? T{0x1p54} : T{1};
+    large *= factor, small *= factor, x *= factor, y *= factor;
+    const T scale = large + small * ratio;
     return {(x + y * ratio) / scale, (steep ? x * ratio - y : y - x * ratio) / scale};
   }
 };
@@ -226,10 +232,12 @@ template <class T>
 VJ_INLINE Complex<T> power(Complex<T> z, Complex<T> w) {
   if (z == T{} && w.re > 0) return {};
   if (w.im != 0 || w.re != rint(w.re) || abs(w.re) >= 100) return exp(w * log(z));
-  Complex<T> result = T{1};
-  for (auto n = static_cast<int>(abs(w.re)); n != 0; n >>= 1, z = z * z) {
-    if ((n & 1) != 0) result = result == T{1} ? z : result * z;
+  Complex<T> result = T{1}, square = z;
+  for (auto n = static_cast<int>(abs(w.re)); n != 0; n >>= 1, square = square * square) {
+    if ((n & 1) != 0) result = result == T{1} ? square : result * square;
   }
+  // Parts that overflowed may have met as inf - inf.
+  if (result - result != T{} && z - z == T{}) return exp(w * log(z));
   return w.re < 0 ? T{1} / result : result;
 }
 

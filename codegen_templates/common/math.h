@@ -266,6 +266,47 @@ VJ_INLINE T sigmoid(T x) {
   return 1 / (1 + exp(-x));
 }
 
+// sigmoid(x) * sigmoid(-x). It shares its exponential and division with a sigmoid(x) beside it.
+template <class T>
+VJ_INLINE T sigmoid_slope(T x) {
+  const T value = sigmoid(x);
+  return value * where(x > 0, value * exp(-x), 1 - value);
+}
+
+template <class T>
+struct Binade {
+  static constexpr int kShift = sizeof(T) == 4 ? 23 : 52, kBias = sizeof(T) == 4 ? 127 : 1023;
+
+  // The biased exponent, within the range where a power and its reciprocal are both normal.
+  static VJ_INLINE i32 of(T x) {
+    const auto biased = static_cast<i32>(bit_cast<Word<T>>(x) >> kShift) & (2 * kBias + 1);
+    return lesser(greater(biased, 1), 2 * kBias - 1);
+  }
+  static VJ_INLINE T power(i32 biased) {
+    return bit_cast<T>(static_cast<Word<T>>(static_cast<Word<T>>(biased) << kShift));
+  }
+};
+
+// floor(log2 |x|), within that range.
+template <class T>
+VJ_INLINE T exponent(T x) {
+  return static_cast<T>(Binade<T>::of(x) - Binade<T>::kBias);
+}
+
+// 2 ** -exponent(x).
+template <class T>
+VJ_INLINE T unit_scale(T x) {
+  return Binade<T>::power(2 * Binade<T>::kBias - Binade<T>::of(x));
+}
+
+// For a whole `n`, clamped to give a normal number.
+template <class T>
+VJ_INLINE T power_of_two(T n) {
+  constexpr T kLeast = 1 - Binade<T>::kBias, kMost = Binade<T>::kBias;
+  const T low = where(n > kLeast, n, T{kLeast});
+  return Binade<T>::power(static_cast<i32>(where(low < kMost, low, T{kMost})) + Binade<T>::kBias);
+}
+
 // Within an ulp, for templates whose accuracy allows it.
 template <class T>
 VJ_INLINE T fast_reciprocal(T x) {

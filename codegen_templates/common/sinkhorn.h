@@ -117,6 +117,30 @@ struct MatrixPart {
     each([&](int r, int c) { at[r][c] = has(r, c) ? math::fma(at[r][c], scales[r], eps) : 0; });
   }
 
+  // The start for an eps of 0, where a whole column could underflow. Each is scaled to have its
+  // greatest element near 1, which dividing it by its sum undoes.
+  VJ_INLINE void start_without_eps() {
+    const auto peaks = totals<true, Max>();
+    MatrixPart weights = *this;
+    each([&](int r, int c) { weights.at[r][c] = math::exp(at[r][c] - peaks[r]); });
+    const auto sums = weights.template totals<true, Sum>();
+    const auto scales = lines<true>([&](int r) { return math::fast_reciprocal(sums[r]); });
+    each([&](int r, int c) { at[r][c] = has(r, c) ? at[r][c] - peaks[r] : lowest<T>(); });
+    const auto tops = totals<false, Max>();
+    each([&](int r, int c) {
+      at[r][c] = has(r, c) ? math::exp(at[r][c] - tops[c]) * scales[r] : 0;
+    });
+  }
+
+  template <bool HasEps>
+  VJ_INLINE void begin(T eps) {
+    if constexpr (HasEps) {
+      start(eps);
+    } else {
+      start_without_eps();
+    }
+  }
+
   // keep(step, what the rows were divided by, and the columns). Step 0 leaves the rows alone.
   template <int Period, bool Unrolled, class F>
   VJ_INLINE void iterate(int iterations, T eps, F keep) {
@@ -179,7 +203,7 @@ struct MatrixPart {
   }
 };
 
-template <class Holder, int Period>
+template <class Holder, bool HasEps, int Period>
 struct Sinkhorn {
   using Tile = Holder;
   using Matrix = MatrixPart<Holder>;
@@ -194,7 +218,7 @@ struct Sinkhorn {
 
   static VJ_INLINE void run(const Args& a, Holder& holder) {
     Matrix m(holder, a.logits, lowest<T>());
-    m.start(a.eps);
+    m.template begin<HasEps>(a.eps);
     m.template iterate<Period, false>(static_cast<int>(a.iterations), a.eps, [](const auto&...) {});
     m.store(a.out);
   }
@@ -202,7 +226,7 @@ struct Sinkhorn {
 
 // Runs forwards again keeping only each line's divisor, then multiplies them back to recover each
 // state. If `Unrolled`, the divisors stay in registers too.
-template <class Holder, int Period, int Iterations, bool Unrolled>
+template <class Holder, bool HasEps, int Period, int Iterations, bool Unrolled>
 struct SinkhornGradient {
   using Tile = Holder;
   using Matrix = MatrixPart<Holder>;
@@ -219,7 +243,7 @@ struct SinkhornGradient {
     typename Matrix::template Lines<true> rows[Iterations];
     typename Matrix::template Lines<false> columns[Iterations];
     Matrix m(holder, a.logits, lowest<T>());
-    m.start(a.eps);
+    m.template begin<HasEps>(a.eps);
     m.template iterate<Period, Unrolled>(Iterations, a.eps,
                                          [&](int step, const auto& by_row, const auto& by_column) {
                                            rows[step] = by_row;

@@ -6,20 +6,41 @@ import numpy as np
 
 from varjit import _core
 from varjit._conversion import asarray
-from varjit._core import Var, _axes, _operand
+from varjit._core import DType, Var, _axes, _operand
 from varjit._creation import linspace, zeros
 from varjit._dtypes import finfo, is_inexact, result_type
 from varjit._manipulation import atleast_2d, moveaxis, operands, resized
+from varjit._statistics import compared
 from varjit._types import ArrayLike, Ints
 
 Shares = float | list[float]
 
 
+def _required(x: Var, ok: Var, given: object, message: str) -> Var:
+    """`x`, if `ok` holds. The error comes at once for host data, and for a Var with the read."""
+    if isinstance(given, Var) or _core._is_recording():
+        return _core._required(x, ok, message)
+    if not ok:
+        raise ValueError(message)
+    return x
+
+
+def _rises(x: Var) -> Var:
+    return (x[:-1] <= x[1:]).all()
+
+
+def _between(near: Var, far: Var, share: Var) -> Var:
+    """Up to half the way from `near` to `far`. Exact at a share of 0, and if they are equal."""
+    finite = near.isfinite() & far.isfinite()
+    rise = _core.where(finite, far, 0) * share - _core.where(finite, near, 0) * share
+    return near + _core.where(finite | (share == 0), rise, far)
+
+
 def _quantile(
     op: str, x: ArrayLike, q: Shares, whole: int, axis: Ints | None, keepdims: bool
 ) -> Var:
-    x, shares = _operand(op, x), np.asarray(q, np.float64) / whole
-    if not np.all((shares >= 0) & (shares <= 1)):
+    x, shares = _operand(op, x), np.asarray(q, np.float64)
+    if not np.all((shares >= 0) & (shares <= whole)):
         raise ValueError(f"{op}: q must be from 0 to {whole}, got {q}")
     if x.dtype.is_complex:
         raise TypeError(f"{op}: needs real numbers, got {x.dtype}")
@@ -29,12 +50,11 @@ def _quantile(
         raise ValueError(f"{op}: axes {axes} of {x.shape} hold no element")
     kept = [1 if d in axes else n for d, n in enumerate(x.shape) if keepdims or d not in axes]
     ordered = _core.sort(moveaxis(x, axes, range(len(axes))).reshape(count, *kept), 0)
-    position = asarray(shares * (count - 1), device=x.device, dtype=_core.float64)
-    below, above = position.floor(), position.ceil()
-    low, high = (ordered.take(i.astype(int), 0).astype(_core.float64) for i in (below, above))
-    share = (position - below).reshape(position.shape + (1,) * len(kept))
-    between = low * (1 - share) + high * share
-    y = _core.where(low == high, low, between)
+    position = asarray(shares * (count - 1) / whole, device=x.device, dtype=_core.float64)
+    nearest = position.rint()
+    other = nearest + (position - nearest).sign()
+    near, far = (ordered.take(i.astype(int), 0).astype(_core.float64) for i in (nearest, other))
+    y = _between(near, far, abs(position - nearest).reshape(position.shape + (1,) * len(kept)))
     y = _core.where(ordered[-1].isnan(), math.nan, y)
     return y.astype(x.dtype if x.dtype.is_float else float)
 
@@ -79,38 +99,46 @@ def average(
             )
         w = w.reshape(resized((1,) * x.ndim, axes[0], w.size))
     dtype = result_type(x, w, 1.0)
-    w = w.astype(result_type(dtype, float))
-    return ((x * w).sum(axis, keepdims) / w.sum(axis, keepdims)).astype(dtype)
+    w = w.astype(result_type(dtype, _core.float64))
+    if finfo(dtype).dtype == _core.float64:  # which has no wider type for the products
+        w = w * _core._scale_for("average", w, axis) * 0.25
+    return ((x * w).mean(axis, keepdims) / w.mean(axis, keepdims)).astype(dtype)
 
 
-def _covariance(
-    op: str, m: ArrayLike, y: ArrayLike | None, rowvar: bool, ddof: float
-) -> tuple[Var, Var]:
-    """In at least float32; and the variables."""
+def _variables(op: str, m: ArrayLike, y: ArrayLike | None, rowvar: bool) -> tuple[Var, DType]:
+    """As rows in double precision, less an offset for integers; and the result's dtype."""
     parts = operands(op, [m] if y is None else [m, y])
     if any(part.ndim > 2 for part in parts):
         raise ValueError(f"{op}: needs vectors or matrices, got {[part.shape for part in parts]}")
     x = _core.concat([atleast_2d(part if rowvar else part.T) for part in parts])
-    wide = x.astype(result_type(x, float))
-    centred = wide - wide.mean(1, True)
-    return centred @ centred.conj().T / max(x.shape[1] - ddof, 0), x
+    dtype = result_type(x, 1.0)
+    if x.dtype in (_core.int64, _core.uint64) and x.size > 0:
+        x = x.astype(_core.uint64) - x.min(1, True).astype(_core.uint64)
+    return x.astype(result_type(dtype, _core.float64)), dtype
 
 
-def _as_result(matrix: Var, x: Var) -> Var:
-    return matrix.squeeze().astype(x.dtype if is_inexact(x.dtype) else matrix.dtype)
+def _covariance(x: Var, ddof: float) -> Var:
+    for _ in range(2):  # the second takes off what the first mean lost to rounding
+        x = x - x.mean(1, True)
+    count = x.shape[1]
+    scale = 0.5 ** (count.bit_length() // 2 + 1)  # so that the sums fit if their means do
+    x = x * scale
+    return x @ x.conj().T / (max(count - ddof, 0) * scale * scale)
 
 
 def cov(m: ArrayLike, y: ArrayLike | None = None, rowvar: bool = True, *, ddof: float = 1) -> Var:
     """The covariances of variables that are the rows (or columns) of `m`, and then of `y`."""
-    return _as_result(*_covariance("cov", m, y, rowvar, ddof))
+    x, dtype = _variables("cov", m, y, rowvar)
+    return _covariance(x, ddof).squeeze().astype(dtype)
 
 
 def corrcoef(m: ArrayLike, y: ArrayLike | None = None, rowvar: bool = True) -> Var:
     """Pearson's correlations, of variables given as for `cov`."""
-    matrix, x = _covariance("corrcoef", m, y, rowvar, 0)
+    x, dtype = _variables("corrcoef", m, y, rowvar)
+    matrix = _covariance(x * _core._scale_for("corrcoef", x, 1), 0)
     scales = matrix.diagonal().real.rsqrt()
     matrix = matrix * scales * scales[:, None]
-    return _as_result(matrix if matrix.dtype.is_complex else matrix.clip(-1, 1), x)
+    return (matrix if dtype.is_complex else matrix.clip(-1, 1)).squeeze().astype(dtype)
 
 
 def bincount(x: ArrayLike, weights: ArrayLike | None = None, minlength: int = 0) -> Var:
@@ -131,8 +159,34 @@ def bincount(x: ArrayLike, weights: ArrayLike | None = None, minlength: int = 0)
 
 
 def digitize(x: ArrayLike, bins: ArrayLike, right: bool = False) -> Var:
-    """The bin that each element falls in, between rising edges."""
-    return _core.searchsorted(bins, x, "left" if right else "right")
+    """The bin that each element falls in, between edges that rise or fall."""
+    x, edges = compared("digitize", (x, bins))
+    if edges.ndim != 1:
+        raise ValueError(f"digitize: bins must be a vector, got shape {edges.shape}")
+    if edges.size < 2:
+        return edges.searchsorted(x, "left" if right else "right")
+    falls = edges[0] > edges[-1]
+    rising = _core.where(falls, edges[::-1], edges)
+    rising = _required(rising, _rises(rising), bins, "digitize: bins must rise or fall throughout")
+    found = rising.searchsorted(x, "left" if right else "right")
+    return _core.where(falls, edges.size - found, found)
+
+
+def _equal_edges(x: Var, given: ArrayLike, bins: int, range: tuple[float, float] | None) -> Var:
+    """In double precision."""
+    if bins < 1 or (range is not None and not -math.inf < range[0] <= range[1] < math.inf):
+        raise ValueError(
+            f"histogram: needs at least one bin and a finite, rising range, got {bins} and {range}"
+        )
+    _core._broadcast("histogram", (bins,))  # refuses an absurd number
+    ends = (0, 1) if range is None else range
+    if range is None and x.size > 0:
+        message = "histogram: x holds a NaN or an infinity, so it needs a range"
+        ends = x.min(), x.max()
+        ends = _required(ends[0], ends[0].isfinite() & ends[1].isfinite(), given, message), ends[1]
+    low, high = (asarray(end, _core.float64, device=x.device) for end in ends)
+    margin = (low == high) * 0.5
+    return linspace(low - margin, high + margin, bins + 1, _core.float64)
 
 
 def histogram(
@@ -141,24 +195,20 @@ def histogram(
     """The count in each bin, and the edges. `bins` is rising edges, or a number of equal bins over
     `range`, which by default is that of `x`. Only the last bin holds its upper edge.
     """
-    x = _operand("histogram", x).flatten()
     if isinstance(bins, int | np.integer):
-        if bins < 1 or (range is not None and not range[0] <= range[1]):
-            raise ValueError(
-                f"histogram: needs at least one bin and a rising range, got {bins} and {range}"
-            )
-        _core._broadcast("histogram", (int(bins),))  # refuses an absurd number
-        ends = range or ((x.min(), x.max()) if x.size > 0 else (0, 1))
-        low, high = (asarray(end, _core.float64, device=x.device) for end in ends)
-        margin = (low == high) * 0.5
-        dtype = finfo(result_type(x, float)).dtype
-        edges = linspace(low - margin, high + margin, int(bins) + 1, dtype)
+        values = _operand("histogram", x).flatten()
+        exact = _equal_edges(values, x, int(bins), range)
+        edges = exact.astype(finfo(result_type(values, float)).dtype)
+        limits = edges if is_inexact(values.dtype) else exact
     else:
-        edges = _operand("histogram", bins, x)
-        if edges.ndim != 1 or edges.size < 2:
-            raise ValueError(f"histogram: needs a vector of at least two edges, got {edges.shape}")
-    slots = edges.searchsorted(x, "right") - (x == edges[-1])
-    return zeros(edges.size + 1, int, device=x.device).scatter_add(slots, 1)[1:-1], edges
+        values, limits = compared("histogram", (x, bins))
+        if limits.ndim != 1 or limits.size < 2:
+            raise ValueError(f"histogram: needs a vector of at least two edges, got {limits.shape}")
+        limits = _required(limits, _rises(limits), bins, "histogram: the edges in bins must rise")
+        values, edges = values.flatten(), operands("histogram", (x, bins))[1]
+    # The first and last slots are for what lies outside.
+    slots = _core.where(values == limits[-1], limits.size - 1, limits.searchsorted(values, "right"))
+    return zeros(limits.size + 1, int, device=values.device).scatter_add(slots, 1)[1:-1], edges
 
 
 def interp(
@@ -169,18 +219,25 @@ def interp(
     right: float | None = None,
 ) -> Var:
     """The line through the points (xp, fp), with rising `xp`. Beyond its ends it is level."""
-    x, knots, values = operands("interp", (x, xp, fp))
+    given = operands("interp", (x, xp, fp))
+    dtype, values = result_type(*given, 1.0), given[2]
+    x, knots = compared("interp", (x, xp), values)
     if knots.ndim != 1 or knots.shape != values.shape or knots.size == 0:
         raise ValueError(
             f"interp: xp and fp must be vectors of one length, got {knots.shape} and {values.shape}"
         )
-    dtype = result_type(x, knots, values, 1.0)
     x, knots, values = (a.astype(result_type(a, _core.float64)) for a in (x, knots, values))
+    knots = _required(knots, _rises(knots), xp, "interp: xp must rise")
     after = knots.searchsorted(x, "right")
     low, high = (after - 1).maximum(0), after.minimum(knots.size - 1)
-    width = knots[high] - knots[low]
-    share = _core.where(width == 0, 0, x - knots[low]) / _core.where(width == 0, 1, width)
-    y = _core.where(x.isnan(), x, values[low] + (values[high] - values[low]) * share)
+    # From the nearer point, so that the farther one's value cannot swamp it.
+    rounds_up = knots[high] - x < x - knots[low]
+    near, far = _core.where(rounds_up, high, low), _core.where(rounds_up, low, high)
+    factor = _core.where((knots[far] - knots[near]).isinf(), 0.5, 1)
+    width = knots[far] * factor - knots[near] * factor
+    level = near == far
+    share = _core.where(level, 0, x - knots[near]) * factor / _core.where(level, 1, width)
+    y = _core.where(x.isnan(), x, _between(values[near], values[far], share))
     if left is not None:
         y = _core.where(x < knots[0], left, y)
     return (y if right is None else _core.where(x > knots[-1], right, y)).astype(dtype)

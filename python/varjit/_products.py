@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from varjit import _core
 from varjit._core import Var, _axes, _axis, _operand
-from varjit._dtypes import finfo
+from varjit._dtypes import finfo, is_inexact, result_type
 from varjit._manipulation import diagonal, matrices, moveaxis, operands
 from varjit._text import brief
 from varjit._types import ArrayLike, Ints, Number
@@ -195,7 +195,11 @@ def cross(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> Var:
     a, b = (moveaxis(x, _axis("cross", axis, x.ndim), -1) for x in operands("cross", (x1, x2)))
     if (a.shape[-1], b.shape[-1]) != (3, 3):
         raise ValueError(f"cross: needs vectors of 3, got {a.shape[-1]} and {b.shape[-1]}")
-    return moveaxis((a * b.roll(-1, -1) - a.roll(-1, -1) * b).roll(-1, -1), -1, axis)
+    dtype = result_type(a, b)
+    if is_inexact(dtype):  # exact products, since those of parallel vectors cancel
+        a = a.astype(result_type(dtype, float if dtype == _core.float16 else _core.float64))
+    y = (a * b.roll(-1, -1) - a.roll(-1, -1) * b).astype(dtype)
+    return moveaxis(y.roll(-1, -1), -1, axis)
 
 
 def outer(x1: ArrayLike, x2: ArrayLike, /) -> Var:
@@ -219,16 +223,12 @@ def trace(x: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Var:
     return diagonal(matrices("trace", x), offset, axis1, axis2).sum(-1)
 
 
-def _vector_norm(sizes: Var, ord: float, axes: tuple[int, ...]) -> Var:
+def _vector_norm(x: Var, ord: float, axes: tuple[int, ...]) -> Var:
     if math.isinf(ord):
-        return sizes.max(axes, True) if ord > 0 else sizes.min(axes, True)
+        return abs(x).max(axes, True) if ord > 0 else abs(x).min(axes, True)
     if ord in (0, 1):
-        return (sizes if ord == 1 else sizes != 0).sum(axes, True)
-    total = (sizes**ord).sum(axes, True)
-    if ord < 0:
-        return total ** (1 / ord)
-    zero = total == 0  # where the gradient is taken to be 0
-    return _core.where(zero, 0, _core.where(zero, 1, total) ** (1 / ord))
+        return (abs(x) if ord == 1 else x != 0).sum(axes, True)
+    return _core._vector_norm(x, axes, ord)
 
 
 def norm(
@@ -241,14 +241,14 @@ def norm(
     x = _operand("norm", x)
     axes = tuple(range(x.ndim)) if axis is None else _axes("norm", axis, x.ndim)
     dtype = finfo(_core._result_type("norm", x.dtype, [], [1.0])).dtype
-    sizes = abs(_widened(x) if x.dtype.is_float or x.dtype.is_complex else x.astype(dtype))
+    wide = _widened(x) if is_inexact(x.dtype) else x.astype(dtype)
     if ord is None or (ord == "fro" and len(axes) == 2):
-        y = _vector_norm(sizes, 2, axes)
-    elif isinstance(ord, Number) and len(axes) == 1:
-        y = _vector_norm(sizes, float(ord), axes)
+        y = _vector_norm(wide, 2, axes)
+    elif isinstance(ord, Number) and ord == ord and len(axes) == 1:
+        y = _vector_norm(wide, float(ord), axes)
     elif not isinstance(ord, str) and abs(ord) in (1, math.inf) and len(axes) == 2:
         summed, compared = axes if abs(ord) == 1 else axes[::-1]
-        y = _vector_norm(sizes.sum(summed, True), math.copysign(math.inf, ord), (compared,))
+        y = _vector_norm(abs(wide).sum(summed, True), math.copysign(math.inf, ord), (compared,))
     else:
         raise ValueError(
             "norm: ord must be a number over one axis, or 'fro', 1, -1, inf or -inf over two; "

@@ -1,15 +1,29 @@
 """Variants of the scans, reductions and comparisons."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from varjit import _core
 from varjit._conversion import asarray
 from varjit._core import Var, _axis, _operand
 from varjit._creation import full
-from varjit._dtypes import finfo, is_inexact, result_type
+from varjit._dtypes import finfo, is_inexact
 from varjit._manipulation import along, operands, resized
 from varjit._types import ArrayLike, DTypeLike, Ints, Number
+
+
+def compared(op: str, arrays: Sequence[ArrayLike], *beside: Var) -> list[Var]:
+    """As `operands`. Python's floats are rounded only to meet an array of narrower floats."""
+    pairs = [*zip(arrays, operands(op, [*arrays, *beside]), strict=False)]
+    loose = [x.dtype.is_float and isinstance(given, float | list | tuple) for given, x in pairs]
+    meets_narrower = any(
+        is_inexact(x.dtype) and x.dtype != _core.float64 and not is_loose
+        for (_, x), is_loose in zip(pairs, loose, strict=True)
+    )
+    return [
+        asarray(given, _core.float64, device=x.device) if is_loose and not meets_narrower else x
+        for (given, x), is_loose in zip(pairs, loose, strict=True)
+    ]
 
 
 def _cumulative(
@@ -98,33 +112,21 @@ def nansum(x: ArrayLike, axis: Ints | None = None, *, keepdims: bool = False) ->
 
 def nanmean(x: ArrayLike, axis: Ints | None = None, *, keepdims: bool = False) -> Var:
     """The mean of the elements that are not NaN."""
-    x = _operand("nanmean", x)
-    wide = x.astype(_core._result_type("nanmean", float, [x.dtype], []))
-    y = nansum(wide, axis, keepdims=keepdims) / (~x.isnan()).sum(axis, keepdims)
-    return y.astype(x.dtype) if is_inexact(x.dtype) else y
+    return _core._nanmean(x, axis, keepdims)
 
 
 def nanvar(
     x: ArrayLike, axis: Ints | None = None, *, ddof: float = 0, keepdims: bool = False
 ) -> Var:
     """The variance of the elements that are not NaN."""
-    x = _operand("nanvar", x)
-    wide = x.astype(result_type(x, float))
-    deviations = _core.where(x.isnan(), 0, wide - nanmean(wide, axis, keepdims=True))
-    count = (~x.isnan()).sum(axis, keepdims)
-    y = (deviations * deviations.conj()).real.sum(axis, keepdims) / _core.where(
-        count > ddof, count - ddof, 0
-    )
-    return y.astype(finfo(result_type(x, 1.0)).dtype)
+    return _core._nanvar(x, axis, keepdims, ddof)
 
 
 def nanstd(
     x: ArrayLike, axis: Ints | None = None, *, ddof: float = 0, keepdims: bool = False
 ) -> Var:
     """The standard deviation of the elements that are not NaN."""
-    x = _operand("nanstd", x)
-    y = nanvar(x.astype(result_type(x, float)), axis, ddof=ddof, keepdims=keepdims).sqrt()
-    return y.astype(finfo(result_type(x, 1.0)).dtype)
+    return _core._nanstd(x, axis, keepdims, ddof)
 
 
 def _nan_extreme(
@@ -174,7 +176,10 @@ def isclose(
     a: ArrayLike, b: ArrayLike, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
 ) -> Var:
     """Whether abs(a - b) <= atol + rtol * abs(b), or both are the same infinity."""
-    x, y = operands("isclose", (a, b))
+    x, y = compared("isclose", (a, b))
+    if {x.dtype.kind, y.dtype.kind} in ({"i"}, {"u"}):  # a float64 may not tell them apart
+        distance = x.maximum(y).astype(_core.uint64) - x.minimum(y).astype(_core.uint64)
+        return (x == y) | (distance <= atol + rtol * abs(y.astype(_core.float64)))
     wide = _core.complex128 if x.dtype.is_complex or y.dtype.is_complex else _core.float64
     x, y = (
         asarray(given if isinstance(given, Number) else z, wide, device=z.device)
@@ -193,7 +198,7 @@ def allclose(
 
 def array_equal(a: ArrayLike, b: ArrayLike, equal_nan: bool = False) -> bool:
     """Whether two arrays have the same shape and elements. Reads them."""
-    x, y = operands("array_equal", (a, b))
+    x, y = compared("array_equal", (a, b))
     if x.shape != y.shape:
         return False
     return bool(((x == y) | (x.isnan() & y.isnan()) if equal_nan else x == y).all())

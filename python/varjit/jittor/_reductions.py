@@ -148,7 +148,9 @@ def std(
     x: Data, dim: Ints | None = None, keepdims: bool = False, *, keepdim: bool = False
 ) -> jt.Var:
     """The standard deviation, which divides by n - 1."""
-    return var(x, dim, unbiased=True, keepdims=keepdims, keepdim=keepdim).sqrt()
+    value = at_least_single(unwrap("std", x))
+    axes = _axes("std", value.ndim, dim, None)
+    return wrap(vj.std(value, axes, bool(keepdims or keepdim), correction=1), [x])
 
 
 def norm(
@@ -157,10 +159,11 @@ def norm(
     """The 1-norm or 2-norm along `dim`. At zero its gradient is zero."""
     if p not in (1, 2):
         raise ValueError(f"norm: p must be 1 or 2, got {p}")
-    if p == 1:
-        return sum(jt.abs(x), dim, keepdims or keepdim)
-    squares = sum(jt.pow(x, 2), dim, keepdims or keepdim)
-    return jt.ternary(squares, jt.ternary(squares, squares, 1).sqrt(), 0)
+    value = at_least_single(unwrap("norm", x))
+    axes, keep = _axes("norm", value.ndim, dim, None), bool(keepdims or keepdim)
+    if p == 2:
+        return wrap(vj.norm(value, None, axes, keep), [x])
+    return wrap(narrowed(abs(value).sum(axes, keep), value), [x])
 
 
 def arg_reduce(
@@ -199,7 +202,10 @@ def argsort(
     value = unwrap("argsort", x)
     order = vj.argsort(value, dim, descending=descending)
     values = vj.take_along_axis(value, order, dim)
-    return wrap(order.astype(vj_dtype("argsort", dtype))), wrap(values, [x])
+    wanted, last = vj_dtype("argsort", dtype), value.shape[dim] - 1
+    if wanted.kind in "iu" and last > vj.iinfo(wanted).max:
+        raise ValueError(f"argsort: {wanted} cannot hold the index {last}")
+    return wrap(order.astype(wanted)), wrap(values, [x])
 
 
 def _scan(op: str, scan: Callable[[vj.Var, int], vj.Var], x: Data, dim: int | None) -> jt.Var:
