@@ -1,4 +1,5 @@
 // Dtype rules, broadcasting and the gradient for the rows of elementwise_table.cpp.
+#include <algorithm>
 #include <array>
 
 #include "ops/recording.h"
@@ -42,13 +43,29 @@ DType result_of(Gives gives, DType dtype) {
   return gives == Gives::Part ? part_type(dtype) : complex_type(dtype);
 }
 
-Expr make(const ElementwiseOp& op, DType dtype, const Shape& shape, std::span<const Expr> inputs) {
+// Whether the last digits of a large integer can matter, as they do to its sine or to a difference.
+bool needs_all_digits(const ElementwiseOp& op) {
+  constexpr std::array<std::string_view, 5> kCancelling{"add", "subtract", "remainder", "fmod",
+                                                        "floor_divide"};
+  return op.arity == 1 || op.typing.gives == Gives::Bool ||
+         std::ranges::count(kCancelling, op.name) > 0;
+}
+
+// The dtype that the formula is computed in, for arguments that are taken in `dtype`.
+DType working_type(const ElementwiseOp& op, DType dtype, const Expr& x, const Expr& y = {}) {
+  if (op.typing.works == Works::Stored) return dtype;
+  const auto would_round = [](const Expr& array) {
+    return array && is_integer(array->dtype) && exact_type(array->dtype) == DType::Float64;
+  };
+  const bool widens = is_float(dtype) && (would_round(x) || would_round(y)) && needs_all_digits(op);
+  return widens ? DType::Float64 : arithmetic_type(dtype);
+}
+
+Expr make(const ElementwiseOp& op, DType dtype, DType working, const Shape& shape,
+          std::span<const Expr> inputs) {
   for (const Expr& input : inputs) {
     if (is_fp8(input->dtype)) refuse_fp8(op.name, input->dtype);
   }
-  DType working = op.typing.works == Works::Stored ? dtype : arithmetic_type(dtype);
-  // Rounding a large integer first would change its sine entirely.
-  if (op.arity == 1 && op.typing.works == Works::Inexact) working = exact_type(inputs[0]->dtype);
   return make_node({&op, result_of(op.typing.gives, dtype), shape, {static_cast<int64_t>(working)}},
                    inputs);
 }
@@ -67,18 +84,12 @@ const char* cheaper_power(const Scalar& number, DType dtype) {
 }  // namespace
 
 Expr apply(const ElementwiseOp& op, const Expr& x) {
-  return make(op, argument_type(op, x->dtype), x->shape, {&x, 1});
+  const DType dtype = argument_type(op, x->dtype);
+  return make(op, dtype, working_type(op, dtype, x), x->shape, {&x, 1});
 }
 
 Expr apply(const ElementwiseOp& op, const Operand& x, const Operand& y) {
-  DType dtype = argument_type(op, result_type(op.name, x, y));
-  if (op.typing.gives == Gives::Bool && is_float(dtype)) {
-    // Float32 would not tell large integers apart.
-    for (const Operand* operand : {&x, &y}) {
-      if (operand->array && exact_type(operand->array->dtype) == DType::Float64)
-        dtype = DType::Float64;
-    }
-  }
+  const DType dtype = argument_type(op, result_type(op.name, x, y));
   if (x.array && !y.array && op.name == "pow" && !is_fp8(dtype)) {
     const char* cheaper = property_of(y, [=](const Scalar& p) { return cheaper_power(p, dtype); });
     if (cheaper != nullptr) return unary(cheaper, cast(x.array, dtype));
@@ -95,13 +106,14 @@ Expr apply(const ElementwiseOp& op, const Operand& x, const Operand& y) {
     return operand == &x ? apply(op, far, y) : apply(op, x, far);
   }
   const Device device = device_of(x, y);
+  const DType working = working_type(op, dtype, x.array, y.array);
   const auto input = [&](const Operand& operand) {
-    return operand.array ? operand.array : full_of({}, operand, arithmetic_type(dtype), device);
+    return operand.array ? operand.array : full_of({}, operand, arithmetic_type(working), device);
   };
   const std::array<Expr, 2> inputs{input(x), input(y)};
   const Shape &left = inputs[0]->shape, &right = inputs[1]->shape;
-  if (right.empty() || left == right) return make(op, dtype, left, inputs);
-  return make(op, dtype, broadcast_shapes(op.name, left, right), inputs);
+  if (right.empty() || left == right) return make(op, dtype, working, left, inputs);
+  return make(op, dtype, working, broadcast_shapes(op.name, left, right), inputs);
 }
 
 Expr unary(std::string_view op, const Expr& x) { return apply(find_op(op), x); }

@@ -206,8 +206,9 @@ constexpr ElementwiseOp kTable[] = {
     row("atanh", "", "The inverse hyperbolic tangent.", Inexact, "math::atanh({0})", 40,
         [](P p) { return p.g / (1 - p.x) / (1 + p.x); }),
 
-    row("exponent", "", nullptr, Real, "math::exponent({0})", 4),
-    row("power_of_two", "", nullptr, Real, "math::power_of_two({0})", 4),
+    row("mantissa", "", nullptr, Inexact, "{0} * math::unit_scale(math::greatest_part({0}))", 4),
+    row("exponent", "", nullptr, InexactPart, "math::exponent(math::greatest_part({0}))", 6),
+    row("ldexp", "", nullptr, Inexact, "math::load_exponent({0}, math::real({1}))", 10),
     row("unit_scale", "", nullptr, Real, "math::unit_scale({0})", 3),
 
     row("floor", "", "The nearest whole number at or below x.", Ordered, "math::floor({0})", 1),

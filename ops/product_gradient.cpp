@@ -6,24 +6,20 @@ namespace vj {
 namespace {
 
 // mantissa * 2 ** exponent. The exponent is a whole float, so its range has no practical limit.
+// That of 0 is far below any other.
 struct Extended {
-  static constexpr double kExponentOfZero = -0x1p100;
-
   Expr mantissa, exponent;
 
   // With a mantissa near 1.
-  static Extended of(const Expr& x, const Operand& exponent = 0) {
-    const Expr size = is_complex(x->dtype) ? binary("maximum", unary("abs", unary("real", x)),
-                                                    unary("abs", unary("imag", x)))
-                                           : x;
-    return {x * unary("unit_scale", size),
-            where(equal(size, 0), kExponentOfZero, unary("exponent", size) + exponent)};
+  static Extended of(const Expr& x) { return {unary("mantissa", x), unary("exponent", x)}; }
+  static Extended of(const Expr& x, const Expr& exponent) {
+    return {unary("mantissa", x), unary("exponent", x) + exponent};
   }
 
   // 0 where `weight` is, even beside a factor that is not finite: an unused result passes nothing.
   Extended weighted(const Extended& weight) const {
-    return of(where(equal(weight.mantissa, 0), 0, mantissa * weight.mantissa),
-              exponent + weight.exponent);
+    return {where(equal(weight.mantissa, 0), 0, mantissa * weight.mantissa),
+            exponent + weight.exponent};
   }
 
   Extended times(const Extended& other) const {
@@ -32,16 +28,12 @@ struct Extended {
 
   Extended plus(const Extended& other) const {
     const Expr top = binary("maximum", exponent, other.exponent);
-    return of(mantissa * unary("power_of_two", exponent - top) +
-                  other.mantissa * unary("power_of_two", other.exponent - top),
+    return of(binary("ldexp", mantissa, exponent - top) +
+                  binary("ldexp", other.mantissa, other.exponent - top),
               top);
   }
 
-  // In two steps, since the power itself may be out of range.
-  Expr value() const {
-    const Expr half = unary("floor", exponent * 0.5);
-    return mantissa * unary("power_of_two", half) * unary("power_of_two", exponent - half);
-  }
+  Expr value() const { return binary("ldexp", mantissa, exponent); }
 };
 
 // The product of the factors that the course meets before each.

@@ -36,18 +36,20 @@ Expr segment_extreme(std::string_view op, Combine how, const Expr& data, const E
 }
 
 // y * (g - sum(g * y)). That cancels for an element that is nearly certain, whose gradient comes
-// from sums over the others instead. The three sums share one pass.
+// from sums over the others instead. So one pass takes three sums: of g * y, and over the others
+// of g * y and of y.
 Exprs segment_softmax_gradient(const Backward& b) {
   const Expr &y = b.output, &g = b.seed, &ids = b[1];
-  const Expr leads = less(0.75, y), minor = where(leads, 0, y);
+  constexpr double kLeading = 0.75;  // which at most one element of a segment exceeds
   Shape shape = y->shape;
   const auto last = static_cast<int>(shape.size());
   shape.push_back(1);
-  Exprs terms{g * y, g * minor, minor};
-  for (Expr& term : terms) term = reshape(term, shape);
-  const Expr sums = gather(segment_sum(concat(terms, last), ids, b.output->params[0]), ids, 0);
+  const Expr which = iota(3, y->device), weights = reshape(y, shape);
+  const Expr terms = where(less(which, 2), reshape(g, shape), 1) *
+                     where(less(0, which) & less(kLeading, weights), 0, weights);
+  const Expr sums = gather(segment_sum(terms, ids, b.output->params[0]), ids, 0);
   const auto total = [&](int64_t k) { return reshape(slice(sums, last, k, 1), y->shape); };
-  return {y * where(leads, g * total(2) - total(1), g - total(0))};
+  return {y * where(less(kLeading, y), g * total(2) - total(1), g - total(0))};
 }
 
 constexpr Op kSegmentSoftmax{"segment_softmax", Kind::Composite, segment_softmax_gradient};

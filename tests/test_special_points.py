@@ -39,6 +39,7 @@ class Values(DeviceTest):
     def test_a_long_mean_of_huge_numbers_reads_once(self):
         x = vj.asarray(np.full(1_000_003, 3e38, np.float32))
         self.assert_kernels(1, x.mean())
+        self.assert_kernels(2, x[1:] - x[1:].mean())
         self.assert_close(x.mean(), 3e38, 1e-6)
 
     def test_equal_numbers_have_no_deviation(self):
@@ -146,6 +147,8 @@ class Inputs(DeviceTest):
         self.assert_equal(vj.histogram(x, edges)[0], [2, 2])
         self.assert_equal(vj.digitize(x, edges), [1, 1, 2, 2])
         self.assert_equal(vj.interp(edges, x, [0, 1, 3, 6]), [0, 1.5, 6])
+        self.assert_equal(x - 1_700_000_000.5, np.float32([0.5, 1.5, 3.5, 6.5]))
+        self.assert_equal(x % vj.asarray(10.0), np.float32([1, 2, 4, 7]))
         self.assertFalse(vj.array_equal(x, x.astype("float32")))
         self.assertFalse(vj.allclose(x + 2**62, x + 2**62 + 1, 0, 0))
 

@@ -75,6 +75,7 @@ struct Limits {
 VJ_COMPLEX(T, real) { return z.re; }
 VJ_COMPLEX(T, imag) { return z.im; }
 VJ_COMPLEX(T, abs) { return hypot(z.re, z.im); }
+VJ_COMPLEX(T, greatest_part) { return maximum(abs(z.re), abs(z.im)); }
 VJ_COMPLEX(bool, is_infinite) { return is_infinite(z.re) || is_infinite(z.im); }
 VJ_COMPLEX(Complex<T>, conj) { return {z.re, -z.im}; }
 VJ_COMPLEX(Complex<T>, rint) { return {rint(z.re), rint(z.im)}; }
@@ -95,7 +96,7 @@ VJ_INLINE Complex<T> scaled(Complex<T> z, T factor) {
 
 // An even power of two that brings a huge or tiny z to where its magnitude is accurate.
 VJ_COMPLEX(T, moderator) {
-  const T size = maximum(abs(z.re), abs(z.im));
+  const T size = greatest_part(z);
   return size > Limits<T>::kHuge   ? Limits<T>::kTiny
          : size < Limits<T>::kTiny ? Limits<T>::kHuge
                                    : T{1};

@@ -287,10 +287,15 @@ struct Binade {
   }
 };
 
-// floor(log2 |x|), within that range.
+template <class T>
+VJ_INLINE T greatest_part(T x) {
+  return abs(x);
+}
+
+// floor(log2 |x|), within that range. For 0 it is far below, but can still be added up.
 template <class T>
 VJ_INLINE T exponent(T x) {
-  return static_cast<T>(Binade<T>::of(x) - Binade<T>::kBias);
+  return where(x == 0, T{-0x1p60}, static_cast<T>(Binade<T>::of(x) - Binade<T>::kBias));
 }
 
 // 2 ** -exponent(x).
@@ -299,12 +304,13 @@ VJ_INLINE T unit_scale(T x) {
   return Binade<T>::power(2 * Binade<T>::kBias - Binade<T>::of(x));
 }
 
-// For a whole `n`, clamped to give a normal number.
-template <class T>
-VJ_INLINE T power_of_two(T n) {
-  constexpr T kLeast = 1 - Binade<T>::kBias, kMost = Binade<T>::kBias;
-  const T low = where(n > kLeast, n, T{kLeast});
-  return Binade<T>::power(static_cast<i32>(where(low < kMost, low, T{kMost})) + Binade<T>::kBias);
+// x * 2 ** n, for a whole `n` and an x near 1. In two steps, since the power may be out of range.
+template <class T, class Real>
+VJ_INLINE T load_exponent(T x, Real n) {
+  constexpr i32 kBias = Binade<Real>::kBias;
+  const Real low = where<Real>(n > 2 - 2 * kBias, n, 2 - 2 * kBias);
+  const i32 both = static_cast<i32>(where<Real>(low < 2 * kBias, low, 2 * kBias)) + 2 * kBias;
+  return x * Binade<Real>::power(both / 2) * Binade<Real>::power(both - both / 2);
 }
 
 // Within an ulp, for templates whose accuracy allows it.

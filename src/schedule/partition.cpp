@@ -30,8 +30,9 @@ constexpr int64_t kShortColumn = 1024, kManyColumns = 8192;
 // How an anchor reads another, as the consumer's own space is walked in row-major order.
 struct Use {
   int producer;
-  bool affine;  // and starting at the first element
+  bool affine;
   std::vector<Run> pattern;
+  int64_t offset = 0;  // of its first element
 
   auto operator<=>(const Use&) const = default;
 };
@@ -108,6 +109,7 @@ class Partitioner {
       for (const Use& use : uses_[anchor]) {
         const auto repeats = [](const Run& run) { return run.stride == 0; };
         if (!use.affine || std::any_of(use.pattern.begin(), use.pattern.end(), repeats)) continue;
+        if (use.offset != 0 && graph_[anchor].kind() != Kind::Reduce) continue;
         std::vector<int>& others = readers[use];
         for (size_t i = 0; i < std::min(others.size(), kSiblingsTried); ++i) {
           try_merge(others[others.size() - 1 - i], anchor);
@@ -194,8 +196,9 @@ class Partitioner {
   static void add_loads(const Kernel& kernel, std::vector<Use>& uses) {
     for (const Value& value : kernel.values) {
       if (value.code != Value::Code::Load) continue;
-      uses.push_back({value.node, value.is_direct_load() && value.address.offset == 0,
-                      pattern_of(kernel.axes, every_axis(kernel.axes), value.address)});
+      uses.push_back({value.node, value.is_direct_load(),
+                      pattern_of(kernel.axes, every_axis(kernel.axes), value.address),
+                      value.address.offset});
     }
   }
 
@@ -203,7 +206,7 @@ class Partitioner {
     const AxisSet walked = places_[consumer].walked;
     const AxisSet produced = places_[use.producer].result;
     const bool side = (places_[use.producer].along & ~tile_axes(space)) != 0;
-    return use.affine && !side && (produced & ~walked) == 0 &&
+    return use.affine && use.offset == 0 && !side && (produced & ~walked) == 0 &&
            use.pattern == pattern_of(space, walked, row_major_address(space, produced));
   }
 
