@@ -20,7 +20,6 @@ from varjit import nn
 
 FINITE = ("usual", "large", "huge", "tiny", "offset", "tied")
 ALL = (*FINITE, "infinite")
-MODERATE = ("usual", "large", "tiny", "tied")
 NO_ARITHMETIC = {"Module", "Sequential", "Flatten", "Identity"}
 
 
@@ -163,7 +162,7 @@ CASES = [
     activation("leaky_relu", nn.LeakyReLU(0.0), lambda x: x * (x.real > 0)),
     activation("ELU elu", nn.ELU(), lambda x: np.where(x.real > 0, x, np.expm1(x * (x.real <= 0)))),
     activation("Softplus softplus", nn.Softplus(), softplus),
-    activation("Sigmoid", nn.Sigmoid(), sigmoid, 0.25),
+    activation("Sigmoid", nn.Sigmoid(), sigmoid),
     activation("Tanh", nn.Tanh(), np.tanh, 0.25),
     # Their slopes cross zero, and their tails magnify the rounding of the argument.
     activation("SiLU silu", nn.SiLU(), lambda x: x * sigmoid(x), 0.1),
@@ -204,14 +203,12 @@ CASES = [
         lambda x, w: using(nn.RMSNorm(4), weight=w)(x),
         lambda x, w: normed(x, -1, centred=False) * w,
         [(6, 4), (4,)],
-        (*MODERATE, "offset"),
     ),
     Case(
         "LayerNorm",
         lambda x, w, b: using(nn.LayerNorm(4), weight=w, bias=b)(x),
         lambda x, w, b: normed(x, -1) * w + b,
         [(6, 4), (4,), (4,)],
-        MODERATE,
     ),
     Case(
         "BatchNorm BatchNorm1d BatchNorm2d batch_norm",

@@ -9,8 +9,6 @@ from dataclasses import replace
 
 import numpy as np
 from mpmath import mp
-
-import varjit as vj
 from numerics import (
     Case,
     NumericsTest,
@@ -20,6 +18,8 @@ from numerics import (
     relatively,
     vectors,
 )
+
+import varjit as vj
 from support import bfloat16
 
 

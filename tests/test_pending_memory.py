@@ -61,6 +61,16 @@ class PendingMemory(DeviceTest):
         w = vj.asarray(self.weight, requires_grad=True)
         self.assertLess(self.peak_of(run), 16 * MB)
 
+    def test_a_float_total_with_a_path_to_an_unmarked_var(self):
+        def run():
+            for _ in range(200):
+                total.assign(total + (vj.asarray(self.batch) @ w).max())
+            self.assert_close(total, 200 * self.scores.max(), 1e-5)
+
+        w, total = vj.asarray(self.weight), vj.zeros(())
+        self.assertLess(self.peak_of(run), 128 * MB)
+        self.assertRaises(vj.GradError, vj.grad, total + w.sum(), w)
+
     def test_a_list_of_results_and_a_total_that_share_their_work(self):
         def run():
             right, predictions = vj.zeros((), "int64"), []

@@ -39,7 +39,15 @@ VJ_INLINE f32 fma(f32 x, f32 y, f32 z) { return VJ_LIBM(fmaf)(x, y, z); }
 // clang-format on
 VJ_INLINE f64 fma(f64 x, f64 y, f64 z) { return VJ_LIBM(fma)(x, y, z); }
 
-VJ_INLINE f32 hypot(f32 x, f32 y) { return VJ_LIBM(hypotf)(x, y); }
+#ifdef __CUDA_ARCH__
+VJ_INLINE f32 hypot(f32 x, f32 y) { return ::hypotf(x, y); }
+#else
+// Unlike the library's, this vectorises. An infinity wins over a NaN.
+VJ_INLINE f32 hypot(f32 x, f32 y) {
+  const auto root = static_cast<f32>(sqrt(f64{x} * x + f64{y} * y));
+  return detail::select(__builtin_isinf(x) | __builtin_isinf(y), __builtin_inff(), root);
+}
+#endif
 // CUDA's overflows at the greatest double, even beside a number that is too small to matter.
 VJ_INLINE f64 hypot(f64 x, f64 y) {
   const bool rising = fabs(x) < fabs(y);

@@ -1,6 +1,7 @@
 // The extension module. The package exports each name that does not start with an underscore.
 #include "bindings/bindings.h"
 #include "bindings/errors.h"
+#include "bindings/statistics.h"
 #include "bindings/wrong_calls.h"
 #include "ops/check_nan.h"
 #include "runtime/evaluate.h"
@@ -48,6 +49,7 @@ PYBIND11_MODULE(_core, m) {
   bind_creation(m);
   bind_shapes(m, var);
   bind_math(m, var);
+  bind_statistics(m);
   bind_meta_ops(m, var);
   bind_custom_ops(m);
   bind_sparse(m);

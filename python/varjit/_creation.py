@@ -152,9 +152,10 @@ def linspace(
         _core._operand("linspace", end, index) + zeros((), "float64", device=device)
         for end in (start, stop)
     )
-    steps, span = max(num - 1 if endpoint else num, 1), last - first
+    unit = _core.where((last - first).isinf(), 0.5, 1)  # where the span would overflow
+    steps, span = max(num - 1 if endpoint else num, 1), last * unit - first * unit
     index = index.reshape(num, *(1,) * span.ndim)
-    values = _core.where(index == steps, last, index * (span / steps) + first)
+    values = _core.where(index == steps, last, (index * (span / steps) + first * unit) / unit)
     usual: DTypeLike = complex if values.dtype.is_complex else float
     model = leader([end for end in (start, stop) if not isinstance(end, Number)])
     if model is not None and model.dtype in (_core.float64, _core.complex128):

@@ -9,8 +9,10 @@ from varjit._conversion import asarray
 from varjit._core import DType, Var, _axes, _operand
 from varjit._creation import linspace, zeros
 from varjit._dtypes import finfo, is_inexact, result_type
+from varjit._host import host_array
 from varjit._manipulation import atleast_2d, moveaxis, operands, resized
 from varjit._statistics import compared
+from varjit._text import brief
 from varjit._types import ArrayLike, Ints
 
 Shares = float | list[float]
@@ -39,9 +41,9 @@ def _between(near: Var, far: Var, share: Var) -> Var:
 def _quantile(
     op: str, x: ArrayLike, q: Shares, whole: int, axis: Ints | None, keepdims: bool
 ) -> Var:
-    x, shares = _operand(op, x), np.asarray(q, np.float64)
+    x, shares = _operand(op, x), host_array(op, q).astype(np.float64)
     if not np.all((shares >= 0) & (shares <= whole)):
-        raise ValueError(f"{op}: q must be from 0 to {whole}, got {q}")
+        raise ValueError(f"{op}: q must be from 0 to {whole}, got {brief(q)}")
     if x.dtype.is_complex:
         raise TypeError(f"{op}: needs real numbers, got {x.dtype}")
     axes = tuple(range(x.ndim)) if axis is None else _axes(op, axis, x.ndim)

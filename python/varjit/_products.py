@@ -154,7 +154,7 @@ def tensordot(x1: ArrayLike, x2: ArrayLike, /, axes: int | tuple[Ints, Ints] = 2
     a, b = operands("tensordot", (x1, x2))
     if isinstance(axes, Sequence):
         if len(axes) != 2:
-            raise ValueError(f"tensordot: axes must be an int or a pair, got {axes}")
+            raise ValueError(f"tensordot: axes must be an int or a pair, got {brief(axes)}")
         return _tensordot("tensordot", a, b, *axes)
     if not 0 <= (count := _core._integer("tensordot", "axes", axes)) <= min(a.ndim, b.ndim):
         raise ValueError(f"tensordot: cannot sum over {axes} axes of {a.shape} and {b.shape}")

@@ -9,6 +9,8 @@ namespace vj {
 namespace {
 
 constexpr int64_t kLeastShrinking = 4;
+// Past both, history that leads to no marked Var is given up. A loss summed over chunks has fewer.
+constexpr int64_t kMaxHistoryBytes = int64_t{64} << 20, kMaxHistoryArrays = 48;
 
 // After a search that finds nothing, the next waits for a node to be made for so many that it saw.
 constexpr uint64_t kVisitsPerNode = 4, kVarsPerNode = 64;
@@ -83,7 +85,9 @@ std::vector<Expr> results_to_evaluate() {
   int64_t bytes = 0, arrays = 0;
   for (Node* node : nodes) {
     const Measure& kept = measures[node->slot];
-    if (node->holders == 0 || node->evaluated() || kept.has_history || kept.must_wait) continue;
+    if (node->holders == 0 || node->evaluated() || kept.must_wait) continue;
+    const bool is_too_long = kept.bytes > kMaxHistoryBytes && kept.arrays > kMaxHistoryArrays;
+    if (kept.has_history && (node->tracked() || !is_too_long)) continue;
     if (kept.largest == 0 || kLeastShrinking * node->bytes() > std::max(kept.bytes, kept.largest))
       continue;
     results.emplace_back(node);

@@ -69,6 +69,11 @@ def look_up(cls: type, name: str) -> Any:
     return _core._read(Read.CLASS_ATTRIBUTE, cls, name, MISSING)
 
 
+def _identify(how: Read, source: object, key: object) -> tuple[object, ...]:
+    is_function = how is Read.CALL or how is Read.DESCRIPTOR  # which the guards keep alive
+    return how, id(source), id(key) if is_function else key
+
+
 def _thread_dict(local: threading.local) -> object:
     return threading.local.__getattribute__(local, "__dict__")
 
@@ -231,14 +236,14 @@ class GuardWriter:
                 self.constant(method)
 
     def is_new_read(self, how: Read, source: object, key: object) -> bool:
-        return (how, id(source), type(key), key) not in self._done
+        return _identify(how, source, key) not in self._done
 
     def read(self, how: Read, source: object, key: object, name: str, lasts: bool = True) -> Any:
         """Guards a value of an object that has a register, and returns it as it first was.
 
         A place is guarded before it is first written too, so a later read needs no guard.
         """
-        place = how, id(source), type(key), key
+        place = _identify(how, source, key)
         try:
             return self._done[place]
         except KeyError:
