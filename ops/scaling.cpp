@@ -3,7 +3,7 @@
 namespace vj {
 namespace {
 
-constexpr int kCountBits = 48;  // of more elements than any array has
+constexpr int kSizeBits = 48;  // of more elements than any array has
 constexpr int kMaxDepth = 4;    // of the nodes that are looked through
 
 // A bound on |log2| of the finite elements that are not 0.
@@ -30,7 +30,7 @@ DType exact_type(DType dtype) {
 
 bool stays_in_range(const Expr& x, int power, DType working) {
   const int limit = part_type(working) == DType::Float64 ? 1022 : 126;
-  return power * exponent_bound(*x, kMaxDepth) + kCountBits <= limit;
+  return power * exponent_bound(*x, kMaxDepth) + kSizeBits <= limit;
 }
 
 Expr scale_for(const Expr& x, const Reduction& r, const Expr& floor) {
