@@ -19,7 +19,9 @@ bool stays_in_range(const Expr& x, int power, DType working);
 Expr scale_for(const Expr& x, const Reduction& r, const Expr& floor = {});
 
 inline Expr scaled(const Expr& x, const Expr& scale) { return scale ? x * scale : x; }
-inline Expr unscaled(const Expr& x, const Expr& scale) { return scale ? x / scale : x; }
+inline Expr unscaled(const Expr& x, const Expr& scale) {
+  return scale ? x * unary("unit_scale", scale) : x;  // which is its reciprocal, with no division
+}
 
 // x / divisor, but 0 where the divisor is: for functions with a kink at the origin.
 Expr divide_or_zero(const Operand& x, const Expr& divisor);

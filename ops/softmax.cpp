@@ -21,21 +21,24 @@ Exprs log_softmax_gradient(const Backward& b) {
   return {unary("exp", y) * (g - sum(g, along(b.output->params[0]))) - g * unary("expm1", y)};
 }
 
-Exprs excess_gradient(const Backward& b) { return {broadcast_to(b.seed, b[0]->shape)}; }
+Exprs total_gradient(const Backward& b) { return {broadcast_to(b.seed, b[0]->shape)}; }
+
+Exprs log_gradient(const Backward& b) { return {b.seed / b[0]}; }
 
 constexpr Op kSoftmax{"softmax", Kind::Composite, softmax_gradient};
 constexpr Op kLogSoftmax{"log_softmax", Kind::Composite, log_softmax_gradient};
-constexpr Op kExcess{"sum", Kind::Composite, excess_gradient};
+constexpr Op kTotal{"sum", Kind::Composite, total_gradient};
+constexpr Op kLog{"log", Kind::Composite, log_gradient};
 
 // log(sum(exp(shifted))), where the greatest is 0. The terms of 1 are counted apart, or they would
 // round away the small ones that the logarithm consists of.
 Expr log_total(const Expr& shifted, const Reduction& r) {
   const Expr weights = unary("exp", shifted);
-  return unary("log1p", composite(kExcess, {weights}, {}, [&] {
-                 const Expr top = equal(shifted, 0);
-                 const Expr ties = r.sum(cast(top, weights->dtype));
-                 return r.sum(where(top, 0, weights)) + unary("relu", ties - 1);
-               }));
+  const Expr ones = where(equal(shifted, 0), full({}, 1.0, weights->dtype, weights->device), 0);
+  const Expr rest = r.sum(weights - ones);
+  const Expr ties = binary("maximum", r.sum(ones), 1);  // a row of -inf has none
+  const Expr total = composite(kTotal, {weights}, {}, [&] { return rest + ties; });
+  return composite(kLog, {total}, {}, [&] { return unary("log1p", rest + (ties - 1)); });
 }
 
 // finish(x less its maximum, the reduction)

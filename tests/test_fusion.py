@@ -38,6 +38,7 @@ COUNTS = {
     "rms_by_hand": (1, rms_by_hand),
     "rms_norm_scaled": (1, lambda x, w: vj.rms_norm(x.astype("bfloat16").exp())),
     "layer_norm": (1, lambda x, w: vj.layer_norm(x.astype("float32").exp(), w, w)),
+    "logsumexp_gradient": (1, lambda x, w: (y := x.logsumexp(1), vj.grad(y, x, y))),
     "log_softmax": (1, lambda x, w: vj.log_softmax(x)),
     "moments": (1, lambda x, w: [f(x.astype("float32").exp(), axis=1) for f in (vj.std, vj.mean)]),
     "softmax": (1, lambda x, w: vj.softmax(x)),

@@ -181,11 +181,11 @@ def _equal_edges(x: Var, given: ArrayLike, bins: int, range: tuple[float, float]
             f"histogram: needs at least one bin and a finite, rising range, got {bins} and {range}"
         )
     _core._broadcast("histogram", (bins,))  # refuses an absurd number
-    ends = (0, 1) if range is None else range
+    ends: tuple[ArrayLike, ArrayLike] = (0, 1) if range is None else range
     if range is None and x.size > 0:
+        least, most = x.min(), x.max()
         message = "histogram: x holds a NaN or an infinity, so it needs a range"
-        ends = x.min(), x.max()
-        ends = _required(ends[0], ends[0].isfinite() & ends[1].isfinite(), given, message), ends[1]
+        ends = _required(least, least.isfinite() & most.isfinite(), given, message), most
     low, high = (asarray(end, _core.float64, device=x.device) for end in ends)
     margin = (low == high) * 0.5
     return linspace(low - margin, high + margin, bins + 1, _core.float64)
