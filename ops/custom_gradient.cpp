@@ -123,6 +123,11 @@ void note_read(const Expr& node) {
   if (host_reads != nullptr && is_inexact(node->dtype)) host_reads->nodes.push_back(node);
 }
 
+const CustomRule* custom_rule_in(const Op& op, const void* attachment) {
+  const bool has_rule = &op == &kCustom || &op == &kHiddenDependence;
+  return has_rule ? static_cast<const CustomRule*>(attachment) : nullptr;
+}
+
 Exprs with_gradient(CustomRule rule, Exprs arguments, Exprs saved, const Exprs& values,
                     const Exprs& read) {
   Dims params{std::ssize(arguments), std::ssize(values)};

@@ -128,12 +128,12 @@ class Semantics(DeviceTest):
 
     def test_floats_under_jit_and_eager_mode(self):
         f = self.counted(lambda x, c: vj.associative_scan(lambda p, q: p + q + c, x))
-        for c in (0.5, 2.0):
+        for c in (0.5, 2.0, 4.0):
             x = vj.asarray([1.0, 2, 3])
             y = f(x, c)
             self.assert_equal(vj.grad(y.sum(), x), [3, 2, 1])
             self.assert_equal(y, [1, 3 + c, 6 + 2 * c])
-        self.assertEqual(self.runs, 1)
+        self.assertEqual(self.runs, 2)
         with vj.flag_scope(lazy=False):
             self.assert_equal(vj.associative_scan(lambda p, q: p + q, x), [1, 3, 6])
 

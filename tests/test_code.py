@@ -227,7 +227,7 @@ print(vj.code({}, {"y": (1, "int32")}, cpu="y[0] = kValue;", cpu_header="#includ
             for _ in range(5):
                 expected = 2 * expected * a + 1
             self.assert_equal(y, expected)
-        self.assertEqual(self.runs, 1)
+        self.assertEqual(self.runs, 2)
 
     def test_a_bad_index_reaches_the_outputs(self):
         for y in split(vj.asarray([1.0, 2])[vj.asarray([0, 2])]):

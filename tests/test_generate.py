@@ -64,7 +64,7 @@ def write_tokenizer(folder):
     source = {"version": "1.0", "model": model, "decoder": {"type": "ByteFallback"}}
     tokenizer = Tokenizer.from_str(json.dumps(source))
     tokenizer.add_special_tokens(["<end>", "<tool>"])
-    tokenizer.save(folder / "tokenizer.json")
+    tokenizer.save(str(folder / "tokenizer.json"))
     settings = {"chat_template": TEMPLATE, "eos_token": {"content": "<end>"}}
     (folder / "tokenizer_config.json").write_text(json.dumps(settings))
 

@@ -44,14 +44,14 @@ class Signatures(JitTest):
             return {"sum": Pair(total, total), "rest": [tree["name"], None, scale / 2]}
 
         jitted = self.counted(f)
-        for k in (1, 2):
+        for k in (1, 2, 3):
             x = vj.asarray([k, 2 * k])
             result = jitted({"pair": Pair(x, 7), "list": [np.array([10, k])], "name": "a"}, k * 1.0)
             self.assert_equal(result["sum"].left, [k + 10, 3 * k])
             self.assertIs(result["sum"].left, result["sum"].right)
             self.assertEqual(result["rest"], ["a", None, k / 2])
             self.assertIs(type(result["rest"][2]), float)
-        self.assertEqual(self.runs, 1)
+        self.assertEqual(self.runs, 2)
 
     def test_modes_are_part_of_the_signature(self):
         f, x = vj.jit(lambda x: x * x), vj.asarray(3.0)
@@ -86,7 +86,7 @@ class Signatures(JitTest):
         self.assert_equal(double(x, 1.0), [3, 5])
         self.assert_equal(both(x, 1.0), [8, 14])
         double.scale += 1
-        self.assert_equal(both(x, 2.0), [13, 22])
+        self.assert_equal(both(x, 1.0), [11, 20])
         self.assertEqual(self.runs, 1)
 
     def test_threads_record_and_replay_at_once(self):
@@ -100,6 +100,8 @@ class Signatures(JitTest):
 
 
 class Floats(JitTest):
+    """The first recording is for the first value, and the second for any."""
+
     def test_they_are_read_at_each_call(self):
         def f(x, rate, decay):
             kept = vj.where(x > rate, x * (1 - decay) ** 2, -rate)
@@ -110,18 +112,18 @@ class Floats(JitTest):
             jitted, x = self.counted(f), vj.asarray(self.normal(4, dtype=dtype))
             for floats in ((0.5, 0.25), (0.1, 0.9), (-1 / 3, 0.0)):
                 self.assert_equal(jitted(x, *floats), f(x, *floats).numpy())
-            self.assertEqual(self.runs, 1)
+            self.assertEqual(self.runs, 2)
 
     def test_an_exponent_gives_the_bits_of_a_plain_call(self):
         f, x = self.counted(lambda x, p: x**p), vj.asarray(abs(self.normal(200)))
         for p in (1.7, 3.0, 0.5, 2.3, 3.0):
             self.assert_equal(f(x, p), (x**p).numpy())
-        self.assertEqual(self.runs, 3)
+        self.assertEqual(self.runs, 4)
 
     def test_a_whole_one_may_go_into_integers(self):
         f, x = self.counted(lambda x, s: x.assign(s)), vj.asarray([1, 2], "int8")
-        self.assertEqual([f(x, s).tolist() for s in (3.0, 5.0)], [[3, 3], [5, 5]])
-        self.assertEqual(self.runs, 1)
+        self.assertEqual([f(x, s).tolist() for s in (3.0, 5.0, 7.0)], [[3, 3], [5, 5], [7, 7]])
+        self.assertEqual(self.runs, 2)
         self.assertRaisesRegex(TypeError, "cannot put float32", f, x, 1.5)
         self.assertRaisesRegex(ValueError, "does not fit", f, x, 300.0)
 
@@ -140,13 +142,13 @@ class Floats(JitTest):
         f = self.counted(lambda x, s: x * (s / 2))
         for s in np.float64([2, 4, 6]):
             self.assert_equal(f(vj.asarray(3.0), s), 1.5 * float(s))
-        self.assertEqual(self.runs, 1)
+        self.assertEqual(self.runs, 2)
 
     def test_each_branch_is_recorded_once(self):
         f = self.counted(lambda x, s: x * s if s > 0 else x - s)
         for s, expected in ((2.0, 6), (-1.0, 4), (5.0, 15), (-4.0, 7), (0.0, 3)):
             self.assert_equal(f(vj.asarray(3.0), s), expected)
-        self.assertEqual(self.runs, 2)
+        self.assertEqual(self.runs, 3)
 
     def test_a_use_that_needs_the_value_records_again(self):
         x = vj.asarray([3.0, 4])
@@ -253,7 +255,7 @@ class State(JitTest):
         expected = draws(f)
         np.testing.assert_array_equal(draws(self.counted(f)), expected)
         self.assertEqual(len(np.unique(expected)), expected.size)
-        self.assertEqual(self.runs, 1)
+        self.assertEqual(self.runs, 2)
 
     def test_seeding_inside(self):
         def f():
@@ -336,7 +338,7 @@ class Gradients(JitTest):
         before = vj.stats()["graph_launches"]
         losses = train(self.counted)
         self.assert_graph_launches(before)
-        self.assertEqual(self.runs, 1)
+        self.assertEqual(self.runs, 2)
         self.assertEqual(losses, train(lambda f: f))
         self.assertLess(sum(losses[-4:]), sum(losses[:4]) / 2)
 

@@ -127,6 +127,26 @@ class Lifetimes(DeviceTest):
         model.layers = [{"w": vj.asarray(5)}]
         self.assertIsNone(old())
 
+    def test_a_module_that_its_own_rule_holds_is_collected(self):
+        class Scale(vj.Function):
+            def forward(self, x, owner):
+                self.owner = owner
+                return x * 2
+
+            def backward(self, seed):
+                return seed * self.owner.slope, None
+
+        model, x = Model(2), vj.asarray(1.0)
+        model.slope = 3
+        model.step = vj.jit(lambda x, model=model: Scale.apply(x, model))
+        y, reference = model.step(x), weakref.ref(model)
+        del model
+        gc.collect()
+        self.assert_equal(vj.grad(y, x), 3)
+        del y
+        gc.collect()
+        self.assertIsNone(reference())
+
     def test_a_function_that_its_globals_hold_is_collected(self):
         names = {"vj": vj, "w": vj.asarray(2)}
         exec("f = vj.jit(lambda x: x * w)", names)

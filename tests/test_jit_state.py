@@ -1,5 +1,6 @@
 """Whatever Python state a function reads or writes, vj.jit gives what a plain call gives."""
 
+import abc
 import array
 import collections
 import contextlib
@@ -16,12 +17,14 @@ import math
 import operator
 import os
 import random
+import statistics
 import sys
 import threading
 import time
 import warnings
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from types import MappingProxyType, ModuleType, SimpleNamespace
 from unittest import mock
 
@@ -117,8 +120,10 @@ class Reads(StateTest):
         for read in (host.sum, lambda: host[1], lambda: host.T[:, 1], lambda: np.mean([host])):
             self.follows(read, lambda: operator.iadd(host[1], 1))
         self.follows(lambda: len(host), lambda: host.resize((2, 3)))
-        raw = np.float32([1, 2])
-        self.follows(lambda: float(raw.sum()), setter(raw, "dtype", np.int32))
+        box = Box(raw=np.float32([1, 2]), span=np.timedelta64(1, "s"))
+        self.follows(lambda: float(box.raw.sum()), setter(box, "raw", box.raw.view(np.int32)))
+        minute = setter(box, "span", np.timedelta64(1, "m"))
+        self.follows(lambda: box.span / np.timedelta64(1, "s"), minute, replays=False)
 
     def test_other_buffers(self):
         for data in (bytearray([1]), array.array("d", [1]), memoryview(bytearray([1]))):
@@ -219,17 +224,48 @@ class Reads(StateTest):
             lambda: sum(vars(box).values()),
             lambda: box.__dict__["scale"],
             lambda: copy.copy(box).scale,
-            lambda: int("{0.scale}".format(box)),  # noqa: UP030, UP032
             lambda: object.__getattribute__(box, "scale"),
             matched,
         ):
             self.follows(read, lambda: setattr(box, "scale", box.scale + 1))
         for read in (
             lambda: operator.attrgetter("scale")(box),
+            lambda: int("{x.scale}".format_map({"x": box})),
             lambda: sum(map(getattr, [box], ["scale"])),
             lambda: eval("box.scale", {"box": box}),
         ):
             self.follows(read, lambda: setattr(box, "scale", box.scale + 1), replays=False)
+
+    def test_what_c_code_finds_in_a_class(self):
+        class Table:
+            shape, scale = (1,), 1
+
+            def keys(self):
+                return names
+
+            def __getitem__(self, name):
+                return 1
+
+            def method(self):
+                pass
+
+        class Interface(abc.ABC):  # noqa: B024
+            pass
+
+        def matched():
+            match table:
+                case Table(scale=scale):
+                    return scale
+
+        table, names, Table.method.scale = Table(), ["a"], 1
+        for read, change in (
+            (lambda: len({**table}), lambda: names.append("b")),
+            (lambda: np.shape(table)[0], setter(Table, "shape", (2,))),
+            (matched, setter(Table, "scale", 2)),
+            (lambda: table.method.scale, setter(Table.method, "scale", 2)),
+            (lambda: 1 + isinstance(table, Interface), lambda: Interface.register(Table)),
+        ):
+            self.follows(read, change)
 
     def test_state_behind_the_standard_library(self):
         variable, local = contextvars.ContextVar("scale", default=1), threading.local()
@@ -301,16 +337,32 @@ class Arguments(StateTest):
             self.assert_equal(y, scale + default())
             self.assertEqual(same["other"], default())
 
-    def test_an_update_reaches_a_numpy_array(self):
-        @vj.jit
-        def f(a, b):
-            a += 1
-            return a + b
+    def test_subclasses_with_constructors_of_their_own(self):
+        class Shape(tuple):
+            def __new__(cls, *sizes):
+                return super().__new__(cls, sizes)
 
-        host = np.zeros(2, np.int64)
-        for calls in (1, 2, 3):
-            self.assert_equal(f(host, host), [2 * calls] * 2)
-            self.assertEqual(host.tolist(), [calls] * 2)
+        class Config(dict):
+            def __init__(self, name):
+                super().__init__(default=1)
+                self.__dict__ = self
+
+        config = Config("a")
+        config.clear()
+        config.w = vj.asarray(5)
+        f = vj.jit(lambda shape, config: (Shape(config.w * len(shape), len(config)), config))
+        for _ in range(2):
+            (y, count), same = f(Shape(2, 3, 4), config)
+            self.assertEqual((y.item(), count, type(same), same.w.item()), (15, 1, Config, 5))
+
+    def test_an_update_of_a_numpy_array_is_refused(self):
+        @vj.jit
+        def f(a):
+            a += 1
+
+        f(x := vj.asarray([0]))
+        self.assertRaisesRegex(vj.JitError, "updated its ndarray argument", f, np.array([0]))
+        self.assert_equal(x, [1])
 
 
 class Results(StateTest):
@@ -351,11 +403,13 @@ class Writes(StateTest):
 
         def state():
             vars = {"a": vj.asarray(1), "b": vj.asarray(2), "host": np.zeros(2), "items": []}
+            vars["pair"] = collections.deque([vj.asarray(3), vj.asarray(4)])
             return SimpleNamespace(**vars, table=collections.Counter(), queue=collections.deque())
 
         for write in (
             swap,
             lambda s: s.items.append(1),
+            lambda s: (s.pair[0], s.pair[1], s.pair.rotate()) is None,
             lambda s: s.table.update("a"),
             lambda s: s.queue.appendleft(len(s.queue)),
             lambda s: operator.iadd(s.host[1:], 1) is None,
@@ -390,16 +444,38 @@ class Writes(StateTest):
         self.assertTrue(model.training)
 
     def test_a_float_that_is_stored_is_a_float(self):
+        class Settings:
+            rate = 0.0
+
         box = Box(log=[])
 
         @vj.jit
-        def f(rate):
-            box.rate = rate / 2
-            box.log.append(rate)
+        def always(rate):
+            Settings.rate = rate
+            box.log.append((1, rate))
 
-        for rate in (1.0, 3.0):
-            f(rate)
-            self.assertEqual(json.dumps([box.rate, box.log[-1]]), f"[{rate / 2}, {rate}]")
+        @vj.jit
+        def late(rate):
+            if rate > 2:
+                box.rate = rate / 2
+                box.log.append(rate)
+
+        for rate in (1.0, 2.0, 3.0):
+            always(rate)
+            late(rate)
+        stored = json.dumps([Settings.rate, box.rate, box.log])
+        self.assertEqual(stored, "[3.0, 1.5, [[1, 1.0], [1, 2.0], [1, 3.0], 3.0]]")
+
+    def test_a_library_that_needs_a_real_float_gets_one(self):
+        host, cached = np.float32([1, 2]), functools.cache(lambda s: [s])
+        for f in (
+            lambda s: statistics.mean([s, 1.0]),
+            lambda s: np.where(*(host > 1, host, s)),
+            lambda s: type(cached(s)[0]),
+        ):
+            jitted = vj.jit(f)
+            for s in (1.0, 2.0, 3.0):
+                self.assertEqual(repr(jitted(s)), repr(f(s)))
 
     def test_the_python_runs_once_when_a_gradient_leaves_the_function(self):
         w, box = vj.asarray(8.0, requires_grad=True), Box(t=0)
@@ -438,6 +514,13 @@ class Effects(StateTest):
         with contextlib.redirect_stdout(io.StringIO()) as out:
             self.assert_warns_once(vj.jit(lambda: print("step")), "it calls print", 10)
         self.assertEqual(out.getvalue(), "step\n" * 10)
+
+    def test_state_that_is_too_large_to_compare(self):
+        rows, data = [{"a": i} for i in range(20_000)], np.zeros(40 << 20, np.uint8)
+        for read in (lambda: next(iter(rows))["a"], lambda: data.reshape(-1)[0]):
+            self.assert_warns_once(vj.jit(read), "the variable .* is too large", 10)
+        picks = np.array([3, 5])
+        self.follows(lambda: data[picks], putter(data, 5, 1), putter(picks, 0, 5))
 
     def test_an_argument_that_is_never_the_same(self):
         f, steps = vj.jit(lambda step: step), itertools.count()
@@ -500,7 +583,8 @@ class Replays(StateTest):
 
             import math as maths
 
-            log.debug("shape %s", x.shape)
+            log.debug(f"{settings} in {Path('a') / 'b'}")
+            assert sys.version_info >= (3, 11) and settings != "auto" and vj.float32(1).ndim == 0
             with contextlib.suppress(KeyError), vj.no_grad(), np.errstate(all="ignore"):
                 {}["absent"]
             noise = np.random.default_rng(0).normal(size=2).astype(np.float32)
@@ -514,6 +598,32 @@ class Replays(StateTest):
             shared[:] = step
             self.assert_equal(jitted(vj.asarray([1.0, 2])), [1 + step, 2 + step])
         self.assertLessEqual(self.runs, 2, jitted.info())
+
+    def test_every_layer(self):
+        images, rows = vj.ones((2, 2, 4, 4)), vj.ones((2, 4, 8))
+        made = {
+            "Conv2d": (images, 2, 2, 3),
+            "MaxPool2d": (images, 2),
+            "AvgPool2d": (images, 2),
+            "AdaptiveAvgPool2d": (images, 2),
+            "BatchNorm": (images, 2),
+            "BatchNorm1d": (rows, 4),
+            "BatchNorm2d": (images, 2),
+            "Linear": (rows, 8, 2),
+            "Embedding": (vj.zeros(2, "int64"), 3, 2),
+            "RMSNorm": (rows, 8),
+            "LayerNorm": (rows, 8),
+            "SelfAttention": (rows, 8, 2),
+            "RotaryEmbedding": (rows, 8, 4),
+            "HyperConnection": (rows, nn.Identity(), 8),
+        }
+        for name, cls in vars(nn).items():
+            if isinstance(cls, type) and issubclass(cls, nn.Module) and cls is not nn.Module:
+                x, *args = made.get(name, (rows,))
+                f = vj.jit(cls(*args))
+                for _ in range(3):
+                    f(x)
+                self.assertGreater(f.info().replays, 0, f"{name}: {f.info()}")
 
     def test_a_long_function(self):
         names = {f"a{i}": Box(**{f"b{i}": 1}) for i in range(300)}

@@ -84,7 +84,7 @@ class Jvp(DeviceTest):
             x, t = self.normal(6), self.normal(6)
             vj.eval(both := call(vj.asarray(x), vj.asarray(t)))
             self.assert_close(both[1], slope_of_wave(x) * t, 1e-5)
-        self.assertEqual(self.runs, 2)
+        self.assertEqual(self.runs, 1)
 
     def test_f_may_read_and_update_its_argument(self):
         def f(x):

@@ -9,6 +9,8 @@ from dataclasses import replace
 
 import numpy as np
 from mpmath import mp
+
+import varjit as vj
 from numerics import (
     Case,
     NumericsTest,
@@ -18,8 +20,6 @@ from numerics import (
     relatively,
     vectors,
 )
-
-import varjit as vj
 from support import bfloat16
 
 

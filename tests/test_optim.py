@@ -104,7 +104,7 @@ class Optimizers(DeviceTest):
 
         for rate in (1.0, 2.0, 4.0, 8.0, 16.0):
             step(rate)
-        self.assertEqual((w.tolist()[0], optimizer.lr, self.runs), (-31, 16, 1))
+        self.assertEqual((w.tolist()[0], optimizer.lr, self.jitted.info().replays), (-31, 16, 2))
 
     def test_master_weights_keep_small_steps(self):
         w = vj.ones(3, "bfloat16", requires_grad=True)

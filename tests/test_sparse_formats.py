@@ -155,7 +155,8 @@ class Objects(DeviceTest):
         data, indices = vj.asarray([2.0, 5.0]), vj.asarray([1, 0])
         a = CSR((data, indices, [0, 1, 2]), (2, 2))
         t = a.T
-        data[0], indices[0], a.indices[1] = 9, 0, 1
+        own = a.indices
+        data[0], indices[0], own[1] = 9, 0, 1
         a.data *= 2
         self.assert_equal(a.todense(), [[0, 4], [10, 0]])
         self.assert_equal(t.todense(), [[0, 5], [2, 0]])

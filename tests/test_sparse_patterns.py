@@ -229,7 +229,7 @@ class Jit(DeviceTest):
                 "40 nonzero",
                 fromdense(np.ones((5, 8)), nnz=20, index_dtype=np.int32)[0].numpy,
             )
-            self.assertEqual(self.runs, 2)
+            self.assertEqual((todense.info().recordings, fromdense.info().recordings), (2, 1))
 
     def test_fromdense_needs_its_nnz(self):
         self.assertRaisesRegex(vj.JitError, "Give an nnz", vj.jit(CSR.fromdense), vj.eye(2))

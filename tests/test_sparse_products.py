@@ -45,7 +45,8 @@ class Products(DeviceTest):
                 function = getattr(vj.sparse, f"{name}_{suffix}")
                 for transpose, m in ((False, entries.scipy), (True, entries.scipy.T)):
                     v = self.normal(m.shape[1], *width)
-                    y = function(entries.data, *entries.index, v, shape=(5, 8), transpose=transpose)
+                    parts = map(vj.asarray, (entries.data, *entries.index))  # with any padding
+                    y = function(*parts, v, shape=(5, 8), transpose=transpose)
                     self.assert_close(y, m @ wide(v), atol=1e-5)
 
     def test_a_transpose_is_not_the_matrix(self):

@@ -2,23 +2,16 @@
 #include <pybind11/stl.h>
 
 #include "bindings/bindings.h"
+#include "bindings/python_rule.h"
 #include "ops/code.h"
-#include "ops/custom_gradient.h"
 
 namespace vj {
 namespace {
 
-// Its Python is let go of with the node, which is under the GIL.
 py::list with_rule(const std::string& name, py::handle arguments, py::handle saved,
                    py::handle values, const py::function& rule, py::handle read,
                    bool keeps_numbers) {
-  const auto pull = [rule](const Exprs& seeds, const Exprs& given, const Exprs& kept) {
-    Exprs gradients;
-    for (const py::handle gradient : rule(to_vars(seeds), to_vars(given), to_vars(kept)))
-      gradients.push_back(gradient.is_none() ? Expr{} : to_self(gradient).expr());
-    return gradients;
-  };
-  return to_vars(with_gradient({name, pull, keeps_numbers}, to_exprs(name, arguments),
+  return to_vars(with_gradient({name, PythonRule{rule}, keeps_numbers}, to_exprs(name, arguments),
                                to_exprs(name, saved), to_exprs(name, values),
                                to_exprs(name, read)));
 }

@@ -6,6 +6,8 @@
 #include <cstring>
 
 #include "bindings/bindings.h"
+#include "bindings/cycles.h"
+#include "bindings/trees.h"
 
 namespace vj {
 namespace {
@@ -209,17 +211,7 @@ class Guards {
   }
 
   // A module's globals hold its jitted functions, and are among their guards' constants.
-  static void collect_cycles(PyHeapTypeObject* heap_type) {
-    PyTypeObject& type = heap_type->ht_type;
-    type.tp_flags |= Py_TPFLAGS_HAVE_GC;
-    type.tp_traverse = [](PyObject* self, visitproc visit, void* arg) {
-      Py_VISIT(Py_TYPE(self));
-      auto* instance = reinterpret_cast<py::detail::instance*>(self);
-      if (instance->simple_layout && instance->simple_holder_constructed)
-        Py_VISIT(py::handle(self).cast<const Guards&>().kept_.ptr());
-      return 0;
-    };
-  }
+  int traverse(visitproc visit, void* arg) const { return visit(kept_.ptr(), arg); }
 
  private:
   struct Guard {
@@ -283,14 +275,6 @@ class Guards {
   size_t distinct_count_ = 0;
 };
 
-// Whether a class statement made it, so that its instances have no state that C code keeps.
-bool is_python_class(const py::type& type) {
-  static const traverseproc kTraverse =
-      as_type(py::type::of(py::type::of(py::none()))("Sample", py::tuple(), py::dict()).ptr())
-          ->tp_traverse;
-  return as_type(type.ptr())->tp_traverse == kTraverse;
-}
-
 }  // namespace
 
 void bind_guards(py::module_& m) {
@@ -313,7 +297,7 @@ void bind_guards(py::module_& m) {
       .value("BYTES", Expect::Bytes)
       .value("REFERENT", Expect::Referent)
       .value("CLASS", Expect::Class);
-  py::class_<Guards>(m, "_Guards", py::custom_type_setup(Guards::collect_cycles))
+  py::class_<Guards>(m, "_Guards", shown_to_collector<Guards>())
       .def(py::init())
       .def("add_register", &Guards::add_register)
       .def("add_constant", &Guards::add_constant)

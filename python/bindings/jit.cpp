@@ -3,6 +3,7 @@
 
 #include "base/flags.h"
 #include "bindings/bindings.h"
+#include "bindings/cycles.h"
 #include "bindings/recorder.h"
 #include "bindings/trees.h"
 
@@ -13,9 +14,9 @@ void bind_tracer(py::module_& m);
 
 namespace {
 
-// Makes Vars of other libraries' arrays, on the device of the first Var among them. Returns (array,
-// Var, the id of its node) for each.
-py::list adopt_foreign(const py::list& arrays) {
+// Makes Vars of other libraries' arrays, on the device of the first Var among them. Returns (the
+// array's type, its place) for each.
+py::tuple adopt_foreign(const py::list& arrays) {
   py::handle first_var;
   for (const py::handle array : arrays) {
     if (!first_var && as_var(array) != nullptr) first_var = array;
@@ -26,17 +27,15 @@ py::list adopt_foreign(const py::list& arrays) {
     const py::object array = arrays[i];
     if (as_var(array) != nullptr) continue;
     py::handle& known = made[array.ptr()];
-    if (!known) {
-      const py::object var = to_python(to_var(to_expr("jit", array, first_var)));
-      adopted.append(py::make_tuple(array, var, to_self(var)->id));
-      known = var;
-    }
-    arrays[i] = known;
+    arrays[i] = known ? py::reinterpret_borrow<py::object>(known)
+                      : to_python(to_var(to_expr("jit", array, first_var)));
+    known = arrays[i].ptr();
+    adopted.append(py::make_tuple(py::type::handle_of(array), i));
   }
   return adopted;
 }
 
-// The modes and flags, and the types of the arguments' arrays and floats.
+// The modes and flags, and the types of the arguments' arrays.
 py::bytes types_of(const FlatTree& flat) {
   SmallVector<int64_t, 64> words{grad_enabled | widen_floats << 1 | flags.lines << 2 |
                                  flags.check_nan << 3};
@@ -49,8 +48,6 @@ py::bytes types_of(const FlatTree& flat) {
     words.push_back(code(var->device));
     words.append(var->shape.begin(), var->shape.end());
   }
-  for (const py::handle number : flat.floats)
-    words.push_back(reinterpret_cast<intptr_t>(Py_TYPE(number.ptr())));
   return {reinterpret_cast<const char*>(words.data()), words.size() * sizeof(int64_t)};
 }
 
@@ -68,9 +65,10 @@ size_t hash_of(const py::list& objects) {
 
 py::tuple split_arguments(py::handle args, py::handle kwargs) {
   const FlatTree flat = flatten_tree(py::make_tuple(args, kwargs), TreeUse::Arguments);
-  const py::list adopted = adopt_foreign(flat.arrays);
-  return py::make_tuple(py::make_tuple(flat.structure, types_of(flat), hash_of(flat.objects)),
-                        flat.arrays, flat.floats, flat.objects, adopted);
+  const py::tuple adopted = adopt_foreign(flat.arrays);
+  const py::tuple signature =
+      py::make_tuple(flat.structure, adopted, types_of(flat), hash_of(flat.objects));
+  return py::make_tuple(signature, flat.arrays, flat.floats, flat.objects);
 }
 
 py::tuple to_tuple(const FlatTree& flat) {
@@ -99,7 +97,7 @@ void bind_jit(py::module_& m) {
       .value("OTHER_VAR", Replay::Refusal::OtherVar)
       .value("OTHER_FLOAT", Replay::Refusal::OtherFloat)
       .value("GRADIENT", Replay::Refusal::Gradient);
-  py::class_<Replay>(m, "_Replay")
+  py::class_<Replay>(m, "_Replay", shown_to_collector<Replay>())
       .def("run", [](const Replay& self, const py::list& inputs,
                      const std::vector<double>& floats) { return self.run(inputs, floats); });
   py::class_<Recorder>(m, "_Recorder")

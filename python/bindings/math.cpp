@@ -67,7 +67,7 @@ void bind_reductions(py::module_& m, VarClass& var) {
         "dtype"_a = py::none(), "correction"_a = 0, "ddof"_a = 0, doc);
   };
   typed("sum", sum, "Integers widen to 64 bits; 16-bit floats accumulate in float32.");
-  typed("prod", prod, "Integers widen to 64 bits; 16-bit floats accumulate in float32.");
+  typed("prod", prod, "Integers widen to 64 bits; floats accumulate in float64.");
   typed("mean", mean, "Integers give float32.");
   plain("max", max, "NaN wins. Ties share the gradient evenly.");
   plain("min", min, "NaN wins. Ties share the gradient evenly.");
@@ -98,7 +98,7 @@ void bind_scans(py::module_& m, VarClass& var) {
   define("cumsum", cumsum,
          "Running sums. Integers widen to 64 bits; 16-bit floats accumulate in float32.");
   define("cumprod", cumprod,
-         "Running products. Integers widen to 64 bits; 16-bit floats accumulate in float32.");
+         "Running products. Integers widen to 64 bits; floats accumulate in float64.");
   define("cummax", cummax, "Running maxima. NaN wins. Ties share the gradient evenly.");
   define("cummin", cummin, "Running minima. NaN wins. Ties share the gradient evenly.");
   define("logcumsumexp", logcumsumexp, "log(cumsum(exp(x))), without overflow.");

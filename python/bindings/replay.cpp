@@ -4,6 +4,7 @@
 
 #include "autodiff/backward.h"
 #include "bindings/loans.h"
+#include "bindings/python_rule.h"
 #include "runtime/evaluate.h"
 #include "runtime/exchanges.h"
 
@@ -35,6 +36,19 @@ bool Replay::Gradient::passes_between(std::span<const Expr> inputs) const {
     return picked;
   };
   return may_derive_from(pick(reached), pick(targets));
+}
+
+// A rule that a live node shares is not this one's to show.
+int Replay::traverse(visitproc visit, void* arg) const {
+  std::unordered_map<const CustomRule*, int64_t> owners;
+  int outcome = 0;
+  graph_.for_each_attachment([&](const Op& op, const std::shared_ptr<const void>& attachment) {
+    const CustomRule* rule = custom_rule_in(op, attachment.get());
+    if (rule == nullptr || ++owners[rule] < attachment.use_count() || outcome != 0) return;
+    if (const auto* python = rule->pull.target<PythonRule>())
+      outcome = visit(python->function.ptr(), arg);
+  });
+  return outcome;
 }
 
 // Left pending, each step's updates would be planned anew along with all the steps before.

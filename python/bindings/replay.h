@@ -83,6 +83,9 @@ class Replay {
   py::object run(const py::list& inputs, std::span<const double> floats,
                  bool stays_pending = false) const;
 
+  // A rule may hold the module whose jitted method holds this. See bindings/cycles.h.
+  int traverse(visitproc visit, void* arg) const;
+
  private:
   bool launches() const;
 

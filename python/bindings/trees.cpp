@@ -1,7 +1,10 @@
 // A structure is None for an array, Ellipsis for a float, False for an object, (type, value) for
 // any other leaf, and (type, keys, children, attributes) for a container. Only a dict's keys are
-// not None, and a key that is a string is its own structure. The attributes are the structure of a
-// dict for a subclass that has some, and otherwise None.
+// not None, and a key that is a string is its own structure.
+//
+// Under jit, an instance of a container's subclass is taken apart and put together by the methods
+// of its base, since its own may take other arguments. Its attributes are then the structure of a
+// dict, or True if it is its own __dict__. They are None for any other container.
 #include "bindings/trees.h"
 
 namespace vj {
@@ -9,20 +12,34 @@ namespace {
 
 constexpr int kMaxTreeDepth = 100;
 
-bool is_builtin_container(PyObject* object) {
-  return PyTuple_CheckExact(object) || PyList_CheckExact(object) || PyDict_CheckExact(object);
+py::handle as_object(PyTypeObject& type) { return reinterpret_cast<PyObject*>(&type); }
+
+py::handle native_base(py::handle type) {
+  while (is_python_class(type))
+    type = as_object(*reinterpret_cast<PyTypeObject*>(type.ptr())->tp_base);
+  return type;
 }
 
-// What an instance of a container's subclass holds beside its items.
-py::dict attributes_of(py::handle container) {
+bool is_subclassed(py::handle container) {
+  PyObject* raw = container.ptr();
+  if (PyTuple_CheckExact(raw) || PyList_CheckExact(raw) || PyDict_CheckExact(raw)) return false;
+  return PyDict_Check(raw) || is_python_class(py::type::handle_of(container));
+}
+
+bool is_own_dict(py::handle container) {
+  if (!PyDict_Check(container.ptr()) || Py_TYPE(container.ptr())->tp_dictoffset == 0) return false;
+  return py::reinterpret_steal<py::object>(PyObject_GenericGetDict(container.ptr(), nullptr))
+      .is(container);
+}
+
+// Those of its dict and its slots.
+py::dict attributes_of(py::handle container, py::handle base) {
   py::dict attributes;
-  if (Py_TYPE(container.ptr())->tp_dictoffset != 0) {
-    const auto own =
-        py::reinterpret_steal<py::object>(PyObject_GenericGetDict(container.ptr(), nullptr));
-    if (!own) throw py::error_already_set();
-    if (!own.is(container)) attributes = own.attr("copy")();
+  const py::object state = as_object(PyBaseObject_Type).attr("__getstate__")(container);
+  for (const py::handle part : py::isinstance<py::tuple>(state) ? state : py::make_tuple(state)) {
+    if (!part.is_none()) attributes.attr("update")(part);
   }
-  if (py::isinstance(container, py::module_::import("collections").attr("defaultdict")))
+  if (PyDict_Check(container.ptr()) && py::hasattr(base, "default_factory"))
     attributes["default_factory"] = container.attr("default_factory");
   return attributes;
 }
@@ -74,18 +91,23 @@ struct Flattener {
     if (depth > kMaxTreeDepth)
       fail(ErrorKind::Value, "jit: containers nest more than {} deep", kMaxTreeDepth);
     const bool is_dict = PyDict_Check(container.ptr());
-    const py::tuple items(py::reinterpret_borrow<py::object>(container));  // a dict's keys
+    const bool by_base = use != TreeUse::Vars && container.is(owner) && is_subclassed(owner);
+    const py::handle base = by_base ? native_base(py::type::handle_of(owner)) : py::handle();
+    const py::tuple items(by_base ? base.attr("__iter__")(container)  // a dict's keys
+                                  : py::reinterpret_borrow<py::object>(container));
     const py::tuple keys(is_dict ? items.size() : 0), children(items.size());
     for (size_t i = 0; i < items.size(); ++i) {
-      const py::object item = items[i];
-      if (is_dict) keys[i] = visit_key(item, depth + 1);
-      children[i] = visit(is_dict ? container[item] : item, depth + 1);
+      py::object item = items[i];
+      if (is_dict) {
+        keys[i] = visit_key(item, depth + 1);
+        item = by_base ? base.attr("__getitem__")(container, item) : py::object(container[item]);
+      }
+      children[i] = visit(item, depth + 1);
     }
     py::object attributes = py::none();
-    if (use != TreeUse::Vars && container.is(owner) && !is_builtin_container(owner.ptr())) {
-      if (const py::dict own = attributes_of(owner); !own.empty())
-        attributes = visit(own, depth + 1);
-    }
+    if (by_base)
+      attributes =
+          is_own_dict(owner) ? py::bool_(true) : visit(attributes_of(owner, base), depth + 1);
     return py::make_tuple(py::type::handle_of(owner), is_dict ? py::object(keys) : py::none(),
                           children, attributes);
   }
@@ -102,36 +124,67 @@ struct Unflattener {
     if (PyUnicode_CheckExact(structure.ptr())) return py::reinterpret_borrow<py::object>(structure);
     const auto parts = structure.cast<py::tuple>();
     if (parts.size() == 2) return parts[1];
-    py::object container = parts[1].is_none() ? build_sequence(parts) : build_dict(parts);
-    if (parts[3].is_none()) return container;
-    for (const auto [name, value] : py::dict(build(parts[3]))) {
-      if (PyObject_GenericSetAttr(container.ptr(), name.ptr(), value.ptr()) != 0)
-        throw py::error_already_set();
-    }
-    return container;
-  }
-
-  py::object build_sequence(const py::tuple& parts) {
+    if (!parts[3].is_none()) return build_by_base(parts);
     const py::object type = parts[0];
-    py::list items;
-    for (const py::handle child : parts[2]) items.append(build(child));
-    if (type.ptr() == reinterpret_cast<PyObject*>(&PyList_Type)) return items;
-    if (type.ptr() == reinterpret_cast<PyObject*>(&PyTuple_Type)) return py::tuple(items);
+    if (!parts[1].is_none()) {
+      py::object dict = type();
+      build_entries(parts,
+                    [&](const py::object& key, const py::object& value) { dict[key] = value; });
+      return dict;
+    }
+    py::list items = build_items(parts);
+    if (type.is(as_object(PyList_Type))) return items;
+    if (type.is(as_object(PyTuple_Type))) return py::tuple(items);
     return py::getattr(type, "_make", type)(items);
   }
 
-  py::object build_dict(const py::tuple& parts) {
-    py::object dict = parts[0]();
+  py::list build_items(const py::tuple& parts) {
+    py::list items;
+    for (const py::handle child : parts[2]) items.append(build(child));
+    return items;
+  }
+
+  template <class Put>
+  void build_entries(const py::tuple& parts, Put put) {
     const py::tuple keys = parts[1], children = parts[2];
     for (size_t i = 0; i < keys.size(); ++i) {
       const py::object key = build(keys[i]);
-      dict[key] = build(children[i]);
+      put(key, build(children[i]));
     }
-    return dict;
+  }
+
+  py::object build_by_base(const py::tuple& parts) {
+    const py::object type = parts[0];
+    const py::handle base = native_base(type);
+    py::object made = base.is(as_object(PyTuple_Type))
+                          ? base.attr("__new__")(type, build_items(parts))
+                          : base.attr("__new__")(type);
+    if (PyList_Check(made.ptr())) base.attr("extend")(made, build_items(parts));
+    if (PyDict_Check(made.ptr())) {
+      build_entries(parts, [&](const py::object& key, const py::object& value) {
+        base.attr("__setitem__")(made, key, value);
+      });
+    }
+    const py::dict attributes = parts[3].ptr() == Py_True ? py::dict(py::arg("__dict__") = made)
+                                                          : py::dict(build(parts[3]));
+    for (const auto [name, value] : attributes) {
+      if (PyObject_GenericSetAttr(made.ptr(), name.ptr(), value.ptr()) != 0)
+        throw py::error_already_set();
+    }
+    return made;
   }
 };
 
 }  // namespace
+
+bool is_python_class(py::handle type) {
+  const auto traverse = [](py::handle cls) {
+    return reinterpret_cast<PyTypeObject*>(cls.ptr())->tp_traverse;
+  };
+  static const traverseproc kOfAnyClass =
+      traverse(as_object(PyType_Type)("Sample", py::tuple(), py::dict()));
+  return PyType_Check(type.ptr()) && traverse(type) == kOfAnyClass;
+}
 
 py::object parts_of(py::handle object) {
   const py::object parts = py::getattr(py::type::handle_of(object), "__varjit_parts__", py::none());

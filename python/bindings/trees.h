@@ -9,6 +9,9 @@ namespace vj {
 // anything else.
 py::object parts_of(py::handle object);
 
+// Whether a class statement made it, so that it adds no state that C code keeps.
+bool is_python_class(py::handle type);
+
 enum class TreeUse : uint8_t {
   Vars,       // the arrays are Vars, and the structure holds every other leaf
   Results,    // leaves other than None, ints, strings and classes go to `objects`

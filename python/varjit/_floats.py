@@ -1,9 +1,9 @@
 """Python floats that vj.jit reads at each call.
 
-While a function is recorded, each float argument is a LiveFloat. So is a float of its state that
-has been seen to change. Arithmetic on one is noted on a tape, and done again for each call. Any
-other use, such as a comparison or `math.sqrt`, gives a plain value, and the recording then serves
-only the calls that give the same one.
+A float is first guarded by its value, like any other. Once it has been seen to change, the next
+recording is given a LiveFloat in its place. Arithmetic on one is noted on a tape, and done again
+for each call. Any other use, such as a comparison or `math.sqrt`, gives a plain value, and the
+recording then serves only the calls that give the same one.
 """
 
 import gc
@@ -12,7 +12,7 @@ import operator
 import threading
 import weakref
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from numbers import Number
 from types import CellType
 from typing import Any, NamedTuple
@@ -40,15 +40,14 @@ def _outcome(f: Callable[..., Any], operands: list[Any]) -> Any:
         return error.with_traceback(None)
 
 
-def _is_float(x: object) -> bool:
-    return isinstance(x, float | np.floating)
+def is_float(x: object) -> bool:
+    return type(x) is float or issubclass(type(x), np.floating)
 
 
 class Tape:
-    def __init__(self, arguments: Sequence[Any]) -> None:
+    def __init__(self) -> None:
         self.is_open = True
-        self.values = list(arguments)  # of each LiveFloat, in the recorded call
-        self._argument_count = len(arguments)
+        self.values: list[Any] = []  # of each LiveFloat, in the recorded call
         self._steps: list[_Step] = []
         self._made: list[weakref.ref[LiveFloat]] = []
         self._thread = threading.get_ident()
@@ -56,22 +55,15 @@ class Tape:
     def is_noting(self) -> bool:
         return self.is_open and threading.get_ident() == self._thread
 
-    def _live(self, index: int) -> "LiveFloat":
-        made = LiveFloat(self, index, self.values[index])
+    def _add(self, step: _Step, value: float) -> "LiveFloat":
+        made = LiveFloat(self, len(self.values), value)
+        self._steps.append(step)
+        self.values.append(value)
         self._made.append(weakref.ref(made))
         return made
 
-    def start(self) -> list["LiveFloat"]:
-        """What the function is given in the place of its float arguments."""
-        return [self._live(i) for i in range(self._argument_count)]
-
-    def _add(self, step: _Step, value: float) -> "LiveFloat":
-        self._steps.append(step)
-        self.values.append(value)
-        return self._live(len(self.values) - 1)
-
     def add_input(self, value: float) -> "LiveFloat":
-        """One more float that each call supplies, after its arguments."""
+        """A float that each call supplies."""
         return self._add(_Step(None), value)
 
     def index_of(self, x: object) -> int | None:
@@ -83,7 +75,7 @@ class Tape:
             return f(*values)
         result = _outcome(f, values)
         noted = tuple(x if (i := self.index_of(x)) is None else _Value(i) for x in operands)
-        if live and _is_float(result):
+        if live and is_float(result):
             return self._add(_Step(f, noted), result)
         self._steps.append(_Step(f, noted, repr(result)))
         if isinstance(result, Exception):
@@ -107,20 +99,23 @@ class Tape:
             return
         if not isinstance(holder, list | deque | dict):
             holder = getattr(holder, "__dict__", None)
-        if isinstance(holder, list | deque | dict):
+        # CPython caches what a class's dict holds, so that one must not be written to.
+        is_of_class = isinstance(holder, dict) and "__module__" in holder
+        if isinstance(holder, list | deque | dict) and not is_of_class:
             for key, x in list(holder.items() if isinstance(holder, dict) else enumerate(holder)):
                 if self.index_of(x) is not None:
                     holder[key] = x._value
 
-    def run(self, floats: list[Any]) -> list[Any] | None:
+    def run(self, inputs: list[Any]) -> list[Any] | None:
         """The value of each LiveFloat for these inputs, unless they take another path."""
-        values, further = floats[: self._argument_count], iter(floats[self._argument_count :])
+        values: list[Any] = []
+        given = iter(inputs)
         for f, operands, expected in self._steps:
             if f is None:
-                values.append(next(further))
+                values.append(next(given))
                 continue
             result = _outcome(f, [values[x.number] if type(x) is _Value else x for x in operands])
-            if expected is None and _is_float(result):
+            if expected is None and is_float(result):
                 values.append(result)
             elif repr(result) != expected:
                 return None

@@ -20,11 +20,18 @@ std::vector<int> cut_off(std::span<const Expr> outputs, std::span<const Expr> ca
 }
 
 Cuts::Cuts(std::span<const Expr> inputs, std::span<const Expr> results) {
-  std::vector<Expr> candidates(inputs.begin(), inputs.end());
-  candidates.insert(candidates.end(), results.begin(), results.end());
+  std::vector<Expr> candidates;
+  std::vector<int> places;
+  for (int i = 0; i < std::ssize(inputs) + std::ssize(results); ++i) {
+    const Expr& node = i < std::ssize(inputs) ? inputs[i] : results[i - inputs.size()];
+    if (!node->lost_by_update) continue;
+    candidates.push_back(node);
+    places.push_back(i);
+  }
   for (int i = 0; i < std::ssize(results); ++i) {
-    if (std::vector<int> ends = cut_off(results.subspan(i, 1), candidates); !ends.empty())
-      paths_.push_back({i, std::move(ends)});
+    std::vector<int> ends = cut_off(results.subspan(i, 1), candidates);
+    for (int& end : ends) end = places[end];
+    if (!ends.empty()) paths_.push_back({i, std::move(ends)});
     if (results[i]->last_gradient() > 0) from_gradients_.push_back(i);
   }
 }

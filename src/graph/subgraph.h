@@ -20,6 +20,14 @@ class Subgraph {
   std::span<const Expr> shared() const { return shared_; }
   bool looks_up() const { return looks_up_; }
 
+  // Calls f(op, attachment) for each copy that has one.
+  template <class F>
+  void for_each_attachment(F f) const {
+    for (const Copy& copy : copies_) {
+      if (copy.attachment) f(*copy.spec.op, copy.attachment);
+    }
+  }
+
  private:
   // Nodes are numbered in this order: the inputs, the shared ones, the copies.
   struct Copy {

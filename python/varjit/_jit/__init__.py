@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 from varjit import _core
-from varjit._jit.arguments import Signature, Split, call_plainly, write_back
+from varjit._jit.arguments import Signature, Split, call_plainly
 from varjit._jit.recorder import record
 from varjit._jit.recording import Miss, Recording
 
@@ -46,6 +46,7 @@ class _Entry:
         self.debt = 0
         self.next_attempt = 0  # at which debt
         self.doubt: str | None = None  # of the last attempt
+        self.varying: set[str] = set()  # the state that a recording found changed
 
 
 class _Jitted:
@@ -53,7 +54,6 @@ class _Jitted:
         self._f = f
         self._entries: dict[Signature, _Entry] = {}  # the oldest first
         self._latest: list[tuple[object, Recording]] = []  # each with its arguments' types
-        self._varying: set[str] = set()
         self._new_signatures = 0  # since the last replay
         self._has_warned = False
         self._replays = self._recordings = self._plain_calls = 0
@@ -63,11 +63,11 @@ class _Jitted:
         return JitInfo(self._replays, self._recordings, self._plain_calls, self._cause)
 
     def call(self, args: Any, kwargs: Any, split: Split) -> Any:
-        signature, arrays, floats, objects, _ = split
+        signature, arrays, floats, objects = split
         entry = self._entries.get(signature) or self._add_entry(signature)
         first_miss = None
         for recording in entry.recordings:
-            result = recording.replay(arrays + objects, floats)
+            result = recording.replay(arrays + objects + floats)
             if type(result) is not Miss:
                 recording.is_used = True
                 self._replays += 1
@@ -81,7 +81,7 @@ class _Jitted:
 
     def _add_entry(self, signature: Signature) -> _Entry:
         entry = self._entries[signature] = _Entry()
-        entry.recordings = [x for types, x in self._latest if types == signature[:2]]
+        entry.recordings = [x for types, x in self._latest if types == signature[:-1]]
         self._new_signatures += 1
         if self._new_signatures > _EAGER_SIGNATURES:
             entry.next_attempt = 2 * _RUN_COST
@@ -92,8 +92,8 @@ class _Jitted:
     def _run_python(
         self, entry: _Entry, miss: Miss | None, args: Any, kwargs: Any, split: Split
     ) -> Any:
-        if miss is not None and miss.subject is not None:
-            self._varying.add(miss.subject)
+        if miss is not None and miss.subject is not None and entry.doubt is None:
+            entry.varying.add(miss.subject)
         self._cause = entry.doubt or (miss.cause if miss else "its signature is new")
         if self._new_signatures > _MAX_SIGNATURES:
             self._warn("its shapes, or its arguments other than arrays and floats, keep changing")
@@ -106,7 +106,7 @@ class _Jitted:
 
         self._recordings += 1
         try:
-            result, verdict = record(self._f, (args, kwargs), split, self._varying)
+            result, verdict = record(self._f, (args, kwargs), split, entry.varying)
         except BaseException:
             entry.debt -= _RUN_COST  # so that what is refused once is refused each time
             raise
@@ -114,11 +114,12 @@ class _Jitted:
         entry.next_attempt = entry.debt + min(entry.debt, _MAX_PAUSE) if is_in_debt else 0
         if isinstance(verdict, str):
             entry.doubt = self._cause = verdict
+            entry.varying.clear()  # it could store its LiveFloats
             return result
         self._forget_obsolete()
         others = [x for x in entry.recordings if x.is_used or not is_in_debt]
         entry.doubt, entry.recordings = None, [verdict, *others][:_MAX_RECORDINGS]
-        self._latest = [(split[0][:2], verdict), *self._latest][:_SHARED_RECORDINGS]
+        self._latest = [(split[0][:-1], verdict), *self._latest][:_SHARED_RECORDINGS]
         return result
 
     def _forget_obsolete(self) -> None:
@@ -150,12 +151,8 @@ def jit(f: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
     def call(*args: Any, **kwargs: Any) -> Any:
         split = _core._split_arguments(args, kwargs)
         if _core._is_recording():
-            result = call_plainly(f, args, kwargs, split)
-        else:
-            result = jitted.call(args, kwargs, split)
-        if split[-1]:
-            write_back(split[-1])
-        return result
+            return call_plainly(f, args, kwargs, split)
+        return jitted.call(args, kwargs, split)
 
     functools.update_wrapper(call, f, updated=())
     vars(call)["info"] = jitted.info

@@ -7,7 +7,9 @@ after the call, a guard that fails shows that the function has changed something
 Operands are users' objects. Their types are taken by `type`, since `isinstance` may run their code.
 """
 
+import copy
 import sys
+import weakref
 from collections.abc import Callable, Container, Sequence
 from types import CellType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -16,7 +18,7 @@ import numpy as np
 
 from varjit import _core
 from varjit._core import _Read as Read
-from varjit._floats import LiveFloat, Tape, frozen
+from varjit._floats import LiveFloat, Tape, frozen, is_float
 from varjit._jit import bytecode, natives
 from varjit._jit.guards import MISSING, GuardWriter, look_up
 from varjit._jit.natives import Kind
@@ -34,6 +36,10 @@ def _is_python(method: object) -> bool:
     return type(method) is FunctionType
 
 
+def _asking(method: Callable[..., object], args: tuple[object, ...]) -> Callable[[object], object]:
+    return lambda x: method(x, *args)
+
+
 class Accesses:
     """Variables, attributes and items."""
 
@@ -41,17 +47,34 @@ class Accesses:
         """`varying` names state that has been seen to change. Replays read its floats anew."""
         self.writer, self._tape, self._varying = writer, tape, varying
         self._registers = writer.registers
-        self.float_registers: list[int] = []  # for the tape's further inputs
+        self.float_registers: list[int] = []  # for the tape's inputs
         self._live: dict[tuple[object, ...], LiveFloat] = {}
         self._entered: set[int] = set()
+        # By id. A WeakSet would run Python, in the traced code, whenever one of them goes.
+        self._made_functions: dict[int, weakref.ref[FunctionType]] = {}
 
     sites_of = staticmethod(bytecode.sites_of)
+
+    def _make_live(self, how: Read, source: object, key: object, value: Any, name: str) -> Any:
+        self.float_registers.append(self.writer.read_any(how, source, key, type(value), name))
+        return self._tape.add_input(value)
+
+    def take_floats(self, floats: list[Any], first: int) -> list[Any]:
+        """What the function is given for its float arguments, which are the inputs from `first`."""
+        name = "a float argument"
+        if name in self._varying:
+            return [
+                self._make_live(Read.INPUT, None, i, x, name) for i, x in enumerate(floats, first)
+            ]
+        for i, x in enumerate(floats, first):
+            self.writer.guard_input(i, x, name)
+        return floats
 
     def _load(self, how: Read, source: object, key: object, name: str) -> Awaits:
         """Guards the place that an instruction's result comes from."""
         writer = self.writer
         is_free = name in self._varying and writer.is_new_read(how, source, key)
-        if not is_free or type(value := _core._read(how, source, key, None)) is not float:
+        if not is_free or not is_float(value := _core._read(how, source, key, None)):
             writer.read(how, source, key, name)
             return None
 
@@ -60,8 +83,7 @@ class Accesses:
                 writer.read(how, source, key, name)
                 return result
             if (place := (how, id(source), key)) not in self._live:
-                self.float_registers.append(writer.read_any_float(how, source, key, name))
-                self._live[place] = self._tape.add_input(value)
+                self._live[place] = self._make_live(how, source, key, value, name)
             return self._live[place]
 
         return make_live
@@ -70,14 +92,31 @@ class Accesses:
         for operand in operands:
             self.writer.escape(operand)
 
-    def match(self, _f: object, _: object, subject: object, *_rest: object) -> None:
+    def match(self, _f: object, _: object, subject: object, cls: Any, keywords: Any) -> None:
+        self.attribute(cls, "__match_args__")
+        positions = look_up(cls, "__match_args__")
+        for name in (*keywords, *(positions if type(positions) is tuple else ())):
+            self.attribute(subject, name)
         self.writer.expose(subject)
 
-    def enter(self, f: FunctionType, _: object, *packed: Any) -> None:
+    def make_function(self, _f: object, _: object, *operands: object) -> Awaits:
+        self.use(None, None, *operands)
+        return self._note_function
+
+    def _note_function(self, f: FunctionType) -> FunctionType:
+        self._made_functions[id(f)] = weakref.ref(f)
+        return f
+
+    def enter(self, f: FunctionType, is_users: bool, *packed: Any) -> None:
         writer = self.writer
         for x in self._unpacked(packed):
             writer.escape(x)
-        if id(f) not in self._registers or id(f) in self._entered:
+        if id(f) not in self._registers:
+            made = self._made_functions.get(id(f))
+            if not is_users or (made is not None and made() is f):
+                return
+            writer.constant(f)  # which C code has found
+        if id(f) in self._entered:
             return
         self._entered.add(id(f))
         if natives.is_fixed_function(f):
@@ -173,6 +212,8 @@ class Accesses:
         cls, writer = type(x), self.writer
         if cls is super:
             return self.load_inherited(None, name, x.__thisclass__, x.__self__)  # type: ignore[func-returns-value]
+        if cls is MethodType and look_up(cls, name) is MISSING:
+            return self.attribute(x.__func__, name, is_called, is_loaded)
         is_class = issubclass(cls, type)
         if (is_class and id(x) not in writer.made_classes) or issubclass(cls, ModuleType):
             writer.constant(x)
@@ -181,7 +222,7 @@ class Accesses:
         label = f"{x.__name__ if issubclass(cls, ModuleType) else cls.__name__}.{name}"
 
         holder = x if is_class else cls
-        if is_loaded and type(look_up(holder, name)) is float and name not in (own or ()):
+        if is_loaded and is_float(look_up(holder, name)) and name not in (own or ()):
             if own is not None:
                 writer.read(Read.ITEM, own, name, label)
             return self._class_float(holder, name)
@@ -197,8 +238,6 @@ class Accesses:
             return self._field(x, found, label, is_loaded)
         if issubclass(type(found), property) and writer.kind(found.fget) in _WRITTEN_IN_C:
             writer.read(Read.CALL, x, found.fget, label)
-        elif cls is MethodType and found is MISSING:
-            self.attribute(x.__func__, name)
         elif self._is_found_by_c(x, found, name in (own or ()), is_called):
             writer.escape(x)
         if own is None:
@@ -243,19 +282,28 @@ class Accesses:
             return all(map(self._is_simple_key, key))
         return type(key) is type or self.writer.is_plain(key)
 
+    def _is_array_key(self, key: Any) -> bool:
+        if type(key) in (tuple, list):
+            return all(map(self._is_array_key, key))
+        return not key.dtype.hasobject if type(key) is np.ndarray else self._is_simple_key(key)
+
     def probe(self, x: object, method: str, *args: object) -> bool:
         """Guards just what a container's special method gives, if that can be done."""
         writer, function = self.writer, look_up(type(x), method)
         if id(x) not in writer.pending or _is_python(function):
             return True
         is_open = writer.kind(x) is Kind.BUFFER or issubclass(type(x), natives.SUBSCRIPTABLE)
-        if not is_open or type(function) not in _NATIVE_METHODS or not self._is_simple_key(args):
+        is_simple = self._is_simple_key(args)
+        picks = type(x) is np.ndarray and all(map(self._is_array_key, args))
+        if not is_open or type(function) not in _NATIVE_METHODS or not (is_simple or picks):
             return False
         if method == "__getitem__" and look_up(type(x), "__missing__") is not MISSING:
             return False
-        if writer.once("probe", id(x), method, repr(args)):
-            name = writer.name(x)
-            writer.escape(writer.read(Read.CALL, x, lambda y: function(y, *args), name, False))
+        if is_simple and not writer.once("probe", id(x), method, repr(args)):
+            return True
+        ask = _asking(function, args if is_simple else copy.deepcopy(args))
+        first, second = (_core._read(Read.CALL, x, ask, None) for _ in range(2))
+        writer.escape(writer.read(Read.CALL, x, ask, writer.name(x), lasts=first is second))
         return True
 
     def item(self, x: Any, key: Any, is_loaded: bool = False) -> Awaits:

@@ -4,23 +4,26 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from varjit import _core
 from varjit._core import Var
 from varjit._errors import JitError
 
-Signature = tuple[object, bytes, int]  # the structure, the arrays' types, the objects' hash
-Adopted = list[tuple[Any, Var, int]]  # another library's array, its Var, and that Var's first node
-Split = tuple[Signature, list[Var], list[Any], list[Any], Adopted]  # with arrays, floats, objects
+Adopted = tuple[tuple[type, int], ...]  # other libraries' arrays: their types and places
+Signature = tuple[object, Adopted, bytes, int]  # with the structure, the Vars' types, objects' hash
+Split = tuple[Signature, list[Var], list[Any], list[Any]]  # with the arrays, floats and objects
 
 
 class Watched:
-    """The lists, dicts and sparse matrices among some arguments, as they are now."""
+    """Some arguments as they are now. A change to a copy of one would not reach the caller."""
 
-    def __init__(self, arguments: object) -> None:
+    def __init__(self, arguments: object, split: Split | None = None) -> None:
         self._arguments = arguments
         self._structure, self._leaves = self._flat()
+        copies = [(cls, split[1][i]) for cls, i in split[0][1]] if split else []
+        # `x += 1` makes a new array if there is no __iadd__, as in JAX.
+        self._copies = [
+            (cls, x, _core._node_id(x)) for cls, x in copies if hasattr(cls, "__iadd__")
+        ]
 
     def _flat(self) -> tuple[object, list[object]]:
         structure, arrays, floats, objects = _core._flatten_arguments(self._arguments)
@@ -33,27 +36,20 @@ class Watched:
                 "jit: the function changed a list, dict or sparse matrix that it was passed, "
                 "which a replay cannot do. Return a new one, or update its Vars in place"
             )
-
-
-def write_back(adopted: Adopted) -> None:
-    """An update in place reaches the caller's array, as it does in a plain call."""
-    for array, x, first_node in adopted:
-        if _core._node_id(x) == first_node or not hasattr(array, "__iadd__"):  # as JAX's have not
-            continue
-        if not isinstance(array, np.ndarray) or _core._is_recording():
-            raise JitError(
-                f"jit: the function updated a {type(array).__name__} in place, but it was given a "
-                "copy. Pass a Var, or return the new value"
-            )
-        array[...] = x.numpy()
+        for cls, x, node in self._copies:
+            if _core._node_id(x) != node:
+                raise JitError(
+                    f"jit: the function updated its {cls.__name__} argument in place, but that is "
+                    "a copy. Write x = x + y for x += y; or pass a Var, for the caller to see it"
+                )
 
 
 def call_plainly(f: Callable[..., Any], args: Any, kwargs: Any, split: Split) -> Any:
-    (structure, _, _), arrays, floats, objects, adopted = split
+    (structure, adopted, _, _), arrays, floats, objects = split
     if not adopted:
         return f(*args, **kwargs)
     args, kwargs = arguments = _core._unflatten(structure, arrays, floats, objects)
-    watched = Watched(arguments)
+    watched = Watched(arguments, split)
     result = f(*args, **kwargs)
     watched.check()
     return result

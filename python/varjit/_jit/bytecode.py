@@ -106,6 +106,8 @@ def _site(instruction: dis.Instruction, keywords: tuple[str, ...]) -> _Site | No
         return _Site("contains", None, 2, always=False)
     if op in _TESTS or "_IF_TRUE" in op or "_IF_FALSE" in op:
         return _Site("test", None, 1, always=False)
+    if op == "MAKE_FUNCTION":
+        return _Site("make_function", None, 1 - _effect(instruction))
     if op == "MATCH_CLASS":
         return _Site("match", None, 3)
     if op.startswith(_MOVES) or op.endswith("_NONE") or op == "CALL":  # seen at its PRECALL
@@ -146,7 +148,7 @@ def _entry_row(code: CodeType, role: Role, offset: int) -> _Row:
     packed = (code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS)).bit_count()
     if role is Role.NUMPY:
         return offset, "enter_numpy", None, 0, named + packed, True, 0, 0
-    return offset, "enter", None, named, packed, True, 0, 0
+    return offset, "enter", role is Role.USER, named, packed, True, 0, 0
 
 
 def _rows(code: CodeType, role: Role, names: dict[str, Any]) -> list[_Row]:

@@ -37,9 +37,11 @@ MISSING: Any = object()
 _Place = tuple[Read, int, object]  # how a value is read, from which register, and by what key
 
 _MAX_GUARDS = 1_000_000
+# Of what has escaped. The function may use little of it, so a plain call could be far quicker.
+_MAX_CONTAINERS, _MAX_BYTES = 10_000, 32 << 20
 _BINARY = "add sub mul matmul truediv floordiv mod divmod pow lshift rshift and or xor".split()
 # What the interpreter, NumPy and varjit's core look up in a class, with no instruction to show it.
-_SPECIAL_NAMES = tuple(
+_DUNDERS = tuple(
     f"__{name}__"
     for name in (
         *(prefix + name for name in _BINARY for prefix in ("", "r", "i")),
@@ -51,6 +53,8 @@ _SPECIAL_NAMES = tuple(
         *"array_interface array_finalize array_wrap buffer dlpack varjit_parts".split(),
     )
 )
+_SPECIAL_NAMES = (*_DUNDERS, "keys")
+_NUMPY_ATTRIBUTES = ("shape", "ndim", "size", "dtype", "real", "imag")  # that it looks for
 _FUNCTION = vars(FunctionType)
 _ELEMENT_TYPES = {np.ndarray: "dtype", array.array: "typecode", memoryview: "format"}
 # A list of all that a container holds, whatever methods a subclass has.
@@ -92,6 +96,7 @@ class GuardWriter:
         self._constants: set[int] = set()
         self._done: dict[tuple[object, ...], Any] = {}
         self._kinds: dict[int, tuple[type, Kind]] = {}
+        self._containers = self._bytes = 0
         self._root = self._add(None, "", constant=True)
 
     def start(self, f: object, inputs: list[Any]) -> None:
@@ -99,8 +104,11 @@ class GuardWriter:
         if not self.is_plain(f):
             self.constant(f)
         for i, value in enumerate(inputs):
-            self._guard((Read.INPUT, self._root, i), value, "an argument")
+            self.guard_input(i, value, "an argument")
             self.escape(value)
+
+    def guard_input(self, number: int, value: object, name: str) -> None:
+        self._guard((Read.INPUT, self._root, number), value, name)
 
     def kind(self, value: object) -> Kind:
         known = self._kinds.get(id(type(value)))
@@ -255,10 +263,11 @@ class GuardWriter:
         self._guard((Read.CALL, self._root, lambda _: function()), result, name)
         return result
 
-    def read_any_float(self, how: Read, source: object, key: object, name: str) -> int:
-        """A register for a float whose value may differ from call to call."""
+    def read_any(self, how: Read, source: object, key: object, cls: type, name: str) -> int:
+        """A register for a number whose value may differ from call to call."""
+        place = how, self._root if how is Read.INPUT else self.registers[id(source)], key
         register = self._add(None, name)
-        self._write((how, self.registers[id(source)], key), name, Expect.TEMPORARY, float, register)
+        self._write(place, name, Expect.TEMPORARY, cls, register)
         return register
 
     def attributes(self, x: object) -> dict[str, Any] | None:
@@ -301,7 +310,7 @@ class GuardWriter:
         def derived(source: object, function: object) -> Any:
             return self.read(Read.CALL, source, function, name, lasts=False)
 
-        if base in (list, tuple):
+        if issubclass(base, list | tuple):
             self._escape_items(value, base, name)
         elif base in natives.VIEWS:
             self.escape(derived(value, gc.get_referents))
@@ -312,16 +321,24 @@ class GuardWriter:
         else:
             self.escape(derived(value, _LISTINGS[base]))
 
+    def _spend(self, name: str, containers: int = 0, size: int = 0) -> None:
+        self._containers, self._bytes = self._containers + containers, self._bytes + size
+        if self._containers > _MAX_CONTAINERS or self._bytes > _MAX_BYTES:
+            raise Unsure(f"{name} is too large to compare at each call")
+
     def _escape_items(self, sequence: Any, base: Any, name: str) -> None:
         items = tuple(base.__iter__(sequence))
         if all(self.kind(x) is Kind.PLAIN for x in {type(x): x for x in items}.values()):
+            self._spend(name, size=8 * len(items))
             self._require(sequence, Expect.ELEMENTS, items)
             return
+        self._spend(name, containers=sum(self.kind(x) is Kind.CONTAINER for x in items))
         self.read(Read.CALL, sequence, len if type(sequence) is base else base.__len__, name)
         for i in range(len(items)):
             self.escape(self.read(Read.INDEX, sequence, i, name))
 
     def _escape_buffer(self, value: Any, name: str) -> None:
+        self._spend(name, size=np.asarray(value).nbytes)
         contents = _core._contents_of(value)
         for base, field in _ELEMENT_TYPES.items():
             if issubclass(type(value), base):
@@ -341,6 +358,9 @@ class GuardWriter:
         if cls is _core.Var or id(value) in seen:
             return
         seen.add(id(value))
+        for base in self.older_classes(cls) if _core._is_python_class(cls) else ():
+            for attribute in _NUMPY_ATTRIBUTES:
+                self.escape(self.read(Read.CLASS_ATTRIBUTE, base, attribute, name))
         own = self.attributes(value) or {}
         self.escape(own)
         parts = list(own.values())

@@ -8,6 +8,7 @@ import abc
 import array
 import collections
 import contextvars
+import datetime
 import enum
 import functools
 import operator
@@ -73,8 +74,10 @@ _IMPURE = {
     ),
 }
 _PURE_ELSEWHERE = _words(
-    "sys.exc_info sys.exception sys.intern _thread.RLock _thread.lock _thread.allocate_lock"
+    "sys.exc_info sys.exception sys.intern _thread.RLock _thread.lock _thread.allocate_lock "
+    "posix.fspath posix._path_normpath posix._path_splitroot_ex datetime.timedelta"
 )
+READ_AGAIN = _words("_thread.get_ident posix.getpid")  # which a guard calls too
 _SEEDED = _words("default_rng RandomState Generator SeedSequence PCG64 Philox MT19937 SFC64")
 _NUMPY_WITH_STATE = re.compile(r"npyio|format|datasource|memmap|random|matlib|testing")
 
@@ -95,13 +98,13 @@ DATA_DESCRIPTORS = (
     type(vars(collections.namedtuple("Sample", "x"))["x"]),
 )
 IMMUTABLE_TYPE = 1 << 8  # in a class's __flags__
-PURE_CALLABLES = (weakref.ref, operator.itemgetter)
+PURE_CALLABLES = (weakref.ref, operator.itemgetter, _core.DType)
 SUBSCRIPTABLE = (list, tuple, dict, set, frozenset, collections.deque, types.MappingProxyType)
 CACHED = type(functools.cache(len))
 _CONSTANTS = (
     *(type, types.ModuleType, types.CodeType, types.GenericAlias, types.UnionType),
     *(property, staticmethod, classmethod, contextvars.ContextVar, _core.Flags, CACHED),
-    _core._InPlace,
+    *(_core._InPlace, datetime.date, datetime.timedelta),
     *(*METHOD_DESCRIPTORS, *BOUND_NATIVES, *DATA_DESCRIPTORS),
     type(vars(abc.ABC)["_abc_impl"]),
     type(vars(_core.Var)["numpy"]),  # which makes a method of a C function
@@ -137,7 +140,9 @@ def native_base(cls: type) -> type:
 
 def kind_of(cls: type) -> Kind:
     base = native_base(cls)
-    is_number = issubclass(base, np.generic) and not issubclass(base, np.void | np.datetime64)
+    is_number = issubclass(base, np.generic) and not issubclass(
+        base, np.void | np.datetime64 | np.timedelta64
+    )
     if cls in _PLAIN or (cls is base and (is_number or issubclass(base, np.dtype))):
         return Kind.PLAIN
     if issubclass(base, _CONSTANTS):
@@ -200,12 +205,14 @@ def is_numpy(callee: object) -> bool:
     return str(getattr(callee, "__module__", "")).startswith("numpy")
 
 
-def needs_real_floats(callee: object) -> bool:
+def needs_real_floats(callee: Any) -> bool:
     """NumPy, for one, promotes a LiveFloat as it would an array."""
-    if type(callee) in (types.MethodType, functools.partial) or _core._is_python_class(
-        type(callee)
-    ):
+    if type(callee) in (types.MethodType, functools.partial):
+        return needs_real_floats(getattr(callee, FIELDS[type(callee)][0]))
+    if type(callee) in (types.FunctionType, _core.DType) or _core._is_python_class(type(callee)):
         return False
+    if type(callee) is CACHED:
+        return True
     owner = getattr(callee, "__objclass__", None) or type(owner_of(callee))
     if isinstance(callee, type):
         owner = callee = native_base(callee)

@@ -1,6 +1,9 @@
 """The observer's handling of calls. Python functions are traced in their turn; this is for C's."""
 
+import abc
 import gc
+import string
+import sys
 from collections.abc import Sequence
 from functools import partial
 from types import FunctionType, MethodType, ModuleType
@@ -18,13 +21,22 @@ from varjit._jit.natives import Kind, Unsure
 # A method's name starts with a dot.
 _READS_ATTRIBUTE = ("getattr", "hasattr", ".__getattribute__")
 _WRITES_ATTRIBUTE = ("setattr", "delattr", ".__setattr__", ".__delattr__")
-_READS_ALL_ATTRIBUTES = (".__reduce__", ".__reduce_ex__", ".__getstate__", ".format", ".format_map")
-# varjit's functions that put a Python object in the graph: their last argument.
-_KEEPS_ARGUMENT = ("_with_rule", "_note_side_update")
+_READS_ALL_ATTRIBUTES = (".__reduce__", ".__reduce_ex__", ".__getstate__")
+# varjit's functions that put a Python object in the graph, and which argument that is.
+_KEEPS_ARGUMENT = {"_with_rule": 4, "_note_side_update": 1}
+
+
+def _formats_attributes(template: str) -> bool:
+    """As "{0.scale}" does."""
+    parts = string.Formatter().parse(template)
+    return any(
+        "." in (field or "") or _formats_attributes(spec or "") for _, field, spec, _ in parts
+    )
 
 
 class Observer(Accesses):
     has_seen_call = False  # as the recorder's own call of the function is one
+    doubt: str | None = None
 
     def call(self, f: FunctionType, names: Any, *operands: Any) -> Awaits | tuple[object, ...]:
         """The operands are the callee, its arguments and, if `names` is None, their names."""
@@ -36,23 +48,34 @@ class Observer(Accesses):
             return (type, values[0]._value) if is_hidden else None
         if callee is id and (natives.is_in_library(f) or f.__module__ == "copy"):
             return None  # which only tell objects apart by it
+        if callee is sys._getframe and natives.is_in_library(f):
+            return None  # for the caller's line
         if names is None:
             names, values = values[-1], values[:-1]
         count = len(values) - len(names)
         kwargs = dict(zip(names, values[count:], strict=True)) if names else {}
         awaits = self._call(callee, values[:count], kwargs)
-        if awaits is None and LiveFloat in map(type, values) and natives.needs_real_floats(callee):
+        if LiveFloat in map(type, values) and natives.needs_real_floats(callee):
+            if awaits is not None:  # only one of the two can be had
+                self.doubt = f"it passes a float that changes to {natives.name_of(callee)}"
             return tuple(map(frozen, operands))
         return awaits
 
     def call_unpacked(
-        self, _f: object, _: object, callee: object, args: Any, kwargs: Any = ()
-    ) -> Awaits:
+        self, _f: object, _: object, callee: object, *packed: Any
+    ) -> Awaits | tuple[object, ...]:
+        """`packed` are the arguments and, if there are any, the keyword arguments."""
         self.has_seen_call = True
-        self.use(None, None, args, kwargs)
+        self.use(None, None, *packed)
         # Other iterables could be used up. Whatever they hold has escaped.
-        values = tuple(args) if type(args) in (tuple, list) else ()
-        return self._call(callee, values, kwargs if type(kwargs) is dict else {})
+        args = tuple(packed[0]) if type(packed[0]) in (tuple, list) else ()
+        kwargs = packed[-1] if packed[1:] and type(packed[-1]) is dict else {}
+        awaits = self._call(callee, args, kwargs)
+        is_live = LiveFloat in map(type, (*args, *kwargs.values()))
+        if awaits is not None or not is_live or not natives.needs_real_floats(callee):
+            return awaits
+        named = {name: frozen(x) for name, x in kwargs.items()}
+        return callee, tuple(map(frozen, args)) or packed[0], *(named or x for x in packed[1:])
 
     def _call(self, callee: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Awaits:
         cls = type(callee)
@@ -81,6 +104,8 @@ class Observer(Accesses):
         module = getattr(callee, "__module__", None)
         if (module, name) == ("builtins", "globals"):  # which have their register
             return None
+        if f"{module}.{name}" in natives.READ_AGAIN:
+            return lambda result: self.writer.guard_result(callee, result, f"{module}.{name}()")
         if args and module in (None, "builtins", "varjit._core"):
             is_done, awaits = self._call_known(name if module else f".{name}", args)
             if is_done:
@@ -107,13 +132,15 @@ class Observer(Accesses):
         if name in _WRITES_ATTRIBUTE and rest and type(rest[0]) is str:
             self.store_attribute(None, rest[0], *rest[1:], x)
         elif name in _READS_ALL_ATTRIBUTES:
-            is_nested = type(x) is not str or "." in x  # as "{0.scale}" is
-            for value in args:
-                writer.expose(value) if is_nested else writer.escape(value)
+            writer.expose(x)
+        elif name in (".format", ".format_map") and isinstance(x, str) and _formats_attributes(x):
+            raise Unsure("it has a format string that reads attributes")
         elif name == "vars":
             self.attribute(x, "__dict__")
         elif name in ("isinstance", "issubclass", "callable"):
             self.use(None, None, *rest)
+            if rest and id(rest[0]) in writer.registers and isinstance(rest[0], abc.ABCMeta):
+                self._guard_registered_classes()
         elif name == "id" or (name == "hash" and look_up(type(x), "__hash__") is object.__hash__):
             writer.pin(x)
         elif name == "len":
@@ -128,7 +155,7 @@ class Observer(Accesses):
             self._share(x)
         else:
             if name in _KEEPS_ARGUMENT:
-                self._pin_reachable(args[-1])
+                self._pin_reachable(args[_KEEPS_ARGUMENT[name]])
             return False, None
         return True, None
 
@@ -138,7 +165,14 @@ class Observer(Accesses):
         self.writer.guard_class(cls)
         if (base := natives.native_base(cls)) is not object:
             self._call_pure(base, args, kwargs)
+        if cls is FunctionType:
+            return self._note_function
         return self._note_class if issubclass(cls, type) else None
+
+    def _guard_registered_classes(self) -> None:
+        if self.writer.once("abc"):
+            token = abc.get_cache_token
+            self.writer.guard_result(token, token(), "the classes registered with an ABC")
 
     def _note_class(self, cls: Any) -> Any:
         if issubclass(type(cls), type) and id(cls) not in self.writer.registers:

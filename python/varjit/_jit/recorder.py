@@ -29,13 +29,18 @@ class _Plain(NamedTuple):
     result: Any
 
 
+class _FloatRefused(Exception):
+    """The function raised an error, which may be one that only a LiveFloat meets."""
+
+
 def _modes() -> object:
     return _core._split_arguments((), {})[0]
 
 
 class _Call:
     def __init__(self, split: Split, tape: Tape, varying: Container[str]) -> None:
-        (self._structure, _, _), self._arrays, _, self._objects, _ = split
+        self._split = split
+        self._inputs = split[1] + split[3] + split[2]  # as Recording.replay is given them
         self._tape, self._modes = tape, _modes()
         self._writer = GuardWriter()
         self._observer = Observer(self._writer, tape, varying)
@@ -53,21 +58,25 @@ class _Call:
         def body() -> Any:
             return f(*args, **kwargs)
 
+        signature, arrays, floats, objects = self._split
         try:
-            self._writer.start(f, self._arrays + self._objects)
+            self._writer.start(f, arrays + objects)
+            floats = self._observer.take_floats(floats, len(arrays + objects))
             doubt = None
         except Unsure as unsure:
             doubt = str(unsure)
         take_refusal()
         recorder.start(become_plain)
-        given = _core._unflatten(self._structure, self._arrays, self._tape.start(), self._objects)
-        args, kwargs = given
-        watched = Watched(given), Watched(arguments)
+        args, kwargs = given = _core._unflatten(signature[0], arrays, floats, objects)
+        watched = Watched(given, self._split), Watched(arguments)
         try:
             result = body() if doubt else traced(self._tracer, body)
+        except JitError:
+            raise
         except BaseException as error:
-            if not isinstance(error, JitError):
-                become_plain()  # so that the updates so far stay
+            if isinstance(error, Exception) and self._tape.values and self._has_done_nothing():
+                raise _FloatRefused from None
+            become_plain()  # so that the updates so far stay
             raise
         if (refusal := take_refusal()) is not None:
             raise JitError(refusal)  # which the function caught, and a plain call would not meet
@@ -85,16 +94,22 @@ class _Call:
         except Unsure as unsure:
             return _Recorded(graph, inputs, objects, str(unsure))
 
+    def _has_done_nothing(self) -> bool:
+        is_traced = self._tape.is_open and self._tracer.stop() is None
+        return is_traced and self._writer.first_change(self._inputs) is None
+
     def _judge(self, graph: Graph, inputs: list[Var], objects: list[Any]) -> Recording:
         """A replay is right if the call read only what is guarded, and left that as it was."""
         if (failure := self._tracer.stop()) is not None:
             cls, message = failure
             raise Unsure(message if cls is Unsure else f"tracing met a {cls.__name__}: {message}")
+        if self._observer.doubt is not None:
+            raise Unsure(self._observer.doubt)
         if not self._observer.has_seen_call:
             raise Unsure("Python cannot be traced here")
         if _modes() != self._modes:
             raise Unsure("it changes a flag")
-        if (changed := self._writer.first_change(self._arrays + self._objects)) is not None:
+        if (changed := self._writer.first_change(self._inputs)) is not None:
             raise Unsure(f"it changes {changed}")
         return Recording(graph, self._writer, inputs, self._observer.float_registers, objects)
 
@@ -103,12 +118,16 @@ def record(
     f: Callable[..., Any], arguments: object, split: Split, varying: Container[str]
 ) -> tuple[Any, Recording | str]:
     """The result of the call; and its recording, or why it must not be replayed."""
-    recorder, tape = _core._Recorder(), Tape(split[2])
+    recorder, tape = _core._Recorder(), Tape()
     try:
-        call = _Call(split, tape, varying).run(f, arguments, recorder)
+        call: _Recorded | _Plain | None = _Call(split, tape, varying).run(f, arguments, recorder)
+    except _FloatRefused:
+        call = None
     finally:
         recorder.stop()
         tape.close()
+    if call is None:
+        return record(f, arguments, split, ())
     if isinstance(call, _Plain):
         return call.result, BETWEEN_INPUTS
     if recorder.survivors():

@@ -63,7 +63,7 @@ class Recording:
         if any(id(x) not in writer.registers for x in inputs):
             raise Unsure("it uses a Var that C code had kept")
         selected = [writer.registers[id(x)] for x in inputs] + float_registers
-        self._further_floats = slice(len(inputs), len(selected)) if float_registers else None
+        self._floats = slice(len(inputs), len(selected)) if float_registers else None
         # Each is an object that the guards find, or else a value to give again.
         self._objects: list[tuple[int | None, Any]] = []
         for x in returned:
@@ -82,14 +82,12 @@ class Recording:
     def is_obsolete(self) -> bool:
         return any(witness() is None for witness in self._witnesses)
 
-    def replay(self, arguments: list[Any], floats: list[Any]) -> Any:
+    def replay(self, arguments: list[Any]) -> Any:
         """What the function would return, or else a Miss with nothing done."""
         found = self._guards.check(arguments)
         if isinstance(found, int):
             return Miss(f"{self._subjects[found]} keeps changing", self._subjects[found])
-        if self._further_floats is not None:
-            floats = floats + found[self._further_floats]
-        values = floats and self._graph.tape.run(floats)
+        values = [] if self._floats is None else self._graph.tape.run(found[self._floats])
         if values is None:
             return _OTHER_FLOAT
         if not self._objects:

@@ -68,7 +68,7 @@ class Optimizer:
         self._start_checks()
         # With these in memory, the first step needs the same kernels as the rest.
         _core.eval(self._params)
-        _core.eval(self._states, self._steps)
+        _core.eval(self._states, self._steps, self._norm)
 
     def _start_checks(self) -> None:
         device = self._steps.device
