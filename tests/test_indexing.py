@@ -214,6 +214,17 @@ class GatherAndScatter(DeviceTest):
         vj.put_along_axis(x, index, updates, 1)
         self.assert_equal(x, replaced)
 
+    def test_subnormals_count_in_a_scatter(self):
+        ids, unit = self.rng.integers(0, 5, 300), np.float32(2.0**-149)
+        for shape in ((), (64,)):
+            start = self.rng.integers(0, 9, (5, *shape)).astype(np.float32) * unit
+            for values in ([0], [0, 0, 0, 1], [0, 3, 2**23, -(2**22)]):
+                updates = self.rng.choice(values, (300, *shape)).astype(np.float32) * unit
+                updates[1:][abs(updates[1:]) > 9 * unit] = 0  # so that each sum is exact
+                expected = start.copy()
+                np.add.at(expected, ids, updates)
+                self.assert_equal(vj.asarray(start).scatter_add(ids, updates), expected)
+
     def test_nan_wins_a_scatter(self):
         x = vj.asarray([1, -np.nan, 1, np.nan])
         for scatter in (x.scatter_max, x.scatter_min):

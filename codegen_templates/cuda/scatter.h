@@ -3,6 +3,10 @@
 
 #include "cuda/kernel.h"
 
+// The hardware's atomic addition takes subnormal operands and sums for zero. That changes nothing
+// if the term is at least this large: a subnormal is then rounded away, and no sum is subnormal.
+VJ_INLINE bool suits_atomic_add(f32 x) { return !(math::abs(x) < 0x1p-101F); }
+
 template <class Monoid, class T>
 VJ_INLINE void combine_at(T* to, T x) {
   if constexpr (is_same<Monoid, Replace>) {
@@ -12,8 +16,8 @@ VJ_INLINE void combine_at(T* to, T x) {
     combine_at<Sum>(&to->re, x.re);
     combine_at<Sum>(&to->im, x.im);
   } else if constexpr (is_same<Monoid, Sum> && is_same<T, f32>) {
-    // The hardware's addition would take a subnormal number for zero.
-    if (x == 0 || !(math::abs(x) < 0x1p-126F)) return static_cast<void>(atomicAdd(to, x));
+    if (suits_atomic_add(x)) return static_cast<void>(atomicAdd(to, x));
+    if (x == 0) return;
     auto* word = reinterpret_cast<u32*>(to);
     for (u32 old = 0;;) {
       const u32 found = atomicCAS(word, old, bit_cast<u32>(bit_cast<f32>(old) + x));
@@ -41,15 +45,45 @@ VJ_INLINE void combine_at(T* to, T x) {
   }
 }
 
+#if __CUDA_ARCH__ >= 900
+VJ_INLINE void add_four_at(f32* to, const Lanes<f32, 4>& x) {
+  bool all_suit = true, has_tiny = false;
+  VJ_UNROLL
+  for (int i = 0; i < 4; ++i) {
+    all_suit &= suits_atomic_add(x[i]);
+    has_tiny |= !suits_atomic_add(x[i]) && x[i] != 0;
+  }
+  if (all_suit) {
+    asm volatile("red.global.add.v4.f32 [%0], {%1, %2, %3, %4};" ::"l"(to), "f"(x[0]), "f"(x[1]),
+                 "f"(x[2]), "f"(x[3])
+                 : "memory");
+    return;
+  }
+  // Zeros are common, so they stay in one operation. A subnormal that one has flushed is added
+  // again.
+  f32 rest[4] = {x[0], x[1], x[2], x[3]};
+  if (!has_tiny) {
+    asm volatile("atom.global.add.v4.f32 {%0, %1, %2, %3}, [%4], {%5, %6, %7, %8};"
+                 : "=f"(rest[0]), "=f"(rest[1]), "=f"(rest[2]), "=f"(rest[3])
+                 : "l"(to), "f"(x[0]), "f"(x[1]), "f"(x[2]), "f"(x[3])
+                 : "memory");
+  }
+  VJ_UNROLL
+  for (int i = 0; i < 4; ++i) {
+    if (has_tiny || (x[i] == 0 && math::abs(rest[i]) < 0x1p-126F)) combine_at<Sum>(to + i, rest[i]);
+  }
+}
+#endif
+
 // Into neighbouring elements, aligned as a pack.
 template <class Monoid, class T, int N>
 VJ_INLINE void combine_pack_at(T* to, const Lanes<T, N>& pack) {
   if constexpr (is_same<Monoid, Replace>) {
     Packed<T, N>::store(pack, to);
-  } else if constexpr (__CUDA_ARCH__ >= 900 && is_same<Monoid, Sum> && is_same<T, f32> && N == 4) {
-    asm volatile("red.global.add.v4.f32 [%0], {%1, %2, %3, %4};" ::"l"(to), "f"(pack[0]),
-                 "f"(pack[1]), "f"(pack[2]), "f"(pack[3])
-                 : "memory");
+#if __CUDA_ARCH__ >= 900
+  } else if constexpr (is_same<Monoid, Sum> && is_same<T, f32> && N == 4) {
+    add_four_at(to, pack);
+#endif
   } else {
     VJ_UNROLL
     for (int lane = 0; lane < N; ++lane) combine_at<Monoid>(to + lane, pack[lane]);

@@ -85,7 +85,7 @@ void bind_scatters(py::module_& m, VarClass& var) {
   bind("scatter", Combine::Set, "in the place of", "Of several for one element, the last stays.");
   bind("scatter_add", Combine::Add, "added to",
        "On a GPU, floats are added by atomic operations,\nso the rounding may differ between runs, "
-       "and float32 subnormals count as 0; segment_sum has\nneither fault.");
+       "as that of segment_sum does not.");
   bind("scatter_max", Combine::Max, "raising", "NaN wins, and ties share the gradient.");
   bind("scatter_min", Combine::Min, "lowering", "NaN wins, and ties share the gradient.");
 }
