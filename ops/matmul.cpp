@@ -150,7 +150,7 @@ Expr sum_of_parts(const Expr& a, const Expr& b, int64_t depth) {
   const Expr left = move_axis(reshape(slice(a, 2, 0, whole), {batch, m, parts, depth}), 2, 1);
   const Expr partials = gemm(reshape(left, {batch * parts, m, depth}),
                              reshape(slice(b, 1, 0, whole), {batch * parts, depth, n}), dtype);
-  const Expr total = sum(reshape(partials, {batch, parts, m, n}), {Dims{1}});
+  Expr total = sum(reshape(partials, {batch, parts, m, n}), {Dims{1}});
   if (whole == k) return total;
   return total + gemm(slice(a, 2, whole, k - whole), slice(b, 1, whole, k - whole), dtype);
 }

@@ -4,7 +4,7 @@ namespace vj {
 namespace {
 
 constexpr int kSizeBits = 48;  // of more elements than any array has
-constexpr int kMaxDepth = 4;    // of the nodes that are looked through
+constexpr int kMaxDepth = 4;   // of the nodes that are looked through
 
 // A bound on |log2| of the finite elements that are not 0.
 int exponent_bound(const Node& x, int depth) {

@@ -167,6 +167,7 @@ class SmallVector {
 
  private:
   // A few vector instructions copy such storage whole, with no loop over the elements.
+  // NOLINTNEXTLINE(bugprone-sizeof-expression)
   static constexpr bool kCopiesWhole = std::is_trivially_copyable_v<T> && N * sizeof(T) <= 64;
 
   T* local() { return reinterpret_cast<T*>(storage_); }

@@ -52,7 +52,7 @@ std::vector<std::string> folders_in(const char* variable) {
 std::string script_of(const std::string& program) {
   for (const std::string& folder : folders_in("PATH")) {
     const std::filesystem::path path =
-        program.find('/') == std::string::npos ? folder + '/' + program : program;
+        std::filesystem::path(program.find('/') == std::string::npos ? folder : "") / program;
     if (access(path.c_str(), X_OK) != 0) continue;
     std::ifstream file(path);
     return file.get() == '#' ? read_file(path).value_or("") : "";
