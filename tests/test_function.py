@@ -2,7 +2,7 @@
 
 import gc
 import weakref
-from collections import deque
+from collections import Counter, deque
 from dataclasses import dataclass
 from functools import partial
 from types import SimpleNamespace
@@ -227,6 +227,51 @@ class Functions(DeviceTest):
         vj.grad(watched(watched(self.x)).sum(), self.x)
         self.assertEqual(watched.log, ["forward"] * 2 + ["backward"] * 2)
         self.assertEqual((watched.last.tolist(), watched.notes.seen), ([2] * 3, [2] * 3))
+
+    def test_the_writes_of_several_backward_calls_add_up(self):
+        def forward(self, x, notes):
+            self.notes = notes
+            notes.counts["both"] += 1
+            notes.scale = float(notes.counts["both"])
+            return x
+
+        def backward(self, seed):
+            notes = self.notes
+            notes.calls += 1
+            notes.counts["both"] += 1
+            notes.counts["new"] += 0.5
+            notes.total += 1
+            notes.text += "b"
+            notes.scales.append(notes.scale)
+            return seed, None
+
+        def slope(x):
+            return vj.grad(op(op(op(x, notes), notes), notes).sum(), x)
+
+        op = function(forward, backward)
+        for call in (slope, vj.jit(slope)):
+            notes = SimpleNamespace(
+                calls=0, counts=Counter(), total=np.zeros(1), text="", scales=[]
+            )
+            for done in (3, 6, 9):
+                call(self.x)
+                self.assertEqual(
+                    (notes.calls, notes.total[0], notes.text), (done, done, "b" * done)
+                )
+                self.assertEqual(notes.counts, {"both": 2 * done, "new": done / 2})
+            self.assertEqual(notes.scales, [3, 2, 1, 9, 8, 7, 15, 14, 13])
+
+    def test_host_data_that_backward_only_reads_lets_jit_replay(self):
+        def forward(self, x):
+            self.mask, self.sizes = mask, [1, 2]
+            return x
+
+        mask = np.ones(3, np.float32)
+        op = function(forward, lambda self, seed: seed * self.mask)
+        slope = vj.jit(vj.value_and_grad(lambda x: op(x).sum()))
+        for _ in range(4):
+            self.assert_equal(slope(self.x)[1], mask)
+        self.assertGreaterEqual(slope.info().replays, 2)  # `copy` changes the class once
 
     def test_updates_in_place_reach_neither_side(self):
         def forward(self, x):

@@ -3,26 +3,32 @@
 A rule runs later, and the caller may change a mask or a list meanwhile. So what the rule can reach
 is noted at the call. The rule is given the very objects that are still the same, and copies of the
 others. What it changes in such a copy, as by adding to a log, is passed on to the original.
+What rules have written stays for the next rule, so that a counter counts.
 """
 
 import array
 import copy
 import dis
+import operator
 from collections import deque
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import compress, filterfalse, repeat
+from numbers import Number
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, TypeVar
 
 import numpy as np
 
 from varjit._core import Var
+from varjit._rule_writes import writes_to
 
 T = TypeVar("T")
 Parts = dict[Any, Any]
 
 _MAX_OBJECTS = 3  # whose attributes are followed, one inside another; containers do not count
 _IMMUTABLE = (int, float, complex, str, bytes, type(None), np.generic, type, ModuleType)
+_MISSING, _ANY = object(), object()
 _STORES = {dis.opmap["STORE_DEREF"], dis.opmap["STORE_GLOBAL"]}
 
 
@@ -37,6 +43,26 @@ def _same(a: Any, b: Any) -> bool:
     return bool((a.shape, a.dtype, a.tobytes()) == (b.shape, b.dtype, b.tobytes()))
 
 
+def _differing(before: Parts, after: Parts) -> list[Any]:
+    """The keys of `before` whose parts `after` lacks, and then those that only `after` has."""
+    found = map(after.get, before, repeat(_MISSING))
+    changed = list(compress(before, map(operator.is_not, before.values(), found)))
+    return changed + list(filterfalse(before.__contains__, after))
+
+
+class _Visit:
+    """One call of a rule."""
+
+    def __init__(self) -> None:
+        self.afterwards: list[Callable[[], None]] = []
+        self._given: dict[Kept, Any] = {}
+
+    def restored(self, kept: "Kept") -> Any:
+        if kept not in self._given:
+            self._given[kept] = kept._restored(self)
+        return self._given[kept]
+
+
 class Kept:
     """A value that cannot change, and the base of those that can."""
 
@@ -45,20 +71,14 @@ class Kept:
     def __init__(self, value: Any) -> None:
         self.value = value
 
-    def has_changed(self) -> bool:
-        return False
-
-    def _copy(self, afterwards: list[Callable[[], None]]) -> Any:
-        raise NotImplementedError
-
-    def _restored(self, afterwards: list[Callable[[], None]]) -> Any:
-        return self._copy(afterwards) if self.has_changed() else self.value
+    def _restored(self, visit: _Visit) -> Any:
+        return self.value
 
     def give_to(self, f: Callable[[Any], T]) -> T:
         """f(the value as it was)."""
-        afterwards: list[Callable[[], None]] = []
-        result = f(self._restored(afterwards))
-        for pass_on in afterwards:
+        visit = _Visit()
+        result = f(visit.restored(self))
+        for pass_on in visit.afterwards:
             pass_on()
         return result
 
@@ -67,22 +87,24 @@ class _Elements(Kept):
     """A NumPy array, a set or a buffer."""
 
     def __init__(self, value: Any) -> None:
-        self.value, self._then = value, copy.copy(value)
+        self.value, self._then, self._writes = value, copy.copy(value), writes_to(value)
 
-    def has_changed(self) -> bool:
-        return not _same(self.value, self._then)
-
-    def _copy(self, afterwards: list[Callable[[], None]]) -> Any:
-        made = copy.copy(self._then)
+    def _restored(self, visit: _Visit) -> Any:
+        if self._writes and _same(self._writes[...], self._then):
+            return self.value
+        given = self.value if _same(self.value, self._then) else copy.copy(self._then)
 
         def pass_on() -> None:
-            if isinstance(made, set):
-                self.value |= made - self._then
-            elif not _same(made, self._then):
-                self.value[... if isinstance(made, np.ndarray) else slice(None)] = made
+            if _same(given, self._then):
+                return
+            self._writes[...] = self._then
+            if isinstance(given, set):
+                self.value |= given - self._then
+            elif given is not self.value:
+                self.value[... if isinstance(given, np.ndarray) else slice(None)] = given
 
-        afterwards.append(pass_on)
-        return made
+        visit.afterwards.append(pass_on)
+        return given
 
 
 class _Foreign(Kept):
@@ -92,10 +114,7 @@ class _Foreign(Kept):
         self.value = value
         self._then = value.clone() if hasattr(value, "clone") else copy.copy(value)
 
-    def has_changed(self) -> bool:
-        return True
-
-    def _copy(self, afterwards: list[Callable[[], None]]) -> Any:
+    def _restored(self, visit: _Visit) -> Any:
         return self._then
 
 
@@ -105,31 +124,48 @@ class _Whole(Kept):
     is_container = True  # whose parts are all noted
 
     def __init__(self, value: Any, keep_part: Callable[[Any], Kept]) -> None:
-        self.value = value
-        parts = {key: keep_part(x) for key, x in self._parts(value).items()}
-        self.has_vars = self.is_container and any(x.has_vars for x in parts.values())
+        self.value, self._writes = value, writes_to(value)
+        self._then, self._inner = self._parts(value), {}
+        if not all(issubclass(kind, _IMMUTABLE) for kind in set(map(type, self._then.values()))):
+            self._inner = {key: keep_part(x) for key, x in self._then.items()}
+        with_vars = [key for key, x in self._inner.items() if x.has_vars]
+        self.has_vars = self.is_container and bool(with_vars)
         # A marked Var that was kept past its variable would keep all its history.
-        self._then = {key: x for key, x in parts.items() if self.is_container or not x.has_vars}
+        for key in () if self.is_container else with_vars:
+            del self._then[key], self._inner[key]
 
-    def has_changed(self) -> bool:
-        now = self._parts(self.value)
-        if self.is_container and len(now) != len(self._then):
-            return True
-        return any(
-            now.get(key, self) is not x.value or x.has_changed() for key, x in self._then.items()
-        )
+    def _wanted(self, now: Parts, visit: _Visit) -> Parts:
+        parts = self._then | {key: visit.restored(x) for key, x in self._inner.items()}
+        for key, start in self._writes.items():
+            if start is _ANY or start is self._then.get(key, _MISSING):
+                if key in now:
+                    parts[key] = now[key]
+                else:
+                    parts.pop(key, None)
+        return parts
 
-    def _copy(self, afterwards: list[Callable[[], None]]) -> Any:
-        made = self._made_of({key: x._restored(afterwards) for key, x in self._then.items()})
-        given = self._parts(made)
+    def _restored(self, visit: _Visit) -> Any:
+        given, before = self.value, self._parts(self.value)
+        parts = self._wanted(before, visit)
+        if any(self.is_container or key in parts for key in _differing(parts, before)):
+            given = self._made_of(parts)
+            before = self._parts(given)
 
         def pass_on() -> None:
-            for key, x in self._parts(made).items():
-                if given.get(key, self) is not x:
-                    self._put(key, x)
+            after = self._parts(given)
+            for key in _differing(before, after):
+                x = after.get(key, _MISSING)
+                # A number may be a counter, which the calls between have moved too.
+                self._writes[key] = _ANY if isinstance(x, Number) else self._then.get(key, _MISSING)
+                if given is self.value:
+                    continue
+                if x is not _MISSING:
+                    self._put(key, x, is_new=key not in before)
+                elif isinstance(self.value, dict):
+                    self.value.pop(key, None)
 
-        afterwards.append(pass_on)
-        return made
+        visit.afterwards.append(pass_on)
+        return given
 
     def _parts(self, value: Any) -> Parts:
         raise NotImplementedError
@@ -137,7 +173,7 @@ class _Whole(Kept):
     def _made_of(self, parts: Parts) -> Any:
         raise NotImplementedError
 
-    def _put(self, key: Any, x: Any) -> None:
+    def _put(self, key: Any, x: Any, is_new: bool) -> None:
         self.value[key] = x
 
 
@@ -153,8 +189,8 @@ class _Sequence(_Whole):
         made.extend(parts.values())
         return made
 
-    def _put(self, key: int, x: Any) -> None:
-        if key < min(len(self._then), len(self.value)):
+    def _put(self, key: int, x: Any, is_new: bool) -> None:
+        if not is_new and key < len(self.value):
             self.value[key] = x
         else:
             self.value.append(x)
@@ -185,7 +221,7 @@ class _Object(_Whole):
             object.__setattr__(made, name, x)
         return made
 
-    def _put(self, key: str, x: Any) -> None:
+    def _put(self, key: str, x: Any, is_new: bool) -> None:
         object.__setattr__(self.value, key, x)
 
 
@@ -205,7 +241,7 @@ class _Bound(_Whole):
             return MethodType(f, *rest)
         return partial(f, *rest[:-1], **rest[-1])
 
-    def _put(self, key: Any, x: Any) -> None:
+    def _put(self, key: Any, x: Any, is_new: bool) -> None:
         """Its parts cannot be replaced."""
 
 
@@ -249,7 +285,7 @@ class _Closure(_Whole):
             setattr(made, name, parts.get(name, getattr(f, name)))
         return made
 
-    def _put(self, key: int | str, x: Any) -> None:
+    def _put(self, key: int | str, x: Any, is_new: bool) -> None:
         if isinstance(key, int):
             self.value.__closure__[key].cell_contents = x
         else:
