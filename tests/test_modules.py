@@ -131,6 +131,57 @@ class Modules(DeviceTest):
         model.a.requires_grad = False
         self.assertEqual([*model.state_dict()], ["a", "b", "kept"])
 
+    def test_what_was_computed_from_a_transform_s_argument_is_kept(self):
+        def f(x):
+            model.last = x * 2
+            return model.last.sum()
+
+        model = Holder()
+        for transform in (vj.value_and_grad(f), partial(vj.vjp, f)):
+            model.loss = transform(vj.ones(2))[0]
+            self.assertEqual([*model.state_dict()], ["last", "loss"])
+
+    def test_a_value_that_stays_behind_its_parameter(self):
+        def train(wrap, name="v", make=lambda w: w.T, dtype="float32", after=lambda model: None):
+            model = Holder(w=vj.ones((2, 2), requires_grad=True))
+            setattr(model, name, [make(model.w)])
+            optimizer = vj.optim.SGD(model.astype(dtype).parameters(), 0.25)
+
+            @wrap
+            def step():
+                optimizer.step((model.w + getattr(model, name)[0]).sum())
+                after(model)
+
+            for _ in range(3):
+                step()
+            return model.w.tolist()[0][0]
+
+        def refresh(model):
+            model.v[0] = model.w.T
+
+        for wrap in (lambda f: f, vj.jit):
+            for how in ({}, {"name": "_v"}, {"dtype": "float64"}, {"make": vj.asarray}):
+                with self.subTest(how), self.assertRaisesRegex(vj.GradError, "v.0 was computed"):
+                    train(wrap, **how)
+            self.assertEqual(train(wrap, make=lambda w: w.T.detach()), 0.25)
+            self.assertEqual(train(wrap, after=lambda x: x.v[0].assign(x.w.detach())), 0)
+        self.assertEqual(train(lambda f: f, after=refresh), -0.5)
+
+    def test_a_parameter_that_starts_from_another(self):
+        for make in (lambda w: w, vj.Var.copy, lambda w: w.T):
+            w = vj.ones((2, 2), requires_grad=True)
+            model = Holder(v=vj.asarray(make(w), requires_grad=True), w=w)
+            vj.optim.SGD(model.parameters(), 0.25).step((model.w + model.v).sum())
+            self.assertEqual([p.tolist()[0][0] for p in model.parameters()], [0.75, 0.75])
+
+    def test_an_object_that_holds_the_module_is_no_part_of_it(self):
+        for trainer in (Helper(None), SimpleNamespace()):
+            first, second = trainer.part = [Holder(a=nn.RMSNorm(2), up=trainer) for _ in range(2)]
+            with self.assertWarnsRegex(UserWarning, "'up.part.1' will not be trained"):
+                self.assertEqual([*first.state_dict()], ["a.weight"])
+            first.eval()
+            self.assertTrue(second.training)
+
     def test_the_jittor_layer(self):
         model = jt.nn.Module()
         model._encoder, model.head = jt.nn.Linear(2, 2), jt.nn.Linear(2, 2)

@@ -197,3 +197,14 @@ class NotFinite(DeviceTest):
         self.assertEqual((values(layer), optimizer.skipped_steps), (before, 2))
         optimizer.step(layer.bias.sum() + layer.weight.sum())
         self.assertEqual(layer.bias.tolist(), [-0.5] * 3)
+
+    def test_running_statistics_that_no_parameter_leads_to(self):
+        layer, x = nn.BatchNorm(3, affine=False), vj.asarray(self.normal(4, 3))
+        w = vj.ones(3, requires_grad=True)
+        optimizer = SGD([w], 0.5)
+        for factor, batches in ((1.0, 1), (np.inf, 1), (1.0, 2)):
+            before = values(layer)
+            vj.eval(features := layer(x))
+            optimizer.step((features * w).sum() * factor)
+            self.assertEqual(values(layer) == before, factor == np.inf)
+            self.assertEqual(layer.num_batches_tracked.item(), batches)

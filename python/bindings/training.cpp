@@ -1,5 +1,6 @@
 #include "bindings/training.h"
 
+#include "autodiff/backward.h"
 #include "backend/faults.h"
 #include "base/flags.h"
 #include "bindings/bindings.h"
@@ -32,6 +33,17 @@ py::list side_updates(const Var& loss) {
   return pairs;
 }
 
+bool derives_from(const Var& x, py::handle sources) {
+  const auto found = vars_in(sources);
+  return may_derive_from({&x.expr(), 1}, std::vector<Expr>(found.begin(), found.end()));
+}
+
+bool is_held_untracked(uint64_t node_id) {
+  bool found = false;
+  Var::for_each_held([&](const Node& node) { found |= node.id == node_id && !node.tracked(); });
+  return found;
+}
+
 }  // namespace
 
 void bind_training(py::module_& m) {
@@ -44,6 +56,9 @@ void bind_training(py::module_& m) {
   m.def("_take_side_updates", side_updates);
   m.def("_has_float16_gradient",
         [](const Var& loss) { return has_gradient_in(loss.expr(), DType::Float16); });
+  m.def("_derives_from", derives_from);
+  m.def("_is_tracked", [](const Var& x) { return x->tracked(); });
+  m.def("_is_held_untracked", is_held_untracked);
   m.def("_has_only_lost_targets", [](const Var& x) { return has_only_lost_targets(x.expr()); });
 }
 

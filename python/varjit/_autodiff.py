@@ -120,6 +120,19 @@ def _watched(op: str, tree: Tree, name: str) -> Tree:
     return _map(lambda x, _: asarray(x, requires_grad=True), tree, name)
 
 
+class _Watch:
+    """Unmarks the Vars of `_watched` as it goes. A Module takes one that is dropped while marked
+    for a lost parameter, and refuses what was computed from it."""
+
+    def __init__(self, inputs: Any) -> None:
+        self.inputs = inputs
+        self._found = _float_vars("grad", inputs, "args")
+
+    def __del__(self) -> None:
+        for x in self._found:
+            x.requires_grad = False
+
+
 def _handles(tree: Tree) -> Tree:
     """New Vars of the same values, so that in-place syntax on them leaves `tree` alone."""
     return _map(lambda x, _: asarray(x) if isinstance(x, Var) else x, tree, "")
@@ -128,12 +141,13 @@ def _handles(tree: Tree) -> Tree:
 def vjp(f: Callable[..., Tree], *args: Any) -> tuple[Tree, Callable[..., tuple[Any, ...]]]:
     """Returns f(*args), and a function from a seed for that to a gradient for each argument."""
     inputs = _watched("vjp", args, "args")
+    watch = _Watch(inputs)
     with mode(_core._swap_grad_enabled, True):
         result = f(*_handles(inputs))
         outputs = _handles(result)
 
     def pullback(seed: object = None, allow_unused: bool = False) -> tuple[Any, ...]:
-        return _pull("vjp", outputs, inputs, seed, allow_unused, "args")
+        return tuple(_pull("vjp", outputs, watch.inputs, seed, allow_unused, "args"))
 
     return result, pullback
 
@@ -287,10 +301,11 @@ def value_and_grad(
         inputs = {i % len(args): _watched(op, args[i], f"args[{i}]") for i in positions}
         if len(inputs) < len(positions):
             raise ValueError(f"{op}: argnums {argnums} name an argument twice")
+        watch = _Watch(inputs)
         with mode(_core._swap_grad_enabled, True):
             given = (_handles(inputs[i]) if i in inputs else x for i, x in enumerate(args))
             result = f(*given, **kwargs)
-        found = _pull(op, _loss(result, has_aux), inputs, None, allow_unused, "args")
+        found = _pull(op, _loss(result, has_aux), watch.inputs, None, allow_unused, "args")
         gradients = tuple(found.values())
         return result, gradients[0] if isinstance(argnums, Number) else gradients
 

@@ -14,6 +14,8 @@ from varjit._types import ArrayLike, DeviceLike, DTypeLike
 from varjit.nn._parts import Conversion, Part, Tree, attributes, leaves
 
 living: "WeakValueDictionary[int, Module]" = WeakValueDictionary()  # by id, the oldest first
+# Vars that were computed from parameters, which a conversion has replaced.
+cut_off: WeakValueDictionary[int, Var] = WeakValueDictionary()
 
 
 class Module(Tree):
@@ -72,16 +74,26 @@ class Module(Tree):
         """Its own Vars and modules."""
         return (leaf for part in self._own() for leaf in leaves(part))
 
-    def _walk(self) -> list[Part]:
-        """The direct parts by each of their names, but for cycles. Then each other part once."""
+    def _walk(self, left_out: list[Part] | None = None) -> list[Part]:
+        """The direct parts by each of their names, but for cycles. Then each other part once.
+
+        An object that refers back to the module, such as its trainer, is no part of it. What that
+        holds is added to `left_out`.
+        """
         found: list[Part] = []
         others = self._add_direct_parts(found, Part("", self), ())
         seen = {id(self), *(id(part.value) for part in found)}
+        owners = {id(x.record) for holder, x in others if x.value is self or x.value is holder}
+        owners.discard(id(None))
         for is_named in (True, False):
             for holder, part in others:  # which grows
                 if part.is_named != is_named or id(part.value) in seen:
                     continue
                 if isinstance(part.value, Module) and part.value._has_made(holder):
+                    continue
+                if id(part.record) in owners:
+                    if left_out is not None:
+                        left_out.append(part)
                     continue
                 seen.add(id(part.value))
                 found.append(part)
@@ -115,7 +127,17 @@ class Module(Tree):
     def _vars(self, kind: type = Var, is_wanted: Callable[[Any], bool] | None = None) -> list[Part]:
         """The parts of that kind, each of which must have a name of its own."""
         found: dict[str, Part] = {}
-        for part in self._walk():
+        left_out: list[Part] = []
+        parts = self._walk(left_out)
+        held = {id(part.value) for part in parts} if left_out else ()
+        if names := [part.name for part in left_out if id(part.value) not in held]:
+            warnings.warn(
+                f"{type(self).__name__}: {listed(names)} will not be trained or saved with it, "
+                "since the object that holds them also holds this module. Keep them in the "
+                "module, or keep that object in an attribute that starts with an underscore",
+                stacklevel=3,
+            )
+        for part in parts:
             self._check_is_not_lost(part.name, part.value)
             if not isinstance(part.value, kind) or (is_wanted and not is_wanted(part.value)):
                 continue
@@ -196,10 +218,16 @@ class Module(Tree):
             new = convert(x.detach())
             if (new.dtype, new.device) == (x.dtype, x.device):
                 return x
-            return asarray(new, requires_grad=x.requires_grad)
+            new = asarray(new, requires_grad=x.requires_grad)
+            if not x.requires_grad and (id(x) in cut_off or comes_from(x, parameters)):
+                cut_off[id(new)] = new
+            return new
 
-        for part in self._walk():
-            self._check_is_not_lost(part.name, part.value)
+        parameters: list[Var] = []
+        for name, x, *_ in self._walk():
+            self._check_is_not_lost(name, x)
+            if isinstance(x, Var) and x.requires_grad:
+                parameters.append(x)
         conversion = Conversion(converted)
         changes = [
             (module, part, conversion(part))
@@ -233,10 +261,20 @@ class Module(Tree):
         return "\n".join([describe(self), *inner])
 
 
+def comes_from(x: Var, parameters: list[Var]) -> bool:
+    """Whether a gradient for `x` would reach one of them."""
+    if not _core._is_tracked(x):
+        return False
+    return _core._node_id(x) in map(_core._node_id, parameters) or _core._derives_from(
+        x, parameters
+    )
+
+
 def _within(way: Part, part: Part) -> Part:
     """A part of the module at the end of `way`."""
     name = f"{way.name}.{part.name}" if way.name else part.name
-    return Part(name, part.value, way.is_direct and part.is_direct, way.is_named and part.is_named)
+    is_direct, is_named = way.is_direct and part.is_direct, way.is_named and part.is_named
+    return Part(name, part.value, is_direct, is_named, record=part.record)
 
 
 def distinct(parts: list[Part]) -> list[tuple[str, Any]]:

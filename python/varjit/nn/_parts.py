@@ -5,6 +5,7 @@ import dataclasses
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from itertools import chain
 from types import (
     MappingProxyType,
     MemberDescriptorType,
@@ -14,10 +15,13 @@ from types import (
 )
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from varjit._core import Var
 from varjit.sparse import Matrix
 
-_ATOMS = frozenset({bool, int, float, complex, str, bytes, type(None)})
+_ATOMS = frozenset({bool, int, float, complex, str, bytes, type(None), np.ndarray})
+_PLAIN = frozenset({list, tuple, dict, set, frozenset})
 
 
 class Tree:
@@ -33,6 +37,7 @@ class Part(NamedTuple):
     is_named: bool = True  # not by way of a set, or of a dict's key
     is_private: bool = False
     is_in_object: bool = False  # by way of one that is not only a container, such as a data set
+    record: object = None  # the last object on the way that has attributes
 
 
 def is_array(item: object) -> bool:
@@ -62,10 +67,25 @@ def _is_record(item: object) -> bool:
     return isinstance(item, SimpleNamespace) or dataclasses.is_dataclass(type(item))
 
 
+def _is_only_data(item: object) -> bool:
+    """A quick test for tables of numbers and text, such as a vocabulary."""
+    level: list[Any] = [item]
+    for _ in range(4):
+        kinds = set(map(type, level)) - _ATOMS
+        if not kinds or not kinds <= _PLAIN:
+            return not kinds
+        level = list({id(x): x for x in level if type(x) in _PLAIN}.values())
+        values = (x.values() for x in level if type(x) is dict) if dict in kinds else ()
+        level = list(chain.from_iterable(chain(level, values)))
+    return False
+
+
 def _contents(part: Part) -> Iterator[tuple[Any, Part]]:
     """What the part's value holds, each with its key."""
     item = part.value
     entries: Iterable[tuple[Any, object]] = ()
+    if _is_only_data(item):
+        return
     if not isinstance(item, list | tuple | dict):
         part = part._replace(is_direct=False)
     if isinstance(item, dict | MappingProxyType):
@@ -79,9 +99,9 @@ def _contents(part: Part) -> Iterator[tuple[Any, Part]]:
     elif isinstance(item, MethodType):
         entries = [("module", item.__self__)] if isinstance(item.__self__, Tree) else []
     elif _is_record(item):
-        entries = attributes(item).items()
+        entries, part = attributes(item).items(), part._replace(record=item)
     elif not (part.is_private or part.is_in_object or isinstance(item, type | ModuleType)):
-        part = part._replace(is_in_object=True)
+        part = part._replace(is_in_object=True, record=item)
         if isinstance(item, Matrix):
             entries = [("data", item.data)]
         elif not _is_ours(type(item)):
@@ -93,18 +113,18 @@ def _contents(part: Part) -> Iterator[tuple[Any, Part]]:
             yield key, part._replace(name=f"{part.name}.{key}", value=value, is_private=is_private)
 
 
-def leaves(part: Part, above: tuple[int, ...] = ()) -> Iterator[Part]:
+def leaves(part: Part, above: tuple[int, ...] = (), with_private: bool = False) -> Iterator[Part]:
     """The modules in it, and the Vars that count: no private one, and in an object parameters."""
     item = part.value
     if isinstance(item, Tree):
         yield part._replace(is_direct=False) if part.is_private else part
     elif is_array(item):
-        if not part.is_private and (not part.is_in_object or item.requires_grad):
+        if (with_private or not part.is_private) and (not part.is_in_object or item.requires_grad):
             yield part
     elif type(item) not in _ATOMS and id(item) not in above:
         above = (*above, id(item))
         for _, inner in _contents(part):
-            yield from leaves(inner, above)
+            yield from leaves(inner, above, with_private)
         for key in item if isinstance(item, dict) else ():
             if type(key) not in _ATOMS:
                 yield from leaves(part._replace(value=key, is_direct=False, is_named=False), above)

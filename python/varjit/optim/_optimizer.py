@@ -18,7 +18,7 @@ from varjit._state import assign_all
 from varjit.optim._gradients import are_finite, clipped, norm_of, working_dtype
 from varjit.optim._loss_scale import LossScale
 from varjit.optim._settings import Group, Hyperparameter, Setting
-from varjit.optim._targets import Parameters, Targets, checked_groups
+from varjit.optim._targets import Parameters, Targets, checked_groups, separate
 
 State = dict[str, Var]
 # From a factor for the loss, or None, to the gradient for each parameter that is trained.
@@ -48,6 +48,7 @@ class Optimizer:
         self._name = type(self).__name__
         described = checked_groups(self._name, params)
         self._params: list[Var] = [p for group in described for p in group["params"]]
+        separate(self._params)
         device = self._params[0].device
         self.param_groups = [self._group(group, defaults) for group in described]
         shared = defaults | {"max_grad_norm": max_grad_norm or 0.0}
@@ -373,8 +374,8 @@ def _assigned_unless(skips: Var, updates: list[tuple[Var, Var]]) -> list[Var]:
 
 def _undone_if(skips: Var, loss: Var) -> list[Var]:
     """Guards the state that was updated on the way to `loss`, such as BatchNorm's averages."""
-    oldest = {id(state): (state, old) for state, old in _core._take_side_updates(loss)}
-    for state, old in oldest.values():
+    oldest = _running.take_undoing(loss)
+    for state, old in oldest:
         _core._assign_unless(old, skips.to_device(old.device) | ~_core.isfinite(state), state)
         state.assign(old)
-    return [state for state, _ in oldest.values()]
+    return [state for state, _ in oldest]

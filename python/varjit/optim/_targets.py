@@ -8,6 +8,7 @@ from varjit import _core
 from varjit._core import Var
 from varjit._creation import ones_like, zeros_like
 from varjit._errors import GradError
+from varjit.nn._derived import Derived
 from varjit.nn._module import Module, living
 
 Parameters = Iterable[Var] | Iterable[Mapping[str, Any]]
@@ -41,6 +42,13 @@ def checked_groups(owner: str, params: Parameters) -> list[dict[str, Any]]:
     return groups
 
 
+def separate(params: list[Var]) -> None:
+    """Makes a leaf of each that was computed from another, which would get its first gradient."""
+    marked = [p for p in params if p.requires_grad]
+    for p in [p for p in marked if not _core._is_leaf(p) and _core._derives_from(p, marked)]:
+        p.assign(p.detach())
+
+
 class Names:
     """What the living modules call some parameters, so that a replaced one can be noticed."""
 
@@ -48,7 +56,11 @@ class Names:
         self._params = params
         self._names: list[tuple[weakref.ref[Module], dict[str, int]]] = []
         numbers = {id(p): i for i, p in enumerate(params)}
-        walks = [(module, module._walk()) for module in list(living.values()) if params]
+        walks, met = [], set[int]()
+        for module in list(living.values()):
+            if params and id(module) not in met:
+                walks.append((module, parts := module._walk()))
+                met.update(id(x.value) for x in parts)
         covered: set[int] = set()
         for module, parts in sorted(walks, key=lambda walk: -len(walk[1])):
             names = {x.name: numbers[id(x.value)] for x in parts if id(x.value) in numbers}
@@ -85,9 +97,11 @@ class Targets:
     def __init__(self, params: list[Var], allow_unused: bool) -> None:
         self._params, self._allow_unused = params, allow_unused
         self._names = Names(params if allow_unused else [])
+        self._derived = Derived(params)
 
     def gradients(self, op: str, loss: Var, wanted: list[int], factor: Var | None) -> list[Var]:
         """Those of `loss`, times `factor`, for the parameters with these numbers."""
+        self._derived.check(op, loss)
         seed = ones_like(loss) if factor is None else factor.reshape(loss.shape)
         params = [self._params[i] for i in wanted]
         found = _core._grad([loss], [seed], params)
