@@ -53,6 +53,26 @@ class Values(DeviceTest):
             self.assert_close(found, x.std(), 1e-6)
             self.assertEqual(found.dtype, vj.float32)
 
+    def test_large_integers_round_exactly(self):
+        for dtype in np.int64, np.uint64:
+            least, most = np.iinfo(dtype).min, np.iinfo(dtype).max
+            sizes = [0, 5, 15, 25, 2**60 + 51, 10**18 + 250, 10**18 + 350, 5 * 10**18, 2**63 - 1]
+            numbers = [n for n in (*sizes, *(-n for n in sizes), least, most) if n >= least]
+            for decimals in -1, -2, -18, -19, -20, -400:
+                expected = [min(max(round(n, decimals), least), most) for n in numbers]
+                found = vj.round(np.array(numbers, dtype), decimals)
+                self.assert_equal(found, np.array(expected, dtype))
+
+    def test_a_float16_einsum_of_three_has_no_float16_on_the_way(self):
+        big, small = np.float16([[256, 256]]), np.float16([[2**-10]])
+        x = vj.asarray(small, requires_grad=True)
+        y = vj.einsum("ij,kj,kl->il", big, big, x)
+        self.assert_equal(y, np.float16([[128]]))
+        self.assert_equal(vj.grad(y, x, small), np.float16([[128]]))
+        rows, signs = np.float16([[2048, 1], [2048, 0]]), np.float16([[1, 1, 1], [-1, -1, -1]])
+        y = vj.einsum("ij,j,ik->k", rows, np.float16([1, 1]), signs)
+        self.assert_equal(y, np.float16([1, 1, 1]))
+
     def test_classes_that_are_nearly_certain(self):
         rest = 1 / (1 + math.exp(13))
         x = [40.0, 27]
@@ -151,6 +171,19 @@ class Inputs(DeviceTest):
         self.assert_equal(x % vj.asarray(10.0), np.float32([1, 2, 4, 7]))
         self.assertFalse(vj.array_equal(x, x.astype("float32")))
         self.assertFalse(vj.allclose(x + 2**62, x + 2**62 + 1, 0, 0))
+
+    def test_a_list_of_floats_is_counted_before_it_is_rounded(self):
+        times = [1700000001.0, 1700000003.0, 1700000007.0]
+        counts, edges = vj.histogram(times, 2)
+        self.assert_equal(counts, np.histogram(times, 2)[0])
+        self.assertEqual(edges.dtype, vj.float32)
+
+    def test_no_argument_is_read_in_part(self):
+        x = vj.asarray([3.0, 1, 2])
+        self.assert_equal(vj.searchsorted(x, [2.5], sorter=[1, 2, 0]), [2])
+        with self.assertRaisesRegex(ValueError, "sorter must have the shape"):
+            vj.searchsorted(x, [2.5], sorter=[1])
+        self.assertRaisesRegex(TypeError, "q must be real", vj.quantile, x, 0.5 + 1j)
 
     def test_isclose_at_the_ends_of_the_range(self):
         x = np.float32([3e38, 3e38, 1e-45, INF])

@@ -1,5 +1,6 @@
 // A function and a method for each row of the elementwise table.
 #include <cmath>
+#include <limits>
 
 #include "bindings/bindings.h"
 #include "bindings/leader.h"
@@ -29,12 +30,32 @@ Var clip(py::handle x, py::handle low, py::handle high) {
   return to_var(kind_of(y->dtype) == kind_of(given->dtype) ? cast(y, given->dtype) : y);
 }
 
+// To a multiple of 10^digits, for the integers that a float64 cannot hold. Saturates, as a cast.
+Expr rounded_integers(const Expr& x, double digits) {
+  if (digits > std::numeric_limits<uint64_t>::digits10) return full_like(x, int64_t{0});
+  uint64_t step = 1;
+  for (int i = 0; i < static_cast<int>(digits); ++i) step *= 10;
+  const auto number = [&](uint64_t n) { return full({}, n, DType::UInt64, x->device); };
+  const Expr is_negative = binary("less", x, int64_t{0});
+  const auto with_sign = [&](const Expr& y) { return where(is_negative, number(0) - y, y); };
+  const Expr size = with_sign(cast(x, DType::UInt64));
+  const Expr rest = binary("remainder", size, number(step));
+  const Expr is_odd = binary("floor_divide", size, number(step)) & number(1);
+  const Expr rises = binary("greater", rest + is_odd, number(step / 2));
+  const Expr most = number(~uint64_t{0} >> (x->dtype == DType::Int64 ? 1U : 0U)) + is_negative;
+  const Expr lower = size - rest;
+  const Expr upper = lower + binary("minimum", most - lower, number(step));
+  return cast(with_sign(where(rises, upper, lower)), x->dtype);
+}
+
 Var rounded(py::handle x, py::handle decimals) {
   const Expr given = to_expr("round", x);
   const auto places =
       static_cast<double>(decimals.is_none() ? 0 : to_integer("round", "decimals", decimals));
   if (places == 0 || (places > 0 && !is_inexact(given->dtype))) return to_var(unary("rint", given));
   refuse_fp8("round", given->dtype);
+  if (given->dtype == DType::Int64 || given->dtype == DType::UInt64)
+    return to_var(rounded_integers(given, -places));
   const Expr wide = cast(given, promote("round", given->dtype, DType::Float64));
   const double scale = std::min(std::pow(10.0, std::abs(places)), 1e308);
   const Expr y =

@@ -18,7 +18,14 @@ Var searched(py::handle sorted, py::handle probes, py::handle side, py::handle s
           ? py::none()
           : py::module_::import("varjit._conversion").attr("comparison_leader")(sorted, probes);
   Expr keys = to_expr(op, sorted, beside);
-  if (!sorter.is_none()) keys = take_along_axis(keys, to_expr(op, sorter, sorted), 0);
+  if (!sorter.is_none()) {
+    const Expr order = to_expr(op, sorter, sorted);
+    if (order->shape != keys->shape) {
+      fail(ErrorKind::Value, "{}: sorter must have the shape {} of x, got {}", op,
+           to_string(keys->shape), to_string(order->shape));
+    }
+    keys = take_along_axis(keys, order, 0);
+  }
   const Operand given = to_operand(op, probes, beside);
   if (given.array) return to_var(searchsorted(keys, given.array, right));
   const bool suits = kind_of(default_dtype(given.scalar)) <= kind_of(keys->dtype) &&

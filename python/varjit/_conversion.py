@@ -79,9 +79,12 @@ def leader(items: Sequence[object]) -> Var | None:
     return _double_beside(first) if is_double else first
 
 
-def comparison_leader(*items: object) -> Var | None:
-    """As `leader`, for a search. Python's floats are rounded only to meet an array of floats."""
-    usual = leader(items)
+def comparison_leader(*items: object, beside: Var | None = None) -> Var | None:
+    """As `leader`, for a search. Python's floats are rounded only to meet an array of floats.
+
+    `beside` is a further argument of the op, with which they are not compared.
+    """
+    usual = leader([*items, beside])
     if any("float" in name or "complex" in name for name in map(_own_dtype, items)):
         return usual
     has_floats = any(leaf_types("asarray", x) & {float, complex} for x in items)

@@ -5,13 +5,12 @@ import math
 import numpy as np
 
 from varjit import _core
-from varjit._conversion import asarray
+from varjit._conversion import asarray, comparison_leader
 from varjit._core import DType, Var, _axes, _operand
 from varjit._creation import linspace, zeros
 from varjit._dtypes import finfo, is_inexact, result_type
 from varjit._host import host_array
 from varjit._manipulation import atleast_2d, moveaxis, operands, resized
-from varjit._statistics import compared
 from varjit._text import brief
 from varjit._types import ArrayLike, Ints
 
@@ -41,7 +40,10 @@ def _between(near: Var, far: Var, share: Var) -> Var:
 def _quantile(
     op: str, x: ArrayLike, q: Shares, whole: int, axis: Ints | None, keepdims: bool
 ) -> Var:
-    x, shares = _operand(op, x), host_array(op, q).astype(np.float64)
+    x, shares = _operand(op, x), host_array(op, q)
+    if shares.dtype.kind == "c":
+        raise TypeError(f"{op}: q must be real, got {brief(q)}")
+    shares = shares.astype(np.float64)
     if not np.all((shares >= 0) & (shares <= whole)):
         raise ValueError(f"{op}: q must be from 0 to {whole}, got {brief(q)}")
     if x.dtype.is_complex:
@@ -162,7 +164,7 @@ def bincount(x: ArrayLike, weights: ArrayLike | None = None, minlength: int = 0)
 
 def digitize(x: ArrayLike, bins: ArrayLike, right: bool = False) -> Var:
     """The bin that each element falls in, between edges that rise or fall."""
-    x, edges = compared("digitize", (x, bins))
+    x, edges = operands("digitize", (x, bins), comparison_leader(x, bins))
     if edges.ndim != 1:
         raise ValueError(f"digitize: bins must be a vector, got shape {edges.shape}")
     if edges.size < 2:
@@ -198,12 +200,12 @@ def histogram(
     `range`, which by default is that of `x`. Only the last bin holds its upper edge.
     """
     if isinstance(bins, int | np.integer):
-        values = _operand("histogram", x).flatten()
+        values = _operand("histogram", x, comparison_leader(x)).flatten()
         exact = _equal_edges(values, x, int(bins), range)
-        edges = exact.astype(finfo(result_type(values, float)).dtype)
-        limits = edges if is_inexact(values.dtype) else exact
+        edges = exact.astype(finfo(result_type(_operand("histogram", x), float)).dtype)
+        limits = edges if is_inexact(values.dtype) and values.dtype != exact.dtype else exact
     else:
-        values, limits = compared("histogram", (x, bins))
+        values, limits = operands("histogram", (x, bins), comparison_leader(x, bins))
         if limits.ndim != 1 or limits.size < 2:
             raise ValueError(f"histogram: needs a vector of at least two edges, got {limits.shape}")
         limits = _required(limits, _rises(limits), bins, "histogram: the edges in bins must rise")
@@ -223,7 +225,7 @@ def interp(
     """The line through the points (xp, fp), with rising `xp`. Beyond its ends it is level."""
     given = operands("interp", (x, xp, fp))
     dtype, values = result_type(*given, 1.0), given[2]
-    x, knots = compared("interp", (x, xp), values)
+    x, knots = operands("interp", (x, xp), comparison_leader(x, xp, beside=values))
     if knots.ndim != 1 or knots.shape != values.shape or knots.size == 0:
         raise ValueError(
             f"interp: xp and fp must be vectors of one length, got {knots.shape} and {values.shape}"

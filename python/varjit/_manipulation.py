@@ -19,11 +19,12 @@ from varjit._types import ArrayLike, Ints, Number
 _MOST_PARTS = 2**24
 
 
-def operands(op: str, arrays: Sequence[ArrayLike]) -> list[Var]:
-    """As Vars, with host data on the device of the first Var, and as precise as any array."""
+def operands(op: str, arrays: Sequence[ArrayLike], beside: Var | None = None) -> list[Var]:
+    """As Vars. Host data takes its device and precision from `beside`, or else their `leader`."""
     if not isinstance(arrays, Collection) or isinstance(arrays, Set | Mapping):
         raise TypeError(f"{op}: arrays must be a list or tuple, got {type(arrays).__name__}")
-    beside = None if all(isinstance(x, Var) for x in arrays) else leader(arrays)
+    if beside is None and not all(isinstance(x, Var) for x in arrays):
+        beside = leader(arrays)
     return [_operand(op, x, beside) for x in arrays]
 
 

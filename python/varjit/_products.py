@@ -94,7 +94,8 @@ def einsum(subscripts: str, /, *arrays: ArrayLike, optimize: Any = True) -> Var:
     """Einstein summation, as in NumPy: einsum("bij,bjk->bik", a, b) is a batch of products.
 
     Operands are always contracted in pairs, the one with the smallest result first. Each such
-    product rounds to the dtype, as `matmul` does.
+    product rounds to the dtype, as `matmul` does; but three or more float16 operands are
+    multiplied in float32, since the product of two may not fit.
     """
     if not isinstance(subscripts, str):
         raise TypeError(f"einsum: subscripts must be a str, got {type(subscripts).__name__}")
@@ -108,9 +109,10 @@ def einsum(subscripts: str, /, *arrays: ArrayLike, optimize: Any = True) -> Var:
         )
     xs = operands("einsum", arrays)
     dtype = _core._result_type("einsum", bool, [x.dtype for x in xs], [])
+    working = _core.float32 if dtype == _core.float16 and len(xs) > 2 else dtype
     sizes: dict[Hashable, int] = {}
     terms = [
-        _term(text, x.astype(dtype, copy=False), sizes)
+        _term(text, x.astype(working, copy=False), sizes)
         for text, x in zip(equation[1].split(","), xs, strict=True)
     ]
     terms = [

@@ -1,29 +1,15 @@
 """Variants of the scans, reductions and comparisons."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from varjit import _core
-from varjit._conversion import asarray
+from varjit._conversion import asarray, comparison_leader
 from varjit._core import Var, _axis, _operand
 from varjit._creation import full
-from varjit._dtypes import finfo, is_inexact
+from varjit._dtypes import finfo
 from varjit._manipulation import along, operands, resized
 from varjit._types import ArrayLike, DTypeLike, Ints, Number
-
-
-def compared(op: str, arrays: Sequence[ArrayLike], *beside: Var) -> list[Var]:
-    """As `operands`. Python's floats are rounded only to meet an array of narrower floats."""
-    pairs = [*zip(arrays, operands(op, [*arrays, *beside]), strict=False)]
-    loose = [x.dtype.is_float and isinstance(given, float | list | tuple) for given, x in pairs]
-    meets_narrower = any(
-        is_inexact(x.dtype) and x.dtype != _core.float64 and not is_loose
-        for (_, x), is_loose in zip(pairs, loose, strict=True)
-    )
-    return [
-        asarray(given, _core.float64, device=x.device) if is_loose and not meets_narrower else x
-        for (given, x), is_loose in zip(pairs, loose, strict=True)
-    ]
 
 
 def _cumulative(
@@ -176,7 +162,7 @@ def isclose(
     a: ArrayLike, b: ArrayLike, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
 ) -> Var:
     """Whether abs(a - b) <= atol + rtol * abs(b), or both are the same infinity."""
-    x, y = compared("isclose", (a, b))
+    x, y = operands("isclose", (a, b), comparison_leader(a, b))
     if {x.dtype.kind, y.dtype.kind} in ({"i"}, {"u"}):  # a float64 may not tell them apart
         distance = x.maximum(y).astype(_core.uint64) - x.minimum(y).astype(_core.uint64)
         return (x == y) | (distance <= atol + rtol * abs(y.astype(_core.float64)))
@@ -198,7 +184,7 @@ def allclose(
 
 def array_equal(a: ArrayLike, b: ArrayLike, equal_nan: bool = False) -> bool:
     """Whether two arrays have the same shape and elements. Reads them."""
-    x, y = compared("array_equal", (a, b))
+    x, y = operands("array_equal", (a, b), comparison_leader(a, b))
     if x.shape != y.shape:
         return False
     return bool(((x == y) | (x.isnan() & y.isnan()) if equal_nan else x == y).all())
