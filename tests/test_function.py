@@ -5,6 +5,7 @@ import weakref
 from collections import Counter, deque
 from dataclasses import dataclass
 from functools import partial
+from operator import attrgetter
 from types import SimpleNamespace
 
 import numpy as np
@@ -182,10 +183,16 @@ class Functions(DeviceTest):
         def backward(self, seed):
             return seed * vj.asarray(np.float32(self.unwrap(self.kept[-1]))), None, None, None
 
+        def nested(x, depth):
+            return nested(Settings(x), depth - 1) if depth else x
+
+        with self.assertRaisesRegex(ValueError, "nest more than 100 deep"):
+            function(forward, backward)(self.x, nested(0, 200), None, False)
         for wrap, unwrap in (
             (lambda mask: mask, lambda kept: kept),
             (lambda mask: {"masks": deque([mask])}, lambda kept: kept["masks"][0]),
             (lambda mask: SimpleNamespace(inner=Settings(mask)), lambda kept: kept.inner.mask),
+            (lambda mask: nested(mask, 20), lambda kept: attrgetter("mask" + ".mask" * 19)(kept)),
             (lambda mask: lambda: mask, lambda kept: kept()),
             (lambda mask: partial(list, mask), lambda kept: kept()),
         ):

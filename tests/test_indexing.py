@@ -224,6 +224,9 @@ class GatherAndScatter(DeviceTest):
                 expected = start.copy()
                 np.add.at(expected, ids, updates)
                 self.assert_equal(vj.asarray(start).scatter_add(ids, updates), expected)
+        least = 2.0**-126
+        x, updates = np.float32([[least / 2, least * 1.5, 1e-40], [least, -least, 1]])
+        self.assert_equal(vj.asarray(x).scatter_add(np.arange(3), updates), x + updates)
 
     def test_nan_wins_a_scatter(self):
         x = vj.asarray([1, -np.nan, 1, np.nan])

@@ -44,14 +44,14 @@ class Grad(JittorTest):
             (jt.grad(x * x, x), [4, 6]),
         )
 
-    def test_stop_grad_after_a_use_is_refused_only_where_it_matters(self):
+    def test_stop_grad_also_stops_earlier_uses(self):
         x, w = jt.array([2.0, 3.0]), jt.array([1.0, 1.0])
         y = x * x
-        z = y * w
+        z = y * w + x
         y.stop_grad()
-        with self.assertRaisesRegex(vj.GradError, "stop_grad.*before using"):
-            jt.grad(z, x)
         self.assert_all((jt.grad(z, w), [4, 9]), (jt.grad(y * x, x), [4, 9]))
+        del y
+        self.assert_all((jt.grad(z, x), [1, 1]))
 
     def test_only_floats_have_gradients(self):
         x = jt.array([1.0])

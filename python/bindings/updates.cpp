@@ -63,6 +63,7 @@ void bind_updates(py::module_& m) {
   m.attr("_InPlace") = py::reinterpret_steal<py::object>(in_place);
   m.def("_new_leaf", new_leaf);
   m.def("_is_leaf", [](const Var& x) { return x.is_leaf(); });
+  m.def("_stop_gradient", [](const Var& x) { target_of(*x.expr()).stops_gradient = true; });
   m.def("_is_part", is_part);
 }
 

@@ -10,6 +10,7 @@ import array
 import copy
 import dis
 import operator
+import sys
 from collections import deque
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -26,7 +27,9 @@ from varjit._rule_writes import writes_to
 T = TypeVar("T")
 Parts = dict[Any, Any]
 
-_MAX_OBJECTS = 3  # whose attributes are followed, one inside another; containers do not count
+_MAX_DEPTH = 100
+# The standard library's other objects, such as loggers, are machinery and not data.
+_MACHINERY = sys.stdlib_module_names - {"argparse", "collections", "types", "builtins"}
 _IMMUTABLE = (int, float, complex, str, bytes, type(None), np.generic, type, ModuleType)
 _MISSING, _ANY = object(), object()
 _STORES = {dis.opmap["STORE_DEREF"], dis.opmap["STORE_GLOBAL"]}
@@ -292,7 +295,7 @@ class _Closure(_Whole):
             self.value.__globals__[key] = x
 
 
-def _kind_of(x: object, objects: int) -> type[_Whole] | None:
+def _kind_of(x: object) -> type[_Whole] | None:
     if isinstance(x, list | tuple | deque):
         return _Sequence
     if isinstance(x, dict):
@@ -304,10 +307,10 @@ def _kind_of(x: object, objects: int) -> type[_Whole] | None:
     has_attributes = hasattr(x, "__dict__") or hasattr(type(x), "__slots__")
     # A copy of what owns a resource would release it.
     is_data = has_attributes and not hasattr(type(x), "__del__")
-    return _Object if is_data and objects < _MAX_OBJECTS else None
+    return _Object if is_data and type(x).__module__.partition(".")[0] not in _MACHINERY else None
 
 
-def _keep(x: object, objects: int, seen: dict[int, Kept]) -> Kept:
+def _keep(x: object, depth: int, seen: dict[int, Kept]) -> Kept:
     if isinstance(x, _IMMUTABLE):
         return Kept(x)
     if id(x) in seen:
@@ -319,8 +322,13 @@ def _keep(x: object, objects: int, seen: dict[int, Kept]) -> Kept:
         kept = _Elements(x)
     elif hasattr(type(x), "__dlpack__"):
         kept = _Foreign(x)
-    elif kind := _kind_of(x, objects):
-        kept = kind(x, lambda part: _keep(part, objects + (kind is _Object), seen))
+    elif kind := _kind_of(x):
+        if depth >= _MAX_DEPTH:
+            raise ValueError(
+                f"a gradient rule keeps objects that nest more than {_MAX_DEPTH} deep; keep only "
+                "what it needs"
+            )
+        kept = kind(x, lambda part: _keep(part, depth + 1, seen))
     seen[id(x)] = kept
     return kept
 

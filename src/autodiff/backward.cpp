@@ -66,6 +66,7 @@ class Tape {
       if (Entry* entry = find(target)) entry->is_target = entry->leads_to_target = true;
     }
     for (size_t i = 0; i < nodes_.size(); ++i) {
+      if (nodes_[i]->stops_gradient) continue;
       for (const Edge& edge : nodes_[i]->inputs) entries_[i].leads_to_target |= wanted(edge);
     }
   }
@@ -85,7 +86,7 @@ class Tape {
       if (entry.gradient) entry.gradient = algebra_.finish(entry.gradient, node);
       const Expr seed = entry.is_target ? entry.gradient : std::move(entry.gradient);
       wants.clear();
-      for (const Edge& edge : node->inputs) wants.push_back(wanted(edge));
+      for (const Edge& edge : node->inputs) wants.push_back(wanted(edge) && !node->stops_gradient);
       if ((!seed && entry.seeds.empty()) ||
           std::find(wants.begin(), wants.end(), true) == wants.end())
         continue;

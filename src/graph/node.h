@@ -106,6 +106,7 @@ struct Node : NodeSpec {
   bool lost_user = false;
   bool lost_by_update = false;
   bool is_moved = false;
+  bool stops_gradient = false;  // even for the nodes that were made from it earlier
   uint64_t gradient_below = 0;  // the newest last_gradient() of its differentiable inputs
   IdSet lost;
 

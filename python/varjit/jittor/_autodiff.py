@@ -7,7 +7,7 @@ from typing import overload
 
 import varjit as vj
 from varjit import _core
-from varjit.jittor._handle import Handle, stopped_late, wrap
+from varjit.jittor._handle import Handle, wrap
 from varjit.jittor._var import Var
 
 
@@ -21,9 +21,8 @@ def _check(loss: Var, targets: Sequence[Var]) -> None:
             raise TypeError(f"grad: {name} must have a float dtype, got {x.dtype}")
 
 
-def _gradients(outputs: list[Handle], targets: Sequence[Handle]) -> list[vj.Var | None]:
-    values = [x._value for x in outputs]
-    return _core._grad(values, [vj.ones_like(x) for x in values], [x._value for x in targets])
+def _gradients(loss: Handle, targets: Sequence[Handle]) -> list[vj.Var | None]:
+    return _core._grad([loss._value], [vj.ones_like(loss._value)], [x._value for x in targets])
 
 
 @overload
@@ -37,16 +36,7 @@ def grad(loss: Var, targets: Var | Sequence[Var], retain_graph: bool = True) -> 
     _check(loss, targets)
     Handle._gradients += 1
     wanted = [x for x in targets if not x._stopped]
-    oldest = min((x._born for x in wanted), default=loss._born)
-    late = [x for x in stopped_late.values() if oldest < x._born]
-    found = _gradients([loss], [*wanted, *late])
-    passed = [x for x, seed in zip(late, found[len(wanted) :], strict=True) if seed is not None]
-    if passed and any(gradient is not None for gradient in _gradients(passed, wanted)):
-        raise vj.GradError(
-            "grad: stop_grad() was called on a Var after the loss was built from it. It stops "
-            "only the ops that follow, so call it before using the Var"
-        )
-    gradients, results = iter(found), []
+    gradients, results = iter(_gradients(loss, wanted)), []
     for x in targets:
         x._is_target = True
         gradient = None if x._stopped else next(gradients)

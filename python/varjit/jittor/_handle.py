@@ -37,8 +37,6 @@ clock = itertools.count(1)
 
 # The Vars that no op has used. Evaluating the others would store what should fuse.
 results: WeakValueDictionary[int, Handle] = WeakValueDictionary()
-# Those that stop_grad reached too late for some op.
-stopped_late: WeakValueDictionary[int, Handle] = WeakValueDictionary()
 
 
 @dataclass
@@ -76,7 +74,6 @@ class Handle:
     _is_leaf = False
     _is_clone = False
     _updates: Updates | None = None
-    _before_stop: Handle | None = None
     _row_of: tuple[jt.Var, int, int] | None = None  # a Var, its date, and the row of it
 
     def _hold(self, value: vj.Var) -> None:
@@ -135,10 +132,7 @@ class Handle:
     def _stop(self) -> None:
         if self._stopped or not self._value.dtype.is_float:
             return
-        if not self._is_leaf and id(self) not in results:
-            self._before_stop = Handle()
-            vars(self._before_stop).update(_value=self._value, _born=self._born)
-            stopped_late[id(self._before_stop)] = self._before_stop
+        _core._stop_gradient(self._value)
         self._stopped = True
         self._restart(self._value)
 
