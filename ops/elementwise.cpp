@@ -127,7 +127,8 @@ Exprs elementwise_gradient(const Backward& b) {
   const DType taken = arithmetic_type(static_cast<DType>(b.output->params[0]));
   const DType given = arithmetic_type(b.output->dtype);
   const Point point{cast(b.seed, given), conj(cast(b[0], taken)),
-                    op.arity > 1 ? conj(cast(b[1], taken)) : Expr{}, conj(cast(b.output, given))};
+                    op.arity > 1 ? conj(cast(b[1], taken)) : Expr{}, conj(cast(b.output, given)),
+                    b.output.get()};
   Exprs gradients(op.arity);
   for (int i = 0; i < op.arity; ++i) {
     if (b.wanted[i] && op.partials[i] != nullptr) gradients[i] = op.partials[i](point);

@@ -15,6 +15,7 @@ struct Point {
   Expr g;  // the gradient for `out`
   Expr x, y;
   Expr out;
+  const Node* node;  // that `out` is the value of
 };
 
 // The dtypes that an op takes, works in and gives.

@@ -111,6 +111,25 @@ Expr tanh_slope(const Expr& x) {
   return decay * 4 / unary("square", decay + 1);
 }
 
+// Whether a product, say, keeps this value for its own gradient.
+bool feeds_call(const Node& node) {
+  for (const Edge* edge = node.users; edge != nullptr; edge = edge->next) {
+    const Node& user = *edge->user;
+    if (user.kind() == Kind::Call || (user.kind() == Kind::View && feeds_call(user))) return true;
+  }
+  return false;
+}
+
+// Between two products, the argument would be a second array to keep for each layer. So the slope
+// then comes from the result, and is exact only to within a rounding of 1.
+Expr tanh_gradient(P p) {
+  return p.g * (feeds_call(*p.node) ? (1 - p.out) * (1 + p.out) : tanh_slope(p.x));
+}
+
+Expr sigmoid_gradient(P p) {
+  return p.g * (feeds_call(*p.node) ? p.out * (1 - p.out) : unary("sigmoid_slope", p.x));
+}
+
 Expr sign_slope(P p) {
   if (!is_complex(p.x->dtype)) return {};
   return divide_or_zero(p.g - conj(p.out * p.out * p.g), unary("abs", p.x) * 2);
@@ -182,7 +201,7 @@ constexpr ElementwiseOp kTable[] = {
     row("log1p", "", "log(1 + x), accurate near 0.", Inexact, "math::log1p({0})", 25, [](P p) { return p.g / (p.x + 1); }),
     row("log2", "", "The logarithm to base 2.", Inexact, "math::log2({0})", 20, [](P p) { return p.g * (1 / ln2) / p.x; }),
     row("log10", "", "The logarithm to base 10.", Inexact, "math::log10({0})", 20, [](P p) { return p.g * (1 / ln10) / p.x; }),
-    row("sigmoid", "", "1 / (1 + exp(-x)).", Real, "math::sigmoid({0})", 18, [](P p) { return p.g * unary("sigmoid_slope", p.x); }),
+    row("sigmoid", "", "1 / (1 + exp(-x)).", Real, "math::sigmoid({0})", 18, sigmoid_gradient),
     row("sigmoid_slope", "", nullptr, Real, "math::sigmoid_slope({0})", 20, [](P p) { return -p.g * p.out * unary("tanh", p.x * 0.5); }),
     row("erf", "", "The error function.", Real, "math::erf({0})", 25, erf_slope),
     row("erfc", "", "1 - erf(x), accurate for large x.", Real, "math::erfc({0})", 40, [](P p) { return -erf_slope(p); }),
@@ -199,7 +218,7 @@ constexpr ElementwiseOp kTable[] = {
     row("atan", "", "The inverse tangent.", Inexact, "math::atan({0})", 30, atan_slope),
     row("sinh", "", "The hyperbolic sine.", Inexact, "math::sinh({0})", 25, [](P p) { return p.g * unary("cosh", p.x); }),
     row("cosh", "", "The hyperbolic cosine.", Inexact, "math::cosh({0})", 20, [](P p) { return p.g * unary("sinh", p.x); }),
-    row("tanh", "", "The hyperbolic tangent.", Inexact, "math::tanh({0})", 16, [](P p) { return p.g * tanh_slope(p.x); }),
+    row("tanh", "", "The hyperbolic tangent.", Inexact, "math::tanh({0})", 16, tanh_gradient),
     row("asinh", "", "The inverse hyperbolic sine.", Inexact, "math::asinh({0})", 40, asinh_slope),
     row("acosh", "", "The inverse hyperbolic cosine.", Inexact, "math::acosh({0})", 40,
         [](P p) { return inverse_slope(p, "sinh", p.x - 1, p.x + 1); }),

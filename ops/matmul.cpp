@@ -89,25 +89,12 @@ Factor flipped(const Factor& x) { return {transposed(x.exact), transposed(x.roun
 
 Expr product(const Factor& a, const Factor& b, DType dtype, SeedRange range);
 
-// The slopes of tanh and sigmoid would cancel if taken from their results, so their arguments are
-// kept. An operand that is such a result is therefore computed again, and not kept as well.
-Expr recomputed(const Expr& x) {
-  if (x->evaluated() || x->inputs.size() != 1 || !x->inputs[0].differentiable()) return x;
-  const Expr& input = x->inputs[0].input;
-  const bool saturates = x->op->name == "tanh" || x->op->name == "sigmoid";
-  if (x->kind() == Kind::Elementwise && saturates) return unary(x->op->name, input);
-  const Expr base = x->kind() == Kind::View ? recomputed(input) : input;
-  return base.get() == input.get() ? x : make_node(NodeSpec(*x), {base});
-}
-
 // Each gradient lies in memory as its operand does, so that what follows need not turn it.
 Exprs matmul_gradient(const Backward& b) {
   const auto range = static_cast<SeedRange>(b.output->params[0]);
   const DType narrower = size_of(b[0]->dtype) < size_of(b[1]->dtype) ? b[0]->dtype : b[1]->dtype;
   const Factor seed = factor(b.seed, narrower, range);
-  const auto other = [&](int i) {
-    return factor(transposed(conj(recomputed(b[i]))), narrower, range);
-  };
+  const auto other = [&](int i) { return factor(transposed(conj(b[i])), narrower, range); };
   const auto gradient = [&](int i, const Factor& left, const Factor& right) {
     const DType dtype = b[i]->dtype;
     return is_transpose(*b[i]) ? transposed(product(flipped(right), flipped(left), dtype, range))

@@ -88,6 +88,11 @@ Expr random_integers(const Shape& shape, int64_t low, int64_t high, DType dtype,
          name_of(dtype));
   }
   const uint64_t bound = static_cast<uint64_t>(high) - static_cast<uint64_t>(low);
+  if (bound > 1 && std::has_single_bit(bound)) {  // the same numbers, with no wide products
+    const Expr bits = draw("randint", kPhilox, DType::UInt64, shape, device);
+    const Expr top = binary("bitwise_right_shift", bits, 64 - std::countr_zero(bound));
+    return cast(low == 0 ? top : cast(top, DType::Int64) + low, dtype);
+  }
   return cast(draw("randint", kBelow, DType::Int64, shape, device, word(bound, device)) + low,
               dtype);
 }

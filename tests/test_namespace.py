@@ -43,5 +43,6 @@ class Namespace(unittest.TestCase):
     def test_importing_leaves_out_what_few_programs_need(self):
         loaded = set(python("import sys, varjit; print(*sys.modules)").stdout.split())
         late = {"safetensors", "mpi4py", "varjit.nn", "varjit.optim", "varjit.distributed"}
+        late |= {"varjit._jit.dispatch"}
         self.assertEqual(loaded & late, set())
         self.assertFalse(hasattr(vj, "no_such_name"))

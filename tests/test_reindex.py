@@ -195,12 +195,13 @@ class Reindex(DeviceTest):
         for ids, fill, expected, gradient in (
             ([0, 5, 0], 0.5, [1, 0.5, 1], [2, 0]),
             ([1, 1, -1], 9.0, [2, 2, 9], [0, 2]),
+            ([1, 0, 7], 4.0, [2, 1, 4], [1, 1]),
         ):
             x = vj.asarray([1.0, 2])
             y = f(x, vj.asarray(ids), fill)
             self.assert_equal(vj.grad(y.sum(), x), gradient)
             self.assert_equal(y, expected)
-        self.assertEqual(self.runs, 1)
+        self.assertEqual(self.runs, 2)
 
     def test_broadcast_and_index(self):
         x = self.normal(2, 3)

@@ -108,17 +108,11 @@ class Runtime(DeviceTest):
         self.assert_equal(kept, np.arange(1000).cumsum())
 
     def test_a_gradient_frees_the_values_that_it_has_used(self):
-        self.check_one_array_a_layer(lambda z: vj.exp(z / 8), spare=3)
-
-    def test_a_result_of_tanh_is_computed_again_and_not_kept(self):
-        self.check_one_array_a_layer(vj.tanh, spare=4)
-
-    def check_one_array_a_layer(self, activation, spare):
         layers = 6
         y = x = vj.asarray(self.normal(512, 16), requires_grad=True)
         weights = [vj.asarray(self.normal(16, 16) / 4, requires_grad=True) for _ in range(layers)]
         for w in weights:
-            y = activation(y @ w)
+            y = vj.tanh(y @ w)
         loss = y.sum()
         del y
         vj.eval(w @ w)  # the matrix library takes its workspace
@@ -126,7 +120,7 @@ class Runtime(DeviceTest):
         before = vj.stats()["live_bytes"]
         vj.eval(loss, first := vj.grad(loss, [x, *weights]))
         self.assertEqual(vj.stats()["live_bytes"] - before, (1 + sum(g.size for g in first)) * 4)
-        self.assertLess(vj.stats()["peak_bytes"] - before, (layers + spare) * x.size * 4)
+        self.assertLess(vj.stats()["peak_bytes"] - before, (layers + 3) * x.size * 4)
         self.assert_close(vj.grad(loss, x), first[0].numpy(), atol=1e-6)
 
     def test_a_var_is_an_ordinary_object(self):

@@ -27,4 +27,15 @@ PyObject* guarded(Body body) {
   return nullptr;
 }
 
+// Defines a function that takes its arguments straight from the interpreter, by position.
+using DirectFunction = PyObject* (*)(PyObject* module, PyObject* const* arguments,
+                                     Py_ssize_t count);
+
+template <DirectFunction f>
+void def_direct(pybind11::module_& m, const char* name, const char* doc = nullptr) {
+  static std::array<PyMethodDef, 2> table{
+      {{name, reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(f)), METH_FASTCALL, doc}}};
+  if (PyModule_AddFunctions(m.ptr(), table.data()) != 0) throw pybind11::error_already_set();
+}
+
 }  // namespace vj

@@ -7,6 +7,7 @@
 
 #include "bindings/bindings.h"
 #include "bindings/cycles.h"
+#include "bindings/errors.h"
 #include "bindings/trees.h"
 
 namespace vj {
@@ -84,6 +85,17 @@ py::object read_value(Read how, PyObject* source, PyObject* key) {
   PyObject* value = perform(how, source, key);
   if (value == nullptr) forget_error();
   return py::reinterpret_steal<py::object>(value);
+}
+
+// (how, source, key, what to give if there is no value). A pybind11 function could not return
+// NotImplemented: see bindings/wrong_calls.cpp.
+PyObject* read_for_python(PyObject* /*module*/, PyObject* const* arguments, Py_ssize_t count) {
+  return guarded([&] {
+    ensure(count == 4, "the four arguments of _read");
+    py::object value =
+        read_value(py::handle(arguments[0]).cast<Read>(), arguments[1], arguments[2]);
+    return value ? std::move(value) : borrowed(arguments[3]);
+  });
 }
 
 // Any object's elements, in row-major order. Asking for no format admits ml_dtypes' too.
@@ -304,10 +316,7 @@ void bind_guards(py::module_& m) {
       .def("add", &Guards::add)
       .def("select", &Guards::select)
       .def("check", &Guards::check);
-  m.def("_read", [](Read how, py::handle source, py::handle key, py::object otherwise) {
-    py::object value = read_value(how, source.ptr(), key.ptr());
-    return value ? value : std::move(otherwise);
-  });
+  def_direct<read_for_python>(m, "_read");
   m.def("_contents_of", contents_of);
   m.def("_is_python_class", is_python_class);
 }

@@ -4,6 +4,7 @@
 #include "base/flags.h"
 #include "bindings/bindings.h"
 #include "bindings/cycles.h"
+#include "bindings/errors.h"
 #include "bindings/recorder.h"
 #include "bindings/trees.h"
 
@@ -71,6 +72,17 @@ py::tuple split_arguments(py::handle args, py::handle kwargs) {
   return py::make_tuple(signature, flat.arrays, flat.floats, flat.objects);
 }
 
+// (structure, arrays, floats[, objects]). It ends each replay, whose result may be NotImplemented.
+PyObject* unflatten(PyObject* /*module*/, PyObject* const* arguments, Py_ssize_t count) {
+  return guarded([&] {
+    ensure(count == 3 || count == 4, "the arguments of _unflatten");
+    const auto list = [&](int i) {
+      return i < count ? py::handle(arguments[i]).cast<py::list>() : py::list();
+    };
+    return unflatten_tree(arguments[0], list(1), list(2), list(3));
+  });
+}
+
 py::tuple to_tuple(const FlatTree& flat) {
   return py::make_tuple(flat.structure, flat.arrays, flat.floats, flat.objects);
 }
@@ -78,7 +90,6 @@ py::tuple to_tuple(const FlatTree& flat) {
 }  // namespace
 
 void bind_jit(py::module_& m) {
-  using namespace py::literals;
   m.def("_is_recording", [] { return is_recording; });
   m.def("_flatten", [](py::handle tree) {
     const FlatTree flat = flatten_tree(tree, TreeUse::Vars);
@@ -89,8 +100,7 @@ void bind_jit(py::module_& m) {
   m.def("_flatten_results", [](py::handle tree, py::handle whole) {
     return to_tuple(flatten_tree(tree, TreeUse::Results, whole));
   });
-  m.def("_unflatten", unflatten_tree, "structure"_a, "arrays"_a, "floats"_a,
-        "objects"_a = py::list());
+  def_direct<unflatten>(m, "_unflatten");
   m.def("_split_arguments", split_arguments);
   m.def("_node_id", [](const Var& var) { return var->id; });
   py::enum_<Replay::Refusal>(m, "_Refusal")

@@ -102,12 +102,11 @@ Found vars_in(py::handle tree) {
 }
 
 void bind_runtime(py::module_& m) {
-  static std::array<PyMethodDef, 2> direct{
-      {{"eval", reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(eval)), METH_FASTCALL,
-        "eval(*vars)\n--\n\n"
-        "Launches the kernels for Vars, also in nested lists and dicts, without waiting for "
-        "them."}}};
-  if (PyModule_AddFunctions(m.ptr(), direct.data()) != 0) throw py::error_already_set();
+  def_direct<eval>(
+      m, "eval",
+      "eval(*vars)\n--\n\n"
+      "Launches the kernels for Vars, also in nested lists and dicts, without waiting for "
+      "them.");
   m.def("synchronize", synchronize, "Waits for every kernel launched so far.");
   m.def("release_memory", release_memory,
         "Waits for each GPU, and gives back the memory that is kept for reuse.");

@@ -205,11 +205,7 @@ PyObject* on_instruction(PyObject* /*module*/, PyObject* const* arguments, Py_ss
 }  // namespace
 
 void bind_tracer(py::module_& m) {
-  static std::array<PyMethodDef, 2> direct{
-      {{"_on_instruction",
-        reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(on_instruction)), METH_FASTCALL,
-        nullptr}}};
-  if (PyModule_AddFunctions(m.ptr(), direct.data()) != 0) throw py::error_already_set();
+  def_direct<on_instruction>(m, "_on_instruction");
   m.attr("_can_trace") = VJ_KNOWS_FRAMES != 0;
   m.def("_count_variables", [](py::handle code) {
     ensure(PyCode_Check(code.ptr()), "a code object");

@@ -110,9 +110,6 @@ void watch_function(const std::string& name, py::handle member) {
   record->def->ml_meth = reinterpret_cast<PyCFunction>(checked);
 }
 
-// These pass on users' values, which may be NotImplemented.
-bool returns_any_object(std::string_view name) { return name == "_read" || name == "_unflatten"; }
-
 void watch_members(py::handle owner) {
   for (const auto& [key, member] : py::dict(owner.attr("__dict__"))) {
     const auto name = key.cast<std::string>();
@@ -120,7 +117,7 @@ void watch_members(py::handle owner) {
       if (PyModule_Check(owner.ptr())) watch_members(member);
     } else if (PyObject_TypeCheck(member.ptr(), &PyProperty_Type)) {
       for (const char* part : {"fget", "fset"}) watch_function(name, member.attr(part));
-    } else if (!name.starts_with("_pybind11") && !returns_any_object(name)) {
+    } else if (!name.starts_with("_pybind11")) {
       watch_function(name, member);
     }
   }
