@@ -138,6 +138,16 @@ class Floats(JitTest):
         for s in (0.1, np.float32(0.1), np.float64(0.1), 0.7, np.float32(0.7)):
             self.assertEqual(repr(jitted(s)), repr(f(s)))
 
+    def test_one_that_is_put_in_an_argument(self):
+        def put(x, s):
+            x[1] = s
+
+        f, x = self.counted(put), vj.zeros(2)
+        for s in (1.0, 2.0, 3.0):
+            f(x, s)
+            self.assert_equal(x, [0, s])
+        self.assertEqual(self.runs, 2)
+
     def test_numpy_ones_are_read_at_each_call(self):
         f = self.counted(lambda x, s: x * (s / 2))
         for s in np.float64([2, 4, 6]):

@@ -26,6 +26,7 @@ import weakref
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import MappingProxyType, ModuleType, SimpleNamespace
+from typing import Generic, TypeVar, cast
 from unittest import mock
 
 import einops.array_api
@@ -36,6 +37,7 @@ from support import DeviceTest, bfloat16
 from varjit import nn
 
 SCALE = 1
+T = TypeVar("T")
 
 
 class Box:
@@ -260,6 +262,7 @@ class Reads(StateTest):
         table, names, Table.method.scale = Table(), ["a"], 1
         for read, change in (
             (lambda: len({**table}), lambda: names.append("b")),
+            (lambda: len({**table}), setter(table, "keys", lambda: "abc")),
             (lambda: np.shape(table)[0], setter(Table, "shape", (2,))),
             (matched, setter(Table, "scale", 2)),
             (lambda: table.method.scale, setter(Table.method, "scale", 2)),
@@ -300,6 +303,21 @@ class Reads(StateTest):
         f, x = vj.jit(lambda x, settings: Scaled.apply(x, settings)), vj.asarray(1.0)
         for settings in (Box(scale=2), Box(scale=3)):
             self.assert_equal(vj.grad(f(x, settings), x), settings.scale)
+
+    def test_a_rule_may_use_up_what_its_call_made(self):
+        class Scaled(vj.Function):
+            def forward(self, x):
+                self.stack, self.scale = [2], np.ones((), np.float32)
+                return x * 6
+
+            def backward(self, seed):
+                self.scale *= 3
+                return seed * self.stack.pop() * self.scale
+
+        f, x = vj.jit(Scaled.apply), vj.asarray(1.0)
+        for _ in range(4):
+            self.assert_equal(vj.grad(f(x), x), 6)
+        self.assertGreater(f.info().replays, 1)
 
 
 class Arguments(StateTest):
@@ -457,14 +475,14 @@ class Writes(StateTest):
         @vj.jit
         def late(rate):
             if rate > 2:
-                box.rate = rate / 2
+                Settings.late = box.rate = rate / 2
                 box.log.append(rate)
 
         for rate in (1.0, 2.0, 3.0):
             always(rate)
             late(rate)
-        stored = json.dumps([Settings.rate, box.rate, box.log])
-        self.assertEqual(stored, "[3.0, 1.5, [[1, 1.0], [1, 2.0], [1, 3.0], 3.0]]")
+        stored = json.dumps([Settings.rate, Settings.late, box.rate, box.log])
+        self.assertEqual(stored, "[3.0, 1.5, 1.5, [[1, 1.0], [1, 2.0], [1, 3.0], 3.0]]")
 
     def test_a_library_that_needs_a_real_float_gets_one(self):
         host, cached = np.float32([1, 2]), functools.cache(lambda s: [s])
@@ -572,6 +590,12 @@ class Replays(StateTest):
         log, settings = logging.getLogger("varjit.test"), Frozen((1, 2))
         shared = np.float32([1, 2])
 
+        class Holder(Generic[T]):
+            def get(self, x):
+                return cast(Holder[T], cast(T, x))
+
+        holder = Holder()
+
         @functools.singledispatch
         def halve(x):
             return x / 2
@@ -591,7 +615,12 @@ class Replays(StateTest):
             first, *_ = dataclasses.replace(settings).scale
             y = einops.array_api.rearrange(Local()(), "(a b) -> (b a)", a=first)
             lent = vj.from_dlpack(shared).to_device(x.device)
-            return halve(y) * maths.sqrt(4) + noise * 0 + np.linspace(0, 0, 2, dtype="f") + lent
+            return (
+                halve(holder.get(y)) * maths.sqrt(4)
+                + noise * 0
+                + np.linspace(0, 0, 2, dtype="f")
+                + lent
+            )
 
         jitted = self.counted(f)
         for step in range(6):

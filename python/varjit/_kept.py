@@ -70,6 +70,7 @@ class Kept:
     """A value that cannot change, and the base of those that can."""
 
     has_vars = False  # itself, or in its containers
+    is_replayed = False  # so that it stands for a new one at each call under jit
 
     def __init__(self, value: Any) -> None:
         self.value = value
@@ -93,6 +94,8 @@ class _Elements(Kept):
         self.value, self._then, self._writes = value, copy.copy(value), writes_to(value)
 
     def _restored(self, visit: _Visit) -> Any:
+        if self.is_replayed:
+            return copy.copy(self._then)
         if self._writes and _same(self._writes[...], self._then):
             return self.value
         given = self.value if _same(self.value, self._then) else copy.copy(self._then)
@@ -148,6 +151,10 @@ class _Whole(Kept):
         return parts
 
     def _restored(self, visit: _Visit) -> Any:
+        if self.is_replayed and not isinstance(self, _Closure | _Bound):
+            return self._made_of(
+                self._then | {k: visit.restored(x) for k, x in self._inner.items()}
+            )
         given, before = self.value, self._parts(self.value)
         parts = self._wanted(before, visit)
         if any(self.is_container or key in parts for key in _differing(parts, before)):

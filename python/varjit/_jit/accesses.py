@@ -25,6 +25,7 @@ from varjit._jit.natives import Kind
 
 # Is shown an instruction's result, and returns it or what is to take its place.
 Awaits = Callable[[Any], Any] | None
+Operands = tuple[object, ...] | None  # for an instruction to use in the place of its own
 
 _CONTENTS = vars(CellType)["cell_contents"]
 _FUNCTION = vars(FunctionType)
@@ -34,6 +35,14 @@ _NATIVE_METHODS = natives.METHOD_DESCRIPTORS
 
 def _is_python(method: object) -> bool:
     return type(method) is FunctionType
+
+
+def just_holds(x: object, name: str) -> bool:
+    """Whether it just holds what this attribute is set to, with no Python to take the value."""
+    found = look_up(type(x), name)
+    is_slot = type(found) in natives.DATA_DESCRIPTORS
+    is_plain = is_slot or look_up(type(found), "__set__") is MISSING
+    return is_plain and not _is_python(look_up(type(x), "__setattr__"))
 
 
 def _asking(method: Callable[..., object], args: tuple[object, ...]) -> Callable[[object], object]:
@@ -201,9 +210,15 @@ class Accesses:
     def load_attribute(self, _f: object, name: str, x: object) -> Awaits:
         return self.attribute(x, name, is_loaded=True)
 
-    def store_attribute(self, _f: object, name: str, *operands: object) -> None:
+    def _for_store(self, target: object, operands: Sequence[object]) -> Operands:
+        """What outlives the call gets plain floats."""
+        is_live = LiveFloat in map(type, operands) and id(target) in self._registers
+        return tuple(map(frozen, operands)) if is_live else None
+
+    def store_attribute(self, _f: object, name: str, *operands: object) -> Operands:
         self.attribute(operands[-1], name)
         self.use(None, None, *operands)
+        return self._for_store(operands[-1], operands) if just_holds(operands[-1], name) else None
 
     def attribute(
         self, x: Any, name: str, is_called: bool = False, is_loaded: bool = False
@@ -312,7 +327,10 @@ class Accesses:
         if id(x) not in writer.pending:
             return None
         how = None
-        if method is dict.__getitem__ and self._is_simple_key(key) and type(key) is not slice:
+        if is_function := type(key) is FunctionType and id(key) in self._registers:
+            writer.constant(key)
+        is_hashed = is_function or (self._is_simple_key(key) and type(key) is not slice)
+        if method is dict.__getitem__ and is_hashed:
             is_made = look_up(type(x), "__missing__") is not MISSING and not dict.__contains__(
                 x, key
             )
@@ -336,10 +354,12 @@ class Accesses:
         self.use(None, None, start, stop)
         self.item(x, slice(start, stop))
 
-    def store_item(self, _f: object, _: object, value: object, x: object, key: object) -> None:
+    def store_item(self, _f: object, _: object, value: object, x: object, key: object) -> Operands:
         self.writer.escape(value)
         is_simple = type(x) in (dict, list, np.ndarray) and type(key) is not slice
         self.item(x, key) if is_simple else self.use(None, None, x, key)
+        is_held = self.writer.kind(x) is Kind.CONTAINER
+        return self._for_store(x, (value, x, key)) if is_held else None
 
     def contains(self, _f: object, _: object, key: object, x: object) -> None:
         self.writer.escape(key)

@@ -101,7 +101,7 @@ def _site(instruction: dis.Instruction, keywords: tuple[str, ...]) -> _Site | No
     if op == "BINARY_SLICE":
         return _Site("load_slice", None, 3, always=False)
     if op == "STORE_SUBSCR":
-        return _Site("store_item", None, 3, always=False)
+        return _Site("store_item", None, 3)
     if op == "CONTAINS_OP":
         return _Site("contains", None, 2, always=False)
     if op in _TESTS or "_IF_TRUE" in op or "_IF_FALSE" in op:

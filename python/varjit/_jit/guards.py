@@ -207,6 +207,9 @@ class GuardWriter:
             self.read(Read.DESCRIPTOR, value, _FUNCTION["__code__"], self.name(value))
         elif cls in (_core._Pattern, operator.itemgetter):  # no guard can read what these hold
             self.pin(value)
+        elif kind is Kind.INSTANCE and look_up(cls, "keys") is not MISSING:  # as `**value` does
+            if (own := self.attributes(value)) is not None:
+                self.read(Read.ITEM, own, "keys", self.name(value))
         elif base in natives.FIELDS:
             for field in natives.FIELDS[base]:
                 part = vars(base)[field].__get__(value)

@@ -15,6 +15,7 @@ import operator
 import re
 import threading
 import types
+import typing
 import weakref
 from typing import Any
 
@@ -134,8 +135,9 @@ _BUFFERS = (np.ndarray, bytearray, array.array, memoryview)
 
 
 def native_base(cls: type) -> type:
-    """The nearest of a class and its bases that is written in C."""
-    return next(base for base in cls.__mro__ if not _core._is_python_class(base))
+    """The nearest of a class and its bases that is written in C, and may give it state."""
+    bases = (base for base in cls.__mro__ if base is not typing.Generic)
+    return next(base for base in bases if not _core._is_python_class(base))
 
 
 def kind_of(cls: type) -> Kind:
@@ -145,7 +147,7 @@ def kind_of(cls: type) -> Kind:
     )
     if cls in _PLAIN or (cls is base and (is_number or issubclass(base, np.dtype))):
         return Kind.PLAIN
-    if issubclass(base, _CONSTANTS):
+    if issubclass(base, _CONSTANTS) or base.__module__ == "typing":  # such as a TypeVar
         return Kind.CONSTANT
     if base in (
         object,

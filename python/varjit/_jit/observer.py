@@ -4,19 +4,20 @@ import abc
 import gc
 import string
 import sys
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from functools import partial
-from types import FunctionType, MethodType, ModuleType
-from typing import Any
+from types import FunctionType, MethodDescriptorType, MethodType, ModuleType
+from typing import Any, cast
 
 import numpy as np
 
 from varjit import _core
-from varjit._floats import LiveFloat, frozen
+from varjit._floats import LiveFloat, Tape, frozen
 from varjit._jit import natives
-from varjit._jit.accesses import Accesses, Awaits
-from varjit._jit.guards import look_up
+from varjit._jit.accesses import Accesses, Awaits, Operands, just_holds
+from varjit._jit.guards import GuardWriter, look_up
 from varjit._jit.natives import Kind, Unsure
+from varjit._kept import Kept
 
 # A method's name starts with a dot.
 _READS_ATTRIBUTE = ("getattr", "hasattr", ".__getattribute__")
@@ -35,10 +36,13 @@ def _formats_attributes(template: str) -> bool:
 
 
 class Observer(Accesses):
-    has_seen_call = False  # as the recorder's own call of the function is one
-    doubt: str | None = None
+    def __init__(self, writer: GuardWriter, tape: Tape, varying: Container[str]) -> None:
+        super().__init__(writer, tape, varying)
+        self.has_seen_call = False  # as the recorder's own call of the function is one
+        self.doubt: str | None = None
+        self.made_for_rules: list[Kept] = []  # host data that the call made, and its rules keep
 
-    def call(self, f: FunctionType, names: Any, *operands: Any) -> Awaits | tuple[object, ...]:
+    def call(self, f: FunctionType, names: Any, *operands: Any) -> Awaits | Operands:
         """The operands are the callee, its arguments and, if `names` is None, their names."""
         callee, values = operands[0], operands[1:]
         if type(callee) is FunctionType:
@@ -59,11 +63,15 @@ class Observer(Accesses):
             if awaits is not None:  # only one of the two can be had
                 self.doubt = f"it passes a float that changes to {natives.name_of(callee)}"
             return tuple(map(frozen, operands))
-        return awaits
+        if callee is setattr:
+            is_store = len(values) == 3 and type(values[1]) is str and just_holds(*values[:2])
+        else:
+            is_store = bool(values) and type(callee) is MethodDescriptorType
+        return awaits or (self._for_store(values[0], operands) if is_store else None)
 
     def call_unpacked(
         self, _f: object, _: object, callee: object, *packed: Any
-    ) -> Awaits | tuple[object, ...]:
+    ) -> Awaits | Operands:
         """`packed` are the arguments and, if there are any, the keyword arguments."""
         self.has_seen_call = True
         self.use(None, None, *packed)
@@ -214,3 +222,5 @@ class Observer(Accesses):
                 found += [x.__closure__, x.__defaults__, x.__kwdefaults__]
             else:
                 found += gc.get_referents(x)
+                if issubclass(type(x), Kept) and id(vars(x)["value"]) not in self.writer.registers:
+                    self.made_for_rules.append(cast(Kept, x))

@@ -111,7 +111,10 @@ class _Call:
             raise Unsure("it changes a flag")
         if (changed := self._writer.first_change(self._inputs)) is not None:
             raise Unsure(f"it changes {changed}")
-        return Recording(graph, self._writer, inputs, self._observer.float_registers, objects)
+        recording = Recording(graph, self._writer, inputs, self._observer.float_registers, objects)
+        for kept in self._observer.made_for_rules:
+            kept.is_replayed = True
+        return recording
 
 
 def record(
