@@ -95,6 +95,7 @@ class Runtime(DeviceTest):
         size = 2**26
         kept = vj.arange(1000).cumsum()
         vj.eval(kept)
+        vj.release_memory()  # what earlier tests have left on a GPU
         for _ in range(2):
             dropped = vj.arange(size, dtype="int32")
             vj.eval(dropped)
