@@ -20,7 +20,7 @@ from varjit import _core
 from varjit._core import _Read as Read
 from varjit._floats import LiveFloat, Tape, frozen, is_float
 from varjit._jit import bytecode, natives
-from varjit._jit.guards import MISSING, GuardWriter, look_up
+from varjit._jit.guards import FUNCTION_FIELDS, MISSING, GuardWriter, look_up
 from varjit._jit.natives import Kind
 
 # Is shown an instruction's result, and returns it or what is to take its place.
@@ -28,7 +28,6 @@ Awaits = Callable[[Any], Any] | None
 Operands = tuple[object, ...] | None  # for an instruction to use in the place of its own
 
 _CONTENTS = vars(CellType)["cell_contents"]
-_FUNCTION = vars(FunctionType)
 _WRITTEN_IN_C = (Kind.CONSTANT, Kind.OPAQUE)
 _NATIVE_METHODS = natives.METHOD_DESCRIPTORS
 
@@ -133,11 +132,11 @@ class Accesses:
         name = f"the function {f.__qualname__}"
         writer.constant(f.__globals__, "the globals")
         for field in ("__code__", "__globals__", "__defaults__", "__kwdefaults__"):
-            value = writer.read(Read.DESCRIPTOR, f, _FUNCTION[field], name)
+            value = writer.read(Read.DESCRIPTOR, f, FUNCTION_FIELDS[field], name)
             if "defaults" in field:
                 writer.escape(value)
         if f.__closure__ is not None:
-            writer.read(Read.DESCRIPTOR, f, _FUNCTION["__closure__"], name)
+            writer.read(Read.DESCRIPTOR, f, FUNCTION_FIELDS["__closure__"], name)
             for i in range(len(f.__closure__)):
                 writer.read(Read.INDEX, f.__closure__, i, name)
 

@@ -22,7 +22,7 @@ import threading
 import weakref
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable
-from types import FunctionType, ModuleType, SimpleNamespace
+from types import FunctionType, MemberDescriptorType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -55,7 +55,7 @@ _DUNDERS = tuple(
 )
 _SPECIAL_NAMES = (*_DUNDERS, "keys")
 _NUMPY_ATTRIBUTES = ("shape", "ndim", "size", "dtype", "real", "imag")  # that it looks for
-_FUNCTION = vars(FunctionType)
+FUNCTION_FIELDS = vars(FunctionType)
 _ELEMENT_TYPES = {np.ndarray: "dtype", array.array: "typecode", memoryview: "format"}
 # A list of all that a container holds, whatever methods a subclass has.
 _LISTINGS: dict[type, Callable[[Any], list[object]]] = {
@@ -204,7 +204,7 @@ class GuardWriter:
         if issubclass(cls, type):
             self._guard_special_methods(value)
         elif cls is FunctionType and self.registers[id(value)] not in self._constants:
-            self.read(Read.DESCRIPTOR, value, _FUNCTION["__code__"], self.name(value))
+            self.read(Read.DESCRIPTOR, value, FUNCTION_FIELDS["__code__"], self.name(value))
         elif cls in (_core._Pattern, operator.itemgetter):  # no guard can read what these hold
             self.pin(value)
         elif kind is Kind.INSTANCE and look_up(cls, "keys") is not MISSING:  # as `**value` does
@@ -368,7 +368,7 @@ class GuardWriter:
         self.escape(own)
         parts = list(own.values())
         for base in filter(_core._is_python_class, cls.__mro__):
-            slots = [x for x in vars(base).values() if type(x) is natives.DATA_DESCRIPTORS[0]]
+            slots = [x for x in vars(base).values() if type(x) is MemberDescriptorType]
             parts += [self.read(Read.DESCRIPTOR, value, slot, name) for slot in slots]
         for part in parts:
             self.expose(part, seen)
