@@ -97,7 +97,14 @@ Expr angle_slope(P p, const Expr& side) {
   return p.g * divide_or_zero(divide_or_zero(where(unary("isinf", side), 0, side), radius), radius);
 }
 
-// g / (1 + x^2), likewise.
+// g * side / hypot(x, y), in halves where that overflows.
+Expr radius_slope(P p, const Expr& side) {
+  const Expr overflows = unary("isinf", p.out);
+  const auto fitted = [&](const Expr& x) { return where(overflows, x * 0.5, x); };
+  return p.g * divide_or_zero(fitted(side), binary("hypot", fitted(p.x), fitted(p.y)));
+}
+
+// g / (1 + x^2), with no square formed.
 Expr atan_slope(P p) {
   if (is_complex(p.x->dtype)) return p.g / (1 + times_i(p.x)) / (1 - times_i(p.x));
   const Expr radius = binary("hypot", p.x, 1);
@@ -165,7 +172,7 @@ constexpr ElementwiseOp kTable[] = {
     row("atan2", "", "The angle whose tangent is x / y, from -pi to pi.", Real, "math::atan2({0}, {1})", 40,
         [](P p) { return angle_slope(p, p.y); }, [](P p) { return angle_slope(p, -p.x); }),
     row("hypot", "", "sqrt(x**2 + y**2), without overflow.", Real, "math::hypot({0}, {1})", 25,
-        [](P p) { return p.g * divide_or_zero(p.x, p.out); }, [](P p) { return p.g * divide_or_zero(p.y, p.out); }),
+        [](P p) { return radius_slope(p, p.x); }, [](P p) { return radius_slope(p, p.y); }),
     row("logaddexp", "", "log(exp(x) + exp(y)), without overflow.", Real, "math::logaddexp({0}, {1})", 40,
         [](P p) { return weighted(p, p.x, p.y); }, [](P p) { return weighted(p, p.y, p.x); }),
     row("copysign", "", "The magnitude of x with the sign of y.", Real, "math::copysign({0}, {1})", 1,

@@ -32,11 +32,15 @@ constexpr Op kSideUpdate{"copy", Kind::Composite, pass_on};
 
 bool has_made_side_updates = false;
 
-// Calls visit(node) once for `root`, and for each node that `follows(edge)` leads to.
+// Calls visit(node) once for each of `roots`, and for each node that `follows(edge)` leads to.
 template <class Follows, class Visit>
-void walk_history(Node& root, Follows follows, Visit visit) {
-  const uint64_t mark = root.visit = next_visit();
-  for (std::vector<Node*> stack{&root}; !stack.empty();) {
+void walk_history(std::span<const Expr> roots, Follows follows, Visit visit) {
+  const uint64_t mark = next_visit();
+  std::vector<Node*> stack;
+  for (const Expr& root : roots) {
+    if (std::exchange(root->visit, mark) != mark) stack.push_back(root.get());
+  }
+  while (!stack.empty()) {
     Node& node = *stack.back();
     stack.pop_back();
     visit(node);
@@ -46,6 +50,8 @@ void walk_history(Node& root, Follows follows, Visit visit) {
     }
   }
 }
+
+bool every_edge(const Edge& /*edge*/) { return true; }
 
 }  // namespace
 
@@ -73,12 +79,9 @@ Expr with_side_update(const Expr& result, SideUpdate update) {
 std::vector<SideUpdate> take_side_updates(const Expr& loss) {
   if (!has_made_side_updates) return {};
   std::vector<Node*> nodes;
-  walk_history(
-      *loss, [](const Edge&) { return true; },
-      [&](Node& node) {
-        if (node.op == &kSideUpdate && node.attachment && !node.inputs.empty())
-          nodes.push_back(&node);
-      });
+  walk_history({&loss, 1}, every_edge, [&](Node& node) {
+    if (node.op == &kSideUpdate && node.attachment && !node.inputs.empty()) nodes.push_back(&node);
+  });
   std::ranges::sort(nodes, std::greater(), &Node::id);
   std::vector<SideUpdate> updates;
   updates.reserve(nodes.size());
@@ -86,10 +89,29 @@ std::vector<SideUpdate> take_side_updates(const Expr& loss) {
   return updates;
 }
 
+std::vector<std::shared_ptr<const void>> untracked_side_updates(std::span<const Expr> results) {
+  std::vector<std::shared_ptr<const void>> states;
+  if (!has_made_side_updates) return states;
+  walk_history(results, every_edge, [&](const Node& node) {
+    if (node.op == &kSideUpdate && node.attachment && !node.tracked())
+      states.push_back(node.attachment);
+  });
+  return states;
+}
+
+uint64_t newest_without_history(const Expr& loss) {
+  uint64_t newest = 0;
+  walk_history({&loss, 1}, every_edge, [&](const Node& node) {
+    const bool is_upload = node.kind() == Kind::Data && !node.requested && node.computed == 0;
+    if (node.evaluated() && node.inputs.empty() && !is_upload) newest = std::max(newest, node.id);
+  });
+  return newest;
+}
+
 bool has_gradient_in(const Expr& loss, DType dtype) {
   bool found = false;
   walk_history(
-      *loss,
+      {&loss, 1},
       [&](const Edge& edge) { return !found && edge.differentiable() && edge.input->tracked(); },
       [&](const Node& node) { found |= node.dtype == dtype; });
   return found;
@@ -99,7 +121,8 @@ bool has_only_lost_targets(const Expr& x) {
   if (x->tracked()) return false;
   Marked marked = Marked::Never;
   walk_history(
-      *x, [&](const Edge& edge) { return marked != Marked::ByKeptVar && edge.differentiable(); },
+      {&x, 1},
+      [&](const Edge& edge) { return marked != Marked::ByKeptVar && edge.differentiable(); },
       [&](const Node& node) {
         marked = std::max(marked, node.is_gradient ? Marked::ByKeptVar : node.marked);
       });

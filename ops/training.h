@@ -28,6 +28,13 @@ Expr with_side_update(const Expr& result, SideUpdate update);
 // Those that the history of `loss` tells of, the oldest last. Each is given only once.
 std::vector<SideUpdate> take_side_updates(const Expr& loss);
 
+// The states that were updated on the way to `results`, where no marked Var leads to the update.
+// Evaluating the results frees the history that tells of these.
+std::vector<std::shared_ptr<const void>> untracked_side_updates(std::span<const Expr> results);
+
+// The id of the newest node in the history of `loss` whose own history is freed, or 0.
+uint64_t newest_without_history(const Expr& loss);
+
 // Whether a gradient of `loss` for a marked Var passes through a value of `dtype`.
 bool has_gradient_in(const Expr& loss, DType dtype);
 

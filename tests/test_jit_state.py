@@ -127,6 +127,16 @@ class Reads(StateTest):
         minute = setter(box, "span", np.timedelta64(1, "m"))
         self.follows(lambda: box.span / np.timedelta64(1, "s"), minute, replays=False)
 
+    def test_numpys_settings(self):
+        def precision():
+            self.enterContext(np.printoptions(precision=2))
+
+        self.follows(lambda: len(str(np.array([1 / 3]))), precision)
+        jitted = vj.jit(lambda: vj.ones(1) * float(np.float64(1) / 0))
+        self.assertEqual([jitted().item() for _ in range(2)], [math.inf] * 2)
+        with np.errstate(divide="raise"):
+            self.assertRaises(FloatingPointError, jitted)
+
     def test_other_buffers(self):
         for data in (bytearray([1]), array.array("d", [1]), memoryview(bytearray([1]))):
             self.follows(lambda data=data: sum(data), putter(data, 0, 2))

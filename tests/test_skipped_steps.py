@@ -208,3 +208,24 @@ class NotFinite(DeviceTest):
             optimizer.step((features * w).sum() * factor)
             self.assertEqual(values(layer) == before, factor == np.inf)
             self.assertEqual(layer.num_batches_tracked.item(), batches)
+
+    def test_such_statistics_when_only_the_forward_pass_is_jitted(self):
+        layer, head = nn.BatchNorm(3, affine=False), nn.Linear(3, 1)
+        optimizer, good = SGD(head.parameters(), 0.5), self.normal(4, 3)
+        bad = np.where(np.eye(4, 3), np.inf, good).astype("float32")
+        with_head, alone = vj.jit(lambda x: head(layer(x))), vj.jit(layer)
+        for forward in (with_head, lambda x: head(alone(x))):
+            for batch in (bad, good, good, good, good, bad):
+                before = values(layer)
+                optimizer.step(forward(vj.asarray(batch)).sum())
+                self.assertEqual(values(layer) == before, batch is bad)
+            optimizer.step((forward(vj.asarray(bad)) + forward(vj.asarray(good))).sum())
+            self.assertTrue(np.isfinite(layer.running_var.numpy()).all())
+
+    def test_a_skipped_step_leaves_the_statistics_of_another_model(self):
+        layer, w = nn.BatchNorm(3, affine=False), vj.ones(3, requires_grad=True)
+        optimizer = SGD([w], 0.5)
+        vj.eval(layer(vj.asarray(self.normal(4, 3))))
+        before = values(layer)
+        optimizer.step((w * vj.asarray([1, np.inf, 1])).sum())
+        self.assertEqual((values(layer), optimizer.skipped_steps), (before, 1))

@@ -20,6 +20,9 @@ class Values(DeviceTest):
         self.assert_close(y, value, rtol)
         self.assert_close(slope, gradient, rtol)
 
+    def test_the_slope_of_a_radius_that_overflows(self):
+        self.check(lambda x: vj.hypot(x[0], x[1]), [3e38, 3e38], INF, [0.5**0.5] * 2)
+
     def test_norms_of_huge_and_tiny_vectors(self):
         for size in (1e19, 1e-30, 1e37):
             self.check(vj.norm, [3 * size, 4 * size], 5 * size, [0.6, 0.8])

@@ -2,6 +2,7 @@
 
 #include "autodiff/backward.h"
 #include "base/flags.h"
+#include "bindings/training.h"
 
 namespace vj {
 namespace {
@@ -116,6 +117,12 @@ std::pair<Replay, py::list> Recorder::finish(const py::list& outputs) {
     if (!rebound && input.shadow.marked() == (input.type.marking != Marking::None)) continue;
     effects.updates.push_back({i, rebound, marking_of(input.shadow)});
     if (rebound) results.push_back(input.shadow.expr());
+  }
+  for (const py::object& state : states_updated_untracked(results)) {
+    const auto input = numbers_.find(state.ptr());
+    if (input != numbers_.end() &&
+        std::ranges::count(effects.untracked_updates, input->second) == 0)
+      effects.untracked_updates.push_back(input->second);
   }
   effects.cuts = Cuts(sources, results);
   sources.insert(sources.end(), recording_.nodes.begin(), recording_.nodes.end());

@@ -5,6 +5,7 @@
 #include "autodiff/backward.h"
 #include "bindings/loans.h"
 #include "bindings/python_rule.h"
+#include "bindings/training.h"
 #include "runtime/evaluate.h"
 #include "runtime/exchanges.h"
 
@@ -79,6 +80,9 @@ py::object Replay::run(const py::list& inputs, std::span<const double> floats,
     nodes.push_back(current_value(variable, floats));
   random_state.stream += effects_.draws;
   random_state = effects_.reseeded.value_or(random_state);
+
+  for (const int state : effects_.untracked_updates)
+    note_untracked_update(inputs[state], nodes[state], last_node_id());
 
   Reruns::Call call;
   if (is_launched && effects_.exchanges == 0 && !graph_.looks_up()) {

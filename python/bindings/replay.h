@@ -65,6 +65,7 @@ class Replay {
     std::vector<Output> outputs;
     std::vector<bool> new_marks;
     std::vector<Update> updates;
+    std::vector<int> untracked_updates;  // inputs: see untracked_side_updates()
     std::vector<Gradient> gradients;
     Cuts cuts;
     size_t exchanges = 0;

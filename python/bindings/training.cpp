@@ -24,10 +24,14 @@ Var note_side_update(const Var& result, py::handle state) {
   return to_var(with_side_update(result.expr(), {std::move(reference), to_self(state).expr()}));
 }
 
+py::object state_of(const std::shared_ptr<const void>& reference) {
+  return (*static_cast<const py::weakref*>(reference.get()))();
+}
+
 py::list side_updates(const Var& loss) {
   py::list pairs;
   for (const auto& [reference, old] : take_side_updates(loss.expr())) {
-    const py::object state = (*static_cast<const py::weakref*>(reference.get()))();
+    const py::object state = state_of(reference);
     if (!state.is_none()) pairs.append(py::make_tuple(state, to_python(to_var(old))));
   }
   return pairs;
@@ -46,7 +50,20 @@ bool is_held_untracked(uint64_t node_id) {
 
 }  // namespace
 
+std::vector<py::object> states_updated_untracked(std::span<const Expr> results) {
+  std::vector<py::object> states;
+  for (const auto& reference : untracked_side_updates(results))
+    states.push_back(state_of(reference));
+  return states;
+}
+
+void note_untracked_update(py::handle state, const Expr& old, uint64_t last_older_id) {
+  const py::object note = py::module_::import("varjit._running").attr("note_untracked");
+  note(state, to_python(to_var(detach(old))), last_older_id);
+}
+
 void bind_training(py::module_& m) {
+  m.def("_newest_without_history", [](const Var& x) { return newest_without_history(x.expr()); });
   m.def("_faulted", faulted_among);
   m.def("_assign_unless", assign_unless);
   m.def("_raise_due_fault", [] {

@@ -141,6 +141,7 @@ class Accesses:
                 writer.read(Read.INDEX, f.__closure__, i, name)
 
     def enter_numpy(self, _f: object, _: object, *arguments: Any) -> tuple[object, ...]:
+        self.writer.guard_numpy_settings()
         for x in (*arguments, *self._unpacked(arguments)):
             self.writer.expose(x)
         return tuple(map(frozen, arguments))

@@ -82,6 +82,10 @@ def _thread_dict(local: threading.local) -> object:
     return threading.local.__getattribute__(local, "__dict__")
 
 
+def _numpy_settings() -> tuple[str, ...]:
+    return *np.geterr().values(), *map(str, np.get_printoptions().values())
+
+
 class GuardWriter:
     def __init__(self) -> None:
         self.guards = _core._Guards()
@@ -98,6 +102,7 @@ class GuardWriter:
         self._kinds: dict[int, tuple[type, Kind]] = {}
         self._containers = self._bytes = 0
         self._root = self._add(None, "", constant=True)
+        self._numpy_settings = _numpy_settings()
 
     def start(self, f: object, inputs: list[Any]) -> None:
         """The inputs lie in containers that were made for the call, so they have escaped."""
@@ -266,6 +271,10 @@ class GuardWriter:
         self._guard((Read.CALL, self._root, lambda _: function()), result, name)
         return result
 
+    def guard_numpy_settings(self) -> None:
+        if self.once("NumPy's settings"):
+            self.guard_result(_numpy_settings, self._numpy_settings, "a setting of NumPy")
+
     def read_any(self, how: Read, source: object, key: object, cls: type, name: str) -> int:
         """A register for a number whose value may differ from call to call."""
         place = how, self._root if how is Read.INPUT else self.registers[id(source)], key
@@ -342,6 +351,7 @@ class GuardWriter:
 
     def _escape_buffer(self, value: Any, name: str) -> None:
         self._spend(name, size=np.asarray(value).nbytes)
+        self.guard_numpy_settings()
         contents = _core._contents_of(value)
         for base, field in _ELEMENT_TYPES.items():
             if issubclass(type(value), base):

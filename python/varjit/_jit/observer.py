@@ -124,7 +124,8 @@ class Observer(Accesses):
     def _call_pure(self, callee: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
         writer, values = self.writer, (*args, *kwargs.values())
         natives.check_pure(callee, values)
-        is_numpy = natives.is_numpy(callee)
+        if is_numpy := natives.is_numpy(callee):
+            writer.guard_numpy_settings()
         for x in values:
             if id(x) not in writer.registers:
                 continue
