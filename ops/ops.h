@@ -6,7 +6,7 @@
 #include <optional>
 #include <span>
 
-#include "ops/elementwise.h"
+#include "ops/elementwise/elementwise.h"
 
 namespace vj {
 

@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "ops/operand.h"
-#include "ops/random.h"
+#include "ops/random/random.h"
 
 namespace vj {
 

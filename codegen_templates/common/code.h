@@ -1,5 +1,6 @@
 // What the body of a vj.code kernel is given, on either device: an Array for each input and output,
-// and `each(count)`, its own part of the numbers below `count`. ops/code.cpp writes the rest.
+// and `each(count)`, its own part of the numbers below `count`. ops/custom/code.cpp writes the
+// rest.
 #pragma once
 
 #include "common/types.h"

@@ -1,4 +1,4 @@
-// Scalar maths, the same on both devices. The formulas in ops/elementwise_table.cpp call these.
+// Scalar maths, the same on both devices. The formulas in ops/elementwise/table.cpp call these.
 #pragma once
 
 #include "common/types.h"

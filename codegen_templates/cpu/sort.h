@@ -4,7 +4,7 @@
 #include "common/sort.h"
 #include "cpu/kernel.h"
 
-constexpr int kLongestTile = 8192;  // that is held on the stack; as in ops/sort.cpp
+constexpr int kLongestTile = 8192;  // that is held on the stack; as in ops/sort/sort.cpp
 
 // Turns each digit's count into its first rank.
 template <class Count>

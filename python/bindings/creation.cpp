@@ -2,7 +2,7 @@
 #include <pybind11/numpy.h>
 
 #include "bindings/bindings.h"
-#include "ops/random.h"
+#include "ops/random/random.h"
 #include "ops/support.h"
 #include "runtime/evaluate.h"
 

@@ -3,7 +3,7 @@
 
 #include "bindings/bindings.h"
 #include "bindings/python_rule.h"
-#include "ops/code.h"
+#include "ops/custom/code.h"
 
 namespace vj {
 namespace {

@@ -7,7 +7,7 @@
 #include "bindings/bindings.h"
 #include "bindings/dlpack_abi.h"
 #include "bindings/loans.h"
-#include "ops/pattern.h"
+#include "ops/sparse/pattern.h"
 #include "runtime/evaluate.h"
 #include "schedule/address.h"
 

@@ -2,7 +2,7 @@
 
 #include "base/flags.h"
 #include "bindings/bindings.h"
-#include "ops/custom_gradient.h"
+#include "ops/custom/custom_gradient.h"
 #include "runtime/evaluate.h"
 
 namespace vj {

@@ -1,8 +1,8 @@
 // Reductions, scans, normalisations and products.
 #include "bindings/bindings.h"
 #include "bindings/leader.h"
-#include "ops/layers.h"
-#include "ops/matmul.h"
+#include "ops/nn/layers.h"
+#include "ops/products/matmul.h"
 #include "ops/support.h"
 
 namespace vj {

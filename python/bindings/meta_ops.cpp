@@ -1,6 +1,6 @@
 // reindex, reindex_reduce and associative_scan.
 #include "bindings/bindings.h"
-#include "ops/reindex.h"
+#include "ops/reindex/reindex.h"
 
 namespace vj {
 namespace {

@@ -3,7 +3,7 @@
 #include "bindings/errors.h"
 #include "bindings/statistics.h"
 #include "bindings/wrong_calls.h"
-#include "ops/check_nan.h"
+#include "ops/debug/check_nan.h"
 #include "runtime/evaluate.h"
 
 namespace vj {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "bindings/convert.h"
-#include "ops/custom_gradient.h"
+#include "ops/custom/custom_gradient.h"
 
 namespace vj {
 

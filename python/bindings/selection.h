@@ -2,7 +2,7 @@
 #pragma once
 
 #include "bindings/convert.h"
-#include "ops/picks.h"
+#include "ops/indexing/indices.h"
 
 namespace vj {
 

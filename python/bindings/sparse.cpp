@@ -1,5 +1,5 @@
 // The ops on sparse matrices, which varjit/sparse wraps in classes.
-#include "ops/sparse.h"
+#include "ops/sparse/sparse.h"
 
 #include "bindings/bindings.h"
 #include "ops/support.h"

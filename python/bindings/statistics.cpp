@@ -1,7 +1,7 @@
 // What the package's statistics and norms are composed of.
 #include "bindings/statistics.h"
 
-#include "ops/moments.h"
+#include "ops/reduce/moments.h"
 
 namespace vj {
 namespace {

@@ -4,7 +4,7 @@
 #include "backend/faults.h"
 #include "base/flags.h"
 #include "bindings/bindings.h"
-#include "ops/training.h"
+#include "ops/nn/training.h"
 
 namespace vj {
 namespace {

@@ -1,4 +1,4 @@
-// The private functions that vj.nn and vj.optim are built on: see ops/training.h.
+// The private functions that vj.nn and vj.optim are built on: see ops/nn/training.h.
 #pragma once
 
 #include "bindings/convert.h"

@@ -11,7 +11,7 @@
 #include "base/hash.h"
 #include "cache/kernels.h"
 #include "graph/var.h"
-#include "ops/check_nan.h"
+#include "ops/debug/check_nan.h"
 #include "ops/ops.h"
 #include "runtime/evaluate.h"
 #include "runtime/profile.h"

@@ -1,0 +1,147 @@
+// The reproducible scatter-add that is a gather's gradient. It sorts the indices, and adds up each
+// run of equal ones (common/runs.h).
+#include <algorithm>
+#include <bit>
+
+#include "ops/indexing/indices.h"
+#include "schedule/access.h"
+
+namespace vj {
+namespace {
+
+constexpr int64_t kRunChunk = 16;  // as in common/runs.h
+constexpr int64_t kCpuRunLanes = 32;
+
+// The inputs are the keys, their order and the rows.
+Launches lower_runs(const CallSite& site) {
+  const CallOperand &keys = site.inputs[0], &rows = site.inputs[2], &out = site.output;
+  const int64_t width = out.shape[1];
+  const int bytes = size_of(rows.dtype);
+  const int64_t most = site.target.is_cuda() || rows.alignment < kVectorBytes
+                           ? std::max(rows.alignment / bytes, 1)
+                           : kCpuRunLanes;
+  const int64_t lanes = (width | most) & -(width | most), parts = width / lanes;
+
+  Launches result = clear_array(site, out.argument, element_count(out.shape) * size_of(out.dtype));
+
+  std::array<Argument, 3> level{keys.argument, site.inputs[1].argument, rows.argument};
+  DType dtype = rows.dtype;
+  for (int64_t entries = rows.shape[0];; dtype = out.dtype) {
+    const int64_t chunks = ceil_div(entries, kRunChunk);
+    const Argument next_keys = result.reserve(chunks * size_of(keys.dtype));
+    const Argument next_rows = result.reserve(chunks * width * size_of(out.dtype));
+    Launch& launch = result.launches.emplace_back(each_item(
+        site, "runs", "add_runs",
+        strf("AddRuns<{}, {}, {}>", info(dtype).kernel_type, info(keys.dtype).kernel_type, lanes),
+        chunks * parts));
+    launch.arguments = {level[0],
+                        level[1],
+                        level[2],
+                        out.argument,
+                        next_keys,
+                        next_rows,
+                        Argument::literal(entries),
+                        Argument::literal(parts)};
+    launch.work = 4 * entries * width;
+    if (chunks == 1) return result;
+    level = {next_keys, Argument::literal(0), next_rows};
+    entries = chunks;
+  }
+}
+
+constexpr Op kAddRuns{"add_runs", Kind::Call, nullptr, {}, 1, lower_runs};
+constexpr Op kSpread{"take_gradient", Kind::Composite, [](const Backward& b) {
+                       return Exprs{checked_gather(b.seed, Picks::of(*b.output, 1, b[0]->shape))};
+                     }};
+
+Expr add_runs(const Expr& updates, const Picks& picks, const Shape& shape) {
+  const PickedRows picked(picks, shape);
+  const auto [keys, order] = picked.ordered_keys();
+  return picked.from_rows(
+      call({&kAddRuns, arithmetic_type(updates->dtype), {picked.count, picked.width}},
+           {keys, order, picked.as_rows(updates)}),
+      shape);
+}
+
+}  // namespace
+
+PickedRows::PickedRows(const Picks& picks, const Shape& shape) {
+  const auto rank = std::ssize(picks.shape);
+  const auto is_column = [&](int64_t axis) {
+    const auto varies = [&](const Expr& index) {
+      return std::ssize(index->shape) >= rank - axis && index->shape.end()[axis - rank] != 1;
+    };
+    return axis != kIndexed && std::none_of(picks.indices.begin(), picks.indices.end(), varies);
+  };
+  const Device device = picks.indices.front()->device;
+  Shape keyed = picks.shape;
+  Dims columns;
+  auto index = picks.indices.begin();
+  for (int64_t d = 0; d < std::ssize(shape); ++d) {
+    const int64_t axis = picks.axes[d];
+    if (is_column(axis)) {
+      columns.push_back(d);
+      width *= std::exchange(keyed[axis], 1);
+      continue;
+    }
+    const Expr coordinate =
+        axis == kIndexed
+            ? binary("minimum", binary("maximum", cast(*index++, DType::Int64), 0), shape[d] - 1)
+            : lay_along(iota(shape[d], device), static_cast<int>(axis), rank);
+    keys = keys ? keys * shape[d] + coordinate : coordinate;
+    count *= shape[d];
+    array_order.push_back(d);
+  }
+  keys = broadcast_to(keys, keyed);
+  picked_order = all_axes(rank);
+  for (const int64_t d : columns) {
+    array_order.push_back(d);
+    const auto at = std::find(picked_order.begin(), picked_order.end(), picks.axes[d]);
+    std::rotate(at, at + 1, picked_order.end());
+  }
+}
+
+Expr PickedRows::as_rows(const Expr& picked) const {
+  return reshape(permute(picked, picked_order), {keys->size(), width});
+}
+
+Expr PickedRows::from_rows(const Expr& rows, const Shape& shape) const {
+  Shape arranged;
+  Dims back(shape.size());
+  for (const int64_t axis : array_order) {
+    back[axis] = std::ssize(arranged);
+    arranged.push_back(shape[axis]);
+  }
+  return permute(reshape(rows, std::move(arranged)), std::move(back));
+}
+
+std::pair<Expr, Expr> PickedRows::ordered_keys() const {
+  const Expr flat = cast(flatten(keys), index_type(count));
+  return {flat, order_of(flat, static_cast<int>(std::bit_width<uint64_t>(count - 1)))};
+}
+
+// A scan never divides, so every derivative is right at zeros.
+Expr spread_product(const Expr& updates, const Picks& picks, const Shape& shape) {
+  const PickedRows picked(picks, shape);
+  const auto [unsorted, order] = picked.ordered_keys();
+  const Expr keys = gather(unsorted, order, 0);
+  const auto join = [](const Exprs& x, const Exprs& y) {
+    return Exprs{y[0], where(equal(x[0], y[0]), x[1] * y[1], y[1])};
+  };
+  const Expr products = associative_scan(
+      join, {lay_along(keys, 0, 2), gather(picked.as_rows(updates), order, 0)}, 0, false)[1];
+  const Expr rows = cast(iota(picked.count, keys->device), keys->dtype);
+  const Expr last = searchsorted(keys, rows, true) - 1;
+  const Expr found = lay_along(equal(gather(keys, last, 0), rows), 0, 2);
+  return picked.from_rows(where(found, gather(products, last, 0), true), shape);
+}
+
+Expr spread(const Expr& updates, const Picks& picks, const Shape& shape) {
+  const Expr zeros = full(shape, false, updates->dtype, updates->device);
+  if (picks.distinct || updates->size() == 0) return scatter(Combine::Set, zeros, picks, updates);
+  if (!is_inexact(updates->dtype)) return scatter(Combine::Add, zeros, picks, updates);
+  return composite(kSpread, picks.inputs({updates}), picks.params(),
+                   [&] { return add_runs(updates, picks, shape); });
+}
+
+}  // namespace vj

@@ -1,0 +1,118 @@
+// RMSNorm and LayerNorm are composed of primitives, which the scheduler makes one kernel. The
+// gradient recomputes the scale from x, which it must read anyway.
+#include <cmath>
+
+#include "ops/reduce/moments.h"
+
+namespace vj {
+namespace {
+
+// The rows of x, perhaps less their means, and the factor that normalises them. Unless their
+// squares are sure to stay in range, rows are first scaled by their greatest magnitudes.
+struct Rows {
+  // `floor` is sqrt(eps), or null for no scaling.
+  Rows(const Expr& x, const Expr& eps, const Expr& floor, bool centres) : r("norm", x, along(-1)) {
+    const Expr wide = cast(x, eps->dtype);
+    if (floor) scale = scale_for(wide, r, floor);
+    if (!centres) {
+      values = offsets = scaled(wide, scale);
+      factor = unary("rsqrt", mean(unary("square", values)) + scaled(scaled(eps, scale), scale));
+      return;
+    }
+    // The mean of 16-bit numbers has digits to spare.
+    const Deviations d(x, r, eps->dtype, {.scale = scale, .corrects = size_of(x->dtype) > 2});
+    values = d.values(), offsets = d.offsets, drift = d.drift;
+    const Expr variance = d.squares / d.count;
+    // In a huge row of equal numbers, eps is all there is and must not underflow.
+    if (scale) scale = where(equal(variance, 0) & less(eps * scale * scale, 0x1p-100), 1, scale);
+    factor = unary("rsqrt", variance + scaled(scaled(eps, scale), scale));
+  }
+
+  Expr mean(const Expr& x) const { return r.sum(x) / r.count; }
+
+  Reduction r;
+  Expr scale, values, factor;
+  Expr offsets, drift;  // the values are their difference, which is known a pass later
+};
+
+// A node's inputs are x, eps, and then those of these that its params say it has.
+enum Optional : uint8_t { kFloor, kWeight, kBias };
+
+Exprs norm_gradient(const Backward& b, bool centres) {
+  const auto has = [&](Optional input) { return b.output->params[input] != 0; };
+  const size_t weight = has(kFloor) ? 3 : 2;
+  const DType dtype = b[1]->dtype;
+  const Rows rows(b[0], b[1], has(kFloor) ? b[2] : Expr{}, centres);
+  const Expr seed = cast(b.seed, dtype);
+  const Expr unit = rows.values * rows.factor;
+  Expr g = has(kWeight) ? seed * cast(b[weight], dtype) : seed;
+  Expr overlap = rows.mean(g * rows.offsets);
+  if (centres) {
+    const Expr level = rows.mean(g);
+    if (rows.drift) overlap = overlap - rows.drift * level;
+    g = g - level;
+  }
+  Exprs gradients(weight);
+  gradients[0] = (g - unit * (overlap * rows.factor)) * scaled(rows.factor, rows.scale);
+  if (has(kWeight)) gradients.push_back(seed * unit);
+  if (has(kBias)) gradients.push_back(seed);
+  return gradients;
+}
+
+constexpr Op kRmsNorm{"rms_norm", Kind::Composite,
+                      [](const Backward& b) { return norm_gradient(b, false); }};
+constexpr Op kLayerNorm{"layer_norm", Kind::Composite,
+                        [](const Backward& b) { return norm_gradient(b, true); }};
+
+// The result's dtype, once x and eps are checked.
+DType normed_type(std::string_view op, const Expr& x, double eps) {
+  if (x->shape.empty()) fail(ErrorKind::Value, "{}: x needs at least one axis, got shape ()", op);
+  check_eps(op, eps);
+  return real_type(op, x->dtype);
+}
+
+// Likewise with a weight or bias, which may be null.
+DType with_parameter(std::string_view op, std::string_view name, const Expr& x,
+                     const Expr& parameter, DType dtype) {
+  if (!parameter) return dtype;
+  refuse_fp8(op, parameter->dtype);
+  refuse_complex(op, parameter->dtype);
+  if (parameter->shape != Shape{x->shape.back()}) {
+    fail(ErrorKind::Value, "{}: {} has shape {}, but the last axis of x {} needs ({},)", op, name,
+         to_string(parameter->shape), to_string(x->shape), x->shape.back());
+  }
+  return promote(op, dtype, parameter->dtype);
+}
+
+Expr normalized(const Op& op, const Expr& x, const Expr& weight, const Expr& bias, double eps) {
+  const DType dtype =
+      with_parameter(op.name, "bias", x, bias,
+                     with_parameter(op.name, "weight", x, weight, normed_type(op.name, x, eps)));
+  const DType working = promote(op.name, arithmetic_type(dtype), exact_type(x->dtype));
+  const Expr epsilon = full({}, eps, working, x->device);
+  const Expr floor =
+      stays_in_range(x, 2, working) ? Expr{} : full({}, std::sqrt(eps), working, x->device);
+  Exprs arguments;
+  arguments.reserve(6);  // with the value that composite() adds
+  for (const Expr* argument : {&x, &epsilon, &floor, &weight, &bias}) {
+    if (*argument) arguments.push_back(*argument);
+  }
+  return composite(op, std::move(arguments), {floor ? 1 : 0, weight ? 1 : 0, bias ? 1 : 0}, [&] {
+    const Rows rows(x, epsilon, floor, &op == &kLayerNorm);
+    const Expr unit = rows.values * rows.factor;
+    const Expr y = weight ? unit * weight : unit;
+    return cast(bias ? y + bias : y, dtype);
+  });
+}
+
+}  // namespace
+
+Expr layer_norm(const Expr& x, const Expr& weight, const Expr& bias, double eps) {
+  return normalized(kLayerNorm, x, weight, bias, eps);
+}
+
+Expr rms_norm(const Expr& x, const Expr& weight, double eps) {
+  return normalized(kRmsNorm, x, weight, {}, eps);
+}
+
+}  // namespace vj

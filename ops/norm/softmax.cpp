@@ -1,0 +1,83 @@
+// The softmax family is composed of primitives, which the scheduler makes one kernel. The gradients
+// of softmax and log_softmax are their own: those need just the output.
+#include <cmath>
+
+#include "ops/reduce/scaling.h"
+
+namespace vj {
+namespace {
+
+// The seed's weighted mean is taken off twice. At a class that is nearly certain, the first
+// difference cancels, and the second restores what the other classes add.
+Exprs softmax_gradient(const Backward& b) {
+  const Expr y = widen(b.output);
+  const auto centred = [&](const Expr& g) { return g - sum(g * y, along(b.output->params[0])); };
+  return {y * centred(centred(widen(b.seed)))};
+}
+
+// g - p * sum(g), with a class's own seed apart, since 1 - p cancels.
+Exprs log_softmax_gradient(const Backward& b) {
+  const Expr g = widen(b.seed), y = widen(b.output);
+  return {unary("exp", y) * (g - sum(g, along(b.output->params[0]))) - g * unary("expm1", y)};
+}
+
+Exprs total_gradient(const Backward& b) { return {broadcast_to(b.seed, b[0]->shape)}; }
+
+Exprs log_gradient(const Backward& b) { return {b.seed / b[0]}; }
+
+constexpr Op kSoftmax{"softmax", Kind::Composite, softmax_gradient};
+constexpr Op kLogSoftmax{"log_softmax", Kind::Composite, log_softmax_gradient};
+constexpr Op kTotal{"sum", Kind::Composite, total_gradient};
+constexpr Op kLog{"log", Kind::Composite, log_gradient};
+
+// log(sum(exp(shifted))), where the greatest is 0. The terms of 1 are counted apart, or they would
+// round away the small ones that the logarithm consists of.
+Expr log_total(const Expr& shifted, const Reduction& r) {
+  const Expr weights = unary("exp", shifted);
+  const Expr ones = where(equal(shifted, 0), full({}, 1.0, weights->dtype, weights->device), 0);
+  const Expr rest = r.sum(weights - ones);
+  const Expr ties = binary("maximum", r.sum(ones), 1);  // a row of -inf has none
+  const Expr total = composite(kTotal, {weights}, {}, [&] { return rest + ties; });
+  return composite(kLog, {total}, {}, [&] { return unary("log1p", rest + (ties - 1)); });
+}
+
+// finish(x less its maximum, the reduction)
+template <class F>
+Expr normalize(const Op& op, const Expr& x, int64_t axis, F finish) {
+  const DType dtype = real_type(op.name, x->dtype);
+  axis = normalize_axis(op.name, axis, x->rank());
+  return composite(op, {x}, {axis}, [&] {
+    if (x->size() == 0) return cast(x, dtype);
+    const Reduction r(op.name, x, along(axis));
+    const Expr wide = cast(x, word_type(x->dtype));
+    return cast(finish(below_peak(wide, r.max(wide), arithmetic_type(dtype)), r), dtype);
+  });
+}
+
+}  // namespace
+
+Expr softmax(const Expr& x, int64_t axis) {
+  return normalize(kSoftmax, x, axis, [](const Expr& shifted, const Reduction& r) {
+    const Expr weights = unary("exp", shifted);
+    return weights * unary("reciprocal", r.sum(weights));
+  });
+}
+
+Expr log_softmax(const Expr& x, int64_t axis) {
+  return normalize(kLogSoftmax, x, axis, [](const Expr& shifted, const Reduction& r) {
+    return shifted - log_total(shifted, r);
+  });
+}
+
+// Elements of -inf are masks, and get no gradient. Those of +inf share it.
+Expr logsumexp(const Expr& x, const Over& over) {
+  const Reduction r("logsumexp", x, over);
+  const DType dtype = real_type("logsumexp", x->dtype);
+  if (r.count == 0) return constant_of({x}, r.result, -HUGE_VAL, dtype);
+  const Expr wide = cast(x, arithmetic_type(dtype));
+  const Expr peak = detach(r.max(wide));
+  const Expr shifted = binary("gap", wide, where(equal(peak, -HUGE_VAL), 0, peak));
+  return r.finish(log_total(shifted, r) + peak, dtype);
+}
+
+}  // namespace vj

@@ -1,0 +1,225 @@
+// Matrix products. Floats go to the back end's BLAS, which reads transposed and sliced operands in
+// place; integers are composed.
+#include "ops/products/matmul.h"
+
+#include <bit>
+
+#include "ops/support.h"
+
+namespace vj {
+namespace {
+
+// BLAS may add the terms of a product one after another, and a float32 sum of 2^24 ones then stops
+// growing. So a longer contraction than these is a batch of shorter ones, and a reduction of their
+// results. A GPU's library splits it by itself where there are few outputs.
+constexpr int64_t kMaxDepthOnCpu = 1 << 14, kMaxDepthOnGpu = 1 << 17;
+constexpr int64_t kMinPartDepth = 4096;
+constexpr int64_t kOperandPerPartial = 64;  // elements read for each partial sum that is stored
+
+// How BLAS can read an operand of shape (batch, rows, columns), if it can.
+std::optional<Gemm::Operand> describe(const Shape& shape, const Dims& strides) {
+  const int64_t batch_stride = shape[0] == 1 ? 0 : strides[0];
+  for (const bool transposed : {false, true}) {
+    const int inner = transposed ? 1 : 2;
+    const int outer = 3 - inner;
+    const int64_t leading = shape[outer] == 1 ? shape[inner] : strides[outer];
+    const bool lines = (shape[inner] == 1 || strides[inner] == 1) && leading >= shape[inner];
+    if (lines && leading <= INT32_MAX && batch_stride >= 0) {
+      return Gemm::Operand{transposed, leading, batch_stride};
+    }
+  }
+  return std::nullopt;
+}
+
+bool accepts(const Shape& shape, const Dims& strides) {
+  return describe(shape, strides).has_value();
+}
+
+Launches lower(const CallSite& site) {
+  const auto operand = [&](int i) {
+    Gemm::Operand described = describe(site.inputs[i].shape, site.inputs[i].strides).value();
+    described.alignment = site.inputs[i].alignment;
+    return described;
+  };
+  const Shape& shape = site.output.shape;
+  const int64_t depth = site.inputs[0].shape[2];
+  Launch launch{Gemm{site.inputs[0].dtype, site.output.dtype, shape[0], shape[1], shape[2], depth,
+                     operand(0), operand(1)}};
+  launch.arguments = {site.inputs[0].argument, site.inputs[1].argument, site.output.argument};
+  launch.work = element_count(shape) * depth;
+  return launch;
+}
+
+// Whether an operand is the transpose of something, as in `x @ weight.T`.
+bool is_transpose(const Node& operand) {
+  constexpr int kMaxSteps = 8;  // enough for the reshapes, broadcast and casts that matmul adds
+  const Node* node = &operand;
+  for (int step = 0; step < kMaxSteps && node->rank() >= 2 && node->inputs.size() == 1; ++step) {
+    if (node->kind() == Kind::View && !node->params.empty()) {
+      const auto strides = node->params.begin() + std::ssize(node->shape);  // the last
+      if (strides[0] != 1) return strides[-1] == 1;
+    } else if (node->kind() != Kind::View && node->kind() != Kind::Elementwise) {
+      break;
+    }
+    node = node->inputs[0].input.get();
+  }
+  return false;
+}
+
+// An operand of a product, in the dtype that the other has too.
+struct Factor {
+  Expr exact;
+  Expr rounded;
+  Expr scale;  // exact is about rounded * scale, in each matrix; null for 1
+};
+
+Factor factor(const Expr& x, DType dtype, SeedRange range) {
+  if (x->dtype == dtype) return {x, x, {}};
+  const ScopedMode mode(grad_enabled, false);
+  if (dtype != DType::Float16 || range == SeedRange::Unscaled || x->size() == 0)
+    return {x, cast(x, dtype), {}};
+  // A power of two that brings the largest finite element near 2^14.
+  const Expr peak = absmax(where(unary("isfinite", x), x, 0), {Dims{1, 2}, true});
+  const Expr exponent = unary("ceil", unary("log2", binary("maximum", peak, 0x1p-100))) - 14;
+  const Expr scale = unary("exp2", exponent);
+  return {x, cast(x / scale, dtype), scale};
+}
+
+Factor flipped(const Factor& x) { return {transposed(x.exact), transposed(x.rounded), x.scale}; }
+
+Expr product(const Factor& a, const Factor& b, DType dtype, SeedRange range);
+
+// Each gradient lies in memory as its operand does, so that what follows need not turn it.
+Exprs matmul_gradient(const Backward& b) {
+  const auto range = static_cast<SeedRange>(b.output->params[0]);
+  const DType narrower = size_of(b[0]->dtype) < size_of(b[1]->dtype) ? b[0]->dtype : b[1]->dtype;
+  const Factor seed = factor(b.seed, narrower, range);
+  const auto other = [&](int i) { return factor(transposed(conj(b[i])), narrower, range); };
+  const auto gradient = [&](int i, const Factor& left, const Factor& right) {
+    const DType dtype = b[i]->dtype;
+    return is_transpose(*b[i]) ? transposed(product(flipped(right), flipped(left), dtype, range))
+                               : product(left, right, dtype, range);
+  };
+  return {b.wanted[0] ? gradient(0, seed, other(1)) : Expr{},
+          b.wanted[1] ? gradient(1, other(0), seed) : Expr{}};
+}
+
+// params[0] is the SeedRange. The second is for any product that is more than one plain call.
+constexpr Op kMatmul{"matmul", Kind::Call, matmul_gradient, {}, 1, lower, accepts};
+constexpr Op kComposedMatmul{"matmul", Kind::Composite, matmul_gradient};
+
+// One call of BLAS. Only a GPU's takes 16-bit floats.
+Expr gemm(const Expr& a, const Expr& b, DType dtype) {
+  const bool cuda = a->device.is_cuda();
+  const DType computed = cuda ? dtype : arithmetic_type(dtype);
+  const Shape shape{a->shape[0], a->shape[1], b->shape[2]};
+  const Dims params{static_cast<int64_t>(SeedRange::Scaled)};
+  return cast(call({&kMatmul, computed, shape, params}, {cuda ? a : widen(a), cuda ? b : widen(b)}),
+              dtype);
+}
+
+// The length of the parts that the contraction is split into. Unset if it is left whole.
+std::optional<int64_t> part_depth(const Expr& a, const Expr& b) {
+  const int64_t m = a->shape[1], k = a->shape[2], n = b->shape[2];
+  if (k <= (a->device.is_cuda() ? kMaxDepthOnGpu : kMaxDepthOnCpu) ||
+      part_type(a->dtype) == DType::Float64 || a->size() == 0 || b->size() == 0)
+    return std::nullopt;
+  const auto least = static_cast<uint64_t>(kOperandPerPartial * std::min(m, n));
+  const int64_t depth = std::max(kMinPartDepth, static_cast<int64_t>(std::bit_ceil(least)));
+  return k >= 2 * depth ? std::optional(depth) : std::nullopt;
+}
+
+// In at least float32.
+Expr sum_of_parts(const Expr& a, const Expr& b, int64_t depth) {
+  const int64_t batch = a->shape[0], m = a->shape[1], k = a->shape[2], n = b->shape[2];
+  const int64_t parts = k / depth, whole = parts * depth;
+  const DType dtype = arithmetic_type(a->dtype);
+  const Expr left = move_axis(reshape(slice(a, 2, 0, whole), {batch, m, parts, depth}), 2, 1);
+  const Expr partials = gemm(reshape(left, {batch * parts, m, depth}),
+                             reshape(slice(b, 1, 0, whole), {batch * parts, depth, n}), dtype);
+  Expr total = sum(reshape(partials, {batch, parts, m, n}), {Dims{1}});
+  if (whole == k) return total;
+  return total + gemm(slice(a, 2, whole, k - whole), slice(b, 1, whole, k - whole), dtype);
+}
+
+// Of (batch, m, k) and (batch, k, n). `dtype` is theirs once rounded, or its arithmetic type.
+Expr product(const Factor& a, const Factor& b, DType dtype, SeedRange range) {
+  const int64_t batch = a.exact->shape[0], m = a.exact->shape[1], k = a.exact->shape[2];
+  const int64_t n = b.exact->shape[2];
+  if (k == 0) return constant_of({a.exact, b.exact}, {batch, m, n}, false, dtype);
+  if (!is_inexact(dtype)) {
+    const Expr terms = reshape(a.exact, {batch, m, k, 1}) * reshape(b.exact, {batch, 1, k, n});
+    return cast(sum(terms, {Dims{2}}), dtype);
+  }
+  if (std::max({batch, m, k, n}) > INT32_MAX) {
+    fail(ErrorKind::Value, "matmul: sizes must be below 2^31, got {} and {}",
+         to_string(a.exact->shape), to_string(b.exact->shape));
+  }
+  const std::optional<int64_t> depth = part_depth(a.rounded, b.rounded);
+  if (!depth && a.exact->dtype == dtype && b.exact->dtype == dtype)
+    return gemm(a.exact, b.exact, dtype);
+  return composite(kComposedMatmul, {a.exact, b.exact}, {static_cast<int64_t>(range)}, [&] {
+    Expr y = depth ? sum_of_parts(a.rounded, b.rounded, *depth)
+                   : gemm(a.rounded, b.rounded, a.scale || b.scale ? DType::Float32 : dtype);
+    if (a.scale) y = y * a.scale;
+    if (b.scale) y = y * b.scale;
+    return cast(y, dtype);
+  });
+}
+
+// Of operands with any dtypes.
+Expr batched(const Expr& a, const Expr& b, DType dtype, SeedRange range) {
+  const DType common = promote("matmul", a->dtype, b->dtype);
+  if (kind_of(dtype) < kind_of(common)) {
+    fail(ErrorKind::Type, "matmul: dtype {} cannot hold a product of {} and {}", name_of(dtype),
+         name_of(a->dtype), name_of(b->dtype));
+  }
+  const DType summed = dtype == common ? dtype : arithmetic_type(promote("matmul", common, dtype));
+  const bool is_direct = a->dtype == b->dtype && arithmetic_type(common) == summed;
+  const auto operand = [&](const Expr& x) {
+    const Expr taken = is_direct ? x : cast(x, summed);
+    return Factor{taken, taken, {}};
+  };
+  return cast(product(operand(a), operand(b), summed, range), dtype);
+}
+
+}  // namespace
+
+Expr matmul(const Expr& a, const Expr& b) {
+  return matmul(a, b, promote("matmul", a->dtype, b->dtype));
+}
+
+Expr matmul(const Expr& a, const Expr& b, DType dtype, SeedRange range) {
+  for (const DType given : {a->dtype, b->dtype, dtype}) refuse_fp8("matmul", given);
+  if (a->shape.empty() || b->shape.empty()) {
+    fail(ErrorKind::Value, "matmul: both arguments need an axis, got shapes {} and {}",
+         to_string(a->shape), to_string(b->shape));
+  }
+  const int64_t m = a->rank() > 1 ? a->shape.end()[-2] : 1;
+  const int64_t k = a->shape.back();
+  const int64_t n = b->rank() > 1 ? b->shape.back() : 1;
+  if (const int64_t rows = b->shape.end()[b->rank() > 1 ? -2 : -1]; rows != k) {
+    fail(ErrorKind::Value, "matmul: {} has {} columns, but {} has {} rows", to_string(a->shape), k,
+         to_string(b->shape), rows);
+  }
+  const auto batch_of = [](const Expr& x) {
+    return Shape(x->shape.begin(), x->shape.end() - (x->rank() > 1 ? 2 : 1));
+  };
+  Shape shape = broadcast_shapes("matmul", batch_of(a), batch_of(b));
+  const int64_t batch = element_count(shape);
+
+  const auto stacked = [&](const Expr& x, int64_t rows, int64_t columns) {
+    Shape whole = shape;
+    whole.insert(whole.end(), {rows, columns});
+    return reshape(broadcast_to(x, whole), {batch, rows, columns});
+  };
+  // One matrix on the right makes one tall product.
+  const Expr y = b->rank() <= 2
+                     ? batched(reshape(a, {1, batch * m, k}), reshape(b, {1, k, n}), dtype, range)
+                     : batched(stacked(a, m, k), stacked(b, k, n), dtype, range);
+  if (a->rank() > 1) shape.push_back(m);
+  if (b->rank() > 1) shape.push_back(n);
+  return reshape(y, std::move(shape));
+}
+
+}  // namespace vj

@@ -1,0 +1,98 @@
+// Reductions. Four monoids are primitive; the rest is composed, and fuses into one kernel.
+#include "ops/reduce/product_gradient.h"
+#include "ops/reduce/reduction.h"
+
+namespace vj {
+namespace {
+
+Over same_axes(const Backward& b) { return {b.output->params, true}; }
+
+Exprs extreme_gradient(const Backward& b) {
+  const Expr winners = reaches(b[0], b.output);
+  return {where(winners, b.seed / sum(winners, same_axes(b)), 0)};
+}
+
+Exprs prod_gradient(const Backward& b) {
+  return {product_gradient(b[0], b.seed, b.output->params)};
+}
+
+constexpr Op kSum{"sum", Kind::Reduce,
+                  [](const Backward& b) { return Exprs{broadcast_to(b.seed, b[0]->shape)}; },
+                  "Sum"};
+constexpr Op kProduct{"prod", Kind::Reduce, nullptr, "Product"};
+constexpr Op kWideProduct{"prod", Kind::Composite, prod_gradient};
+constexpr Op kMax{"max", Kind::Reduce, extreme_gradient, "Max"};
+constexpr Op kMin{"min", Kind::Reduce, extreme_gradient, "Min"};
+
+Expr extreme(std::string_view op, const Op& monoid, const Expr& x, const Reduction& r) {
+  refuse_complex(op, x->dtype);
+  if (r.count == 0) {
+    fail(ErrorKind::Value, "{}: axes {} of {} hold no element", op, to_string(r.axes),
+         to_string(x->shape));
+  }
+  return r.apply(monoid, cast(x, word_type(x->dtype)));
+}
+
+Expr first_extreme(std::string_view op, const Op& monoid, const Expr& x, const Over& over) {
+  const Reduction r(op, x, over);
+  const ScopedMode mode(grad_enabled, false);
+  Shape tile(x->rank(), 1);
+  for (const int64_t axis : r.axes) tile[axis] = x->shape[axis];
+  const DType dtype = index_type(r.count);
+  const Expr index = cast(reshape(iota(r.count, x->device), tile), dtype);
+  const Expr winners = reaches(x, extreme(op, monoid, x, r));
+  return r.finish(r.apply(kMin, where(winners, index, r.count)), DType::Int64);
+}
+
+}  // namespace
+
+Expr Reduction::sum(const Expr& x) const { return apply(kSum, x); }
+
+Expr Reduction::max(const Expr& x) const { return apply(kMax, x); }
+
+Expr sum(const Expr& x, const Over& over) {
+  const Reduction r("sum", x, over);
+  const Expr y = r.sum(cast(x, total_type(x->dtype)));
+  return r.finish(y, is_float(x->dtype) ? x->dtype : y->dtype);
+}
+
+Expr prod(const Expr& x, const Over& over) {
+  const Reduction r("prod", x, over);
+  const Expr factors = cast(x, total_type(x->dtype));
+  const auto compute = [&] {
+    return cast(r.apply(kProduct, cast(x, product_type(x->dtype)), true), factors->dtype);
+  };
+  const Expr y = r.count == 1 ? factors : composite(kWideProduct, {factors}, r.axes, compute);
+  return r.finish(y, is_float(x->dtype) ? x->dtype : y->dtype);
+}
+
+Expr max(const Expr& x, const Over& over) {
+  const Reduction r("max", x, over);
+  return r.finish(extreme("max", kMax, x, r), x->dtype);
+}
+
+Expr min(const Expr& x, const Over& over) {
+  const Reduction r("min", x, over);
+  return r.finish(extreme("min", kMin, x, r), x->dtype);
+}
+
+Expr absmax(const Expr& x, const Over& over) {
+  const Reduction r("absmax", x, over);
+  return r.finish(extreme("absmax", kMax, unary("abs", widen(x)), r), part_type(x->dtype));
+}
+
+Expr any(const Expr& x, const Over& over) {
+  const Reduction r("any", x, over);
+  return r.finish(r.apply(kMax, cast(cast(x, DType::Bool), DType::Int32), false), DType::Bool);
+}
+
+Expr all(const Expr& x, const Over& over) {
+  const Reduction r("all", x, over);
+  return r.finish(r.apply(kMin, cast(cast(x, DType::Bool), DType::Int32), true), DType::Bool);
+}
+
+Expr argmax(const Expr& x, const Over& over) { return first_extreme("argmax", kMax, x, over); }
+
+Expr argmin(const Expr& x, const Over& over) { return first_extreme("argmin", kMin, x, over); }
+
+}  // namespace vj

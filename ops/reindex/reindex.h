@@ -1,0 +1,27 @@
+// Jittor's meta-operators. One map pairs each element of an array `y` with at most one of an array
+// `x`: reindex reads through it, and reindex_reduce, its adjoint, combines through it.
+#pragma once
+
+#include "ops/reindex/index_space.h"
+
+namespace vj {
+
+// The map as a user gives it.
+struct IndexTexts {
+  std::vector<std::string> indexes, overflow_conditions;
+  Exprs extras;
+};
+
+Expr reindex(const Expr& x, const Shape& shape, const IndexTexts& texts,
+             const Operand& overflow_value);
+
+// `how` is "add", "multiply", "maximum" or "minimum".
+Expr reindex_reduce(const Expr& y, std::string_view how, const Shape& shape,
+                    const IndexTexts& texts);
+
+// preimages.cpp. For affine `indices`, or their digits, into `shape`, the elements of `y` that each
+// of its elements is paired with, along further axes, and `fill` where there are fewer. Null if
+// that would be mostly `fill`, or the indices are any others.
+Expr preimages(const Expr& y, Terms indices, const Shape& shape, const Expr& fill);
+
+}  // namespace vj

@@ -1,0 +1,186 @@
+#include "ops/scan/combiner.h"
+
+#include <map>
+#include <set>
+
+#include "codegen/monoid.h"
+#include "ops/recording.h"
+
+namespace vj {
+namespace {
+
+constexpr size_t kMaxJoinNodes = 2048;  // a kernel has dozens of copies of each
+
+// Sorts the nodes that a traced function made into those that belong to it, and its parameters.
+class JoinGraph {
+ public:
+  JoinGraph(const Exprs& stand_ins, const Exprs& results) : shape_(stand_ins.front()->shape) {
+    for (const Expr& node : stand_ins) origins_[node.get()] = Origin::Argument;
+    std::map<uint64_t, const Node*> made;
+    walk(results, [&](const Node& node) {
+      return node.id > stand_ins.back()->id && made.emplace(node.id, &node).second
+                 ? all_inputs(node)
+                 : Inputs{};
+    });
+    for (const auto& [id, node] : made) origins_[node] = classify(*node);
+
+    std::set<const Node*> seen;
+    walk(results, [&](Node& node) {
+      if (!seen.insert(&node).second) return Inputs{};
+      if (origin(node) != Origin::Outside) return all_inputs(node);
+      parameters.emplace_back(&node);
+      return Inputs{};
+    });
+
+    seen.clear();
+    walk(results, [&](const Node& node) {
+      return seen.insert(&node).second && origin(node) != Origin::Outside ? value_inputs(node)
+                                                                          : Inputs{};
+    });
+    for (const auto& [id, node] : made) {
+      if (!seen.contains(node) || origin(*node) == Origin::Outside) continue;
+      if (origin(*node) == Origin::Argument) check_elementwise(*node);
+      steps.push_back(node);
+    }
+    for (int p = 0; p < std::ssize(parameters); ++p) {
+      if (seen.contains(parameters[p].get())) carried.push_back(p);
+    }
+  }
+
+  Exprs parameters;
+  std::vector<int> carried;  // those that the values need, and not just the gradients
+  std::vector<const Node*> steps;
+
+ private:
+  enum class Origin : uint8_t { Outside, Literal, Argument };
+  using Inputs = std::span<const Edge>;
+
+  // `visit` returns the inputs to go on to.
+  template <class F>
+  static void walk(const Exprs& results, F visit) {
+    std::vector<Node*> stack;
+    for (const Expr& result : results) stack.push_back(result.get());
+    while (!stack.empty()) {
+      Node& node = *stack.back();
+      stack.pop_back();
+      for (const Edge& edge : visit(node)) stack.push_back(edge.input.get());
+    }
+  }
+
+  static Inputs all_inputs(const Node& node) { return node.inputs; }
+
+  static Inputs value_inputs(const Node& node) {
+    return node.kind() == Kind::Composite ? all_inputs(node).last(1) : all_inputs(node);
+  }
+
+  Origin origin(const Node& node) const {
+    const auto found = origins_.find(&node);
+    return found == origins_.end() ? Origin::Outside : found->second;
+  }
+
+  Origin classify(const Node& node) const {
+    const auto has = [&](Origin wanted) {
+      return std::ranges::any_of(node.inputs,
+                                 [&](const Edge& edge) { return origin(*edge.input) == wanted; });
+    };
+    if (has(Origin::Argument)) return Origin::Argument;
+    const bool changes_by_call =
+        recording != nullptr && std::ranges::count(recording->nodes, &node, &Expr::get) > 0;
+    const Kind kind = node.kind();
+    const bool uniform = kind == Kind::Constant || kind == Kind::Elementwise || kind == Kind::View;
+    return uniform && !changes_by_call && !has(Origin::Outside) ? Origin::Literal : Origin::Outside;
+  }
+
+  void check_elementwise(const Node& node) const {
+    const Kind kind = node.kind();
+    if (kind != Kind::Elementwise && kind != Kind::Composite &&
+        (kind != Kind::View || !node.params.empty())) {
+      fail(ErrorKind::Value, "associative_scan: combine must be elementwise, but it uses {}",
+           node.op->name);
+    }
+    if (node.shape != shape_) {
+      fail(ErrorKind::Value,
+           "associative_scan: combine must keep the shape {}, but its {} gives {}",
+           to_string(shape_), node.op->name, to_string(node.shape));
+    }
+  }
+
+  Shape shape_;
+  std::map<const Node*, Origin> origins_;
+};
+
+const Op& op_for(const MonoidSource& source) {
+  static auto* ops = new std::map<const MonoidSource*, Op>;
+  const Op op{.name = "associative_scan",
+              .kind = Kind::Scan,
+              .formula = source.name,
+              .state = {source.definition, source.bytes}};
+  return ops->try_emplace(&source, op).first->second;
+}
+
+}  // namespace
+
+Combiner::Combiner(const Join& join, const Exprs& xs, int axis, Exprs& parameters) {
+  Exprs left, right, results;
+  for (const Expr& x : xs) left.push_back(make_stand_in(*x));
+  for (const Expr& x : xs) right.push_back(make_stand_in(*x));
+  {
+    const ScopedMode unread(is_recording, true);
+    results = join(left, right);
+  }
+  Exprs inputs = left;
+  inputs.insert(inputs.end(), right.begin(), right.end());
+  JoinGraph traced(inputs, results);
+  if (traced.steps.size() > kMaxJoinNodes) {
+    fail(ErrorKind::Value, "associative_scan: combine has {} ops; the limit is {}",
+         traced.steps.size(), kMaxJoinNodes);
+  }
+
+  Exprs carried;
+  const Shape& shape = xs.front()->shape;
+  for (const int p : traced.carried) {
+    const Shape& own = carried.emplace_back(traced.parameters[p])->shape;
+    if (shape[axis] < 2 || broadcast_strides(own, shape)[axis] == 0) continue;
+    fail(ErrorKind::Value,
+         "associative_scan: combine uses an array of shape {}, which varies along axis {} of {}; "
+         "put it among xs",
+         to_string(own), axis, to_string(shape));
+  }
+  const MonoidSource& source = write_monoid({left, right, results, carried, traced.steps});
+  if (source.bytes <= kMaxStateBytes) monoid_ = &op_for(source);
+  carried_ = std::move(traced.carried);
+  parameters = std::move(traced.parameters);
+  inputs.insert(inputs.end(), parameters.begin(), parameters.end());
+  graph_.emplace(inputs, results, 0);
+}
+
+Exprs Combiner::scan(Exprs xs, const Exprs& parameters, const Course& course) const {
+  const ScopedMode mode(grad_enabled, false);
+  if (monoid_ == nullptr) return scan_by_doubling(std::move(xs), parameters, course);
+  Exprs inputs = xs;
+  for (const int p : carried_) inputs.push_back(broadcast_to(parameters[p], xs.front()->shape));
+  for (int64_t k = 0; k < std::ssize(xs); ++k) {
+    Dims params = course.params();
+    params.push_back(k);
+    xs[k] = make_node({monoid_, xs[k]->dtype, xs[k]->shape, std::move(params)}, inputs);
+  }
+  return xs;
+}
+
+// In a logarithmic number of passes.
+Exprs Combiner::scan_by_doubling(Exprs xs, const Exprs& parameters, const Course& course) const {
+  for (int64_t steps = 1; steps < xs.front()->shape[course.axis]; steps *= 2) {
+    Exprs inputs;
+    for (const Expr& x : xs) inputs.push_back(course.lag(x, steps));
+    inputs.insert(inputs.end(), xs.begin(), xs.end());
+    inputs.insert(inputs.end(), parameters.begin(), parameters.end());
+    const Exprs joined = apply(std::move(inputs));
+    const Expr done = course.is_early(xs.front(), steps);
+    for (size_t k = 0; k < xs.size(); ++k) xs[k] = where(done, xs[k], joined[k]);
+  }
+  if (!course.exclusive) return xs;
+  for (Expr& x : xs) x = course.delay(x, 1, false);
+  return xs;
+}
+
+}  // namespace vj

@@ -1,0 +1,161 @@
+// Sinkhorn normalisation. Matrices that fit a block's registers have kernels of their own
+// (common/sinkhorn.h); larger ones, and second derivatives, are composed from the definition.
+#include <bit>
+
+#include "codegen/arguments.h"
+#include "ops/reduce/scaling.h"
+#include "schedule/access.h"
+#include "schedule/tiling.h"
+
+namespace vj {
+namespace {
+
+constexpr int64_t kMaxIterations = 10000;
+constexpr int64_t kMaxSide = 128;
+constexpr int64_t kMaxPartBytes = 256;      // of a matrix in one thread
+constexpr int64_t kMaxKeptIterations = 64;  // whose divisors the gradient's kernel keeps
+constexpr int64_t kMaxUnrolledBytes = 800;  // of divisors that fit in registers too
+constexpr int kScaleBits = 60;              // that a row's or column's scale may drift by
+
+// A node's params are the iterations, the period, and whether eps is above 0.
+Expr by_definition(const Expr& logits, const Expr& eps, const Dims& params) {
+  // With no eps a whole column could underflow, so it is normalised from its logarithms.
+  Expr m = params[2] != 0 ? softmax(widen(logits), -1) + eps
+                          : softmax(log_softmax(widen(logits), -1), -2);
+  const auto normalize = [&](int axis) { m = m * unary("reciprocal", sum(m, along(axis)) + eps); };
+  for (int64_t step = 0; step < params[0]; ++step) {
+    if (step > 0) normalize(-1);
+    normalize(-2);
+  }
+  return cast(m, logits->dtype);
+}
+
+Expr gradient_by_definition(const Expr& logits, const Expr& seed, const Expr& eps,
+                            const Dims& params) {
+  const auto forward = [&](const Exprs& x) { return by_definition(x[0], eps, params); };
+  return differentiate(forward, {logits}, seed).front();
+}
+
+// How many iterations may pass before the scales are multiplied in. With eps up to 1, each changes
+// them by less than four times the longer side.
+int64_t period_of(int64_t side, double eps) {
+  return eps > 1 ? 1
+                 : kScaleBits /
+                       static_cast<int64_t>(std::bit_width(static_cast<uint64_t>(4 * side - 1)));
+}
+
+// The batch of matrices that a call works on, and who holds each.
+struct Matrices {
+  explicit Matrices(const CallSite& site)
+      : cuda(site.target.is_cuda()),
+        rows(site.output.shape.end()[-2]),
+        columns(site.output.shape.back()),
+        count(element_count(site.output.shape) / (rows * columns)),
+        bytes(size_of(arithmetic_type(site.output.dtype))) {
+    while (cuda && part_rows() * part_columns() * bytes > kMaxPartBytes)
+      (part_rows() > part_columns() ? down : across) *= 2;
+    const int64_t members = down * across;
+    const std::string matrix =
+        strf("{}, {}, {}", info(site.output.dtype).kernel_type, rows, columns);
+    if (cuda) threads = members > kWarp ? static_cast<int>(members) : item_threads(kMaxPartBytes);
+    if (members > 1) {
+      holder = strf("SharedMatrix<{}, {}, {}, {}>", threads, matrix, down, across);
+      return;
+    }
+    int alignment = kVectorBytes;
+    for (const CallOperand& input : site.inputs) {
+      if (!input.shape.empty()) alignment = std::min(alignment, input.alignment);
+    }
+    const int element = size_of(site.output.dtype);
+    const std::string mover =
+        cuda ? strf("Items<{}, 1, {}>", threads, rows * columns * element) : "Items";
+    holder = strf("WholeMatrix<{}, {}, {}>", mover, matrix, std::max(alignment, element));
+  }
+
+  int64_t part_rows() const { return ceil_div(rows, down); }
+  int64_t part_columns() const { return ceil_div(columns, across); }
+
+  Launch launch(std::string_view name, const std::string& work, int64_t iterations) const {
+    Launch launch{instantiate(cuda, "sinkhorn", name, strf("Cells<{}>", work))};
+    launch.threads = threads;
+    launch.blocks = ceil_div(count * down * across, threads);
+    launch.work = 4 * count * rows * columns * iterations;
+    return launch;
+  }
+
+  bool cuda;
+  int64_t rows, columns, count;
+  int bytes;                     // of an element in a register
+  int64_t down = 1, across = 1;  // threads that share a matrix
+  int threads = 1;
+  std::string holder;
+};
+
+Launches lower_forward(const CallSite& site) {
+  const Matrices m(site);
+  Launch launch = m.launch(
+      "sinkhorn", strf("Sinkhorn<{}, {}, {}>", m.holder, site.params[2] != 0, site.params[1]),
+      site.params[0]);
+  launch.arguments = {site.inputs[0].argument, site.output.argument, Argument::literal(m.count),
+                      Argument::literal(site.params[0]), site.inputs[1].argument};
+  return launch;
+}
+
+Launches lower_gradient(const CallSite& site) {
+  const Matrices m(site);
+  const int64_t iterations = site.params[0];
+  const bool unrolled =
+      m.cuda && (m.part_rows() + m.part_columns()) * iterations * m.bytes <= kMaxUnrolledBytes;
+  Launch launch = m.launch("sinkhorn_gradient",
+                           strf("SinkhornGradient<{}, {}, {}, {}, {}>", m.holder,
+                                site.params[2] != 0, site.params[1], iterations, unrolled),
+                           3 * iterations);
+  launch.arguments = {site.inputs[0].argument, site.inputs[1].argument, site.output.argument,
+                      Argument::literal(m.count), site.inputs[2].argument};
+  return launch;
+}
+
+Exprs second_gradient(const Backward& b) {
+  const auto first = [&](const Exprs& x) {
+    return gradient_by_definition(x[0], x[1], b[2], b.output->params);
+  };
+  return differentiate(first, {b[0], b[1]}, b.seed);
+}
+
+constexpr Op kGradient{"sinkhorn_gradient", Kind::Call, second_gradient, {}, 1, lower_gradient};
+
+Exprs sinkhorn_gradient(const Backward& b) {
+  const Node& y = *b.output;
+  if (y.size() == 0) return {};
+  if (y.kind() == Kind::Call && y.params[0] <= kMaxKeptIterations) {
+    return {call({&kGradient, y.dtype, y.shape, y.params}, {b[0], b.seed, b[1]})};
+  }
+  return {gradient_by_definition(b[0], b.seed, b[1], y.params)};
+}
+
+constexpr Op kSmall{"sinkhorn", Kind::Call, sinkhorn_gradient, {}, 1, lower_forward};
+constexpr Op kLarge{"sinkhorn", Kind::Composite, sinkhorn_gradient};
+
+}  // namespace
+
+Expr sinkhorn(const Expr& logits, int64_t iterations, double eps) {
+  const Shape& shape = logits->shape;
+  if (shape.size() < 2) {
+    fail(ErrorKind::Value, "sinkhorn: logits need shape (..., n, m), got {}", to_string(shape));
+  }
+  if (iterations < 1 || iterations > kMaxIterations) {
+    fail(ErrorKind::Value, "sinkhorn: iters must be from 1 to {}, got {}", kMaxIterations,
+         iterations);
+  }
+  check_eps("sinkhorn", eps);
+  const DType dtype = real_type("sinkhorn", logits->dtype);
+  const bool shifts = is_integer(logits->dtype) && logits->size() > 0;  // before they are rounded
+  const Expr x = shifts ? below_peak(logits, max(logits, along(-1)), dtype) : cast(logits, dtype);
+  const Expr epsilon = full({}, eps, arithmetic_type(x->dtype), x->device);
+  const int64_t side = std::max({shape.end()[-2], shape.back(), int64_t{1}});
+  const Dims params{iterations, period_of(side, eps), eps > 0 ? 1 : 0};
+  if (side <= kMaxSide) return call({&kSmall, x->dtype, shape, params}, {x, epsilon});
+  return composite(kLarge, {x, epsilon}, params, [&] { return by_definition(x, epsilon, params); });
+}
+
+}  // namespace vj

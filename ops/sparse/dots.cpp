@@ -1,0 +1,48 @@
+#include "codegen/arguments.h"
+#include "ops/sparse/kernels.h"
+
+namespace vj {
+namespace {
+
+constexpr int kDotThreads = 128;
+constexpr int64_t kTeamEntries = 8;  // which is also the most threads in a team
+constexpr int64_t kCpuDotLanes = 16, kCpuDots = 512;
+
+Launches lower_dots(const CallSite& site) {
+  const CallOperand &columns = site.inputs[1], &left = site.inputs[2], &right = site.inputs[3];
+  const DType total = folded_type(left.dtype);
+  const int64_t entries = site.output.shape[0], depth = left.shape[1];
+  const std::string sampling =
+      strf("Sampling<Functor, {}, {}, {}>", info(columns.dtype).kernel_type,
+           info(left.dtype).kernel_type, info(total).kernel_type);
+  int64_t each = kCpuDots;
+  std::string instance = strf("Dots<{}, /*lanes=*/{}, /*entries=*/{}>", sampling,
+                              std::min(floor_pow2(depth), kCpuDotLanes), each);
+  if (site.target.is_cuda()) {
+    const int64_t vector = std::min(dense_vector(left, total), dense_vector(right, total));
+    const int64_t across = std::min(ceil_pow2(depth / vector), kTeamEntries);
+    each = kDotThreads * kTeamEntries / across;
+    instance = strf("Dots<{}, {}, /*vector=*/{}, /*across=*/{}, /*threads=*/{}, /*items=*/{}>",
+                    sampling, pack_counter(left.shape[0] > right.shape[0] ? left : right, vector),
+                    vector, across, kDotThreads, kTeamEntries / across);
+  }
+  Launch launch = fusing_launch(site, "dots", instance,
+                                {columns.argument, left.argument, right.argument,
+                                 Argument::literal(entries), Argument::literal(left.shape[0]),
+                                 Argument::literal(right.shape[0]), Argument::literal(depth)});
+  launch.blocks = ceil_div(entries, each);
+  launch.threads = site.target.is_cuda() ? kDotThreads : 1;
+  launch.work = 4 * entries * depth;
+  return launch;
+}
+
+constexpr Op kDotRows = fusing("sparse_dots", lower_dots);
+
+}  // namespace
+
+Expr dot_rows(const Pattern& pattern, const Expr& left, const Expr& right) {
+  return call({&kDotRows, left->dtype, {pattern.entries()}},
+              {pattern.coordinates(0), pattern.coordinates(1), left, right});
+}
+
+}  // namespace vj
