@@ -43,6 +43,8 @@ Expr broadcast_to(const Expr& x, const Shape& shape);
 // slice.cpp
 struct Range {
   int64_t start, step, count;
+
+  VJ_ATTRIBUTES(start, step, count)
 };
 // One range for each axis, all in bounds.
 Expr slice(const Expr& x, std::span<const Range> ranges);
@@ -95,7 +97,8 @@ Expr cummax(const Expr& x, int64_t axis, bool reverse, bool exclusive);
 Expr cummin(const Expr& x, int64_t axis, bool reverse, bool exclusive);
 Expr logcumsumexp(const Expr& x, int64_t axis, bool reverse, bool exclusive);
 
-// associative_scan.cpp. `join` is called once, on stand-ins for the earlier and the later elements.
+// associative_scan.cpp. `join` is called once, on placeholders for the earlier and the later
+// elements.
 using Join = std::function<std::vector<Expr>(const std::vector<Expr>&, const std::vector<Expr>&)>;
 std::vector<Expr> associative_scan(const Join& join, std::vector<Expr> xs, int64_t axis,
                                    bool reverse);
@@ -126,7 +129,7 @@ Expr order_of(const Expr& keys, int bits);
 Expr searchsorted(const Expr& sorted, const Expr& probes, bool right = false);
 
 // collectives.cpp. `call` names the op in errors.
-// The sum or mean of each array over all processes, in one exchange. They share a dtype.
+// The sum or mean of each array over all processes, in one collective. They share a dtype.
 std::vector<Expr> sum_across(std::string_view call, const std::vector<Expr>& xs, bool averages);
 Expr broadcast_from(const Expr& x, int64_t root);
 Expr gather_across(std::string_view call, const Expr& x);  // along a new first axis

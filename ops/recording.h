@@ -32,8 +32,8 @@ struct Condition {
 struct Recording {
   std::vector<Condition> conditions;
   std::vector<Variable> variables;
-  std::vector<Expr> nodes;      // one for each
-  std::vector<Expr> exchanges;  // which each replay queues, even if it drops their results
+  std::vector<Expr> nodes;        // one for each
+  std::vector<Expr> collectives;  // which each replay queues, even if it drops their results
   uint64_t draws = 0;
   std::optional<RandomState> reseeded;  // once the function sets the seed, its draws are constants
 

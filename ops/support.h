@@ -12,34 +12,41 @@ namespace vj {
 
 using Exprs = std::vector<Expr>;
 
+// Of the many composites that work along one axis.
+struct AxisAttributes {
+  int64_t axis;
+
+  VJ_ATTRIBUTES(axis)
+};
+
 // The gradient rule of an op that keeps its first input's values.
 inline Exprs pass_on(const Backward& b) { return {b.seed}; }
 
 // The value of `compute()`, whose gradient comes from `op`'s rule and not from how it was computed.
 // The rule sees `arguments` as its inputs.
 template <class F>
-Expr composite(const Op& op, Exprs arguments, Dims params, F compute) {
+Expr composite(const Op& op, Exprs arguments, Attributes attributes, F compute) {
   {
     const ScopedMode mode(grad_enabled, false);
     arguments.push_back(compute());
   }
   const Node& value = *arguments.back();
-  NodeSpec spec{&op, value.dtype, value.shape, std::move(params)};
+  NodeSpec spec{&op, value.dtype, value.shape, std::move(attributes)};
   return make_node(std::move(spec), arguments);
 }
 
-// The value of `compute()`, which depends on `sources` and `params` alone. It is computed once for
-// as long as they live. `op` must keep: see graph/memo.h.
+// The value of `compute()`, which depends on `sources` and `attributes` alone. It is computed once
+// for as long as they live. `op` must keep: see graph/memo.h.
 template <class F>
-Expr kept(const Op& op, Exprs sources, Dims params, F compute) {
-  if (Expr known = recall(op, sources, params)) return known;
-  Expr made = composite(op, std::move(sources), std::move(params), compute);
+Expr memoise(const Op& op, Exprs sources, Attributes attributes, F compute) {
+  if (Expr known = recall(op, sources, attributes)) return known;
+  Expr made = composite(op, std::move(sources), std::move(attributes), compute);
   remember(*made);
   return made;
 }
 
-constexpr Op keeping(std::string_view name) {
-  return {.name = name, .kind = Kind::Composite, .keeps = true};
+constexpr Op memoised_op(std::string_view name) {
+  return {.name = name, .kind = Kind::Composite, .memoised = true};
 }
 
 // A constant array that counts as depending on `arguments`, with a zero gradient.

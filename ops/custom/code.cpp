@@ -20,30 +20,11 @@ struct CodeOp : Op {
   const UserKernel* kernel;
 };
 
-// All that a call's params hold.
-struct CodeCall {
+struct CodeAttributes {
   UserLaunch launch;
   std::vector<UserArray> arrays;
 
-  Dims params() const {
-    Dims words{launch.shared_bytes, launch.cpu_blocks, launch.zeroed ? 1 : 0};
-    words.append(launch.grid.begin(), launch.grid.end());
-    words.append(launch.block.begin(), launch.block.end());
-    for (const UserArray& array : arrays) {
-      words.insert(words.end(), {static_cast<int64_t>(array.dtype), array.by_value ? 1 : 0,
-                                 std::ssize(array.shape)});
-      words.append(array.shape.begin(), array.shape.end());
-    }
-    return words;
-  }
-
-  static CodeCall of(const Dims& words) {
-    const int64_t* at = words.begin();
-    CodeCall call{{Dims(at + 3, at + 6), Dims(at + 6, at + 9), at[0], at[1], at[2] != 0}, {}};
-    for (at += 9; at != words.end(); at += 3 + at[2])
-      call.arrays.push_back({static_cast<DType>(at[0]), Dims(at + 3, at + 3 + at[2]), at[1] != 0});
-    return call;
-  }
+  VJ_ATTRIBUTES(launch, arrays)
 };
 
 // What follows the address in an Array.
@@ -67,7 +48,7 @@ void add_header_folders(KernelSource& source) {
   }
 }
 
-KernelSource user_source(const UserKernel& kernel, const CodeCall& call, size_t inputs,
+KernelSource user_source(const UserKernel& kernel, const CodeAttributes& call, size_t inputs,
                          const Target& target) {
   const bool cuda = target.is_cuda();
   const UserKernel::Text& text = cuda ? kernel.cuda : kernel.cpu;
@@ -113,7 +94,7 @@ KernelSource user_source(const UserKernel& kernel, const CodeCall& call, size_t 
 
 // The last input is only there to name the device.
 Launches lower_code(const CallSite& site) {
-  const CodeCall call = CodeCall::of(site.params);
+  const auto call = site.attributes.as<CodeAttributes>();
   const auto& [grid, block, shared_bytes, cpu_blocks, zeroed] = call.launch;
   const size_t inputs = site.inputs.size() - 1;
   const bool cuda = site.target.is_cuda();
@@ -155,7 +136,9 @@ const Op& op_for(UserKernel kernel) {
   static auto* ops = new std::map<UserKernel, CodeOp>;
   const auto [at, is_new] = ops->try_emplace(std::move(kernel));
   if (is_new)
-    at->second = {{.name = at->first.name, .kind = Kind::Call, .lower = lower_code}, &at->first};
+    at->second = {
+        {.name = at->first.name, .kind = Kind::Call, .lower = lower_code, .multi_output = true},
+        &at->first};
   return at->second;
 }
 
@@ -191,7 +174,7 @@ Exprs code(UserKernel kernel, const UserLaunch& launch, std::span<const UserArra
   check_between("the bytes of all addresses, shapes and strides", 8 * words, 8,
                 8 * kMaxArgumentWords);
   const std::span<const UserArray> outputs = arrays.subspan(inputs.size());
-  CodeCall described{launch, {arrays.begin(), arrays.end()}};
+  CodeAttributes described{launch, {arrays.begin(), arrays.end()}};
   auto& [grid, block, shared_bytes, cpu_blocks, zeroed] = described.launch;
   block = three_sides("block", block, kMaxBlockSides);
   check_between("the threads of a block", element_count(block), 1, kMaxBlockThreads);
@@ -209,14 +192,12 @@ Exprs code(UserKernel kernel, const UserLaunch& launch, std::span<const UserArra
   }
   inputs.push_back(null);
   const Expr whole =
-      call({&op_for(std::move(kernel)), DType::Bool, {}, described.params()}, std::move(inputs));
-  static constexpr Op kCodeResult{"code", Kind::Result};
+      call({&op_for(std::move(kernel)), DType::Bool, {}, described}, std::move(inputs));
   Exprs results;
   for (const auto& [dtype, shape, by_value] : outputs) {
-    results.push_back(
-        element_count(shape) == 0
-            ? full(shape, false, dtype, device)
-            : make_node({&kCodeResult, dtype, shape, {std::ssize(results)}}, {whole}));
+    results.push_back(element_count(shape) == 0
+                          ? full(shape, false, dtype, device)
+                          : make_result(whole, std::ssize(results), dtype, shape));
   }
   return results;
 }

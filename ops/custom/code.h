@@ -26,12 +26,16 @@ struct UserLaunch {
   Dims grid, block;  // up to three sides each
   int64_t shared_bytes, cpu_blocks;
   bool zeroed;
+
+  VJ_ATTRIBUTES(grid, block, shared_bytes, cpu_blocks, zeroed)
 };
 
 struct UserArray {
   DType dtype;
   Shape shape;
   bool by_value = false;  // an input that is a scalar constant
+
+  VJ_ATTRIBUTES(dtype, shape, by_value)
 };
 
 // `arrays` describes the inputs, and then the outputs. The results have no gradient.

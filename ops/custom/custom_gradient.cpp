@@ -1,13 +1,18 @@
 #include "ops/custom/custom_gradient.h"
 
 #include "base/flags.h"
-#include "ops/joint.h"
+#include "ops/multi_output.h"
 
 namespace vj {
 namespace {
 
-// The node's params after the first. One for each saved node follows: the value that it is, or -1.
-enum CustomParam { kOwnArguments = 1, kValueCount, kFirstSaved };
+struct FunctionAttributes {
+  size_t arguments;  // that the user gave; the node's others are what the values use besides
+  size_t values;
+  Dims saved_values;  // for each saved node: the value that it is, or -1
+
+  VJ_ATTRIBUTES(arguments, values, saved_values)
+};
 
 thread_local HostReads* host_reads = nullptr;
 
@@ -29,7 +34,8 @@ Exprs gradient_ends(Exprs values, const Exprs& stops, bool any_edge = false) {
   while (!values.empty()) {
     const Expr node = std::move(values.back());
     values.pop_back();
-    if (!is_inexact(node->dtype) || std::exchange(node->visit, visit) == visit) continue;
+    const bool carries_floats = is_inexact(node->dtype) || node->op->multi_output;
+    if (!carries_floats || std::exchange(node->visit, visit) == visit) continue;
     if (node->id < oldest || node->kind() == Kind::Data || is_among(node, stops)) {
       ends.push_back(node);
       continue;
@@ -84,22 +90,22 @@ Expr guard_second_gradient(const Backward& b, const Expr& gradient, const Exprs&
 }
 
 Exprs custom_gradient(const Backward& b) {
-  const Dims& params = b.output->params;
+  const auto function = b.attributes<FunctionAttributes>();
   const CustomRule& rule = rule_of(*b.output);
   Exprs arguments = arguments_of(b), saved = saved_of(b), seeds, given_seeds, results;
-  for (size_t i = params[kOwnArguments]; i < arguments.size(); ++i) {
+  for (size_t i = function.arguments; i < arguments.size(); ++i) {
     if (!b.wanted[i]) continue;
     fail(ErrorKind::Grad,
          "{}: forward uses a Var of shape {} that is not an argument, and so would get no "
          "gradient. Pass it as one, or detach it",
          rule.name, to_string(arguments[i]->shape));
   }
-  arguments.resize(params[kOwnArguments]);
+  arguments.resize(function.arguments);
   for (size_t i = 0; i < saved.size(); ++i) {
-    if (const int64_t k = params[kFirstSaved + i]; k >= 0)
+    if (const int64_t k = function.saved_values[i]; k >= 0)
       results.push_back(saved[i] = result_of(b, k, saved[i]));
   }
-  for (int64_t k = 0; k < params[kValueCount]; ++k) {
+  for (size_t k = 0; k < function.values; ++k) {
     if (seeds.emplace_back(seed_of(b, k))) given_seeds.push_back(seeds.back());
   }
   HostReads read;
@@ -111,7 +117,7 @@ Exprs custom_gradient(const Backward& b) {
   return gradients;
 }
 
-constexpr JointOp kCustom = joint_op("function", custom_gradient);
+constexpr MultiOutputOp kCustom = multi_output_op("function", custom_gradient);
 
 }  // namespace
 
@@ -130,10 +136,10 @@ const CustomRule* custom_rule_in(const Op& op, const void* attachment) {
 
 Exprs with_gradient(CustomRule rule, Exprs arguments, Exprs saved, const Exprs& values,
                     const Exprs& read) {
-  Dims params{std::ssize(arguments), std::ssize(values)};
+  FunctionAttributes function{arguments.size(), values.size(), {}};
   for (const Expr& node : saved) {
     const auto found = std::ranges::find(values, node.get(), &Expr::get);
-    params.push_back(found == values.end() ? -1 : found - values.begin());
+    function.saved_values.push_back(found == values.end() ? -1 : found - values.begin());
   }
   const Exprs own = arguments;
   const uint64_t oldest = oldest_of(own);
@@ -141,13 +147,13 @@ Exprs with_gradient(CustomRule rule, Exprs arguments, Exprs saved, const Exprs& 
   Exprs used = values;
   used.insert(used.end(), read.begin(), read.end());
   for (const Expr& end : gradient_ends(std::move(used), own)) {
-    // Under jit, a Var that is closed over gets its stand-in only once it is used.
+    // Under jit, a Var that is closed over gets its placeholder only once it is used.
     if (!is_among(end, own) && (end->id < oldest || !end->evaluated())) arguments.push_back(end);
   }
-  return joint(kCustom,
-               {std::move(arguments), std::move(saved), std::move(params),
-                std::make_shared<const CustomRule>(std::move(rule))},
-               values);
+  return multi_output(kCustom,
+                      {std::move(arguments), std::move(saved), function,
+                       std::make_shared<const CustomRule>(std::move(rule))},
+                      values);
 }
 
 }  // namespace vj

@@ -117,7 +117,8 @@ class NanSearch {
       copy.bits = facts_[n].bits;
       copy.fault = facts_[n].fault;
       copy.is_operand = facts_[n].is_operand;
-      if (copy.op->faults == Faults::Tests) copy.params[0] = 0;  // the original ends the step
+      if (copy.op->faults == Faults::Tests)
+        copy.attributes = FaultTestAttributes{false};  // the original ends the step
     }
     return copies;
   }
@@ -139,9 +140,10 @@ class NanSearch {
 
   bool has_flaws_of_inputs(int n) const {
     const GraphNode& node = graph_[n];
-    if (node.kind() == Kind::Call)
+    if (node.is_input) return false;
+    if (node.kind() == Kind::Call || node.op->multi_output)
       return !is_inexact(node.dtype);  // and passes them to its Results
-    return node.is_view() && (node.size() == graph_[node.inputs[0]].size() && node.params.empty());
+    return node.is_view() && node.keeps_positions();
   }
 
   void measure() {
@@ -196,7 +198,7 @@ class NanSearch {
 
   std::string who(int n) const {
     const Facts& facts = facts_[n];
-    const std::string op(graph_[n].op->name);
+    const std::string op(name_of(graph_, n));
     const Origin origin = facts.origin != nullptr ? *facts.origin : Origin{};
     const std::string within =
         origin.line.call.empty() || origin.line.call == op || origin.line.call == origin.gradient_of

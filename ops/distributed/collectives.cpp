@@ -1,11 +1,24 @@
 // Ops over the arrays of every process. A gradient is that of the sum of all the processes' losses.
-// Each process builds a graph of the same form, so that their gradients' exchanges pair up too.
+// Each process builds a graph of the same form, so that their gradients' collectives pair up too.
+#include "runtime/collectives.h"
+
 #include "ops/recording.h"
 #include "ops/support.h"
-#include "runtime/exchanges.h"
 
 namespace vj {
 namespace {
+
+struct AllReduceAttributes {
+  bool averages;
+
+  VJ_ATTRIBUTES(averages)
+};
+
+struct BroadcastAttributes {
+  int64_t root;
+
+  VJ_ATTRIBUTES(root)
+};
 
 void check_joined(std::string_view op) {
   if (world.size == 0) fail(ErrorKind::Value, "{}: call vj.distributed.init() first", op);
@@ -14,20 +27,20 @@ void check_joined(std::string_view op) {
 }
 
 // As in "all_reduce(sum) of float32 (2, 3) on a CPU".
-std::string describe_exchange(std::string_view call, std::span<const Expr> xs) {
+std::string describe_collective(std::string_view call, std::span<const Expr> xs) {
   std::string text = strf("{} of {}", call, name_of(xs[0]->dtype));
   for (const Expr& x : xs) text += strf(" {}", to_string(x->shape));
   return text + (xs[0]->device.is_cuda() ? " on a GPU" : " on a CPU");
 }
 
-Expr exchanged(Exchange::Pattern pattern, int root, std::string description, Exprs parts,
-               Shape shape) {
-  static constexpr Op kExchange{"exchange", Kind::Exchange};
+Expr collective_node(Collective::Pattern pattern, int root, std::string description, Exprs parts,
+                     Shape shape) {
+  static constexpr Op kCollective{"collective", Kind::Collective};
   for (Expr& part : parts) part = flatten(part);
-  Expr node = make_node({&kExchange, parts[0]->dtype, std::move(shape)}, parts);
+  Expr node = make_node({&kCollective, parts[0]->dtype, std::move(shape)}, parts);
   node->attachment =
-      std::make_shared<ExchangeSpec>(ExchangeSpec{pattern, root, std::move(description), copy});
-  recording != nullptr ? recording->exchanges.push_back(node) : queue_exchange(node);
+      std::make_shared<CollectiveSpec>(CollectiveSpec{pattern, root, std::move(description), copy});
+  recording != nullptr ? recording->collectives.push_back(node) : queue_collective(node);
   return node;
 }
 
@@ -36,11 +49,12 @@ Expr summed_across(const Expr& x, bool averages = false) {
 }
 
 Exprs sum_across_gradient(const Backward& b) {
-  return {summed_across(b.seed, b.output->params[0] != 0)};
+  return {summed_across(b.seed, b.attributes<AllReduceAttributes>().averages)};
 }
 
 Exprs broadcast_from_gradient(const Backward& b) {
-  const Expr is_root = full({}, b.output->params[0] == world.rank, DType::Bool, b.seed->device);
+  const Expr is_root =
+      full({}, b.attributes<BroadcastAttributes>().root == world.rank, DType::Bool, b.seed->device);
   return {where(is_root, summed_across(b.seed), 0)};
 }
 
@@ -61,7 +75,7 @@ Exprs totals_across(std::string_view call, const Exprs& xs, DType dtype, bool av
     count += x->size();
   }
   const Expr packed =
-      exchanged(Exchange::Pattern::Sum, 0, describe_exchange(call, xs), parts, {count});
+      collective_node(Collective::Pattern::Sum, 0, describe_collective(call, xs), parts, {count});
   int64_t start = 0;
   for (Expr& part : parts) {
     const Expr total = reshape(slice(packed, 0, start, part->size()), part->shape);
@@ -80,9 +94,10 @@ Exprs sum_across(std::string_view call, const Exprs& xs, bool averages) {
   if (averages) dtype = inexact_type(call, dtype);
   if (dtype == DType::Bool) dtype = total_type(dtype);
   Exprs totals = totals_across(call, xs, dtype, averages);
-  // Not one joint node, whose history each result would walk in full.
+  // Not one multi-output node, whose history each result would walk in full.
   for (size_t k = 0; k < xs.size(); ++k)
-    totals[k] = composite(kSumAcross, {xs[k]}, {averages}, [&] { return totals[k]; });
+    totals[k] =
+        composite(kSumAcross, {xs[k]}, AllReduceAttributes{averages}, [&] { return totals[k]; });
   return totals;
 }
 
@@ -90,9 +105,10 @@ Expr broadcast_from(const Expr& x, int64_t root) {
   check_joined("broadcast");
   if (root < 0 || root >= world.size)
     fail(ErrorKind::Value, "broadcast: root must be from 0 to {}, got {}", world.size - 1, root);
-  return composite(kBroadcastFrom, {x}, {root}, [&] {
-    return exchanged(Exchange::Pattern::Broadcast, static_cast<int>(root),
-                     describe_exchange(strf("broadcast(root={})", root), {&x, 1}), {x}, x->shape);
+  return composite(kBroadcastFrom, {x}, BroadcastAttributes{root}, [&] {
+    return collective_node(Collective::Pattern::Broadcast, static_cast<int>(root),
+                           describe_collective(strf("broadcast(root={})", root), {&x, 1}), {x},
+                           x->shape);
   });
 }
 
@@ -101,7 +117,8 @@ Expr gather_across(std::string_view call, const Expr& x) {
   Shape shape = x->shape;
   shape.insert(shape.begin(), world.size);
   return composite(kGatherAcross, {x}, {}, [&] {
-    return exchanged(Exchange::Pattern::Gather, 0, describe_exchange(call, {&x, 1}), {x}, shape);
+    return collective_node(Collective::Pattern::Gather, 0, describe_collective(call, {&x, 1}), {x},
+                           shape);
   });
 }
 

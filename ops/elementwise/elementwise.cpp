@@ -1,4 +1,4 @@
-// Dtype rules, broadcasting and the gradient for the rows of elementwise_table.cpp.
+// Dtype rules, broadcasting and the gradient for the rows of table.cpp.
 #include <algorithm>
 #include <array>
 
@@ -66,7 +66,7 @@ Expr make(const ElementwiseOp& op, DType dtype, DType working, const Shape& shap
   for (const Expr& input : inputs) {
     if (is_fp8(input->dtype)) refuse_fp8(op.name, input->dtype);
   }
-  return make_node({&op, result_of(op.typing.gives, dtype), shape, {static_cast<int64_t>(working)}},
+  return make_node({&op, result_of(op.typing.gives, dtype), shape, ElementwiseAttributes{working}},
                    inputs);
 }
 
@@ -124,7 +124,7 @@ Expr binary(std::string_view op, const Operand& x, const Operand& y) {
 
 Exprs elementwise_gradient(const Backward& b) {
   const auto& op = static_cast<const ElementwiseOp&>(*b.output->op);
-  const DType taken = arithmetic_type(static_cast<DType>(b.output->params[0]));
+  const DType taken = arithmetic_type(b.attributes<ElementwiseAttributes>().computed_in);
   const DType given = arithmetic_type(b.output->dtype);
   const Point point{cast(b.seed, given), conj(cast(b[0], taken)),
                     op.arity > 1 ? conj(cast(b[1], taken)) : Expr{}, conj(cast(b.output, given)),

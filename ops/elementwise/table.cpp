@@ -45,6 +45,11 @@ constexpr ElementwiseOp row(std::string_view name, std::string_view python, cons
           {dx, dy}};
 }
 
+constexpr ElementwiseOp known_as(Algebra algebra, ElementwiseOp op) {
+  op.algebra = algebra;
+  return op;
+}
+
 // The part of the gradient that goes to `mine`. Ties share it, and NaN wins.
 Expr share(P p, std::string_view reaches, const Expr& mine, const Expr& other) {
   const auto wins = [&](const Expr& x, const Expr& y) {
@@ -154,8 +159,8 @@ constexpr ElementwiseOp kTable[] = {
     row("gap", "", nullptr, Real, "{0} == {1} ? 0 : {0} - {1}", 3, seed, [](P p) { return -p.g; }),  // 0 for equal infinities
     row("multiply", "mul", "x * y.", Any, "math::multiply({0}, {1})", 1,
         [](P p) { return p.g * p.y; }, [](P p) { return p.g * p.x; }),
-    row("divide", "truediv", "x / y. Integers give float32.", Inexact, "{0} / {1}", 8,
-        [](P p) { return p.g / p.y; }, [](P p) { return -(p.g / p.y) * p.out; }),
+    known_as(Algebra::Divide, row("divide", "truediv", "x / y. Integers give float32.", Inexact, "{0} / {1}", 8,
+        [](P p) { return p.g / p.y; }, [](P p) { return -(p.g / p.y) * p.out; })),
     row("floor_divide", "floordiv", "x // y. An integer over 0 gives 0.", RealNumeric, "math::floor_divide({0}, {1})", 30),
     row("remainder", "mod", "x % y, with the sign of y. An integer over 0 gives 0.", RealNumeric, "math::remainder({0}, {1})", 30,
         seed, [](P p) { return -p.g * binary("floor_divide", p.x, p.y); }),

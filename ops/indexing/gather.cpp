@@ -7,7 +7,8 @@ namespace vj {
 namespace {
 
 Exprs gather_gradient(const Backward& b) {
-  return {spread(b.seed, Picks::of(*b.output, 1, b.output->shape), b[0]->shape)};
+  return {deterministic_scatter_add(b.seed, GatherIndices::of(*b.output, 1, b.output->shape),
+                                    b[0]->shape)};
 }
 
 constexpr Op kGather{"take", Kind::Gather, gather_gradient};
@@ -18,34 +19,29 @@ constexpr Op kAfterCheck{"if_in_range", Kind::Elementwise, pass_on, "{0}", 0};
 
 }  // namespace
 
-Exprs Picks::inputs(Exprs leading) const {
+Exprs GatherIndices::inputs(Exprs leading) const {
   leading.insert(leading.end(), indices.begin(), indices.end());
   return leading;
 }
 
-Dims Picks::params() const {
-  Dims words = axes;
-  words.push_back(distinct ? 1 : 0);
-  return words;
-}
-
-Picks Picks::of(const Node& node, size_t first, const Shape& shape) {
-  Picks picks{shape, Dims(node.params.begin(), node.params.end() - 1), {}, node.params.back() != 0};
-  for (const int64_t axis : picks.axes) {
-    if (axis == kIndexed) picks.indices.push_back(node.inputs[first++].input);
+GatherIndices GatherIndices::of(const Node& node, size_t first, const Shape& shape) {
+  auto [axes, distinct] = node.attributes.as<GatherAttributes>();
+  GatherIndices at{shape, std::move(axes), {}, distinct};
+  for (const int64_t axis : at.axes) {
+    if (axis == kIndexed) at.indices.push_back(node.inputs[first++].input);
   }
-  return picks;
+  return at;
 }
 
-Picks picks_along(const Shape& shape, const Expr& indices, int axis) {
-  Picks picks{shape, all_axes(shape.size()), {indices}, indices->shape[axis] == 1};
-  picks.shape[axis] = indices->shape[axis];
-  picks.axes[axis] = kIndexed;
-  return picks;
+GatherIndices indices_along(const Shape& shape, const Expr& indices, int axis) {
+  GatherIndices at{shape, all_axes(shape.size()), {indices}, indices->shape[axis] == 1};
+  at.shape[axis] = indices->shape[axis];
+  at.axes[axis] = kIndexed;
+  return at;
 }
 
-Picks picks_by_arrays(std::string_view op, const Shape& shape, const Dims& indexed, Exprs indices,
-                      int64_t place) {
+GatherIndices indices_by_arrays(std::string_view op, const Shape& shape, const Dims& indexed,
+                                Exprs indices, int64_t place) {
   Shape common;
   for (const Expr& index : indices) {
     try {
@@ -54,25 +50,25 @@ Picks picks_by_arrays(std::string_view op, const Shape& shape, const Dims& index
       throw Error(ErrorKind::Index, error.what());
     }
   }
-  Picks picks{{}, {}, std::move(indices), element_count(common) == 1};
+  GatherIndices at{{}, {}, std::move(indices), element_count(common) == 1};
   for (int64_t d = 0; d < std::ssize(shape); ++d) {
     if (std::find(indexed.begin(), indexed.end(), d) != indexed.end()) {
-      picks.axes.push_back(kIndexed);
+      at.axes.push_back(kIndexed);
       continue;
     }
-    const int64_t others = std::ssize(picks.shape);
-    picks.axes.push_back(others + (others < place ? 0 : std::ssize(common)));
-    picks.shape.push_back(shape[d]);
+    const int64_t others = std::ssize(at.shape);
+    at.axes.push_back(others + (others < place ? 0 : std::ssize(common)));
+    at.shape.push_back(shape[d]);
   }
-  const size_t after = picks.shape.size() - place;
-  picks.shape.insert(picks.shape.begin() + place, common.begin(), common.end());
-  check_shape(op, picks.shape);
-  for (Expr& index : picks.indices) {
+  const size_t after = at.shape.size() - place;
+  at.shape.insert(at.shape.begin() + place, common.begin(), common.end());
+  check_shape(op, at.shape);
+  for (Expr& index : at.indices) {
     Shape padded = index->shape;
     for (size_t i = 0; i < after; ++i) padded.push_back(1);
     index = reshape(index, std::move(padded));
   }
-  return picks;
+  return at;
 }
 
 Expr checked_index(std::string_view op, const Expr& indices, const Shape& shape, int axis,
@@ -91,16 +87,16 @@ Expr checked_index(std::string_view op, const Expr& indices, const Shape& shape,
                    {index, full({}, size, DType::Int64, index->device)});
 }
 
-Expr gather(const Expr& x, const Picks& picks) {
-  return make_node({&kGather, x->dtype, picks.shape, picks.params()}, picks.inputs({x}));
+Expr gather(const Expr& x, const GatherIndices& at) {
+  return make_node({&kGather, x->dtype, at.shape, at.attributes()}, at.inputs({x}));
 }
 
-Expr checked_gather(const Expr& x, const Picks& picks) {
-  return make_node({&kAfterCheck, x->dtype, picks.shape}, picks.inputs({gather(x, picks)}));
+Expr checked_gather(const Expr& x, const GatherIndices& at) {
+  return make_node({&kAfterCheck, x->dtype, at.shape}, at.inputs({gather(x, at)}));
 }
 
 Expr gather(const Expr& x, const Expr& indices, int axis) {
-  return gather(x, picks_along(x->shape, lay_along(indices, axis, x->rank()), axis));
+  return gather(x, indices_along(x->shape, lay_along(indices, axis, x->rank()), axis));
 }
 
 }  // namespace vj

@@ -6,23 +6,23 @@
 
 namespace vj {
 
-struct Picks {
+struct GatherIndices {
   Shape shape;    // of the picked elements
   Dims axes;      // for each axis of the array: the axis of `shape` that walks it, or kIndexed
   Exprs indices;  // for each kIndexed; they broadcast to `shape`, and are clamped
   bool distinct = false;  // no element is picked twice
 
-  // A node's inputs and params, and back. `first` is the input that its indices start at.
+  // A node's inputs and attributes, and back. `first` is the input that its indices start at.
   Exprs inputs(Exprs leading) const;
-  Dims params() const;
-  static Picks of(const Node& node, size_t first, const Shape& shape);
+  GatherAttributes attributes() const { return {axes, distinct}; }
+  static GatherIndices of(const Node& node, size_t first, const Shape& shape);
 };
 
 // `indices` has the rank of `shape`, and on each axis but `axis` its size or 1.
-Picks picks_along(const Shape& shape, const Expr& indices, int axis);
+GatherIndices indices_along(const Shape& shape, const Expr& indices, int axis);
 // NumPy's: the indices broadcast together, and their axes go in at `place` among the others.
-Picks picks_by_arrays(std::string_view op, const Shape& shape, const Dims& indexed, Exprs indices,
-                      int64_t place);
+GatherIndices indices_by_arrays(std::string_view op, const Shape& shape, const Dims& indexed,
+                                Exprs indices, int64_t place);
 
 // As int64, with negative indices counted from the end if they `wrap`. Reading what derives from
 // one that is out of range raises IndexError.
@@ -30,33 +30,35 @@ Expr checked_index(std::string_view op, const Expr& indices, const Shape& shape,
                    bool wrap = true);
 
 // gather.cpp
-Expr gather(const Expr& x, const Picks& picks);
+Expr gather(const Expr& x, const GatherIndices& at);
 // Likewise, but every index is read, and so checked, even if the result does not depend on it.
-Expr checked_gather(const Expr& x, const Picks& picks);
+Expr checked_gather(const Expr& x, const GatherIndices& at);
 
 // take.cpp. As for take_along_axis, but a vector of indices picks whole slices.
-Picks picks_to_update(std::string_view op, const Expr& x, const Expr& indices, int64_t axis);
+GatherIndices indices_to_update(std::string_view op, const Expr& x, const Expr& indices,
+                                int64_t axis);
 
 // scatter.cpp. `updates` has the picks' shape, and the dtype of `x`.
 enum class Combine : uint8_t { Add, Max, Min, Set };
 // Where an element is set twice, the last update stays.
-Expr scatter(Combine how, const Expr& x, const Picks& picks, const Expr& updates);
+Expr scatter(Combine how, const Expr& x, const GatherIndices& at, const Expr& updates);
 // Adds only where `keep` holds. Its gradient takes no notice of that.
-Expr add_where(const Expr& x, const Picks& picks, const Expr& updates, const Expr& keep);
+Expr add_where(const Expr& x, const GatherIndices& at, const Expr& updates, const Expr& keep);
 // Sets distinct elements, and only where `keep` holds.
-Expr set_where(const Expr& x, const Picks& picks, const Expr& updates, const Expr& keep);
+Expr set_where(const Expr& x, const GatherIndices& at, const Expr& updates, const Expr& keep);
 
 // spread.cpp
 // An array of `shape` in which each element is the sum of its updates, always added in one order.
 // 16-bit floats may come out as float32.
-Expr spread(const Expr& updates, const Picks& picks, const Shape& shape);
+Expr deterministic_scatter_add(const Expr& updates, const GatherIndices& at, const Shape& shape);
 
 // Likewise the product, or 1 where there are none.
-Expr spread_product(const Expr& updates, const Picks& picks, const Shape& shape);
+Expr deterministic_scatter_multiply(const Expr& updates, const GatherIndices& at,
+                                    const Shape& shape);
 
 // The picks as whole rows of a matrix, whose columns are the axes that no index varies along.
-struct PickedRows {
-  PickedRows(const Picks& picks, const Shape& shape);
+struct GatheredRows {
+  GatheredRows(const GatherIndices& at, const Shape& shape);
 
   // The picked elements as a row for each key, and an array from all its rows.
   Expr as_rows(const Expr& picked) const;
@@ -64,7 +66,7 @@ struct PickedRows {
   // The keys as a vector, and the order that sorts it.
   std::pair<Expr, Expr> ordered_keys() const;
 
-  Expr keys;          // the row of each pick; the picks' shape, but for the columns' axes
+  Expr keys;          // the row of each pick; the at' shape, but for the columns' axes
   int64_t count = 1;  // of the matrix's rows
   int64_t width = 1;
   Dims picked_order, array_order;  // the axes of each, with the columns' last

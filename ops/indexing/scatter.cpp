@@ -6,25 +6,27 @@ namespace {
 
 enum ScatterInput { kBase, kUpdates, kKeep, kFirstIndex };
 
-Picks picks_of(const Backward& b) { return Picks::of(*b.output, kFirstIndex, b[kUpdates]->shape); }
+GatherIndices indices_of(const Backward& b) {
+  return GatherIndices::of(*b.output, kFirstIndex, b[kUpdates]->shape);
+}
 
-Exprs add_gradient(const Backward& b) { return {b.seed, checked_gather(b.seed, picks_of(b))}; }
+Exprs add_gradient(const Backward& b) { return {b.seed, checked_gather(b.seed, indices_of(b))}; }
 
 Exprs set_gradient(const Backward& b) {
-  const Picks picks = picks_of(b);
-  const Expr taken = checked_gather(b.seed, picks);
-  return {set_where(b.seed, picks, full_like(taken, false), b[kKeep]), where(b[kKeep], taken, 0)};
+  const GatherIndices at = indices_of(b);
+  const Expr taken = checked_gather(b.seed, at);
+  return {set_where(b.seed, at, full_like(taken, false), b[kKeep]), where(b[kKeep], taken, 0)};
 }
 
 // An infinity that is already there only stands for nothing yet, so it takes no share of a tie.
 Exprs winners_gradient(const Backward& b) {
-  const Picks picks = picks_of(b);
-  const Expr wins = reaches(b[kUpdates], gather(b.output, picks));
-  const Expr winners = spread(cast(wins, DType::Int64), picks, b.output->shape);
+  const GatherIndices at = indices_of(b);
+  const Expr wins = reaches(b[kUpdates], gather(b.output, at));
+  const Expr winners = deterministic_scatter_add(cast(wins, DType::Int64), at, b.output->shape);
   const Expr stays =
       reaches(b[kBase], b.output) & (equal(winners, 0) | equal(unary("isinf", b[kBase]), false));
   const Expr share = b.seed / (winners + stays);
-  return {where(stays, share, 0), where(wins, gather(share, picks), 0)};
+  return {where(stays, share, 0), where(wins, gather(share, at), 0)};
 }
 
 // By Combine.
@@ -35,20 +37,20 @@ constexpr std::array<Op, 4> kScatters{{{"scatter_add", Kind::Scatter, add_gradie
 
 const Op& op_of(Combine how) { return kScatters[static_cast<size_t>(how)]; }
 
-Expr make_scatter(Combine how, const Expr& x, const Picks& picks, const Expr& updates,
+Expr make_scatter(Combine how, const Expr& x, const GatherIndices& at, const Expr& updates,
                   const Expr& keep) {
   if (updates->size() == 0) return unchanged_by(x, {updates});
-  return make_node({&op_of(how), x->dtype, x->shape, picks.params()},
-                   picks.inputs({x, updates, keep}));
+  return make_node({&op_of(how), x->dtype, x->shape, at.attributes()},
+                   at.inputs({x, updates, keep}));
 }
 
 // Whether each update is the last for its element.
-Expr is_last(const Picks& picks, const Shape& shape) {
-  const PickedRows rows(picks, shape);
+Expr is_last(const GatherIndices& at, const Shape& shape) {
+  const GatheredRows rows(at, shape);
   const Expr& keys = rows.keys;
   const DType dtype = index_type(keys->size());
   const Expr turns = cast(reshape(iota(keys->size(), keys->device), keys->shape), dtype);
-  const Picks by_key{keys->shape, {kIndexed}, {keys}};
+  const GatherIndices by_key{keys->shape, {kIndexed}, {keys}};
   const Expr latest =
       scatter(Combine::Max, full({rows.count}, false, dtype, keys->device), by_key, turns);
   return equal(gather(latest, by_key), turns);
@@ -56,24 +58,24 @@ Expr is_last(const Picks& picks, const Shape& shape) {
 
 }  // namespace
 
-Expr scatter(Combine how, const Expr& x, const Picks& picks, const Expr& updates) {
+Expr scatter(Combine how, const Expr& x, const GatherIndices& at, const Expr& updates) {
   const Expr always = full({}, true, DType::Bool, x->device);
   if (how == Combine::Set) {
-    const bool clash = !picks.distinct && updates->size() > 0;
-    return set_where(x, picks, updates, clash ? is_last(picks, x->shape) : always);
+    const bool clash = !at.distinct && updates->size() > 0;
+    return set_where(x, at, updates, clash ? is_last(at, x->shape) : always);
   }
   refuse_fp8(op_of(how).name, x->dtype);
   if (how != Combine::Add) refuse_complex(op_of(how).name, x->dtype);
   const DType dtype = word_type(x->dtype);
-  return cast(make_scatter(how, cast(x, dtype), picks, cast(updates, dtype), always), x->dtype);
+  return cast(make_scatter(how, cast(x, dtype), at, cast(updates, dtype), always), x->dtype);
 }
 
-Expr add_where(const Expr& x, const Picks& picks, const Expr& updates, const Expr& keep) {
-  return make_scatter(Combine::Add, x, picks, updates, keep);
+Expr add_where(const Expr& x, const GatherIndices& at, const Expr& updates, const Expr& keep) {
+  return make_scatter(Combine::Add, x, at, updates, keep);
 }
 
-Expr set_where(const Expr& x, const Picks& picks, const Expr& updates, const Expr& keep) {
-  return make_scatter(Combine::Set, x, picks, updates, keep);
+Expr set_where(const Expr& x, const GatherIndices& at, const Expr& updates, const Expr& keep) {
+  return make_scatter(Combine::Set, x, at, updates, keep);
 }
 
 }  // namespace vj

@@ -50,12 +50,13 @@ Launches lower_runs(const CallSite& site) {
 }
 
 constexpr Op kAddRuns{"add_runs", Kind::Call, nullptr, {}, 1, lower_runs};
-constexpr Op kSpread{"take_gradient", Kind::Composite, [](const Backward& b) {
-                       return Exprs{checked_gather(b.seed, Picks::of(*b.output, 1, b[0]->shape))};
-                     }};
+constexpr Op kDeterministicAdd{
+    "take_gradient", Kind::Composite, [](const Backward& b) {
+      return Exprs{checked_gather(b.seed, GatherIndices::of(*b.output, 1, b[0]->shape))};
+    }};
 
-Expr add_runs(const Expr& updates, const Picks& picks, const Shape& shape) {
-  const PickedRows picked(picks, shape);
+Expr add_runs(const Expr& updates, const GatherIndices& at, const Shape& shape) {
+  const GatheredRows picked(at, shape);
   const auto [keys, order] = picked.ordered_keys();
   return picked.from_rows(
       call({&kAddRuns, arithmetic_type(updates->dtype), {picked.count, picked.width}},
@@ -65,20 +66,20 @@ Expr add_runs(const Expr& updates, const Picks& picks, const Shape& shape) {
 
 }  // namespace
 
-PickedRows::PickedRows(const Picks& picks, const Shape& shape) {
-  const auto rank = std::ssize(picks.shape);
+GatheredRows::GatheredRows(const GatherIndices& at, const Shape& shape) {
+  const auto rank = std::ssize(at.shape);
   const auto is_column = [&](int64_t axis) {
     const auto varies = [&](const Expr& index) {
       return std::ssize(index->shape) >= rank - axis && index->shape.end()[axis - rank] != 1;
     };
-    return axis != kIndexed && std::none_of(picks.indices.begin(), picks.indices.end(), varies);
+    return axis != kIndexed && std::none_of(at.indices.begin(), at.indices.end(), varies);
   };
-  const Device device = picks.indices.front()->device;
-  Shape keyed = picks.shape;
+  const Device device = at.indices.front()->device;
+  Shape keyed = at.shape;
   Dims columns;
-  auto index = picks.indices.begin();
+  auto index = at.indices.begin();
   for (int64_t d = 0; d < std::ssize(shape); ++d) {
-    const int64_t axis = picks.axes[d];
+    const int64_t axis = at.axes[d];
     if (is_column(axis)) {
       columns.push_back(d);
       width *= std::exchange(keyed[axis], 1);
@@ -96,16 +97,16 @@ PickedRows::PickedRows(const Picks& picks, const Shape& shape) {
   picked_order = all_axes(rank);
   for (const int64_t d : columns) {
     array_order.push_back(d);
-    const auto at = std::find(picked_order.begin(), picked_order.end(), picks.axes[d]);
-    std::rotate(at, at + 1, picked_order.end());
+    const auto found = std::find(picked_order.begin(), picked_order.end(), at.axes[d]);
+    std::rotate(found, found + 1, picked_order.end());
   }
 }
 
-Expr PickedRows::as_rows(const Expr& picked) const {
+Expr GatheredRows::as_rows(const Expr& picked) const {
   return reshape(permute(picked, picked_order), {keys->size(), width});
 }
 
-Expr PickedRows::from_rows(const Expr& rows, const Shape& shape) const {
+Expr GatheredRows::from_rows(const Expr& rows, const Shape& shape) const {
   Shape arranged;
   Dims back(shape.size());
   for (const int64_t axis : array_order) {
@@ -115,14 +116,15 @@ Expr PickedRows::from_rows(const Expr& rows, const Shape& shape) const {
   return permute(reshape(rows, std::move(arranged)), std::move(back));
 }
 
-std::pair<Expr, Expr> PickedRows::ordered_keys() const {
+std::pair<Expr, Expr> GatheredRows::ordered_keys() const {
   const Expr flat = cast(flatten(keys), index_type(count));
   return {flat, order_of(flat, static_cast<int>(std::bit_width<uint64_t>(count - 1)))};
 }
 
 // A scan never divides, so every derivative is right at zeros.
-Expr spread_product(const Expr& updates, const Picks& picks, const Shape& shape) {
-  const PickedRows picked(picks, shape);
+Expr deterministic_scatter_multiply(const Expr& updates, const GatherIndices& at,
+                                    const Shape& shape) {
+  const GatheredRows picked(at, shape);
   const auto [unsorted, order] = picked.ordered_keys();
   const Expr keys = gather(unsorted, order, 0);
   const auto join = [](const Exprs& x, const Exprs& y) {
@@ -136,12 +138,12 @@ Expr spread_product(const Expr& updates, const Picks& picks, const Shape& shape)
   return picked.from_rows(where(found, gather(products, last, 0), true), shape);
 }
 
-Expr spread(const Expr& updates, const Picks& picks, const Shape& shape) {
+Expr deterministic_scatter_add(const Expr& updates, const GatherIndices& at, const Shape& shape) {
   const Expr zeros = full(shape, false, updates->dtype, updates->device);
-  if (picks.distinct || updates->size() == 0) return scatter(Combine::Set, zeros, picks, updates);
-  if (!is_inexact(updates->dtype)) return scatter(Combine::Add, zeros, picks, updates);
-  return composite(kSpread, picks.inputs({updates}), picks.params(),
-                   [&] { return add_runs(updates, picks, shape); });
+  if (at.distinct || updates->size() == 0) return scatter(Combine::Set, zeros, at, updates);
+  if (!is_inexact(updates->dtype)) return scatter(Combine::Add, zeros, at, updates);
+  return composite(kDeterministicAdd, at.inputs({updates}), at.attributes(),
+                   [&] { return add_runs(updates, at, shape); });
 }
 
 }  // namespace vj

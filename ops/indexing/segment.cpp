@@ -5,6 +5,12 @@
 namespace vj {
 namespace {
 
+struct SegmentAttributes {
+  int64_t count;
+
+  VJ_ATTRIBUTES(count)
+};
+
 struct Segments {
   Segments(std::string_view op, const Expr& data, const Expr& ids, int64_t count)
       : shape(data->shape) {
@@ -16,17 +22,17 @@ struct Segments {
     }
     shape[0] = count;
     check_shape(op, shape);
-    picks =
-        picks_along(shape, lay_along(checked_index(op, ids, shape, 0, false), 0, shape.size()), 0);
+    at = indices_along(shape, lay_along(checked_index(op, ids, shape, 0, false), 0, shape.size()),
+                       0);
   }
 
   Expr extreme(Combine how, const Expr& data) const {
     const Scalar identity = how == Combine::Max ? lowest(data->dtype) : highest(data->dtype);
-    return scatter(how, full(shape, identity, data->dtype, data->device), picks, data);
+    return scatter(how, full(shape, identity, data->dtype, data->device), at, data);
   }
 
   Shape shape;  // of the result
-  Picks picks;
+  GatherIndices at;
 };
 
 Expr segment_extreme(std::string_view op, Combine how, const Expr& data, const Expr& ids,
@@ -47,7 +53,8 @@ Exprs segment_softmax_gradient(const Backward& b) {
   const Expr which = iota(3, y->device), weights = reshape(y, shape);
   const Expr terms = where(less(which, 2), reshape(g, shape), 1) *
                      where(less(0, which) & less(kLeading, weights), 0, weights);
-  const Expr sums = gather(segment_sum(terms, ids, b.output->params[0]), ids, 0);
+  const Expr sums =
+      gather(segment_sum(terms, ids, b.attributes<SegmentAttributes>().count), ids, 0);
   const auto total = [&](int64_t k) { return reshape(slice(sums, last, k, 1), y->shape); };
   return {y * where(less(kLeading, y), g * total(2) - total(1), g - total(0))};
 }
@@ -59,7 +66,7 @@ constexpr Op kSegmentSoftmax{"segment_softmax", Kind::Composite, segment_softmax
 Expr segment_sum(const Expr& data, const Expr& ids, int64_t count) {
   const Segments segments("segment_sum", data, ids, count);
   const DType dtype = is_inexact(data->dtype) ? data->dtype : total_type(data->dtype);
-  return cast(spread(cast(data, dtype), segments.picks, segments.shape), dtype);
+  return cast(deterministic_scatter_add(cast(data, dtype), segments.at, segments.shape), dtype);
 }
 
 Expr segment_max(const Expr& data, const Expr& ids, int64_t count) {
@@ -74,11 +81,12 @@ Expr segment_softmax(const Expr& data, const Expr& ids, int64_t count) {
   const DType dtype = real_type("segment_softmax", data->dtype);
   const Expr wide = cast(data, word_type(data->dtype));
   const auto compute = [&] {
-    const Expr peaks = gather(segments.extreme(Combine::Max, wide), segments.picks);
+    const Expr peaks = gather(segments.extreme(Combine::Max, wide), segments.at);
     const Expr weights = unary("exp", below_peak(wide, peaks, arithmetic_type(dtype)));
-    return weights / gather(spread(weights, segments.picks, segments.shape), segments.picks);
+    return weights /
+           gather(deterministic_scatter_add(weights, segments.at, segments.shape), segments.at);
   };
-  return cast(composite(kSegmentSoftmax, {wide, ids}, {count}, compute), dtype);
+  return cast(composite(kSegmentSoftmax, {wide, ids}, SegmentAttributes{count}, compute), dtype);
 }
 
 }  // namespace vj

@@ -6,7 +6,7 @@ namespace vj {
 namespace {
 
 // Broadcasts `x` to fit the indices, on the axes other than `axis`.
-Picks fit_along(std::string_view op, Expr& x, const Expr& indices, int axis) {
+GatherIndices fit_along(std::string_view op, Expr& x, const Expr& indices, int axis) {
   Shape shape = x->shape;
   bool fits = indices->rank() == x->rank();
   for (int d = 0; fits && d < std::ssize(shape); ++d) {
@@ -21,7 +21,7 @@ Picks fit_along(std::string_view op, Expr& x, const Expr& indices, int axis) {
   }
   const Expr index = checked_index(op, indices, x->shape, axis);
   x = broadcast_to(x, shape);
-  return picks_along(shape, index, axis);
+  return indices_along(shape, index, axis);
 }
 
 }  // namespace
@@ -29,25 +29,26 @@ Picks fit_along(std::string_view op, Expr& x, const Expr& indices, int axis) {
 Expr take(const Expr& x, const Expr& indices, int64_t axis) {
   const int along = normalize_axis("take", axis, x->rank());
   const Expr index = checked_index("take", indices, x->shape, along);
-  return checked_gather(x, picks_by_arrays("take", x->shape, {along}, {index}, along));
+  return checked_gather(x, indices_by_arrays("take", x->shape, {along}, {index}, along));
 }
 
 Expr take_along_axis(Expr x, const Expr& indices, int64_t axis) {
   constexpr std::string_view kOp = "take_along_axis";
-  const Picks picks = fit_along(kOp, x, indices, normalize_axis(kOp, axis, x->rank()));
-  return checked_gather(x, picks);
+  const GatherIndices at = fit_along(kOp, x, indices, normalize_axis(kOp, axis, x->rank()));
+  return checked_gather(x, at);
 }
 
-Picks picks_to_update(std::string_view op, const Expr& x, const Expr& indices, int64_t axis) {
+GatherIndices indices_to_update(std::string_view op, const Expr& x, const Expr& indices,
+                                int64_t axis) {
   const int along = normalize_axis(op, axis, x->rank());
   Expr fitted = x;
-  Picks picks = fit_along(
+  GatherIndices at = fit_along(
       op, fitted, indices->rank() == 1 ? lay_along(indices, along, x->rank()) : indices, along);
   if (fitted->shape != x->shape) {
     fail(ErrorKind::Value, "{}: indices {} are larger than x {} on an axis other than {}", op,
          to_string(indices->shape), to_string(x->shape), along);
   }
-  return picks;
+  return at;
 }
 
 Expr flat_nonzero(std::string_view op, const Expr& x) {

@@ -47,7 +47,13 @@ Expr through_softmax(const Expr& weights, const Expr& seed) {
 constexpr Op kWeights{"softmax", Kind::Composite,
                       [](const Backward& b) { return Exprs{through_softmax(b.output, b.seed)}; }};
 
-// The inputs are the scores, their weights, those after dropout, the values and, if params[0], the
+struct MixAttributes {
+  bool has_dropout;
+
+  VJ_ATTRIBUTES(has_dropout)
+};
+
+// The inputs are the scores, their weights, those after dropout, the values and, with dropout, the
 // dropout mask. The gradient goes straight to the scores, since that for the weights may be beyond
 // the range of float16.
 Exprs mix_gradient(const Backward& b) {
@@ -56,7 +62,8 @@ Exprs mix_gradient(const Backward& b) {
   if (b.wanted[0]) {
     const DType dtype = values->dtype == DType::Float16 ? DType::Float32 : values->dtype;
     const Expr g = by_head(b.seed, transposed(values), dtype);
-    gradients[0] = through_softmax(b[1], b.output->params[0] != 0 ? where(b[4], g, 0) : g);
+    gradients[0] =
+        through_softmax(b[1], b.attributes<MixAttributes>().has_dropout ? where(b[4], g, 0) : g);
   }
   if (b.wanted[3])
     gradients[3] = matmul(transposed(grouped(used, values)), grouped(b.seed, values));
@@ -83,7 +90,7 @@ Expr attention(const Expr& q, const Expr& k, const Expr& v, const Operand& scale
   const Expr used = masks.kept ? where(masks.kept, weights, 0) : weights;
   Exprs arguments{scores, weights, used, v};
   if (masks.kept) arguments.push_back(masks.kept);
-  return composite(kMix, std::move(arguments), {masks.kept ? 1 : 0},
+  return composite(kMix, std::move(arguments), MixAttributes{bool{masks.kept}},
                    [&] { return by_head(used, v, v->dtype); });
 }
 

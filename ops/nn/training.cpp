@@ -59,7 +59,7 @@ Expr faulted(const Exprs& xs, int64_t owner, bool ends_step) {
   const ScopedMode mode(grad_enabled, false);
   Exprs inputs{full({}, owner, DType::Int64, xs.at(0)->device)};
   inputs.insert(inputs.end(), xs.begin(), xs.end());
-  return call({&kFaulted, DType::Bool, {}, {ends_step ? 1 : 0}}, std::move(inputs));
+  return call({&kFaulted, DType::Bool, {}, FaultTestAttributes{ends_step}}, std::move(inputs));
 }
 
 Expr unless(const Expr& skips, const Expr& old, const Expr& next) {

@@ -35,17 +35,21 @@ struct Rows {
   Expr offsets, drift;  // the values are their difference, which is known a pass later
 };
 
-// A node's inputs are x, eps, and then those of these that its params say it has.
-enum Optional : uint8_t { kFloor, kWeight, kBias };
+// A node's inputs are x, eps, and then those of these that it has.
+struct NormAttributes {
+  bool has_floor, has_weight, has_bias;
+
+  VJ_ATTRIBUTES(has_floor, has_weight, has_bias)
+};
 
 Exprs norm_gradient(const Backward& b, bool centres) {
-  const auto has = [&](Optional input) { return b.output->params[input] != 0; };
-  const size_t weight = has(kFloor) ? 3 : 2;
+  const auto [has_floor, has_weight, has_bias] = b.attributes<NormAttributes>();
+  const size_t weight = has_floor ? 3 : 2;
   const DType dtype = b[1]->dtype;
-  const Rows rows(b[0], b[1], has(kFloor) ? b[2] : Expr{}, centres);
+  const Rows rows(b[0], b[1], has_floor ? b[2] : Expr{}, centres);
   const Expr seed = cast(b.seed, dtype);
   const Expr unit = rows.values * rows.factor;
-  Expr g = has(kWeight) ? seed * cast(b[weight], dtype) : seed;
+  Expr g = has_weight ? seed * cast(b[weight], dtype) : seed;
   Expr overlap = rows.mean(g * rows.offsets);
   if (centres) {
     const Expr level = rows.mean(g);
@@ -54,8 +58,8 @@ Exprs norm_gradient(const Backward& b, bool centres) {
   }
   Exprs gradients(weight);
   gradients[0] = (g - unit * (overlap * rows.factor)) * scaled(rows.factor, rows.scale);
-  if (has(kWeight)) gradients.push_back(seed * unit);
-  if (has(kBias)) gradients.push_back(seed);
+  if (has_weight) gradients.push_back(seed * unit);
+  if (has_bias) gradients.push_back(seed);
   return gradients;
 }
 
@@ -97,12 +101,13 @@ Expr normalized(const Op& op, const Expr& x, const Expr& weight, const Expr& bia
   for (const Expr* argument : {&x, &epsilon, &floor, &weight, &bias}) {
     if (*argument) arguments.push_back(*argument);
   }
-  return composite(op, std::move(arguments), {floor ? 1 : 0, weight ? 1 : 0, bias ? 1 : 0}, [&] {
-    const Rows rows(x, epsilon, floor, &op == &kLayerNorm);
-    const Expr unit = rows.values * rows.factor;
-    const Expr y = weight ? unit * weight : unit;
-    return cast(bias ? y + bias : y, dtype);
-  });
+  return composite(op, std::move(arguments), NormAttributes{bool{floor}, bool{weight}, bool{bias}},
+                   [&] {
+                     const Rows rows(x, epsilon, floor, &op == &kLayerNorm);
+                     const Expr unit = rows.values * rows.factor;
+                     const Expr y = weight ? unit * weight : unit;
+                     return cast(bias ? y + bias : y, dtype);
+                   });
 }
 
 }  // namespace

@@ -11,14 +11,17 @@ namespace {
 // difference cancels, and the second restores what the other classes add.
 Exprs softmax_gradient(const Backward& b) {
   const Expr y = widen(b.output);
-  const auto centred = [&](const Expr& g) { return g - sum(g * y, along(b.output->params[0])); };
+  const auto centred = [&](const Expr& g) {
+    return g - sum(g * y, along(b.attributes<AxisAttributes>().axis));
+  };
   return {y * centred(centred(widen(b.seed)))};
 }
 
 // g - p * sum(g), with a class's own seed apart, since 1 - p cancels.
 Exprs log_softmax_gradient(const Backward& b) {
   const Expr g = widen(b.seed), y = widen(b.output);
-  return {unary("exp", y) * (g - sum(g, along(b.output->params[0]))) - g * unary("expm1", y)};
+  return {unary("exp", y) * (g - sum(g, along(b.attributes<AxisAttributes>().axis))) -
+          g * unary("expm1", y)};
 }
 
 Exprs total_gradient(const Backward& b) { return {broadcast_to(b.seed, b[0]->shape)}; }
@@ -46,7 +49,7 @@ template <class F>
 Expr normalize(const Op& op, const Expr& x, int64_t axis, F finish) {
   const DType dtype = real_type(op.name, x->dtype);
   axis = normalize_axis(op.name, axis, x->rank());
-  return composite(op, {x}, {axis}, [&] {
+  return composite(op, {x}, AxisAttributes{axis}, [&] {
     if (x->size() == 0) return cast(x, dtype);
     const Reduction r(op.name, x, along(axis));
     const Expr wide = cast(x, word_type(x->dtype));

@@ -16,6 +16,12 @@ constexpr int64_t kMaxDepthOnCpu = 1 << 14, kMaxDepthOnGpu = 1 << 17;
 constexpr int64_t kMinPartDepth = 4096;
 constexpr int64_t kOperandPerPartial = 64;  // elements read for each partial sum that is stored
 
+struct MatmulAttributes {
+  SeedRange seed_range;
+
+  VJ_ATTRIBUTES(seed_range)
+};
+
 // How BLAS can read an operand of shape (batch, rows, columns), if it can.
 std::optional<Gemm::Operand> describe(const Shape& shape, const Dims& strides) {
   const int64_t batch_stride = shape[0] == 1 ? 0 : strides[0];
@@ -55,9 +61,9 @@ bool is_transpose(const Node& operand) {
   constexpr int kMaxSteps = 8;  // enough for the reshapes, broadcast and casts that matmul adds
   const Node* node = &operand;
   for (int step = 0; step < kMaxSteps && node->rank() >= 2 && node->inputs.size() == 1; ++step) {
-    if (node->kind() == Kind::View && !node->params.empty()) {
-      const auto strides = node->params.begin() + std::ssize(node->shape);  // the last
-      if (strides[0] != 1) return strides[-1] == 1;
+    if (node->kind() == Kind::View && !node->keeps_positions()) {
+      const Dims strides = view_map(*node).strides;
+      if (strides.back() != 1) return strides.end()[-2] == 1;
     } else if (node->kind() != Kind::View && node->kind() != Kind::Elementwise) {
       break;
     }
@@ -91,7 +97,7 @@ Expr product(const Factor& a, const Factor& b, DType dtype, SeedRange range);
 
 // Each gradient lies in memory as its operand does, so that what follows need not turn it.
 Exprs matmul_gradient(const Backward& b) {
-  const auto range = static_cast<SeedRange>(b.output->params[0]);
+  const auto range = b.attributes<MatmulAttributes>().seed_range;
   const DType narrower = size_of(b[0]->dtype) < size_of(b[1]->dtype) ? b[0]->dtype : b[1]->dtype;
   const Factor seed = factor(b.seed, narrower, range);
   const auto other = [&](int i) { return factor(transposed(conj(b[i])), narrower, range); };
@@ -104,7 +110,7 @@ Exprs matmul_gradient(const Backward& b) {
           b.wanted[1] ? gradient(1, other(0), seed) : Expr{}};
 }
 
-// params[0] is the SeedRange. The second is for any product that is more than one plain call.
+// The second is for any product that is more than one plain call.
 constexpr Op kMatmul{"matmul", Kind::Call, matmul_gradient, {}, 1, lower, accepts};
 constexpr Op kComposedMatmul{"matmul", Kind::Composite, matmul_gradient};
 
@@ -113,8 +119,8 @@ Expr gemm(const Expr& a, const Expr& b, DType dtype) {
   const bool cuda = a->device.is_cuda();
   const DType computed = cuda ? dtype : arithmetic_type(dtype);
   const Shape shape{a->shape[0], a->shape[1], b->shape[2]};
-  const Dims params{static_cast<int64_t>(SeedRange::Scaled)};
-  return cast(call({&kMatmul, computed, shape, params}, {cuda ? a : widen(a), cuda ? b : widen(b)}),
+  return cast(call({&kMatmul, computed, shape, MatmulAttributes{SeedRange::Scaled}},
+                   {cuda ? a : widen(a), cuda ? b : widen(b)}),
               dtype);
 }
 
@@ -158,7 +164,7 @@ Expr product(const Factor& a, const Factor& b, DType dtype, SeedRange range) {
   const std::optional<int64_t> depth = part_depth(a.rounded, b.rounded);
   if (!depth && a.exact->dtype == dtype && b.exact->dtype == dtype)
     return gemm(a.exact, b.exact, dtype);
-  return composite(kComposedMatmul, {a.exact, b.exact}, {static_cast<int64_t>(range)}, [&] {
+  return composite(kComposedMatmul, {a.exact, b.exact}, MatmulAttributes{range}, [&] {
     Expr y = depth ? sum_of_parts(a.rounded, b.rounded, *depth)
                    : gemm(a.rounded, b.rounded, a.scale || b.scale ? DType::Float32 : dtype);
     if (a.scale) y = y * a.scale;

@@ -42,7 +42,7 @@ Expr draw(std::string_view name, const Op& op, DType dtype, const Shape& shape, 
   const auto [stream, seed] = next_stream(device);
   Exprs inputs{reshape(iota(element_count(shape), device), shape), stream, seed};
   if (bound) inputs.push_back(bound);
-  return make_node({&op, dtype, shape, {static_cast<int64_t>(DType::UInt64)}}, inputs);
+  return make_node({&op, dtype, shape, ElementwiseAttributes{DType::UInt64}}, inputs);
 }
 
 void check_float(std::string_view op, DType dtype) {

@@ -36,30 +36,30 @@ struct Extended {
   Expr value() const { return binary("ldexp", mantissa, exponent); }
 };
 
-// The product of the factors that the course meets before each.
-Extended products_before(const Expr& x, const Course& course) {
+// The product of the factors that the direction meets before each.
+Extended products_before(const Expr& x, const ScanAxis& direction) {
   const auto join = [](const Exprs& earlier, const Exprs& later) {
     const Extended both = Extended{earlier[0], earlier[1]}.times({later[0], later[1]});
     return Exprs{both.mantissa, both.exponent};
   };
-  const Extended factors = Extended::of(course.delay(x, 1, true));
-  const Exprs found =
-      associative_scan(join, {factors.mantissa, factors.exponent}, course.axis, course.reverse);
+  const Extended factors = Extended::of(direction.delay(x, 1, true));
+  const Exprs found = associative_scan(join, {factors.mantissa, factors.exponent}, direction.axis,
+                                       direction.reverse);
   return {found[0], found[1]};
 }
 
-// Solves total[i] = seed[i] + x[i + 1] * total[i + 1], where i + 1 is next on the course.
-Extended totals_onwards(const Expr& x, const Expr& seed, const Course& course) {
+// Solves total[i] = seed[i] + x[i + 1] * total[i + 1], where i + 1 is next on the direction.
+Extended totals_onwards(const Expr& x, const Expr& seed, const ScanAxis& direction) {
   const auto join = [](const Exprs& later, const Exprs& own) {
     const Extended factor{own[0], own[1]};
     const Extended product = factor.times({later[0], later[1]});
     const Extended total = factor.weighted({later[2], later[3]}).plus({own[2], own[3]});
     return Exprs{product.mantissa, product.exponent, total.mantissa, total.exponent};
   };
-  const Extended next = Extended::of(course.back().delay(x, 1, true)), own = Extended::of(seed);
+  const Extended next = Extended::of(direction.back().delay(x, 1, true)), own = Extended::of(seed);
   const Exprs found =
       associative_scan(join, {next.mantissa, next.exponent, own.mantissa, own.exponent},
-                       course.axis, !course.reverse);
+                       direction.axis, !direction.reverse);
   return {found[2], found[3]};
 }
 
@@ -86,20 +86,22 @@ Expr product_by_halving(Expr x, const Dims& axes) {
   return x;
 }
 
-Expr products_by_doubling(Expr x, const Course& course) {
-  if (course.exclusive) x = course.delay(x, 1, true);
-  for (int64_t steps = 1; steps < x->shape[course.axis]; steps *= 2)
-    x = x * course.delay(x, steps, true);
+Expr products_by_doubling(Expr x, const ScanAxis& direction) {
+  if (direction.exclusive) x = direction.delay(x, 1, true);
+  for (int64_t steps = 1; steps < x->shape[direction.axis]; steps *= 2)
+    x = x * direction.delay(x, steps, true);
   return x;
 }
 
 Exprs product_second_gradient(const Backward& b) {
-  return second_gradient(b, [&](const Expr& x) { return product_by_halving(x, b.output->params); });
+  return second_gradient(b, [&](const Expr& x) {
+    return product_by_halving(x, b.attributes<ReduceAttributes>().axes);
+  });
 }
 
 Exprs running_second_gradient(const Backward& b) {
   return second_gradient(
-      b, [&](const Expr& x) { return products_by_doubling(x, Course::of(*b.output)); });
+      b, [&](const Expr& x) { return products_by_doubling(x, b.attributes<ScanAxis>()); });
 }
 
 constexpr Op kProductGradient{"prod_gradient", Kind::Composite, product_second_gradient};
@@ -108,7 +110,7 @@ constexpr Op kRunningGradient{"cumprod_gradient", Kind::Composite, running_secon
 }  // namespace
 
 Expr product_gradient(const Expr& x, const Expr& seed, const Dims& axes) {
-  return composite(kProductGradient, {x, seed}, axes, [&] {
+  return composite(kProductGradient, {x, seed}, ReduceAttributes{axes}, [&] {
     if (x->size() == 0) return x;
     // The axes are brought together, in the place of the first.
     Dims order = all_axes(x->rank()), back(x->rank());
@@ -120,19 +122,19 @@ Expr product_gradient(const Expr& x, const Expr& seed, const Dims& axes) {
     Shape merged = weight->shape;
     merged[axis] = x->size() / seed->size();
     const Expr factors = reshape(moved, std::move(merged));
-    const Course course{axis, false, false};
+    const ScanAxis direction{axis, false, false};
     const Extended others =
-        products_before(factors, course).times(products_before(factors, course.back()));
+        products_before(factors, direction).times(products_before(factors, direction.back()));
     return permute(reshape(others.weighted(Extended::of(weight)).value(), moved->shape), back);
   });
 }
 
-Expr running_product_gradient(const Expr& x, const Expr& seed, const Course& course) {
-  return composite(kRunningGradient, {x, seed}, course.params(), [&] {
+Expr running_product_gradient(const Expr& x, const Expr& seed, const ScanAxis& direction) {
+  return composite(kRunningGradient, {x, seed}, direction, [&] {
     const Expr factors = conj(x);
-    const Expr inclusive = course.exclusive ? course.back().delay(seed, 1, false) : seed;
-    return products_before(factors, course)
-        .weighted(totals_onwards(factors, inclusive, course))
+    const Expr inclusive = direction.exclusive ? direction.back().delay(seed, 1, false) : seed;
+    return products_before(factors, direction)
+        .weighted(totals_onwards(factors, inclusive, direction))
         .value();
   });
 }

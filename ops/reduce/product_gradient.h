@@ -9,7 +9,7 @@ namespace vj {
 // For the factors `x`. The seed has the axes, which are sorted, with size 1.
 Expr product_gradient(const Expr& x, const Expr& seed, const Dims& axes);
 
-Expr running_product_gradient(const Expr& x, const Expr& seed, const Course& course);
+Expr running_product_gradient(const Expr& x, const Expr& seed, const ScanAxis& direction);
 
 // The type that products of `dtype` are accumulated in. A parallel product multiplies factors that
 // lie far apart, which may overflow where no product of neighbours does.

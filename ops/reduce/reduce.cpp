@@ -5,7 +5,7 @@
 namespace vj {
 namespace {
 
-Over same_axes(const Backward& b) { return {b.output->params, true}; }
+Over same_axes(const Backward& b) { return {b.attributes<ReduceAttributes>().axes, true}; }
 
 Exprs extreme_gradient(const Backward& b) {
   const Expr winners = reaches(b[0], b.output);
@@ -13,7 +13,7 @@ Exprs extreme_gradient(const Backward& b) {
 }
 
 Exprs prod_gradient(const Backward& b) {
-  return {product_gradient(b[0], b.seed, b.output->params)};
+  return {product_gradient(b[0], b.seed, b.attributes<ReduceAttributes>().axes)};
 }
 
 constexpr Op kSum{"sum", Kind::Reduce,
@@ -62,7 +62,9 @@ Expr prod(const Expr& x, const Over& over) {
   const auto compute = [&] {
     return cast(r.apply(kProduct, cast(x, product_type(x->dtype)), true), factors->dtype);
   };
-  const Expr y = r.count == 1 ? factors : composite(kWideProduct, {factors}, r.axes, compute);
+  const Expr y = r.count == 1
+                     ? factors
+                     : composite(kWideProduct, {factors}, ReduceAttributes{r.axes}, compute);
   return r.finish(y, is_float(x->dtype) ? x->dtype : y->dtype);
 }
 

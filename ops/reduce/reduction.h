@@ -22,7 +22,7 @@ struct Reduction {
   // `x` must be in a type that the monoid accumulates in. These keep the axes.
   Expr apply(const Op& monoid, const Expr& x, const Scalar& identity = false) const {
     if (count == 0) return constant_of({x}, kept, identity, x->dtype);
-    return count == 1 ? x : make_node({&monoid, x->dtype, kept, axes}, {x});
+    return count == 1 ? x : make_node({&monoid, x->dtype, kept, ReduceAttributes{axes}}, {x});
   }
   Expr sum(const Expr& x) const;
   Expr max(const Expr& x) const;  // of no element, 0

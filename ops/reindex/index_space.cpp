@@ -259,28 +259,27 @@ Expr IndexSpace::inside(const Terms& indices, const Shape& shape) const {
 }
 
 Expr IndexSpace::view(const Expr& x, const Layout& map) const {
-  Dims params = map.strides;
-  params.insert(params.begin(), map.offset);
-  return make_node({&kWindow, x->dtype, shape_along(map), std::move(params)}, {x});
+  return make_node({&kWindow, x->dtype, shape_along(map), ViewAttributes{map.offset, map.strides}},
+                   {x});
 }
 
-Picks IndexSpace::picks(const Terms& indices, const Shape& shape) const {
-  Picks picks{Shape(shape_.size(), 1)};
+GatherIndices IndexSpace::at(const Terms& indices, const Shape& shape) const {
+  GatherIndices at{Shape(shape_.size(), 1)};
   for (size_t d = 0; d < shape.size(); ++d) {
     const Term& index = indices[d];
     const Dims& steps = index.map.strides;
     const int64_t axis = std::ranges::find(steps, 1) - steps.begin();
     const bool walks = !index.array && axis < std::ssize(steps) && shape_[axis] == shape[d] &&
                        index.low == 0 && index.high == shape[d] - 1 &&
-                       std::ranges::count(picks.axes, axis) == 0;
+                       std::ranges::count(at.axes, axis) == 0;
     // Something must be indexed, even if the array is walked whole.
-    const bool is_last_chance = d + 1 == shape.size() && picks.indices.empty();
-    picks.axes.push_back(walks && !is_last_chance ? axis : kIndexed);
+    const bool is_last_chance = d + 1 == shape.size() && at.indices.empty();
+    at.axes.push_back(walks && !is_last_chance ? axis : kIndexed);
     const Expr values = numbers(index, type_for(index));
-    if (picks.axes.back() == kIndexed) picks.indices.push_back(values);
-    picks.shape = broadcast_shapes("reindex", picks.shape, values->shape);
+    if (at.axes.back() == kIndexed) at.indices.push_back(values);
+    at.shape = broadcast_shapes("reindex", at.shape, values->shape);
   }
-  return picks;
+  return at;
 }
 
 Expr IndexSpace::read(const Expr& x, const Terms& indices, bool once) const {
@@ -292,8 +291,8 @@ Expr IndexSpace::read(const Expr& x, const Terms& indices, bool once) const {
     position = fits ? affine_term(1, *position, strides[d], indices[d]) : std::nullopt;
   }
   if (position) return view(x, position->map);
-  const Picks picked = picks(indices, x->shape);
-  return make_node({once ? &kLookUpOnce : &kLookUp, x->dtype, picked.shape, picked.params()},
+  const GatherIndices picked = at(indices, x->shape);
+  return make_node({once ? &kLookUpOnce : &kLookUp, x->dtype, picked.shape, picked.attributes()},
                    picked.inputs({x}));
 }
 

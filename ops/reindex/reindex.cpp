@@ -9,6 +9,12 @@ struct IndexMap {
   std::vector<IndexProgram> indexes, conditions;
 };
 
+struct ReindexAttributes {
+  int64_t extras;
+
+  VJ_ATTRIBUTES(extras)
+};
+
 // The map, with the arrays that it reads. A node has the one attached, and the others as arguments.
 struct Mapping {
   std::shared_ptr<const IndexMap> map;
@@ -16,7 +22,8 @@ struct Mapping {
 
   static Mapping of(const Backward& b) {
     Mapping mapping{std::static_pointer_cast<const IndexMap>(b.output->attachment), {}};
-    for (int64_t i = 1; i <= b.output->params[0]; ++i) mapping.extras.push_back(b[i]);
+    for (int64_t i = 1; i <= b.attributes<ReindexAttributes>().extras; ++i)
+      mapping.extras.push_back(b[i]);
     return mapping;
   }
 
@@ -24,7 +31,7 @@ struct Mapping {
   Expr wrap(const Op& op, const Expr& array, F compute) const {
     Exprs arguments = extras;
     arguments.insert(arguments.begin(), array);
-    Expr node = composite(op, std::move(arguments), {std::ssize(extras)}, compute);
+    Expr node = composite(op, std::move(arguments), ReindexAttributes{std::ssize(extras)}, compute);
     node->attachment = map;
     return node;
   }
@@ -130,17 +137,17 @@ Expr unit_of(Folding how, const Expr& y) {
 }
 
 // For any map. The axes that it does not tell apart are folded first.
-Expr fold_by_scatter(Folding how, Expr y, const Picks& picks, const Shape& shape) {
+Expr fold_by_scatter(Folding how, Expr y, const GatherIndices& at, const Shape& shape) {
   Dims unused;
   for (int64_t d = 0; d < std::ssize(y->shape); ++d) {
-    if (picks.shape[d] != y->shape[d]) unused.push_back(d);
+    if (at.shape[d] != y->shape[d]) unused.push_back(d);
   }
   y = fold_axes(how, y, std::move(unused));
   if (shape.empty()) return reshape(y, shape);
-  if (how == Folding::Add) return spread(y, picks, shape);
-  if (how == Folding::Multiply) return spread_product(y, picks, shape);
+  if (how == Folding::Add) return deterministic_scatter_add(y, at, shape);
+  if (how == Folding::Multiply) return deterministic_scatter_multiply(y, at, shape);
   return scatter(how == Folding::Maximum ? Combine::Max : Combine::Min,
-                 broadcast_to(unit_of(how, y), shape), picks, y);
+                 broadcast_to(unit_of(how, y), shape), at, y);
 }
 
 Expr fold_values(const Mapping& mapping, Folding how, const Expr& y, const Shape& shape) {
@@ -156,7 +163,7 @@ Expr fold_values(const Mapping& mapping, Folding how, const Expr& y, const Shape
     return reshape(fold_axes(how, found, Dims(axes.begin() + shape.size(), axes.end())), shape);
   }
   return fold_by_scatter(how, only(both(allowed, space.inside(indices, shape))),
-                         space.picks(indices, shape), shape);
+                         space.at(indices, shape), shape);
 }
 
 Expr fold_through(const Mapping& mapping, Folding how, const Expr& y, const Shape& shape) {

@@ -6,7 +6,7 @@
 // only such set that a seed reaches is h itself.
 #include <map>
 
-#include "ops/joint.h"
+#include "ops/multi_output.h"
 #include "ops/scan/combiner.h"
 
 namespace vj {
@@ -48,7 +48,7 @@ class Adjoints {
   }
 
   // The whole gradient of each field.
-  Exprs solve(const Course& back) && {
+  Exprs solve(const ScanAxis& back) && {
     for (const std::vector<size_t>& coupled : coupled_sets()) solve(coupled, back);
     Exprs fields(left_.size());
     for (size_t c = 0; c < channels_.size(); ++c) {
@@ -79,7 +79,7 @@ class Adjoints {
     return sets;
   }
 
-  void solve(const std::vector<size_t>& coupled, const Course& back) {
+  void solve(const std::vector<size_t>& coupled, const ScanAxis& back) {
     Exprs matrix, passed;
     for (const size_t c : coupled) {
       Expr& sum = passed.emplace_back();
@@ -115,26 +115,26 @@ class Adjoints {
 
 // The arguments are the scanned arrays, then the parameters.
 Exprs associative_gradient(const Backward& b) {
-  const Course course = Course::of(*b.output);
+  const ScanAxis direction = b.attributes<ScanAxis>();
   const Exprs values = saved_of(b), arguments = arguments_of(b);
   const auto count = std::ssize(values);
   Exprs inputs, seeds;
   for (int64_t k = 0; k < count; ++k) {
-    inputs.push_back(course.lag(result_of(b, k, values[k]), 1));
+    inputs.push_back(direction.lag(result_of(b, k, values[k]), 1));
     seeds.push_back(seed_of(b, k));
   }
   const Exprs left = inputs;
   // The first result is the first element itself. Its place repeats the first real join, since one
   // that never happened might have infinite slopes.
-  const Expr first = course.is_early(values.front(), 1);
-  const int64_t second = course.reverse ? first->shape[course.axis] - 2 : 1;
+  const Expr first = direction.is_early(values.front(), 1);
+  const int64_t second = direction.reverse ? first->shape[direction.axis] - 2 : 1;
   for (const Expr& x : arguments) {
     const bool scanned = std::ssize(inputs) < 2 * count;
-    inputs.push_back(scanned ? where(first, detach(slice(x, course.axis, second, 1)), x)
+    inputs.push_back(scanned ? where(first, detach(slice(x, direction.axis, second, 1)), x)
                              : identity(x));
   }
   const Exprs joined = static_cast<const Combiner*>(b.output->attachment.get())->apply(inputs);
-  const Exprs totals = Adjoints(left, joined, seeds).solve(course.back());
+  const Exprs totals = Adjoints(left, joined, seeds).solve(direction.back());
 
   Exprs outputs, whole, later;
   for (int64_t k = 0; k < count; ++k) {
@@ -154,7 +154,8 @@ Exprs associative_gradient(const Backward& b) {
   return gradients;
 }
 
-constexpr JointOp kAssociativeScan = joint_op("associative_scan", associative_gradient);
+constexpr MultiOutputOp kAssociativeScan =
+    multi_output_op("associative_scan", associative_gradient);
 
 }  // namespace
 
@@ -170,7 +171,7 @@ Exprs associative_scan(const Join& join, Exprs xs, int64_t axis, bool reverse) {
     shape = broadcast_shapes(op, shape, x->shape);
     dtypes.push_back(x->dtype);
   }
-  const Course course{normalize_axis(op, axis, shape.size()), reverse, false};
+  const ScanAxis direction{normalize_axis(op, axis, shape.size()), reverse, false};
   for (Expr& x : xs) x = broadcast_to(widen(x), shape);
 
   const auto checked_join = [&](const Exprs& left, const Exprs& right) {
@@ -191,11 +192,12 @@ Exprs associative_scan(const Join& join, Exprs xs, int64_t axis, bool reverse) {
     return results;
   };
   Exprs parameters;
-  const auto combiner = std::make_shared<const Combiner>(checked_join, xs, course.axis, parameters);
-  if (shape[course.axis] > 1 && element_count(shape) > 0) {
-    const Exprs values = combiner->scan(xs, parameters, course);
+  const auto combiner =
+      std::make_shared<const Combiner>(checked_join, xs, direction.axis, parameters);
+  if (shape[direction.axis] > 1 && element_count(shape) > 0) {
+    const Exprs values = combiner->scan(xs, parameters, direction);
     xs.insert(xs.end(), parameters.begin(), parameters.end());
-    xs = joint(kAssociativeScan, {xs, values, course.params(), combiner}, values);
+    xs = multi_output(kAssociativeScan, {xs, values, direction, combiner}, values);
   } else if (!parameters.empty()) {
     for (Expr& x : xs) x = unchanged_by(x, parameters);
   }

@@ -14,11 +14,11 @@ constexpr size_t kMaxJoinNodes = 2048;  // a kernel has dozens of copies of each
 // Sorts the nodes that a traced function made into those that belong to it, and its parameters.
 class JoinGraph {
  public:
-  JoinGraph(const Exprs& stand_ins, const Exprs& results) : shape_(stand_ins.front()->shape) {
-    for (const Expr& node : stand_ins) origins_[node.get()] = Origin::Argument;
+  JoinGraph(const Exprs& placeholders, const Exprs& results) : shape_(placeholders.front()->shape) {
+    for (const Expr& node : placeholders) origins_[node.get()] = Origin::Argument;
     std::map<uint64_t, const Node*> made;
     walk(results, [&](const Node& node) {
-      return node.id > stand_ins.back()->id && made.emplace(node.id, &node).second
+      return node.id > placeholders.back()->id && made.emplace(node.id, &node).second
                  ? all_inputs(node)
                  : Inputs{};
     });
@@ -93,8 +93,7 @@ class JoinGraph {
 
   void check_elementwise(const Node& node) const {
     const Kind kind = node.kind();
-    if (kind != Kind::Elementwise && kind != Kind::Composite &&
-        (kind != Kind::View || !node.params.empty())) {
+    if (kind != Kind::Elementwise && !node.keeps_positions()) {
       fail(ErrorKind::Value, "associative_scan: combine must be elementwise, but it uses {}",
            node.op->name);
     }
@@ -114,6 +113,7 @@ const Op& op_for(const MonoidSource& source) {
   const Op op{.name = "associative_scan",
               .kind = Kind::Scan,
               .formula = source.name,
+              .multi_output = true,
               .state = {source.definition, source.bytes}};
   return ops->try_emplace(&source, op).first->second;
 }
@@ -122,8 +122,8 @@ const Op& op_for(const MonoidSource& source) {
 
 Combiner::Combiner(const Join& join, const Exprs& xs, int axis, Exprs& parameters) {
   Exprs left, right, results;
-  for (const Expr& x : xs) left.push_back(make_stand_in(*x));
-  for (const Expr& x : xs) right.push_back(make_stand_in(*x));
+  for (const Expr& x : xs) left.push_back(make_placeholder(*x));
+  for (const Expr& x : xs) right.push_back(make_placeholder(*x));
   {
     const ScopedMode unread(is_recording, true);
     results = join(left, right);
@@ -154,32 +154,31 @@ Combiner::Combiner(const Join& join, const Exprs& xs, int axis, Exprs& parameter
   graph_.emplace(inputs, results, 0);
 }
 
-Exprs Combiner::scan(Exprs xs, const Exprs& parameters, const Course& course) const {
+Exprs Combiner::scan(Exprs xs, const Exprs& parameters, const ScanAxis& direction) const {
   const ScopedMode mode(grad_enabled, false);
-  if (monoid_ == nullptr) return scan_by_doubling(std::move(xs), parameters, course);
+  if (monoid_ == nullptr) return scan_by_doubling(std::move(xs), parameters, direction);
   Exprs inputs = xs;
   for (const int p : carried_) inputs.push_back(broadcast_to(parameters[p], xs.front()->shape));
-  for (int64_t k = 0; k < std::ssize(xs); ++k) {
-    Dims params = course.params();
-    params.push_back(k);
-    xs[k] = make_node({monoid_, xs[k]->dtype, xs[k]->shape, std::move(params)}, inputs);
-  }
+  const Expr tuple = make_node({monoid_, DType::Bool, xs.front()->shape, direction}, inputs);
+  for (int64_t k = 0; k < std::ssize(xs); ++k)
+    xs[k] = make_result(tuple, k, xs[k]->dtype, xs[k]->shape);
   return xs;
 }
 
 // In a logarithmic number of passes.
-Exprs Combiner::scan_by_doubling(Exprs xs, const Exprs& parameters, const Course& course) const {
-  for (int64_t steps = 1; steps < xs.front()->shape[course.axis]; steps *= 2) {
+Exprs Combiner::scan_by_doubling(Exprs xs, const Exprs& parameters,
+                                 const ScanAxis& direction) const {
+  for (int64_t steps = 1; steps < xs.front()->shape[direction.axis]; steps *= 2) {
     Exprs inputs;
-    for (const Expr& x : xs) inputs.push_back(course.lag(x, steps));
+    for (const Expr& x : xs) inputs.push_back(direction.lag(x, steps));
     inputs.insert(inputs.end(), xs.begin(), xs.end());
     inputs.insert(inputs.end(), parameters.begin(), parameters.end());
     const Exprs joined = apply(std::move(inputs));
-    const Expr done = course.is_early(xs.front(), steps);
+    const Expr done = direction.is_early(xs.front(), steps);
     for (size_t k = 0; k < xs.size(); ++k) xs[k] = where(done, xs[k], joined[k]);
   }
-  if (!course.exclusive) return xs;
-  for (Expr& x : xs) x = course.delay(x, 1, false);
+  if (!direction.exclusive) return xs;
+  for (Expr& x : xs) x = direction.delay(x, 1, false);
   return xs;
 }
 

@@ -9,26 +9,26 @@ namespace vj {
 
 class Combiner {
  public:
-  // Calls `join` on stand-ins for `xs`, which have one shape. It must give results of their dtypes.
-  // Adds to `parameters` the other arrays that it uses, which must not vary along `axis`.
+  // Calls `join` on placeholders for `xs`, which have one shape. It must give results of their
+  // dtypes. Adds to `parameters` the other arrays that it uses, which must not vary along `axis`.
   Combiner(const Join& join, const Exprs& xs, int axis, Exprs& parameters);
 
   // `inputs` are the earlier elements, the later ones, and the parameters.
   Exprs apply(Exprs inputs) const { return graph_->instantiate(std::move(inputs)); }
 
   // The values alone: no gradient flows through them.
-  Exprs scan(Exprs xs, const Exprs& parameters, const Course& course) const;
+  Exprs scan(Exprs xs, const Exprs& parameters, const ScanAxis& direction) const;
 
  private:
-  Exprs scan_by_doubling(Exprs xs, const Exprs& parameters, const Course& course) const;
+  Exprs scan_by_doubling(Exprs xs, const Exprs& parameters, const ScanAxis& direction) const;
 
   std::optional<Subgraph> graph_;
   const Op* monoid_ = nullptr;  // null if a state is too large for the templates
   std::vector<int> carried_;    // the parameters that are fields of the state
 };
 
-// recurrence.cpp. z[i] = m[i - 1] @ z[i - 1] + v[i - 1] along the course, from z[0] = 0. `v` has a
-// real array for each element of the vector, and `m` one for each of the matrix, row by row.
-Exprs linear_recurrence(const Exprs& m, const Exprs& v, const Course& course);
+// recurrence.cpp. z[i] = m[i - 1] @ z[i - 1] + v[i - 1] along the direction, from z[0] = 0. `v` has
+// a real array for each element of the vector, and `m` one for each of the matrix, row by row.
+Exprs linear_recurrence(const Exprs& m, const Exprs& v, const ScanAxis& direction);
 
 }  // namespace vj

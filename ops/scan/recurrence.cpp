@@ -1,6 +1,6 @@
 // Linear recurrences, which the gradient of every associative scan comes down to. The gradient of
 // one is another of the same size, so higher derivatives need no larger state.
-#include "ops/joint.h"
+#include "ops/multi_output.h"
 #include "ops/scan/combiner.h"
 
 namespace vj {
@@ -14,7 +14,7 @@ Exprs recurrence_gradient(const Backward& b) {
     for (size_t c = 0; c < n; ++c) transposed.push_back(b[c * n + r]);
     seeds.push_back(seed_of(b, r) ? seed_of(b, r) : full_like(values[r], 0.0));
   }
-  const Exprs by_v = linear_recurrence(transposed, seeds, Course::of(*b.output).back());
+  const Exprs by_v = linear_recurrence(transposed, seeds, b.attributes<ScanAxis>().back());
   Exprs gradients;
   for (const Expr& row : by_v) {
     for (int64_t c = 0; c < std::ssize(values); ++c)
@@ -24,7 +24,7 @@ Exprs recurrence_gradient(const Backward& b) {
   return gradients;
 }
 
-constexpr JointOp kRecurrence = joint_op("linear_recurrence", recurrence_gradient);
+constexpr MultiOutputOp kRecurrence = multi_output_op("linear_recurrence", recurrence_gradient);
 
 // The affine map `x`, and then `y`. Each is its matrix, row by row, and its vector.
 Exprs compose_maps(size_t n, const Exprs& x, const Exprs& y) {
@@ -41,7 +41,7 @@ Exprs compose_maps(size_t n, const Exprs& x, const Exprs& y) {
 
 }  // namespace
 
-Exprs linear_recurrence(const Exprs& m, const Exprs& v, const Course& course) {
+Exprs linear_recurrence(const Exprs& m, const Exprs& v, const ScanAxis& direction) {
   Exprs maps = m, none;
   maps.insert(maps.end(), v.begin(), v.end());
   DType dtype = DType::Float32;
@@ -49,10 +49,10 @@ Exprs linear_recurrence(const Exprs& m, const Exprs& v, const Course& course) {
   for (Expr& x : maps) x = cast(x, dtype);
   const Combiner combiner(
       [&](const Exprs& x, const Exprs& y) { return compose_maps(v.size(), x, y); }, maps,
-      course.axis, none);
-  const Exprs scanned = combiner.scan(maps, none, course.with(true));
+      direction.axis, none);
+  const Exprs scanned = combiner.scan(maps, none, direction.with(true));
   const Exprs values(scanned.begin() + std::ssize(m), scanned.end());
-  return joint(kRecurrence, {std::move(maps), values, course.params()}, values);
+  return multi_output(kRecurrence, {std::move(maps), values, direction}, values);
 }
 
 }  // namespace vj

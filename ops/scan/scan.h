@@ -4,18 +4,13 @@
 
 namespace vj {
 
-// How a scan walks. These are a node's last params.
-struct Course {
-  int axis;
-  bool reverse, exclusive;
+// A scan's attributes, with the operations on arrays that follow its direction.
+struct ScanAxis : ScanAttributes {
+  ScanAxis() = default;
+  ScanAxis(int along, bool reversed, bool excluding) : ScanAttributes{along, reversed, excluding} {}
 
-  static Course of(const Node& node) {
-    const auto params = node.params.end() - 3;
-    return {static_cast<int>(params[0]), params[1] != 0, params[2] != 0};
-  }
-  Dims params() const { return {axis, reverse ? 1 : 0, exclusive ? 1 : 0}; }
-  Course back() const { return {axis, !reverse, exclusive}; }
-  Course with(bool excluding) const { return {axis, reverse, excluding}; }
+  ScanAxis back() const { return {axis, !reverse, exclusive}; }
+  ScanAxis with(bool excluding) const { return {axis, reverse, excluding}; }
 
   Expr sum(const Expr& x) const { return cumsum(x, axis, reverse, exclusive); }
 

@@ -63,9 +63,8 @@ Expr iota(int64_t length, Device device) {
 }
 
 Expr affine(Shape shape, const Layout& map, DType dtype, Device device) {
-  Dims params = map.strides;
-  params.insert(params.begin(), map.offset);
-  return make_node({&kIota, dtype, std::move(shape), std::move(params)}, {}, device);
+  return make_node({&kIota, dtype, std::move(shape), ViewAttributes{map.offset, map.strides}}, {},
+                   device);
 }
 
 Expr arange(const Scalar& start, const Scalar& stop, const Scalar& step, DType dtype,

@@ -7,34 +7,46 @@
 namespace vj {
 namespace {
 
-void append(Dims& params, std::span<const Range> ranges) {
-  for (const Range& range : ranges)
-    params.insert(params.end(), {range.start, range.step, range.count});
-}
-
-// The ranges at the end of a node's params.
-std::vector<Range> ranges_of(const Node& node) {
+struct WithSliceAttributes {
   std::vector<Range> ranges;
-  for (auto at = node.params.end() - 3 * std::ssize(node.shape); at != node.params.end(); at += 3) {
-    ranges.push_back({at[0], at[1], at[2]});
-  }
+
+  VJ_ATTRIBUTES(ranges)
+};
+
+struct ConcatAttributes {
+  int axis;
+  size_t parts;
+
+  VJ_ATTRIBUTES(axis, parts)
+};
+
+// Those that give `view` of an array of `shape`. The view must have elements.
+std::vector<Range> ranges_of(const Node& view, const Shape& shape) {
+  const Layout map = view_map(view);
+  const Dims strides = row_major_strides(shape);
+  std::vector<Range> ranges;
+  ranges.reserve(shape.size());
+  for (size_t d = 0; d < shape.size(); ++d)
+    ranges.push_back(
+        {map.offset / strides[d] % shape[d], map.strides[d] / strides[d], view.shape[d]});
   return ranges;
 }
 
 Exprs with_slice_gradient(const Backward& b) {
-  const std::vector<Range> ranges = ranges_of(*b.output);
+  const std::vector<Range> ranges = b.attributes<WithSliceAttributes>().ranges;
   const Expr part = slice(b.seed, ranges);
   return {b.wanted[0] ? with_slice(b.seed, ranges, full_like(part, 0.0)) : Expr{}, part};
 }
 
 Exprs slice_gradient(const Backward& b) {
   const Expr zeros = full(b[0]->shape, 0.0, b.seed->dtype, b.seed->device);
-  return {with_slice(zeros, ranges_of(*b.output), b.seed)};
+  if (b.seed->size() == 0) return {unchanged_by(zeros, {b.seed})};
+  return {with_slice(zeros, ranges_of(*b.output, b[0]->shape), b.seed)};
 }
 
 Exprs concat_gradient(const Backward& b) {
-  const auto axis = static_cast<int>(b.output->params[0]);
-  Exprs gradients(b.output->params[1]);
+  const auto [axis, parts] = b.attributes<ConcatAttributes>();
+  Exprs gradients(parts);
   int64_t start = 0;
   for (size_t i = 0; i < gradients.size(); start += b[i++]->shape[axis]) {
     if (b.wanted[i]) gradients[i] = slice(b.seed, axis, start, b[i]->shape[axis]);
@@ -72,14 +84,14 @@ Expr slice(const Expr& x, std::span<const Range> ranges) {
   };
   if (std::ranges::equal(ranges, x->shape, is_whole)) return x;
   const Dims strides = row_major_strides(x->shape);
-  NodeSpec spec{&kSlice, x->dtype, {}, {0}};
+  Shape shape;
+  ViewAttributes map{};
   for (size_t d = 0; d < ranges.size(); ++d) {
-    spec.shape.push_back(ranges[d].count);
-    spec.params[0] += ranges[d].start * strides[d];
-    spec.params.push_back(ranges[d].step * strides[d]);
+    shape.push_back(ranges[d].count);
+    map.offset += ranges[d].start * strides[d];
+    map.strides.push_back(ranges[d].step * strides[d]);
   }
-  append(spec.params, ranges);
-  return make_node(std::move(spec), {x});
+  return make_node({&kSlice, x->dtype, std::move(shape), map}, {x});
 }
 
 Expr slice(const Expr& x, int axis, int64_t start, int64_t count) {
@@ -87,28 +99,27 @@ Expr slice(const Expr& x, int axis, int64_t start, int64_t count) {
 }
 
 Expr with_slice(const Expr& x, std::span<const Range> ranges, const Expr& update) {
-  Dims params;
-  append(params, ranges);
-  return composite(kWithSlice, {x, update}, std::move(params), [&] {
-    if (update->size() == 0) return x;
-    Expr spread = update;
-    Expr inside;
-    for (int axis = 0; axis < std::ssize(ranges); ++axis) {
-      const auto [start, step, count] = ranges[axis];
-      if (count == x->shape[axis]) {  // forwards or backwards, and so its own inverse
-        spread = slice_along(spread, axis, ranges[axis]);
-        continue;
-      }
-      const Expr distance = iota(x->shape[axis], x->device) - start;
-      const Expr index = step == 1 ? distance : binary("floor_divide", distance, step);
-      Expr hit = at_most(0, index) & less(index, count);
-      if (step != 1) hit = hit & equal(index * step, distance);
-      hit = lay_along(hit, axis, x->rank());
-      inside = inside ? inside & hit : hit;
-      if (count > 1) spread = gather(spread, index, axis);
-    }
-    return inside ? where(inside, spread, x) : spread;
-  });
+  return composite(
+      kWithSlice, {x, update}, WithSliceAttributes{{ranges.begin(), ranges.end()}}, [&] {
+        if (update->size() == 0) return x;
+        Expr spread = update;
+        Expr inside;
+        for (int axis = 0; axis < std::ssize(ranges); ++axis) {
+          const auto [start, step, count] = ranges[axis];
+          if (count == x->shape[axis]) {  // forwards or backwards, and so its own inverse
+            spread = slice_along(spread, axis, ranges[axis]);
+            continue;
+          }
+          const Expr distance = iota(x->shape[axis], x->device) - start;
+          const Expr index = step == 1 ? distance : binary("floor_divide", distance, step);
+          Expr hit = at_most(0, index) & less(index, count);
+          if (step != 1) hit = hit & equal(index * step, distance);
+          hit = lay_along(hit, axis, x->rank());
+          inside = inside ? inside & hit : hit;
+          if (count > 1) spread = gather(spread, index, axis);
+        }
+        return inside ? where(inside, spread, x) : spread;
+      });
 }
 
 Expr concat(std::span<const Expr> parts, int64_t axis) {
@@ -130,13 +141,14 @@ Expr concat(std::span<const Expr> parts, int64_t axis) {
     shape[along] += part->shape[along];
     check_shape("concat", shape);
   }
-  return composite(kConcat, {parts.begin(), parts.end()}, {along, std::ssize(parts)}, [&] {
-    Exprs filled;
-    for (const Expr& part : parts) {
-      if (part->size() > 0) filled.push_back(cast(part, dtype));
-    }
-    return filled.empty() ? full(shape, false, dtype, first.device) : join_parts(filled, along);
-  });
+  return composite(
+      kConcat, {parts.begin(), parts.end()}, ConcatAttributes{along, parts.size()}, [&] {
+        Exprs filled;
+        for (const Expr& part : parts) {
+          if (part->size() > 0) filled.push_back(cast(part, dtype));
+        }
+        return filled.empty() ? full(shape, false, dtype, first.device) : join_parts(filled, along);
+      });
 }
 
 }  // namespace vj

@@ -1,5 +1,4 @@
-// Ops that only rearrange. A View's params are its offset and strides, then what its gradient
-// needs.
+// Ops that only rearrange.
 #include <algorithm>
 
 #include "ops/support.h"
@@ -7,10 +6,14 @@
 namespace vj {
 namespace {
 
+// The input's axes are the output's in falling order of stride. An axis of size 1 has the stride of
+// the one before it.
 Exprs permute_gradient(const Backward& b) {
-  const auto rank = std::ssize(b.output->shape);
-  Dims inverse(rank);
-  for (int64_t d = 0; d < rank; ++d) inverse[b.output->params[1 + rank + d]] = d;
+  if (b.seed->size() == 0) return {reshape(b.seed, b[0]->shape)};
+  const Dims strides = view_map(*b.output).strides;
+  Dims inverse = all_axes(strides.size());
+  std::ranges::sort(inverse, {},
+                    [&](int64_t d) { return std::tuple(-strides[d], -b.output->shape[d], d); });
   return {permute(b.seed, std::move(inverse))};
 }
 
@@ -57,13 +60,13 @@ Expr permute(const Expr& x, Dims axes) {
   }
   if (axes == all) return x;
   const Dims strides = row_major_strides(x->shape);
-  NodeSpec spec{&kPermute, x->dtype, {}, {0}};
+  Shape shape;
+  ViewAttributes map{};
   for (const int64_t axis : axes) {
-    spec.shape.push_back(x->shape[axis]);
-    spec.params.push_back(strides[axis]);
+    shape.push_back(x->shape[axis]);
+    map.strides.push_back(strides[axis]);
   }
-  spec.params.insert(spec.params.end(), axes.begin(), axes.end());
-  return make_node(std::move(spec), {x});
+  return make_node({&kPermute, x->dtype, std::move(shape), map}, {x});
 }
 
 Expr move_axis(const Expr& x, int64_t from, int64_t to) {
@@ -82,9 +85,8 @@ Expr broadcast_to(const Expr& x, const Shape& shape) {
     fail(ErrorKind::Value, "broadcast_to: cannot broadcast {} to {}", to_string(x->shape),
          to_string(shape));
   }
-  Dims params = broadcast_strides(x->shape, shape);
-  params.insert(params.begin(), 0);
-  return make_node({&kBroadcast, x->dtype, shape, std::move(params)}, {x});
+  return make_node(
+      {&kBroadcast, x->dtype, shape, ViewAttributes{0, broadcast_strides(x->shape, shape)}}, {x});
 }
 
 }  // namespace vj

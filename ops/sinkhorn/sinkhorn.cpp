@@ -17,13 +17,20 @@ constexpr int64_t kMaxKeptIterations = 64;  // whose divisors the gradient's ker
 constexpr int64_t kMaxUnrolledBytes = 800;  // of divisors that fit in registers too
 constexpr int kScaleBits = 60;              // that a row's or column's scale may drift by
 
-// A node's params are the iterations, the period, and whether eps is above 0.
-Expr by_definition(const Expr& logits, const Expr& eps, const Dims& params) {
+struct SinkhornAttributes {
+  int64_t iterations;
+  int64_t period;  // see period_of()
+  bool has_eps;
+
+  VJ_ATTRIBUTES(iterations, period, has_eps)
+};
+
+Expr by_definition(const Expr& logits, const Expr& eps, const SinkhornAttributes& how) {
   // With no eps a whole column could underflow, so it is normalised from its logarithms.
-  Expr m = params[2] != 0 ? softmax(widen(logits), -1) + eps
-                          : softmax(log_softmax(widen(logits), -1), -2);
+  Expr m =
+      how.has_eps ? softmax(widen(logits), -1) + eps : softmax(log_softmax(widen(logits), -1), -2);
   const auto normalize = [&](int axis) { m = m * unary("reciprocal", sum(m, along(axis)) + eps); };
-  for (int64_t step = 0; step < params[0]; ++step) {
+  for (int64_t step = 0; step < how.iterations; ++step) {
     if (step > 0) normalize(-1);
     normalize(-2);
   }
@@ -31,8 +38,8 @@ Expr by_definition(const Expr& logits, const Expr& eps, const Dims& params) {
 }
 
 Expr gradient_by_definition(const Expr& logits, const Expr& seed, const Expr& eps,
-                            const Dims& params) {
-  const auto forward = [&](const Exprs& x) { return by_definition(x[0], eps, params); };
+                            const SinkhornAttributes& how) {
+  const auto forward = [&](const Exprs& x) { return by_definition(x[0], eps, how); };
   return differentiate(forward, {logits}, seed).front();
 }
 
@@ -93,22 +100,23 @@ struct Matrices {
 
 Launches lower_forward(const CallSite& site) {
   const Matrices m(site);
+  const auto how = site.attributes.as<SinkhornAttributes>();
   Launch launch = m.launch(
-      "sinkhorn", strf("Sinkhorn<{}, {}, {}>", m.holder, site.params[2] != 0, site.params[1]),
-      site.params[0]);
+      "sinkhorn", strf("Sinkhorn<{}, {}, {}>", m.holder, how.has_eps, how.period), how.iterations);
   launch.arguments = {site.inputs[0].argument, site.output.argument, Argument::literal(m.count),
-                      Argument::literal(site.params[0]), site.inputs[1].argument};
+                      Argument::literal(how.iterations), site.inputs[1].argument};
   return launch;
 }
 
 Launches lower_gradient(const CallSite& site) {
   const Matrices m(site);
-  const int64_t iterations = site.params[0];
+  const auto how = site.attributes.as<SinkhornAttributes>();
+  const int64_t iterations = how.iterations;
   const bool unrolled =
       m.cuda && (m.part_rows() + m.part_columns()) * iterations * m.bytes <= kMaxUnrolledBytes;
   Launch launch = m.launch("sinkhorn_gradient",
-                           strf("SinkhornGradient<{}, {}, {}, {}, {}>", m.holder,
-                                site.params[2] != 0, site.params[1], iterations, unrolled),
+                           strf("SinkhornGradient<{}, {}, {}, {}, {}>", m.holder, how.has_eps,
+                                how.period, iterations, unrolled),
                            3 * iterations);
   launch.arguments = {site.inputs[0].argument, site.inputs[1].argument, site.output.argument,
                       Argument::literal(m.count), site.inputs[2].argument};
@@ -117,7 +125,7 @@ Launches lower_gradient(const CallSite& site) {
 
 Exprs second_gradient(const Backward& b) {
   const auto first = [&](const Exprs& x) {
-    return gradient_by_definition(x[0], x[1], b[2], b.output->params);
+    return gradient_by_definition(x[0], x[1], b[2], b.attributes<SinkhornAttributes>());
   };
   return differentiate(first, {b[0], b[1]}, b.seed);
 }
@@ -127,10 +135,11 @@ constexpr Op kGradient{"sinkhorn_gradient", Kind::Call, second_gradient, {}, 1, 
 Exprs sinkhorn_gradient(const Backward& b) {
   const Node& y = *b.output;
   if (y.size() == 0) return {};
-  if (y.kind() == Kind::Call && y.params[0] <= kMaxKeptIterations) {
-    return {call({&kGradient, y.dtype, y.shape, y.params}, {b[0], b.seed, b[1]})};
+  const auto how = b.attributes<SinkhornAttributes>();
+  if (y.kind() == Kind::Call && how.iterations <= kMaxKeptIterations) {
+    return {call({&kGradient, y.dtype, y.shape, how}, {b[0], b.seed, b[1]})};
   }
-  return {gradient_by_definition(b[0], b.seed, b[1], y.params)};
+  return {gradient_by_definition(b[0], b.seed, b[1], how)};
 }
 
 constexpr Op kSmall{"sinkhorn", Kind::Call, sinkhorn_gradient, {}, 1, lower_forward};
@@ -153,9 +162,9 @@ Expr sinkhorn(const Expr& logits, int64_t iterations, double eps) {
   const Expr x = shifts ? below_peak(logits, max(logits, along(-1)), dtype) : cast(logits, dtype);
   const Expr epsilon = full({}, eps, arithmetic_type(x->dtype), x->device);
   const int64_t side = std::max({shape.end()[-2], shape.back(), int64_t{1}});
-  const Dims params{iterations, period_of(side, eps), eps > 0 ? 1 : 0};
-  if (side <= kMaxSide) return call({&kSmall, x->dtype, shape, params}, {x, epsilon});
-  return composite(kLarge, {x, epsilon}, params, [&] { return by_definition(x, epsilon, params); });
+  const SinkhornAttributes how{iterations, period_of(side, eps), eps > 0};
+  if (side <= kMaxSide) return call({&kSmall, x->dtype, shape, how}, {x, epsilon});
+  return composite(kLarge, {x, epsilon}, how, [&] { return by_definition(x, epsilon, how); });
 }
 
 }  // namespace vj

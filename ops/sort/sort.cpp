@@ -21,8 +21,25 @@ constexpr int kSelectedItems = 16;
 // For selecting to pay before a sort.
 constexpr int64_t kLongestUnselected = 64, kLeastShrinkage = 4;
 
-// A node's params.
-enum SortParam { kDescending, kBits };
+struct SortAttributes {
+  bool descending;
+  int bits;  // of a key, from the lowest, that may differ
+
+  VJ_ATTRIBUTES(descending, bits)
+};
+
+struct SortAlongAttributes {
+  int axis;
+  bool descending;
+
+  VJ_ATTRIBUTES(axis, descending)
+};
+
+struct SearchAttributes {
+  bool right;
+
+  VJ_ATTRIBUTES(right)
+};
 
 // The launches of one call. Each takes a SortArgs.
 class Sorter {
@@ -34,7 +51,7 @@ class Sorter {
         rows_(site.inputs[0].shape[0]),
         length_(site.inputs[0].shape[1]),
         kept_(site.output.shape.back()),
-        passes_(ceil_div(site.params[kBits], kDigitBits)),
+        passes_(ceil_div(site.attributes.as<SortAttributes>().bits, kDigitBits)),
         key_bytes_(std::max(size_of(site.inputs[0].dtype), 4)),
         count_bytes_(length_ < (1 << 30) - kTileBytes ? 4 : 8),
         tile_(kTileBytes / std::max(key_bytes_, count_bytes_)) {}
@@ -65,8 +82,9 @@ class Sorter {
         by_place_, 8 * count_bytes_, cuda_ ? strf(", {}, {}", threads, shape) : "");
     Launch launch{instantiate(cuda_, header, name, instance),
                   {site_.inputs[0].argument, site_.output.argument}};
-    for (const int64_t word : {rows_, length_, kept_, site_.params[kDescending], passes_, tiles_,
-                               length_ / tiles_, length_ % tiles_, pass_})
+    for (const int64_t word :
+         {rows_, length_, kept_, int64_t{site_.attributes.as<SortAttributes>().descending}, passes_,
+          tiles_, length_ / tiles_, length_ % tiles_, pass_})
       launch.arguments.push_back(Argument::literal(word));
     launch.arguments.insert(launch.arguments.end(),
                             {keys_[1 - pass_ % 2], keys_[pass_ % 2], places_[1 - pass_ % 2],
@@ -128,10 +146,10 @@ class Sorter {
 
 Launches lower_search(const CallSite& site) {
   const int64_t probes = element_count(site.output.shape);
-  Launch launch = each_item(
-      site, "sort", "searchsorted",
-      strf("Search<{}, /*right=*/{}>", info(site.inputs[0].dtype).kernel_type, site.params[0] != 0),
-      probes);
+  Launch launch = each_item(site, "sort", "searchsorted",
+                            strf("Search<{}, /*right=*/{}>", info(site.inputs[0].dtype).kernel_type,
+                                 site.attributes.as<SearchAttributes>().right),
+                            probes);
   launch.arguments = {site.inputs[0].argument, site.inputs[1].argument, site.output.argument,
                       Argument::literal(site.inputs[0].shape[0]), Argument::literal(probes)};
   launch.work = 32 * probes;
@@ -149,19 +167,19 @@ constexpr Op kSelect{"topk",  Kind::Call,
                      1,       [](const CallSite& site) { return Sorter(site, true).select(); }};
 constexpr Op kSearch{"searchsorted", Kind::Call, nullptr, {}, 1, lower_search};
 
-Dims params_for(const Expr& x, bool descending) {
-  return {descending ? 1 : 0, 8 * size_of(x->dtype)};
+SortAttributes attributes_for(const Expr& x, bool descending) {
+  return {descending, 8 * size_of(x->dtype)};
 }
 
 // The elements at `places`, which differ within each row.
-Picks distinct_picks(const Expr& x, const Expr& places, int axis) {
-  Picks picks = picks_along(x->shape, places, axis);
-  picks.distinct = true;
-  return picks;
+GatherIndices distinct_indices(const Expr& x, const Expr& places, int axis) {
+  GatherIndices at = indices_along(x->shape, places, axis);
+  at.distinct = true;
+  return at;
 }
 
 Expr reorder(const Expr& x, const Expr& places, int axis) {
-  return gather(x, distinct_picks(x, places, axis));
+  return gather(x, distinct_indices(x, places, axis));
 }
 
 // f of a matrix whose rows run along `axis`, which may make them shorter.
@@ -177,18 +195,18 @@ Expr by_rows(const Expr& x, int axis, F f) {
 // The first `kept` places of the order of each row.
 Expr first_places(Expr rows, int64_t kept, bool descending) {
   const int64_t count = rows->shape[0];
-  const Dims params = params_for(rows, descending);
+  const SortAttributes attributes = attributes_for(rows, descending);
   Exprs levels;  // the places of the candidates, each among those before
   while (rows->shape[1] > kLongestUnselected &&
          kept * kLeastShrinkage <= std::min(rows->shape[1], kSelectedTile)) {
     const int64_t tiles = ceil_div(rows->shape[1], kSelectedTile);
-    levels.push_back(
-        reshape(call({&kSelect, DType::Int64, {count, tiles, kept}, params}, {rows}), {count, -1}));
+    levels.push_back(reshape(
+        call({&kSelect, DType::Int64, {count, tiles, kept}, attributes}, {rows}), {count, -1}));
     rows = reorder(rows, levels.back(), 1);
   }
   Expr places = rows->shape[1] == 1
                     ? full(rows->shape, false, DType::Int64, rows->device)
-                    : call({&kSortPlaces, DType::Int64, {count, kept}, params}, {rows});
+                    : call({&kSortPlaces, DType::Int64, {count, kept}, attributes}, {rows});
   for (auto level = levels.rbegin(); level != levels.rend(); ++level)
     places = reorder(*level, places, 1);
   return places;
@@ -207,9 +225,9 @@ Expr first_places(const Expr& x, int axis, int64_t kept, bool descending) {
 }
 
 Exprs sort_gradient(const Backward& b) {
-  const auto axis = static_cast<int>(b.output->params[0]);
-  const Expr places = argsort(b[0], axis, b.output->params[1] != 0);
-  return {spread(b.seed, distinct_picks(b[0], places, axis), b[0]->shape)};
+  const auto [axis, descending] = b.attributes<SortAlongAttributes>();
+  const Expr places = argsort(b[0], axis, descending);
+  return {deterministic_scatter_add(b.seed, distinct_indices(b[0], places, axis), b[0]->shape)};
 }
 
 constexpr Op kSort{"sort", Kind::Composite, sort_gradient};
@@ -230,9 +248,9 @@ Expr sort(const Expr& x, int64_t axis, bool descending) {
   const int along = sorted_axis("sort", x, axis);
   if (x->size() == 0 || x->shape[along] == 1) return x;
   if (is_complex(x->dtype)) return reorder(x, argsort(x, along, descending), along);
-  return composite(kSort, {x}, {along, descending ? 1 : 0}, [&] {
+  return composite(kSort, {x}, SortAlongAttributes{along, descending}, [&] {
     return by_rows(x, along, [&](const Expr& rows) {
-      return call({&kSortValues, x->dtype, rows->shape, params_for(x, descending)}, {rows});
+      return call({&kSortValues, x->dtype, rows->shape, attributes_for(x, descending)}, {rows});
     });
   });
 }
@@ -253,7 +271,7 @@ Expr order_of(const Expr& keys, int bits) {
   if (size < 2 || bits == 0) return iota(size, keys->device);
   const bool fits = size_of(keys->dtype) == 4 || bits > 32;
   const Expr row = reshape(fits ? keys : cast(keys, DType::UInt32), {1, size});
-  return flatten(call({&kSortPlaces, DType::Int64, {1, size}, {0, bits}}, {row}));
+  return flatten(call({&kSortPlaces, DType::Int64, {1, size}, SortAttributes{false, bits}}, {row}));
 }
 
 Expr searchsorted(const Expr& sorted, const Expr& probes, bool right) {
@@ -270,7 +288,7 @@ Expr searchsorted(const Expr& sorted, const Expr& probes, bool right) {
   // A float may not tell two integers apart.
   const bool mixed = is_float(sorted->dtype) != is_float(probes->dtype);
   const DType common = mixed ? DType::Float64 : dtype;
-  const Expr found = call({&kSearch, DType::Int64, {probes->size()}, {right ? 1 : 0}},
+  const Expr found = call({&kSearch, DType::Int64, {probes->size()}, SearchAttributes{right}},
                           {cast(sorted, common), flatten(cast(probes, common))});
   return reshape(found, probes->shape);
 }

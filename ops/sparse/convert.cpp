@@ -17,7 +17,7 @@ constexpr Op kAtEntries{"sparse_take", Kind::Composite, [](const Backward& b) {
 constexpr Op kCountBits{"count_bits", Kind::Elementwise, nullptr, "count_bits({0})"};
 constexpr Op kPlaceOfBit{"place_of_bit", Kind::Elementwise, nullptr, "place_of_bit({0}, {1})", 30};
 
-Picks cells_of(const Pattern& pattern) {
+GatherIndices cells_of(const Pattern& pattern) {
   return {
       {pattern.entries()}, {kIndexed, kIndexed}, {pattern.coordinates(0), pattern.coordinates(1)}};
 }
@@ -82,7 +82,7 @@ int64_t read_count(const Expr& count) {
 }
 
 Expr reordered(const Expr& data, const Expr& order) {
-  return gather(data, Picks{order->shape, {kIndexed}, {order}, true});
+  return gather(data, GatherIndices{order->shape, {kIndexed}, {order}, true});
 }
 
 // A copy, since a user may hand it to a library that writes to it.
@@ -126,7 +126,7 @@ SparseParts merge_cells(const Pattern& pattern, const Expr& data) {
 Expr to_dense(const Pattern& pattern, const Expr& data) {
   refuse_fp8("todense", data->dtype);
   check_shape("todense", pattern.shape());
-  return composite(kToDense, pattern.inputs({data}), pattern.params(), [&] {
+  return composite(kToDense, pattern.inputs({data}), pattern.attributes(), [&] {
     if (pattern.entries() == 0 || element_count(pattern.shape()) == 0)
       return pattern.checked_zeros(pattern.shape(), data->dtype);
     const DType dtype = word_type(data->dtype);
@@ -137,7 +137,7 @@ Expr to_dense(const Pattern& pattern, const Expr& data) {
 }
 
 Expr at_entries(const Pattern& pattern, const Expr& dense) {
-  return composite(kAtEntries, pattern.inputs({dense}), pattern.params(), [&] {
+  return composite(kAtEntries, pattern.inputs({dense}), pattern.attributes(), [&] {
     if (pattern.entries() == 0 || dense->size() == 0)
       return pattern.checked_zeros({pattern.entries()}, dense->dtype);
     return masked(pattern, gather(dense, cells_of(pattern)));
@@ -184,7 +184,7 @@ SparseParts from_dense(const Expr& x, Format format, std::optional<int64_t> entr
     parts = {{}, part(columns, 0), cast(indptr, index_dtype)};
   }
   const Pattern pattern(kOp, format, parts.first, parts.second, x->shape, false);
-  parts.data = composite(kAtEntries, pattern.inputs({x}), pattern.params(), [&] {
+  parts.data = composite(kAtEntries, pattern.inputs({x}), pattern.attributes(), [&] {
     if (count == 0 || x->size() == 0) return full({count}, false, x->dtype, x->device);
     return where(stored, gather(flatten(x), positions, 0), false);
   });

@@ -34,6 +34,12 @@ LineTiling tile_lines(bool cuda, DType total, int64_t width) {
   return bytes <= kNarrowBytes ? LineTiling{true, 128, 8, 1, 64} : LineTiling{false, 128, 8, 4, 64};
 }
 
+struct BorderAttributes {
+  int64_t tile, weight, longest_whole;
+
+  VJ_ATTRIBUTES(tile, weight, longest_whole)
+};
+
 Launches lower_borders(const CallSite& site) {
   const CallOperand& offsets = site.inputs[0];
   const int64_t items = site.output.shape[0];
@@ -41,21 +47,23 @@ Launches lower_borders(const CallSite& site) {
                             strf("FindBorders<{}>", info(offsets.dtype).kernel_type), items);
   launch.arguments = {offsets.argument, site.output.argument, Argument::literal(items),
                       Argument::literal(offsets.shape[0] - 1)};
-  for (const int64_t param : site.params) launch.arguments.push_back(Argument::literal(param));
+  const auto [tile, weight, longest_whole] = site.attributes.as<BorderAttributes>();
+  for (const int64_t word : {tile, weight, longest_whole})
+    launch.arguments.push_back(Argument::literal(word));
   launch.work = 64 * items;
   return launch;
 }
 
 constexpr Op kFindBorders{"sparse_borders", Kind::Call, nullptr, {}, 1, lower_borders};
-constexpr Op kBorders = keeping("sparse_borders");
-constexpr Op kValuesByLine = keeping("sparse_values_by_line");
+constexpr Op kBorders = memoised_op("sparse_borders");
+constexpr Op kValuesByLine = memoised_op("sparse_values_by_line");
 
 Expr borders_of(const Lines& lines, const LineTiling& tiling) {
   const int64_t cost = lines.minors->size() + (lines.offsets->size() - 1) * tiling.weight;
-  const Dims params{tiling.tile(), tiling.weight, tiling.longest_whole};
-  return kept(kBorders, {lines.offsets}, params, [&] {
+  const BorderAttributes attributes{tiling.tile(), tiling.weight, tiling.longest_whole};
+  return memoise(kBorders, {lines.offsets}, attributes, [&] {
     return call(
-        {&kFindBorders, lines.offsets->dtype, {ceil_div(cost, tiling.tile()) + 1, 4}, params},
+        {&kFindBorders, lines.offsets->dtype, {ceil_div(cost, tiling.tile()) + 1, 4}, attributes},
         {lines.offsets});
   });
 }
@@ -64,7 +72,7 @@ Expr borders_of(const Lines& lines, const LineTiling& tiling) {
 Expr values_by_line(const Lines& lines, const Expr& data) {
   if (!lines.order) return data;
   const auto ordered = [&] { return gather(data, lines.order, 0); };
-  return is_settled(data) ? kept(kValuesByLine, {data, lines.order}, {}, ordered) : ordered();
+  return is_settled(data) ? memoise(kValuesByLine, {data, lines.order}, {}, ordered) : ordered();
 }
 
 enum FoldInput { kValues, kFoundBorders, kOffsets, kMinors, kFactors };

@@ -5,13 +5,21 @@
 namespace vj {
 namespace {
 
-constexpr Op kCheckedOffsets = keeping("sparse_offsets");
-constexpr Op kCoordinates = keeping("sparse_coordinates");
-constexpr Op kLineOrder = keeping("sparse_order");
-constexpr Op kLineOffsets = keeping("sparse_line_offsets");
-constexpr Op kLineMinors = keeping("sparse_line_minors");
+constexpr Op kCheckedOffsets = memoised_op("sparse_offsets");
+constexpr Op kCoordinates = memoised_op("sparse_coordinates");
+constexpr Op kLineOrder = memoised_op("sparse_order");
+constexpr Op kLineOffsets = memoised_op("sparse_line_offsets");
+constexpr Op kLineMinors = memoised_op("sparse_line_minors");
 
 constexpr Op kIndexPart{"reshape", Kind::View};
+
+struct PatternAttributes {
+  Pattern::Format format;
+  int axis;  // that the rows lie along in the stored shape; or of something derived, its own
+  Shape stored;
+
+  VJ_ATTRIBUTES(format, axis, stored)
+};
 
 // Kernels count a tile or so past the end.
 constexpr int64_t kIndexMargin = 1 << 16;
@@ -72,17 +80,18 @@ Exprs Pattern::inputs(Exprs leading) const {
   return leading;
 }
 
-Dims Pattern::params() const {
-  return {static_cast<int64_t>(format_), transposed_ ? 1 : 0, stored_[0], stored_[1]};
+Attributes Pattern::attributes() const {
+  return PatternAttributes{format_, stored_axis(0), stored_};
 }
 
 Pattern Pattern::of(const Node& node) {
   // Until it is evaluated, a Composite's last input is its value.
   const size_t arguments = node.inputs.size() - (node.evaluated() ? 0 : 1);
   Pattern pattern;
-  pattern.format_ = static_cast<Format>(node.params[0]);
-  pattern.transposed_ = node.params[1] != 0;
-  pattern.stored_ = {node.params[2], node.params[3]};
+  auto [format, axis, stored] = node.attributes.as<PatternAttributes>();
+  pattern.format_ = format;
+  pattern.transposed_ = axis != 0;
+  pattern.stored_ = std::move(stored);
   pattern.first_ = node.inputs[arguments - 2].input;
   pattern.second_ = node.inputs[arguments - 1].input;
   return pattern;
@@ -100,9 +109,8 @@ DType Pattern::index_dtype() const {
 
 template <class F>
 Expr Pattern::derived(const Op& op, int stored_axis, F compute) const {
-  return kept(op, {first_, second_},
-              {static_cast<int64_t>(format_), stored_axis, stored_[0], stored_[1]},
-              [&] { return cast(compute(), index_dtype()); });
+  return memoise(op, {first_, second_}, PatternAttributes{format_, stored_axis, stored_},
+                 [&] { return cast(compute(), index_dtype()); });
 }
 
 Expr Pattern::checked_offsets() const {
@@ -138,8 +146,8 @@ Expr Pattern::checked_minors() const {
 Expr Pattern::expanded_offsets() const {
   const Expr ends = slice(checked_offsets(), 0, 1, stored_[0]);
   const Expr none = full({entries()}, false, index_dtype(), device());
-  const Picks picks{ends->shape, {kIndexed}, {ends}};
-  return cumsum(add_where(none, picks, full_like(ends, true), less(ends, entries())), 0);
+  const GatherIndices at{ends->shape, {kIndexed}, {ends}};
+  return cumsum(add_where(none, at, full_like(ends, true), less(ends, entries())), 0);
 }
 
 Expr Pattern::checked_rows() const {

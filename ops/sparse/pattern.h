@@ -25,9 +25,10 @@ class Pattern {
   Pattern(std::string_view op, Format format, const Expr& first, const Expr& second,
           const Shape& shape, bool transposed);
 
-  // As the two arguments after `leading` and the params of a Composite, and back from that node.
+  // As the two arguments after `leading` and the attributes of a Composite, and back from that
+  // node.
   Exprs inputs(Exprs leading) const;
-  Dims params() const;
+  Attributes attributes() const;
   static Pattern of(const Node& node);
 
   Pattern transpose() const;

@@ -55,7 +55,7 @@ bool has_no_entries(const Pattern& pattern) {
 
 Expr multiply(const Pattern& pattern, const Expr& data, const Expr& dense) {
   const DType dtype = product_type("matmul", data, dense);
-  return composite(kSparseMatmul, pattern.inputs({data, dense}), pattern.params(), [&] {
+  return composite(kSparseMatmul, pattern.inputs({data, dense}), pattern.attributes(), [&] {
     if (has_no_entries(pattern) || dense->size() == 0)
       return pattern.checked_zeros({pattern.size(0), dense->shape[1]}, dtype);
     return multiply_lines(pattern.lines(0), data, dense, dtype);
@@ -64,7 +64,7 @@ Expr multiply(const Pattern& pattern, const Expr& data, const Expr& dense) {
 
 Expr sample(const Pattern& pattern, const Expr& left, const Expr& right) {
   const DType dtype = product_type("sddmm", left, right);
-  return composite(kSampledMatmul, pattern.inputs({left, right}), pattern.params(), [&] {
+  return composite(kSampledMatmul, pattern.inputs({left, right}), pattern.attributes(), [&] {
     if (has_no_entries(pattern) || left->size() == 0)
       return pattern.checked_zeros({pattern.entries()}, dtype);
     if (left->shape[1] > 1) return dot_rows(pattern, cast(left, dtype), cast(right, dtype));
@@ -76,7 +76,7 @@ Expr sample(const Pattern& pattern, const Expr& left, const Expr& right) {
 }
 
 Expr by_row(const Pattern& pattern, const Expr& x) {
-  return composite(kByRow, pattern.inputs({x}), pattern.params(), [&] {
+  return composite(kByRow, pattern.inputs({x}), pattern.attributes(), [&] {
     if (has_no_entries(pattern)) return pattern.checked_zeros({pattern.entries()}, x->dtype);
     const Expr rows = pattern.coordinates(0);
     return where(less(rows, pattern.size(0)), gather(x, rows, 0), false);
@@ -147,7 +147,7 @@ Expr masked(const Pattern& pattern, const Expr& data) {
 Expr row_sums(const Pattern& pattern, const Expr& data) {
   refuse_fp8("sum", data->dtype);
   const DType dtype = is_inexact(data->dtype) ? data->dtype : total_type(data->dtype);
-  return composite(kRowSums, pattern.inputs({data}), pattern.params(), [&] {
+  return composite(kRowSums, pattern.inputs({data}), pattern.attributes(), [&] {
     if (has_no_entries(pattern)) return pattern.checked_zeros({pattern.size(0)}, dtype);
     return sum_lines(pattern.lines(0), data, dtype);
   });
@@ -155,7 +155,7 @@ Expr row_sums(const Pattern& pattern, const Expr& data) {
 
 Expr row_softmax(const Pattern& pattern, const Expr& data) {
   const DType dtype = real_type("softmax", data->dtype);
-  return composite(kRowSoftmax, pattern.inputs({data}), pattern.params(), [&] {
+  return composite(kRowSoftmax, pattern.inputs({data}), pattern.attributes(), [&] {
     if (has_no_entries(pattern)) return pattern.checked_zeros(data->shape, dtype);
     const Lines lines = pattern.lines(0);
     const Expr rows = pattern.coordinates(0);

@@ -7,9 +7,9 @@
 #include "bindings/bindings.h"
 #include "bindings/dlpack_abi.h"
 #include "bindings/loans.h"
+#include "ir/address.h"
 #include "ops/sparse/pattern.h"
 #include "runtime/evaluate.h"
-#include "schedule/address.h"
 
 namespace vj {
 namespace {

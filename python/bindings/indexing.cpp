@@ -34,7 +34,7 @@ Expr fill_masked(const Selection& selection, const Expr& view, const Operand& va
 Expr updated_view(const Selection& selection, const Expr& view, const Operand& value) {
   if (selection.indexes.empty()) return conform(selection.op, value, *view, view->shape);
   if (Expr filled = fill_masked(selection, view, value)) return filled;
-  Picks picks = selection.picks();
+  GatherIndices picks = selection.picks();
   selection.check_host_indexes();
   picks.distinct |= !value.array;  // a number may as well be written twice
   return scatter(Combine::Set, view, picks, conform(selection.op, value, *view, picks.shape));
@@ -71,8 +71,8 @@ void bind_scatters(py::module_& m, VarClass& var) {
     const auto f = [=](py::handle x, py::handle indices, py::handle updates, py::handle axis) {
       const Expr array = to_expr(op, x, as_var(updates) != nullptr ? updates : indices);
       const py::object beside = to_python(Var(identity(array)));
-      const Picks picks =
-          picks_to_update(op, array, to_expr(op, indices, beside), to_integer(op, "axis", axis));
+      const GatherIndices picks =
+          indices_to_update(op, array, to_expr(op, indices, beside), to_integer(op, "axis", axis));
       return to_var(scatter(how, array, picks,
                             conform(op, to_assigned(op, updates, beside), *array, picks.shape)));
     };

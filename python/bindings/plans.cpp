@@ -5,7 +5,8 @@
 #include "bindings/bindings.h"
 #include "cache/kernels.h"
 #include "codegen/generate.h"
-#include "runtime/exchanges.h"
+#include "graph/print.h"
+#include "runtime/collectives.h"
 #include "runtime/profile.h"
 
 namespace vj {
@@ -26,7 +27,7 @@ Explained explained(py::handle tree, std::optional<std::string_view> target) {
   for (const Expr& root : roots) check_same_device("explain", roots.front()->device, root->device);
   const Target chosen =
       target ? parse_target(*target) : backend_for(roots.front()->device).target();
-  std::vector<Expr> all = exchanged_for(roots);
+  std::vector<Expr> all = collectives_for(roots);
   std::erase_if(all, [&](const Expr& node) { return node->device != roots.front()->device; });
   all.insert(all.end(), roots.begin(), roots.end());
   return Explained(explain(all, chosen));
@@ -43,13 +44,13 @@ py::list nodes_of(const Explained& self) {
     const GraphNode& node = self.explanation.graph[n];
     const Origin* origin = self.explanation.origins[n];
     const bool is_gradient = origin != nullptr && !origin->gradient_of.empty();
-    nodes.append(
-        py::dict("name"_a = node.is_input ? "input" : node.op->name,
-                 "dtype"_a = from_dtype(node.dtype), "shape"_a = from_dims(node.shape),
-                 "inputs"_a = py::tuple(py::cast(node.inputs)), "is_output"_a = node.is_output,
-                 "is_free"_a = node.kind() == Kind::View || node.kind() == Kind::Constant,
-                 "line"_a = origin == nullptr ? py::none() : from_line(origin->line),
-                 "gradient_of"_a = is_gradient ? py::cast(origin->gradient_of) : py::none()));
+    nodes.append(py::dict(
+        "name"_a = node.is_input ? "input" : name_of(self.explanation.graph, static_cast<int>(n)),
+        "dtype"_a = from_dtype(node.dtype), "shape"_a = from_dims(node.shape),
+        "inputs"_a = py::tuple(py::cast(node.inputs)), "is_output"_a = node.is_output,
+        "is_free"_a = node.kind() == Kind::View || node.kind() == Kind::Constant,
+        "line"_a = origin == nullptr ? py::none() : from_line(origin->line),
+        "gradient_of"_a = is_gradient ? py::cast(origin->gradient_of) : py::none()));
   }
   return nodes;
 }
@@ -116,6 +117,7 @@ void bind_plans(py::module_& m) {
       .def(py::init(&explained))
       .def_property_readonly("target",
                              [](const Explained& self) { return self.explanation.target.arch; })
+      .def("text", [](const Explained& self) { return print(self.explanation.graph); })
       .def("nodes", nodes_of)
       .def("steps", steps_of)
       .def("compile", [](const Explained& self) {

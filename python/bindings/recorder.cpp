@@ -8,11 +8,11 @@ namespace vj {
 namespace {
 
 // In-place syntax must treat it as it would `var`.
-Var standing_in_for(const Var& var) {
-  Var stand_in(make_stand_in(*var.expr()));
-  if (marking_of(var) == Marking::Derived) stand_in.expr()->tracked_inputs = 1;
-  stand_in.set_marked(var.marked());
-  return stand_in;
+Var placeholder_for(const Var& var) {
+  Var placeholder(make_placeholder(*var.expr()));
+  if (marking_of(var) == Marking::Derived) placeholder.expr()->tracked_inputs = 1;
+  placeholder.set_marked(var.marked());
+  return placeholder;
 }
 
 }  // namespace
@@ -34,14 +34,14 @@ void Recorder::stop() {
   inputs_.clear();
   give_up_ = {};
   // They were never queued, so one that the function has kept can have no value.
-  for (const Expr& node : recording_.exchanges) node->op = make_stand_in(*node)->op;
+  for (const Expr& node : recording_.collectives) node->op = make_placeholder(*node)->op;
   recording_ = {};
 }
 
 Var& Recorder::shadow(py::handle object, const Var& var) {
   const auto [at, is_new] = numbers_.try_emplace(object.ptr(), inputs_.size());
   if (is_new) {
-    Var made = standing_in_for(var);
+    Var made = placeholder_for(var);
     inputs_.push_back({py::reinterpret_borrow<py::object>(object), &var, VarType(var), made.expr(),
                        std::move(made)});
   }
@@ -50,10 +50,10 @@ Var& Recorder::shadow(py::handle object, const Var& var) {
 
 void Recorder::note_gradient(std::span<const Expr> outputs, std::span<const Expr> targets) {
   std::unordered_map<const Node*, int> numbers;
-  std::vector<Expr> stand_ins;
+  std::vector<Expr> placeholders;
   for (const Input& input : inputs_) {
-    numbers.emplace(input.stand_in.get(), stand_ins.size());
-    stand_ins.push_back(input.stand_in);
+    numbers.emplace(input.placeholder.get(), placeholders.size());
+    placeholders.push_back(input.placeholder);
   }
   const auto inputs_among = [&](std::span<const Expr> nodes) {
     std::vector<int> found;
@@ -65,8 +65,8 @@ void Recorder::note_gradient(std::span<const Expr> outputs, std::span<const Expr
   };
   Replay::Gradient gradient{inputs_among(targets)};
   if (gradient.targets.empty()) return;
-  gradient.reached = inputs_among(ancestors(outputs, stand_ins));
-  for (const int input : cut_off(outputs, stand_ins)) gradient.reached.push_back(input);
+  gradient.reached = inputs_among(ancestors(outputs, placeholders));
+  for (const int input : cut_off(outputs, placeholders)) gradient.reached.push_back(input);
   std::vector<Expr> real;
   real.reserve(inputs_.size());
   for (const Input& input : inputs_) real.push_back(input.real->expr());
@@ -110,10 +110,10 @@ std::pair<Replay, py::list> Recorder::finish(const py::list& outputs) {
   py::list objects;
   for (int i = 0; i < std::ssize(inputs_); ++i) {
     const Input& input = inputs_[i];
-    sources.push_back(input.stand_in);
+    sources.push_back(input.placeholder);
     objects.append(input.object);
     effects.inputs.push_back(input.type);
-    const bool rebound = input.shadow.expr().get() != input.stand_in.get();
+    const bool rebound = input.shadow.expr().get() != input.placeholder.get();
     if (!rebound && input.shadow.marked() == (input.type.marking != Marking::None)) continue;
     effects.updates.push_back({i, rebound, marking_of(input.shadow)});
     if (rebound) results.push_back(input.shadow.expr());
@@ -126,8 +126,8 @@ std::pair<Replay, py::list> Recorder::finish(const py::list& outputs) {
   }
   effects.cuts = Cuts(sources, results);
   sources.insert(sources.end(), recording_.nodes.begin(), recording_.nodes.end());
-  results.insert(results.end(), recording_.exchanges.begin(), recording_.exchanges.end());
-  effects.exchanges = recording_.exchanges.size();
+  results.insert(results.end(), recording_.collectives.begin(), recording_.collectives.end());
+  effects.collectives = recording_.collectives.size();
   effects.conditions = recording_.conditions;
   effects.variables = recording_.variables;
   effects.draws = recording_.draws;

@@ -1,6 +1,6 @@
 // Records one call of a function for vj.jit.
 //
-// The function's graph is built over stand-ins: each older Var that it touches is replaced by a
+// The function's graph is built over placeholders: each older Var that it touches is replaced by a
 // shadow that holds one. So recording changes no Var, and the first call is a replay like every
 // other.
 #pragma once
@@ -18,7 +18,7 @@ class Recorder : public VarScope {
   static Recorder* current() { return static_cast<Recorder*>(VarScope::current()); }
 
   // Recording lasts from start to stop, in the calling thread. `give_up` is called if the function
-  // takes a gradient that stand-ins would get wrong, and must call become_plain.
+  // takes a gradient that placeholders would get wrong, and must call become_plain.
   void start(py::function give_up);
   void stop();
 
@@ -37,7 +37,7 @@ class Recorder : public VarScope {
     py::object object;
     const Var* real;
     VarType type;
-    Expr stand_in;
+    Expr placeholder;
     Var shadow;  // which the function reads and updates
   };
 

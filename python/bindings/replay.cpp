@@ -6,8 +6,8 @@
 #include "bindings/loans.h"
 #include "bindings/python_rule.h"
 #include "bindings/training.h"
+#include "runtime/collectives.h"
 #include "runtime/evaluate.h"
-#include "runtime/exchanges.h"
 
 namespace vj {
 namespace {
@@ -59,7 +59,7 @@ bool Replay::launches() const {
 
 py::object Replay::run(const py::list& inputs, std::span<const double> floats,
                        bool stays_pending) const {
-  if (effects_.exchanges > 0) run_exchanges_if_due();
+  if (effects_.collectives > 0) run_collectives_if_due();
   const size_t input_count = effects_.inputs.size();
   std::vector<Expr> nodes;
   nodes.reserve(input_count + effects_.variables.size());
@@ -85,7 +85,7 @@ py::object Replay::run(const py::list& inputs, std::span<const double> floats,
     note_untracked_update(inputs[state], nodes[state], last_node_id());
 
   Reruns::Call call;
-  if (is_launched && effects_.exchanges == 0 && !graph_.looks_up()) {
+  if (is_launched && effects_.collectives == 0 && !graph_.looks_up()) {
     std::vector<int> replaced;
     for (const Update& update : effects_.updates) {
       if (update.rebound) replaced.push_back(update.input);
@@ -101,7 +101,7 @@ py::object Replay::run(const py::list& inputs, std::span<const double> floats,
   for (size_t i = 0; !results && i < input_count; ++i) nodes[i] = to_self(inputs[i]).expr();
   const bool is_rerun = results.has_value();
   nodes = is_rerun ? std::move(*results) : graph_.instantiate(std::move(nodes));
-  for (const Expr& node : std::span(nodes).last(effects_.exchanges)) queue_exchange(node);
+  for (const Expr& node : std::span(nodes).last(effects_.collectives)) queue_collective(node);
 
   std::vector<Expr> before;
   for (size_t i = 0; effects_.cuts.has_paths() && i < input_count; ++i)

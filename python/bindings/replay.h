@@ -52,12 +52,12 @@ class Replay {
   struct Gradient {
     std::vector<int> targets, reached;
 
-    // Whether it would go on from one input to another, which separate stand-ins cannot show.
+    // Whether it would go on from one input to another, which separate placeholders cannot show.
     bool passes_between(std::span<const Expr> inputs) const;
   };
 
   // The subgraph takes the inputs, then the variables. It gives the new Vars, those rebound,
-  // then the exchanges.
+  // then the collectives.
   struct Effects {
     std::vector<VarType> inputs;
     std::vector<Condition> conditions;
@@ -68,7 +68,7 @@ class Replay {
     std::vector<int> untracked_updates;  // inputs: see untracked_side_updates()
     std::vector<Gradient> gradients;
     Cuts cuts;
-    size_t exchanges = 0;
+    size_t collectives = 0;
     uint64_t draws = 0;
     std::optional<RandomState> reseeded;
     bool evaluates = false;

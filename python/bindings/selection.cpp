@@ -108,7 +108,7 @@ void Selection::pick_many(Index index) {
   indexes.push_back(std::move(index));
 }
 
-Picks Selection::picks() const {
+GatherIndices Selection::picks() const {
   Dims axes;
   Exprs arrays;
   for (const Index& index : indexes) {
@@ -124,7 +124,7 @@ Picks Selection::picks() const {
       arrays.push_back(flat_nonzero(op, index.array));
     }
   }
-  Picks picks = picks_by_arrays(op, view, axes, std::move(arrays), place);
+  GatherIndices picks = indices_by_arrays(op, view, axes, std::move(arrays), place);
   picks.distinct |= is_one_mask();
   return picks;
 }

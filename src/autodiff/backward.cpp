@@ -38,10 +38,10 @@ std::vector<Expr> targets_of(std::span<const Expr> held) {
   return targets;
 }
 
-bool is_joint(const Expr& node) { return node->kind() == Kind::Joint; }
+bool is_custom(const Expr& node) { return node->kind() == Kind::CustomGradient; }
 
-// A Joint's rule may be a user's, and read values. That must not free the history still to be
-// walked.
+// A CustomGradient's rule may be a user's, and read values. That must not free the history still to
+// be walked.
 class MarkedTargets {
  public:
   explicit MarkedTargets(std::span<const Expr> targets) : targets_(targets) {
@@ -90,8 +90,8 @@ class Tape {
       if ((!seed && entry.seeds.empty()) ||
           std::find(wants.begin(), wants.end(), true) == wants.end())
         continue;
-      if (is_joint(node->inputs[0].input)) {
-        hand_to_joint(*node, seed);
+      if (node->kind() == Kind::Result) {
+        hand_to_owner(*node, seed);
         continue;
       }
       const std::vector<Expr> gradients =
@@ -113,7 +113,7 @@ class Tape {
  private:
   struct Entry {
     Expr gradient;
-    std::vector<Expr> seeds;  // of a Joint's results
+    std::vector<Expr> seeds;  // of its Results
     bool is_target = false;
     bool leads_to_target = false;
   };
@@ -122,9 +122,9 @@ class Tape {
     total = total ? algebra_.add(total, part) : part;
   }
 
-  void hand_to_joint(const Node& result, const Expr& seed) {
+  void hand_to_owner(const Node& result, const Expr& seed) {
     std::vector<Expr>& seeds = find(result.inputs[0].input)->seeds;
-    const auto number = static_cast<size_t>(result.params[0]);
+    const auto number = static_cast<size_t>(result.attributes.as<ResultAttributes>().index);
     seeds.resize(std::max(seeds.size(), number + 1));
     add(seeds[number], seed);
   }
@@ -189,7 +189,7 @@ std::vector<Expr> backward(std::span<const Expr> outputs, std::span<const Expr> 
   const std::vector<Expr> targets = targets_of(held);
   std::vector<Expr> nodes = ancestors(outputs, targets);
   check_history(nodes, targets);
-  const size_t count = std::ranges::any_of(nodes, is_joint) ? targets.size() : 0;
+  const size_t count = std::ranges::any_of(nodes, is_custom) ? targets.size() : 0;
   const MarkedTargets marked({targets.data(), count});
   const ScopedMode mode(in_backward, true);
   Tape tape(std::move(nodes), targets, algebra);

@@ -13,10 +13,14 @@ struct Backward {
   const Expr& output;
   const Expr& seed;                 // the gradient for `output`
   const std::vector<bool>& wanted;  // by input; a rule may skip the others
-  // For a Joint, instead of `seed`: that of each result, not yet rounded. Null or missing is zero.
+  // For a multi-output op, in place of `seed`: that of each result. Null or missing is zero.
   std::span<const Expr> seeds;
 
   const Expr& operator[](size_t i) const { return output->inputs[i].input; }
+  template <class T>
+  T attributes() const {
+    return output->attributes.as<T>();
+  }
 };
 
 // The ops that the engine needs.

@@ -106,8 +106,8 @@ void refuse_shared_gpus(Device own) {
   check_exists(own);
   std::vector<GpuId> ids(world.size);  // all zeros for the CPU
   if (own.is_cuda()) ids[world.rank] = ask_gpu_id(own.index);
-  world.exchange({Exchange::Pattern::Gather, DType::UInt8, sizeof(GpuId), 0, ids[world.rank].data(),
-                  reinterpret_cast<char*>(ids.data())});
+  world.collective({Collective::Pattern::Gather, DType::UInt8, sizeof(GpuId), 0,
+                    ids[world.rank].data(), reinterpret_cast<char*>(ids.data())});
   for (int rank = 0; rank < world.size; ++rank) {
     const auto first = std::ranges::find(ids, ids[rank]) - ids.begin();
     if (first == rank || ids[rank] == GpuId{}) continue;

@@ -65,7 +65,7 @@ class Backend {
   virtual void download(void* to, const void* from, int64_t bytes) = 0;
   // These two are queued, and use the device's own memory.
   virtual void copy(void* to, const void* from, int64_t bytes) = 0;
-  virtual void exchange(const Exchange& exchange) = 0;
+  virtual void collective(const Collective& collective) = 0;
   virtual void wait() = 0;  // throws if the user interrupts
   // Likewise, for destructors: it keeps the host's lock and ignores errors.
   virtual void drain() noexcept {}

@@ -8,7 +8,7 @@
 namespace vj {
 
 // One step that every process takes. `from` and `to` may be the same, except in a Gather.
-struct Exchange {
+struct Collective {
   enum class Pattern : uint8_t {
     Sum,
     Broadcast,  // of the process `root`
@@ -33,7 +33,7 @@ struct World {
   // later call may be the one to throw.
   void (*announce)(const std::string& description, bool waits) = nullptr;
   // In host memory and in place: this process's elements are already in their part of `to`.
-  void (*exchange)(const Exchange& exchange) = nullptr;
+  void (*collective)(const Collective& collective) = nullptr;
 };
 
 inline World world;

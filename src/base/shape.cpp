@@ -7,6 +7,17 @@
 
 namespace vj {
 
+Extent extent_of(const Shape& shape, const Layout& layout) {
+  if (element_count(shape) == 0) return {layout.offset, 0};
+  Extent extent{layout.offset, 1};
+  for (size_t d = 0; d < shape.size(); ++d) {
+    const int64_t reach = layout.strides[d] * (shape[d] - 1);
+    extent.first += std::min<int64_t>(reach, 0);
+    extent.count += std::abs(reach);
+  }
+  return extent;
+}
+
 Dims all_axes(size_t rank) {
   Dims axes(rank);
   std::iota(axes.begin(), axes.end(), 0);

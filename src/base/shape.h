@@ -37,6 +37,14 @@ inline int64_t element_count(const Shape& shape) {
   return count;
 }
 
+// The least range of offsets that holds all of an array's elements.
+struct Extent {
+  int64_t first;
+  int64_t count;
+};
+
+Extent extent_of(const Shape& shape, const Layout& layout);
+
 Dims all_axes(size_t rank);
 Dims permuted(const Dims& dims, const std::vector<size_t>& order);
 Dims row_major_strides(const Shape& shape);

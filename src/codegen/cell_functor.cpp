@@ -88,7 +88,8 @@ class CellWriter {
       method = value.code == Code::Reduce
                    ? strf("reduce<{}, {}, {}>", node.op->formula, text_.type(v), kept)
                    : strf("scan<{}, {}, /*reverse=*/{}, /*exclusive=*/{}, {}>", node.op->formula,
-                          text_.type(v), node.params[1] != 0, node.params[2] != 0, kept);
+                          text_.type(v), node.attributes.as<ScanAttributes>().reverse,
+                          node.attributes.as<ScanAttributes>().exclusive, kept);
     }
     const bool collective = value.code == Code::Reduce || value.code == Code::Scan;
     const std::string element = collective ? text_.reference(value.inputs[0]) : text_.definition(v);

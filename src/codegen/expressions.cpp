@@ -17,6 +17,11 @@ std::string times(const std::string& factor, const std::string& step) {
   return step == "1" ? factor : strf("{} * {}", factor, step);
 }
 
+std::optional<DType> computed_in(const NodeSpec& node) {
+  if (node.attributes.empty()) return std::nullopt;
+  return node.attributes.as<ElementwiseAttributes>().computed_in;
+}
+
 }  // namespace
 
 std::string Typed::as(DType dtype) const {
@@ -25,14 +30,13 @@ std::string Typed::as(DType dtype) const {
 }
 
 std::string apply_formula(const NodeSpec& node, const std::vector<Typed>& operands) {
+  const std::optional<DType> working = computed_in(node);
   std::vector<std::string> parts;
   parts.reserve(operands.size());
   for (const Typed& operand : operands)
-    parts.push_back(node.params.empty() ? operand.text
-                                        : operand.as(static_cast<DType>(node.params[0])));
+    parts.push_back(working ? operand.as(*working) : operand.text);
   const std::string text = substitute(node.op->formula, parts);
-  const bool exact = !node.params.empty() && static_cast<DType>(node.params[0]) == node.dtype &&
-                     is_float(node.dtype);
+  const bool exact = working == node.dtype && is_float(node.dtype);
   return exact ? text : strf("to<{}>({})", info(node.dtype).kernel_type, text);
 }
 
@@ -169,7 +173,7 @@ std::string Expressions::formula(const Value& value) const {
   for (const int input : value.inputs) {
     const Typed operand = typed(input);
     const DType own = kernel_.values[input].dtype;
-    const bool as_it_is = graph_[value.node].params.empty();  // and so not as an Index
+    const bool as_it_is = !computed_in(graph_[value.node]);  // and so not as an Index
     operands.push_back(as_it_is ? Typed{"", operand.as(own)} : operand);
   }
   return apply_formula(graph_[value.node], operands);
@@ -179,8 +183,7 @@ std::vector<std::string> Expressions::quotient_parts(int v) const {
   const Value& value = kernel_.values[v];
   if (value.code != Code::Apply || value.dtype != DType::Float32) return {};
   const GraphNode& node = graph_[value.node];
-  if (node.op->formula != "{0} / {1}" || static_cast<DType>(node.params[0]) != value.dtype)
-    return {};
+  if (node.op->algebra != Algebra::Divide || computed_in(node) != value.dtype) return {};
   return {typed(value.inputs[0]).as(value.dtype), typed(value.inputs[1]).as(value.dtype)};
 }
 

@@ -191,9 +191,9 @@ class TileWriter {
       write_lanes(stage);
       for (const int v : stage.collectives) {
         if (value(v).code != Code::Scan) continue;
-        const Dims& params = graph_[value(v).node].params;
-        const bool against = (params[1] != 0) != tiling_.reverse;
-        line(strf("t.scan</*exclusive=*/{}{}>({}, v{});", params[2] != 0,
+        const auto scan = graph_[value(v).node].attributes.as<ScanAttributes>();
+        const bool against = scan.reverse != tiling_.reverse;
+        line(strf("t.scan</*exclusive=*/{}{}>({}, v{});", scan.exclusive,
                   against ? ", /*against=*/true" : "", carry(v, sweep), v));
       }
     }

@@ -6,7 +6,7 @@ namespace vj {
 namespace {
 
 bool in_memory(const Node& node) {
-  return node.evaluated() || node.kind() == Kind::Transfer || node.kind() == Kind::Exchange ||
+  return node.evaluated() || node.kind() == Kind::Transfer || node.kind() == Kind::Collective ||
          node.kind() == Kind::Data;
 }
 
@@ -24,7 +24,7 @@ bool is_constant(const Node& node) {
 }
 
 const Dims& details_of(const Node& node) {
-  return in_memory(node) ? node.value.layout.strides : node.params;
+  return in_memory(node) ? node.value.layout.strides : node.attributes.words();
 }
 
 int alignment_of(const Node& node) {
@@ -68,10 +68,9 @@ Snapshot::Snapshot(std::span<const Expr> roots) {
 // A call runs once, so each Result that is still in use gets its value then.
 void Snapshot::add_other_results(uint64_t visit) {
   for (size_t i = 0; i < nodes_.size(); ++i) {
-    if (nodes_[i]->kind() != Kind::Call) continue;
+    if (nodes_[i]->kind() != Kind::Call || !nodes_[i]->op->multi_output) continue;
     for (const Edge* edge = nodes_[i]->users; edge != nullptr; edge = edge->next) {
       Node& user = *edge->user;
-      if (user.kind() != Kind::Result) break;
       if (std::exchange(user.visit, visit) != visit) add(user);
       roles_[user.slot] |= kOutput;
     }
@@ -105,7 +104,7 @@ void Snapshot::add(Node& node) {
     }
     if (node.holders > 0 && is_constant(node)) role = 0;
     if (node.marks > 0 || (node.holders > 0 && role != 0)) role |= kWantedAgain;
-    if (node.op->keeps) role |= kOutput;
+    if (node.op->memoised) role |= kOutput;
     has_results_ |= node.kind() == Kind::Result;
   } else if (!node.evaluated()) {
     transfers_.emplace_back(&node);

@@ -16,6 +16,9 @@ struct GraphNode : NodeSpec {
   bool is_output = false;
   bool wanted_again = false;  // a Var holds it, and leaving it pending would repeat work
   bool has_fault = false;
+  // These two come from simplify/rules.h.
+  bool is_removed = false;  // it is then a Constant that nothing uses
+  int field = -1;           // of the tuple that a Scan runs over, if the node is only that field
 
   Kind kind() const { return is_input ? Kind::Data : op->kind; }
   int64_t size() const { return element_count(shape); }
@@ -24,6 +27,16 @@ struct GraphNode : NodeSpec {
 
 using Graph = std::vector<GraphNode>;  // inputs come before their users
 
+// The inputs of a call that it takes from memory, or by value.
+inline std::span<const int> call_operands(const GraphNode& call) {
+  return std::span(call.inputs).subspan(call.op->fuses ? 1 : 0);
+}
+
+// That of its op. A Result goes by the name of the op that it is an output of.
+inline std::string_view name_of(const Graph& graph, int n) {
+  return graph[graph[n].kind() == Kind::Result ? graph[n].inputs[0] : n].op->name;
+}
+
 // A graph of up to this many nodes is evaluated with no allocation for its bookkeeping.
 inline constexpr size_t kUsualNodes = 48;
 
@@ -31,7 +44,7 @@ class Snapshot {
  public:
   using Key = SmallVector<int64_t, 8 * kUsualNodes>;
 
-  // Takes what `roots` need, down to evaluated nodes, transfers and exchanges.
+  // Takes what `roots` need, down to evaluated nodes, transfers and collectives.
   explicit Snapshot(std::span<const Expr> roots);
 
   // Equal keys mean equal graphs. Much cheaper than graph(). Both need the nodes to be as they
@@ -39,7 +52,7 @@ class Snapshot {
   Key key() const;
   Graph graph() const;
 
-  // Transfers and exchanges, which must be evaluated first, and stand-ins, which cannot be.
+  // Transfers and collectives, which must be evaluated first, and placeholders, which cannot be.
   const std::vector<Expr>& transfers() const { return transfers_; }
 
   // The nodes, in the graph's order.

@@ -65,10 +65,10 @@ void record_losses(Node& heir, const Node& node) {
 void record_cut(Node& leaf, std::span<const Expr> values, uint64_t meant) {
   const auto meet = [&](Node& node) {
     // It stands for a Var that is older than all that jit records, and that has history of its own.
-    const bool is_stand_in = node.kind() == Kind::Data && !node.evaluated();
-    if (is_stand_in ? meant > 0 : node.id <= meant) return false;
+    const bool is_placeholder = node.kind() == Kind::Data && !node.evaluated();
+    if (is_placeholder ? meant > 0 : node.id <= meant) return false;
     leaf.lost.add(node.lost, meant);
-    if (node.holders > 0 || is_stand_in) {
+    if (node.holders > 0 || is_placeholder) {
       node.lost_user = node.lost_by_update = true;
       leaf.lost.add(node.id);
     }
@@ -100,7 +100,7 @@ void remove_mark(Node& held) {
 
 void commit(Node& node, Array value) {
   if (node.evaluated()) return;  // another thread got there first
-  if (node.op->keeps) hold_kept(node);
+  if (node.op->memoised) hold_memoised(node);
   node.value = std::move(value);
   if (node.tracked_inputs == 0) {
     forget_inputs(node);

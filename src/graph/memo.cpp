@@ -27,30 +27,30 @@ struct Kept {
   std::vector<Identity*> sources;
 };
 
-using KeptTable = std::unordered_map<Dims, Kept, DimsHash>;
+using MemoTable = std::unordered_map<Dims, Kept, DimsHash>;
 
-KeptTable& kept_table() {
-  static auto* table = new KeptTable;  // its buffers must not be freed after their devices
+MemoTable& memo_table() {
+  static auto* table = new MemoTable;  // its buffers must not be freed after their devices
   return *table;
 }
 
 // The node that `node` only renames.
 Node& original(Node& node) {
   Node* at = &node;
-  while (!at->evaluated() && at->kind() == Kind::View && at->params.empty() &&
+  while (!at->evaluated() && at->kind() == Kind::View && at->attributes.empty() &&
          at->inputs[0].input->shape == at->shape) {
     at = at->inputs[0].input.get();
   }
   return *at;
 }
 
-Dims key_of(const Op& op, std::span<const Expr> sources, const Dims& params) {
+Dims key_of(const Op& op, std::span<const Expr> sources, const Attributes& attributes) {
   Dims key{reinterpret_cast<intptr_t>(&op), std::ssize(sources)};
   for (const Expr& source : sources) {
     identify(*source);
     key.push_back(reinterpret_cast<intptr_t>(source->identity.get()));
   }
-  key.append(params.begin(), params.end());
+  key.append(attributes.words().begin(), attributes.words().end());
   return key;
 }
 
@@ -60,23 +60,23 @@ SmallVector<Expr, 2> sources_of(const Node& node) {
   return sources;
 }
 
-KeptTable::iterator entry_of(const Node& node) {
-  KeptTable& table = kept_table();
+MemoTable::iterator entry_of(const Node& node) {
+  MemoTable& table = memo_table();
   if (node.inputs.empty()) return table.end();
-  const auto found = table.find(key_of(*node.op, sources_of(node), node.params));
+  const auto found = table.find(key_of(*node.op, sources_of(node), node.attributes));
   return found != table.end() && found->second.node == &node ? found : table.end();
 }
 
 // Letting go of a value may erase other entries, so that comes last.
-void erase_kept(KeptTable::iterator entry) {
+void erase_entry(MemoTable::iterator entry) {
   for (Identity* source : entry->second.sources) source->keys.erase(&entry->first);
-  const auto extracted = kept_table().extract(entry);
+  const auto extracted = memo_table().extract(entry);
 }
 
 }  // namespace
 
 Identity::~Identity() {
-  while (!keys.empty()) erase_kept(kept_table().find(**keys.begin()));
+  while (!keys.empty()) erase_entry(memo_table().find(**keys.begin()));
 }
 
 void identify(Node& node) {
@@ -86,17 +86,17 @@ void identify(Node& node) {
   node.identity = base.identity;
 }
 
-Expr recall(const Op& op, std::span<const Expr> sources, const Dims& params) {
+Expr recall(const Op& op, std::span<const Expr> sources, const Attributes& attributes) {
   if (std::any_of(sources.begin(), sources.end(), is_shared)) return {};
-  const auto found = kept_table().find(key_of(op, sources, params));
-  return Expr(found == kept_table().end() ? nullptr : found->second.node);
+  const auto found = memo_table().find(key_of(op, sources, attributes));
+  return Expr(found == memo_table().end() ? nullptr : found->second.node);
 }
 
 void remember(Node& node) {
   const SmallVector<Expr, 2> sources = sources_of(node);
   if (std::any_of(sources.begin(), sources.end(), is_shared)) return;
   const auto [entry, is_new] =
-      kept_table().try_emplace(key_of(*node.op, sources, node.params), Kept{&node, {}, {}});
+      memo_table().try_emplace(key_of(*node.op, sources, node.attributes), Kept{&node, {}, {}});
   if (!is_new) return;
   for (const Expr& source : sources) {
     entry->second.sources.push_back(source->identity.get());
@@ -104,13 +104,13 @@ void remember(Node& node) {
   }
 }
 
-void hold_kept(Node& node) {
-  if (const auto entry = entry_of(node); entry != kept_table().end())
+void hold_memoised(Node& node) {
+  if (const auto entry = entry_of(node); entry != memo_table().end())
     entry->second.owned = Expr(&node);
 }
 
-void forget_kept(const Node& node) {
-  if (const auto entry = entry_of(node); entry != kept_table().end()) erase_kept(entry);
+void forget_memoised(const Node& node) {
+  if (const auto entry = entry_of(node); entry != memo_table().end()) erase_entry(entry);
 }
 
 bool is_settled(const Expr& node) {

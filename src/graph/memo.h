@@ -1,7 +1,7 @@
 // Values that are derived from arrays once, and found again for as long as those arrays live.
 //
 // Such a value is a Composite whose op `keeps`: its arguments are its sources, and the op and
-// params say how it derives from them. Any evaluation that needs it also stores it.
+// attributes say how it derives from them. Any evaluation that needs it also stores it.
 #pragma once
 
 #include "graph/node.h"
@@ -9,7 +9,7 @@
 namespace vj {
 
 // Null unless such a node was remembered.
-Expr recall(const Op& op, std::span<const Expr> sources, const Dims& params);
+Expr recall(const Op& op, std::span<const Expr> sources, const Attributes& attributes);
 
 // Does nothing if another library may write to one of the node's sources.
 void remember(Node& node);
@@ -25,7 +25,7 @@ bool is_shared(const Expr& node);
 
 // A pending node refers to its sources, so the table owns it only once it has a value. These are
 // for when it gets that, and for when it is destroyed without.
-void hold_kept(Node& node);
-void forget_kept(const Node& node);
+void hold_memoised(Node& node);
+void forget_memoised(const Node& node);
 
 }  // namespace vj

@@ -74,8 +74,7 @@ Expr make_node(NodeSpec&& spec, std::span<const Expr> inputs, Device device) {
 Expr make_unchecked(NodeSpec&& spec, std::span<const Expr> inputs, Device device,
                     bool differentiable) {
   const Kind kind = spec.op->kind;
-  const size_t arguments =
-      kind == Kind::Joint ? spec.params[0] : inputs.size() - (kind == Kind::Composite ? 1 : 0);
+  const size_t arguments = inputs.size() - (kind == Kind::Composite ? 1 : spec.saved);
   Expr made(new Node(std::move(spec), device));
   Node& node = *made;
   ++stats.live_nodes;
@@ -94,6 +93,23 @@ Expr make_unchecked(NodeSpec&& spec, std::span<const Expr> inputs, Device device
       link(edge);
   }
   return made;
+}
+
+Dims axes_of(const NodeSpec& node) {
+  if (node.op->kind == Kind::Scan) return {node.attributes.as<ScanAttributes>().axis};
+  return node.attributes.as<ReduceAttributes>().axes;
+}
+
+Layout view_map(const NodeSpec& view) {
+  if (view.op->kind == Kind::Composite || view.attributes.empty())
+    return {0, row_major_strides(view.shape)};
+  auto [offset, strides] = view.attributes.as<ViewAttributes>();
+  return {offset, std::move(strides)};
+}
+
+Expr make_result(const Expr& owner, int64_t index, DType dtype, Shape shape) {
+  static constexpr Op kResult{"result", Kind::Result};
+  return make_node({&kResult, dtype, std::move(shape), ResultAttributes{index}}, {owner});
 }
 
 Expr make_data(DType dtype, Shape shape, Device device, Array value) {
@@ -125,7 +141,7 @@ uint64_t next_visit() {
 void destroy(Node* node) noexcept {
   Node* doomed = nullptr;
   const auto doom = [&](Node* unused) {
-    if (unused->op->keeps) forget_kept(*unused);
+    if (unused->op->memoised) forget_memoised(*unused);
     if (unused->abandoned_at != 0) forget_abandoned(*unused);
     for (Edge& edge : unused->inputs) unlink(edge);
     unused->next_doomed = std::exchange(doomed, unused);

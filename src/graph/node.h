@@ -43,7 +43,7 @@ class Expr {
 };
 
 // One use of a node. A node's differentiable uses form a list, for history to be tracked forwards.
-// A Call's Results are in its list too, so that they can all be computed at once.
+// The Results of a node are always in its list, so that a Call can compute them all at once.
 struct Edge {
   Edge(Expr from, Node* to) : input(std::move(from)), user(to) {}
 
@@ -60,8 +60,20 @@ struct NodeSpec {
   const Op* op;
   DType dtype;
   Shape shape;
-  Dims params = {};
+  Attributes attributes = {};
+  int saved = 0;  // how many of the last inputs are only there for the gradient rule to read
+
+  // Whether each position holds the element at the same position of its last input.
+  bool keeps_positions() const {
+    return op->kind == Kind::Composite || (op->kind == Kind::View && attributes.empty());
+  }
 };
+
+// Those that a Reduce or Scan runs along.
+Dims axes_of(const NodeSpec& node);
+
+// The map from a View or Composite's positions to its input's, or from an Iota's to its elements.
+Layout view_map(const NodeSpec& view);
 
 // What became of the marked Vars that held a node, or its freed history. The greatest counts.
 enum class Marked : uint8_t { Never, ByLostVar, ByKeptVar };
@@ -136,6 +148,9 @@ inline Expr make_node(NodeSpec&& spec, std::initializer_list<Expr> inputs) {
 inline Expr make_node(NodeSpec&& spec, std::initializer_list<Expr> inputs, Device device) {
   return make_node(std::move(spec), std::span(inputs), device);
 }
+
+// Output `index` of a node whose op is `multi_output`.
+Expr make_result(const Expr& owner, int64_t index, DType dtype, Shape shape);
 
 Expr make_data(DType dtype, Shape shape, Device device, Array value);
 

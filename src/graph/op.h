@@ -8,7 +8,7 @@
 
 #include "base/device.h"
 #include "base/launch.h"
-#include "base/shape.h"
+#include "graph/attributes.h"
 
 namespace vj {
 
@@ -16,38 +16,84 @@ class Expr;
 struct Backward;
 struct Op;
 
-// Each kind gives a meaning to a node's inputs and params. "Position" means an element's index in
-// row-major order, whatever the layout in memory.
+// Each kind gives a meaning to a node's inputs, and to the attributes named after it below.
+// "Position" means an element's index in row-major order, whatever the layout in memory.
 enum class Kind : uint8_t {
-  Data,         // has had a value from the start
+  Data,         // has had a value from the start, or is a placeholder
   Constant,     // one scalar at every position; a kernel argument, never part of a plan's key
-  Iota,         // each element is the position that a View with these params would read
-  Elementwise,  // `formula` of the broadcast inputs, converted to the dtype params[0]
-  View,       // reads input position params[0] + sum(i[d] * params[1 + d]); a reshape if no params
-  Composite,  // the value of its last input, with a gradient rule of its own for the others
-  // Input 0, with params[d] the node's axis that walks its axis d. For each that is kIndexed, the
-  // coordinate is the next input, broadcast and clamped.
-  Gather,
+  Iota,         // each element is the position that a View with these attributes would read
+  Elementwise,  // `formula` of the broadcast inputs
+  View,         // other positions of its input; with no attributes, a reshape
+  Composite,    // the value of its last input, with a gradient rule of its own for the others
+  Gather,       // input 0, with some coordinates read from the other inputs, broadcast and clamped
   // Input 0, with input 1 combined into it by the monoid `formula` where input 2 holds. The
   // elements are those that a Gather with the remaining inputs would read.
   Scatter,
   Check,   // input 0; where input 1 is false, the node's fault is raised with that element
-  Reduce,  // the monoid `formula` over the axes in params, which keep size 1
-  // The monoid `formula` along axis params[0]; reverse params[1], exclusive params[2]. If the op
-  // has a `state`, the inputs are its fields, and the node is field params[3] of the result.
-  Scan,
+  Reduce,  // the monoid `formula` over some axes, which keep size 1
+  Scan,    // the monoid `formula` along an axis; if it has a `state`, over a tuple of the inputs
   Call,    // launches of the op's own, over inputs in memory; but see Op::fuses
-  Result,  // output params[0] of its input, a Call that has no value but these
-  // No value. Its first params[0] inputs are the arguments of a function with several results, and
-  // the rest are saved for its gradient rule. Result k is a Composite of it, with params[0] = k.
-  Joint,
+  // Only a gradient rule, for a function with several results: see ops/multi_output.h.
+  CustomGradient,
+  Result,    // one output of its input, whose op is `multi_output`
   Transfer,  // the input's value, on another device
   // The elements of its inputs, which are vectors, end to end and combined with those of other
-  // processes: see runtime/exchanges.h.
-  Exchange,
+  // processes: see runtime/collectives.h.
+  Collective,
+};
+
+// Without these, the formula takes each input in its own dtype.
+struct ElementwiseAttributes {
+  DType computed_in;
+
+  VJ_ATTRIBUTES(computed_in)
+};
+
+// Element i is the input's at the position offset + sum(i[d] * strides[d]).
+struct ViewAttributes {
+  int64_t offset;
+  Dims strides;
+
+  VJ_ATTRIBUTES(offset, strides)
 };
 
 inline constexpr int64_t kIndexed = -1;
+
+// Of a Scatter too.
+struct GatherAttributes {
+  // For each axis of the array: the axis of the gathered elements that runs along it, or kIndexed
+  // if the next of the index inputs gives that coordinate.
+  Dims axes;
+  bool distinct;  // no element is indexed twice
+
+  VJ_ATTRIBUTES(axes, distinct)
+};
+
+struct ReduceAttributes {
+  Dims axes;  // in rising order
+
+  VJ_ATTRIBUTES(axes)
+};
+
+struct ScanAttributes {
+  int axis;
+  bool reverse, exclusive;
+
+  VJ_ATTRIBUTES(axis, reverse, exclusive)
+};
+
+struct ResultAttributes {
+  int64_t index;
+
+  VJ_ATTRIBUTES(index)
+};
+
+// Of a Call that tests its inputs' faults: see Faults::Tests.
+struct FaultTestAttributes {
+  bool ends_step;
+
+  VJ_ATTRIBUTES(ends_step)
+};
 
 // An input of a Call, as it lies in memory.
 struct CallOperand {
@@ -68,7 +114,7 @@ struct CallFunctor {
 struct CallSite {
   const Op& op;
   const Target& target;
-  const Dims& params;
+  const Attributes& attributes;
   std::vector<CallOperand> inputs;
   CallOperand output;        // row-major
   Argument fault;            // where to report it, if the node has one
@@ -94,8 +140,14 @@ enum class Faults : uint8_t {
   Inherits,
   InheritsFirst,  // an Elementwise op whose result carries only those of input 0
   // A Call that looks at them on the device, and carries none. They are deferred for the owner that
-  // input 0, a constant, numbers. params[0] says whether this ends a step of that owner.
+  // input 0, a constant, numbers.
   Tests,
+};
+
+// What the compiler may know of a formula, whose text it never reads.
+enum class Algebra : uint8_t {
+  Opaque,
+  Divide,  // input 0 over input 1
 };
 
 struct Op {
@@ -107,11 +159,13 @@ struct Op {
   int cost = 1;  // about the instructions per element; decides what is recomputed
   Launches (*lower)(const CallSite&) = nullptr;
   bool (*accepts)(const Shape&, const Dims& strides) = is_row_major;  // layouts a Call can read
-  bool fuses = false;    // a Call that computes input 0, and its elementwise users, as it goes
-  bool keeps = false;    // a Composite with no gradient that is computed once: see graph/memo.h
+  bool fuses = false;     // a Call that computes input 0, and its elementwise users, as it goes
+  bool memoised = false;  // a Composite with no gradient that is computed once: see graph/memo.h
+  bool multi_output = false;  // it has no value itself, and its users are all Results
   bool inlines = false;  // a Gather that reads each element about once, so its input is not stored
   Faults faults = Faults::Inherits;
   ScanState state = {};
+  Algebra algebra = Algebra::Opaque;
 };
 
 }  // namespace vj

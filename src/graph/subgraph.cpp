@@ -46,7 +46,7 @@ Subgraph::Subgraph(std::span<const Expr> inputs, std::span<const Expr> results,
       copy.inputs.push_back(edge.input->slot);
       copy.differentiable |= edge.differentiable();
     }
-    looks_up_ |= node->op->keeps;
+    looks_up_ |= node->op->memoised;
     copies_.push_back(std::move(copy));
   }
   for (const Expr& result : results) results_.push_back(result->slot);
@@ -59,10 +59,10 @@ std::vector<Expr> Subgraph::instantiate(std::vector<Expr> inputs) const {
   for (const Copy& copy : copies_) {
     SmallVector<Expr, 4> operands;
     for (const int input : copy.inputs) operands.push_back(nodes[input]);
-    const bool keeps = copy.spec.op->keeps && !operands.empty();
+    const bool keeps = copy.spec.op->memoised && !operands.empty();
     if (keeps) {
       const std::span<const Expr> sources(operands.data(), operands.size() - 1);
-      if (Expr known = recall(*copy.spec.op, sources, copy.spec.params)) {
+      if (Expr known = recall(*copy.spec.op, sources, copy.spec.attributes)) {
         nodes.push_back(std::move(known));
         continue;
       }
@@ -87,9 +87,9 @@ std::vector<Expr> Subgraph::instantiate(std::vector<Expr> inputs) const {
   return results;
 }
 
-Expr make_stand_in(const Node& like) {
-  static constexpr Op kStandIn{"stand_in", Kind::Data};
-  return make_node({&kStandIn, like.dtype, like.shape}, {}, like.device);
+Expr make_placeholder(const Node& like) {
+  static constexpr Op kPlaceholder{"placeholder", Kind::Data};
+  return make_node({&kPlaceholder, like.dtype, like.shape}, {}, like.device);
 }
 
 }  // namespace vj

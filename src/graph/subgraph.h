@@ -50,6 +50,6 @@ class Subgraph {
 };
 
 // A node with no value, in the place of one that is given later. Evaluating it is an error.
-Expr make_stand_in(const Node& like);
+Expr make_placeholder(const Node& like);
 
 }  // namespace vj

@@ -5,7 +5,7 @@
 #include "base/flags.h"
 #include "graph/abandoned.h"
 #include "graph/history.h"
-#include "runtime/exchanges.h"
+#include "runtime/collectives.h"
 #include "runtime/profile.h"
 #include "runtime/program.h"
 #include "runtime/release.h"
@@ -73,9 +73,9 @@ Roots advance(const Roots& roots) {
     if (node->kind() == Kind::Data)
       fail(ErrorKind::Jit,
            "jit: this Var was made while a function was recorded, and has no value");
-    if (node->kind() == Kind::Exchange) {
+    if (node->kind() == Kind::Collective) {
       snapshot = Snapshot({});  // which would pin all that is computed meanwhile
-      run_exchanges(roots);
+      run_collectives(roots);
       return roots;
     }
     const Expr source = node->inputs.front().input;
@@ -143,18 +143,6 @@ Expr upload(DType dtype, Shape shape, Device device, const void* elements) {
   Array array{backend.allocate(bytes), {0, row_major_strides(shape)}};
   if (bytes > 0) backend.upload(array.buffer->data, elements, bytes);
   return make_data(dtype, std::move(shape), device, std::move(array));
-}
-
-Extent extent_of(const Node& node) {
-  const Layout& layout = node.value.layout;
-  if (node.size() == 0) return {layout.offset, 0};
-  Extent extent{layout.offset, 1};
-  for (size_t d = 0; d < node.rank(); ++d) {
-    const int64_t reach = layout.strides[d] * (node.shape[d] - 1);
-    extent.first += std::min<int64_t>(reach, 0);
-    extent.count += std::abs(reach);
-  }
-  return extent;
 }
 
 void download(const Node& node, void* elements) {

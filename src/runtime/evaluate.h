@@ -31,15 +31,9 @@ void evaluate_checked(const Expr& node);
 // A copy of a row-major array in host memory.
 Expr upload(DType dtype, Shape shape, Device device, const void* elements);
 
-// The least range of a buffer that holds all of an evaluated node's elements.
-struct Extent {
-  int64_t first;
-  int64_t count;
-};
+inline Extent extent_of(const Node& node) { return extent_of(node.shape, node.value.layout); }
 
-Extent extent_of(const Node& node);
-
-// Copies that range to the host.
+// Copies an evaluated node's extent to the host.
 void download(const Node& node, void* elements);
 
 }  // namespace vj

@@ -3,11 +3,12 @@
 #include <algorithm>
 
 #include "runtime/evaluate.h"
+#include "simplify/simplify.h"
 
 namespace vj {
 
 Explanation::Explanation(const Snapshot& snapshot, Target chosen)
-    : target(std::move(chosen)), graph(snapshot.graph()) {
+    : target(std::move(chosen)), graph(simplify(snapshot.graph())) {
   origins.reserve(graph.size());
   for (const Expr& node : snapshot.nodes()) origins.push_back(node->origin);
 }

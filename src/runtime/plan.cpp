@@ -152,7 +152,7 @@ class Lowering {
   // Notes the operands in `step`, and as origins of `result`.
   CallSite site_of(int call, Step& step, Step::Output& result) {
     const GraphNode& node = graph_[call];
-    CallSite site{*node.op, target_,       node.params,
+    CallSite site{*node.op, target_,       node.attributes,
                   {},       operand(call), {Argument::Source::FaultRecord, call}};
     if (node.op->fuses) site.inputs.push_back(operand(node.inputs[0]));
     for (const int input : call_operands(node)) {
@@ -173,13 +173,16 @@ class Lowering {
     if (node.has_fault) step.checks = origins.checks = {call};
     CallSite site = site_of(call, step, origins);
     if (node.op->faults == Faults::Tests)
-      step.test = {node.inputs[0], node.params[0] != 0, std::exchange(origins.sources, {})};
+      step.test = {node.inputs[0], node.attributes.as<FaultTestAttributes>().ends_step,
+                   std::exchange(origins.sources, {})};
     for (const int n : results_.try_emplace(call, 1, call).first->second) {
       strides_[n] = row_major_strides(graph_[n].shape);
       Step::Output& output = add_output(step, n);
       output.sources = origins.sources;
       output.checks = origins.checks;
-      if (n != call) site.results[graph_[n].params[0]] = {Argument::Source::Buffer, n};
+      if (n != call)
+        site.results[graph_[n].attributes.as<ResultAttributes>().index] = {Argument::Source::Buffer,
+                                                                           n};
     }
     add_launches(step, node.op->lower(site));
     step.nodes = {call};

@@ -46,6 +46,7 @@ struct Plan {
   std::vector<int> inlined;  // nodes that no step names
 };
 
+// `graph` must be simplified.
 Plan make_plan(const Graph& graph, const Target& target, PlanOptions options);
 
 std::vector<const KernelSource*> kernel_sources(const Plan& plan);

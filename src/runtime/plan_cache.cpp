@@ -5,6 +5,7 @@
 #include "base/hash.h"
 #include "cache/kernels.h"
 #include "runtime/program.h"
+#include "simplify/simplify.h"
 
 namespace vj {
 namespace {
@@ -94,7 +95,7 @@ std::shared_ptr<const Program> find_program(const Snapshot& snapshot, Backend& b
     return program;
   }
   ++stats.plans;
-  Plan plan = make_plan(snapshot.graph(), backend.target(), {.fuse = flags.fuse});
+  Plan plan = make_plan(simplify(snapshot.graph()), backend.target(), {.fuse = flags.fuse});
   auto program = std::make_shared<const Program>(load(std::move(plan), backend));
   plan_cache().add(key, program);
   return program;

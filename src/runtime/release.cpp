@@ -37,7 +37,7 @@ struct Measure {
   // user only.
   int64_t bytes = 0, arrays = 0, largest = 0;
   bool has_history = false;  // that a gradient may need
-  bool must_wait = false;    // for a stand-in, or an exchange, which all ranks must run alike
+  bool must_wait = false;    // for a placeholder, or a collective, which all ranks must run alike
 };
 
 // The array that was abandoned last is left out, as ops on it may still be coming.
@@ -54,7 +54,7 @@ std::vector<Measure> measure(std::span<Node* const> nodes) {
       own.has_history = !node->inputs.empty();
       continue;
     }
-    own.must_wait = node->kind() == Kind::Exchange || node->kind() == Kind::Data;
+    own.must_wait = node->kind() == Kind::Collective || node->kind() == Kind::Data;
     for (const Edge& edge : node->inputs) {
       const Node& input = *edge.input;
       const Measure& below = measures[input.slot];

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "schedule/address.h"
+#include "ir/address.h"
 #include "schedule/space.h"
 
 namespace vj {
@@ -192,7 +192,7 @@ bool worth_unrolling(const Graph& graph, const GraphNode& node, const Tree& term
   const int64_t count = input.size() / node.size();
   const auto is_computed = [&](int n) { return !arrives_in_memory(graph[n]); };
   return count <= kMaxUnrolled && count * terms.size < kMaxInlinedNodes && !demand.repeated &&
-         row_major_strides(input.shape)[node.params.back()] >= kMinUnrolledWidth &&
+         row_major_strides(input.shape)[axes_of(node).back()] >= kMinUnrolledWidth &&
          (terms.has_smaller || std::ranges::none_of(terms.sources, is_computed));
 }
 
@@ -216,14 +216,6 @@ void alias_kept_views(const Graph& graph, Roles& roles) {
 }
 
 }  // namespace
-
-Layout view_map(const GraphNode& view) {
-  if (view.kind() == Kind::Composite || view.params.empty()) {
-    return {0, row_major_strides(view.shape)};
-  }
-  const auto strides = view.params.begin() + 1;
-  return {view.params[0], Dims(strides, strides + std::ssize(view.shape))};
-}
 
 Roles choose_anchors(const Graph& graph, bool fuse) {
   Roles roles = required_anchors(graph);

@@ -31,9 +31,6 @@ using Roles = std::vector<Role>;
 
 Roles choose_anchors(const Graph& graph, bool fuse);
 
-// The map from a View or Composite's positions to its input's, or from an Iota's to its elements.
-Layout view_map(const GraphNode& view);
-
 // Whether it works along a kernel's tile.
 inline bool is_collective(const GraphNode& node, const Role& role) {
   return (node.kind() == Kind::Reduce && !role.unrolled) || node.kind() == Kind::Scan;
@@ -41,11 +38,6 @@ inline bool is_collective(const GraphNode& node, const Role& role) {
 
 inline bool is_fusing_call(const GraphNode& node) {
   return node.kind() == Kind::Call && node.op->fuses;
-}
-
-// The inputs of a call that it takes from memory, or by value.
-inline std::span<const int> call_operands(const GraphNode& call) {
-  return std::span(call.inputs).subspan(call.op->fuses ? 1 : 0);
 }
 
 // Whether its users can only load it, so that it fuses with none.

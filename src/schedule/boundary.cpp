@@ -27,8 +27,8 @@ constexpr std::array<Wording, 11> kWordings{{
 }};
 
 std::string axes_phrase(const GraphNode& node) {
-  if (node.kind() == Kind::Scan || node.params.size() == 1) return strf("axis {}", node.params[0]);
-  return "axes " + to_string(node.params);
+  const Dims axes = axes_of(node);
+  return axes.size() == 1 ? strf("axis {}", axes[0]) : "axes " + to_string(axes);
 }
 
 std::string op_phrase(const Graph& graph, int n, Apart reason) {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/dtype.h"
-#include "schedule/address.h"
+#include "ir/address.h"
 
 namespace vj {
 

@@ -270,7 +270,7 @@ class Partitioner {
       if (node.kind() != Kind::Scan) continue;
       ++census.scans;
       if (monoids.insert(node.op).second) census.state_bytes += node.op->state.bytes;
-      (node.params[1] != 0 ? census.backward : census.forward) = true;
+      (node.attributes.as<ScanAttributes>().reverse ? census.backward : census.forward) = true;
     }
     return census;
   }

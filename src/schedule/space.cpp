@@ -55,13 +55,12 @@ std::optional<AxisSet> tile_within(const Axes& own, const Axes& space) {
 Axes space_of(const Graph& graph, const Roles& roles, int anchor) {
   const GraphNode& node = graph[anchor];
   if (!is_collective(node, roles[anchor])) return {{node.size()}};
-  const auto first = node.params.begin();
-  const auto last = node.kind() == Kind::Scan ? first + 1 : node.params.end();
+  const Dims along = axes_of(node);
   const Shape& shape = graph[node.inputs[0]].shape;
   Axes axes;
   for (int64_t d = 0; d < std::ssize(shape); ++d) {
     if (shape[d] == 1) continue;
-    const bool tile = std::find(first, last, d) != last;
+    const bool tile = std::ranges::count(along, d) > 0;
     if (axes.empty() || axes.back().tile != tile) axes.push_back({1, tile});
     axes.back().size *= shape[d];
   }

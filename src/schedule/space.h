@@ -5,7 +5,7 @@
 // outer axes of a kernel whose tiles are rows.
 #pragma once
 
-#include "schedule/address.h"
+#include "ir/address.h"
 #include "schedule/anchors.h"
 
 namespace vj {

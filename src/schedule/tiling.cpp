@@ -15,7 +15,8 @@ Tiling choose_tiling(Kernel& kernel, const Graph& graph, const Target& target) {
     tiling.layout = kernel.axes.back().tile ? Template::Row : Template::Column;
   }
   for (const Value& value : kernel.values) {
-    if (value.code == Code::Scan) tiling.reverse = graph[value.node].params[1] != 0;
+    if (value.code == Code::Scan)
+      tiling.reverse = graph[value.node].attributes.as<ScanAttributes>().reverse;
   }
 
   if (target.is_cuda()) {

@@ -277,7 +277,7 @@ class CudaTiler {
     set_members(std::min<int64_t>(members, kMaxRowThreads));
     if (members <= kMaxRowThreads || kernel_.form != Form::Free) return;
 
-    // A cluster's exchanges are slow, so its threads hold more.
+    // A cluster's collectives are slow, so its threads hold more.
     const int blocks = target_.has_clusters() ? kMaxCluster : 1;
     const int full = packs_for(kHeldBytes, 2 * kHeldElements / tiling_.lanes);
     if (packs > int64_t{blocks} * kMaxRowThreads * held * 2) {
@@ -344,7 +344,7 @@ class CudaTiler {
   void tile_columns() {
     const int64_t columns = tiles() / tiling_.lanes;
     tiling_.packs = usual_packs();
-    // A thread to a column needs no exchange.
+    // A thread to a column needs no collective.
     const bool plenty = columns >= int64_t{kThreads} * 2 * target_.processors;
     set_across(plenty || length() <= int64_t{4} * tiling_.packs ? kThreads
                                                                 : threads_across(kColumnThreads));
@@ -366,7 +366,7 @@ class CudaTiler {
     }
   }
 
-  // Each lane's totals are dear to exchange, so a thread takes many steps of few columns. A team
+  // Each lane's totals are dear to collective, so a thread takes many steps of few columns. A team
   // walks its columns alone if that keeps the device full, since looking back is dear too.
   void scan_states_down_columns() {
     const bool aligned = tiling_.lanes == ideal_;

@@ -104,15 +104,15 @@ class Tracer {
   // The position in `array` that a Gather or Scatter pairs with `position` in `picked`.
   Address pick(const GraphNode& node, const Shape& array, const Shape& picked,
                const Address& position) {
-    const Dims dense = row_major_strides(array);
+    const Dims dense = row_major_strides(array), axes = node.attributes.as<GatherAttributes>().axes;
     Dims strides(picked.size(), 0);
     for (size_t d = 0; d < array.size(); ++d) {
-      if (node.params[d] != kIndexed) strides[node.params[d]] = dense[d];
+      if (axes[d] != kIndexed) strides[axes[d]] = dense[d];
     }
     Address address = through(position, picked, {0, strides});
-    auto index = node.inputs.end() - std::count(node.params.begin(), node.params.end(), kIndexed);
+    auto index = node.inputs.end() - std::ranges::count(axes, kIndexed);
     for (size_t d = 0; d < array.size(); ++d) {
-      if (node.params[d] != kIndexed) continue;
+      if (axes[d] != kIndexed) continue;
       const int given = use_broadcast(*index++, picked, position);
       address.indirections.push_back(
           {add({Code::Clamp, DType::Int64, -1, {given}, {}, 0, array[d]}), array[d], dense[d]});
@@ -123,7 +123,7 @@ class Tracer {
   // The first node that does what `n` does, so that equal work on equal values is done once.
   int original(int n) {
     const GraphNode& node = graph_[n];
-    return originals_.try_emplace({node.op, node.dtype, node.params}, n).first->second;
+    return originals_.try_emplace({node.op, node.dtype, node.attributes}, n).first->second;
   }
 
   int collect(int n, AxisSet along) {
@@ -143,16 +143,15 @@ class Tracer {
   int scan_states(int n, AxisSet along) {
     const GraphNode& node = graph_[n];
     const Axes& axes = kernel_.axes;
-    const Dims course(node.params.begin(), node.params.end() - 1);
     Value state{Code::Tuple, DType::Bool,
-                originals_.try_emplace({node.op, DType::Bool, course}, n).first->second};
+                originals_.try_emplace({node.op, DType::Bool, node.attributes}, n).first->second};
     state.state_bytes = node.op->state.bytes;
     for (const int input : node.inputs)
       state.inputs.push_back(use(input, row_major_address(axes, every_axis(axes))));
     state.inputs = {add(state)};
     state.code = Code::Scan;
     state.spared = tile_axes(axes) & ~along;
-    return add({Code::Field, node.dtype, -1, {add(std::move(state))}, {}, 0, node.params.back()});
+    return add({Code::Field, node.dtype, -1, {add(std::move(state))}, {}, 0, node.field});
   }
 
   int unroll(int n, const Address& position) {
@@ -160,7 +159,7 @@ class Tracer {
     const Shape& whole = graph_[node.inputs[0]].shape;
     const Dims strides = row_major_strides(whole);
     Dims offsets{0};
-    for (const int64_t axis : node.params) {
+    for (const int64_t axis : axes_of(node)) {
       Dims more;
       for (const int64_t offset : offsets) {
         for (int64_t i = 0; i < whole[axis]; ++i) more.push_back(offset + i * strides[axis]);
@@ -214,7 +213,7 @@ class Tracer {
   std::map<Value, int> numbers_;
   std::map<std::pair<int, Address>, int> inlined_;
   std::map<int, int> members_;
-  std::map<std::tuple<const Op*, DType, Dims>, int> originals_;
+  std::map<std::tuple<const Op*, DType, Attributes>, int> originals_;
   std::optional<Split> split_;
 };
 

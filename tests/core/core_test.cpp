@@ -7,7 +7,7 @@
 
 #include "backend/block_cache.h"
 #include "base/hash.h"
-#include "schedule/address.h"
+#include "ir/address.h"
 #include "schedule/order.h"
 
 namespace vj {

@@ -31,7 +31,7 @@ class IdleBackend : public Backend {
   void upload(void*, const void*, int64_t) override { std::abort(); }
   void download(void*, const void*, int64_t) override { std::abort(); }
   void copy(void*, const void*, int64_t) override { std::abort(); }
-  void exchange(const Exchange&) override { std::abort(); }
+  void collective(const Collective&) override { std::abort(); }
   std::shared_ptr<Routine> load(const std::string&, const std::string&) override { std::abort(); }
   std::shared_ptr<Routine> prepare(const Gemm&) override { std::abort(); }
   Stopwatch& stopwatch() override { std::abort(); }

@@ -82,11 +82,11 @@ class CpuBackend : public Backend {
   }
   void copy(void* to, const void* from, int64_t bytes) override { std::memcpy(to, from, bytes); }
 
-  void exchange(const Exchange& exchange) override {
-    const int part = exchange.pattern == Exchange::Pattern::Gather ? world.rank : 0;
-    char* const own = exchange.to + part * exchange.bytes();
-    if (own != exchange.from) copy(own, exchange.from, exchange.bytes());
-    world.exchange(exchange);
+  void collective(const Collective& collective) override {
+    const int part = collective.pattern == Collective::Pattern::Gather ? world.rank : 0;
+    char* const own = collective.to + part * collective.bytes();
+    if (own != collective.from) copy(own, collective.from, collective.bytes());
+    world.collective(collective);
   }
 
   void wait() override {}

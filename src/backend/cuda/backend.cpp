@@ -214,10 +214,10 @@ class CudaBackend : public Backend {
                   "copying on the device");
   }
 
-  void exchange(const Exchange& exchange) override {
+  void collective(const Collective& collective) override {
     if (!nccl_) nccl_ = open_nccl(queue_, index_);
     launcher_.flush();
-    enqueue_exchange(*nccl_, exchange);
+    enqueue_collective(*nccl_, collective);
   }
 
   void wait() override {

@@ -55,7 +55,7 @@ NcclSession::Type nccl_type(DType dtype) {
     case DType::Float64:
       return NcclSession::kF64;
     default:
-      ensure(dtype == DType::UInt8, "an exchange of words or bytes");
+      ensure(dtype == DType::UInt8, "a collective of words or bytes");
       return NcclSession::kU8;
   }
 }
@@ -72,27 +72,27 @@ std::shared_ptr<NcclSession> open_nccl(const Queue& queue, int gpu) {
   NcclSession::Id id{};
   if (world.rank == 0) session->check(session->make_id(&id));
   char* const bytes = id.bytes.data();
-  world.exchange({Exchange::Pattern::Broadcast, DType::UInt8, sizeof(id), 0, bytes, bytes});
+  world.collective({Collective::Pattern::Broadcast, DType::UInt8, sizeof(id), 0, bytes, bytes});
   const Unlocked unlocked;
   session->check(session->init_rank(&session->communicator, world.size, id, world.rank));
   is_open = true;
   return session;
 }
 
-void enqueue_exchange(const NcclSession& session, const Exchange& exchange) {
-  const auto& [pattern, dtype, count, root, from, to] = exchange;
+void enqueue_collective(const NcclSession& session, const Collective& collective) {
+  const auto& [pattern, dtype, count, root, from, to] = collective;
   const NcclSession::Type type = nccl_type(dtype);
   const NcclSession::Communicator peers = session.communicator;
   CUstream stream = session.queue.stream;
   const InContext context(session.queue);
   const Unlocked unlocked;  // the first of a kind connects to the other processes
   switch (pattern) {
-    case Exchange::Pattern::Sum:
+    case Collective::Pattern::Sum:
       return session.check(
           session.all_reduce(from, to, count, type, NcclSession::kSum, peers, stream));
-    case Exchange::Pattern::Broadcast:
+    case Collective::Pattern::Broadcast:
       return session.check(session.broadcast(from, to, count, type, root, peers, stream));
-    case Exchange::Pattern::Gather:
+    case Collective::Pattern::Gather:
       return session.check(session.all_gather(from, to, count, type, peers, stream));
   }
 }

@@ -1,4 +1,4 @@
-// Exchanges between the GPUs of a job, by NCCL, which is loaded at first use.
+// Collectives between the GPUs of a job, by NCCL, which is loaded at first use.
 #pragma once
 
 #include <memory>
@@ -14,6 +14,6 @@ struct NcclSession;
 std::shared_ptr<NcclSession> open_nccl(const Queue& queue, int gpu);
 
 // Adds it to the queue's stream.
-void enqueue_exchange(const NcclSession& session, const Exchange& exchange);
+void enqueue_collective(const NcclSession& session, const Collective& collective);
 
 }  // namespace vj

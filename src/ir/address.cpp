@@ -1,4 +1,4 @@
-#include "schedule/address.h"
+#include "ir/address.h"
 
 #include <algorithm>
 #include <cstdlib>

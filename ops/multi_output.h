@@ -1,27 +1,30 @@
-// Functions with several results, whose gradient rule is given all their seeds at once.
+// Composites with several results, whose gradient rule is given all their seeds at once.
+//
+// Each value is a Composite whose gradient goes to a Result of one CustomGradient node.
 #pragma once
 
 #include "ops/support.h"
 
 namespace vj {
 
-struct JointOp : Op {
-  Op result;  // of each
+struct MultiOutputOp : Op {
+  Op value;  // of each of those composites
 };
 
-constexpr JointOp joint_op(std::string_view name, GradientRule rule) {
-  return {{name, Kind::Joint, rule}, {name, Kind::Composite, pass_on}};
+constexpr MultiOutputOp multi_output_op(std::string_view name, GradientRule rule) {
+  return {{.name = name, .kind = Kind::CustomGradient, .gradient = rule, .multi_output = true},
+          {name, Kind::Composite, pass_on}};
 }
 
-struct JointCall {
+struct MultiOutputCall {
   Exprs arguments;
   Exprs saved;  // the rule's inputs after the arguments; no gradient flows to them
-  Dims params;  // the node's last
+  Attributes attributes;
   std::shared_ptr<const void> attachment;
 };
 
 // The `values`, whose gradients come from `op`'s rule and not from how they were computed.
-Exprs joint(const JointOp& op, JointCall call, Exprs values);
+Exprs multi_output(const MultiOutputOp& op, MultiOutputCall call, Exprs values);
 
 // These are for a rule.
 Exprs arguments_of(const Backward& b);

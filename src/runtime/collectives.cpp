@@ -1,4 +1,4 @@
-#include "runtime/exchanges.h"
+#include "runtime/collectives.h"
 
 #include <algorithm>
 #include <deque>
@@ -12,19 +12,19 @@
 namespace vj {
 namespace {
 
-// A queued exchange pins its inputs, and another process may be waiting for it.
+// A queued collective pins its inputs, and another process may be waiting for it.
 constexpr size_t kMaxQueued = 1024;
 constexpr uint64_t kMaxQueuedEpochs = 16;
 // Inputs this near to values share no work worth waiting for: a cast and a few views.
 constexpr int kShallowDepth = 4;
 
 // Never destroyed: nodes may need the host's lock.
-std::deque<Expr>& exchange_queue() {
+std::deque<Expr>& collective_queue() {
   static auto* queue = new std::deque<Expr>;
   return *queue;
 }
 
-std::mutex exchange_mutex;  // held while one runs, which gives up the host's lock
+std::mutex collective_mutex;  // held while one runs, which gives up the host's lock
 
 void add_pending_inputs(const Node& node, std::vector<Expr>& found) {
   for (const Edge& edge : node.inputs) {
@@ -32,7 +32,7 @@ void add_pending_inputs(const Node& node, std::vector<Expr>& found) {
   }
 }
 
-// Those of `candidates` that are pending, and do not depend on a pending exchange.
+// Those of `candidates` that are pending, and do not depend on a pending collective.
 std::vector<Expr> unblocked(std::vector<Expr> candidates) {
   const auto operands = [](const Node& node) {
     const std::span<const Edge> all(node.inputs);
@@ -51,7 +51,7 @@ std::vector<Expr> unblocked(std::vector<Expr> candidates) {
   std::ranges::sort(nodes, {}, &Node::id);
   const auto is_blocked = [](const Expr& node) { return !node->evaluated() && node->slot != 0; };
   for (Node* node : nodes) {
-    node->slot = node->kind() == Kind::Exchange ||
+    node->slot = node->kind() == Kind::Collective ||
                  std::ranges::any_of(operands(*node), is_blocked, &Edge::input);
   }
   std::erase_if(candidates,
@@ -59,9 +59,9 @@ std::vector<Expr> unblocked(std::vector<Expr> candidates) {
   return candidates;
 }
 
-// What to evaluate for the first exchange to run; nothing if it can.
+// What to evaluate for the first collective to run; nothing if it can.
 std::vector<Expr> next_inputs(std::span<const Expr> roots) {
-  const std::deque<Expr>& queue = exchange_queue();
+  const std::deque<Expr>& queue = collective_queue();
   std::vector<Expr> found;
   add_pending_inputs(*queue.front(), found);
   if (found.empty()) return found;
@@ -79,7 +79,7 @@ const char* first_element(const Node& node) {
   return node.value.buffer->data + node.value.layout.offset * size_of(node.dtype);
 }
 
-std::vector<Expr> dense_inputs(const Node& node, const ExchangeSpec& spec) {
+std::vector<Expr> dense_inputs(const Node& node, const CollectiveSpec& spec) {
   const ScopedMode mode(grad_enabled, false);
   std::vector<Expr> parts;
   for (const Edge& edge : node.inputs) {
@@ -92,8 +92,8 @@ std::vector<Expr> dense_inputs(const Node& node, const ExchangeSpec& spec) {
   return parts;
 }
 
-void run_exchange(Node& node) {
-  const auto& spec = *static_cast<const ExchangeSpec*>(node.attachment.get());
+void run_collective(Node& node) {
+  const auto& spec = *static_cast<const CollectiveSpec*>(node.attachment.get());
   const std::vector<Expr> parts = dense_inputs(node, spec);
   Backend& backend = backend_for(node.device);
   const std::shared_ptr<Buffer> result = backend.allocate(node.size() * size_of(node.dtype));
@@ -107,45 +107,45 @@ void run_exchange(Node& node) {
   world.announce(spec.description, !node.device.is_cuda());
   if (bytes > 0) {
     const DType unit =
-        spec.pattern == Exchange::Pattern::Sum ? part_type(node.dtype) : DType::UInt8;
-    backend.exchange({spec.pattern, unit, bytes / size_of(unit), spec.root,
-                      parts.size() > 1 ? result->data : first_element(*parts[0]), result->data});
+        spec.pattern == Collective::Pattern::Sum ? part_type(node.dtype) : DType::UInt8;
+    backend.collective({spec.pattern, unit, bytes / size_of(unit), spec.root,
+                        parts.size() > 1 ? result->data : first_element(*parts[0]), result->data});
   }
   commit(node, {result, {0, row_major_strides(node.shape)}});
 }
 
 }  // namespace
 
-void queue_exchange(Expr node) { exchange_queue().push_back(std::move(node)); }
+void queue_collective(Expr node) { collective_queue().push_back(std::move(node)); }
 
-void run_exchanges(std::span<const Expr> roots) {
-  std::deque<Expr>& queue = exchange_queue();
+void run_collectives(std::span<const Expr> roots) {
+  std::deque<Expr>& queue = collective_queue();
   while (!queue.empty()) {
     if (const std::vector<Expr> inputs = next_inputs(roots); !inputs.empty()) {
       evaluate(inputs);
-    } else if (const std::unique_lock turn(exchange_mutex, std::try_to_lock); turn) {
+    } else if (const std::unique_lock turn(collective_mutex, std::try_to_lock); turn) {
       const Expr node = queue.front();
-      run_exchange(*node);
+      run_collective(*node);
       queue.pop_front();
     } else {
       const Unlocked unlocked;
-      const std::lock_guard wait(exchange_mutex);
+      const std::lock_guard wait(collective_mutex);
     }
   }
 }
 
-void run_exchanges_if_due() {
-  const std::deque<Expr>& queue = exchange_queue();
+void run_collectives_if_due() {
+  const std::deque<Expr>& queue = collective_queue();
   if (is_recording || queue.empty()) return;
   if (queue.size() >= kMaxQueued || current_epoch >= queue.front()->epoch + kMaxQueuedEpochs)
-    run_exchanges();
+    run_collectives();
 }
 
-std::vector<Expr> exchanged_for(std::span<const Expr> roots) {
+std::vector<Expr> collectives_for(std::span<const Expr> roots) {
   std::vector<Expr> pending, found;
   std::ranges::copy_if(roots, std::back_inserter(pending), needs_kernels);
-  if (exchange_queue().empty() || unblocked(pending).size() == pending.size()) return found;
-  for (const Expr& node : exchange_queue()) add_pending_inputs(*node, found);
+  if (collective_queue().empty() || unblocked(pending).size() == pending.size()) return found;
+  for (const Expr& node : collective_queue()) add_pending_inputs(*node, found);
   return found;
 }
 

@@ -1,0 +1,130 @@
+// A node's attributes: what its op needs to know besides the inputs, such as an axis.
+//
+// An op declares them as a plain struct, and names the fields with VJ_ATTRIBUTES. A node stores
+// them packed into words, so that any node can be compared, hashed and printed.
+#pragma once
+
+#include <tuple>
+
+#include "base/dtype.h"
+#include "base/error.h"
+#include "base/shape.h"
+
+// A field is an integer, a bool, an enum, another such struct, or a vector of any of these.
+#define VJ_ATTRIBUTES(...)                                      \
+  static constexpr std::string_view kFieldNames = #__VA_ARGS__; \
+  auto fields() const { return std::tie(__VA_ARGS__); }         \
+  auto mutable_fields() { return std::tie(__VA_ARGS__); }
+
+namespace vj {
+
+template <class T>
+concept HasFields = requires(const T& x) {
+  x.fields();
+};
+
+class Attributes {
+ public:
+  Attributes() = default;
+  template <HasFields T>
+  Attributes(const T& given) : type_(&kType<Declaring<T>>) {
+    pack(given);
+  }
+
+  bool empty() const { return type_ == nullptr; }
+  template <HasFields T>
+  bool holds() const {
+    return type_ == &kType<Declaring<T>>;
+  }
+
+  template <HasFields T>
+  T as() const {
+    ensure(holds<T>(), "attributes of the type that their op declares");
+    T result{};
+    const int64_t* next = words_.begin();
+    unpack(result, next);
+    return result;
+  }
+
+  // Among the nodes of one op, equal words mean equal attributes.
+  const Dims& words() const { return words_; }
+  bool operator==(const Attributes& other) const { return words_ == other.words_; }
+  auto operator<=>(const Attributes& other) const { return words_ <=> other.words_; }
+
+  // As in "axis=1, reverse=false".
+  std::string text() const { return empty() ? "" : type_->print(*this); }
+
+ private:
+  struct Type {
+    std::string (*print)(const Attributes&);
+  };
+
+  // The struct that has the fields, which T may derive from.
+  template <class R, class C>
+  static C class_of(R (C::*)() const);
+  template <class T>
+  using Declaring = decltype(class_of(&T::fields));
+
+  template <class T>
+  static std::string print_as(const Attributes& x) {
+    return print_fields(x.as<T>());
+  }
+  template <class T>
+  static constexpr Type kType{print_as<T>};
+
+  template <class T>
+  void pack(const T& x) {
+    if constexpr (HasFields<T>) {
+      std::apply([&](const auto&... fields) { (pack(fields), ...); }, x.fields());
+    } else if constexpr (std::is_scalar_v<T>) {
+      words_.push_back(static_cast<int64_t>(x));
+    } else {
+      pack(x.size());
+      for (const auto& element : x) pack(element);
+    }
+  }
+
+  template <class T>
+  static void unpack(T& x, const int64_t*& next) {
+    if constexpr (HasFields<T>) {
+      std::apply([&](auto&... fields) { (unpack(fields, next), ...); }, x.mutable_fields());
+    } else if constexpr (std::is_scalar_v<T>) {
+      x = static_cast<T>(*next++);
+    } else {
+      x.resize(*next++);
+      for (auto& element : x) unpack(element, next);
+    }
+  }
+
+  template <class T>
+  static std::string print(const T& x) {
+    if constexpr (HasFields<T>) {
+      return "{" + print_fields(x) + "}";
+    } else if constexpr (std::is_same_v<T, DType>) {
+      return std::string(name_of(x));
+    } else if constexpr (std::is_same_v<T, bool>) {
+      return x ? "true" : "false";
+    } else if constexpr (std::is_scalar_v<T>) {
+      return std::to_string(static_cast<int64_t>(x));
+    } else {
+      std::vector<std::string> parts;
+      parts.reserve(x.size());
+      for (const auto& element : x) parts.push_back(print(element));
+      return "[" + join(parts, ", ") + "]";
+    }
+  }
+
+  template <class T>
+  static std::string print_fields(const T& x) {
+    return std::apply(
+        [](const auto&... fields) { return label(T::kFieldNames, {print(fields)...}); },
+        x.fields());
+  }
+
+  static std::string label(std::string_view names, std::vector<std::string> values);
+
+  const Type* type_ = nullptr;
+  Dims words_;
+};
+
+}  // namespace vj

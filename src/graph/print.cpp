@@ -1,0 +1,45 @@
+#include "graph/print.h"
+
+namespace vj {
+namespace {
+
+template <class Numbers>
+std::string listed(const Numbers& numbers, std::string_view prefix = "") {
+  std::vector<std::string> parts;
+  parts.reserve(numbers.size());
+  for (const auto number : numbers) parts.push_back(strf("{}{}", prefix, number));
+  return join(parts, ", ");
+}
+
+std::string details_of(const GraphNode& node) {
+  if (node.is_input)
+    return is_row_major(node.shape, node.strides) ? "" : strf("strides=[{}]", listed(node.strides));
+  return node.attributes.text() + (node.field < 0 ? "" : strf(", field={}", node.field));
+}
+
+}  // namespace
+
+std::string print_type(DType dtype, const Shape& shape) {
+  return strf("{}[{}]", name_of(dtype), listed(shape));
+}
+
+std::string print_node(const Graph& graph, int n) {
+  const GraphNode& node = graph[n];
+  std::string text = strf("%{} = {}", n, node.is_input ? "input" : node.op->name);
+  if (!node.inputs.empty()) text += strf("({})", listed(node.inputs, "%"));
+  if (const std::string details = details_of(node); !details.empty()) text += " {" + details + "}";
+  const bool has_value = node.is_input || !node.op->multi_output || node.field >= 0;
+  return has_value ? text + " : " + print_type(node.dtype, node.shape) : text;
+}
+
+std::string print(const Graph& graph) {
+  std::string text;
+  std::vector<int> outputs;
+  for (int n = 0; n < std::ssize(graph); ++n) {
+    if (!graph[n].is_removed) text += print_node(graph, n) + '\n';
+    if (graph[n].is_output) outputs.push_back(n);
+  }
+  return text + strf("return {}\n", listed(outputs, "%"));
+}
+
+}  // namespace vj

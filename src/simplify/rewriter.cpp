@@ -1,0 +1,53 @@
+#include <numeric>
+
+#include "simplify/rules.h"
+
+namespace vj {
+
+Rewriter::Rewriter(Graph graph)
+    : graph_(std::move(graph)),
+      uses_(graph_.size()),
+      replacements_(graph_.size()),
+      is_operand_(graph_.size()) {
+  std::iota(replacements_.begin(), replacements_.end(), 0);
+  for (const GraphNode& node : graph_) {
+    for (const int input : node.inputs) ++uses_[input];
+    if (node.kind() != Kind::Call) continue;
+    for (const int operand : call_operands(node)) is_operand_[operand] = graph_[operand].is_view();
+  }
+}
+
+void Rewriter::redefine(int n, GraphNode node) {
+  for (const int input : node.inputs) ++uses_[input];
+  drop_uses(std::exchange(graph_[n], std::move(node)).inputs);
+}
+
+void Rewriter::replace(int n, int earlier) {
+  ensure(earlier < n && !is_wanted(n), "to replace an unwanted node by an earlier one");
+  replacements_[n] = earlier;
+  uses_[earlier] += std::exchange(uses_[n], 1);
+  drop_uses({n});
+}
+
+// Removes each node that loses its last use, and so on from its inputs.
+void Rewriter::drop_uses(std::vector<int> nodes) {
+  static constexpr Op kRemoved{"removed", Kind::Constant};
+  while (!nodes.empty()) {
+    const int n = nodes.back();
+    nodes.pop_back();
+    if (--uses_[n] > 0 || graph_[n].is_input || graph_[n].is_output) continue;
+    nodes.insert(nodes.end(), graph_[n].inputs.begin(), graph_[n].inputs.end());
+    graph_[n] = {{&kRemoved, DType::Bool, {}}};
+    graph_[n].is_removed = true;
+  }
+}
+
+Graph Rewriter::run(void (*apply)(Rewriter& graph, int n)) && {
+  for (int n = 0; n < std::ssize(graph_); ++n) {
+    for (int& input : graph_[n].inputs) input = replacements_[input];
+    apply(*this, n);
+  }
+  return std::move(graph_);
+}
+
+}  // namespace vj
