@@ -32,7 +32,7 @@ def jobs(build: Path) -> list[list[str]]:
     # Nearly all the time goes on library headers, so a folder's files are checked as one unit.
     # Their private names must therefore differ.
     found = [["src/backend/cuda/absent.cpp", *flags]]
-    found += [[str(path), *flags] for path in sorted(Path("tests/shims").glob("*.cpp"))]
+    found += [[str(path), *flags] for path in sorted(Path("tests/support/shims").glob("*.cpp"))]
     for _, paths in itertools.groupby(sources, lambda path: path.parent):
         last, *others = paths
         found.append([str(last), *flags, *(f"-include{path.resolve()}" for path in others)])

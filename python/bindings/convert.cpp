@@ -19,7 +19,7 @@ py::object numpy(const char* name) { return py::module_::import("numpy").attr(na
 }
 
 Expr from_host(py::handle data, py::handle beside, bool assigned) {
-  const py::object made = py::module_::import("varjit._conversion")
+  const py::object made = py::module_::import("varjit._array.conversion")
                               .attr("as_operand")(data, beside ? beside : py::none(), assigned);
   return as_var(made)->expr();
 }
@@ -84,7 +84,7 @@ Operand to_operand(OpName op, py::handle object, py::handle beside) {
   if (std::optional<Operand> live = as_live_float(object)) return std::move(*live);
   if (const std::optional<Scalar> scalar = as_scalar(op, object)) return *scalar;
   if (!is_operand(object)) wrong_type(op, "each input", "an array or a number", object);
-  if (op == "multiply") py::module_::import("varjit._host").attr("refuse_matrix")(object);
+  if (op == "multiply") py::module_::import("varjit._array.host").attr("refuse_matrix")(object);
   return from_host(object, beside, false);
 }
 
@@ -119,7 +119,7 @@ std::vector<Expr> to_exprs(OpName op, py::handle objects) {
 py::object item_if_zero_dimensional(py::handle object) {
   const bool holds_one = py::getattr(object, "shape", py::none()).equal(py::tuple());
   if (!holds_one) return py::reinterpret_borrow<py::object>(object);
-  py::module_::import("varjit._host").attr("refuse_masked")("item", object);
+  py::module_::import("varjit._array.host").attr("refuse_masked")("item", object);
   return object.attr("item")();
 }
 

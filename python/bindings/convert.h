@@ -15,7 +15,7 @@ Var& to_self(py::handle object);
 // Unset unless `object` is a Python or NumPy number.
 std::optional<Scalar> as_scalar(OpName op, py::handle object);
 
-// See varjit/_floats.py.
+// See varjit/_array/floats.py.
 bool is_live_float(py::handle object);
 
 // Unset unless `object` is a LiveFloat of the call that is being recorded.

@@ -1,4 +1,5 @@
-// Users' own kernels and gradient rules. varjit/_code.py and _function.py give them their faces.
+// Users' own kernels and gradient rules. varjit/_custom/code.py and function.py give them their
+// faces.
 #include <pybind11/stl.h>
 
 #include "bindings/bindings.h"

@@ -5,11 +5,11 @@
 
 namespace vj {
 
-// A Var to pass as `beside`, or None: see `leader` in varjit/_conversion.py.
+// A Var to pass as `beside`, or None: see `leader` in varjit/_array/conversion.py.
 inline py::object leader_of(const py::tuple& items) {
   for (const py::handle item : items) {
     if (as_var(item) == nullptr)
-      return py::module_::import("varjit._conversion").attr("leader")(items);
+      return py::module_::import("varjit._array.conversion").attr("leader")(items);
   }
   return py::none();
 }

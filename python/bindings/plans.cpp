@@ -1,5 +1,5 @@
-// Plans and profiles as plain data. varjit/_explain.py and varjit/_profile.py give them their
-// faces.
+// Plans and profiles as plain data. varjit/_debug/explain.py and varjit/_debug/profile.py give them
+// their faces.
 #include <pybind11/stl.h>
 
 #include "bindings/bindings.h"

@@ -13,10 +13,10 @@ Var searched(py::handle sorted, py::handle probes, py::handle side, py::handle s
   const bool right = word == "right";
   if (!right && word != "left")
     fail(ErrorKind::Value, "{}: side must be 'left' or 'right', got {}", op, brief(side));
-  const py::object beside =
-      as_var(sorted) != nullptr && as_var(probes) != nullptr
-          ? py::none()
-          : py::module_::import("varjit._conversion").attr("comparison_leader")(sorted, probes);
+  const py::object beside = as_var(sorted) != nullptr && as_var(probes) != nullptr
+                                ? py::none()
+                                : py::module_::import("varjit._array.conversion")
+                                      .attr("comparison_leader")(sorted, probes);
   Expr keys = to_expr(op, sorted, beside);
   if (!sorter.is_none()) {
     const Expr order = to_expr(op, sorter, sorted);

@@ -1,4 +1,4 @@
-// In-place syntax: see update() in convert.h, and varjit/_in_place.py.
+// In-place syntax: see update() in convert.h, and varjit/_array/in_place.py.
 #pragma once
 
 #include <pybind11/pybind11.h>

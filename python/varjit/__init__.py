@@ -4,13 +4,10 @@ import typing as _typing
 from importlib import import_module as _import_module
 from math import e, inf, nan, pi
 
-from varjit import _core, _methods, _settings, cache, random, sparse
-from varjit._autodiff import grad, jvp, no_grad, value_and_grad, vjp
-from varjit._checkpoint import load, save
-from varjit._code import code
-from varjit._conversion import array, asarray, from_dlpack
-from varjit._core import *
-from varjit._creation import (
+from varjit import _core, _settings, cache, random, sparse
+from varjit._array import methods as _methods
+from varjit._array.conversion import array, asarray, from_dlpack
+from varjit._array.creation import (
     arange,
     empty,
     empty_like,
@@ -25,7 +22,7 @@ from varjit._creation import (
     zeros,
     zeros_like,
 )
-from varjit._descriptive import (
+from varjit._array.descriptive import (
     average,
     bincount,
     corrcoef,
@@ -38,7 +35,7 @@ from varjit._descriptive import (
     ptp,
     quantile,
 )
-from varjit._dtypes import (
+from varjit._array.dtypes import (
     FloatInfo,
     IntInfo,
     __array_namespace_info__,
@@ -48,13 +45,7 @@ from varjit._dtypes import (
     isdtype,
     result_type,
 )
-from varjit._errors import CompileError, DeviceError, GradcheckError, GradError, JitError
-from varjit._explain import Boundary, Kernel, Plan, explain
-from varjit._function import Function
-from varjit._gradcheck import GradcheckReport, gradcheck
-from varjit._graph import Line, Op
-from varjit._jit import jit
-from varjit._manipulation import (
+from varjit._array.manipulation import (
     append,
     array_split,
     atleast_1d,
@@ -82,8 +73,8 @@ from varjit._manipulation import (
     unstack,
     vstack,
 )
-from varjit._meta_ops import associative_scan, broadcast, index
-from varjit._products import (
+from varjit._array.meta_ops import associative_scan, broadcast, index
+from varjit._array.products import (
     cross,
     dot,
     einsum,
@@ -96,8 +87,7 @@ from varjit._products import (
     vdot,
     vecdot,
 )
-from varjit._profile import Evaluation, KernelTime, Profile, profile
-from varjit._searching import (
+from varjit._array.searching import (
     argwhere,
     count_nonzero,
     flatnonzero,
@@ -113,8 +103,7 @@ from varjit._searching import (
     unique_values,
     unravel_index,
 )
-from varjit._settings import flag_scope
-from varjit._statistics import (
+from varjit._array.statistics import (
     allclose,
     array_equal,
     cumulative_prod,
@@ -129,6 +118,19 @@ from varjit._statistics import (
     nansum,
     nanvar,
 )
+from varjit._autodiff.gradcheck import GradcheckReport, gradcheck
+from varjit._autodiff.transforms import grad, jvp, no_grad, value_and_grad, vjp
+from varjit._core import *
+from varjit._custom.code import code
+from varjit._custom.function import Function
+from varjit._debug.explain import Plan, explain
+from varjit._debug.graph import Line, Op
+from varjit._debug.kernels import Boundary, Kernel
+from varjit._debug.profile import Evaluation, KernelTime, Profile, profile
+from varjit._errors import CompileError, DeviceError, GradcheckError, GradError, JitError
+from varjit._io.checkpoint import load, save
+from varjit._jit import jit
+from varjit._settings import flag_scope
 
 if _typing.TYPE_CHECKING:
     from varjit import distributed, nn, optim

@@ -6,7 +6,8 @@ import sys
 from collections.abc import Callable
 
 import varjit as vj
-from varjit import _cache_command, _core, _run_command
+from varjit import _core
+from varjit._cli import cache, run
 from varjit._libraries import locate
 from varjit._text import counted, printable, printable_lines
 
@@ -51,8 +52,8 @@ def main() -> None:
     parser.add_argument("--version", action="version", version=f"varjit {vj.__version__}")
     commands = parser.add_subparsers(required=True, dest="name_of_command", metavar="command")
     commands.add_parser("info", help="devices, compilers and libraries").set_defaults(run=_info)
-    _cache_command.configure(commands.add_parser("cache", help="the compiled kernels"))
-    _run_command.configure(commands.add_parser("run", help="a script, with a profile"))
+    cache.configure(commands.add_parser("cache", help="the compiled kernels"))
+    run.configure(commands.add_parser("run", help="a script, with a profile"))
 
     options = parser.parse_args()
     if options.name_of_command != "run":

@@ -8,8 +8,8 @@ from typing import Any, TypeAlias, final, overload
 
 import numpy as np
 
+from varjit._array.searching import TopK
 from varjit._jit.arguments import Split
-from varjit._searching import TopK
 from varjit._types import ArrayLike, DeviceLike, DTypeLike, Ints
 
 @final

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from varjit import _core
-from varjit._disassembly import disassemble
+from varjit._debug.disassembly import disassemble
 from varjit._text import brief
 
 __all__ = [

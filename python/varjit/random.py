@@ -10,9 +10,9 @@ from collections.abc import Mapping
 import numpy as np
 
 from varjit import _core
-from varjit._conversion import asarray, marked
+from varjit._array.conversion import asarray, marked
+from varjit._array.dtypes import finfo
 from varjit._core import DType, Var
-from varjit._dtypes import finfo
 from varjit._errors import JitError
 from varjit._text import brief
 from varjit._types import ArrayLike, DeviceLike, DTypeLike, Ints

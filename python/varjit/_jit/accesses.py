@@ -17,8 +17,8 @@ from typing import Any
 import numpy as np
 
 from varjit import _core
+from varjit._array.floats import LiveFloat, Tape, frozen, is_float
 from varjit._core import _Read as Read
-from varjit._floats import LiveFloat, Tape, frozen, is_float
 from varjit._jit import bytecode, natives
 from varjit._jit.guards import FUNCTION_FIELDS, MISSING, GuardWriter, look_up
 from varjit._jit.natives import Kind

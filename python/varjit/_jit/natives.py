@@ -170,7 +170,7 @@ def kind_of(cls: type) -> Kind:
 
 def role_of(module: str, name: str) -> Role:
     package = module.partition(".")[0]
-    if module in ("varjit._floats", "varjit._rule_writes", "abc"):
+    if module in ("varjit._array.floats", "varjit._custom.rule_writes", "abc"):
         return Role.SILENT
     if package in ("varjit", "contextlib"):
         return Role.VARJIT

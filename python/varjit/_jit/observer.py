@@ -12,12 +12,12 @@ from typing import Any, cast
 import numpy as np
 
 from varjit import _core
-from varjit._floats import LiveFloat, Tape, frozen
+from varjit._array.floats import LiveFloat, Tape, frozen
+from varjit._custom.kept import Kept
 from varjit._jit import natives
 from varjit._jit.accesses import Accesses, Awaits, Operands, just_holds
 from varjit._jit.guards import GuardWriter, look_up
 from varjit._jit.natives import Kind, Unsure
-from varjit._kept import Kept
 
 # A method's name starts with a dot.
 _READS_ATTRIBUTE = ("getattr", "hasattr", ".__getattribute__")

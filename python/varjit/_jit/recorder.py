@@ -5,9 +5,9 @@ from collections.abc import Callable, Container
 from typing import Any, NamedTuple
 
 from varjit import _core
+from varjit._array.floats import Tape
 from varjit._core import Var
 from varjit._errors import JitError, take_refusal
-from varjit._floats import Tape
 from varjit._jit.arguments import Split, Watched
 from varjit._jit.guards import GuardWriter
 from varjit._jit.natives import Unsure

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from varjit import _core
+from varjit._array.floats import Tape
 from varjit._core import Var
 from varjit._core import _Refusal as Refusal
-from varjit._floats import Tape
 from varjit._jit.guards import GuardWriter
 from varjit._jit.natives import Unsure, owners_of_memory
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import varjit as vj
 from varjit import _core
-from varjit._function import keep_for_rule, keeps_numbers, with_rule
+from varjit._custom.function import keep_for_rule, keeps_numbers, with_rule
 from varjit.jittor._flags import flags
 from varjit.jittor._handle import Handle, launches, unwrap, wrap
 from varjit.jittor._var import Var

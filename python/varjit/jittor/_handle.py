@@ -22,7 +22,7 @@ import numpy as np
 import varjit as vj
 import varjit.jittor as jt
 from varjit import _core
-from varjit._host import host_array
+from varjit._array.host import host_array
 from varjit._types import DTypeLike, Number
 from varjit.jittor._flags import current_device, enable_grad, flags
 from varjit.jittor._types import Data, vj_dtype

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from varjit._state import assign_all, missing_from
+from varjit._io.state import assign_all, missing_from
 from varjit._text import brief
 from varjit._types import DeviceLike, DTypeLike
 from varjit.jittor._files import load, save

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, Self, overload
 import numpy as np
 
 import varjit as vj
-from varjit._host import host_array
-from varjit._in_place import ASSIGN, MARK, SETITEM, in_place
+from varjit._array.host import host_array
+from varjit._array.in_place import ASSIGN, MARK, SETITEM, in_place
 from varjit._types import DTypeLike
 from varjit.jittor import _creation, _elementwise, _meta, _reductions, _runtime, _shapes
 from varjit.jittor._handle import Handle, as_var, wrap

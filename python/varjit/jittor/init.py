@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 
 import varjit as vj
-from varjit._in_place import ASSIGN, in_place
+from varjit._array.in_place import ASSIGN, in_place
 from varjit._text import brief
 from varjit._types import DTypeLike, Ints
 from varjit.jittor import _creation

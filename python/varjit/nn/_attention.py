@@ -3,11 +3,11 @@
 import math
 
 from varjit import _core
-from varjit._conversion import asarray
+from varjit._array.conversion import asarray
+from varjit._array.creation import arange
+from varjit._array.dtypes import finfo, result_type
+from varjit._array.manipulation import flip
 from varjit._core import Var
-from varjit._creation import arange
-from varjit._dtypes import finfo, result_type
-from varjit._manipulation import flip
 from varjit.nn._layers import Linear, dropout_mask
 from varjit.nn._module import Module
 from varjit.nn._support import floats, positive, widened

@@ -1,9 +1,9 @@
 """Batch normalisation."""
 
 from varjit import _core, _running
+from varjit._array.creation import ones, zeros
+from varjit._array.dtypes import finfo, result_type
 from varjit._core import Var
-from varjit._creation import ones, zeros
-from varjit._dtypes import finfo, result_type
 from varjit.nn._module import Module
 from varjit.nn._support import floats, positive, widened
 

@@ -3,8 +3,8 @@
 import math
 
 from varjit import _core
+from varjit._array.dtypes import result_type
 from varjit._core import Var
-from varjit._dtypes import result_type
 from varjit.nn._module import Module
 from varjit.nn._support import affine, floats, initial, positive, widened
 from varjit.nn._windows import Size, images, pair, slides, windows

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from typing import Any
 
 from varjit import _core
+from varjit._array.creation import arange, eye, full, ones_like, zeros
+from varjit._array.dtypes import finfo, result_type
 from varjit._core import Var
-from varjit._creation import arange, eye, full, ones_like, zeros
-from varjit._dtypes import finfo, result_type
 from varjit.nn._module import Module
 from varjit.nn._support import floats, initial, parameter, positive, widened
 

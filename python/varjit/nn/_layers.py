@@ -3,9 +3,9 @@
 import math
 
 from varjit import _core, random
-from varjit._conversion import asarray
+from varjit._array.conversion import asarray
+from varjit._array.creation import ones, zeros
 from varjit._core import Var
-from varjit._creation import ones, zeros
 from varjit.nn._module import Module
 from varjit.nn._support import affine, floats, initial, positive
 

@@ -3,9 +3,9 @@
 import math
 
 from varjit import _core
-from varjit._conversion import asarray
+from varjit._array.conversion import asarray
+from varjit._array.dtypes import isdtype
 from varjit._core import Var
-from varjit._dtypes import isdtype
 from varjit._text import brief
 from varjit.nn._support import average, floats, headroom, widened
 

@@ -6,10 +6,10 @@ from typing import Any, ClassVar, Self
 from weakref import WeakValueDictionary
 
 from varjit import _core
-from varjit._conversion import asarray
+from varjit._array.conversion import asarray
+from varjit._array.dtypes import isdtype
 from varjit._core import Var
-from varjit._dtypes import isdtype
-from varjit._state import assign_all, listed, missing_from
+from varjit._io.state import assign_all, listed, missing_from
 from varjit._types import ArrayLike, DeviceLike, DTypeLike
 from varjit.nn._parts import Conversion, Part, Tree, attributes, leaves
 

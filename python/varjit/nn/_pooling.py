@@ -3,8 +3,8 @@
 import math
 
 from varjit import _core
+from varjit._array.creation import arange
 from varjit._core import Var
-from varjit._creation import arange
 from varjit.nn._module import Module
 from varjit.nn._support import average, widened
 from varjit.nn._windows import Size, Slide, images, pair, slides, windows

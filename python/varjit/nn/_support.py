@@ -5,7 +5,7 @@ import operator
 from typing import SupportsIndex
 
 from varjit import _core, random
-from varjit._conversion import asarray
+from varjit._array.conversion import asarray
 from varjit._core import Var
 
 

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 
 from varjit import _core
+from varjit._array.creation import ones_like
 from varjit._core import DType, Var
-from varjit._creation import ones_like
 
 _MOST_JOINED = 8
 

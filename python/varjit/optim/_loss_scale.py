@@ -7,8 +7,8 @@ chosen from the loss, and later ones follow the largest scaled gradient.
 from collections.abc import Sequence
 
 from varjit import _core
+from varjit._array.creation import full, zeros
 from varjit._core import Device, Var
-from varjit._creation import full, zeros
 from varjit.optim._gradients import largest
 
 _LEAST, _MOST = 2.0**-24, 2.0**40

@@ -10,11 +10,11 @@ from functools import partial
 from typing import Any, ClassVar
 
 from varjit import _core, _running, distributed
-from varjit._autodiff import no_grad
-from varjit._conversion import asarray
+from varjit._array.conversion import asarray
+from varjit._array.creation import zeros, zeros_like
+from varjit._autodiff.transforms import no_grad
 from varjit._core import DType, Var
-from varjit._creation import zeros, zeros_like
-from varjit._state import assign_all
+from varjit._io.state import assign_all
 from varjit.optim._gradients import are_finite, clipped, norm_of, working_dtype
 from varjit.optim._loss_scale import LossScale
 from varjit.optim._settings import Group, Hyperparameter, Setting

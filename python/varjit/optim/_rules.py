@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from varjit import _core
-from varjit._conversion import asarray
+from varjit._array.conversion import asarray
 from varjit._core import DType, Var
 from varjit.optim._optimizer import Optimizer, State
 from varjit.optim._settings import Group, Hyperparameter

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from varjit import _core
+from varjit._array.creation import full, zeros
 from varjit._core import Device, Var
-from varjit._creation import full, zeros
 from varjit._text import brief
 
 # Each is at least 0, and below this.

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from varjit import _core
+from varjit._array.creation import ones_like, zeros_like
 from varjit._core import Var
-from varjit._creation import ones_like, zeros_like
 from varjit._errors import GradError
 from varjit.nn._derived import Derived
 from varjit.nn._module import Module, living

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self, TypeVar
 import numpy as np
 
 from varjit import _core
-from varjit._conversion import as_operand, asarray, marked
+from varjit._array.conversion import as_operand, asarray, marked
+from varjit._array.host import leaf_types
+from varjit._array.in_place import in_place
 from varjit._core import Device, DType, Var
-from varjit._host import leaf_types
-from varjit._in_place import in_place
 from varjit._text import brief
 from varjit._types import ArrayLike, DeviceLike, DTypeLike
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from varjit import _core
-from varjit._conversion import as_operand
+from varjit._array.conversion import as_operand
 from varjit._core import Var
 from varjit._types import ArrayLike, DTypeLike
 from varjit.sparse._formats import COO, CSR, Parts

@@ -1,0 +1,1 @@
+"""Users' own kernels and gradient rules."""

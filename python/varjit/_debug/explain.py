@@ -1,0 +1,52 @@
+"""The kernels that an evaluation would launch, and why they are not fewer."""
+
+from varjit import _core
+from varjit._debug.graph import lines_text
+from varjit._debug.kernels import PlannedGraph
+from varjit._debug.page import Reportable
+from varjit._text import brief, counted, printable, table
+
+
+class Plan(PlannedGraph, Reportable):
+    """What evaluating some Vars would run. Print it for a table."""
+
+    def __init__(self, explanation: _core._Explanation) -> None:
+        super().__init__(explanation)
+        self._explanation = explanation
+
+    def compile(self) -> list[bytes]:
+        """Builds the kernels into the cache, with no need of the device. Returns their binaries."""
+        return self._explanation.compile()
+
+    def html(self) -> str:
+        """A self-contained page: the graph grouped into kernels, and their source."""
+        from varjit._debug.report import plan_report
+
+        return plan_report(self)
+
+    def __repr__(self) -> str:
+        rows, notes = [], {}
+        for step in self._steps:
+            *helpers, last = step.kernels
+            kernel = self.kernels[last]
+            rows += [(f"{n:>3}", self.kernels[n].name, "", f"prepares for {last}") for n in helpers]
+            rows.append(
+                (f"{last:>3}", kernel.name, f"{kernel.bytes:,} bytes", " ".join(kernel.ops))
+            )
+            origin = [f"from {lines_text(kernel.lines)}"] if kernel.lines else []
+            notes[last] = [printable(f"       {note}") for note in (*origin, *kernel.boundaries)]
+        text = [f"{counted(len(rows), 'kernel')} for {self.target}"]
+        for number, row in enumerate(table("><><", rows)):
+            text += [row, *notes.get(number, ())]
+        return "\n".join(text)
+
+
+def explain(*vars: object, target: str | None = None) -> Plan:
+    """The plan for evaluating Vars together, without running it.
+
+    `target` is "cpu" or an architecture such as "sm_90", which needs no GPU. The default is the
+    Vars' own device. Ops made under `flags.lines` are shown with their lines of Python.
+    """
+    if not isinstance(target, str | None):
+        raise TypeError(f"explain: target must be a str such as 'sm_90', got {brief(target)}")
+    return Plan(_core._Explanation(vars, target))

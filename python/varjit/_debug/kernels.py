@@ -1,0 +1,86 @@
+"""A plan's kernels as plain data."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from varjit import _core
+from varjit._debug.graph import Line, Op, ops_of
+
+
+@dataclass(frozen=True)
+class Boundary:
+    """Why a kernel is not part of an earlier one, which writes or also reads one of its inputs."""
+
+    kernel: int  # the earlier one's place in Plan.kernels
+    array: Op
+    reason: str  # one word, such as "axes"
+    text: str
+
+    def __str__(self) -> str:
+        return f"apart from {self.kernel}: {self.text}"
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """One launch."""
+
+    name: str
+    template: str  # its file in codegen_templates, or "blas"
+    ops: tuple[str, ...]
+    bytes: int  # read and written, counting each array once
+    blocks: int
+    threads: int
+    source: str = field(repr=False)
+    bytes_read: int = 0
+    bytes_written: int = 0
+    lines: tuple[Line, ...] = ()
+    boundaries: tuple[Boundary, ...] = ()
+
+
+@dataclass(frozen=True)
+class Step:
+    """The launches that compute one group of ops. The last stands for them all."""
+
+    kernels: range
+    ops: list[int]
+    stored: set[int]
+
+
+class PlannedGraph:
+    """The ops of a graph, and the kernels that compute them."""
+
+    def __init__(self, explanation: _core._Explanation) -> None:
+        self.target = explanation.target
+        self.ops = ops_of(explanation)
+        self.kernels: list[Kernel] = []
+        self._steps: list[Step] = []
+        owners: dict[int, int] = {}
+        for step in explanation.steps():
+            first = len(self.kernels)
+            self.kernels += self._launches(step, owners)
+            owners |= dict.fromkeys(step["members"], len(self.kernels) - 1)
+            # A lone node is stored itself, or else is a call that its results stand for.
+            ops = sorted({*step["stored"], *(step["nodes"] if len(step["nodes"]) > 1 else ())})
+            self._steps.append(Step(range(first, len(self.kernels)), ops, set(step["stored"])))
+
+    def _launches(self, step: dict[str, Any], owners: dict[int, int]) -> Iterator[Kernel]:
+        *helpers, last = step["launches"]
+        working = [op for n in step["nodes"] if not (op := self.ops[n]).is_free]
+        lines = {op.line for op in working or (self.ops[n] for n in step["stored"]) if op.line}
+        shared: dict[str, Any] = {"ops": tuple(step["ops"]), "lines": tuple(sorted(lines))}
+        boundaries = {
+            owners[earlier]: Boundary(owners[earlier], self.ops[array], reason, text)
+            for array, earlier, reason, text in reversed(step["boundaries"])
+            if earlier in owners
+        }
+        for launch in helpers:
+            yield Kernel(**launch, **shared, bytes=0)
+        yield Kernel(
+            **last,
+            **shared,
+            bytes=step["bytes_read"] + step["bytes_written"],
+            bytes_read=step["bytes_read"],
+            bytes_written=step["bytes_written"],
+            boundaries=tuple(boundaries[kernel] for kernel in sorted(boundaries)),
+        )

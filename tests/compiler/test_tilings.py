@@ -1,0 +1,254 @@
+"""Arrays large enough to get each of the GPU's tilings.
+
+They hold small integers, so that every order of addition gives the exact result. Totals are of
+terms that zero does not map to zero, to show any that were made up past an array's end.
+"""
+
+import itertools
+
+import numpy as np
+import scipy.special
+
+import varjit as vj
+from tests.support import EFFORT, DeviceTest, bfloat16, definitions, evaluate, wide
+
+ELEMENTS = 1 << 18  # fewer get the plainest kernels
+
+
+class Large(DeviceTest):
+    device = "cpu"  # has no tests, and so no twin
+
+    def integers(self, *shape, dtype=np.float32):
+        return self.rng.integers(-3, 4, shape).astype(dtype)
+
+    def rows(self, length, dtype=np.float32, elements=ELEMENTS):
+        return self.integers(elements // length + 3, length, dtype=dtype)
+
+    def check(self, tiling, results, expected):
+        """Also that an H100 runs them in one kernel, whose source matches `tiling`."""
+        kernels = [k for k in vj.explain(results, target="sm_90").kernels if k.template != "clear"]
+        self.assertEqual(len(kernels), 1)
+        self.assertRegex(kernels[0].source, tiling)
+        evaluate(*results)
+        for result, exact in zip(results, expected, strict=True):
+            self.assert_equal(result, exact.astype(result.numpy().dtype))
+
+
+class Rows(Large):
+    def check_rows(self, tiling, host):
+        """Each row is walked twice, and scanned."""
+        x, exact = vj.asarray(host), wide(host)
+        top, total = x.max(1, keepdims=True), (x + 1).sum(1, keepdims=True, dtype="float32")
+        results = [top, x * top + total, vj.cumsum(x + top, 1, dtype="float32")]
+        top, total = exact.max(1, keepdims=True), (exact + 1).sum(1, keepdims=True)
+        self.check(tiling, results, [top, exact * top + total, np.cumsum(exact + top, 1)])
+
+    def test_held_by_a_thread(self):
+        for length, dtype in ((2, np.float32), (3, np.float16), (7, np.float64), (33, np.float32)):
+            with self.subTest(length=length):
+                self.check_rows("Items<", self.rows(length, dtype))
+
+    def test_held_by_a_warp_or_block(self):
+        for length, dtype in (
+            (72, np.float16),
+            (96, np.float32),
+            (1000, bfloat16),
+            (6000, np.float64),
+        ):
+            with self.subTest(length=length):
+                self.check_rows("Walk::Once", self.rows(length, dtype))
+
+    def test_ragged(self):
+        for length, dtype in ((67, np.float16), (1023, np.float32), (4098, bfloat16)):
+            with self.subTest(length=length):
+                self.check_rows("Walk::Once.*ragged", self.rows(length, dtype))
+
+    def test_held_by_a_cluster(self):
+        for length, dtype in ((32768, np.float32), (100_003, np.float16), (262_144, bfloat16)):
+            with self.subTest(length=length):
+                self.check_rows(r"members = \d{4}, .walk = Walk::Once", self.rows(length, dtype))
+
+    def test_a_cluster_loads_weights_late(self):
+        for length, dtype in ((65536, np.float16), (50_001, np.float32), (200_002, np.float32)):
+            with self.subTest(length=length):
+                host, weight = self.rows(length, dtype), self.integers(length, dtype=dtype)
+                x, w = vj.asarray(host), vj.asarray(weight)
+                top, exact = (x * w).max(1, keepdims=True), (host * weight).max(1, keepdims=True)
+                results = [x * top + w, (x - top) * w[::-1]]
+                expected = [host * exact + weight, (host - exact) * weight[::-1]]
+                self.check(r"out0\[Tile::kPacks", results, expected)
+
+    def test_many_clusters_agree_with_scipy(self):
+        host = self.normal(200, 50_001)
+        self.assert_close(vj.softmax(host), scipy.special.softmax(wide(host), 1), 2e-6)
+
+    def test_scans_in_both_directions(self):
+        for length in (100, 101, 2047, 6000):
+            with self.subTest(length=length):
+                host = self.rows(length)
+                x = vj.asarray(host)
+                results = [vj.cumsum(x, 1), vj.cumsum(x + 1, 1, reverse=True, exclusive=True)]
+                expected = [host.cumsum(1), definitions.cumsum(host + 1, 1, True, True)]
+                self.check("against", results, expected)
+
+    def test_operands_that_start_anywhere(self):
+        for dtype, (length, start) in itertools.product(
+            (np.float16, np.float32), ((1024, 1), (1021, 3), (4099, 2))
+        ):
+            with self.subTest(dtype=dtype, length=length):
+                host, weight = self.rows(length + 5, dtype), self.integers(length + 1, dtype=dtype)
+                x = vj.asarray(host)[:, start : start + length] * vj.asarray(weight)[1:]
+                exact = wide(host)[:, start : start + length] * wide(weight)[1:]
+                self.check("Shifted", [x + 1], [exact + 1])
+                top = exact.max(1, keepdims=True)
+                self.check("Shifted", [x - x.max(1, keepdims=True)], [exact - top])
+
+    def test_a_neighbouring_row_does_not_leak(self):
+        host = self.rows(1021)
+        host[1::2] = np.nan
+        x = vj.asarray(host)
+        self.check("ragged", [x.sum(1), x.max(1)], [host.sum(1), host.max(1)])
+        for reverse in (False, True):
+            expected = definitions.cumsum(host, 1, reverse)
+            self.check("ragged", [vj.cumsum(x, 1, reverse=reverse)], [expected])
+
+    def test_totals_across_rows_on_the_side(self):
+        for length, dtype in (
+            (40, np.float32),
+            (255, np.float32),
+            (4096, np.float16),
+            (4095, "f4"),
+        ):
+            with self.subTest(length=length):
+                host = self.rows(length, dtype, 16 * ELEMENTS)
+                x, exact = vj.asarray(host).astype("float32"), wide(host)
+                y, exact = x - x.max(1, keepdims=True) + 2, exact - exact.max(1, keepdims=True) + 2
+                self.check("RowsTile", [y, y.sum(0), y.min(0)], [exact, exact.sum(0), exact.min(0)])
+
+
+class LongScans(Large):
+    def check_scan(self, tiling, host, axis):
+        for reverse in (False, True):
+            with self.subTest(shape=host.shape, reverse=reverse):
+                y = vj.cumsum(vj.asarray(host) + 1, axis, reverse=reverse, exclusive=reverse) + 1
+                expected = definitions.cumsum(host + 1, axis, reverse, reverse) + 1
+                self.check(tiling, [y], [expected])
+
+    def test_along_rows(self):
+        """The longest has more than 32 x 32 chunks, and so three levels of totals."""
+        for shape, dtype in (((1, 12_000_001), "f4"), ((5, 300_001), "i8"), ((3, 1 << 19), "f8")):
+            self.check_scan("RowTile.*Chain", self.integers(*shape, dtype=dtype), 1)
+
+    def test_down_columns(self):
+        shapes = (((600_000, 32), "f4"), ((100_001, 3), "f8"), ((3001, 1000), "i8"))
+        for shape, dtype in (*shapes, ((2000, 1001), "f4"), ((3, 5000, 40), "f4")):
+            self.check_scan("ColumnTile.*Chain", self.integers(*shape, dtype=dtype), len(shape) - 2)
+
+    def test_the_same_bits_each_time(self):
+        for shape in ((1 << 22,), (1 << 17, 32), (4000, 1000)):
+            x = vj.asarray(self.normal(*shape))
+            runs = {vj.cumsum(vj.sin(x), 0).numpy().tobytes() for _ in range(10)}
+            self.assertEqual(len(runs), 1)
+
+
+class Reductions(Large):
+    def test_shared_between_blocks(self):
+        for shape, axis in (((1, 3_000_001), 1), ((7, 500_000), 1), ((5001, 1000), 0)):
+            with self.subTest(shape=shape):
+                host = self.integers(*shape)
+                x = vj.asarray(host)
+                results = [(x + 1).sum(axis), (x - 9).max(axis), x * 2]
+                self.check("Split", results, [(host + 1).sum(axis), (host - 9).max(axis), host * 2])
+
+    def test_odd_columns(self):
+        for shape in ((3001, 1023), (100_001, 7)):
+            host = self.integers(*shape)
+            self.check("ColumnTile", [(vj.asarray(host) + 1).sum(0)], [(host + 1).sum(0)])
+
+
+class Transposes(Large):
+    def test_patches(self):
+        shapes = (((640, 512), "f4"), ((1001, 333), "f2"), ((20, 20_000), "f8"), ((9000, 34), "i1"))
+        for shape, dtype in shapes:
+            with self.subTest(shape=shape):
+                a, b = self.integers(*shape, dtype=dtype), self.integers(*shape[::-1], dtype=dtype)
+                self.check("TransposeTile", [vj.asarray(a).T * 2 + vj.asarray(b)], [a.T * 2 + b])
+
+    def test_a_batch_with_operands_of_two_widths(self):
+        a, b = self.integers(70, 9, 500, dtype=np.float16), self.integers(500, 9, 70)
+        c = self.integers(70, 9, 500, dtype=np.float64)
+        y = vj.asarray(a).T * vj.asarray(b) + vj.asarray(c).T
+        self.check("TransposeTile", [y], [a.T * b + c.T])
+
+
+class Cells(Large):
+    def test_sums_over_two_axes(self):
+        for count, rows, columns in ((20_001, 4, 4), (50_000, 3, 2), (7, 5, 7)):
+            with self.subTest(rows=rows, columns=columns):
+                host = self.integers(count, rows, columns)
+                x = vj.asarray(host)
+                x = x - x.sum(1, keepdims=True)
+                host = host - host.sum(1, keepdims=True)
+                results = [x * x.max(2, keepdims=True), vj.cumsum(x, 2)]
+                self.check("Items<", results, [host * host.max(2, keepdims=True), host.cumsum(2)])
+
+    def test_gathered_rows_are_not_cells(self):
+        for length in (3, 4, 64):
+            host, index = self.integers(1000, length), self.rng.integers(0, 1000, 100_000)
+            self.check("RowTile", [vj.asarray(host)[index].sum(1)], [host[index].sum(1)])
+
+    def test_quotients_are_rounded_correctly(self):
+        moderate = self.normal(200_000, 4, 4) * np.exp2(self.rng.integers(-30, 30, (200_000, 1, 1)))
+        anything = self.rng.integers(0, 2**32, (20_000, 4, 4), np.uint32).view(np.float32)
+        special = self.rng.choice([0, -0.0, np.inf, 1e-45, 3e38, 1, 2 - 2**-23], (5000, 4, 4))
+        host = np.concatenate([moderate, anything, special], dtype=np.float32)
+        x = vj.asarray(host)
+        results = [x / x.max(axis, keepdims=True) for axis in (1, 2)]
+        self.check("divide", results, [host / host.max(axis, keepdims=True) for axis in (1, 2)])
+
+
+class AnyShape(Large):
+    def check_shapes(self, f, axis):
+        """f(xp, x, w, axis) on random shapes and dtypes, sometimes cut from a wider array."""
+        self.rng = np.random.default_rng(list(self._testMethodName.encode()))
+        for _ in range({"cpu": 2, "cuda": 8}[self.device] * EFFORT):
+            length = int(2 ** self.rng.uniform(1, 18.5))
+            length += -length % self.rng.choice([1, 2, 8])
+            count = int(ELEMENTS * self.rng.uniform(1, 8)) // length + 1
+            shape = (count, length) if axis == 1 else (length, count)
+            dtype, cut = self.rng.choice(["f2", "f4", "f8", "i1"]), self.rng.choice([0, 0, 1, 8])
+            host = self.integers(shape[0], shape[1] + cut, dtype=dtype)
+            weight = self.integers(shape[1], dtype=dtype)
+            total = "float64" if dtype == "f8" else "float32"
+            x, w = vj.asarray(host)[:, cut:].astype(total), vj.asarray(weight).astype(total)
+            with self.subTest(shape=shape, dtype=dtype, cut=cut):
+                evaluate(results := f(vj, x, w, axis))
+                expected = f(np, wide(host[:, cut:]), wide(weight), axis)
+                for result, exact in zip(results, expected, strict=True):
+                    self.assert_equal(result, exact.astype(total))
+
+
+def flip(x, axis):
+    return x[:, ::-1] if axis else x[::-1]
+
+
+def centred(x, axis):
+    return x - x.max(axis, keepdims=True) + 2
+
+
+PROGRAMS = {
+    "totals": lambda xp, x, w, axis: [(x + 1).sum(axis), (x * w - 20).max(axis), x + w],
+    "scan": lambda xp, x, w, axis: [xp.cumsum(x + 1, axis) * w + x],
+    "backward_scan": lambda xp, x, w, axis: [flip(xp.cumsum(flip(x + w, axis), axis), axis)],
+    "norm": lambda xp, x, w, axis: [centred(x, axis) * w],
+    "norm_and_scan": lambda xp, x, w, axis: [xp.cumsum(centred(x + w, axis), axis)],
+    "both_axes": lambda xp, x, w, axis: [centred(x, axis) * w, centred(x, axis).sum(1 - axis)],
+}
+
+
+def any_shape_test(f, axis):
+    return lambda self: self.check_shapes(f, axis)
+
+
+for (name, f), axis in itertools.product(PROGRAMS.items(), (0, 1)):
+    setattr(AnyShape, f"test_{name}_along_{axis}", any_shape_test(f, axis))

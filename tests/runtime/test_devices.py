@@ -1,0 +1,190 @@
+"""Which device a process gets. A mock takes the place of the driver, also where there is one."""
+
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import textwrap
+import unittest
+from pathlib import Path
+
+import varjit as vj
+from tests.support import ROOT, python, shim
+from tests.support.mpi import MPIRUN, needs_mpi
+
+START = """
+import os, sys
+import varjit as vj
+
+def failure(f):
+    try:
+        f()
+    except vj.DeviceError as error:
+        return str(error)
+"""
+
+
+def build_driver(folder):
+    """Each function that varjit loads and the mock does not define succeeds, in every version."""
+    header = (ROOT / "src/backend/cuda/driver.h").read_text()
+    defined = re.findall(
+        r"int (cu\w+)\(", (ROOT / "tests/support/shims/mock_driver.cpp").read_text()
+    )
+    aliases = [
+        f"-Wl,--defsym={name}{version}={name if name in defined else 'succeed'}"
+        for name in re.findall(r"VJ_DRIVER_CALL\((cu\w+)\)", header)
+        for version in ("", "_v2", "_v3", "_v4", "WithFlags")
+        if name + version not in defined
+    ]
+    shim("mock_driver", folder, "-Wl,-soname,libcuda.so.1", *aliases).rename(
+        folder / "libcuda.so.1"
+    )
+
+
+def is_built_with_cuda():
+    try:
+        return bool(vj._core._describe_compiler("sm_90"))
+    except vj.DeviceError as error:
+        return "built without" not in str(error)
+
+
+class MockDriver(unittest.TestCase):
+    @classmethod
+    def setUpClass(cls):
+        folder = Path(cls.enterClassContext(tempfile.TemporaryDirectory()))
+        build_driver(folder)
+        cls.is_built_with_cuda = is_built_with_cuda()
+        path = os.pathsep.join(filter(None, [str(folder), os.environ.get("LD_LIBRARY_PATH")]))
+        cls.variables = {"LD_LIBRARY_PATH": path, "VARJIT_DEVICE": "", "CUDA_VISIBLE_DEVICES": "0"}
+
+    def needs_cuda_build(self):
+        if not self.is_built_with_cuda:
+            self.skipTest("built without the CUDA toolkit")
+
+    def printed(self, code, **variables):
+        done = python(START + textwrap.dedent(code), **self.variables | variables)
+        self.assertEqual(done.stderr, "")
+        return done.stdout
+
+
+class OneProcess(MockDriver):
+    def test_a_gpu_that_cannot_be_opened_is_an_error(self):
+        code = """
+            from varjit._interchange import restore
+            assert vj.has_cuda() and vj.flags.device == "cuda"
+            calls = [lambda: vj.asarray([1]), lambda: vj.ones(2).sum().item()] * 2
+            calls.append(lambda: restore(b"1", "int8", (), "cuda:0", False))
+            (message,) = set(map(failure, calls))
+            print(message)
+            vj.flags.device = "cpu"
+            assert not vj.has_cuda() and vj.asarray([1]).tolist() == [1]
+        """
+        causes = {
+            "full": "out of memory",
+            "nearly full": "out of memory",
+            "exclusive": "exclusive mode",
+            "no pools": "not supported while making a memory pool",
+            "old": "the driver supports CUDA 11",
+            "mismatch": "unsupported combination of drivers",
+        }
+        if not self.is_built_with_cuda:
+            causes = {"": "built without the CUDA toolkit"}
+        for fault, cause in causes.items():
+            with self.subTest(fault):
+                self.assertRegex(
+                    self.printed(code, MOCK_FAULT=fault), f"{cause}.*VARJIT_DEVICE=cpu"
+                )
+
+    def test_without_nvrtc(self):
+        self.needs_cuda_build()
+        code = """
+            import varjit._libraries as libraries
+            libraries.locate = lambda name: open("/no/such/toolkit")
+            print(failure(vj.ones(2).sum().item))
+        """
+        self.assertRegex(self.printed(code), "cannot find nvrtc.*VARJIT_DEVICE=cpu")
+
+    def test_the_cpu_is_quiet_where_there_is_no_gpu_or_it_was_chosen(self):
+        for variables in (
+            {"MOCK_FAULT": "absent"},
+            {"MOCK_FAULT": "stub"},
+            {"MOCK_FAULT": "mismatch", "CUDA_VISIBLE_DEVICES": ""},
+            {"MOCK_FAULT": "mismatch", "CUDA_VISIBLE_DEVICES": "-1"},
+            {"MOCK_FAULT": "full", "VARJIT_DEVICE": "cpu"},
+        ):
+            text = self.printed("print(vj.asarray([1]).device, vj.has_cuda())", **variables)
+            self.assertEqual(text, "cpu False\n", variables)
+
+    def test_info_explains(self):
+        self.needs_cuda_build()
+        text = python(["-m", "varjit", "info"], **self.variables, MOCK_FAULT="full").stdout
+        self.assertRegex(text, r"default device +cuda:0\n")
+        self.assertRegex(text, r"\ncuda +unusable: .*out of memory")
+
+    def test_choosing_opens_nothing_and_a_fork_loses_the_gpu(self):
+        self.needs_cuda_build()
+        code = """
+            vj.flags.device = vj.flags.device
+            assert vj.has_cuda() and len(vj.__array_namespace_info__().devices()) == 3
+            assert "sees 2 GPU" in failure(lambda: vj.ones(2, device="cuda:2"))
+            vj.flags.device = None
+            if os.fork() == 0:
+                print(vj.has_cuda(), vj.flags.device, failure(lambda: vj.asarray([1])), flush=True)
+                os._exit(0)
+            os.wait()
+            vj.asarray([1], device="cuda:1")
+        """
+        text = self.printed(code, MOCK_GPUS="ab")
+        self.assertRegex(text, r"^False cuda:0 .*forked.*\ncontext on b\n$")
+
+
+@needs_mpi
+class TwoRanks(MockDriver):
+    def job(self, code, gpus):
+        """`gpus` has the ones that each rank sees."""
+        self.needs_cuda_build()
+        start = f"os.environ['MOCK_GPUS'] = {gpus}[int(os.environ['OMPI_COMM_WORLD_RANK'])]\n"
+        program = START + start + "d = vj.distributed\n" + textwrap.dedent(code)
+        command = [*MPIRUN, "env", *map("=".join, self.variables.items()), sys.executable]
+        done = subprocess.run(
+            [*command, "-c", program], stdin=subprocess.DEVNULL, capture_output=True, text=True
+        )
+        self.assertEqual(done.returncode, 0, done.stderr)
+        return done.stdout
+
+    def test_each_rank_opens_only_its_own_gpu(self):
+        code = """
+            assert vj.has_cuda()
+            vj.flags.device = "cuda"
+            d.init()
+            x, y = vj.asarray([1]), vj.asarray([1], device="cuda")
+            vj.flags.device = None
+            assert x.device == y.device == vj.flags.device == "cuda"
+        """
+        for gpus in (["ab", "ab"], ["a", "b"]):
+            opened = sorted(self.job(code, gpus).splitlines())
+            self.assertEqual(opened, ["context on a", "context on b"])
+
+    def test_two_ranks_on_one_gpu_are_refused(self):
+        code = """
+            message = failure(d.init)
+            assert "ranks 0 and 1 are on one GPU" in message and "VARJIT_DEVICE=cpu" in message
+            vj.flags.device = "cpu"
+            d.init()
+            assert d.all_gather([d.rank()]).tolist() == [[0], [1]]
+        """
+        self.assertEqual(self.job(code, ["a", "a"]), "")
+
+    def test_also_when_they_choose_it_after_init(self):
+        code = """
+            d.init()
+            total = d.all_gather(vj.asarray([1], device="cuda:0"))
+            assert "ranks 0 and 1 are on one GPU" in failure(lambda: vj.eval(total))
+            sys.stdout.write("refused\\n")
+            sys.stdout.flush()
+            from mpi4py import MPI
+            MPI.Finalize()
+            os._exit(0)
+        """
+        self.assertEqual(self.job(code, ["ab", "ab"]).count("refused"), 2)

@@ -1,0 +1,101 @@
+// A libcuda.so.1 for tests/runtime/test_devices.py. It opens GPUs, or fails to as MOCK_FAULT says,
+// and prints each context that it makes. It runs nothing. The test adds the driver's other
+// functions.
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <string_view>
+
+namespace {
+
+enum Result : int {
+  kSuccess = 0,
+  kOutOfMemory = 2,
+  kStubLibrary = 34,
+  kUnavailable = 46,
+  kNoDevice = 100,
+  kNotSupported = 801,
+  kMismatch = 803,
+};
+
+Result on_fault(std::string_view name, Result result) {
+  const char* fault = std::getenv("MOCK_FAULT");
+  return fault != nullptr && name == fault ? result : kSuccess;
+}
+
+// Each letter is the id of a GPU that the process sees.
+std::string_view gpus() {
+  const char* letters = std::getenv("MOCK_GPUS");
+  return letters == nullptr ? "a" : letters;
+}
+
+}  // namespace
+
+// NOLINTBEGIN(readability-identifier-naming): these are the driver's names
+extern "C" {
+
+int cuInit(unsigned /*flags*/) {
+  return on_fault("absent", kNoDevice) | on_fault("stub", kStubLibrary) |
+         on_fault("mismatch", kMismatch);
+}
+
+int cuDriverGetVersion(int* version) {
+  *version = on_fault("old", kMismatch) == kSuccess ? 99000 : 11040;
+  return kSuccess;
+}
+
+int cuGetErrorString(int result, const char** text) {
+  *text = result == kOutOfMemory    ? "out of memory"
+          : result == kUnavailable  ? "busy or unavailable"
+          : result == kNotSupported ? "operation not supported"
+          : result == kMismatch     ? "unsupported combination of drivers"
+                                    : "no device";
+  return kSuccess;
+}
+
+int cuDeviceGetCount(int* count) {
+  *count = static_cast<int>(gpus().size());
+  return kSuccess;
+}
+
+int cuDeviceGet(int* device, int index) {
+  *device = index;
+  return kSuccess;
+}
+
+int cuDeviceGetUuid_v2(char* id, int device) {
+  std::memset(id, gpus()[device], 16);
+  return kSuccess;
+}
+
+int cuDeviceGetAttribute(int* value, int attribute, int /*device*/) {
+  constexpr int kMinorCapability = 76;
+  *value = attribute == kMinorCapability ? 0 : 9;
+  return kSuccess;
+}
+
+int cuDevicePrimaryCtxRetain(void** context, int device) {
+  if (const int fault = on_fault("full", kOutOfMemory) | on_fault("exclusive", kUnavailable))
+    return fault;
+  *context = stdout;  // anything but null
+  std::printf("context on %c\n", gpus()[device]);
+  return std::fflush(stdout);
+}
+
+int cuMemPoolCreate(void** /*pool*/, const void* /*properties*/) {
+  return on_fault("no pools", kNotSupported);
+}
+
+int cuMemAllocFromPoolAsync(void** address, size_t bytes, void* /*pool*/, void* /*stream*/) {
+  *address = std::malloc(bytes);
+  return on_fault("nearly full", kOutOfMemory);
+}
+
+int cuMemHostAlloc(void** address, size_t bytes, unsigned /*flags*/) {
+  *address = std::malloc(bytes);
+  return kSuccess;
+}
+
+int succeed() { return kSuccess; }
+}
+// NOLINTEND(readability-identifier-naming)
