@@ -105,6 +105,7 @@ void Snapshot::add(Node& node) {
     if (node.holders > 0 && is_constant(node)) role = 0;
     if (node.marks > 0 || (node.holders > 0 && role != 0)) role |= kWantedAgain;
     if (node.op->memoised) role |= kOutput;
+    if (node.is_gradient) role |= kGradient;
     has_results_ |= node.kind() == Kind::Result;
   } else if (!node.evaluated()) {
     transfers_.emplace_back(&node);
@@ -121,9 +122,9 @@ Snapshot::Key Snapshot::key() const {
     const Node& node = *nodes_[i];
     const Dims& details = details_of(node);
     *word++ = in_memory(node) ? alignment_of(node) : reinterpret_cast<intptr_t>(node.op);
-    *word++ = static_cast<int64_t>(node.dtype) | (roles_[i] & (kOutput | kWantedAgain)) << 8 |
-              std::ssize(node.shape) << 16 | std::ssize(details) << 24 |
-              std::ssize(operands(node)) << 40;
+    *word++ =
+        static_cast<int64_t>(node.dtype) | (roles_[i] & (kOutput | kWantedAgain | kGradient)) << 8 |
+        std::ssize(node.shape) << 16 | std::ssize(details) << 24 | std::ssize(operands(node)) << 40;
     for (const int64_t size : node.shape) *word++ = size;
     for (const int64_t detail : details) *word++ = detail;
   }
@@ -143,6 +144,7 @@ Graph Snapshot::graph() const {
     next_input += std::ssize(copy.inputs);
     copy.is_output = (roles_[i] & kOutput) != 0;
     copy.wanted_again = (roles_[i] & kWantedAgain) != 0;
+    copy.is_gradient = (roles_[i] & kGradient) != 0;
     copy.is_input = in_memory(node);
     copy.has_fault = !copy.is_input && node.fault != nullptr;
     if (copy.is_input) {

@@ -16,6 +16,7 @@ struct GraphNode : NodeSpec {
   bool is_output = false;
   bool wanted_again = false;  // a Var holds it, and leaving it pending would repeat work
   bool has_fault = false;
+  bool is_gradient = false;  // a gradient rule made it
   // These two come from simplify/rules.h.
   bool is_removed = false;  // it is then a Constant that nothing uses
   int field = -1;           // of the tuple that a Scan runs over, if the node is only that field
@@ -60,7 +61,13 @@ class Snapshot {
   std::span<const Expr> nodes() const { return nodes_; }
 
  private:
-  enum Role : uint8_t { kOutput = 1, kWantedAgain = 2, kRepeatsWork = 4, kRecurs = 8 };
+  enum Role : uint8_t {
+    kOutput = 1,
+    kWantedAgain = 2,
+    kGradient = 4,
+    kRepeatsWork = 8,
+    kRecurs = 16
+  };
 
   void add(Node& node);
   void add_other_results(uint64_t visit);

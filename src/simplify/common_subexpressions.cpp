@@ -1,7 +1,13 @@
+// Value numbering. Every node gets the number of the first with the same definition, but only a
+// costly one is replaced. Sharing a cheap one gains nothing within a kernel, where lowering merges
+// equal values anyway, and between kernels it could make the scheduler store what it had better
+// compute twice.
 #include "simplify/rules.h"
 
 namespace vj {
 namespace {
+
+constexpr int kLeastSharedCost = 8;  // in instructions: a division, or a transcendental function
 
 // Constants differ by their values, and checks by their messages. A user's kernel may do anything.
 bool depends_on_inputs_alone(const GraphNode& node) {
@@ -9,34 +15,34 @@ bool depends_on_inputs_alone(const GraphNode& node) {
          (!node.op->multi_output || node.field >= 0);
 }
 
-// Each call has views of its own, so those count by what they are and not by their numbers.
-void add_definition(const Rewriter& graph, int n, Dims& words) {
-  const GraphNode& node = graph[n];
-  words.insert(words.end(), {reinterpret_cast<intptr_t>(node.op), static_cast<int64_t>(node.dtype),
-                             node.field, std::ssize(node.inputs)});
+bool is_costly(const GraphNode& node) {
+  const Kind kind = node.kind();
+  return kind == Kind::Reduce || kind == Kind::Scan || kind == Kind::Scatter ||
+         kind == Kind::Call || node.op->cost >= kLeastSharedCost;
+}
+
+// Where a gradient rule computes a forward value again, it does so on purpose.
+Dims definition_of(const Rewriter& graph, const GraphNode& node) {
+  Dims words{reinterpret_cast<intptr_t>(node.op), static_cast<int64_t>(node.dtype), node.field,
+             node.is_gradient ? 1 : 0};
   for (const Dims* part : {&node.shape, &node.attributes.words()}) {
     words.push_back(std::ssize(*part));
     words.append(part->begin(), part->end());
   }
-  for (const int input : node.inputs) {
-    const bool is_own = node.kind() == Kind::Call && graph.is_operand(input);
-    is_own ? add_definition(graph, input, words) : words.push_back(~int64_t{input});
-  }
+  for (const int input : node.inputs) words.push_back(graph.value_numbers[input]);
+  return words;
 }
 
 }  // namespace
 
 void merge_common_subexpression(Rewriter& graph, int n) {
-  if (graph.is_operand(n) || !depends_on_inputs_alone(graph[n])) return;
-  Dims words;
-  add_definition(graph, n, words);
-  const auto [entry, is_new] = graph.definitions.try_emplace(std::move(words), n);
-  if (is_new) return;
-  if (graph[entry->second].is_removed) {
-    entry->second = n;
-  } else if (!graph.is_wanted(n)) {
-    graph.replace(n, entry->second);
-  }
+  if (!depends_on_inputs_alone(graph[n])) return;
+  int& first = graph.definitions.try_emplace(definition_of(graph, graph[n]), n).first->second;
+  if (graph[first].is_removed) first = n;
+  // A wanted node must stay in use, so what is computed from it is not found equal either.
+  if (first == n || graph.is_wanted(n)) return;
+  graph.value_numbers[n] = graph.value_numbers[first];
+  if (is_costly(graph[n])) graph.replace(n, first);
 }
 
 }  // namespace vj

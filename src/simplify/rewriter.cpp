@@ -10,6 +10,7 @@ Rewriter::Rewriter(Graph graph)
       replacements_(graph_.size()),
       is_operand_(graph_.size()) {
   std::iota(replacements_.begin(), replacements_.end(), 0);
+  value_numbers = replacements_;
   for (const GraphNode& node : graph_) {
     for (const int input : node.inputs) ++uses_[input];
     if (node.kind() != Kind::Call) continue;

@@ -32,8 +32,10 @@ class Rewriter {
   // Offers each node to `apply`, inputs first, and gives the graph that is left.
   Graph run(void (*apply)(Rewriter& graph, int n)) &&;
 
-  // The first node that was seen with each definition, for merge_common_subexpression.
+  // For merge_common_subexpression: the first node with each definition, and by node, a number that
+  // nodes of the same value share.
   std::unordered_map<Dims, int, DimsHash> definitions;
+  std::vector<int> value_numbers;
 
  private:
   void drop_uses(std::vector<int> nodes);
@@ -52,7 +54,7 @@ void split_tuple_scan(Rewriter& graph, int n);
 // A view of a view becomes one view, where strides can express that.
 void merge_views(Rewriter& graph, int n);
 
-// A node that repeats an earlier one's op, attributes and inputs is replaced by it.
+// A costly node that repeats an earlier one's op, attributes and inputs is replaced by it.
 void merge_common_subexpression(Rewriter& graph, int n);
 
 }  // namespace vj
