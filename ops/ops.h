@@ -10,7 +10,7 @@
 
 namespace vj {
 
-// creation.cpp
+// shape/creation.cpp
 Expr full(Shape shape, const Scalar& value, DType dtype, Device device);
 Expr full_of(Shape shape, const Operand& number, DType dtype, Device device);
 Expr full_like(const Expr& x, const Scalar& value);
@@ -21,7 +21,7 @@ Expr affine(Shape shape, const Layout& map, DType dtype, Device device);
 Expr arange(const Scalar& start, const Scalar& stop, const Scalar& step, DType dtype,
             Device device);
 
-// convert.cpp
+// elementwise/convert.cpp
 Expr cast(const Expr& x, DType dtype);
 Expr cast(std::string_view op, const Operand& x, DType dtype, Device device);
 Expr widen(const Expr& x);  // to the type that arithmetic on it is done in
@@ -30,7 +30,7 @@ Expr detach(const Expr& x);
 Expr to_device(const Expr& x, Device device);
 Expr where(const Expr& condition, const Operand& a, const Operand& b);
 
-// views.cpp
+// shape/views.cpp
 Expr identity(const Expr& x);  // always a new node
 Expr reshape(const Expr& x, Shape shape);
 Expr flatten(const Expr& x);
@@ -40,7 +40,7 @@ Expr permute(const Expr& x, Dims axes);
 Expr move_axis(const Expr& x, int64_t from, int64_t to);
 Expr broadcast_to(const Expr& x, const Shape& shape);
 
-// slice.cpp
+// shape/slice.cpp
 struct Range {
   int64_t start, step, count;
 
@@ -53,23 +53,24 @@ Expr slice(const Expr& x, int axis, int64_t start, int64_t count);
 Expr with_slice(const Expr& x, std::span<const Range> ranges, const Expr& update);
 Expr concat(std::span<const Expr> parts, int64_t axis);
 
-// gather.cpp, for a vector of indices, which are clamped rather than checked. See also picks.h.
+// indexing/gather.cpp, for a vector of indices, which are clamped rather than checked. See also
+// indexing/indices.h.
 Expr gather(const Expr& x, const Expr& indices, int axis);
 
-// take.cpp
+// indexing/take.cpp
 Expr take(const Expr& x, const Expr& indices, int64_t axis);
 Expr take_along_axis(Expr x, const Expr& indices, int64_t axis);
 // The row-major positions of the nonzero elements. Unlike other ops it evaluates `x`, to count
 // them.
 Expr flat_nonzero(std::string_view op, const Expr& x);
 
-// segment.cpp. Row i of `data` belongs to segment ids[i], of `count`.
+// indexing/segment.cpp. Row i of `data` belongs to segment ids[i], of `count`.
 Expr segment_sum(const Expr& data, const Expr& ids, int64_t count);
 Expr segment_max(const Expr& data, const Expr& ids, int64_t count);
 Expr segment_min(const Expr& data, const Expr& ids, int64_t count);
 Expr segment_softmax(const Expr& data, const Expr& ids, int64_t count);
 
-// reduce.cpp
+// reduce/reduce.cpp
 struct Over {
   std::optional<Dims> axes;  // unset: all of them
   bool keepdims = false;
@@ -90,34 +91,34 @@ Expr variance(const Expr& x, const Over& over, double correction);
 Expr deviation(const Expr& x, const Over& over, double correction);
 Expr logsumexp(const Expr& x, const Over& over);
 
-// scan.cpp
+// scan/scan.cpp
 Expr cumsum(const Expr& x, int64_t axis, bool reverse = false, bool exclusive = false);
 Expr cumprod(const Expr& x, int64_t axis, bool reverse, bool exclusive);
 Expr cummax(const Expr& x, int64_t axis, bool reverse, bool exclusive);
 Expr cummin(const Expr& x, int64_t axis, bool reverse, bool exclusive);
 Expr logcumsumexp(const Expr& x, int64_t axis, bool reverse, bool exclusive);
 
-// associative_scan.cpp. `join` is called once, on placeholders for the earlier and the later
+// scan/associative_scan.cpp. `join` is called once, on placeholders for the earlier and the later
 // elements.
 using Join = std::function<std::vector<Expr>(const std::vector<Expr>&, const std::vector<Expr>&)>;
 std::vector<Expr> associative_scan(const Join& join, std::vector<Expr> xs, int64_t axis,
                                    bool reverse);
 
-// softmax.cpp
+// norm/softmax.cpp
 Expr softmax(const Expr& x, int64_t axis);
 Expr log_softmax(const Expr& x, int64_t axis);
 
-// norms.cpp; `weight` and `bias` may be null.
+// norm/norms.cpp; `weight` and `bias` may be null.
 Expr layer_norm(const Expr& x, const Expr& weight, const Expr& bias, double eps);
 Expr rms_norm(const Expr& x, const Expr& weight, double eps);
 
-// sinkhorn.cpp
+// sinkhorn/sinkhorn.cpp
 Expr sinkhorn(const Expr& logits, int64_t iterations, double eps);
 
-// matmul.cpp. See also matmul.h.
+// products/matmul.cpp. See also products/matmul.h.
 Expr matmul(const Expr& a, const Expr& b);
 
-// sort.cpp. Sorts are stable, NaN is the greatest, and complex numbers go by their real parts
+// sort/sort.cpp. Sorts are stable, NaN is the greatest, and complex numbers go by their real parts
 // first.
 Expr sort(const Expr& x, int64_t axis, bool descending);
 Expr argsort(const Expr& x, int64_t axis, bool descending);
@@ -128,7 +129,7 @@ Expr order_of(const Expr& keys, int bits);
 // For each probe, how many of the sorted elements are less; on the `right`, or equal.
 Expr searchsorted(const Expr& sorted, const Expr& probes, bool right = false);
 
-// collectives.cpp. `call` names the op in errors.
+// distributed/collectives.cpp. `call` names the op in errors.
 // The sum or mean of each array over all processes, in one collective. They share a dtype.
 std::vector<Expr> sum_across(std::string_view call, const std::vector<Expr>& xs, bool averages);
 Expr broadcast_from(const Expr& x, int64_t root);

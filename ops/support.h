@@ -36,7 +36,7 @@ Expr composite(const Op& op, Exprs arguments, Attributes attributes, F compute) 
 }
 
 // The value of `compute()`, which depends on `sources` and `attributes` alone. It is computed once
-// for as long as they live. `op` must keep: see graph/memo.h.
+// for as long as they live. `op` must be memoised: see graph/memo.h.
 template <class F>
 Expr memoise(const Op& op, Exprs sources, Attributes attributes, F compute) {
   if (Expr known = recall(op, sources, attributes)) return known;

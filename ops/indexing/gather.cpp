@@ -1,4 +1,4 @@
-// The gather primitive, and the descriptions of what it picks.
+// The gather primitive, and the ways to describe its indices.
 #include <algorithm>
 
 #include "ops/indexing/indices.h"

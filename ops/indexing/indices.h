@@ -1,5 +1,5 @@
-// Gathers and scatters. Both pair the elements of one array with elements that are picked from
-// another, so each is the other's gradient.
+// Gathers and scatters. Both pair the elements of one array with indexed elements of another, so
+// each is the other's gradient.
 #pragma once
 
 #include "ops/support.h"
@@ -7,10 +7,10 @@
 namespace vj {
 
 struct GatherIndices {
-  Shape shape;    // of the picked elements
-  Dims axes;      // for each axis of the array: the axis of `shape` that walks it, or kIndexed
-  Exprs indices;  // for each kIndexed; they broadcast to `shape`, and are clamped
-  bool distinct = false;  // no element is picked twice
+  Shape shape;            // of the gathered elements
+  Dims axes;              // as in GatherAttributes
+  Exprs indices;          // for each kIndexed; they broadcast to `shape`, and are clamped
+  bool distinct = false;  // no element is indexed twice
 
   // A node's inputs and attributes, and back. `first` is the input that its indices start at.
   Exprs inputs(Exprs leading) const;
@@ -34,11 +34,11 @@ Expr gather(const Expr& x, const GatherIndices& at);
 // Likewise, but every index is read, and so checked, even if the result does not depend on it.
 Expr checked_gather(const Expr& x, const GatherIndices& at);
 
-// take.cpp. As for take_along_axis, but a vector of indices picks whole slices.
+// take.cpp. As for take_along_axis, but a vector of indices selects whole slices.
 GatherIndices indices_to_update(std::string_view op, const Expr& x, const Expr& indices,
                                 int64_t axis);
 
-// scatter.cpp. `updates` has the picks' shape, and the dtype of `x`.
+// scatter.cpp. `updates` has the shape of `at`, and the dtype of `x`.
 enum class Combine : uint8_t { Add, Max, Min, Set };
 // Where an element is set twice, the last update stays.
 Expr scatter(Combine how, const Expr& x, const GatherIndices& at, const Expr& updates);
@@ -47,7 +47,7 @@ Expr add_where(const Expr& x, const GatherIndices& at, const Expr& updates, cons
 // Sets distinct elements, and only where `keep` holds.
 Expr set_where(const Expr& x, const GatherIndices& at, const Expr& updates, const Expr& keep);
 
-// spread.cpp
+// scatter_add.cpp
 // An array of `shape` in which each element is the sum of its updates, always added in one order.
 // 16-bit floats may come out as float32.
 Expr deterministic_scatter_add(const Expr& updates, const GatherIndices& at, const Shape& shape);
@@ -56,20 +56,21 @@ Expr deterministic_scatter_add(const Expr& updates, const GatherIndices& at, con
 Expr deterministic_scatter_multiply(const Expr& updates, const GatherIndices& at,
                                     const Shape& shape);
 
-// The picks as whole rows of a matrix, whose columns are the axes that no index varies along.
+// The gathered elements as whole rows of a matrix, whose columns are the axes that no index varies
+// along.
 struct GatheredRows {
   GatheredRows(const GatherIndices& at, const Shape& shape);
 
-  // The picked elements as a row for each key, and an array from all its rows.
-  Expr as_rows(const Expr& picked) const;
+  // The gathered elements as a row for each key, and an array from all its rows.
+  Expr as_rows(const Expr& gathered) const;
   Expr from_rows(const Expr& rows, const Shape& shape) const;
   // The keys as a vector, and the order that sorts it.
   std::pair<Expr, Expr> ordered_keys() const;
 
-  Expr keys;          // the row of each pick; the at' shape, but for the columns' axes
+  Expr keys;          // the row that each index selects
   int64_t count = 1;  // of the matrix's rows
   int64_t width = 1;
-  Dims picked_order, array_order;  // the axes of each, with the columns' last
+  Dims gathered_order, array_order;  // the axes of each, with the columns' last
 };
 
 }  // namespace vj

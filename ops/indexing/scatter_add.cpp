@@ -56,11 +56,11 @@ constexpr Op kDeterministicAdd{
     }};
 
 Expr add_runs(const Expr& updates, const GatherIndices& at, const Shape& shape) {
-  const GatheredRows picked(at, shape);
-  const auto [keys, order] = picked.ordered_keys();
-  return picked.from_rows(
-      call({&kAddRuns, arithmetic_type(updates->dtype), {picked.count, picked.width}},
-           {keys, order, picked.as_rows(updates)}),
+  const GatheredRows gathered(at, shape);
+  const auto [keys, order] = gathered.ordered_keys();
+  return gathered.from_rows(
+      call({&kAddRuns, arithmetic_type(updates->dtype), {gathered.count, gathered.width}},
+           {keys, order, gathered.as_rows(updates)}),
       shape);
 }
 
@@ -94,16 +94,16 @@ GatheredRows::GatheredRows(const GatherIndices& at, const Shape& shape) {
     array_order.push_back(d);
   }
   keys = broadcast_to(keys, keyed);
-  picked_order = all_axes(rank);
+  gathered_order = all_axes(rank);
   for (const int64_t d : columns) {
     array_order.push_back(d);
-    const auto found = std::find(picked_order.begin(), picked_order.end(), at.axes[d]);
-    std::rotate(found, found + 1, picked_order.end());
+    const auto found = std::find(gathered_order.begin(), gathered_order.end(), at.axes[d]);
+    std::rotate(found, found + 1, gathered_order.end());
   }
 }
 
-Expr GatheredRows::as_rows(const Expr& picked) const {
-  return reshape(permute(picked, picked_order), {keys->size(), width});
+Expr GatheredRows::as_rows(const Expr& gathered) const {
+  return reshape(permute(gathered, gathered_order), {keys->size(), width});
 }
 
 Expr GatheredRows::from_rows(const Expr& rows, const Shape& shape) const {
@@ -124,18 +124,18 @@ std::pair<Expr, Expr> GatheredRows::ordered_keys() const {
 // A scan never divides, so every derivative is right at zeros.
 Expr deterministic_scatter_multiply(const Expr& updates, const GatherIndices& at,
                                     const Shape& shape) {
-  const GatheredRows picked(at, shape);
-  const auto [unsorted, order] = picked.ordered_keys();
+  const GatheredRows gathered(at, shape);
+  const auto [unsorted, order] = gathered.ordered_keys();
   const Expr keys = gather(unsorted, order, 0);
   const auto join = [](const Exprs& x, const Exprs& y) {
     return Exprs{y[0], where(equal(x[0], y[0]), x[1] * y[1], y[1])};
   };
   const Expr products = associative_scan(
-      join, {lay_along(keys, 0, 2), gather(picked.as_rows(updates), order, 0)}, 0, false)[1];
-  const Expr rows = cast(iota(picked.count, keys->device), keys->dtype);
+      join, {lay_along(keys, 0, 2), gather(gathered.as_rows(updates), order, 0)}, 0, false)[1];
+  const Expr rows = cast(iota(gathered.count, keys->device), keys->dtype);
   const Expr last = searchsorted(keys, rows, true) - 1;
   const Expr found = lay_along(equal(gather(keys, last, 0), rows), 0, 2);
-  return picked.from_rows(where(found, gather(products, last, 0), true), shape);
+  return gathered.from_rows(where(found, gather(products, last, 0), true), shape);
 }
 
 Expr deterministic_scatter_add(const Expr& updates, const GatherIndices& at, const Shape& shape) {

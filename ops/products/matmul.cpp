@@ -111,7 +111,11 @@ Exprs matmul_gradient(const Backward& b) {
 }
 
 // The second is for any product that is more than one plain call.
-constexpr Op kMatmul{"matmul", Kind::Call, matmul_gradient, {}, 1, lower, accepts};
+constexpr Op kMatmul{.name = "matmul",
+                     .kind = Kind::Call,
+                     .gradient = matmul_gradient,
+                     .lower = lower,
+                     .accepts = accepts};
 constexpr Op kComposedMatmul{"matmul", Kind::Composite, matmul_gradient};
 
 // One call of BLAS. Only a GPU's takes 16-bit floats.

@@ -36,7 +36,7 @@ struct Extended {
   Expr value() const { return binary("ldexp", mantissa, exponent); }
 };
 
-// The product of the factors that the direction meets before each.
+// The product of the factors that the scan meets before each.
 Extended products_before(const Expr& x, const ScanAxis& direction) {
   const auto join = [](const Exprs& earlier, const Exprs& later) {
     const Extended both = Extended{earlier[0], earlier[1]}.times({later[0], later[1]});
@@ -48,7 +48,7 @@ Extended products_before(const Expr& x, const ScanAxis& direction) {
   return {found[0], found[1]};
 }
 
-// Solves total[i] = seed[i] + x[i + 1] * total[i + 1], where i + 1 is next on the direction.
+// Solves total[i] = seed[i] + x[i + 1] * total[i + 1], where i + 1 is next in the scan's direction.
 Extended totals_onwards(const Expr& x, const Expr& seed, const ScanAxis& direction) {
   const auto join = [](const Exprs& later, const Exprs& own) {
     const Extended factor{own[0], own[1]};

@@ -36,10 +36,10 @@ Expr extreme(std::string_view op, const Op& monoid, const Expr& x, const Reducti
 Expr first_extreme(std::string_view op, const Op& monoid, const Expr& x, const Over& over) {
   const Reduction r(op, x, over);
   const ScopedMode mode(grad_enabled, false);
-  Shape tile(x->rank(), 1);
-  for (const int64_t axis : r.axes) tile[axis] = x->shape[axis];
+  Shape reduced(x->rank(), 1);
+  for (const int64_t axis : r.axes) reduced[axis] = x->shape[axis];
   const DType dtype = index_type(r.count);
-  const Expr index = cast(reshape(iota(r.count, x->device), tile), dtype);
+  const Expr index = cast(reshape(iota(r.count, x->device), reduced), dtype);
   const Expr winners = reaches(x, extreme(op, monoid, x, r));
   return r.finish(r.apply(kMin, where(winners, index, r.count)), DType::Int64);
 }

@@ -263,7 +263,7 @@ Expr IndexSpace::view(const Expr& x, const Layout& map) const {
                    {x});
 }
 
-GatherIndices IndexSpace::at(const Terms& indices, const Shape& shape) const {
+GatherIndices IndexSpace::gather_indices(const Terms& indices, const Shape& shape) const {
   GatherIndices at{Shape(shape_.size(), 1)};
   for (size_t d = 0; d < shape.size(); ++d) {
     const Term& index = indices[d];
@@ -291,9 +291,10 @@ Expr IndexSpace::read(const Expr& x, const Terms& indices, bool once) const {
     position = fits ? affine_term(1, *position, strides[d], indices[d]) : std::nullopt;
   }
   if (position) return view(x, position->map);
-  const GatherIndices picked = at(indices, x->shape);
-  return make_node({once ? &kLookUpOnce : &kLookUp, x->dtype, picked.shape, picked.attributes()},
-                   picked.inputs({x}));
+  const GatherIndices gathered = gather_indices(indices, x->shape);
+  return make_node(
+      {once ? &kLookUpOnce : &kLookUp, x->dtype, gathered.shape, gathered.attributes()},
+      gathered.inputs({x}));
 }
 
 }  // namespace vj

@@ -50,7 +50,7 @@ class IndexSpace {
   // The elements of `x` there, and any of them elsewhere. It broadcasts to the space, and has no
   // gradient. With `once`, about each element is read once.
   Expr read(const Expr& x, const Terms& indices, bool once = false) const;
-  GatherIndices at(const Terms& indices, const Shape& shape) const;
+  GatherIndices gather_indices(const Terms& indices, const Shape& shape) const;
 
  private:
   std::optional<Term> affine_term(int64_t scale, const Term& a, int64_t other, const Term& b) const;

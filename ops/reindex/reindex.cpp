@@ -163,7 +163,7 @@ Expr fold_values(const Mapping& mapping, Folding how, const Expr& y, const Shape
     return reshape(fold_axes(how, found, Dims(axes.begin() + shape.size(), axes.end())), shape);
   }
   return fold_by_scatter(how, only(both(allowed, space.inside(indices, shape))),
-                         space.at(indices, shape), shape);
+                         space.gather_indices(indices, shape), shape);
 }
 
 Expr fold_through(const Mapping& mapping, Folding how, const Expr& y, const Shape& shape) {

@@ -27,8 +27,8 @@ class Combiner {
   std::vector<int> carried_;    // the parameters that are fields of the state
 };
 
-// recurrence.cpp. z[i] = m[i - 1] @ z[i - 1] + v[i - 1] along the direction, from z[0] = 0. `v` has
-// a real array for each element of the vector, and `m` one for each of the matrix, row by row.
+// recurrence.cpp. z[i] = m[i - 1] @ z[i - 1] + v[i - 1] in the scan's direction, from z[0] = 0. `v`
+// has a real array for each element of the vector, and `m` one for each of the matrix, row by row.
 Exprs linear_recurrence(const Exprs& m, const Exprs& v, const ScanAxis& direction);
 
 }  // namespace vj

@@ -102,12 +102,12 @@ Expr with_slice(const Expr& x, std::span<const Range> ranges, const Expr& update
   return composite(
       kWithSlice, {x, update}, WithSliceAttributes{{ranges.begin(), ranges.end()}}, [&] {
         if (update->size() == 0) return x;
-        Expr spread = update;
+        Expr expanded = update;
         Expr inside;
         for (int axis = 0; axis < std::ssize(ranges); ++axis) {
           const auto [start, step, count] = ranges[axis];
           if (count == x->shape[axis]) {  // forwards or backwards, and so its own inverse
-            spread = slice_along(spread, axis, ranges[axis]);
+            expanded = slice_along(expanded, axis, ranges[axis]);
             continue;
           }
           const Expr distance = iota(x->shape[axis], x->device) - start;
@@ -116,9 +116,9 @@ Expr with_slice(const Expr& x, std::span<const Range> ranges, const Expr& update
           if (step != 1) hit = hit & equal(index * step, distance);
           hit = lay_along(hit, axis, x->rank());
           inside = inside ? inside & hit : hit;
-          if (count > 1) spread = gather(spread, index, axis);
+          if (count > 1) expanded = gather(expanded, index, axis);
         }
-        return inside ? where(inside, spread, x) : spread;
+        return inside ? where(inside, expanded, x) : expanded;
       });
 }
 

@@ -12,7 +12,8 @@ Var get_item(py::handle self, py::handle key) {
   const Expr x = to_self(self).expr();
   const Selection selection("getitem", self, x->shape, key);
   const Expr view = selection.view_of(x);
-  return to_var(selection.indexes.empty() ? view : checked_gather(view, selection.picks()));
+  return to_var(selection.indexes.empty() ? view
+                                          : checked_gather(view, selection.gather_indices()));
 }
 
 // Null unless one mask selects, and each element that it selects gets the same. The mask then need
@@ -34,10 +35,10 @@ Expr fill_masked(const Selection& selection, const Expr& view, const Operand& va
 Expr updated_view(const Selection& selection, const Expr& view, const Operand& value) {
   if (selection.indexes.empty()) return conform(selection.op, value, *view, view->shape);
   if (Expr filled = fill_masked(selection, view, value)) return filled;
-  GatherIndices picks = selection.picks();
+  GatherIndices at = selection.gather_indices();
   selection.check_host_indexes();
-  picks.distinct |= !value.array;  // a number may as well be written twice
-  return scatter(Combine::Set, view, picks, conform(selection.op, value, *view, picks.shape));
+  at.distinct |= !value.array;  // a number may as well be written twice
+  return scatter(Combine::Set, view, at, conform(selection.op, value, *view, at.shape));
 }
 
 void set_item(py::handle self, py::handle key, py::handle value) {
@@ -71,10 +72,10 @@ void bind_scatters(py::module_& m, VarClass& var) {
     const auto f = [=](py::handle x, py::handle indices, py::handle updates, py::handle axis) {
       const Expr array = to_expr(op, x, as_var(updates) != nullptr ? updates : indices);
       const py::object beside = to_python(Var(identity(array)));
-      const GatherIndices picks =
+      const GatherIndices at =
           indices_to_update(op, array, to_expr(op, indices, beside), to_integer(op, "axis", axis));
-      return to_var(scatter(how, array, picks,
-                            conform(op, to_assigned(op, updates, beside), *array, picks.shape)));
+      return to_var(
+          scatter(how, array, at, conform(op, to_assigned(op, updates, beside), *array, at.shape)));
     };
     const std::string doc = strf(
         "x, with each update {} the element that take_along_axis(x, indices, axis) would read.\n"

@@ -108,7 +108,7 @@ void Selection::pick_many(Index index) {
   indexes.push_back(std::move(index));
 }
 
-GatherIndices Selection::picks() const {
+GatherIndices Selection::gather_indices() const {
   Dims axes;
   Exprs arrays;
   for (const Index& index : indexes) {
@@ -124,9 +124,9 @@ GatherIndices Selection::picks() const {
       arrays.push_back(flat_nonzero(op, index.array));
     }
   }
-  GatherIndices picks = indices_by_arrays(op, view, axes, std::move(arrays), place);
-  picks.distinct |= is_one_mask();
-  return picks;
+  GatherIndices at = indices_by_arrays(op, view, axes, std::move(arrays), place);
+  at.distinct |= is_one_mask();
+  return at;
 }
 
 void Selection::check_host_indexes() const {

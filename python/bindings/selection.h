@@ -20,7 +20,7 @@ struct Selection {
   Expr view_of(const Expr& x) const { return reshape(slice(x, ranges), view); }
   bool is_one_mask() const { return indexes.size() == 1 && indexes[0].array->dtype == DType::Bool; }
   // Reads each mask that is a Var, to count its elements.
-  GatherIndices picks() const;
+  GatherIndices gather_indices() const;
   // Raises the IndexError of an index from the host now, and not when a result is read.
   void check_host_indexes() const;
 

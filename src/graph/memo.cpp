@@ -21,13 +21,13 @@ namespace {
 
 constexpr int kMaxViews = 256;  // in a chain; the scheduler copies a longer one
 
-struct Kept {
+struct MemoEntry {
   Node* node;
   Expr owned;
   std::vector<Identity*> sources;
 };
 
-using MemoTable = std::unordered_map<Dims, Kept, DimsHash>;
+using MemoTable = std::unordered_map<Dims, MemoEntry, DimsHash>;
 
 MemoTable& memo_table() {
   static auto* table = new MemoTable;  // its buffers must not be freed after their devices
@@ -95,8 +95,8 @@ Expr recall(const Op& op, std::span<const Expr> sources, const Attributes& attri
 void remember(Node& node) {
   const SmallVector<Expr, 2> sources = sources_of(node);
   if (std::any_of(sources.begin(), sources.end(), is_shared)) return;
-  const auto [entry, is_new] =
-      memo_table().try_emplace(key_of(*node.op, sources, node.attributes), Kept{&node, {}, {}});
+  const auto [entry, is_new] = memo_table().try_emplace(key_of(*node.op, sources, node.attributes),
+                                                        MemoEntry{&node, {}, {}});
   if (!is_new) return;
   for (const Expr& source : sources) {
     entry->second.sources.push_back(source->identity.get());

@@ -1,6 +1,6 @@
 // Values that are derived from arrays once, and found again for as long as those arrays live.
 //
-// Such a value is a Composite whose op `keeps`: its arguments are its sources, and the op and
+// Such a value is a Composite whose op is `memoised`: its arguments are its sources, and the op and
 // attributes say how it derives from them. Any evaluation that needs it also stores it.
 #pragma once
 

@@ -59,8 +59,8 @@ std::vector<Expr> Subgraph::instantiate(std::vector<Expr> inputs) const {
   for (const Copy& copy : copies_) {
     SmallVector<Expr, 4> operands;
     for (const int input : copy.inputs) operands.push_back(nodes[input]);
-    const bool keeps = copy.spec.op->memoised && !operands.empty();
-    if (keeps) {
+    const bool is_memoised = copy.spec.op->memoised && !operands.empty();
+    if (is_memoised) {
       const std::span<const Expr> sources(operands.data(), operands.size() - 1);
       if (Expr known = recall(*copy.spec.op, sources, copy.spec.attributes)) {
         nodes.push_back(std::move(known));
@@ -79,7 +79,7 @@ std::vector<Expr> Subgraph::instantiate(std::vector<Expr> inputs) const {
     node.is_checked = copy.is_checked;
     node.identity = copy.identity;
     node.origin = copy.origin;
-    if (keeps) remember(node);
+    if (is_memoised) remember(node);
   }
   std::vector<Expr> results;
   results.reserve(results_.size());

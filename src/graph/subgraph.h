@@ -13,10 +13,10 @@ class Subgraph {
   Subgraph(std::span<const Expr> inputs, std::span<const Expr> results, uint64_t last_shared_id);
 
   // The results for `inputs`, which must have the originals' shapes, dtypes and devices. Nodes are
-  // made in their first order, so gradients add up alike. Kept values (graph/memo.h) are looked up.
+  // made in their first order, so gradients add up alike. Memoised values are looked up.
   std::vector<Expr> instantiate(std::vector<Expr> inputs) const;
 
-  // An instance is made from these and its inputs alone, unless it looks up kept values.
+  // An instance is made from these and its inputs alone, unless it looks up memoised values.
   std::span<const Expr> shared() const { return shared_; }
   bool looks_up() const { return looks_up_; }
 
