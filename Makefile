@@ -1,18 +1,27 @@
 # Each target sets up all that it needs, in .venv.
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := $(BIN)/python -m pytest -q -n auto --dist worksteal
 SOURCES := CMakeLists.txt pyproject.toml $(shell find cmake src ops codegen_templates python tests/core -type f \
              ! -name '*.pyc' ! -name '*.so')
 CXX_FILES := $(shell find .ci src ops codegen_templates python tests -name '*.h' -o -name '*.cpp')
 
-.PHONY: demo test sanitize lint format clean
+.PHONY: demo test quick-test sanitize lint format clean
 
 demo: .venv/installed
 	$(BIN)/python examples/digits.py
 
 test: .venv/installed
-	$(BIN)/ctest --test-dir build/cmake --output-on-failure
-	$(BIN)/python -m pytest -q -n auto
+	$(PYTEST)
+
+# The same tests, whose time goes mostly on compiling CPU kernels. Only these have theirs optimised:
+# they test the vectorised code and its accuracy, or run for long.
+OPTIMISED := tests/compiler tests/examples tests/runtime/test_process.py tests/runtime/test_runtime.py \
+             $(patsubst %,tests/ops/test_%.py,cumsum elementwise numerics reduce special_points)
+
+quick-test: .venv/installed
+	$(PYTEST) $(OPTIMISED)
+	VARJIT_CXX="$(CURDIR)/tests/support/quick_cxx" $(PYTEST) $(addprefix --ignore=,$(OPTIMISED))
 
 # The core's tests under AddressSanitizer with UBSan, and under ThreadSanitizer, whose runtime
 # needs a fixed address space.

@@ -73,7 +73,8 @@ class CpuCompiler : public Compiler {
            probe.output);
     }
     if (probe.output.find("__clang__") == std::string::npos) {
-      // Second copies of loops, which take GCC a third of its time and gain little.
+      // These options stop GCC from making second copies of loops, which take a third of its
+      // time and gain little.
       command_.insert(command_.end(),
                       {"--param=vect-epilogues-nomask=0", "-fno-loop-unroll-and-jam"});
     }

@@ -1,13 +1,14 @@
 #include "backend/cpu/process.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <spawn.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <csignal>
 #include <cstring>
-#include <thread>
 
 #include "base/error.h"
 #include "base/files.h"
@@ -15,27 +16,29 @@
 namespace vj {
 namespace {
 
-constexpr std::chrono::microseconds kLookPeriod{500};
-constexpr int kLooksBeforeKilling = 400;  // in which a compiler deletes its temporary files
+constexpr int kWaitMilliseconds = 5;
+constexpr int kWaitsBeforeKilling = 40;  // in which a compiler deletes its temporary files
 
 // The leader of a process group.
 class Child {
  public:
-  explicit Child(pid_t id) : id_(id) {}
+  explicit Child(pid_t id)
+      : id_(id), descriptor_(static_cast<int>(syscall(SYS_pidfd_open, id, 0))) {}
   Child(const Child&) = delete;
   Child& operator=(const Child&) = delete;
 
   ~Child() {
-    if (has_ended_) return;
-    kill(-id_, SIGTERM);
-    for (int looks = 0; !ends_soon(); ++looks) {
-      if (looks == kLooksBeforeKilling) kill(-id_, SIGKILL);
+    if (!has_ended_) kill(-id_, SIGTERM);
+    for (int waits = 0; !has_ended_ && !ends_soon(); ++waits) {
+      if (waits == kWaitsBeforeKilling) kill(-id_, SIGKILL);
     }
+    close(descriptor_);
   }
 
   // A program that ignores SIGCHLD gets no status, which then counts as success.
   bool ends_soon() {
-    std::this_thread::sleep_for(kLookPeriod);
+    pollfd end{descriptor_, POLLIN, 0};
+    poll(&end, 1, kWaitMilliseconds);
     return has_ended_ = waitpid(id_, &status_, WNOHANG) != 0;
   }
 
@@ -43,6 +46,7 @@ class Child {
 
  private:
   pid_t id_;
+  int descriptor_;  // becomes readable when the process ends
   int status_ = 0;
   bool has_ended_ = false;
 };
