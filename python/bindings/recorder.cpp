@@ -63,7 +63,7 @@ void Recorder::note_gradient(std::span<const Expr> outputs, std::span<const Expr
     }
     return found;
   };
-  Replay::Gradient gradient{inputs_among(targets)};
+  InputGradient gradient{inputs_among(targets)};
   if (gradient.targets.empty()) return;
   gradient.reached = inputs_among(ancestors(outputs, placeholders));
   for (const int input : cut_off(outputs, placeholders)) gradient.reached.push_back(input);

@@ -46,7 +46,7 @@ class Recorder : public VarScope {
   py::function give_up_;
   std::deque<Input> inputs_;
   std::unordered_map<PyObject*, int> numbers_;  // of the inputs
-  std::vector<Replay::Gradient> gradients_;
+  std::vector<InputGradient> gradients_;
   Recording recording_;
   uint64_t last_older_id_ = 0;
   bool evaluates_ = false;

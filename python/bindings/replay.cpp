@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "autodiff/backward.h"
+#include "backend/faults.h"
 #include "bindings/loans.h"
 #include "bindings/python_rule.h"
 #include "bindings/training.h"
@@ -10,34 +10,6 @@
 #include "runtime/evaluate.h"
 
 namespace vj {
-namespace {
-
-// A slice of an array in memory needs no kernel. Left pending, its offset would be part of the
-// whole call's plan, and so each batch of a data set would need another.
-void evaluate_slices(std::span<const Expr> inputs) {
-  constexpr int kMaxViews = 8;
-  std::vector<Expr> slices;
-  for (const Expr& node : inputs) {
-    const Node* base = node.get();
-    for (int i = 0; i < kMaxViews && !base->evaluated() && base->kind() == Kind::View; ++i)
-      base = base->inputs[0].input.get();
-    if (!node->evaluated() && base->evaluated() && node->size() < base->size())
-      slices.push_back(node);
-  }
-  if (!slices.empty()) evaluate(slices);
-}
-
-}  // namespace
-
-bool Replay::Gradient::passes_between(std::span<const Expr> inputs) const {
-  const auto pick = [&](const std::vector<int>& numbers) {
-    std::vector<Expr> picked;
-    picked.reserve(numbers.size());
-    for (const int number : numbers) picked.push_back(inputs[number]);
-    return picked;
-  };
-  return may_derive_from(pick(reached), pick(targets));
-}
 
 // A rule that a live node shares is not this one's to show.
 int Replay::traverse(visitproc visit, void* arg) const {
@@ -71,7 +43,7 @@ py::object Replay::run(const py::list& inputs, std::span<const double> floats,
   for (const auto& [index, holds] : effects_.conditions) {
     if (!holds(floats[index])) return py::cast(Refusal::OtherFloat);
   }
-  for (const Gradient& gradient : effects_.gradients) {
+  for (const InputGradient& gradient : effects_.gradients) {
     if (gradient.passes_between(nodes)) return py::cast(Refusal::Gradient);
   }
   const bool is_launched = launches() && !stays_pending;
@@ -84,7 +56,7 @@ py::object Replay::run(const py::list& inputs, std::span<const double> floats,
   for (const int state : effects_.untracked_updates)
     note_untracked_update(inputs[state], nodes[state], last_node_id());
 
-  Reruns::Call call;
+  CallCache::Call call;
   if (is_launched && effects_.collectives == 0 && !graph_.looks_up()) {
     std::vector<int> replaced;
     for (const Update& update : effects_.updates) {
@@ -92,15 +64,16 @@ py::object Replay::run(const py::list& inputs, std::span<const double> floats,
     }
     const size_t count = nodes.size();
     nodes.insert(nodes.end(), graph_.shared().begin(), graph_.shared().end());
-    call = {reruns_, nodes, replaced};
+    call = {calls_, nodes, replaced};
     nodes.resize(count);
   }
-  // The inputs are taken again afterwards, as another thread may update them during a rerun.
+  // The inputs are taken again afterwards, as another thread may update them during a compiled
+  // call.
   std::fill_n(nodes.begin(), input_count, Expr{});
-  std::optional<std::vector<Expr>> results = call.rerun();
+  std::optional<std::vector<Expr>> results = call.run_compiled();
   for (size_t i = 0; !results && i < input_count; ++i) nodes[i] = to_self(inputs[i]).expr();
-  const bool is_rerun = results.has_value();
-  nodes = is_rerun ? std::move(*results) : graph_.instantiate(std::move(nodes));
+  const bool is_compiled = results.has_value();
+  nodes = is_compiled ? std::move(*results) : graph_.instantiate(std::move(nodes));
   for (const Expr& node : std::span(nodes).last(effects_.collectives)) queue_collective(node);
 
   std::vector<Expr> before;
@@ -129,7 +102,7 @@ py::object Replay::run(const py::list& inputs, std::span<const double> floats,
   effects_.cuts.note(std::exchange(before, {}), nodes);
 
   if (is_launched) {
-    if (!is_rerun) call.evaluate(nodes);
+    if (!is_compiled) call.evaluate(nodes);
   } else if (!stays_pending) {
     for (const Expr& node : nodes) evaluate_if_due(node);
   }

@@ -1,39 +1,16 @@
 // A recorded call. Replaying it adds the nodes that the function would have, so the results fuse,
 // differentiate, report faults and find their plan like any others. A call that launches its
-// results and leaves no history can do without: see runtime/rerun.h.
+// results and leaves no history can do without: see jit/compiled_call.h.
 #pragma once
 
 #include "autodiff/cuts.h"
 #include "bindings/convert.h"
 #include "graph/subgraph.h"
+#include "jit/call_cache.h"
+#include "jit/inputs.h"
 #include "ops/recording.h"
-#include "runtime/rerun.h"
 
 namespace vj {
-
-// What in-place syntax depends on: see update().
-enum class Marking : uint8_t { None, Leaf, Derived };
-
-inline Marking marking_of(const Var& var) {
-  if (!var.marked()) return Marking::None;
-  return var.is_leaf() ? Marking::Leaf : Marking::Derived;
-}
-
-// All that ops can see of a Var that they did not make.
-struct VarType {
-  explicit VarType(const Var& var)
-      : dtype(var->dtype), shape(var->shape), device(var->device), marking(marking_of(var)) {}
-
-  bool describes(const Var& var) const {
-    return dtype == var->dtype && shape == var->shape && device == var->device &&
-           marking == marking_of(var);
-  }
-
-  DType dtype;
-  Shape shape;
-  Device device;
-  Marking marking;
-};
 
 // Its inputs are the Vars that the function used and did not make, passed in or not. No Var is two
 // of them.
@@ -48,13 +25,6 @@ class Replay {
     bool rebound;
     Marking marking;
   };
-  // One that the function takes for some of its inputs, and all the inputs that it flows to.
-  struct Gradient {
-    std::vector<int> targets, reached;
-
-    // Whether it would go on from one input to another, which separate placeholders cannot show.
-    bool passes_between(std::span<const Expr> inputs) const;
-  };
 
   // The subgraph takes the inputs, then the variables. It gives the new Vars, those rebound,
   // then the collectives.
@@ -66,7 +36,7 @@ class Replay {
     std::vector<bool> new_marks;
     std::vector<Update> updates;
     std::vector<int> untracked_updates;  // inputs: see untracked_side_updates()
-    std::vector<Gradient> gradients;
+    std::vector<InputGradient> gradients;
     Cuts cuts;
     size_t collectives = 0;
     uint64_t draws = 0;
@@ -92,7 +62,7 @@ class Replay {
 
   Subgraph graph_;
   Effects effects_;
-  mutable Reruns reruns_;
+  mutable CallCache calls_;
 };
 
 }  // namespace vj

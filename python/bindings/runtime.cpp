@@ -10,7 +10,7 @@
 #include "bindings/trees.h"
 #include "cache/kernels.h"
 #include "runtime/evaluate.h"
-#include "runtime/program.h"
+#include "runtime/plan_cache.h"
 
 namespace vj {
 namespace {

@@ -1,7 +1,8 @@
-// A device as the runtime sees it: buffers, routines, and one queue that runs them in order.
+// A device as the runtime sees it: buffers, kernels, and one queue that runs them in order.
 #pragma once
 
 #include <array>
+#include <functional>
 #include <span>
 
 #include "backend/faults.h"
@@ -14,29 +15,32 @@
 namespace vj {
 
 // A loaded kernel, or a prepared library call.
-class Routine {
+class Launchable {
  public:
-  Routine() = default;
-  Routine(const Routine&) = delete;
-  Routine& operator=(const Routine&) = delete;
-  virtual ~Routine() = default;
+  Launchable() = default;
+  Launchable(const Launchable&) = delete;
+  Launchable& operator=(const Launchable&) = delete;
+  virtual ~Launchable() = default;
 
   // `words` are the values of launch.arguments. May give up the host's lock meanwhile.
   virtual void run(const Launch& launch, std::span<const int64_t> words) const = 0;
 };
 
-// The runs of one plan, which a back end may learn to launch at once. Between begin and end it may
-// hold routines back, for as long as nothing else could tell.
-class Series {
+// The CUDA graphs of one Executable. Between begin and end, launches may be held back so as to go
+// as one graph, for as long as nothing else could tell.
+class GraphCache {
  public:
-  Series() = default;
-  Series(const Series&) = delete;
-  Series& operator=(const Series&) = delete;
-  virtual ~Series() = default;
+  GraphCache() = default;
+  GraphCache(const GraphCache&) = delete;
+  GraphCache& operator=(const GraphCache&) = delete;
+  virtual ~GraphCache() = default;
 
-  virtual void begin() = 0;
-  virtual void end(bool failed) = 0;  // a run may fail part way
+  virtual void begin(bool may_hold) = 0;
+  virtual void end() = 0;  // also of a run that failed part way
 };
+
+// Allocates buffers of one size, and reuses the memory of its earlier ones.
+using Slot = std::function<std::shared_ptr<Buffer>()>;
 
 // Every member needs the host's lock. Back ends live until the process ends.
 class Backend {
@@ -56,9 +60,8 @@ class Backend {
 
   // Aligned and padded to at least 16 bytes. It may be released while queued work still uses it.
   virtual std::shared_ptr<Buffer> allocate(int64_t bytes) = 0;
-  // Likewise, from among the addresses that `owner` has had before, where that helps a Series.
-  virtual std::shared_ptr<Buffer> allocate_for(const void* /*owner*/, int64_t bytes) {
-    return allocate(bytes);
+  virtual Slot make_slot(int64_t bytes) {
+    return [this, bytes] { return allocate(bytes); };
   }
   // Both are done with the host's memory when they return.
   virtual void upload(void* to, const void* from, int64_t bytes) = 0;
@@ -70,10 +73,10 @@ class Backend {
   // Likewise, for destructors: it keeps the host's lock and ignores errors.
   virtual void drain() noexcept {}
 
-  virtual std::shared_ptr<Routine> load(const std::string& name, const std::string& binary) = 0;
-  virtual std::shared_ptr<Routine> prepare(const Gemm& gemm) = 0;
-  // Null if a plan of that length is best launched one routine at a time.
-  virtual std::unique_ptr<Series> make_series(size_t /*launches*/) { return nullptr; }
+  virtual std::shared_ptr<Launchable> load(const std::string& name, const std::string& binary) = 0;
+  virtual std::shared_ptr<Launchable> prepare(const Gemm& gemm) = 0;
+  // Null if a plan of that length is best launched one kernel at a time.
+  virtual std::unique_ptr<GraphCache> make_graph_cache(size_t /*launches*/) { return nullptr; }
   virtual Stopwatch& stopwatch() = 0;
 
   virtual void* counters(int64_t count) = 0;  // as Argument::Source::Counters says

@@ -1,14 +1,15 @@
 // Freed blocks of device memory, kept so that a repeated step never calls the driver.
 //
 // All work is on one queue, so a block may be reused while earlier kernels still read it. The
-// lowest address goes first, which gives a repeated step the same addresses each time. Arrays that
-// outlive a step would upset that, so they may name an owner, whose blocks are kept apart.
+// lowest address goes first, so the same requests get the same addresses each time.
 #pragma once
 
 #include <algorithm>
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 namespace vj {
@@ -17,71 +18,97 @@ class BlockCache {
  public:
   using Address = uint64_t;
 
-  struct Bin {
-    int64_t size;
-    const void* owner;  // or null
+  // Free blocks of one size, which go back to the driver when it dies. It must outlive the blocks
+  // that are taken from it.
+  class FreeList {
+   public:
+    FreeList(BlockCache& cache, int64_t bytes) : cache_(cache), size_(rounded(bytes)) {
+      cache.lists_.insert(this);
+    }
+    FreeList(const FreeList&) = delete;
+    FreeList& operator=(const FreeList&) = delete;
+    ~FreeList() {
+      clear();
+      cache_.lists_.erase(this);
+    }
 
-    bool operator==(const Bin&) const = default;
+    // If it is empty, `allocate(size)` gives a block or throws.
+    template <class Allocate>
+    Address take(Allocate allocate) {
+      Address address = 0;
+      if (blocks_.empty()) {
+        cache_.make_room(size_);
+        address = allocate(size_);
+      } else {
+        std::ranges::pop_heap(blocks_, std::greater());
+        address = blocks_.back();
+        blocks_.pop_back();
+        cache_.free_bytes_ -= size_;
+      }
+      cache_.used_bytes_ += size_;
+      cache_.peak_bytes_ = std::max(cache_.peak_bytes_, cache_.used_bytes_);
+      return address;
+    }
+
+    void give(Address address) {
+      blocks_.push_back(address);
+      std::ranges::push_heap(blocks_, std::greater());
+      cache_.used_bytes_ -= size_;
+      cache_.free_bytes_ += size_;
+    }
+
+    void clear() {
+      for (const Address address : blocks_) cache_.release_(address);
+      cache_.free_bytes_ -= size_ * std::ssize(blocks_);
+      blocks_.clear();
+    }
+
+   private:
+    BlockCache& cache_;
+    int64_t size_;
+    std::vector<Address> blocks_;  // a heap
   };
 
-  // What the driver aligns to anyway. Kernels rely on at least 16, as they read whole granules.
-  static constexpr int64_t kGranule = 512;
-  // Blocks in use and kept here never add up to more than this beyond the most ever in use.
+  // Blocks in use and free never add up to more than this beyond the most ever in use.
   static constexpr int64_t kSlack = int64_t{64} << 20;
-  static constexpr size_t kMaxBins = 8192;
-
-  static Bin bin_for(int64_t bytes, const void* owner) {
-    return {(std::max<int64_t>(bytes, 1) + kGranule - 1) / kGranule * kGranule, owner};
-  }
 
   explicit BlockCache(std::function<void(Address)> release) : release_(std::move(release)) {}
 
-  // A block of the bin's size. If none is kept, `allocate()` gives one or throws.
-  template <class Allocate>
-  Address take(Bin bin, Allocate allocate) {
-    const int64_t size = bin.size;
-    Address address = 0;
-    if (const auto at = kept_.find(bin); at != kept_.end() && !at->second.empty()) {
-      std::pop_heap(at->second.begin(), at->second.end(), std::greater());
-      address = at->second.back();
-      at->second.pop_back();
-      kept_bytes_ -= size;
-    } else {
-      const int64_t needed = used_bytes_ + size;
-      if (needed + kept_bytes_ > std::max(peak_bytes_, needed) + kSlack || kept_.size() > kMaxBins)
-        clear();
-      address = allocate();
-    }
-    used_bytes_ += size;
-    peak_bytes_ = std::max(peak_bytes_, used_bytes_);
-    return address;
+  // The one that all arrays of about this size share.
+  std::shared_ptr<FreeList> list_for(int64_t bytes) {
+    std::shared_ptr<FreeList>& list = shared_[rounded(bytes)];
+    if (!list) list = std::make_shared<FreeList>(*this, bytes);
+    return list;
   }
 
-  void give(Address address, Bin bin) {
-    std::vector<Address>& blocks = kept_[bin];
-    blocks.push_back(address);
-    std::push_heap(blocks.begin(), blocks.end(), std::greater());
-    used_bytes_ -= bin.size;
-    kept_bytes_ += bin.size;
-  }
-
-  // Releases every block that is kept.
+  // Releases every free block.
   void clear() {
-    for (const auto& [bin, blocks] : kept_) std::for_each(blocks.begin(), blocks.end(), release_);
-    kept_.clear();
-    kept_bytes_ = 0;
+    for (FreeList* list : lists_) list->clear();
+    std::erase_if(shared_, [](const auto& entry) { return entry.second.use_count() == 1; });
+    sizes_in_use_ = shared_.size();
   }
 
  private:
-  struct Hash {
-    size_t operator()(Bin bin) const noexcept {
-      return bin.size / kGranule + std::hash<const void*>{}(bin.owner);
-    }
-  };
+  // What the driver aligns to anyway. Kernels rely on at least 16, as they read whole granules.
+  static constexpr int64_t kGranule = 512;
+  static constexpr size_t kMaxNewSizes = 8192;
+
+  static int64_t rounded(int64_t bytes) {
+    return (std::max<int64_t>(bytes, 1) + kGranule - 1) / kGranule * kGranule;
+  }
+
+  void make_room(int64_t size) {
+    const int64_t needed = used_bytes_ + size;
+    if (needed + free_bytes_ > std::max(peak_bytes_, needed) + kSlack ||
+        shared_.size() > sizes_in_use_ + kMaxNewSizes)
+      clear();
+  }
 
   std::function<void(Address)> release_;
-  std::unordered_map<Bin, std::vector<Address>, Hash> kept_;  // each a heap
-  int64_t kept_bytes_ = 0, used_bytes_ = 0, peak_bytes_ = 0;
+  int64_t free_bytes_ = 0, used_bytes_ = 0, peak_bytes_ = 0;
+  size_t sizes_in_use_ = 0;  // at the last clear()
+  std::unordered_set<FreeList*> lists_;
+  std::unordered_map<int64_t, std::shared_ptr<FreeList>> shared_;
 };
 
 }  // namespace vj

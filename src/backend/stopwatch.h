@@ -1,4 +1,4 @@
-// Times routines on their device, and names them for other profilers.
+// Times launches on their device, and names them for other profilers.
 #pragma once
 
 #include <functional>
@@ -9,9 +9,9 @@
 
 namespace vj {
 
-class Routine;
+class Launchable;
 
-struct Lap {
+struct TimeSpan {
   double start;  // as steady_seconds() counts
   double seconds;
 };
@@ -19,16 +19,16 @@ struct Lap {
 // Every member needs the host's lock, and may give it up meanwhile.
 class Stopwatch {
  public:
-  using Report = std::function<void(const Lap&)>;
+  using Report = std::function<void(const TimeSpan&)>;
 
   Stopwatch() = default;
   Stopwatch(const Stopwatch&) = delete;
   Stopwatch& operator=(const Stopwatch&) = delete;
   virtual ~Stopwatch() = default;
 
-  // Runs the routine. `report` is called once its time is known, at the latest by settle().
-  virtual void time(const Routine& routine, const Launch& launch, std::span<const int64_t> words,
-                    Report report) = 0;
+  // Makes the launch. `report` is called once its time is known, at the latest by settle().
+  virtual void time(const Launchable& launchable, const Launch& launch,
+                    std::span<const int64_t> words, Report report) = 0;
   virtual void settle() {}
   // Bytes read and written per second, by the best of a few copies that no cache can hold.
   virtual double copy_rate() = 0;

@@ -3,8 +3,8 @@
 #include <charconv>
 
 #include "base/hash.h"
+#include "base/templates.h"
 #include "base/text.h"
-#include "codegen/templates.h"
 
 namespace vj {
 namespace {

@@ -1,4 +1,4 @@
-// From kernel source to a loaded routine: memory first, then the disk, then the compiler.
+// From kernel source to a loaded kernel: memory first, then the disk, then the compiler.
 #pragma once
 
 #include "backend/backend.h"
@@ -19,8 +19,8 @@ inline DiskCache disk_cache;
 std::vector<std::string> build_kernels(const Target& target,
                                        std::span<const KernelSource* const> sources);
 
-std::vector<std::shared_ptr<Routine>> load_kernels(Backend& backend,
-                                                   std::span<const KernelSource* const> sources);
+std::vector<std::shared_ptr<Launchable>> load_kernels(Backend& backend,
+                                                      std::span<const KernelSource* const> sources);
 
 size_t loaded_kernel_count();
 // Those that nothing else refers to.

@@ -6,7 +6,7 @@
 namespace vj {
 namespace {
 
-using Loaded = std::unordered_map<std::string, std::shared_ptr<Routine>>;
+using Loaded = std::unordered_map<std::string, std::shared_ptr<Launchable>>;
 
 // Never destroyed: at exit a driver may be gone already.
 std::map<const Backend*, Loaded>& loaded_by_backend() {
@@ -15,8 +15,8 @@ std::map<const Backend*, Loaded>& loaded_by_backend() {
 }
 
 // An entry that does not load must not outlive a repair of its compiler.
-std::shared_ptr<Routine> load_or_discard(Backend& backend, const KernelSource& source,
-                                         const std::string& binary) {
+std::shared_ptr<Launchable> load_or_discard(Backend& backend, const KernelSource& source,
+                                            const std::string& binary) {
   try {
     return backend.load(source.name, binary);
   } catch (const Error& error) {
@@ -28,27 +28,27 @@ std::shared_ptr<Routine> load_or_discard(Backend& backend, const KernelSource& s
 
 }  // namespace
 
-std::vector<std::shared_ptr<Routine>> load_kernels(Backend& backend,
-                                                   std::span<const KernelSource* const> sources) {
+std::vector<std::shared_ptr<Launchable>> load_kernels(
+    Backend& backend, std::span<const KernelSource* const> sources) {
   Loaded& loaded = loaded_by_backend()[&backend];
-  std::vector<std::shared_ptr<Routine>> routines;  // held, since other threads may unload
+  std::vector<std::shared_ptr<Launchable>> kernels;  // held, since other threads may unload
   std::vector<const KernelSource*> missing;
   for (const KernelSource* source : sources) {
     const auto found = loaded.find(source->text);
-    routines.push_back(found == loaded.end() ? nullptr : found->second);
-    if (!routines.back()) missing.push_back(source);
+    kernels.push_back(found == loaded.end() ? nullptr : found->second);
+    if (!kernels.back()) missing.push_back(source);
   }
   const std::vector<std::string> binaries = build_kernels(backend.target(), missing);
   auto binary = binaries.begin();
   for (size_t i = 0; i < sources.size(); ++i) {
-    if (routines[i]) continue;
+    if (kernels[i]) continue;
     const KernelSource& source = *sources[i];
     if (!loaded.contains(source.text))
       loaded.emplace(source.text, load_or_discard(backend, source, *binary));
-    routines[i] = loaded.at(source.text);
+    kernels[i] = loaded.at(source.text);
     ++binary;
   }
-  return routines;
+  return kernels;
 }
 
 size_t loaded_kernel_count() {

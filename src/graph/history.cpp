@@ -31,22 +31,6 @@ std::vector<Expr> spread_tracking(Node& start, int change) {
   return spent;
 }
 
-// Calls `meet` once for each node that a gradient would flow to from `nodes`, and goes on past it
-// if that returns true.
-template <class Meet>
-void walk_history(SmallVector<const Node*, 32> nodes, Meet meet) {
-  const uint64_t visit = next_visit();
-  while (!nodes.empty()) {
-    const Node* user = nodes.back();
-    nodes.pop_back();
-    for (const Edge& edge : user->inputs) {
-      Node& input = *edge.input;
-      if (edge.differentiable() && std::exchange(input.visit, visit) != visit && meet(input))
-        nodes.push_back(&input);
-    }
-  }
-}
-
 }  // namespace
 
 void record_losses(Node& heir, const Node& node) {

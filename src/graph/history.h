@@ -19,6 +19,22 @@ inline Node& target_of(Node& node) { return node.is_moved ? *node.inputs[0].inpu
 void add_mark(Node& held);
 void remove_mark(Node& held);
 
+// Calls `meet` once for each node that a gradient would flow to from `nodes`, and goes on past it
+// if that returns true.
+template <class Meet>
+void walk_history(SmallVector<const Node*, 32> nodes, Meet meet) {
+  const uint64_t visit = next_visit();
+  while (!nodes.empty()) {
+    const Node* user = nodes.back();
+    nodes.pop_back();
+    for (const Edge& edge : user->inputs) {
+      Node& input = *edge.input;
+      if (edge.differentiable() && std::exchange(input.visit, visit) != visit && meet(input))
+        nodes.push_back(&input);
+    }
+  }
+}
+
 // Gives a pending node its value, and frees the history that nothing needs.
 void commit(Node& node, Array value);
 

@@ -5,9 +5,10 @@
 #include "base/flags.h"
 #include "graph/abandoned.h"
 #include "graph/history.h"
+#include "graph/origin.h"
 #include "runtime/collectives.h"
-#include "runtime/profile.h"
-#include "runtime/program.h"
+#include "runtime/node_frame.h"
+#include "runtime/plan_cache.h"
 #include "runtime/release.h"
 
 namespace vj {
@@ -20,6 +21,8 @@ constexpr int kMaxPendingEpochs = 16;
 using Roots = SmallVector<Expr, 8>;
 
 thread_local bool is_checking_nans = false;
+
+bool is_profiling() { return make_launch_hook != nullptr; }
 
 void transfer(Node& node) {
   const Expr source = node.inputs.front().input;
@@ -37,12 +40,13 @@ void transfer(Node& node) {
   commit(node, std::move(array));
 }
 
-void launch(Snapshot& snapshot, Backend& backend, Probe* probe) {
-  const std::shared_ptr<const Program> program = find_program(snapshot, backend);
+void launch(Snapshot& snapshot, Backend& backend, LaunchHook* hook) {
+  const std::shared_ptr<Executable> executable = find_executable(snapshot, backend);
   ++current_epoch;
   // Compiling gives up the host's lock, and another thread may then evaluate part of this graph.
-  // That only adds values, which the program ignores.
-  run_program(*program, backend, snapshot.nodes(), {probe});
+  // That only adds values, which the plan ignores.
+  NodeFrame frame(executable->plan(), snapshot.nodes());
+  executable->run(frame, hook);
 }
 
 bool has_nans_checked(const Snapshot& snapshot) {
@@ -58,9 +62,8 @@ bool has_nans_checked(const Snapshot& snapshot) {
     nan_checker(snapshot);
     snapshot = Snapshot(roots);
   }
-  std::optional<Probe> probe;
-  if (is_profiling) probe.emplace(snapshot, backend);
-  launch(snapshot, backend, probe ? &*probe : nullptr);
+  const auto hook = is_profiling() ? make_launch_hook(snapshot, backend) : nullptr;
+  launch(snapshot, backend, hook.get());
 }
 
 // Takes one step towards the values of `roots`, which are on one device. Returns the nodes that
@@ -84,14 +87,14 @@ Roots advance(const Roots& roots) {
   if (!snapshot.transfers().empty()) return sources.empty() ? roots : sources;
 
   Backend& backend = backend_for(roots.front()->device);
-  const bool may_be_watched = is_profiling || flags.check_nan || has_made_checked_nodes;
+  const bool may_be_watched = is_profiling() || flags.check_nan || has_made_checked_nodes;
   may_be_watched ? launch_watched(roots, snapshot, backend) : launch(snapshot, backend, nullptr);
   return {};
 }
 
 }  // namespace
 
-bool is_watched(const Snapshot& snapshot) { return is_profiling || has_nans_checked(snapshot); }
+bool is_watched(const Snapshot& snapshot) { return is_profiling() || has_nans_checked(snapshot); }
 
 void evaluate(std::span<const Expr> roots) {
   if (is_recording) {

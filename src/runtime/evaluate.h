@@ -7,9 +7,15 @@
 
 namespace vj {
 
+class Backend;
+class LaunchHook;
+
 // Set by the host, as it needs ops. It sees each graph that flags.check_nan may apply to before
 // that is evaluated, and may throw. What it evaluates itself is not shown to it.
 inline void (*nan_checker)(const Snapshot& snapshot) = nullptr;
+
+// Set while a profile runs. What it returns lives for one evaluation, from before it is planned.
+inline std::unique_ptr<LaunchHook> (*make_launch_hook)(const Snapshot&, Backend&) = nullptr;
 
 inline bool needs_kernels(const Expr& node) { return !node->evaluated() && node->size() > 0; }
 

@@ -1,10 +1,11 @@
+#include "runtime/plan_cache.h"
+
 #include <list>
 #include <unordered_map>
 
 #include "base/flags.h"
 #include "base/hash.h"
 #include "cache/kernels.h"
-#include "runtime/program.h"
 #include "simplify/simplify.h"
 
 namespace vj {
@@ -12,16 +13,16 @@ namespace {
 
 class PlanCache {
  public:
-  std::shared_ptr<const Program> find(std::span<const int64_t> key) {
+  std::shared_ptr<Executable> find(std::span<const int64_t> key) {
     const auto at = entries_.find(key);
     if (at == entries_.end()) return nullptr;
     recent_.splice(recent_.begin(), recent_, at->second.place);
-    return at->second.program;
+    return at->second.executable;
   }
 
-  void add(std::span<const int64_t> key, std::shared_ptr<const Program> program) {
+  void add(std::span<const int64_t> key, std::shared_ptr<Executable> executable) {
     const auto [at, is_new] =
-        entries_.try_emplace(Dims(key.begin(), key.end()), Entry{std::move(program), {}});
+        entries_.try_emplace(Dims(key.begin(), key.end()), Entry{std::move(executable), {}});
     if (!is_new) return;
     at->second.place = recent_.insert(recent_.begin(), &at->first);
     words_ += at->first.size();
@@ -43,7 +44,7 @@ class PlanCache {
   }
 
   struct Entry {
-    std::shared_ptr<const Program> program;
+    std::shared_ptr<Executable> executable;
     std::list<const Dims*>::iterator place;
   };
 
@@ -65,40 +66,23 @@ PlanCache& plan_cache() {
   return *cache;
 }
 
-Program load(Plan plan, Backend& backend) {
-  const std::vector<std::shared_ptr<Routine>> kernels = load_kernels(backend, kernel_sources(plan));
-  auto next = kernels.begin();
-  Program program{std::move(plan), {}};
-  for (Step& step : program.plan.steps) {
-    for (Launch& launch : step.launches) {
-      const auto* gemm = std::get_if<Gemm>(&launch.routine);
-      program.routines.push_back(gemm != nullptr ? backend.prepare(*gemm) : *next++);
-      program.names.push_back(gemm != nullptr ? "gemm"
-                                              : std::get<KernelSource>(launch.routine).name);
-      launch.routine = {};  // source text is most of a plan's size
-    }
-  }
-  program.series = backend.make_series(program.routines.size());
-  return program;
-}
-
 }  // namespace
 
 size_t cached_plan_count() { return plan_cache().size(); }
 
-std::shared_ptr<const Program> find_program(const Snapshot& snapshot, Backend& backend) {
+std::shared_ptr<Executable> find_executable(const Snapshot& snapshot, Backend& backend) {
   Snapshot::Key key = snapshot.key();
   key.push_back(reinterpret_cast<intptr_t>(&backend));
   key.push_back(flags.fuse ? 1 : 0);
-  if (auto program = plan_cache().find(key)) {
+  if (auto executable = plan_cache().find(key)) {
     ++stats.plan_hits;
-    return program;
+    return executable;
   }
   ++stats.plans;
-  Plan plan = make_plan(simplify(snapshot.graph()), backend.target(), {.fuse = flags.fuse});
-  auto program = std::make_shared<const Program>(load(std::move(plan), backend));
-  plan_cache().add(key, program);
-  return program;
+  auto executable =
+      std::make_shared<Executable>(Executable::compile(simplify(snapshot.graph()), backend));
+  plan_cache().add(key, executable);
+  return executable;
 }
 
 }  // namespace vj

@@ -10,12 +10,12 @@
 #include "backend/cpu/process.h"
 #include "base/hash.h"
 #include "cache/kernels.h"
+#include "debug/profile.h"
 #include "graph/var.h"
 #include "ops/debug/check_nan.h"
 #include "ops/ops.h"
 #include "runtime/evaluate.h"
-#include "runtime/profile.h"
-#include "runtime/program.h"
+#include "runtime/plan_cache.h"
 
 namespace vj {
 namespace {

@@ -32,8 +32,10 @@ class IdleBackend : public Backend {
   void download(void*, const void*, int64_t) override { std::abort(); }
   void copy(void*, const void*, int64_t) override { std::abort(); }
   void collective(const Collective&) override { std::abort(); }
-  std::shared_ptr<Routine> load(const std::string&, const std::string&) override { std::abort(); }
-  std::shared_ptr<Routine> prepare(const Gemm&) override { std::abort(); }
+  std::shared_ptr<Launchable> load(const std::string&, const std::string&) override {
+    std::abort();
+  }
+  std::shared_ptr<Launchable> prepare(const Gemm&) override { std::abort(); }
   Stopwatch& stopwatch() override { std::abort(); }
   void* counters(int64_t) override { std::abort(); }
 

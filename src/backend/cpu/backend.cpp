@@ -1,4 +1,4 @@
-// The CPU back end. A routine has finished by the time it returns, so there is nothing to wait for.
+// The CPU back end. A kernel has finished by the time it returns, so there is nothing to wait for.
 #include "backend/backend.h"
 
 #include <algorithm>
@@ -14,7 +14,7 @@
 namespace vj {
 namespace {
 
-class CpuKernel : public Routine {
+class CpuKernel : public Launchable {
  public:
   CpuKernel(const std::string& name, const std::string& binary)
       : library_(open(name, binary)), entry_(library_.find<Entry>(name)) {}
@@ -46,10 +46,10 @@ double own_seconds_since(double start, double waited_before) {
 
 class CpuStopwatch : public Stopwatch {
  public:
-  void time(const Routine& routine, const Launch& launch, std::span<const int64_t> words,
+  void time(const Launchable& launchable, const Launch& launch, std::span<const int64_t> words,
             Report report) override {
     const double start = steady_seconds(), waited = seconds_waited;
-    routine.run(launch, words);
+    launchable.run(launch, words);
     report({start, own_seconds_since(start, waited)});
   }
 
@@ -91,11 +91,11 @@ class CpuBackend : public Backend {
 
   void wait() override {}
 
-  std::shared_ptr<Routine> load(const std::string& name, const std::string& binary) override {
+  std::shared_ptr<Launchable> load(const std::string& name, const std::string& binary) override {
     return std::make_shared<CpuKernel>(name, binary);
   }
 
-  std::shared_ptr<Routine> prepare(const Gemm& gemm) override { return prepare_blas(gemm); }
+  std::shared_ptr<Launchable> prepare(const Gemm& gemm) override { return prepare_blas(gemm); }
   Stopwatch& stopwatch() override { return stopwatch_; }
   void* counters(int64_t count) override {
     ensure(count <= kCounterCount, "few counters on the CPU");

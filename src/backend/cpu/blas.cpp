@@ -37,7 +37,7 @@ const Library& openblas() {
 }
 
 template <class T>
-class BlasProduct : public Routine {
+class BlasProduct : public Launchable {
  public:
   BlasProduct(const Gemm& gemm, const std::string& prefix)
       : gemm_(gemm),
@@ -112,7 +112,7 @@ class BlasProduct : public Routine {
 
 }  // namespace
 
-std::shared_ptr<Routine> prepare_blas(const Gemm& gemm) {
+std::shared_ptr<Launchable> prepare_blas(const Gemm& gemm) {
   if (std::max({gemm.m, gemm.n, gemm.k, gemm.a.leading, gemm.b.leading}) >
       std::numeric_limits<int>::max()) {
     fail(ErrorKind::Value, "matmul: on the CPU each size and stride must be below 2**31");

@@ -5,6 +5,6 @@
 
 namespace vj {
 
-std::shared_ptr<Routine> prepare_blas(const Gemm& gemm);
+std::shared_ptr<Launchable> prepare_blas(const Gemm& gemm);
 
 }  // namespace vj

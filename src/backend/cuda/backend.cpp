@@ -21,45 +21,40 @@ constexpr int64_t kStagedBytes = 256 << 10;
 
 CUdeviceptr address_of(const void* pointer) { return std::bit_cast<CUdeviceptr>(pointer); }
 
-// What a device's buffers need in order to be freed.
-struct DeviceMemory {
-  const Queue& queue;
-  Launcher& launcher;
-  BlockCache blocks{[this](CUdeviceptr address) {
-    launcher.flush_quietly();
-    const InContext context(queue);
-    queue.driver.cuMemFreeAsync(address, queue.stream);
-  }};
-};
+using FreeList = BlockCache::FreeList;
 
 class DeviceBuffer : public Buffer {
  public:
-  DeviceBuffer(DeviceMemory& memory, BlockCache::Bin bin, CUdeviceptr address, int64_t bytes)
-      : Buffer(std::bit_cast<void*>(address)), memory_(memory), bin_(bin), bytes_(bytes) {
+  DeviceBuffer(const Queue& queue, std::shared_ptr<FreeList> list, CUdeviceptr address,
+               int64_t bytes)
+      : Buffer(std::bit_cast<void*>(address)),
+        queue_(queue),
+        list_(std::move(list)),
+        bytes_(bytes) {
     stats.count_bytes(bytes);
   }
 
   // Errors are ignored: at exit the driver may be gone already.
   ~DeviceBuffer() override {
     if (shared) {  // the other library's streams may still read it
-      const InContext context(memory_.queue);
-      memory_.queue.driver.cuCtxSynchronize();
+      const InContext context(queue_);
+      queue_.driver.cuCtxSynchronize();
     }
-    memory_.blocks.give(address_of(data), bin_);
+    list_->give(address_of(data));
     stats.count_bytes(-bytes_);
   }
 
  private:
-  DeviceMemory& memory_;
-  BlockCache::Bin bin_;
+  const Queue& queue_;
+  std::shared_ptr<FreeList> list_;
   int64_t bytes_;
 };
 
-class CudaKernel : public CudaRoutine {
+class CudaKernel : public CudaLaunchable {
  public:
   CudaKernel(const Queue& queue, Launcher& launcher, const Target& target, const std::string& name,
              const std::string& binary)
-      : CudaRoutine(launcher), queue_(queue), overlaps_(target.has_clusters()) {
+      : CudaLaunchable(launcher), queue_(queue), overlaps_(target.has_clusters()) {
     const Driver& driver = queue.driver;
     const InContext context(queue);
     driver.check(driver.cuModuleLoadData(&module_, binary.data()), "loading " + name);
@@ -159,18 +154,20 @@ class CudaBackend : public Backend {
   // The pool gives up a block only once the host has seen the stream reach its free.
   void release_memory() override {
     const InContext context(queue_);
-    memory_.blocks.clear();
+    blocks_.clear();
     wait();
     finish_stream();
     driver_.check(driver_.cuMemPoolTrimTo(pool_, 0), "releasing memory");
   }
 
-  std::shared_ptr<Buffer> allocate(int64_t bytes) override { return allocate_for(nullptr, bytes); }
+  std::shared_ptr<Buffer> allocate(int64_t bytes) override {
+    return allocate_from(blocks_.list_for(bytes), bytes);
+  }
 
-  std::shared_ptr<Buffer> allocate_for(const void* owner, int64_t bytes) override {
-    const BlockCache::Bin bin = BlockCache::bin_for(bytes, owner);
-    const auto address = memory_.blocks.take(bin, [&] { return allocate_from_pool(bin.size); });
-    return std::make_shared<DeviceBuffer>(memory_, bin, address, bytes);
+  Slot make_slot(int64_t bytes) override {
+    return [this, bytes, list = std::make_shared<FreeList>(blocks_, bytes)] {
+      return allocate_from(list, bytes);
+    };
   }
 
   void upload(void* to, const void* from, int64_t bytes) override {
@@ -232,17 +229,17 @@ class CudaBackend : public Backend {
     driver_.cuStreamSynchronize(queue_.stream);
   }
 
-  std::shared_ptr<Routine> load(const std::string& name, const std::string& binary) override {
+  std::shared_ptr<Launchable> load(const std::string& name, const std::string& binary) override {
     return std::make_shared<CudaKernel>(queue_, launcher_, target_, name, binary);
   }
 
-  std::shared_ptr<Routine> prepare(const Gemm& gemm) override {
+  std::shared_ptr<Launchable> prepare(const Gemm& gemm) override {
     if (!blas_) blas_ = open_blas(queue_, *this);
     return prepare_cublas(blas_, launcher_, gemm);
   }
 
-  std::unique_ptr<Series> make_series(size_t launches) override {
-    return launcher_.make_series(launches);
+  std::unique_ptr<GraphCache> make_graph_cache(size_t launches) override {
+    return launcher_.make_graph_cache(launches);
   }
 
   // Making one may give up the host's lock.
@@ -322,6 +319,11 @@ class CudaBackend : public Backend {
     return driver_.cuMemAllocFromPoolAsync(&address, bytes, pool_, queue_.stream);
   }
 
+  std::shared_ptr<Buffer> allocate_from(std::shared_ptr<FreeList> list, int64_t bytes) {
+    const CUdeviceptr address = list->take([&](int64_t size) { return allocate_from_pool(size); });
+    return std::make_shared<DeviceBuffer>(queue_, std::move(list), address, bytes);
+  }
+
   CUdeviceptr allocate_from_pool(int64_t bytes) {
     const InContext context(queue_);
     CUdeviceptr address = 0;
@@ -364,7 +366,11 @@ class CudaBackend : public Backend {
   Events events_{queue_, CU_EVENT_DISABLE_TIMING};
   CUmemoryPool pool_ = nullptr;
   Launcher launcher_{queue_};
-  DeviceMemory memory_{queue_, launcher_};
+  BlockCache blocks_{[this](CUdeviceptr address) {
+    launcher_.flush_quietly();
+    const InContext context(queue_);
+    driver_.cuMemFreeAsync(address, queue_.stream);
+  }};
   std::vector<void*> stages_;  // pinned, and not in use by any thread
   CUdeviceptr counters_ = 0;
   int64_t counter_count_ = 0;

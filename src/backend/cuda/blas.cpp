@@ -55,10 +55,10 @@ cudaDataType data_type(DType dtype) {
 }
 
 // cuBLASLt is column-major, so it is asked for the transposed product, b' a'.
-class CublasProduct : public CudaRoutine {
+class CublasProduct : public CudaLaunchable {
  public:
   CublasProduct(std::shared_ptr<BlasSession> session, Launcher& launcher, const Gemm& gemm)
-      : CudaRoutine(launcher), session_(std::move(session)), gemm_(gemm) {
+      : CudaLaunchable(launcher), session_(std::move(session)), gemm_(gemm) {
     const BlasSession& s = *session_;
     s.check(s.cublasLtMatmulDescInit_internal(&product_, sizeof product_,
                                               is_double() ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F,
@@ -163,8 +163,8 @@ std::shared_ptr<BlasSession> open_blas(const Queue& queue, Backend& backend) {
   return session;
 }
 
-std::shared_ptr<Routine> prepare_cublas(const std::shared_ptr<BlasSession>& session,
-                                        Launcher& launcher, const Gemm& gemm) {
+std::shared_ptr<Launchable> prepare_cublas(const std::shared_ptr<BlasSession>& session,
+                                           Launcher& launcher, const Gemm& gemm) {
   if (gemm.batch > std::numeric_limits<int32_t>::max()) {
     fail(ErrorKind::Value, "matmul: a batch must have fewer than 2**31 matrices");
   }

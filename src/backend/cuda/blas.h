@@ -9,7 +9,7 @@ namespace vj {
 struct BlasSession;
 
 std::shared_ptr<BlasSession> open_blas(const Queue& queue, Backend& backend);
-std::shared_ptr<Routine> prepare_cublas(const std::shared_ptr<BlasSession>& session,
-                                        Launcher& launcher, const Gemm& gemm);
+std::shared_ptr<Launchable> prepare_cublas(const std::shared_ptr<BlasSession>& session,
+                                           Launcher& launcher, const Gemm& gemm);
 
 }  // namespace vj

@@ -8,7 +8,7 @@
 
 #include "backend/library.h"
 #include "base/host.h"
-#include "codegen/templates.h"
+#include "base/templates.h"
 
 namespace vj {
 namespace {
@@ -56,7 +56,7 @@ int64_t number_before(std::string_view log, std::string_view words) {
   return number;
 }
 
-// Placeholders for headers that users' kernels include by habit, but that need a host compiler.
+// Substitutes for headers that users' kernels include by habit, but that need a host compiler.
 constexpr TemplateFile kStandIns[] = {{"cub/cub.cuh", R"(
 #include <cub/block/block_adjacent_difference.cuh>
 #include <cub/block/block_discontinuity.cuh>

@@ -7,7 +7,7 @@ namespace vj {
 std::vector<int64_t> LaunchGraph::fixed_words(const LaunchList& list) {
   std::vector<int64_t> fixed;
   for (const LaunchList::Item& item : list.items()) {
-    if (item.routine->is_patchable()) continue;
+    if (item.launchable->is_patchable()) continue;
     const std::span<const int64_t> words = list.words(item);
     fixed.insert(fixed.end(), words.begin(), words.end());
   }
@@ -38,8 +38,8 @@ void LaunchGraph::capture(CUstream stream, const LaunchList& list) {
   try {
     for (size_t i = 0; i < list.items().size(); ++i) {
       const LaunchList::Item& item = list.items()[i];
-      item.routine->enqueue(*item.launch, list.words(item), stream);
-      if (item.routine->is_patchable()) patchable_.push_back({i, last_captured(stream), {}});
+      item.launchable->enqueue(*item.launch, list.words(item), stream);
+      if (item.launchable->is_patchable()) patchable_.push_back({i, last_captured(stream), {}});
     }
   } catch (...) {
     driver.cuStreamEndCapture(stream, &graph_);

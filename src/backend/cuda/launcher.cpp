@@ -11,7 +11,7 @@ namespace vj {
 namespace {
 
 constexpr size_t kMinGraphLaunches = 8;  // a graph's own launch costs about two of a kernel's
-// State that is updated in place moves between a few addresses, and each set needs its own graph.
+// State that is not donated moves between a few addresses, and each set needs its own graph.
 constexpr size_t kMaxGraphs = 4;
 constexpr int64_t kRunsPerCapture = 64;  // so a plan whose addresses never settle loses little
 
@@ -19,18 +19,17 @@ constexpr int64_t kRunsPerCapture = 64;  // so a plan whose addresses never sett
 
 // A run is launched as a graph once an earlier one has agreed with it in all that cannot be
 // patched.
-class Launcher::GraphSeries : public Series {
+class Launcher::Graphs : public GraphCache {
  public:
-  GraphSeries(Launcher& launcher, size_t launches) : launcher_(launcher), launches_(launches) {}
+  Graphs(Launcher& launcher, size_t launches) : launcher_(launcher), launches_(launches) {}
 
-  void begin() override {
+  void begin(bool may_hold) override {
     launcher_.flush();
-    // Outputs are committed before a held launch is sent, so only proven launches are held.
-    if (runs_ > 0 && usable_) launcher_.holder_ = this;
+    if (may_hold && usable_) launcher_.holder_ = this;
   }
 
-  void end(bool failed) override {
-    if (!failed) ++runs_;
+  void end() override {
+    ++runs_;
     LaunchList& held = launcher_.held_;
     const bool whole = launcher_.holder_ == this && held.items().size() == launches_;
     if (whole) {
@@ -76,11 +75,11 @@ class Launcher::GraphSeries : public Series {
   std::deque<std::vector<int64_t>> recent_;  // the fixed words of runs that had no graph
 };
 
-void Launcher::submit(const CudaRoutine& routine, const Launch& launch,
+void Launcher::submit(const CudaLaunchable& launchable, const Launch& launch,
                       std::span<const int64_t> words) {
-  if (holder_ != nullptr) return held_.add(routine, launch, words);
+  if (holder_ != nullptr) return held_.add(launchable, launch, words);
   const InContext context(queue_);
-  routine.enqueue(launch, words, queue_.stream);
+  launchable.enqueue(launch, words, queue_.stream);
 }
 
 void Launcher::flush() {
@@ -88,7 +87,7 @@ void Launcher::flush() {
   const InContext context(queue_);
   try {
     for (const LaunchList::Item& item : held_.items())
-      item.routine->enqueue(*item.launch, held_.words(item), queue_.stream);
+      item.launchable->enqueue(*item.launch, held_.words(item), queue_.stream);
   } catch (const Error&) {
     held_.clear();
     throw;
@@ -104,8 +103,8 @@ void Launcher::flush_quietly() noexcept {
   }
 }
 
-std::unique_ptr<Series> Launcher::make_series(size_t launches) {
-  return launches < kMinGraphLaunches ? nullptr : std::make_unique<GraphSeries>(*this, launches);
+std::unique_ptr<GraphCache> Launcher::make_graph_cache(size_t launches) {
+  return launches < kMinGraphLaunches ? nullptr : std::make_unique<Graphs>(*this, launches);
 }
 
 // Not the queue's own stream, which another thread may be waiting on.

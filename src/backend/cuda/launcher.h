@@ -1,4 +1,4 @@
-// Puts routines on a device's stream: one by one, or a long plan that repeats as one CUDA graph.
+// Puts launches on a device's stream: one by one, or a long plan that repeats as one CUDA graph.
 //
 // While such a plan runs, its launches are held back. They are sent before anything else touches
 // the stream, so the rest of varjit sees one queue that runs everything in order.
@@ -9,19 +9,19 @@
 
 namespace vj {
 
-class CudaRoutine;
+class CudaLaunchable;
 
 // Launches with their arguments, in order.
 class LaunchList {
  public:
   struct Item {
-    const CudaRoutine* routine;
+    const CudaLaunchable* launchable;
     const Launch* launch;
     size_t first_word;
   };
 
-  void add(const CudaRoutine& routine, const Launch& launch, std::span<const int64_t> words) {
-    items_.push_back({&routine, &launch, words_.size()});
+  void add(const CudaLaunchable& launchable, const Launch& launch, std::span<const int64_t> words) {
+    items_.push_back({&launchable, &launch, words_.size()});
     words_.insert(words_.end(), words.begin(), words.end());
   }
 
@@ -46,7 +46,8 @@ class Launcher {
  public:
   explicit Launcher(const Queue& queue) : queue_(queue) {}
 
-  void submit(const CudaRoutine& routine, const Launch& launch, std::span<const int64_t> words);
+  void submit(const CudaLaunchable& launchable, const Launch& launch,
+              std::span<const int64_t> words);
 
   // Sends what is held back, one by one, and holds no more.
   void flush();
@@ -55,22 +56,22 @@ class Launcher {
   void flush_quietly() noexcept;
 
   // Null for a plan that is too short to gain from a graph.
-  std::unique_ptr<Series> make_series(size_t launches);
+  std::unique_ptr<GraphCache> make_graph_cache(size_t launches);
 
  private:
-  class GraphSeries;
+  class Graphs;
 
   CUstream capture_stream();
 
   const Queue& queue_;
   CUstream capture_stream_ = nullptr;
-  const Series* holder_ = nullptr;  // whose launches are being held back
+  const GraphCache* holder_ = nullptr;  // whose launches are being held back
   LaunchList held_;
 };
 
-class CudaRoutine : public Routine {
+class CudaLaunchable : public Launchable {
  public:
-  explicit CudaRoutine(Launcher& launcher) : launcher_(launcher) {}
+  explicit CudaLaunchable(Launcher& launcher) : launcher_(launcher) {}
 
   void run(const Launch& launch, std::span<const int64_t> words) const final {
     launcher_.submit(*this, launch, words);

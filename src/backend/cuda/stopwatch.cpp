@@ -35,16 +35,16 @@ class CudaStopwatch : public Stopwatch {
     gate_ = backend.load(gate.name, compiler_for(backend.target()).compile(gate, [] {}).binary);
   }
 
-  void time(const Routine& routine, const Launch& launch, std::span<const int64_t> words,
+  void time(const Launchable& launchable, const Launch& launch, std::span<const int64_t> words,
             Report report) override {
     const InContext context(queue_);
     if (last_ == nullptr) align_clocks();
     launcher_.flush();
-    static_cast<const CudaRoutine&>(routine).warm_up(launch, words, queue_.stream);
+    static_cast<const CudaLaunchable&>(launchable).warm_up(launch, words, queue_.stream);
     const int64_t ticket = ++tickets_;
     gate_->run({}, std::array<int64_t, 2>{reinterpret_cast<intptr_t>(&opened_), ticket});
     CUevent start = events_.record();
-    routine.run(launch, words);
+    launchable.run(launch, words);
     pending_.push_back({start, events_.record(), std::move(report)});
     std::atomic_ref(opened_).store(ticket, std::memory_order_release);
     if (pending_.size() % kLapsAtOnce == 0) report_finished();
@@ -102,23 +102,24 @@ class CudaStopwatch : public Stopwatch {
     return milliseconds * 1e-3;
   }
 
-  // Each lap is placed after the last, since a float's milliseconds are exact only over seconds.
+  // Each span is placed after the last, since a float's milliseconds are exact only over seconds.
   void report_finished() {
     while (!pending_.empty() && events_.has_passed(pending_.front().end)) {
       const Pending done = std::move(pending_.front());
       pending_.pop_front();
-      const Lap lap{last_seconds_ + between(last_, done.start), between(done.start, done.end)};
-      last_seconds_ = lap.start + lap.seconds;
+      const TimeSpan span{last_seconds_ + between(last_, done.start),
+                          between(done.start, done.end)};
+      last_seconds_ = span.start + span.seconds;
       events_.recycle(done.start);
       events_.recycle(std::exchange(last_, done.end));
-      done.report(lap);
+      done.report(span);
     }
   }
 
   const Queue& queue_;
   Launcher& launcher_;
   Events events_{queue_, CU_EVENT_DEFAULT};
-  std::shared_ptr<Routine> gate_;
+  std::shared_ptr<Launchable> gate_;
   int64_t& opened_;  // the last ticket that may pass, in memory that the device can read
   int64_t tickets_ = 0;
   std::deque<Pending> pending_;

@@ -1,4 +1,4 @@
-#include "runtime/explain.h"
+#include "debug/explain.h"
 
 #include <algorithm>
 

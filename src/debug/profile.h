@@ -4,7 +4,7 @@
 #include <map>
 
 #include "backend/backend.h"
-#include "runtime/explain.h"
+#include "debug/explain.h"
 
 namespace vj {
 
@@ -25,17 +25,17 @@ class Profile : public std::enable_shared_from_this<Profile> {
     double seconds = 0;
   };
 
-  struct Tally {
+  struct Summary {
     std::shared_ptr<const Evaluated> evaluated;
     Total host;                   // to plan, compile and launch it
     std::vector<Total> launches;  // in the plan's order, up to the last that ran
   };
 
   struct Span {
-    int tally;
+    int summary;
     int launch;  // or kOnHost, for a whole evaluation
     int thread;
-    Lap lap;
+    TimeSpan time;
   };
 
   // Both wait for the launches that are being timed.
@@ -43,37 +43,14 @@ class Profile : public std::enable_shared_from_this<Profile> {
   void stop();
 
   void add(const std::shared_ptr<const Evaluated>& evaluated, int launch, int thread,
-           const Lap& lap);
+           const TimeSpan& time);
 
-  std::vector<Tally> tallies;
+  std::vector<Summary> summaries;
   std::vector<Span> spans;
   int64_t dropped_spans = 0;
 
  private:
   std::map<const Evaluated*, int> places_;
-};
-
-inline bool is_profiling = false;
-
-// Watches one evaluation, for as long as it lives.
-class Probe {
- public:
-  Probe(const Snapshot& snapshot, Backend& backend);
-  Probe(const Probe&) = delete;
-  Probe& operator=(const Probe&) = delete;
-  ~Probe();
-
-  // The plan's next launch.
-  void run(const std::string& name, const Routine& routine, const Launch& launch,
-           std::span<const int64_t> words);
-
- private:
-  Backend& backend_;
-  double start_ = steady_seconds();
-  std::shared_ptr<const Evaluated> evaluated_;
-  NamedRange range_;
-  int thread_;
-  int launches_ = 0;
 };
 
 }  // namespace vj

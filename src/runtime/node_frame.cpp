@@ -1,0 +1,69 @@
+#include "runtime/node_frame.h"
+
+#include <algorithm>
+
+#include "graph/history.h"
+
+namespace vj {
+
+CallFrame::Entry entry_for(const Node& node) {
+  return {node.value.buffer, node.value.layout.offset, node.bits, node.fault};
+}
+
+NodeFrame::NodeFrame(const Plan& plan, std::span<Expr> nodes, std::span<const Entry> constants)
+    : nodes_(nodes) {
+  entries.reserve(nodes.size());
+  for (size_t n = 0; n < nodes.size(); ++n) {
+    if (!nodes[n]) {
+      entries.push_back(constants[n]);
+      continue;
+    }
+    Node& node = *nodes[n];
+    entries.push_back(entry_for(node));
+    node.computed = std::min(node.computed + 1, 2);
+    takes_gradient_ |= node.is_gradient && !node.evaluated() && node.tracked();
+  }
+  takes_gradient_ &= constants.empty();  // such a caller has only the nodes that it wants
+  if (takes_gradient_) find_wanted(plan);
+}
+
+// Marks the nodes whose values something outside this evaluation may ask for.
+void NodeFrame::find_wanted(const Plan& plan) {
+  const uint64_t visit = next_visit();
+  for (size_t n = 0; n < nodes_.size(); ++n) {
+    nodes_[n]->visit = visit;
+    nodes_[n]->slot = static_cast<int>(n);
+  }
+  const auto each_input = [&](int n, auto f) {
+    for (const Edge& edge : nodes_[n]->inputs) {
+      if (edge.input->visit == visit) f(edge.input->slot);
+    }
+  };
+  std::vector<int> references(nodes_.size(), 1);  // from within
+  for (int n = 0; n < std::ssize(nodes_); ++n) each_input(n, [&](int i) { ++references[i]; });
+  wanted_.resize(nodes_.size());
+  for (size_t n = 0; n < nodes_.size(); ++n) wanted_[n] = nodes_[n]->references > references[n];
+  for (auto n = plan.inlined.rbegin(); n != plan.inlined.rend(); ++n) {
+    if (wanted_[*n]) each_input(*n, [&](int i) { wanted_[i] = true; });
+  }
+}
+
+// History would pin a gradient's intermediate values, and those that it has just used, for the
+// sake of another gradient that is rarely taken. They are left pending instead, and so freed
+// after their last reader. A forward value that does get computed again is kept.
+bool NodeFrame::is_left_pending(int n) const {
+  const Node& node = *nodes_[n];
+  if (!node.tracked() || node.holders > 0 || node.requested) return false;
+  return node.is_gradient || (takes_gradient_ && !wanted_[n] && node.computed == 1);
+}
+
+void NodeFrame::computed(int node, const Dims& strides) {
+  if (!nodes_[node] || is_left_pending(node)) return;
+  commit(*nodes_[node], {entries[node].buffer, {entries[node].offset, strides}});
+}
+
+void NodeFrame::released(std::span<const int> nodes) {
+  for (const int n : nodes) nodes_[n] = {};
+}
+
+}  // namespace vj

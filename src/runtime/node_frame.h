@@ -1,0 +1,28 @@
+// Ties a run of an Executable to live nodes: it reads their values, and commits the new ones.
+#pragma once
+
+#include "runtime/executable.h"
+
+namespace vj {
+
+CallFrame::Entry entry_for(const Node& node);
+
+class NodeFrame final : public CallFrame {
+ public:
+  // `nodes` are those of a snapshot with the plan's key, and each is let go of after its last use.
+  // Some may be null, if `constants` has an entry for every node.
+  NodeFrame(const Plan& plan, std::span<Expr> nodes, std::span<const Entry> constants = {});
+
+  void computed(int node, const Dims& strides) override;
+  void released(std::span<const int> nodes) override;
+
+ private:
+  void find_wanted(const Plan& plan);
+  bool is_left_pending(int n) const;
+
+  std::span<Expr> nodes_;
+  bool takes_gradient_ = false;  // of marked Vars
+  std::vector<bool> wanted_;     // by node, if so
+};
+
+}  // namespace vj
