@@ -5,9 +5,9 @@
 #include "bindings/bindings.h"
 #include "cache/kernels.h"
 #include "codegen/generate.h"
+#include "debug/profile.h"
 #include "graph/print.h"
 #include "runtime/collectives.h"
-#include "runtime/profile.h"
 
 namespace vj {
 namespace {
@@ -88,25 +88,26 @@ py::list steps_of(const Explained& self) {
   return steps;
 }
 
-py::list tallies_of(const Profile& profile) {
+py::list summaries_of(const Profile& profile) {
   const auto from_total = [](const Profile::Total& total) {
     return py::make_tuple(total.calls, total.seconds);
   };
-  py::list tallies;
-  for (const Profile::Tally& tally : profile.tallies) {
+  py::list summaries;
+  for (const Profile::Summary& summary : profile.summaries) {
     py::list launches;
-    for (const Profile::Total& total : tally.launches) launches.append(from_total(total));
-    const Evaluated& evaluated = *tally.evaluated;
-    tallies.append(py::make_tuple(Explained(evaluated.explanation), evaluated.device,
-                                  from_line(evaluated.trigger), from_total(tally.host), launches));
+    for (const Profile::Total& total : summary.launches) launches.append(from_total(total));
+    const Evaluated& evaluated = *summary.evaluated;
+    summaries.append(py::make_tuple(Explained(evaluated.explanation), evaluated.device,
+                                    from_line(evaluated.trigger), from_total(summary.host),
+                                    launches));
   }
-  return tallies;
+  return summaries;
 }
 
 py::list spans_of(const Profile& profile) {
   py::list spans;
-  for (const auto& [tally, launch, thread, lap] : profile.spans)
-    spans.append(py::make_tuple(tally, launch, thread, lap.start, lap.seconds));
+  for (const auto& [summary, launch, thread, time] : profile.spans)
+    spans.append(py::make_tuple(summary, launch, thread, time.start, time.seconds));
   return spans;
 }
 
@@ -131,7 +132,7 @@ void bind_plans(py::module_& m) {
       .def(py::init())
       .def("start", &Profile::start)
       .def("stop", &Profile::stop)
-      .def("tallies", tallies_of)
+      .def("summaries", summaries_of)
       .def("spans", spans_of)
       .def_readonly("dropped_spans", &Profile::dropped_spans);
   m.def("_copy_rate", [](Device device) { return backend_for(device).stopwatch().copy_rate(); });

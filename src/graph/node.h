@@ -107,7 +107,6 @@ struct Node : NodeSpec {
   bool is_operand = false;   // a call's own view, which only that call may lay out
   bool is_gradient = false;  // made by a gradient rule
   bool is_result = false;    // handed to the host, or by a gradient rule to the next
-  bool is_prop = false;      // see runtime/rerun.h
   bool is_checked = false;   // made under flags.check_nan
   Marked marked = Marked::Never;
 

@@ -139,16 +139,16 @@ TEST(BlockCache, ReusesBlocksWithinItsBound) {
   for (int step = 0; step < 20000; ++step) {
     if (random.below(12) < std::ssize(in_use)) {
       const auto block = in_use.extract(std::next(in_use.begin(), random.below(in_use.size())));
-      cache.give(block.key(), {block.mapped(), nullptr});
+      cache.list_for(block.mapped())->give(block.key());
       continue;
     }
-    const BlockCache::Bin bin = BlockCache::bin_for(int64_t{3} << random.below(27), nullptr);
-    const int64_t size = bin.size;
-    const Address address =
-        cache.take(bin, [&] { return from_driver.emplace(++allocations, size).first->first; });
+    const int64_t bytes = int64_t{3} << random.below(27);
+    const Address address = cache.list_for(bytes)->take(
+        [&](int64_t size) { return from_driver.emplace(++allocations, size).first->first; });
+    const int64_t size = from_driver.at(address);
     ++requests;
     ASSERT_EQ(size % 16, 0);
-    ASSERT_EQ(from_driver.at(address), size);
+    ASSERT_TRUE(bytes <= size && size < bytes + 512);
     ASSERT_TRUE(in_use.emplace(address, size).second);
     peak = std::max(peak, total(in_use));
     ASSERT_LE(total(from_driver), peak + BlockCache::kSlack);
@@ -158,14 +158,19 @@ TEST(BlockCache, ReusesBlocksWithinItsBound) {
   EXPECT_EQ(from_driver, in_use);
 }
 
-TEST(BlockCache, KeepsAnOwnersBlocksApart) {
-  BlockCache cache([](BlockCache::Address) { ADD_FAILURE(); });
+TEST(BlockCache, AListKeepsItsBlocksToItselfUntilItDies) {
+  std::vector<BlockCache::Address> released;
+  BlockCache cache([&](BlockCache::Address address) { released.push_back(address); });
   BlockCache::Address next = 0;
-  const auto allocate = [&] { return next++; };
-  const auto owned = BlockCache::bin_for(100, &cache), common = BlockCache::bin_for(100, nullptr);
-  cache.give(cache.take(owned, allocate), owned);
-  EXPECT_EQ(cache.take(common, allocate), 1U);
-  EXPECT_EQ(cache.take(owned, allocate), 0U);
+  const auto allocate = [&](int64_t) { return next++; };
+  {
+    BlockCache::FreeList own(cache, 100);
+    own.give(own.take(allocate));
+    EXPECT_EQ(cache.list_for(100)->take(allocate), 1U);
+    EXPECT_EQ(own.take(allocate), 0U);
+    own.give(0);
+  }
+  EXPECT_EQ(released, std::vector<BlockCache::Address>{0});
 }
 
 // Expected values from sha256sum, at the lengths where the padding changes.

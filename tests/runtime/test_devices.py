@@ -37,6 +37,8 @@ def build_driver(folder):
         for version in ("", "_v2", "_v3", "_v4", "WithFlags")
         if name + version not in defined
     ]
+    blas = re.findall(r"VJ_SYMBOL\((\w+)\)", (ROOT / "src/backend/cuda/blas.cpp").read_text())
+    aliases += [f"-Wl,--defsym={name}=succeed" for name in blas if name not in defined]
     shim("mock_driver", folder, "-Wl,-soname,libcuda.so.1", *aliases).rename(
         folder / "libcuda.so.1"
     )
@@ -66,6 +68,52 @@ class MockDriver(unittest.TestCase):
         done = python(START + textwrap.dedent(code), **self.variables | variables)
         self.assertEqual(done.stderr, "")
         return done.stdout
+
+
+class Graphs(MockDriver):
+    def test_a_training_step_is_one_graph_launch_with_few_patches(self):
+        self.needs_cuda_build()
+        code = """
+            import ctypes
+            import numpy as np
+            import varjit._libraries as libraries
+
+            locate = libraries.locate
+            libraries.locate = lambda name: "libcuda.so.1" if name == "cublasLt" else locate(name)
+            driver = ctypes.CDLL("libcuda.so.1")
+            x, *weights = (vj.asarray(np.ones((64, 64), np.float32)) for _ in range(5))
+            for w in weights:
+                w.requires_grad = True
+
+            def step():
+                y = x
+                for w in weights:
+                    y = y @ w
+                loss = (y * y).sum()
+                for w, gradient in zip(weights, vj.grad(loss, weights)):
+                    w -= gradient
+                vj.eval(loss, weights)
+                return loss
+
+            def counts():
+                names = "allocations", "captures", "patches"
+                calls = [ctypes.c_int.in_dll(driver, name).value for name in names]
+                return np.array([vj.stats()["graph_launches"], *calls])
+
+            for f in (step, vj.jit(step)):
+                for kept in (1, 100):
+                    losses = []
+                    for i in range(30):
+                        if i == 20:
+                            before = counts()
+                        losses = [f(), *losses][:kept]
+                    print(*(counts() - before) / 10)
+        """
+        rows = [list(map(float, row.split())) for row in self.printed(code).splitlines()[1:]]
+        # Each loss that is kept needs a new block. Only the kernel that writes it is patched.
+        for row, allocations in zip(rows, (0, 1, 0, 1), strict=True):
+            self.assertEqual(row[:3], [1, allocations, 0])
+            self.assertLessEqual(row[3], 1)
 
 
 class OneProcess(MockDriver):

@@ -118,7 +118,7 @@ class Profile(Reportable):
         if self._running:
             raise RuntimeError("profile: its results are known once its `with` block has ended")
         found = []
-        for explanation, device, line, (calls, seconds), launches in self._profile.tallies():
+        for explanation, device, line, (calls, seconds), launches in self._profile.summaries():
             plan = Plan(explanation)
             launches += [(0, 0.0)] * (len(plan.kernels) - len(launches))
             found.append(

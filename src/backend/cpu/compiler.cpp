@@ -11,7 +11,7 @@
 #include "base/files.h"
 #include "base/hash.h"
 #include "base/host.h"
-#include "codegen/templates.h"
+#include "base/templates.h"
 
 namespace vj {
 namespace {

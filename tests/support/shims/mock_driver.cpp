@@ -1,6 +1,6 @@
-// A libcuda.so.1 for tests/runtime/test_devices.py. It opens GPUs, or fails to as MOCK_FAULT says,
-// and prints each context that it makes. It runs nothing. The test adds the driver's other
-// functions.
+// A libcuda.so.1 for tests/runtime/test_devices.py, which can also serve as cuBLASLt. It opens
+// GPUs, or fails to as MOCK_FAULT says, prints each context that it makes, and counts some calls.
+// It runs nothing. The test adds the libraries' other functions.
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -33,6 +33,8 @@ std::string_view gpus() {
 
 // NOLINTBEGIN(readability-identifier-naming): these are the driver's names
 extern "C" {
+
+int allocations = 0, captures = 0, patches = 0;
 
 int cuInit(unsigned /*flags*/) {
   return on_fault("absent", kNoDevice) | on_fault("stub", kStubLibrary) |
@@ -87,12 +89,37 @@ int cuMemPoolCreate(void** /*pool*/, const void* /*properties*/) {
 }
 
 int cuMemAllocFromPoolAsync(void** address, size_t bytes, void* /*pool*/, void* /*stream*/) {
+  ++allocations;
   *address = std::malloc(bytes);
   return on_fault("nearly full", kOutOfMemory);
 }
 
 int cuMemHostAlloc(void** address, size_t bytes, unsigned /*flags*/) {
   *address = std::malloc(bytes);
+  return kSuccess;
+}
+
+int cuStreamGetCaptureInfo_v2(void* /*stream*/, int* status, void* /*id*/, void* /*graph*/,
+                              void* const** nodes, size_t* count) {
+  static void* const kNode = nullptr;
+  *status = 1;  // active
+  *nodes = &kNode;
+  *count = 1;
+  return kSuccess;
+}
+
+int cuStreamGetCaptureInfo_v3(void* stream, int* status, void* id, void* graph, void* const** nodes,
+                              void* /*edges*/, size_t* count) {
+  return cuStreamGetCaptureInfo_v2(stream, status, id, graph, nodes, count);
+}
+
+int cuGraphInstantiate() { return ++captures, kSuccess; }
+int cuGraphExecKernelNodeSetParams() { return ++patches, kSuccess; }
+
+int cublasLtMatmulAlgoGetHeuristic(void* /*handle*/, void* /*product*/, void* /*a*/, void* /*b*/,
+                                   void* /*c*/, void* /*d*/, void* /*wishes*/, int /*most*/,
+                                   void* /*choices*/, int* found) {
+  *found = 1;
   return kSuccess;
 }
 
