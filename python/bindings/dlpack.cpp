@@ -1,11 +1,11 @@
 // Sharing memory with other libraries.
+#include <dlpack/dlpack.h>
 #include <pybind11/stl.h>
 
 #include <algorithm>
 
 #include "backend/backend.h"
 #include "bindings/bindings.h"
-#include "bindings/dlpack_abi.h"
 #include "bindings/loans.h"
 #include "ir/address.h"
 #include "ops/sparse/pattern.h"
@@ -15,44 +15,52 @@ namespace vj {
 namespace {
 
 using namespace py::literals;
-using dlpack::Legacy;
-using dlpack::Versioned;
+using Legacy = DLManagedTensor;
+using Versioned = DLManagedTensorVersioned;
 using DeviceCode = std::pair<int, int>;
 
-dlpack::TypeCode code_of(DType dtype) {
-  if (dtype == DType::BFloat16) return dlpack::kBFloat;
-  if (is_fp8(dtype)) return dtype == DType::Float8E4M3 ? dlpack::kE4M3 : dlpack::kE5M2;
+constexpr DLPackVersion kVersion{1, 1};  // the first with float8 types
+
+// Whoever takes a capsule renames it, and must then call its tensor's deleter.
+template <class Managed>
+constexpr const char* kCapsule =
+    std::is_same_v<Managed, Legacy> ? "dltensor" : "dltensor_versioned";
+template <class Managed>
+constexpr const char* kUsedCapsule =
+    std::is_same_v<Managed, Legacy> ? "used_dltensor" : "used_dltensor_versioned";
+
+uint8_t code_of(DType dtype) {
+  if (dtype == DType::BFloat16) return kDLBfloat;
+  if (is_fp8(dtype)) return dtype == DType::Float8E4M3 ? kDLFloat8_e4m3fn : kDLFloat8_e5m2;
   switch (info(dtype).category) {
     case Category::Bool:
-      return dlpack::kBool;
+      return kDLBool;
     case Category::Signed:
-      return dlpack::kInt;
+      return kDLInt;
     case Category::Unsigned:
-      return dlpack::kUInt;
+      return kDLUInt;
     case Category::Complex:
-      return dlpack::kComplex;
+      return kDLComplex;
     default:
-      return dlpack::kFloat;
+      return kDLFloat;
   }
 }
 
-DeviceCode code_of(Device device) {
-  return {device.is_cuda() ? dlpack::kCuda : dlpack::kCpu, device.index};
-}
+DeviceCode code_of(Device device) { return {device.is_cuda() ? kDLCUDA : kDLCPU, device.index}; }
 
 Device device_from(DeviceCode code) {
-  if (code.first == dlpack::kCpu || code.first == dlpack::kPinnedCpu) return {};
-  if (code.first == dlpack::kCuda && code.second >= 0) return {DeviceKind::Cuda, code.second};
+  if (code.first == kDLCPU || code.first == kDLCUDAHost) return {};
+  if (code.first == kDLCUDA && code.second >= 0) return {DeviceKind::Cuda, code.second};
   fail(ErrorKind::Buffer, "dlpack: device type {} is neither the CPU nor CUDA", code.first);
 }
 
-DType dtype_from(const dlpack::Tensor& tensor) {
+DType dtype_from(DLDataType type) {
   for (const DTypeInfo& row : kDTypes) {
-    if (code_of(row.dtype) == tensor.code && 8 * row.bytes == tensor.bits && tensor.lanes == 1)
+    if (code_of(row.dtype) == type.code && 8 * row.bytes == type.bits && type.lanes == 1)
       return row.dtype;
   }
   fail(ErrorKind::Buffer, "from_dlpack: no dtype has type code {}, {} bits and {} lane(s)",
-       tensor.code, tensor.bits, tensor.lanes);
+       type.code, type.bits, type.lanes);
 }
 
 template <class Managed>
@@ -65,29 +73,29 @@ struct Export {
   static void release(Managed* managed) {
     if (Py_IsInitialized() == 0) return;
     const py::gil_scoped_acquire lock;
-    delete static_cast<Export*>(managed->context);
+    delete static_cast<Export*>(managed->manager_ctx);
   }
 
   static py::capsule of(const Node& node, [[maybe_unused]] uint64_t flags) {
     auto* self = new Export{{}, Loan(node.value.buffer), node.shape, node.value.layout.strides};
     const auto [type, index] = code_of(node.device);
     const int bytes = size_of(node.dtype);
-    self->managed.tensor = {node.value.buffer->data + node.value.layout.offset * bytes,
-                            type,
-                            index,
-                            static_cast<int32_t>(node.rank()),
-                            code_of(node.dtype),
-                            static_cast<uint8_t>(8 * bytes),
-                            1,
-                            self->shape.data(),
-                            self->strides.data(),
-                            0};
-    self->managed.context = self;
+    self->managed.dl_tensor = {node.value.buffer->data + node.value.layout.offset * bytes,
+                               {static_cast<DLDeviceType>(type), index},
+                               static_cast<int32_t>(node.rank()),
+                               {code_of(node.dtype), static_cast<uint8_t>(8 * bytes), 1},
+                               self->shape.data(),
+                               self->strides.data(),
+                               0};
+    self->managed.manager_ctx = self;
     self->managed.deleter = release;
-    if constexpr (std::is_same_v<Managed, Versioned>) self->managed.flags = flags;
-    return py::capsule(&self->managed, Managed::kName, [](PyObject* capsule) {
-      if (PyCapsule_IsValid(capsule, Managed::kName) == 0) return;
-      release(static_cast<Managed*>(PyCapsule_GetPointer(capsule, Managed::kName)));
+    if constexpr (std::is_same_v<Managed, Versioned>) {
+      self->managed.version = kVersion;
+      self->managed.flags = flags;
+    }
+    return py::capsule(&self->managed, kCapsule<Managed>, [](PyObject* capsule) {
+      if (PyCapsule_IsValid(capsule, kCapsule<Managed>) == 0) return;
+      release(static_cast<Managed*>(PyCapsule_GetPointer(capsule, kCapsule<Managed>)));
     });
   }
 };
@@ -125,8 +133,8 @@ py::capsule to_capsule(Var& var, std::optional<intptr_t> stream,
   }
   const Buffer& buffer = *node->value.buffer;
   uint64_t flags = 0;
-  if (buffer.read_only) flags |= dlpack::kReadOnly;
-  if (copied) flags |= dlpack::kCopied;
+  if (buffer.read_only) flags |= DLPACK_FLAG_BITMASK_READ_ONLY;
+  if (copied) flags |= DLPACK_FLAG_BITMASK_IS_COPIED;
   return versioned ? Export<Versioned>::of(*node, flags) : Export<Legacy>::of(*node, flags);
 }
 
@@ -134,12 +142,12 @@ template <class Managed>
 class Borrowed : public Buffer {
  public:
   Borrowed(Managed* managed, Backend& backend)
-      : Buffer(static_cast<char*>(managed->tensor.data) + managed->tensor.byte_offset),
+      : Buffer(static_cast<char*>(managed->dl_tensor.data) + managed->dl_tensor.byte_offset),
         managed_(managed),
         backend_(backend) {
     shared = borrowed = true;
     if constexpr (std::is_same_v<Managed, Versioned>)
-      read_only = (managed->flags & dlpack::kReadOnly) != 0;
+      read_only = (managed->flags & DLPACK_FLAG_BITMASK_READ_ONLY) != 0;
   }
 
   // The owner may reuse the memory at once, so kernels that read it must have finished.
@@ -155,24 +163,24 @@ class Borrowed : public Buffer {
 
 template <class Managed>
 Expr borrow(py::handle capsule) {
-  auto* managed = static_cast<Managed*>(PyCapsule_GetPointer(capsule.ptr(), Managed::kName));
+  auto* managed = static_cast<Managed*>(PyCapsule_GetPointer(capsule.ptr(), kCapsule<Managed>));
   if constexpr (std::is_same_v<Managed, Versioned>) {
-    if (managed->major != 1)
-      fail(ErrorKind::Buffer, "from_dlpack: version {} is not supported", managed->major);
+    if (managed->version.major != 1)
+      fail(ErrorKind::Buffer, "from_dlpack: version {} is not supported", managed->version.major);
   }
-  const dlpack::Tensor& tensor = managed->tensor;
-  const DType dtype = dtype_from(tensor);
-  const Device device = device_from({tensor.device_type, tensor.device_id});
-  Shape shape(tensor.shape, tensor.shape + tensor.rank);
+  const DLTensor& tensor = managed->dl_tensor;
+  const DType dtype = dtype_from(tensor.dtype);
+  const Device device = device_from({tensor.device.device_type, tensor.device.device_id});
+  Shape shape(tensor.shape, tensor.shape + tensor.ndim);
   check_shape("from_dlpack", shape);
   if ((reinterpret_cast<uintptr_t>(tensor.data) + tensor.byte_offset) % size_of(dtype) != 0) {
     fail(ErrorKind::Buffer, "from_dlpack: the memory is not aligned for {}; use asarray",
          name_of(dtype));
   }
-  Layout layout{0, tensor.strides != nullptr ? Dims(tensor.strides, tensor.strides + tensor.rank)
+  Layout layout{0, tensor.strides != nullptr ? Dims(tensor.strides, tensor.strides + tensor.ndim)
                                              : row_major_strides(shape)};
   auto buffer = std::make_shared<Borrowed<Managed>>(managed, backend_for(device));
-  PyCapsule_SetName(capsule.ptr(), Managed::kTakenName);
+  PyCapsule_SetName(capsule.ptr(), kUsedCapsule<Managed>);
   return make_data(dtype, std::move(shape), device, {std::move(buffer), std::move(layout)});
 }
 
@@ -186,14 +194,16 @@ Var from_dlpack(py::handle x) {
       device.is_cuda() ? py::object(py::int_(backend_for(device).stream())) : py::none();
   py::object capsule;
   try {
-    capsule = x.attr("__dlpack__")("stream"_a = stream, "max_version"_a = DeviceCode{1, 1});
+    capsule = x.attr("__dlpack__")("stream"_a = stream,
+                                   "max_version"_a = DeviceCode{kVersion.major, kVersion.minor});
   } catch (const py::error_already_set& error) {  // the protocol's way to meet an older producer
     if (!error.matches(PyExc_TypeError)) throw;
     capsule = x.attr("__dlpack__")("stream"_a = stream);
   }
-  if (PyCapsule_IsValid(capsule.ptr(), Versioned::kName) != 0)
+  if (PyCapsule_IsValid(capsule.ptr(), kCapsule<Versioned>) != 0)
     return to_var(borrow<Versioned>(capsule));
-  if (PyCapsule_IsValid(capsule.ptr(), Legacy::kName) != 0) return to_var(borrow<Legacy>(capsule));
+  if (PyCapsule_IsValid(capsule.ptr(), kCapsule<Legacy>) != 0)
+    return to_var(borrow<Legacy>(capsule));
   fail(ErrorKind::Buffer, "from_dlpack: {}.__dlpack__ gave no unused DLPack capsule", type_name(x));
 }
 

@@ -10,7 +10,7 @@
 
 namespace vj {
 
-// SHA-256 (FIPS 180-4) as 64 hexadecimal digits.
+// As 64 hexadecimal digits. The host computes it, so this is not for the core's worker threads.
 std::string sha256(std::string_view data);
 
 // For tables that are keyed by any sequence of words, and searched with any other.

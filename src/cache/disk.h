@@ -26,7 +26,7 @@ struct CacheFile {
 using KnownSizes = std::unordered_map<std::string, int64_t>;
 
 // The folder, held open so that the one that was checked is the one that is used. Its members
-// throw nothing, and are safe in any thread.
+// throw nothing and need no lock, but those that read or write an entry call sha256.
 class CacheFolder {
  public:
   enum class IfAbsent : uint8_t { Empty, Create };

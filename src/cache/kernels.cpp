@@ -2,6 +2,7 @@
 
 #include <future>
 #include <map>
+#include <mutex>
 
 #include "base/flags.h"
 #include "base/host.h"
@@ -37,6 +38,7 @@ class Builder {
     } catch (const std::exception&) {
       failure = std::current_exception();
     }
+    store_finished();
     CacheFolder(disk_.folder).trim(disk_.capacity, sizes_);
     if (failure) std::rethrow_exception(failure);
   }
@@ -58,9 +60,9 @@ class Builder {
 
  private:
   struct Job {
-    const KernelSource* source;
     std::string* binary;
-    std::string key, reason;
+    CacheEntry entry;
+    std::string reason;
     std::string message = {}, trouble = {};
   };
 
@@ -77,8 +79,9 @@ class Builder {
     const std::string key = cache_key(compiler_, source);
     Lookup found = folder.read(key);
     if (const Miss* miss = std::get_if<Miss>(&found)) {
-      jobs_.push_back(
-          {&source, &binary, key, logs_ ? why_compiled(folder, compiler_, source, *miss) : ""});
+      jobs_.push_back({&binary,
+                       {key, source, compiler_.target(), compiler_.identity(), templates_digest()},
+                       logs_ ? why_compiled(folder, compiler_, source, *miss) : ""});
       return;
     }
     folder.touch(key);
@@ -87,7 +90,7 @@ class Builder {
     binary = std::move(std::get<CacheEntry>(found).compiled.binary);
   }
 
-  // In other threads, so that this one can hear the user.
+  // In other threads, so that this one can hear the user. It also stores what they finish.
   void compile_all(const CacheFolder& folder, Unlocked& unlocked) {
     std::atomic<size_t> next = 0;
     std::atomic<bool> cancelled = false;
@@ -104,7 +107,10 @@ class Builder {
         workers.push_back(std::async(std::launch::async, work));
       folder.total_bytes(sizes_);  // the slow part of trimming a large cache, done meanwhile
       for (std::future<void>& worker : workers) {
-        while (worker.wait_for(Unlocked::kPollPeriod) != std::future_status::ready) unlocked.poll();
+        while (worker.wait_for(Unlocked::kPollPeriod) != std::future_status::ready) {
+          store_finished();
+          unlocked.poll();
+        }
         worker.get();
       }
     } catch (const std::exception&) {
@@ -113,18 +119,27 @@ class Builder {
     }
   }
 
-  void compile(Job& job, const Tick& tick) const {
+  void compile(Job& job, const Tick& tick) {
     tick();
-    CacheEntry entry{job.key, *job.source, compiler_.target(), compiler_.identity(),
-                     templates_digest()};
     const double start = steady_seconds();
-    entry.compiled = compiler_.compile(entry.source, tick);
-    entry.seconds = steady_seconds() - start;
+    job.entry.compiled = compiler_.compile(job.entry.source, tick);
+    job.entry.seconds = steady_seconds() - start;
     ++stats.compiles;
-    job.message = strf("compiled {} in {:.2f} s, since {}", title(entry.source, job.key),
-                       entry.seconds, job.reason);
-    job.trouble = CacheFolder(disk_.folder, CacheFolder::IfAbsent::Create).write(entry);
-    *job.binary = std::move(entry.compiled.binary);
+    const std::lock_guard lock(mutex_);
+    finished_.push_back(&job);
+  }
+
+  void store_finished() {
+    std::unique_lock lock(mutex_);
+    const std::vector<Job*> finished = std::exchange(finished_, {});
+    lock.unlock();
+    for (Job* job : finished) {
+      CacheEntry& entry = job->entry;
+      job->message = strf("compiled {} in {:.2f} s, since {}", title(entry.source, entry.key),
+                          entry.seconds, job->reason);
+      job->trouble = CacheFolder(disk_.folder, CacheFolder::IfAbsent::Create).write(entry);
+      *job->binary = std::move(entry.compiled.binary);
+    }
   }
 
   const Compiler& compiler_;
@@ -134,6 +149,8 @@ class Builder {
   std::map<std::string, std::string> binaries_;  // by source
   std::vector<std::string> hits_;
   std::vector<Job> jobs_;
+  std::mutex mutex_;
+  std::vector<Job*> finished_;  // and not yet stored; under the mutex
 };
 
 }  // namespace

@@ -7,6 +7,12 @@
 namespace vj {
 namespace {
 
+// So many updates, or steps, may always be parts of one loss.
+constexpr int64_t kMaxParts = 4;
+// What further updates may add to a history, counting each array as if it were stored.
+constexpr int64_t kMaxAddedNodes = 1 << 16, kMaxAddedBytes = int64_t{2} << 30;
+constexpr int64_t kMaxUpdatesPerMeasure = 64;
+
 void forget_inputs(Node& node) {
   record_losses(node, node);
   drop_inputs(node);
@@ -15,7 +21,7 @@ void forget_inputs(Node& node) {
 // Tells the users of `start` that it became tracked (+1) or untracked (-1), and so on from them.
 // Returns the evaluated nodes left with no tracked input.
 std::vector<Expr> spread_tracking(Node& start, int change) {
-  std::vector<Expr> spent;
+  std::vector<Expr> untracked;
   std::vector<Node*> stack{&start};
   while (!stack.empty()) {
     const Node* node = stack.back();
@@ -25,10 +31,11 @@ std::vector<Expr> spread_tracking(Node& start, int change) {
       const bool was_tracked = user.tracked();
       user.tracked_inputs += change;
       if (user.tracked() != was_tracked) stack.push_back(&user);
-      if (user.tracked_inputs == 0 && user.evaluated() && !user.is_moved) spent.emplace_back(&user);
+      if (user.tracked_inputs == 0 && user.evaluated() && !user.is_moved)
+        untracked.emplace_back(&user);
     }
   }
-  return spent;
+  return untracked;
 }
 
 }  // namespace
@@ -76,10 +83,11 @@ void remove_mark(Node& held) {
   Node& node = target_of(held);
   --node.marks;
   if (node.tracked()) return;
-  std::vector<Expr> spent = spread_tracking(node, -1);
+  std::vector<Expr> untracked = spread_tracking(node, -1);
   // Oldest first, so that each walk in forget_inputs stops at the nodes already done.
-  std::sort(spent.begin(), spent.end(), [](const Expr& a, const Expr& b) { return a->id < b->id; });
-  for (const Expr& user : spent) forget_inputs(*user);
+  std::sort(untracked.begin(), untracked.end(),
+            [](const Expr& a, const Expr& b) { return a->id < b->id; });
+  for (const Expr& user : untracked) forget_inputs(*user);
 }
 
 void commit(Node& node, Array value) {
@@ -91,6 +99,32 @@ void commit(Node& node, Array value) {
   } else if (node.kind() == Kind::Composite) {
     drop_inputs(node, node.inputs.size() - 1);
   }
+}
+
+// A measure walks the whole history, so they come further and further apart.
+bool UpdatePolicy::has_grown_too_large(const Node& value) {
+  if (++updates_ <= kMaxParts || updates_ < next_measure_) return false;
+  next_measure_ = updates_ + std::min(updates_ / 4, kMaxUpdatesPerMeasure);
+  Size size;
+  if (value.tracked_inputs > 0) {
+    walk_history({&value}, [&](const Node& node) {
+      ++size.nodes;
+      if (node.kind() != Kind::View && node.kind() != Kind::Constant)
+        size.bytes += std::min(node.bytes(), INT64_MAX / 2 - size.bytes);
+      return node.tracked_inputs > 0;
+    });
+  }
+  if (updates_ == kMaxParts + 1) start_ = size;
+  return size.nodes - start_.nodes > kMaxAddedNodes || size.bytes - start_.bytes > kMaxAddedBytes;
+}
+
+UpdatePolicy::Verdict UpdatePolicy::on_update(const Node& old, const Node& value, bool is_target) {
+  if (std::exchange(last_gradients_, gradients_) != gradients_) ++steps_;
+  const bool was_leaf = old.tracked_inputs == 0;
+  if (is_target && (was_leaf || steps_ > 0)) return Verdict::Step;
+  if (was_leaf) updates_ = next_measure_ = 0;
+  is_total_ = is_total_ || (!was_leaf && steps_ > kMaxParts) || has_grown_too_large(value);
+  return is_total_ ? Verdict::Total : Verdict::Keep;
 }
 
 bool may_have_lost(const Node& node, const Node& target) {

@@ -1,4 +1,4 @@
-// When a node may forget its inputs.
+// When a node may forget its inputs, and when an update in place ends a history.
 //
 // A node is tracked while a gradient can flow from it to a marked node that a Var holds. An
 // evaluated node keeps its inputs exactly as long as one of them is tracked. Counts are updated
@@ -47,5 +47,41 @@ void record_losses(Node& heir, const Node& node);
 // Notes that an update has cut `leaf` off from `values` and the targets that they depend on, but
 // for those up to the id `meant`.
 void record_cut(Node& leaf, std::span<const Expr> values, uint64_t meant);
+
+// Decides whether the updates in place of one marked Var keep its history, for a host that marks
+// every Var. An update may be an optimiser's step, part of a running total, or part of a loss. The
+// first two must let go of their history, and the last must keep it.
+//
+// It looks only at calls of grad and at tracked nodes, which evaluation never frees. So what it
+// decides does not depend on what has been evaluated, or when.
+class UpdatePolicy {
+ public:
+  enum class Verdict : uint8_t {
+    Keep,
+    Step,   // a new leaf, by the rule for any marked leaf
+    Total,  // a new leaf, whose history was not meant to end
+  };
+
+  static void count_gradient() { ++gradients_; }
+
+  // `is_target` says whether a gradient has been taken for the Var.
+  Verdict on_update(const Node& old, const Node& value, bool is_target);
+
+ private:
+  struct Size {
+    int64_t nodes = 0, bytes = 0;
+  };
+
+  bool has_grown_too_large(const Node& value);
+
+  static inline uint64_t gradients_ = 0;
+
+  uint64_t last_gradients_ = gradients_;
+  int64_t steps_ = 0;    // updates with a call of grad since the one before
+  int64_t updates_ = 0;  // since the Var was last a leaf
+  int64_t next_measure_ = 0;
+  Size start_;  // of its history, after the first few of those
+  bool is_total_ = false;
+};
 
 }  // namespace vj

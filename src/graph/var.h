@@ -1,8 +1,8 @@
 // The handle that users hold. In-place syntax rebinds it; the node it held is untouched.
 #pragma once
 
-#include "graph/abandoned.h"
 #include "graph/history.h"
+#include "graph/retained.h"
 
 namespace vj {
 
@@ -24,7 +24,7 @@ class Var {
     *link_ = older_;
     if (older_ != nullptr) older_->link_ = link_;
     if (!expr_) return;
-    if (--expr_->holders == 0 && expr_->references > 1 && expr_->evaluated()) abandon(*expr_);
+    if (--expr_->holders == 0 && expr_->references > 1 && expr_->evaluated()) note_retained(*expr_);
     if (!marked_) return;
     expr_->marked = Marked::ByLostVar;
     remove_mark(*expr_);
@@ -50,7 +50,7 @@ class Var {
     marked ? add_mark(*expr_) : remove_mark(*expr_);
   }
 
-  // The mark, if there is one, moves to the new node. The old one does not count as abandoned, so
+  // The mark, if there is one, moves to the new node. The old one does not count as retained, so
   // that a step which updates many Vars stays whole.
   void rebind(Expr expr) {
     ++expr->holders;

@@ -3,13 +3,13 @@
 #include <algorithm>
 
 #include "base/flags.h"
-#include "graph/abandoned.h"
 #include "graph/history.h"
 #include "graph/origin.h"
+#include "graph/retained.h"
 #include "runtime/collectives.h"
 #include "runtime/node_frame.h"
 #include "runtime/plan_cache.h"
-#include "runtime/release.h"
+#include "runtime/retention.h"
 
 namespace vj {
 namespace {
@@ -131,7 +131,7 @@ void evaluate_if_due(const Expr& node) {
   const bool due = (!flags.lazy && !is_in_call) || node->depth >= kMaxPendingDepth ||
                    node->epochs >= kMaxPendingEpochs;
   if (due && !is_recording) evaluate(node);
-  if (abandoned_pile_up && !is_in_call && !is_recording) release_abandoned();
+  if (retained_arrays_pile_up && !is_in_call && !is_recording) release_retained();
 }
 
 void evaluate_checked(const Expr& node) {

@@ -28,7 +28,7 @@ void evaluate(std::span<const Expr> roots);
 inline void evaluate(const Expr& root) { evaluate({&root, 1}); }
 
 // Evaluates a new node at once if laziness is off, or its pending graph has grown too deep or old.
-// Evaluates other results if they keep too much memory alive: see runtime/release.h.
+// Evaluates other results if they keep too much memory alive: see runtime/retention.h.
 void evaluate_if_due(const Expr& node);
 
 // Evaluates `node`, and throws the fault of any kernel that its value derives from.

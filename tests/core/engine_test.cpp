@@ -25,6 +25,11 @@ constexpr int64_t kSide = 600;  // enough for the thread pool
 
 std::mutex host_lock;
 
+// It has no SHA-256, but any digest that tells these tests' bytes apart will do.
+const Host kPlainHost = host = {.sha256 = [](std::string_view data) {
+  return strf("{:064x}", std::hash<std::string_view>()(data));
+}};
+
 struct Interrupt : std::exception {};
 
 // A host with a lock, as Python is, and an empty cache.
@@ -40,7 +45,7 @@ class Engine : public testing::Test {
   ~Engine() override {
     EXPECT_EQ(stats.live_nodes, 0);
     EXPECT_EQ(stats.live_bytes, 0);
-    host = {};
+    host = kPlainHost;
     flags.check_nan = false;
     plan_limits = {};
   }

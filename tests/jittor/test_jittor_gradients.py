@@ -100,7 +100,7 @@ class Updates(JittorTest):
         self.assert_all((jt.grad(fresh + x, x), [4, 4]))
         for _ in range(8):
             total += x
-            total.sync()
+            jt.grad(x, x)
         for factor in (x * 3, total):
             jt.grad(h * x, h)
             h *= factor
@@ -129,18 +129,50 @@ class Updates(JittorTest):
         self.assertTrue((np.max(counts[25:], 0) <= np.max(counts[10:25], 0)).all(), counts)
         self.assert_all((w, exact_w), (total, exact_total), rtol=1e-5, atol=1e-6)
 
-    def test_a_running_total_is_flat_and_refuses_a_gradient(self):
-        x, total = jt.array([1.0, 2.0]), jt.zeros(2)
-        jt.clean()
-        counts = []
-        for _ in range(30):
-            total += x * x
-            total.sync(True)
-            counts.append(live())
-        self.assertEqual(counts[-1], counts[10])
-        with self.assertRaisesRegex(vj.GradError, r"may lead to target 0.*x = x \+ y"):
-            jt.grad(total * x, x)
-        self.assert_all((total, [30, 120]), (jt.grad(total * x, total), [1, 2]))
+    def test_a_gradient_does_not_depend_on_what_was_launched(self):
+        other = jt.ones(2)
+        for name, read in (
+            ("nothing", lambda loss: None),
+            ("the loss", lambda loss: loss.sync()),
+            ("another Var", lambda loss: (other * 2).sync()),
+        ):
+            with self.subTest(name):
+                x, loss = jt.array([1.0, 2.0]), jt.zeros(2)
+                for _ in range(20):
+                    loss += x * x
+                    read(loss)
+                self.assert_all((jt.grad(loss, x), [40, 80]))
+
+    def add_long_chain(self, total, x):
+        for _ in range(250):
+            x = x + 0.5
+        total += x
+
+    def test_a_long_total_is_flat_and_refuses_a_gradient_whether_or_not_it_is_read(self):
+        first_refusals = []
+        for reads in (False, True):
+            x, total, counts = jt.array([1.0, 2.0]), jt.zeros(2), []
+            for _ in range(200):
+                self.add_long_chain(total, x)
+                if reads:
+                    total.sync(True)
+                counts.append((total._is_leaf, live()))
+            first_refusals.append([is_leaf for is_leaf, _ in counts].index(True))
+            with self.assertRaisesRegex(vj.GradError, r"may lead to target 0.*x = x \+ y"):
+                jt.grad(total * x, x)
+        self.assertEqual(*first_refusals)
+        self.assertEqual(counts[-1], counts[-20])
+        self.assert_all((total, [25200, 25400]), (jt.grad(total * x, total), [1, 2]))
+
+    def test_only_what_later_updates_add_counts_as_too_large(self):
+        x = jt.ones(1 << 28)  # 1 GiB, if it were ever stored
+        loss = (x * x * x * x).sum()
+        for _ in range(8):
+            loss += x[0]
+        self.assertEqual(jt.grad(loss, x).shape, x.shape)
+        for _ in range(6):
+            loss += (x * x).sum()
+        self.assertRaisesRegex(vj.GradError, "updated in place", jt.grad, loss, x)
 
 
 class Cumsum(JittorTest):

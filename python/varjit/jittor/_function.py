@@ -13,7 +13,7 @@ import varjit as vj
 from varjit import _core
 from varjit._custom.function import keep_for_rule, keeps_numbers, with_rule
 from varjit.jittor._flags import flags
-from varjit.jittor._handle import Handle, launches, unwrap, wrap
+from varjit.jittor._handle import unwrap, wrap
 from varjit.jittor._var import Var
 
 
@@ -101,9 +101,8 @@ class Function:
             )
         inputs = {n: vj.asarray(x._use()) for n, x in enumerate(args) if _is_tracked(x)}
         given = [wrap(vj.asarray(inputs[n]), [x]) if n in inputs else x for n, x in enumerate(args)]
-        before, attributes = launches(), dict(vars(self))
+        attributes = dict(vars(self))
         result, read = _core._with_reads(lambda: self.execute(*given, **kwargs))
-        Handle._launches_in_ops += launches() - before
         outputs = _listed(result)
         record = _Record(self, args, outputs)
         values = [vj.asarray(outputs[n]._use()) for n in record.outputs]

@@ -3,17 +3,14 @@
 Each float Var is marked, so that it stays a gradient target whatever is read. To varjit, one that
 derives from no other living Var is then a leaf.
 
-An update in place may be an optimiser's step, a running total, or part of a loss (`out[i] = y`).
-The first two must let go of their history, and the last must keep it. So a Var that has been a
-target follows varjit's rule for leaves, and any other keeps its history until that piles up over
-several steps. Either cut is noted in the graph, so `grad` refuses a target whose path it has cut.
+The core decides whether an update in place makes a new leaf (src/graph/history.h). Each such cut is
+noted in the graph, so `grad` refuses a target whose path it has cut.
 """
 
 from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -27,10 +24,6 @@ from varjit._types import DTypeLike, Number
 from varjit.jittor._flags import current_device, enable_grad, flags
 from varjit.jittor._types import Data, vj_dtype
 
-# A total holds this many steps' history at most; a loss may be read or differentiated this often
-# as it is built.
-MAX_EVALUATIONS = 4
-
 _NARROWER = {"float64": vj.float32, "int64": vj.int32}
 
 clock = itertools.count(1)
@@ -39,32 +32,8 @@ clock = itertools.count(1)
 results: WeakValueDictionary[int, Handle] = WeakValueDictionary()
 
 
-@dataclass
-class Updates:
-    """What has happened between the updates of one Var."""
-
-    gradients: int
-    last: tuple[int, int]  # calls of grad, and launches
-    evaluations: int = 0
-    pile_up: bool = False  # their history has been seen to
-
-    def outlast_a_step(self, is_target: bool) -> bool:
-        now = Handle._gradients, launches()
-        self.evaluations += now != self.last
-        crossed_grad, self.last = now[0] != self.gradients, now
-        return (is_target and crossed_grad) or self.evaluations > MAX_EVALUATIONS
-
-
-def launches() -> int:
-    """But for those that an op needed in order to run, as numpy_code does."""
-    return vj.stats()["launches"] - Handle._launches_in_ops
-
-
 class Handle:
     """The state of a Var. `Var` adds the ops."""
-
-    _gradients = 0  # calls of grad so far
-    _launches_in_ops = 0
 
     _value: vj.Var
     _moved: vj.Var | None  # the value on the other device
@@ -73,7 +42,7 @@ class Handle:
     _is_target = False
     _is_leaf = False
     _is_clone = False
-    _updates: Updates | None = None
+    _updates: _core._UpdatePolicy | None = None
     _row_of: tuple[jt.Var, int, int] | None = None  # a Var, its date, and the row of it
 
     def _hold(self, value: vj.Var) -> None:
@@ -105,25 +74,13 @@ class Handle:
     def _update(self, new: Handle) -> None:
         with enable_grad():
             value = vj.asarray(new._use())
-        if self._updates is None:
-            self._updates = Updates(Handle._gradients, (Handle._gradients, launches()))
-        updates = self._updates
-        outlasted = updates.outlast_a_step(self._is_target)
-        was_leaf = _core._is_leaf(self._value)
+        self._updates = self._updates or _core._UpdatePolicy()
         if self._stopped or new._stopped or not value.dtype.is_float:
             self._restart(value)
-        elif self._is_target and (outlasted or was_leaf):
-            self._cut(value, is_total=False)
-        elif outlasted and (updates.pile_up or not was_leaf):
-            self._cut(value, is_total=True)
-            updates.pile_up = True
-        else:
-            self._hold(value)
-            self._is_leaf = False
-
-    def _cut(self, value: vj.Var, is_total: bool) -> None:
-        self._hold(_core._new_leaf(value, is_total))
-        self._is_leaf = True
+            return
+        leaf = self._updates.new_leaf(self._value, value, self._is_target)
+        self._hold(value if leaf is None else leaf)
+        self._is_leaf = leaf is not None
 
     def _is_part(self) -> bool:
         """Whether it only selects from another Var."""

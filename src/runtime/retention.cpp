@@ -1,4 +1,4 @@
-#include "runtime/release.h"
+#include "runtime/retention.h"
 
 #include <algorithm>
 
@@ -40,16 +40,17 @@ struct Measure {
   bool must_wait = false;    // for a placeholder, or a collective, which all ranks must run alike
 };
 
-// The array that was abandoned last is left out, as ops on it may still be coming.
+// The array that lost its Var last is left out, as ops on it may still be coming.
 std::vector<Measure> measure(std::span<Node* const> nodes) {
   uint64_t latest = 0;
-  for (const Node* node : nodes) latest = std::max(latest, node->abandoned_at);
+  for (const Node* node : nodes) latest = std::max(latest, node->retained_since);
   std::vector<Measure> measures(nodes.size());
   std::vector<bool> is_counted(nodes.size());
   for (const Node* node : nodes) {
     Measure& own = measures[node->slot];
     if (node->evaluated()) {
-      if (node->holders == 0 && node->abandoned_at < latest && node->value.buffer.use_count() == 1)
+      if (node->holders == 0 && node->retained_since < latest &&
+          node->value.buffer.use_count() == 1)
         own = {node->bytes(), 1, node->bytes()};
       own.has_history = !node->inputs.empty();
       continue;
@@ -135,7 +136,7 @@ std::vector<Expr> set_apart(std::span<const Expr> results) {
 
 }  // namespace
 
-void release_abandoned() {
+void release_retained() {
   if (last_node_id() < next_search_id) return;
   start_new_pile();
   const std::vector<Expr> results = results_to_evaluate(), apart = set_apart(results);
