@@ -66,6 +66,7 @@ target_precompile_headers(_core PRIVATE <pybind11/pybind11.h> <pybind11/numpy.h>
 install(TARGETS _core LIBRARY DESTINATION varjit)
 
 # With CMAKE_UNITY_BUILD, a folder is one unit: quicker from nothing, but slower after an edit.
+# So is all of ops, whose small families would each spend most of their time on the same headers.
 set_target_properties(core _core PROPERTIES UNITY_BUILD_MODE GROUP)
 if(CMAKE_UNITY_BUILD AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
   # It then sees that a SmallVector copies its unused bytes too.
@@ -74,6 +75,7 @@ endif()
 foreach(source IN LISTS sources bindings)
   cmake_path(GET source PARENT_PATH folder)
   file(RELATIVE_PATH folder "${PROJECT_SOURCE_DIR}" "${folder}")
+  string(REGEX REPLACE "^ops/.*" ops folder "${folder}")
   string(MAKE_C_IDENTIFIER "${folder}" group)
   set_source_files_properties("${source}" PROPERTIES UNITY_GROUP "${group}")
 endforeach()
