@@ -1,5 +1,4 @@
-// Users' own kernels and gradient rules. varjit/_custom/code.py and function.py give them their
-// faces.
+// Kernels that users write, and gradient rules in Python. varjit/_custom checks the arguments.
 #include <pybind11/stl.h>
 
 #include "bindings/bindings.h"
@@ -15,6 +14,39 @@ py::list with_rule(const std::string& name, py::handle arguments, py::handle sav
   return to_vars(with_gradient({name, PythonRule{rule}, keeps_numbers}, to_exprs(name, arguments),
                                to_exprs(name, saved), to_exprs(name, values),
                                to_exprs(name, read)));
+}
+
+// A composite that the package defines. Like one in C++, it lasts as long as the process.
+struct PythonComposite : Op {
+  std::string own_name;
+  py::function rule;
+};
+
+// Evaluation takes the value from among the inputs, so their number does not tell this.
+struct PythonCompositeAttributes {
+  int64_t arguments;
+
+  VJ_ATTRIBUTES(arguments)
+};
+
+Exprs python_composite_gradient(const Backward& b) {
+  Exprs given{b.seed, b.output};
+  const int64_t count = b.attributes<PythonCompositeAttributes>().arguments;
+  for (int64_t i = 0; i < count; ++i) given.push_back(b[i]);
+  return to_gradients(static_cast<const PythonComposite*>(b.output->op)->rule(*to_vars(given)));
+}
+
+// Gives the function f(compute, *arguments), which is `composite` of ops/support.h. The rule is
+// called as rule(seed, output, *arguments), and returns a gradient or None for the first arguments.
+py::cpp_function define_composite(py::handle scope, std::string name, py::function rule) {
+  auto* op = new PythonComposite{{}, std::move(name), std::move(rule)};
+  static_cast<Op&>(*op) = {op->own_name, Kind::Composite, python_composite_gradient};
+  const auto apply = [op](const py::function& compute, const py::args& arguments) {
+    return to_var(composite(*op, to_exprs(op->name, arguments),
+                            PythonCompositeAttributes{static_cast<int64_t>(arguments.size())},
+                            [&] { return to_expr(op->name, compute()); }));
+  };
+  return {apply, py::name(op->own_name.c_str()), py::scope(scope)};
 }
 
 py::tuple with_reads(const py::function& f) {
@@ -66,6 +98,9 @@ py::list run_code(std::string name, std::string origin, std::vector<std::string>
 
 void bind_custom_ops(py::module_& m) {
   m.def("_with_rule", with_rule);
+  m.def("_composite", [scope = py::handle(m)](std::string name, py::function rule) {
+    return define_composite(scope, std::move(name), std::move(rule));
+  });
   m.def("_with_reads", with_reads);
   m.def("_is_grad_enabled", [] { return grad_enabled; });
   m.def("_code", run_code);

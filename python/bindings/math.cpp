@@ -1,7 +1,6 @@
 // Reductions, scans, normalisations and products.
 #include "bindings/bindings.h"
 #include "bindings/leader.h"
-#include "ops/nn/layers.h"
 #include "ops/products/matmul.h"
 #include "ops/support.h"
 
@@ -190,18 +189,11 @@ void bind_products(py::module_& m, VarClass& var) {
 
 // For vj.nn, which checks the arguments.
 void bind_layers(py::module_& m) {
-  m.def("_attention", [](py::handle q, py::handle k, py::handle v, py::handle scale,
-                         py::handle bias, py::handle seen, py::handle kept) {
-    const OpName op = "attention";
-    const auto mask = [&](py::handle given) {
-      return given.is_none() ? Expr{} : to_expr(op, given);
-    };
-    return to_var(attention(to_expr(op, q), to_expr(op, k), to_expr(op, v),
-                            to_operand(op, scale, q), {mask(bias), mask(seen), mask(kept)}));
+  m.def("_unscaled_matmul", [](const Var& a, const Var& b, py::handle dtype) {
+    return to_var(matmul(a.expr(), b.expr(), to_dtype("matmul", dtype), SeedRange::Unscaled));
   });
-  m.def("_cross_entropy", [](py::handle logits, py::handle targets, py::handle counted) {
-    const OpName op = "cross_entropy";
-    return to_var(cross_entropy(to_expr(op, logits), to_expr(op, targets), to_expr(op, counted)));
+  m.def("_iota", [](int64_t count, py::handle device) {
+    return to_var(iota(count, to_device_name("iota", device)));
   });
   // `formula` must have the value's shape and, but for rounding and overflow, be equal to it. Only
   // what its gradient needs of it is computed.

@@ -2,10 +2,12 @@
 // any other leaf, and (type, keys, children, attributes) for a container. Only a dict's keys are
 // not None, and a key that is a string is its own structure.
 //
-// Under jit, an instance of a container's subclass is taken apart and put together by the methods
+// Under jit, an instance of a container's subclass is put together by the methods
 // of its base, since its own may take other arguments. Its attributes are then the structure of a
 // dict, or True if it is its own __dict__. They are None for any other container.
 #include "bindings/trees.h"
+
+#include "bindings/bindings.h"
 
 namespace vj {
 namespace {
@@ -18,6 +20,118 @@ py::handle native_base(py::handle type) {
   while (is_python_class(type))
     type = as_object(*reinterpret_cast<PyTypeObject*>(type.ptr())->tp_base);
   return type;
+}
+
+bool is_container(py::handle tree) { return is_sequence(tree) || PyDict_Check(tree.ptr()); }
+
+// What an object such as a sparse matrix is made of, as its type's `_make` takes it. Null for
+// anything else.
+py::object parts_of(py::handle object) {
+  const py::object parts = py::getattr(py::type::handle_of(object), "__varjit_parts__", py::none());
+  return parts.is_none() ? py::object() : parts(object);
+}
+
+py::object owned(PyObject* made) {
+  if (made == nullptr) throw py::error_already_set();
+  return py::reinterpret_steal<py::object>(made);
+}
+
+// What a container holds, as it was when it was opened. No method of a subclass is run.
+class Children {
+ public:
+  Children(py::handle container, int depth) {
+    if (depth > kMaxTreeDepth) {
+      fail(ErrorKind::Value, "containers nest more than {} deep, or hold themselves",
+           kMaxTreeDepth);
+    }
+    PyObject* raw = container.ptr();
+    if (PyTuple_Check(raw)) {
+      values_ = py::reinterpret_borrow<py::object>(container);
+    } else if (PyList_Check(raw)) {
+      values_ = owned(PyList_AsTuple(raw));
+    } else if (PyDict_CheckExact(raw)) {
+      keys_ = owned(PyDict_Keys(raw));
+      values_ = owned(PyDict_Values(raw));
+    } else {  // an OrderedDict keeps its own order
+      const py::handle base = native_base(py::type::handle_of(container));
+      keys_ = py::list(base.attr("keys")(container));
+      values_ = py::list(base.attr("values")(container));
+    }
+  }
+
+  bool is_dict() const { return bool{keys_}; }
+  std::span<PyObject* const> keys() const { return span_of(keys_); }
+  std::span<PyObject* const> values() const { return span_of(values_); }
+  size_t size() const { return values().size(); }
+
+  py::object key(size_t i) const {
+    return is_dict() ? py::reinterpret_borrow<py::object>(keys()[i]) : py::int_(i);
+  }
+
+ private:
+  static std::span<PyObject* const> span_of(py::handle items) {
+    return {PySequence_Fast_ITEMS(items.ptr()),
+            static_cast<size_t>(PySequence_Fast_GET_SIZE(items.ptr()))};
+  }
+
+  py::object keys_, values_;
+};
+
+// A list, a tuple, or an object that is made from its parts.
+py::object make_sequence(py::handle type, py::list items) {
+  if (type.is(as_object(PyList_Type))) return items;
+  if (type.is(as_object(PyTuple_Type))) return py::tuple(items);
+  return py::getattr(type, "_make", type)(items);
+}
+
+void find_vars(py::handle tree, int depth, SmallVector<Expr, 8>& found) {
+  if (const Var* var = as_var(tree)) return found.push_back(var->expr());
+  if (is_container(tree)) {
+    const Children children(tree, depth);
+    for (PyObject* child : children.values()) find_vars(child, depth + 1, found);
+  } else if (!tree.is_none() && PyNumber_Check(tree.ptr()) == 0 && !PyUnicode_Check(tree.ptr())) {
+    if (const py::object parts = parts_of(tree)) find_vars(parts, depth + 1, found);
+  }
+}
+
+// Whether `other` has an item for each of the children, and no more.
+bool has_form_of(const Children& children, py::handle other) {
+  if (children.is_dict() ? !PyDict_Check(other.ptr()) : !is_sequence(other)) return false;
+  const auto is_shared = [&](py::handle key) { return other.contains(key); };
+  return py::len(other) == children.size() &&
+         (!children.is_dict() || std::ranges::all_of(children.keys(), is_shared));
+}
+
+// Adds each leaf; or with a path (it, the leaf); or with `other` too (it, the leaf, other's part).
+void find_leaves(py::handle tree, py::handle path, py::handle other, int depth, py::list& found) {
+  if (is_container(tree)) {
+    const Children children(tree, depth);
+    if (!other || has_form_of(children, other)) {
+      for (size_t i = 0; i < children.size(); ++i) {
+        const py::object key = children.key(i);
+        find_leaves(
+            children.values()[i],
+            path ? owned(PyUnicode_FromFormat("%S[%R]", path.ptr(), key.ptr())) : py::object(),
+            other ? py::object(other[key]) : py::object(), depth + 1, found);
+      }
+      return;
+    }
+  }
+  if (!path) return found.append(tree);
+  if (!other) return found.append(py::make_tuple(path, tree));
+  found.append(py::make_tuple(path, tree, other));
+}
+
+py::object with_leaves(py::handle tree, const py::list& leaves, size_t& next, int depth) {
+  if (!is_container(tree)) return leaves[next++];
+  const Children children(tree, depth);
+  py::list items;
+  for (PyObject* child : children.values())
+    items.append(with_leaves(child, leaves, next, depth + 1));
+  if (!children.is_dict()) return make_sequence(py::type::handle_of(tree), std::move(items));
+  py::dict made;
+  for (size_t i = 0; i < children.size(); ++i) made[children.key(i)] = items[i];
+  return made;
 }
 
 bool is_subclassed(py::handle container) {
@@ -33,7 +147,8 @@ bool is_own_dict(py::handle container) {
 }
 
 // Those of its dict and its slots.
-py::dict attributes_of(py::handle container, py::handle base) {
+py::dict attributes_of(py::handle container) {
+  const py::handle base = native_base(py::type::handle_of(container));
   py::dict attributes;
   const py::object state = as_object(PyBaseObject_Type).attr("__getstate__")(container);
   for (const py::handle part : py::isinstance<py::tuple>(state) ? state : py::make_tuple(state)) {
@@ -57,8 +172,7 @@ struct Flattener {
         PyUnicode_CheckExact(raw) || PyType_Check(raw))
       return leaf(tree);
     if (whole && whole.contains(reinterpret_cast<uintptr_t>(raw))) return add_object(tree);
-    if (PyTuple_Check(raw) || PyList_Check(raw) || PyDict_Check(raw))
-      return open(tree, depth, tree);
+    if (is_container(tree)) return open(tree, depth, tree);
     if (const py::object parts = parts_of(tree)) return open(parts, depth, tree);
     const py::module_ numpy = py::module_::import("numpy");
     if (is_live_float(tree) || py::isinstance(tree, numpy.attr("floating")))
@@ -88,28 +202,18 @@ struct Flattener {
   }
 
   py::object open(py::handle container, int depth, py::handle owner) {
-    if (depth > kMaxTreeDepth)
-      fail(ErrorKind::Value, "jit: containers nest more than {} deep", kMaxTreeDepth);
-    const bool is_dict = PyDict_Check(container.ptr());
-    const bool by_base = use != TreeUse::Vars && container.is(owner) && is_subclassed(owner);
-    const py::handle base = by_base ? native_base(py::type::handle_of(owner)) : py::handle();
-    const py::tuple items(by_base ? base.attr("__iter__")(container)  // a dict's keys
-                                  : py::reinterpret_borrow<py::object>(container));
-    const py::tuple keys(is_dict ? items.size() : 0), children(items.size());
-    for (size_t i = 0; i < items.size(); ++i) {
-      py::object item = items[i];
-      if (is_dict) {
-        keys[i] = visit_key(item, depth + 1);
-        item = by_base ? base.attr("__getitem__")(container, item) : py::object(container[item]);
-      }
-      children[i] = visit(item, depth + 1);
+    const Children children(container, depth);
+    const py::tuple keys(children.is_dict() ? children.size() : 0), structures(children.size());
+    for (size_t i = 0; i < children.size(); ++i) {
+      if (children.is_dict()) keys[i] = visit_key(children.keys()[i], depth + 1);
+      structures[i] = visit(children.values()[i], depth + 1);
     }
     py::object attributes = py::none();
-    if (by_base)
-      attributes =
-          is_own_dict(owner) ? py::bool_(true) : visit(attributes_of(owner, base), depth + 1);
-    return py::make_tuple(py::type::handle_of(owner), is_dict ? py::object(keys) : py::none(),
-                          children, attributes);
+    if (use != TreeUse::Vars && container.is(owner) && is_subclassed(owner))
+      attributes = is_own_dict(owner) ? py::bool_(true) : visit(attributes_of(owner), depth + 1);
+    return py::make_tuple(py::type::handle_of(owner),
+                          children.is_dict() ? py::object(keys) : py::none(), structures,
+                          attributes);
   }
 };
 
@@ -132,10 +236,7 @@ struct Unflattener {
                     [&](const py::object& key, const py::object& value) { dict[key] = value; });
       return dict;
     }
-    py::list items = build_items(parts);
-    if (type.is(as_object(PyList_Type))) return items;
-    if (type.is(as_object(PyTuple_Type))) return py::tuple(items);
-    return py::getattr(type, "_make", type)(items);
+    return make_sequence(type, build_items(parts));
   }
 
   py::list build_items(const py::tuple& parts) {
@@ -186,9 +287,12 @@ bool is_python_class(py::handle type) {
   return PyType_Check(type.ptr()) && traverse(type) == kOfAnyClass;
 }
 
-py::object parts_of(py::handle object) {
-  const py::object parts = py::getattr(py::type::handle_of(object), "__varjit_parts__", py::none());
-  return parts.is_none() ? py::object() : parts(object);
+void add_vars_in(py::handle tree, SmallVector<Expr, 8>& found) { find_vars(tree, 1, found); }
+
+SmallVector<Expr, 8> vars_in(py::handle tree) {
+  SmallVector<Expr, 8> found;
+  add_vars_in(tree, found);
+  return found;
 }
 
 FlatTree flatten_tree(py::handle tree, TreeUse use, py::handle whole) {
@@ -200,6 +304,21 @@ FlatTree flatten_tree(py::handle tree, TreeUse use, py::handle whole) {
 py::object unflatten_tree(py::handle structure, const py::list& arrays, const py::list& floats,
                           const py::list& objects) {
   return Unflattener{arrays, floats, objects}.build(structure);
+}
+
+void bind_trees(py::module_& m) {
+  m.def("_find_leaves", [](py::handle tree, const py::args& path_and_other) {
+    const auto given = [&](size_t i) {
+      return i < path_and_other.size() ? py::object(path_and_other[i]) : py::object();
+    };
+    py::list found;
+    find_leaves(tree, given(0), given(1), 1, found);
+    return found;
+  });
+  m.def("_with_leaves", [](py::handle tree, const py::list& leaves) {
+    size_t next = 0;
+    return with_leaves(tree, leaves, next, 1);
+  });
 }
 
 }  // namespace vj

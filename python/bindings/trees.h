@@ -1,17 +1,17 @@
-// Nested lists, tuples and dicts, taken apart into their arrays, their floats and all the rest.
+// A tree is nested lists, tuples and dicts. This is the one place that opens and rebuilds them.
 #pragma once
 
 #include "bindings/convert.h"
 
 namespace vj {
 
-// What an object such as a sparse matrix is made of, as its type's `_make` takes it. Null for
-// anything else.
-py::object parts_of(py::handle object);
+// Adds the Vars of a tree, also those inside objects such as sparse matrices.
+void add_vars_in(py::handle tree, SmallVector<Expr, 8>& found);
 
 // Whether a class statement made it, so that it adds no state that C code keeps.
 bool is_python_class(py::handle type);
 
+// How a tree is taken apart into its arrays, its floats and the rest.
 enum class TreeUse : uint8_t {
   Vars,       // the arrays are Vars, and the structure holds every other leaf
   Results,    // leaves other than None, ints, strings and classes go to `objects`
@@ -28,5 +28,8 @@ FlatTree flatten_tree(py::handle tree, TreeUse use, py::handle whole = {});
 
 py::object unflatten_tree(py::handle structure, const py::list& arrays, const py::list& floats,
                           const py::list& objects);
+
+// For varjit/_tree.py.
+void bind_trees(py::module_& m);
 
 }  // namespace vj

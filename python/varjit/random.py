@@ -118,7 +118,7 @@ def uniform(
         else _core._operand("uniform", p, unit).astype(wide)
         for p in (low, high)
     )
-    # In halves, since the width may be twice the largest float.
+    # The bounds are halved, since the width may be twice the largest float.
     plain = isinstance(low, int | float) and isinstance(high, int | float)
     half_width = high * 0.5 - low * 0.5 if plain else end * 0.5 - start * 0.5
     x = ((unit * half_width + start * 0.5) * 2).astype(rounded)

@@ -6,7 +6,7 @@ import scipy.special
 import varjit as vj
 from tests.support import DTYPES, FLOATS, DeviceTest, eps, evaluate, wide
 
-# Between them: each walk of both templates, with and without whole packs.
+# These reach each strategy of the row and column templates, with whole and partial vectors.
 SHAPES = [(3, 2), (70, 24), (5, 1000), (3, 4099), (2, 300_000), (100_003, 3), (40_000, 64), (1, 7)]
 
 

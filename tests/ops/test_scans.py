@@ -12,7 +12,7 @@ SCANS = {
     "cummin": (np.minimum, np.inf),
     "logcumsumexp": (np.logaddexp, -np.inf),
 }
-COURSES = [{"reverse": r, "exclusive": e} for r in (False, True) for e in (False, True)]
+SCAN_OPTIONS = [{"reverse": r, "exclusive": e} for r in (False, True) for e in (False, True)]
 
 
 def expected(name, host, axis, reverse=False, exclusive=False):
@@ -35,8 +35,8 @@ class Scans(DeviceTest):
         ]
         for turn, (shape, axis) in enumerate(cases):
             host = self.normal(*shape) * 30
-            for name, course in zip(SCANS, np.roll(COURSES, turn), strict=True):
-                with self.subTest(name, shape=shape, **course):
+            for name, options in zip(SCANS, np.roll(SCAN_OPTIONS, turn), strict=True):
+                with self.subTest(name, shape=shape, **options):
                     x = (
                         np.sign(host)
                         * 2
@@ -49,8 +49,8 @@ class Scans(DeviceTest):
                     x = x.astype(np.float32)
                     slack = 2e-4 if name == "logcumsumexp" else 0
                     self.assert_close(
-                        getattr(vj, name)(x, axis, **course),
-                        expected(name, x, axis, **course),
+                        getattr(vj, name)(x, axis, **options),
+                        expected(name, x, axis, **options),
                         atol=slack,
                     )
 
@@ -77,7 +77,7 @@ class Scans(DeviceTest):
         for name in SCANS:
 
             def finite(x, scan=getattr(vj, name)):  # noqa: B008
-                ys = [scan(x, 1, **course) for course in COURSES]
+                ys = [scan(x, 1, **options) for options in SCAN_OPTIONS]
                 return [vj.where(y.isinf(), 0, y) * x for y in ys]
 
             with self.subTest(name):
@@ -85,7 +85,9 @@ class Scans(DeviceTest):
 
     def test_the_gradient_of_cumprod_at_zeros(self):
         x = np.float32([[2, 0, 3, 4], [0, 2, 0, 3], [0, 0, 0, 5]])
-        self.assertTrue(vj.gradcheck(lambda x: [x.cumprod(1), x.cumprod(1, **COURSES[3])], [x], 2))
+        self.assertTrue(
+            vj.gradcheck(lambda x: [x.cumprod(1), x.cumprod(1, **SCAN_OPTIONS[3])], [x], 2)
+        )
 
     def test_ties_share_the_gradient(self):
         x = vj.asarray([1.0, 0, 1, 2, 2])

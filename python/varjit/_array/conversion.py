@@ -50,7 +50,7 @@ def _to_host(data: object, kinds: set[type], dtype: DType | None) -> Host:
         return np.asarray(host, host.dtype.newbyteorder("="), order="C")
     try:
         with np.errstate(over="ignore"):
-            # From `data` again, so that a Python int out of range is refused.
+            # This converts `data` again, so that a Python int out of range is refused.
             return np.asarray(host if dtype.is_float else data, dtype.name, order="C")
     except (ValueError, OverflowError) as error:
         raise ValueError(f"asarray: {error}") from None

@@ -234,7 +234,7 @@ def interp(
     knots = _required(knots, _rises(knots), xp, "interp: xp must rise")
     after = knots.searchsorted(x, "right")
     low, high = (after - 1).maximum(0), after.minimum(knots.size - 1)
-    # From the nearer point, so that the farther one's value cannot swamp it.
+    # Interpolate from the nearer point, so that the farther one's value cannot swamp it.
     rounds_up = knots[high] - x < x - knots[low]
     near, far = _core.where(rounds_up, high, low), _core.where(rounds_up, low, high)
     factor = _core.where((knots[far] - knots[near]).isinf(), 0.5, 1)

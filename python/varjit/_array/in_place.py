@@ -42,7 +42,7 @@ def install() -> None:
     mark = vars(Var)["requires_grad"]
     guarded = {
         "__setitem__": in_place("setitem", SETITEM)(Var.__setitem__),
-        # It returns its Var, so a new array may well be a temporary.
+        # This method returns its Var, so calling it on a new temporary loses nothing.
         "assign": in_place("assign", ASSIGN, _core._is_part)(Var.assign),
         "fill": in_place("fill", ASSIGN)(Var.fill),
         "sort": in_place("sort", "Write x[key] = vj.sort(x[key])")(Var.sort),

@@ -1,4 +1,4 @@
-"""The meta-operators that only arrange other ops, and the face of associative_scan."""
+"""The meta-operators that only arrange other ops, and the Python side of associative_scan."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast

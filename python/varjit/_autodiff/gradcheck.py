@@ -14,11 +14,12 @@ from varjit._array.dtypes import is_inexact
 from varjit._autodiff.differences import Differences, Host, Precision, Slope, largest
 from varjit._autodiff.precision import widening
 from varjit._autodiff.projections import random_shares, suspects, uphill
-from varjit._autodiff.transforms import _map, vjp
+from varjit._autodiff.transforms import vjp
 from varjit._core import DType, Var
 from varjit._errors import GradcheckError
 from varjit._settings import mode
 from varjit._text import brief
+from varjit._tree import leaves, map_leaves, named_leaves, with_leaves
 from varjit.sparse import Matrix
 
 _PROBES = 2  # random weightings of the outputs
@@ -105,7 +106,7 @@ class _Arguments:
             raise TypeError("gradcheck: args must hold a float Var")
 
     def _take(self, place: int, arg: object) -> object:
-        def visit(leaf: object, path: str) -> object:
+        def visit(path: str, leaf: object) -> object:
             leaf = asarray(leaf) if isinstance(leaf, np.ndarray) else leaf
             if isinstance(leaf, Var | Matrix):
                 self._holders.add(place)
@@ -115,31 +116,29 @@ class _Arguments:
                     self.values.append(asarray(_widened(x), device=x.device))
             return leaf
 
-        taken = _map(visit, arg, str(place))
+        taken = with_leaves(arg, [visit(*named) for named in named_leaves(arg, str(place))])
         return taken if place in self._holders else arg
 
     def holding(self, values: Sequence[Var]) -> list[Any]:
         """The arguments with these values, in new Vars that f may update."""
         remaining = iter(values)
 
-        def visit(leaf: object, _: str) -> object:
+        def visit(leaf: object) -> object:
             if not isinstance(leaf, Var | Matrix):
                 return leaf
             own = leaf if isinstance(leaf, Var) else leaf.data
             x = asarray(next(remaining) if is_inexact(leaf.dtype) else own)
             return x if isinstance(leaf, Var) else leaf.with_data(x)
 
-        return [_map(visit, x, "") if i in self._holders else x for i, x in enumerate(self._args)]
+        return [map_leaves(visit, x) if i in self._holders else x for i, x in enumerate(self._args)]
 
 
 def _float_outputs(result: object) -> list[Var]:
-    outputs = []
-
-    def visit(leaf: object, _: str) -> None:
-        if isinstance(leaf, Var | Matrix) and is_inexact(leaf.dtype):
-            outputs.append(leaf if isinstance(leaf, Var) else leaf._pattern.masked(leaf.data))
-
-    _map(visit, result, "")
+    outputs = [
+        leaf if isinstance(leaf, Var) else leaf._pattern.masked(leaf.data)
+        for leaf in leaves(result)
+        if isinstance(leaf, Var | Matrix) and is_inexact(leaf.dtype)
+    ]
     if not outputs:
         raise TypeError(
             "gradcheck: f must return a float Var, or a tuple, list or dict that holds one; got "

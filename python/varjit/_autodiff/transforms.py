@@ -1,8 +1,8 @@
 """Gradients."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, Literal, TypeVar, cast, overload
+from typing import Any, Literal, overload
 
 from varjit import _core
 from varjit._array.conversion import asarray
@@ -11,90 +11,61 @@ from varjit._array.dtypes import is_inexact
 from varjit._core import Var
 from varjit._errors import GradError
 from varjit._settings import mode
+from varjit._tree import Tree, map_leaves, named_leaves, paired_leaves, with_leaves
 from varjit._types import ArrayLike, Ints, Number
 from varjit.sparse import Matrix
 
-Tree = TypeVar("Tree")  # a Var, or lists, tuples and dicts of them
 
-
-def _map(f: Callable[[Any, str], object], tree: Tree, path: str) -> Tree:
-    """Applies f(leaf, its path) to each leaf."""
-    if isinstance(tree, dict):
-        return cast(Tree, {key: _map(f, item, f"{path}[{key!r}]") for key, item in tree.items()})
-    if isinstance(tree, list | tuple):
-        items = [_map(f, item, f"{path}[{i}]") for i, item in enumerate(tree)]
-        return cast(Tree, getattr(tree, "_make", type(tree))(items))
-    return cast(Tree, f(tree, path))
+def _float_var(op: str, leaf: object, path: str) -> Var:
+    if not isinstance(leaf, Var):
+        raise TypeError(f"{op}: {path} must be a Var, got {type(leaf).__name__}")
+    if not is_inexact(leaf.dtype):
+        raise TypeError(f"{op}: {path} must have a float or complex dtype, got {leaf.dtype}")
+    return leaf
 
 
 def _float_vars(op: str, tree: object, name: str) -> list[Var]:
-    found = []
-
-    def visit(leaf: object, path: str) -> None:
-        if not isinstance(leaf, Var):
-            raise TypeError(f"{op}: {path} must be a Var, got {type(leaf).__name__}")
-        if not is_inexact(leaf.dtype):
-            raise TypeError(f"{op}: {path} must have a float or complex dtype, got {leaf.dtype}")
-        found.append(leaf)
-
-    _map(visit, tree, name)
-    return found
+    return [_float_var(op, leaf, path) for path, leaf in named_leaves(tree, name)]
 
 
-def _seeds(op: str, outputs: object, seed: object) -> Iterator[Var]:
-    """A seed for each Var of `outputs`, whose structure `seed` must have."""
-    if isinstance(outputs, Var):
-        if seed is None and outputs.size != 1:
-            raise ValueError(f"{op}: an output of shape {outputs.shape} needs a seed of that shape")
-        if seed is None and outputs.dtype.is_complex:
-            raise TypeError(f"{op}: a complex output needs a seed; or take its real part or abs")
-        if seed is None:
-            yield ones_like(outputs)
-            return
-        if not isinstance(seed, Var):
-            seed = asarray(seed, outputs.dtype, device=outputs.device)
-        if (seed.shape, seed.device) != (outputs.shape, outputs.device):
-            raise ValueError(
-                f"{op}: the seed has shape {seed.shape} on {seed.device}, but its output has "
-                f"{outputs.shape} on {outputs.device}"
-            )
-        yield seed
-    elif isinstance(outputs, dict) and isinstance(seed, dict) and outputs.keys() == seed.keys():
-        for key, output in outputs.items():
-            yield from _seeds(op, output, seed[key])
-    elif (
-        isinstance(outputs, list | tuple)
-        and isinstance(seed, list | tuple)
-        and len(outputs) == len(seed)
-    ):
-        for output, part in zip(outputs, seed, strict=True):
-            yield from _seeds(op, output, part)
-    else:
+def _seed(op: str, output: object, seed: object) -> Var:
+    if not isinstance(output, Var):
         raise ValueError(f"{op}: the seed needs an item for each of the outputs")
+    if seed is None and output.size != 1:
+        raise ValueError(f"{op}: an output of shape {output.shape} needs a seed of that shape")
+    if seed is None and output.dtype.is_complex:
+        raise TypeError(f"{op}: a complex output needs a seed; or take its real part or abs")
+    if seed is None:
+        return ones_like(output)
+    if not isinstance(seed, Var):
+        seed = asarray(seed, output.dtype, device=output.device)
+    if (seed.shape, seed.device) != (output.shape, output.device):
+        raise ValueError(
+            f"{op}: the seed has shape {seed.shape} on {seed.device}, but its output has "
+            f"{output.shape} on {output.device}"
+        )
+    return seed
 
 
 def _pull(
     op: str, outputs: object, targets: Tree, seed: object, allow_unused: bool, name: str = "targets"
 ) -> Tree:
-    found = iter(
-        _core._grad(
-            _float_vars(op, outputs, "the output"),
-            list(_seeds(op, outputs, seed)),
-            _float_vars(op, targets, name),
-        )
+    found = _core._grad(
+        _float_vars(op, outputs, "the output"),
+        [_seed(op, output, part) for _, output, part in paired_leaves(outputs, seed, "")],
+        wanted := _float_vars(op, targets, name),
     )
-
-    def place(target: Var, path: str) -> Var:
-        gradient = next(found)
+    for k, gradient in enumerate(found):
         if gradient is None and not allow_unused:
+            path, target = named_leaves(targets, name)[k]
             raise GradError(
                 f"{op}: no gradient reaches {path} (shape {target.shape}). The loss does not use "
                 "it, or does so only through detach, no_grad or integers, or it was updated in "
                 "place since. Pass allow_unused=True to get zeros"
             )
-        return zeros_like(target) if gradient is None else gradient
-
-    return _map(place, targets, name)
+        if gradient is None:
+            found[k] = zeros_like(wanted[k])
+    return with_leaves(targets, found)
 
 
 def grad(
@@ -116,8 +87,7 @@ def no_grad() -> AbstractContextManager[None]:
 
 def _watched(op: str, tree: Tree, name: str) -> Tree:
     """New marked Vars of the same values."""
-    _float_vars(op, tree, name)
-    return _map(lambda x, _: asarray(x, requires_grad=True), tree, name)
+    return with_leaves(tree, [asarray(x, requires_grad=True) for x in _float_vars(op, tree, name)])
 
 
 class _Watch:
@@ -135,7 +105,7 @@ class _Watch:
 
 def _handles(tree: Tree) -> Tree:
     """New Vars of the same values, so that in-place syntax on them leaves `tree` alone."""
-    return _map(lambda x, _: asarray(x) if isinstance(x, Var) else x, tree, "")
+    return map_leaves(lambda x: asarray(x) if isinstance(x, Var) else x, tree)
 
 
 def vjp(f: Callable[..., Tree], *args: Any) -> tuple[Tree, Callable[..., tuple[Any, ...]]]:
@@ -153,7 +123,13 @@ def vjp(f: Callable[..., Tree], *args: Any) -> tuple[Tree, Callable[..., tuple[A
 
 
 def _tangent(x: object, tangent: object, path: str) -> Var:
-    (x,) = _float_vars("jvp", x, f"args{path}")
+    if isinstance(x, dict):
+        got = list(tangent) if isinstance(tangent, dict) else type(tangent).__name__
+        raise ValueError(f"jvp: tangents{path} needs the keys {list(x)}, got {got}")
+    if isinstance(x, list | tuple):
+        given = len(tangent) if isinstance(tangent, list | tuple) else type(tangent).__name__
+        raise ValueError(f"jvp: tangents{path} needs {len(x)} item(s), got {given}")
+    x = _float_var("jvp", x, f"args{path}")
     if not isinstance(tangent, Var):
         try:
             tangent = asarray(tangent, x.dtype, device=x.device)
@@ -169,29 +145,6 @@ def _tangent(x: object, tangent: object, path: str) -> Var:
     if tangent.dtype.is_complex and not x.dtype.is_complex:
         raise TypeError(f"jvp: tangents{path} is {tangent.dtype}, but args{path} is {x.dtype}")
     return tangent
-
-
-def _tangents(args: object, tangents: object, path: str = "") -> dict[str, Var]:
-    """By path, the tangent of each Var of `args` that has one."""
-    if tangents is None:
-        return {}
-    keys: Iterable[Any]
-    if isinstance(args, dict):
-        if not isinstance(tangents, dict) or tangents.keys() != args.keys():
-            got = list(tangents) if isinstance(tangents, dict) else type(tangents).__name__
-            raise ValueError(f"jvp: tangents{path} needs the keys {list(args)}, got {got}")
-        keys = args
-    elif isinstance(args, list | tuple):
-        if not isinstance(tangents, list | tuple) or len(tangents) != len(args):
-            given = len(tangents) if isinstance(tangents, list | tuple) else type(tangents).__name__
-            raise ValueError(f"jvp: tangents{path} needs {len(args)} item(s), got {given}")
-        keys = range(len(args))
-    else:
-        return {path: _tangent(args, tangents, path)}
-    found: dict[str, Var] = {}
-    for key in keys:
-        found |= _tangents(args[key], tangents[key], f"{path}[{key!r}]")
-    return found
 
 
 def _push(inputs: list[Var], tangents: list[Var], outputs: list[Var]) -> list[Var]:
@@ -228,32 +181,23 @@ def jvp(f: Callable[..., Tree], args: Sequence[Any] | Var, tangents: Any) -> tup
         args, tangents = (args,), (tangents,)
     if not isinstance(args, list | tuple):
         raise TypeError(f"jvp: args must be a list, a tuple or a Var, got {type(args).__name__}")
-    moves = _tangents(args, tangents)
-    inputs: dict[str, Var] = {}
-    outputs: dict[str, Var] = {}
-
-    def watch(leaf: object, path: str) -> object:
-        if path not in moves:
-            return leaf
-        return inputs.setdefault(path, asarray(leaf, requires_grad=True))
-
-    def collect(leaf: object, path: str) -> None:
-        if (values := _values(leaf, path)) is not None:
-            outputs[path] = values
-
-    watched = _map(watch, args, "")
+    pairs = paired_leaves(args, tangents, "")
+    moves = {path: _tangent(x, t, path) for path, x, t in pairs if t is not None}
+    inputs = {path: asarray(x, requires_grad=True) for path, x, _ in pairs if path in moves}
+    watched = with_leaves(args, [inputs.get(path, x) for path, x in named_leaves(args, "")])
     with mode(_core._swap_grad_enabled, True):
         result = f(*_handles(watched))
-    _map(collect, result, "")
-    found = _push([inputs[path] for path in moves], [*moves.values()], [*outputs.values()])
+    results = named_leaves(result, "")
+    outputs = {path: y for path, leaf in results if (y := _values(leaf, path)) is not None}
+    found = _push([*inputs.values()], [*moves.values()], [*outputs.values()])
     pushed = dict(zip(outputs, found, strict=True))
 
-    def place(leaf: object, path: str) -> object:
+    def place(path: str, leaf: object) -> object:
         if path in pushed and isinstance(leaf, Matrix):
             return leaf.with_data(pushed[path])
         return pushed.get(path)
 
-    return result, _map(place, result, "")
+    return result, with_leaves(result, [place(path, leaf) for path, leaf in results])
 
 
 def _loss(result: object, has_aux: bool) -> Var:

@@ -56,7 +56,7 @@ def _run(options: argparse.Namespace) -> None:
         if path and path.exists() and path.samefile(script):
             raise ValueError(f"run: a report would replace the script {script!r}")
     if options.profile or options.trace or options.html:
-        # At exit, which is after the script's threads and its own handlers.
+        # This runs at exit, after the script's threads and its own handlers have finished.
         atexit.register(_report, profile().__enter__(), options, os.getpid())
     _execute(script, arguments)
 

@@ -14,17 +14,11 @@ from varjit._array.floats import LiveFloat, frozen
 from varjit._autodiff.precision import note_narrow
 from varjit._core import Var
 from varjit._custom.kept import Kept, keep
+from varjit._tree import leaves, paired_leaves
 
-# From the seeds, the arguments and the saved Vars, to a gradient or None for each argument.
+# A rule takes the seeds, the arguments and the saved Vars. It gives a gradient or None for each
+# argument.
 Rule = Callable[[list[Any], list[Var], list[Var]], Sequence[object]]
-
-
-def _leaves(tree: object) -> Iterator[Any]:
-    if not isinstance(tree, list | tuple | dict):
-        yield tree
-        return
-    for item in tree.values() if isinstance(tree, dict) else tree:
-        yield from _leaves(item)
 
 
 def keeps_numbers(attributes: object, known: object) -> bool:
@@ -36,8 +30,8 @@ def keeps_numbers(attributes: object, known: object) -> bool:
             return x.dtype.kind in "biu"
         return not isinstance(x, float | complex) and not hasattr(x, "__dict__")
 
-    ids = set(map(id, _leaves(known)))
-    return not all(id(x) in ids or is_exact(x) for x in _leaves(attributes))
+    ids = set(map(id, leaves(known)))
+    return not all(id(x) in ids or is_exact(x) for x in leaves(attributes))
 
 
 def keep_for_rule(value: object) -> Kept:
@@ -117,27 +111,24 @@ class _Hollow(NamedTuple):
         return _core._unflatten(self.structure, own, self.floats)
 
 
-def _paired(name: str, argument: Any, gradient: Any) -> Iterator[object]:
-    """The part of `gradient` for each Var of `argument`."""
-    arrays = _core._flatten(argument)[1]
-    floats = [x for x in arrays if is_inexact(x.dtype)]
-    if gradient is None or not floats or isinstance(argument, Var):
-        yield from [gradient] * len(arrays)
-    elif isinstance(argument, dict) and isinstance(gradient, dict):
-        for key, item in argument.items():
-            yield from _paired(name, item, gradient.get(key))
-    elif isinstance(argument, list | tuple) and isinstance(gradient, list | tuple):
-        if len(argument) != len(gradient):
+def _paired(name: str, arguments: object, gradients: object) -> Iterator[object]:
+    """The part of `gradients` for each Var of `arguments`."""
+    for _, argument, gradient in paired_leaves(arguments, gradients, ""):
+        arrays = _core._flatten(argument)[1]
+        floats = [x for x in arrays if is_inexact(x.dtype)]
+        if gradient is None or not floats or isinstance(argument, Var):
+            yield from [gradient] * len(arrays)
+        elif isinstance(argument, dict) and isinstance(gradient, dict):  # with other keys
+            yield from _paired(name, argument, {key: gradient.get(key) for key in argument})
+        elif isinstance(argument, list | tuple) and isinstance(gradient, list | tuple):
             raise ValueError(f"{name}: needs {len(argument)} gradient(s), got {len(gradient)}")
-        for item, part in zip(argument, gradient, strict=True):
-            yield from _paired(name, item, part)
-    elif len(floats) == 1:  # such as a sparse matrix's values
-        yield from (gradient if x is floats[0] else None for x in arrays)
-    else:
-        raise TypeError(
-            f"{name}: a {type(argument).__name__} of Vars needs gradients in the same form, "
-            f"got {type(gradient).__name__}"
-        )
+        elif len(floats) == 1:  # such as a sparse matrix's values
+            yield from (gradient if x is floats[0] else None for x in arrays)
+        else:
+            raise TypeError(
+                f"{name}: a {type(argument).__name__} of Vars needs gradients in the same form, "
+                f"got {type(gradient).__name__}"
+            )
 
 
 class _Apply:
@@ -172,7 +163,7 @@ class Function:
             raise TypeError(f"{name}: pass Vars by position, since backward answers by position")
         found: list[Var] = []
         forms = [_Hollow.of(argument, found, freeze=False) for argument in args]
-        # Two new Vars of each, so that in-place syntax in forward leaves the first alone.
+        # Each argument gets two new Vars, so that in-place syntax in forward changes only one.
         arguments = [asarray(x) for x in found]
         given = [asarray(x) for x in arguments]
         state, handles = copy.copy(self), iter(given)

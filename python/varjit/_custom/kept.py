@@ -23,6 +23,7 @@ import numpy as np
 
 from varjit._core import Var
 from varjit._custom.rule_writes import writes_to
+from varjit._tree import with_parts
 
 T = TypeVar("T")
 Parts = dict[Any, Any]
@@ -181,7 +182,7 @@ class _Whole(Kept):
         raise NotImplementedError
 
     def _made_of(self, parts: Parts) -> Any:
-        raise NotImplementedError
+        return with_parts(self.value, parts)
 
     def _put(self, key: Any, x: Any, is_new: bool) -> None:
         self.value[key] = x
@@ -190,14 +191,6 @@ class _Whole(Kept):
 class _Sequence(_Whole):
     def _parts(self, value: Any) -> Parts:
         return dict(enumerate(value))
-
-    def _made_of(self, parts: Parts) -> Any:
-        if isinstance(self.value, tuple):
-            return getattr(self.value, "_make", type(self.value))(parts.values())
-        made = copy.copy(self.value)
-        made.clear()
-        made.extend(parts.values())
-        return made
 
     def _put(self, key: int, x: Any, is_new: bool) -> None:
         if not is_new and key < len(self.value):
@@ -210,12 +203,6 @@ class _Dict(_Whole):
     def _parts(self, value: Any) -> Parts:
         return dict(value)
 
-    def _made_of(self, parts: Parts) -> Any:
-        made = copy.copy(self.value)
-        made.clear()
-        made.update(parts)
-        return made
-
 
 class _Object(_Whole):
     is_container = False
@@ -224,12 +211,6 @@ class _Object(_Whole):
         state: Any = object.__getstate__(value)
         attributes, slots = state if isinstance(state, tuple) else (state, {})
         return {**(attributes or {}), **slots}
-
-    def _made_of(self, parts: Parts) -> Any:
-        made = copy.copy(self.value)
-        for name, x in parts.items():
-            object.__setattr__(made, name, x)
-        return made
 
     def _put(self, key: str, x: Any, is_new: bool) -> None:
         object.__setattr__(self.value, key, x)

@@ -1,6 +1,6 @@
 """Draws a graph whose nodes are rows of a list, as `git log --graph` does.
 
-A value runs down a lane from the row that makes it to the last row that uses it. So a graph of any
+A value runs down a track from the row that makes it to the last row that uses it. So a graph of any
 shape takes a height in proportion to its size, and leaves the rows' text to the browser.
 """
 
@@ -12,7 +12,7 @@ from varjit._debug.page import Markup, tag
 
 ROW_HEIGHT = 22
 _MARGIN = 14
-_WIDEST_LANE = 14
+_WIDEST_TRACK = 14
 _MOST_WIDTH = 220
 
 
@@ -24,23 +24,23 @@ class Dot:
     is_stored: bool
 
 
-def _lanes(dots: Sequence[Dot]) -> list[int]:
+def _tracks(dots: Sequence[Dot]) -> list[int]:
     last_use = {source: n for n, dot in enumerate(dots) for source in dot.sources}
-    lanes: list[int] = []
+    tracks: list[int] = []
     free = list(range(len(dots)))
     for n, dot in enumerate(dots):
         for source in dot.sources:
             if last_use[source] == n:
-                heapq.heappush(free, lanes[source])
-        lanes.append(heapq.heappop(free) if n in last_use else free[0])
-    return lanes
+                heapq.heappush(free, tracks[source])
+        tracks.append(heapq.heappop(free) if n in last_use else free[0])
+    return tracks
 
 
 def draw(dots: Sequence[Dot], rows: int) -> tuple[Markup, int]:
     """An SVG element to lay over the rows, and its width."""
-    lanes = _lanes(dots)
-    pitch = min(_WIDEST_LANE, _MOST_WIDTH / (1 + max(lanes, default=0)))
-    xs = [round(_MARGIN + lane * pitch, 1) for lane in lanes]
+    tracks = _tracks(dots)
+    pitch = min(_WIDEST_TRACK, _MOST_WIDTH / (1 + max(tracks, default=0)))
+    xs = [round(_MARGIN + track * pitch, 1) for track in tracks]
     ys = [dot.row * ROW_HEIGHT + ROW_HEIGHT // 2 for dot in dots]
     paths: dict[str, list[str]] = {"memory": [], "fused": []}
     for dot, x, y in zip(dots, xs, ys, strict=True):

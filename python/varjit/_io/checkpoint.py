@@ -4,7 +4,7 @@ import json
 import math
 import os
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -57,28 +57,16 @@ def _encode(value: object, place: tuple[object, ...], arrays: dict[str, Any]) ->
     return ["dict", *([key, _encode(item, (*place, key), arrays)] for key, item in value.items())]
 
 
-def _decode(tree: Any, arrays: Mapping[str, Any]) -> Any:
+def _decode(tree: Any, array: Callable[[str, str, str], object]) -> Any:
+    """What `_encode` was given, with array(kind, name, dtype) for each array."""
     match tree:
         case ["dict", *items]:
-            return {key: _decode(item, arrays) for key, item in items}
+            return {key: _decode(item, array) for key, item in items}
         case ["list" | "tuple" as kind, *items]:
-            return (list if kind == "list" else tuple)(_decode(item, arrays) for item in items)
-        case [_, name, _]:
-            return arrays[name]
-    return tree
-
-
-def _leaves(tree: Any) -> Iterator[tuple[str, tuple[str, str]]]:
-    """The name of each array, with its kind and dtype."""
-    match tree:
-        case ["dict", *items]:
-            for _, item in items:
-                yield from _leaves(item)
-        case ["list" | "tuple", *items]:
-            for item in items:
-                yield from _leaves(item)
+            return (list if kind == "list" else tuple)(_decode(item, array) for item in items)
         case [kind, name, dtype]:
-            yield name, (kind, dtype)
+            return array(kind, name, dtype)
+    return tree
 
 
 def _stored(value: Var | Host | np.generic) -> Host:
@@ -111,7 +99,7 @@ def _write(path: Path, arrays: dict[str, Host], entry: str) -> None:
     from safetensors import SafetensorError
     from safetensors.numpy import save_file
 
-    # A folder, since the library makes a temporary file of its own.
+    # The draft is in a folder, since the library makes a temporary file of its own.
     with tempfile.TemporaryDirectory(prefix=".varjit-save-", dir=path.parent) as folder:
         draft = Path(folder, "draft")
         draft.touch()
@@ -182,7 +170,8 @@ def _read(file: BinaryIO, device: DeviceLike | None) -> dict[Any, Any]:
     from safetensors import SafetensorError, safe_open
 
     # The library checks the header, and that the arrays follow it with no gaps. It cannot give fp8
-    # to NumPy, so they are read here. By descriptor, as a `save` may replace the file meanwhile.
+    # to NumPy, so they are read here. It opens the file by its descriptor, as a `save` may
+    # replace the file meanwhile.
     try:
         with safe_open(f"/proc/self/fd/{file.fileno()}", "numpy") as header:
             metadata = header.metadata() or {}
@@ -191,7 +180,9 @@ def _read(file: BinaryIO, device: DeviceLike | None) -> dict[Any, Any]:
     except SafetensorError as error:
         raise ValueError(_diagnosis(file, error)) from None
     contents = _contents(metadata)
-    leaves = dict(_leaves(contents["tree"])) if contents else {}
+    leaves: dict[str, tuple[str, str]] = {}
+    if contents:
+        _decode(contents["tree"], lambda kind, name, dtype: leaves.setdefault(name, (kind, dtype)))
     if contents and (odd := leaves.keys() ^ layout.keys()):
         raise ValueError(f"is damaged: its header and its metadata differ over {brief(min(odd))}")
 
@@ -211,7 +202,9 @@ def _read(file: BinaryIO, device: DeviceLike | None) -> dict[Any, Any]:
             arrays[name] = _core._from_host(host, device)
         else:
             arrays[name] = host[()] if kind == "scalar" else host
-    return dict(_decode(contents["tree"], arrays) if contents else sorted(arrays.items()))
+    if not contents:
+        return dict(sorted(arrays.items()))
+    return dict(_decode(contents["tree"], lambda _kind, name, _dtype: arrays[name]))
 
 
 def _load_file(path: Path, device: DeviceLike) -> dict[Any, Any]:

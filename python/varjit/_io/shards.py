@@ -44,7 +44,7 @@ def _weight_map(index: Path) -> dict[str, str]:
     if not isinstance(homes, dict) or not homes:
         raise _refusal(index, "has no weight_map")
     for shard in homes.values():
-        # By the name alone, since the hub's cache links each file to a place outside the folder.
+        # Only the name is checked, since the hub's cache links each file to outside the folder.
         if not isinstance(shard, str) or Path(shard).is_absolute() or ".." in Path(shard).parts:
             raise _refusal(index, f"names {brief(shard)}, which is no file inside its folder")
     return homes

@@ -23,7 +23,7 @@ from varjit._jit import bytecode, natives
 from varjit._jit.guards import FUNCTION_FIELDS, MISSING, GuardWriter, look_up
 from varjit._jit.natives import Kind
 
-# Is shown an instruction's result, and returns it or what is to take its place.
+# A function that is given an instruction's result, and returns it or a replacement.
 Awaits = Callable[[Any], Any] | None
 Operands = tuple[object, ...] | None  # for an instruction to use in the place of its own
 
@@ -58,7 +58,7 @@ class Accesses:
         self.float_registers: list[int] = []  # for the tape's inputs
         self._live: dict[tuple[object, ...], LiveFloat] = {}
         self._entered: set[int] = set()
-        # By id. A WeakSet would run Python, in the traced code, whenever one of them goes.
+        # The keys are ids. A WeakSet would run Python, in the traced code, whenever one is freed.
         self._made_functions: dict[int, weakref.ref[FunctionType]] = {}
 
     sites_of = staticmethod(bytecode.sites_of)

@@ -13,8 +13,8 @@ _MAX_RECORDINGS = 16  # of one signature, for other branches or state
 _SHARED_RECORDINGS = 4  # the latest, which calls with other objects as arguments try too
 _EAGER_SIGNATURES = 64  # in a row; later ones are recorded only if they come again
 
-# Recording costs several plain calls. So each run of the Python is a debt that replays pay off, and
-# in debt the attempts to record grow rarer.
+# Recording costs several plain calls. Each run of the Python adds to a debt, which replays
+# reduce. While there is a debt, the attempts to record grow rarer.
 _RUN_COST, _FREE_DEBT, _WARNED_DEBT, _MAX_PAUSE = 4, 20, 32, 4096
 
 

@@ -37,7 +37,8 @@ MISSING: Any = object()
 _Place = tuple[Read, int, object]  # how a value is read, from which register, and by what key
 
 _MAX_GUARDS = 1_000_000
-# Of what has escaped. The function may use little of it, so a plain call could be far quicker.
+# Limits on the data that C code was given, which the guards compare at each call. The function may
+# use little of it, so a plain call could be far quicker.
 _MAX_CONTAINERS, _MAX_BYTES = 10_000, 32 << 20
 _BINARY = "add sub mul matmul truediv floordiv mod divmod pow lshift rshift and or xor".split()
 # What the interpreter, NumPy and varjit's core look up in a class, with no instruction to show it.
@@ -83,7 +84,7 @@ def _thread_dict(local: threading.local) -> object:
 
 
 def _numpy_settings() -> tuple[str, ...]:
-    return *np.geterr().values(), *map(str, np.get_printoptions().values())
+    return tuple(map(str, (*np.geterr().values(), *np.get_printoptions().values())))
 
 
 class GuardWriter:

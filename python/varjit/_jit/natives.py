@@ -82,7 +82,7 @@ READ_AGAIN = _words("_thread.get_ident posix.getpid")  # which a guard calls too
 _SEEDED = _words("default_rng RandomState Generator SeedSequence PCG64 Philox MT19937 SFC64")
 _NUMPY_WITH_STATE = re.compile(r"npyio|format|datasource|memmap|random|matlib|testing")
 
-# Whose instances hold nothing that changes.
+# Types whose instances hold nothing that changes.
 _PLAIN = (
     *(type(None), type(...), type(NotImplemented), bool, int, float, complex, str, bytes, range),
     *(_core.DType, _core.Device, re.Pattern),
@@ -111,7 +111,7 @@ _CONSTANTS = (
     type(vars(_core.Var)["numpy"]),  # which makes a method of a C function
     *_PLAIN,  # for their subclasses, such as enums
 )
-# What C code calls or looks at in these. It is there for good, but for a partial's keywords.
+# The fields that C code calls or reads in these types. Only a partial's keywords can change.
 FIELDS: dict[type, tuple[str, ...]] = {
     types.MethodType: ("__func__", "__self__"),
     functools.partial: ("func", "args", "keywords"),

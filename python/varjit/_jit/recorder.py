@@ -1,4 +1,4 @@
-"""Calls a function once, over stand-ins for its Vars and with the tracer on."""
+"""Calls a function once, over placeholders for its Vars and with the tracer on."""
 
 import gc
 from collections.abc import Callable, Container

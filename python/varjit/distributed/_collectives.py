@@ -21,7 +21,7 @@ def all_reduce(x: ArrayLike, op: Literal["sum", "mean", "max", "min"] = "sum") -
     call = f"all_reduce({op})"
     if op in ("sum", "mean"):
         return _core._sum_across(call, [x], op == "mean")[0]
-    # The extremes of MPI and NCCL may lose a NaN.
+    # The maximum and minimum of MPI and NCCL may lose a NaN.
     return (_core.max if op == "max" else _core.min)(_core._gather_across(call, x), 0)
 
 

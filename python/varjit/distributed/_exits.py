@@ -17,7 +17,7 @@ class _Exit(SystemExit):
 
     def __getattribute__(self, name: str) -> Any:
         value = super().__getattribute__(name)
-        # Only the interpreter, on its way out, asks from no frame.
+        # Only the exiting interpreter asks with no Python frame above this one.
         if name == "code" and value is not None and sys._getframe().f_back is None:
             _Exit.status = value % 256 if isinstance(value, int) else 1
         return value

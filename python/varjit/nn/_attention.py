@@ -8,6 +8,7 @@ from varjit._array.creation import arange
 from varjit._array.dtypes import finfo, result_type
 from varjit._array.manipulation import flip
 from varjit._core import Var
+from varjit.nn._attend import attend
 from varjit.nn._layers import Linear, dropout_mask
 from varjit.nn._module import Module
 from varjit.nn._support import floats, positive, widened
@@ -64,9 +65,9 @@ def attention(
         seen = earlier if seen is None else earlier & seen
     scale = features**-0.5 if scale is None else scale
     if dropout_p == 0:
-        return _core._attention(q, k, v, scale, bias, seen, None)
+        return attend(q, k, v, scale, bias, seen, None)
     kept, growth = dropout_mask(scores, dropout_p, q.device)
-    return _core._attention(q, k, v, scale, bias, seen, kept) * growth
+    return attend(q, k, v, scale, bias, seen, kept) * growth
 
 
 def _checked_mask(mask: Var, q: Var, scores: tuple[int, ...]) -> Var:

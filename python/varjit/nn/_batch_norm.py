@@ -64,7 +64,8 @@ def _spread(values: Var, x: Var) -> Var:
 def _batch_statistics(x: Var, eps: float) -> tuple[Var, Var, Var, Var]:
     """Two factors of the normalised x, the second for each channel; the mean; and the variance."""
     others, limits = (0, *range(2, x.ndim)), finfo(x.dtype)
-    # From one of the values, a large mean loses nothing to rounding. In halves, nothing overflows.
+    # Measuring from one of the values keeps a large mean from being rounded away. Halving them
+    # keeps their differences from overflowing.
     origin = x.detach()[(0, slice(None)) + (0,) * (x.ndim - 2)] * 0.5
     halves = x * 0.5 - _spread(origin, x)
     count = x.size // max(x.shape[1], 1)

@@ -34,7 +34,7 @@ class _Value(NamedTuple):
         x = self.var()
         if x is None or not any(p.requires_grad for p in self.sources):
             return None
-        if _core._is_recording():  # in which a Var shows only a stand-in for its node
+        if _core._is_recording():  # in which a Var shows only a placeholder for its node
             return x if _core._is_held_untracked(self.node_id) else None
         return x if _core._node_id(x) == self.node_id and not _core._is_tracked(x) else None
 

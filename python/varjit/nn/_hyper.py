@@ -22,7 +22,7 @@ def _over_rms(y: Var, x: Var) -> Var:
     plain = _core.square(fixed).mean(-1, keepdims=True)
     shrunk = _core.square(fixed * shrink).mean(-1, keepdims=True)
     scale = _core.where(_core.isinf(plain), _core.rsqrt(shrunk) * shrink, _core.rsqrt(plain + _EPS))
-    # This is 1. The gradient goes through it, so that nothing in that grows with `x` either.
+    # This is 1. The gradient goes through it, so that no term of the gradient grows with `x`.
     unit = _core.square(x * scale).mean(-1, keepdims=True) + scale * scale * _EPS
     one = ones_like(unit)
     factor = _core.rsqrt(_core._with_gradient_of(one, unit))

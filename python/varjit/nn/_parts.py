@@ -1,6 +1,5 @@
 """The containers that a Module looks into, and how each is made again with other contents."""
 
-import copy
 import dataclasses
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -18,6 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from varjit._core import Var
+from varjit._tree import with_parts
 from varjit.sparse import Matrix
 
 _ATOMS = frozenset({bool, int, float, complex, str, bytes, type(None), np.ndarray})
@@ -131,9 +131,10 @@ def leaves(part: Part, above: tuple[int, ...] = (), with_private: bool = False) 
 
 
 def _with_contents(item: Any, changes: dict[Any, Any]) -> object:
-    if isinstance(item, tuple | set | frozenset):
-        values = (changes.get(i, value) for i, value in enumerate(item))
-        return getattr(item, "_make", type(item))(values)
+    if isinstance(item, dict):
+        return with_parts(item, {**item, **changes})
+    if isinstance(item, list | tuple | deque | set | frozenset):
+        return with_parts(item, dict(enumerate(item)) | changes)
     if isinstance(item, MappingProxyType):
         return MappingProxyType({**item, **changes})
     if isinstance(item, partial):
@@ -143,13 +144,7 @@ def _with_contents(item: Any, changes: dict[Any, Any]) -> object:
         matrix = item.to_device(changes["data"].device).with_data(changes["data"])
         matrix.data.requires_grad = True
         return matrix
-    other = copy.copy(item)
-    for key, value in changes.items():
-        if isinstance(item, dict | list | deque):
-            other[key] = value
-        else:
-            object.__setattr__(other, key, value)
-    return other
+    return with_parts(item, changes)
 
 
 class Conversion:

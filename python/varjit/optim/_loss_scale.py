@@ -32,7 +32,7 @@ class LossScale:
     def factor(self, loss: Var) -> Var:
         """The power of two to multiply `loss` by."""
         size = abs(loss.astype(_core.float32).sum())
-        # Near a minimum, a gradient goes as the root of the loss.
+        # Near a minimum, a gradient is proportional to the square root of the loss.
         typical = _core.maximum(size, _core.sqrt(size))
         typical = _core.where(_core.isfinite(size) & (size > 0), typical, 1)
         first = _core.maximum(_FIRST_GRADIENT / typical, _core.minimum(_HIGH / typical, 1))

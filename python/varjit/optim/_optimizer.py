@@ -21,7 +21,7 @@ from varjit.optim._settings import Group, Hyperparameter, Setting
 from varjit.optim._targets import Parameters, Targets, checked_groups, separate
 
 State = dict[str, Var]
-# From a factor for the loss, or None, to the gradient for each parameter that is trained.
+# Takes a factor for the loss, or None, and gives the gradient for each parameter that is trained.
 Pullback = Callable[[Var | None], list[Var]]
 
 _numbers = itertools.count()
@@ -63,7 +63,7 @@ class Optimizer:
         self._states = [
             self._initial_state(p, group) for group in self.param_groups for p in group.params
         ]
-        # Constants, which take no memory until `backward` is first called.
+        # These are constants, which take no memory until `backward` is first called.
         self._sums = [zeros_like(p, working_dtype(p)) for p in self._params]
         self._accumulates = False
         self._start_checks()

@@ -107,7 +107,7 @@ class AdamW(Optimizer):
         }
 
     def _updated(self, weight: Var, g: Var, state: State, c: dict[str, Var]) -> tuple[Var, State]:
-        # Not mean * beta, as a beta near 1 rounds badly; nor g - mean, which may overflow.
+        # This avoids mean * beta, as a beta near 1 rounds badly, and g - mean, which may overflow.
         mean = state["mean"] - state["mean"] * c["rate1"] + g * c["rate1"]
         root = _core.hypot(state["root"] - state["root"] * c["fade"], g * c["gain"])
         change = c["size"] * (mean / (root * c["unbias"] + c["eps"]))

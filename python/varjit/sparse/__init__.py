@@ -1,6 +1,6 @@
 """Sparse matrices, whose time and memory follow their stored entries."""
 
-from varjit.sparse._formats import COO, CSC, CSR, Matrix, from_scipy, sddmm
+from varjit.sparse._formats import COO, CSC, CSR, Matrix
 from varjit.sparse._functions import (
     coo_fromdense,
     coo_matmat,
@@ -10,6 +10,8 @@ from varjit.sparse._functions import (
     csr_matmat,
     csr_matvec,
     csr_todense,
+    from_scipy,
+    sddmm,
 )
 
 __all__ = [

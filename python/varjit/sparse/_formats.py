@@ -78,7 +78,7 @@ class Matrix(ABC):
             raise ValueError(f"{op}: parts are on both {' and '.join(sorted(devices))}")
         device = device or next(iter(devices), None)
         data, *index_parts = (_own(part, device) for part in parts)
-        # An empty list has no dtype to speak of.
+        # An empty list is read as floats, but is meant as indices.
         first, second = (
             part.astype(_core.int32) if part.size == 0 and part.dtype.is_float else part
             for part in index_parts
@@ -369,30 +369,3 @@ class COO(Matrix):
     @property
     def T(self) -> "COO":
         return self._on(COO, asarray(self._data), flip=True)
-
-
-def from_scipy(matrix: Any, *, device: DeviceLike | None = None) -> CSR | CSC | COO:
-    """A copy of one of SciPy's sparse matrices or arrays. Formats that varjit lacks become CSR."""
-    import scipy.sparse
-
-    if not scipy.sparse.issparse(matrix):
-        raise TypeError(f"from_scipy: needs a SciPy sparse matrix, got {type(matrix).__name__}")
-    if matrix.ndim != 2:
-        raise ValueError(f"from_scipy: needs a matrix, got shape {matrix.shape}")
-    if matrix.format == "coo":
-        return COO((matrix.data, matrix.row, matrix.col), matrix.shape, device=device)
-    kind, source = (CSC, matrix) if matrix.format == "csc" else (CSR, matrix.tocsr())
-    used = slice(source.indptr[-1])  # SciPy may keep stale entries past the end
-    parts = source.data[used], source.indices[used], source.indptr
-    return kind(parts, matrix.shape, device=device)
-
-
-def sddmm(pattern: _M, a: ArrayLike, b: ArrayLike) -> _M:
-    """The elements of `a @ b` at the entries of `pattern`, as a matrix on that pattern.
-
-    The values of `pattern` play no part.
-    """
-    if not isinstance(pattern, Matrix):
-        raise TypeError(f"sddmm: pattern must be a sparse matrix, got {type(pattern).__name__}")
-    left, right = pattern._beside("sddmm", a), pattern._beside("sddmm", b)
-    return pattern.with_data(pattern._pattern.sample(left, right))

@@ -1,12 +1,42 @@
-"""The same, as functions of a matrix's parts."""
+"""Functions that make or take sparse matrices, or work on their parts."""
 
 from collections.abc import Sequence
+from typing import Any, TypeVar
 
 from varjit import _core
 from varjit._array.conversion import as_operand
 from varjit._core import Var
-from varjit._types import ArrayLike, DTypeLike
-from varjit.sparse._formats import COO, CSR, Parts
+from varjit._types import ArrayLike, DeviceLike, DTypeLike
+from varjit.sparse._formats import COO, CSC, CSR, Matrix, Parts
+
+_M = TypeVar("_M", bound=Matrix)
+
+
+def from_scipy(matrix: Any, *, device: DeviceLike | None = None) -> CSR | CSC | COO:
+    """A copy of one of SciPy's sparse matrices or arrays. Formats that varjit lacks become CSR."""
+    import scipy.sparse
+
+    if not scipy.sparse.issparse(matrix):
+        raise TypeError(f"from_scipy: needs a SciPy sparse matrix, got {type(matrix).__name__}")
+    if matrix.ndim != 2:
+        raise ValueError(f"from_scipy: needs a matrix, got shape {matrix.shape}")
+    if matrix.format == "coo":
+        return COO((matrix.data, matrix.row, matrix.col), matrix.shape, device=device)
+    kind, source = (CSC, matrix) if matrix.format == "csc" else (CSR, matrix.tocsr())
+    used = slice(source.indptr[-1])  # SciPy may keep stale entries past the end
+    parts = source.data[used], source.indices[used], source.indptr
+    return kind(parts, matrix.shape, device=device)
+
+
+def sddmm(pattern: _M, a: ArrayLike, b: ArrayLike) -> _M:
+    """The elements of `a @ b` at the entries of `pattern`, as a matrix on that pattern.
+
+    The values of `pattern` play no part.
+    """
+    if not isinstance(pattern, Matrix):
+        raise TypeError(f"sddmm: pattern must be a sparse matrix, got {type(pattern).__name__}")
+    left, right = pattern._beside("sddmm", a), pattern._beside("sddmm", b)
+    return pattern.with_data(pattern._pattern.sample(left, right))
 
 
 def _product(
