@@ -78,7 +78,7 @@ class Children {
 };
 
 // A list, a tuple, or an object that is made from its parts.
-py::object make_sequence(py::handle type, py::list items) {
+py::object make_sequence(py::handle type, const py::list& items) {
   if (type.is(as_object(PyList_Type))) return items;
   if (type.is(as_object(PyTuple_Type))) return py::tuple(items);
   return py::getattr(type, "_make", type)(items);
@@ -128,7 +128,7 @@ py::object with_leaves(py::handle tree, const py::list& leaves, size_t& next, in
   py::list items;
   for (PyObject* child : children.values())
     items.append(with_leaves(child, leaves, next, depth + 1));
-  if (!children.is_dict()) return make_sequence(py::type::handle_of(tree), std::move(items));
+  if (!children.is_dict()) return make_sequence(py::type::handle_of(tree), items);
   py::dict made;
   for (size_t i = 0; i < children.size(); ++i) made[children.key(i)] = items[i];
   return made;

@@ -28,7 +28,7 @@ def imports(package):
     for path in package.rglob("*.py"):
         parts = path.relative_to(package.parent).with_suffix("").parts
         paths[".".join(parts).removesuffix(".__init__")] = path
-    known = {*paths, "varjit._core"}
+    known = {*paths, f"{package.name}._core"}  # the extension is no file of Python
     found = {module: set() for module in paths}
     for module, path in paths.items():
         for node in ast.walk(ast.parse(path.read_text())):
