@@ -50,7 +50,7 @@ clean:
 
 .venv/created:
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install -q scikit-build-core pybind11 cmeel-fmt cmake ninja
+	$(BIN)/pip install -q scikit-build-core pybind11 cmeel-fmt apache-tvm-ffi cmake ninja
 	touch $@
 
 # Without isolation, so that a rebuild compiles only what changed.

@@ -24,10 +24,6 @@ Expr from_host(py::handle data, py::handle beside, bool assigned) {
   return as_var(made)->expr();
 }
 
-bool is_sequence(py::handle object) {
-  return PyTuple_Check(object.ptr()) || PyList_Check(object.ptr());
-}
-
 }  // namespace
 
 Var& to_self(py::handle object) {

@@ -12,6 +12,10 @@ using OpName = std::string_view;
 
 Var& to_self(py::handle object);
 
+inline bool is_sequence(py::handle object) {
+  return PyTuple_Check(object.ptr()) || PyList_Check(object.ptr());
+}
+
 // Unset unless `object` is a Python or NumPy number.
 std::optional<Scalar> as_scalar(OpName op, py::handle object);
 

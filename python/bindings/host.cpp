@@ -1,4 +1,5 @@
-// What the core needs from Python: its lock, its libraries, its signals and the user's lines.
+// What the core needs from Python: its lock, its libraries, SHA-256, its signals and the user's
+// lines.
 #include "base/host.h"
 
 #include <unistd.h>
@@ -17,6 +18,15 @@ void relock(void* state) {
   } catch (...) {
     while (true) pause();
   }
+}
+
+py::handle new_sha256;  // hashlib's
+
+std::string hash_with_hashlib(std::string_view data) {
+  constexpr size_t kPiece = 2047;  // for more, hashlib would let other threads in
+  const py::object hash = new_sha256(), update = hash.attr("update");
+  for (size_t at = 0; at < data.size(); at += kPiece) update(py::bytes(data.substr(at, kPiece)));
+  return hash.attr("hexdigest")().cast<std::string>();
 }
 
 std::string locate(const std::string& name) {
@@ -83,6 +93,8 @@ std::string quote_line(const Line& line) {
 void install_host() {
   host.unlock = []() -> void* { return PyEval_SaveThread(); };
   host.relock = relock;
+  new_sha256 = py::object(py::module_::import("hashlib").attr("sha256")).release();
+  host.sha256 = hash_with_hashlib;
   host.caller = calling_line;
   host.locate = locate;
   host.poll = [] {

@@ -2,6 +2,7 @@
 #include "bindings/bindings.h"
 #include "bindings/errors.h"
 #include "bindings/statistics.h"
+#include "bindings/trees.h"
 #include "bindings/wrong_calls.h"
 #include "ops/debug/check_nan.h"
 #include "runtime/evaluate.h"
@@ -57,6 +58,7 @@ PYBIND11_MODULE(_core, m) {
   bind_dlpack(m, var);
   bind_cuda_interface(m);
   bind_runtime(m);
+  bind_trees(m);
   bind_jit(m);
   bind_cache(m);
   bind_plans(m);

@@ -17,30 +17,11 @@ namespace {
 
 using namespace py::literals;
 
-using Found = SmallVector<Expr, 8>;
-
-// Vars in nested lists, tuples, dicts and sparse matrices. Anything else has nothing to evaluate.
-void collect(py::handle tree, Found& found, int depth = 1) {
-  if (const Var* var = as_var(tree)) return found.push_back(var->expr());
-  const bool is_dict = PyDict_Check(tree.ptr());
-  if (!is_dict && !PyList_Check(tree.ptr()) && !PyTuple_Check(tree.ptr())) {
-    if (tree.is_none() || PyNumber_Check(tree.ptr()) != 0 || PyUnicode_Check(tree.ptr())) return;
-    if (const py::object parts = parts_of(tree)) collect(parts, found, depth + 1);
-    return;
-  }
-  constexpr int kMaxNesting = 100;
-  if (depth > kMaxNesting)
-    fail(ErrorKind::Value, "eval: containers nest more than {} deep", kMaxNesting);
-  for (const py::handle item :
-       is_dict ? tree.attr("values")() : py::reinterpret_borrow<py::object>(tree))
-    collect(item, found, depth + 1);
-}
-
 // It ends every step of a program, so it takes its arguments straight from the interpreter.
 PyObject* eval(PyObject* /*module*/, PyObject* const* arguments, Py_ssize_t count) {
   return guarded([&] {
-    Found roots;
-    for (PyObject* argument : std::span(arguments, count)) collect(argument, roots);
+    SmallVector<Expr, 8> roots;
+    for (PyObject* argument : std::span(arguments, count)) add_vars_in(argument, roots);
     Recorder* recorder = Recorder::current();
     recorder != nullptr ? recorder->note_eval() : evaluate(roots);
     return py::none();
@@ -94,12 +75,6 @@ void bind_settings(py::module_& m) {
 }
 
 }  // namespace
-
-Found vars_in(py::handle tree) {
-  Found found;
-  collect(tree, found);
-  return found;
-}
 
 void bind_runtime(py::module_& m) {
   def_direct<eval>(

@@ -14,17 +14,19 @@ void record_update(Node& leaf, const Expr& value) {
   if (grad_enabled) record_cut(leaf, {&value, 1}, value->last_gradient());
 }
 
-// For the Jittor layer. A total is not meant to cut off anything, and stays a gradient if it is
-// one.
-Var new_leaf(const Var& x, bool is_total) {
+// For the Jittor layer: the leaf that an update of `old` to `x` makes, or None. A total is not
+// meant to cut off anything, and stays a gradient if it is one.
+py::object new_leaf(UpdatePolicy& policy, const Var& old, const Var& x, bool is_target) {
+  const auto verdict = policy.on_update(target_of(*old.expr()), *x.expr(), is_target);
+  if (verdict == UpdatePolicy::Verdict::Keep) return py::none();
   const Expr leaf = detach(x.expr());
-  if (is_total) {
+  if (verdict == UpdatePolicy::Verdict::Total) {
     record_cut(*leaf, {&x.expr(), 1}, 0);
     leaf->gradient_below = x->last_gradient();
   } else {
     record_update(*leaf, x.expr());
   }
-  return to_var(leaf);
+  return to_python(to_var(leaf));
 }
 
 // Whether it only selects from another Var, or did so from an array that it has forgotten.
@@ -61,7 +63,10 @@ void bind_updates(py::module_& m) {
   PyObject* in_place = make_in_place_type();
   if (in_place == nullptr) throw py::error_already_set();
   m.attr("_InPlace") = py::reinterpret_steal<py::object>(in_place);
-  m.def("_new_leaf", new_leaf);
+  py::class_<UpdatePolicy>(m, "_UpdatePolicy")
+      .def(py::init())
+      .def("new_leaf", new_leaf)
+      .def_static("count_gradient", UpdatePolicy::count_gradient);
   m.def("_is_leaf", [](const Var& x) { return x.is_leaf(); });
   m.def("_stop_gradient", [](const Var& x) { target_of(*x.expr()).stops_gradient = true; });
   m.def("_is_part", is_part);

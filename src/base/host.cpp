@@ -10,6 +10,7 @@ namespace {
 
 std::atomic<int> busy_threads = 0;
 std::atomic<bool> closing = false;
+thread_local Unlocked* open_scope = nullptr;  // while this thread is without the lock
 
 // Only the thread that forked lives on, and it has the lock.
 [[maybe_unused]] const int kForgetBusyOnFork =
@@ -30,24 +31,30 @@ void wait_for_busy_threads() {
 void Unlocked::unlock() {
   ++busy_threads;
   state_ = host.unlock();
-  since_ = std::chrono::steady_clock::now();
+  open_scope = this;
 }
 
 void Unlocked::relock() {
+  open_scope = nullptr;
   --busy_threads;
   wait_for_others([&] { host.relock(state_); });
 }
 
 void Unlocked::poll() {
   if (std::chrono::steady_clock::now() - since_ < kPollPeriod) return;
-  relock();
-  try {
+  {
+    const Relocked relocked;
     host.poll();
-  } catch (const std::exception&) {
-    unlock();
-    throw;
   }
-  unlock();
+  since_ = std::chrono::steady_clock::now();
+}
+
+Relocked::Relocked() : outer_(open_scope) {
+  if (outer_ != nullptr) outer_->relock();
+}
+
+Relocked::~Relocked() {
+  if (outer_ != nullptr) outer_->unlock();
 }
 
 }  // namespace vj

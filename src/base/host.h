@@ -8,6 +8,7 @@
 #include <compare>
 #include <cstdio>
 #include <string>
+#include <string_view>
 
 namespace vj {
 
@@ -27,6 +28,7 @@ struct Line {
 struct Host {
   void* (*unlock)() = [] { return static_cast<void*>(nullptr); };
   void (*relock)(void* state) = [](void*) {};
+  std::string (*sha256)(std::string_view data) = nullptr;  // in hexadecimal; the host must set it
   Line (*caller)() = [] { return Line{}; };
   // The path of a shared library or header folder, by a name such as "nvrtc".
   std::string (*locate)(const std::string& name) = [](const std::string& name) {
@@ -83,11 +85,26 @@ class Unlocked {
   static constexpr std::chrono::milliseconds kPollPeriod{20};
 
  private:
+  friend class Relocked;
+
   void unlock();
   void relock();
 
   void* state_ = nullptr;
-  std::chrono::steady_clock::time_point since_;
+  std::chrono::steady_clock::time_point since_ = std::chrono::steady_clock::now();  // the last poll
+};
+
+// Takes the lock back for a scope, if this thread is in an Unlocked one. The caller must hold
+// nothing that a thread with the lock could wait for.
+class Relocked {
+ public:
+  Relocked();
+  Relocked(const Relocked&) = delete;
+  Relocked& operator=(const Relocked&) = delete;
+  ~Relocked();
+
+ private:
+  Unlocked* outer_;
 };
 
 }  // namespace vj

@@ -4,9 +4,9 @@
 #include <array>
 
 #include "base/flags.h"
-#include "graph/abandoned.h"
 #include "graph/memo.h"
 #include "graph/origin.h"
+#include "graph/retained.h"
 
 namespace vj {
 namespace {
@@ -142,7 +142,7 @@ void destroy(Node* node) noexcept {
   Node* doomed = nullptr;
   const auto doom = [&](Node* unused) {
     if (unused->op->memoised) forget_memoised(*unused);
-    if (unused->abandoned_at != 0) forget_abandoned(*unused);
+    if (unused->retained_since != 0) forget_retained(*unused);
     for (Edge& edge : unused->inputs) unlink(edge);
     unused->next_doomed = std::exchange(doomed, unused);
     --stats.live_nodes;

@@ -96,12 +96,12 @@ struct Node : NodeSpec {
   const Origin* origin = nullptr;      // see graph/origin.h
 
   int references = 0;
-  int holders = 0;            // Vars that hold this node
-  int depth = 0;              // of the pending graph below, when the node was made
-  uint64_t epoch = 0;         // in which it was made
-  int epochs = 0;             // that the pending graph below spanned then, along one path
-  int computed = 0;           // times, up to 2, by some kernel, whether or not it was stored
-  uint64_t abandoned_at = 0;  // see graph/abandoned.h
+  int holders = 0;              // Vars that hold this node
+  int depth = 0;                // of the pending graph below, when the node was made
+  uint64_t epoch = 0;           // in which it was made
+  int epochs = 0;               // that the pending graph below spanned then, along one path
+  int computed = 0;             // times, up to 2, by some kernel, whether or not it was stored
+  uint64_t retained_since = 0;  // see graph/retained.h
 
   bool requested = false;    // as a root of some evaluation
   bool is_operand = false;   // a call's own view, which only that call may lay out

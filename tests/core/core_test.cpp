@@ -6,7 +6,6 @@
 #include <random>
 
 #include "backend/block_cache.h"
-#include "base/hash.h"
 #include "ir/address.h"
 #include "schedule/order.h"
 
@@ -171,19 +170,6 @@ TEST(BlockCache, AListKeepsItsBlocksToItselfUntilItDies) {
     own.give(0);
   }
   EXPECT_EQ(released, std::vector<BlockCache::Address>{0});
-}
-
-// Expected values from sha256sum, at the lengths where the padding changes.
-TEST(Sha256, MatchesKnownDigests) {
-  EXPECT_EQ(sha256(""), "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855");
-  EXPECT_EQ(sha256(std::string(55, 'a')),
-            "9f4390f8d30c2dd92ec9f095b65e2b9ae9b0a925a5258e241c9f1e910f734318");
-  EXPECT_EQ(sha256(std::string(56, 'a')),
-            "b35439a4ac6f0948b6d6f9e3c6af0f5f590ce20f1bde7090ef7970686ec6738a");
-  EXPECT_EQ(sha256(std::string(64, 'a')),
-            "ffe054fe7ae0cb6dc65c3af9b61d5209f439851db43d0ba5997337df154668eb");
-  EXPECT_EQ(sha256(std::string(1000, 'a')),
-            "41edece42d63e8d9bf515a9ba6932e1c20cbc9f5a5d134645adb5db1b9737ea3");
 }
 
 }  // namespace

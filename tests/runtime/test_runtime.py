@@ -1,5 +1,6 @@
 """Laziness, the plan cache, flags, threads and very large graphs and arrays."""
 
+import gc
 import operator
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -95,7 +96,8 @@ class Runtime(DeviceTest):
         size = 2**26
         kept = vj.arange(1000).cumsum()
         vj.eval(kept)
-        vj.release_memory()  # what earlier tests have left on a GPU
+        gc.collect()  # earlier tests may have left GPU arrays in cycles, and others in the pool
+        vj.release_memory()
         for _ in range(2):
             dropped = vj.arange(size, dtype="int32")
             vj.eval(dropped)

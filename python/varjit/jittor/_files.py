@@ -1,28 +1,27 @@
 """`save` and `load`, on varjit's checkpoints."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import varjit as vj
+from varjit._tree import map_leaves
 from varjit.jittor._flags import current_device
 from varjit.jittor._handle import Handle, wrap
 
 
-def _mapped(f: Callable[[Any], object], kind: type, item: Any) -> Any:
-    if isinstance(item, Mapping):
-        return {key: _mapped(f, kind, part) for key, part in item.items()}
-    if isinstance(item, list | tuple):
-        parts = [_mapped(f, kind, part) for part in item]
-        return parts if isinstance(item, list) else tuple(parts)
-    return f(item) if isinstance(item, kind) else item
+def _unwrapped(leaf: object) -> Any:
+    if isinstance(leaf, Mapping):
+        return map_leaves(_unwrapped, dict(leaf))
+    return leaf._value if isinstance(leaf, Handle) else leaf
 
 
 def save(params_dict: Mapping[str, Any], path: str | os.PathLike[str]) -> None:
     """Writes a dict of Vars, arrays and plain values as safetensors, whatever the file's name."""
-    vj.save(path, _mapped(lambda x: x._value, Handle, params_dict))
+    vj.save(path, _unwrapped(params_dict))
 
 
 def load(path: str | os.PathLike[str]) -> Any:
     """Reads what `save` wrote, or any safetensors file."""
-    return _mapped(wrap, vj.Var, vj.load(path, device=current_device()))
+    state = vj.load(path, device=current_device())
+    return map_leaves(lambda x: wrap(x) if isinstance(x, vj.Var) else x, state)

@@ -1,4 +1,4 @@
-#include "graph/abandoned.h"
+#include "graph/retained.h"
 
 namespace vj {
 namespace {
@@ -15,17 +15,17 @@ Pile pile;
 
 }  // namespace
 
-void abandon(Node& node) {
-  if (node.abandoned_at != 0 || node.bytes() < kLeastBytes) return;
-  node.abandoned_at = last_node_id();
-  if (pile.bytes == 0) pile.started_at = node.abandoned_at;
+void note_retained(Node& node) {
+  if (node.retained_since != 0 || node.bytes() < kLeastBytes) return;
+  node.retained_since = last_node_id();
+  if (pile.bytes == 0) pile.started_at = node.retained_since;
   pile.bytes += node.bytes();
   if (node.id > pile.started_at) ++pile.later_arrays;
-  abandoned_pile_up = pile.bytes >= kPileBytes && pile.later_arrays >= kPileArrays;
+  retained_arrays_pile_up = pile.bytes >= kPileBytes && pile.later_arrays >= kPileArrays;
 }
 
-void forget_abandoned(const Node& node) {
-  if (node.abandoned_at < pile.started_at) return;
+void forget_retained(const Node& node) {
+  if (node.retained_since < pile.started_at) return;
   pile.bytes -= node.bytes();
   if (node.id > pile.started_at) --pile.later_arrays;
   if (pile.bytes <= 0) start_new_pile();
@@ -33,7 +33,7 @@ void forget_abandoned(const Node& node) {
 
 void start_new_pile() {
   pile = {};
-  abandoned_pile_up = false;
+  retained_arrays_pile_up = false;
 }
 
 }  // namespace vj
