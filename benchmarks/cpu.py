@@ -70,7 +70,7 @@ def check(what: str, result: Any, expected: list[Array], rounding: float) -> Non
         if exact.dtype.kind == "i":
             error, tolerance = np.mean(actual != exact), workloads.TIED_SHARE
         else:
-            error = _norm(actual.astype(np.float32) - exact) / _norm(exact)
+            error = _norm(actual.astype(np.float64) - exact) / _norm(exact)
             tolerance = max(workloads.TOLERANCES[actual.itemsize], rounding)
         if actual.shape != exact.shape or not error < tolerance:
             raise ArithmeticError(f"{what}: a result of shape {actual.shape} is off by {error:.2g}")

@@ -1,5 +1,6 @@
 """The frameworks that varjit is compared with on a GPU."""
 
+import re
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -7,9 +8,10 @@ from typing import Any
 import torch
 from torch._higher_order_ops import associative_scan  # a prototype, with no public name
 
+import cub_device
 import cusparse
 from frameworks import Framework
-from workloads import Array, Parts, Workload, then
+from workloads import F64, Array, Parts, Workload, then
 
 
 class Peer(Framework):
@@ -133,7 +135,7 @@ class Jax(Peer):
         self.rsqrt, self.softmax, self.vjp = jax.lax.rsqrt, jax.nn.softmax, jax.vjp
 
     def runs(self, workload: Workload) -> bool:
-        return not workload.is_sparse
+        return not workload.is_sparse and F64 not in workload.operands  # which it would round
 
     def adopt(self, x: torch.Tensor) -> Array:
         return self.jax.numpy.from_dlpack(x if x.is_floating_point() else x.int())  # its default
@@ -179,4 +181,19 @@ class Cusparse(Peer):
         return cusparse.Matrix(x) if isinstance(x, Parts) else x
 
 
-PEERS = (Torch, TorchCompile, Jax, Cupy, Cusparse)
+class Cub(Peer):
+    name = "CUB"
+
+    def __init__(self) -> None:
+        self.borrow(cub_device, "cumsum sum sort argsort")
+
+    def runs(self, workload: Workload) -> bool:
+        """Those that are one such op along the last axis."""
+        names = r"(arg)?sort_.*|(cum)?sum_(1d|rows)|cumsum_(2000x3007|nd_2047)"
+        return re.fullmatch(names, workload.name) is not None
+
+    def adopt(self, x: torch.Tensor) -> Array:
+        return x
+
+
+PEERS = (Torch, TorchCompile, Jax, Cupy, Cusparse, Cub)

@@ -14,7 +14,7 @@ UNIFORM_SHARE = 0.05  # of a uniform matrix's cells, which are drawn with repeat
 
 # On the norm of the error over that of the reference, by the result's bytes per element. The
 # reference never rounds, so a wide result may also be off by one rounding to the inputs' dtype.
-TOLERANCES = {4: 1e-4, 2: 1e-2, 1: 5e-2}
+TOLERANCES = {8: 1e-12, 4: 1e-4, 2: 1e-2, 1: 5e-2}
 TIED_SHARE = 1e-2  # of indices that may differ, since PyTorch's topk orders equal elements freely
 
 
@@ -213,6 +213,14 @@ def take_along(xp: Any, index: Array, x: Array) -> Array:
     return xp.take_along_axis(x, index, 1)
 
 
+def sort(xp: Any, x: Array) -> Array:
+    return xp.sort(x)
+
+
+def argsort(xp: Any, x: Array) -> Array:
+    return xp.argsort(x)
+
+
 def topk(k: int) -> Callable[..., tuple[Array, ...]]:
     return lambda xp, x: tuple(xp.topk(x, k))
 
@@ -223,7 +231,7 @@ def like_torch(name: str, f: Callable[..., Any], shape: Shape, *operands: Operan
 
 cumsum_grad = with_vjp(lambda xp, x: xp.cumsum(xp.exp(x), 1))
 
-F32, F16, BF16 = dense("float32"), dense("float16"), dense("bfloat16")
+F64, F32, F16, BF16 = dense("float64"), dense("float32"), dense("float16"), dense("bfloat16")
 WEIGHT, BIAS = dense("float16", lambda s: s[-1:]), dense("bfloat16", lambda s: s[-1:])
 SCALE, TRANSPOSE = dense("float32", lambda s: (1,) * len(s)), dense("float32", lambda s: s[::-1])
 BAND, ZIPF = sparse("band"), sparse("zipf")
@@ -247,6 +255,7 @@ WORKLOADS = [
     Workload("recurrence", recurrence, SEQUENCES, [F32, F32], 1.4),
     Workload("recurrence_grad", with_vjp(recurrence), SEQUENCES, [F32, F32, F32], 1.6),
     Workload("max_nhwc", max_nhwc, CUBE, [F32], 1.2),
+    Workload("sum_1d", lambda xp, x: xp.sum(x, 0), (2**27,), [F32]),
     Workload("sum_rows", lambda xp, x: xp.sum(x, 1), SQUARE, [F32], 0.97),
     Workload("sum_cols", lambda xp, x: xp.sum(x, 0), SQUARE, [F32], 1.03),
     Workload("amax_fp8_64x4", amax_fp8, CUBE, [F32, SCALE], 1.25),
@@ -270,10 +279,18 @@ WORKLOADS = [
     like_torch("gather_along", take_along, (8192, 4096), indices(lambda s: s, 1), F32),
     like_torch("scatter_add_rows", scatter_add, TABLE, EACH_ROW, F32, F32),
     like_torch("scatter_add_1d", scatter_add, (2**24,), EACH_ROW, F32, F32),
-    like_torch("sort_1d", lambda xp, x: xp.sort(x), (2**24,), F32),
-    like_torch("argsort_1d", lambda xp, x: xp.argsort(x), (2**24,), F32),
-    like_torch("argsort_rows", lambda xp, x: xp.argsort(x), (4096, 4096), F32),
-    like_torch("argsort_short", lambda xp, x: xp.argsort(x), (2**18, 64), F32),
+    like_torch("sort_1d", sort, (2**24,), F32),
+    like_torch("sort_1d_f64", sort, (2**24,), F64),
+    like_torch("sort_32", sort, (2**19, 32), F32),
+    like_torch("sort_2048", sort, (2**13, 2048), F32),
+    like_torch("argsort_1d", argsort, (2**24,), F32),
+    like_torch("argsort_1d_f64", argsort, (2**24,), F64),
+    like_torch("argsort_rows", argsort, (4096, 4096), F32),
+    like_torch("argsort_short", argsort, (2**18, 64), F32),
+    like_torch("argsort_256", argsort, (2**16, 256), F32),
+    like_torch("argsort_256_f64", argsort, (2**16, 256), F64),
+    like_torch("argsort_2048_f64", argsort, (2**13, 2048), F64),
+    like_torch("argsort_8192", argsort, (2**11, 8192), F32),
     like_torch("topk_rows", topk(50), (1024, 50257), F32),
     like_torch("topk_short", topk(8), (2**17, 256), F32),
     like_torch("topk_1d", topk(1000), (2**25,), F32),

@@ -1,7 +1,9 @@
-// The places of the first `kept` elements that a sort of each tile would give. See cuda/select.h.
+// The indices of the first `kept` elements that a sort of each tile would give.
+// cuda/sort/select.h has the method.
 #pragma once
 
-#include "cpu/sort.h"
+#include "common/sort/args.h"
+#include "cpu/kernel.h"
 
 template <class Arguments>
 struct Select {

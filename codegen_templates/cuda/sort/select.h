@@ -1,20 +1,26 @@
-// The places of the first `kept` elements that a sort of each tile would give, from one read of it.
+// The indices of the first `kept` elements that a sort of each tile would give, from one read of it.
 //
 // A block holds the tile's keys, and narrows down the last kept one a digit at a time, from the
 // highest. The result is not sorted, but equal elements stay in order.
 #pragma once
 
-#include "cuda/radix.h"
+#include <cub/block/block_scan.cuh>
+#include <cub/warp/warp_scan.cuh>
+
+#include "cuda/sort/tile.h"
 
 template <class Arguments, int Threads, int Items>
-struct Select : Stretches<Threads, Items> {
+struct Select : WarpStriped<Threads, Items> {
   using Args = Arguments;
   using Key = typename Args::Key;
+  using Scan = cub::BlockScan<u32, Threads, cub::BLOCK_SCAN_WARP_SCANS>;
+  using WarpScan = cub::WarpScan<u32>;
   static constexpr int kEach = kDigits / kWarp;  // counts that a thread looks through
 
   static VJ_INLINE void run(const Args& a) {
     alignas(16) __shared__ u32 counts[sizeof(Key)][kDigits];
-    constexpr Stretches<Threads, Items> t;
+    __shared__ typename Scan::TempStorage scan;
+    constexpr WarpStriped<Threads, Items> t;
     const i64 row = blockIdx.x / static_cast<u32>(a.tiles), tile = blockIdx.x - row * a.tiles;
     const i64 first = a.start_of(tile);
     const auto length = static_cast<int>(a.start_of(tile + 1) - first);
@@ -48,7 +54,9 @@ struct Select : Stretches<Threads, Items> {
     constexpr u32 kOpen = 1U << 16;
     u32 own = 0;
     t.items([&](int i) { own += keys[i] < low ? 1 : keys[i] - low <= reach ? kOpen : 0; });
-    const u32 before = shuffle_from<kWarp>(block_sum_before<Threads / kWarp>(own), 0);
+    Scan(scan).ExclusiveSum(own, own);
+    const u32 before = shuffle_from<kWarp>(own, 0);  // in earlier warps
+    const u32 lower_lanes = (1U << threadIdx.x % kWarp) - 1;
     const auto kept = static_cast<u32>(a.kept);
     u32 next_below = before % kOpen, next_open = kept - ties + before / kOpen;
     i64* out = a.out + i64{blockIdx.x} * kept;
@@ -58,7 +66,7 @@ struct Select : Stretches<Threads, Items> {
       if (both == 0) return;
       const u32 below = __ballot_sync(kWholeWarp, is_below), open = both & ~below;
       const u32 rank = (is_below ? next_below : next_open) +
-                       __popc((is_below ? below : open) & threads_before());
+                       __popc((is_below ? below : open) & lower_lanes);
       if (is_kept && rank < kept) out[rank] = first + t.position(i);
       next_below += __popc(below);
       next_open += __popc(open);
@@ -68,16 +76,22 @@ struct Select : Stretches<Threads, Items> {
   // The digit of the key with rank `rank`, counted from 1, which becomes its rank within that
   // digit. Every warp works it out, which saves a barrier.
   static VJ_INLINE u32 find_digit(const u32* counts, u32& rank) {
-    const auto mine =
-        bit_cast<Lanes<u32, kEach>>(reinterpret_cast<const Words<4 * kEach>*>(counts)[in_warp()]);
+    struct alignas(16) Counts {
+      u32 of[kEach];
+    };
+    __shared__ typename WarpScan::TempStorage scans[Threads / kWarp];
+    const u32 lane = threadIdx.x % kWarp;
+    const Counts mine = reinterpret_cast<const Counts*>(counts)[lane];
     u32 total = 0;
     VJ_UNROLL
-    for (int i = 0; i < kEach; ++i) total += mine[i];
-    u32 through = sum_before(total), passed = through, digit = in_warp() * kEach;
+    for (int i = 0; i < kEach; ++i) total += mine.of[i];
+    u32 through;
+    WarpScan(scans[threadIdx.x / kWarp]).ExclusiveSum(total, through);
+    u32 passed = through, digit = lane * kEach;
     const int holder = __popc(__ballot_sync(kWholeWarp, passed < rank)) - 1;
     VJ_UNROLL
     for (int i = 0; i < kEach; ++i) {
-      through += mine[i];
+      through += mine.of[i];
       if (through < rank) passed = through, ++digit;
     }
     rank -= shuffle_from<kWarp>(passed, holder);

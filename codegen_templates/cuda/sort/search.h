@@ -1,0 +1,4 @@
+#pragma once
+
+#include "common/sort/search.h"
+#include "cuda/kernel.h"
