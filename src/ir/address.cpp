@@ -1,0 +1,133 @@
+#include "ir/address.h"
+
+#include <algorithm>
+#include <cstdlib>
+
+namespace vj {
+namespace {
+
+// The coordinates of a row-major position.
+Dims digits_of(int64_t position, const std::vector<Run>& runs) {
+  Dims digits(runs.size());
+  for (size_t d = runs.size(); d-- > 1;) {
+    digits[d] = position % runs[d].size;
+    position /= runs[d].size;
+  }
+  digits[0] = position;
+  return digits;
+}
+
+int64_t locate(const Dims& digits, const std::vector<Run>& runs) {
+  int64_t place = 0;
+  for (size_t d = 0; d < runs.size(); ++d) place += digits[d] * runs[d].stride;
+  return place;
+}
+
+// An axis that walks through a whole number of some dimension's periods.
+std::optional<Split> find_split(const Address& position, const Axes& axes,
+                                const std::vector<Run>& runs) {
+  int64_t period = 1;
+  for (size_t d = runs.size(); d-- > 1;) {
+    period *= runs[d].size;
+    for (size_t a = 0; a < axes.size(); ++a) {
+      const int64_t step = std::abs(position.steps[a]);
+      if (step == 0 || step >= period || period % step != 0) continue;
+      const int64_t inner = period / step;
+      if (axes[a].size > inner && axes[a].size % inner == 0) return Split{a, inner};
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::vector<Run> coalesce(const Shape& shape, const Dims& strides) {
+  std::vector<Run> runs;
+  for (size_t d = 0; d < shape.size(); ++d) {
+    if (shape[d] == 1) continue;
+    if (!runs.empty() && runs.back().stride == strides[d] * shape[d]) {
+      runs.back() = {runs.back().size * shape[d], strides[d]};
+    } else {
+      runs.push_back({shape[d], strides[d]});
+    }
+  }
+  return runs;
+}
+
+Shape sizes_of(const Axes& axes) {
+  Shape sizes;
+  for (const Axis& axis : axes) sizes.push_back(axis.size);
+  return sizes;
+}
+
+int64_t tile_length(const Axes& axes) {
+  int64_t length = 1;
+  for (const Axis& axis : axes) length *= axis.tile ? axis.size : 1;
+  return length;
+}
+
+int64_t outer_count(const Axes& axes) { return element_count(sizes_of(axes)) / tile_length(axes); }
+
+AxisSet tile_axes(const Axes& axes) {
+  AxisSet found = 0;
+  for (size_t a = 0; a < axes.size(); ++a) found |= axes[a].tile ? axis_bit(a) : 0;
+  return found;
+}
+
+AxisSet moving_axes(const Address& address) {
+  AxisSet found = 0;
+  for (size_t a = 0; a < address.steps.size(); ++a)
+    found |= address.steps[a] != 0 ? axis_bit(a) : 0;
+  return found;
+}
+
+Address row_major_address(const Axes& axes, AxisSet among) {
+  Address address{0, Dims(axes.size(), 0)};
+  int64_t step = 1;
+  for (size_t a = axes.size(); a-- > 0;) {
+    if (axes[a].size == 1 || (among & axis_bit(a)) == 0) continue;
+    address.steps[a] = step;
+    step *= axes[a].size;
+  }
+  return address;
+}
+
+// Adding steps is adding coordinates, as long as no coordinate carries into the next.
+Composed compose(const Address& position, const Axes& axes, const Shape& shape,
+                 const Layout& layout) {
+  const std::vector<Run> runs = coalesce(shape, layout.strides);
+  if (runs.empty()) return {Address{layout.offset, Dims(axes.size(), 0)}, std::nullopt};
+
+  Address result = position;
+  std::vector<std::pair<int64_t*, int64_t>> terms;  // a step, and how often it is taken at most
+  for (size_t a = 0; a < axes.size(); ++a) terms.emplace_back(&result.steps[a], axes[a].size - 1);
+  for (Indirection& term : result.indirections) terms.emplace_back(&term.step, term.extent - 1);
+
+  int64_t lowest = position.offset;
+  for (const auto& [step, times] : terms) lowest += std::min<int64_t>(*step, 0) * times;
+  Dims highest = digits_of(lowest, runs);
+  result.offset = layout.offset + locate(highest, runs);
+  for (const auto& [step, times] : terms) {
+    const Dims digits = digits_of(times == 0 ? 0 : std::abs(*step), runs);
+    for (size_t d = 0; d < runs.size(); ++d) highest[d] += digits[d] * times;
+    const int64_t moved = locate(digits, runs);
+    if (*step < 0) result.offset += moved * times;
+    *step = *step < 0 ? -moved : moved;
+  }
+  for (size_t d = 1; d < runs.size(); ++d) {
+    if (highest[d] >= runs[d].size) return {std::nullopt, find_split(position, axes, runs)};
+  }
+  std::erase_if(result.indirections, [](const Indirection& term) { return term.step == 0; });
+  return {std::move(result), std::nullopt};
+}
+
+std::optional<Layout> compose(const Shape& outer_shape, const Layout& outer, const Shape& shape,
+                              const Layout& inner) {
+  Axes axes;
+  for (const int64_t size : outer_shape) axes.push_back({size});
+  Composed composed = compose({outer.offset, outer.strides}, axes, shape, inner);
+  if (!composed.address) return std::nullopt;
+  return Layout{composed.address->offset, std::move(composed.address->steps)};
+}
+
+}  // namespace vj
