@@ -36,6 +36,20 @@ Var searched(py::handle sorted, py::handle probes, py::handle side, py::handle s
       searchsorted(keys, cast(op, given, suits ? keys->dtype : own, keys->device), right));
 }
 
+Var lexsorted(py::handle keys, py::handle axis) {
+  const OpName op = "lexsort";
+  auto each = py::reinterpret_borrow<py::object>(keys);
+  if (!py::isinstance<py::list>(keys) && !py::isinstance<py::tuple>(keys)) {
+    const Expr stacked = to_expr(op, keys);
+    if (stacked->rank() < 2) {
+      fail(ErrorKind::Value, "{}: an array of keys needs at least two axes, got shape {}", op,
+           to_string(stacked->shape));
+    }
+    each = py::tuple(to_python(to_var(stacked)));
+  }
+  return to_var(lexsort(to_exprs(op, each), to_integer(op, "axis", axis)));
+}
+
 }  // namespace
 
 void bind_sorting(py::module_& m, VarClass& var) {
@@ -55,6 +69,10 @@ void bind_sorting(py::module_& m, VarClass& var) {
   def_both(m, var, "argsort", sorter("argsort", argsort), "axis"_a = -1, py::kw_only(),
            "descending"_a = false, "stable"_a = true, "kind"_a = py::none(),
            "The indices that sort along an axis. Equal elements always keep their order.");
+  m.def("lexsort", lexsorted, "keys"_a, "axis"_a = -1,
+        "The indices that sort along an axis by several keys, of which the last decides first.\n\n"
+        "`keys` is a list or tuple of arrays of one shape, or an array whose first axis counts "
+        "them.");
   m.def("_topk", [](py::handle x, py::handle k, py::handle axis, py::handle largest) {
     const OpName op = "topk";
     const auto [values, indices] =

@@ -1,9 +1,12 @@
 """Sorting, selecting and searching, at the lengths where the kernels change."""
 
+import unittest
+from unittest import mock
+
 import numpy as np
 
 import varjit as vj
-from tests.support import DeviceTest, bfloat16, wide
+from tests.support import DeviceTest, bfloat16, has_nvrtc, wide
 
 SPECIAL = [np.nan, -np.nan, np.inf, -np.inf, 0.0, -0.0, 1e-40, -1e-40]
 
@@ -43,7 +46,7 @@ class Sort(DeviceTest):
         self.assert_equal(indices, expected)
         self.assert_equal(values, np.take_along_axis(host, expected, axis))
 
-    def test_short_and_held_rows(self):
+    def test_rows_that_a_warp_or_a_block_holds(self):
         for length in (1, 2, 3, 17, 64, 65, 256, 257, 1000, 4097, 8192):
             with self.subTest(length=length):
                 self.check(self.values((37, length)), descending=length % 2 == 0)
@@ -87,6 +90,42 @@ class Sort(DeviceTest):
         ).astype(np.complex64)
         self.check(host)
         self.check(host, descending=True)
+
+    def test_lexsort(self):
+        for length in (1, 40, 700, 20_000):
+            shape = (2, length)
+            keys = [
+                self.values(shape, np.int8),
+                self.values(shape).round(),
+                self.values(shape, np.bool_),
+            ]
+            with self.subTest(length=length):
+                self.assert_equal(vj.lexsort([vj.asarray(key) for key in keys]), np.lexsort(keys))
+
+    def test_lexsort_takes_an_array_of_keys_and_any_axis(self):
+        keys = self.values((3, 40, 5)).round()
+        for axis in (0, -1):
+            self.assert_equal(vj.lexsort(vj.asarray(keys), axis), np.lexsort(keys, axis))
+        self.assert_equal(vj.lexsort(keys[:, :0]), np.lexsort(keys[:, :0]))
+        self.assertEqual(vj.lexsort(([0.5, 0.25, 0.25], [1j, 1j, 0j])).tolist(), [2, 1, 0])
+
+    def test_lexsort_is_lazy(self):
+        x = vj.asarray(self.normal(2, 9))
+        launches = vj.stats()["launches"]
+        self.assertEqual(vj.lexsort(x).shape, (9,))
+        self.assertEqual(vj.stats()["launches"], launches)
+
+    def test_lexsort_errors(self):
+        x = vj.zeros(3)
+        for arguments, error, message in [
+            (([],), ValueError, "needs at least one key"),
+            (([x, x[1:]],), ValueError, r"the keys' shapes must be equal, got \(3,\) and \(2,\)"),
+            ((x,), ValueError, r"an array of keys needs at least two axes, got shape \(3,\)"),
+            (([x], 1), IndexError, "axis 1"),
+            (([x, x.astype("float8_e5m2")],), TypeError, "float8_e5m2 is for storage only"),
+        ]:
+            with self.subTest(message), self.assertRaisesRegex(error, f"lexsort: {message}"):
+                vj.lexsort(*arguments)
 
     def test_a_sort_keeps_every_bit(self):
         bits = self.rng.integers(2**32, size=20_000, dtype=np.uint32)
@@ -147,3 +186,24 @@ class Sort(DeviceTest):
         ):
             self.assert_equal(actual, expected)
         self.assert_equal(vj.isin(x, x[0]), np.isin(host, host[0]))
+
+
+@unittest.skipUnless(has_nvrtc(), "no CUDA toolkit")
+class Cub(unittest.TestCase):
+    def test_its_kernels_serve_every_expression_of_a_dtype_and_size_class(self):
+        def sources(x):
+            kernels = vj.explain(vj.argsort(x), target="sm_90").kernels
+            return {kernel.source for kernel in kernels if kernel.name.startswith("sort")}
+
+        x = vj.asarray(np.ones((3, 8192), np.float32))
+        self.assertEqual(sources(x), sources(vj.exp(x[:2, :7000]) + 1))
+        self.assertEqual(len(set().union(*(sources(x[:, :n]) for n in range(257, 8193, 64)))), 10)
+
+    def test_missing_headers_are_named(self):
+        locate = vj._libraries.locate
+        with mock.patch.object(
+            vj._libraries, "locate", lambda name: "" if name == "include" else locate(name)
+        ):
+            plan = vj.explain(vj.sort(vj.asarray(np.ones(1000, np.int16))), target="sm_80")
+        with self.assertRaisesRegex(vj.CompileError, "sorting on a GPU needs the CUB headers"):
+            plan.compile()

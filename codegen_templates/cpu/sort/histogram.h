@@ -7,7 +7,7 @@
 template <class Offset>
 VJ_INLINE void count_to_ranks(Offset (&counts)[kDigits]) {
   Offset total = 0;
-  for (Count& count : counts) count = (total += count) - count;
+  for (Offset& count : counts) count = (total += count) - count;
 }
 
 // body(key, index) for each element of a block's tile, as the last pass left them.

@@ -10,7 +10,7 @@ struct ShortSort {
 
   static VJ_INLINE void run(const Args& a, i64 row) {
     const auto length = static_cast<int>(a.length);
-    typename Args::Key keys[kLongestTile];
+    typename Args::Key keys[kShortCpuRow];
     for (int i = 0; i < length; ++i) keys[i] = a.key_of(a.in[row * length + i]);
     for (int i = 0; i < length; ++i) {
       u32 rank = 0;

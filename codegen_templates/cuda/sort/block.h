@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cuda/sort/rank.h"
+#include "cuda/sort/cub.h"
 
 // A radix sort of a row that stays in one block.
 template <class Arguments, int Threads, int Items, class Rank = RadixRank<Threads>>
@@ -13,31 +13,30 @@ struct BlockSort : WarpStriped<Threads, Items> {
     constexpr WarpStriped<Threads, Items> t;
     __shared__ union {
       typename Rank::TempStorage rank;
-      struct {
-        Key keys[Threads * Items];
-        u16 indices[Args::kByIndex ? Threads * Items : 1];
-      } ranked;
+      Key keys[Threads * Items];
     } shared;
+    // These wait here while the keys are ranked, or registers would spill.
+    __shared__ u16 indices[Threads * Items];
     Key keys[Items];
-    u32 indices[Items];
     t.load_keys(a, keys, a.in + blockIdx.x * a.length, a.length);
-    t.items([&](int i) { indices[i] = t.position(i); });
+    if constexpr (Args::kByIndex) t.items([&](int i) { indices[t.position(i)] = t.position(i); });
 #pragma unroll 1
     for (int pass = 0; pass < a.passes; ++pass) {
       int ranks[Items];
+      u16 moving[Items];
       if (pass > 0) __syncthreads();
       Rank(shared.rank).RankKeys(keys, ranks, DigitOfPass{pass});
+      if constexpr (Args::kByIndex) t.items([&](int i) { moving[i] = indices[t.position(i)]; });
       __syncthreads();
       t.items([&](int i) {
-        shared.ranked.keys[ranks[i]] = keys[i];
-        if constexpr (Args::kByIndex) shared.ranked.indices[ranks[i]] = indices[i];
+        shared.keys[ranks[i]] = keys[i];
+        if constexpr (Args::kByIndex) indices[ranks[i]] = moving[i];
       });
       __syncthreads();
-      t.items([&](int i) {
-        keys[i] = shared.ranked.keys[t.position(i)];
-        if constexpr (Args::kByIndex) indices[i] = shared.ranked.indices[t.position(i)];
-      });
+      t.items([&](int i) { keys[i] = shared.keys[t.position(i)]; });
     }
-    t.items([&](int i) { a.finish(blockIdx.x, t.position(i), keys[i], indices[i]); });
+    t.items([&](int i) {
+      a.finish(blockIdx.x, t.position(i), keys[i], Args::kByIndex ? indices[t.position(i)] : 0);
+    });
   }
 };

@@ -8,16 +8,14 @@
 // The statuses are [tile][digit], and the tickets [pass]. Both must start as zero.
 #pragma once
 
-#include <cub/block/block_scan.cuh>
-
-#include "cuda/sort/rank.h"
+#include "cuda/sort/cub.h"
 
 template <class Arguments, int Threads, int Items, class Rank = RadixRank<Threads>>
 struct SortPass : WarpStriped<Threads, Items> {
   using Args = Arguments;
   using Key = typename Args::Key;
   using Offset = typename Args::Offset;
-  using Scan = cub::BlockScan<Offset, Threads, cub::BLOCK_SCAN_WARP_SCANS>;
+  using Scan = BlockScan<Offset, Threads>;
   static constexpr int kResident = 1024 / Threads;
   // A status is a count of the tile alone, or one that includes all earlier tiles.
   static constexpr Offset kPartial = Offset{1} << (8 * sizeof(Offset) - kStatusBits);
@@ -53,7 +51,7 @@ struct SortPass : WarpStriped<Threads, Items> {
     }
     int ranks[Items];
     int count, first_rank[1];  // of this thread's digit, in the tile
-    Rank(shared.rank).RankKeys(keys, ranks, DigitOfPass{pass}, first_rank, [&](int (&counts)[1]) {
+    Rank(shared.rank).RankKeys(keys, ranks, DigitOfPass{pass}, first_rank, [&](int(&counts)[1]) {
       if (!owns_digit) return;
       count = counts[0];
       if (tile > 0) *status = count | kPartial;

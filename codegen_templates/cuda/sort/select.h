@@ -1,19 +1,17 @@
-// The indices of the first `kept` elements that a sort of each tile would give, from one read of it.
+// The indices of the first `kept` elements that a sort of each tile would give, from one read of
+// it.
 //
 // A block holds the tile's keys, and narrows down the last kept one a digit at a time, from the
 // highest. The result is not sorted, but equal elements stay in order.
 #pragma once
 
-#include <cub/block/block_scan.cuh>
-#include <cub/warp/warp_scan.cuh>
-
-#include "cuda/sort/tile.h"
+#include "cuda/sort/cub.h"
 
 template <class Arguments, int Threads, int Items>
 struct Select : WarpStriped<Threads, Items> {
   using Args = Arguments;
   using Key = typename Args::Key;
-  using Scan = cub::BlockScan<u32, Threads, cub::BLOCK_SCAN_WARP_SCANS>;
+  using Scan = BlockScan<u32, Threads>;
   using WarpScan = cub::WarpScan<u32>;
   static constexpr int kEach = kDigits / kWarp;  // counts that a thread looks through
 
@@ -65,8 +63,8 @@ struct Select : WarpStriped<Threads, Items> {
       const u32 both = __ballot_sync(kWholeWarp, is_kept);
       if (both == 0) return;
       const u32 below = __ballot_sync(kWholeWarp, is_below), open = both & ~below;
-      const u32 rank = (is_below ? next_below : next_open) +
-                       __popc((is_below ? below : open) & lower_lanes);
+      const u32 rank =
+          (is_below ? next_below : next_open) + __popc((is_below ? below : open) & lower_lanes);
       if (is_kept && rank < kept) out[rank] = first + t.position(i);
       next_below += __popc(below);
       next_open += __popc(open);

@@ -10,6 +10,7 @@ import varjit.jittor as jt
 from varjit import _core
 from varjit._text import brief
 from varjit._types import DTypeLike, Ints
+from varjit.jittor import _cub
 from varjit.jittor._elementwise import at_least_single
 from varjit.jittor._handle import narrowed, unwrap, wrap
 from varjit.jittor._types import Data, sizes, vj_dtype
@@ -220,8 +221,8 @@ def cumsum(x: Data, dim: int | None = None) -> jt.Var:
 
 
 def cub_cumsum(x: Data, dim: int | None = None) -> jt.Var:
-    """`cumsum`, by varjit's own scan on either device."""
-    return _scan("cub_cumsum", vj.cumsum, x, dim)
+    """`cumsum`, by CUB's BlockScan on a GPU."""
+    return _scan("cub_cumsum", _cub.cumsum, x, dim)
 
 
 def cumprod(x: Data, dim: int | None = None) -> jt.Var:

@@ -9,6 +9,7 @@ from typing import Any
 
 import varjit as vj
 import varjit.jittor as jt
+from varjit.jittor import _cub
 from varjit.jittor._handle import apply
 from varjit.jittor._missing import left_out
 
@@ -30,8 +31,7 @@ class _Cub(_Library):
     @staticmethod
     def cub_cumsum(x: jt.Var, reverse: bool = False) -> jt.Var:
         """Running sums along the last axis."""
-        sums = apply("cub_cumsum", lambda value: vj.cumsum(value, -1, reverse=reverse), x)
-        return sums.cast(x.dtype)
+        return apply("cub_cumsum", _cub.cumsum, x, -1, reverse).cast(x.dtype)
 
 
 class _Cublas(_Library):

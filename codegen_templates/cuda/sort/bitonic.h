@@ -3,25 +3,15 @@
 #include "common/sort/args.h"
 #include "cuda/kernel.h"
 
-// A bitonic network over `RowThreads` lanes of a warp, each with `Items` neighbouring ranks.
-// Indices break ties.
+// A bitonic network over `RowThreads` lanes of a warp, each with `Items` neighbouring ranks. It
+// needs no shared memory, and serves the short rows where CUB's WarpMergeSort is slower.
 template <class Arguments, int Threads, int RowThreads, int Items>
-struct ShortSort {
+struct BitonicSort {
   using Args = Arguments;
-  using Key = typename Args::Key;
+  // A key, with its index below it to break ties.
+  using Item = If<Args::kByIndex, u64, typename Args::Key>;
   static constexpr int kThreads = Threads;
-
-  struct Item {
-    Key key;
-    u32 index;
-
-    VJ_INLINE bool precedes(const Item& other) const {
-      if constexpr (!Args::kByIndex) return key < other.key;
-      if constexpr (sizeof(Key) == 4)
-        return (u64{key} << 32 | index) < (u64{other.key} << 32 | other.index);
-      return key < other.key || (key == other.key && index < other.index);
-    }
-  };
+  static_assert(!Args::kByIndex || sizeof(typename Args::Key) == 4);
 
   static VJ_INLINE void run(const Args& a) {
     const i64 row = (i64{blockIdx.x} * Threads + threadIdx.x) / RowThreads;
@@ -31,12 +21,13 @@ struct ShortSort {
     VJ_UNROLL
     for (int i = 0; i < Items; ++i) {
       const u32 index = i * RowThreads + lane;
-      items[i] = {index < length ? a.key_of(a.in[row * length + index]) : Args::kPadding, index};
+      items[i] = index < length ? a.key_of(a.in[row * length + index]) : Args::kPadding;
+      if constexpr (Args::kByIndex) items[i] = items[i] << 32 | index;
     }
     merge<2>(items, lane);
     VJ_UNROLL
     for (int i = 0; i < Items; ++i) {
-      if (length > 0) a.finish(row, lane * Items + i, items[i].key, items[i].index);
+      if (length > 0) a.finish(row, lane * Items + i, items[i], static_cast<u32>(items[i]));
     }
   }
 
@@ -55,15 +46,12 @@ struct ShortSort {
     VJ_UNROLL
     for (int i = 0; i < Items; ++i) {
       others[i] = items[i ^ Mask % Items];
-      if constexpr (Top >= Items) {
-        others[i].key = shuffle_xor(others[i].key, Mask / Items);
-        if constexpr (Args::kByIndex) others[i].index = shuffle_xor(others[i].index, Mask / Items);
-      }
+      if constexpr (Top >= Items) others[i] = shuffle_xor(others[i], Mask / Items);
     }
     VJ_UNROLL
     for (int i = 0; i < Items; ++i) {
       const bool upper = ((lane * Items + i) & Top) != 0;
-      if (others[i].precedes(items[i]) != upper) items[i] = others[i];
+      if ((others[i] < items[i]) != upper) items[i] = others[i];
     }
     if constexpr (Top > 1) exchange<Top / 2, Top / 2>(items, lane);
   }
