@@ -99,13 +99,15 @@ class Sorter {
     add(source_of(kernel, threads, strf("{}", items)), threads);
   }
 
-  // Part of a warp sorts a row. CUB does, but where it measures over 10% slower than the bitonic
-  // network: the longer rows, of items that fit one word.
+  // Part of a warp sorts a row: by CUB's merge sort, or by our bitonic network where that is over
+  // 10% faster.
   void sort_in_warps() {
     const int64_t ranks = ceil_pow2(length_);
     const bool wide = key_bytes_ == 8;
     const bool merges = by_index_ ? wide || ranks <= 64 : wide && ranks <= 32;
-    const int64_t row_threads = std::clamp<int64_t>(ranks / (merges ? 8 : 4), 1, kWarp);
+    // A thread takes four items, or more to save rounds of merging.
+    int64_t row_threads = std::clamp<int64_t>(ranks / 4, 1, merges ? 4 : kWarp);
+    if (merges && wide) row_threads = std::max(row_threads, ranks / 8);
     const KernelSource source = source_of(merges ? kMergeSort : kBitonicSort, kShortThreads,
                                           strf("{}, {}", row_threads, ranks / row_threads));
     add(source, kShortThreads).blocks = ceil_div(rows_ * row_threads, kShortThreads);
@@ -113,6 +115,7 @@ class Sorter {
 
   // A GPU counts the digits of all passes at once, and the CPU before each pass.
   void sort_long() {
+    // As many as fit shared memory and two blocks' registers.
     const int64_t pass_items = std::max(key_bytes_, offset_bytes_) == 4 ? 20 : 14;
     const int64_t tiles = cuda_ ? ceil_div(length_, kPassThreads * pass_items)
                                 : std::min(ceil_div(kCpuTiles, rows_), length_ / tile_);

@@ -47,7 +47,7 @@ class Sort(DeviceTest):
         self.assert_equal(values, np.take_along_axis(host, expected, axis))
 
     def test_rows_that_a_warp_or_a_block_holds(self):
-        for length in (1, 2, 3, 17, 64, 65, 256, 257, 1000, 4097, 8192):
+        for length in (1, 2, 3, 8, 17, 64, 65, 256, 257, 1000, 4097, 8192):
             with self.subTest(length=length):
                 self.check(self.values((37, length)), descending=length % 2 == 0)
 
@@ -76,6 +76,11 @@ class Sort(DeviceTest):
             for length in (40, 700, 20_000):
                 with self.subTest(dtype=dtype, length=length):
                     self.check(self.values((2, length), dtype), descending=turn % 2 == 0)
+
+    def test_short_rows_of_64_bits(self):
+        for length in (3, 9, 30, 200):
+            with self.subTest(length=length):
+                self.check(self.values((37, length), np.float64), descending=length == 30)
 
     def test_any_axis_and_layout(self):
         host = self.values((5, 300, 3))

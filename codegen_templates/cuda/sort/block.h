@@ -3,10 +3,12 @@
 #include "cuda/sort/cub.h"
 
 // A radix sort of a row that stays in one block.
-template <class Arguments, int Threads, int Items, class Rank = RadixRank<Threads>>
+template <class Arguments, int Threads, int Items>
 struct BlockSort : WarpStriped<Threads, Items> {
   using Args = Arguments;
   using Key = typename Args::Key;
+  // Whichever measures faster.
+  using Rank = If<Args::kByIndex && sizeof(Key) == 4, EarlyCountsRank<Threads>, MatchRank<Threads>>;
   static constexpr int kResident = 1024 / Threads;
 
   static VJ_INLINE void run(const Args& a) {

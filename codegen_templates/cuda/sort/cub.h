@@ -17,11 +17,15 @@
 template <class T, int Threads>
 using BlockScan = cub::BlockScan<T, Threads, cub::BLOCK_SCAN_WARP_SCANS>;
 
-// Ranks a warp-striped tile's keys by one digit, which is the heart of a radix sort's pass.
+// These rank a warp-striped tile's keys by one digit, which is the heart of a radix sort's pass.
+// The second knows each digit's count before it ranks, so other blocks can be told sooner.
 template <int Threads>
-using RadixRank = cub::BlockRadixRankMatchEarlyCounts<Threads, kDigitBits, /*descending=*/false>;
+using MatchRank = cub::BlockRadixRankMatch<Threads, kDigitBits, /*descending=*/false>;
+template <int Threads>
+using EarlyCountsRank =
+    cub::BlockRadixRankMatchEarlyCounts<Threads, kDigitBits, /*descending=*/false>;
 
-// Tells RadixRank which digit to go by.
+// Tells them which digit to go by.
 struct DigitOfPass {
   int pass;
 

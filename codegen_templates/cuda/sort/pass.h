@@ -10,11 +10,12 @@
 
 #include "cuda/sort/cub.h"
 
-template <class Arguments, int Threads, int Items, class Rank = RadixRank<Threads>>
+template <class Arguments, int Threads, int Items>
 struct SortPass : WarpStriped<Threads, Items> {
   using Args = Arguments;
   using Key = typename Args::Key;
   using Offset = typename Args::Offset;
+  using Rank = EarlyCountsRank<Threads>;
   using Scan = BlockScan<Offset, Threads>;
   static constexpr int kResident = 1024 / Threads;
   // A status is a count of the tile alone, or one that includes all earlier tiles.
