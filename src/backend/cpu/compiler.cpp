@@ -11,7 +11,7 @@
 #include "base/files.h"
 #include "base/hash.h"
 #include "base/host.h"
-#include "codegen/templates.h"
+#include "base/templates.h"
 
 namespace vj {
 namespace {
@@ -73,7 +73,8 @@ class CpuCompiler : public Compiler {
            probe.output);
     }
     if (probe.output.find("__clang__") == std::string::npos) {
-      // Second copies of loops, which take GCC a third of its time and gain little.
+      // These options stop GCC from making second copies of loops, which take a third of its
+      // time and gain little.
       command_.insert(command_.end(),
                       {"--param=vect-epilogues-nomask=0", "-fno-loop-unroll-and-jam"});
     }
