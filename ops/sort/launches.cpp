@@ -1,5 +1,7 @@
 #include "ops/sort/launches.h"
 
+#include <bit>
+
 #include "codegen/arguments.h"
 #include "codegen_templates/common/sort/sizes.h"
 
@@ -7,7 +9,11 @@ namespace vj {
 namespace {
 
 constexpr int64_t kShortRow = 256;  // up to which comparisons sort faster than digits on a GPU
-constexpr int kShortThreads = 128;
+constexpr int kShortThreads = 128, kBitonicItems = 4;
+// The items of a thread in CUB's merge sort of a short row, or 0 where that measures over 10%
+// slower than our bitonic network on an H100. By [64-bit keys][by index][log2 of the length].
+constexpr int kMergedItems[2][2][9] = {{{0, 0, 0, 4, 8, 0, 0, 0, 0}, {0, 0, 0, 0, 0, 8, 16, 0, 0}},
+                                       {{0, 0, 4, 4, 4, 8, 0, 0, 0}, {0, 0, 0, 4, 8, 8, 8, 16, 8}}};
 // Of the keys in a tile, which must fit a block's shared memory.
 constexpr int64_t kTileBytes = 4 * int64_t{kLongestTile};
 constexpr int kTileThreads = 512, kPassThreads = 384;
@@ -91,24 +97,20 @@ class Sorter {
     return result_.launches.emplace_back(std::move(launch));
   }
 
-  // A block for each `length` elements. CUB is slow to compile, so there are only two sizes for
-  // each power of two.
+  // A block for each `length` elements, with no more items to a thread than it takes.
   void add_blocks(const SortKernel& kernel, int64_t length, int64_t most_items) {
     const int64_t threads = std::max<int64_t>(ceil_pow2(ceil_div(length, most_items)), kWarp);
-    const int64_t step = most_items / 4, items = step * ceil_div(length, step * threads);
-    add(source_of(kernel, threads, strf("{}", items)), threads);
+    add(source_of(kernel, threads, strf("{}", 2 * ceil_div(length, 2 * threads))), threads);
   }
 
-  // Part of a warp sorts a row: by CUB's merge sort, or by our bitonic network where that is over
-  // 10% faster.
+  // Part of a warp sorts a row.
   void sort_in_warps() {
     const int64_t ranks = ceil_pow2(length_);
-    const bool wide = key_bytes_ == 8;
-    const bool merges = by_index_ ? wide || ranks <= 64 : wide && ranks <= 32;
-    // A thread takes four items, or more to save rounds of merging.
-    int64_t row_threads = std::clamp<int64_t>(ranks / 4, 1, merges ? 4 : kWarp);
-    if (merges && wide) row_threads = std::max(row_threads, ranks / 8);
-    const KernelSource source = source_of(merges ? kMergeSort : kBitonicSort, kShortThreads,
+    const int merged =
+        kMergedItems[key_bytes_ / 8][by_index_ ? 1 : 0][std::countr_zero<uint64_t>(ranks)];
+    const int64_t row_threads =
+        merged > 0 ? ranks / merged : std::clamp<int64_t>(ranks / kBitonicItems, 1, kWarp);
+    const KernelSource source = source_of(merged > 0 ? kMergeSort : kBitonicSort, kShortThreads,
                                           strf("{}, {}", row_threads, ranks / row_threads));
     add(source, kShortThreads).blocks = ceil_div(rows_ * row_threads, kShortThreads);
   }

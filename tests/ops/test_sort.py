@@ -201,8 +201,8 @@ class Cub(unittest.TestCase):
             return {kernel.source for kernel in kernels if kernel.name.startswith("sort")}
 
         x = vj.asarray(np.ones((3, 8192), np.float32))
-        self.assertEqual(sources(x), sources(vj.exp(x[:2, :7000]) + 1))
-        self.assertEqual(len(set().union(*(sources(x[:, :n]) for n in range(257, 8193, 64)))), 10)
+        self.assertEqual(sources(x), sources(vj.exp(x[:2, :7200]) + 1))
+        self.assertEqual(len(set().union(*(sources(x[:, :n]) for n in range(257, 8193, 64)))), 20)
 
     def test_missing_headers_are_named(self):
         locate = vj._libraries.locate

@@ -8,10 +8,30 @@
 template <class Arguments, int Threads, int RowThreads, int Items>
 struct BitonicSort {
   using Args = Arguments;
-  // A key, with its index below it to break ties.
-  using Item = If<Args::kByIndex, u64, typename Args::Key>;
+  using Key = typename Args::Key;
   static constexpr int kThreads = Threads;
-  static_assert(!Args::kByIndex || sizeof(typename Args::Key) == 4);
+
+  struct Pair {
+    Key key;
+    u32 index;
+
+    VJ_INLINE explicit operator u32() const { return index; }
+    VJ_INLINE bool operator<(const Pair& other) const {
+      return key < other.key || (key == other.key && index < other.index);
+    }
+  };
+
+  // Indices break ties. One goes below its key in a single word, if both fit.
+  static VJ_INLINE auto item_of(Key key, u32 index) {
+    if constexpr (!Args::kByIndex) {
+      return key;
+    } else if constexpr (sizeof(Key) == 4) {
+      return u64{key} << 32 | index;
+    } else {
+      return Pair{key, index};
+    }
+  }
+  using Item = decltype(item_of(0, 0));
 
   static VJ_INLINE void run(const Args& a) {
     const i64 row = (i64{blockIdx.x} * Threads + threadIdx.x) / RowThreads;
@@ -21,13 +41,18 @@ struct BitonicSort {
     VJ_UNROLL
     for (int i = 0; i < Items; ++i) {
       const u32 index = i * RowThreads + lane;
-      items[i] = index < length ? a.key_of(a.in[row * length + index]) : Args::kPadding;
-      if constexpr (Args::kByIndex) items[i] = items[i] << 32 | index;
+      items[i] =
+          item_of(index < length ? a.key_of(a.in[row * length + index]) : Args::kPadding, index);
     }
     merge<2>(items, lane);
     VJ_UNROLL
     for (int i = 0; i < Items; ++i) {
-      if (length > 0) a.finish(row, lane * Items + i, items[i], static_cast<u32>(items[i]));
+      if (length == 0) continue;
+      if constexpr (Args::kByIndex) {
+        a.finish(row, lane * Items + i, 0, static_cast<u32>(items[i]));
+      } else {
+        a.finish(row, lane * Items + i, items[i], 0);
+      }
     }
   }
 

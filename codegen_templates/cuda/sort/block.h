@@ -7,8 +7,7 @@ template <class Arguments, int Threads, int Items>
 struct BlockSort : WarpStriped<Threads, Items> {
   using Args = Arguments;
   using Key = typename Args::Key;
-  // Whichever measures faster.
-  using Rank = If<Args::kByIndex && sizeof(Key) == 4, EarlyCountsRank<Threads>, MatchRank<Threads>>;
+  using Rank = cub::BlockRadixRankMatch<Threads, kDigitBits, /*descending=*/false>;
   static constexpr int kResident = 1024 / Threads;
 
   static VJ_INLINE void run(const Args& a) {

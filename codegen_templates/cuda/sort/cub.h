@@ -17,15 +17,7 @@
 template <class T, int Threads>
 using BlockScan = cub::BlockScan<T, Threads, cub::BLOCK_SCAN_WARP_SCANS>;
 
-// These rank a warp-striped tile's keys by one digit, which is the heart of a radix sort's pass.
-// The second knows each digit's count before it ranks, so other blocks can be told sooner.
-template <int Threads>
-using MatchRank = cub::BlockRadixRankMatch<Threads, kDigitBits, /*descending=*/false>;
-template <int Threads>
-using EarlyCountsRank =
-    cub::BlockRadixRankMatchEarlyCounts<Threads, kDigitBits, /*descending=*/false>;
-
-// Tells them which digit to go by.
+// Tells CUB's radix ranking which digit to go by.
 struct DigitOfPass {
   int pass;
 

@@ -15,7 +15,8 @@ struct SortPass : WarpStriped<Threads, Items> {
   using Args = Arguments;
   using Key = typename Args::Key;
   using Offset = typename Args::Offset;
-  using Rank = EarlyCountsRank<Threads>;
+  // It counts the digits before it ranks the keys, so later tiles can be told sooner.
+  using Rank = cub::BlockRadixRankMatchEarlyCounts<Threads, kDigitBits, /*descending=*/false>;
   using Scan = BlockScan<Offset, Threads>;
   static constexpr int kResident = 1024 / Threads;
   // A status is a count of the tile alone, or one that includes all earlier tiles.
