@@ -122,6 +122,7 @@ Expr matmul(const Expr& a, const Expr& b);
 // first.
 Expr sort(const Expr& x, int64_t axis, bool descending);
 Expr argsort(const Expr& x, int64_t axis, bool descending);
+Expr lexsort(const std::vector<Expr>& keys, int64_t axis);  // the last key decides first
 std::pair<Expr, Expr> topk(const Expr& x, int64_t k, int64_t axis,
                            bool largest);  // and their indices
 // The argsort of a vector of integers that all lie in [0, 2^bits).

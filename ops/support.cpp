@@ -1,7 +1,10 @@
 #include "ops/support.h"
 
 #include <cmath>
+#include <filesystem>
+#include <sstream>
 
+#include "base/host.h"
 #include "codegen/arguments.h"
 
 namespace vj {
@@ -49,6 +52,16 @@ Launch each_item(const CallSite& site, std::string_view header, std::string_view
   launch.threads = cuda ? kThreads : 1;
   launch.blocks = ceil_div(items, launch.threads);
   return launch;
+}
+
+// The folders are noted in the source, so that other headers make another kernel.
+void use_toolkit_headers(KernelSource& source) {
+  std::istringstream folders(host.locate("include"));
+  for (std::string folder; std::getline(folders, folder);) {
+    source.text += strf("// Headers: {} (as of {})\n", folder,
+                        std::filesystem::last_write_time(folder).time_since_epoch().count());
+    source.folders.push_back(std::move(folder));
+  }
 }
 
 Launch clear_array(const CallSite& site, Argument array, int64_t bytes) {

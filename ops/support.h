@@ -70,6 +70,9 @@ Expr call(NodeSpec spec, Exprs inputs);
 Launch each_item(const CallSite& site, std::string_view header, std::string_view name,
                  std::string_view instance, int64_t items);
 
+// Lets a GPU kernel include the CUDA Toolkit's headers, such as CUB's.
+void use_toolkit_headers(KernelSource& source);
+
 // Zeroes an array.
 Launch clear_array(const CallSite& site, Argument array, int64_t bytes);
 

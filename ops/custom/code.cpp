@@ -1,8 +1,6 @@
 #include "ops/custom/code.h"
 
-#include <filesystem>
 #include <map>
-#include <sstream>
 
 #include "base/host.h"
 #include "cache/includes.h"
@@ -38,16 +36,6 @@ Dims layout_words(const UserArray& array) {
   return words;
 }
 
-// The toolkit's, noted in the source so that other headers make another kernel.
-void add_header_folders(KernelSource& source) {
-  std::istringstream folders(host.locate("include"));
-  for (std::string folder; std::getline(folders, folder);) {
-    source.text += strf("// Headers: {} (as of {})\n", folder,
-                        std::filesystem::last_write_time(folder).time_since_epoch().count());
-    source.folders.push_back(std::move(folder));
-  }
-}
-
 KernelSource user_source(const UserKernel& kernel, const CodeAttributes& call, size_t inputs,
                          const Target& target) {
   const bool cuda = target.is_cuda();
@@ -75,7 +63,7 @@ KernelSource user_source(const UserKernel& kernel, const CodeAttributes& call, s
                       strf("{} (vj.code at {})", kernel.name, kernel.origin)};
   const std::string written = text.header + '\n' + *text.body;
   if (has_includes(written)) {
-    if (cuda) add_header_folders(source);
+    if (cuda) use_toolkit_headers(source);
     source.text += strf("// Included files: {}\n", digest_of_includes(written, target));
   }
   // Whatever the user's text leaves open, the lines that follow it are reported as the wrapper's.

@@ -12,10 +12,9 @@ namespace vj {
 struct KernelSource {
   std::string name;  // of the entry point
   std::string text;
-  std::string header;                 // the template that `text` instantiates, such as "row"
-  std::vector<std::string> ops = {};  // that it computes, for the cache's list
-  // These are for a user's own kernel.
-  std::string origin = {};                // where it was written
+  std::string header;                     // the template that `text` instantiates, such as "row"
+  std::vector<std::string> ops = {};      // that it computes, for the cache's list
+  std::string origin = {};                // where a user's own kernel was written
   std::vector<std::string> folders = {};  // of headers; `text` must tell their versions apart
 
   const std::string& title() const { return origin.empty() ? name : origin; }

@@ -22,7 +22,11 @@ class Templates(unittest.TestCase):
             templates,
             fused
             | {"faults"}
-            | {"sinkhorn", "sort", "select", "runs", "dots", "lines", "narrow_lines", "wide_lines"},
+            | {
+                f"sort/{name}"
+                for name in "merge bitonic block histogram pass select search".split()
+            }
+            | {"sinkhorn", "runs", "dots", "lines", "narrow_lines", "wide_lines"},
         )
 
     def test_sm_80(self):

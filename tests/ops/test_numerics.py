@@ -381,13 +381,13 @@ EXACT = """all any append argmax argmin argsort argwhere array array_equal array
     bitwise_right_shift bitwise_xor broadcast broadcast_arrays broadcast_to ceil column_stack
     complex concat conj copy copysign count_nonzero detach diag diagonal empty empty_like equal
     expand_dims eye flatnonzero flatten flip fliplr flipud floor from_dlpack full full_like greater
-    greater_equal hstack identity imag index isfinite isin isinf isnan less less_equal logical_and
-    logical_not logical_or logical_xor matrix_transpose meshgrid moveaxis nan_to_num negative
-    nextafter nonzero not_equal ones ones_like pad permute permute_dims positive put_along_axis real
-    reindex repeat reshape rint roll rot90 scatter scatter_max scatter_min searchsorted segment_max
-    segment_min select signbit sort split squeeze stack swapaxes take take_along_axis tile topk
-    transpose tril triu trunc unique unique_all unique_counts unique_inverse unique_values
-    unravel_index unstack vstack where zeros zeros_like""".split()
+    greater_equal hstack identity imag index isfinite isin isinf isnan less less_equal lexsort
+    logical_and logical_not logical_or logical_xor matrix_transpose meshgrid moveaxis nan_to_num
+    negative nextafter nonzero not_equal ones ones_like pad permute permute_dims positive
+    put_along_axis real reindex repeat reshape rint roll rot90 scatter scatter_max scatter_min
+    searchsorted segment_max segment_min select signbit sort split squeeze stack swapaxes take
+    take_along_axis tile topk transpose tril triu trunc unique unique_all unique_counts
+    unique_inverse unique_values unravel_index unstack vstack where zeros zeros_like""".split()
 IN_TEST_SPECIAL_POINTS = "allclose digitize histogram isclose".split()
 WITH_THE_USERS_ARITHMETIC = "associative_scan code reindex_reduce".split()
 NOT_NUMERICAL = """broadcast_shapes can_cast eval explain finfo flag_scope grad gradcheck has_cuda

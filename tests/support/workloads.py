@@ -40,8 +40,9 @@ def workloads():
     yield "place_of_bit", [vj.sparse.CSR.fromdense(logits[0], nnz=9)]
     yield "Search<", [array(3) @ matrix]
     yield "SortPass<", [vj.argsort(long)]
-    yield "HeldSort<", [vj.sort(x)]
-    yield "Select<(?s:.*)ShortSort<", [vj.topk(x, 5)]
+    yield "BlockSort<", [vj.sort(x)]
+    yield "Select<(?s:.*)BitonicSort<", [vj.topk(x, 5)]
+    yield "MergeSort<", [vj.argsort(array(4, 60))]
     index = array(64, dtype="int64")
     yield "t.gather", [x[index]]
     yield "scatter<Sum, ..whole=..true", [x.scatter_add(index, x)]

@@ -131,7 +131,7 @@ class CudaCompiler : public Compiler {
     std::ranges::for_each(template_files(), offer);
     std::ranges::for_each(kStandIns, offer);
     std::vector<std::string> words = options();
-    if (!source.origin.empty()) std::erase(words, "--minimal");
+    if (!source.origin.empty() || !source.folders.empty()) std::erase(words, "--minimal");
     for (const std::string& folder : source.folders) words.push_back("--include-path=" + folder);
     nvrtcProgram program = nullptr;
     nvrtcResult result =
