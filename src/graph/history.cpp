@@ -9,7 +9,7 @@ namespace {
 
 // So many updates, or steps, may always be parts of one loss.
 constexpr int64_t kMaxParts = 4;
-// What further updates may add to a history, counting each array as if it were stored.
+// What further updates may add to a history. A pending node holds no array.
 constexpr int64_t kMaxAddedNodes = 1 << 16, kMaxAddedBytes = int64_t{2} << 30;
 constexpr int64_t kMaxUpdatesPerMeasure = 64;
 
@@ -109,8 +109,7 @@ bool UpdatePolicy::has_grown_too_large(const Node& value) {
   if (value.tracked_inputs > 0) {
     walk_history({&value}, [&](const Node& node) {
       ++size.nodes;
-      if (node.kind() != Kind::View && node.kind() != Kind::Constant)
-        size.bytes += std::min(node.bytes(), INT64_MAX / 2 - size.bytes);
+      if (node.evaluated() && node.kind() != Kind::View) size.bytes += node.bytes();
       return node.tracked_inputs > 0;
     });
   }

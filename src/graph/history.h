@@ -52,8 +52,8 @@ void record_cut(Node& leaf, std::span<const Expr> values, uint64_t meant);
 // every Var. An update may be an optimiser's step, part of a running total, or part of a loss. The
 // first two must let go of their history, and the last must keep it.
 //
-// It looks only at calls of grad and at tracked nodes, which evaluation never frees. So what it
-// decides does not depend on what has been evaluated, or when.
+// It counts calls of grad, never launches. With no such call, it lets go only of a history that has
+// come to hold very many nodes or very much memory.
 class UpdatePolicy {
  public:
   enum class Verdict : uint8_t {

@@ -164,14 +164,18 @@ class Updates(JittorTest):
         self.assertEqual(counts[-1], counts[-20])
         self.assert_all((total, [25200, 25400]), (jt.grad(total * x, total), [1, 2]))
 
-    def test_only_what_later_updates_add_counts_as_too_large(self):
-        x = jt.ones(1 << 28)  # 1 GiB, if it were ever stored
-        loss = (x * x * x * x).sum()
-        for _ in range(8):
-            loss += x[0]
-        self.assertEqual(jt.grad(loss, x).shape, x.shape)
-        for _ in range(6):
+    def test_only_memory_that_a_history_holds_counts_as_too_much(self):
+        x, loss = jt.ones(1 << 28), jt.zeros(1)  # 1 GiB, if it were ever stored
+        for _ in range(12):
             loss += (x * x).sum()
+        self.assertEqual(jt.grad(loss, x).shape, x.shape)
+
+        self.take_much_memory()
+        x, loss = jt.ones(1), jt.zeros(1)
+        for step in range(12):
+            part = x.broadcast([1 << 27 if step > 4 else 1]) * 2
+            part.sync()
+            loss += part[0]
         self.assertRaisesRegex(vj.GradError, "updated in place", jt.grad, loss, x)
 
 
