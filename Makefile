@@ -14,10 +14,11 @@ demo: .venv/installed
 test: .venv/installed
 	$(PYTEST)
 
-# The same tests, whose time goes mostly on compiling CPU kernels. Only these have theirs optimised:
+# The same tests, whose time goes mostly on compiling CPU kernels. Only these compile as users do:
 # they test the vectorised code and its accuracy, or run for long.
-OPTIMISED := tests/compiler tests/examples tests/runtime/test_process.py tests/runtime/test_runtime.py \
-             $(patsubst %,tests/ops/test_%.py,cumsum elementwise numerics reduce special_points)
+OPTIMISED := $(patsubst %,tests/%.py,compiler/test_cpu compiler/test_reference compiler/test_tilings \
+               ops/test_elementwise ops/test_numerics ops/test_reduce examples/test_demo \
+               runtime/test_process)
 
 quick-test: .venv/installed
 	$(PYTEST) $(OPTIMISED)
