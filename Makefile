@@ -6,23 +6,24 @@ SOURCES := CMakeLists.txt pyproject.toml $(shell find cmake src ops codegen_temp
              ! -name '*.pyc' ! -name '*.so')
 CXX_FILES := $(shell find .ci src ops codegen_templates python tests -name '*.h' -o -name '*.cpp')
 
-.PHONY: demo test quick-test sanitize lint format clean
+.PHONY: demo test sanitize lint format clean
 
 demo: .venv/installed
 	$(BIN)/python examples/digits.py
 
-test: .venv/installed
-	$(PYTEST)
-
-# The same tests, whose time goes mostly on compiling CPU kernels. Only these compile as users do:
-# they test the vectorised code and its accuracy, or run for long.
+# The tests' time goes mostly on compiling CPU kernels. With QUICK=1 only these compile theirs as users
+# do: they test the vectorised code and its accuracy, or run for long.
 OPTIMISED := $(patsubst %,tests/%.py,compiler/test_cpu compiler/test_reference compiler/test_tilings \
                ops/test_elementwise ops/test_numerics ops/test_reduce examples/test_demo \
                runtime/test_process)
 
-quick-test: .venv/installed
+test: .venv/installed
+ifdef QUICK
 	$(PYTEST) $(OPTIMISED)
 	VARJIT_CXX="$(CURDIR)/tests/support/quick_cxx" $(PYTEST) $(addprefix --ignore=,$(OPTIMISED))
+else
+	$(PYTEST)
+endif
 
 # The core's tests under AddressSanitizer with UBSan, and under ThreadSanitizer, whose runtime
 # needs a fixed address space.

@@ -4,7 +4,7 @@ import typing as _typing
 from importlib import import_module as _import_module
 from math import e, inf, nan, pi
 
-from varjit import _core, _settings, cache, random, sparse
+from varjit import _core, _pickles, _settings, cache, random, sparse
 from varjit._array import methods as _methods
 from varjit._array.conversion import array, asarray, from_dlpack
 from varjit._array.creation import (
@@ -167,4 +167,5 @@ ravel = _core.flatten
 true_divide = _core.divide
 
 _methods.install()
+_pickles.install()
 _settings.read_environment()

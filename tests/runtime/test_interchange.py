@@ -237,6 +237,17 @@ class Host(DeviceTest):
             x = pickle.loads(stored)
         self.assertEqual(repr(x), "Var([1, -2], dtype=bfloat16, device='cpu', requires_grad=True)")
 
+    def test_a_released_pickle_that_names_a_moved_class_or_function(self):
+        stored = (  # of (vj.topk(vj.asarray([1.0, 3.0]), 1), vj.flip)
+            b"\x80\x03cvarjit._searching\nTopK\ncvarjit._interchange\nrestore\nq\x01(C\x04\x00\x00@@"
+            b"X\x07\x00\x00\x00float32K\x01\x85X\x03\x00\x00\x00cpu\x89tRh\x01(C\x08\x01\x00\x00\x00"
+            b"\x00\x00\x00\x00X\x05\x00\x00\x00int64K\x01\x85X\x03\x00\x00\x00cpu\x89tR\x86\x81"
+            b"cvarjit._manipulation\nflip\n\x86."
+        )
+        best, function = pickle.loads(stored)
+        self.assertEqual((best.values.tolist(), best.indices.tolist()), ([3], [1]))
+        self.assertIs(function, vj.flip)
+
     def test_repr_is_numpys(self):
         for shape in ((), (2, 3), (40, 40), (5, 2**19)):
             host = np.arange(np.prod(shape, dtype=int), dtype=np.float32).reshape(shape) / 7
