@@ -1,6 +1,7 @@
 // Index arithmetic, and the report of an index that is out of range.
 #pragma once
 
+#include "common/fault_record.h"
 #include "common/types.h"
 
 struct Divisor {
@@ -20,16 +21,16 @@ VJ_INLINE i32 quotient(i32 n, const Divisor& divisor) {
 
 // Removes the last coordinate from `position`, and returns it.
 template <class Index>
-VJ_INLINE Index peel(Index& position, const Divisor& size) {
+VJ_INLINE Index pop_coordinate(Index& position, const Divisor& size) {
   const Index whole = position;
   position = quotient(whole, size);
   return whole - position * static_cast<Index>(size.size);
 }
 
 template <class Index>
-VJ_INLINE Index digit(Index position, const Divisor& period, const Divisor& radix) {
-  position = quotient(position, period);
-  return peel(position, radix);
+VJ_INLINE Index coordinate(Index position, const Divisor& stride, const Divisor& size) {
+  position = quotient(position, stride);
+  return pop_coordinate(position, size);
 }
 
 template <class Index, class T>
@@ -56,12 +57,6 @@ VJ_INLINE int place_of_bit(u64 word, i64 before) {
   }
   return place;
 }
-
-// In host memory. Any of the offending values may end up in it.
-struct FaultRecord {
-  i64 raised;
-  i64 value;
-};
 
 VJ_INLINE void report(volatile FaultRecord* record, i64 value) {
   record->value = value;

@@ -1,32 +1,23 @@
 // Adds up the rows that share a key, in an order that timing cannot change.
 //
-// Entries are taken in the order of their keys, kChunk to a thread, which has `Vector` columns. It
-// adds each run that starts in its chunk to the result. A run that continues from the chunk before
-// becomes an entry of the next, shorter level. So a key that is everywhere costs no more than any.
+// Entries are taken in the order of their keys, `Chunk` to a thread, which has `VectorWidth`
+// columns. It adds each run that starts in its chunk to the result. A run that continues from the
+// chunk before becomes an entry of the next, shorter level. So a key that is everywhere costs no
+// more than any.
 #pragma once
 
-#include "common/tile.h"
+#include "common/vector.h"
 
-struct ClearTotals {
-  struct Args {
-    Lanes<u64, 2>* out;
-    i64 items;
-  };
-
-  static VJ_INLINE void run(const Args& a, i64 item) {
-    if (item < a.items) a.out[item] = {};
-  }
-};
-
-template <class T, class Key, int Vector>
+template <class T, class Key, int VectorWidth, int Chunk>
 struct AddRuns {
-  static constexpr int kChunk = 16, kBatch = 8;  // entries, of which a batch is in flight at once
+  static constexpr int kBatch = 8;  // entries whose loads are in flight at once
+  static_assert(Chunk % kBatch == 0);
   static constexpr Key kNone = -1;
   using Total = Arithmetic<T>;
 
   template <class Element>
-  struct alignas(sizeof(Element) * Vector < 16 ? sizeof(Element) * Vector : 16) Part
-      : Lanes<Element, Vector> {};
+  struct alignas(sizeof(Element) * VectorWidth < 16 ? sizeof(Element) * VectorWidth : 16) Part
+      : Vec<Element, VectorWidth> {};
 
   struct Args {
     const Key* keys;
@@ -39,7 +30,7 @@ struct AddRuns {
   };
 
   static VJ_INLINE void run(const Args& a, i64 item) {
-    const i64 chunk = item / a.parts, part = item - chunk * a.parts, first = chunk * kChunk;
+    const i64 chunk = item / a.parts, part = item - chunk * a.parts, first = chunk * Chunk;
     if (first >= a.entries) return;
     const auto source = [&](i64 entry) { return a.order != nullptr ? a.order[entry] : entry; };
     Key key = a.keys[source(first)];
@@ -49,19 +40,18 @@ struct AddRuns {
     Part<Total> total{};
     const auto each = [](auto body) {
       VJ_UNROLL
-      for (int lane = 0; lane < Vector; ++lane) body(lane);
+      for (int e = 0; e < VectorWidth; ++e) body(e);
     };
     const auto close_run = [&] {
       if (key != kNone) {
         Part<Total>& to = continues ? a.next_rows[item] : a.out[key * a.parts + part];
-        if (!continues && a.order == nullptr)
-          each([&](int lane) { total[lane] = to[lane] + total[lane]; });
+        if (!continues && a.order == nullptr) each([&](int e) { total[e] = to[e] + total[e]; });
         to = total;
       }
       total = {};
       continues = false;
     };
-    for (i64 base = first; base < first + kChunk; base += kBatch) {
+    for (i64 base = first; base < first + Chunk; base += kBatch) {
       Key keys[kBatch];
       Part<T> rows[kBatch] = {};
       VJ_UNROLL
@@ -74,7 +64,7 @@ struct AddRuns {
       for (int i = 0; i < kBatch; ++i) {
         if (keys[i] != key) close_run();
         key = keys[i];
-        each([&](int lane) { total[lane] = total[lane] + to<Total>(rows[i][lane]); });
+        each([&](int e) { total[e] = total[e] + to<Total>(rows[i][e]); });
       }
     }
     close_run();

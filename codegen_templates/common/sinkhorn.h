@@ -12,7 +12,7 @@
 // they can overflow.
 #pragma once
 
-#include "common/tile.h"
+#include "common/vector.h"
 
 // One thread holds all of a matrix. `Mover` is the device's Items.
 template <class Mover, class Element, int Rows, int Columns, int Alignment>
@@ -21,7 +21,7 @@ struct WholeMatrix : Mover {
   using Stored = Element;
   static constexpr int kRows = Rows, kColumns = Columns;
 
-  VJ_INLINE Lanes<Stored, Rows * Columns> load(const Stored* matrices) const {
+  VJ_INLINE Vec<Stored, Rows * Columns> load(const Stored* matrices) const {
     return this->unpack(this->template fetch<Rows * Columns, Alignment>(matrices));
   }
 
@@ -60,7 +60,7 @@ struct MatrixPart {
   using T = Arithmetic<Stored>;
   static constexpr int kRows = Holder::kRows, kColumns = Holder::kColumns;
   template <bool ByRow>
-  using Lines = Lanes<T, ByRow ? kRows : kColumns>;  // a number for each row or column
+  using Lines = Vec<T, ByRow ? kRows : kColumns>;  // a number for each row or column
 
   Holder& holder;
   T at[kRows][kColumns];
@@ -88,7 +88,7 @@ struct MatrixPart {
   }
 
   VJ_INLINE void store(Stored* matrices) const {
-    Lanes<Stored, kRows * kColumns> elements;
+    Vec<Stored, kRows * kColumns> elements;
     each([&](int r, int c) { elements[r * kColumns + c] = to<Stored>(at[r][c]); });
     holder.store(elements, matrices);
   }

@@ -12,19 +12,19 @@ struct Items {
   VJ_INLINE i64 item() const { return number; }
 
   template <int Count, int Alignment, class T>
-  VJ_INLINE Lanes<T, Count> fetch(const T* array) const {
-    Lanes<T, Count> elements;
+  VJ_INLINE Vec<T, Count> fetch(const T* array) const {
+    Vec<T, Count> elements;
     __builtin_memcpy(&elements, array + number * Count, sizeof(elements));
     return elements;
   }
 
   template <class T, int Count>
-  static VJ_INLINE Lanes<T, Count> unpack(const Lanes<T, Count>& elements) {
+  static VJ_INLINE Vec<T, Count> unpack(const Vec<T, Count>& elements) {
     return elements;
   }
 
   template <class T, int Count>
-  VJ_INLINE void store(const Lanes<T, Count>& elements, T* array) const {
+  VJ_INLINE void store(const Vec<T, Count>& elements, T* array) const {
     __builtin_memcpy(array + number * Count, &elements, sizeof(elements));
   }
 };

@@ -1,7 +1,8 @@
 // The entry point of every CPU kernel: a range of blocks, which threads share out.
 #pragma once
 
-#include "common/tile.h"
+#include "common/indexing.h"
+#include "common/vector.h"
 
 // For loops, whose copies would only take time to compile.
 #define VJ_ROLLED _Pragma("GCC unroll 1")
@@ -33,4 +34,4 @@ using EachItem = Work;
 
 // N elements as they lie in memory.
 template <class T, int N>
-using Packed = Lanes<T, N>;
+using Packed = Vec<T, N>;

@@ -2,4 +2,4 @@
 #pragma once
 
 #include "common/sinkhorn.h"
-#include "cpu/cell.h"
+#include "cpu/fused/cell.h"

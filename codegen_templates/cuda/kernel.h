@@ -1,7 +1,8 @@
 // The entry point of every CUDA kernel, and its access to global memory.
 #pragma once
 
-#include "common/tile.h"
+#include "common/indexing.h"
+#include "common/vector.h"
 #include "cuda/overlap.h"
 
 // Blocks that must fit a multiprocessor at once, which bounds their registers. 0 leaves that open.
@@ -31,7 +32,6 @@ VJ_INLINE void launch(const typename Kernel::Args& args) {
     launch<Kernel>(args);                                                                       \
   }
 
-constexpr int kWarp = 32;
 constexpr u32 kWholeWarp = 0xffffffff;
 
 // Bytes in whole registers, so that narrow elements stay packed until they are used.
@@ -78,16 +78,16 @@ struct Packed {
 
   static VJ_INLINE Packed load(const T* from) { return {load_words<kBytes>(from)}; }
 
-  static VJ_INLINE void store(const Lanes<T, N>& lanes, T* to) {
-    *reinterpret_cast<Words<kBytes>*>(to) = bit_cast<Words<kBytes>>(lanes);
+  static VJ_INLINE void store(const Vec<T, N>& elements, T* to) {
+    *reinterpret_cast<Words<kBytes>*>(to) = bit_cast<Words<kBytes>>(elements);
   }
 
-  VJ_INLINE T operator[](int lane) const {
+  VJ_INLINE T operator[](int e) const {
     if constexpr (sizeof(T) < 4) {
-      const int byte = lane * sizeof(T);
+      const int byte = e * sizeof(T);
       return bit_cast<T>(static_cast<Word<T>>(words.word[byte / 4] >> (byte % 4 * 8)));
     } else {
-      return bit_cast<Lanes<T, N>>(words)[lane];
+      return bit_cast<Vec<T, N>>(words)[e];
     }
   }
 };
@@ -96,9 +96,9 @@ struct Packed {
 template <class T, class F>
 VJ_INLINE T shuffle(T x, F move) {
   if constexpr (__is_class(T)) {
-    auto words = bit_cast<Lanes<u32, sizeof(T) / 4>>(x);
+    auto words = bit_cast<Vec<u32, sizeof(T) / 4>>(x);
     VJ_UNROLL
-    for (u32& word : words.lane) word = move(word);
+    for (u32& word : words.data) word = move(word);
     return bit_cast<T>(words);
   } else {
     return static_cast<T>(move(static_cast<If<(sizeof(T) < 4), i32, T>>(x)));
@@ -144,8 +144,6 @@ VJ_INLINE T warp_reduce(T x) {
 }
 
 VJ_INLINE i64 thread_number(int threads) { return i64{blockIdx.x} * threads + threadIdx.x; }
-
-constexpr int kItemThreads = 128;
 
 // A kernel with a thread for each of args.items. The last block's spare threads run too.
 template <class Work>

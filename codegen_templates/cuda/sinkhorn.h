@@ -2,37 +2,37 @@
 #pragma once
 
 #include "common/sinkhorn.h"
-#include "cuda/cell.h"
+#include "cuda/fused/cell.h"
 
 // `Down` x `Across` threads, part of a warp or a whole block, share a matrix. Each holds every
 // Down-th row and every Across-th column.
 template <int Threads, class Element, int Rows, int Columns, int Down, int Across>
 struct SharedMatrix {
   using Stored = Element;
-  static constexpr int kThreads = Threads, kMembers = Down * Across;
+  static constexpr int kThreads = Threads, kThreadsPerMatrix = Down * Across;
   static constexpr int kRows = (Rows + Down - 1) / Down, kColumns = (Columns + Across - 1) / Across;
 
-  int row = static_cast<int>(threadIdx.x % kMembers / Across);
+  int row = static_cast<int>(threadIdx.x % kThreadsPerMatrix / Across);
   int column = static_cast<int>(threadIdx.x % Across);
-  int turn = 0;
+  int phase = 0;
   bool active;  // threads past the last matrix repeat it, and store nothing
   i64 first;    // element of the thread
 
   VJ_INLINE explicit SharedMatrix(i64 items) {
-    const i64 item = thread_number(Threads) / kMembers;
+    const i64 item = thread_number(Threads) / kThreadsPerMatrix;
     active = item < items;
     first = ((active ? item : items - 1) * Rows + row) * Columns + column;
   }
 
   static VJ_INLINE bool idle() { return false; }
 
-  VJ_INLINE Lanes<Stored, kRows * kColumns> load(const Stored* matrices) const {
-    Lanes<Stored, kRows * kColumns> elements{};
+  VJ_INLINE Vec<Stored, kRows * kColumns> load(const Stored* matrices) const {
+    Vec<Stored, kRows * kColumns> elements{};
     each([&](int i, int offset) { elements[i] = matrices[first + offset]; });
     return elements;
   }
 
-  VJ_INLINE void store(const Lanes<Stored, kRows * kColumns>& elements, Stored* matrices) const {
+  VJ_INLINE void store(const Vec<Stored, kRows * kColumns>& elements, Stored* matrices) const {
     if (active) each([&](int i, int offset) { matrices[first + offset] = elements[i]; });
   }
 
@@ -48,26 +48,27 @@ struct SharedMatrix {
   }
 
   template <bool ByRow, class Monoid, class T, int Count>
-  VJ_INLINE void complete(Lanes<T, Count>& totals) {
-    constexpr int kInWarp = kMembers < kWarp ? kMembers : kWarp;
+  VJ_INLINE void complete(Vec<T, Count>& totals) {
+    constexpr int kInWarp = kThreadsPerMatrix < kWarp ? kThreadsPerMatrix : kWarp;
     VJ_UNROLL
-    for (T& x : totals.lane) {
+    for (T& x : totals.data) {
       x = ByRow ? warp_reduce<Monoid, Across>(x) : warp_reduce<Monoid, kInWarp / Across, Across>(x);
     }
-    if constexpr (!ByRow && kMembers > kWarp) {
-      __shared__ T boards[2][kMembers / kWarp][Count][Across];  // alternating, to save a barrier
-      auto& board = boards[turn ^= 1];
+    if constexpr (!ByRow && kThreadsPerMatrix > kWarp) {
+      __shared__ T
+          buffers[2][kThreadsPerMatrix / kWarp][Count][Across];  // alternating, to save a barrier
+      auto& buffer = buffers[phase ^= 1];
       VJ_UNROLL
       for (int line = 0; line < Count; ++line) {
-        if (threadIdx.x % kWarp < Across) board[threadIdx.x / kWarp][line][column] = totals[line];
+        if (threadIdx.x % kWarp < Across) buffer[threadIdx.x / kWarp][line][column] = totals[line];
       }
       __syncthreads();
       VJ_UNROLL
       for (int line = 0; line < Count; ++line) {
-        totals[line] = board[0][line][column];
+        totals[line] = buffer[0][line][column];
         VJ_UNROLL
-        for (int warp = 1; warp < kMembers / kWarp; ++warp)
-          totals[line] = Monoid{}(totals[line], board[warp][line][column]);
+        for (int warp = 1; warp < kThreadsPerMatrix / kWarp; ++warp)
+          totals[line] = Monoid{}(totals[line], buffer[warp][line][column]);
       }
     }
   }

@@ -2,10 +2,9 @@
 // (common/sinkhorn.h); larger ones, and second derivatives, are composed from the definition.
 #include <bit>
 
-#include "codegen/arguments.h"
+#include "codegen/instantiate.h"
 #include "ops/reduce/scaling.h"
-#include "schedule/access.h"
-#include "schedule/tiling.h"
+#include "schedule/targets.h"
 
 namespace vj {
 namespace {
@@ -61,11 +60,11 @@ struct Matrices {
         bytes(size_of(arithmetic_type(site.output.dtype))) {
     while (cuda && part_rows() * part_columns() * bytes > kMaxPartBytes)
       (part_rows() > part_columns() ? down : across) *= 2;
-    const int64_t members = down * across;
+    const int64_t sharing = down * across;
     const std::string matrix =
         strf("{}, {}, {}", info(site.output.dtype).kernel_type, rows, columns);
-    if (cuda) threads = members > kWarp ? static_cast<int>(members) : item_threads(kMaxPartBytes);
-    if (members > 1) {
+    if (cuda) threads = sharing > kWarp ? static_cast<int>(sharing) : item_threads(kMaxPartBytes);
+    if (sharing > 1) {
       holder = strf("SharedMatrix<{}, {}, {}, {}>", threads, matrix, down, across);
       return;
     }

@@ -1,12 +1,12 @@
-#include "codegen/arguments.h"
+#include "codegen/instantiate.h"
 #include "ops/sparse/kernels.h"
 
 namespace vj {
 namespace {
 
 constexpr int kDotThreads = 128;
-constexpr int64_t kTeamEntries = 8;  // which is also the most threads in a team
-constexpr int64_t kCpuDotLanes = 16, kCpuDots = 512;
+constexpr int64_t kGroupEntries = 8;  // which is also the most threads in a thread group
+constexpr int64_t kCpuDotWidth = 16, kCpuDots = 512;
 
 Launches lower_dots(const CallSite& site) {
   const CallOperand &columns = site.inputs[1], &left = site.inputs[2], &right = site.inputs[3];
@@ -16,15 +16,15 @@ Launches lower_dots(const CallSite& site) {
       strf("Sampling<Functor, {}, {}, {}>", info(columns.dtype).kernel_type,
            info(left.dtype).kernel_type, info(total).kernel_type);
   int64_t each = kCpuDots;
-  std::string instance = strf("Dots<{}, /*lanes=*/{}, /*entries=*/{}>", sampling,
-                              std::min(floor_pow2(depth), kCpuDotLanes), each);
+  std::string instance = strf("Dots<{}, /*width=*/{}, /*entries=*/{}>", sampling,
+                              std::min(floor_pow2(depth), kCpuDotWidth), each);
   if (site.target.is_cuda()) {
     const int64_t vector = std::min(dense_vector(left, total), dense_vector(right, total));
-    const int64_t across = std::min(ceil_pow2(depth / vector), kTeamEntries);
-    each = kDotThreads * kTeamEntries / across;
+    const int64_t across = std::min(ceil_pow2(depth / vector), kGroupEntries);
+    each = kDotThreads * kGroupEntries / across;
     instance = strf("Dots<{}, {}, /*vector=*/{}, /*across=*/{}, /*threads=*/{}, /*items=*/{}>",
-                    sampling, pack_counter(left.shape[0] > right.shape[0] ? left : right, vector),
-                    vector, across, kDotThreads, kTeamEntries / across);
+                    sampling, vector_counter(left.shape[0] > right.shape[0] ? left : right, vector),
+                    vector, across, kDotThreads, kGroupEntries / across);
   }
   Launch launch = fusing_launch(site, "dots", instance,
                                 {columns.argument, left.argument, right.argument,

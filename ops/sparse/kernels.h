@@ -6,14 +6,14 @@
 
 namespace vj {
 
-// sparse_lines.cpp
+// lines.cpp
 
 // For each line, the sum of its values times the rows of `dense` that their minors name.
 Expr multiply_lines(const Lines& lines, const Expr& data, const Expr& dense, DType dtype);
 Expr sum_lines(const Lines& lines, const Expr& data, DType dtype);
 Expr max_lines(const Lines& lines, const Expr& data);
 
-// sparse_dots.cpp
+// dots.cpp
 
 // For each entry, the dot product of its rows of `left` and `right`, which have one dtype.
 Expr dot_rows(const Pattern& pattern, const Expr& left, const Expr& right);
@@ -35,8 +35,8 @@ inline int64_t dense_vector(const CallOperand& dense, DType total) {
   return std::clamp<int64_t>((bytes & -bytes) / size_of(dense.dtype), 1, 32 / size_of(total));
 }
 
-// The type that can count the matrix in packs of that many.
-inline std::string_view pack_counter(const CallOperand& dense, int64_t vector) {
+// The type that can count the matrix in vectors of that many.
+inline std::string_view vector_counter(const CallOperand& dense, int64_t vector) {
   return element_count(dense.shape) / vector <= UINT32_MAX ? "u32" : "u64";
 }
 

@@ -1,17 +1,17 @@
 #include <algorithm>
 
-#include "codegen/arguments.h"
+#include "codegen/instantiate.h"
 #include "ops/sparse/kernels.h"
 
 namespace vj {
 namespace {
 
 constexpr int64_t kNarrowBytes = 16;  // of a line's totals
-constexpr int64_t kStripBytes = 256;  // of the totals that a GPU's team holds
+constexpr int64_t kStripBytes = 256;  // of the totals that a GPU's thread group holds
 constexpr int64_t kCpuStripColumns = 64;
 
-// How the work is shared out: see codegen_templates/common/lines.h. It depends on no size but the
-// result's width, so that padding cannot change where a line is cut.
+// How the work is shared out: see codegen_templates/common/sparse/lines.h. It depends on no size
+// but the result's width, so that padding cannot change where a line is cut.
 struct LineTiling {
   bool narrow = false;
   int64_t threads = 1, items = 2048;
@@ -43,8 +43,9 @@ struct BorderAttributes {
 Launches lower_borders(const CallSite& site) {
   const CallOperand& offsets = site.inputs[0];
   const int64_t items = site.output.shape[0];
-  Launch launch = each_item(site, "lines", "sparse_borders",
+  Launch launch = each_item(site, "sparse/lines", "sparse_borders",
                             strf("FindBorders<{}>", info(offsets.dtype).kernel_type), items);
+  std::get<KernelSource>(launch.routine).header = "lines";
   launch.arguments = {offsets.argument, site.output.argument, Argument::literal(items),
                       Argument::literal(offsets.shape[0] - 1)};
   const auto [tile, weight, longest_whole] = site.attributes.as<BorderAttributes>();
@@ -104,7 +105,7 @@ Launches lower_fold(const CallSite& site, std::string_view monoid) {
         tiling.narrow
             ? strf("NarrowLines<{}, /*width=*/{}, /*vector=*/{}, {}>", fold, width, vector, block)
             : strf("WideLines<{}, {}, /*vector=*/{}, /*across=*/{}, {}, /*weight=*/{}>", fold,
-                   pack_counter(dense, vector), vector, across, block, tiling.weight);
+                   vector_counter(dense, vector), vector, across, block, tiling.weight);
     if (!tiling.narrow) strips = ceil_div(width, across * vector);
   }
 
@@ -145,9 +146,10 @@ Launch fusing_launch(const CallSite& site, const std::string& header, std::strin
                      std::vector<Argument> arguments) {
   const CallFunctor& functor = site.functor;
   arguments.insert(arguments.end(), functor.words.begin(), functor.words.end());
-  return {instantiate(site.target.is_cuda(), header, header + functor.suffix, instance,
-                      functor.definition),
-          std::move(arguments)};
+  KernelSource source = instantiate(site.target.is_cuda(), "sparse/" + header,
+                                    header + functor.suffix, instance, functor.definition);
+  source.header = header;
+  return {std::move(source), std::move(arguments)};
 }
 
 Expr multiply_lines(const Lines& lines, const Expr& data, const Expr& dense, DType dtype) {

@@ -4,7 +4,6 @@
 
 #include "bindings/bindings.h"
 #include "cache/kernels.h"
-#include "codegen/generate.h"
 #include "debug/profile.h"
 #include "graph/print.h"
 #include "runtime/collectives.h"
@@ -55,15 +54,31 @@ py::list nodes_of(const Explained& self) {
   return nodes;
 }
 
-py::dict from_launch(const Launch& launch) {
+py::dict from_decisions(const std::vector<Decision>& decisions) {
+  py::dict schedule;
+  for (const auto& [name, value] : decisions) {
+    const py::object given = py::cast(value);
+    schedule[py::str(name)] = py::isinstance<py::list>(given) ? py::tuple(given) : given;
+  }
+  return schedule;
+}
+
+py::dict from_launch(const Launch& launch, const Step::Description& description) {
   const py::dict grid("blocks"_a = launch.blocks, "threads"_a = launch.threads);
+  const py::dict shared(**grid, "ir"_a = description.ir);
   if (const auto* source = std::get_if<KernelSource>(&launch.routine)) {
-    return py::dict(**grid, "name"_a = source->name, "template"_a = source->header,
-                    "source"_a = source->text);
+    const py::dict schedule("template"_a = source->header, **grid,
+                            **from_decisions(description.schedule));
+    if (!source->instance.empty()) schedule["instance"] = source->instance;
+    return py::dict(**shared, "name"_a = source->name, "template"_a = source->header,
+                    "source"_a = source->text, "schedule"_a = schedule);
   }
   const Gemm& gemm = std::get<Gemm>(launch.routine);
+  const py::dict schedule("template"_a = "blas", "dtype"_a = name_of(gemm.dtype),
+                          "batch"_a = gemm.batch, "m"_a = gemm.m, "n"_a = gemm.n, "k"_a = gemm.k,
+                          "transposed"_a = py::make_tuple(gemm.a.transposed, gemm.b.transposed));
   return py::dict(
-      **grid, "name"_a = "gemm", "template"_a = "blas",
+      **shared, "name"_a = "gemm", "template"_a = "blas", "schedule"_a = schedule,
       "source"_a = strf("// A library call: {} x ({}, {}) @ ({}, {}) in {}\n", gemm.batch, gemm.m,
                         gemm.k, gemm.k, gemm.n, name_of(gemm.dtype)));
 }
@@ -74,13 +89,14 @@ py::list steps_of(const Explained& self) {
   for (const Step& step : self.plan.steps) {
     if (step.launches.empty()) continue;
     py::list launches, stored, boundaries;
-    for (const Launch& launch : step.launches) launches.append(from_launch(launch));
+    for (size_t i = 0; i < step.launches.size(); ++i)
+      launches.append(from_launch(step.launches[i], step.descriptions[i]));
     for (const Step::Output& output : step.outputs) stored.append(output.node);
     for (const Boundary& boundary : step.boundaries) {
       boundaries.append(py::make_tuple(boundary.array, boundary.earlier, name_of(boundary.reason),
                                        describe(boundary, graph)));
     }
-    steps.append(py::dict("launches"_a = launches, "ops"_a = op_names(graph, step.nodes),
+    steps.append(py::dict("launches"_a = launches, "ops"_a = op_names(graph, step),
                           "nodes"_a = step.nodes, "members"_a = step.members, "stored"_a = stored,
                           "boundaries"_a = boundaries, "bytes_read"_a = step.bytes_read,
                           "bytes_written"_a = step.bytes_written));

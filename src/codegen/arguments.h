@@ -23,13 +23,4 @@ class ArgumentList {
   std::map<std::string, int> counts_;
 };
 
-// The source of a kernel that is one instance of a template in `header`, such as "Sinkhorn<f32,
-// 4>". Each `cluster` blocks run together, and reach each other's shared memory.
-KernelSource instantiate(bool cuda, std::string_view header, std::string_view name,
-                         std::string_view instance, const std::string& definitions = {},
-                         int cluster = 1);
-
-// Zeroes the start of a step's scratch, on a GPU.
-Launch clear_scratch(int64_t bytes);
-
 }  // namespace vj

@@ -7,17 +7,17 @@ namespace {
 
 class CellWriter {
  public:
-  CellWriter(const Kernel& kernel, const Graph& graph, ArgumentList& arguments)
+  CellWriter(const Kernel& kernel, const Schedule& schedule, ArgumentList& arguments)
       : kernel_(kernel),
-        graph_(graph),
-        tile_(tile_axes(kernel.axes)),
-        text_(kernel, graph, std::vector(kernel.values.size(), strf("({})", listed("i{0}", tile_))),
-              false, arguments) {}
+        schedule_(schedule),
+        row_(row_axes(kernel.axes)),
+        text_(kernel, std::vector(kernel.values.size(), strf("({})", listed("i{0}", row_))), false,
+              arguments) {}
 
   std::string body() && {
-    const std::vector<std::string> outer = text_.coordinates(false, "outer");
-    if (!outer.empty()) line("auto outer = static_cast<Index>(t.item());");
-    for (const std::string& statement : outer) line(statement);
+    const std::vector<std::string> coordinates = text_.coordinates(false, "row");
+    if (!coordinates.empty()) line("auto row = static_cast<Index>(t.item());");
+    for (const std::string& statement : coordinates) line(statement);
     for (int v = 0; v < std::ssize(kernel_.values); ++v) fetch(v);
     for (int v = 0; v < std::ssize(kernel_.values); ++v) define(v);
     for (int s = 0; s < std::ssize(kernel_.stores); ++s) store(s);
@@ -25,15 +25,13 @@ class CellWriter {
   }
 
  private:
-  using Code = Value::Code;
-
   void line(const std::string& text) { source_ += "    " + text + '\n'; }
 
-  // `format` of each tile axis's number and its size, which is 1 outside `among`.
+  // `format` of each row axis's number and its size, which is 1 outside `among`.
   std::string listed(std::string_view format, AxisSet among) const {
     std::vector<std::string> items;
     for (size_t a = 0; a < kernel_.axes.size(); ++a) {
-      if (!kernel_.axes[a].tile) continue;
+      if (!kernel_.axes[a].in_row) continue;
       const int64_t size = (among & axis_bit(a)) != 0 ? kernel_.axes[a].size : 1;
       items.push_back(substitute(format, {std::to_string(a), std::to_string(size)}));
     }
@@ -43,76 +41,70 @@ class CellWriter {
   std::string sizes(AxisSet among) const { return listed("{1}", among); }
 
   std::string lambda(const std::string& statement) const {
-    return strf("[&]({}) {{ {}; }}", listed("int i{0}", tile_), statement);
+    return strf("[&]({}) {{ {}; }}", listed("int i{0}", row_), statement);
   }
 
   std::string loop(AxisSet among, const std::string& method, const std::string& statement) const {
-    return strf("Box<{}>::{}({})", sizes(among), method, lambda(statement));
-  }
-
-  // The elements of a thread, if they move through the tile's Items.
-  std::optional<int64_t> staged(const Value& value) const {
-    return value.code == Code::Load ? dense_item(kernel_.axes, value.address) : std::nullopt;
+    return strf("Loops<{}>::{}({})", sizes(among), method, lambda(statement));
   }
 
   // All of a thread's loads are issued before any is waited for.
   void fetch(int v) {
     const Value& value = kernel_.values[v];
-    if (const std::optional<int64_t> count = staged(value)) {
-      line(strf("const auto fetched{} = t.fetch<{}, /*alignment=*/{}>({});", v, *count,
-                start_alignment(value, graph_), text_.input(v)));
-    }
+    if (schedule_.values[v].access != Access::Staged) return;
+    line(strf("const auto fetched{} = t.fetch<{}, /*alignment=*/{}>({});", v,
+              dense_row_length(kernel_.axes, value.address).value(), start_alignment(value),
+              text_.input(v)));
   }
 
   void define(int v) {
     const Value& value = kernel_.values[v];
-    AxisSet walked = moving_axes(value.address);
-    for (const int input : value.inputs) walked |= varying_[input];
-    if (value.code == Code::Reduce || value.code == Code::Scan) walked |= tile_ & ~value.spared;
-    varying_.push_back(value.code == Code::Reduce ? walked & value.spared : walked);
+    AxisSet moving = moving_axes(value.address);
+    for (const int input : value.inputs) moving |= varying_[input];
+    if (value.reduces_or_scans()) moving |= row_ & ~value.kept_axes;
+    varying_.push_back(value.code == Opcode::Reduce ? moving & value.kept_axes : moving);
 
-    if (value.code == Code::Constant) return;
-    if (staged(value)) {
+    if (value.code == Opcode::Constant) return;
+    if (schedule_.values[v].access == Access::Staged) {
       return line(strf("const Cell<{1}, {2}> v{0}{{t.unpack(fetched{0})}};", v, text_.type(v),
-                       sizes(walked)));
+                       sizes(moving)));
     }
-    if (const std::vector<std::string> parts = text_.quotient_parts(v); !parts.empty()) {
-      return line(strf("const auto v{} = Box<{}>::divide({}, {});{}", v, sizes(walked),
-                       lambda("return " + parts[0]), lambda("return " + parts[1]),
-                       text_.remark(v)));
+    if (schedule_.values[v].reciprocal) {
+      const auto operand = [&](int i) {
+        return lambda("return " + text_.typed(value.inputs[i]).as(value.dtype));
+      };
+      return line(strf("const auto v{} = divide_by_reciprocal<{}>({}, {});{}", v, sizes(moving),
+                       operand(0), operand(1), text_.remark(v)));
     }
-    std::string method = strf("map<{}>", text_.type(v));
-    if (value.code == Code::Reduce || value.code == Code::Scan) {
-      const GraphNode& node = graph_[value.node];
-      const std::string kept = sizes(walked & value.spared);
-      method = value.code == Code::Reduce
-                   ? strf("reduce<{}, {}, {}>", node.op->formula, text_.type(v), kept)
-                   : strf("scan<{}, {}, /*reverse=*/{}, /*exclusive=*/{}, {}>", node.op->formula,
-                          text_.type(v), node.attributes.as<ScanAttributes>().reverse,
-                          node.attributes.as<ScanAttributes>().exclusive, kept);
-    }
-    const bool collective = value.code == Code::Reduce || value.code == Code::Scan;
-    const std::string element = collective ? text_.reference(value.inputs[0]) : text_.definition(v);
-    line(strf("const auto v{} = {};{}", v, loop(walked, method, "return " + element),
+    const std::string type = text_.type(v), kept = sizes(moving & value.kept_axes);
+    const std::string method =
+        value.code == Opcode::Reduce ? strf("reduce<{}, {}, {}>", value.op->formula, type, kept)
+        : value.code == Opcode::Scan
+            ? strf("scan<{}, {}, /*reverse=*/{}, /*exclusive=*/{}, {}>", value.op->formula, type,
+                   value.reverse, value.exclusive, kept)
+            : strf("map<{}>", type);
+    const std::string element =
+        value.reduces_or_scans() ? text_.reference(value.inputs[0]) : text_.definition(v);
+    line(strf("const auto v{} = {};{}", v, loop(moving, method, "return " + element),
               text_.remark(v)));
   }
 
   void store(int s) {
     const Store& store = kernel_.stores[s];
-    const AxisSet walked = moving_axes(store.address);
+    const AxisSet moving = moving_axes(store.address);
     const std::string element = text_.reference(store.value);
-    if (dense_item(kernel_.axes, store.address)) {
-      const std::string map = strf("map<{}>", info(graph_[store.node].dtype).kernel_type);
-      line(strf("t.store({}.at, {});", loop(walked, map, "return " + element), text_.output(s)));
+    if (schedule_.stores[s] == Access::Staged) {
+      const std::string map = strf("map<{}>", info(store.dtype).kernel_type);
+      line(strf("t.store({}.at, {});", loop(moving, map, "return " + element), text_.output(s)));
     } else {
       line(strf("if (t.leads()) {};",
-                loop(walked, "each", text_.stored_element(s) + " = " + element)));
+                loop(moving, "each", text_.stored_element(s) + " = " + element)));
     }
   }
 
   const Kernel& kernel_;
-  const Graph& graph_;
-  AxisSet tile_;
+  const Schedule& schedule_;
+  AxisSet row_;
   Expressions text_;
   std::vector<AxisSet> varying_;  // by value
   std::string source_;
@@ -120,8 +112,8 @@ class CellWriter {
 
 }  // namespace
 
-std::string write_cell_functor(const Kernel& kernel, const Graph& graph, ArgumentList& arguments) {
-  return CellWriter(kernel, graph, arguments).body();
+std::string cell_methods(const Kernel& kernel, const Schedule& schedule, ArgumentList& arguments) {
+  return tile_method("run", CellWriter(kernel, schedule, arguments).body());
 }
 
 }  // namespace vj

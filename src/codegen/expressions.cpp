@@ -5,7 +5,6 @@
 namespace vj {
 namespace {
 
-using Code = Value::Code;
 using Source = Argument::Source;
 
 Address without_offset(Address address) {
@@ -17,11 +16,6 @@ std::string times(const std::string& factor, const std::string& step) {
   return step == "1" ? factor : strf("{} * {}", factor, step);
 }
 
-std::optional<DType> computed_in(const NodeSpec& node) {
-  if (node.attributes.empty()) return std::nullopt;
-  return node.attributes.as<ElementwiseAttributes>().computed_in;
-}
-
 }  // namespace
 
 std::string Typed::as(DType dtype) const {
@@ -29,28 +23,29 @@ std::string Typed::as(DType dtype) const {
   return type == wanted ? text : strf("to<{}>({})", wanted, text);
 }
 
-std::string apply_formula(const NodeSpec& node, const std::vector<Typed>& operands) {
-  const std::optional<DType> working = computed_in(node);
+std::string apply_formula(const Op& op, DType dtype, std::optional<DType> computed_in,
+                          const std::vector<Typed>& operands) {
   std::vector<std::string> parts;
   parts.reserve(operands.size());
   for (const Typed& operand : operands)
-    parts.push_back(working ? operand.as(*working) : operand.text);
-  const std::string text = substitute(node.op->formula, parts);
-  const bool exact = working == node.dtype && is_float(node.dtype);
-  return exact ? text : strf("to<{}>({})", info(node.dtype).kernel_type, text);
+    parts.push_back(computed_in ? operand.as(*computed_in) : operand.text);
+  const std::string text = substitute(op.formula, parts);
+  const bool exact = computed_in == dtype && is_float(dtype);
+  return exact ? text : strf("to<{}>({})", info(dtype).kernel_type, text);
 }
 
-Expressions::Expressions(const Kernel& kernel, const Graph& graph,
-                         std::vector<std::string> subscripts, bool lanes, ArgumentList& arguments)
-    : kernel_(kernel), graph_(graph), subscripts_(std::move(subscripts)), lanes_(lanes) {
+Expressions::Expressions(const Kernel& kernel, std::vector<std::string> subscripts, bool vectors,
+                         ArgumentList& arguments)
+    : kernel_(kernel), subscripts_(std::move(subscripts)), vectors_(vectors) {
   for (const Value& value : kernel.values) fields_.push_back(declare(value, arguments));
   for (const Store& store : kernel.stores) {
-    const std::string type = strf("{}*", info(graph[store.node].dtype).kernel_type);
+    const std::string type = strf("{}*", info(store.dtype).kernel_type);
     outputs_.push_back(arguments.add(type, "out", {{Source::Buffer, store.node}}));
   }
   std::array<bool, 2> seen{};  // the first axis of each kind is never divided by
   for (const Axis& axis : kernel.axes) {
-    const bool divides = std::exchange(seen[axis.tile ? 1 : 0], true) && (lanes || !axis.tile);
+    const bool divides =
+        std::exchange(seen[axis.in_row ? 1 : 0], true) && (vectors || !axis.in_row);
     sizes_.push_back(divides ? arguments.add_divisor("size", axis.size) : "");
   }
   for (const Value& value : kernel.values) {
@@ -62,28 +57,28 @@ Expressions::Expressions(const Kernel& kernel, const Graph& graph,
 std::vector<std::string> Expressions::declare(const Value& value, ArgumentList& arguments) const {
   const std::string_view type = info(value.dtype).kernel_type;
   switch (value.code) {
-    case Code::Load: {
+    case Opcode::Load: {
       const int64_t bytes = value.address.offset * size_of(value.dtype);
       return {arguments.add(strf("const {}*", type), "in", {{Source::Buffer, value.node, bytes}})};
     }
-    case Code::Constant:
+    case Opcode::Constant:
       return {arguments.add(type, "scalar", {{Source::Constant, value.node}})};
-    case Code::Position:
+    case Opcode::Position:
       return {arguments.add("Index", "start", {Argument::literal(value.address.offset)})};
-    case Code::Digit:
-      return {arguments.add_divisor("period", value.divisor),
-              arguments.add_divisor("radix", value.extent)};
-    case Code::Clamp:
+    case Opcode::Coordinate:
+      return {arguments.add_divisor("divisor", value.divisor),
+              arguments.add_divisor("extent", value.extent)};
+    case Opcode::Clamp:
       return {arguments.add("Index", "extent", {Argument::literal(value.extent)})};
-    case Code::Check:
-      ensure(graph_[value.node].has_fault, "a check to have a fault");
+    case Opcode::Check:
+
       return {arguments.add("FaultRecord*", "fault", {{Source::FaultRecord, value.node}})};
     default:
       return {};
   }
 }
 
-// Only a unit step along the lanes is written into the source, so other sizes reuse the kernel.
+// Only a unit step along the last axis is written into the source, so other sizes reuse the kernel.
 void Expressions::declare(const Address& address, ArgumentList& arguments) {
   const auto [at, is_new] = steps_.try_emplace(without_offset(address));
   if (!is_new) return;
@@ -104,45 +99,43 @@ const Expressions::Steps& Expressions::steps_of(const Address& address) const {
   return steps_.at(without_offset(address));
 }
 
-std::vector<std::string> Expressions::coordinates(bool tile, const std::string& position) const {
+std::vector<std::string> Expressions::coordinates(bool in_row, const std::string& position) const {
   std::vector<std::string> lines;
   for (size_t a = kernel_.axes.size(); a-- > 0;) {
-    if (kernel_.axes[a].tile != tile) continue;
-    lines.push_back(sizes_[a].empty()
-                        ? strf("const Index i{} = {};", a, position)
-                        : strf("const Index i{} = peel({}, {});", a, position, sizes_[a]));
+    if (kernel_.axes[a].in_row != in_row) continue;
+    lines.push_back(sizes_[a].empty() ? strf("const Index i{} = {};", a, position)
+                                      : strf("const Index i{} = pop_coordinate({}, {});", a,
+                                             position, sizes_[a]));
   }
   return lines;
 }
 
-std::string Expressions::index(const Address& address, bool of_lane) const {
+std::string Expressions::index(const Address& address, bool of_element) const {
   const Steps& steps = steps_of(address);
   std::vector<std::string> terms;
   for (size_t a = 0; a < steps.axes.size(); ++a) {
     if (address.steps[a] != 0) terms.push_back(times(strf("i{}", a), steps.axes[a]));
   }
-  if (of_lane && lanes_ && address.steps.back() != 0)
-    terms.push_back(times("lane", steps.axes.back()));
+  if (of_element && vectors_ && address.steps.back() != 0)
+    terms.push_back(times("e", steps.axes.back()));
   for (size_t i = 0; i < steps.indirections.size(); ++i) {
     terms.push_back(times(reference(address.indirections[i].value), steps.indirections[i]));
   }
   return terms.empty() ? "0" : join(terms, " + ");
 }
 
-std::string Expressions::pack(const std::string& pointer, const Address& address) const {
+std::string Expressions::vector_at(const std::string& pointer, const Address& address,
+                                   bool strided) const {
   const std::string first = strf("&{}[{}]", pointer, index(address, false));
-  const int64_t step = address.steps.back();
-  return step == 0 || step == 1 ? first : strf("{}, {}", first, steps_of(address).axes.back());
+  return strided ? strf("{}, {}", first, steps_of(address).axes.back()) : first;
 }
 
-std::string Expressions::loaded_pack(int value, bool with_stride) const {
-  const Address& address = kernel_.values[value].address;
-  return with_stride ? pack(input(value), address)
-                     : strf("&{}[{}]", input(value), index(address, false));
+std::string Expressions::loaded_vector(int value, bool strided) const {
+  return vector_at(input(value), kernel_.values[value].address, strided);
 }
 
-std::string Expressions::stored_pack(int store) const {
-  return pack(outputs_[store], kernel_.stores[store].address);
+std::string Expressions::stored_vector(int store, bool strided) const {
+  return vector_at(outputs_[store], kernel_.stores[store].address, strided);
 }
 
 std::string Expressions::stored_element(int store) const {
@@ -151,21 +144,19 @@ std::string Expressions::stored_element(int store) const {
 
 std::string Expressions::type(int value) const {
   const Value& described = kernel_.values[value];
-  if (described.state_bytes > 0) return strf("{}::State", graph_[described.node].op->formula);
-  const bool is_index = described.code == Code::Position || described.code == Code::Place ||
-                        described.code == Code::Digit || described.code == Code::Clamp;
-  return is_index ? "Index" : std::string(info(described.dtype).kernel_type);
+  if (described.state_bytes() > 0) return strf("{}::State", described.op->formula);
+  return described.is_index() ? "Index" : std::string(info(described.dtype).kernel_type);
 }
 
 std::string Expressions::reference(int value) const {
-  if (kernel_.values[value].code == Code::Constant) return fields_[value][0];
+  if (kernel_.values[value].code == Opcode::Constant) return fields_[value][0];
   return strf("v{}{}", value, subscripts_[value]);
 }
 
 std::string Expressions::remark(int value) const {
   const Value& described = kernel_.values[value];
-  const bool named = described.code == Code::Apply || described.code == Code::Check;
-  return named ? strf("  // {}", graph_[described.node].op->name) : "";
+  const bool named = described.code == Opcode::Apply || described.code == Opcode::Check;
+  return named ? strf("  // {}", described.op->name) : "";
 }
 
 std::string Expressions::formula(const Value& value) const {
@@ -173,52 +164,44 @@ std::string Expressions::formula(const Value& value) const {
   for (const int input : value.inputs) {
     const Typed operand = typed(input);
     const DType own = kernel_.values[input].dtype;
-    const bool as_it_is = !computed_in(graph_[value.node]);  // and so not as an Index
-    operands.push_back(as_it_is ? Typed{"", operand.as(own)} : operand);
+    // With no dtype to compute in, the formula takes each input in its own, and never as an Index.
+    operands.push_back(value.computed_in ? operand : Typed{"", operand.as(own)});
   }
-  return apply_formula(graph_[value.node], operands);
-}
-
-std::vector<std::string> Expressions::quotient_parts(int v) const {
-  const Value& value = kernel_.values[v];
-  if (value.code != Code::Apply || value.dtype != DType::Float32) return {};
-  const GraphNode& node = graph_[value.node];
-  if (node.op->algebra != Algebra::Divide || computed_in(node) != value.dtype) return {};
-  return {typed(value.inputs[0]).as(value.dtype), typed(value.inputs[1]).as(value.dtype)};
+  return apply_formula(*value.op, value.dtype, value.computed_in, operands);
 }
 
 std::string Expressions::definition(int v) const {
   const Value& value = kernel_.values[v];
   const std::vector<std::string>& fields = fields_[v];
   switch (value.code) {
-    case Code::Load:
+    case Opcode::Load:
       return strf("{}[{}]", fields[0], index(value.address, true));
-    case Code::Position:
+    case Opcode::Position:
       return strf("{} + {}", fields[0], index(value.address, true));
-    case Code::Place:
+    case Opcode::ScatterIndex:
       return strf("{} ? {} : -1", reference(value.inputs[0]), index(value.address, true));
-    case Code::Digit:
-      return strf("digit({}, {}, {})", reference(value.inputs[0]), fields[0], fields[1]);
-    case Code::Clamp:
+    case Opcode::Coordinate:
+      return strf("coordinate({}, {}, {})", reference(value.inputs[0]), fields[0], fields[1]);
+    case Opcode::Clamp:
       return strf("clamp_index({}, {})", reference(value.inputs[0]), fields[0]);
-    case Code::Check:
+    case Opcode::Check:
       return strf("checked({}, {}, {})", reference(value.inputs[0]), reference(value.inputs[1]),
                   fields[0]);
-    case Code::Join: {
-      const std::string_view monoid = graph_[value.node].op->formula;
+    case Opcode::Combine: {
+      const std::string_view monoid = value.op->formula;
       const std::string total = value.inputs.size() > 1
                                     ? reference(value.inputs[0])
                                     : strf("{}::identity<{}>()", monoid, type(v));
       return strf("{}{{}}({}, {})", monoid, total, typed(value.inputs.back()).as(value.dtype));
     }
-    case Code::Tuple: {
+    case Opcode::Tuple: {
       std::string parts;
       for (const int input : value.inputs)
         parts += typed(input).as(kernel_.values[input].dtype) + ", ";
       return strf("{}{{{}/*present=*/1}}", type(v), parts);
     }
-    case Code::Field:
-      return strf("{}.at{}", reference(value.inputs[0]), value.extent);
+    case Opcode::Field:
+      return strf("{}.at{}", reference(value.inputs[0]), value.field);
     default:
       return formula(value);
   }

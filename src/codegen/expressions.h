@@ -1,12 +1,11 @@
 // Source text for the scalar parts of a kernel: coordinates, addresses and values.
 //
-// In that text `a` is the argument struct, `i0`, `i1` ... the coordinates of a pack's first
-// element, `k` the pack among those a thread holds, and `lane` the element within it.
+// In that text `a` is the argument struct, `i0`, `i1` ... the coordinates of a vector's first
+// element, `k` the vector among those a thread holds, and `e` the element within it.
 #pragma once
 
 #include "codegen/arguments.h"
-#include "graph/graph.h"
-#include "schedule/kernel.h"
+#include "ir/kernel.h"
 
 namespace vj {
 
@@ -17,32 +16,33 @@ struct Typed {
   std::string as(DType dtype) const;
 };
 
-// The formula of an elementwise node.
-std::string apply_formula(const NodeSpec& node, const std::vector<Typed>& operands);
+// An elementwise op that gives `dtype`. With `computed_in`, its operands are cast to that.
+std::string apply_formula(const Op& op, DType dtype, std::optional<DType> computed_in,
+                          const std::vector<Typed>& operands);
 
 class Expressions {
  public:
   // Declares in `arguments` all that the expressions read. A value's name is followed by its
-  // subscript. Without `lanes`, the coordinates are those of the element itself.
-  Expressions(const Kernel& kernel, const Graph& graph, std::vector<std::string> subscripts,
-              bool lanes, ArgumentList& arguments);
+  // subscript. Without `vectors`, the coordinates are those of the element itself.
+  Expressions(const Kernel& kernel, std::vector<std::string> subscripts, bool vectors,
+              ArgumentList& arguments);
 
-  // Statements that take `position` apart into the coordinates of the tile axes or the outer ones.
-  std::vector<std::string> coordinates(bool tile, const std::string& position) const;
+  // Statements that take `position` apart into the coordinates within a row, or those of a row.
+  std::vector<std::string> coordinates(bool in_row, const std::string& position) const;
 
   std::string type(int value) const;
   std::string reference(int value) const;
   std::string definition(int value) const;
   std::string remark(int value) const;  // a comment that names its op, or nothing
-  // The dividend and divisor, if the value is a plain float32 quotient.
-  std::vector<std::string> quotient_parts(int value) const;
+  Typed typed(int value) const { return {type(value), reference(value)}; }
 
   const std::string& input(int value) const { return fields_[value][0]; }
   const std::string& output(int store) const { return outputs_[store]; }
 
-  // A pack's place in memory, as arguments for the tile's load or store: pointer and any stride.
-  std::string loaded_pack(int value, bool with_stride = true) const;
-  std::string stored_pack(int store) const;
+  // A vector's place in memory, as arguments for the tile's load or store: a pointer, and a stride
+  // if it is `strided`.
+  std::string loaded_vector(int value, bool strided = false) const;
+  std::string stored_vector(int store, bool strided) const;
   std::string stored_element(int store) const;
 
  private:
@@ -54,15 +54,13 @@ class Expressions {
   void declare(const Address& address, ArgumentList& arguments);
   std::vector<std::string> declare(const Value& value, ArgumentList& arguments) const;
   const Steps& steps_of(const Address& address) const;
-  std::string index(const Address& address, bool of_lane) const;
-  std::string pack(const std::string& pointer, const Address& address) const;
-  Typed typed(int value) const { return {type(value), reference(value)}; }
+  std::string index(const Address& address, bool of_element) const;
+  std::string vector_at(const std::string& pointer, const Address& address, bool strided) const;
   std::string formula(const Value& value) const;
 
   const Kernel& kernel_;
-  const Graph& graph_;
   std::vector<std::string> subscripts_;
-  bool lanes_;
+  bool vectors_;
   std::vector<std::string> sizes_;                // by axis
   std::vector<std::vector<std::string>> fields_;  // by value
   std::vector<std::string> outputs_;              // by store

@@ -1,25 +1,23 @@
-// The body of a fused kernel's functor. Each declares in `arguments` what its text reads.
+// The methods of a generated functor. Each declares in `arguments` what its text reads.
 #pragma once
 
 #include "codegen/arguments.h"
-#include "schedule/tiling.h"
+#include "schedule/schedule.h"
 
 namespace vj {
 
-struct FunctorBodies {
-  std::string run;
-  std::string prefetch;  // may be empty
-};
+// Against the interface in codegen_templates/common/fused/tile.h.
+std::string tile_methods(const Kernel& kernel, const Schedule& schedule, ArgumentList& arguments);
 
-// Against the interface in codegen_templates/common/tile.h.
-FunctorBodies write_tile_functor(const Kernel& kernel, const Tiling& tiling, const Graph& graph,
-                                 ArgumentList& arguments);
+// Against that in codegen_templates/common/fused/cell.h.
+std::string cell_methods(const Kernel& kernel, const Schedule& schedule, ArgumentList& arguments);
 
-// Against that in codegen_templates/common/cell.h.
-std::string write_cell_functor(const Kernel& kernel, const Graph& graph, ArgumentList& arguments);
+// Against that in codegen_templates/common/sparse/lines.h.
+std::string call_methods(const Kernel& prologue, const Kernel& epilogue,
+                         const CallSchedule& schedule, ArgumentList& arguments);
 
-// The functor of a call that fuses, against the interface in codegen_templates/common/lines.h.
-// `input` computes the call's first input, and `users` all that is stored.
-CallFunctor write_call_functor(const Kernel& input, const Kernel& users, const Graph& graph);
+inline std::string tile_method(std::string_view name, const std::string& body) {
+  return strf("\n  static VJ_INLINE void {}(const Args& a, Tile& t) {{\n{}  }}\n", name, body);
+}
 
 }  // namespace vj

@@ -4,6 +4,7 @@
 
 #include "base/hash.h"
 #include "codegen/expressions.h"
+#include "ir/lower.h"
 
 namespace vj {
 namespace {
@@ -22,7 +23,7 @@ std::string literal_of(const Node& constant) {
 
 // As a compiler lays out the fields, and then the flag.
 int size_of_state(std::vector<DType> fields) {
-  fields.push_back(DType::UInt32);
+  fields.push_back(kStateFlag);
   int64_t bytes = 0, alignment = 1;
   for (const DType field : fields) {
     bytes = (ceil_div(bytes, size_of(field)) + 1) * size_of(field);
@@ -51,10 +52,10 @@ const MonoidSource& write_monoid(const MonoidTrace& trace) {
   }
   const int bytes = size_of_state(fields);
   body += strf(
-      "    u32 present;\n  }};\n  static_assert(sizeof(State) == {});\n\n"
+      "    {} present;\n  }};\n  static_assert(sizeof(State) == {});\n\n"
       "  template <class T>\n  static VJ_INLINE T identity() {{\n    return {{}};\n  }}\n\n"
       "  VJ_INLINE State operator()(const State& x, const State& y) const {{\n",
-      bytes);
+      info(kStateFlag).kernel_type, bytes);
 
   int count = 0;
   for (const Node* node : trace.steps) {
@@ -63,8 +64,9 @@ const MonoidSource& write_monoid(const MonoidTrace& trace) {
     } else if (node->kind() == Kind::Elementwise) {
       std::vector<Typed> operands;
       for (const Edge& edge : node->inputs) operands.push_back(texts.at(edge.input.get()));
-      body += strf("    const {} v{} = {};  // {}\n", info(node->dtype).kernel_type, count,
-                   apply_formula(*node, operands), node->op->name);
+      body +=
+          strf("    const {} v{} = {};  // {}\n", info(node->dtype).kernel_type, count,
+               apply_formula(*node->op, node->dtype, computed_in(*node), operands), node->op->name);
       name(*node, strf("v{}", count++));
     } else {
       name(*node, texts.at(node->inputs.back().input.get()).text);

@@ -10,7 +10,7 @@ namespace vj {
 
 struct MonoidTrace {
   std::span<const Expr> left, right, results;  // by field
-  std::span<const Expr> carried;  // more fields, which are the same in all of a tile's states
+  std::span<const Expr> carried;  // more fields, which are the same in all of a row's states
   // The nodes between those, inputs first: constants, elementwise ops, and views that move nothing.
   std::span<const Node* const> steps;
 };

@@ -7,33 +7,33 @@ namespace vj {
 namespace {
 
 // The coordinates of a row-major position.
-Dims digits_of(int64_t position, const std::vector<Run>& runs) {
-  Dims digits(runs.size());
-  for (size_t d = runs.size(); d-- > 1;) {
-    digits[d] = position % runs[d].size;
-    position /= runs[d].size;
+Dims digits_of(int64_t position, const std::vector<StridedDim>& dims) {
+  Dims digits(dims.size());
+  for (size_t d = dims.size(); d-- > 1;) {
+    digits[d] = position % dims[d].size;
+    position /= dims[d].size;
   }
   digits[0] = position;
   return digits;
 }
 
-int64_t locate(const Dims& digits, const std::vector<Run>& runs) {
+int64_t locate(const Dims& digits, const std::vector<StridedDim>& dims) {
   int64_t place = 0;
-  for (size_t d = 0; d < runs.size(); ++d) place += digits[d] * runs[d].stride;
+  for (size_t d = 0; d < dims.size(); ++d) place += digits[d] * dims[d].stride;
   return place;
 }
 
 // An axis that walks through a whole number of some dimension's periods.
-std::optional<Split> find_split(const Address& position, const Axes& axes,
-                                const std::vector<Run>& runs) {
+std::optional<AxisSplit> find_split(const Address& position, const Axes& axes,
+                                    const std::vector<StridedDim>& dims) {
   int64_t period = 1;
-  for (size_t d = runs.size(); d-- > 1;) {
-    period *= runs[d].size;
+  for (size_t d = dims.size(); d-- > 1;) {
+    period *= dims[d].size;
     for (size_t a = 0; a < axes.size(); ++a) {
       const int64_t step = std::abs(position.steps[a]);
       if (step == 0 || step >= period || period % step != 0) continue;
       const int64_t inner = period / step;
-      if (axes[a].size > inner && axes[a].size % inner == 0) return Split{a, inner};
+      if (axes[a].size > inner && axes[a].size % inner == 0) return AxisSplit{a, inner};
     }
   }
   return std::nullopt;
@@ -41,17 +41,17 @@ std::optional<Split> find_split(const Address& position, const Axes& axes,
 
 }  // namespace
 
-std::vector<Run> coalesce(const Shape& shape, const Dims& strides) {
-  std::vector<Run> runs;
+std::vector<StridedDim> coalesce(const Shape& shape, const Dims& strides) {
+  std::vector<StridedDim> dims;
   for (size_t d = 0; d < shape.size(); ++d) {
     if (shape[d] == 1) continue;
-    if (!runs.empty() && runs.back().stride == strides[d] * shape[d]) {
-      runs.back() = {runs.back().size * shape[d], strides[d]};
+    if (!dims.empty() && dims.back().stride == strides[d] * shape[d]) {
+      dims.back() = {dims.back().size * shape[d], strides[d]};
     } else {
-      runs.push_back({shape[d], strides[d]});
+      dims.push_back({shape[d], strides[d]});
     }
   }
-  return runs;
+  return dims;
 }
 
 Shape sizes_of(const Axes& axes) {
@@ -60,17 +60,17 @@ Shape sizes_of(const Axes& axes) {
   return sizes;
 }
 
-int64_t tile_length(const Axes& axes) {
+int64_t row_length(const Axes& axes) {
   int64_t length = 1;
-  for (const Axis& axis : axes) length *= axis.tile ? axis.size : 1;
+  for (const Axis& axis : axes) length *= axis.in_row ? axis.size : 1;
   return length;
 }
 
-int64_t outer_count(const Axes& axes) { return element_count(sizes_of(axes)) / tile_length(axes); }
+int64_t row_count(const Axes& axes) { return element_count(sizes_of(axes)) / row_length(axes); }
 
-AxisSet tile_axes(const Axes& axes) {
+AxisSet row_axes(const Axes& axes) {
   AxisSet found = 0;
-  for (size_t a = 0; a < axes.size(); ++a) found |= axes[a].tile ? axis_bit(a) : 0;
+  for (size_t a = 0; a < axes.size(); ++a) found |= axes[a].in_row ? axis_bit(a) : 0;
   return found;
 }
 
@@ -95,8 +95,8 @@ Address row_major_address(const Axes& axes, AxisSet among) {
 // Adding steps is adding coordinates, as long as no coordinate carries into the next.
 Composed compose(const Address& position, const Axes& axes, const Shape& shape,
                  const Layout& layout) {
-  const std::vector<Run> runs = coalesce(shape, layout.strides);
-  if (runs.empty()) return {Address{layout.offset, Dims(axes.size(), 0)}, std::nullopt};
+  const std::vector<StridedDim> dims = coalesce(shape, layout.strides);
+  if (dims.empty()) return {Address{layout.offset, Dims(axes.size(), 0)}, std::nullopt};
 
   Address result = position;
   std::vector<std::pair<int64_t*, int64_t>> terms;  // a step, and how often it is taken at most
@@ -105,17 +105,17 @@ Composed compose(const Address& position, const Axes& axes, const Shape& shape,
 
   int64_t lowest = position.offset;
   for (const auto& [step, times] : terms) lowest += std::min<int64_t>(*step, 0) * times;
-  Dims highest = digits_of(lowest, runs);
-  result.offset = layout.offset + locate(highest, runs);
+  Dims highest = digits_of(lowest, dims);
+  result.offset = layout.offset + locate(highest, dims);
   for (const auto& [step, times] : terms) {
-    const Dims digits = digits_of(times == 0 ? 0 : std::abs(*step), runs);
-    for (size_t d = 0; d < runs.size(); ++d) highest[d] += digits[d] * times;
-    const int64_t moved = locate(digits, runs);
+    const Dims digits = digits_of(times == 0 ? 0 : std::abs(*step), dims);
+    for (size_t d = 0; d < dims.size(); ++d) highest[d] += digits[d] * times;
+    const int64_t moved = locate(digits, dims);
     if (*step < 0) result.offset += moved * times;
     *step = *step < 0 ? -moved : moved;
   }
-  for (size_t d = 1; d < runs.size(); ++d) {
-    if (highest[d] >= runs[d].size) return {std::nullopt, find_split(position, axes, runs)};
+  for (size_t d = 1; d < dims.size(); ++d) {
+    if (highest[d] >= dims[d].size) return {std::nullopt, find_split(position, axes, dims)};
   }
   std::erase_if(result.indirections, [](const Indirection& term) { return term.step == 0; });
   return {std::move(result), std::nullopt};

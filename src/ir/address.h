@@ -11,9 +11,11 @@
 
 namespace vj {
 
+// A kernel's space is a matrix. Each row is the points of the axes that are `in_row`, which are
+// those that reductions and scans run along. The other axes number the rows.
 struct Axis {
   int64_t size;
-  bool tile = false;  // reduced or scanned; the others are outer axes
+  bool in_row = false;
 
   bool operator==(const Axis&) const = default;
 };
@@ -24,7 +26,7 @@ using AxisSet = uint64_t;  // a bit for each axis
 
 constexpr AxisSet axis_bit(size_t axis) { return AxisSet{1} << axis; }
 inline AxisSet every_axis(const Axes& axes) { return axis_bit(axes.size()) - 1; }
-AxisSet tile_axes(const Axes& axes);
+AxisSet row_axes(const Axes& axes);
 
 // A multiple of a kernel value that lies in [0, extent), such as a gathered index.
 struct Indirection {
@@ -44,20 +46,19 @@ struct Address {
   auto operator<=>(const Address&) const = default;
 };
 
-// A size and a stride.
-struct Run {
+struct StridedDim {
   int64_t size;
   int64_t stride;
 
-  auto operator<=>(const Run&) const = default;
+  auto operator<=>(const StridedDim&) const = default;
 };
 
 // The same map with as few dimensions as possible.
-std::vector<Run> coalesce(const Shape& shape, const Dims& strides);
+std::vector<StridedDim> coalesce(const Shape& shape, const Dims& strides);
 
 Shape sizes_of(const Axes& axes);
-int64_t tile_length(const Axes& axes);
-int64_t outer_count(const Axes& axes);
+int64_t row_length(const Axes& axes);
+int64_t row_count(const Axes& axes);
 
 // The row-major position among some of the axes.
 Address row_major_address(const Axes& axes, AxisSet among);
@@ -66,14 +67,14 @@ Address row_major_address(const Axes& axes, AxisSet among);
 AxisSet moving_axes(const Address& address);
 
 // Cutting `axis` in two, the second part of size `inner`.
-struct Split {
+struct AxisSplit {
   size_t axis;
   int64_t inner;
 };
 
 struct Composed {
-  std::optional<Address> address;  // unset if the result is not affine
-  std::optional<Split> remedy;     // which may make it so
+  std::optional<Address> address;   // unset if the result is not affine
+  std::optional<AxisSplit> remedy;  // which may make it so
 };
 
 // Where `layout` puts the element of an array of `shape` that is at row-major `position`.

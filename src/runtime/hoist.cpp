@@ -6,19 +6,6 @@
 namespace vj {
 namespace {
 
-template <class F>
-void for_each_named(const Step& step, F f) {
-  for (const auto& [view, alias] : step.aliases) {
-    f(view);
-    f(alias.base);
-  }
-  for (const Launch& launch : step.launches) {
-    for (const Argument& argument : launch.arguments) {
-      if (argument.node >= 0) f(argument.node);
-    }
-  }
-}
-
 class StepOrder {
  public:
   StepOrder(const Plan& plan, const Graph& graph)
@@ -101,19 +88,10 @@ class StepOrder {
 
 }  // namespace
 
-Plan hoist_freeing_steps(Plan plan, const Graph& graph) {
+void hoist_freeing_steps(Plan& plan, const Graph& graph) {
   std::vector<Step> steps;
-  std::vector<int> last_step(graph.size()), released;
-  for (const int s : StepOrder(plan, graph).choose()) {
-    const int place = static_cast<int>(steps.size());
-    Step& step = steps.emplace_back(std::move(plan.steps[s]));
-    for_each_named(step, [&](int n) { last_step[n] = place; });
-    for (const int n : std::exchange(step.released, {}))
-      last_step[released.emplace_back(n)] = place;
-  }
-  for (const int n : released) steps[last_step[n]].released.push_back(n);
+  for (const int s : StepOrder(plan, graph).choose()) steps.push_back(std::move(plan.steps[s]));
   plan.steps = std::move(steps);
-  return plan;
 }
 
 }  // namespace vj

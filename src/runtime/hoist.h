@@ -9,6 +9,6 @@
 
 namespace vj {
 
-Plan hoist_freeing_steps(Plan plan, const Graph& graph);
+void hoist_freeing_steps(Plan& plan, const Graph& graph);
 
 }  // namespace vj

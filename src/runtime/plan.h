@@ -2,6 +2,7 @@
 #pragma once
 
 #include "graph/graph.h"
+#include "schedule/describe.h"
 #include "schedule/partition.h"
 
 namespace vj {
@@ -25,6 +26,11 @@ struct Step {
     std::vector<int> sources;
   };
 
+  struct Description {
+    std::string ir;
+    std::vector<Decision> schedule = {};
+  };
+
   std::vector<std::pair<int, Alias>> aliases;  // made before the launches
   std::vector<Launch> launches;
   std::vector<Output> outputs;
@@ -35,11 +41,29 @@ struct Step {
 
   // For vj.explain.
   std::vector<int> nodes;    // that it computes
-  std::vector<int> members;  // those of them that no other step does
+  std::vector<int> members;  // its fusion roots, which no other step computes
   std::vector<Boundary> boundaries;
-  int64_t bytes_read = 0;  // counting each array once
+  std::vector<Description> descriptions;  // by launch
+  int64_t bytes_read = 0;                 // counting each array once
   int64_t bytes_written = 0;
 };
+
+// Each node whose array or scalar the step reads or writes.
+template <class F>
+void for_each_named(const Step& step, F f) {
+  for (const auto& [view, alias] : step.aliases) {
+    f(view);
+    f(alias.base);
+  }
+  for (const Launch& launch : step.launches) {
+    for (const Argument& argument : launch.arguments) {
+      if (argument.node >= 0) f(argument.node);
+    }
+  }
+}
+
+// Of the nodes that it computes, without views and constants.
+std::vector<std::string> op_names(const Graph& graph, const Step& step);
 
 struct Plan {
   std::vector<Step> steps;

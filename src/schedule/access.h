@@ -1,56 +1,58 @@
-// How a kernel's arrays lie against its loops, and so how widely a GPU thread can access them.
+// How a kernel's arrays lie against its loops, and so how widely a thread can access them.
 #pragma once
 
-#include "graph/graph.h"
-#include "schedule/kernel.h"
+#include "ir/kernel.h"
 
 namespace vj {
 
-inline constexpr int kVectorBytes = 16;  // the widest load, and the alignment of every allocation
-
-// A load or store that moves whole packs.
-struct Access {
+// A direct load or a store that moves along the last axis, and so could move whole vectors.
+struct VectorAccess {
   const Address* address;
   int load;  // the value, or -1 for a store
   int bytes;
   int alignment;
 
+  bool is_load() const { return load >= 0; }
   // It visits each element once, unlike a row's weights, which come from the cache.
   bool streams() const;
   // How often it visits each.
   int64_t visits(const Axes& axes) const;
 };
 
-std::vector<Access> packed_accesses(const Kernel& kernel, const Graph& graph);
+using VectorAccesses = std::vector<VectorAccess>;
 
-// The gathers and scatters that move whole, aligned packs, as they do when an index picks rows.
-std::vector<int> indirect_packs(const Kernel& kernel, const Graph& graph, int lanes);
+VectorAccesses vector_accesses(const Kernel& kernel);
 
-// The lanes of a pack, if nothing had to be aligned.
-int ideal_lanes(const Kernel& kernel, const Graph& graph, const std::vector<Access>& accesses);
+// The gathers and scatter indices that can move whole, aligned vectors of `width` elements, as they
+// can when an index picks rows.
+std::vector<int> indirect_vectors(const Kernel& kernel, int width);
 
-// The most lanes, up to `lanes`, with which every pack along `axis` is whole and aligned.
-int aligned_lanes(const Axes& axes, size_t axis, const std::vector<Access>& accesses, int lanes);
+// The vector width, if nothing had to be aligned.
+int ideal_width(const Kernel& kernel, const VectorAccesses& accesses);
 
-// Whether the last axis can be walked in ragged packs, which compute lanes past a row's ends.
-bool allows_ragged(const Kernel& kernel, const std::vector<Access>& accesses, int lanes);
+// The greatest width, up to `width`, at which every vector along `axis` is whole and aligned.
+int aligned_width(const Axes& axes, size_t axis, const VectorAccesses& accesses, int width);
 
-// Whether an access meets multiples of `lanes` wherever a dense array over `axes` does.
-bool is_in_phase(const Axes& axes, const Access& access, int lanes);
+// Whether the last axis can be peeled, so that vectors of `width` are aligned in every row.
+bool allows_peeling(const Kernel& kernel, const VectorAccesses& accesses, int width);
+
+// Whether an access meets multiples of `width` wherever a dense array over `axes` does.
+bool is_in_phase(const Axes& axes, const VectorAccess& access, int width);
 
 // Finds the axis, other than the last, that most bytes are loaded along. If both have at least
-// `least_side` elements, makes it the last but one and returns those loads.
-std::vector<Access> turn_crossing_loads(Kernel& kernel, const std::vector<Access>& accesses,
-                                        int64_t least_side);
+// `least_size` elements, makes it the last but one and returns those loads.
+VectorAccesses find_transposed_loads(Kernel& kernel, const VectorAccesses& accesses,
+                                     int64_t least_size);
 
-// The elements for each tile, if the address walks a dense array of one item after another.
-std::optional<int64_t> dense_item(const Axes& axes, const Address& address);
+// The elements for each row, if the address goes through a dense array one row after another.
+std::optional<int64_t> dense_row_length(const Axes& axes, const Address& address);
 
-// In bytes, of the first element that a direct load reads.
-int start_alignment(const Value& load, const Graph& graph);
+// In bytes, of the first element that a load reads.
+int start_alignment(const Value& load);
 
-// Whether computing a pack past the end of a tile would touch memory.
-bool needs_guards(const Kernel& kernel);
+// Whether computing a vector past the end of a row would touch memory, so that Tail::Masked is not
+// safe.
+bool tail_touches_memory(const Kernel& kernel);
 
 // For each element: the scans themselves, and the loads that a result needs again after them.
 int bytes_held_in_scans(const Kernel& kernel);
@@ -58,7 +60,7 @@ int bytes_held_in_scans(const Kernel& kernel);
 // For each element, of the scans that have a user's monoid.
 int state_bytes(const Kernel& kernel);
 
-// Unless it `numbers_points`, a kernel counts only its tiles, and the places in one.
+// Unless it `numbers_points`, a kernel counts only its rows, and the positions in one.
 bool needs_wide_index(const Kernel& kernel, bool numbers_points = true);
 
 }  // namespace vj

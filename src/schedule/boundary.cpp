@@ -1,6 +1,6 @@
 #include "schedule/boundary.h"
 
-#include "schedule/anchors.h"
+#include "schedule/roots.h"
 
 namespace vj {
 namespace {
@@ -31,11 +31,11 @@ std::string axes_phrase(const GraphNode& node) {
   return axes.size() == 1 ? strf("axis {}", axes[0]) : "axes " + to_string(axes);
 }
 
-std::string op_phrase(const Graph& graph, int n, Apart reason) {
+std::string op_phrase(const Graph& graph, int n, BoundaryReason reason) {
   const GraphNode& node = graph[n];
   const std::string_view name = node.kind() == Kind::View ? "a copy" : node.op->name;
-  const bool names_axes =
-      reason == Apart::Axes || reason == Apart::LongTile || reason == Apart::Size;
+  const bool names_axes = reason == BoundaryReason::Axes || reason == BoundaryReason::LongRow ||
+                          reason == BoundaryReason::Size;
   if (names_axes && (node.kind() == Kind::Reduce || node.kind() == Kind::Scan))
     return strf("{} along {} of {}", name, axes_phrase(node),
                 to_string(graph[node.inputs[0]].shape));
@@ -44,10 +44,12 @@ std::string op_phrase(const Graph& graph, int n, Apart reason) {
 
 }  // namespace
 
-std::string_view name_of(Apart reason) { return kWordings[static_cast<size_t>(reason)].name; }
+std::string_view name_of(BoundaryReason reason) {
+  return kWordings[static_cast<size_t>(reason)].name;
+}
 
 std::string describe(const Boundary& boundary, const Graph& graph) {
-  const Apart reason = boundary.reason;
+  const BoundaryReason reason = boundary.reason;
   return substitute(
       kWordings[static_cast<size_t>(reason)].text,
       {op_phrase(graph, boundary.earlier, reason), op_phrase(graph, boundary.later, reason)});

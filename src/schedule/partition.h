@@ -1,30 +1,20 @@
-// The second pass: which anchors share a kernel.
+// Chooses which fusion roots share a kernel.
 //
-// A kernel is an outer space times a tile. Two groups merge when they fit one such space, each
-// value that passes between them is used at the point (or in the tile) where it is computed, and
-// the order of kernels stays acyclic. Producers merge with consumers first, then groups that read
+// Each root starts as a group of its own. Two groups merge if schedule/fusion.h allows it and the
+// order of kernels stays acyclic. Producers merge with consumers first, and then groups that read
 // the same array.
 #pragma once
 
-#include "schedule/anchors.h"
-#include "schedule/boundary.h"
-#include "schedule/kernel.h"
+#include "schedule/fusion.h"
 
 namespace vj {
 
-struct Group {
-  std::vector<int> members;  // in the graph's order; a Call is alone unless it fuses
-  Axes space;
-  Form form = Form::Free;
-  std::vector<Boundary> boundaries = {};  // with earlier groups, if asked for
-};
-
 struct PlanOptions {
   bool fuse = true;
-  bool explains = false;
+  bool explains = false;  // the plan also gets what vj.explain shows
 };
 
-// The groups in an order that they can run in. Marks as stored each anchor that another group uses.
+// The groups in an order that they can run in. Marks as stored each root that another group uses.
 std::vector<Group> partition(const Graph& graph, Roles& roles, const Target& target,
                              PlanOptions options);
 

@@ -1,12 +1,12 @@
-// The space that a kernel covers, and where each of its anchors lies in it.
+// The space that a kernel covers, and where each of its fusion roots lies in it.
 //
-// Most reductions and scans run along the whole tile. Two kinds do not: in a cell, a tile small
-// enough for one thread, they may run along any of its axes; and a side reduction runs along the
-// outer axes of a kernel whose tiles are rows.
+// Most reductions and scans run along the whole row. Two kinds do not. In a cell, which is a row
+// small enough for one thread, they may run along any of its axes. And a kernel with contiguous
+// rows may also reduce across them.
 #pragma once
 
-#include "ir/address.h"
-#include "schedule/anchors.h"
+#include "ir/lower.h"
+#include "schedule/roots.h"
 
 namespace vj {
 
@@ -15,23 +15,17 @@ inline constexpr int64_t kMaxCell = 64;  // elements that a thread holds in regi
 // Smaller spaces are bound by latency, not by memory.
 inline constexpr int64_t kLargeSpace = 1 << 18;
 
-// The space that an anchor is computed over: its input's, for a reduction.
-Axes space_of(const Graph& graph, const Roles& roles, int anchor);
+// The space that a root is computed over: its input's, for a reduction.
+Axes space_of(const Graph& graph, const Roles& roles, int root);
 
-// A space in which the anchors of both may have a place.
+// A space in which the roots of both may have a place.
 std::optional<Axes> common_space(const Axes& a, const Axes& b);
 
-// Whether the tile axes are the last ones.
-bool has_rows(const Axes& space);
+// Whether the rows' axes are the last ones.
+bool has_contiguous_rows(const Axes& space);
 
-struct Place {
-  AxisSet walked;  // it is computed at each point of these axes
-  AxisSet result;  // its value varies along these
-  AxisSet along;   // it reduces or scans these
-};
-
-// Unset if it does not fit.
-std::optional<Place> place_in(const Graph& graph, const Roles& roles, int anchor,
-                              const Axes& space);
+// Unset if the root does not fit.
+std::optional<Placement> placement_in(const Graph& graph, const Roles& roles, int root,
+                                      const Axes& space);
 
 }  // namespace vj

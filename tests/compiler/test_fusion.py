@@ -80,10 +80,11 @@ class KernelCounts(unittest.TestCase):
                 plan = vj.explain(results, target="sm_90")
                 self.assertEqual(len(plan.kernels), 1, plan)
 
-    def test_a_gpu_without_clusters_walks_a_long_row_again(self):
+    def test_a_gpu_without_clusters_reads_a_long_row_again(self):
         y = vj.softmax(vj.asarray(np.zeros((200, 1 << 17), np.float16), device="cpu"))
-        self.assertIn("Walk::Once", vj.explain(y, target="sm_90").kernels[0].source)
-        self.assertIn("Walk::Loop", vj.explain(y, target="sm_80").kernels[0].source)
+        for target, strategy in (("sm_90", "persistent"), ("sm_80", "loop")):
+            (kernel,) = vj.explain(y, target=target).kernels
+            self.assertEqual(kernel.schedule["strategy"], strategy)
 
     def test_without_fusion_each_op_is_a_kernel(self):
         y = vj.exp(vj.asarray([1.0, 2], device="cpu") * 2).sum()
@@ -97,7 +98,7 @@ class KernelCounts(unittest.TestCase):
         (kernel,) = plan.kernels
         self.assertEqual((kernel.template, kernel.bytes), ("row", 2 * 8 * 64 * 4))
         self.assertIn("rms_norm", kernel.name)
-        self.assertIn("// rsqrt", kernel.source)
+        self.assertIn("= rsqrt(", kernel.ir)
         self.assertRegex(str(plan), f"1 kernel for sm_90\n +0 +{kernel.name} +4,096 bytes")
 
     def test_sizes_and_scalars_are_arguments(self):

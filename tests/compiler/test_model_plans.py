@@ -106,7 +106,7 @@ class Fusion(DeviceTest):
     def test_a_small_tall_sum_is_shared_between_blocks(self):
         x = self.normal(4096, 24)
         total = vj.asarray(x).sum(0)
-        self.assertIn("Walk::Split", vj.explain(total, target="sm_90").kernels[0].source)
+        self.assertEqual(vj.explain(total, target="sm_90").kernels[0].schedule["strategy"], "split")
         self.assert_close(total, wide(x).sum(0), 1e-5, 1e-4)
 
     def test_the_gradient_of_a_flip_is_a_view(self):

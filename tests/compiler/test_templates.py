@@ -4,6 +4,7 @@ import unittest
 
 import varjit as vj
 from tests.support import has_nvrtc
+from tests.support.schedules import matches
 from tests.support.workloads import workloads
 
 
@@ -11,10 +12,10 @@ from tests.support.workloads import workloads
 class Templates(unittest.TestCase):
     def check(self, target):
         templates = set()
-        for pattern, vars in workloads():
-            with self.subTest(pattern):
+        for expected, vars in workloads():
+            with self.subTest(expected):
                 plan = vj.explain(vars, target=target)
-                self.assertRegex("".join(kernel.source for kernel in plan.kernels), pattern)
+                self.assertTrue(any(matches(kernel, expected) for kernel in plan.kernels), plan)
                 self.assertEqual({binary[:4] for binary in plan.compile()}, {b"\x7fELF"})
                 templates |= {kernel.template for kernel in plan.kernels}
         fused = {"pointwise", "transpose", "row", "rows", "column", "cell", "clear", "code"}

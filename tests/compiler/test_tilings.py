@@ -1,4 +1,4 @@
-"""Arrays large enough to get each of the GPU's tilings.
+"""Arrays large enough to get each of the GPU's schedules.
 
 They hold small integers, so that every order of addition gives the exact result. Totals are of
 terms that zero does not map to zero, to show any that were made up past an array's end.
@@ -11,8 +11,11 @@ import scipy.special
 
 import varjit as vj
 from tests.support import EFFORT, DeviceTest, bfloat16, definitions, evaluate, wide
+from tests.support.schedules import matches
 
 ELEMENTS = 1 << 18  # fewer get the plainest kernels
+CELL, COLUMN = {"template": "cell"}, {"template": "column"}
+CLUSTER = {"strategy": "persistent", "cluster": lambda blocks: blocks >= 4}
 
 
 class Large(DeviceTest):
@@ -24,29 +27,29 @@ class Large(DeviceTest):
     def rows(self, length, dtype=np.float32, elements=ELEMENTS):
         return self.integers(elements // length + 3, length, dtype=dtype)
 
-    def check(self, tiling, results, expected):
-        """Also that an H100 runs them in one kernel, whose source matches `tiling`."""
+    def check(self, schedule, results, expected):
+        """Also that an H100 runs them in one kernel, which matches `schedule`."""
         kernels = [k for k in vj.explain(results, target="sm_90").kernels if k.template != "clear"]
         self.assertEqual(len(kernels), 1)
-        self.assertRegex(kernels[0].source, tiling)
+        self.assertTrue(matches(kernels[0], schedule), kernels[0].schedule)
         evaluate(*results)
         for result, exact in zip(results, expected, strict=True):
             self.assert_equal(result, exact.astype(result.numpy().dtype))
 
 
 class Rows(Large):
-    def check_rows(self, tiling, host):
-        """Each row is walked twice, and scanned."""
+    def check_rows(self, schedule, host):
+        """Each row takes two passes, and is scanned."""
         x, exact = vj.asarray(host), wide(host)
         top, total = x.max(1, keepdims=True), (x + 1).sum(1, keepdims=True, dtype="float32")
         results = [top, x * top + total, vj.cumsum(x + top, 1, dtype="float32")]
         top, total = exact.max(1, keepdims=True), (exact + 1).sum(1, keepdims=True)
-        self.check(tiling, results, [top, exact * top + total, np.cumsum(exact + top, 1)])
+        self.check(schedule, results, [top, exact * top + total, np.cumsum(exact + top, 1)])
 
     def test_held_by_a_thread(self):
         for length, dtype in ((2, np.float32), (3, np.float16), (7, np.float64), (33, np.float32)):
             with self.subTest(length=length):
-                self.check_rows("Items<", self.rows(length, dtype))
+                self.check_rows(CELL, self.rows(length, dtype))
 
     def test_held_by_a_warp_or_block(self):
         for length, dtype in (
@@ -56,17 +59,17 @@ class Rows(Large):
             (6000, np.float64),
         ):
             with self.subTest(length=length):
-                self.check_rows("Walk::Once", self.rows(length, dtype))
+                self.check_rows({'template': 'row', 'strategy': 'persistent'}, self.rows(length, dtype))
 
-    def test_ragged(self):
+    def test_peeled(self):
         for length, dtype in ((67, np.float16), (1023, np.float32), (4098, bfloat16)):
             with self.subTest(length=length):
-                self.check_rows("Walk::Once.*ragged", self.rows(length, dtype))
+                self.check_rows({'strategy': 'persistent', 'peeled': True}, self.rows(length, dtype))
 
     def test_held_by_a_cluster(self):
         for length, dtype in ((32768, np.float32), (100_003, np.float16), (262_144, bfloat16)):
             with self.subTest(length=length):
-                self.check_rows(r"members = \d{4}, .walk = Walk::Once", self.rows(length, dtype))
+                self.check_rows(CLUSTER, self.rows(length, dtype))
 
     def test_a_cluster_loads_weights_late(self):
         for length, dtype in ((65536, np.float16), (50_001, np.float32), (200_002, np.float32)):
@@ -76,7 +79,7 @@ class Rows(Large):
                 top, exact = (x * w).max(1, keepdims=True), (host * weight).max(1, keepdims=True)
                 results = [x * top + w, (x - top) * w[::-1]]
                 expected = [host * exact + weight, (host - exact) * weight[::-1]]
-                self.check(r"out0\[Tile::kPacks", results, expected)
+                self.check(CLUSTER | {"late": bool, "defers_stores": True}, results, expected)
 
     def test_many_clusters_agree_with_scipy(self):
         host = self.normal(200, 50_001)
@@ -89,7 +92,7 @@ class Rows(Large):
                 x = vj.asarray(host)
                 results = [vj.cumsum(x, 1), vj.cumsum(x + 1, 1, reverse=True, exclusive=True)]
                 expected = [host.cumsum(1), definitions.cumsum(host + 1, 1, True, True)]
-                self.check("against", results, expected)
+                self.check({'template': 'row', 'strategy': 'persistent', 'ir': 'reverse exclusive'}, results, expected)
 
     def test_operands_that_start_anywhere(self):
         for dtype, (length, start) in itertools.product(
@@ -99,20 +102,20 @@ class Rows(Large):
                 host, weight = self.rows(length + 5, dtype), self.integers(length + 1, dtype=dtype)
                 x = vj.asarray(host)[:, start : start + length] * vj.asarray(weight)[1:]
                 exact = wide(host)[:, start : start + length] * wide(weight)[1:]
-                self.check("Shifted", [x + 1], [exact + 1])
+                self.check({'load': 'shifted'}, [x + 1], [exact + 1])
                 top = exact.max(1, keepdims=True)
-                self.check("Shifted", [x - x.max(1, keepdims=True)], [exact - top])
+                self.check({'load': 'shifted'}, [x - x.max(1, keepdims=True)], [exact - top])
 
     def test_a_neighbouring_row_does_not_leak(self):
         host = self.rows(1021)
         host[1::2] = np.nan
         x = vj.asarray(host)
-        self.check("ragged", [x.sum(1), x.max(1)], [host.sum(1), host.max(1)])
+        self.check({'peeled': True}, [x.sum(1), x.max(1)], [host.sum(1), host.max(1)])
         for reverse in (False, True):
             expected = definitions.cumsum(host, 1, reverse)
-            self.check("ragged", [vj.cumsum(x, 1, reverse=reverse)], [expected])
+            self.check({'peeled': True}, [vj.cumsum(x, 1, reverse=reverse)], [expected])
 
-    def test_totals_across_rows_on_the_side(self):
+    def test_totals_across_rows(self):
         for length, dtype in (
             (40, np.float32),
             (255, np.float32),
@@ -123,26 +126,26 @@ class Rows(Large):
                 host = self.rows(length, dtype, 16 * ELEMENTS)
                 x, exact = vj.asarray(host).astype("float32"), wide(host)
                 y, exact = x - x.max(1, keepdims=True) + 2, exact - exact.max(1, keepdims=True) + 2
-                self.check("RowsTile", [y, y.sum(0), y.min(0)], [exact, exact.sum(0), exact.min(0)])
+                self.check({'template': 'rows'}, [y, y.sum(0), y.min(0)], [exact, exact.sum(0), exact.min(0)])
 
 
 class LongScans(Large):
-    def check_scan(self, tiling, host, axis):
+    def check_scan(self, schedule, host, axis):
         for reverse in (False, True):
             with self.subTest(shape=host.shape, reverse=reverse):
                 y = vj.cumsum(vj.asarray(host) + 1, axis, reverse=reverse, exclusive=reverse) + 1
                 expected = definitions.cumsum(host + 1, axis, reverse, reverse) + 1
-                self.check(tiling, [y], [expected])
+                self.check(schedule, [y], [expected])
 
     def test_along_rows(self):
         """The longest has more than 32 x 32 chunks, and so three levels of totals."""
         for shape, dtype in (((1, 12_000_001), "f4"), ((5, 300_001), "i8"), ((3, 1 << 19), "f8")):
-            self.check_scan("RowTile.*Chain", self.integers(*shape, dtype=dtype), 1)
+            self.check_scan({'template': 'row', 'strategy': 'look_back'}, self.integers(*shape, dtype=dtype), 1)
 
     def test_down_columns(self):
         shapes = (((600_000, 32), "f4"), ((100_001, 3), "f8"), ((3001, 1000), "i8"))
         for shape, dtype in (*shapes, ((2000, 1001), "f4"), ((3, 5000, 40), "f4")):
-            self.check_scan("ColumnTile.*Chain", self.integers(*shape, dtype=dtype), len(shape) - 2)
+            self.check_scan(COLUMN | {"strategy": "look_back"}, self.integers(*shape, dtype=dtype), len(shape) - 2)
 
     def test_the_same_bits_each_time(self):
         for shape in ((1 << 22,), (1 << 17, 32), (4000, 1000)):
@@ -158,27 +161,27 @@ class Reductions(Large):
                 host = self.integers(*shape)
                 x = vj.asarray(host)
                 results = [(x + 1).sum(axis), (x - 9).max(axis), x * 2]
-                self.check("Split", results, [(host + 1).sum(axis), (host - 9).max(axis), host * 2])
+                self.check({'strategy': 'split'}, results, [(host + 1).sum(axis), (host - 9).max(axis), host * 2])
 
     def test_odd_columns(self):
         for shape in ((3001, 1023), (100_001, 7)):
             host = self.integers(*shape)
-            self.check("ColumnTile", [(vj.asarray(host) + 1).sum(0)], [(host + 1).sum(0)])
+            self.check(COLUMN, [(vj.asarray(host) + 1).sum(0)], [(host + 1).sum(0)])
 
 
 class Transposes(Large):
-    def test_patches(self):
+    def test_tiles(self):
         shapes = (((640, 512), "f4"), ((1001, 333), "f2"), ((20, 20_000), "f8"), ((9000, 34), "i1"))
         for shape, dtype in shapes:
             with self.subTest(shape=shape):
                 a, b = self.integers(*shape, dtype=dtype), self.integers(*shape[::-1], dtype=dtype)
-                self.check("TransposeTile", [vj.asarray(a).T * 2 + vj.asarray(b)], [a.T * 2 + b])
+                self.check({'load': 'transposed'}, [vj.asarray(a).T * 2 + vj.asarray(b)], [a.T * 2 + b])
 
     def test_a_batch_with_operands_of_two_widths(self):
         a, b = self.integers(70, 9, 500, dtype=np.float16), self.integers(500, 9, 70)
         c = self.integers(70, 9, 500, dtype=np.float64)
         y = vj.asarray(a).T * vj.asarray(b) + vj.asarray(c).T
-        self.check("TransposeTile", [y], [a.T * b + c.T])
+        self.check({'load': 'transposed'}, [y], [a.T * b + c.T])
 
 
 class Cells(Large):
@@ -190,12 +193,12 @@ class Cells(Large):
                 x = x - x.sum(1, keepdims=True)
                 host = host - host.sum(1, keepdims=True)
                 results = [x * x.max(2, keepdims=True), vj.cumsum(x, 2)]
-                self.check("Items<", results, [host * host.max(2, keepdims=True), host.cumsum(2)])
+                self.check(CELL, results, [host * host.max(2, keepdims=True), host.cumsum(2)])
 
     def test_gathered_rows_are_not_cells(self):
         for length in (3, 4, 64):
             host, index = self.integers(1000, length), self.rng.integers(0, 1000, 100_000)
-            self.check("RowTile", [vj.asarray(host)[index].sum(1)], [host[index].sum(1)])
+            self.check({'template': 'row'}, [vj.asarray(host)[index].sum(1)], [host[index].sum(1)])
 
     def test_quotients_are_rounded_correctly(self):
         moderate = self.normal(200_000, 4, 4) * np.exp2(self.rng.integers(-30, 30, (200_000, 1, 1)))
@@ -204,7 +207,7 @@ class Cells(Large):
         host = np.concatenate([moderate, anything, special], dtype=np.float32)
         x = vj.asarray(host)
         results = [x / x.max(axis, keepdims=True) for axis in (1, 2)]
-        self.check("divide", results, [host / host.max(axis, keepdims=True) for axis in (1, 2)])
+        self.check({"reciprocal": lambda values: len(values) == 2}, results, [host / host.max(axis, keepdims=True) for axis in (1, 2)])
 
 
 class AnyShape(Large):

@@ -14,6 +14,11 @@ class Plan(PlannedGraph, Reportable):
         super().__init__(explanation)
         self._explanation = explanation
 
+    @property
+    def ir(self) -> str:
+        """The simplified graph as text, one op to a line. Each kernel's `ir` uses its numbers."""
+        return self._explanation.text()
+
     def compile(self) -> list[bytes]:
         """Builds the kernels into the cache, with no need of the device. Returns their binaries."""
         return self._explanation.compile()

@@ -26,12 +26,14 @@ class Kernel:
     """One launch."""
 
     name: str
-    template: str  # its file in codegen_templates, or "blas"
+    template: str  # names its file in codegen_templates, or is "blas"
     ops: tuple[str, ...]
     bytes: int  # read and written, counting each array once
     blocks: int
     threads: int
     source: str = field(repr=False)
+    ir: str = field(repr=False)
+    schedule: dict[str, Any] = field(repr=False, hash=False)
     bytes_read: int = 0
     bytes_written: int = 0
     lines: tuple[Line, ...] = ()

@@ -1,0 +1,4 @@
+#pragma once
+
+#include "common/clear.h"
+#include "cpu/kernel.h"

@@ -1,7 +1,0 @@
-// Kernels with no reduction or scan: the whole space is one row, split between blocks.
-#pragma once
-
-#include "cpu/row.h"
-
-template <class Index, int Capacity>
-using PointwiseTile = RowTile<Index, Capacity, Walk::Split, false>;

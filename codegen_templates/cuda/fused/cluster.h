@@ -1,0 +1,95 @@
+// An all-gather of one value among the blocks of a cluster, through distributed shared memory.
+//
+// A value is stored straight into every block's inbox, and counted by a barrier there, so a block
+// waits only for the values that are sent to it. Two inboxes alternate. One is free again by the
+// time that it is written, provided that a block's threads synchronise between one exchange and the
+// next.
+#pragma once
+
+#include "cuda/kernel.h"
+
+template <int Blocks>
+struct Cluster {
+  u32 exchanges = 0;
+
+  static VJ_INLINE void start() {
+    if (threadIdx.x == 0) {  // an address that differs between threads would cost a loop
+      asm volatile(
+          "mbarrier.init.shared::cta.b64 [%0], 1;\n\t"
+          "mbarrier.init.shared::cta.b64 [%1], 1;\n\t"
+          "fence.mbarrier_init.release.cluster;" ::"r"(address(&inbox(0).barrier)),
+          "r"(address(&inbox(1).barrier))
+          : "memory");
+    }
+    __syncwarp();
+    asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory");
+  }
+
+  // `x` must be the same throughout the block. Returns that of block threadIdx.x % Blocks.
+  template <class T>
+  VJ_INLINE T exchange(T x) {
+    if (exchanges == 0) asm volatile("barrier.cluster.wait.aligned;" ::: "memory");
+    Inbox& box = inbox(exchanges % 2);
+    const u32 barrier = address(&box.barrier);
+    if (threadIdx.x == 0) {
+      asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier),
+                   "n"(Blocks * sizeof(u64))
+                   : "memory");
+    }
+    if (threadIdx.x < Blocks) {
+      asm volatile(
+          "{\n\t.reg .b32 slot, barrier;\n\t"
+          "mapa.shared::cluster.u32 slot, %0, %2;\n\t"
+          "mapa.shared::cluster.u32 barrier, %1, %2;\n\t"
+          "st.async.shared::cluster.mbarrier::complete_tx::bytes.b64 [slot], %3, [barrier];\n\t}" ::
+              "r"(address(&box.slots[blockIdx.x % Blocks])),
+          "r"(barrier), "r"(threadIdx.x), "l"(u64{bit_cast<Word<T>>(x)})
+          : "memory");
+    }
+    // NOLINTNEXTLINE(bugprone-infinite-loop): the asm sets it
+    for (u32 complete = 0; complete == 0;) {
+      asm volatile(
+          "{\n\t.reg .pred done;\n\t"
+          "mbarrier.try_wait.parity.shared::cta.b64 done, [%1], %2;\n\t"
+          "selp.b32 %0, 1, 0, done;\n\t}"
+          : "=r"(complete)
+          : "r"(barrier), "r"(exchanges / 2 % 2)
+          : "memory");
+    }
+    ++exchanges;
+    return bit_cast<T>(static_cast<Word<T>>(box.slots[threadIdx.x % Blocks]));
+  }
+
+  template <class T>
+  requires(sizeof(T) > sizeof(u64)) VJ_INLINE T exchange(T x) {
+    u64 words[(sizeof(T) + 7) / 8] = {};
+    memcpy(words, &x, sizeof(T));
+    VJ_UNROLL
+    for (u64& word : words) {
+      if (&word != words) __syncthreads();
+      word = exchange(word);
+    }
+    memcpy(&x, words, sizeof(T));
+    return x;
+  }
+
+ private:
+  struct Inbox {
+    u64 barrier;
+    u64 slots[Blocks];
+  };
+
+  static VJ_INLINE Inbox& inbox(u32 which) {
+    __shared__ Inbox boxes[2];
+    return boxes[which];
+  }
+
+  static VJ_INLINE u32 address(const void* shared) {
+    return static_cast<u32>(__cvta_generic_to_shared(shared));
+  }
+};
+
+template <>
+struct Cluster<1> {
+  static VJ_INLINE void start() {}
+};

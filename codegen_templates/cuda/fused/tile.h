@@ -1,0 +1,108 @@
+// What the GPU's tiles share: their compile-time shape, and vectors in registers.
+#pragma once
+
+#include "common/fused/tile.h"
+#include "cuda/kernel.h"
+
+// The fields of the host's Schedule (src/schedule/schedule.h) that are compiled in.
+struct TileConfig {
+  int vector_width, vectors, threads;
+  int threads_per_row = 1;
+  Strategy strategy = Strategy::Persistent;
+  Order order = Order::Any;
+  Tail tail = Tail::Masked;
+  bool peeled = false;
+  int resident_blocks = 0;
+};
+
+template <class Functor>
+struct Fused {
+  using Args = typename Functor::Args;
+  static constexpr int kThreads = Functor::Tile::kThreads, kResident = Functor::Tile::kResident;
+
+  // Each block asks for the arrays of a later one, so memory stays busy while blocks wait at
+  // barriers. The first blocks ask for their own too, while the previous kernel drains.
+  static VJ_INLINE void prefetch(const Args& args) requires requires { &Functor::prefetch; }
+  {
+    const auto prefetch_distance = static_cast<u32>(args.geometry0.prefetch_distance);
+    const u32 last = math::minimum(blockIdx.x + prefetch_distance, gridDim.x - 1);
+#pragma unroll 1
+    for (u32 block = blockIdx.x + (blockIdx.x < prefetch_distance ? 0 : prefetch_distance);
+         block <= last; block += prefetch_distance) {
+      typename Functor::Tile later(args.geometry0, block);
+      Functor::prefetch(args, later);
+    }
+  }
+
+  static VJ_INLINE void run(const Args& args) {
+    typename Functor::Tile tile(args.geometry0, blockIdx.x);
+    tile.start();
+    Functor::run(args, tile);
+  }
+};
+
+template <TileConfig Config>
+struct RegisterTile {
+  static constexpr int kVectorWidth = Config.vector_width, kThreads = Config.threads;
+  static constexpr int kVectors = Config.vectors + (Config.peeled ? 2 : 0);  // see cuda/fused/row.h
+  static constexpr int kResident = Config.resident_blocks;
+  template <class T>
+  using Vector = Vec<T, kVectorWidth>;
+  template <class T>
+  using Loaded = Packed<T, kVectorWidth>;
+
+  static VJ_INLINE void start() {}
+
+  template <class F>
+  static VJ_INLINE void each_element(F body) {
+    VJ_UNROLL
+    for (int e = 0; e < kVectorWidth; ++e) body(e);
+  }
+
+  VJ_INLINE void prefetch(const void* from) const {
+    if (present) prefetch_line(from);
+  }
+
+  template <class T>
+  VJ_INLINE void load(Loaded<T>& vector, const T* from) const {
+    vector = {};
+    if (present) vector = Loaded<T>::load(from);
+  }
+
+  template <class T, class Index>
+  VJ_INLINE void load(Vector<T>& vector, const T* from, Index stride) const {
+    vector = {};
+    if (present) each_element([&](int e) { vector[e] = from[e * stride]; });
+  }
+
+  // An element of a gathered vector. The address is computed in the loop over elements, so the load
+  // is issued there, by the first of them.
+  template <class T>
+  static VJ_INLINE T gather(Loaded<T>& vector, int e, const T* from) {
+    if (e == 0) vector = Loaded<T>::load(from);
+    return vector[e];
+  }
+
+  VJ_INLINE bool holds_vector() const { return present; }
+
+  template <class T>
+  VJ_INLINE void store(const Vector<T>& vector, T* to) const {
+    if (present) Loaded<T>::store(vector, to);
+  }
+
+  template <class T, class Index>
+  VJ_INLINE void store(const Vector<T>& vector, T* to, Index stride) const {
+    if (present) each_element([&](int e) { to[e * stride] = vector[e]; });
+  }
+
+ protected:
+  bool present = true;  // whether the vector that t.each_vector is at exists
+
+  // See Tail. Code without branches compiles faster, and into fewer registers.
+  template <class F, class Index>
+  VJ_INLINE void visit(int k, bool exists, Index position, F& body,
+                       bool skips = Config.tail == Tail::Skipped) {
+    present = skips || exists;
+    if (!skips || exists) body(k, Config.tail == Tail::Clamped && !present ? 0 : position);
+  }
+};

@@ -1,0 +1,156 @@
+#include "codegen/emit.h"
+
+#include <algorithm>
+#include <cctype>
+#include <set>
+
+#include "codegen/functors.h"
+#include "codegen/instantiate.h"
+#include "ir/verify.h"
+#include "schedule/describe.h"
+
+namespace vj {
+namespace {
+
+constexpr size_t kOpsInName = 3;
+
+// What follows the template in a kernel's name: its most telling ops.
+std::string name_suffix(std::vector<const Op*> ops) {
+  std::ranges::stable_sort(ops, std::greater{}, [](const Op* op) {
+    const Kind kind = op->kind;
+    if (kind == Kind::Composite) return 2000;
+    if (kind == Kind::Reduce || kind == Kind::Scan || kind == Kind::Scatter) return 1000;
+    return kind == Kind::Gather ? 500 : op->cost;
+  });
+  std::string name;
+  std::set<std::string> used;
+  for (const std::string& op : op_names(ops)) {
+    if (used.size() < kOpsInName && used.insert(op).second) name += "_" + op;
+  }
+  return used.empty() ? "_copy" : name;
+}
+
+// The name of a choice, as the templates spell it: "LookBack".
+std::string spelling(auto choice) {
+  std::string text;
+  char previous = '_';
+  for (const char c : name_of(choice)) {
+    if (c != '_') text += previous == '_' ? static_cast<char>(std::toupper(c)) : c;
+    previous = c;
+  }
+  return text;
+}
+
+std::string cpu_tile(const Schedule& s) {
+  if (s.layout == Template::Cell) return "Items";
+  std::string parameters = strf("Index, /*vector_width=*/{}", s.vector_width);
+  if (s.has_rows())
+    parameters +=
+        strf(", Strategy::{}, /*reverse=*/{}", spelling(s.strategy), s.order == Order::Backward);
+  return strf("{}Tile<{}>", spelling(s.layout), parameters);
+}
+
+std::string cuda_tile(const Schedule& s, const Kernel& kernel) {
+  if (s.layout == Template::Cell) {
+    return strf("Items</*threads=*/{}, /*rows_per_thread=*/{}, /*bytes=*/{}>", s.threads,
+                s.rows_per_thread, s.staged_bytes * row_length(kernel.axes));
+  }
+  std::string fields = strf(".vector_width = {}, .vectors = {}, .threads = {}", s.vector_width,
+                            s.vectors, s.threads);
+  if (s.layout != Template::Pointwise) fields += strf(", .threads_per_row = {}", s.threads_per_row);
+  if (s.has_rows()) fields += ", .strategy = Strategy::" + spelling(s.strategy);
+  if (s.order != Order::Any) fields += ", .order = Order::" + spelling(s.order);
+  if (s.tail != Tail::Masked) fields += ", .tail = Tail::" + spelling(s.tail);
+  if (s.peeled) fields += ", .peeled = true";
+  if (s.resident_blocks > 0) fields += strf(", .resident_blocks = {}", s.resident_blocks);
+  return strf("{}Tile<Index, TileConfig{{{}}}{}>", spelling(s.layout), fields,
+              s.layout == Template::Transpose ? strf(", /*widest=*/{}", s.staged_bytes) : "");
+}
+
+// The header for a scatter, and the definitions of users' monoids.
+std::string preamble(const Kernel& kernel, const Target& target) {
+  std::string text;
+  if (kernel.count(Opcode::ScatterIndex) > 0)
+    text = strf("#include \"{}/fused/scatter.h\"\n\n", target.is_cuda() ? "cuda" : "cpu");
+  std::set<const Op*> defined;
+  for (const Value& value : kernel.values) {
+    if (value.state_bytes() > 0 && defined.insert(value.op).second)
+      text += value.op->state.definition;
+  }
+  return text;
+}
+
+// Its first argument, which the template reads.
+void declare_geometry(const Kernel& kernel, const Schedule& s, ArgumentList& arguments) {
+  const auto literal = Argument::literal;
+  if (s.layout == Template::Cell) {
+    arguments.add("i64", "items", {literal(s.span)});
+    return;
+  }
+  const auto if_scratch = [&](Argument::Source source) {
+    return s.scratch_bytes > 0 ? Argument{source} : literal(0);
+  };
+  arguments.add("Geometry", "geometry",
+                {literal(row_count(kernel.axes)), literal(row_length(kernel.axes)),
+                 literal(kernel.axes.back().size), literal(s.span), literal(s.row_tiles),
+                 literal(s.splits), literal(s.prefetch_distance),
+                 if_scratch(Argument::Source::Scratch), if_scratch(Argument::Source::Counters)});
+}
+
+// `types` are declared ahead of the arguments.
+std::string functor(std::span<const Op* const> ops, bool wide_index, const std::string& types,
+                    const ArgumentList& arguments, const std::string& methods) {
+  return strf(
+      "// Ops: {}\nusing Index = {};\n\nstruct Functor {{\n{}  struct Args {{\n{}  }};\n{}}};\n\n",
+      join(op_names(ops), " "), wide_index ? "i64" : "i32", types, arguments.declaration(),
+      methods);
+}
+
+}  // namespace
+
+std::vector<std::string> op_names(std::span<const Op* const> ops) {
+  std::vector<std::string> names;
+  for (const Op* op : ops) {
+    if (op->kind != Kind::View && op->kind != Kind::Constant) names.emplace_back(op->name);
+  }
+  return names;
+}
+
+Launches emit(const Kernel& kernel, const Schedule& schedule, const Target& target) {
+  verify(kernel);
+  const bool cuda = target.is_cuda(), cells = schedule.layout == Template::Cell;
+  ArgumentList arguments;
+  declare_geometry(kernel, schedule, arguments);
+  const std::string methods = (cells ? cell_methods : tile_methods)(kernel, schedule, arguments);
+  const std::string tile =
+      strf("  using Tile = {};\n\n", cuda ? cuda_tile(schedule, kernel) : cpu_tile(schedule));
+  const std::string definitions =
+      preamble(kernel, target) + functor(kernel.ops, schedule.wide_index, tile, arguments, methods);
+
+  Launches emitted;
+  emitted.scratch_bytes = schedule.scratch_bytes;
+  if (schedule.clears_scratch) emitted.launches.push_back(clear_scratch(schedule.scratch_bytes));
+  const std::string layout(name_of(schedule.layout));
+  KernelSource source =
+      instantiate(cuda, "fused/" + layout, layout + name_suffix(kernel.ops),
+                  cells ? "Cells<Functor>" : "Fused<Functor>", definitions, schedule.cluster());
+  source.header = layout;
+  source.instance.clear();  // the schedule says more
+  emitted.launches.push_back(
+      {std::move(source), arguments.words(), schedule.blocks(), schedule.threads, schedule.work});
+  return emitted;
+}
+
+CallFunctor emit_call_functor(const Kernel& prologue, const Kernel& epilogue,
+                              const CallSchedule& schedule) {
+  verify(prologue);
+  verify(epilogue);
+  ArgumentList arguments;
+  const std::string methods = call_methods(prologue, epilogue, schedule, arguments);
+  std::vector<const Op*> ops = prologue.ops;
+  ops.insert(ops.end(), epilogue.ops.begin(), epilogue.ops.end());
+  return {functor(ops, schedule.wide_index, "", arguments, methods), arguments.words(),
+          name_suffix(ops)};
+}
+
+}  // namespace vj

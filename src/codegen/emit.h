@@ -1,0 +1,24 @@
+// Prints a scheduled kernel as source: a functor, and the instance of a template that runs it.
+//
+// It decides nothing. Sizes, strides and scalars become arguments, so equal text means that a
+// compiled kernel can be reused. Each kernel is verified first.
+#pragma once
+
+#include <span>
+
+#include "schedule/schedule.h"
+
+namespace vj {
+
+Launches emit(const Kernel& kernel, const Schedule& schedule, const Target& target);
+
+// The functor of a call that fuses, against the interface in
+// codegen_templates/common/sparse/lines.h. The prologue computes the call's first input, and the
+// epilogue all that is stored.
+CallFunctor emit_call_functor(const Kernel& prologue, const Kernel& epilogue,
+                              const CallSchedule& schedule);
+
+// The names of the ops that a reader would look for: views and constants are left out.
+std::vector<std::string> op_names(std::span<const Op* const> ops);
+
+}  // namespace vj

@@ -1,0 +1,52 @@
+#include "ir/kernel.h"
+
+#include <algorithm>
+
+namespace vj {
+
+int Kernel::count(Opcode code) const {
+  return static_cast<int>(std::count_if(values.begin(), values.end(),
+                                        [&](const Value& value) { return value.code == code; }));
+}
+
+std::vector<Address*> Kernel::addresses() {
+  std::vector<Address*> all;
+  for (Value& value : values) {
+    if (value.addressed()) all.push_back(&value.address);
+  }
+  for (Store& store : stores) all.push_back(&store.address);
+  return all;
+}
+
+std::vector<Timing> time_values(const Kernel& kernel) {
+  std::vector<Timing> timings;
+  for (const Value& value : kernel.values) {
+    Timing timing;
+    for (size_t a = 0; a < value.address.steps.size(); ++a) {
+      timing.per_element |= kernel.axes[a].in_row && value.address.steps[a] != 0;
+    }
+    for (const int input : value.inputs) {
+      timing.per_element |= timings[input].per_element;
+      timing.pass = std::max(timing.pass, timings[input].pass);
+      timing.stage = std::max(timing.stage, timings[input].stage);
+    }
+    if (value.code == Opcode::Reduce) timing = {false, timing.pass + 1, 0};
+    if (value.code == Opcode::Scan) timing = {true, timing.pass, timing.stage + 1};
+    if (value.code == Opcode::CrossRowReduce) timing.per_element = true;
+    timings.push_back(timing);
+  }
+  return timings;
+}
+
+int count_passes(const Kernel& kernel) {
+  const std::vector<Timing> timings = time_values(kernel);
+  int passes = 0;
+  for (const Timing& timing : timings) passes = std::max(passes, timing.pass);
+  for (const Store& store : kernel.stores) {
+    if (store.per_element || kernel.is_cross_row(store))
+      passes = std::max(passes, timings[store.value].pass + 1);
+  }
+  return passes;
+}
+
+}  // namespace vj

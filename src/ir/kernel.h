@@ -1,0 +1,115 @@
+// The kernel IR: scalar values in SSA form, computed at each point of a space of axes.
+//
+// A Kernel has all that scheduling and emitting need. It names nodes of the graph only to say which
+// array, scalar or fault record is bound to an argument. ir/print.h shows one as text.
+#pragma once
+
+#include <optional>
+
+#include "graph/op.h"
+#include "ir/address.h"
+
+namespace vj {
+
+enum class Opcode : uint8_t {
+  Load,            // from `node`'s array at `address`
+  Constant,        // `node`'s scalar
+  CallResult,      // the element that the call `node` has just computed
+  Position,        // `address` itself, as a number
+  ScatterIndex,    // likewise, but -1 unless inputs[0] holds
+  Coordinate,      // inputs[0] / divisor % extent, for a view that is not affine
+  Clamp,           // inputs[0], brought into [0, extent)
+  Apply,           // `op`'s formula
+  Combine,         // a step of an unrolled reduction: its first term, or a total and the next term
+  Check,           // inputs[0]; raises `node`'s fault unless inputs[1] holds
+  Tuple,           // the inputs, as a state of the user's monoid `op`
+  Field,           // number `field` of such a state
+  Reduce,          // by the monoid `op`, along the row
+  Scan,            // likewise, in row-major order
+  CrossRowReduce,  // by the monoid `op`, across the rows; it can only be stored
+};
+
+// A state of a user's monoid ends with a flag, which is clear in the identity.
+inline constexpr DType kStateFlag = DType::UInt32;
+
+struct Value {
+  Opcode code;
+  DType dtype;  // means nothing for a state
+  const Op* op = nullptr;
+  int node = -1;
+  std::vector<int> inputs = {};  // among them those of the address
+  Address address = {};
+
+  int alignment = 0;                      // of a Load's array, in bytes
+  std::optional<DType> computed_in = {};  // an Apply casts its inputs to this
+  int64_t divisor = 0, extent = 0;
+  int field = 0;
+  AxisSet kept_axes = 0;  // those of the row that a Reduce or Scan does not run along
+  bool reverse = false, exclusive = false;  // of a Scan
+
+  // 0 unless it is a state.
+  int state_bytes() const { return op != nullptr ? op->state.bytes : 0; }
+  int bytes() const { return state_bytes() > 0 ? state_bytes() : size_of(dtype); }
+  bool reduces_or_scans() const { return code == Opcode::Reduce || code == Opcode::Scan; }
+  bool addressed() const {
+    return code == Opcode::Load || code == Opcode::Position || code == Opcode::ScatterIndex;
+  }
+  // Whether it has the kernel's index type, whatever its dtype.
+  bool is_index() const {
+    return code == Opcode::Position || code == Opcode::ScatterIndex || code == Opcode::Coordinate ||
+           code == Opcode::Clamp;
+  }
+  // Its address is known before any value is, so it can be issued early.
+  bool is_direct_load() const { return code == Opcode::Load && address.indirections.empty(); }
+  bool is_gather() const { return code == Opcode::Load && !is_direct_load(); }
+
+  auto operator<=>(const Value&) const = default;
+};
+
+struct Store {
+  int node;
+  DType dtype;
+  int value;
+  bool per_element;  // there is one for each point of the space, and not only for each row
+  Address address;
+  // A scatter combines the value with the array by `monoid`, at the ScatterIndex `index`.
+  const Op* monoid = nullptr;
+  int index = -1;
+};
+
+// Where a kernel's rows must be held, whatever its schedule.
+enum class Residence : uint8_t {
+  Any,
+  Block,   // on chip in one block: for reductions across rows, or scans in both directions
+  Thread,  // in one thread, as a cell: for reductions and scans along some of the row's axes
+};
+
+struct Kernel {
+  Residence residence = Residence::Any;
+  Axes axes;                  // vectors run along the last
+  std::vector<Value> values;  // inputs come before their users
+  std::vector<Store> stores;
+  std::vector<int> nodes;      // that it computes, in the graph's order
+  std::vector<const Op*> ops;  // of those nodes, for its name
+
+  int count(Opcode code) const;
+  bool is_cross_row(const Store& store) const {
+    return values[store.value].code == Opcode::CrossRowReduce;
+  }
+  // The addresses of all loads, positions and stores.
+  std::vector<Address*> addresses();
+};
+
+// When in a kernel a value can be computed.
+struct Timing {
+  bool per_element = false;  // it varies along the row
+  int pass = 0;              // how many reductions must finish first, one after another
+  int stage = 0;             // likewise scans, within that pass
+};
+
+std::vector<Timing> time_values(const Kernel& kernel);
+
+// How many times the kernel goes through each row.
+int count_passes(const Kernel& kernel);
+
+}  // namespace vj

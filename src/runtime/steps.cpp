@@ -1,0 +1,227 @@
+#include "runtime/steps.h"
+
+#include <algorithm>
+
+#include "codegen/emit.h"
+#include "graph/print.h"
+#include "ir/print.h"
+
+namespace vj {
+namespace {
+
+int64_t bytes_of(const GraphNode& node) { return node.size() * size_of(node.dtype); }
+
+void sort_unique(std::vector<int>& nodes) {
+  std::sort(nodes.begin(), nodes.end());
+  nodes.erase(std::unique(nodes.begin(), nodes.end()), nodes.end());
+}
+
+// A fault must reach the outputs that depend on it, and no others. `given` has the origins of a
+// CallResult.
+void find_origins(const Kernel& kernel, int value, Step::Output& output,
+                  const Step::Output& given = {}) {
+  std::vector<bool> needed(value + 1);
+  needed[value] = true;
+  for (int v = value; v >= 0; --v) {
+    if (!needed[v]) continue;
+    const Value& origin = kernel.values[v];
+    if (origin.code == Opcode::Apply && origin.op->faults == Faults::InheritsFirst) {
+      needed[origin.inputs.front()] = true;
+      continue;
+    }
+    for (const int input : origin.inputs) needed[input] = true;
+    if (origin.code == Opcode::Load) output.sources.push_back(origin.node);
+    if (origin.code == Opcode::Check) output.checks.push_back(origin.node);
+    if (origin.code != Opcode::CallResult) continue;
+    output.sources.insert(output.sources.end(), given.sources.begin(), given.sources.end());
+    output.checks.insert(output.checks.end(), given.checks.begin(), given.checks.end());
+  }
+  sort_unique(output.sources);
+  sort_unique(output.checks);
+}
+
+int64_t bytes_read(const Kernel& kernel, const Graph& graph) {
+  std::map<int, int64_t> elements;
+  for (const Value& value : kernel.values) {
+    if (value.code != Opcode::Load) continue;
+    int64_t count = 1;
+    for (size_t a = 0; a < kernel.axes.size(); ++a) {
+      if (value.address.steps[a] != 0 || !value.is_direct_load()) count *= kernel.axes[a].size;
+    }
+    elements[value.node] += count;
+  }
+  int64_t bytes = 0;
+  for (const auto& [node, count] : elements) {
+    bytes += std::min(count, graph[node].size()) * size_of(graph[node].dtype);
+  }
+  return bytes;
+}
+
+// The inputs that the kernel reads only at the addresses that `store` writes.
+std::vector<int> read_in_place(const Kernel& kernel, const Store& store, const Graph& graph) {
+  std::vector<int> found, others;
+  for (const Value& value : kernel.values) {
+    if (value.code != Opcode::Load || !graph[value.node].is_input) continue;
+    const bool agrees =
+        value.address == store.address && size_of(value.dtype) == size_of(store.dtype);
+    (agrees ? found : others).push_back(value.node);
+  }
+  std::erase_if(found, [&](int n) { return std::ranges::count(others, n) > 0; });
+  return found;
+}
+
+}  // namespace
+
+StepBuilder::StepBuilder(const Graph& graph, const Roles& roles, const Target& target,
+                         bool explains)
+    : graph_(graph), roles_(roles), target_(target), explains_(explains), aliased_(graph.size()) {
+  for (int n = 0; n < std::ssize(graph); ++n) {
+    strides_.push_back(graph[n].strides);
+    if (graph[n].kind() == Kind::Result) results_[graph[n].inputs[0]].push_back(n);
+  }
+}
+
+void StepBuilder::add_kernel(const Kernel& kernel, const Schedule& schedule, Launches launches) {
+  add_launches(std::move(launches));
+  add_work(kernel);
+  for (const Store& store : kernel.stores) {
+    const bool updates = store.monoid != nullptr;
+    Step::Output& output = updates ? step_.outputs.front() : add_output(store.node);
+    find_origins(kernel, store.value, output);
+    if (updates) find_origins(kernel, store.index, output);
+    // A clamped tail reads the last vector again, and a scatter's second kernel reads its inputs
+    // after the first has written.
+    if (schedule.layout == Template::Pointwise && schedule.tail == Tail::Masked &&
+        graph_[store.node].kind() != Kind::Scatter)
+      output.overwritable = read_in_place(kernel, store, graph_);
+  }
+  if (!explains_) return;
+  if (schedule.clears_scratch)
+    step_.descriptions.push_back({strf("clear {} bytes of scratch\n", schedule.scratch_bytes)});
+  step_.descriptions.push_back({print(kernel), describe(schedule, kernel)});
+}
+
+void StepBuilder::add_call(int call) {
+  const GraphNode& node = graph_[call];
+  strides_[call] = row_major_strides(node.shape);
+  Step::Output origins{};
+  if (node.has_fault) step_.checks = origins.checks = {call};
+  CallSite site = site_of(call, origins);
+  if (node.op->faults == Faults::Tests)
+    step_.test = {node.inputs[0], node.attributes.as<FaultTestAttributes>().ends_step,
+                  std::exchange(origins.sources, {})};
+  for (const int n : results_.try_emplace(call, 1, call).first->second) {
+    strides_[n] = row_major_strides(graph_[n].shape);
+    Step::Output& output = add_output(n);
+    output.sources = origins.sources;
+    output.checks = origins.checks;
+    if (n == call) continue;
+    const int64_t index = graph_[n].attributes.as<ResultAttributes>().index;
+    site.results[index] = {Argument::Source::Buffer, n};
+  }
+  add_launches(node.op->lower(site));
+  step_.nodes = {call};
+  if (explains_)
+    step_.descriptions.resize(step_.launches.size(), {print_node(graph_, call) + '\n'});
+}
+
+void StepBuilder::add_fusing_call(int call, const Kernel& prologue, const Kernel& epilogue,
+                                  const CallSchedule& schedule, CallFunctor functor) {
+  Step::Output result{};
+  CallSite site = site_of(call, result);
+  site.functor = std::move(functor);
+  add_launches(graph_[call].op->lower(site));
+  add_work(prologue);
+  add_work(epilogue);
+  const int input = static_cast<int>(prologue.values.size()) - 1;
+  find_origins(prologue, input, result);
+  for (const Store& store : epilogue.stores) {
+    strides_[store.node] = row_major_strides(graph_[store.node].shape);
+    find_origins(epilogue, store.value, add_output(store.node), result);
+  }
+  if (!explains_) return;
+  const std::string ir =
+      strf("{}  yield %{} = v{}\n{}\n{}", print(prologue), graph_[call].inputs[0], input,
+           print_node(graph_, call), print(epilogue));
+  step_.descriptions.resize(step_.launches.size(), {ir, describe(schedule, prologue)});
+}
+
+Step StepBuilder::finish(const Group& group) {
+  sort_unique(step_.checks);
+  step_.members = group.roots;
+  step_.boundaries = group.boundaries;
+  for (Launch& launch : step_.launches) {
+    if (auto* source = std::get_if<KernelSource>(&launch.routine))
+      source->ops = op_names(graph_, step_);
+  }
+  return std::exchange(step_, {});
+}
+
+Step StepBuilder::remaining_aliases() {
+  for (int n = 0; n < std::ssize(graph_); ++n) add_alias(n);
+  return std::exchange(step_, {});
+}
+
+void StepBuilder::add_launches(Launches added) {
+  for (Launch& launch : added.launches) step_.launches.push_back(std::move(launch));
+  step_.scratch_bytes = std::max(step_.scratch_bytes, added.scratch_bytes);
+}
+
+void StepBuilder::add_work(const Kernel& kernel) {
+  step_.nodes.insert(step_.nodes.end(), kernel.nodes.begin(), kernel.nodes.end());
+  step_.bytes_read += bytes_read(kernel, graph_);
+  for (const int n : kernel.nodes) {
+    if (graph_[n].has_fault) step_.checks.push_back(n);
+  }
+}
+
+Step::Output& StepBuilder::add_output(int n) {
+  step_.bytes_written += bytes_of(graph_[n]);
+  return step_.outputs.emplace_back(Step::Output{n, bytes_of(graph_[n]), strides_[n], {}, {}});
+}
+
+void StepBuilder::add_alias(int n) {
+  const std::optional<Alias>& alias = roles_[n].alias;
+  if (!alias || aliased_[n]) return;
+  aliased_[n] = true;
+  strides_[n] = alias->layout.strides;
+  step_.aliases.emplace_back(n, *alias);
+}
+
+CallOperand StepBuilder::operand(int n) const {
+  const GraphNode& node = graph_[n];
+  int alignment = node.alignment;
+  if (const std::optional<Alias>& alias = roles_[n].alias) {
+    const int64_t steps =
+        alias->layout.offset * size_of(node.dtype) | graph_[alias->base].alignment;
+    alignment = 1 << std::countr_zero(static_cast<uint64_t>(steps));
+  }
+  const auto source =
+      is_scalar_constant(node) ? Argument::Source::Constant : Argument::Source::Buffer;
+  return {{source, n}, node.dtype, node.shape, strides_[n], alignment};
+}
+
+// Notes the operands in the step, and as origins of `result`.
+CallSite StepBuilder::site_of(int call, Step::Output& result) {
+  const GraphNode& node = graph_[call];
+  const Argument fault{Argument::Source::FaultRecord, call};
+  CallSite site{*node.op, target_, node.attributes, {}, operand(call), fault};
+  if (node.op->fuses) site.inputs.push_back(operand(node.inputs[0]));
+  for (const int input : call_operands(node)) {
+    add_alias(input);
+    site.inputs.push_back(operand(input));
+    if (is_scalar_constant(graph_[input])) continue;
+    result.sources.push_back(input);
+    step_.bytes_read += bytes_of(graph_[input]);
+  }
+  return site;
+}
+
+std::vector<std::string> op_names(const Graph& graph, const Step& step) {
+  std::vector<const Op*> ops;
+  ops.reserve(step.nodes.size());
+  for (const int n : step.nodes) ops.push_back(graph[n].op);
+  return op_names(ops);
+}
+
+}  // namespace vj

@@ -1,0 +1,48 @@
+// Turns the kernels of a group into a Step: which arrays it makes, what they derive from, and how
+// many bytes it moves. A call's own op makes its launches.
+#pragma once
+
+#include <map>
+
+#include "runtime/plan.h"
+
+namespace vj {
+
+// Groups must be given in the order that they run, since each decides the layout of what it stores.
+class StepBuilder {
+ public:
+  StepBuilder(const Graph& graph, const Roles& roles, const Target& target, bool explains);
+
+  // By node, once it is in memory.
+  std::vector<Dims>& strides() { return strides_; }
+
+  // These add to the step that is being built.
+  void add_kernel(const Kernel& kernel, const Schedule& schedule, Launches launches);
+  void add_call(int call);
+  void add_fusing_call(int call, const Kernel& prologue, const Kernel& epilogue,
+                       const CallSchedule& schedule, CallFunctor functor);
+
+  Step finish(const Group& group);
+
+  // A step with no launch, for the views that no other step has given a value.
+  Step remaining_aliases();
+
+ private:
+  void add_launches(Launches added);
+  void add_work(const Kernel& kernel);
+  Step::Output& add_output(int n);
+  void add_alias(int n);
+  CallOperand operand(int n) const;
+  CallSite site_of(int call, Step::Output& result);
+
+  const Graph& graph_;
+  const Roles& roles_;
+  const Target& target_;
+  bool explains_;
+  Step step_;
+  std::vector<Dims> strides_;
+  std::vector<bool> aliased_;
+  std::map<int, std::vector<int>> results_;  // by call: the nodes that it gives values to
+};
+
+}  // namespace vj

@@ -1,0 +1,133 @@
+// Schedules for the CPU, where a thread group is one thread and a vector is a strip. Nothing here
+// depends on the number of cores, and so neither does the order of a sum.
+#include <algorithm>
+
+#include "schedule/access.h"
+#include "schedule/targets.h"
+
+namespace vj {
+namespace {
+
+constexpr int kStrip = 1024;  // elements; a few such strips stay in L1, and each fills a page
+constexpr int kNarrowStrip = 256, kTinyStrip = 32;  // of columns, which each have totals to clear
+// A row up to this long is one strip, so that what one pass computes is there for the next.
+constexpr int64_t kLongestHeldStrip = 1 << 14;
+constexpr int64_t kStackBytes = 1 << 20;  // for held strips; a thread may have only twice that
+
+constexpr int kTransposeSide = 64;  // of a transpose's tile, which then stays in L1
+constexpr int64_t kLeastTransposeSide = 8;
+
+constexpr int64_t kCpuSpan = 1 << 14;    // elements in a block worth giving to a thread
+constexpr int64_t kLeastSpanSteps = 64;  // or adding up the spans' totals would be much of the work
+constexpr int64_t kCpuTasks = 64;        // what long rows are split into
+constexpr int64_t kEnoughTasks = 8;      // where having more would cost extra work
+
+class CpuScheduler {
+ public:
+  CpuScheduler(Schedule& schedule, Kernel& kernel)
+      : s_(schedule),
+        kernel_(kernel),
+        rows_(row_count(kernel.axes)),
+        length_(row_length(kernel.axes)),
+        inner_(kernel.axes.back().size),
+        scans_(kernel.count(Opcode::Scan)),
+        rereads_(count_passes(kernel) > 1) {}
+
+  bool try_transpose() {
+    if (length_ < kCpuSpan) return false;
+    const VectorAccesses accesses = vector_accesses(kernel_);
+    const VectorAccesses transposed = find_transposed_loads(kernel_, accesses, kLeastTransposeSide);
+    if (transposed.empty()) return false;
+    for (const VectorAccess& access : transposed)
+      s_.values[access.load].access = Access::Transposed;
+    const int64_t height = kernel_.axes[kernel_.axes.size() - 2].size;
+    s_.layout = Template::Transpose;
+    s_.vector_width = kTransposeSide;
+    s_.span = height;
+    s_.splits = length_ / (height * inner_) * ceil_div(height, kTransposeSide) *
+                ceil_div(inner_, kTransposeSide);
+    return true;
+  }
+
+  void schedule_pointwise() {
+    s_.vector_width = kStrip;
+    s_.span = kCpuSpan;
+    s_.splits = ceil_div(length_, kCpuSpan);
+  }
+
+  // One block, since two updates may be to one element.
+  void schedule_scatter() {
+    s_.vector_width = kStrip;
+    s_.span = length_;
+    vectorise_scatters(s_, kernel_, 1);
+  }
+
+  void schedule_rows() {
+    s_.vector_width = kStrip;
+    s_.row_tiles = rows_;
+    const int64_t whole = std::max<int64_t>(ceil_pow2(length_), kStrip);
+    if (rereads_ && inner_ == length_ && whole <= kLongestHeldStrip &&
+        whole * most_held_bytes() <= kStackBytes) {
+      s_.vector_width = static_cast<int>(whole);
+      s_.strategy = Strategy::Persistent;
+    }
+    split(kCpuSpan);
+  }
+
+  void schedule_columns() {
+    const bool shares_out = scans_ == 0 || rows_ >= kEnoughTasks * kStrip;
+    const bool wide = inner_ > kNarrowStrip && shares_out && !rereads_;
+    s_.vector_width = wide ? kStrip : inner_ > kTinyStrip ? kNarrowStrip : kTinyStrip;
+    s_.row_tiles = rows_ / inner_ * ceil_div(inner_, s_.vector_width);
+    split(std::max(kCpuSpan / std::min<int64_t>(inner_, s_.vector_width), kLeastSpanSteps));
+  }
+
+ private:
+  // For each element of a row, if every value that varies along it were held.
+  int64_t most_held_bytes() const {
+    const std::vector<Timing> timings = time_values(kernel_);
+    int64_t bytes = 0;
+    for (size_t v = 0; v < timings.size(); ++v) {
+      const Value& value = kernel_.values[v];
+      if (timings[v].per_element || value.code == Opcode::Reduce) bytes += value.bytes();
+    }
+    for (const Store& store : kernel_.stores) bytes += size_of(kernel_.values[store.value].dtype);
+    return bytes;
+  }
+
+  // Splits rows into spans of whole chunks. A scan then reads its input twice, so it must gain more
+  // to pay.
+  void split(int64_t chunk) {
+    const bool lone_scan = scans_ == 1 && kernel_.count(Opcode::Reduce) == 0;
+    if (rereads_ || (scans_ > 0 && !(lone_scan && 2 * s_.row_tiles < kEnoughTasks))) return;
+    const int64_t chunks = ceil_div(length_, chunk);
+    const int64_t spans = std::min(kCpuTasks / s_.row_tiles, chunks / 2);
+    if (spans < (lone_scan ? kEnoughTasks : 2)) return;
+    s_.strategy = lone_scan ? Strategy::LookBack : Strategy::Split;
+    s_.span = ceil_div(chunks, spans) * chunk;
+    s_.splits = ceil_div(length_, s_.span) * (lone_scan ? kCpuScanPhases : 1);
+  }
+
+  Schedule& s_;
+  Kernel& kernel_;
+  int64_t rows_, length_, inner_;
+  int scans_;
+  bool rereads_;  // it takes more than one pass
+};
+
+}  // namespace
+
+void schedule_for_cpu(Schedule& schedule, Kernel& kernel) {
+  if (schedule.layout == Template::Cell) {
+    schedule.row_tiles = schedule.span = row_count(kernel.axes);
+    return;
+  }
+  CpuScheduler scheduler(schedule, kernel);
+  schedule.strategy = Strategy::Loop;
+  if (schedule.layout == Template::Row) return scheduler.schedule_rows();
+  if (schedule.layout == Template::Column) return scheduler.schedule_columns();
+  if (kernel.count(Opcode::ScatterIndex) > 0) return scheduler.schedule_scatter();
+  if (!scheduler.try_transpose()) scheduler.schedule_pointwise();
+}
+
+}  // namespace vj

@@ -1,0 +1,140 @@
+#include "schedule/loop_order.h"
+
+#include <algorithm>
+#include <numeric>
+
+namespace vj {
+namespace {
+
+// An array that the kernel reads or writes in a layout that is already settled.
+struct Traffic {
+  const Address* address;
+  int64_t bytes;
+};
+
+std::vector<Traffic> settled_traffic(const Kernel& kernel, const Roles& roles) {
+  std::vector<Traffic> traffic;
+  const auto note = [&](const Address& address, DType dtype) {
+    int64_t bytes = size_of(dtype);
+    for (size_t a = 0; a < kernel.axes.size(); ++a) {
+      if (address.steps[a] != 0 || !address.indirections.empty()) bytes *= kernel.axes[a].size;
+    }
+    traffic.push_back({&address, bytes});
+  };
+  for (const Store& store : kernel.stores) {
+    if (roles[store.node].row_major) note(store.address, store.dtype);
+  }
+  // A kernel with no reduction or scan can transpose what it loads, but not what it stores.
+  if (!traffic.empty() && row_length(kernel.axes) == 1) return traffic;
+  for (const Value& value : kernel.values) {
+    if (value.code == Opcode::Load) note(value.address, value.dtype);
+  }
+  return traffic;
+}
+
+// The order of the array that moves the most bytes, if it moves along every axis and most bytes
+// agree with it on the innermost. Otherwise row-major.
+std::vector<size_t> loop_order(const Kernel& kernel, const std::vector<Traffic>& traffic) {
+  std::vector<size_t> order(kernel.axes.size());
+  std::iota(order.begin(), order.end(), 0);
+  Dims contiguous(order.size(), 0);
+  for (const Traffic& array : traffic) {
+    for (const size_t a : order) {
+      if (std::abs(array.address->steps[a]) == 1) contiguous[a] += array.bytes;
+    }
+  }
+  const Traffic* guide = nullptr;
+  const size_t innermost =
+      contiguous.rend() - std::max_element(contiguous.rbegin(), contiguous.rend()) - 1;
+  for (const Traffic& array : traffic) {
+    const Dims& steps = array.address->steps;
+    if (std::abs(steps[innermost]) != 1 || std::count(steps.begin(), steps.end(), 0) > 0) continue;
+    if (guide == nullptr || array.bytes > guide->bytes) guide = &array;
+  }
+  if (guide == nullptr) return order;
+
+  const std::vector<size_t> original = order;
+  std::stable_sort(order.begin(), order.end(), [&](size_t a, size_t b) {
+    return std::abs(guide->address->steps[a]) > std::abs(guide->address->steps[b]);
+  });
+  if (kernel.count(Opcode::Scan) > 0) {  // its row axes must keep their order
+    auto next = original.begin();
+    for (size_t& a : order) {
+      if (!kernel.axes[a].in_row) continue;
+      next = std::find_if(next, original.end(), [&](size_t b) { return kernel.axes[b].in_row; });
+      a = *next++;
+    }
+  }
+  return order;
+}
+
+template <class T>
+std::vector<T> permuted(const std::vector<T>& items, const std::vector<size_t>& order) {
+  std::vector<T> result;
+  result.reserve(order.size());
+  for (const size_t i : order) result.push_back(items[i]);
+  return result;
+}
+
+// Gives `store` consecutive addresses in loop order, if strides over its shape can express that.
+Dims follow_loops(Store& store, const Axes& axes, const std::vector<size_t>& order,
+                  const Shape& shape) {
+  const Axes loops = permuted(axes, order);
+  const Dims in_loop_order =
+      row_major_address(loops, every_axis(loops) & ~(store.per_element ? 0 : row_axes(loops)))
+          .steps;
+  Dims steps(axes.size());
+  Shape sizes(axes.size());
+  for (size_t i = 0; i < order.size(); ++i) {
+    steps[order[i]] = in_loop_order[i];
+    sizes[order[i]] = in_loop_order[i] == 0 ? 1 : axes[order[i]].size;
+  }
+  const Layout dense{0, row_major_strides(shape)};
+  const std::optional<Layout> layout = compose(shape, dense, sizes, {0, steps});
+  if (!layout || steps == store.address.steps) return dense.strides;
+  store.address.steps = steps;
+  return layout->strides;
+}
+
+void merge_axes(Kernel& kernel) {
+  const std::vector<Address*> addresses = kernel.addresses();
+  for (auto a = std::ssize(kernel.axes) - 1; a > 0; --a) {
+    const int64_t size = kernel.axes[a].size;
+    const auto continues = [&](const Address* address) {
+      return address->steps[a - 1] == address->steps[a] * size;
+    };
+    if (kernel.axes[a - 1].in_row != kernel.axes[a].in_row ||
+        !std::all_of(addresses.begin(), addresses.end(), continues)) {
+      continue;
+    }
+    kernel.axes[a].size *= kernel.axes[a - 1].size;
+    kernel.axes.erase(kernel.axes.begin() + a - 1);
+    for (Address* address : addresses) address->steps.erase(address->steps.begin() + a - 1);
+  }
+}
+
+}  // namespace
+
+void order_loops(Kernel& kernel, const Graph& graph, const Roles& roles,
+                 std::vector<Dims>& strides) {
+  if (kernel.residence != Residence::Any) {
+    for (const Store& store : kernel.stores)
+      strides[store.node] = row_major_strides(graph[store.node].shape);
+    return;
+  }
+  const std::vector<size_t> order = loop_order(kernel, settled_traffic(kernel, roles));
+  for (Store& store : kernel.stores) {
+    const Shape& shape = graph[store.node].shape;
+    strides[store.node] = roles[store.node].row_major
+                              ? row_major_strides(shape)
+                              : follow_loops(store, kernel.axes, order, shape);
+  }
+  kernel.axes = permuted(kernel.axes, order);
+  for (Address* address : kernel.addresses()) address->steps = permuted(address->steps, order);
+  if (row_length(kernel.axes) == 1) {
+    for (Axis& axis : kernel.axes) axis.in_row = true;
+  }
+  merge_axes(kernel);
+}
+
+}  // namespace vj

@@ -1,0 +1,270 @@
+#include "schedule/roots.h"
+
+#include <algorithm>
+
+#include "ir/address.h"
+#include "schedule/space.h"
+
+namespace vj {
+namespace {
+
+constexpr int kMaxInlinedNodes = 128;  // bounds compile time, and the recursion of lowering
+constexpr int kMaxSharedCost = 24;     // instructions worth repeating in each of several users
+constexpr int kMaxBroadcastCost = 12;  // likewise for each element of a broadcast
+constexpr int kCostOfByte = 10;        // instructions that a GPU runs while memory moves one
+constexpr int kMaxBytesSaved = 6;      // that are counted, since doubles are slow on most GPUs
+constexpr int64_t kMaxUnrolled = 8;    // terms of an unrolled reduction
+constexpr int64_t kMinUnrolledWidth = 2 * kMaxCell;  // elements from one term to the next
+
+// The expression that a node would inline.
+struct Tree {
+  static constexpr size_t kMany = 4;
+  int size = 0;
+  int cost = 0;
+  int64_t widest = 0;                    // the elements of its largest sources in memory
+  SmallVector<int, kMany> sources = {};  // which those are, up to kMany
+  bool has_smaller = false;              // it reads smaller arrays too
+  bool has_totals = false;               // it reads the result of a reduction or scan
+  bool is_unrolled = false;              // it reads several elements of a source
+
+  void include(const Tree& other) {
+    size += other.size;
+    cost += other.cost;
+    has_smaller |=
+        other.has_smaller || (widest != other.widest && std::min(widest, other.widest) > 1);
+    has_totals |= other.has_totals;
+    is_unrolled |= other.is_unrolled;
+    if (other.widest > widest) {
+      widest = other.widest;
+      sources = other.sources;
+    } else if (other.widest == widest) {
+      for (const int source : other.sources) {
+        if (sources.size() < kMany && std::ranges::count(sources, source) == 0)
+          sources.push_back(source);
+      }
+    }
+  }
+};
+
+struct Demand {
+  int uses = 0;           // counted through views
+  bool repeated = false;  // some user reads each element many times
+  bool again = false;     // a later evaluation will want it, or a view of all of it
+};
+
+// Such as a cast from bfloat16. It is its input that may be worth storing.
+bool only_widens(const Graph& graph, const GraphNode& node) {
+  return node.kind() == Kind::Elementwise && node.inputs.size() == 1 && node.op->cost <= 1 &&
+         size_of(node.dtype) > size_of(graph[node.inputs[0]].dtype);
+}
+
+std::vector<Demand> count_demand(const Graph& graph, const Roles& roles) {
+  std::vector<Demand> demand(graph.size());
+  for (size_t n = graph.size(); n-- > 0;) {
+    const GraphNode& node = graph[n];
+    const bool passes_on = node.is_view() && !roles[n].is_root;
+    const bool stands_for = passes_on || (only_widens(graph, node) && !roles[n].is_root);
+    demand[n].again |= node.wanted_again;
+    for (const int input : node.inputs) {
+      Demand& wanted = demand[input];
+      const bool updates = node.kind() == Kind::Scatter && input != node.inputs[0];
+      int64_t visited = updates ? graph[node.inputs[1]].size() : node.size();
+      if (is_fusing_call(node) || (node.op->inlines && input == node.inputs[0]))
+        visited = graph[input].size();
+      wanted.again |= passes_on && demand[n].again && graph[input].size() <= node.size();
+      wanted.uses = std::min(2, wanted.uses + (stands_for ? demand[n].uses : 1));
+      wanted.repeated |= visited > graph[input].size() || (stands_for && demand[n].repeated);
+    }
+  }
+  return demand;
+}
+
+// Follows views down from `view`, and gives each node whose memory it could be strides over.
+template <class F>
+void for_each_alias(const Graph& graph, int view, F f) {
+  const Shape& shape = graph[view].shape;
+  std::optional<Layout> layout = Layout{0, row_major_strides(shape)};
+  for (int base = view, steps = 0; graph[base].is_view() && steps < kMaxInlinedNodes; ++steps) {
+    layout = compose(shape, *layout, graph[base].shape, view_map(graph[base]));
+    base = graph[base].inputs[0];
+    if (layout && graph[base].is_input)
+      layout = compose(shape, *layout, graph[base].shape, {0, graph[base].strides});
+    if (!layout) return;
+    f(Alias{base, *layout});
+  }
+}
+
+// The alias whose base is not itself a view.
+std::optional<Alias> find_alias(const Graph& graph, int view) {
+  std::optional<Alias> found;
+  for_each_alias(graph, view, [&](Alias alias) {
+    if (!graph[alias.base].is_view()) found = std::move(alias);
+  });
+  return found;
+}
+
+void store(Role& role, bool row_major) {
+  role.is_root = role.stored = true;
+  role.row_major |= row_major;
+}
+
+void set_alias(Roles& roles, int view, Alias alias) {
+  store(roles[alias.base], true);
+  roles[view].alias = std::move(alias);
+}
+
+// Where strides cannot reach an array, the deepest view that they can reach is stored. So one copy
+// serves a product and its gradients, whichever way round they read it.
+void place_operand(const Graph& graph, const GraphNode& call, int operand, Roles& roles) {
+  const GraphNode& node = graph[operand];
+  if (is_scalar_constant(node)) return;
+  if (node.is_input) return ensure(call.op->accepts(node.shape, node.strides), "a usable operand");
+  ensure(node.is_view(), "each operand of a call to be a view of its own");
+  if (roles[operand].stored) return;
+  std::optional<Alias> alias;
+  for_each_alias(graph, operand, [&](Alias deeper) {
+    const GraphNode& base = graph[deeper.base];
+    if (call.op->accepts(node.shape, deeper.layout.strides) && !roles[deeper.base].alias &&
+        (arrives_in_memory(base) || base.size() <= node.size()))
+      alias = std::move(deeper);
+  });
+  if (alias) {
+    set_alias(roles, operand, std::move(*alias));
+  } else {
+    store(roles[operand], true);
+  }
+}
+
+void place_output(const Graph& graph, int output, Roles& roles) {
+  if (roles[output].stored) return;
+  std::optional<Alias> alias = find_alias(graph, output);
+  if (alias &&
+      (graph[alias->base].is_input || roles[alias->base].stored ||
+       ((graph[alias->base].kind() == Kind::Reduce || is_fusing_call(graph[alias->base])) &&
+        graph[alias->base].size() == graph[output].size()))) {
+    set_alias(roles, output, std::move(*alias));
+  } else {
+    store(roles[output], false);
+  }
+}
+
+// The roots that no cost model could do without.
+Roles required_roots(const Graph& graph) {
+  Roles roles(graph.size());
+  for (int n = 0; n < std::ssize(graph); ++n) {
+    const GraphNode& node = graph[n];
+    roles[n].is_root = node.is_input;
+    if (node.kind() == Kind::Scatter || node.kind() == Kind::Result) store(roles[n], true);
+    if (node.kind() != Kind::Call) continue;
+    roles[n].is_root = roles[n].row_major = true;
+    roles[n].stored |= !node.op->fuses;
+    for (const int operand : call_operands(node)) place_operand(graph, node, operand, roles);
+  }
+  for (int n = 0; n < std::ssize(graph); ++n) {
+    if (graph[n].is_output) place_output(graph, n, roles);
+  }
+  return roles;
+}
+
+bool worth_sharing(const Graph& graph, const GraphNode& node, const Tree& tree,
+                   const Demand& demand) {
+  if (only_widens(graph, node)) return false;
+  if (demand.repeated && node.size() > 1 && tree.cost > kMaxBroadcastCost) return true;
+  const bool expands = node.size() >= 2 * tree.widest;  // as a broadcast does, unlike a padding
+  if (demand.uses < 2 || expands) return false;
+  int read = 0;
+  for (const int source : tree.sources) read += size_of(graph[source].dtype);
+  const int own = size_of(node.dtype);
+  if (tree.is_unrolled || tree.sources.size() == Tree::kMany ||
+      (tree.sources.size() > 1 && read > own))
+    return true;
+  // Users of a total mostly share its kernel, where a root costs no memory. Others, such as an
+  // activation and its gradient, would write it and read it back.
+  const int saved = tree.has_totals ? 0 : std::clamp(2 * own - read, 0, kMaxBytesSaved);
+  return tree.cost > kMaxSharedCost + kCostOfByte * saved;
+}
+
+// A few terms that lie far apart, such as a mix of residual streams. Unrolled, the sum fuses with
+// work along its other axes, but no longer with work along its own.
+bool worth_unrolling(const Graph& graph, const GraphNode& node, const Tree& terms,
+                     const Demand& demand) {
+  const GraphNode& input = graph[node.inputs[0]];
+  const int64_t count = input.size() / node.size();
+  const auto is_computed = [&](int n) { return !arrives_in_memory(graph[n]); };
+  return count <= kMaxUnrolled && count * terms.size < kMaxInlinedNodes && !demand.repeated &&
+         row_major_strides(input.shape)[axes_of(node).back()] >= kMinUnrolledWidth &&
+         (terms.has_smaller || std::ranges::none_of(terms.sources, is_computed));
+}
+
+bool worth_keeping(const GraphNode& node, const Tree& tree, const Demand& demand) {
+  const bool expands = node.size() > tree.widest;
+  const bool trivial = node.is_view() || tree.cost == 0;
+  return demand.again && !trivial && (!expands || tree.cost > kMaxBroadcastCost);
+}
+
+// Giving such a view its value costs nothing, and lets go of its history.
+void alias_kept_views(const Graph& graph, Roles& roles) {
+  for (int n = 0; n < std::ssize(graph); ++n) {
+    if (!graph[n].wanted_again || !graph[n].is_view() || roles[n].is_root || roles[n].alias)
+      continue;
+    std::optional<Alias> alias = find_alias(graph, n);
+    if (alias && (graph[alias->base].is_input ||
+                  (roles[alias->base].stored && roles[alias->base].row_major))) {
+      roles[n].alias = std::move(alias);
+    }
+  }
+}
+
+}  // namespace
+
+Roles choose_fusion_roots(const Graph& graph, bool fuse) {
+  Roles roles = required_roots(graph);
+  const std::vector<Demand> demand = count_demand(graph, roles);
+  std::vector<Tree> trees(graph.size());
+  for (int n = 0; n < std::ssize(graph); ++n) {
+    const GraphNode& node = graph[n];
+    Role& role = roles[n];
+    Tree tree{1, node.is_view() || node.inputs.empty() ? 0 : node.op->cost};
+    for (const int input : node.inputs) {
+      tree.include(trees[input]);
+      if (graph[input].size() == node.size())
+        role.follows = std::max(role.follows, roles[input].follows);
+    }
+    if (node.kind() == Kind::Reduce) {
+      role.unrolled = fuse && node.size() > 0 && worth_unrolling(graph, node, tree, demand[n]);
+      role.follows = role.unrolled ? -1 : n;
+    }
+    if (role.unrolled) {
+      const auto count = static_cast<int>(graph[node.inputs[0]].size() / node.size());
+      tree.size *= count;
+      tree.cost *= count;
+      tree.is_unrolled = true;
+    }
+    tree.widest = std::min(tree.widest, node.size());  // all that a slice or gather reads
+    role.is_root |= runs_along_rows(node, role);
+    role.size = tree.size;
+    if (is_fusing_call(node)) role.follows = -1;
+
+    const bool computes = !node.is_view() && !node.inputs.empty();
+    if (!node.is_input && !role.alias && worth_keeping(node, tree, demand[n]))
+      store(role, !node.wanted_again);
+    role.is_root |= computes && (!fuse || worth_sharing(graph, node, tree, demand[n]));
+    if (tree.size > kMaxInlinedNodes && !role.alias) {
+      role.is_root = true;
+      role.row_major |= node.is_view();  // it may be the operand of a call that runs later
+    }
+    trees[n] =
+        role.is_root ? Tree{1, 0, node.size(), {n}, false, runs_along_rows(node, role)} : tree;
+  }
+  alias_kept_views(graph, roles);
+  return roles;
+}
+
+std::vector<bool> root_flags(const Roles& roles) {
+  std::vector<bool> is_root;
+  is_root.reserve(roles.size());
+  for (const Role& role : roles) is_root.push_back(role.is_root);
+  return is_root;
+}
+
+}  // namespace vj

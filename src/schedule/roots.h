@@ -1,0 +1,57 @@
+// Chooses the fusion roots: the nodes that are computed exactly once.
+//
+// A root is computed in one kernel, and stored if anything outside that kernel needs it. Every
+// other node is inlined into each of its users, which is how cheap producers are recomputed and
+// views fold into loads. The graph's inputs count as roots.
+#pragma once
+
+#include <optional>
+
+#include "graph/graph.h"
+
+namespace vj {
+
+// A view that needs no kernel: other strides over the memory of `base`.
+struct Alias {
+  int base;
+  Layout layout;  // its offset counts from the base's first element
+};
+
+struct Role {
+  bool is_root = false;
+  bool stored = false;     // even if all its users share its kernel
+  bool row_major = false;  // otherwise its layout follows the kernel's loops
+  bool unrolled = false;   // a short reduction, written out term by term like an elementwise op
+  int size = 0;            // of the expression that it inlines, in nodes
+  int follows = -1;        // a reduction of the same size that it is computed from, if any
+  std::optional<Alias> alias;
+};
+
+using Roles = std::vector<Role>;
+
+Roles choose_fusion_roots(const Graph& graph, bool fuse);
+
+// By node: whether a kernel that does not compute it would load it.
+std::vector<bool> root_flags(const Roles& roles);
+
+// Whether it is a reduction or scan whose axes become those of a kernel's rows.
+inline bool runs_along_rows(const GraphNode& node, const Role& role) {
+  return (node.kind() == Kind::Reduce && !role.unrolled) || node.kind() == Kind::Scan;
+}
+
+inline bool is_fusing_call(const GraphNode& node) {
+  return node.kind() == Kind::Call && node.op->fuses;
+}
+
+// Whether its users can only load it, so that it fuses with none.
+inline bool arrives_in_memory(const GraphNode& node) {
+  return node.is_input || (node.kind() == Kind::Call && !node.op->fuses) ||
+         node.kind() == Kind::Result || node.kind() == Kind::Scatter;
+}
+
+// Calls take these by value, so that they are never in memory.
+inline bool is_scalar_constant(const GraphNode& node) {
+  return node.kind() == Kind::Constant && node.shape.empty();
+}
+
+}  // namespace vj

@@ -1,0 +1,117 @@
+#include "schedule/schedule.h"
+
+#include "schedule/access.h"
+#include "schedule/passes.h"
+#include "schedule/targets.h"
+
+namespace vj {
+namespace {
+
+Template template_for(const Kernel& kernel) {
+  if (kernel.residence == Residence::Thread) return Template::Cell;
+  if (kernel.count(Opcode::CrossRowReduce) > 0) return Template::Rows;
+  if (kernel.count(Opcode::Scan) + kernel.count(Opcode::Reduce) == 0) return Template::Pointwise;
+  return kernel.axes.back().in_row ? Template::Row : Template::Column;
+}
+
+// That of the last scan. Any other that differs runs against it.
+Order order_for(const Kernel& kernel) {
+  Order order = Order::Any;
+  for (const Value& value : kernel.values) {
+    if (value.code == Opcode::Scan) order = value.reverse ? Order::Backward : Order::Forward;
+  }
+  return order;
+}
+
+void stage_dense_cells(Schedule& schedule, const Kernel& kernel) {
+  for (size_t v = 0; v < kernel.values.size(); ++v) {
+    const Value& value = kernel.values[v];
+    if (value.code == Opcode::Load && dense_row_length(kernel.axes, value.address))
+      schedule.values[v].access = Access::Staged;
+  }
+  for (size_t s = 0; s < kernel.stores.size(); ++s) {
+    if (dense_row_length(kernel.axes, kernel.stores[s].address))
+      schedule.stores[s] = Access::Staged;
+  }
+}
+
+// Whatever varies along the row, and has no access yet, moves in vectors.
+void choose_vector_accesses(Schedule& schedule, const Kernel& kernel, const Target& target) {
+  const Access contiguous = target.is_cuda() ? Access::Vector : Access::InPlace;
+  const std::vector<Timing> timings = time_values(kernel);
+  for (size_t v = 0; v < kernel.values.size(); ++v) {
+    Access& access = schedule.values[v].access;
+    if (!kernel.values[v].is_direct_load() || !timings[v].per_element || access != Access::Scalar)
+      continue;
+    const int64_t step = kernel.values[v].address.steps.back();
+    access = step == 0 ? Access::Broadcast : step == 1 ? contiguous : Access::Strided;
+  }
+  for (size_t s = 0; s < kernel.stores.size(); ++s) {
+    const Store& store = kernel.stores[s];
+    if (store.monoid != nullptr || !(store.per_element || kernel.is_cross_row(store))) continue;
+    const int64_t step = store.address.steps.back();
+    schedule.stores[s] = step == 0 || step == 1 ? Access::Vector : Access::Strided;
+  }
+}
+
+// The memory in which blocks publish their totals.
+int64_t scratch_bytes_for(const Schedule& schedule, const Kernel& kernel) {
+  const int64_t rows = row_count(kernel.axes), width = schedule.vector_width;
+  int64_t words = 0;
+  for (const Value& value : kernel.values) {
+    if (value.code == Opcode::CrossRowReduce)
+      words += schedule.row_tiles * ceil_div(row_length(kernel.axes), width) * width;
+    if (value.code == Opcode::Reduce && schedule.strategy == Strategy::Split)
+      words += kTotalWords * schedule.splits * rows;
+    if (value.code == Opcode::Scan && schedule.strategy == Strategy::LookBack)
+      words += look_back_nodes(schedule.splits) * rows * value.bytes() / kFlaggedBytes;
+  }
+  return words * kScratchWordBytes;
+}
+
+}  // namespace
+
+void vectorise_scatters(Schedule& schedule, const Kernel& kernel, int width) {
+  for (size_t s = 0; s < kernel.stores.size(); ++s) {
+    const int index = kernel.stores[s].index;
+    if (index >= 0 && std::ranges::count(indirect_vectors(kernel, width), index) > 0)
+      schedule.stores[s] = Access::Vector;
+  }
+}
+
+Schedule choose_schedule(Kernel& kernel, const Target& target) {
+  Schedule schedule{.layout = template_for(kernel), .order = order_for(kernel)};
+  schedule.values.resize(kernel.values.size());
+  schedule.stores.resize(kernel.stores.size(), Access::Scalar);
+  schedule.span = row_length(kernel.axes);
+  if (target.is_cuda()) {
+    schedule_for_cuda(schedule, kernel, target);
+  } else {
+    schedule_for_cpu(schedule, kernel);
+  }
+
+  if (schedule.layout == Template::Cell) {
+    stage_dense_cells(schedule, kernel);
+  } else {
+    choose_vector_accesses(schedule, kernel, target);
+    choose_passes(schedule, kernel);
+  }
+  schedule.scratch_bytes = scratch_bytes_for(schedule, kernel);
+  schedule.clears_scratch =
+      target.is_cuda() && schedule.strategy == Strategy::LookBack && schedule.scratch_bytes > 0;
+  schedule.work = element_count(sizes_of(kernel.axes)) * std::ssize(kernel.values);
+  return schedule;
+}
+
+CallSchedule choose_call_schedule(const Kernel& prologue, const Kernel& epilogue) {
+  CallSchedule schedule{needs_wide_index(prologue) || needs_wide_index(epilogue)};
+  // The prologue reads each element once, so the caches are left to the call's own operands.
+  for (const Value& value : prologue.values) {
+    const bool streams = value.is_direct_load() && value.address.steps.back() == 1;
+    schedule.prologue.push_back({streams ? Access::Streaming : Access::Scalar});
+  }
+  schedule.epilogue.resize(epilogue.values.size());
+  return schedule;
+}
+
+}  // namespace vj

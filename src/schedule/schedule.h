@@ -1,0 +1,103 @@
+// A Schedule is every decision about how a kernel runs, as plain data. The emitter only prints it.
+// codegen_templates/common/fused/tile.h explains rows, tiles, chunks and vectors.
+#pragma once
+
+#include <algorithm>
+
+#include "common/fused/strategy.h"
+#include "ir/kernel.h"
+
+namespace vj {
+
+// Each is a file in codegen_templates/{cpu,cuda}/fused.
+enum class Template : uint8_t {
+  Pointwise,  // no reduction or scan
+  Transpose,  // likewise, with operands that are contiguous along another axis than the rest
+  Cell,       // one thread holds each row
+  Row,        // vectors run along a row
+  Rows,       // likewise, with reductions across the rows too
+  Column,     // vectors run across the rows
+};
+
+// How a load or a store reaches memory.
+enum class Access : uint8_t {
+  Scalar,      // an element at a time, where it is used
+  Streaming,   // likewise, and not kept in the caches
+  Broadcast,   // one element serves a whole vector
+  Vector,      // one aligned access for each vector
+  Strided,     // an access for each element of a vector, all issued together
+  Shifted,     // two aligned loads, from which a vector is cut
+  Transposed,  // loaded along another axis, and then transposed on chip
+  Gathered,    // one aligned load for each vector, at an address that is computed from an index
+  InPlace,     // on the CPU, a pointer stands for the vector, and nothing is copied
+  Staged,      // all of a cell at once, which on a GPU goes through shared memory
+};
+
+struct ValueSchedule {
+  Access access = Access::Scalar;  // of a load
+  bool held = false;               // kept for later stages, rather than loaded or computed again
+  bool prefetched = false;         // an earlier block asks for this load's memory
+  bool late = false;               // loaded vector by vector as it is used, to save registers
+  bool reciprocal = false;         // a quotient that shares the reciprocal of its divisor
+};
+
+// One loop over a thread's vectors. Only a scan ends a stage before its pass ends.
+struct Stage {
+  std::vector<int> values;        // that it loads or computes, in order
+  std::vector<int> accumulators;  // the reductions and scans that it feeds
+  std::vector<int> stores;        // by their number in the kernel
+  bool defers_stores = false;     // until every vector has been computed
+};
+
+// One trip through a row. It may use the totals of the passes before it.
+using Pass = std::vector<Stage>;
+
+struct Schedule {
+  // These are compiled into the kernel.
+  Template layout = Template::Pointwise;
+  Strategy strategy = Strategy::Persistent;
+  Order order = Order::Any;
+  Tail tail = Tail::Masked;
+  int threads = 1;
+  int threads_per_row = 1;  // more than `threads` make a cluster
+  int rows_per_thread = 1;  // of a Cell
+  int vector_width = 1;     // in elements
+  int vectors = 1;          // that a thread holds at once
+  int resident_blocks = 0;  // that must fit a multiprocessor, which bounds registers; 0 for any
+  int staged_bytes = 0;     // of the widest element that goes through shared memory
+  bool peeled = false;      // a row's ends, up to aligned addresses, go an element at a time
+  bool wide_index = true;   // 64 bits, not 32
+  std::vector<ValueSchedule> values;  // as the kernel's
+  std::vector<Access> stores;         // likewise
+  std::vector<Pass> passes;           // none for a Cell
+
+  // These only shape the launch, so other sizes reuse the compiled kernel.
+  int64_t row_tiles = 1;          // the parts that the rows are divided into
+  int64_t splits = 1;             // blocks, or clusters, that share each of those
+  int64_t prefetch_distance = 0;  // in blocks
+  // The height of a Transpose's matrices, or the rows of a Cell kernel. Otherwise, on the CPU, the
+  // elements of a row that a block takes.
+  int64_t span = 0;
+  int64_t scratch_bytes = 0;
+  bool clears_scratch = false;  // by a launch before the kernel's
+  int64_t work = 0;             // as in Launch
+
+  // Otherwise the whole space is one row, and the fields about rows mean nothing.
+  bool has_rows() const { return layout != Template::Pointwise && layout != Template::Transpose; }
+  int cluster() const { return std::max(1, threads_per_row / threads); }
+  int64_t blocks() const { return row_tiles * splits * cluster(); }
+};
+
+// Chooses a schedule from the kernel's sizes and the target alone, never from a timing. It may
+// swap, add or regroup the kernel's axes to suit the template, which changes no result.
+Schedule choose_schedule(Kernel& kernel, const Target& target);
+
+// The decisions about what is fused into a call, whose own template makes the rest.
+struct CallSchedule {
+  bool wide_index;
+  std::vector<ValueSchedule> prologue, epilogue;  // by value
+};
+
+CallSchedule choose_call_schedule(const Kernel& prologue, const Kernel& epilogue);
+
+}  // namespace vj
