@@ -30,11 +30,23 @@ class KernelIr(unittest.TestCase):
 
     def test_views_become_addresses(self):
         x = array(6, 10)
-        self.assert_ir(last_kernel(vj.cumsum(x[1:5, ::-2], 1, reverse=True)), """@1""")
+        self.assert_ir(
+            last_kernel(vj.cumsum(x[1:5, ::-2], 1, reverse=True)),
+            """
+            for i0 < 4 (parallel), i1 < 5 (scanned):
+              v0 = load %[10*i0 - 2*i1 + 19] : float32
+              v1 = scan cumsum(v0) along i1 reverse : float32
+              store %[5*i0 + i1] = v1
+            """,
+        )
 
     def test_gathers_and_scatters_name_their_indices(self):
         x, index = array(6, 8), array(3, dtype="int64")
-        self.assert_ir(last_kernel(x.scatter_add(index, x[index])), """@2""")
+        ir = last_kernel(x.scatter_add(index, x[index])).ir
+        self.assertRegex(ir, r"(v\d+) = clamp\(v\d+, 0, 5\) : index\n.* = load %0\[i1 \+ 8\*\1\]")
+        self.assertRegex(
+            ir, r"(v\d+) = v\d+ \? i1 \+ 8\*v\d+ : -1 : index\n  scatter_add %\d+\[\1\]"
+        )
 
     def test_each_axis_has_its_role(self):
         x = array(100, 3, 4)

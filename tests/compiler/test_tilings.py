@@ -59,12 +59,16 @@ class Rows(Large):
             (6000, np.float64),
         ):
             with self.subTest(length=length):
-                self.check_rows({'template': 'row', 'strategy': 'persistent'}, self.rows(length, dtype))
+                self.check_rows(
+                    {"template": "row", "strategy": "persistent"}, self.rows(length, dtype)
+                )
 
     def test_peeled(self):
         for length, dtype in ((67, np.float16), (1023, np.float32), (4098, bfloat16)):
             with self.subTest(length=length):
-                self.check_rows({'strategy': 'persistent', 'peeled': True}, self.rows(length, dtype))
+                self.check_rows(
+                    {"strategy": "persistent", "peeled": True}, self.rows(length, dtype)
+                )
 
     def test_held_by_a_cluster(self):
         for length, dtype in ((32768, np.float32), (100_003, np.float16), (262_144, bfloat16)):
@@ -92,7 +96,11 @@ class Rows(Large):
                 x = vj.asarray(host)
                 results = [vj.cumsum(x, 1), vj.cumsum(x + 1, 1, reverse=True, exclusive=True)]
                 expected = [host.cumsum(1), definitions.cumsum(host + 1, 1, True, True)]
-                self.check({'template': 'row', 'strategy': 'persistent', 'ir': 'reverse exclusive'}, results, expected)
+                self.check(
+                    {"template": "row", "strategy": "persistent", "ir": "reverse exclusive"},
+                    results,
+                    expected,
+                )
 
     def test_operands_that_start_anywhere(self):
         for dtype, (length, start) in itertools.product(
@@ -102,18 +110,18 @@ class Rows(Large):
                 host, weight = self.rows(length + 5, dtype), self.integers(length + 1, dtype=dtype)
                 x = vj.asarray(host)[:, start : start + length] * vj.asarray(weight)[1:]
                 exact = wide(host)[:, start : start + length] * wide(weight)[1:]
-                self.check({'load': 'shifted'}, [x + 1], [exact + 1])
+                self.check({"load": "shifted"}, [x + 1], [exact + 1])
                 top = exact.max(1, keepdims=True)
-                self.check({'load': 'shifted'}, [x - x.max(1, keepdims=True)], [exact - top])
+                self.check({"load": "shifted"}, [x - x.max(1, keepdims=True)], [exact - top])
 
     def test_a_neighbouring_row_does_not_leak(self):
         host = self.rows(1021)
         host[1::2] = np.nan
         x = vj.asarray(host)
-        self.check({'peeled': True}, [x.sum(1), x.max(1)], [host.sum(1), host.max(1)])
+        self.check({"peeled": True}, [x.sum(1), x.max(1)], [host.sum(1), host.max(1)])
         for reverse in (False, True):
             expected = definitions.cumsum(host, 1, reverse)
-            self.check({'peeled': True}, [vj.cumsum(x, 1, reverse=reverse)], [expected])
+            self.check({"peeled": True}, [vj.cumsum(x, 1, reverse=reverse)], [expected])
 
     def test_totals_across_rows(self):
         for length, dtype in (
@@ -126,7 +134,11 @@ class Rows(Large):
                 host = self.rows(length, dtype, 16 * ELEMENTS)
                 x, exact = vj.asarray(host).astype("float32"), wide(host)
                 y, exact = x - x.max(1, keepdims=True) + 2, exact - exact.max(1, keepdims=True) + 2
-                self.check({'template': 'rows'}, [y, y.sum(0), y.min(0)], [exact, exact.sum(0), exact.min(0)])
+                self.check(
+                    {"template": "rows"},
+                    [y, y.sum(0), y.min(0)],
+                    [exact, exact.sum(0), exact.min(0)],
+                )
 
 
 class LongScans(Large):
@@ -140,12 +152,18 @@ class LongScans(Large):
     def test_along_rows(self):
         """The longest has more than 32 x 32 chunks, and so three levels of totals."""
         for shape, dtype in (((1, 12_000_001), "f4"), ((5, 300_001), "i8"), ((3, 1 << 19), "f8")):
-            self.check_scan({'template': 'row', 'strategy': 'look_back'}, self.integers(*shape, dtype=dtype), 1)
+            self.check_scan(
+                {"template": "row", "strategy": "look_back"}, self.integers(*shape, dtype=dtype), 1
+            )
 
     def test_down_columns(self):
         shapes = (((600_000, 32), "f4"), ((100_001, 3), "f8"), ((3001, 1000), "i8"))
         for shape, dtype in (*shapes, ((2000, 1001), "f4"), ((3, 5000, 40), "f4")):
-            self.check_scan(COLUMN | {"strategy": "look_back"}, self.integers(*shape, dtype=dtype), len(shape) - 2)
+            self.check_scan(
+                COLUMN | {"strategy": "look_back"},
+                self.integers(*shape, dtype=dtype),
+                len(shape) - 2,
+            )
 
     def test_the_same_bits_each_time(self):
         for shape in ((1 << 22,), (1 << 17, 32), (4000, 1000)):
@@ -161,7 +179,11 @@ class Reductions(Large):
                 host = self.integers(*shape)
                 x = vj.asarray(host)
                 results = [(x + 1).sum(axis), (x - 9).max(axis), x * 2]
-                self.check({'strategy': 'split'}, results, [(host + 1).sum(axis), (host - 9).max(axis), host * 2])
+                self.check(
+                    {"strategy": "split"},
+                    results,
+                    [(host + 1).sum(axis), (host - 9).max(axis), host * 2],
+                )
 
     def test_odd_columns(self):
         for shape in ((3001, 1023), (100_001, 7)):
@@ -175,13 +197,15 @@ class Transposes(Large):
         for shape, dtype in shapes:
             with self.subTest(shape=shape):
                 a, b = self.integers(*shape, dtype=dtype), self.integers(*shape[::-1], dtype=dtype)
-                self.check({'load': 'transposed'}, [vj.asarray(a).T * 2 + vj.asarray(b)], [a.T * 2 + b])
+                self.check(
+                    {"load": "transposed"}, [vj.asarray(a).T * 2 + vj.asarray(b)], [a.T * 2 + b]
+                )
 
     def test_a_batch_with_operands_of_two_widths(self):
         a, b = self.integers(70, 9, 500, dtype=np.float16), self.integers(500, 9, 70)
         c = self.integers(70, 9, 500, dtype=np.float64)
         y = vj.asarray(a).T * vj.asarray(b) + vj.asarray(c).T
-        self.check({'load': 'transposed'}, [y], [a.T * b + c.T])
+        self.check({"load": "transposed"}, [y], [a.T * b + c.T])
 
 
 class Cells(Large):
@@ -198,7 +222,7 @@ class Cells(Large):
     def test_gathered_rows_are_not_cells(self):
         for length in (3, 4, 64):
             host, index = self.integers(1000, length), self.rng.integers(0, 1000, 100_000)
-            self.check({'template': 'row'}, [vj.asarray(host)[index].sum(1)], [host[index].sum(1)])
+            self.check({"template": "row"}, [vj.asarray(host)[index].sum(1)], [host[index].sum(1)])
 
     def test_quotients_are_rounded_correctly(self):
         moderate = self.normal(200_000, 4, 4) * np.exp2(self.rng.integers(-30, 30, (200_000, 1, 1)))
@@ -207,7 +231,11 @@ class Cells(Large):
         host = np.concatenate([moderate, anything, special], dtype=np.float32)
         x = vj.asarray(host)
         results = [x / x.max(axis, keepdims=True) for axis in (1, 2)]
-        self.check({"reciprocal": lambda values: len(values) == 2}, results, [host / host.max(axis, keepdims=True) for axis in (1, 2)])
+        self.check(
+            {"reciprocal": lambda values: len(values) == 2},
+            results,
+            [host / host.max(axis, keepdims=True) for axis in (1, 2)],
+        )
 
 
 class AnyShape(Large):
