@@ -76,7 +76,7 @@ struct Items {
 
   template <class T, int Count>
   VJ_INLINE void store(const Vec<T, Count>& elements, T* array) const {
-    using Transfer = InFlight<T, Count, 16>;
+    using Transfer = InFlight<T, Count, kVectorBytes>;
     auto* to = reinterpret_cast<typename Transfer::Moved*>(array + first * Count);
     const auto units =
         bit_cast<Vec<typename Transfer::Unit, Transfer::kBytes / Transfer::kUnit>>(elements);

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "codegen/instantiate.h"
+#include "common/sparse/sizes.h"
 #include "ops/sparse/kernels.h"
 
 namespace vj {
@@ -63,9 +64,11 @@ Expr borders_of(const Lines& lines, const LineTiling& tiling) {
   const int64_t cost = lines.minors->size() + (lines.offsets->size() - 1) * tiling.weight;
   const BorderAttributes attributes{tiling.tile(), tiling.weight, tiling.longest_whole};
   return memoise(kBorders, {lines.offsets}, attributes, [&] {
-    return call(
-        {&kFindBorders, lines.offsets->dtype, {ceil_div(cost, tiling.tile()) + 1, 4}, attributes},
-        {lines.offsets});
+    return call({&kFindBorders,
+                 lines.offsets->dtype,
+                 {ceil_div(cost, tiling.tile()) + 1, kBorderFields},
+                 attributes},
+                {lines.offsets});
   });
 }
 
@@ -111,12 +114,13 @@ Launches lower_fold(const CallSite& site, std::string_view monoid) {
 
   Launches lowered;
   const Argument none = Argument::literal(0);
-  Launch launch = fusing_launch(
-      site, header, instance,
-      {site.inputs[kFoundBorders].argument, site.inputs[kOffsets].argument,
-       site.inputs[kMinors].argument, multiplies ? dense.argument : none, Argument::literal(width),
-       Argument::literal(tiles), cuda ? lowered.reserve(2 * tiles * width * size_of(total)) : none,
-       cuda ? Argument{Argument::Source::Counters, -1, strips * tiles} : none});
+  Launch launch =
+      fusing_launch(site, header, instance,
+                    {site.inputs[kFoundBorders].argument, site.inputs[kOffsets].argument,
+                     site.inputs[kMinors].argument, multiplies ? dense.argument : none,
+                     Argument::literal(width), Argument::literal(tiles),
+                     cuda ? lowered.reserve(kPiecesOfTile * tiles * width * size_of(total)) : none,
+                     cuda ? Argument{Argument::Source::Counters, -1, strips * tiles} : none});
   launch.blocks = strips * tiles;
   launch.threads = static_cast<int>(tiling.threads);
   launch.work = 4 * (site.inputs[kMinors].shape[0] + site.output.shape[0]) * width;

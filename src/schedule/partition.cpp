@@ -21,7 +21,6 @@ class Partitioner {
         groups_(graph.size()),
         owner_(graph.size()),
         points_(graph.size()),
-
         dag_(static_cast<int>(graph.size())) {
     std::iota(owner_.begin(), owner_.end(), 0);
     for (int n = 0; n < std::ssize(graph); ++n) {

@@ -12,6 +12,7 @@
 
 #include "common/indexing.h"
 #include "common/random.h"
+#include "common/sparse/sizes.h"
 #include "common/vector.h"
 
 // Work is shared out in tiles of equal cost, where an entry costs 1 and a line `weight` more, as in
@@ -44,6 +45,7 @@ struct FindBorders {
     i64 items, lines;
     i64 tile, weight, longest_whole;
   };
+  static_assert(sizeof(Border<Position>) == kBorderFields * sizeof(Position));
 
   static VJ_INLINE void run(const Args& a, i64 item) {
     if (item >= a.items) return;
@@ -80,7 +82,7 @@ struct LineFold {
     const Position* minors;
     const Dense* dense;  // [minors, width]
     i64 width, tiles;
-    Total* pieces;  // on a GPU, of cut lines: [tiles, 2, width]
+    Total* pieces;  // on a GPU, of cut lines: [tiles, kPiecesOfTile, width]
     u32* counters;  // likewise, [strips, tiles]
     typename Functor::Args fused;
   };

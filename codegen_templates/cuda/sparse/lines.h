@@ -110,7 +110,7 @@ struct LineTile {
 
  private:
   VJ_INLINE auto* piece(i64 tile, bool starts_line) const {
-    return a.pieces + (2 * tile + (starts_line ? 1 : 0)) * width + column;
+    return a.pieces + (kPiecesOfTile * tile + (starts_line ? 1 : 0)) * width + column;
   }
 
   // The counter wraps back to zero.

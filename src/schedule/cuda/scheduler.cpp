@@ -46,7 +46,6 @@ CudaScheduler::CudaScheduler(Schedule& schedule, Kernel& kernel, const Target& t
   const int aligned = aligned_width(kernel.axes, kernel.axes.size() - 1, accesses_, ideal_width_);
   schedule.vector_width = aligned == ideal_width_ || large_ ? aligned : 1;
   schedule.threads = kThreads;
-
   schedule.wide_index = needs_wide_index(kernel);
 }
 
