@@ -46,8 +46,9 @@ def workloads():
     yield {"ir": "place_of_bit"}, [vj.sparse.CSR.fromdense(logits[0], nnz=9)]
     yield {"instance": "Search<"}, [array(3) @ matrix]
     yield {"instance": "SortPass<"}, [vj.argsort(long)]
-    yield {"instance": "HeldSort<"}, [vj.sort(x)]
-    yield {"instance": "ShortSort<"}, [vj.topk(x, 5)]
+    yield {"instance": "BlockSort<"}, [vj.sort(x)]
+    yield {"instance": "BitonicSort<"}, [vj.topk(x, 5)]
+    yield {"instance": "MergeSort<"}, [vj.argsort(array(4, 60))]
     index = array(64, dtype="int64")
     yield {"load": "gathered"}, [x[index]]
     yield {"ir": "scatter_add", "store": "vector"}, [x.scatter_add(index, x)]
