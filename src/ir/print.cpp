@@ -44,7 +44,7 @@ std::string print_definition(const Kernel& kernel, const Value& value) {
     if ((axes_along(kernel, value) & axis_bit(a)) != 0) along.push_back(strf("i{}", a));
   }
   const std::string first = inputs.empty() ? "" : inputs[0];
-  const std::string call = strf("{}({})", value.op ? value.op->name : "", join(inputs, ", "));
+  std::string call = strf("{}({})", value.op ? value.op->name : "", join(inputs, ", "));
   switch (value.code) {
     case Opcode::Load:
       return strf("load %{}[{}]", value.node, print_address(value.address));
