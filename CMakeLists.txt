@@ -90,7 +90,8 @@ if(VARJIT_TESTS)
 endif()
 if(GTest_FOUND)
   add_executable(core_test tests/core/core_test.cpp tests/core/engine_test.cpp
-                           tests/core/faults_test.cpp tests/core/graph_test.cpp)
+                           tests/core/faults_test.cpp tests/core/graph_test.cpp
+                           tests/core/kernel_test.cpp)
   target_link_libraries(core_test PRIVATE core GTest::gtest_main)
   add_test(NAME core COMMAND core_test)
 endif()

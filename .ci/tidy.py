@@ -38,7 +38,7 @@ def jobs(build: Path) -> list[list[str]]:
         found.append([str(last), *flags, *(f"-include{path.resolve()}" for path in others)])
     devices = {"cpu": ["-x", "c++"], "cuda": [*CUDA, "-include", ".ci/nvrtc_builtins.h"]}
     for device, language in devices.items():
-        for path in sorted(Path("codegen_templates", device).glob("*.h")):
+        for path in sorted(Path("codegen_templates", device).rglob("*.h")):
             found.append([str(path), *language, "-std=c++20", "-Icodegen_templates"])
     return found
 

@@ -5,7 +5,7 @@
 #include <sstream>
 
 #include "base/host.h"
-#include "codegen/arguments.h"
+#include "codegen/instantiate.h"
 
 namespace vj {
 
@@ -46,12 +46,7 @@ Expr call(NodeSpec spec, Exprs inputs) {
 
 Launch each_item(const CallSite& site, std::string_view header, std::string_view name,
                  std::string_view instance, int64_t items) {
-  constexpr int kThreads = 128;  // as in codegen_templates/cuda/kernel.h
-  const bool cuda = site.target.is_cuda();
-  Launch launch{instantiate(cuda, header, name, strf("EachItem<{}>", instance))};
-  launch.threads = cuda ? kThreads : 1;
-  launch.blocks = ceil_div(items, launch.threads);
-  return launch;
+  return each_item(site.target.is_cuda(), header, name, instance, items);
 }
 
 // The folders are noted in the source, so that other headers make another kernel.
@@ -65,11 +60,7 @@ void use_toolkit_headers(KernelSource& source) {
 }
 
 Launch clear_array(const CallSite& site, Argument array, int64_t bytes) {
-  const int64_t vectors = ceil_div(bytes, 16);  // to which every array is padded
-  Launch clear = each_item(site, "runs", "clear_totals", "ClearTotals", vectors);
-  clear.arguments = {array, Argument::literal(vectors)};
-  clear.work = vectors;
-  return clear;
+  return clear_memory(site.target.is_cuda(), array, bytes);
 }
 
 Expr checked(const Expr& value, const Expr& ok, Fault fault) {

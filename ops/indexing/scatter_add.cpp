@@ -4,13 +4,12 @@
 #include <bit>
 
 #include "ops/indexing/indices.h"
-#include "schedule/access.h"
 
 namespace vj {
 namespace {
 
-constexpr int64_t kRunChunk = 16;  // as in common/runs.h
-constexpr int64_t kCpuRunLanes = 32;
+constexpr int64_t kRunChunk = 16;  // entries that a thread takes
+constexpr int64_t kCpuRunWidth = 32;
 
 // The inputs are the keys, their order and the rows.
 Launches lower_runs(const CallSite& site) {
@@ -19,8 +18,8 @@ Launches lower_runs(const CallSite& site) {
   const int bytes = size_of(rows.dtype);
   const int64_t most = site.target.is_cuda() || rows.alignment < kVectorBytes
                            ? std::max(rows.alignment / bytes, 1)
-                           : kCpuRunLanes;
-  const int64_t lanes = (width | most) & -(width | most), parts = width / lanes;
+                           : kCpuRunWidth;
+  const int64_t vector_width = (width | most) & -(width | most), parts = width / vector_width;
 
   Launches result = clear_array(site, out.argument, element_count(out.shape) * size_of(out.dtype));
 
@@ -30,10 +29,11 @@ Launches lower_runs(const CallSite& site) {
     const int64_t chunks = ceil_div(entries, kRunChunk);
     const Argument next_keys = result.reserve(chunks * size_of(keys.dtype));
     const Argument next_rows = result.reserve(chunks * width * size_of(out.dtype));
-    Launch& launch = result.launches.emplace_back(each_item(
-        site, "runs", "add_runs",
-        strf("AddRuns<{}, {}, {}>", info(dtype).kernel_type, info(keys.dtype).kernel_type, lanes),
-        chunks * parts));
+    Launch& launch = result.launches.emplace_back(
+        each_item(site, "runs", "add_runs",
+                  strf("AddRuns<{}, {}, {}, {}>", info(dtype).kernel_type,
+                       info(keys.dtype).kernel_type, vector_width, kRunChunk),
+                  chunks * parts));
     launch.arguments = {level[0],
                         level[1],
                         level[2],

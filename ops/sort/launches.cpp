@@ -2,8 +2,8 @@
 
 #include <bit>
 
-#include "codegen/arguments.h"
-#include "codegen_templates/common/sort/sizes.h"
+#include "codegen/instantiate.h"
+#include "common/sort/sizes.h"
 
 namespace vj {
 namespace {

@@ -1,5 +1,5 @@
 // Sorting, selecting and searching along any axis.
-#include "codegen_templates/common/sort/sizes.h"
+#include "common/sort/sizes.h"
 #include "ops/indexing/indices.h"
 #include "ops/sort/launches.h"
 

@@ -211,10 +211,10 @@ Var from_dlpack(py::handle x) {
 
 bool can_be_lent(const Node& node) {
   if (is_index_part(node)) return false;
-  std::vector<Run> runs = coalesce(node.shape, node.value.layout.strides);
-  std::ranges::sort(runs, {}, &Run::stride);
+  std::vector<StridedDim> runs = coalesce(node.shape, node.value.layout.strides);
+  std::ranges::sort(runs, {}, &StridedDim::stride);
   int64_t reach = 0;  // of the shorter strides together
-  for (const Run& run : runs) {
+  for (const StridedDim& run : runs) {
     if (node.size() > 0 && run.stride <= reach) return false;
     reach += run.stride * (run.size - 1);
   }

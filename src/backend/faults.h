@@ -16,16 +16,11 @@
 
 #include "base/buffer.h"
 #include "base/error.h"
+#include "common/fault_record.h"
 
 namespace vj {
 
 class Backend;
-
-// As in codegen_templates/common/indexing.h.
-struct FaultRecord {
-  int64_t raised;
-  int64_t value;
-};
 
 class FaultSlot {
  public:

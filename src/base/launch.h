@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/dtype.h"
+#include "common/sizes.h"
 
 namespace vj {
 
@@ -16,6 +17,7 @@ struct KernelSource {
   std::vector<std::string> ops = {};      // that it computes, for the cache's list
   std::string origin = {};                // where a user's own kernel was written
   std::vector<std::string> folders = {};  // of headers; `text` must tell their versions apart
+  std::string instance = {};              // the kernel type, if a call chose one from `header`
 
   const std::string& title() const { return origin.empty() ? name : origin; }
 };
@@ -54,7 +56,6 @@ struct Argument {
 };
 
 inline constexpr int kCounterCount = 4096;
-inline constexpr int kWarp = 32;
 
 struct Launch {
   std::variant<KernelSource, Gemm> routine;

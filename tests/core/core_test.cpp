@@ -7,7 +7,7 @@
 
 #include "backend/block_cache.h"
 #include "ir/address.h"
-#include "schedule/order.h"
+#include "schedule/mergeable_dag.h"
 
 namespace vj {
 namespace {

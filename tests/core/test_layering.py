@@ -9,7 +9,7 @@ from tests.support import ROOT
 
 # From the bottom up. A folder may include from its own layer and those below, with no circle.
 LAYERS = [
-    {"codegen_templates", "common"},  # for the constants that kernels share with the host
+    {"common"},  # of codegen_templates: the sizes that kernels share with the host
     {"base"},
     {"backend", "cache"},
     {"graph"},

@@ -112,8 +112,8 @@ class Matmul(DeviceTest):
                 self.assert_close(found, exact, atol=2 * eps(precision) * abs(exact).max())
             if self.device == "cuda":
                 plan = vj.explain(vj.grad(vj.matmul(a, b, dtype="float32"), [a, b], seed))
-                products = [k.source for k in plan.kernels if k.template == "blas"]
-                self.assertEqual([f"in {a.dtype}" in text for text in products], [True, True])
+                products = [k.schedule for k in plan.kernels if k.template == "blas"]
+                self.assertEqual([product["dtype"] for product in products], [str(a.dtype)] * 2)
 
     def test_partial_sums_are_never_rounded_to_16_bits(self):
         terms = np.array([32] * 8192 + [1] + [-32] * 8192 + [0] * 7)

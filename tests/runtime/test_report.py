@@ -122,8 +122,8 @@ class Report(unittest.TestCase):
         self.assertIn("0 kernels", vj.explain(self.x).html())
 
     def test_every_kind_of_kernel_has_a_box(self):
-        for pattern, vars in workloads():
-            with self.subTest(pattern):
+        for expected, vars in workloads():
+            with self.subTest(expected):
                 plan = vj.explain(vars, target="sm_90")
                 self.assertEqual(plan.html().count('class="row head"'), len(plan.kernels))
 
