@@ -39,6 +39,8 @@ def jobs(build: Path) -> list[list[str]]:
     devices = {"cpu": ["-x", "c++"], "cuda": [*CUDA, "-include", ".ci/nvrtc_builtins.h"]}
     for device, language in devices.items():
         for path in sorted(Path("codegen_templates", device).rglob("*.h")):
+            if path.match("cuda/sort/*"):  # CUB's headers need the toolkit's, which are left out
+                continue
             found.append([str(path), *language, "-std=c++20", "-Icodegen_templates"])
     return found
 
