@@ -90,7 +90,7 @@ Expr apply(const ElementwiseOp& op, const Expr& x) {
 
 Expr apply(const ElementwiseOp& op, const Operand& x, const Operand& y) {
   const DType dtype = argument_type(op, result_type(op.name, x, y));
-  if (x.array && !y.array && op.name == "pow" && !is_fp8(dtype)) {
+  if (x.array && !y.array && op.algebra == Algebra::Power && !is_fp8(dtype)) {
     const char* cheaper = property_of(y, [=](const Scalar& p) { return cheaper_power(p, dtype); });
     if (cheaper != nullptr) return unary(cheaper, cast(x.array, dtype));
   }

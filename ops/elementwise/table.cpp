@@ -167,7 +167,7 @@ constexpr ElementwiseOp kTable[] = {
     row("fmod", "", "The remainder with the sign of x. An integer over 0 gives 0.", RealNumeric, "math::truncated_remainder({0}, {1})", 30,
         seed, [](P p) { return -p.g * unary("rint", (p.x - p.out) / p.y); }),
     row("truncated_divide", "", nullptr, Integer, "math::truncated_quotient({0}, {1})", 30),
-    row("pow", "pow", "x ** y. An integer to a negative power is truncated.", Numeric, "math::power({0}, {1})", 60, power_by_base, power_by_exponent),
+    known_as(Algebra::Power, row("pow", "pow", "x ** y. An integer to a negative power is truncated.", Numeric, "math::power({0}, {1})", 60, power_by_base, power_by_exponent)),
     row("maximum", "", "The greater of x and y. NaN wins.", Ordered, "math::maximum({0}, {1})", 1,
         [](P p) { return share(p, "greater_equal", p.x, p.y); }, [](P p) { return share(p, "greater_equal", p.y, p.x); }),
     row("minimum", "", "The lesser of x and y. NaN wins.", Ordered, "math::minimum({0}, {1})", 1,

@@ -99,7 +99,7 @@ class Attributes {
   template <class T>
   static std::string print(const T& x) {
     if constexpr (HasFields<T>) {
-      return "{" + print_fields(x) + "}";
+      return strf("{{{}}}", print_fields(x));
     } else if constexpr (std::is_same_v<T, DType>) {
       return std::string(name_of(x));
     } else if constexpr (std::is_same_v<T, bool>) {
@@ -110,7 +110,7 @@ class Attributes {
       std::vector<std::string> parts;
       parts.reserve(x.size());
       for (const auto& element : x) parts.push_back(print(element));
-      return "[" + join(parts, ", ") + "]";
+      return strf("[{}]", join(parts, ", "));
     }
   }
 

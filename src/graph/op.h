@@ -148,6 +148,7 @@ enum class Faults : uint8_t {
 enum class Algebra : uint8_t {
   Opaque,
   Divide,  // input 0 over input 1
+  Power,   // input 0 to the power of input 1
 };
 
 struct Op {
