@@ -26,7 +26,7 @@ constexpr Typing Part{kAll, {}, Works::Promoted, Gives::Part};
 constexpr Typing InexactPart{kAll, {}, Works::Inexact, Gives::Part};
 constexpr Typing Parts{kReal, kReals, Works::Inexact, Gives::Complex};
 constexpr Typing Test{kAll, {}, Works::Promoted, Gives::Bool};
-constexpr Typing Order{kReal, kReals, Works::Promoted, Gives::Bool};
+constexpr Typing Ordering{kReal, kReals, Works::Promoted, Gives::Bool};
 constexpr Typing RealTest{kReal, kReals, Works::Inexact, Gives::Bool};
 constexpr Typing Logic{kAll, {}, Works::Bool};
 constexpr Typing Bits{kBool | kInteger, "integers or bool"};
@@ -249,11 +249,11 @@ constexpr ElementwiseOp kTable[] = {
 
     row("equal", "eq", "x == y.", Test, "{0} == {1}", 1),
     row("not_equal", "ne", "x != y.", Test, "{0} != {1}", 1),
-    row("less", "lt", "x < y.", Order, "{0} < {1}", 1),
-    row("less_equal", "le", "x <= y.", Order, "{0} <= {1}", 1),
-    row("greater", "gt", "x > y.", Order, "{0} > {1}", 1),
-    row("greater_equal", "ge", "x >= y.", Order, "{0} >= {1}", 1),
-    row("within", "", nullptr, Order, "math::is_within({0}, {1})", 1),
+    row("less", "lt", "x < y.", Ordering, "{0} < {1}", 1),
+    row("less_equal", "le", "x <= y.", Ordering, "{0} <= {1}", 1),
+    row("greater", "gt", "x > y.", Ordering, "{0} > {1}", 1),
+    row("greater_equal", "ge", "x >= y.", Ordering, "{0} >= {1}", 1),
+    row("within", "", nullptr, Ordering, "math::is_within({0}, {1})", 1),
     row("isnan", "", "Whether x is NaN, in either part.", Test, "{0} != {0}", 1),
     row("isinf", "", "Whether x is infinite, in either part.", Test, "math::is_infinite({0})", 1),
     row("isfinite", "", "Whether x is neither NaN nor infinite.", Test, "math::subtract({0}, {0}) == 0", 2),

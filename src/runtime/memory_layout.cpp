@@ -78,11 +78,11 @@ std::optional<MemoryLayout> static_layout(const Plan& plan, const Graph& graph,
                                           const Signature& signature, bool may_donate) {
   const std::vector<int> base = bases_of(plan, graph.size());
   std::vector<int> last(graph.size(), -1), replaced(graph.size(), -1);
+  std::vector<int64_t> freed(plan.steps.size());  // after each step, with a dynamic layout
   for (int s = 0; s < std::ssize(plan.steps); ++s) {
     for (const int n : plan.steps[s].released)
       last[base[n]] = std::max(last[base[n]], signature.is_result[n] ? kForever : s);
   }
-  std::vector<int64_t> freed(plan.steps.size());  // after each step, with a dynamic layout
   int64_t inputs = 0;
   const auto bytes_in = [](const GraphNode& node) { return node.size() * size_of(node.dtype); };
   for (const GraphNode& node : graph) inputs += node.is_input ? bytes_in(node) : 0;
