@@ -27,8 +27,11 @@ class Attributes {
  public:
   Attributes() = default;
   template <HasFields T>
-  Attributes(const T& given) : type_(&kType<Declaring<T>>) {
-    pack(given);
+  [[gnu::flatten]] Attributes(const T& given) : type_(&kType<Declaring<T>>) {
+    size_t count = 0;
+    for_each_word(given, [&](int64_t) { ++count; });
+    words_.resize_for_overwrite(count);
+    for_each_word(given, [next = words_.begin()](int64_t word) mutable { *next++ = word; });
   }
 
   bool empty() const { return type_ == nullptr; }
@@ -72,15 +75,15 @@ class Attributes {
   template <class T>
   static constexpr Type kType{print_as<T>};
 
-  template <class T>
-  void pack(const T& x) {
+  template <class T, class F>
+  static void for_each_word(const T& x, F&& f) {
     if constexpr (HasFields<T>) {
-      std::apply([&](const auto&... fields) { (pack(fields), ...); }, x.fields());
+      std::apply([&](const auto&... fields) { (for_each_word(fields, f), ...); }, x.fields());
     } else if constexpr (std::is_scalar_v<T>) {
-      words_.push_back(static_cast<int64_t>(x));
+      f(static_cast<int64_t>(x));
     } else {
-      pack(x.size());
-      for (const auto& element : x) pack(element);
+      f(std::ssize(x));
+      for (const auto& element : x) for_each_word(element, f);
     }
   }
 

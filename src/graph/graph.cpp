@@ -11,7 +11,7 @@ bool in_memory(const Node& node) {
 }
 
 // The inputs that a node's value is computed from.
-std::span<const Edge> operands(const Node& node) {
+[[gnu::always_inline]] inline std::span<const Edge> operands(const Node& node) {
   if (in_memory(node)) return {};
   const std::span<const Edge> all(node.inputs);
   return node.kind() == Kind::Composite ? all.last(1) : all;

@@ -51,7 +51,8 @@ void Node::operator delete(void* memory) noexcept {
   spare_nodes[spare_count++] = memory;
 }
 
-Expr make_node(NodeSpec&& spec, std::span<const Expr> inputs) {
+// Flattened, since this is most of what an op costs the host.
+[[gnu::flatten]] Expr make_node(NodeSpec&& spec, std::span<const Expr> inputs) {
   const Device device = inputs.front()->device;
   for (const Expr& input : inputs) {
     if (input->device != device) check_same_device(spec.op->name, device, input->device);
@@ -59,7 +60,7 @@ Expr make_node(NodeSpec&& spec, std::span<const Expr> inputs) {
   return make_node(std::move(spec), inputs, device);
 }
 
-Expr make_node(NodeSpec&& spec, std::span<const Expr> inputs, Device device) {
+[[gnu::flatten]] Expr make_node(NodeSpec&& spec, std::span<const Expr> inputs, Device device) {
   if (inputs.empty() || spec.shape != inputs.front()->shape) check_shape(spec.op->name, spec.shape);
   const bool differentiable =
       spec.op->gradient != nullptr && is_inexact(spec.dtype) && grad_enabled;
@@ -71,8 +72,8 @@ Expr make_node(NodeSpec&& spec, std::span<const Expr> inputs, Device device) {
   return made;
 }
 
-Expr make_unchecked(NodeSpec&& spec, std::span<const Expr> inputs, Device device,
-                    bool differentiable) {
+[[gnu::flatten]] Expr make_unchecked(NodeSpec&& spec, std::span<const Expr> inputs, Device device,
+                                     bool differentiable) {
   const Kind kind = spec.op->kind;
   const size_t arguments = inputs.size() - (kind == Kind::Composite ? 1 : spec.saved);
   Expr made(new Node(std::move(spec), device));
@@ -138,7 +139,7 @@ uint64_t next_visit() {
 
 // A node leaves its inputs' lists of users as soon as it is doomed: freeing a shared buffer runs
 // its owner's code, which may walk those lists.
-void destroy(Node* node) noexcept {
+[[gnu::noinline]] void destroy(Node* node) noexcept {
   Node* doomed = nullptr;
   const auto doom = [&](Node* unused) {
     if (unused->op->memoised) forget_memoised(*unused);

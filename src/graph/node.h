@@ -175,7 +175,7 @@ inline Expr::Expr(Node* node) : node_(node) {
   if (node_ != nullptr) ++node_->references;
 }
 
-inline Expr::~Expr() {
+[[gnu::always_inline]] inline Expr::~Expr() {
   if (node_ != nullptr && --node_->references == 0) destroy(node_);
 }
 

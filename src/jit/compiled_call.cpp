@@ -85,7 +85,8 @@ Signature CompiledCall::bind(std::span<const Expr> nodes, const Numbers& numbers
     const bool is_own = known != numbers.end();
     if (is_own) in_plan[known->second] = n;
     own_.push_back(is_own ? known->second : -1);
-    constants_.push_back(is_own ? CallFrame::Entry{} : entry_for(*nodes[n]));
+    CallFrame::Entry& entry = constants_.emplace_back();
+    if (!is_own) fill_entry(entry, *nodes[n]);
     signature.is_result.push_back(is_own && !nodes[n]->evaluated());
   }
   auto update = results_.end() - std::ssize(inputs.replaced);

@@ -41,7 +41,7 @@ class Executable::Run {
     // Outputs are handed over before a graph is launched, so only proven launches may wait for one.
     if (graphs != nullptr) graphs->begin(code_.has_run);
     try {
-      release(code_.plan.inlined);
+      frame_.released(code_.plan.inlined);
       for (const Step& step : code_.plan.steps) execute(step);
     } catch (const std::exception&) {
       if (graphs != nullptr) graphs->end();

@@ -6,20 +6,16 @@
 
 namespace vj {
 
-CallFrame::Entry entry_for(const Node& node) {
-  return {node.value.buffer, node.value.layout.offset, node.bits, node.fault};
-}
-
 NodeFrame::NodeFrame(const Plan& plan, std::span<Expr> nodes, std::span<const Entry> constants)
     : nodes_(nodes) {
-  entries.reserve(nodes.size());
+  entries.resize(nodes.size());
   for (size_t n = 0; n < nodes.size(); ++n) {
     if (!nodes[n]) {
-      entries.push_back(constants[n]);
+      entries[n] = constants[n];
       continue;
     }
     Node& node = *nodes[n];
-    entries.push_back(entry_for(node));
+    fill_entry(entries[n], node);
     node.computed = std::min(node.computed + 1, 2);
     takes_gradient_ |= node.is_gradient && !node.evaluated() && node.tracked();
   }

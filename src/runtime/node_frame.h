@@ -5,7 +5,14 @@
 
 namespace vj {
 
-CallFrame::Entry entry_for(const Node& node);
+// `entry` must be empty.
+inline void fill_entry(CallFrame::Entry& entry, const Node& node) {
+  entry.bits = node.bits;
+  if (node.fault) entry.fault = node.fault;
+  if (!node.evaluated()) return;
+  entry.buffer = node.value.buffer;
+  entry.offset = node.value.layout.offset;
+}
 
 class NodeFrame final : public CallFrame {
  public:
