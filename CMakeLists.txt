@@ -92,6 +92,7 @@ if(GTest_FOUND)
   add_executable(core_test tests/core/core_test.cpp tests/core/engine_test.cpp
                            tests/core/faults_test.cpp tests/core/graph_test.cpp
                            tests/core/kernel_test.cpp)
+  target_compile_options(core_test PRIVATE -O1)  # they take longer to compile than to run
   target_link_libraries(core_test PRIVATE core GTest::gtest_main)
   add_test(NAME core COMMAND core_test)
 endif()

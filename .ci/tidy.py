@@ -13,6 +13,19 @@ from pathlib import Path
 CUDA = "-x cuda --cuda-device-only --cuda-gpu-arch=sm_80 -nocudainc -nocudalib".split()
 
 
+def declaration_flags(build: Path) -> list[str]:
+    """Flags that declare NVRTC's built-ins and CUB's names, and make CUB's headers empty."""
+    for name in re.findall("<(cub/.*)>", Path("codegen_templates/cuda/sort/cub.h").read_text()):
+        (build / "tidy" / name).parent.mkdir(parents=True, exist_ok=True)
+        (build / "tidy" / name).touch()
+    return [f"-I{build}/tidy", "-include.ci/nvrtc_builtins.h", "-include.ci/cub_declarations.h"]
+
+
+def unit_of(source: Path) -> Path:
+    """As in CMakeLists.txt: its folder, or all of ops."""
+    return Path("ops") if source.is_relative_to("ops") else source.parent
+
+
 def jobs(build: Path) -> list[list[str]]:
     """Each is a file, then its compiler flags."""
     # The bindings' flags serve every file. GCC's precompiled headers are of no use to clang.
@@ -33,14 +46,12 @@ def jobs(build: Path) -> list[list[str]]:
     # Their private names must therefore differ.
     found = [["src/backend/cuda/absent.cpp", *flags]]
     found += [[str(path), *flags] for path in sorted(Path("tests/support/shims").glob("*.cpp"))]
-    for _, paths in itertools.groupby(sources, lambda path: path.parent):
+    for _, paths in itertools.groupby(sources, unit_of):
         last, *others = paths
         found.append([str(last), *flags, *(f"-include{path.resolve()}" for path in others)])
-    devices = {"cpu": ["-x", "c++"], "cuda": [*CUDA, "-include", ".ci/nvrtc_builtins.h"]}
+    devices = {"cpu": ["-x", "c++"], "cuda": [*CUDA, *declaration_flags(build)]}
     for device, language in devices.items():
         for path in sorted(Path("codegen_templates", device).rglob("*.h")):
-            if path.match("cuda/sort/*"):  # CUB's headers need the toolkit's, which are left out
-                continue
             found.append([str(path), *language, "-std=c++20", "-Icodegen_templates"])
     return found
 

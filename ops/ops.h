@@ -112,6 +112,10 @@ Expr log_softmax(const Expr& x, int64_t axis);
 Expr layer_norm(const Expr& x, const Expr& weight, const Expr& bias, double eps);
 Expr rms_norm(const Expr& x, const Expr& weight, double eps);
 
+// nn/cross_entropy.cpp. The loss of each row of logits (..., classes), which are at least float32.
+// The other two have shape (..., 1), and so has the result. It is 0 where `counted` is false.
+Expr cross_entropy(const Expr& logits, const Expr& targets, const Expr& counted);
+
 // sinkhorn/sinkhorn.cpp
 Expr sinkhorn(const Expr& logits, int64_t iterations, double eps);
 

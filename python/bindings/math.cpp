@@ -192,8 +192,8 @@ void bind_layers(py::module_& m) {
   m.def("_unscaled_matmul", [](const Var& a, const Var& b, py::handle dtype) {
     return to_var(matmul(a.expr(), b.expr(), to_dtype("matmul", dtype), SeedRange::Unscaled));
   });
-  m.def("_iota", [](int64_t count, py::handle device) {
-    return to_var(iota(count, to_device_name("iota", device)));
+  m.def("_cross_entropy", [](const Var& logits, const Var& targets, const Var& counted) {
+    return to_var(cross_entropy(logits.expr(), targets.expr(), counted.expr()));
   });
   // `formula` must have the value's shape and, but for rounding and overflow, be equal to it. Only
   // what its gradient needs of it is computed.

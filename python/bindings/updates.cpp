@@ -63,10 +63,8 @@ void bind_updates(py::module_& m) {
   PyObject* in_place = make_in_place_type();
   if (in_place == nullptr) throw py::error_already_set();
   m.attr("_InPlace") = py::reinterpret_steal<py::object>(in_place);
-  py::class_<UpdatePolicy>(m, "_UpdatePolicy")
-      .def(py::init())
-      .def("new_leaf", new_leaf)
-      .def_static("count_gradient", UpdatePolicy::count_gradient);
+  py::class_<UpdatePolicy>(m, "_UpdatePolicy").def(py::init()).def("new_leaf", new_leaf);
+  m.def("_count_gradient", UpdatePolicy::count_gradient);
   m.def("_is_leaf", [](const Var& x) { return x.is_leaf(); });
   m.def("_stop_gradient", [](const Var& x) { target_of(*x.expr()).stops_gradient = true; });
   m.def("_is_part", is_part);

@@ -32,7 +32,7 @@ constexpr std::array<std::pair<std::string_view, std::string_view>, 5> kMeanings
     {"// Included files:", "it includes other headers"},
     {"// Ops:", "it has other ops"},
     {"using Index", "its indices have another width"},
-    {"using Tile", "its sizes or alignment call for another tiling"},
+    {"using Tile", "its sizes or alignment call for another schedule"},
     {"", "it has other dtypes, layouts or parameters"},
 }};
 

@@ -38,6 +38,9 @@ class Engine : public testing::Test {
   Engine() {
     host.unlock = []() -> void* { return host_lock.unlock(), nullptr; };
     host.relock = [](void*) { host_lock.lock(); };
+    host.locate = [](const std::string& name) {
+      return name == "include" ? "" : "lib" + name + ".so";
+    };
     disk_cache = {folder_ / "cache", int64_t{1} << 30};
     nan_checker = check_for_nans;
   }

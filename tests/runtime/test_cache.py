@@ -252,7 +252,7 @@ class Cache(unittest.TestCase):
         short, long = ones(4096, 128).sum(1), ones(64, 8192).sum(1)
         self.logged(short, "sm_80")
         self.assertIn("since the cache has it only for sm_80", self.logged(short, "sm_86"))
-        self.assertIn("another tiling", self.logged(long, "sm_80"))
+        self.assertIn("another schedule", self.logged(long, "sm_80"))
 
 
 class Environment(unittest.TestCase):

@@ -18,6 +18,7 @@ def count(name):
 class PendingMemory(DeviceTest):
     def setUp(self):
         super().setUp()
+        gc.collect()  # arrays that earlier tests left in cycles would count too
         self.batch, self.weight = self.normal(1024, 512), self.normal(512, 4)  # 2 MB, and small
         self.scores = wide(self.batch) @ wide(self.weight)
         self.labels = self.scores.argmax(1)

@@ -80,6 +80,7 @@ class Runtime(DeviceTest):
             vj.grad(vj.softmax(x @ x)[[1, 2]].max(), x).numpy()
 
         work()
+        gc.collect()  # what earlier tests have left
         self.assertEqual((counted("live_bytes", work), counted("live_nodes", work)), (0, 0))
 
     def test_a_buffer_goes_after_its_last_reader(self):

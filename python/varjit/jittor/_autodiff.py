@@ -34,7 +34,7 @@ def grad(loss: Var, targets: Var | Sequence[Var], retain_graph: bool = True) -> 
     if isinstance(targets, Var):
         return grad(loss, [targets])[0]
     _check(loss, targets)
-    _core._UpdatePolicy.count_gradient()
+    _core._count_gradient()
     wanted = [x for x in targets if not x._stopped]
     gradients, results = iter(_gradients(loss, wanted)), []
     for x in targets:

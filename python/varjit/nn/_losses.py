@@ -5,7 +5,7 @@ import math
 from varjit import _core
 from varjit._array.conversion import asarray
 from varjit._array.dtypes import isdtype
-from varjit._core import Var, where
+from varjit._core import Var
 from varjit._text import brief
 from varjit.nn._support import average, floats, headroom, widened
 
@@ -13,37 +13,6 @@ from varjit.nn._support import average, floats, headroom, widened
 def _check_reduction(op: str, reduction: str) -> None:
     if reduction not in ("mean", "sum", "none"):
         raise ValueError(f'{op}: reduction must be "mean", "sum" or "none", got {brief(reduction)}')
-
-
-def _cross_entropy_gradient(
-    seed: Var, _: Var, _logits: Var, is_target: Var, counted: Var, terms: Var, others: Var, own: Var
-) -> list[Var]:
-    share = seed / (others + own)
-    # The logits of a row that is not counted may be anything.
-    return [where(counted, where(is_target, -others, terms) * share, 0)]
-
-
-_cross_entropy = _core._composite("cross_entropy", _cross_entropy_gradient)
-
-
-def _row_losses(logits: Var, targets: Var, counted: Var) -> Var:
-    """As the target's probability nears 1, log(sum) - logit and probability - 1 both cancel. So the
-    loss and its gradient come from the sum over the other classes alone."""
-    classes = logits.shape[-1]
-    index = _core.int32 if classes < 2**31 else _core.int64
-    is_target = _core._iota(classes, logits.device).astype(index) == targets.astype(index)
-    peak = logits.max(-1, keepdims=True).detach()
-    terms = _core.exp(logits - peak)
-    others = where(is_target, 0, terms).sum(-1, keepdims=True)
-    # Unlike a gather's, the gradient of this sum needs no array of its own.
-    picked = where(is_target, logits, 0).sum(-1, keepdims=True)
-    gap = where(picked == math.inf, 0, peak - picked)
-
-    def loss() -> Var:
-        rest = _core.log1p(others + _core.expm1(-gap))
-        return where(counted, gap + where(gap == math.inf, 0, rest), 0)
-
-    return _cross_entropy(loss, logits, is_target, counted, terms, others, _core.exp(-gap))
 
 
 def cross_entropy(
@@ -67,8 +36,8 @@ def cross_entropy(
         )
     targets = targets.astype("int64")
     counted = targets != ignore_index
-    wanted = _core._checked_index("cross_entropy", where(counted, targets, 0), logits, -1)
-    losses = _row_losses(logits, wanted[..., None], counted[..., None]).squeeze(-1)
+    wanted = _core._checked_index("cross_entropy", _core.where(counted, targets, 0), logits, -1)
+    losses = _core._cross_entropy(logits, wanted[..., None], counted[..., None]).squeeze(-1)
     if reduction == "mean":
         return average(losses, count=_core.maximum(counted.sum(), 1))
     return losses if reduction == "none" else losses.sum()
