@@ -15,7 +15,7 @@ demo: .venv/installed
 # do: they test the vectorised code and its accuracy, or run for long.
 OPTIMISED := $(patsubst %,tests/%.py,compiler/test_cpu compiler/test_reference compiler/test_tilings \
                ops/test_elementwise ops/test_numerics ops/test_reduce examples/test_demo \
-               runtime/test_process)
+               runtime/test_growth runtime/test_process)
 
 test: .venv/installed
 ifdef QUICK

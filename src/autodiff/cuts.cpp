@@ -37,7 +37,7 @@ Cuts::Cuts(std::span<const Expr> inputs, std::span<const Expr> results) {
 }
 
 void Cuts::note(std::span<const Expr> inputs, std::span<const Expr> results) const {
-  // A rerun makes no gradient's nodes.
+  // A compiled call makes no gradient's nodes.
   for (const int i : from_gradients_) results[i]->gradient_below = results[i]->id - 1;
   for (const auto& [result, ends] : paths_) {
     SmallVector<Expr, 4> values;

@@ -80,6 +80,7 @@ class Attributes {
     if constexpr (HasFields<T>) {
       std::apply([&](const auto&... fields) { (for_each_word(fields, f), ...); }, x.fields());
     } else if constexpr (std::is_scalar_v<T>) {
+      static_assert(!std::is_floating_point_v<T>, "a float must be a Constant among the inputs");
       f(static_cast<int64_t>(x));
     } else {
       f(std::ssize(x));

@@ -1,12 +1,13 @@
 """A pending graph is evaluated by itself when it keeps too much memory alive."""
 
 import gc
+import textwrap
 from functools import partial
 
 import numpy as np
 
 import varjit as vj
-from tests.support import DeviceTest, wide
+from tests.support import DeviceTest, python, wide
 
 MB = 2**20
 
@@ -18,7 +19,6 @@ def count(name):
 class PendingMemory(DeviceTest):
     def setUp(self):
         super().setUp()
-        gc.collect()  # arrays that earlier tests left in cycles would count too
         self.batch, self.weight = self.normal(1024, 512), self.normal(512, 4)  # 2 MB, and small
         self.scores = wide(self.batch) @ wide(self.weight)
         self.labels = self.scores.argmax(1)
@@ -97,17 +97,23 @@ class PendingMemory(DeviceTest):
         self.assert_close(vj.grad(loss, w)[:256, 0], 10 * batch[0], 1e-5)
 
     def test_large_programs_stay_pending(self):
-        large = np.ones((2048, 2048), np.float32)
-        weights = [vj.asarray(self.batch).T for _ in range(8)]
-        stored = [vj.asarray(self.batch) for _ in range(8)]
-        launches = count("launches")
-        with vj.no_grad():
-            normalised = vj.softmax(vj.asarray(large) * large + large)
-            total = sum(w.sum() + vj.asarray(self.batch[:4]).sum() for w in weights)
-            for w in weights:
-                w -= total
-            loss = sum((w * w).sum() for w in stored)
-            for n in range(len(stored)):
-                stored[n] = stored[n] - loss
-        self.assertEqual(count("launches"), launches)
-        self.assert_kernels(1, normalised)
+        """In a new process, since the pending Vars that other tests have left would count too."""
+        program = """
+            import numpy as np
+            import varjit as vj
+
+            large, batch = np.ones((2048, 2048), np.float32), np.ones((1024, 512), np.float32)
+            weights = [vj.asarray(batch).T for _ in range(8)]
+            stored = [vj.asarray(batch) for _ in range(8)]
+            with vj.no_grad():
+                normalised = vj.softmax(vj.asarray(large) * large + large)
+                total = sum(w.sum() + vj.asarray(batch[:4]).sum() for w in weights)
+                for w in weights:
+                    w -= total
+                loss = sum((w * w).sum() for w in stored)
+                for n in range(len(stored)):
+                    stored[n] = stored[n] - loss
+            print(vj.stats()["launches"], len(vj.explain(normalised).kernels))
+        """
+        done = python(textwrap.dedent(program), VARJIT_DEVICE=self.device)
+        self.assertEqual(done.stdout, "0 1\n")

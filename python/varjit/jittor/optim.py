@@ -1,7 +1,7 @@
 """vj.optim's optimisers, with Jittor's arguments.
 
 An update gives one of this layer's Vars another varjit Var, so varjit's optimiser cannot hold
-those. It holds stand-ins, which take the parameters' values before a step and give theirs after.
+those. It holds placeholders, which take the parameters' values before a step and give theirs after.
 """
 
 from __future__ import annotations
