@@ -14,7 +14,7 @@ demo: .venv/installed
 # The tests' time goes mostly on compiling CPU kernels. With QUICK=1 only these compile theirs as users
 # do: they test the vectorised code and its accuracy, or run for long.
 OPTIMISED := $(patsubst %,tests/%.py,compiler/test_cpu compiler/test_reference compiler/test_tilings \
-               ops/test_elementwise ops/test_numerics ops/test_reduce examples/test_demo \
+               ops/test_elementwise ops/test_numerics ops/test_reduce \
                runtime/test_growth runtime/test_process)
 
 test: .venv/installed
@@ -58,6 +58,6 @@ clean:
 # Without isolation, so that a rebuild compiles only what changed.
 .venv/installed: .venv/created $(SOURCES)
 	@echo "Building varjit. The first time takes a few minutes."
-	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/pip install -q --no-build-isolation \
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/pip install -q --no-compile --no-build-isolation \
 	  -C build-dir=build/cmake -C cmake.define.VARJIT_TESTS=ON '.[test,lint]'
 	touch $@

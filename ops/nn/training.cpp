@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backend/faults.h"
+#include "graph/reachable.h"
 #include "ops/support.h"
 
 namespace vj {
@@ -32,26 +33,19 @@ constexpr Op kSideUpdate{"copy", Kind::Composite, pass_on};
 
 bool has_made_side_updates = false;
 
-// Calls visit(node) once for each of `roots`, and for each node that `follows(edge)` leads to.
-template <class Follows, class Visit>
-void walk_history(std::span<const Expr> roots, Follows follows, Visit visit) {
-  const uint64_t mark = next_visit();
-  std::vector<Node*> stack;
-  for (const Expr& root : roots) {
-    if (std::exchange(root->visit, mark) != mark) stack.push_back(root.get());
-  }
-  while (!stack.empty()) {
-    Node& node = *stack.back();
-    stack.pop_back();
-    visit(node);
-    for (const Edge& edge : node.inputs) {
-      if (follows(edge) && std::exchange(edge.input->visit, mark) != mark)
-        stack.push_back(edge.input.get());
-    }
-  }
+std::vector<Node*> whole_history(std::span<const Expr> roots) {
+  return reachable(roots, [](const Edge&) { return true; });
 }
 
-bool every_edge(const Edge& /*edge*/) { return true; }
+// The side updates that have not been taken.
+std::vector<Node*> side_updates_below(std::span<const Expr> roots) {
+  if (!has_made_side_updates) return {};
+  std::vector<Node*> nodes = whole_history(roots);
+  std::erase_if(nodes, [](const Node* node) {
+    return node->op != &kSideUpdate || !node->attachment || node->inputs.empty();
+  });
+  return nodes;
+}
 
 }  // namespace
 
@@ -77,55 +71,43 @@ Expr with_side_update(const Expr& result, SideUpdate update) {
 }
 
 std::vector<SideUpdate> take_side_updates(const Expr& loss) {
-  if (!has_made_side_updates) return {};
-  std::vector<Node*> nodes;
-  walk_history({&loss, 1}, every_edge, [&](Node& node) {
-    if (node.op == &kSideUpdate && node.attachment && !node.inputs.empty()) nodes.push_back(&node);
-  });
-  std::ranges::sort(nodes, std::greater(), &Node::id);
   std::vector<SideUpdate> updates;
-  updates.reserve(nodes.size());
-  for (Node* node : nodes) updates.push_back({std::move(node->attachment), node->inputs[1].input});
+  for (Node* node : oldest_first(side_updates_below({&loss, 1})))
+    updates.push_back({std::move(node->attachment), node->inputs[1].input});
+  std::ranges::reverse(updates);
   return updates;
 }
 
 std::vector<std::shared_ptr<const void>> untracked_side_updates(std::span<const Expr> results) {
   std::vector<std::shared_ptr<const void>> states;
-  if (!has_made_side_updates) return states;
-  walk_history(results, every_edge, [&](const Node& node) {
-    if (node.op == &kSideUpdate && node.attachment && !node.tracked())
-      states.push_back(node.attachment);
-  });
+  for (const Node* node : side_updates_below(results)) {
+    if (!node->tracked()) states.push_back(node->attachment);
+  }
   return states;
 }
 
 uint64_t newest_without_history(const Expr& loss) {
   uint64_t newest = 0;
-  walk_history({&loss, 1}, every_edge, [&](const Node& node) {
-    const bool is_upload = node.kind() == Kind::Data && !node.requested && node.computed == 0;
-    if (node.evaluated() && node.inputs.empty() && !is_upload) newest = std::max(newest, node.id);
-  });
+  for (const Node* node : whole_history({&loss, 1})) {
+    const bool is_upload = node->kind() == Kind::Data && !node->requested && node->computed == 0;
+    if (node->evaluated() && node->inputs.empty() && !is_upload)
+      newest = std::max(newest, node->id);
+  }
   return newest;
 }
 
 bool has_gradient_in(const Expr& loss, DType dtype) {
-  bool found = false;
-  walk_history(
-      {&loss, 1},
-      [&](const Edge& edge) { return !found && edge.differentiable() && edge.input->tracked(); },
-      [&](const Node& node) { found |= node.dtype == dtype; });
-  return found;
+  const auto flows = [](const Edge& edge) {
+    return edge.differentiable() && edge.input->tracked();
+  };
+  return std::ranges::count(reachable(std::span(&loss, 1), flows), dtype, &Node::dtype) > 0;
 }
 
 bool has_only_lost_targets(const Expr& x) {
   if (x->tracked()) return false;
   Marked marked = Marked::Never;
-  walk_history(
-      {&x, 1},
-      [&](const Edge& edge) { return marked != Marked::ByKeptVar && edge.differentiable(); },
-      [&](const Node& node) {
-        marked = std::max(marked, node.is_gradient ? Marked::ByKeptVar : node.marked);
-      });
+  for (const Node* node : reachable(std::span(&x, 1), std::mem_fn(&Edge::differentiable)))
+    marked = std::max(marked, node->is_gradient ? Marked::ByKeptVar : node->marked);
   return marked == Marked::ByLostVar;
 }
 

@@ -34,7 +34,7 @@ class JoinGraph {
 
     seen.clear();
     walk(results, [&](const Node& node) {
-      return seen.insert(&node).second && origin(node) != Origin::Outside ? value_inputs(node)
+      return seen.insert(&node).second && origin(node) != Origin::Outside ? node.value_inputs()
                                                                           : Inputs{};
     });
     for (const auto& [id, node] : made) {
@@ -68,10 +68,6 @@ class JoinGraph {
   }
 
   static Inputs all_inputs(const Node& node) { return node.inputs; }
-
-  static Inputs value_inputs(const Node& node) {
-    return node.kind() == Kind::Composite ? all_inputs(node).last(1) : all_inputs(node);
-  }
 
   Origin origin(const Node& node) const {
     const auto found = origins_.find(&node);

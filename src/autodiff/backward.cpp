@@ -5,6 +5,7 @@
 #include "base/flags.h"
 #include "graph/history.h"
 #include "graph/origin.h"
+#include "graph/reachable.h"
 
 namespace vj {
 namespace {
@@ -151,19 +152,10 @@ class Tape {
 std::vector<Expr> ancestors(std::span<const Expr> outputs, std::span<const Expr> targets) {
   uint64_t oldest = UINT64_MAX;
   for (const Expr& target : targets) oldest = std::min(oldest, target->id);
-  const uint64_t visit = next_visit();
-  std::vector<Expr> nodes;
-  const auto reach = [&](const Expr& node) {
-    if (node->id >= oldest && std::exchange(node->visit, visit) != visit) nodes.push_back(node);
-  };
-  for (const Expr& output : outputs) reach(output);
-  for (size_t done = 0; done < nodes.size();) {
-    for (const Edge& edge : nodes[done++]->inputs) {
-      if (edge.differentiable()) reach(edge.input);
-    }
-  }
-  std::sort(nodes.begin(), nodes.end(), [](const Expr& a, const Expr& b) { return a->id < b->id; });
-  return nodes;
+  const std::vector<Node*> nodes = oldest_first(reachable(outputs, [&](const Edge& edge) {
+    return edge.differentiable() && edge.input->id >= oldest;
+  }));
+  return {std::ranges::lower_bound(nodes, oldest, {}, &Node::id), nodes.end()};
 }
 
 bool may_derive_from(std::span<const Expr> nodes, std::span<const Expr> held) {

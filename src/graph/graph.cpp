@@ -10,11 +10,8 @@ bool in_memory(const Node& node) {
          node.kind() == Kind::Data;
 }
 
-// The inputs that a node's value is computed from.
 [[gnu::always_inline]] inline std::span<const Edge> operands(const Node& node) {
-  if (in_memory(node)) return {};
-  const std::span<const Edge> all(node.inputs);
-  return node.kind() == Kind::Composite ? all.last(1) : all;
+  return in_memory(node) ? std::span<const Edge>() : node.value_inputs();
 }
 
 // Such as a learning rate, which is no work to repeat.

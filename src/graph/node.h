@@ -132,6 +132,11 @@ struct Node : NodeSpec {
   bool evaluated() const { return value.buffer != nullptr; }
   bool tracked() const { return marks > 0 || tracked_inputs > 0; }
   int64_t bytes() const { return size() * size_of(dtype); }
+  // Those that its value is computed from.
+  std::span<const Edge> value_inputs() const {
+    const std::span<const Edge> all(inputs);
+    return kind() == Kind::Composite ? all.last(1) : all;
+  }
   // The id of the newest node of a gradient that it derives from, or 0.
   uint64_t last_gradient() const { return is_gradient ? id : gradient_below; }
 };

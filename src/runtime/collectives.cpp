@@ -7,6 +7,7 @@
 #include "backend/backend.h"
 #include "base/flags.h"
 #include "graph/history.h"
+#include "graph/reachable.h"
 #include "runtime/evaluate.h"
 
 namespace vj {
@@ -34,25 +35,13 @@ void add_pending_inputs(const Node& node, std::vector<Expr>& found) {
 
 // Those of `candidates` that are pending, and do not depend on a pending collective.
 std::vector<Expr> unblocked(std::vector<Expr> candidates) {
-  const auto operands = [](const Node& node) {
-    const std::span<const Edge> all(node.inputs);
-    return node.kind() == Kind::Composite ? all.last(1) : all;
-  };
-  const uint64_t visit = next_visit();
-  std::vector<Node*> nodes;
-  const auto reach = [&](const Expr& node) {
-    if (!node->evaluated() && std::exchange(node->visit, visit) != visit)
-      nodes.push_back(node.get());
-  };
-  std::ranges::for_each(candidates, reach);
-  for (size_t done = 0; done < nodes.size();) {
-    for (const Edge& edge : operands(*nodes[done++])) reach(edge.input);
-  }
-  std::ranges::sort(nodes, {}, &Node::id);
+  const auto is_pending = [](const Edge& edge) { return !edge.user->evaluated(); };
+  const std::vector<Node*> nodes = oldest_first(reachable(candidates, is_pending));
   const auto is_blocked = [](const Expr& node) { return !node->evaluated() && node->slot != 0; };
   for (Node* node : nodes) {
+    if (node->evaluated()) continue;
     node->slot = node->kind() == Kind::Collective ||
-                 std::ranges::any_of(operands(*node), is_blocked, &Edge::input);
+                 std::ranges::any_of(node->value_inputs(), is_blocked, &Edge::input);
   }
   std::erase_if(candidates,
                 [&](const Expr& node) { return node->evaluated() || is_blocked(node); });

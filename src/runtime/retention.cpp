@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "graph/reachable.h"
 #include "graph/var.h"
 #include "runtime/evaluate.h"
 
@@ -19,15 +20,7 @@ uint64_t next_search_id = 0;
 // `nodes` and all below them, down to those with values. Oldest first; each one's slot is its
 // place.
 std::vector<Node*> graph_below(std::vector<Node*> nodes) {
-  const uint64_t visit = next_visit();
-  std::erase_if(nodes, [&](Node* node) { return std::exchange(node->visit, visit) == visit; });
-  for (size_t done = 0; done < nodes.size(); ++done) {
-    if (nodes[done]->evaluated()) continue;
-    for (const Edge& edge : nodes[done]->inputs) {
-      if (std::exchange(edge.input->visit, visit) != visit) nodes.push_back(edge.input.get());
-    }
-  }
-  std::ranges::sort(nodes, {}, &Node::id);
+  nodes = oldest_first(reachable(nodes, [](const Edge& edge) { return !edge.user->evaluated(); }));
   for (size_t n = 0; n < nodes.size(); ++n) nodes[n]->slot = static_cast<int>(n);
   return nodes;
 }

@@ -4,8 +4,6 @@ import gc
 import textwrap
 from functools import partial
 
-import numpy as np
-
 import varjit as vj
 from tests.support import DeviceTest, python, wide
 
