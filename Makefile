@@ -58,6 +58,6 @@ clean:
 # Without isolation, so that a rebuild compiles only what changed.
 .venv/installed: .venv/created $(SOURCES)
 	@echo "Building varjit. The first time takes a few minutes."
-	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/pip install -q --no-compile --no-build-isolation \
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/pip install -q --no-build-isolation \
 	  -C build-dir=build/cmake -C cmake.define.VARJIT_TESTS=ON '.[test,lint]'
 	touch $@
