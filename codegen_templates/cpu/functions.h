@@ -11,11 +11,10 @@ namespace detail {
 template <class T>
 struct Format {
   static constexpr bool kSingle = is_same<T, f32>;
-  using Bits = If<kSingle, u32, u64>;
   static constexpr int kMantissa = kSingle ? 23 : 52;
   static constexpr int kBias = kSingle ? 127 : 1023;
-  static constexpr Bits kSign = Bits{1} << (8 * sizeof(T) - 1);
-  static constexpr T kWhole = Bits{1} << kMantissa;  // from here on, every number is whole
+  static constexpr Word<T> kSign = Word<T>{1} << (8 * sizeof(T) - 1);
+  static constexpr T kWhole = Word<T>{1} << kMantissa;  // from here on, every number is whole
 
   static constexpr long double kLn2 = 0.693147180559945309417232121458176568L;
   static constexpr T kLog2E = 1 / kLn2;
@@ -29,9 +28,6 @@ struct Format {
   // Below this, exp(x) is nothing beside 1.
   static constexpr T kNegligible = -(kMantissa + 4) * kLn2;
 };
-
-template <class T>
-using Bits = typename Format<T>::Bits;
 
 // x * y + z, in one instruction where there is one.
 template <class T>
@@ -56,8 +52,8 @@ VJ_INLINE T polynomial(T x, f64 first, Rest... rest) {
 // A compiler may turn `?:` into branches, and then duplicate what follows for each side.
 template <class T>
 VJ_INLINE T select(bool condition, T x, T y) {
-  const Bits<T> mask = Bits<T>{} - condition;
-  return bit_cast<T>((bit_cast<Bits<T>>(x) & mask) | (bit_cast<Bits<T>>(y) & ~mask));
+  const Word<T> mask = Word<T>{} - condition;
+  return bit_cast<T>((bit_cast<Word<T>>(x) & mask) | (bit_cast<Word<T>>(y) & ~mask));
 }
 
 template <class T>
@@ -67,17 +63,17 @@ VJ_INLINE T at_most(T x, T limit) {
 
 template <class T>
 VJ_INLINE T magnitude(T x) {
-  return bit_cast<T>(bit_cast<Bits<T>>(x) & ~Format<T>::kSign);
+  return bit_cast<T>(bit_cast<Word<T>>(x) & ~Format<T>::kSign);
 }
 
 template <class T>
 VJ_INLINE T with_sign_of(T sign, T x) {
-  return bit_cast<T>(bit_cast<Bits<T>>(magnitude(x)) |
-                     (bit_cast<Bits<T>>(sign) & Format<T>::kSign));
+  return bit_cast<T>(bit_cast<Word<T>>(magnitude(x)) |
+                     (bit_cast<Word<T>>(sign) & Format<T>::kSign));
 }
 
 template <class T>
-VJ_INLINE T power_of_two(Bits<T> biased_exponent) {
+VJ_INLINE T power_of_two(Word<T> biased_exponent) {
   return bit_cast<T>(biased_exponent << Format<T>::kMantissa);
 }
 
@@ -91,7 +87,7 @@ struct Exponential {
     const T shifted = mad(x, F::kLog2E, kShifter);
     const T whole = shifted - kShifter;
     const T r = mad(whole, -F::kLn2Low, mad(whole, -F::kLn2High, x));
-    n = bit_cast<Bits<T>>(shifted) - bit_cast<Bits<T>>(kShifter);
+    n = bit_cast<Word<T>>(shifted) - bit_cast<Word<T>>(kShifter);
     rest = mad(r * r, taylor(r), r);
   }
 
@@ -105,7 +101,7 @@ struct Exponential {
     }
   }
 
-  Bits<T> n;  // modulo the word
+  Word<T> n;  // modulo the word
   T rest;
 };
 
@@ -116,14 +112,14 @@ struct Logarithm {
 
   VJ_INLINE explicit Logarithm(T x) {
     const bool subnormal = x < power_of_two<T>(1);
-    const auto bits = bit_cast<Bits<T>>(x * select(subnormal, F::kWhole, T{1}));
+    const auto bits = bit_cast<Word<T>>(x * select(subnormal, F::kWhole, T{1}));
     // The exponent that leaves a factor 1 + f between the roots of 1/2 and 2.
-    const auto one = bit_cast<Bits<T>>(T{1});
-    const auto root = bit_cast<Bits<T>>(static_cast<T>(0.7071067811865476));
-    const Bits<T> exponent = (bits + (one - root)) >> F::kMantissa;
+    const auto one = bit_cast<Word<T>>(T{1});
+    const auto root = bit_cast<Word<T>>(static_cast<T>(0.7071067811865476));
+    const Word<T> exponent = (bits + (one - root)) >> F::kMantissa;
     const T f = bit_cast<T>(bits + one - (exponent << F::kMantissa)) - 1;
     const T bias = select<T>(subnormal, F::kBias + F::kMantissa, F::kBias);
-    n = bit_cast<T>(bit_cast<Bits<T>>(F::kWhole) | exponent) - (F::kWhole + bias);
+    n = bit_cast<T>(bit_cast<Word<T>>(F::kWhole) | exponent) - (F::kWhole + bias);
     // log(1 + f) = 2 atanh(s), and its first term 2s is f - s f.
     const T s = f / (2 + f);
     rest = mad(s, mad(s * s, taylor(s * s), -f), f);
@@ -162,7 +158,7 @@ VJ_INLINE T exp(T x) {
   const bool vanishes = x < F::kExpLeast;
   const Exponential<T> e(select(vanishes, T{}, at_most(x, F::kExpMost)));
   // In two factors, since 2^n itself may be subnormal or infinite.
-  const Bits<T> exponents = e.n + 2 * F::kBias;
+  const Word<T> exponents = e.n + 2 * F::kBias;
   const T first = power_of_two<T>(exponents / 2);
   return select(vanishes, T{},
                 mad(first, e.rest, first) * power_of_two<T>(exponents - exponents / 2));

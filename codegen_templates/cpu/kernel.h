@@ -31,7 +31,3 @@ using Quad [[gnu::vector_size(4 * sizeof(T))]] = T;
 // A kernel with a block for each of args.items.
 template <class Work>
 using EachItem = Work;
-
-// N elements as they lie in memory.
-template <class T, int N>
-using Packed = Vec<T, N>;

@@ -33,30 +33,10 @@ void check_history(const std::vector<Expr>& nodes, std::span<const Expr> targets
 }
 
 std::vector<Expr> targets_of(std::span<const Expr> held) {
-  std::vector<Expr> targets;
-  targets.reserve(held.size());
-  for (const Expr& node : held) targets.emplace_back(&target_of(*node));
-  return targets;
+  return map_to_vector(held, [](const Expr& node) { return Expr(&target_of(*node)); });
 }
 
 bool is_custom(const Expr& node) { return node->kind() == Kind::CustomGradient; }
-
-// A CustomGradient's rule may be a user's, and read values. That must not free the history still to
-// be walked.
-class MarkedTargets {
- public:
-  explicit MarkedTargets(std::span<const Expr> targets) : targets_(targets) {
-    for (const Expr& target : targets_) add_mark(*target);
-  }
-  MarkedTargets(const MarkedTargets&) = delete;
-  MarkedTargets& operator=(const MarkedTargets&) = delete;
-  ~MarkedTargets() {
-    for (const Expr& target : targets_) remove_mark(*target);
-  }
-
- private:
-  std::span<const Expr> targets_;
-};
 
 // Gradients of the nodes that lie between the outputs and the targets.
 class Tape {
@@ -83,14 +63,12 @@ class Tape {
     for (size_t i = nodes_.size(); i-- > 0;) {
       const Expr& node = nodes_[i];
       Entry& entry = entries_[i];
-      const Differentiating differentiating(*node);
+      const ScopedMode differentiating(differentiated_node, node.get());
       if (entry.gradient) entry.gradient = algebra_.finish(entry.gradient, node);
       const Expr seed = entry.is_target ? entry.gradient : std::move(entry.gradient);
       wants.clear();
       for (const Edge& edge : node->inputs) wants.push_back(wanted(edge) && !node->stops_gradient);
-      if ((!seed && entry.seeds.empty()) ||
-          std::find(wants.begin(), wants.end(), true) == wants.end())
-        continue;
+      if ((!seed && entry.seeds.empty()) || std::ranges::find(wants, true) == wants.end()) continue;
       if (node->kind() == Kind::Result) {
         hand_to_owner(*node, seed);
         continue;
@@ -132,8 +110,7 @@ class Tape {
 
   // By id rather than by Node::slot, which a rule's own traversal would overwrite.
   Entry* find(const Expr& node) {
-    const auto at = std::lower_bound(nodes_.begin(), nodes_.end(), node->id,
-                                     [](const Expr& a, uint64_t id) { return a->id < id; });
+    const auto at = std::ranges::lower_bound(nodes_, node->id, {}, &Node::id);
     return at != nodes_.end() && at->get() == node.get() ? &entries_[at - nodes_.begin()] : nullptr;
   }
 
@@ -165,7 +142,7 @@ bool may_derive_from(std::span<const Expr> nodes, std::span<const Expr> held) {
   for (const Expr& target : targets) {
     target->visit = is_target;
     const auto lost = [&](const Expr& node) { return may_have_lost(*node, *target); };
-    if (target->lost_user && std::any_of(found.begin(), found.end(), lost)) return true;
+    if (target->lost_user && std::ranges::any_of(found, lost)) return true;
   }
   for (const Expr& node : found) {
     if (node->is_moved && node->visit == is_target) continue;
@@ -181,16 +158,19 @@ std::vector<Expr> backward(std::span<const Expr> outputs, std::span<const Expr> 
   const std::vector<Expr> targets = targets_of(held);
   std::vector<Expr> nodes = ancestors(outputs, targets);
   check_history(nodes, targets);
-  const size_t count = std::ranges::any_of(nodes, is_custom) ? targets.size() : 0;
-  const MarkedTargets marked({targets.data(), count});
+  // A CustomGradient's rule may be a user's, and read values. That must not free the history still
+  // to be walked.
+  const std::span marked(targets.data(),
+                         std::ranges::any_of(nodes, is_custom) ? targets.size() : 0);
+  for (const Expr& target : marked) add_mark(*target);
+  const ScopeExit unmark([&] {
+    for (const Expr& target : marked) remove_mark(*target);
+  });
   const ScopedMode mode(in_backward, true);
   Tape tape(std::move(nodes), targets, algebra);
   for (size_t i = 0; i < outputs.size(); ++i) tape.accumulate(outputs[i], seeds[i]);
   tape.run();
-  std::vector<Expr> gradients;
-  gradients.reserve(targets.size());
-  for (const Expr& target : targets) gradients.push_back(tape.gradient(target));
-  return gradients;
+  return map_to_vector(targets, [&](const Expr& target) { return tape.gradient(target); });
 }
 
 }  // namespace vj

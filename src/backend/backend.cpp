@@ -11,10 +11,7 @@ namespace vj {
 namespace {
 
 // Never destroyed: buffers may outlive every static object.
-std::map<int, std::unique_ptr<Backend>>& backends() {
-  static auto* all = new std::map<int, std::unique_ptr<Backend>>;
-  return *all;
-}
+auto& backends = *new std::map<int, std::unique_ptr<Backend>>;
 
 // For a step on the way to a GPU's first kernel.
 template <class Step>
@@ -30,14 +27,18 @@ auto opening_gpu(std::string_view what, Step step) {
 
 int key_of(Device device) { return device.is_cuda() ? device.index : -1; }
 
+// Null unless the device is open, and still usable.
+Backend* usable_backend(Device device) {
+  const auto known = backends.find(key_of(device));
+  return known != backends.end() && known->second->is_usable() ? known->second.get() : nullptr;
+}
+
 Device default_gpu() { return {DeviceKind::Cuda, own_gpu}; }
 
 }  // namespace
 
 void check_exists(Device device) {
-  if (!device.is_cuda()) return;
-  const auto known = backends().find(key_of(device));
-  if (known != backends().end() && known->second->is_usable()) return;
+  if (!device.is_cuda() || usable_backend(device) != nullptr) return;
   if (const int count = opening_gpu("use the GPU", ask_gpu_count); device.index >= count)
     fail(ErrorKind::Device, "there is no {}; the driver sees {} GPU(s)", to_string(device), count);
 }
@@ -45,13 +46,12 @@ void check_exists(Device device) {
 // Making one may give up the host's lock, so two threads can both do it. The first is kept. In the
 // place of one that is no longer usable, making another fails with the reason.
 Backend& backend_for(Device device) {
-  const auto known = backends().find(key_of(device));
-  if (known != backends().end() && known->second->is_usable()) return *known->second;
+  if (Backend* known = usable_backend(device)) return *known;
   check_exists(device);
   auto made = device.is_cuda() ? opening_gpu("open " + to_string(device),
                                              [&] { return make_cuda_backend(device.index); })
                                : make_cpu_backend();
-  return *backends().try_emplace(key_of(device), std::move(made)).first->second;
+  return *backends.try_emplace(key_of(device), std::move(made)).first->second;
 }
 
 const Compiler& compiler_for(const Target& target) {
@@ -65,19 +65,19 @@ const Compiler& compiler_for(const Target& target) {
 }
 
 void synchronize() {
-  for (const auto& [key, backend] : backends()) {
+  for (const auto& [key, backend] : backends) {
     if (backend->is_usable()) backend->faults().settle();
   }
 }
 
 int64_t reserved_bytes() {
   int64_t bytes = 0;
-  for (const auto& [key, backend] : backends()) bytes += backend->reserved_bytes();
+  for (const auto& [key, backend] : backends) bytes += backend->reserved_bytes();
   return bytes;
 }
 
 void release_memory() {
-  for (const auto& [key, backend] : backends()) {
+  for (const auto& [key, backend] : backends) {
     if (backend->is_usable()) backend->release_memory();
   }
 }

@@ -15,11 +15,8 @@
 namespace vj {
 
 // A loaded kernel, or a prepared library call.
-class Launchable {
+class Launchable : NonCopyable {
  public:
-  Launchable() = default;
-  Launchable(const Launchable&) = delete;
-  Launchable& operator=(const Launchable&) = delete;
   virtual ~Launchable() = default;
 
   // `words` are the values of launch.arguments. May give up the host's lock meanwhile.
@@ -28,11 +25,8 @@ class Launchable {
 
 // The CUDA graphs of one Executable. Between begin and end, launches may be held back so as to go
 // as one graph, for as long as nothing else could tell.
-class GraphCache {
+class GraphCache : NonCopyable {
  public:
-  GraphCache() = default;
-  GraphCache(const GraphCache&) = delete;
-  GraphCache& operator=(const GraphCache&) = delete;
   virtual ~GraphCache() = default;
 
   virtual void begin(bool may_hold) = 0;
@@ -43,11 +37,8 @@ class GraphCache {
 using Slot = std::function<std::shared_ptr<Buffer>()>;
 
 // Every member needs the host's lock. Back ends live until the process ends.
-class Backend {
+class Backend : NonCopyable {
  public:
-  Backend() = default;
-  Backend(const Backend&) = delete;
-  Backend& operator=(const Backend&) = delete;
   virtual ~Backend() = default;
 
   virtual const Target& target() const = 0;

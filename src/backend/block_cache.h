@@ -5,12 +5,14 @@
 #pragma once
 
 #include <algorithm>
-#include <cstdint>
 #include <functional>
 #include <memory>
 #include <unordered_map>
 #include <unordered_set>
 #include <vector>
+
+#include "base/scope.h"
+#include "base/shape.h"
 
 namespace vj {
 
@@ -20,13 +22,11 @@ class BlockCache {
 
   // Free blocks of one size, which go back to the driver when it dies. It must outlive the blocks
   // that are taken from it.
-  class FreeList {
+  class FreeList : NonCopyable {
    public:
     FreeList(BlockCache& cache, int64_t bytes) : cache_(cache), size_(rounded(bytes)) {
       cache.lists_.insert(this);
     }
-    FreeList(const FreeList&) = delete;
-    FreeList& operator=(const FreeList&) = delete;
     ~FreeList() {
       clear();
       cache_.lists_.erase(this);
@@ -93,9 +93,7 @@ class BlockCache {
   static constexpr int64_t kGranule = 512;
   static constexpr size_t kMaxNewSizes = 8192;
 
-  static int64_t rounded(int64_t bytes) {
-    return (std::max<int64_t>(bytes, 1) + kGranule - 1) / kGranule * kGranule;
-  }
+  static int64_t rounded(int64_t bytes) { return round_up(std::max<int64_t>(bytes, 1), kGranule); }
 
   void make_room(int64_t size) {
     const int64_t needed = used_bytes_ + size;

@@ -7,6 +7,7 @@
 
 #include "base/device.h"
 #include "base/launch.h"
+#include "base/scope.h"
 
 namespace vj {
 
@@ -25,11 +26,8 @@ struct Compiled {
 // Called now and then during long work, which it abandons by throwing.
 using Tick = std::function<void()>;
 
-class Compiler {
+class Compiler : NonCopyable {
  public:
-  Compiler() = default;
-  Compiler(const Compiler&) = delete;
-  Compiler& operator=(const Compiler&) = delete;
   virtual ~Compiler() = default;
 
   virtual std::string target() const = 0;

@@ -13,8 +13,6 @@ using SlotList = std::vector<std::shared_ptr<FaultSlot>>;
 
 uint64_t opened_slots = 0;
 
-uint64_t number_of(const std::shared_ptr<FaultSlot>& slot) { return slot->number; }
-
 // In a training loop, one list mostly extends the other.
 bool covers(const SlotList& list, const SlotList& other) {
   if (other.size() <= list.size() && std::equal(other.begin(), other.end(), list.begin()))
@@ -67,7 +65,8 @@ void inherit(FaultSlots& slots, const FaultSlots& from) {
   }
   if (covers(*slots, *from)) return;
   SlotList both;
-  std::ranges::set_union(*slots, *from, std::back_inserter(both), {}, number_of, number_of);
+  std::ranges::set_union(*slots, *from, std::back_inserter(both), {}, &FaultSlot::number,
+                         &FaultSlot::number);
   std::erase_if(both, is_clean);
   const auto raised = std::ranges::find_if_not(both, &FaultSlot::open);
   if (raised != both.end()) both.erase(raised + 1, both.end());
@@ -137,7 +136,7 @@ FaultTest::FaultTest(FaultBoard& board, std::span<const FaultSlots> lists) : boa
   for (const FaultSlots& list : lists) {
     if (list) std::ranges::remove_copy_if(*list, std::back_inserter(slots_), is_clean);
   }
-  std::ranges::sort(slots_, {}, number_of);
+  std::ranges::sort(slots_, {}, &FaultSlot::number);
   slots_.erase(std::unique(slots_.begin(), slots_.end()), slots_.end());
   if (std::cmp_greater_equal(std::ranges::count_if(slots_, &FaultSlot::open), kWords)) {
     board_.backend_.drain();

@@ -77,7 +77,7 @@ class FaultBoard {
 
 // The arguments of a kernel that finds whether any of some slots has raised. It must live until
 // that is queued, behind the kernels that write the records.
-class FaultTest {
+class FaultTest : NonCopyable {
  public:
   // Word 0 is nonzero if the host knows of a fault. The addresses of the open slots' records
   // follow, and then zeros.
@@ -85,8 +85,6 @@ class FaultTest {
 
   // Never gives up the host's lock, and waits only if more slots are open than there are words.
   FaultTest(FaultBoard& board, std::span<const FaultSlots> lists);
-  FaultTest(const FaultTest&) = delete;
-  FaultTest& operator=(const FaultTest&) = delete;
   ~FaultTest();
 
   int64_t word(int64_t number) const { return words_[number]; }

@@ -17,13 +17,10 @@ struct TimeSpan {
 };
 
 // Every member needs the host's lock, and may give it up meanwhile.
-class Stopwatch {
+class Stopwatch : NonCopyable {
  public:
   using Report = std::function<void(const TimeSpan&)>;
 
-  Stopwatch() = default;
-  Stopwatch(const Stopwatch&) = delete;
-  Stopwatch& operator=(const Stopwatch&) = delete;
   virtual ~Stopwatch() = default;
 
   // Makes the launch. `report` is called once its time is known, at the latest by settle().
@@ -35,11 +32,9 @@ class Stopwatch {
 };
 
 // An NVTX range in this thread. It does nothing unless a tool such as Nsight Systems listens.
-class NamedRange {
+class NamedRange : NonCopyable {
  public:
   explicit NamedRange(const std::string& name);
-  NamedRange(const NamedRange&) = delete;
-  NamedRange& operator=(const NamedRange&) = delete;
   ~NamedRange();  // NOLINT(performance-trivially-destructible): only without CUDA
 };
 

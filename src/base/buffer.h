@@ -4,6 +4,7 @@
 #include <memory>
 #include <vector>
 
+#include "base/scope.h"
 #include "base/shape.h"
 
 namespace vj {
@@ -15,11 +16,9 @@ using FaultSlots = std::shared_ptr<const std::vector<std::shared_ptr<FaultSlot>>
 
 // Subclasses free the memory. A buffer's contents never change once its kernel has run, except by
 // the hand of another library that shares it.
-class Buffer {
+class Buffer : NonCopyable {
  public:
   explicit Buffer(void* address) : data(static_cast<char*>(address)) {}
-  Buffer(const Buffer&) = delete;
-  Buffer& operator=(const Buffer&) = delete;
   virtual ~Buffer() = default;
 
   char* const data;

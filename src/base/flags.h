@@ -3,9 +3,9 @@
 
 #include <atomic>
 #include <optional>
-#include <utility>
 
 #include "base/device.h"
+#include "base/scope.h"
 
 namespace vj {
 
@@ -26,19 +26,6 @@ inline thread_local bool widen_floats = false;  // gradcheck: new floats are all
 
 inline thread_local bool in_backward = false;
 inline thread_local bool is_recording = false;  // for vj.jit, so that nothing can be evaluated
-
-// Sets a mode for a scope.
-class ScopedMode {
- public:
-  ScopedMode(bool& mode, bool value) : mode_(mode), saved_(std::exchange(mode, value)) {}
-  ScopedMode(const ScopedMode&) = delete;
-  ScopedMode& operator=(const ScopedMode&) = delete;
-  ~ScopedMode() { mode_ = saved_; }
-
- private:
-  bool& mode_;
-  bool saved_;
-};
 
 struct Stats {
   std::atomic<int64_t> compiles, disk_hits, live_bytes, peak_bytes;

@@ -3,15 +3,17 @@
 
 #include <bit>
 #include <span>
-#include <string>
-#include <string_view>
 
+#include "base/host.h"
 #include "base/shape.h"
 
 namespace vj {
 
 // As 64 hexadecimal digits. The host computes it, so this is not for the core's worker threads.
-std::string sha256(std::string_view data);
+inline std::string sha256(std::string_view data) {
+  const Relocked relocked;
+  return host.sha256(data);
+}
 
 // For tables that are keyed by any sequence of words, and searched with any other.
 struct DimsHash {

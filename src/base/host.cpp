@@ -1,6 +1,7 @@
 #include "base/host.h"
 
 #include <pthread.h>
+#include <sched.h>
 
 #include <atomic>
 #include <thread>
@@ -17,6 +18,11 @@ thread_local Unlocked* open_scope = nullptr;  // while this thread is without th
     pthread_atfork(nullptr, nullptr, [] { busy_threads = 0; });
 
 }  // namespace
+
+int usable_cores() {
+  cpu_set_t cores;
+  return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
+}
 
 Busy::Busy() { ++busy_threads; }
 Busy::~Busy() { --busy_threads; }

@@ -10,6 +10,8 @@
 #include <string>
 #include <string_view>
 
+#include "base/scope.h"
+
 namespace vj {
 
 // A line of the user's program.
@@ -43,6 +45,9 @@ struct Host {
 
 inline Host host;
 
+// The cores that this process may run on.
+int usable_cores();
+
 inline double steady_seconds() {
   return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
 }
@@ -59,11 +64,9 @@ void wait_for_others(Wait wait) {
 
 // A library may be torn down at exit only once no thread is inside it. Threads that work without
 // the lock are counted for that, and stop at their next chance once the process is closing.
-class Busy {
+class Busy : NonCopyable {
  public:
   Busy();
-  Busy(const Busy&) = delete;
-  Busy& operator=(const Busy&) = delete;
   ~Busy();
 };
 
@@ -71,11 +74,9 @@ bool is_closing();
 // For the host to call at exit, when it will never grant the lock again.
 void wait_for_busy_threads();
 
-class Unlocked {
+class Unlocked : NonCopyable {
  public:
   Unlocked() { unlock(); }
-  Unlocked(const Unlocked&) = delete;
-  Unlocked& operator=(const Unlocked&) = delete;
   ~Unlocked() { relock(); }
 
   // Long work calls this often. Now and then it takes the lock and polls the host, so the caller
@@ -96,11 +97,9 @@ class Unlocked {
 
 // Takes the lock back for a scope, if this thread is in an Unlocked one. The caller must hold
 // nothing that a thread with the lock could wait for.
-class Relocked {
+class Relocked : NonCopyable {
  public:
   Relocked();
-  Relocked(const Relocked&) = delete;
-  Relocked& operator=(const Relocked&) = delete;
   ~Relocked();
 
  private:

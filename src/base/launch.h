@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/dtype.h"
+#include "base/shape.h"
 #include "common/sizes.h"
 
 namespace vj {
@@ -77,7 +78,7 @@ struct Launches {
   Argument reserve(int64_t bytes) {
     constexpr int64_t kAlignment = 256;
     const int64_t start = scratch_bytes;
-    scratch_bytes += (bytes + kAlignment - 1) / kAlignment * kAlignment;
+    scratch_bytes += round_up(bytes, kAlignment);
     return {Argument::Source::Scratch, -1, start};
   }
 

@@ -24,12 +24,6 @@ Dims all_axes(size_t rank) {
   return axes;
 }
 
-Dims permuted(const Dims& dims, const std::vector<size_t>& order) {
-  Dims result;
-  for (const size_t d : order) result.push_back(dims[d]);
-  return result;
-}
-
 Dims row_major_strides(const Shape& shape) {
   Dims strides(shape.size());
   int64_t stride = 1;
@@ -58,10 +52,7 @@ Dims broadcast_strides(const Shape& from, const Shape& to) {
 }
 
 std::string to_string(const Dims& dims) {
-  std::vector<std::string> parts;
-  parts.reserve(dims.size());
-  for (const int64_t size : dims) parts.push_back(std::to_string(size));
-  return strf("({}{})", join(parts, ", "), dims.size() == 1 ? "," : "");
+  return strf("({}{})", list_numbers(dims), dims.size() == 1 ? "," : "");
 }
 
 void check_shape(std::string_view op, const Shape& shape) {
@@ -106,8 +97,8 @@ Dims normalize_axes(std::string_view op, const Dims& axes, size_t rank) {
   Dims found;
   for (const int64_t axis : axes) found.push_back(normalize_axis(op, axis, rank));
   Dims sorted = found;
-  std::sort(sorted.begin(), sorted.end());
-  if (std::adjacent_find(sorted.begin(), sorted.end()) != sorted.end())
+  std::ranges::sort(sorted);
+  if (std::ranges::adjacent_find(sorted) != sorted.end())
     fail(ErrorKind::Value, "{}: axes {} name an axis twice", op, to_string(axes));
   return found;
 }

@@ -5,8 +5,8 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
-#include <vector>
 
+#include "base/algorithms.h"
 #include "base/small_vector.h"
 
 namespace vj {
@@ -24,6 +24,7 @@ struct Layout {
 };
 
 constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
+constexpr int64_t round_up(int64_t n, int64_t step) { return ceil_div(n, step) * step; }
 
 constexpr int64_t ceil_pow2(int64_t n) {
   return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(n)));
@@ -46,7 +47,6 @@ struct Extent {
 Extent extent_of(const Shape& shape, const Layout& layout);
 
 Dims all_axes(size_t rank);
-Dims permuted(const Dims& dims, const std::vector<size_t>& order);
 Dims row_major_strides(const Shape& shape);
 bool is_row_major(const Shape& shape, const Dims& strides);
 

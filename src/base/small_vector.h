@@ -1,7 +1,7 @@
 // A vector that keeps up to N elements within itself, so that short ones never reach the allocator.
 //
-// It has std::vector's interface. Unlike there, moving or swapping one invalidates pointers to its
-// elements. Moving an element must not throw.
+// It has most of std::vector's interface. Unlike there, moving or swapping one invalidates pointers
+// to its elements. Moving an element must not throw.
 #pragma once
 
 #include <algorithm>
@@ -18,10 +18,6 @@ template <class T, size_t N>
 class SmallVector {
  public:
   using value_type = T;
-  using size_type = size_t;
-  using difference_type = std::ptrdiff_t;
-  using reference = T&;
-  using const_reference = const T&;
   using iterator = T*;
   using const_iterator = const T*;
 
@@ -51,13 +47,6 @@ class SmallVector {
     take_from(other);
     return *this;
   }
-
-  void assign(size_t count, const T& value) { *this = SmallVector(count, value); }
-  template <std::input_iterator It>
-  void assign(It first, It last) {
-    *this = SmallVector(first, last);
-  }
-  void swap(SmallVector& other) noexcept { std::swap(*this, other); }
 
   size_t size() const { return size_; }
   bool empty() const { return size_ == 0; }
@@ -133,11 +122,6 @@ class SmallVector {
 
   T* insert(const T* place, std::initializer_list<T> values) {
     return insert(place, values.begin(), values.end());
-  }
-
-  T* insert(const T* place, size_t count, const T& value) {
-    const SmallVector copies(count, value);
-    return insert(place, copies.begin(), copies.end());
   }
 
   T* insert(const T* place, T value) {

@@ -5,7 +5,8 @@
 
 #include <string>
 #include <string_view>
-#include <vector>
+
+#include "base/algorithms.h"
 
 namespace vj {
 
@@ -20,5 +21,11 @@ std::string strf(std::string_view pattern, const Args&... args) {
 std::string substitute(std::string_view pattern, const std::vector<std::string>& parts);
 
 std::string join(const std::vector<std::string>& parts, std::string_view separator);
+
+// As in "v1, v4", for the prefix "v".
+template <class Numbers>
+std::string list_numbers(const Numbers& numbers, std::string_view prefix = "") {
+  return join(map_to_vector(numbers, [&](int64_t n) { return strf("{}{}", prefix, n); }), ", ");
+}
 
 }  // namespace vj

@@ -38,14 +38,12 @@ std::string distrust(const struct stat& status) {
   return {};
 }
 
-class OpenFile {
+class OpenFile : NonCopyable {
  public:
   // A link is not followed, and a pipe is not waited for.
   OpenFile(int folder, const std::string& name, int mode)
       : descriptor_(openat(folder, name.c_str(), mode | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC,
                            S_IRUSR | S_IWUSR)) {}
-  OpenFile(const OpenFile&) = delete;
-  OpenFile& operator=(const OpenFile&) = delete;
   ~OpenFile() {
     if (is_open()) close(descriptor_);
   }

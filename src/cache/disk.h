@@ -27,13 +27,11 @@ using KnownSizes = std::unordered_map<std::string, int64_t>;
 
 // The folder, held open so that the one that was checked is the one that is used. Its members
 // throw nothing and need no lock, but those that read or write an entry call sha256.
-class CacheFolder {
+class CacheFolder : NonCopyable {
  public:
   enum class IfAbsent : uint8_t { Empty, Create };
 
   explicit CacheFolder(const std::filesystem::path& path, IfAbsent if_absent = IfAbsent::Empty);
-  CacheFolder(const CacheFolder&) = delete;
-  CacheFolder& operator=(const CacheFolder&) = delete;
   ~CacheFolder();
 
   // Why nothing is read or written here. Empty if all is well.

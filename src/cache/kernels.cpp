@@ -6,22 +6,21 @@
 
 #include "base/flags.h"
 #include "base/host.h"
-#include "base/threads.h"
 #include "cache/reasons.h"
 
 namespace vj {
 namespace {
 
+auto& known_sizes = *new KnownSizes;
+
 // Builds a batch of kernels, each distinct source once. Only build() is without the host's lock.
-class Builder {
+class Builder : NonCopyable {
  public:
   explicit Builder(const Target& target)
-      : compiler_(compiler_for(target)), sizes_(std::exchange(known_sizes(), {})) {
+      : compiler_(compiler_for(target)), sizes_(std::exchange(known_sizes, {})) {
     templates_digest();  // made now, since a fork could leave it half made
   }
-  Builder(const Builder&) = delete;
-  Builder& operator=(const Builder&) = delete;
-  ~Builder() { known_sizes() = std::move(sizes_); }
+  ~Builder() { known_sizes = std::move(sizes_); }
 
   void build(std::span<const KernelSource* const> sources) {
     Unlocked unlocked;
@@ -65,11 +64,6 @@ class Builder {
     std::string reason;
     std::string message = {}, trouble = {};
   };
-
-  static KnownSizes& known_sizes() {
-    static auto* sizes = new KnownSizes;
-    return *sizes;
-  }
 
   std::string title(const KernelSource& source, const std::string& key) const {
     return strf("{} for {} ({:.12})", source.name, compiler_.target(), key);
@@ -153,6 +147,24 @@ class Builder {
   std::vector<Job*> finished_;  // and not yet stored; under the mutex
 };
 
+// The kernels that a back end has loaded, by their source.
+using Loaded = std::unordered_map<std::string, std::shared_ptr<Launchable>>;
+
+// Never destroyed: at exit a driver may be gone already.
+auto& loaded_by_backend = *new std::map<const Backend*, Loaded>;
+
+// An entry that does not load must not outlive a repair of its compiler.
+std::shared_ptr<Launchable> load_or_discard(Backend& backend, const KernelSource& source,
+                                            const std::string& binary) {
+  try {
+    return backend.load(source.name, binary);
+  } catch (const Error& error) {
+    if (error.kind() == ErrorKind::Device)
+      CacheFolder(disk_cache.folder).discard(cache_key(compiler_for(backend.target()), source));
+    throw;
+  }
+}
+
 }  // namespace
 
 std::vector<std::string> build_kernels(const Target& target,
@@ -161,10 +173,42 @@ std::vector<std::string> build_kernels(const Target& target,
   Builder builder(target);
   builder.build(sources);
   builder.report();
-  std::vector<std::string> binaries;
-  binaries.reserve(sources.size());
-  for (const KernelSource* source : sources) binaries.push_back(builder.binary(*source));
-  return binaries;
+  return map_to_vector(sources,
+                       [&](const KernelSource* source) { return builder.binary(*source); });
+}
+
+std::vector<std::shared_ptr<Launchable>> load_kernels(
+    Backend& backend, std::span<const KernelSource* const> sources) {
+  Loaded& loaded = loaded_by_backend[&backend];
+  std::vector<std::shared_ptr<Launchable>> kernels;  // held, since other threads may unload
+  std::vector<const KernelSource*> missing;
+  for (const KernelSource* source : sources) {
+    const auto found = loaded.find(source->text);
+    kernels.push_back(found == loaded.end() ? nullptr : found->second);
+    if (!kernels.back()) missing.push_back(source);
+  }
+  const std::vector<std::string> binaries = build_kernels(backend.target(), missing);
+  auto binary = binaries.begin();
+  for (size_t i = 0; i < sources.size(); ++i) {
+    if (kernels[i]) continue;
+    const KernelSource& source = *sources[i];
+    if (!loaded.contains(source.text))
+      loaded.emplace(source.text, load_or_discard(backend, source, *binary));
+    kernels[i] = loaded.at(source.text);
+    ++binary;
+  }
+  return kernels;
+}
+
+size_t loaded_kernel_count() {
+  size_t count = 0;
+  for (const auto& [backend, loaded] : loaded_by_backend) count += loaded.size();
+  return count;
+}
+
+void unload_idle_kernels() {
+  for (auto& [backend, loaded] : loaded_by_backend)
+    std::erase_if(loaded, [](const auto& kernel) { return kernel.second.use_count() == 1; });
 }
 
 }  // namespace vj

@@ -1,18 +1,32 @@
 // The argument struct of a kernel: its declaration and how to fill it, built side by side.
 #pragma once
 
+#include <bit>
 #include <map>
 
 #include "base/launch.h"
+#include "base/text.h"
 
 namespace vj {
 
 class ArgumentList {
  public:
   // Declares a field named `stem` and a number, made of `words`. Returns the expression for it.
-  std::string add(std::string_view type, const std::string& stem, std::vector<Argument> words);
+  std::string add(std::string_view type, const std::string& stem, std::vector<Argument> words) {
+    const std::string name = strf("{}{}", stem, counts_[stem]++);
+    declaration_ += strf("    alignas(8) {} {};\n", type, name);
+    words_.insert(words_.end(), words.begin(), words.end());
+    return "a." + name;
+  }
 
-  std::string add_divisor(const std::string& stem, int64_t divisor);
+  // Division of a 31-bit number by multiplication (Granlund and Montgomery, 1994, section 4).
+  std::string add_divisor(const std::string& stem, int64_t divisor) {
+    const auto size = static_cast<uint64_t>(divisor);
+    const uint64_t shift = std::bit_width(size - 1);
+    const uint64_t magic = shift < 32 ? (((uint64_t{1} << shift) - size) << 32) / size + 1 : 0;
+    const auto packed = static_cast<int64_t>(magic | shift << 32);
+    return add("Divisor", stem, {Argument::literal(divisor), Argument::literal(packed)});
+  }
 
   const std::string& declaration() const { return declaration_; }
   const std::vector<Argument>& words() const { return words_; }

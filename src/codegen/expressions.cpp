@@ -1,7 +1,5 @@
 #include "codegen/expressions.h"
 
-#include <algorithm>
-
 namespace vj {
 namespace {
 
@@ -25,11 +23,8 @@ std::string Typed::as(DType dtype) const {
 
 std::string apply_formula(const Op& op, DType dtype, std::optional<DType> computed_in,
                           const std::vector<Typed>& operands) {
-  std::vector<std::string> parts;
-  parts.reserve(operands.size());
-  for (const Typed& operand : operands)
-    parts.push_back(computed_in ? operand.as(*computed_in) : operand.text);
-  const std::string text = substitute(op.formula, parts);
+  const auto cast = [&](const Typed& x) { return computed_in ? x.as(*computed_in) : x.text; };
+  const std::string text = substitute(op.formula, map_to_vector(operands, cast));
   const bool exact = computed_in == dtype && is_float(dtype);
   return exact ? text : strf("to<{}>({})", info(dtype).kernel_type, text);
 }

@@ -1,6 +1,5 @@
 #include "codegen/instantiate.h"
 
-#include "base/shape.h"
 #include "base/text.h"
 
 namespace vj {
@@ -22,7 +21,10 @@ KernelSource instantiate(bool cuda, std::string_view header, std::string_view na
 
 Launch each_item(bool cuda, std::string_view header, std::string_view name,
                  std::string_view instance, int64_t items) {
-  Launch launch{instantiate(cuda, header, name, strf("EachItem<{}>", instance))};
+  KernelSource source = instantiate(cuda, "kernel", name, strf("EachItem<{}>", instance),
+                                    strf("#include \"common/{}.h\"\n\n", header));
+  source.header = header;
+  Launch launch{std::move(source)};
   launch.threads = cuda ? kItemThreads : 1;
   launch.blocks = ceil_div(items, launch.threads);
   return launch;

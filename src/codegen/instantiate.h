@@ -12,7 +12,8 @@ KernelSource instantiate(bool cuda, std::string_view header, std::string_view na
                          std::string_view instance, const std::string& definitions = {},
                          int cluster = 1);
 
-// A launch of EachItem<instance> over `items`. The caller gives it its arguments.
+// A launch of EachItem<instance> over `items`, on either device, so its `header` is a file of
+// codegen_templates/common. The caller gives it its arguments.
 Launch each_item(bool cuda, std::string_view header, std::string_view name,
                  std::string_view instance, int64_t items);
 

@@ -29,7 +29,7 @@ int size_of_state(std::vector<DType> fields) {
     bytes = (ceil_div(bytes, size_of(field)) + 1) * size_of(field);
     alignment = std::max<int64_t>(alignment, size_of(field));
   }
-  return static_cast<int>(ceil_div(bytes, alignment) * alignment);
+  return static_cast<int>(round_up(bytes, alignment));
 }
 
 }  // namespace

@@ -2,13 +2,18 @@
 #pragma once
 
 #include "graph/origin.h"
+#include "runtime/evaluate.h"
 #include "runtime/plan.h"
+#include "simplify/simplify.h"
 
 namespace vj {
 
 // A pending graph as it was at one moment. It refers to no node, so it pins no memory.
 struct Explanation {
-  Explanation(const Snapshot& snapshot, Target chosen);
+  Explanation(const Snapshot& snapshot, Target chosen)
+      : target(std::move(chosen)),
+        graph(simplify(snapshot.graph())),
+        origins(map_to_vector(snapshot.nodes(), &Node::origin)) {}
 
   Plan plan() const { return make_plan(graph, target, {.fuse = fuse, .explains = true}); }
 
@@ -19,6 +24,8 @@ struct Explanation {
 };
 
 // Of evaluating `roots`, which must be on one device.
-Explanation explain(std::span<const Expr> roots, const Target& target);
+inline Explanation explain(std::span<const Expr> roots, const Target& target) {
+  return {Snapshot(needing_kernels(roots)), target};
+}
 
 }  // namespace vj

@@ -18,21 +18,18 @@ struct Profiler {
   std::set<Backend*> backends;  // that have timed something
 };
 
-Profiler& profiler() {
-  static auto* state = new Profiler;
-  return *state;
-}
+auto& profiler = *new Profiler;
 
 // So that each launch is reported to the profiles that ran when it began.
 void settle_stopwatches() {
-  for (Backend* backend : profiler().backends) {
+  for (Backend* backend : profiler.backends) {
     if (backend->is_usable()) backend->stopwatch().settle();
   }
 }
 
 void report_time(const std::shared_ptr<const Evaluated>& evaluated, int launch, int thread,
                  const TimeSpan& time) {
-  for (const auto& profile : profiler().running) profile->add(evaluated, launch, thread, time);
+  for (const auto& profile : profiler.running) profile->add(evaluated, launch, thread, time);
 }
 
 std::shared_ptr<const Evaluated> recognize(const Snapshot& snapshot, const Backend& backend) {
@@ -43,7 +40,7 @@ std::shared_ptr<const Evaluated> recognize(const Snapshot& snapshot, const Backe
   for (const Expr& node : snapshot.nodes()) {
     if (!node->evaluated()) key.push_back(reinterpret_cast<intptr_t>(node->origin));
   }
-  std::shared_ptr<const Evaluated>& known = profiler().seen[std::move(key)];
+  std::shared_ptr<const Evaluated>& known = profiler.seen[std::move(key)];
   if (!known) {
     known = std::make_shared<const Evaluated>(
         Evaluated{{snapshot, backend.target()}, snapshot.nodes().back()->device, trigger->line});
@@ -58,7 +55,7 @@ class EvaluationTimer : public LaunchHook {
       : backend_(backend),
         evaluated_(recognize(snapshot, backend)),
         range_(strf("varjit {}:{}", evaluated_->trigger.file, evaluated_->trigger.number)) {
-    profiler().backends.insert(&backend);
+    profiler.backends.insert(&backend);
   }
 
   ~EvaluationTimer() override {
@@ -86,21 +83,19 @@ class EvaluationTimer : public LaunchHook {
 
 void Profile::start() {
   settle_stopwatches();
-  profiler().running.push_back(shared_from_this());
+  profiler.running.push_back(shared_from_this());
   make_launch_hook = [](const Snapshot& snapshot, Backend& backend) -> std::unique_ptr<LaunchHook> {
     return std::make_unique<EvaluationTimer>(snapshot, backend);
   };
 }
 
 void Profile::stop() {
-  const auto leave = [](Profile* self) {
-    Profiler& state = profiler();
-    std::erase(state.running, self->shared_from_this());
-    if (!state.running.empty()) return;
+  const ScopeExit even_if_waiting_fails([this] {
+    std::erase(profiler.running, shared_from_this());
+    if (!profiler.running.empty()) return;
     make_launch_hook = nullptr;
-    state.seen.clear();
-  };
-  const std::unique_ptr<Profile, decltype(leave)> even_if_waiting_fails(this, leave);
+    profiler.seen.clear();
+  });
   settle_stopwatches();
 }
 

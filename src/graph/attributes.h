@@ -111,10 +111,7 @@ class Attributes {
     } else if constexpr (std::is_scalar_v<T>) {
       return std::to_string(static_cast<int64_t>(x));
     } else {
-      std::vector<std::string> parts;
-      parts.reserve(x.size());
-      for (const auto& element : x) parts.push_back(print(element));
-      return strf("[{}]", join(parts, ", "));
+      return strf("[{}]", join(map_to_vector(x, print<typename T::value_type>), ", "));
     }
   }
 
@@ -125,7 +122,14 @@ class Attributes {
         x.fields());
   }
 
-  static std::string label(std::string_view names, std::vector<std::string> values);
+  static std::string label(std::string_view names, std::vector<std::string> values) {
+    for (std::string& value : values) {
+      const std::string_view name = names.substr(0, names.find(", "));
+      value = strf("{}={}", name, value);
+      names.remove_prefix(std::min(names.size(), name.size() + 2));
+    }
+    return join(values, ", ");
+  }
 
   const Type* type_ = nullptr;
   Dims words_;

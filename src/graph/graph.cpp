@@ -26,8 +26,7 @@ const Dims& details_of(const Node& node) {
 
 int alignment_of(const Node& node) {
   if (!node.evaluated()) return 16;
-  const char* first = node.value.buffer->data + node.value.layout.offset * size_of(node.dtype);
-  return 1 << std::countr_zero(reinterpret_cast<uintptr_t>(first) | 16);
+  return 1 << std::countr_zero(reinterpret_cast<uintptr_t>(node.first_element()) | 16);
 }
 
 }  // namespace
@@ -58,7 +57,7 @@ Snapshot::Snapshot(std::span<const Expr> roots) {
     if (!in_memory(*root)) roles_[root->slot] |= kOutput;
   }
   if (has_results_) add_other_results(visit);
-  if (std::any_of(roles_.begin(), roles_.end(), [](uint8_t role) { return (role & kRecurs) != 0; }))
+  if (std::ranges::any_of(roles_, [](uint8_t role) { return (role & kRecurs) != 0; }))
     cut_recurrences();
 }
 

@@ -22,7 +22,8 @@ struct GraphNode : NodeSpec {
   int field = -1;           // of the tuple that a Scan runs over, if the node is only that field
 
   Kind kind() const { return is_input ? Kind::Data : op->kind; }
-  int64_t size() const { return element_count(shape); }
+  // Whether the evaluation must give this very node a value, or may do so for a later one.
+  bool is_wanted() const { return is_output || wanted_again; }
   bool is_view() const { return kind() == Kind::View || kind() == Kind::Composite; }
 };
 

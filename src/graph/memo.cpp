@@ -8,10 +8,7 @@
 namespace vj {
 
 // What nodes of the same value share. Whatever was derived from them goes with the last.
-struct Identity {
-  Identity() = default;
-  Identity(const Identity&) = delete;
-  Identity& operator=(const Identity&) = delete;
+struct Identity : NonCopyable {
   ~Identity();
 
   std::set<const Dims*> keys;  // of the entries that it is a source of
@@ -29,10 +26,7 @@ struct MemoEntry {
 
 using MemoTable = std::unordered_map<Dims, MemoEntry, DimsHash>;
 
-MemoTable& memo_table() {
-  static auto* table = new MemoTable;  // its buffers must not be freed after their devices
-  return *table;
-}
+auto& memo_table = *new MemoTable;  // its buffers must not be freed after their devices
 
 // The node that `node` only renames.
 Node& original(Node& node) {
@@ -61,22 +55,21 @@ SmallVector<Expr, 2> sources_of(const Node& node) {
 }
 
 MemoTable::iterator entry_of(const Node& node) {
-  MemoTable& table = memo_table();
-  if (node.inputs.empty()) return table.end();
-  const auto found = table.find(key_of(*node.op, sources_of(node), node.attributes));
-  return found != table.end() && found->second.node == &node ? found : table.end();
+  if (node.inputs.empty()) return memo_table.end();
+  const auto found = memo_table.find(key_of(*node.op, sources_of(node), node.attributes));
+  return found != memo_table.end() && found->second.node == &node ? found : memo_table.end();
 }
 
 // Letting go of a value may erase other entries, so that comes last.
 void erase_entry(MemoTable::iterator entry) {
   for (Identity* source : entry->second.sources) source->keys.erase(&entry->first);
-  const auto extracted = memo_table().extract(entry);
+  const auto extracted = memo_table.extract(entry);
 }
 
 }  // namespace
 
 Identity::~Identity() {
-  while (!keys.empty()) erase_entry(memo_table().find(**keys.begin()));
+  while (!keys.empty()) erase_entry(memo_table.find(**keys.begin()));
 }
 
 void identify(Node& node) {
@@ -87,16 +80,16 @@ void identify(Node& node) {
 }
 
 Expr recall(const Op& op, std::span<const Expr> sources, const Attributes& attributes) {
-  if (std::any_of(sources.begin(), sources.end(), is_shared)) return {};
-  const auto found = memo_table().find(key_of(op, sources, attributes));
-  return Expr(found == memo_table().end() ? nullptr : found->second.node);
+  if (std::ranges::any_of(sources, is_shared)) return {};
+  const auto found = memo_table.find(key_of(op, sources, attributes));
+  return Expr(found == memo_table.end() ? nullptr : found->second.node);
 }
 
 void remember(Node& node) {
   const SmallVector<Expr, 2> sources = sources_of(node);
-  if (std::any_of(sources.begin(), sources.end(), is_shared)) return;
-  const auto [entry, is_new] = memo_table().try_emplace(key_of(*node.op, sources, node.attributes),
-                                                        MemoEntry{&node, {}, {}});
+  if (std::ranges::any_of(sources, is_shared)) return;
+  const auto [entry, is_new] =
+      memo_table.try_emplace(key_of(*node.op, sources, node.attributes), MemoEntry{&node, {}, {}});
   if (!is_new) return;
   for (const Expr& source : sources) {
     entry->second.sources.push_back(source->identity.get());
@@ -105,12 +98,12 @@ void remember(Node& node) {
 }
 
 void hold_memoised(Node& node) {
-  if (const auto entry = entry_of(node); entry != memo_table().end())
+  if (const auto entry = entry_of(node); entry != memo_table.end())
     entry->second.owned = Expr(&node);
 }
 
 void forget_memoised(const Node& node) {
-  if (const auto entry = entry_of(node); entry != memo_table().end()) erase_entry(entry);
+  if (const auto entry = entry_of(node); entry != memo_table.end()) erase_entry(entry);
 }
 
 bool is_settled(const Expr& node) {

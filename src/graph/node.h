@@ -63,6 +63,9 @@ struct NodeSpec {
   Attributes attributes = {};
   int saved = 0;  // how many of the last inputs are only there for the gradient rule to read
 
+  int64_t size() const { return element_count(shape); }
+  int64_t bytes() const { return size() * size_of(dtype); }
+
   // Whether each position holds the element at the same position of its last input.
   bool keeps_positions() const {
     return op->kind == Kind::Composite || (op->kind == Kind::View && attributes.empty());
@@ -128,10 +131,11 @@ struct Node : NodeSpec {
 
   Kind kind() const { return op->kind; }
   size_t rank() const { return shape.size(); }
-  int64_t size() const { return element_count(shape); }
   bool evaluated() const { return value.buffer != nullptr; }
   bool tracked() const { return marks > 0 || tracked_inputs > 0; }
-  int64_t bytes() const { return size() * size_of(dtype); }
+  const char* first_element() const {
+    return value.buffer->data + value.layout.offset * size_of(dtype);
+  }
   // Those that its value is computed from.
   std::span<const Edge> value_inputs() const {
     const std::span<const Edge> all(inputs);

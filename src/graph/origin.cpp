@@ -15,7 +15,7 @@ const Origin* intern(Origin origin) {
 }  // namespace
 
 const Origin* current_origin() {
-  const Node* forward = Differentiating::current_;
+  const Node* forward = differentiated_node;
   if (forward == nullptr) return intern({host.caller(), {}});
   // A rule with an attachment is the user's, and has lines of its own.
   const Origin* own = forward->attachment ? nullptr : forward->origin;

@@ -3,33 +3,24 @@
 namespace vj {
 namespace {
 
-template <class Numbers>
-std::string listed(const Numbers& numbers, std::string_view prefix = "") {
-  std::vector<std::string> parts;
-  parts.reserve(numbers.size());
-  for (const auto number : numbers) parts.push_back(strf("{}{}", prefix, number));
-  return join(parts, ", ");
-}
-
 std::string details_of(const GraphNode& node) {
   if (node.is_input)
-    return is_row_major(node.shape, node.strides) ? "" : strf("strides=[{}]", listed(node.strides));
+    return is_row_major(node.shape, node.strides)
+               ? ""
+               : strf("strides=[{}]", list_numbers(node.strides));
   return node.attributes.text() + (node.field < 0 ? "" : strf(", field={}", node.field));
 }
 
 }  // namespace
 
-std::string print_type(DType dtype, const Shape& shape) {
-  return strf("{}[{}]", name_of(dtype), listed(shape));
-}
-
 std::string print_node(const Graph& graph, int n) {
   const GraphNode& node = graph[n];
   std::string text = strf("%{} = {}", n, node.is_input ? "input" : node.op->name);
-  if (!node.inputs.empty()) text += strf("({})", listed(node.inputs, "%"));
+  if (!node.inputs.empty()) text += strf("({})", list_numbers(node.inputs, "%"));
   if (const std::string details = details_of(node); !details.empty()) text += " {" + details + "}";
   const bool has_value = node.is_input || !node.op->multi_output || node.field >= 0;
-  return has_value ? text + " : " + print_type(node.dtype, node.shape) : text;
+  return has_value ? strf("{} : {}[{}]", text, name_of(node.dtype), list_numbers(node.shape))
+                   : text;
 }
 
 std::string print(const Graph& graph) {
@@ -39,7 +30,7 @@ std::string print(const Graph& graph) {
     if (!graph[n].is_removed) text += print_node(graph, n) + '\n';
     if (graph[n].is_output) outputs.push_back(n);
   }
-  return text + strf("return {}\n", listed(outputs, "%"));
+  return text + strf("return {}\n", list_numbers(outputs, "%"));
 }
 
 }  // namespace vj

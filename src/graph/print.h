@@ -7,9 +7,6 @@
 
 namespace vj {
 
-// As in "float32[4, 1]".
-std::string print_type(DType dtype, const Shape& shape);
-
 std::string print_node(const Graph& graph, int n);
 
 // The nodes that have not been removed, and then a line that names the outputs.

@@ -60,13 +60,15 @@ Shape sizes_of(const Axes& axes) {
   return sizes;
 }
 
-int64_t row_length(const Axes& axes) {
-  int64_t length = 1;
-  for (const Axis& axis : axes) length *= axis.in_row ? axis.size : 1;
-  return length;
+int64_t point_count(const Axes& axes, AxisSet among) {
+  int64_t count = 1;
+  for (size_t a = 0; a < axes.size(); ++a) count *= (among & axis_bit(a)) != 0 ? axes[a].size : 1;
+  return count;
 }
 
-int64_t row_count(const Axes& axes) { return element_count(sizes_of(axes)) / row_length(axes); }
+int64_t elements_reached(const Axes& axes, const Address& address) {
+  return point_count(axes, address.indirections.empty() ? moving_axes(address) : every_axis(axes));
+}
 
 AxisSet row_axes(const Axes& axes) {
   AxisSet found = 0;

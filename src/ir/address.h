@@ -57,8 +57,12 @@ struct StridedDim {
 std::vector<StridedDim> coalesce(const Shape& shape, const Dims& strides);
 
 Shape sizes_of(const Axes& axes);
-int64_t row_length(const Axes& axes);
-int64_t row_count(const Axes& axes);
+// The product of the sizes of some axes, or of all.
+int64_t point_count(const Axes& axes, AxisSet among = ~AxisSet{});
+inline int64_t row_length(const Axes& axes) { return point_count(axes, row_axes(axes)); }
+inline int64_t row_count(const Axes& axes) { return point_count(axes, ~row_axes(axes)); }
+// At most: an indirection may lead to another at each point.
+int64_t elements_reached(const Axes& axes, const Address& address);
 
 // The row-major position among some of the axes.
 Address row_major_address(const Axes& axes, AxisSet among);

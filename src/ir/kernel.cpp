@@ -5,8 +5,7 @@
 namespace vj {
 
 int Kernel::count(Opcode code) const {
-  return static_cast<int>(std::count_if(values.begin(), values.end(),
-                                        [&](const Value& value) { return value.code == code; }));
+  return static_cast<int>(std::ranges::count(values, code, &Value::code));
 }
 
 std::vector<Address*> Kernel::addresses() {

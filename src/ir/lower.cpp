@@ -46,10 +46,8 @@ class Lowering {
   const std::optional<AxisSplit>& wanted_split() const { return split_; }
 
   Kernel finish() && {
-    std::vector<int>& nodes = kernel_.nodes;
-    std::sort(nodes.begin(), nodes.end());
-    nodes.erase(std::unique(nodes.begin(), nodes.end()), nodes.end());
-    for (const int n : nodes) kernel_.ops.push_back(graph_[n].op);
+    sort_unique(kernel_.nodes);
+    kernel_.ops = map_to_vector(kernel_.nodes, [&](int n) { return graph_[n].op; });
     return std::move(kernel_);
   }
 

@@ -37,14 +37,13 @@ std::string print_axis(const Kernel& kernel, size_t axis) {
 }
 
 std::string print_definition(const Kernel& kernel, const Value& value) {
-  std::vector<std::string> inputs, along;
-  inputs.reserve(value.inputs.size());
-  for (const int input : value.inputs) inputs.push_back(strf("v{}", input));
+  std::vector<size_t> along;
   for (size_t a = 0; a < kernel.axes.size(); ++a) {
-    if ((axes_along(kernel, value) & axis_bit(a)) != 0) along.push_back(strf("i{}", a));
+    if ((axes_along(kernel, value) & axis_bit(a)) != 0) along.push_back(a);
   }
-  const std::string first = inputs.empty() ? "" : inputs[0];
-  std::string call = strf("{}({})", value.op ? value.op->name : "", join(inputs, ", "));
+  const std::string inputs = list_numbers(value.inputs, "v"), axes = list_numbers(along, "i");
+  const std::string first = value.inputs.empty() ? "" : strf("v{}", value.inputs[0]);
+  std::string call = strf("{}({})", value.op ? value.op->name : "", inputs);
   switch (value.code) {
     case Opcode::Load:
       return strf("load %{}[{}]", value.node, print_address(value.address));
@@ -61,14 +60,14 @@ std::string print_definition(const Kernel& kernel, const Value& value) {
     case Opcode::Clamp:
       return strf("clamp({}, 0, {})", first, value.extent - 1);
     case Opcode::Tuple:
-      return strf("tuple({})", join(inputs, ", "));
+      return strf("tuple({})", inputs);
     case Opcode::Field:
       return strf("{}.{}", first, value.field);
     case Opcode::Reduce:
     case Opcode::CrossRowReduce:
-      return strf("reduce {} along {}", call, join(along, ", "));
+      return strf("reduce {} along {}", call, axes);
     case Opcode::Scan:
-      return strf("scan {} along {}{}{}", call, join(along, ", "), value.reverse ? " reverse" : "",
+      return strf("scan {} along {}{}{}", call, axes, value.reverse ? " reverse" : "",
                   value.exclusive ? " exclusive" : "");
     case Opcode::Apply:
     case Opcode::Combine:

@@ -20,10 +20,7 @@ constexpr uint64_t kMaxQueuedEpochs = 16;
 constexpr int kShallowDepth = 4;
 
 // Never destroyed: nodes may need the host's lock.
-std::deque<Expr>& collective_queue() {
-  static auto* queue = new std::deque<Expr>;
-  return *queue;
-}
+auto& collective_queue = *new std::deque<Expr>;
 
 std::mutex collective_mutex;  // held while one runs, which gives up the host's lock
 
@@ -50,22 +47,19 @@ std::vector<Expr> unblocked(std::vector<Expr> candidates) {
 
 // What to evaluate for the first collective to run; nothing if it can.
 std::vector<Expr> next_inputs(std::span<const Expr> roots) {
-  const std::deque<Expr>& queue = collective_queue();
   std::vector<Expr> found;
-  add_pending_inputs(*queue.front(), found);
+  add_pending_inputs(*collective_queue.front(), found);
   if (found.empty()) return found;
   // A process that prints the last step's mean loss should not wait for all of this one's next
   // step.
   const auto is_deep = [](const Expr& node) { return node->depth > kShallowDepth; };
-  const bool hurries = !is_deep(queue.front());
-  const auto last = hurries ? std::ranges::find_if(queue, is_deep) : queue.end();
-  for (auto node = queue.begin() + 1; node != last; ++node) add_pending_inputs(**node, found);
-  if (last == queue.end()) found.insert(found.end(), roots.begin(), roots.end());
+  const bool hurries = !is_deep(collective_queue.front());
+  const auto last =
+      hurries ? std::ranges::find_if(collective_queue, is_deep) : collective_queue.end();
+  for (auto node = collective_queue.begin() + 1; node != last; ++node)
+    add_pending_inputs(**node, found);
+  if (last == collective_queue.end()) found.insert(found.end(), roots.begin(), roots.end());
   return unblocked(std::move(found));
-}
-
-const char* first_element(const Node& node) {
-  return node.value.buffer->data + node.value.layout.offset * size_of(node.dtype);
 }
 
 std::vector<Expr> dense_inputs(const Node& node, const CollectiveSpec& spec) {
@@ -85,11 +79,11 @@ void run_collective(Node& node) {
   const auto& spec = *static_cast<const CollectiveSpec*>(node.attachment.get());
   const std::vector<Expr> parts = dense_inputs(node, spec);
   Backend& backend = backend_for(node.device);
-  const std::shared_ptr<Buffer> result = backend.allocate(node.size() * size_of(node.dtype));
+  const std::shared_ptr<Buffer> result = backend.allocate(node.bytes());
   int64_t bytes = 0;
   for (const Expr& part : parts) {
     const int64_t length = part->size() * size_of(node.dtype);
-    if (parts.size() > 1) backend.copy(result->data + bytes, first_element(*part), length);
+    if (parts.size() > 1) backend.copy(result->data + bytes, part->first_element(), length);
     bytes += length;
     inherit(result->faults, part->value.buffer->faults);
   }
@@ -98,24 +92,23 @@ void run_collective(Node& node) {
     const DType unit =
         spec.pattern == Collective::Pattern::Sum ? part_type(node.dtype) : DType::UInt8;
     backend.collective({spec.pattern, unit, bytes / size_of(unit), spec.root,
-                        parts.size() > 1 ? result->data : first_element(*parts[0]), result->data});
+                        parts.size() > 1 ? result->data : parts[0]->first_element(), result->data});
   }
   commit(node, {result, {0, row_major_strides(node.shape)}});
 }
 
 }  // namespace
 
-void queue_collective(Expr node) { collective_queue().push_back(std::move(node)); }
+void queue_collective(Expr node) { collective_queue.push_back(std::move(node)); }
 
 void run_collectives(std::span<const Expr> roots) {
-  std::deque<Expr>& queue = collective_queue();
-  while (!queue.empty()) {
+  while (!collective_queue.empty()) {
     if (const std::vector<Expr> inputs = next_inputs(roots); !inputs.empty()) {
       evaluate(inputs);
     } else if (const std::unique_lock turn(collective_mutex, std::try_to_lock); turn) {
-      const Expr node = queue.front();
+      const Expr node = collective_queue.front();
       run_collective(*node);
-      queue.pop_front();
+      collective_queue.pop_front();
     } else {
       const Unlocked unlocked;
       const std::lock_guard wait(collective_mutex);
@@ -124,17 +117,17 @@ void run_collectives(std::span<const Expr> roots) {
 }
 
 void run_collectives_if_due() {
-  const std::deque<Expr>& queue = collective_queue();
-  if (is_recording || queue.empty()) return;
-  if (queue.size() >= kMaxQueued || current_epoch >= queue.front()->epoch + kMaxQueuedEpochs)
+  if (is_recording || collective_queue.empty()) return;
+  if (collective_queue.size() >= kMaxQueued ||
+      current_epoch >= collective_queue.front()->epoch + kMaxQueuedEpochs)
     run_collectives();
 }
 
 std::vector<Expr> collectives_for(std::span<const Expr> roots) {
-  std::vector<Expr> pending, found;
-  std::ranges::copy_if(roots, std::back_inserter(pending), needs_kernels);
-  if (collective_queue().empty() || unblocked(pending).size() == pending.size()) return found;
-  for (const Expr& node : collective_queue()) add_pending_inputs(*node, found);
+  const std::vector<Expr> pending = needing_kernels(roots);
+  std::vector<Expr> found;
+  if (collective_queue.empty() || unblocked(pending).size() == pending.size()) return found;
+  for (const Expr& node : collective_queue) add_pending_inputs(*node, found);
   return found;
 }
 

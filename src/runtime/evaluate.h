@@ -19,6 +19,12 @@ inline std::unique_ptr<LaunchHook> (*make_launch_hook)(const Snapshot&, Backend&
 
 inline bool needs_kernels(const Expr& node) { return !node->evaluated() && node->size() > 0; }
 
+inline std::vector<Expr> needing_kernels(std::span<const Expr> nodes) {
+  std::vector<Expr> found;
+  std::ranges::copy_if(nodes, std::back_inserter(found), needs_kernels);
+  return found;
+}
+
 // Whether its evaluation would be profiled or checked for NaNs.
 bool is_watched(const Snapshot& snapshot);
 

@@ -14,7 +14,7 @@
 namespace vj {
 
 // The values of one run, by the plan's numbers. The caller fills in the inputs and constants.
-class CallFrame {
+class CallFrame : NonCopyable {
  public:
   struct Entry {
     std::shared_ptr<Buffer> buffer;
@@ -23,9 +23,6 @@ class CallFrame {
     std::shared_ptr<const Fault> fault;  // of a checked node
   };
 
-  CallFrame() = default;
-  CallFrame(const CallFrame&) = delete;
-  CallFrame& operator=(const CallFrame&) = delete;
   virtual ~CallFrame() = default;
 
   // The kernels that write the array of `node` are queued. This comes before their inputs are
@@ -37,11 +34,8 @@ class CallFrame {
 };
 
 // Makes the launches of one run in the Executable's place, one by one, as a profile needs.
-class LaunchHook {
+class LaunchHook : NonCopyable {
  public:
-  LaunchHook() = default;
-  LaunchHook(const LaunchHook&) = delete;
-  LaunchHook& operator=(const LaunchHook&) = delete;
   virtual ~LaunchHook() = default;
 
   virtual void run(const std::string& name, const Launchable& launchable, const Launch& launch,

@@ -1,6 +1,5 @@
 #include "runtime/hoist.h"
 
-#include <numeric>
 #include <set>
 
 namespace vj {
@@ -10,8 +9,8 @@ class StepOrder {
  public:
   StepOrder(const Plan& plan, const Graph& graph)
       : tasks_(plan.steps.size()), temporaries_(graph.size()) {
-    std::vector<int> maker(graph.size(), -1), base(graph.size());
-    std::iota(base.begin(), base.end(), 0);
+    const std::vector<int> base = bases_of(plan, graph.size());
+    std::vector<int> maker(graph.size(), -1);
     for (int s = 0; s < std::ssize(tasks_); ++s) {
       const Step& step = plan.steps[s];
       for (const Step::Output& output : step.outputs) {
@@ -19,12 +18,9 @@ class StepOrder {
         temporaries_[output.node].bytes = output.bytes;
         tasks_[s].allocated += output.bytes;
       }
-      for (const auto& [view, alias] : step.aliases) {
-        maker[view] = s;
-        base[view] = base[alias.base];
-      }
+      for (const auto& [view, alias] : step.aliases) maker[view] = s;
       for_each_named(step, [&](int n) {
-        if (graph[n].is_output || graph[n].wanted_again) temporaries_[base[n]].bytes = 0;
+        if (graph[n].is_wanted()) temporaries_[base[n]].bytes = 0;
         if (maker[n] < 0 || maker[n] == s) return;
         tasks_[s].awaited.insert(maker[n]);
         tasks_[maker[n]].followers.insert(s);
@@ -89,9 +85,8 @@ class StepOrder {
 }  // namespace
 
 void hoist_freeing_steps(Plan& plan, const Graph& graph) {
-  std::vector<Step> steps;
-  for (const int s : StepOrder(plan, graph).choose()) steps.push_back(std::move(plan.steps[s]));
-  plan.steps = std::move(steps);
+  const std::vector<int> order = StepOrder(plan, graph).choose();
+  plan.steps = map_to_vector(order, [&](int s) { return std::move(plan.steps[s]); });
 }
 
 }  // namespace vj

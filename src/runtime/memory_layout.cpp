@@ -1,7 +1,6 @@
 #include "runtime/memory_layout.h"
 
 #include <algorithm>
-#include <numeric>
 
 namespace vj {
 namespace {
@@ -13,9 +12,7 @@ constexpr int64_t kFreeExtraBytes = int64_t{64} << 20;
 constexpr int64_t kExtraShare = 8;
 constexpr int kForever = INT32_MAX;
 
-int64_t padded(int64_t bytes) {
-  return ceil_div(std::max<int64_t>(bytes, 1), kArenaAlignment) * kArenaAlignment;
-}
+int64_t padded(int64_t bytes) { return round_up(std::max<int64_t>(bytes, 1), kArenaAlignment); }
 
 struct LiveRange {
   int node;
@@ -42,16 +39,6 @@ int64_t assign_offsets(std::vector<LiveRange>& ranges, int64_t start) {
   return end;
 }
 
-// By node, the one whose buffer it lies in: itself, unless it is a view that needs no kernel.
-std::vector<int> bases_of(const Plan& plan, size_t nodes) {
-  std::vector<int> base(nodes);
-  std::iota(base.begin(), base.end(), 0);
-  for (const Step& step : plan.steps) {
-    for (const auto& [view, alias] : step.aliases) base[view] = base[alias.base];
-  }
-  return base;
-}
-
 void add_result(MemoryLayout& layout, const Step::Output& output, int donor = -1) {
   layout.places[output.node].result = static_cast<int>(layout.results.size());
   layout.results.push_back({output.bytes, donor});
@@ -63,7 +50,7 @@ MemoryLayout dynamic_layout(const Plan& plan, const Graph& graph) {
   const std::vector<int> base = bases_of(plan, graph.size());
   std::vector<bool> is_result(graph.size());
   for (size_t n = 0; n < graph.size(); ++n) {
-    if (graph[n].is_output || graph[n].wanted_again) is_result[base[n]] = true;
+    if (graph[n].is_wanted()) is_result[base[n]] = true;
   }
   MemoryLayout layout{{}, std::vector<MemoryLayout::Place>(graph.size())};
   for (const Step& step : plan.steps) {
@@ -84,12 +71,11 @@ std::optional<MemoryLayout> static_layout(const Plan& plan, const Graph& graph,
       last[base[n]] = std::max(last[base[n]], signature.is_result[n] ? kForever : s);
   }
   int64_t inputs = 0;
-  const auto bytes_in = [](const GraphNode& node) { return node.size() * size_of(node.dtype); };
-  for (const GraphNode& node : graph) inputs += node.is_input ? bytes_in(node) : 0;
+  for (const GraphNode& node : graph) inputs += node.is_input ? node.bytes() : 0;
   for (const auto& [result, input] : signature.updates) {
     if (last[input] < 0 || last[input] == kForever) continue;
     replaced[base[result]] = input;
-    freed[last[input]] += bytes_in(graph[input]);
+    freed[last[input]] += graph[input].bytes();
   }
 
   MemoryLayout layout{{}, std::vector<MemoryLayout::Place>(graph.size())};

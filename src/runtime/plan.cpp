@@ -2,6 +2,7 @@
 #include "runtime/plan.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "base/host.h"
 #include "codegen/emit.h"
@@ -78,6 +79,15 @@ Plan make_plan(const Graph& graph, const Target& target, PlanOptions options) {
   hoist_freeing_steps(plan, graph);
   plan_releases(plan, graph.size());
   return plan;
+}
+
+std::vector<int> bases_of(const Plan& plan, size_t nodes) {
+  std::vector<int> base(nodes);
+  std::iota(base.begin(), base.end(), 0);
+  for (const Step& step : plan.steps) {
+    for (const auto& [view, alias] : step.aliases) base[view] = base[alias.base];
+  }
+  return base;
 }
 
 std::vector<const KernelSource*> kernel_sources(const Plan& plan) {

@@ -73,6 +73,9 @@ struct Plan {
 // `graph` must be simplified.
 Plan make_plan(const Graph& graph, const Target& target, PlanOptions options);
 
+// By node, the one whose buffer it lies in: itself, unless it is a view that needs no kernel.
+std::vector<int> bases_of(const Plan& plan, size_t nodes);
+
 std::vector<const KernelSource*> kernel_sources(const Plan& plan);
 
 }  // namespace vj

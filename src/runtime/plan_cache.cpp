@@ -61,27 +61,24 @@ class PlanCache {
   size_t words_ = 0;
 };
 
-PlanCache& plan_cache() {
-  static auto* cache = new PlanCache;
-  return *cache;
-}
+auto& plan_cache = *new PlanCache;
 
 }  // namespace
 
-size_t cached_plan_count() { return plan_cache().size(); }
+size_t cached_plan_count() { return plan_cache.size(); }
 
 std::shared_ptr<Executable> find_executable(const Snapshot& snapshot, Backend& backend) {
   Snapshot::Key key = snapshot.key();
   key.push_back(reinterpret_cast<intptr_t>(&backend));
   key.push_back(flags.fuse ? 1 : 0);
-  if (auto executable = plan_cache().find(key)) {
+  if (auto executable = plan_cache.find(key)) {
     ++stats.plan_hits;
     return executable;
   }
   ++stats.plans;
   auto executable =
       std::make_shared<Executable>(Executable::compile(simplify(snapshot.graph()), backend));
-  plan_cache().add(key, executable);
+  plan_cache.add(key, executable);
   return executable;
 }
 

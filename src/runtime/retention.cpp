@@ -106,12 +106,9 @@ Expr copy_without_history(const Node& node, std::span<const Expr> inputs) {
 
 // Nodes of the same values, whose evaluation leaves each node that has history pending.
 std::vector<Expr> set_apart(std::span<const Expr> results) {
-  std::vector<Node*> roots;
-  roots.reserve(results.size());
-  for (const Expr& result : results) roots.push_back(result.get());
-  const std::vector<Node*> nodes = graph_below(std::move(roots));
+  const std::vector<Node*> nodes = graph_below(map_to_vector(results, &Expr::get));
   const std::vector<Measure> measures = measure(nodes);
-  std::vector<Expr> copies, apart;
+  std::vector<Expr> copies;
   copies.reserve(nodes.size());
   for (Node* node : nodes) {
     copies.emplace_back(node);
@@ -122,9 +119,7 @@ std::vector<Expr> set_apart(std::span<const Expr> results) {
       is_copied |= inputs.emplace_back(copies[edge.input->slot]).get() != edge.input.get();
     if (is_copied) copies.back() = copy_without_history(*node, inputs);
   }
-  apart.reserve(results.size());
-  for (const Expr& result : results) apart.push_back(copies[result->slot]);
-  return apart;
+  return map_to_vector(results, [&](const Expr& result) { return copies[result->slot]; });
 }
 
 }  // namespace

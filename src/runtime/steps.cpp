@@ -9,13 +9,6 @@
 namespace vj {
 namespace {
 
-int64_t bytes_of(const GraphNode& node) { return node.size() * size_of(node.dtype); }
-
-void sort_unique(std::vector<int>& nodes) {
-  std::sort(nodes.begin(), nodes.end());
-  nodes.erase(std::unique(nodes.begin(), nodes.end()), nodes.end());
-}
-
 // A fault must reach the outputs that depend on it, and no others. `given` has the origins of a
 // CallResult.
 void find_origins(const Kernel& kernel, int value, Step::Output& output,
@@ -43,12 +36,8 @@ void find_origins(const Kernel& kernel, int value, Step::Output& output,
 int64_t bytes_read(const Kernel& kernel, const Graph& graph) {
   std::map<int, int64_t> elements;
   for (const Value& value : kernel.values) {
-    if (value.code != Opcode::Load) continue;
-    int64_t count = 1;
-    for (size_t a = 0; a < kernel.axes.size(); ++a) {
-      if (value.address.steps[a] != 0 || !value.is_direct_load()) count *= kernel.axes[a].size;
-    }
-    elements[value.node] += count;
+    if (value.code == Opcode::Load)
+      elements[value.node] += elements_reached(kernel.axes, value.address);
   }
   int64_t bytes = 0;
   for (const auto& [node, count] : elements) {
@@ -176,8 +165,8 @@ void StepBuilder::add_work(const Kernel& kernel) {
 }
 
 Step::Output& StepBuilder::add_output(int n) {
-  step_.bytes_written += bytes_of(graph_[n]);
-  return step_.outputs.emplace_back(Step::Output{n, bytes_of(graph_[n]), strides_[n], {}, {}});
+  step_.bytes_written += graph_[n].bytes();
+  return step_.outputs.emplace_back(Step::Output{n, graph_[n].bytes(), strides_[n], {}, {}});
 }
 
 void StepBuilder::add_alias(int n) {
@@ -212,16 +201,13 @@ CallSite StepBuilder::site_of(int call, Step::Output& result) {
     site.inputs.push_back(operand(input));
     if (is_scalar_constant(graph_[input])) continue;
     result.sources.push_back(input);
-    step_.bytes_read += bytes_of(graph_[input]);
+    step_.bytes_read += graph_[input].bytes();
   }
   return site;
 }
 
 std::vector<std::string> op_names(const Graph& graph, const Step& step) {
-  std::vector<const Op*> ops;
-  ops.reserve(step.nodes.size());
-  for (const int n : step.nodes) ops.push_back(graph[n].op);
-  return op_names(ops);
+  return op_names(map_to_vector(step.nodes, [&](int n) { return graph[n].op; }));
 }
 
 }  // namespace vj

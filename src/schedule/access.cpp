@@ -15,21 +15,7 @@ bool is_indirect(const Value& value) {
   return value.code == Opcode::ScatterIndex || value.is_gather();
 }
 
-bool gathers(const Kernel& kernel) {
-  return std::any_of(kernel.values.begin(), kernel.values.end(), is_indirect);
-}
-
 }  // namespace
-
-bool VectorAccess::streams() const {
-  return std::find(address->steps.begin(), address->steps.end(), 0) == address->steps.end();
-}
-
-int64_t VectorAccess::visits(const Axes& axes) const {
-  int64_t count = 1;
-  for (size_t a = 0; a < axes.size(); ++a) count *= address->steps[a] == 0 ? axes[a].size : 1;
-  return count;
-}
 
 int start_alignment(const Value& load) {
   const int64_t bytes = load.address.offset * size_of(load.dtype) | load.alignment;
@@ -59,8 +45,8 @@ std::vector<int> indirect_vectors(const Kernel& kernel, int width) {
   for (int v = 0; v < std::ssize(kernel.values); ++v) {
     const Value& value = kernel.values[v];
     const Dims& steps = value.address.steps;
-    const bool inherits = std::any_of(value.inputs.begin(), value.inputs.end(),
-                                      [&](int input) { return varies[input]; });
+    const bool inherits =
+        std::ranges::any_of(value.inputs, [&](int input) { return varies[input]; });
 
     varies.push_back(inherits || value.reduces_or_scans() || (!steps.empty() && steps.back() != 0));
     if (!is_indirect(value) || inherits || steps.back() != 1 || !timings[v].per_element) continue;
@@ -77,7 +63,7 @@ std::vector<int> indirect_vectors(const Kernel& kernel, int width) {
 }
 
 int ideal_width(const Kernel& kernel, const VectorAccesses& accesses) {
-  const auto indirect = std::count_if(kernel.values.begin(), kernel.values.end(), is_indirect);
+  const auto indirect = std::ranges::count_if(kernel.values, is_indirect);
   const std::vector<int> vectorised = indirect_vectors(kernel, kMaxWidth);
   int width = std::ssize(vectorised) < indirect ? kMaxGatherWidth : kMaxWidth;
   for (const int v : vectorised) {
@@ -111,8 +97,8 @@ bool allows_peeling(const Kernel& kernel, const VectorAccesses& accesses, int wi
     return access.address->steps.back() == 1 &&
            (access.is_load() || is_in_phase(kernel.axes, access, width));
   };
-  return !gathers(kernel) && kernel.count(Opcode::Check) == 0 &&
-         std::all_of(accesses.begin(), accesses.end(), fits);
+  return std::ranges::none_of(kernel.values, is_indirect) && kernel.count(Opcode::Check) == 0 &&
+         std::ranges::all_of(accesses, fits);
 }
 
 VectorAccesses find_transposed_loads(Kernel& kernel, const VectorAccesses& accesses,
@@ -132,10 +118,9 @@ VectorAccesses find_transposed_loads(Kernel& kernel, const VectorAccesses& acces
   }
   if (most_bytes == 0 || std::min(axes[crossing].size, axes.back().size) < least_size) return {};
 
-  VectorAccesses transposed;
-  for (const VectorAccess& access : accesses) {
-    if (runs_along(access, crossing)) transposed.push_back(access);
-  }
+  VectorAccesses transposed = accesses;
+  std::erase_if(transposed,
+                [&](const VectorAccess& access) { return !runs_along(access, crossing); });
   const size_t down = axes.size() - 2;
   std::swap(axes[crossing], axes[down]);
   for (Address* address : kernel.addresses())
@@ -147,11 +132,7 @@ std::optional<int64_t> dense_row_length(const Axes& axes, const Address& address
   const AxisSet moving = moving_axes(address) | (every_axis(axes) & ~row_axes(axes));
   if (!address.indirections.empty() || address.steps != row_major_address(axes, moving).steps)
     return std::nullopt;
-  int64_t elements = 1;
-  for (size_t a = 0; a < axes.size(); ++a) {
-    if (axes[a].in_row && address.steps[a] != 0) elements *= axes[a].size;
-  }
-  return elements;
+  return point_count(axes, moving & row_axes(axes));
 }
 
 bool tail_touches_memory(const Kernel& kernel) {

@@ -14,9 +14,9 @@ struct VectorAccess {
 
   bool is_load() const { return load >= 0; }
   // It visits each element once, unlike a row's weights, which come from the cache.
-  bool streams() const;
+  bool streams() const { return std::ranges::count(address->steps, 0) == 0; }
   // How often it visits each.
-  int64_t visits(const Axes& axes) const;
+  int64_t visits(const Axes& axes) const { return point_count(axes, ~moving_axes(*address)); }
 };
 
 using VectorAccesses = std::vector<VectorAccess>;

@@ -1,7 +1,5 @@
 #include "schedule/boundary.h"
 
-#include "schedule/roots.h"
-
 namespace vj {
 namespace {
 

@@ -121,7 +121,7 @@ std::variant<FusionRules::Footprint, BoundaryReason> FusionRules::measure(const 
     placements_[root] = *placement;
     int& before = passes_[root] = 0;
     for (const Use& use : uses_[root]) {
-      if (!std::binary_search(group.roots.begin(), group.roots.end(), use.producer)) {
+      if (!std::ranges::binary_search(group.roots, use.producer)) {
         footprint.read.insert(use.producer);
         footprint.reads_rows &= node.kind() == Kind::Call || !reads_across(use);
       } else if (is_used_in_place(root, use, group.space)) {
@@ -199,8 +199,7 @@ std::variant<Residence, BoundaryReason> FusionRules::residence_of(
 }
 
 std::variant<Group, BoundaryReason> FusionRules::merge(const Group& first, const Group& second) {
-  const bool same_points =
-      element_count(sizes_of(first.space)) == element_count(sizes_of(second.space));
+  const bool same_points = point_count(first.space) == point_count(second.space);
   const BoundaryReason misfit = same_points ? BoundaryReason::Axes : BoundaryReason::Size;
   std::optional<Axes> space = common_space(first.space, second.space);
   if (!space) return misfit;

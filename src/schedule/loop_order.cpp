@@ -15,11 +15,7 @@ struct Traffic {
 std::vector<Traffic> settled_traffic(const Kernel& kernel, const Roles& roles) {
   std::vector<Traffic> traffic;
   const auto note = [&](const Address& address, DType dtype) {
-    int64_t bytes = size_of(dtype);
-    for (size_t a = 0; a < kernel.axes.size(); ++a) {
-      if (address.steps[a] != 0 || !address.indirections.empty()) bytes *= kernel.axes[a].size;
-    }
-    traffic.push_back({&address, bytes});
+    traffic.push_back({&address, elements_reached(kernel.axes, address) * size_of(dtype)});
   };
   for (const Store& store : kernel.stores) {
     if (roles[store.node].row_major) note(store.address, store.dtype);
@@ -48,13 +44,13 @@ std::vector<size_t> loop_order(const Kernel& kernel, const std::vector<Traffic>&
       contiguous.rend() - std::max_element(contiguous.rbegin(), contiguous.rend()) - 1;
   for (const Traffic& array : traffic) {
     const Dims& steps = array.address->steps;
-    if (std::abs(steps[innermost]) != 1 || std::count(steps.begin(), steps.end(), 0) > 0) continue;
+    if (std::abs(steps[innermost]) != 1 || std::ranges::count(steps, 0) > 0) continue;
     if (guide == nullptr || array.bytes > guide->bytes) guide = &array;
   }
   if (guide == nullptr) return order;
 
   const std::vector<size_t> original = order;
-  std::stable_sort(order.begin(), order.end(), [&](size_t a, size_t b) {
+  std::ranges::stable_sort(order, [&](size_t a, size_t b) {
     return std::abs(guide->address->steps[a]) > std::abs(guide->address->steps[b]);
   });
   if (kernel.count(Opcode::Scan) > 0) {  // its row axes must keep their order
@@ -68,9 +64,9 @@ std::vector<size_t> loop_order(const Kernel& kernel, const std::vector<Traffic>&
   return order;
 }
 
-template <class T>
-std::vector<T> permuted(const std::vector<T>& items, const std::vector<size_t>& order) {
-  std::vector<T> result;
+template <class Items>
+Items permuted(const Items& items, const std::vector<size_t>& order) {
+  Items result;
   result.reserve(order.size());
   for (const size_t i : order) result.push_back(items[i]);
   return result;
@@ -104,7 +100,7 @@ void merge_axes(Kernel& kernel) {
       return address->steps[a - 1] == address->steps[a] * size;
     };
     if (kernel.axes[a - 1].in_row != kernel.axes[a].in_row ||
-        !std::all_of(addresses.begin(), addresses.end(), continues)) {
+        !std::ranges::all_of(addresses, continues)) {
       continue;
     }
     kernel.axes[a].size *= kernel.axes[a - 1].size;

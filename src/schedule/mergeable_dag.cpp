@@ -1,6 +1,6 @@
 #include "schedule/mergeable_dag.h"
 
-#include <algorithm>
+#include "base/algorithms.h"
 
 namespace vj {
 namespace {
@@ -32,13 +32,13 @@ bool MergeableDag::collect_between(int start, int end, std::set<int> Vertex::*ne
     for (const int next : vertices_[vertex].*neighbours) {
       if (next == end && vertex != start) return false;
       if (position(next) <= low || position(next) >= high) continue;
-      if (std::find(found.begin(), found.end(), next) != found.end()) continue;
+      if (std::ranges::find(found, next) != found.end()) continue;
       if (found.size() == kMaxVisited) return false;
       found.push_back(next);
       stack.push_back(next);
     }
   }
-  std::sort(found.begin(), found.end(), [&](int a, int b) { return position(a) < position(b); });
+  std::ranges::sort(found, [&](int a, int b) { return position(a) < position(b); });
   return true;
 }
 
@@ -62,10 +62,9 @@ std::vector<int> MergeableDag::order_for_merging(int kept, int gone) const {
 bool MergeableDag::merge(int kept, int gone) {
   const std::vector<int> sequence = order_for_merging(kept, gone);
   if (sequence.empty()) return false;
-  std::vector<int> positions;
-  positions.reserve(sequence.size());
-  for (const int vertex : sequence) positions.push_back(position(vertex));
-  std::sort(positions.begin(), positions.end());
+  std::vector<int> positions =
+      map_to_vector(sequence, [&](int vertex) { return position(vertex); });
+  std::ranges::sort(positions);
   for (size_t i = 0; i < sequence.size(); ++i) vertices_[sequence[i]].position = positions[i];
 
   const Vertex old = std::move(vertices_[gone]);

@@ -31,7 +31,7 @@ class Partitioner {
       }
       roots_.push_back(n);
       groups_[n] = {{n}, space_of(graph, roles, n)};
-      points_[n] = element_count(sizes_of(groups_[n].space));
+      points_[n] = point_count(groups_[n].space);
       for (const Use& use : rules_.uses(n)) {
         if (!graph[use.producer].is_input) dag_.connect(owner_[use.producer], n);
       }
@@ -48,10 +48,8 @@ class Partitioner {
   // Latest producer first: an earlier one may only be reachable without a cycle once that is done.
   void merge_producers() {
     for (const int root : roots_) {
-      std::vector<int> producers;
-      for (const Use& use : rules_.uses(root)) producers.push_back(use.producer);
-      std::sort(producers.begin(), producers.end(),
-                [&](int a, int b) { return dag_.position(owner_[a]) > dag_.position(owner_[b]); });
+      std::vector<int> producers = map_to_vector(rules_.uses(root), &Use::producer);
+      std::ranges::sort(producers, std::greater(), [&](int n) { return dag_.position(owner_[n]); });
       for (const int producer : producers) try_merge(producer, root);
     }
   }
@@ -61,7 +59,7 @@ class Partitioner {
     for (const int root : roots_) {
       for (const Use& use : rules_.uses(root)) {
         const auto repeats = [](const StridedDim& dim) { return dim.stride == 0; };
-        if (!use.affine || std::any_of(use.pattern.begin(), use.pattern.end(), repeats)) continue;
+        if (!use.affine || std::ranges::any_of(use.pattern, repeats)) continue;
         if (use.offset != 0 && graph_[root].kind() != Kind::Reduce) continue;
         std::vector<int>& others = readers[use];
         for (size_t i = 0; i < std::min(others.size(), kSiblingsTried); ++i) {
@@ -103,9 +101,7 @@ class Partitioner {
         if (owner_[use.producer] != owner_[root]) roles_[use.producer].stored = true;
       }
     }
-    std::vector<Group> groups;
-    for (const int leader : leaders()) groups.push_back(std::move(groups_[leader]));
-    return groups;
+    return map_to_vector(leaders(), [&](int leader) { return std::move(groups_[leader]); });
   }
 
  private:

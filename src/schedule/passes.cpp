@@ -105,7 +105,7 @@ class PassPlanner {
       for (int v = 0; v < std::ssize(needed); ++v) {
         if (!needed[v] || ready_[v] || kernel_.values[v].code != Opcode::Scan) continue;
         std::vector<int>& fed = stages[timings_[v].stage - 1].accumulators;
-        if (std::find(fed.begin(), fed.end(), v) == fed.end()) fed.push_back(v);
+        if (std::ranges::find(fed, v) == fed.end()) fed.push_back(v);
       }
     }
   }

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "ir/address.h"
 #include "schedule/space.h"
 
 namespace vj {
@@ -258,13 +257,6 @@ Roles choose_fusion_roots(const Graph& graph, bool fuse) {
   }
   alias_kept_views(graph, roles);
   return roles;
-}
-
-std::vector<bool> root_flags(const Roles& roles) {
-  std::vector<bool> is_root;
-  is_root.reserve(roles.size());
-  for (const Role& role : roles) is_root.push_back(role.is_root);
-  return is_root;
 }
 
 }  // namespace vj

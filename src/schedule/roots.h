@@ -32,7 +32,9 @@ using Roles = std::vector<Role>;
 Roles choose_fusion_roots(const Graph& graph, bool fuse);
 
 // By node: whether a kernel that does not compute it would load it.
-std::vector<bool> root_flags(const Roles& roles);
+inline std::vector<bool> root_flags(const Roles& roles) {
+  return map_to_vector(roles, &Role::is_root);
+}
 
 // Whether it is a reduction or scan whose axes become those of a kernel's rows.
 inline bool runs_along_rows(const GraphNode& node, const Role& role) {

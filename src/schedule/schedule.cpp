@@ -60,7 +60,7 @@ int64_t scratch_bytes_for(const Schedule& schedule, const Kernel& kernel) {
   int64_t words = 0;
   for (const Value& value : kernel.values) {
     if (value.code == Opcode::CrossRowReduce)
-      words += schedule.row_tiles * ceil_div(row_length(kernel.axes), width) * width;
+      words += schedule.row_tiles * round_up(row_length(kernel.axes), width);
     if (value.code == Opcode::Reduce && schedule.strategy == Strategy::Split)
       words += kTotalWords * schedule.splits * rows;
     if (value.code == Opcode::Scan && schedule.strategy == Strategy::LookBack)
@@ -99,7 +99,7 @@ Schedule choose_schedule(Kernel& kernel, const Target& target) {
   schedule.scratch_bytes = scratch_bytes_for(schedule, kernel);
   schedule.clears_scratch =
       target.is_cuda() && schedule.strategy == Strategy::LookBack && schedule.scratch_bytes > 0;
-  schedule.work = element_count(sizes_of(kernel.axes)) * std::ssize(kernel.values);
+  schedule.work = point_count(kernel.axes) * std::ssize(kernel.values);
   return schedule;
 }
 

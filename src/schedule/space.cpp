@@ -6,11 +6,9 @@
 namespace vj {
 namespace {
 
-int64_t points_in(const Axes& space) { return element_count(sizes_of(space)); }
-
 // The number of points from each axis on, back to the first row axis.
 void add_suffix_sizes(const Axes& space, std::set<int64_t>& sizes) {
-  int64_t points = points_in(space);
+  int64_t points = point_count(space);
   bool inside = false;
   for (const Axis& axis : space) {
     inside |= axis.in_row;
@@ -31,7 +29,7 @@ std::optional<Axes> common_cell(const Axes& a, const Axes& b) {
     space.insert(space.begin(), {size / inner, true});
     inner = size;
   }
-  if (points_in(a) > inner) space.insert(space.begin(), {points_in(a) / inner});
+  if (point_count(a) > inner) space.insert(space.begin(), {point_count(a) / inner});
   return space;
 }
 
@@ -72,14 +70,14 @@ std::optional<Axes> common_space(const Axes& a, const Axes& b) {
   if (a == b) return a;
   const bool a_has_rows = row_length(a) > 1;
   if (a_has_rows != (row_length(b) > 1)) return a_has_rows ? a : b;
-  if (!a_has_rows || points_in(a) != points_in(b)) return std::nullopt;
+  if (!a_has_rows || point_count(a) != point_count(b)) return std::nullopt;
   if (std::optional<Axes> cell = common_cell(a, b)) return cell;
   if (a.size() != 2 || sizes_of(a) != sizes_of(b)) return std::nullopt;
   return a.back().in_row ? a : b;
 }
 
 bool has_contiguous_rows(const Axes& space) {
-  return std::is_partitioned(space.begin(), space.end(), [](const Axis& a) { return !a.in_row; });
+  return std::ranges::is_partitioned(space, [](const Axis& a) { return !a.in_row; });
 }
 
 std::optional<Placement> placement_in(const Graph& graph, const Roles& roles, int root,
@@ -94,7 +92,7 @@ std::optional<Placement> placement_in(const Graph& graph, const Roles& roles, in
   AxisSet result = all;
   if (node.size() == row_count(space)) {
     result &= ~row_axes(space);
-  } else if (node.size() != points_in(space)) {
+  } else if (node.size() != point_count(space)) {
     const int like = roles[root].follows;
     const auto along =
         like < 0 ? std::nullopt : row_axes_within(space_of(graph, roles, like), space);

@@ -2,6 +2,10 @@
 // costly one is replaced. Sharing a cheap one gains nothing within a kernel, where lowering merges
 // equal values anyway, and between kernels it could make the scheduler store what it had better
 // compute twice.
+#include <numeric>
+#include <unordered_map>
+
+#include "base/hash.h"
 #include "simplify/rules.h"
 
 namespace vj {
@@ -22,27 +26,32 @@ bool is_costly(const GraphNode& node) {
 }
 
 // Where a gradient rule computes a forward value again, it does so on purpose.
-Dims definition_of(const Rewriter& graph, const GraphNode& node) {
+Dims definition_of(const GraphNode& node, const std::vector<int>& numbers) {
   Dims words{reinterpret_cast<intptr_t>(node.op), static_cast<int64_t>(node.dtype), node.field,
              node.is_gradient ? 1 : 0};
   for (const Dims* part : {&node.shape, &node.attributes.words()}) {
     words.push_back(std::ssize(*part));
     words.append(part->begin(), part->end());
   }
-  for (const int input : node.inputs) words.push_back(graph.value_numbers[input]);
+  for (const int input : node.inputs) words.push_back(numbers[input]);
   return words;
 }
 
 }  // namespace
 
-void merge_common_subexpression(Rewriter& graph, int n) {
-  if (!depends_on_inputs_alone(graph[n])) return;
-  int& first = graph.definitions.try_emplace(definition_of(graph, graph[n]), n).first->second;
-  if (graph[first].is_removed) first = n;
-  // A wanted node must stay in use, so what is computed from it is not found equal either.
-  if (first == n || graph.is_wanted(n)) return;
-  graph.value_numbers[n] = graph.value_numbers[first];
-  if (is_costly(graph[n])) graph.replace(n, first);
+Rule merge_common_subexpressions(size_t nodes) {
+  std::unordered_map<Dims, int, DimsHash> firsts;  // the first node with each definition
+  std::vector<int> numbers(nodes);                 // by node; those of the same value share one
+  std::iota(numbers.begin(), numbers.end(), 0);
+  return [firsts, numbers](Rewriter& graph, int n) mutable {
+    if (!depends_on_inputs_alone(graph[n])) return;
+    int& first = firsts.try_emplace(definition_of(graph[n], numbers), n).first->second;
+    if (graph[first].is_removed) first = n;
+    // A wanted node must stay in use, so what is computed from it is not found equal either.
+    if (first == n || graph[n].is_wanted()) return;
+    numbers[n] = numbers[first];
+    if (is_costly(graph[n])) graph.replace(n, first);
+  };
 }
 
 }  // namespace vj

@@ -5,12 +5,14 @@
 // it in tests/compiler/test_simplify.py.
 #pragma once
 
-#include <unordered_map>
+#include <functional>
 
-#include "base/hash.h"
 #include "graph/graph.h"
 
 namespace vj {
+
+class Rewriter;
+using Rule = std::function<void(Rewriter& graph, int n)>;
 
 // A graph under rewriting, with the counts of uses that rules depend on.
 class Rewriter {
@@ -19,8 +21,6 @@ class Rewriter {
 
   const GraphNode& operator[](int n) const { return graph_[n]; }
   int uses(int n) const { return uses_[n]; }
-  // Whether the evaluation must give this very node a value, or may do so for a later one.
-  bool is_wanted(int n) const { return graph_[n].is_output || graph_[n].wanted_again; }
   // Whether it is a call's own view of an operand, which is laid out for that call alone.
   bool is_operand(int n) const { return is_operand_[n]; }
 
@@ -29,13 +29,8 @@ class Rewriter {
   // Makes the users of `n` use an earlier node of the same value. `n` must not be wanted.
   void replace(int n, int earlier);
 
-  // Offers each node to `apply`, inputs first, and gives the graph that is left.
-  Graph run(void (*apply)(Rewriter& graph, int n)) &&;
-
-  // For merge_common_subexpression: the first node with each definition, and by node, a number that
-  // nodes of the same value share.
-  std::unordered_map<Dims, int, DimsHash> definitions;
-  std::vector<int> value_numbers;
+  // Offers each node to each rule in turn, inputs first, and gives the graph that is left.
+  Graph run(std::initializer_list<Rule> rules) &&;
 
  private:
   void drop_uses(std::vector<int> nodes);
@@ -54,7 +49,8 @@ void split_tuple_scan(Rewriter& graph, int n);
 // A view of a view becomes one view, where strides can express that.
 void merge_views(Rewriter& graph, int n);
 
-// A costly node that repeats an earlier one's op, attributes and inputs is replaced by it.
-void merge_common_subexpression(Rewriter& graph, int n);
+// A costly node that repeats an earlier one's op, attributes and inputs is replaced by it. This
+// rule remembers the nodes that it has seen, so each graph needs its own.
+Rule merge_common_subexpressions(size_t nodes);
 
 }  // namespace vj

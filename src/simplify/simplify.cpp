@@ -1,26 +1,67 @@
 #include "simplify/simplify.h"
 
-#include <array>
+#include <numeric>
 
 #include "graph/verify.h"
 #include "simplify/rules.h"
 
 namespace vj {
-namespace {
-
-// In the order that they are tried on each node.
-constexpr std::array kRules{split_tuple_scan, merge_views, merge_common_subexpression};
-
-}  // namespace
 
 Graph simplify(Graph graph) {
-  Graph simplified = Rewriter(std::move(graph)).run([](Rewriter& rewriter, int n) {
-    for (const auto rule : kRules) {
-      if (!rewriter[n].is_input && !rewriter[n].is_removed) rule(rewriter, n);
-    }
-  });
+  // In the order that they are tried on each node.
+  const std::initializer_list<Rule> rules = {split_tuple_scan, merge_views,
+                                             merge_common_subexpressions(graph.size())};
+  Graph simplified = Rewriter(std::move(graph)).run(rules);
   verify(simplified);
   return simplified;
+}
+
+Rewriter::Rewriter(Graph graph)
+    : graph_(std::move(graph)),
+      uses_(graph_.size()),
+      replacements_(graph_.size()),
+      is_operand_(graph_.size()) {
+  std::iota(replacements_.begin(), replacements_.end(), 0);
+  for (const GraphNode& node : graph_) {
+    for (const int input : node.inputs) ++uses_[input];
+    if (node.kind() != Kind::Call) continue;
+    for (const int operand : call_operands(node)) is_operand_[operand] = graph_[operand].is_view();
+  }
+}
+
+void Rewriter::redefine(int n, GraphNode node) {
+  for (const int input : node.inputs) ++uses_[input];
+  drop_uses(std::exchange(graph_[n], std::move(node)).inputs);
+}
+
+void Rewriter::replace(int n, int earlier) {
+  ensure(earlier < n && !graph_[n].is_wanted(), "to replace an unwanted node by an earlier one");
+  replacements_[n] = earlier;
+  uses_[earlier] += std::exchange(uses_[n], 1);
+  drop_uses({n});
+}
+
+// Removes each node that loses its last use, and so on from its inputs.
+void Rewriter::drop_uses(std::vector<int> nodes) {
+  static constexpr Op kRemoved{"removed", Kind::Constant};
+  while (!nodes.empty()) {
+    const int n = nodes.back();
+    nodes.pop_back();
+    if (--uses_[n] > 0 || graph_[n].is_input || graph_[n].is_output) continue;
+    nodes.insert(nodes.end(), graph_[n].inputs.begin(), graph_[n].inputs.end());
+    graph_[n] = {{&kRemoved, DType::Bool, {}}};
+    graph_[n].is_removed = true;
+  }
+}
+
+Graph Rewriter::run(std::initializer_list<Rule> rules) && {
+  for (int n = 0; n < std::ssize(graph_); ++n) {
+    for (int& input : graph_[n].inputs) input = replacements_[input];
+    for (const Rule& rule : rules) {
+      if (!graph_[n].is_input && !graph_[n].is_removed) rule(*this, n);
+    }
+  }
+  return std::move(graph_);
 }
 
 }  // namespace vj

@@ -8,7 +8,7 @@ namespace vj {
 void merge_views(Rewriter& graph, int n) {
   if (graph[n].kind() != Kind::View || graph[n].size() == 0) return;
   const int inner = graph[n].inputs[0];
-  if (graph[inner].kind() != Kind::View || graph.uses(inner) > 1 || graph.is_wanted(inner) ||
+  if (graph[inner].kind() != Kind::View || graph.uses(inner) > 1 || graph[inner].is_wanted() ||
       graph.is_operand(inner) || graph.is_operand(n))
     return;
   GraphNode merged = graph[n];

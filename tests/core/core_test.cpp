@@ -104,9 +104,9 @@ void compare_with_vector(Make make) {
       if (choice == 2) items.insert(items.begin() + last, copy.begin(), copy.begin() + first);
       if (choice == 3) items.erase(items.begin() + first, items.begin() + last);
       if (choice == 4) items.resize(size);
-      if (choice == 5) items.assign(size, make(step));
+      if (choice == 5) items = decltype(copy)(size, make(step));
       if (choice == 6) items = {copy.begin() + first, copy.begin() + last};
-      if (choice == 7) items.swap(copy);
+      if (choice == 7) std::swap(items, copy);
       if (choice == 8) items = copy;
       return items <=> copy;
     };

@@ -35,3 +35,16 @@ struct Geometry {
   u64* scratch;   // where blocks publish their totals
   u32* counters;  // of the blocks that have finished, for each row tile
 };
+
+// Unless a tile says otherwise, a thread has a part in one row, of one chunk.
+struct TileDefaults {
+  template <class F>
+  static VJ_INLINE void each_row(F body) {
+    body(0);
+  }
+
+  template <class F>
+  static VJ_INLINE void each_chunk(F body) {
+    body();
+  }
+};

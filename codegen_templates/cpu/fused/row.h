@@ -11,11 +11,6 @@ struct RowTile : Strips<Capacity>, RowSplit<RowTile<Index, Capacity, How, Revers
     this->first_row = this->row_tile;
   }
 
-  template <class F>
-  VJ_INLINE void each_row(F body) const {
-    body(0);
-  }
-
   // A strip ends where the innermost axis does.
   template <class F>
   VJ_INLINE void each_chunk(F body) {

@@ -28,7 +28,7 @@ struct InPlace {
 };
 
 template <int Capacity>
-struct Strips {
+struct Strips : TileDefaults {
   static constexpr int kVectors = 1;
   template <class T>
   using Vector = Vec<T, Capacity>;

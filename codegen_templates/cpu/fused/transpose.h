@@ -21,16 +21,6 @@ struct TransposeTile : Strips<Side> {
   }
 
   template <class F>
-  VJ_INLINE void each_row(F body) const {
-    body(0);
-  }
-
-  template <class F>
-  VJ_INLINE void each_chunk(F body) const {
-    body();
-  }
-
-  template <class F>
   VJ_INLINE void each_vector(F body) const {
     for (int k = 0; k < height_; ++k) body(k, this->position + k * pitch_);
   }

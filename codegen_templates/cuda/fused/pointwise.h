@@ -7,8 +7,6 @@ template <class Index, TileConfig Config>
 struct PointwiseTile : RegisterTile<Config> {
   static constexpr int kStep =
       Config.threads * Config.vector_width;  // from one vector of a thread to its next
-  template <class T>
-  using PerRow = Single<T>;
 
   Index first, end;
   bool repeats = false;
@@ -17,16 +15,6 @@ struct PointwiseTile : RegisterTile<Config> {
       : first(static_cast<Index>(block) * Config.vectors * kStep +
               static_cast<Index>(threadIdx.x) * Config.vector_width),
         end(static_cast<Index>(geometry.length)) {}
-
-  template <class F>
-  VJ_INLINE void each_row(F body) const {
-    body(0);
-  }
-
-  template <class F>
-  VJ_INLINE void each_chunk(F body) const {
-    body();
-  }
 
   VJ_INLINE bool holds_vector() const { return this->present && !repeats; }
 

@@ -38,11 +38,6 @@ struct RowTile : ThreadGroup<RowTile<Index, Config>, Index, Config, 1> {
   static VJ_INLINE void start() { Cluster<kBlocks>::start(); }
 
   template <class F>
-  VJ_INLINE void each_row(F body) const {
-    body(0);
-  }
-
-  template <class F>
   VJ_INLINE void each_chunk(F body) {
     this->visit_chunks(kChunk, extent, [&](Index start) {
       passed = start;

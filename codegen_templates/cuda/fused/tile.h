@@ -42,7 +42,7 @@ struct Fused {
 };
 
 template <TileConfig Config>
-struct RegisterTile {
+struct RegisterTile : TileDefaults {
   static constexpr int kVectorWidth = Config.vector_width, kThreads = Config.threads;
   static constexpr int kVectors = Config.vectors + (Config.peeled ? 2 : 0);  // see cuda/fused/row.h
   static constexpr int kResident = Config.resident_blocks;
@@ -50,6 +50,8 @@ struct RegisterTile {
   using Vector = Vec<T, kVectorWidth>;
   template <class T>
   using Loaded = Packed<T, kVectorWidth>;
+  template <class T>
+  using PerRow = Single<T>;
 
   static VJ_INLINE void start() {}
 

@@ -13,8 +13,6 @@ struct TransposeTile : RegisterTile<Config> {
   static constexpr int kVectorWidth = Config.vector_width, kVectors = Config.vectors;
   static constexpr int kColumns = Config.threads_per_row * kVectorWidth;
   static constexpr int kRows = Config.threads / Config.threads_per_row * kVectors;
-  template <class T>
-  using PerRow = Single<T>;
 
   Index origin, pitch;
   int rows, columns;  // of the tile that lie within the array
@@ -28,16 +26,6 @@ struct TransposeTile : RegisterTile<Config> {
     origin = (static_cast<Index>(block / across / down) * height + row) * pitch + column;
     rows = static_cast<int>(math::minimum<Index>(height - row, kRows));
     columns = static_cast<int>(math::minimum<Index>(pitch - column, kColumns));
-  }
-
-  template <class F>
-  VJ_INLINE void each_row(F body) const {
-    body(0);
-  }
-
-  template <class F>
-  VJ_INLINE void each_chunk(F body) const {
-    body();
   }
 
   template <class F>

@@ -9,7 +9,6 @@
 #include "backend/cpu/process.h"
 #include "backend/cpu/workers.h"
 #include "backend/library.h"
-#include "base/threads.h"
 
 namespace vj {
 namespace {

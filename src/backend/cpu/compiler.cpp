@@ -64,9 +64,7 @@ class CpuCompiler : public Compiler {
  public:
   // The predefined macros name the compiler's version and each feature of this processor.
   CpuCompiler() {
-    Unlocked unlocked;
-    const Finished probe =
-        run_with({"-x", "c++", "-E", "-dM", "/dev/null"}, [&] { unlocked.poll(); });
+    const Finished probe = preprocess_nothing({"-dM"});
     if (!probe.succeeded) {
       fail(ErrorKind::Compile,
            "the CPU back end needs a C++20 compiler; install one or set VARJIT_CXX\n{}",
@@ -129,10 +127,7 @@ class CpuCompiler : public Compiler {
 
   // With -v, each folder is listed on a line that starts with a space.
   std::vector<std::string> ask_for_folders() const {
-    Unlocked unlocked;
-    std::istringstream lines(run_with({"-x", "c++", "-E", "-v", "-nostdinc++", "/dev/null"}, [&] {
-                               unlocked.poll();
-                             }).output);
+    std::istringstream lines(preprocess_nothing({"-v", "-nostdinc++"}).output);
     std::vector<std::string> folders;
     std::error_code ignored;
     for (std::string line; std::getline(lines, line);) {
@@ -140,6 +135,13 @@ class CpuCompiler : public Compiler {
         folders.push_back(line.substr(1));
     }
     return folders;
+  }
+
+  // For what the compiler says of itself, given these options.
+  Finished preprocess_nothing(std::vector<std::string> words) const {
+    words.insert(words.end(), {"-x", "c++", "-E", "/dev/null"});
+    Unlocked unlocked;
+    return run_with(words, [&] { unlocked.poll(); });
   }
 
   static std::string program() {

@@ -34,8 +34,8 @@ class SpareBlocks {
   // Null if there is none. The newest is the likeliest to be in a cache.
   void* take(int64_t bytes) {
     const std::lock_guard lock(mutex);
-    const auto found = std::find_if(blocks_.begin(), blocks_.end(),
-                                    [&](const Block& block) { return block.bytes == bytes; });
+    const auto found =
+        std::ranges::find_if(blocks_, [&](const Block& block) { return block.bytes == bytes; });
     if (found == blocks_.end()) return nullptr;
     void* address = found->address;
     blocks_.erase(found);
@@ -127,7 +127,7 @@ std::shared_ptr<Buffer> allocate_on_host(int64_t bytes) {
   }
   const int64_t wanted = std::max<int64_t>(bytes, 1);
   const int64_t step = std::max(alignment_for(wanted), ceil_pow2(wanted) / (2 * kSizesPerOctave));
-  const int64_t capacity = ceil_div(wanted, step) * step;
+  const int64_t capacity = round_up(wanted, step);
   void* address = capacity < kLeastKept ? nullptr : spare_blocks().take(capacity);
   if (address == nullptr) address = fresh_block(capacity);
   if (address == nullptr) {

@@ -20,12 +20,10 @@ constexpr int kWaitMilliseconds = 5;
 constexpr int kWaitsBeforeKilling = 40;  // in which a compiler deletes its temporary files
 
 // The leader of a process group.
-class Child {
+class Child : NonCopyable {
  public:
   explicit Child(pid_t id)
       : id_(id), descriptor_(static_cast<int>(syscall(SYS_pidfd_open, id, 0))) {}
-  Child(const Child&) = delete;
-  Child& operator=(const Child&) = delete;
 
   ~Child() {
     if (!has_ended_) kill(-id_, SIGTERM);
@@ -82,9 +80,7 @@ std::filesystem::path TemporaryFolder::write(std::string_view name,
 Finished run_command(std::vector<std::string> command, const Tick& tick) {
   const TemporaryFolder folder;
   const std::string log = folder / "log";
-  std::vector<char*> argv;
-  argv.reserve(command.size() + 1);
-  for (std::string& word : command) argv.push_back(word.data());
+  std::vector<char*> argv = map_to_vector(command, [](std::string& word) { return word.data(); });
   argv.push_back(nullptr);
 
   posix_spawn_file_actions_t actions;

@@ -9,11 +9,9 @@
 
 namespace vj {
 
-class TemporaryFolder {
+class TemporaryFolder : NonCopyable {
  public:
   TemporaryFolder();
-  TemporaryFolder(const TemporaryFolder&) = delete;
-  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
   ~TemporaryFolder();
 
   std::filesystem::path operator/(std::string_view name) const { return path_ / name; }

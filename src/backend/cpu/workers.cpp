@@ -3,14 +3,17 @@
 #include <pthread.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cmath>
+#include <condition_variable>
+#include <mutex>
+#include <thread>
 #include <utility>
 
 #include "base/error.h"
 #include "base/host.h"
 #include "base/launch.h"
 #include "base/shape.h"
-#include "base/threads.h"
 
 namespace vj {
 namespace {
@@ -21,6 +24,87 @@ constexpr int64_t kTasksPerThread = 16;  // so that uneven tasks, or a late thre
 // Between two chances to interrupt. The first wave is a guess, and sets the size of the next.
 constexpr double kWaveSeconds = 0.1;
 constexpr int64_t kWorkInFirstWave = int64_t{1} << 26;  // for each thread
+
+// Longer than Python takes between two kernels, and about what sleeping and waking would cost.
+constexpr std::chrono::microseconds kPatience{100};
+
+template <class Condition>
+bool comes_true_soon(Condition holds) {
+  const auto deadline = std::chrono::steady_clock::now() + kPatience;
+  while (!holds()) {
+    if (std::chrono::steady_clock::now() > deadline) return false;
+#ifdef __x86_64__
+    __builtin_ia32_pause();
+#endif
+  }
+  return true;
+}
+
+// Its threads watch briefly for the next job, and then sleep. A job never waits for one to wake.
+// They are never joined, so the pool must live until the process ends.
+class ThreadPool {
+ public:
+  explicit ThreadPool(int threads) : threads_(threads) {
+    for (int i = 1; i < threads; ++i) std::thread(&ThreadPool::serve, this).detach();
+  }
+
+  int threads() const { return threads_; }
+
+  // Calls task(0) ... task(count - 1), which must not throw, in this thread and the workers.
+  // One job at a time.
+  void run(int64_t count, const std::function<void(int64_t)>& task) {
+    task_ = &task;
+    count_ = count;
+    unfinished_ = count;
+    unclaimed_ = count;
+    if (count > 1) wake_two();
+    take_tasks();
+    const auto is_done = [&] { return unfinished_ == 0; };
+    if (comes_true_soon(is_done)) return;
+    std::unique_lock lock(mutex_);
+    finished_.wait(lock, is_done);
+  }
+
+ private:
+  void serve() {
+    const auto has_work = [&] { return unclaimed_ > 0; };
+    while (true) {
+      if (!comes_true_soon(has_work)) {
+        std::unique_lock lock(mutex_);
+        started_.wait(lock, has_work);
+        lock.unlock();
+        wake_two();
+      }
+      take_tasks();
+    }
+  }
+
+  // Each that wakes does the same, so that no thread pays for waking them all.
+  void wake_two() {
+    mutex_.lock();  // a worker that has just seen no work is asleep by the time this is granted
+    mutex_.unlock();
+    started_.notify_one();
+    started_.notify_one();
+  }
+
+  // A job cannot end while one of its tasks is claimed, so only then are its members read.
+  void take_tasks() {
+    for (int64_t left = unclaimed_--; left > 0; left = unclaimed_--) {
+      (*task_)(count_ - left);
+      if (--unfinished_ > 0) continue;
+      const std::lock_guard lock(mutex_);
+      finished_.notify_one();
+    }
+  }
+
+  int threads_;
+  std::mutex mutex_;
+  std::condition_variable started_, finished_;
+  const std::function<void(int64_t)>* task_ = nullptr;
+  int64_t count_ = 0;
+  std::atomic<int64_t> unclaimed_ = 0;  // tasks; below zero once none is left
+  std::atomic<int64_t> unfinished_ = 0;
+};
 
 using Counters = std::array<uint32_t, kCounterCount>;
 

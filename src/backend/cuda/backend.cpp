@@ -177,7 +177,8 @@ class CudaBackend : public Backend {
     driver_.check(driver_.cuMemcpyHtoDAsync(address_of(to), from, bytes, queue_.stream),
                   "copying to the device");
     // Pageable memory has been staged by now, but pinned memory is read later.
-    if (is_pinned(from)) finish_stream();
+    const bool is_pinned = pointer_attribute(from, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, 0) != 0;
+    if (is_pinned) finish_stream();
   }
 
   // A copy to pageable memory waits for the stream, and cannot be interrupted. So a large one waits
@@ -195,13 +196,13 @@ class CudaBackend : public Backend {
       return finish_stream();
     }
     if (stages_.empty()) stages_.push_back(allocate_pinned(kStagedBytes));
-    const auto give_back = [this](void* stage) { stages_.push_back(stage); };
-    const std::unique_ptr<void, decltype(give_back)> stage(stages_.back(), give_back);
+    void* const stage = stages_.back();
     stages_.pop_back();
+    const ScopeExit give_back([&] { stages_.push_back(stage); });
     launcher_.flush();
-    copy_to(stage.get());
+    copy_to(stage);
     events_.wait();
-    std::memcpy(to, stage.get(), bytes);
+    std::memcpy(to, stage, bytes);
   }
 
   void copy(void* to, const void* from, int64_t bytes) override {
@@ -272,10 +273,7 @@ class CudaBackend : public Backend {
 
   Device device_of(const void* address) const override {
     const InContext context(queue_);
-    int index = -1;
-    CUpointer_attribute wanted = CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL;
-    void* answer = &index;
-    driver_.cuPointerGetAttributes(1, &wanted, &answer, std::bit_cast<CUdeviceptr>(address));
+    const int index = pointer_attribute(address, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, -1);
     if (index < 0) fail(ErrorKind::Buffer, "cuda: address {} is not in a GPU's memory", address);
     return {DeviceKind::Cuda, index};
   }
@@ -345,12 +343,11 @@ class CudaBackend : public Backend {
     return address;
   }
 
-  bool is_pinned(const void* pointer) const {
-    CUpointer_attribute which = CU_POINTER_ATTRIBUTE_MEMORY_TYPE;
-    unsigned type = 0;  // stays so for memory that the driver does not know
-    void* answer = &type;
+  // `value` stays as it is for memory that the driver does not know.
+  int pointer_attribute(const void* pointer, CUpointer_attribute which, int value) const {
+    void* answer = &value;
     driver_.cuPointerGetAttributes(1, &which, &answer, address_of(pointer));
-    return type != 0;
+    return value;
   }
 
   void finish_stream() const {

@@ -29,20 +29,15 @@ struct Nvrtc {
 };
 
 // NVRTC hands over bytes by a pair of calls.
-template <class Handle, class GetSize, class Get>
-std::string fetch(Handle handle, GetSize get_size, Get get) {
-  size_t size = 0;
-  get_size(handle, &size);
-  std::string bytes(size, '\0');
-  if (size > 0) get(handle, bytes.data());
-  return bytes;
-}
+using GetSize = nvrtcResult(nvrtcProgram, size_t*);
+using Get = nvrtcResult(nvrtcProgram, char*);
 
-std::vector<const char*> pointers(const std::vector<std::string>& words) {
-  std::vector<const char*> result;
-  result.reserve(words.size());
-  for (const std::string& word : words) result.push_back(word.c_str());
-  return result;
+std::string fetch(nvrtcProgram program, GetSize* get_size, Get* get) {
+  size_t size = 0;
+  get_size(program, &size);
+  std::string bytes(size, '\0');
+  if (size > 0) get(program, bytes.data());
+  return bytes;
 }
 
 // The assembler reports lines such as "Used 32 registers, 128 bytes smem", last for the entry
@@ -99,30 +94,23 @@ class CudaCompiler : public Compiler {
   std::vector<std::string> include_folders() const override { return {"."}; }
 
   Compiled compile(const KernelSource& source, const Tick& /*tick*/) const override {
-    Compiled compiled;
-    build(source, [&](nvrtcProgram program) {
-      const std::string log = log_of(program);
-      compiled = {fetch(program, nvrtc_.nvrtcGetCUBINSize, nvrtc_.nvrtcGetCUBIN),
-                  Resources{number_before(log, " registers"), number_before(log, " bytes smem"),
-                            number_before(log, " bytes spill stores")}};
-    });
-    return compiled;
+    auto [binary, log] = build(source, nvrtc_.nvrtcGetCUBINSize, nvrtc_.nvrtcGetCUBIN);
+    return {std::move(binary),
+            Resources{number_before(log, " registers"), number_before(log, " bytes smem"),
+                      number_before(log, " bytes spill stores")}};
   }
 
   std::string assembly(const KernelSource& source, const Tick& /*tick*/) const override {
-    std::string text;
-    build(source, [&](nvrtcProgram program) {
-      text = fetch(program, nvrtc_.nvrtcGetPTXSize, nvrtc_.nvrtcGetPTX);
-    });
+    const std::string text = build(source, nvrtc_.nvrtcGetPTXSize, nvrtc_.nvrtcGetPTX).output;
     return text.substr(0, text.find('\0'));
   }
 
  private:
-  std::string log_of(nvrtcProgram program) const {
-    return fetch(program, nvrtc_.nvrtcGetProgramLogSize, nvrtc_.nvrtcGetProgramLog);
-  }
+  struct Built {
+    std::string output, log;
+  };
 
-  void build(const KernelSource& source, const std::function<void(nvrtcProgram)>& read) const {
+  Built build(const KernelSource& source, GetSize* get_size, Get* get) const {
     std::vector<const char*> paths, texts;
     const auto offer = [&](const TemplateFile& file) {
       paths.push_back(file.path);
@@ -137,17 +125,18 @@ class CudaCompiler : public Compiler {
     nvrtcResult result =
         nvrtc_.nvrtcCreateProgram(&program, source.text.c_str(), (source.name + ".cu").c_str(),
                                   static_cast<int>(paths.size()), texts.data(), paths.data());
-    const std::unique_ptr<nvrtcProgram, decltype(nvrtc_.nvrtcDestroyProgram)> owner(
-        &program, nvrtc_.nvrtcDestroyProgram);
+    const ScopeExit destroy([&] { nvrtc_.nvrtcDestroyProgram(&program); });
     if (result == NVRTC_SUCCESS) {
-      result = nvrtc_.nvrtcCompileProgram(program, static_cast<int>(words.size()),
-                                          pointers(words).data());
+      result = nvrtc_.nvrtcCompileProgram(
+          program, static_cast<int>(words.size()),
+          map_to_vector(words, [](const std::string& word) { return word.c_str(); }).data());
     }
+    std::string log = fetch(program, nvrtc_.nvrtcGetProgramLogSize, nvrtc_.nvrtcGetProgramLog);
     if (result != NVRTC_SUCCESS) {
       fail(ErrorKind::Compile, "{} did not compile for {} ({}):\n{}", source.title(), arch_,
-           nvrtc_.nvrtcGetErrorString(result), log_of(program).c_str());
+           nvrtc_.nvrtcGetErrorString(result), log.c_str());
     }
-    read(program);
+    return {fetch(program, get_size, get), std::move(log)};
   }
 
   // No contraction: fusion must not change a result.

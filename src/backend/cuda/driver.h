@@ -5,6 +5,7 @@
 
 #include "backend/library.h"
 #include "base/gpu.h"
+#include "base/scope.h"
 
 namespace vj {
 
@@ -86,7 +87,7 @@ struct Queue {
 };
 
 // Makes a queue's context current. If the thread had another, it gets it back.
-class InContext {
+class InContext : NonCopyable {
  public:
   explicit InContext(const Queue& queue) : driver_(queue.driver) {
     driver_.cuCtxGetCurrent(&previous_);
@@ -96,8 +97,6 @@ class InContext {
       driver_.cuCtxSetCurrent(queue.context);
     }
   }
-  InContext(const InContext&) = delete;
-  InContext& operator=(const InContext&) = delete;
   ~InContext() {
     if (previous_ != nullptr) driver_.cuCtxSetCurrent(previous_);
   }

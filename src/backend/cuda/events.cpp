@@ -35,11 +35,11 @@ bool Events::has_passed(CUevent event) const {
 
 void Events::wait() {
   if (queue_.driver.cuStreamQuery(queue_.stream) == CUDA_SUCCESS) return;
-  const auto give_back = [this](CUevent event) { recycle(event); };
-  const std::unique_ptr<CUevent_st, decltype(give_back)> last(record(), give_back);
+  CUevent last = record();
+  const ScopeExit give_back([&] { recycle(last); });
   Unlocked unlocked;
   const auto drowsy = std::chrono::steady_clock::now() + kSpinning;
-  while (!has_passed(last.get())) {
+  while (!has_passed(last)) {
     unlocked.poll();
     if (std::chrono::steady_clock::now() > drowsy) std::this_thread::sleep_for(kNap);
   }

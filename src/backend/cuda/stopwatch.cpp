@@ -1,5 +1,7 @@
 #include "backend/cuda/stopwatch.h"
 
+#include <nvtx3/nvToolsExt.h>
+
 #include <algorithm>
 #include <atomic>
 #include <deque>
@@ -66,8 +68,7 @@ class CudaStopwatch : public Stopwatch {
     const size_t bytes = floor_pow2(std::min(kMostCopiedBytes, free / kCopiedShareOfFree));
     CUdeviceptr from = 0;
     driver.check(driver.cuMemAlloc(&from, 2 * bytes), "timing a copy");
-    const auto release = [&](const CUdeviceptr* address) { driver.cuMemFree(*address); };
-    const std::unique_ptr<CUdeviceptr, decltype(release)> owner(&from, release);
+    const ScopeExit release([&] { driver.cuMemFree(from); });
     std::vector<CUevent> marks{events_.record()};
     for (int i = 0; i < kCopies; ++i) {
       driver.check(driver.cuMemcpyDtoDAsync(from + bytes, from, bytes, queue_.stream),
@@ -133,5 +134,8 @@ std::unique_ptr<Stopwatch> make_cuda_stopwatch(const Queue& queue, Launcher& lau
                                                Backend& backend) {
   return std::make_unique<CudaStopwatch>(queue, launcher, backend);
 }
+
+NamedRange::NamedRange(const std::string& name) { nvtxRangePushA(name.c_str()); }
+NamedRange::~NamedRange() { nvtxRangePop(); }
 
 }  // namespace vj

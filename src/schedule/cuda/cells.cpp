@@ -16,12 +16,11 @@ bool has_dense_rows(const Kernel& kernel) {
   const auto dense = [&](const Address& address) {
     return (moving_axes(address) & outer) == 0 || dense_row_length(kernel.axes, address);
   };
-  return std::all_of(kernel.values.begin(), kernel.values.end(),
-                     [&](const Value& value) {
-                       return value.code != Opcode::Load || dense(value.address);
-                     }) &&
-         std::all_of(kernel.stores.begin(), kernel.stores.end(),
-                     [&](const Store& store) { return dense(store.address); });
+  const auto loads_densely = [&](const Value& value) {
+    return value.code != Opcode::Load || dense(value.address);
+  };
+  return std::ranges::all_of(kernel.values, loads_densely) &&
+         std::ranges::all_of(kernel.stores, dense, &Store::address);
 }
 
 // Makes `count` neighbouring cells one, by an axis of the row that nothing runs along.

@@ -27,8 +27,7 @@ int64_t CudaScheduler::column_chunks() const {
 int64_t CudaScheduler::threads_across(int64_t most) const {
   const int64_t columns = rows() / s_.vector_width;
   int64_t across = std::min(ceil_pow2(columns), most);
-  while (across > kMinRowThreads && ceil_div(columns, across) * across * 2 > columns * 3)
-    across /= 2;
+  while (across > kMinRowThreads && round_up(columns, across) * 2 > columns * 3) across /= 2;
   return across;
 }
 
@@ -39,7 +38,7 @@ void CudaScheduler::set_across(int64_t across) {
 
 bool CudaScheduler::fills_waves() const {
   const int64_t wave = int64_t{s_.resident_blocks} * target_.processors;
-  return s_.row_tiles * 100 >= ceil_div(s_.row_tiles, wave) * wave * kFullWavesPercent;
+  return s_.row_tiles * 100 >= round_up(s_.row_tiles, wave) * kFullWavesPercent;
 }
 
 void CudaScheduler::schedule_columns() {

@@ -37,7 +37,7 @@ CudaScheduler::CudaScheduler(Schedule& schedule, Kernel& kernel, const Target& t
       scans_(kernel.count(Opcode::Scan) > 0),
       reduces_(kernel.count(Opcode::Reduce) > 0),
       rereads_(count_passes(kernel) > 1),
-      large_(element_count(sizes_of(kernel.axes)) >= kLargeSpace) {
+      large_(point_count(kernel.axes) >= kLargeSpace) {
   for (const VectorAccess& access : accesses_) {
     if (access.is_load() && access.streams()) element_bytes_ += access.bytes;
     if (access.is_load() && access.visits(kernel.axes) <= kFewVisits) loaded_bytes_ += access.bytes;

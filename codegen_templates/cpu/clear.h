@@ -1,4 +1,0 @@
-#pragma once
-
-#include "common/clear.h"
-#include "cpu/kernel.h"

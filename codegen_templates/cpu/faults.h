@@ -1,4 +1,0 @@
-#pragma once
-
-#include "common/faults.h"
-#include "cpu/kernel.h"

@@ -1,4 +1,0 @@
-#pragma once
-
-#include "common/runs.h"
-#include "cpu/kernel.h"

@@ -1,4 +1,0 @@
-#pragma once
-
-#include "common/sort/search.h"
-#include "cpu/kernel.h"

@@ -1,4 +1,0 @@
-#pragma once
-
-#include "common/clear.h"
-#include "cuda/kernel.h"

@@ -1,4 +1,0 @@
-#pragma once
-
-#include "common/faults.h"
-#include "cuda/kernel.h"
