@@ -23,6 +23,7 @@ void bind_distributed(py::module_& m);
 void bind_dlpack(py::module_& m, VarClass& var);
 void bind_cuda_interface(py::module_& m);
 void bind_runtime(py::module_& m);
+void bind_training(py::module_& m);
 void bind_jit(py::module_& m);
 void bind_cache(py::module_& m);
 void bind_plans(py::module_& m);

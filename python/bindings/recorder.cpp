@@ -1,8 +1,9 @@
 #include "bindings/recorder.h"
 
+#include <ranges>
+
 #include "autodiff/backward.h"
 #include "base/flags.h"
-#include "bindings/training.h"
 
 namespace vj {
 namespace {
@@ -11,6 +12,7 @@ namespace {
 Var placeholder_for(const Var& var) {
   Var placeholder(make_placeholder(*var.expr()));
   if (marking_of(var) == Marking::Derived) placeholder.expr()->tracked_inputs = 1;
+  if (var->side_updates) SideUpdateEffects::stand_in(*placeholder.expr());
   placeholder.set_marked(var.marked());
   return placeholder;
 }
@@ -33,6 +35,8 @@ void Recorder::stop() {
   recording = nullptr;
   inputs_.clear();
   give_up_ = {};
+  side_updates_ = {};
+  steps_.clear();
   // They were never queued, so one that the function has kept can have no value.
   for (const Expr& node : recording_.collectives) node->op = make_placeholder(*node)->op;
   recording_ = {};
@@ -73,6 +77,45 @@ void Recorder::note_gradient(std::span<const Expr> outputs, std::span<const Expr
   if (!gradient.passes_between(real)) return gradients_.push_back(std::move(gradient));
   const py::function give_up = give_up_;  // which stop() lets go of
   give_up();
+}
+
+void Recorder::note_step(const Expr& skips, const SideUpdates& of_loss) {
+  const auto leads_to_loss = [&](const Input& input) {
+    return input.placeholder->side_updates && input.placeholder->side_updates->meets(*of_loss);
+  };
+  if (std::ranges::any_of(inputs_, leads_to_loss)) steps_.emplace_back(skips, of_loss);
+}
+
+// Puts each step's `skips` before the results, as one that derives from what its loss does.
+SideUpdateEffects Recorder::side_update_effects(std::vector<Expr>& results) const {
+  SideUpdateEffects effects{.steps = steps_.size()};
+  const auto of_losses = std::views::values(steps_);
+  std::vector<SideUpdates> carried(of_losses.begin(), of_losses.end());
+  for (const Expr& result : results) {
+    // No later step trains on such a result, and old values that were held could not be donated.
+    const bool is_spent = !gradients_.empty() && !result->tracked();
+    carried.push_back(is_spent ? nullptr : result->side_updates);
+  }
+  const auto skips = std::views::keys(steps_);
+  results.insert(results.begin(), skips.begin(), skips.end());
+  for (int i = 0; i < std::ssize(inputs_); ++i) {
+    const auto derived_from = [&](const IdSet& updates) {
+      std::vector<int> found;
+      for (int r = 0; r < std::ssize(carried); ++r) {
+        if (carried[r] && carried[r]->meets(updates)) found.push_back(r);
+      }
+      return found;
+    };
+    const Node& placeholder = *inputs_[i].placeholder;
+    if (placeholder.side_updates)
+      effects.sources.push_back({i, false, derived_from(*placeholder.side_updates)});
+    const IdSet own = side_updates_.unsettled(inputs_[i].object, placeholder);
+    if (own == IdSet()) continue;
+    if (std::vector<int> found = derived_from(own); !found.empty())
+      effects.sources.push_back({i, true, std::move(found)});
+  }
+  std::ranges::stable_sort(effects.sources, {}, &SideUpdateEffects::Source::is_updated);
+  return effects;
 }
 
 void Recorder::become_plain(std::span<const double> floats) {
@@ -118,12 +161,7 @@ std::pair<Replay, py::list> Recorder::finish(const py::list& outputs) {
     effects.updates.push_back({i, rebound, marking_of(input.shadow)});
     if (rebound) results.push_back(input.shadow.expr());
   }
-  for (const py::object& state : states_updated_untracked(results)) {
-    const auto input = numbers_.find(state.ptr());
-    if (input != numbers_.end() &&
-        std::ranges::count(effects.untracked_updates, input->second) == 0)
-      effects.untracked_updates.push_back(input->second);
-  }
+  effects.side_updates = side_update_effects(results);
   effects.cuts = Cuts(sources, results);
   sources.insert(sources.end(), recording_.nodes.begin(), recording_.nodes.end());
   results.insert(results.end(), recording_.collectives.begin(), recording_.collectives.end());

@@ -31,6 +31,8 @@ class Recorder : public VarScope {
 
   void note_eval() { evaluates_ = true; }
   void note_gradient(std::span<const Expr> outputs, std::span<const Expr> targets);
+  void note_step(const Expr& skips, const SideUpdates& of_loss);
+  SideUpdateLog& side_updates() { return side_updates_; }
 
  private:
   struct Input {
@@ -42,11 +44,14 @@ class Recorder : public VarScope {
   };
 
   Var& shadow(py::handle object, const Var& var) override;
+  SideUpdateEffects side_update_effects(std::vector<Expr>& results) const;
 
   py::function give_up_;
   std::deque<Input> inputs_;
   std::unordered_map<PyObject*, int> numbers_;  // of the inputs
   std::vector<InputGradient> gradients_;
+  SideUpdateLog side_updates_;
+  std::vector<std::pair<Expr, SideUpdates>> steps_;  // whose losses derive from a carrier
   Recording recording_;
   uint64_t last_older_id_ = 0;
   bool evaluates_ = false;

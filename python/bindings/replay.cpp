@@ -5,7 +5,6 @@
 #include "backend/faults.h"
 #include "bindings/loans.h"
 #include "bindings/python_rule.h"
-#include "bindings/training.h"
 #include "runtime/collectives.h"
 #include "runtime/evaluate.h"
 
@@ -40,6 +39,7 @@ py::object Replay::run(const py::list& inputs, std::span<const double> floats,
     if (!type.describes(input)) return py::cast(Refusal::OtherVar);
     nodes.push_back(input.expr());
   }
+  if (!effects_.side_updates.accepts(nodes)) return py::cast(Refusal::OtherVar);
   for (const auto& [index, holds] : effects_.conditions) {
     if (!holds(floats[index])) return py::cast(Refusal::OtherFloat);
   }
@@ -53,8 +53,8 @@ py::object Replay::run(const py::list& inputs, std::span<const double> floats,
   random_state.stream += effects_.draws;
   random_state = effects_.reseeded.value_or(random_state);
 
-  for (const int state : effects_.untracked_updates)
-    note_untracked_update(inputs[state], nodes[state], last_node_id());
+  std::vector<Expr> olds;
+  for (const auto& source : effects_.side_updates.sources) olds.push_back(nodes[source.input]);
 
   CallCache::Call call;
   if (is_launched && effects_.collectives == 0 && !graph_.looks_up()) {
@@ -84,7 +84,7 @@ py::object Replay::run(const py::list& inputs, std::span<const double> floats,
     if (is_lent(node)) node = copy(node);
   }
   SmallVector<py::object, 4> made;
-  auto result = nodes.begin();
+  Expr* result = nodes.data() + effects_.side_updates.steps;
   for (const bool marked : effects_.new_marks) {
     Var var(*result = unheld(*result));
     var.set_marked(marked);
@@ -105,6 +105,12 @@ py::object Replay::run(const py::list& inputs, std::span<const double> floats,
     if (!is_compiled) call.evaluate(nodes);
   } else if (!stays_pending) {
     for (const Expr& node : nodes) evaluate_if_due(node);
+  }
+  if (!olds.empty()) {
+    std::vector<Expr> undone;
+    for (const py::handle state : effects_.side_updates.replay(inputs, olds, nodes))
+      undone.push_back(to_self(state).expr());
+    if (!stays_pending) evaluate(undone);
   }
   if (!stays_pending) raise_due_fault();
   py::list outputs;

@@ -5,6 +5,7 @@
 
 #include "autodiff/cuts.h"
 #include "bindings/convert.h"
+#include "bindings/side_updates.h"
 #include "graph/subgraph.h"
 #include "jit/call_cache.h"
 #include "jit/inputs.h"
@@ -26,8 +27,8 @@ class Replay {
     Marking marking;
   };
 
-  // The subgraph takes the inputs, then the variables. It gives the new Vars, those rebound,
-  // then the collectives.
+  // The subgraph takes the inputs, then the variables. It gives the steps' `skips`, the new Vars,
+  // those rebound, then the collectives.
   struct Effects {
     std::vector<VarType> inputs;
     std::vector<Condition> conditions;
@@ -35,7 +36,7 @@ class Replay {
     std::vector<Output> outputs;
     std::vector<bool> new_marks;
     std::vector<Update> updates;
-    std::vector<int> untracked_updates;  // inputs: see untracked_side_updates()
+    SideUpdateEffects side_updates;
     std::vector<InputGradient> gradients;
     Cuts cuts;
     size_t collectives = 0;

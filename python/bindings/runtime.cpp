@@ -6,7 +6,6 @@
 #include "bindings/bindings.h"
 #include "bindings/errors.h"
 #include "bindings/recorder.h"
-#include "bindings/training.h"
 #include "bindings/trees.h"
 #include "cache/kernels.h"
 #include "runtime/evaluate.h"

@@ -1,10 +1,11 @@
-#include "bindings/training.h"
+// The private functions that vj.nn and vj.optim are built on: see ops/nn/training.h.
+#include "ops/nn/training.h"
 
 #include "autodiff/backward.h"
 #include "backend/faults.h"
 #include "base/flags.h"
 #include "bindings/bindings.h"
-#include "ops/nn/training.h"
+#include "bindings/recorder.h"
 
 namespace vj {
 namespace {
@@ -19,22 +20,22 @@ void assign_unless(py::handle state, const Var& skips, const Var& next) {
   update(var, unless(skips.expr(), var.expr(), next.expr()));
 }
 
-Var note_side_update(const Var& result, py::handle state) {
-  auto reference = std::make_shared<const py::weakref>(state);
-  return to_var(with_side_update(result.expr(), {std::move(reference), to_self(state).expr()}));
+SideUpdateLog& side_update_log() {
+  Recorder* recorder = Recorder::current();
+  return recorder != nullptr ? recorder->side_updates() : SideUpdateLog::of_process();
 }
 
-py::object state_of(const std::shared_ptr<const void>& reference) {
-  return (*static_cast<const py::weakref*>(reference.get()))();
+void update_on_the_side(py::handle state, py::handle value, const Var& result) {
+  const Expr old = to_self(state).expr();
+  state.attr("assign")(value);
+  side_update_log().add(state, old, {&result.expr(), 1});
 }
 
-py::list side_updates(const Var& loss) {
-  py::list pairs;
-  for (const auto& [reference, old] : take_side_updates(loss.expr())) {
-    const py::object state = state_of(reference);
-    if (!state.is_none()) pairs.append(py::make_tuple(state, to_python(to_var(old))));
-  }
-  return pairs;
+py::list undo_side_updates(const Var& skips, const Var& loss) {
+  if (!loss->side_updates) return py::list();
+  if (Recorder* recorder = Recorder::current())
+    recorder->note_step(skips.expr(), loss->side_updates);
+  return side_update_log().undo_where(skips.expr(), *loss->side_updates);
 }
 
 bool derives_from(const Var& x, py::handle sources) {
@@ -50,27 +51,14 @@ bool is_held_untracked(uint64_t node_id) {
 
 }  // namespace
 
-std::vector<py::object> states_updated_untracked(std::span<const Expr> results) {
-  std::vector<py::object> states;
-  for (const auto& reference : untracked_side_updates(results))
-    states.push_back(state_of(reference));
-  return states;
-}
-
-void note_untracked_update(py::handle state, const Expr& old, uint64_t last_older_id) {
-  const py::object note = py::module_::import("varjit._running").attr("note_untracked");
-  note(state, to_python(to_var(detach(old))), last_older_id);
-}
-
 void bind_training(py::module_& m) {
-  m.def("_newest_without_history", [](const Var& x) { return newest_without_history(x.expr()); });
   m.def("_faulted", faulted_among);
   m.def("_assign_unless", assign_unless);
   m.def("_raise_due_fault", [] {
     if (!is_recording) raise_due_fault();
   });
-  m.def("_note_side_update", note_side_update);
-  m.def("_take_side_updates", side_updates);
+  m.def("_update_on_the_side", update_on_the_side);
+  m.def("_undo_side_updates", undo_side_updates);
   m.def("_has_float16_gradient",
         [](const Var& loss) { return has_gradient_in(loss.expr(), DType::Float16); });
   m.def("_derives_from", derives_from);

@@ -1,4 +1,4 @@
-// A set of node ids in constant space. Past a few separate runs it may hold more than was added.
+// A set of ids in constant space. Past a few separate runs it may hold more than was added.
 #pragma once
 
 #include <algorithm>
@@ -15,6 +15,15 @@ class IdSet {
                        [&](Run run) { return run.first <= id && id <= run.last; });
   }
 
+  bool meets(const IdSet& other) const {
+    return std::ranges::any_of(runs_, [&](Run a) {
+      return std::ranges::any_of(other.runs_,
+                                 [&](Run b) { return a.first <= b.last && b.first <= a.last; });
+    });
+  }
+
+  bool operator==(const IdSet&) const = default;
+
   void add(uint64_t id) { add({id, id}); }
 
   void add(const IdSet& other, uint64_t above = 0) {
@@ -28,6 +37,8 @@ class IdSet {
 
   struct Run {
     uint64_t first, last;
+
+    bool operator==(const Run&) const = default;
   };
 
   void add(Run run) {

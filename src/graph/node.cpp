@@ -51,6 +51,14 @@ void Node::operator delete(void* memory) noexcept {
   spare_nodes[spare_count++] = memory;
 }
 
+[[gnu::noinline]] void inherit(SideUpdates& updates, const SideUpdates& from) {
+  if (!updates) updates = from;
+  if (!from || updates == from) return;
+  IdSet both = *updates;
+  both.add(*from);
+  if (both != *updates) updates = both == *from ? from : std::make_shared<IdSet>(std::move(both));
+}
+
 // Flattened, since this is most of what an op costs the host.
 [[gnu::flatten]] Expr make_node(NodeSpec&& spec, std::span<const Expr> inputs) {
   const Device device = inputs.front()->device;
@@ -89,6 +97,8 @@ void Node::operator delete(void* memory) noexcept {
       node.depth = std::max(node.depth, input.depth + 1);
       node.epochs = std::max(node.epochs, input.epochs + (input.epoch == node.epoch ? 0 : 1));
     }
+    if (input.side_updates && !node.is_gradient) [[unlikely]]
+      inherit(node.side_updates, input.side_updates);
     Edge& edge = node.inputs.emplace_back(inputs[i], &node);
     if ((differentiable && i < arguments && is_inexact(input.dtype)) || kind == Kind::Result)
       link(edge);

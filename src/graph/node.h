@@ -78,6 +78,12 @@ Layout view_map(const NodeSpec& view);
 // What became of the marked Vars that held a node, or its freed history. The greatest counts.
 enum class Marked : uint8_t { Never, ByLostVar, ByKeptVar };
 
+// The numbers of the updates that a forward pass made on the side, such as of BatchNorm's averages,
+// on its way to a node. Null if there are none. Nodes share a set, and a gradient's have none.
+using SideUpdates = std::shared_ptr<IdSet>;
+
+void inherit(SideUpdates& updates, const SideUpdates& from);
+
 struct Node : NodeSpec {
   Node(NodeSpec&& spec, Device where) : NodeSpec(std::move(spec)), device(where) {}
 
@@ -94,6 +100,7 @@ struct Node : NodeSpec {
   Array value;
   std::shared_ptr<Identity> identity;  // see graph/memo.h
   const Origin* origin = nullptr;      // see graph/origin.h
+  SideUpdates side_updates;
 
   int references = 0;
   int holders = 0;              // Vars that hold this node

@@ -1,6 +1,8 @@
 """A step with a bad index, or a gradient that is not finite, is skipped and loses nothing."""
 
 import copy
+import gc
+from itertools import product
 
 import numpy as np
 
@@ -222,10 +224,94 @@ class NotFinite(DeviceTest):
             optimizer.step((forward(vj.asarray(bad)) + forward(vj.asarray(good))).sum())
             self.assertTrue(np.isfinite(layer.running_var.numpy()).all())
 
-    def test_a_skipped_step_leaves_the_statistics_of_another_model(self):
-        layer, w = nn.BatchNorm(3, affine=False), vj.ones(3, requires_grad=True)
-        optimizer = SGD([w], 0.5)
-        vj.eval(layer(vj.asarray(self.normal(4, 3))))
+
+class WhoseStatistics(DeviceTest):
+    """A skipped step undoes exactly the passes that its loss derives from."""
+
+    def setUp(self):
+        super().setUp()
+        self.w = vj.ones(3, requires_grad=True)
+        self.optimizer = SGD([self.w], 0.5)
+
+    def batch(self):
+        return vj.asarray(self.normal(4, 3))
+
+    def step(self, features, factor):
+        self.optimizer.step((features * self.w).sum() * factor)
+
+    def test_however_the_features_were_made_and_the_step_is_called(self):
+        def evaluated(x):
+            vj.eval(x)
+            return x
+
+        def without_history(layer):
+            def forward(x):
+                with vj.no_grad():
+                    return evaluated(evaluated(layer(x)) * 2)
+
+            return forward
+
+        makers = {
+            "evaluated": lambda layer: lambda x: evaluated(evaluated(layer(x)).detach() * 2),
+            "no_grad": without_history,
+            "jit": vj.jit,
+            "through jit": lambda layer: lambda x: doubled(layer(x).detach()),
+        }
+        doubled = vj.jit(lambda x: evaluated(x * 2))
+        for (name, make), affine, wrap in product(makers.items(), (False, True), WRAPS.values()):
+            with self.subTest(name, affine=affine, wrap=wrap):
+                layer, other = nn.BatchNorm(3, affine=affine), nn.BatchNorm(3, affine=affine)
+                forward, unrelated, step = make(layer), make(other), wrap(self.step)
+                for count, factor in enumerate((1.0, np.inf, 1.0, 1.0, 1.0, np.inf), 1):
+                    before = values(layer)
+                    unrelated(self.batch())
+                    step(forward(self.batch()).detach(), vj.asarray(factor))
+                    self.assertEqual(values(layer) == before, factor == np.inf)
+                    self.assertEqual(other.num_batches_tracked.item(), count)
+
+    def test_evaluated_data_that_is_newer_than_an_unrelated_pass(self):
+        layer = nn.BatchNorm(3, affine=False)
+        vj.eval(layer(self.batch()))
         before = values(layer)
-        optimizer.step((w * vj.asarray([1, np.inf, 1])).sum())
-        self.assertEqual((values(layer), optimizer.skipped_steps), (before, 1))
+        vj.eval(data := vj.asarray([1, np.inf, 1]) * 2)
+        self.step(data, 1.0)
+        self.assertEqual((values(layer), self.optimizer.skipped_steps), (before, 1))
+
+    def test_many_passes_after_many_unrelated_ones(self):
+        layer = nn.BatchNorm(3)
+        for _ in range(12):
+            vj.eval(layer(self.batch()), layer.running_mean, layer.running_var)
+        before, total = values(layer), 0
+        for _ in range(12):
+            total = total + layer(self.batch())
+            vj.eval(total, layer.running_mean, layer.running_var)
+        self.step(total, np.inf)
+        self.assertEqual(values(layer), before)
+
+    def test_a_pass_is_undone_once_and_never_over_loaded_state(self):
+        layer = nn.BatchNorm(3, affine=False)
+        first = layer(self.batch())
+        self.step(first, 1.0)
+        before = values(layer)
+        self.step(first, np.inf)
+        self.assertEqual(values(layer), before)
+        second = layer(self.batch())
+        layer.running_mean.assign(vj.full(3, 7.0))
+        self.step(second, np.inf)
+        self.assertEqual(layer.running_mean.tolist(), [7.0] * 3)
+
+    def test_two_bad_passes_before_their_steps(self):
+        layer = nn.BatchNorm(3, affine=False)
+        before = values(layer)
+        for features in [layer(self.batch() * np.inf) for _ in range(2)]:
+            self.step(features, 1.0)
+        self.assertEqual(layer.running_var.tolist(), before[0]["running_var"])
+
+    def test_passes_that_no_step_meets_hold_a_bounded_number_of_nodes(self):
+        layer, x, counts = nn.BatchNorm(3), self.batch(), []
+        for _ in range(2):
+            for _ in range(20):
+                vj.eval(layer(x), *layer.state_dict().values())
+            gc.collect()
+            counts.append(vj.stats()["live_nodes"])
+        self.assertEqual(counts[0], counts[1])

@@ -23,8 +23,6 @@ from varjit._jit.natives import Kind, Unsure
 _READS_ATTRIBUTE = ("getattr", "hasattr", ".__getattribute__")
 _WRITES_ATTRIBUTE = ("setattr", "delattr", ".__setattr__", ".__delattr__")
 _READS_ALL_ATTRIBUTES = (".__reduce__", ".__reduce_ex__", ".__getstate__")
-# varjit's functions that put a Python object in the graph, and which argument that is.
-_KEEPS_ARGUMENT = {"_with_rule": 4, "_note_side_update": 1}
 
 
 def _formats_attributes(template: str) -> bool:
@@ -163,8 +161,8 @@ class Observer(Accesses):
         elif name == "_from_dlpack" and issubclass(type(x), np.ndarray):
             self._share(x)
         else:
-            if name in _KEEPS_ARGUMENT:
-                self._pin_reachable(args[_KEEPS_ARGUMENT[name]])
+            if name == "_with_rule":  # which puts the rule in the graph
+                self._pin_reachable(args[4])
             return False, None
         return True, None
 

@@ -53,7 +53,7 @@ def batch_norm(
     y = centred * _spread(scale if weight is None else scale * weight, x)
     y = (y if bias is None else y + _spread(bias, x)).astype(x.dtype)
     for state, value in updates:
-        y = _running.update(state, value, y)
+        _running.update(state, value, y)
     return y
 
 
@@ -123,7 +123,7 @@ class BatchNorm(Module):
         state = (self.running_mean, self.running_var, self.weight, self.bias)
         y = batch_norm(x, *state, training or batches is None, momentum, self.eps)
         if training and batches is not None:
-            y = _running.update(batches, batches + 1, y)
+            _running.update(batches, batches + 1, y)
         return y
 
 

@@ -197,7 +197,7 @@ class Optimizer:
                 _core._assign_unless(total, never, g)
             results = [loss, *sums, self._is_spoiled]
             results += _assigned_unless(self._is_spoiled, rescaling)
-            return results + _undone_if(self._is_spoiled | ~is_finite, loss)
+            return results + _core._undo_side_updates(self._is_spoiled | ~is_finite, loss)
 
     def zero_grad(self) -> None:
         """Drops what `backward` has added up. Each step does this."""
@@ -264,7 +264,7 @@ class Optimizer:
             results += _assigned_unless(
                 faulted, [*updates, (self._skipped, self._skipped + is_bad)]
             )
-            results += [] if loss is None else _undone_if(skips, loss)
+            results += [] if loss is None else _core._undo_side_updates(skips, loss)
             self._apply(dict(zip(self._trained(), gradients, strict=True)), skips)
             self.zero_grad()
         return results
@@ -370,12 +370,3 @@ def _assigned_unless(skips: Var, updates: list[tuple[Var, Var]]) -> list[Var]:
     for state, value in updates:
         _core._assign_unless(state, skips, value)
     return [state for state, _ in updates]
-
-
-def _undone_if(skips: Var, loss: Var) -> list[Var]:
-    """Guards the state that was updated on the way to `loss`, such as BatchNorm's averages."""
-    oldest = _running.take_undoing(loss)
-    for state, old in oldest:
-        _core._assign_unless(old, skips.to_device(old.device) | ~_core.isfinite(state), state)
-        state.assign(old)
-    return [state for state, _ in oldest]
