@@ -47,7 +47,7 @@ void SideUpdateLog::add(py::handle state, const Expr& old, std::span<const Expr>
   to_self(state).expr()->side_updates = nullptr;
   const uint64_t number = ++last_side_update;
   for (const Expr& result : results) carry(*result, number);
-  entries.push_back({number, old, results.front()->side_updates});
+  entries.push_back({number, std::make_unique<Var>(old), results.front()->side_updates});
 }
 
 py::list SideUpdateLog::undo_where(const Expr& skips, const IdSet& updates) {
@@ -60,8 +60,8 @@ py::list SideUpdateLog::undo_where(const Expr& skips, const IdSet& updates) {
     const auto first = std::ranges::find_if(entries, is_met);
     if (first == entries.end() || state.is_none() || log.node != held_id(state)) continue;
     // An earlier pass may have had a bad batch too.
-    const Expr& old = first->old;
-    const Expr& oldest = entries.front().old;
+    const Expr& old = first->old->expr();
+    const Expr& oldest = entries.front().old->expr();
     undone[first->number] = {
         state, first == entries.begin() ? old : where(unary("isfinite", old), old, oldest)};
     entries.erase(entries.begin(), std::find_if(entries.rbegin(), entries.rend(), is_met).base());
@@ -82,7 +82,7 @@ IdSet SideUpdateLog::unsettled(py::handle state, const Node& old) const {
   const auto found = states_.find(state.ptr());
   if (found == states_.end() || found->second.node != held_id(state)) return numbers;
   for (const std::vector<Entry>& entries = found->second.entries; const Entry& entry : entries) {
-    if (entries.front().old.get() == &old) numbers.add(entry.number);
+    if (entries.front().old->expr().get() == &old) numbers.add(entry.number);
   }
   return numbers;
 }

@@ -28,7 +28,7 @@ class SideUpdateLog {
  private:
   struct Entry {
     uint64_t number;
-    Expr old;
+    std::unique_ptr<Var> old;            // so that runtime/retention.h sees it
     std::weak_ptr<const IdSet> carried;  // expires with the layer's result
   };
   struct State {

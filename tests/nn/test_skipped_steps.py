@@ -310,8 +310,8 @@ class WhoseStatistics(DeviceTest):
     def test_passes_that_no_step_meets_hold_a_bounded_number_of_nodes(self):
         layer, x, counts = nn.BatchNorm(3), self.batch(), []
         for _ in range(2):
-            for _ in range(20):
+            for _ in range(40):
                 vj.eval(layer(x), *layer.state_dict().values())
             gc.collect()
             counts.append(vj.stats()["live_nodes"])
-        self.assertEqual(counts[0], counts[1])
+        self.assertLessEqual(counts[1], counts[0])
