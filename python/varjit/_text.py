@@ -1,7 +1,7 @@
 """Tables, sizes, times and users' values as people read them."""
 
 import reprlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 
@@ -32,10 +32,11 @@ def brief(value: object) -> str:
     return _Brief().repr(value)
 
 
-def check_choice(op: str, name: str, value: object, choices: Sequence[str]) -> None:
+def check_choice(op: str, name: str, value: object, choices: Collection[str]) -> None:
     """Comparing first would evaluate a Var that was passed by mistake."""
     if not isinstance(value, str) or value not in choices:
-        listed = f"{', '.join(map(repr, choices[:-1]))} or {choices[-1]!r}"
+        *others, last = map(repr, choices)
+        listed = f"{', '.join(others)} or {last}"
         raise ValueError(f"{op}: {name} must be one of {listed}, got {brief(value)}")
 
 
@@ -43,18 +44,18 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def _scaled(value: float, step: int, units: Sequence[str]) -> str:
+def _scaled(value: float, units: Sequence[str]) -> str:
     while value >= 999.5 and len(units) > 1:
-        value, units = value / step, units[1:]
+        value, units = value / 1000, units[1:]
     return f"{value:.0f} {units[0]}" if value >= 100 else f"{value:.3g} {units[0]}"
 
 
 def size_text(count: float) -> str:
-    return _scaled(count, 1000, ("B", "kB", "MB", "GB", "TB"))
+    return _scaled(count, ("B", "kB", "MB", "GB", "TB"))
 
 
 def time_text(seconds: float) -> str:
-    return _scaled(seconds * 1e6, 1000, ("us", "ms", "s"))
+    return _scaled(seconds * 1e6, ("us", "ms", "s"))
 
 
 def few(items: Sequence[object], most: int, separator: str = " ") -> str:

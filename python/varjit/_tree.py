@@ -10,6 +10,11 @@ from varjit import _core
 Tree = TypeVar("Tree")
 
 
+def as_list(x: object) -> list[Any]:
+    """The items of a list or tuple; anything else is the only item."""
+    return list(x) if isinstance(x, list | tuple) else [x]
+
+
 def leaves(tree: object) -> list[Any]:
     return _core._find_leaves(tree)
 

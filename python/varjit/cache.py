@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from varjit import _core
 from varjit._debug.disassembly import disassemble
-from varjit._text import brief
+from varjit._text import brief, check_choice
 
 __all__ = [
     "Entry",
@@ -145,8 +145,7 @@ def entries(
     `name` is part of a kernel's name, and may hold `*` and `?`. `op` is one of its ops. `sort` is
     "used", "name", "target", "size", "time", "registers", "shared" or "spills".
     """
-    if sort not in _ORDERS:
-        raise ValueError(f"cache: sort must be one of {', '.join(_ORDERS)}; got {brief(sort)}")
+    check_choice("cache", "sort", sort, _ORDERS)
     chosen = (
         entry
         for entry in _sound(_files())
@@ -170,8 +169,7 @@ def show(key: str, form: str = "source") -> str:
 
     A CPU kernel has the compiler's assembly for "ptx", and its machine code for "sass".
     """
-    if form not in ("source", "ptx", "sass"):
-        raise ValueError(f"cache: form must be 'source', 'ptx' or 'sass'; got {brief(form)}")
+    check_choice("cache", "form", form, ("source", "ptx", "sass"))
     found = entry(key)
     if form == "sass":
         return disassemble(_core._cache_binary(found.key), found.target)

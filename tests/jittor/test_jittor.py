@@ -383,8 +383,8 @@ class Interface(unittest.TestCase):
         x = jt.zeros(2, 3)
         for error, message, call in (
             (ValueError, "unary: op must be a dtype or one of abs.*'nop'", lambda: x.unary("nop")),
-            (ValueError, "binary: the op must be one of add.*'nop'", lambda: x.binary(x, "nop")),
-            (ValueError, "reduce: op must be one of add.*'nop'", lambda: x.reduce("nop")),
+            (ValueError, "binary: the op must be one of 'add'.*'nop'", lambda: x.binary(x, "nop")),
+            (ValueError, "reduce: op must be one of 'add'.*'nop'", lambda: x.reduce("nop")),
             (ValueError, "arg_reduce: op must be", lambda: x.arg_reduce("sum", 0)),
             (ValueError, "random: type must be", lambda: jt.random([2], type="flat")),
             (ValueError, "split: .* add up to 2", lambda: x.split([1, 2])),

@@ -96,9 +96,7 @@ def zeros_like(x: ArrayLike, dtype: DTypeLike | None = None, **options: Unpack[O
     return full_like(x, 0, dtype, **options)
 
 
-def empty_like(x: ArrayLike, dtype: DTypeLike | None = None, **options: Unpack[Options]) -> Var:
-    """The same as `zeros_like`."""
-    return full_like(x, 0, dtype, **options)
+empty_like = zeros_like
 
 
 def ones_like(x: ArrayLike, dtype: DTypeLike | None = None, **options: Unpack[Options]) -> Var:

@@ -28,7 +28,7 @@ _KINDS = {
     "complex floating": _COMPLEX,
     "numeric": _SIGNED + _UNSIGNED + _STANDARD_FLOATS + _OTHER_FLOATS + _COMPLEX,
 }
-_PARTS = dict(zip(_COMPLEX, _STANDARD_FLOATS, strict=True))
+PARTS = dict(zip(_COMPLEX, _STANDARD_FLOATS, strict=True))
 
 Kind = DTypeLike | tuple[DTypeLike, ...]
 
@@ -68,6 +68,11 @@ def is_inexact(dtype: DType) -> bool:
     return dtype.is_float or dtype.is_complex
 
 
+def at_least_single(x: Var) -> Var:
+    """A 16-bit float in float32, where it would soon overflow or lose its small terms."""
+    return x.astype(_core.float32) if x.dtype.is_float and x.dtype.itemsize == 2 else x
+
+
 def finfo(type: DTypeLike | Var, /) -> FloatInfo:
     """The limits of a float dtype, or of each part of a complex one."""
     import ml_dtypes
@@ -75,7 +80,7 @@ def finfo(type: DTypeLike | Var, /) -> FloatInfo:
     dtype = _dtype_of("finfo", type)
     if not is_inexact(dtype):
         raise TypeError(f"finfo: needs a float or complex dtype, got {dtype}")
-    dtype = _PARTS.get(dtype, dtype)
+    dtype = PARTS.get(dtype, dtype)
     limits = cast(Any, ml_dtypes).finfo(dtype.dtype)
     numbers = limits.eps, limits.max, limits.min, limits.smallest_normal
     eps, most, least, normal = map(float, numbers)

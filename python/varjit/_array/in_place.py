@@ -8,7 +8,6 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 from varjit import _core
-from varjit._core import Var
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -36,19 +35,3 @@ def in_place(
         return cast(F, functools.update_wrapper(_core._InPlace(f, on_temporary), f))
 
     return decorate
-
-
-def install() -> None:
-    mark = vars(Var)["requires_grad"]
-    guarded = {
-        "__setitem__": in_place("setitem", SETITEM)(Var.__setitem__),
-        # This method returns its Var, so calling it on a new temporary loses nothing.
-        "assign": in_place("assign", ASSIGN, _core._is_part)(Var.assign),
-        "fill": in_place("fill", ASSIGN)(Var.fill),
-        "sort": in_place("sort", "Write x[key] = vj.sort(x[key])")(Var.sort),
-        "requires_grad": property(
-            mark.fget, in_place("requires_grad", MARK)(mark.fset), doc=mark.__doc__
-        ),
-    }
-    for name, member in guarded.items():
-        setattr(Var, name, member)

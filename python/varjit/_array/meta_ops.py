@@ -9,6 +9,7 @@ from varjit._array.creation import arange
 from varjit._array.dtypes import result_type
 from varjit._core import Var
 from varjit._errors import JitError
+from varjit._tree import as_list
 from varjit._types import ArrayLike, DeviceLike, DTypeLike, Ints, Number
 
 Elements = TypeVar("Elements")  # a Var, or a tuple of them
@@ -92,7 +93,7 @@ def associative_scan(
             raise TypeError(
                 "associative_scan: combine is traced, so it cannot read a value; use vj.where"
             ) from None
-        results = list(joined) if isinstance(joined, tuple | list) else [joined]
+        results = as_list(joined)
         if len(results) != len(left):
             raise ValueError(
                 f"associative_scan: combine must return {len(left)} array(s), got {len(results)}"

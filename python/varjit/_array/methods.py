@@ -4,8 +4,9 @@ import sys
 from types import ModuleType
 
 from varjit import _core, _interchange
-from varjit._array import descriptive, in_place, manipulation, meta_ops, products, searching
+from varjit._array import descriptive, manipulation, meta_ops, products, searching
 from varjit._array.dtypes import API_VERSIONS
+from varjit._array.in_place import ASSIGN, MARK, SETITEM, in_place
 from varjit._core import Var
 from varjit._text import brief
 from varjit._types import ArrayLike
@@ -36,6 +37,8 @@ def _fill(self: Var, value: ArrayLike) -> None:
     self.assign(value)
 
 
+_mark = vars(Var)["requires_grad"]
+
 METHODS = {
     "__array_namespace__": _array_namespace,
     "__cuda_array_interface__": property(_interchange.cuda_array_interface),
@@ -50,9 +53,7 @@ METHODS = {
     "nbytes": property(lambda x: x.size * x.dtype.itemsize, doc="The bytes of all elements."),
     "conjugate": vars(Var)["conj"],
     "ravel": vars(Var)["flatten"],
-    "fill": _fill,
     "tobytes": _tobytes,
-    "sort": _sort,
     "diagonal": manipulation.diagonal,
     "flip": manipulation.flip,
     "repeat": manipulation.repeat,
@@ -65,10 +66,17 @@ METHODS = {
     "nonzero": searching.nonzero,
     "topk": searching.topk,
     "median": descriptive.median,
+    "fill": in_place("fill", ASSIGN)(_fill),
+    "sort": in_place("sort", "Write x[key] = vj.sort(x[key])")(_sort),
+    "__setitem__": in_place("setitem", SETITEM)(Var.__setitem__),
+    # This method returns its Var, so calling it on a new temporary loses nothing.
+    "assign": in_place("assign", ASSIGN, _core._is_part)(Var.assign),
+    "requires_grad": property(
+        _mark.fget, in_place("requires_grad", MARK)(_mark.fset), doc=_mark.__doc__
+    ),
 }
 
 
 def install() -> None:
     for name, method in METHODS.items():
         setattr(Var, name, method)
-    in_place.install()

@@ -8,7 +8,7 @@ from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 from varjit import _core
-from varjit._array.dtypes import finfo, is_inexact, result_type
+from varjit._array.dtypes import at_least_single, finfo, is_inexact, result_type
 from varjit._array.manipulation import diagonal, matrices, moveaxis, operands
 from varjit._core import Var, _axes, _axis, _operand
 from varjit._text import brief
@@ -39,12 +39,8 @@ class _Term(NamedTuple):
     def reduced_to(self, wanted: set[Hashable]) -> "_Term":
         axes = [axis for axis, label in enumerate(self.labels) if label not in wanted]
         kept = [label for label in self.labels if label in wanted]
-        wide = _widened(self.array)
+        wide = at_least_single(self.array)
         return _Term(wide.sum(axes).astype(wide.dtype), kept) if axes else self
-
-
-def _widened(x: Var) -> Var:
-    return x.astype(float) if x.dtype.is_float and x.dtype.itemsize == 2 else x
 
 
 def _contract(a: _Term, b: _Term, wanted: set[Hashable]) -> _Term:
@@ -61,7 +57,7 @@ def _contract(a: _Term, b: _Term, wanted: set[Hashable]) -> _Term:
         product = left @ right
     else:  # dot products, which fuse
         dtype = _core._result_type("matmul", left.dtype, [right.dtype], [])
-        product = (_widened(left).mT * _widened(right)).sum(1).astype(dtype)
+        product = (at_least_single(left).mT * at_least_single(right)).sum(1).astype(dtype)
     return _Term(product.reshape(a.sizes(batch + rows) + b.sizes(columns)), batch + rows + columns)
 
 
@@ -217,7 +213,7 @@ def vecdot(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> Var:
     if a.shape[first] != b.shape[second] or first - a.ndim != second - b.ndim:
         raise ValueError(f"vecdot: {a.shape} and {b.shape} do not match on axis {axis}")
     dtype = _core._result_type("vecdot", a.dtype, [b.dtype], [])
-    return (_widened(a).conj() * _widened(b)).sum(first - a.ndim).astype(dtype)
+    return (at_least_single(a).conj() * at_least_single(b)).sum(first - a.ndim).astype(dtype)
 
 
 def trace(x: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Var:
@@ -243,7 +239,7 @@ def norm(
     x = _operand("norm", x)
     axes = tuple(range(x.ndim)) if axis is None else _axes("norm", axis, x.ndim)
     dtype = finfo(_core._result_type("norm", x.dtype, [], [1.0])).dtype
-    wide = _widened(x) if is_inexact(x.dtype) else x.astype(dtype)
+    wide = at_least_single(x) if is_inexact(x.dtype) else x.astype(dtype)
     if ord is None or (ord == "fro" and len(axes) == 2):
         y = _vector_norm(wide, 2, axes)
     elif isinstance(ord, Number) and ord == ord and len(axes) == 1:

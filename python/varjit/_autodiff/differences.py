@@ -10,11 +10,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-Host = np.ndarray[Any, Any]
+from varjit._array.host import Host
 
 _RUNGS_BELOW = 5  # the first step, and more for an element near zero
 _SMALLEST_SIZE = 1e-30  # of an element that the ladder follows down

@@ -10,7 +10,7 @@ import numpy as np
 
 from varjit import _core
 from varjit._array.conversion import asarray
-from varjit._array.dtypes import is_inexact
+from varjit._array.dtypes import PARTS, is_inexact
 from varjit._autodiff.differences import Differences, Host, Precision, Slope, largest
 from varjit._autodiff.precision import widening
 from varjit._autodiff.projections import random_shares, suspects, uphill
@@ -37,7 +37,6 @@ _PRECISIONS = {
     _core.float8_e4m3fn: Precision(2**-3, 0.5, 0.25, ratio=1.5, rungs_above=2, rtol=0.25),
     _core.float8_e5m2: Precision(2**-2, 0.6, 0.4, ratio=1.5, rungs_above=2, rtol=0.4),
 }
-_PARTS = {_core.complex64: _core.float32, _core.complex128: _core.float64}
 
 Function = Callable[..., list[Var]]
 
@@ -167,8 +166,7 @@ def _probe(
     gradients = pullback(seeds, allow_unused=True)
     dtypes = {y.dtype for y in outputs}
     del outputs, pullback  # so that evaluation need not keep them
-    _core.eval(gradients)
-    return _Probe(seeds, [_reals(_widened(g)) for g in gradients], dtypes)
+    return _Probe(seeds, _read(list(gradients)), dtypes)
 
 
 def _holding(reals: Host, x: Var) -> Var:
@@ -228,7 +226,7 @@ def _comparisons(
 def _precision(
     dtypes: set[DType], step: float | None, rtol: float | None, atol: float | None
 ) -> tuple[DType, Precision]:
-    parts = {_PARTS.get(dtype, dtype) for dtype in dtypes}
+    parts = {PARTS.get(dtype, dtype) for dtype in dtypes}
     coarsest = max(parts, key=lambda dtype: _PRECISIONS[dtype].eps)
     how = _PRECISIONS[coarsest]
     if step is not None:

@@ -200,19 +200,23 @@ def jvp(f: Callable[..., Tree], args: Sequence[Any] | Var, tangents: Any) -> tup
     return result, with_leaves(result, [place(path, leaf) for path, leaf in results])
 
 
+def checked_loss(op: str, loss: object, hint: str = "") -> Var:
+    if not isinstance(loss, Var) or not loss.dtype.is_float:
+        got = loss.dtype if isinstance(loss, Var) else type(loss).__name__
+        raise TypeError(f"{op}: the loss must be a real float Var, got {got}{hint}")
+    if loss.size != 1:
+        raise ValueError(f"{op}: the loss must be a scalar, got shape {loss.shape}")
+    return loss
+
+
 def _loss(result: object, has_aux: bool) -> Var:
     if has_aux:
         if not isinstance(result, list | tuple) or len(result) != 2:
             got = f"{len(result)} items" if isinstance(result, list | tuple) else "one value"
             raise TypeError(f"value_and_grad: with has_aux, f must return (loss, aux), got {got}")
         result = result[0]
-    if not isinstance(result, Var) or not result.dtype.is_float:
-        kind = result.dtype if isinstance(result, Var) else type(result).__name__
-        hint = ". Pass has_aux=True for (loss, aux)" if kind == "tuple" and not has_aux else ""
-        raise TypeError(f"value_and_grad: the loss must be a real float Var, got {kind}{hint}")
-    if result.size != 1:
-        raise ValueError(f"value_and_grad: the loss must be a scalar, got shape {result.shape}")
-    return result
+    hint = ". Pass has_aux=True for (loss, aux)" if type(result) is tuple and not has_aux else ""
+    return checked_loss("value_and_grad", result, hint)
 
 
 @overload

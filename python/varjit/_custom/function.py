@@ -14,7 +14,7 @@ from varjit._array.floats import LiveFloat, frozen
 from varjit._autodiff.precision import note_narrow
 from varjit._core import Var
 from varjit._custom.kept import Kept, keep
-from varjit._tree import leaves, paired_leaves
+from varjit._tree import as_list, leaves, paired_leaves
 
 # A rule takes the seeds, the arguments and the saved Vars. It gives a gradient or None for each
 # argument.
@@ -171,7 +171,7 @@ class Function:
             lambda: state.forward(*(form.filled(handles) for form in forms), **kwargs)
         )
 
-        items = list(result) if isinstance(result, list | tuple) else [result]
+        items = as_list(result)
         places = [k for k, item in enumerate(items) if isinstance(item, Var)]
         if not places or len(_core._flatten(items)[1]) > len(places):
             raise TypeError(

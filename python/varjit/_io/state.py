@@ -5,14 +5,14 @@ from collections.abc import Mapping
 from varjit import _core
 from varjit._array.conversion import asarray
 from varjit._core import Var
+from varjit._text import few
 from varjit._types import ArrayLike
 
 _MAX_NAMED = 5
 
 
 def listed(names: list[str]) -> str:
-    more = f" and {len(names) - _MAX_NAMED} more" if len(names) > _MAX_NAMED else ""
-    return ", ".join(map(repr, names[:_MAX_NAMED])) + more
+    return few(list(map(repr, names)), _MAX_NAMED, ", ")
 
 
 def missing_from(own: Mapping[str, object], given: Mapping[str, object]) -> list[str]:

@@ -5,7 +5,7 @@ from typing import Any, Literal, TypeVar, overload
 
 from varjit import _core
 from varjit._core import Var
-from varjit._text import brief
+from varjit._text import check_choice
 from varjit._types import ArrayLike
 
 Key = TypeVar("Key")
@@ -16,8 +16,7 @@ _BUCKET_BYTES = 32 << 20
 
 def all_reduce(x: ArrayLike, op: Literal["sum", "mean", "max", "min"] = "sum") -> Var:
     """Every rank's `x`, combined element by element."""
-    if not isinstance(op, str) or op not in ("sum", "mean", "max", "min"):
-        raise ValueError(f"all_reduce: op must be 'sum', 'mean', 'max' or 'min', got {brief(op)}")
+    check_choice("all_reduce", "op", op, ("sum", "mean", "max", "min"))
     call = f"all_reduce({op})"
     if op in ("sum", "mean"):
         return _core._sum_across(call, [x], op == "mean")[0]

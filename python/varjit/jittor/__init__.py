@@ -1,6 +1,6 @@
 """Jittor's interface on varjit: `import varjit.jittor as jt`."""
 
-# ruff: noqa: F401
+# ruff: noqa: F401, F403, F405
 
 import sys as _sys
 from typing import TYPE_CHECKING
@@ -27,70 +27,7 @@ from varjit.jittor._creation import (
     zeros,
     zeros_like,
 )
-from varjit.jittor._elementwise import (
-    abs,
-    acos,
-    acosh,
-    add,
-    asin,
-    asinh,
-    atan,
-    atanh,
-    binary,
-    bitwise_and,
-    bitwise_not,
-    bitwise_or,
-    bitwise_xor,
-    cast,
-    ceil,
-    ceil_int,
-    clamp,
-    cos,
-    cosh,
-    divide,
-    equal,
-    erf,
-    exp,
-    floor,
-    floor_divide,
-    floor_int,
-    greater,
-    greater_equal,
-    isfinite,
-    isinf,
-    isnan,
-    left_shift,
-    less,
-    less_equal,
-    log,
-    log2,
-    logical_and,
-    logical_not,
-    logical_or,
-    logical_xor,
-    masked_fill,
-    maximum,
-    minimum,
-    mod,
-    multiply,
-    negative,
-    not_equal,
-    pow,
-    right_shift,
-    round,
-    round_int,
-    rsqrt,
-    sigmoid,
-    sin,
-    sinh,
-    sqr,
-    sqrt,
-    subtract,
-    tan,
-    tanh,
-    ternary,
-    unary,
-)
+from varjit.jittor._elementwise import *
 from varjit.jittor._external import numpy_code, numpy_cumsum
 from varjit.jittor._files import load, save
 from varjit.jittor._flags import enable_grad, flag_scope, flags, no_grad

@@ -7,7 +7,7 @@ from typing import overload
 
 import varjit as vj
 from varjit import _core
-from varjit.jittor._handle import Handle, wrap
+from varjit.jittor._handle import wrap
 from varjit.jittor._var import Var
 
 
@@ -21,10 +21,6 @@ def _check(loss: Var, targets: Sequence[Var]) -> None:
             raise TypeError(f"grad: {name} must have a float dtype, got {x.dtype}")
 
 
-def _gradients(loss: Handle, targets: Sequence[Handle]) -> list[vj.Var | None]:
-    return _core._grad([loss._value], [vj.ones_like(loss._value)], [x._value for x in targets])
-
-
 @overload
 def grad(loss: Var, targets: Var, retain_graph: bool = True) -> Var: ...
 @overload
@@ -35,8 +31,8 @@ def grad(loss: Var, targets: Var | Sequence[Var], retain_graph: bool = True) -> 
         return grad(loss, [targets])[0]
     _check(loss, targets)
     _core._count_gradient()
-    wanted = [x for x in targets if not x._stopped]
-    gradients, results = iter(_gradients(loss, wanted)), []
+    wanted = [x._value for x in targets if not x._stopped]
+    gradients, results = iter(_core._grad([loss._value], [vj.ones_like(loss._value)], wanted)), []
     for x in targets:
         x._is_target = True
         gradient = None if x._stopped else next(gradients)

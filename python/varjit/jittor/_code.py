@@ -8,10 +8,11 @@ from typing import Any
 
 import varjit as vj
 from varjit._text import brief
+from varjit._tree import as_list
 from varjit._types import DTypeLike, Ints
-from varjit.jittor._external import External, Spec, inputs_of, spec_of, specs_of
+from varjit.jittor._external import External, Spec, spec_of, specs_of
 from varjit.jittor._flags import flag_scope, flags
-from varjit.jittor._handle import wrap
+from varjit.jittor._handle import as_vars, wrap
 from varjit.jittor._missing import left_out
 from varjit.jittor._types import Data
 from varjit.jittor._var import Var
@@ -86,7 +87,7 @@ def _launch(
             cpu_header=_INCLUDES + _TYPES + _translated(header, specs, names),
             zeroed=True,
         )
-    return [wrap(y) for y in (made if isinstance(made, tuple) else (made,))]
+    return [wrap(y) for y in as_list(made)]
 
 
 def code(
@@ -111,7 +112,7 @@ def code(
             "code: cuda_src, which launches kernels from the host,",
             "pass the kernel's body to varjit.code(cuda=..., grid=..., block=...)",
         )
-    if others or shape is None or dtype is None or any(isinstance(d, Var) for d in _each(dtype)):
+    if others or shape is None or dtype is None or any(isinstance(d, Var) for d in as_list(dtype)):
         raise left_out(
             f"code: a call {'with ' + ', '.join(others) if others else 'with no shape and dtype'}",
             "give the outputs' shapes and dtypes, or use varjit.code",
@@ -121,7 +122,7 @@ def code(
             f"code: needs a string as cpu_src and a list as cpu_grad_src, got {brief(cpu_src)} and "
             f"{brief(cpu_grad_src)}"
         )
-    specs, arguments = specs_of("code", shape, dtype), inputs_of("code", inputs)
+    specs, arguments = specs_of("code", shape, dtype), as_vars("code", inputs)
     if any(size < 0 for wanted, _ in specs for size in wanted):
         raise left_out(
             "code: a size that the source sets", "return the count as another output, and slice"
@@ -138,7 +139,3 @@ def code(
 
     outputs = External(lambda xs: _launch(specs, xs, cpu_src, cpu_header, {}), pullback)(*arguments)
     return outputs if isinstance(dtype, list | tuple) else outputs[0]
-
-
-def _each(values: object) -> Sequence[object]:
-    return values if isinstance(values, list | tuple) else [values]

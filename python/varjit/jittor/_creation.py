@@ -6,7 +6,7 @@ import numpy as np
 
 import varjit as vj
 import varjit.jittor as jt
-from varjit._text import brief
+from varjit._text import check_choice
 from varjit._types import DTypeLike, Ints, Number
 from varjit.jittor._flags import current_device, flag_scope
 from varjit.jittor._handle import as_var, unwrap, upload, wrap
@@ -94,8 +94,7 @@ def linspace(start: float, end: float, steps: int) -> jt.Var:
 
 def random(shape: Ints, dtype: DTypeLike = "float32", type: str = "uniform") -> jt.Var:
     """Numbers that are "uniform" in [0, 1), or "normal"."""
-    if type not in ("uniform", "normal"):
-        raise ValueError(f"random: type must be 'uniform' or 'normal', got {brief(type)}")
+    check_choice("random", "type", type, ("uniform", "normal"))
     draw = vj.random.uniform if type == "uniform" else vj.random.normal
     wanted = vj_dtype("random", dtype)
     return wrap(draw(sizes("random", "shape", shape), dtype=wanted, device=current_device()))

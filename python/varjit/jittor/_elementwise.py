@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import varjit as vj
 import varjit.jittor as jt
-from varjit._text import brief
+from varjit._array.dtypes import at_least_single
+from varjit._text import brief, check_choice
 from varjit._types import DTypeLike
 from varjit.jittor._creation import array
 from varjit.jittor._handle import apply, narrowed, operand, unwrap, wrap
@@ -18,12 +19,6 @@ Binary: TypeAlias = Callable[[Data, Data], "jt.Var"]
 
 _UNARY: dict[str, Unary] = {}
 _BINARY: dict[str, Binary] = {}
-
-
-def at_least_single(x: Any) -> Any:
-    """Jittor gives float32 where a 16-bit float would soon overflow."""
-    is_short = isinstance(x, vj.Var) and x.dtype.is_float and x.dtype.itemsize == 2
-    return x.astype(vj.float32) if is_short else x
 
 
 def _unary(name: str, f: Callable[[vj.Var], vj.Var] | None = None, doc: str | None = None) -> Unary:
@@ -62,6 +57,11 @@ def _round(x: vj.Var) -> vj.Var:
         return vj.asarray(x)
     whole = x.trunc()
     return vj.where((x - whole).abs() >= 0.5, whole + x.sign(), whole)
+
+
+def _pow(x: Any, y: Any) -> vj.Var:
+    base = at_least_single(x) if isinstance(x, vj.Var) else x
+    return vj.pow(base, at_least_single(y) if isinstance(y, vj.Var) else y)
 
 
 def _as_integers(f: Callable[[vj.Var], vj.Var]) -> Callable[[vj.Var], vj.Var]:
@@ -108,7 +108,7 @@ multiply: Binary = _binary("multiply")
 divide: Binary = _binary("divide")
 floor_divide: Binary = _binary("floor_divide")
 mod: Binary = _binary("mod")
-pow: Binary = _binary("pow", lambda x, y: vj.pow(at_least_single(x), at_least_single(y)))
+pow: Binary = _binary("pow", _pow)
 maximum: Binary = _binary("maximum")
 minimum: Binary = _binary("minimum")
 less: Binary = _binary("less")
@@ -147,8 +147,7 @@ def unary(x: Data, op: DTypeLike) -> jt.Var:
 
 def binary(x: Data, y: Data, p: str) -> jt.Var:
     """The binary op named `p`."""
-    if p not in _BINARY:
-        raise ValueError(f"binary: the op must be one of {', '.join(_BINARY)}; got {brief(p)}")
+    check_choice("binary", "the op", p, _BINARY)
     return _BINARY[p](x, y)
 
 
@@ -167,3 +166,7 @@ def clamp(x: Data, min_v: Data | None = None, max_v: Data | None = None) -> jt.V
     """`x` within the bounds that are given."""
     result = array(x) if min_v is None else maximum(x, min_v)
     return result if max_v is None else minimum(result, max_v)
+
+
+if not TYPE_CHECKING:  # a type checker cannot read the tables, and takes every public name instead
+    __all__ = [*_UNARY, *_BINARY, "cast", "unary", "binary", "ternary", "masked_fill", "clamp"]

@@ -13,7 +13,7 @@ from varjit._text import brief
 from varjit._types import DTypeLike, Ints
 from varjit.jittor._creation import zeros_like
 from varjit.jittor._function import Function
-from varjit.jittor._handle import as_var, narrowed, upload, wrap
+from varjit.jittor._handle import as_var, as_vars, narrowed, upload, wrap
 from varjit.jittor._runtime import fetch_sync
 from varjit.jittor._types import Data, sizes, vj_dtype
 from varjit.jittor._var import Var
@@ -35,12 +35,6 @@ def specs_of(op: str, shape: Ints | Sequence[Ints], dtype: Any) -> list[Spec]:
 
 def spec_of(x: Var) -> Spec:
     return x._value.shape, x._value.dtype
-
-
-def inputs_of(op: str, inputs: Sequence[Data]) -> list[Var]:
-    if not isinstance(inputs, list | tuple):
-        raise TypeError(f"{op}: inputs must be a list of Vars, got {type(inputs).__name__}")
-    return [as_var(op, x) for x in inputs]
 
 
 class External(Function):
@@ -141,7 +135,7 @@ def numpy_code(
     specs = specs_of("numpy_code", shape, dtype)
     if any(size < 0 for wanted, _ in specs for size in wanted):
         raise ValueError(f"numpy_code: sizes must not be negative, got {shape}")
-    outputs = _through_numpy(specs, inputs_of("numpy_code", inputs), forward, tuple(backward))
+    outputs = _through_numpy(specs, as_vars("numpy_code", inputs), forward, tuple(backward))
     return outputs if isinstance(dtype, list | tuple) else outputs[0]
 
 

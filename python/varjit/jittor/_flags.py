@@ -49,9 +49,7 @@ class Flags:
     @property
     def no_grad(self) -> int:
         """Whether new Vars stop gradients."""
-        enabled = _core._swap_grad_enabled(True)
-        _core._swap_grad_enabled(enabled)
-        return int(not enabled)
+        return int(not _core._is_grad_enabled())
 
     @no_grad.setter
     def no_grad(self, value: int) -> None:

@@ -12,13 +12,10 @@ from typing import Any
 import varjit as vj
 from varjit import _core
 from varjit._custom.function import keep_for_rule, keeps_numbers, with_rule
+from varjit._tree import as_list
 from varjit.jittor._flags import flags
 from varjit.jittor._handle import unwrap, wrap
 from varjit.jittor._var import Var
-
-
-def _listed(result: object) -> list[Any]:
-    return list(result) if isinstance(result, list | tuple) else [result]
 
 
 def _is_tracked(x: object) -> bool:
@@ -58,7 +55,7 @@ class _Record:
             vars(function).update(plain, **restored)
             return function.grad(*given)
 
-        found = _listed(self.attributes.give_to(backward))
+        found = as_list(self.attributes.give_to(backward))
 
         op = f"{self.kind.__name__}.grad"
         if not self.inputs[-1] < len(found) <= len(self.is_var):
@@ -103,7 +100,7 @@ class Function:
         given = [wrap(vj.asarray(inputs[n]), [x]) if n in inputs else x for n, x in enumerate(args)]
         attributes = dict(vars(self))
         result, read = _core._with_reads(lambda: self.execute(*given, **kwargs))
-        outputs = _listed(result)
+        outputs = as_list(result)
         record = _Record(self, args, outputs)
         values = [vj.asarray(outputs[n]._use()) for n in record.outputs]
         if values and not flags.no_grad:

@@ -10,7 +10,7 @@ noted in the graph, so `grad` refuses a target whose path it has cut.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -122,6 +122,12 @@ def as_var(op: str, data: Data) -> jt.Var:
     if isinstance(data, vj.Var):
         raise TypeError(f"{op}: needs a jt.Var, got a varjit.Var; convert it with jt.from_varjit")
     return data if isinstance(data, jt.Var) else wrap(upload(op, data))
+
+
+def as_vars(op: str, items: Sequence[Data]) -> list[jt.Var]:
+    if not isinstance(items, list | tuple):
+        raise TypeError(f"{op}: needs a list or tuple of Vars, got {type(items).__name__}")
+    return [as_var(op, x) for x in items]
 
 
 def unwrap(op: str, data: Data) -> vj.Var:

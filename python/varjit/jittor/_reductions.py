@@ -8,10 +8,10 @@ from typing import Protocol, Self, TypeAlias, overload
 import varjit as vj
 import varjit.jittor as jt
 from varjit import _core
-from varjit._text import brief
+from varjit._array.dtypes import at_least_single
+from varjit._text import check_choice
 from varjit._types import DTypeLike, Ints
 from varjit.jittor import _cub
-from varjit.jittor._elementwise import at_least_single
 from varjit.jittor._handle import narrowed, unwrap, wrap
 from varjit.jittor._types import Data, sizes, vj_dtype
 
@@ -85,7 +85,9 @@ def _parity(x: vj.Var, axes: tuple[int, ...], keep: bool) -> vj.Var:
     return x.astype(vj.bool).sum(axes, keep) % 2 == 1
 
 
-def _bit_by_bit(name: str, fold: _Fold) -> _Fold:
+def _bitwise(op: str, fold: _Fold) -> Reduction:
+    name = f"reduce_{op}"
+
     def bitwise(x: vj.Var, axes: tuple[int, ...], keep: bool) -> vj.Var:
         if x.dtype == vj.bool:
             return fold(x, axes, keep)
@@ -95,11 +97,7 @@ def _bit_by_bit(name: str, fold: _Fold) -> _Fold:
         bits = fold((x[..., None] >> places) & 1, axes, keep)
         return (bits.astype(x.dtype) << places).sum(-1).astype(x.dtype)
 
-    return bitwise
-
-
-def _bitwise(op: str, fold: _Fold) -> Reduction:
-    return _reduction(op, f"reduce_{op}", _bit_by_bit(f"reduce_{op}", fold))
+    return _reduction(op, name, bitwise)
 
 
 sum: Reduction = _reduction("add", "sum", _widely(vj.sum))
@@ -125,8 +123,7 @@ def reduce(
     keepdim: bool = False,
 ) -> jt.Var:
     """The reduction with the binary op of that name, or "mean"."""
-    if op not in _BY_NAME:
-        raise ValueError(f"reduce: op must be one of {', '.join(_BY_NAME)}; got {brief(op)}")
+    check_choice("reduce", "op", op, _BY_NAME)
     return _BY_NAME[op](x, dim, keepdims, dims=dims, keepdim=keepdim)
 
 
@@ -171,8 +168,7 @@ def arg_reduce(
     x: Data, op: str, dim: int, keepdims: bool = False, *, keepdim: bool = False
 ) -> tuple[jt.Var, jt.Var]:
     """The index of the first "max" or "min" along `dim`, and the value there."""
-    if op not in ("max", "maximum", "min", "minimum"):
-        raise ValueError(f"arg_reduce: op must be 'max' or 'min', got {brief(op)}")
+    check_choice("arg_reduce", "op", op, ("max", "maximum", "min", "minimum"))
     value = unwrap("arg_reduce", x)
     axis = _core._axis("arg_reduce", dim, value.ndim)
     index = value.argmax(axis, True) if op.startswith("max") else value.argmin(axis, True)

@@ -15,7 +15,7 @@ import varjit.jittor as jt
 from varjit import _core
 from varjit._types import Ints
 from varjit.jittor._elementwise import ternary
-from varjit.jittor._handle import apply, as_var, unwrap, upload, wrap
+from varjit.jittor._handle import apply, as_var, as_vars, unwrap, upload, wrap
 from varjit.jittor._types import Data, sizes, spread_sizes
 
 
@@ -63,20 +63,14 @@ def flip(x: Data, dim: Ints = 0) -> jt.Var:
     return apply("flip", vj.flip, x, sizes("flip", "dim", dim))
 
 
-def _values(op: str, arr: Sequence[Data]) -> list[vj.Var]:
-    if not isinstance(arr, list | tuple):
-        raise TypeError(f"{op}: needs a list or tuple of Vars, got {type(arr).__name__}")
-    return [unwrap(op, x) for x in arr]
-
-
 def concat(arr: Sequence[Data], dim: int = 0) -> jt.Var:
     """Joins Vars along an axis."""
-    return wrap(vj.concat(_values("concat", arr), dim), arr)
+    return wrap(vj.concat([x._use() for x in as_vars("concat", arr)], dim), arr)
 
 
 def stack(arr: Sequence[Data], dim: int = 0) -> jt.Var:
     """Joins Vars along a new axis."""
-    return wrap(vj.stack(_values("stack", arr), dim), arr)
+    return wrap(vj.stack([x._use() for x in as_vars("stack", arr)], dim), arr)
 
 
 def split(x: Data, split_size: Ints, dim: int = 0) -> tuple[jt.Var, ...]:

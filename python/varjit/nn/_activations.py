@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from varjit import _core
 from varjit._core import Var
-from varjit._text import brief
+from varjit._text import check_choice
 from varjit.nn._module import Module
 from varjit.nn._support import floats, widened
 
@@ -23,8 +23,7 @@ def _gated(x: Var, gate: Callable[[Var], Var]) -> Var:
 
 def gelu(x: Var, approximate: str = "none") -> Var:
     """x times the normal distribution function at x; with "tanh", GPT-2's approximation."""
-    if approximate not in ("none", "tanh"):
-        raise ValueError(f'gelu: approximate must be "none" or "tanh", got {brief(approximate)}')
+    check_choice("gelu", "approximate", approximate, ("none", "tanh"))
     x = floats("gelu", x)
     if approximate == "none":
         return _gated(x, lambda w: _core.erfc(w * -math.sqrt(0.5)) * 0.5)

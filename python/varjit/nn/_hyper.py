@@ -5,11 +5,12 @@ from collections.abc import Callable
 from typing import Any
 
 from varjit import _core
+from varjit._array.conversion import asarray
 from varjit._array.creation import arange, eye, full, ones_like, zeros
 from varjit._array.dtypes import finfo, result_type
 from varjit._core import Var
 from varjit.nn._module import Module
-from varjit.nn._support import floats, initial, parameter, positive, widened
+from varjit.nn._support import floats, initial, positive, widened
 
 _GAIN = 0.01  # of the part that depends on the token, at first; the paper's
 _SELF_BIAS = 4.0  # so that each stream at first keeps most of itself
@@ -47,7 +48,7 @@ class HyperConnection(Module):
         self.weight = initial((n * (n + 2), n * features), n * features)
         self.gain = full(3, _GAIN, requires_grad=True)
         biases = [full(n, -math.log(max(n - 1, 1))), zeros(n), eye(n).flatten() * _SELF_BIAS]
-        self.bias = parameter(_core.concat(biases))
+        self.bias = asarray(_core.concat(biases), requires_grad=True)
 
     def coefficients(self, x: Var) -> tuple[Var, Var, Var]:
         """`pre` and `post` (..., streams), and `mix` (..., streams, streams): at least float32."""

@@ -6,13 +6,10 @@ from varjit import _core
 from varjit._array.conversion import asarray
 from varjit._array.dtypes import isdtype
 from varjit._core import Var
-from varjit._text import brief
+from varjit._text import check_choice
 from varjit.nn._support import average, floats, headroom, widened
 
-
-def _check_reduction(op: str, reduction: str) -> None:
-    if reduction not in ("mean", "sum", "none"):
-        raise ValueError(f'{op}: reduction must be "mean", "sum" or "none", got {brief(reduction)}')
+REDUCTIONS = ("mean", "sum", "none")
 
 
 def cross_entropy(
@@ -24,7 +21,7 @@ def cross_entropy(
     nothing, and the mean is over the others; of none it is 0. Any other that is no class raises
     IndexError when the loss or a gradient is read.
     """
-    _check_reduction("cross_entropy", reduction)
+    check_choice("cross_entropy", "reduction", reduction, REDUCTIONS)
     logits = widened(floats("cross_entropy", logits))
     targets = asarray(targets, device=None if isinstance(targets, Var) else logits.device)
     if not isdtype(targets.dtype, "integral"):
@@ -45,7 +42,7 @@ def cross_entropy(
 
 def mse_loss(x: Var, target: Var | float, *, reduction: str = "mean") -> Var:
     """The squared difference of `x` from an array of its shape, or from a number."""
-    _check_reduction("mse_loss", reduction)
+    check_choice("mse_loss", "reduction", reduction, REDUCTIONS)
     x = widened(floats("mse_loss", x))
     if not isinstance(target, int | float):
         target = _core._operand("mse_loss", target, x)

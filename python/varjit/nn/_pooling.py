@@ -10,7 +10,7 @@ from varjit.nn._support import average, widened
 from varjit.nn._windows import Size, Slide, images, pair, slides, windows
 
 
-def _slides(
+def pooling_slides(
     op: str, size: Size, stride: Size | None, padding: Size, dilation: Size = 1
 ) -> list[Slide]:
     pads = pair(op, "padding", padding, 0)
@@ -33,21 +33,14 @@ def max_pool2d(
 
     `stride` defaults to `kernel_size`. With `ceil_mode`, the last window may hang over the edge.
     """
-    return pooled_maxima(x, kernel_size, stride, padding, dilation, ceil_mode, shares_ties=True)
+    along = pooling_slides("max_pool2d", kernel_size, stride, padding, dilation)
+    return pooled_maxima(x, along, ceil_mode, shares_ties=True)
 
 
-def pooled_maxima(
-    x: Var,
-    kernel_size: Size,
-    stride: Size | None,
-    padding: Size,
-    dilation: Size,
-    ceil_mode: bool,
-    shares_ties: bool,
-) -> Var:
+def pooled_maxima(x: Var, along: list[Slide], ceil_mode: bool, shares_ties: bool) -> Var:
     """`max_pool2d`. Without `shares_ties`, a window's first maximum gets all its gradient."""
     op, inside = "max_pool2d", (-4, -3)
-    x, along = images(op, x), _slides(op, kernel_size, stride, padding, dilation)
+    x = images(op, x)
     values = windows(op, x, along, -math.inf, ceil_mode)
     peaks = values.detach().max(inside, keepdims=True)
     # Each element's place in the image. The padding's is past the end, so it never wins a tie.
@@ -75,7 +68,8 @@ def avg_pool2d(
 
     `stride` defaults to `kernel_size`. With `ceil_mode`, the last window may hang over the edge.
     """
-    x, along = images("avg_pool2d", x), _slides("avg_pool2d", kernel_size, stride, padding)
+    x = images("avg_pool2d", x)
+    along = pooling_slides("avg_pool2d", kernel_size, stride, padding)
     values = windows("avg_pool2d", widened(x), along, 0.0, ceil_mode)
 
     def counted(axis: int) -> Var:
@@ -125,7 +119,7 @@ class MaxPool2d(Module):
         *,
         ceil_mode: bool = False,
     ) -> None:
-        _slides("MaxPool2d", kernel_size, stride, padding, dilation)
+        pooling_slides("MaxPool2d", kernel_size, stride, padding, dilation)
         self.kernel_size, self.stride, self.padding = kernel_size, stride, padding
         self.dilation, self.ceil_mode = dilation, ceil_mode
 
@@ -146,7 +140,7 @@ class AvgPool2d(Module):
         ceil_mode: bool = False,
         count_include_pad: bool = True,
     ) -> None:
-        _slides("AvgPool2d", kernel_size, stride, padding)
+        pooling_slides("AvgPool2d", kernel_size, stride, padding)
         self.kernel_size, self.stride, self.padding = kernel_size, stride, padding
         self.ceil_mode, self.count_include_pad = ceil_mode, count_include_pad
 

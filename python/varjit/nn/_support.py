@@ -17,10 +17,6 @@ def positive(op: str, name: str, value: SupportsIndex) -> int:
     return operator.index(value)
 
 
-def parameter(value: Var) -> Var:
-    return asarray(value, requires_grad=True)
-
-
 def initial(shape: tuple[int, ...], fan_in: int) -> Var:
     """A parameter that is uniform within 1 / sqrt(fan_in), as in PyTorch."""
     bound = fan_in**-0.5

@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 from varjit import _core, _running, distributed
 from varjit._array.conversion import asarray
 from varjit._array.creation import zeros, zeros_like
-from varjit._autodiff.transforms import no_grad
+from varjit._autodiff.transforms import checked_loss, no_grad
 from varjit._core import DType, Var
 from varjit._io.state import assign_all
 from varjit.optim._gradients import are_finite, clipped, norm_of, working_dtype
@@ -147,12 +147,7 @@ class Optimizer:
         return trained
 
     def _pullback(self, op: str, loss: Var) -> Pullback:
-        if not isinstance(loss, Var) or not loss.dtype.is_float:
-            got = loss.dtype if isinstance(loss, Var) else type(loss).__name__
-            raise TypeError(f"{op}: the loss must be a real float Var, got {got}")
-        if loss.size != 1:
-            raise ValueError(f"{op}: the loss must be a scalar, got shape {loss.shape}")
-        return partial(self._targets.gradients, op, loss, self._trained())
+        return partial(self._targets.gradients, op, checked_loss(op, loss), self._trained())
 
     def _gradients(self, loss: Var, pull: Pullback) -> tuple[list[Var], list[tuple[Var, Var]]]:
         """For each trained parameter, that of `loss`; and the updates of the loss scale."""
@@ -193,8 +188,7 @@ class Optimizer:
             is_finite = are_finite(gradients, one_by_one=True)
             self._is_spoiled.assign(self._faulted([loss, is_finite], ends_step=False))
             never = zeros_like(self._is_spoiled)  # the sums need not wait to know
-            for total, g in zip(sums, gradients, strict=True):
-                _core._assign_unless(total, never, g)
+            _assigned_unless(never, list(zip(sums, gradients, strict=True)))
             results = [loss, *sums, self._is_spoiled]
             results += _assigned_unless(self._is_spoiled, rescaling)
             return results + _undone_if(self._is_spoiled | ~is_finite, loss)

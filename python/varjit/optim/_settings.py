@@ -12,9 +12,6 @@ from varjit._array.creation import full, zeros
 from varjit._core import Device, Var
 from varjit._text import brief
 
-# Each is at least 0, and below this.
-_LIMITS = {"betas": 1.0}
-
 
 class Setting:
     """One number, or a tuple of them."""
@@ -35,7 +32,7 @@ class Setting:
         if self._is_pair and not (isinstance(value, tuple | list) and len(value) == 2):
             raise TypeError(f"{what} two numbers, got {brief(value)}")
         parts = list(value) if self._is_pair else [value]
-        limit = _LIMITS.get(self._name, math.inf)
+        limit = 1.0 if self._is_pair else math.inf
         for part in parts:
             if self._stays_zero and (isinstance(part, Var) or part != 0):
                 raise ValueError(f"{what} 0, as it was when the optimiser was made; got {value}")

@@ -58,9 +58,14 @@ def _raised(item: Any) -> Any:
 class Layer(Module):
     """A module of vj.nn. It takes over that one's attributes, and lends them back for each call."""
 
-    def __init__(self, make: Callable[..., nn.Module], *args: Any, **kwargs: Any) -> None:
+    _kind: type[nn.Module]  # whose arguments a subclass takes
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
         with vj.flag_scope(device=current_device()):
-            layer = make(*args, **kwargs)
+            layer = self._kind(*args, **kwargs)
+        self._take_over(layer)
+
+    def _take_over(self, layer: nn.Module) -> Layer:
         self._kind = type(layer)
         self._names = [name for name in vars(layer) if not name.startswith("_")]
         private = ((name, x) for name, x in vars(layer).items() if name.startswith("_"))
@@ -70,8 +75,9 @@ class Layer(Module):
             if isinstance(part, vj.Var):
                 part = wrap(part.detach())
             elif isinstance(part, nn.Module) and not isinstance(part, Module):
-                part = Layer(lambda inner=part: inner)
+                part = Layer.__new__(Layer)._take_over(part)
             setattr(self, name, part)
+        return self
 
     def execute(self, *args: Any, **kwargs: Any) -> Var:
         return call(self, *args, **kwargs)

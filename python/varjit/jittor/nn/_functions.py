@@ -2,19 +2,42 @@
 
 from __future__ import annotations
 
+import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import varjit as vj
 from varjit import nn
-from varjit._text import brief
+from varjit._text import check_choice
 from varjit.jittor._flags import current_device
 from varjit.jittor._missing import left_out
 from varjit.jittor._var import Var
 from varjit.jittor.nn._bridge import call
-from varjit.nn._pooling import pooled_maxima
+from varjit.nn._losses import REDUCTIONS
+from varjit.nn._pooling import pooled_maxima, pooling_slides
 from varjit.nn._support import average, floats, widened
 from varjit.nn._windows import Size
+
+
+def _lifted(f: Callable[..., vj.Var]) -> Callable[..., Var]:
+    """A function of vj.nn whose arguments are Jittor's too, for this layer's Vars."""
+
+    @functools.wraps(f, assigned=("__name__", "__qualname__", "__doc__"))
+    def lifted(*args: Any, **kwargs: Any) -> Var:
+        return call(f, *args, **kwargs)
+
+    return lifted
+
+
+elu: Callable[..., Var] = _lifted(nn.elu)
+gelu: Callable[..., Var] = _lifted(nn.gelu)
+silu: Callable[..., Var] = _lifted(nn.silu)
+linear: Callable[..., Var] = _lifted(nn.linear)
+attention: Callable[..., Var] = _lifted(nn.attention)
+conv2d: Callable[..., Var] = _lifted(nn.conv2d)
+avg_pool2d: Callable[..., Var] = _lifted(nn.avg_pool2d)
+adaptive_avg_pool2d: Callable[..., Var] = _lifted(nn.adaptive_avg_pool2d)
 
 
 def relu(x: Var) -> Var:
@@ -30,21 +53,6 @@ def relu6(x: Var) -> Var:
 def leaky_relu(x: Var, scale: float = 0.01) -> Var:
     """x above zero, and scale * x below."""
     return call(nn.leaky_relu, x, scale)
-
-
-def elu(x: Var, alpha: float = 1.0) -> Var:
-    """x above zero, and alpha * (exp(x) - 1) below."""
-    return call(nn.elu, x, alpha)
-
-
-def gelu(x: Var, approximate: str = "none") -> Var:
-    """varjit.nn.gelu."""
-    return call(nn.gelu, x, approximate)
-
-
-def silu(x: Var) -> Var:
-    """x * sigmoid(x)."""
-    return call(nn.silu, x)
 
 
 def softplus(x: Var, beta: float = 1.0, threshold: float = 20.0) -> Var:
@@ -74,29 +82,6 @@ def dropout(x: Var, p: float = 0.5, is_train: bool = False) -> Var:
     return call(lambda x: vj.asarray(nn.dropout(x, p, is_train)), x)
 
 
-def linear(x: Var, weight: Var, bias: Var | None = None) -> Var:
-    """x @ weight.T + bias."""
-    return call(nn.linear, x, weight, bias)
-
-
-def attention(q: Var, k: Var, v: Var, mask: Var | None = None, **options: Any) -> Var:
-    """varjit.nn.attention."""
-    return call(nn.attention, q, k, v, mask, **options)
-
-
-def conv2d(
-    x: Var,
-    weight: Var,
-    bias: Var | None = None,
-    stride: Size = 1,
-    padding: Size | str = 0,
-    dilation: Size = 1,
-    groups: int = 1,
-) -> Var:
-    """varjit.nn.conv2d."""
-    return call(nn.conv2d, x, weight, bias, stride, padding, dilation, groups)
-
-
 def max_pool2d(
     x: Var,
     kernel_size: Size,
@@ -109,25 +94,8 @@ def max_pool2d(
     """varjit.nn.max_pool2d, but the first of equal maxima gets all the gradient."""
     if return_indices:
         raise left_out("return_indices", "take jt.argmax of windows from reindex")
-    window = (kernel_size, stride, padding, dilation or 1, ceil_mode)
-    return call(pooled_maxima, x, *window, shares_ties=False)
-
-
-def avg_pool2d(
-    x: Var,
-    kernel_size: Size,
-    stride: Size | None = None,
-    padding: Size = 0,
-    ceil_mode: bool = False,
-    count_include_pad: bool = True,
-) -> Var:
-    """varjit.nn.avg_pool2d."""
-    return call(nn.avg_pool2d, x, kernel_size, stride, padding, ceil_mode, count_include_pad)
-
-
-def adaptive_avg_pool2d(x: Var, output_size: Size) -> Var:
-    """varjit.nn.adaptive_avg_pool2d."""
-    return call(nn.adaptive_avg_pool2d, x, output_size)
+    along = pooling_slides("max_pool2d", kernel_size, stride, padding, dilation or 1)
+    return call(pooled_maxima, x, along, ceil_mode, shares_ties=False)
 
 
 def pooled(
@@ -142,13 +110,12 @@ def pooled(
     op: str = "maximum",
 ) -> Var:
     """The "maximum", "minimum" or "mean" of each window."""
+    check_choice("pool", "op", op, ("maximum", "minimum", "mean"))
     window = (kernel_size, stride, padding)
     if op == "maximum":
         return max_pool2d(x, *window, dilation, return_indices, ceil_mode)
     if op == "minimum":
         return -max_pool2d(-x, *window, dilation, return_indices, ceil_mode)
-    if op != "mean":
-        raise ValueError(f"pool: op must be 'maximum', 'minimum' or 'mean', got {brief(op)}")
     if dilation not in (None, 1) or return_indices:
         raise ValueError("pool: a mean takes neither dilation nor return_indices")
     return avg_pool2d(x, *window, ceil_mode, count_include_pad)
@@ -223,10 +190,7 @@ def cross_entropy_loss(
 
     `weight` has one for each class, and the mean is weighted too.
     """
-    if reduction not in ("mean", "sum", "none"):
-        raise ValueError(
-            f"cross_entropy_loss: reduction must be 'mean', 'sum' or 'none', got {brief(reduction)}"
-        )
+    check_choice("cross_entropy_loss", "reduction", reduction, REDUCTIONS)
 
     def loss(logits: vj.Var, target: vj.Var, weight: vj.Var | None) -> vj.Var:
         if logits.ndim not in (2, 4) or logits.size != target.size * logits.shape[1]:

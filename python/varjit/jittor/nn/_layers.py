@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
-
 from varjit import nn
 from varjit.jittor import _creation
 from varjit.jittor._module import Module
@@ -15,67 +12,45 @@ from varjit.nn._windows import Size
 
 
 class Linear(Layer):
-    """x @ weight.T + bias."""
+    """varjit.nn.Linear: x @ weight.T + bias."""
 
-    def __init__(self, in_features: int, out_features: int, bias: bool = True) -> None:
-        super().__init__(nn.Linear, in_features, out_features, bias)
+    _kind = nn.Linear
 
 
 class Embedding(Layer):
-    """The rows of `weight` that integers pick."""
+    """varjit.nn.Embedding: the rows of `weight` that integers pick."""
 
-    def __init__(self, num_embeddings: int, embedding_dim: int) -> None:
-        super().__init__(nn.Embedding, num_embeddings, embedding_dim)
+    _kind = nn.Embedding
 
 
 class Conv(Layer):
     """varjit.nn.Conv2d."""
 
-    def __init__(
-        self,
-        in_channels: int,
-        out_channels: int,
-        kernel_size: Size,
-        stride: Size = 1,
-        padding: Size | str = 0,
-        dilation: Size = 1,
-        groups: int = 1,
-        bias: bool = True,
-    ) -> None:
-        window = (kernel_size, stride, padding, dilation)
-        super().__init__(nn.Conv2d, in_channels, out_channels, *window, groups, bias)
+    _kind = nn.Conv2d
 
 
 class RMSNorm(Layer):
     """varjit.nn.RMSNorm."""
 
-    def __init__(self, features: int, eps: float = 1e-5) -> None:
-        super().__init__(nn.RMSNorm, features, eps)
+    _kind = nn.RMSNorm
 
 
 class RotaryEmbedding(Layer):
     """varjit.nn.RotaryEmbedding."""
 
-    def __init__(self, features: int, max_positions: int, base: float = 10000.0) -> None:
-        super().__init__(nn.RotaryEmbedding, features, max_positions, base)
+    _kind = nn.RotaryEmbedding
 
 
 class SelfAttention(Layer):
     """varjit.nn.SelfAttention."""
 
-    def __init__(
-        self, features: int, heads: int, kv_heads: int | None = None, **options: Any
-    ) -> None:
-        super().__init__(nn.SelfAttention, features, heads, kv_heads, **options)
+    _kind = nn.SelfAttention
 
 
 class HyperConnection(Layer):
     """varjit.nn.HyperConnection, around a module or function of this layer."""
 
-    def __init__(
-        self, branch: Callable[..., Var], features: int, streams: int = 4, iters: int = 20
-    ) -> None:
-        super().__init__(nn.HyperConnection, branch, features, streams, iters)
+    _kind = nn.HyperConnection
 
 
 class Dropout(Module):
