@@ -107,7 +107,7 @@ class Cache(unittest.TestCase):
         )
         sizes = [entry.bytes for entry in vj.cache.entries(sort="size")]
         self.assertEqual(sizes, sorted((file.stat().st_size for file in self.files), reverse=True))
-        self.assertRaisesRegex(ValueError, "one of used, name", vj.cache.entries, sort="age")
+        self.assertRaisesRegex(ValueError, "one of 'used', 'name'", vj.cache.entries, sort="age")
 
     def test_a_key_must_name_one_entry(self):
         self.assertRaisesRegex(ValueError, "3 keys start with ''", vj.cache.show, "")
