@@ -402,7 +402,7 @@ class Var:
     @property
     def imag(self) -> Var: ...
 
-    # From _methods.py.
+    # From _array/methods.py.
     @property
     def itemsize(self) -> int: ...
     @property
