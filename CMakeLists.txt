@@ -20,10 +20,7 @@ execute_process(COMMAND "${Python_EXECUTABLE}" -c "import sys; print(*sys.path, 
 foreach(folder IN LISTS python_path)
   list(APPEND CMAKE_PREFIX_PATH "${folder}/pybind11" "${folder}/cmeel.prefix" "${folder}/tvm_ffi")
 endforeach()
-find_package(pybind11 2.12 CONFIG QUIET)
-if(NOT pybind11_FOUND)
-  find_package(pybind11 3 CONFIG REQUIRED)
-endif()
+find_package(pybind11 3.1 CONFIG REQUIRED)
 find_path(FMT_INCLUDE_DIR fmt/core.h REQUIRED NO_CACHE)
 find_path(DLPACK_INCLUDE_DIR dlpack/dlpack.h REQUIRED NO_CACHE)
 

@@ -12,19 +12,12 @@ Expr as_output(const Expr& owner, int64_t k, const Expr& value) {
 
 size_t argument_count(const Node& node) { return node.inputs.size() - node.saved; }
 
-Exprs inputs_between(const Node& node, size_t first, size_t last) {
-  Exprs inputs;
-  for (size_t i = first; i < last; ++i) inputs.push_back(node.inputs[i].input);
-  return inputs;
-}
-
 }  // namespace
 
 Exprs multi_output(const MultiOutputOp& op, MultiOutputCall call, Exprs values) {
   const auto is_differentiable = [](const Expr& x) { return is_inexact(x->dtype); };
   if (!grad_enabled || std::ranges::none_of(call.arguments, is_differentiable)) return values;
-  Exprs inputs = std::move(call.arguments);
-  inputs.insert(inputs.end(), call.saved.begin(), call.saved.end());
+  const Exprs inputs = chained(std::move(call.arguments), call.saved);
   const Expr owner = make_node(
       {&op, DType::Float32, {}, std::move(call.attributes), static_cast<int>(call.saved.size())},
       inputs, inputs.front()->device);

@@ -119,8 +119,16 @@ Expr cross_entropy(const Expr& logits, const Expr& targets, const Expr& counted)
 // sinkhorn/sinkhorn.cpp
 Expr sinkhorn(const Expr& logits, int64_t iterations, double eps);
 
-// products/matmul.cpp. See also products/matmul.h.
-Expr matmul(const Expr& a, const Expr& b);
+// products/matmul.cpp
+// The gradient for a float32 product of 16-bit operands is rounded to 16 bits, so that the products
+// that it enters use tensor cores. Float16 has less range than float32, so by default the gradient
+// is first scaled to fit, which takes a pass over it.
+enum class SeedRange : uint8_t { Scaled, Unscaled };
+
+// Sums in the wider of `wanted` and the operands' dtype, and rounds once to `wanted`, which is by
+// default theirs.
+Expr matmul(const Expr& a, const Expr& b, std::optional<DType> wanted = std::nullopt,
+            SeedRange range = SeedRange::Scaled);
 
 // sort/sort.cpp. Sorts are stable, NaN is the greatest, and complex numbers go by their real parts
 // first.

@@ -9,6 +9,12 @@
 
 namespace vj {
 
+Exprs inputs_between(const Node& node, size_t first, size_t last) {
+  Exprs inputs;
+  for (size_t i = first; i < last; ++i) inputs.push_back(node.inputs[i].input);
+  return inputs;
+}
+
 Expr constant_of(Exprs arguments, const Shape& shape, const Scalar& value, DType dtype) {
   static constexpr Op kIndependent{"full", Kind::Composite,
                                    [](const Backward&) { return Exprs{}; }};
@@ -17,10 +23,9 @@ Expr constant_of(Exprs arguments, const Shape& shape, const Scalar& value, DType
                    [&] { return full(shape, value, dtype, device); });
 }
 
-Expr unchanged_by(const Expr& x, Exprs arguments) {
+Expr unchanged_by(const Expr& x, const Exprs& arguments) {
   static constexpr Op kUnchanged{"copy", Kind::Composite, pass_on};
-  arguments.insert(arguments.begin(), x);
-  return composite(kUnchanged, std::move(arguments), {}, [&] { return x; });
+  return composite(kUnchanged, chained({x}, arguments), {}, [&] { return x; });
 }
 
 Exprs differentiate(const std::function<Expr(const Exprs&)>& f, Exprs arguments, const Expr& seed) {
@@ -59,10 +64,6 @@ void use_toolkit_headers(KernelSource& source) {
   }
 }
 
-Launch clear_array(const CallSite& site, Argument array, int64_t bytes) {
-  return clear_memory(site.target.is_cuda(), array, bytes);
-}
-
 Expr checked(const Expr& value, const Expr& ok, Fault fault) {
   static constexpr Op kCheck{"check", Kind::Check};
   Expr node = make_node({&kCheck, value->dtype, value->shape}, {value, ok});
@@ -84,6 +85,17 @@ void refuse_complex(std::string_view op, DType dtype) {
 void check_eps(std::string_view op, double eps) {
   if (std::isfinite(eps) && eps >= 0) return;
   fail(ErrorKind::Value, "{}: eps must be finite and at least 0, got {}", op, eps);
+}
+
+void check_between(std::string_view op, std::string_view name, int64_t value, int64_t least,
+                   int64_t most) {
+  if (value < least || value > most)
+    fail(ErrorKind::Value, "{}: {} must be from {} to {}, got {}", op, name, least, most, value);
+}
+
+int checked_axis(std::string_view op, const Expr& x, int64_t axis) {
+  refuse_fp8(op, x->dtype);
+  return normalize_axis(op, axis, x->rank());
 }
 
 DType inexact_type(std::string_view op, DType dtype) {

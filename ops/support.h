@@ -1,8 +1,6 @@
 // What the op families share.
 #pragma once
 
-#include <functional>
-
 #include "autodiff/backward.h"
 #include "base/flags.h"
 #include "graph/memo.h"
@@ -12,15 +10,20 @@ namespace vj {
 
 using Exprs = std::vector<Expr>;
 
-// Of the many composites that work along one axis.
-struct AxisAttributes {
-  int64_t axis;
+// One after another.
+inline Exprs chained(Exprs first, const Exprs& second, const Exprs& third = {}) {
+  first.insert(first.end(), second.begin(), second.end());
+  first.insert(first.end(), third.begin(), third.end());
+  return first;
+}
 
-  VJ_ATTRIBUTES(axis)
-};
+// The node's inputs from `first` up to `last`.
+Exprs inputs_between(const Node& node, size_t first, size_t last);
 
 // The gradient rule of an op that keeps its first input's values.
 inline Exprs pass_on(const Backward& b) { return {b.seed}; }
+// That of a sum which keeps its axes.
+inline Exprs sum_gradient(const Backward& b) { return {broadcast_to(b.seed, b[0]->shape)}; }
 
 // The value of `compute()`, whose gradient comes from `op`'s rule and not from how it was computed.
 // The rule sees `arguments` as its inputs.
@@ -53,7 +56,7 @@ constexpr Op memoised_op(std::string_view name) {
 Expr constant_of(Exprs arguments, const Shape& shape, const Scalar& value, DType dtype);
 
 // `x`, which counts as depending on `arguments` too, with a zero gradient.
-Expr unchanged_by(const Expr& x, Exprs arguments);
+Expr unchanged_by(const Expr& x, const Exprs& arguments);
 
 // Whether an element is one of those that give a maximum or minimum.
 inline Expr reaches(const Expr& x, const Expr& extreme) {
@@ -73,9 +76,6 @@ Launch each_item(const CallSite& site, std::string_view header, std::string_view
 // Lets a GPU kernel include the CUDA Toolkit's headers, such as CUB's.
 void use_toolkit_headers(KernelSource& source);
 
-// Zeroes an array.
-Launch clear_array(const CallSite& site, Argument array, int64_t bytes);
-
 // `value`, but reading it raises `fault` with an element of it where `ok` is false.
 Expr checked(const Expr& value, const Expr& ok, Fault fault);
 
@@ -83,6 +83,10 @@ Expr checked(const Expr& value, const Expr& ok, Fault fault);
 void refuse_fp8(std::string_view op, DType dtype);
 void refuse_complex(std::string_view op, DType dtype);
 void check_eps(std::string_view op, double eps);
+void check_between(std::string_view op, std::string_view name, int64_t value, int64_t least,
+                   int64_t most);
+// The axis, counted from 0, of an array that is not fp8.
+int checked_axis(std::string_view op, const Expr& x, int64_t axis);
 
 // The dtype of a result that need not be whole. The second refuses complex numbers.
 DType inexact_type(std::string_view op, DType dtype);
@@ -90,10 +94,14 @@ DType real_type(std::string_view op, DType dtype);
 
 // The dtype that sums and products of `dtype` are accumulated in.
 DType total_type(DType dtype);
+// That of the result, in which floats are rounded again.
+inline DType sum_type(DType dtype) { return is_inexact(dtype) ? dtype : total_type(dtype); }
 // One of at least 32 bits that holds the same numbers, as shuffles and atomic operations need.
 DType word_type(DType dtype);
 // The narrower of int32 and int64 that holds every number up to `limit`.
 inline DType index_type(int64_t limit) { return limit <= INT32_MAX ? DType::Int32 : DType::Int64; }
+// The bits that it takes to write every number up to `limit`.
+inline int index_bits(uint64_t limit) { return static_cast<int>(std::bit_width(limit)); }
 // The ends of a real dtype's range.
 Scalar lowest(DType dtype);
 Scalar highest(DType dtype);

@@ -2,8 +2,8 @@
 
 #include <map>
 
-#include "base/host.h"
 #include "cache/includes.h"
+#include "codegen/instantiate.h"
 
 namespace vj {
 namespace {
@@ -108,7 +108,7 @@ Launches lower_code(const CallSite& site) {
     } else if (bytes > 0) {
       const auto wanted = site.results.find(static_cast<int64_t>(i - inputs));
       address = wanted == site.results.end() ? result.reserve(bytes) : wanted->second;
-      if (zeroed) result.launches.push_back(clear_array(site, address, bytes));
+      if (zeroed) result.launches.push_back(clear_memory(cuda, address, bytes));
     }
     launch.arguments.push_back(address);
     for (const int64_t word : layout_words(array))
@@ -141,11 +141,6 @@ Dims three_sides(std::string_view name, Dims sides, const std::array<int64_t, 3>
   return sides;
 }
 
-void check_between(std::string_view name, int64_t value, int64_t least, int64_t most) {
-  if (value < least || value > most)
-    fail(ErrorKind::Value, "code: {} must be from {} to {}, got {}", name, least, most, value);
-}
-
 }  // namespace
 
 Exprs code(UserKernel kernel, const UserLaunch& launch, std::span<const UserArray> arrays,
@@ -159,19 +154,19 @@ Exprs code(UserKernel kernel, const UserLaunch& launch, std::span<const UserArra
     check_shape("code", array.shape);
     words += 1 + std::ssize(layout_words(array));
   }
-  check_between("the bytes of all addresses, shapes and strides", 8 * words, 8,
+  check_between("code", "the bytes of all addresses, shapes and strides", 8 * words, 8,
                 8 * kMaxArgumentWords);
   const std::span<const UserArray> outputs = arrays.subspan(inputs.size());
   CodeAttributes described{launch, {arrays.begin(), arrays.end()}};
   auto& [grid, block, shared_bytes, cpu_blocks, zeroed] = described.launch;
   block = three_sides("block", block, kMaxBlockSides);
-  check_between("the threads of a block", element_count(block), 1, kMaxBlockThreads);
+  check_between("code", "the threads of a block", element_count(block), 1, kMaxBlockThreads);
   if (grid.empty())
     grid = {std::clamp<int64_t>(
         ceil_div(element_count(outputs.front().shape), element_count(block)), 1, INT32_MAX)};
   grid = three_sides("grid", grid, kMaxGridSides);
-  check_between("shared_bytes", shared_bytes, 0, kMaxSharedBytes);
-  check_between("cpu_blocks", cpu_blocks, 1, kMaxCpuBlocks);
+  check_between("code", "shared_bytes", shared_bytes, 0, kMaxSharedBytes);
+  check_between("code", "cpu_blocks", cpu_blocks, 1, kMaxCpuBlocks);
 
   const Expr null = full({}, 0, DType::Int64, device);
   for (size_t i = 0; i < inputs.size(); ++i) {

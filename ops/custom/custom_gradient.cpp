@@ -1,6 +1,6 @@
 #include "ops/custom/custom_gradient.h"
 
-#include "base/flags.h"
+#include "graph/reachable.h"
 #include "ops/multi_output.h"
 
 namespace vj {
@@ -22,27 +22,23 @@ uint64_t oldest_of(const Exprs& nodes) {
   return oldest;
 }
 
-bool is_among(const Expr& node, const Exprs& nodes) {
-  return std::ranges::count(nodes, node.get(), &Expr::get) > 0;
+bool is_among(const Node& node, const Exprs& nodes) {
+  return std::ranges::count(nodes, &node, &Expr::get) > 0;
 }
 
 // Where the gradients of `values` would end if they stopped at `stops`, and at anything older. Or
 // where they would if `any_edge` passed them on.
-Exprs gradient_ends(Exprs values, const Exprs& stops, bool any_edge = false) {
-  const uint64_t visit = next_visit(), oldest = oldest_of(stops);
+Exprs gradient_ends(const Exprs& values, const Exprs& stops, bool any_edge = false) {
+  const auto has_floats = [](const Node& x) { return is_inexact(x.dtype) || x.op->multi_output; };
+  const auto is_end = [&, oldest = oldest_of(stops)](const Node& x) {
+    return x.id < oldest || x.kind() == Kind::Data || is_among(x, stops);
+  };
+  const auto flows = [&](const Edge& edge) {
+    return (any_edge || edge.differentiable()) && has_floats(*edge.user) && !is_end(*edge.user);
+  };
   Exprs ends;
-  while (!values.empty()) {
-    const Expr node = std::move(values.back());
-    values.pop_back();
-    const bool carries_floats = is_inexact(node->dtype) || node->op->multi_output;
-    if (!carries_floats || std::exchange(node->visit, visit) == visit) continue;
-    if (node->id < oldest || node->kind() == Kind::Data || is_among(node, stops)) {
-      ends.push_back(node);
-      continue;
-    }
-    for (const Edge& edge : node->inputs) {
-      if (any_edge || edge.differentiable()) values.push_back(edge.input);
-    }
+  for (Node* node : reachable(values, flows)) {
+    if (has_floats(*node) && is_end(*node)) ends.emplace_back(node);
   }
   return ends;
 }
@@ -65,15 +61,13 @@ constexpr Op kHiddenDependence{"copy", Kind::Composite, hidden_gradient};
 // `sources` start as the nodes that the rule has read.
 Expr guard_second_gradient(const Backward& b, const Expr& gradient, const Exprs& arguments,
                            const Exprs& seeds, const Exprs& results, Exprs sources) {
-  Exprs stops = arguments;
-  stops.insert(stops.end(), seeds.begin(), seeds.end());
-  stops.insert(stops.end(), results.begin(), results.end());
+  const Exprs stops = chained(arguments, seeds, results);
   const Exprs ends = gradient_ends({gradient}, stops);
   const uint64_t oldest = oldest_of(stops);
   const auto is_uploaded = [&](const Expr& x) {
-    return x->evaluated() && x->id > oldest && !is_among(x, stops);
+    return x->evaluated() && x->id > oldest && !is_among(*x, stops);
   };
-  const auto is_seed = [&](const Expr& x) { return is_among(x, seeds); };
+  const auto is_seed = [&](const Expr& x) { return is_among(*x, seeds); };
   const CustomRule& rule = rule_of(*b.output);
   if (rule.has_read && (rule.keeps_numbers || std::ranges::any_of(ends, is_uploaded)))
     sources.insert(sources.end(), arguments.begin(), arguments.end());
@@ -81,10 +75,8 @@ Expr guard_second_gradient(const Backward& b, const Expr& gradient, const Exprs&
       std::ranges::any_of(gradient_ends({gradient}, stops, true), is_seed))
     sources.insert(sources.end(), seeds.begin(), seeds.end());
   if (sources.empty()) return gradient;
-  sources.insert(sources.begin(), gradient);
-  sources.push_back(gradient);
-  Expr guarded =
-      make_node({&kHiddenDependence, gradient->dtype, gradient->shape}, sources, gradient->device);
+  Expr guarded = make_node({&kHiddenDependence, gradient->dtype, gradient->shape},
+                           chained({gradient}, sources, {gradient}), gradient->device);
   guarded->attachment = b.output->attachment;
   return guarded;
 }
@@ -144,11 +136,9 @@ Exprs with_gradient(CustomRule rule, Exprs arguments, Exprs saved, const Exprs& 
   const Exprs own = arguments;
   const uint64_t oldest = oldest_of(own);
   rule.has_read = !read.empty() && may_derive_from(read, own);
-  Exprs used = values;
-  used.insert(used.end(), read.begin(), read.end());
-  for (const Expr& end : gradient_ends(std::move(used), own)) {
+  for (const Expr& end : gradient_ends(chained(values, read), own)) {
     // Under jit, a Var that is closed over gets its placeholder only once it is used.
-    if (!is_among(end, own) && (end->id < oldest || !end->evaluated())) arguments.push_back(end);
+    if (!is_among(*end, own) && (end->id < oldest || !end->evaluated())) arguments.push_back(end);
   }
   return multi_output(kCustom,
                       {std::move(arguments), std::move(saved), function,

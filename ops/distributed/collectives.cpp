@@ -103,8 +103,7 @@ Exprs sum_across(std::string_view call, const Exprs& xs, bool averages) {
 
 Expr broadcast_from(const Expr& x, int64_t root) {
   check_joined("broadcast");
-  if (root < 0 || root >= world.size)
-    fail(ErrorKind::Value, "broadcast: root must be from 0 to {}, got {}", world.size - 1, root);
+  check_between("broadcast", "root", root, 0, world.size - 1);
   return composite(kBroadcastFrom, {x}, BroadcastAttributes{root}, [&] {
     return collective_node(Collective::Pattern::Broadcast, static_cast<int>(root),
                            describe_collective(strf("broadcast(root={})", root), {&x, 1}), {x},

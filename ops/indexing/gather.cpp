@@ -19,11 +19,6 @@ constexpr Op kAfterCheck{"if_in_range", Kind::Elementwise, pass_on, "{0}", 0};
 
 }  // namespace
 
-Exprs GatherIndices::inputs(Exprs leading) const {
-  leading.insert(leading.end(), indices.begin(), indices.end());
-  return leading;
-}
-
 GatherIndices GatherIndices::of(const Node& node, size_t first, const Shape& shape) {
   auto [axes, distinct] = node.attributes.as<GatherAttributes>();
   GatherIndices at{shape, std::move(axes), {}, distinct};
@@ -88,11 +83,11 @@ Expr checked_index(std::string_view op, const Expr& indices, const Shape& shape,
 }
 
 Expr gather(const Expr& x, const GatherIndices& at) {
-  return make_node({&kGather, x->dtype, at.shape, at.attributes()}, at.inputs({x}));
+  return make_node({&kGather, x->dtype, at.shape, at.attributes()}, chained({x}, at.indices));
 }
 
 Expr checked_gather(const Expr& x, const GatherIndices& at) {
-  return make_node({&kAfterCheck, x->dtype, at.shape}, at.inputs({gather(x, at)}));
+  return make_node({&kAfterCheck, x->dtype, at.shape}, chained({gather(x, at)}, at.indices));
 }
 
 Expr gather(const Expr& x, const Expr& indices, int axis) {

@@ -12,8 +12,7 @@ struct GatherIndices {
   Exprs indices;          // for each kIndexed; they broadcast to `shape`, and are clamped
   bool distinct = false;  // no element is indexed twice
 
-  // A node's inputs and attributes, and back. `first` is the input that its indices start at.
-  Exprs inputs(Exprs leading) const;
+  // A node's attributes, and back. `first` is the input that its indices start at.
   GatherAttributes attributes() const { return {axes, distinct}; }
   static GatherIndices of(const Node& node, size_t first, const Shape& shape);
 };

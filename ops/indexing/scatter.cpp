@@ -41,7 +41,7 @@ Expr make_scatter(Combine how, const Expr& x, const GatherIndices& at, const Exp
                   const Expr& keep) {
   if (updates->size() == 0) return unchanged_by(x, {updates});
   return make_node({&op_of(how), x->dtype, x->shape, at.attributes()},
-                   at.inputs({x, updates, keep}));
+                   chained({x, updates, keep}, at.indices));
 }
 
 // Whether each update is the last for its element.

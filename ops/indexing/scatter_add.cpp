@@ -1,8 +1,8 @@
 // The reproducible scatter-add that is a gather's gradient. It sorts the indices, and adds up each
 // run of equal ones (common/runs.h).
 #include <algorithm>
-#include <bit>
 
+#include "codegen/instantiate.h"
 #include "ops/indexing/indices.h"
 
 namespace vj {
@@ -21,7 +21,8 @@ Launches lower_runs(const CallSite& site) {
                            : kCpuRunWidth;
   const int64_t vector_width = (width | most) & -(width | most), parts = width / vector_width;
 
-  Launches result = clear_array(site, out.argument, element_count(out.shape) * size_of(out.dtype));
+  Launches result = clear_memory(site.target.is_cuda(), out.argument,
+                                 element_count(out.shape) * size_of(out.dtype));
 
   std::array<Argument, 3> level{keys.argument, site.inputs[1].argument, rows.argument};
   DType dtype = rows.dtype;
@@ -118,7 +119,7 @@ Expr GatheredRows::from_rows(const Expr& rows, const Shape& shape) const {
 
 std::pair<Expr, Expr> GatheredRows::ordered_keys() const {
   const Expr flat = cast(flatten(keys), index_type(count));
-  return {flat, order_of(flat, static_cast<int>(std::bit_width<uint64_t>(count - 1)))};
+  return {flat, order_of(flat, index_bits(count - 1))};
 }
 
 // A scan never divides, so every derivative is right at zeros.
@@ -142,7 +143,7 @@ Expr deterministic_scatter_add(const Expr& updates, const GatherIndices& at, con
   const Expr zeros = full(shape, false, updates->dtype, updates->device);
   if (at.distinct || updates->size() == 0) return scatter(Combine::Set, zeros, at, updates);
   if (!is_inexact(updates->dtype)) return scatter(Combine::Add, zeros, at, updates);
-  return composite(kDeterministicAdd, at.inputs({updates}), at.attributes(),
+  return composite(kDeterministicAdd, chained({updates}, at.indices), at.attributes(),
                    [&] { return add_runs(updates, at, shape); });
 }
 

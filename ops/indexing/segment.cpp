@@ -65,7 +65,7 @@ constexpr Op kSegmentSoftmax{"segment_softmax", Kind::Composite, segment_softmax
 
 Expr segment_sum(const Expr& data, const Expr& ids, int64_t count) {
   const Segments segments("segment_sum", data, ids, count);
-  const DType dtype = is_inexact(data->dtype) ? data->dtype : total_type(data->dtype);
+  const DType dtype = sum_type(data->dtype);
   return cast(deterministic_scatter_add(cast(data, dtype), segments.at, segments.shape), dtype);
 }
 

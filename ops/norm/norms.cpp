@@ -68,14 +68,7 @@ constexpr Op kRmsNorm{"rms_norm", Kind::Composite,
 constexpr Op kLayerNorm{"layer_norm", Kind::Composite,
                         [](const Backward& b) { return norm_gradient(b, true); }};
 
-// The result's dtype, once x and eps are checked.
-DType normed_type(std::string_view op, const Expr& x, double eps) {
-  if (x->shape.empty()) fail(ErrorKind::Value, "{}: x needs at least one axis, got shape ()", op);
-  check_eps(op, eps);
-  return real_type(op, x->dtype);
-}
-
-// Likewise with a weight or bias, which may be null.
+// The result's dtype, given that without this weight or bias, which may be null.
 DType with_parameter(std::string_view op, std::string_view name, const Expr& x,
                      const Expr& parameter, DType dtype) {
   if (!parameter) return dtype;
@@ -89,9 +82,11 @@ DType with_parameter(std::string_view op, std::string_view name, const Expr& x,
 }
 
 Expr normalized(const Op& op, const Expr& x, const Expr& weight, const Expr& bias, double eps) {
-  const DType dtype =
-      with_parameter(op.name, "bias", x, bias,
-                     with_parameter(op.name, "weight", x, weight, normed_type(op.name, x, eps)));
+  if (x->shape.empty())
+    fail(ErrorKind::Value, "{}: x needs at least one axis, got shape ()", op.name);
+  check_eps(op.name, eps);
+  DType dtype = with_parameter(op.name, "weight", x, weight, real_type(op.name, x->dtype));
+  dtype = with_parameter(op.name, "bias", x, bias, dtype);
   const DType working = promote(op.name, arithmetic_type(dtype), exact_type(x->dtype));
   const Expr epsilon = full({}, eps, working, x->device);
   const Expr floor =

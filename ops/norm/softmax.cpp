@@ -7,6 +7,12 @@
 namespace vj {
 namespace {
 
+struct AxisAttributes {
+  int64_t axis;
+
+  VJ_ATTRIBUTES(axis)
+};
+
 // The seed's weighted mean is taken off twice. At a class that is nearly certain, the first
 // difference cancels, and the second restores what the other classes add.
 Exprs softmax_gradient(const Backward& b) {
@@ -24,13 +30,11 @@ Exprs log_softmax_gradient(const Backward& b) {
           g * unary("expm1", y)};
 }
 
-Exprs total_gradient(const Backward& b) { return {broadcast_to(b.seed, b[0]->shape)}; }
-
 Exprs log_gradient(const Backward& b) { return {b.seed / b[0]}; }
 
 constexpr Op kSoftmax{"softmax", Kind::Composite, softmax_gradient};
 constexpr Op kLogSoftmax{"log_softmax", Kind::Composite, log_softmax_gradient};
-constexpr Op kTotal{"sum", Kind::Composite, total_gradient};
+constexpr Op kTotal{"sum", Kind::Composite, sum_gradient};
 constexpr Op kLog{"log", Kind::Composite, log_gradient};
 
 // log(sum(exp(shifted))), where the greatest is 0. The terms of 1 are counted apart, or they would

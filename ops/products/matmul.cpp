@@ -1,9 +1,5 @@
 // Matrix products. Floats go to the back end's BLAS, which reads transposed and sliced operands in
 // place; integers are composed.
-#include "ops/products/matmul.h"
-
-#include <bit>
-
 #include "ops/support.h"
 
 namespace vj {
@@ -91,6 +87,8 @@ Factor factor(const Expr& x, DType dtype, SeedRange range) {
   return {x, cast(x / scale, dtype), scale};
 }
 
+Expr transposed(const Expr& x) { return move_axis(x, -2, -1); }  // each matrix
+
 Factor flipped(const Factor& x) { return {transposed(x.exact), transposed(x.rounded), x.scale}; }
 
 Expr product(const Factor& a, const Factor& b, DType dtype, SeedRange range);
@@ -134,8 +132,7 @@ std::optional<int64_t> part_depth(const Expr& a, const Expr& b) {
   if (k <= (a->device.is_cuda() ? kMaxDepthOnGpu : kMaxDepthOnCpu) ||
       part_type(a->dtype) == DType::Float64 || a->size() == 0 || b->size() == 0)
     return std::nullopt;
-  const auto least = static_cast<uint64_t>(kOperandPerPartial * std::min(m, n));
-  const int64_t depth = std::max(kMinPartDepth, static_cast<int64_t>(std::bit_ceil(least)));
+  const int64_t depth = std::max(kMinPartDepth, ceil_pow2(kOperandPerPartial * std::min(m, n)));
   return k >= 2 * depth ? std::optional(depth) : std::nullopt;
 }
 
@@ -195,11 +192,8 @@ Expr batched(const Expr& a, const Expr& b, DType dtype, SeedRange range) {
 
 }  // namespace
 
-Expr matmul(const Expr& a, const Expr& b) {
-  return matmul(a, b, promote("matmul", a->dtype, b->dtype));
-}
-
-Expr matmul(const Expr& a, const Expr& b, DType dtype, SeedRange range) {
+Expr matmul(const Expr& a, const Expr& b, std::optional<DType> wanted, SeedRange range) {
+  const DType dtype = wanted ? *wanted : promote("matmul", a->dtype, b->dtype);
   for (const DType given : {a->dtype, b->dtype, dtype}) refuse_fp8("matmul", given);
   if (a->shape.empty() || b->shape.empty()) {
     fail(ErrorKind::Value, "matmul: both arguments need an axis, got shapes {} and {}",

@@ -100,7 +100,7 @@ Expr random_integers(const Shape& shape, int64_t low, int64_t high, DType dtype,
 // Sorts random keys, long enough that any tie at all has a chance below 2^-16 up to 2^24 elements.
 Expr random_permutation(int64_t length, Device device) {
   const Expr keys = draw("permutation", kPhilox, DType::UInt64, {length}, device);
-  const int bits = std::min(2 * static_cast<int>(std::bit_width<uint64_t>(length)) + 16, 64);
+  const int bits = std::min(2 * index_bits(length) + 16, 64);
   return order_of(binary("bitwise_right_shift", keys, 64 - bits), bits);
 }
 

@@ -1,15 +1,12 @@
 #include "ops/reduce/moments.h"
 
-#include <bit>
 #include <cmath>
 
 namespace vj {
 namespace {
 
 // A scale after which no sum of the reduction's terms overflows.
-double headroom(const Reduction& r) {
-  return std::ldexp(0.5, -static_cast<int>(std::bit_width(static_cast<uint64_t>(r.count))));
-}
+double headroom(const Reduction& r) { return std::ldexp(0.5, -index_bits(r.count)); }
 
 // A complex product would make a NaN of an infinite part.
 Expr times(const Expr& x, double factor) {

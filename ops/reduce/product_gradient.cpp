@@ -132,7 +132,7 @@ Expr product_gradient(const Expr& x, const Expr& seed, const Dims& axes) {
 Expr running_product_gradient(const Expr& x, const Expr& seed, const ScanAxis& direction) {
   return composite(kRunningGradient, {x, seed}, direction, [&] {
     const Expr factors = conj(x);
-    const Expr inclusive = direction.exclusive ? direction.back().delay(seed, 1, false) : seed;
+    const Expr inclusive = direction.inclusive_seed(seed);
     return products_before(factors, direction)
         .weighted(totals_onwards(factors, inclusive, direction))
         .value();

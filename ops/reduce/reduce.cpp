@@ -16,9 +16,7 @@ Exprs prod_gradient(const Backward& b) {
   return {product_gradient(b[0], b.seed, b.attributes<ReduceAttributes>().axes)};
 }
 
-constexpr Op kSum{"sum", Kind::Reduce,
-                  [](const Backward& b) { return Exprs{broadcast_to(b.seed, b[0]->shape)}; },
-                  "Sum"};
+constexpr Op kSum{"sum", Kind::Reduce, sum_gradient, "Sum"};
 constexpr Op kProduct{"prod", Kind::Reduce, nullptr, "Product"};
 constexpr Op kWideProduct{"prod", Kind::Composite, prod_gradient};
 constexpr Op kMax{"max", Kind::Reduce, extreme_gradient, "Max"};
@@ -52,8 +50,7 @@ Expr Reduction::max(const Expr& x) const { return apply(kMax, x); }
 
 Expr sum(const Expr& x, const Over& over) {
   const Reduction r("sum", x, over);
-  const Expr y = r.sum(cast(x, total_type(x->dtype)));
-  return r.finish(y, is_float(x->dtype) ? x->dtype : y->dtype);
+  return r.finish(r.sum(cast(x, total_type(x->dtype))), sum_type(x->dtype));
 }
 
 Expr prod(const Expr& x, const Over& over) {
@@ -65,7 +62,7 @@ Expr prod(const Expr& x, const Over& over) {
   const Expr y = r.count == 1
                      ? factors
                      : composite(kWideProduct, {factors}, ReduceAttributes{r.axes}, compute);
-  return r.finish(y, is_float(x->dtype) ? x->dtype : y->dtype);
+  return r.finish(y, sum_type(x->dtype));
 }
 
 Expr max(const Expr& x, const Over& over) {

@@ -5,8 +5,6 @@
 // `x` is the array that is indexed, and `y` the one whose coordinates are given.
 #pragma once
 
-#include <span>
-
 #include "base/shape.h"
 
 namespace vj {

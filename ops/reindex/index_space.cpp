@@ -294,7 +294,7 @@ Expr IndexSpace::read(const Expr& x, const Terms& indices, bool once) const {
   const GatherIndices gathered = gather_indices(indices, x->shape);
   return make_node(
       {once ? &kLookUpOnce : &kLookUp, x->dtype, gathered.shape, gathered.attributes()},
-      gathered.inputs({x}));
+      chained({x}, gathered.indices));
 }
 
 }  // namespace vj

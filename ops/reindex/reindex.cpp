@@ -21,17 +21,14 @@ struct Mapping {
   Exprs extras;
 
   static Mapping of(const Backward& b) {
-    Mapping mapping{std::static_pointer_cast<const IndexMap>(b.output->attachment), {}};
-    for (int64_t i = 1; i <= b.attributes<ReindexAttributes>().extras; ++i)
-      mapping.extras.push_back(b[i]);
-    return mapping;
+    return {std::static_pointer_cast<const IndexMap>(b.output->attachment),
+            inputs_between(*b.output, 1, 1 + b.attributes<ReindexAttributes>().extras)};
   }
 
   template <class F>
   Expr wrap(const Op& op, const Expr& array, F compute) const {
-    Exprs arguments = extras;
-    arguments.insert(arguments.begin(), array);
-    Expr node = composite(op, std::move(arguments), ReindexAttributes{std::ssize(extras)}, compute);
+    Expr node =
+        composite(op, chained({array}, extras), ReindexAttributes{std::ssize(extras)}, compute);
     node->attachment = map;
     return node;
   }

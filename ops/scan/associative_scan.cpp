@@ -49,7 +49,7 @@ class Adjoints {
 
   // The whole gradient of each field.
   Exprs solve(const ScanAxis& back) && {
-    for (const std::vector<size_t>& coupled : coupled_sets()) solve(coupled, back);
+    for (const auto& [sources, coupled] : coupled_sets()) solve(coupled, back);
     Exprs fields(left_.size());
     for (size_t c = 0; c < channels_.size(); ++c) {
       if (!totals_[c]) continue;
@@ -61,8 +61,8 @@ class Adjoints {
   }
 
  private:
-  // Each comes after those that pass gradient to it.
-  std::vector<std::vector<size_t>> coupled_sets() const {
+  // By the channels that reach them. Each comes after those that pass gradient to it.
+  std::map<uint64_t, std::vector<size_t>> coupled_sets() const {
     const size_t n = channels_.size();
     std::vector<uint64_t> sources(n);  // a bit for each channel that reaches this one
     for (size_t c = 0; c < n; ++c) {
@@ -73,10 +73,7 @@ class Adjoints {
     }
     std::map<uint64_t, std::vector<size_t>> by_sources;  // a subset is a smaller number
     for (size_t c = 0; c < n; ++c) by_sources[sources[c]].push_back(c);
-    std::vector<std::vector<size_t>> sets;
-    sets.reserve(by_sources.size());
-    for (auto& [bits, set] : by_sources) sets.push_back(std::move(set));
-    return sets;
+    return by_sources;
   }
 
   void solve(const std::vector<size_t>& coupled, const ScanAxis& back) {
@@ -149,9 +146,7 @@ Exprs associative_gradient(const Backward& b) {
     if (totals[k].get() != gradients[k].get())
       gradients[k] = where(first, or_zero(totals[k]), or_zero(gradients[k]));
   }
-  for (Expr& gradient : grad(outputs, later, std::span(inputs).subspan(2 * count)))
-    gradients.push_back(std::move(gradient));
-  return gradients;
+  return chained(std::move(gradients), grad(outputs, later, std::span(inputs).subspan(2 * count)));
 }
 
 constexpr MultiOutputOp kAssociativeScan =
@@ -196,8 +191,8 @@ Exprs associative_scan(const Join& join, Exprs xs, int64_t axis, bool reverse) {
       std::make_shared<const Combiner>(checked_join, xs, direction.axis, parameters);
   if (shape[direction.axis] > 1 && element_count(shape) > 0) {
     const Exprs values = combiner->scan(xs, parameters, direction);
-    xs.insert(xs.end(), parameters.begin(), parameters.end());
-    xs = multi_output(kAssociativeScan, {xs, values, direction, combiner}, values);
+    xs = multi_output(kAssociativeScan, {chained(xs, parameters), values, direction, combiner},
+                      values);
   } else if (!parameters.empty()) {
     for (Expr& x : xs) x = unchanged_by(x, parameters);
   }

@@ -1,9 +1,9 @@
 #include "ops/scan/combiner.h"
 
 #include <map>
-#include <set>
 
 #include "codegen/monoid.h"
+#include "graph/reachable.h"
 #include "ops/recording.h"
 
 namespace vj {
@@ -16,34 +16,24 @@ class JoinGraph {
  public:
   JoinGraph(const Exprs& placeholders, const Exprs& results) : shape_(placeholders.front()->shape) {
     for (const Expr& node : placeholders) origins_[node.get()] = Origin::Argument;
-    std::map<uint64_t, const Node*> made;
-    walk(results, [&](const Node& node) {
-      return node.id > placeholders.back()->id && made.emplace(node.id, &node).second
-                 ? all_inputs(node)
-                 : Inputs{};
-    });
-    for (const auto& [id, node] : made) origins_[node] = classify(*node);
+    const auto is_made = [&](const Node* node) { return node->id > placeholders.back()->id; };
+    const auto from_made = [&](const Edge& edge) { return is_made(edge.user); };
+    for (const Node* node : oldest_first(reachable(results, from_made))) {
+      if (is_made(node)) origins_[node] = classify(*node);
+    }
+    find_parameters(results);
 
-    std::set<const Node*> seen;
-    walk(results, [&](Node& node) {
-      if (!seen.insert(&node).second) return Inputs{};
-      if (origin(node) != Origin::Outside) return all_inputs(node);
-      parameters.emplace_back(&node);
-      return Inputs{};
-    });
-
-    seen.clear();
-    walk(results, [&](const Node& node) {
-      return seen.insert(&node).second && origin(node) != Origin::Outside ? node.value_inputs()
-                                                                          : Inputs{};
-    });
-    for (const auto& [id, node] : made) {
-      if (!seen.contains(node) || origin(*node) == Origin::Outside) continue;
+    const auto gives_value = [&](const Edge& edge) {
+      return origin(*edge.user) != Origin::Outside && &edge >= edge.user->value_inputs().data();
+    };
+    const std::vector<Node*> needed = oldest_first(reachable(results, gives_value));
+    for (const Node* node : needed) {
+      if (!is_made(node) || origin(*node) == Origin::Outside) continue;
       if (origin(*node) == Origin::Argument) check_elementwise(*node);
       steps.push_back(node);
     }
     for (int p = 0; p < std::ssize(parameters); ++p) {
-      if (seen.contains(parameters[p].get())) carried.push_back(p);
+      if (std::ranges::count(needed, parameters[p].get()) > 0) carried.push_back(p);
     }
   }
 
@@ -53,21 +43,20 @@ class JoinGraph {
 
  private:
   enum class Origin : uint8_t { Outside, Literal, Argument };
-  using Inputs = std::span<const Edge>;
 
-  // `visit` returns the inputs to go on to.
-  template <class F>
-  static void walk(const Exprs& results, F visit) {
-    std::vector<Node*> stack;
-    for (const Expr& result : results) stack.push_back(result.get());
-    while (!stack.empty()) {
-      Node& node = *stack.back();
+  // Depth first. Their order is that of the state's fields.
+  void find_parameters(Exprs stack) {
+    for (const uint64_t visit = next_visit(); !stack.empty();) {
+      const Expr node = std::move(stack.back());
       stack.pop_back();
-      for (const Edge& edge : visit(node)) stack.push_back(edge.input.get());
+      if (std::exchange(node->visit, visit) == visit) continue;
+      if (origin(*node) == Origin::Outside) {
+        parameters.push_back(node);
+      } else {
+        for (const Edge& edge : node->inputs) stack.push_back(edge.input);
+      }
     }
   }
-
-  static Inputs all_inputs(const Node& node) { return node.inputs; }
 
   Origin origin(const Node& node) const {
     const auto found = origins_.find(&node);
@@ -124,9 +113,7 @@ Combiner::Combiner(const Join& join, const Exprs& xs, int axis, Exprs& parameter
     const ScopedMode unread(is_recording, true);
     results = join(left, right);
   }
-  Exprs inputs = left;
-  inputs.insert(inputs.end(), right.begin(), right.end());
-  JoinGraph traced(inputs, results);
+  JoinGraph traced(chained(left, right), results);
   if (traced.steps.size() > kMaxJoinNodes) {
     fail(ErrorKind::Value, "associative_scan: combine has {} ops; the limit is {}",
          traced.steps.size(), kMaxJoinNodes);
@@ -146,8 +133,7 @@ Combiner::Combiner(const Join& join, const Exprs& xs, int axis, Exprs& parameter
   if (source.bytes <= kMaxStateBytes) monoid_ = &op_for(source);
   carried_ = std::move(traced.carried);
   parameters = std::move(traced.parameters);
-  inputs.insert(inputs.end(), parameters.begin(), parameters.end());
-  graph_.emplace(inputs, results, 0);
+  graph_.emplace(chained(left, right, parameters), results, 0);
 }
 
 Exprs Combiner::scan(Exprs xs, const Exprs& parameters, const ScanAxis& direction) const {
@@ -165,11 +151,9 @@ Exprs Combiner::scan(Exprs xs, const Exprs& parameters, const ScanAxis& directio
 Exprs Combiner::scan_by_doubling(Exprs xs, const Exprs& parameters,
                                  const ScanAxis& direction) const {
   for (int64_t steps = 1; steps < xs.front()->shape[direction.axis]; steps *= 2) {
-    Exprs inputs;
-    for (const Expr& x : xs) inputs.push_back(direction.lag(x, steps));
-    inputs.insert(inputs.end(), xs.begin(), xs.end());
-    inputs.insert(inputs.end(), parameters.begin(), parameters.end());
-    const Exprs joined = apply(std::move(inputs));
+    Exprs earlier;
+    for (const Expr& x : xs) earlier.push_back(direction.lag(x, steps));
+    const Exprs joined = apply(chained(std::move(earlier), xs, parameters));
     const Expr done = direction.is_early(xs.front(), steps);
     for (size_t k = 0; k < xs.size(); ++k) xs[k] = where(done, xs[k], joined[k]);
   }

@@ -20,8 +20,7 @@ Exprs recurrence_gradient(const Backward& b) {
     for (int64_t c = 0; c < std::ssize(values); ++c)
       gradients.push_back(row * result_of(b, c, values[c]));
   }
-  gradients.insert(gradients.end(), by_v.begin(), by_v.end());
-  return gradients;
+  return chained(std::move(gradients), by_v);
 }
 
 constexpr MultiOutputOp kRecurrence = multi_output_op("linear_recurrence", recurrence_gradient);
@@ -42,8 +41,7 @@ Exprs compose_maps(size_t n, const Exprs& x, const Exprs& y) {
 }  // namespace
 
 Exprs linear_recurrence(const Exprs& m, const Exprs& v, const ScanAxis& direction) {
-  Exprs maps = m, none;
-  maps.insert(maps.end(), v.begin(), v.end());
+  Exprs maps = chained(m, v), none;
   DType dtype = DType::Float32;
   for (const Expr& x : maps) dtype = promote(kRecurrence.name, dtype, x->dtype);
   for (Expr& x : maps) x = cast(x, dtype);

@@ -15,12 +15,6 @@ Expr scan(const Op& monoid, const Expr& x, const ScanAxis& direction, const Scal
 
 Exprs cumsum_gradient(const Backward& b) { return {b.attributes<ScanAxis>().back().sum(b.seed)}; }
 
-// The seed that the inclusive scan of the same input would have had.
-Expr inclusive_seed(const Backward& b) {
-  const ScanAxis direction = b.attributes<ScanAxis>();
-  return direction.exclusive ? direction.back().delay(b.seed, 1, false) : b.seed;
-}
-
 Exprs cumprod_gradient(const Backward& b) {
   return {running_product_gradient(b[0], b.seed, b.attributes<ScanAxis>())};
 }
@@ -41,7 +35,7 @@ Exprs running_extreme_gradient(const Backward& b) {
   const ScanAxis direction = b.attributes<ScanAxis>().with(false);
   const Expr y =
       b.attributes<ScanAxis>().exclusive ? scan(*b.output->op, b[0], direction, false) : b.output;
-  const Expr seed = inclusive_seed(b);
+  const Expr seed = b.attributes<ScanAxis>().inclusive_seed(b.seed);
   const auto same = [](const Expr& p, const Expr& q) {
     return equal(p, q) | (unary("isnan", p) & unary("isnan", q));
   };
@@ -69,7 +63,8 @@ Exprs logcumsumexp_gradient(const Backward& b) {
   const Expr peaks = detach(cummax(b[0], direction.axis, direction.reverse, false));
   const Expr own = share(full({}, 1.0, peaks->dtype, peaks->device), b[0], peaks);
   const Expr totals = sum_onwards(own, peaks, direction.back(), shrink);
-  return {own * sum_onwards(divide_or_zero(inclusive_seed(b), totals), peaks, direction, share)};
+  const Expr terms = divide_or_zero(direction.inclusive_seed(b.seed), totals);
+  return {own * sum_onwards(terms, peaks, direction, share)};
 }
 
 constexpr Op kCumsum{"cumsum", Kind::Scan, cumsum_gradient, "Sum"};
@@ -79,31 +74,25 @@ constexpr Op kCummax{"cummax", Kind::Scan, running_extreme_gradient, "Max"};
 constexpr Op kCummin{"cummin", Kind::Scan, running_extreme_gradient, "Min"};
 constexpr Op kLogcumsumexp{"logcumsumexp", Kind::Scan, logcumsumexp_gradient, "LogSumExp"};
 
-ScanAxis checked_scan_axis(const Op& op, const Expr& x, int64_t axis, bool reverse,
-                           bool exclusive) {
-  refuse_fp8(op.name, x->dtype);
-  return {normalize_axis(op.name, axis, x->rank()), reverse, exclusive};
-}
-
-// `bound` keeps the identity of a wider integer within the dtype.
-Expr running_extreme(const Op& op, std::string_view bound, const Expr& x, const ScanAxis& direction,
-                     const Scalar& identity) {
+Expr running_extreme(const Op& op, const Expr& x, int64_t axis, bool reverse, bool exclusive) {
+  const ScanAxis direction{checked_axis(op.name, x, axis), reverse, exclusive};
   refuse_complex(op.name, x->dtype);
+  const Scalar identity = &op == &kCummax ? lowest(x->dtype) : highest(x->dtype);
   const Expr y = scan(op, cast(x, word_type(x->dtype)), direction, identity);
-  return cast(direction.exclusive && !is_float(x->dtype) ? binary(bound, y, identity) : y,
-              x->dtype);
+  if (!exclusive || is_float(x->dtype)) return cast(y, x->dtype);
+  // This keeps the identity of a wider integer within the dtype.
+  return cast(binary(&op == &kCummax ? "maximum" : "minimum", y, identity), x->dtype);
 }
 
 }  // namespace
 
 Expr cumsum(const Expr& x, int64_t axis, bool reverse, bool exclusive) {
-  const ScanAxis direction = checked_scan_axis(kCumsum, x, axis, reverse, exclusive);
-  const Expr y = scan(kCumsum, cast(x, total_type(x->dtype)), direction, false);
-  return is_float(x->dtype) ? cast(y, x->dtype) : y;
+  const ScanAxis direction{checked_axis(kCumsum.name, x, axis), reverse, exclusive};
+  return cast(scan(kCumsum, cast(x, total_type(x->dtype)), direction, false), sum_type(x->dtype));
 }
 
 Expr cumprod(const Expr& x, int64_t axis, bool reverse, bool exclusive) {
-  const ScanAxis direction = checked_scan_axis(kCumprod, x, axis, reverse, exclusive);
+  const ScanAxis direction{checked_axis(kCumprod.name, x, axis), reverse, exclusive};
   const Expr factors = cast(x, total_type(x->dtype));
   const auto compute = [&] {
     return cast(scan(kCumprod, cast(x, product_type(x->dtype)), direction, true), factors->dtype);
@@ -111,22 +100,19 @@ Expr cumprod(const Expr& x, int64_t axis, bool reverse, bool exclusive) {
   const Expr y = x->shape[direction.axis] > 1
                      ? composite(kWideCumprod, {factors}, direction, compute)
                      : scan(kCumprod, factors, direction, true);
-  return is_float(x->dtype) ? cast(y, x->dtype) : y;
+  return cast(y, sum_type(x->dtype));
 }
 
 Expr cummax(const Expr& x, int64_t axis, bool reverse, bool exclusive) {
-  return running_extreme(kCummax, "maximum", x,
-                         checked_scan_axis(kCummax, x, axis, reverse, exclusive), lowest(x->dtype));
+  return running_extreme(kCummax, x, axis, reverse, exclusive);
 }
 
 Expr cummin(const Expr& x, int64_t axis, bool reverse, bool exclusive) {
-  return running_extreme(kCummin, "minimum", x,
-                         checked_scan_axis(kCummin, x, axis, reverse, exclusive),
-                         highest(x->dtype));
+  return running_extreme(kCummin, x, axis, reverse, exclusive);
 }
 
 Expr logcumsumexp(const Expr& x, int64_t axis, bool reverse, bool exclusive) {
-  const ScanAxis direction = checked_scan_axis(kLogcumsumexp, x, axis, reverse, exclusive);
+  const ScanAxis direction{checked_axis(kLogcumsumexp.name, x, axis), reverse, exclusive};
   const DType dtype = real_type(kLogcumsumexp.name, x->dtype);
   return cast(scan(kLogcumsumexp, cast(x, arithmetic_type(dtype)), direction, lowest(dtype)),
               dtype);

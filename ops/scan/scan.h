@@ -19,13 +19,6 @@ struct ScanAxis : ScanAttributes {
     return slice(x, axis, reverse ? steps : 0, x->shape[axis] - steps);
   }
 
-  Expr after_gap(const Expr& x, int64_t steps, const Scalar& fill) const {
-    Shape shape = x->shape;
-    shape[axis] = steps;
-    const Expr gap = full(std::move(shape), fill, x->dtype, x->device);
-    return concat(reverse ? Exprs{x, gap} : Exprs{gap, x}, axis);
-  }
-
   // Whether an element is among the first `steps`.
   Expr is_early(const Expr& x, int64_t steps) const {
     const int64_t length = x->shape[axis];
@@ -35,7 +28,15 @@ struct ScanAxis : ScanAttributes {
 
   // Each element replaced by the one `steps` before it, or by `fill`.
   Expr delay(const Expr& x, int64_t steps, const Scalar& fill) const {
-    return after_gap(head(x, steps), steps, fill);
+    Shape shape = x->shape;
+    shape[axis] = steps;
+    const Expr rest = head(x, steps), gap = full(std::move(shape), fill, x->dtype, x->device);
+    return concat(reverse ? Exprs{rest, gap} : Exprs{gap, rest}, axis);
+  }
+
+  // The seed that the inclusive scan of the same input would have had.
+  Expr inclusive_seed(const Expr& seed) const {
+    return exclusive ? back().delay(seed, 1, false) : seed;
   }
 
   // Likewise, but the first elements stay.

@@ -1,7 +1,5 @@
 // Sinkhorn normalisation. Matrices that fit a block's registers have kernels of their own
 // (common/sinkhorn.h); larger ones, and second derivatives, are composed from the definition.
-#include <bit>
-
 #include "codegen/instantiate.h"
 #include "ops/reduce/scaling.h"
 #include "schedule/targets.h"
@@ -45,9 +43,7 @@ Expr gradient_by_definition(const Expr& logits, const Expr& seed, const Expr& ep
 // How many iterations may pass before the scales are multiplied in. With eps up to 1, each changes
 // them by less than four times the longer side.
 int64_t period_of(int64_t side, double eps) {
-  return eps > 1 ? 1
-                 : kScaleBits /
-                       static_cast<int64_t>(std::bit_width(static_cast<uint64_t>(4 * side - 1)));
+  return eps > 1 ? 1 : kScaleBits / index_bits(4 * side - 1);
 }
 
 // The batch of matrices that a call works on, and who holds each.
@@ -151,10 +147,7 @@ Expr sinkhorn(const Expr& logits, int64_t iterations, double eps) {
   if (shape.size() < 2) {
     fail(ErrorKind::Value, "sinkhorn: logits need shape (..., n, m), got {}", to_string(shape));
   }
-  if (iterations < 1 || iterations > kMaxIterations) {
-    fail(ErrorKind::Value, "sinkhorn: iters must be from 1 to {}, got {}", kMaxIterations,
-         iterations);
-  }
+  check_between("sinkhorn", "iters", iterations, 1, kMaxIterations);
   check_eps("sinkhorn", eps);
   const DType dtype = real_type("sinkhorn", logits->dtype);
   const bool shifts = is_integer(logits->dtype) && logits->size() > 0;  // before they are rounded

@@ -114,15 +114,10 @@ Exprs sort_gradient(const Backward& b) {
 
 constexpr Op kSort{"sort", Kind::Composite, sort_gradient};
 
-int sorted_axis(std::string_view op, const Expr& x, int64_t axis) {
-  refuse_fp8(op, x->dtype);
-  return normalize_axis(op, axis, x->rank());
-}
-
 }  // namespace
 
 Expr argsort(const Expr& x, int64_t axis, bool descending) {
-  const int along = sorted_axis("argsort", x, axis);
+  const int along = checked_axis("argsort", x, axis);
   return first_indices({x}, along, x->shape[along], descending);
 }
 
@@ -142,7 +137,7 @@ Expr lexsort(const Exprs& keys, int64_t axis) {
 }
 
 Expr sort(const Expr& x, int64_t axis, bool descending) {
-  const int along = sorted_axis("sort", x, axis);
+  const int along = checked_axis("sort", x, axis);
   if (x->size() == 0 || x->shape[along] == 1) return x;
   if (is_complex(x->dtype)) return reorder(x, argsort(x, along, descending), along);
   return composite(kSort, {x}, SortAlongAttributes{along, descending}, [&] {
@@ -154,7 +149,7 @@ Expr sort(const Expr& x, int64_t axis, bool descending) {
 
 std::pair<Expr, Expr> topk(const Expr& x, int64_t k, int64_t axis, bool largest) {
   refuse_complex("topk", x->dtype);
-  const int along = sorted_axis("topk", x, axis);
+  const int along = checked_axis("topk", x, axis);
   if (k < 0 || k > x->shape[along]) {
     fail(ErrorKind::Value, "topk: k must be from 0 to {}, the size of axis {} of {}, got {}",
          x->shape[along], along, to_string(x->shape), k);

@@ -97,8 +97,7 @@ SparseParts merge_cells(const Pattern& pattern, const Expr& data) {
     return cast(iota(count, pattern.device()), pattern.index_dtype());
   };
   const Lines by_column = pattern.lines(1);
-  const Expr by_row =
-      order_of(by_column.minors, static_cast<int>(std::bit_width<uint64_t>(height)));
+  const Expr by_row = order_of(by_column.minors, index_bits(height));
   const Expr order = gather(by_column.order, by_row, 0);
   const Expr rows = gather(by_column.minors, by_row, 0);
   const Expr columns = gather(pattern.coordinates(1), order, 0);
@@ -126,9 +125,8 @@ SparseParts merge_cells(const Pattern& pattern, const Expr& data) {
 Expr to_dense(const Pattern& pattern, const Expr& data) {
   refuse_fp8("todense", data->dtype);
   check_shape("todense", pattern.shape());
-  return composite(kToDense, pattern.inputs({data}), pattern.attributes(), [&] {
-    if (pattern.entries() == 0 || element_count(pattern.shape()) == 0)
-      return pattern.checked_zeros(pattern.shape(), data->dtype);
+  return pattern.composite(kToDense, {data}, [&] {
+    if (pattern.is_empty()) return pattern.checked_zeros(pattern.shape(), data->dtype);
     const DType dtype = word_type(data->dtype);
     const Expr zeros = full(pattern.shape(), false, dtype, data->device);
     return cast(add_where(zeros, cells_of(pattern), cast(data, dtype), pattern.is_stored()),
@@ -137,9 +135,8 @@ Expr to_dense(const Pattern& pattern, const Expr& data) {
 }
 
 Expr at_entries(const Pattern& pattern, const Expr& dense) {
-  return composite(kAtEntries, pattern.inputs({dense}), pattern.attributes(), [&] {
-    if (pattern.entries() == 0 || dense->size() == 0)
-      return pattern.checked_zeros({pattern.entries()}, dense->dtype);
+  return pattern.composite(kAtEntries, {dense}, [&] {
+    if (pattern.is_empty()) return pattern.checked_zeros({pattern.entries()}, dense->dtype);
     return masked(pattern, gather(dense, cells_of(pattern)));
   });
 }
@@ -153,8 +150,7 @@ SparseParts from_dense(const Expr& x, Format format, std::optional<int64_t> entr
   if (index_dtype != DType::Int32 && index_dtype != DType::Int64)
     fail(ErrorKind::Type, "{}: index_dtype must be int32 or int64, got {}", kOp,
          name_of(index_dtype));
-  if (entries && (*entries < 0 || *entries >= kMaxElements))
-    fail(ErrorKind::Value, "{}: nnz must be from 0 to {}, got {}", kOp, kMaxElements - 1, *entries);
+  if (entries) check_between(kOp, "nnz", *entries, 0, kMaxElements - 1);
 
   const NonzeroBits bits(x);
   const int64_t count = entries ? *entries : read_count(bits.total());
@@ -184,7 +180,7 @@ SparseParts from_dense(const Expr& x, Format format, std::optional<int64_t> entr
     parts = {{}, part(columns, 0), cast(indptr, index_dtype)};
   }
   const Pattern pattern(kOp, format, parts.first, parts.second, x->shape, false);
-  parts.data = composite(kAtEntries, pattern.inputs({x}), pattern.attributes(), [&] {
+  parts.data = pattern.composite(kAtEntries, {x}, [&] {
     if (count == 0 || x->size() == 0) return full({count}, false, x->dtype, x->device);
     return where(stored, gather(flatten(x), positions, 0), false);
   });

@@ -1,4 +1,3 @@
-#include "codegen/instantiate.h"
 #include "ops/sparse/kernels.h"
 
 namespace vj {

@@ -75,13 +75,8 @@ Pattern::Pattern(std::string_view op, Format format, const Expr& first, const Ex
   identify(*second_);
 }
 
-Exprs Pattern::inputs(Exprs leading) const {
-  leading.insert(leading.end(), {first_, second_});
-  return leading;
-}
-
-Attributes Pattern::attributes() const {
-  return PatternAttributes{format_, stored_axis(0), stored_};
+Attributes Pattern::attributes(int stored_axis) const {
+  return PatternAttributes{format_, stored_axis, stored_};
 }
 
 Pattern Pattern::of(const Node& node) {
@@ -109,7 +104,7 @@ DType Pattern::index_dtype() const {
 
 template <class F>
 Expr Pattern::derived(const Op& op, int stored_axis, F compute) const {
-  return memoise(op, {first_, second_}, PatternAttributes{format_, stored_axis, stored_},
+  return memoise(op, {first_, second_}, attributes(stored_axis),
                  [&] { return cast(compute(), index_dtype()); });
 }
 
@@ -172,9 +167,8 @@ Lines Pattern::lines(int axis) const {
   const int along = stored_axis(axis);
   if (is_compressed() && along == 0) return {checked_offsets(), coordinates(1 - axis), {}};
   if (entries() == 0) return {checked_zeros({size(axis) + 1}, index_dtype()), coordinates(0), {}};
-  const Expr order = derived(kLineOrder, along, [&] {
-    return order_of(coordinates(axis), static_cast<int>(std::bit_width<uint64_t>(size(axis))));
-  });
+  const Expr order = derived(kLineOrder, along,
+                             [&] { return order_of(coordinates(axis), index_bits(size(axis))); });
   const Expr offsets = derived(kLineOffsets, along, [&] {
     return searchsorted(gather(coordinates(axis), order, 0),
                         cast(iota(size(axis) + 1, device()), index_dtype()));

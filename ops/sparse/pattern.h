@@ -25,10 +25,12 @@ class Pattern {
   Pattern(std::string_view op, Format format, const Expr& first, const Expr& second,
           const Shape& shape, bool transposed);
 
-  // As the two arguments after `leading` and the attributes of a Composite, and back from that
-  // node.
-  Exprs inputs(Exprs leading) const;
-  Attributes attributes() const;
+  // A Composite of the `arguments` and this pattern, and the pattern of such a node.
+  template <class F>
+  Expr composite(const Op& op, Exprs arguments, F compute) const {
+    arguments.insert(arguments.end(), {first_, second_});
+    return vj::composite(op, std::move(arguments), attributes(stored_axis(0)), compute);
+  }
   static Pattern of(const Node& node);
 
   Pattern transpose() const;
@@ -38,6 +40,7 @@ class Pattern {
   int64_t size(int axis) const { return stored_[stored_axis(axis)]; }
   Shape shape() const { return {size(0), size(1)}; }
   int64_t entries() const { return first_->size(); }
+  bool is_empty() const { return entries() == 0 || stored_[0] == 0 || stored_[1] == 0; }
   DType index_dtype() const;  // of all that is derived
   DType given_dtype() const { return promote("sparse", first_->dtype, second_->dtype); }
 
@@ -54,6 +57,7 @@ class Pattern {
   int stored_axis(int axis) const { return transposed_ ? 1 - axis : axis; }
   bool is_compressed() const { return format_ == Format::Compressed; }
 
+  Attributes attributes(int stored_axis) const;
   template <class F>
   Expr derived(const Op& op, int stored_axis, F compute) const;
   Expr checked_offsets() const;

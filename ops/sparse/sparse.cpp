@@ -49,14 +49,10 @@ DType product_type(std::string_view op, const Expr& a, const Expr& b) {
   return promote(op, a->dtype, b->dtype);
 }
 
-bool has_no_entries(const Pattern& pattern) {
-  return pattern.entries() == 0 || pattern.size(0) == 0 || pattern.size(1) == 0;
-}
-
 Expr multiply(const Pattern& pattern, const Expr& data, const Expr& dense) {
   const DType dtype = product_type("matmul", data, dense);
-  return composite(kSparseMatmul, pattern.inputs({data, dense}), pattern.attributes(), [&] {
-    if (has_no_entries(pattern) || dense->size() == 0)
+  return pattern.composite(kSparseMatmul, {data, dense}, [&] {
+    if (pattern.is_empty() || dense->size() == 0)
       return pattern.checked_zeros({pattern.size(0), dense->shape[1]}, dtype);
     return multiply_lines(pattern.lines(0), data, dense, dtype);
   });
@@ -64,8 +60,8 @@ Expr multiply(const Pattern& pattern, const Expr& data, const Expr& dense) {
 
 Expr sample(const Pattern& pattern, const Expr& left, const Expr& right) {
   const DType dtype = product_type("sddmm", left, right);
-  return composite(kSampledMatmul, pattern.inputs({left, right}), pattern.attributes(), [&] {
-    if (has_no_entries(pattern) || left->size() == 0)
+  return pattern.composite(kSampledMatmul, {left, right}, [&] {
+    if (pattern.is_empty() || left->size() == 0)
       return pattern.checked_zeros({pattern.entries()}, dtype);
     if (left->shape[1] > 1) return dot_rows(pattern, cast(left, dtype), cast(right, dtype));
     const auto at = [&](const Expr& x, int axis) {
@@ -76,8 +72,8 @@ Expr sample(const Pattern& pattern, const Expr& left, const Expr& right) {
 }
 
 Expr by_row(const Pattern& pattern, const Expr& x) {
-  return composite(kByRow, pattern.inputs({x}), pattern.attributes(), [&] {
-    if (has_no_entries(pattern)) return pattern.checked_zeros({pattern.entries()}, x->dtype);
+  return pattern.composite(kByRow, {x}, [&] {
+    if (pattern.is_empty()) return pattern.checked_zeros({pattern.entries()}, x->dtype);
     const Expr rows = pattern.coordinates(0);
     return where(less(rows, pattern.size(0)), gather(x, rows, 0), false);
   });
@@ -146,17 +142,17 @@ Expr masked(const Pattern& pattern, const Expr& data) {
 
 Expr row_sums(const Pattern& pattern, const Expr& data) {
   refuse_fp8("sum", data->dtype);
-  const DType dtype = is_inexact(data->dtype) ? data->dtype : total_type(data->dtype);
-  return composite(kRowSums, pattern.inputs({data}), pattern.attributes(), [&] {
-    if (has_no_entries(pattern)) return pattern.checked_zeros({pattern.size(0)}, dtype);
+  const DType dtype = sum_type(data->dtype);
+  return pattern.composite(kRowSums, {data}, [&] {
+    if (pattern.is_empty()) return pattern.checked_zeros({pattern.size(0)}, dtype);
     return sum_lines(pattern.lines(0), data, dtype);
   });
 }
 
 Expr row_softmax(const Pattern& pattern, const Expr& data) {
   const DType dtype = real_type("softmax", data->dtype);
-  return composite(kRowSoftmax, pattern.inputs({data}), pattern.attributes(), [&] {
-    if (has_no_entries(pattern)) return pattern.checked_zeros(data->shape, dtype);
+  return pattern.composite(kRowSoftmax, {data}, [&] {
+    if (pattern.is_empty()) return pattern.checked_zeros(data->shape, dtype);
     const Lines lines = pattern.lines(0);
     const Expr rows = pattern.coordinates(0);
     const Expr wide = cast(data, arithmetic_type(dtype));

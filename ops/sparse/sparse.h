@@ -23,7 +23,7 @@ Expr row_softmax(const Pattern& pattern, const Expr& data);
 Expr scale_entries(std::string_view op, const Pattern& pattern, const Expr& data,
                    const Operand& factor);
 
-// sparse_convert.cpp
+// convert.cpp
 
 struct SparseParts {
   Expr data, first, second;  // as Pattern takes them

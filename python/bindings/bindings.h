@@ -11,6 +11,8 @@ std::vector<PyType_Slot> operator_slots();
 void bind_types(py::module_& m);
 void bind_var(VarClass& var);
 void bind_indexing(py::module_& m, VarClass& var);
+void bind_updates(py::module_& m);
+void bind_in_place(py::module_& m);
 void bind_sorting(py::module_& m, VarClass& var);
 void bind_elementwise(py::module_& m, VarClass& var);
 void bind_creation(py::module_& m);
@@ -23,19 +25,24 @@ void bind_distributed(py::module_& m);
 void bind_dlpack(py::module_& m, VarClass& var);
 void bind_cuda_interface(py::module_& m);
 void bind_runtime(py::module_& m);
+void bind_trees(py::module_& m);
 void bind_jit(py::module_& m);
+void bind_guards(py::module_& m);
+void bind_tracer(py::module_& m);
 void bind_cache(py::module_& m);
 void bind_plans(py::module_& m);
 
 // Gives the core what it needs from Python: see base/host.h.
 void install_host();
 
+// Replaces the TypeError of a call that does not fit, for every function, method and property that
+// the module and its classes have so far.
+void describe_wrong_calls(py::handle owner);
+
 // The Vars in nested lists, tuples, dicts and sparse matrices.
 SmallVector<Expr, 8> vars_in(py::handle tree);
 
-inline py::object not_implemented() {
-  return py::reinterpret_borrow<py::object>(Py_NotImplemented);
-}
+inline py::object not_implemented() { return borrowed(Py_NotImplemented); }
 
 // Defines both vj.name(x, ...) and x.name(...).
 template <class F, class... Extra>
@@ -47,10 +54,6 @@ void def_both(py::module_& m, VarClass& var, const char* name, F f, const Extra&
 inline Expr combine(const ElementwiseOp& op, py::handle x, py::handle y) {
   return apply(op, to_operand(op.name, x, y), to_operand(op.name, y, x));
 }
-
-// Consumers cannot be trusted with repeated or reversed elements: some abort on them. Nor may
-// they write to a sparse pattern.
-bool can_be_lent(const Node& node);
 
 // `value` in x's dtype and the given shape, for in-place syntax. Refuses to lose a kind of number.
 Expr conform(OpName op, const Operand& value, const Node& x, const Shape& shape);

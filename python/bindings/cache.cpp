@@ -39,7 +39,7 @@ py::object read_entry(const std::string& key) {
   add("registers", &Resources::registers);
   add("shared_bytes", &Resources::shared_bytes);
   add("spilled_bytes", &Resources::spilled_bytes);
-  return py::reinterpret_borrow<py::object>(fields);
+  return fields;
 }
 
 // It is not stored, being several times the binary's size, so the kernel is compiled again.

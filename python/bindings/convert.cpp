@@ -3,7 +3,6 @@
 #include "backend/backend.h"
 #include "base/flags.h"
 #include "bindings/errors.h"
-#include "bindings/leader.h"
 #include "bindings/loans.h"
 #include "ops/recording.h"
 #include "runtime/evaluate.h"
@@ -13,11 +12,6 @@ namespace {
 
 py::object numpy(const char* name) { return py::module_::import("numpy").attr(name); }
 
-[[noreturn]] void wrong_type(OpName op, std::string_view name, std::string_view expected,
-                             py::handle got) {
-  fail(ErrorKind::Type, "{}: {} must be {}, got {}", op, name, expected, type_name(got));
-}
-
 Expr from_host(py::handle data, py::handle beside, bool assigned) {
   const py::object made = py::module_::import("varjit._array.conversion")
                               .attr("as_operand")(data, beside ? beside : py::none(), assigned);
@@ -25,6 +19,10 @@ Expr from_host(py::handle data, py::handle beside, bool assigned) {
 }
 
 }  // namespace
+
+void wrong_type(OpName op, std::string_view name, std::string_view expected, py::handle got) {
+  fail(ErrorKind::Type, "{}: {} must be {}, got {}", op, name, expected, type_name(got));
+}
 
 Var& to_self(py::handle object) {
   Var* var = as_var(object);
@@ -75,6 +73,21 @@ bool is_operand(py::handle object) {
           !py::getattr(object, "__array_ufunc__", py::ellipsis()).is_none());
 }
 
+py::object leader_of(const py::tuple& items) {
+  for (const py::handle item : items) {
+    if (as_var(item) == nullptr)
+      return py::module_::import("varjit._array.conversion").attr("leader")(items);
+  }
+  return py::none();
+}
+
+bool needs_no_leader(py::handle array, py::handle second, py::handle third) {
+  const auto is_plain = [](py::handle x) {
+    return as_var(x) != nullptr || x.is_none() || PyFloat_Check(x.ptr()) || PyLong_Check(x.ptr());
+  };
+  return as_var(array) != nullptr && is_plain(second) && is_plain(third);
+}
+
 Operand to_operand(OpName op, py::handle object, py::handle beside) {
   if (const Var* var = as_var(object)) return var->expr();
   if (std::optional<Operand> live = as_live_float(object)) return std::move(*live);
@@ -102,9 +115,13 @@ Expr to_expr(OpName op, py::handle object, py::handle beside) {
   return cast(op, operand, dtype, (*other)->device);
 }
 
+py::tuple to_items(OpName op, std::string_view name, py::handle object) {
+  if (!is_sequence(object)) wrong_type(op, name, "a list or tuple", object);
+  return borrowed(object);
+}
+
 std::vector<Expr> to_exprs(OpName op, py::handle objects) {
-  if (!is_sequence(objects)) wrong_type(op, "arrays", "a list or tuple", objects);
-  const py::tuple items(py::reinterpret_borrow<py::object>(objects));
+  const py::tuple items = to_items(op, "arrays", objects);
   const py::object leader = leader_of(items);
   std::vector<Expr> exprs;
   exprs.reserve(items.size());
@@ -114,7 +131,7 @@ std::vector<Expr> to_exprs(OpName op, py::handle objects) {
 
 py::object item_if_zero_dimensional(py::handle object) {
   const bool holds_one = py::getattr(object, "shape", py::none()).equal(py::tuple());
-  if (!holds_one) return py::reinterpret_borrow<py::object>(object);
+  if (!holds_one) return borrowed(object);
   py::module_::import("varjit._array.host").attr("refuse_masked")("item", object);
   return object.attr("item")();
 }
@@ -160,6 +177,17 @@ Dims to_dims(OpName op, std::string_view name, py::handle object) {
   Dims dims;
   for (const py::handle item : object) dims.push_back(to_integer(op, name, item));
   return dims;
+}
+
+Shape to_shape(OpName op, py::handle object) {
+  Shape shape = to_dims(op, "shape", object);
+  check_shape(op, shape);
+  return shape;
+}
+
+std::pair<Expr, int64_t> with_axis_or_flat(OpName op, Expr x, py::handle axis) {
+  if (axis.is_none()) return {flatten(x), 0};
+  return {std::move(x), to_integer(op, "axis", axis)};
 }
 
 std::optional<DType> as_dtype(py::handle object) {
@@ -211,9 +239,7 @@ Expr user_cast(OpName op, const Expr& x, DType dtype) {
 std::string type_name(py::handle object) { return Py_TYPE(object.ptr())->tp_name; }
 
 py::str from_text(std::string_view text) {
-  PyObject* decoded = PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "surrogateescape");
-  if (decoded == nullptr) throw py::error_already_set();
-  return py::reinterpret_steal<py::str>(decoded);
+  return owned(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "surrogateescape"));
 }
 
 py::tuple from_dims(const Dims& dims) {

@@ -10,10 +10,27 @@ namespace vj {
 
 using OpName = std::string_view;
 
+inline py::object borrowed(py::handle object) { return py::reinterpret_borrow<py::object>(object); }
+
+// Takes over what a function of the C API has made, or throws its error.
+inline py::object owned(PyObject* made) {
+  if (made == nullptr) throw py::error_already_set();
+  return py::reinterpret_steal<py::object>(made);
+}
+
+[[noreturn]] void wrong_type(OpName op, std::string_view name, std::string_view expected,
+                             py::handle got);
+
 Var& to_self(py::handle object);
 
 inline bool is_sequence(py::handle object) {
   return PyTuple_Check(object.ptr()) || PyList_Check(object.ptr());
+}
+
+// Those of a list or tuple, and none of anything else.
+inline std::span<PyObject* const> items_of(PyObject* sequence) {
+  if (!is_sequence(sequence)) return {};
+  return {PySequence_Fast_ITEMS(sequence), static_cast<size_t>(Py_SIZE(sequence))};
 }
 
 // Unset unless `object` is a Python or NumPy number.
@@ -28,12 +45,18 @@ std::optional<Operand> as_live_float(py::handle object);
 // Whether to_operand would take it.
 bool is_operand(py::handle object);
 
+// The Var to pass as `beside`, or None: see `leader` in varjit/_array/conversion.py.
+py::object leader_of(const py::tuple& items);
+// Whether a call can skip leader_of, which runs Python: it has a Var, and no host data.
+bool needs_no_leader(py::handle array, py::handle second, py::handle third);
+
 // If `beside` is a Var, host data goes to its device, and Python's numbers keep its precision.
 Operand to_operand(OpName op, py::handle object, py::handle beside = {});
 // Likewise, for what is to be put in the Var `target`. A list of ints must fit its dtype.
 Operand to_assigned(OpName op, py::handle object, py::handle target);
 Expr to_expr(OpName op, py::handle object, py::handle beside = {});
 std::vector<Expr> to_exprs(OpName op, py::handle objects);
+py::tuple to_items(OpName op, std::string_view name, py::handle object);  // of a list or tuple
 
 // Reads an array of shape (), and passes anything else through.
 py::object item_if_zero_dimensional(py::handle object);
@@ -42,6 +65,9 @@ bool to_flag(OpName op, std::string_view name, py::handle object);
 double to_real(OpName op, std::string_view name, py::handle object);
 int64_t to_integer(OpName op, std::string_view name, py::handle object);
 Dims to_dims(OpName op, std::string_view name, py::handle object);  // an int or a sequence of them
+Shape to_shape(OpName op, py::handle object);
+// The array to work on and its axis. None stands for the one axis of `x` flattened.
+std::pair<Expr, int64_t> with_axis_or_flat(OpName op, Expr x, py::handle axis);
 
 // None gives the default.
 DType to_dtype(OpName op, py::handle object, std::optional<DType> fallback = std::nullopt);

@@ -9,12 +9,6 @@
 namespace vj {
 namespace {
 
-Shape to_shape(OpName op, py::handle object) {
-  Shape shape = to_dims(op, "shape", object);
-  check_shape(op, shape);
-  return shape;
-}
-
 Var from_numpy(const py::array& array, py::handle device) {
   const std::optional<DType> dtype = as_dtype(array.dtype());
   if (!dtype || (array.flags() & py::array::c_style) == 0 ||

@@ -5,44 +5,26 @@
 #include "backend/backend.h"
 #include "bindings/bindings.h"
 #include "bindings/loans.h"
-#include "runtime/evaluate.h"
 
 namespace vj {
 namespace {
-
-class Lent : public Buffer {
- public:
-  Lent(void* address, py::object owner, Backend& backend)
-      : Buffer(address), owner_(std::move(owner)), backend_(backend) {
-    shared = borrowed = true;
-  }
-
-  // The owner may reuse the memory at once, so kernels that read it must have finished.
-  ~Lent() override { backend_.drain(); }
-
- private:
-  py::object owner_;
-  Backend& backend_;
-};
 
 Var adopt_pointer(py::object owner, uintptr_t address, bool read_only, py::handle dtype,
                   py::handle shape, py::handle byte_strides, std::optional<intptr_t> stream) {
   const OpName op = "__cuda_array_interface__";
   const DType type = to_dtype(op, dtype);
-  const Shape sizes = to_dims(op, "shape", shape);
-  check_shape(op, sizes);
+  const Shape sizes = to_shape(op, shape);
   const Device own = parse_device("cuda");
   Backend& first = backend_for(own);
   if (element_count(sizes) == 0) return to_var(full(sizes, false, type, own));
 
-  Layout layout{0, row_major_strides(sizes)};
+  Dims strides = row_major_strides(sizes);
   auto multiples = static_cast<int64_t>(address);
   if (!byte_strides.is_none()) {
-    layout.strides = to_dims(op, "strides", byte_strides);
-    for (int64_t& stride : layout.strides)
-      multiples |= std::exchange(stride, stride / size_of(type));
+    strides = to_dims(op, "strides", byte_strides);
+    for (int64_t& stride : strides) multiples |= std::exchange(stride, stride / size_of(type));
   }
-  if (layout.strides.size() != sizes.size() || multiples % size_of(type) != 0) {
+  if (strides.size() != sizes.size() || multiples % size_of(type) != 0) {
     fail(ErrorKind::Buffer, "{}: needs a stride for each axis, and memory that is aligned for {}",
          op, name_of(type));
   }
@@ -51,11 +33,9 @@ Var adopt_pointer(py::object owner, uintptr_t address, bool read_only, py::handl
 
   void* pointer = std::bit_cast<void*>(address);
   const Device device = first.device_of(pointer);
-  Backend& backend = backend_for(device);
-  if (stream) backend.take_over(*stream);
-  auto buffer = std::make_shared<Lent>(pointer, std::move(owner), backend);
-  buffer->read_only = read_only;
-  return to_var(make_data(type, sizes, device, {std::move(buffer), std::move(layout)}));
+  if (stream) backend_for(device).take_over(*stream);
+  return to_var(borrow_memory(type, sizes, device, pointer, std::move(strides), read_only,
+                              std::make_shared<py::object>(std::move(owner))));
 }
 
 // A consumer keeps only the Var alive, and in-place syntax may rebind that. So the Var keeps each
@@ -76,12 +56,9 @@ void keep_while_alive(py::handle var, const std::shared_ptr<Buffer>& buffer) {
 py::tuple lend_pointer(py::handle self) {
   Var& var = to_self(self);
   Expr node = var.expr();
-  evaluate_for_loan(node);
-  if (node->value.buffer->borrowed && !can_be_lent(*node)) {
-    evaluate(node = copy(detach(node)));
-  } else {
-    node = own_memory(var, std::move(node));
-  }
+  evaluate_for_reader(node);
+  const bool copied = node->value.buffer->borrowed && !can_be_lent(*node);
+  node = copied ? evaluated_copy(node) : own_memory(var, std::move(node));
   const auto& [buffer, layout] = node->value;
   keep_while_alive(self, buffer);
   backend_for(node->device).wait();

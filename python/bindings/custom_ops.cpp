@@ -30,9 +30,8 @@ struct PythonCompositeAttributes {
 };
 
 Exprs python_composite_gradient(const Backward& b) {
-  Exprs given{b.seed, b.output};
   const int64_t count = b.attributes<PythonCompositeAttributes>().arguments;
-  for (int64_t i = 0; i < count; ++i) given.push_back(b[i]);
+  const Exprs given = chained({b.seed, b.output}, inputs_between(*b.output, 0, count));
   return to_gradients(static_cast<const PythonComposite*>(b.output->op)->rule(*to_vars(given)));
 }
 

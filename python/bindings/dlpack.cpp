@@ -2,13 +2,9 @@
 #include <dlpack/dlpack.h>
 #include <pybind11/stl.h>
 
-#include <algorithm>
-
 #include "backend/backend.h"
 #include "bindings/bindings.h"
 #include "bindings/loans.h"
-#include "ir/address.h"
-#include "ops/sparse/pattern.h"
 #include "runtime/evaluate.h"
 
 namespace vj {
@@ -105,7 +101,7 @@ py::capsule to_capsule(Var& var, std::optional<intptr_t> stream,
                        std::optional<bool> wants_copy) {
   const bool versioned = max_version && max_version->first >= 1;
   Expr node = var.expr();  // another thread may rebind `var` while kernels compile
-  evaluate_for_loan(node);
+  evaluate_for_reader(node);
   const Device wanted = device ? device_from(*device) : node->device;
   const bool is_moved = wanted != node->device;
   const bool copied =
@@ -117,7 +113,7 @@ py::capsule to_capsule(Var& var, std::optional<intptr_t> stream,
   if (!copied) {
     node = own_memory(var, std::move(node));
   } else if (!is_moved || !can_be_lent(*node)) {
-    evaluate(node = copy(detach(node)));
+    node = evaluated_copy(node);
   }
 
   if (node->device.is_cuda()) {
@@ -139,49 +135,33 @@ py::capsule to_capsule(Var& var, std::optional<intptr_t> stream,
 }
 
 template <class Managed>
-class Borrowed : public Buffer {
- public:
-  Borrowed(Managed* managed, Backend& backend)
-      : Buffer(static_cast<char*>(managed->dl_tensor.data) + managed->dl_tensor.byte_offset),
-        managed_(managed),
-        backend_(backend) {
-    shared = borrowed = true;
-    if constexpr (std::is_same_v<Managed, Versioned>)
-      read_only = (managed->flags & DLPACK_FLAG_BITMASK_READ_ONLY) != 0;
-  }
-
-  // The owner may reuse the memory at once, so kernels that read it must have finished.
-  ~Borrowed() override {
-    backend_.drain();
-    if (managed_->deleter != nullptr) managed_->deleter(managed_);
-  }
-
- private:
-  Managed* managed_;
-  Backend& backend_;
-};
-
-template <class Managed>
 Expr borrow(py::handle capsule) {
   auto* managed = static_cast<Managed*>(PyCapsule_GetPointer(capsule.ptr(), kCapsule<Managed>));
+  bool read_only = false;
   if constexpr (std::is_same_v<Managed, Versioned>) {
     if (managed->version.major != 1)
       fail(ErrorKind::Buffer, "from_dlpack: version {} is not supported", managed->version.major);
+    read_only = (managed->flags & DLPACK_FLAG_BITMASK_READ_ONLY) != 0;
   }
   const DLTensor& tensor = managed->dl_tensor;
   const DType dtype = dtype_from(tensor.dtype);
   const Device device = device_from({tensor.device.device_type, tensor.device.device_id});
   Shape shape(tensor.shape, tensor.shape + tensor.ndim);
   check_shape("from_dlpack", shape);
-  if ((reinterpret_cast<uintptr_t>(tensor.data) + tensor.byte_offset) % size_of(dtype) != 0) {
+  char* address = static_cast<char*>(tensor.data) + tensor.byte_offset;
+  if (reinterpret_cast<uintptr_t>(address) % size_of(dtype) != 0) {
     fail(ErrorKind::Buffer, "from_dlpack: the memory is not aligned for {}; use asarray",
          name_of(dtype));
   }
-  Layout layout{0, tensor.strides != nullptr ? Dims(tensor.strides, tensor.strides + tensor.ndim)
-                                             : row_major_strides(shape)};
-  auto buffer = std::make_shared<Borrowed<Managed>>(managed, backend_for(device));
+  const Dims strides = tensor.strides != nullptr
+                           ? Dims(tensor.strides, tensor.strides + tensor.ndim)
+                           : row_major_strides(shape);
   PyCapsule_SetName(capsule.ptr(), kUsedCapsule<Managed>);
-  return make_data(dtype, std::move(shape), device, {std::move(buffer), std::move(layout)});
+  std::shared_ptr<Managed> owner(managed, [](Managed* used) {
+    if (used->deleter != nullptr) used->deleter(used);
+  });
+  return borrow_memory(dtype, std::move(shape), device, address, strides, read_only,
+                       std::move(owner));
 }
 
 Var from_dlpack(py::handle x) {
@@ -208,18 +188,6 @@ Var from_dlpack(py::handle x) {
 }
 
 }  // namespace
-
-bool can_be_lent(const Node& node) {
-  if (is_index_part(node)) return false;
-  std::vector<StridedDim> runs = coalesce(node.shape, node.value.layout.strides);
-  std::ranges::sort(runs, {}, &StridedDim::stride);
-  int64_t reach = 0;  // of the shorter strides together
-  for (const StridedDim& run : runs) {
-    if (node.size() > 0 && run.stride <= reach) return false;
-    reach += run.stride * (run.size - 1);
-  }
-  return true;
-}
 
 void bind_dlpack(py::module_& m, VarClass& var) {
   var.def("__dlpack__", to_capsule, py::kw_only(), "stream"_a = py::none(),

@@ -3,20 +3,14 @@
 #include <limits>
 
 #include "bindings/bindings.h"
-#include "bindings/leader.h"
 #include "ops/support.h"
 
 namespace vj {
 namespace {
 
-// Whether a call with this argument can skip leader_of, which runs Python.
-bool is_var_or_number(py::handle x) {
-  return as_var(x) != nullptr || x.is_none() || PyFloat_Check(x.ptr()) || PyLong_Check(x.ptr());
-}
-
 Var clip(py::handle x, py::handle low, py::handle high) {
-  const bool is_plain = as_var(x) != nullptr && is_var_or_number(low) && is_var_or_number(high);
-  const py::object beside = is_plain ? py::object() : leader_of(py::make_tuple(x, low, high));
+  const py::object beside =
+      needs_no_leader(x, low, high) ? py::object() : leader_of(py::make_tuple(x, low, high));
   const Expr given = to_expr("clip", x, beside);
   refuse_complex("clip", given->dtype);
   Expr y = given;
@@ -69,14 +63,14 @@ py::object converted(py::handle x, py::handle dtype, py::handle copies, py::hand
   Expr y = user_cast("astype", given, wanted);
   if (!device.is_none()) y = to_device(y, to_device_name("astype", device));
   if (y.get() == given.get() && as_var(x) != nullptr && !to_flag("astype", "copy", copies))
-    return py::reinterpret_borrow<py::object>(x);
+    return borrowed(x);
   return to_python(to_var(is_shared(y) ? copy(y) : y));
 }
 
 py::object choose(py::handle condition, py::handle a, py::handle b) {
   if (a.is_none() && b.is_none()) return py::module_::import("varjit").attr("nonzero")(condition);
-  const bool is_plain = as_var(condition) != nullptr && is_var_or_number(a) && is_var_or_number(b);
-  const py::object beside = is_plain ? py::object() : leader_of(py::make_tuple(a, b, condition));
+  const py::object beside =
+      needs_no_leader(condition, a, b) ? py::object() : leader_of(py::make_tuple(a, b, condition));
   return to_python(to_var(where(to_expr("where", condition, beside), to_operand("where", a, beside),
                                 to_operand("where", b, beside))));
 }

@@ -13,6 +13,13 @@ std::string brief(pybind11::handle object);
 
 void set_python_error(const std::exception& error);
 
+// An error counts as no value, unless it is one like KeyboardInterrupt.
+inline void forget_error() {
+  if (PyErr_Occurred() == nullptr) return;
+  if (PyErr_ExceptionMatches(PyExc_Exception) == 0) throw pybind11::error_already_set();
+  PyErr_Clear();
+}
+
 // For functions that the interpreter calls directly: a new reference to the object that `body`
 // returns, or null with the error set.
 template <class Body>

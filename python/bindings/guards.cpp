@@ -3,7 +3,6 @@
 #include <pybind11/stl.h>
 
 #include <bit>
-#include <cstring>
 
 #include "bindings/bindings.h"
 #include "bindings/cycles.h"
@@ -39,20 +38,6 @@ enum class Expect : uint8_t {
 };
 
 PyTypeObject* as_type(PyObject* object) { return reinterpret_cast<PyTypeObject*>(object); }
-
-py::object borrowed(PyObject* object) { return py::reinterpret_borrow<py::object>(object); }
-
-// An error counts as no value, unless it is one like KeyboardInterrupt.
-void forget_error() {
-  if (PyErr_Occurred() == nullptr) return;
-  if (PyErr_ExceptionMatches(PyExc_Exception) == 0) throw py::error_already_set();
-  PyErr_Clear();
-}
-
-std::span<PyObject* const> items_of(PyObject* sequence) {
-  if (!PyList_Check(sequence) && !PyTuple_Check(sequence)) return {};
-  return {PySequence_Fast_ITEMS(sequence), static_cast<size_t>(Py_SIZE(sequence))};
-}
 
 // A new reference, or null if there is no value.
 PyObject* perform(Read how, PyObject* source, PyObject* key) {

@@ -1,8 +1,12 @@
-#include "bindings/in_place.h"
+// A method that tells when its object is a temporary, as x[0] is in `x[0][1] = 5`.
+//
+// The interpreter passes it the object with no further reference, which is so neither for a Python
+// function nor for one of pybind11's. It is made of two functions: the one to call as a rule,
+// and the one for a temporary.
+#include "bindings/bindings.h"
 
+// It needs Python.h first.
 #include <structmember.h>
-
-#include <array>
 
 namespace vj {
 namespace {
@@ -56,7 +60,7 @@ PyObject* bind_to(PyObject* self, PyObject* object, PyObject* /*type*/) {
 
 }  // namespace
 
-PyObject* make_in_place_type() {
+void bind_in_place(py::module_& m) {
   static std::array<PyMemberDef, 3> members{
       {{"__vectorcalloffset__", T_PYSSIZET, offsetof(InPlace, vectorcall), READONLY},
        {"__dictoffset__", T_PYSSIZET, offsetof(InPlace, attributes), READONLY}}};
@@ -71,7 +75,7 @@ PyObject* make_in_place_type() {
                    Py_TPFLAGS_DEFAULT | Py_TPFLAGS_IMMUTABLETYPE | Py_TPFLAGS_HAVE_VECTORCALL |
                        Py_TPFLAGS_METHOD_DESCRIPTOR,
                    slots.data()};
-  return PyType_FromSpec(&spec);
+  m.attr("_InPlace") = owned(PyType_FromSpec(&spec));
 }
 
 }  // namespace vj

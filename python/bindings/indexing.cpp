@@ -1,7 +1,6 @@
 // Reading and updating elements by their indices: x[key], gathers, scatters and segments.
 #include "bindings/bindings.h"
 #include "bindings/selection.h"
-#include "bindings/updates.h"
 
 namespace vj {
 namespace {
@@ -52,18 +51,13 @@ void set_item(py::handle self, py::handle key, py::handle value) {
   update(var, with_slice(x, selection.ranges, reshape(part, counts)));
 }
 
-Var taken(py::handle x, py::handle indices, py::handle axis) {
-  const Expr array = to_expr("take", x, indices);
-  const Expr index = to_expr("take", indices, x);
-  return to_var(axis.is_none() ? take(flatten(array), index, 0)
-                               : take(array, index, to_integer("take", "axis", axis)));
-}
-
-Var taken_along(py::handle x, py::handle indices, py::handle axis) {
-  const OpName op = "take_along_axis";
-  const Expr array = to_expr(op, x, indices), index = to_expr(op, indices, x);
-  return to_var(axis.is_none() ? take_along_axis(flatten(array), index, 0)
-                               : take_along_axis(array, index, to_integer(op, "axis", axis)));
+template <class Take>
+auto taker(OpName op, Take take) {
+  return [=](py::handle x, py::handle indices, py::handle axis) {
+    const Expr given = to_expr(op, x, indices), index = to_expr(op, indices, x);
+    const auto [array, along] = with_axis_or_flat(op, given, axis);
+    return to_var(take(array, index, along));
+  };
 }
 
 void bind_scatters(py::module_& m, VarClass& var) {
@@ -127,9 +121,10 @@ void bind_indexing(py::module_& m, VarClass& var) {
                                     builtins.attr("range")(py::len(self)));
       });
   def_both(
-      m, var, "take", taken, "indices"_a, "axis"_a = py::none(),
+      m, var, "take", taker("take", take), "indices"_a, "axis"_a = py::none(),
       "Selects along an axis. An index out of range raises IndexError when the result is read.");
-  def_both(m, var, "take_along_axis", taken_along, "indices"_a, "axis"_a = -1,
+  def_both(m, var, "take_along_axis", taker("take_along_axis", take_along_axis), "indices"_a,
+           "axis"_a = -1,
            "Selects along an axis, with other indices for each position on the other axes.");
   m.def("_flat_nonzero",
         [](OpName op, py::handle x) { return to_var(flat_nonzero(op, to_expr(op, x))); });
@@ -140,7 +135,6 @@ void bind_indexing(py::module_& m, VarClass& var) {
   });
   bind_scatters(m, var);
   bind_segments(m);
-  bind_updates(m);
 }
 
 }  // namespace vj

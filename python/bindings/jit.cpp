@@ -9,10 +9,6 @@
 #include "bindings/trees.h"
 
 namespace vj {
-
-void bind_guards(py::module_& m);
-void bind_tracer(py::module_& m);
-
 namespace {
 
 // Makes Vars of other libraries' arrays, on the device of the first Var among them. Returns (the
@@ -28,8 +24,7 @@ py::tuple adopt_foreign(const py::list& arrays) {
     const py::object array = arrays[i];
     if (as_var(array) != nullptr) continue;
     py::handle& known = made[array.ptr()];
-    arrays[i] = known ? py::reinterpret_borrow<py::object>(known)
-                      : to_python(to_var(to_expr("jit", array, first_var)));
+    arrays[i] = known ? borrowed(known) : to_python(to_var(to_expr("jit", array, first_var)));
     known = arrays[i].ptr();
     adopted.append(py::make_tuple(py::type::handle_of(array), i));
   }
@@ -57,8 +52,7 @@ size_t hash_of(const py::list& objects) {
   size_t total = 0;
   for (const py::handle object : objects) {
     const Py_hash_t hash = PyObject_Hash(object.ptr());
-    if (hash == -1 && PyErr_ExceptionMatches(PyExc_Exception) == 0) throw py::error_already_set();
-    if (hash == -1) PyErr_Clear();
+    if (hash == -1) forget_error();
     total = total * 1000003 + hash;
   }
   return total;
@@ -72,35 +66,10 @@ py::tuple split_arguments(py::handle args, py::handle kwargs) {
   return py::make_tuple(signature, flat.arrays, flat.floats, flat.objects);
 }
 
-// (structure, arrays, floats[, objects]). It ends each replay, whose result may be NotImplemented.
-PyObject* unflatten(PyObject* /*module*/, PyObject* const* arguments, Py_ssize_t count) {
-  return guarded([&] {
-    ensure(count == 3 || count == 4, "the arguments of _unflatten");
-    const auto list = [&](int i) {
-      return i < count ? py::handle(arguments[i]).cast<py::list>() : py::list();
-    };
-    return unflatten_tree(arguments[0], list(1), list(2), list(3));
-  });
-}
-
-py::tuple to_tuple(const FlatTree& flat) {
-  return py::make_tuple(flat.structure, flat.arrays, flat.floats, flat.objects);
-}
-
 }  // namespace
 
 void bind_jit(py::module_& m) {
   m.def("_is_recording", [] { return is_recording; });
-  m.def("_flatten", [](py::handle tree) {
-    const FlatTree flat = flatten_tree(tree, TreeUse::Vars);
-    return py::make_tuple(flat.structure, flat.arrays, flat.floats);
-  });
-  m.def("_flatten_arguments",
-        [](py::handle tree) { return to_tuple(flatten_tree(tree, TreeUse::Arguments)); });
-  m.def("_flatten_results", [](py::handle tree, py::handle whole) {
-    return to_tuple(flatten_tree(tree, TreeUse::Results, whole));
-  });
-  def_direct<unflatten>(m, "_unflatten");
   m.def("_split_arguments", split_arguments);
   m.def("_node_id", [](const Var& var) { return var->id; });
   py::enum_<Replay::Refusal>(m, "_Refusal")
@@ -118,8 +87,6 @@ void bind_jit(py::module_& m) {
       .def("become_plain",
            [](Recorder& self, const std::vector<double>& floats) { self.become_plain(floats); })
       .def("survivors", [](const Recorder& self) { return self.survivors().size(); });
-  bind_guards(m);
-  bind_tracer(m);
 }
 
 }  // namespace vj

@@ -1,8 +1,9 @@
 #include "bindings/loans.h"
 
-#include "base/flags.h"
-#include "bindings/bindings.h"
+#include "backend/backend.h"
+#include "ir/address.h"
 #include "ops/custom/custom_gradient.h"
+#include "ops/sparse/pattern.h"
 #include "runtime/evaluate.h"
 
 namespace vj {
@@ -10,11 +11,20 @@ namespace {
 
 constexpr Op kCopiedAtOnce{"copy", Kind::Composite, pass_on};
 
-Expr evaluated_copy(const Expr& node) {
-  Expr copied = copy(detach(node));
-  evaluate(copied);
-  return copied;
-}
+class Borrowed : public Buffer {
+ public:
+  Borrowed(void* address, std::shared_ptr<const void> owner, Backend& backend)
+      : Buffer(address), owner_(std::move(owner)), backend_(backend) {
+    shared = borrowed = true;
+  }
+
+  // The owner may reuse the memory at once, so kernels that read it must have finished.
+  ~Borrowed() override { backend_.drain(); }
+
+ private:
+  std::shared_ptr<const void> owner_;
+  Backend& backend_;
+};
 
 // Whether only its Var and the caller refer to it. Its own history may read it too.
 bool is_private(const Node& node) {
@@ -58,9 +68,34 @@ Loan::~Loan() {
   --live_loans;
 }
 
-void evaluate_for_loan(const Expr& node) {
+Expr borrow_memory(DType dtype, Shape shape, Device device, void* address, Dims strides,
+                   bool read_only, std::shared_ptr<const void> owner) {
+  auto buffer = std::make_shared<Borrowed>(address, std::move(owner), backend_for(device));
+  buffer->read_only = read_only;
+  return make_data(dtype, std::move(shape), device, {std::move(buffer), {0, std::move(strides)}});
+}
+
+void evaluate_for_reader(const Expr& node) {
   note_read(node);
   evaluate_checked(node);
+}
+
+Expr evaluated_copy(const Expr& node) {
+  Expr copied = copy(detach(node));
+  evaluate(copied);
+  return copied;
+}
+
+bool can_be_lent(const Node& node) {
+  if (is_index_part(node)) return false;
+  std::vector<StridedDim> runs = coalesce(node.shape, node.value.layout.strides);
+  std::ranges::sort(runs, {}, &StridedDim::stride);
+  int64_t reach = 0;  // of the shorter strides together
+  for (const StridedDim& run : runs) {
+    if (node.size() > 0 && run.stride <= reach) return false;
+    reach += run.stride * (run.size - 1);
+  }
+  return true;
 }
 
 Expr own_memory(Var& var, Expr node) {

@@ -1,4 +1,5 @@
-// Lending a Var's memory to another library, whose writes must reach that Var and nothing else.
+// Lending a Var's memory to another library, whose writes must reach that Var and nothing else,
+// and borrowing that library's.
 #pragma once
 
 #include "graph/var.h"
@@ -18,7 +19,19 @@ class Loan {
   const std::shared_ptr<Buffer> buffer;
 };
 
-void evaluate_for_loan(const Expr& node);
+// An array in another library's memory, which stays alive as long as `owner` does.
+Expr borrow_memory(DType dtype, Shape shape, Device device, void* address, Dims strides,
+                   bool read_only, std::shared_ptr<const void> owner);
+
+// Evaluates a node that the host or another library is about to read.
+void evaluate_for_reader(const Expr& node);
+
+// An evaluated copy in dense memory of its own, with no history.
+Expr evaluated_copy(const Expr& node);
+
+// Consumers cannot be trusted with repeated or reversed elements: some abort on them. Nor may
+// they write to a sparse pattern.
+bool can_be_lent(const Node& node);
 
 // The node to lend, given the evaluated one of `var`. If anything else could read its memory, or
 // its layout cannot be lent, `var` first moves to a copy.

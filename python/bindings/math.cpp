@@ -1,8 +1,6 @@
-// Reductions, scans, normalisations and products.
+// Reductions, statistics, scans, normalisations and products.
 #include "bindings/bindings.h"
-#include "bindings/leader.h"
-#include "ops/products/matmul.h"
-#include "ops/support.h"
+#include "ops/reduce/moments.h"
 
 namespace vj {
 namespace {
@@ -10,7 +8,7 @@ namespace {
 using namespace py::literals;
 
 // np.sum(x) and its like call the Var's method, with out=None.
-Over to_over(OpName op, py::handle axis, py::handle keepdims, py::handle out) {
+Over to_over(OpName op, py::handle axis, py::handle keepdims, py::handle out = py::none()) {
   if (!out.is_none()) fail(ErrorKind::Type, "{}: out must be None; use out.assign({}(x))", op, op);
   Over over{std::nullopt, to_flag(op, "keepdims", keepdims)};
   if (!axis.is_none()) over.axes = to_dims(op, "axis", axis);
@@ -80,15 +78,41 @@ void bind_reductions(py::module_& m, VarClass& var) {
   corrected("std", deviation, "sqrt(var(x)).");
 }
 
+// What the package's statistics and norms are composed of.
+void bind_statistics(py::module_& m) {
+  m.def("_nanmean", [](py::handle x, py::handle axis, py::handle keepdims) {
+    return to_var(nanmean(to_expr("nanmean", x), to_over("nanmean", axis, keepdims)));
+  });
+  for (const auto& [name, function] :
+       {std::pair("_nanvar", &nanvar), std::pair("_nanstd", &nanstd)}) {
+    m.def(name, [op = name + 1, f = function](py::handle x, py::handle axis, py::handle keepdims,
+                                              py::handle ddof) {
+      return to_var(f(to_expr(op, x), to_over(op, axis, keepdims), to_real(op, "ddof", ddof)));
+    });
+  }
+  m.def("_vector_norm", [](const Var& x, py::handle axes, double p) {
+    return to_var(vector_norm(x.expr(), {to_dims("norm", "axis", axes), true}, p));
+  });
+  m.def("_scale_for", [](const std::string& op, const Var& x, py::handle axis) {
+    return to_var(scale_for(x.expr(), Reduction(op, x.expr(), to_over(op, axis, py::bool_(true)))));
+  });
+  // `x`, but a read of it raises ValueError unless the scalar `ok` holds.
+  m.def("_required", [](const Var& x, const Var& ok, const std::string& message) {
+    const Expr flag =
+        checked(cast(ok.expr(), DType::Int32), ok.expr(), {ErrorKind::Value, message});
+    return to_var(where(flag, x.expr(), false));
+  });
+}
+
 void bind_scans(py::module_& m, VarClass& var) {
   const auto define = [&](const char* op, Expr (*scan)(const Expr&, int64_t, bool, bool),
                           const char* doc) {
     const auto f = [=](py::handle x, py::handle axis, py::handle dtype, py::handle reverse,
                        py::handle exclusive) {
       return in_dtype(op, x, dtype, [&](const Expr& y) {
-        return scan(axis.is_none() ? flatten(y) : y,
-                    axis.is_none() ? 0 : to_integer(op, "axis", axis),
-                    to_flag(op, "reverse", reverse), to_flag(op, "exclusive", exclusive));
+        const auto [array, along] = with_axis_or_flat(op, y, axis);
+        return scan(array, along, to_flag(op, "reverse", reverse),
+                    to_flag(op, "exclusive", exclusive));
       });
     };
     def_both(m, var, op, f, "axis"_a = py::none(), py::kw_only(), "dtype"_a = py::none(),
@@ -128,8 +152,7 @@ void bind_normalizations(py::module_& m, VarClass& var) {
       "layer_norm",
       [](py::handle x, py::handle weight, py::handle bias, py::handle eps) {
         const OpName op = "layer_norm";
-        const auto is_plain = [](py::handle a) { return a.is_none() || as_var(a) != nullptr; };
-        const py::object beside = is_plain(x) && is_plain(weight) && is_plain(bias)
+        const py::object beside = needs_no_leader(x, weight, bias)
                                       ? py::object()
                                       : leader_of(py::make_tuple(x, weight, bias));
         const auto optional = [&](py::handle given) {
@@ -209,6 +232,7 @@ void bind_layers(py::module_& m) {
 
 void bind_math(py::module_& m, VarClass& var) {
   bind_reductions(m, var);
+  bind_statistics(m);
   bind_scans(m, var);
   bind_normalizations(m, var);
   bind_products(m, var);

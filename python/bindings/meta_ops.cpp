@@ -9,15 +9,8 @@ using namespace py::literals;
 
 // What is not ASCII is left for the parser to point at.
 std::string to_ascii(OpName op, std::string_view name, py::handle text) {
-  if (!py::isinstance<py::str>(text))
-    fail(ErrorKind::Type, "{}: {} must be a str, got {}", op, name, type_name(text));
+  if (!py::isinstance<py::str>(text)) wrong_type(op, name, "a str", text);
   return text.attr("encode")("ascii", "backslashreplace").cast<std::string>();
-}
-
-py::tuple to_items(OpName op, std::string_view name, py::handle items) {
-  if (!PyList_Check(items.ptr()) && !PyTuple_Check(items.ptr()))
-    fail(ErrorKind::Type, "{}: {} must be a list or tuple, got {}", op, name, type_name(items));
-  return {py::reinterpret_borrow<py::object>(items)};
 }
 
 IndexTexts to_texts(OpName op, py::handle x, py::handle indexes, py::handle conditions,
@@ -37,9 +30,7 @@ Var reindexed(py::handle x, py::handle shape, py::handle indexes, py::handle ove
   const OpName op = "reindex";
   const Expr array = to_expr(op, x);
   const Operand fill = to_operand(op, overflow_value);
-  if (fill.array)
-    fail(ErrorKind::Type, "{}: overflow_value must be a number, got {}", op,
-         type_name(overflow_value));
+  if (fill.array) wrong_type(op, "overflow_value", "a number", overflow_value);
   if (is_complex(fill.scalar) && !is_complex(array->dtype))
     fail(ErrorKind::Type, "{}: overflow_value must be real for {}", op, name_of(array->dtype));
   // As in an assignment, a number is not truncated to fit.

@@ -1,9 +1,6 @@
 // The extension module. The package exports each name that does not start with an underscore.
 #include "bindings/bindings.h"
 #include "bindings/errors.h"
-#include "bindings/statistics.h"
-#include "bindings/trees.h"
-#include "bindings/wrong_calls.h"
 #include "ops/debug/check_nan.h"
 #include "runtime/evaluate.h"
 
@@ -45,12 +42,13 @@ PYBIND11_MODULE(_core, m) {
   bind_types(m);
   bind_var(var);
   bind_indexing(m, var);
+  bind_updates(m);
+  bind_in_place(m);
   bind_sorting(m, var);
   bind_elementwise(m, var);
   bind_creation(m);
   bind_shapes(m, var);
   bind_math(m, var);
-  bind_statistics(m);
   bind_meta_ops(m, var);
   bind_custom_ops(m);
   bind_sparse(m);
@@ -60,6 +58,8 @@ PYBIND11_MODULE(_core, m) {
   bind_runtime(m);
   bind_trees(m);
   bind_jit(m);
+  bind_guards(m);
+  bind_tracer(m);
   bind_cache(m);
   bind_plans(m);
   for (const char* name : {"Var", "DType", "Device", "Flags", "_Pattern", "_Explanation",

@@ -60,7 +60,7 @@ PyObject* operate_in_place(const ElementwiseOp& op, py::handle self, py::handle 
     Var& x = to_self(self);
     const Expr result = combine(op, self, other);
     update(x, conform(op.name, result, *x.expr(), x->shape));
-    return py::reinterpret_borrow<py::object>(self);
+    return borrowed(self);
   });
 }
 

@@ -63,8 +63,8 @@ Selection::Selection(std::string_view op_, py::handle self, const Shape& shape, 
     if (!std::exchange(in_run, !is_basic(item)) && in_run)
       place = ++runs == 1 ? std::ssize(view) : 0;
     if (const Expr& given = *array++) {
-      const bool hosted = PyList_Check(item.ptr()) || PyTuple_Check(item.ptr()) ||
-                          PyBool_Check(item.ptr()) || py::isinstance<py::array>(item);
+      const bool hosted =
+          is_sequence(item) || PyBool_Check(item.ptr()) || py::isinstance<py::array>(item);
       pick_many({given, hosted ? py::object(py::array::ensure(item)) : py::object(),
                  std::ssize(view), static_cast<int>(ranges.size())});
     } else if (item.is_none()) {

@@ -34,9 +34,11 @@ Var swapped(py::handle x, py::handle first, py::handle second) {
   return to_var(permute(array, std::move(axes)));
 }
 
-Expr with_axis(OpName op, const Expr& x, py::handle axis) {
+Expr with_new_axes(OpName op, const Expr& x, const Dims& axes) {
+  Dims added = normalize_axes(op, axes, x->rank() + axes.size());
+  std::sort(added.begin(), added.end());
   Shape shape = x->shape;
-  shape.insert(shape.begin() + normalize_axis(op, to_integer(op, "axis", axis), x->rank() + 1), 1);
+  for (const int64_t axis : added) shape.insert(shape.begin() + axis, 1);
   return reshape(x, std::move(shape));
 }
 
@@ -65,26 +67,22 @@ Var joined(py::handle arrays, py::handle axis) {
 Var stacked(py::handle arrays, py::handle axis) {
   const std::vector<Expr> given = to_exprs("stack", arrays);
   if (given.empty()) fail(ErrorKind::Value, "stack: needs at least one array");
+  const int64_t along = to_integer("stack", "axis", axis);
   std::vector<Expr> parts;
   for (const Expr& part : given) {
     if (part->shape != given.front()->shape) {
       fail(ErrorKind::Value, "stack: shapes must be equal, got {} and {}",
            to_string(given.front()->shape), to_string(part->shape));
     }
-    parts.push_back(with_axis("stack", part, axis));
+    parts.push_back(with_new_axes("stack", part, {along}));
   }
-  return to_var(concat(parts, to_integer("stack", "axis", axis)));
+  return to_var(concat(parts, along));
 }
 
 Var expanded(py::handle x, py::handle axes) {
   const OpName op = "expand_dims";
   const Expr array = to_expr(op, x);
-  const Dims given = to_dims(op, "axis", axes);
-  Dims added = normalize_axes(op, given, array->rank() + given.size());
-  std::sort(added.begin(), added.end());
-  Shape shape = array->shape;
-  for (const int64_t axis : added) shape.insert(shape.begin() + axis, 1);
-  return to_var(reshape(array, std::move(shape)));
+  return to_var(with_new_axes(op, array, to_dims(op, "axis", axes)));
 }
 
 // What the package's own functions take their arguments with.
@@ -92,8 +90,7 @@ void bind_checks(py::module_& m) {
   m.def(
       "_operand",
       [](OpName op, py::handle x, py::handle beside) {
-        return as_var(x) != nullptr ? py::reinterpret_borrow<py::object>(x)
-                                    : to_python(to_var(to_expr(op, x, beside)));
+        return as_var(x) != nullptr ? borrowed(x) : to_python(to_var(to_expr(op, x, beside)));
       },
       "op"_a, "x"_a, "beside"_a = py::none());
   m.def("_integer", to_integer);
@@ -108,11 +105,8 @@ void bind_checks(py::module_& m) {
   });
   m.def("_broadcast", [](OpName op, const py::args& shapes) {
     Shape common;
-    for (const py::handle given : shapes) {
-      const Shape shape = to_dims(op, "shape", given);
-      check_shape(op, shape);
-      common = broadcast_shapes(op, common, shape);
-    }
+    for (const py::handle shape : shapes)
+      common = broadcast_shapes(op, common, to_shape(op, shape));
     return from_dims(common);
   });
 }

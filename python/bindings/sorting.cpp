@@ -38,8 +38,8 @@ Var searched(py::handle sorted, py::handle probes, py::handle side, py::handle s
 
 Var lexsorted(py::handle keys, py::handle axis) {
   const OpName op = "lexsort";
-  auto each = py::reinterpret_borrow<py::object>(keys);
-  if (!py::isinstance<py::list>(keys) && !py::isinstance<py::tuple>(keys)) {
+  py::object each = borrowed(keys);
+  if (!is_sequence(keys)) {
     const Expr stacked = to_expr(op, keys);
     if (stacked->rank() < 2) {
       fail(ErrorKind::Value, "{}: an array of keys needs at least two axes, got shape {}", op,
@@ -56,10 +56,8 @@ void bind_sorting(py::module_& m, VarClass& var) {
   const auto sorter = [](const char* op, Expr (*order)(const Expr&, int64_t, bool)) {
     return [=](py::handle x, py::handle axis, py::handle descending, py::handle /*stable*/,
                py::handle /*kind*/) {
-      const Expr array = to_expr(op, x);
-      return to_var(order(axis.is_none() ? flatten(array) : array,
-                          axis.is_none() ? 0 : to_integer(op, "axis", axis),
-                          to_flag(op, "descending", descending)));
+      const auto [array, along] = with_axis_or_flat(op, to_expr(op, x), axis);
+      return to_var(order(array, along, to_flag(op, "descending", descending)));
     };
   };
   m.def("sort", sorter("sort", sort), "x"_a, "axis"_a = -1, py::kw_only(), "descending"_a = false,

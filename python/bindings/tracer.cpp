@@ -79,7 +79,7 @@ class Tracer {
     if (at == codes_.end()) {
       const py::object owner = observer_.attr("sites_of")(py::handle(frame_function(frame)));
       const Sites* sites = &owner.cast<const CodeSites&>().sites;
-      at = codes_.emplace(code, Code{py::reinterpret_borrow<py::object>(code), owner, sites}).first;
+      at = codes_.emplace(code, Code{borrowed(code), owner, sites}).first;
     }
     return *at->second.sites;
   }
@@ -99,13 +99,11 @@ class Tracer {
       matters = matters || is_pending(operand);
     }
     if (!matters) return;
-    auto awaits = py::reinterpret_steal<py::object>(
+    py::object awaits = owned(
         PyObject_VectorcallMethod(site.handler.ptr(), arguments.data(), arguments.size(), nullptr));
-    if (!awaits) throw py::error_already_set();
     if (awaits.is_none()) return;
     if (py::isinstance<py::tuple>(awaits)) return replace_operands(frame, site, awaits);
-    const py::handle held = reinterpret_cast<PyObject*>(frame);
-    awaited_.push_back({py::reinterpret_borrow<py::object>(held), std::move(awaits), &site});
+    awaited_.push_back({borrowed(reinterpret_cast<PyObject*>(frame)), std::move(awaits), &site});
   }
 
   static void replace_operands(PyFrameObject* frame, const Site& site, const py::tuple& operands) {
@@ -151,8 +149,7 @@ int Tracer::trace(PyObject* /*self*/, PyFrameObject* frame, int event, PyObject*
   if (event != PyTrace_OPCODE && event != PyTrace_CALL && self.other_trace_ == nullptr) return 0;
   const auto done = py::reinterpret_steal<py::object>(guarded([&] {
     if (event == PyTrace_OPCODE) {
-      const auto code =
-          py::reinterpret_steal<py::object>(reinterpret_cast<PyObject*>(PyFrame_GetCode(frame)));
+      const auto code = owned(reinterpret_cast<PyObject*>(PyFrame_GetCode(frame)));
       self.on_instruction(frame, code.ptr(), PyFrame_GetLasti(frame));
     } else if (event == PyTrace_CALL) {
       py::handle(reinterpret_cast<PyObject*>(frame)).attr("f_trace_opcodes") = true;
@@ -171,7 +168,7 @@ void Tracer::start() {
 #if PY_VERSION_HEX < 0x030C0000
   const PyThreadState* thread = PyThreadState_Get();
   other_trace_ = thread->c_tracefunc;
-  other_argument_ = py::reinterpret_borrow<py::object>(thread->c_traceobj);
+  other_argument_ = borrowed(thread->c_traceobj);
   PyEval_SetTrace(trace, other_argument_.ptr());
 #endif
 }

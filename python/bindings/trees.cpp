@@ -8,6 +8,7 @@
 #include "bindings/trees.h"
 
 #include "bindings/bindings.h"
+#include "bindings/errors.h"
 
 namespace vj {
 namespace {
@@ -31,11 +32,6 @@ py::object parts_of(py::handle object) {
   return parts.is_none() ? py::object() : parts(object);
 }
 
-py::object owned(PyObject* made) {
-  if (made == nullptr) throw py::error_already_set();
-  return py::reinterpret_steal<py::object>(made);
-}
-
 // What a container holds, as it was when it was opened. No method of a subclass is run.
 class Children {
  public:
@@ -46,7 +42,7 @@ class Children {
     }
     PyObject* raw = container.ptr();
     if (PyTuple_Check(raw)) {
-      values_ = py::reinterpret_borrow<py::object>(container);
+      values_ = borrowed(container);
     } else if (PyList_Check(raw)) {
       values_ = owned(PyList_AsTuple(raw));
     } else if (PyDict_CheckExact(raw)) {
@@ -60,20 +56,13 @@ class Children {
   }
 
   bool is_dict() const { return bool{keys_}; }
-  std::span<PyObject* const> keys() const { return span_of(keys_); }
-  std::span<PyObject* const> values() const { return span_of(values_); }
+  std::span<PyObject* const> keys() const { return items_of(keys_.ptr()); }
+  std::span<PyObject* const> values() const { return items_of(values_.ptr()); }
   size_t size() const { return values().size(); }
 
-  py::object key(size_t i) const {
-    return is_dict() ? py::reinterpret_borrow<py::object>(keys()[i]) : py::int_(i);
-  }
+  py::object key(size_t i) const { return is_dict() ? borrowed(keys()[i]) : py::int_(i); }
 
  private:
-  static std::span<PyObject* const> span_of(py::handle items) {
-    return {PySequence_Fast_ITEMS(items.ptr()),
-            static_cast<size_t>(PySequence_Fast_GET_SIZE(items.ptr()))};
-  }
-
   py::object keys_, values_;
 };
 
@@ -197,7 +186,7 @@ struct Flattener {
   }
 
   py::object visit_key(py::handle key, int depth) {
-    if (PyUnicode_CheckExact(key.ptr())) return py::reinterpret_borrow<py::object>(key);
+    if (PyUnicode_CheckExact(key.ptr())) return borrowed(key);
     return use == TreeUse::Vars ? leaf(key) : visit(key, depth);
   }
 
@@ -225,7 +214,7 @@ struct Unflattener {
     if (structure.is_none()) return arrays[next_array++];
     if (structure.ptr() == Py_Ellipsis) return floats[next_float++];
     if (structure.ptr() == Py_False) return objects[next_object++];
-    if (PyUnicode_CheckExact(structure.ptr())) return py::reinterpret_borrow<py::object>(structure);
+    if (PyUnicode_CheckExact(structure.ptr())) return borrowed(structure);
     const auto parts = structure.cast<py::tuple>();
     if (parts.size() == 2) return parts[1];
     if (!parts[3].is_none()) return build_by_base(parts);
@@ -276,6 +265,21 @@ struct Unflattener {
   }
 };
 
+// (structure, arrays, floats[, objects]). It ends each replay, whose result may be NotImplemented.
+PyObject* unflatten(PyObject* /*module*/, PyObject* const* arguments, Py_ssize_t count) {
+  return guarded([&] {
+    ensure(count == 3 || count == 4, "the arguments of _unflatten");
+    const auto list = [&](int i) {
+      return i < count ? py::handle(arguments[i]).cast<py::list>() : py::list();
+    };
+    return Unflattener{list(1), list(2), list(3)}.build(arguments[0]);
+  });
+}
+
+py::tuple to_tuple(const FlatTree& flat) {
+  return py::make_tuple(flat.structure, flat.arrays, flat.floats, flat.objects);
+}
+
 }  // namespace
 
 bool is_python_class(py::handle type) {
@@ -301,12 +305,17 @@ FlatTree flatten_tree(py::handle tree, TreeUse use, py::handle whole) {
   return std::move(flattener.flat);
 }
 
-py::object unflatten_tree(py::handle structure, const py::list& arrays, const py::list& floats,
-                          const py::list& objects) {
-  return Unflattener{arrays, floats, objects}.build(structure);
-}
-
 void bind_trees(py::module_& m) {
+  m.def("_flatten", [](py::handle tree) {
+    const FlatTree flat = flatten_tree(tree, TreeUse::Vars);
+    return py::make_tuple(flat.structure, flat.arrays, flat.floats);
+  });
+  m.def("_flatten_arguments",
+        [](py::handle tree) { return to_tuple(flatten_tree(tree, TreeUse::Arguments)); });
+  m.def("_flatten_results", [](py::handle tree, py::handle whole) {
+    return to_tuple(flatten_tree(tree, TreeUse::Results, whole));
+  });
+  def_direct<unflatten>(m, "_unflatten");
   m.def("_find_leaves", [](py::handle tree, const py::args& path_and_other) {
     const auto given = [&](size_t i) {
       return i < path_and_other.size() ? py::object(path_and_other[i]) : py::object();

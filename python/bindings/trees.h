@@ -26,10 +26,4 @@ struct FlatTree {
 // A container whose id is in `whole` is a leaf.
 FlatTree flatten_tree(py::handle tree, TreeUse use, py::handle whole = {});
 
-py::object unflatten_tree(py::handle structure, const py::list& arrays, const py::list& floats,
-                          const py::list& objects);
-
-// For varjit/_tree.py.
-void bind_trees(py::module_& m);
-
 }  // namespace vj

@@ -1,8 +1,6 @@
-#include "bindings/updates.h"
-
+// In-place syntax: see update() in convert.h, and varjit/_array/in_place.py.
 #include "base/flags.h"
-#include "bindings/convert.h"
-#include "bindings/in_place.h"
+#include "bindings/bindings.h"
 #include "bindings/loans.h"
 #include "runtime/evaluate.h"
 
@@ -60,9 +58,6 @@ void update(Var& var, const Expr& given) {
 }
 
 void bind_updates(py::module_& m) {
-  PyObject* in_place = make_in_place_type();
-  if (in_place == nullptr) throw py::error_already_set();
-  m.attr("_InPlace") = py::reinterpret_steal<py::object>(in_place);
   py::class_<UpdatePolicy>(m, "_UpdatePolicy").def(py::init()).def("new_leaf", new_leaf);
   m.def("_count_gradient", UpdatePolicy::count_gradient);
   m.def("_is_leaf", [](const Var& x) { return x.is_leaf(); });

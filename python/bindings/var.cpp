@@ -3,9 +3,8 @@
 
 #include <cmath>
 
-#include "base/flags.h"
 #include "bindings/bindings.h"
-#include "ops/custom/custom_gradient.h"
+#include "bindings/loans.h"
 #include "ops/recording.h"
 #include "runtime/evaluate.h"
 
@@ -14,12 +13,10 @@ namespace {
 
 py::array to_numpy(const Var& var) {
   Expr node = var.expr();
-  note_read(node);
-  evaluate_checked(node);
-  if (node->device.is_cuda() && extent_of(*node).count > 2 * node->size()) {
-    node = copy(detach(node));  // a sparse slice is cheaper to compact on the device
-    evaluate(node);
-  }
+  evaluate_for_reader(node);
+  // A sparse slice is cheaper to compact on the device.
+  if (node->device.is_cuda() && extent_of(*node).count > 2 * node->size())
+    node = evaluated_copy(node);
   const py::dtype dtype = numpy_dtype(node->dtype);
   const Layout layout = node->value.layout;
   if (node->size() == 0 || is_row_major(node->shape, layout.strides)) {
@@ -72,7 +69,7 @@ py::object assign(py::handle self, py::handle value) {
   Var& var = to_self(self);
   const Operand given = to_assigned("assign", value, self);  // runs Python, which may rebind `var`
   update(var, conform("assign", given, *var.expr(), var->shape));
-  return py::reinterpret_borrow<py::object>(self);
+  return borrowed(self);
 }
 
 }  // namespace
