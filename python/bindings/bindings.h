@@ -26,6 +26,7 @@ void bind_dlpack(py::module_& m, VarClass& var);
 void bind_cuda_interface(py::module_& m);
 void bind_runtime(py::module_& m);
 void bind_trees(py::module_& m);
+void bind_training(py::module_& m);
 void bind_jit(py::module_& m);
 void bind_guards(py::module_& m);
 void bind_tracer(py::module_& m);
