@@ -3,8 +3,8 @@
 from varjit import _core
 from varjit._debug.graph import lines_text
 from varjit._debug.kernels import PlannedGraph
-from varjit._debug.page import Reportable
-from varjit._text import brief, counted, printable, table
+from varjit._debug.page import Reportable, page
+from varjit._text import brief, counted, printable, size_text, table
 
 
 class Plan(PlannedGraph, Reportable):
@@ -25,9 +25,14 @@ class Plan(PlannedGraph, Reportable):
 
     def html(self) -> str:
         """A self-contained page: the graph grouped into kernels, and their source."""
-        from varjit._debug.report import plan_report
+        from varjit._debug.report import LEGEND, Graph, Kernels
 
-        return plan_report(self)
+        kernels = Kernels()
+        graph = Graph(self, "kernel", kernels).element()
+        moved = size_text(sum(kernel.bytes for kernel in self.kernels))
+        summary = f"{counted(len(self.kernels), 'kernel')} for {self.target}, moving {moved}"
+        body = [LEGEND, graph, kernels.sources()] if self.kernels else []
+        return page("varjit plan", summary, *body)
 
     def __repr__(self) -> str:
         rows, notes = [], {}

@@ -29,13 +29,14 @@ def tag(name: str, /, *children: str, **attributes: object) -> Markup:
     return Markup(f"<{name}{listed}>{inside}</{name}>")
 
 
-def page(title: str, *body: Markup) -> str:
+def page(title: str, summary: str, *parts: Markup) -> str:
+    body = tag("body", tag("h1", title), tag("p", summary), *parts)
     style = Markup(files("varjit._debug").joinpath("report.css").read_text(encoding="utf-8"))
     return (
         '<!DOCTYPE html>\n<html lang="en"><head><meta charset="utf-8">'
         f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
-        f"{tag('title', title)}{tag('style', style)}</head>{tag('body', *body)}</html>\n"
+        f"{tag('title', title)}{tag('style', style)}</head>{body}</html>\n"
     )
 
 

@@ -13,13 +13,14 @@ from varjit import _core
 from varjit._debug.explain import Plan
 from varjit._debug.graph import Line, lines_text
 from varjit._debug.kernels import Kernel
-from varjit._debug.page import Reportable
+from varjit._debug.page import Reportable, page, tag
 from varjit._settings import recording_lines
 from varjit._text import counted, few, table, time_text
 
 _COLUMNS = ("kernel", "calls", "time", "%", "each", "GB/s", "of copy", "key", "lines")
 _SIDES = "<>>>>>><<"
 _MOST_ROWS = 30
+_MOST_GRAPHS = 20
 
 _copy_rate = cache(_core._copy_rate)
 
@@ -227,24 +228,25 @@ class Profile(Reportable):
 
     def html(self) -> str:
         """A self-contained page: the timings, each graph grouped into kernels, and their source."""
-        from varjit._debug.report import TimedGraph, Timing, profile_report
+        from varjit._debug.report import LEGEND, Graph, Kernels, Timing, timing_table
 
+        kernels, graphs = Kernels(), []
+        slowest_first = sorted(self.evaluations, key=lambda each: -each.seconds)
+        for number, each in enumerate(slowest_first[:_MOST_GRAPHS]):
+            place = f" at {each.line}" if each.line else ""
+            note = tag("span.note", f"  {time_text(each.seconds)} on {each.device}")
+            graphs.append(tag("h2", f"Evaluated {counted(each.calls, 'time')}{place}", note))
+            graphs.append(Graph(each.plan, f"graph{number}-", kernels, each.launches).element())
+        if rest := slowest_first[_MOST_GRAPHS:]:
+            graphs.append(tag("p.note", f"{counted(len(rest), 'quicker graph')} not drawn."))
         total = self.seconds or 1
         timings = [
             Timing(cells, kernel.seconds / total, kernel.source)
             for kernel, cells in zip(self.kernels, self._rows(), strict=True)
         ]
-        graphs = [
-            TimedGraph(
-                f"Evaluated {counted(e.calls, 'time')}" + (f" at {e.line}" if e.line else ""),
-                f"{time_text(e.seconds)} on {e.device}",
-                e.plan,
-                e.launches,
-            )
-            for e in sorted(self.evaluations, key=lambda e: -e.seconds)
-        ]
-        columns = dict(zip(_COLUMNS, _SIDES, strict=True))
-        return profile_report(self._summary(), columns, timings, graphs)
+        times = timing_table(dict(zip(_COLUMNS, _SIDES, strict=True)), timings, kernels)
+        body = [times, LEGEND, *graphs, kernels.sources()] if timings else []
+        return page("varjit profile", self._summary(), *body)
 
     def __repr__(self) -> str:
         return "<a running profile>" if self._running else self.table(_MOST_ROWS)

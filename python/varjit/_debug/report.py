@@ -1,4 +1,4 @@
-"""The HTML report of a plan or a profile: timings, graphs and sources, linked to each other."""
+"""The parts of an HTML report: timings, graphs and sources, linked to each other."""
 
 import linecache
 from collections.abc import Container, Sequence
@@ -7,15 +7,14 @@ from typing import NamedTuple
 from varjit._debug.drawing import ROW_HEIGHT, Dot, draw
 from varjit._debug.graph import Line, Op
 from varjit._debug.kernels import Kernel, PlannedGraph, Step
-from varjit._debug.page import Markup, page, tag
+from varjit._debug.page import Markup, tag
 from varjit._text import counted, size_text, time_text
 
-MOST_GRAPHS = 20
 MOST_ROWS = 3000  # of one graph; a kernel that starts within them is shown whole
 
 _INPUTS = -1  # the group of the arrays that were in memory before
 
-_LEGEND = tag(
+LEGEND = tag(
     "p.note",
     "Each box is a kernel. ",
     tag("b.memory", "Orange"),
@@ -33,14 +32,7 @@ class Timing(NamedTuple):
     source: str
 
 
-class TimedGraph(NamedTuple):
-    title: str
-    note: str
-    plan: PlannedGraph
-    launches: Sequence[tuple[int, float]]  # calls and seconds, by kernel
-
-
-class _Kernels:
+class Kernels:
     """The distinct kernels of a page. Each has a source, and may have a timing and a box."""
 
     def __init__(self) -> None:
@@ -61,14 +53,14 @@ class _Kernels:
         return tag("div.sources", tag("h2", "Sources"), *listings)
 
 
-class _Graph:
+class Graph:
     """One plan's ops as rows of equal height, in a box for each kernel."""
 
     def __init__(
         self,
         plan: PlannedGraph,
         prefix: str,
-        kernels: _Kernels,
+        kernels: Kernels,
         times: Sequence[tuple[int, float]] = (),
     ) -> None:
         self._plan, self._prefix, self._kernels, self._times = plan, prefix, kernels, times
@@ -162,7 +154,8 @@ def _facts(kernel: Kernel) -> str:
     return " · ".join(facts)
 
 
-def _timings(columns: dict[str, str], timings: Sequence[Timing], kernels: _Kernels) -> Markup:
+def timing_table(columns: dict[str, str], timings: Sequence[Timing], kernels: Kernels) -> Markup:
+    """`columns` has each title, with "<" or ">" for the side that it keeps to."""
     classes = [".number" if side == ">" else "" for side in columns.values()]
     titles = (tag(f"th{kind}", title) for kind, title in zip(classes, columns, strict=True))
     rows = [tag("tr", *titles, tag("th"))]
@@ -173,28 +166,3 @@ def _timings(columns: dict[str, str], timings: Sequence[Timing], kernels: _Kerne
         first = tag("td.bar", kernels.back_link(number, name), style=f"--share: {share:.1%}")
         rows.append(tag("tr", first, *cells, link, id=f"time{number}"))
     return tag("div.wide", tag("table", *rows))
-
-
-def plan_report(plan: PlannedGraph) -> str:
-    kernels = _Kernels()
-    graph = _Graph(plan, "kernel", kernels).element()
-    moved = size_text(sum(kernel.bytes for kernel in plan.kernels))
-    summary = tag("p", f"{counted(len(plan.kernels), 'kernel')} for {plan.target}, moving {moved}")
-    body = [_LEGEND, graph, kernels.sources()] if plan.kernels else []
-    return page("varjit plan", tag("h1", "varjit plan"), summary, *body)
-
-
-def profile_report(
-    summary: str, columns: dict[str, str], timings: Sequence[Timing], timed: Sequence[TimedGraph]
-) -> str:
-    """`columns` has each title of the table, with "<" or ">" for the side that it keeps to."""
-    kernels, graphs = _Kernels(), []
-    for number, (title, note, plan, launches) in enumerate(timed[:MOST_GRAPHS]):
-        graph = _Graph(plan, f"graph{number}-", kernels, launches)
-        graphs += [tag("h2", title, tag("span.note", f"  {note}")), graph.element()]
-    if rest := timed[MOST_GRAPHS:]:
-        graphs.append(tag("p.note", f"{counted(len(rest), 'quicker graph')} not drawn."))
-    body = [tag("h1", "varjit profile"), tag("p", summary)]
-    if timings:
-        body += [_timings(columns, timings, kernels), _LEGEND, *graphs, kernels.sources()]
-    return page("varjit profile", *body)
