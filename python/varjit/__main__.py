@@ -9,7 +9,7 @@ import varjit as vj
 from varjit import _core
 from varjit._cli import cache, run
 from varjit._libraries import locate
-from varjit._text import counted, printable, printable_lines
+from varjit._text import counted, printable_lines, table
 
 
 def _attempt(find: Callable[[str], str], name: str) -> str:
@@ -43,8 +43,7 @@ def _info(_: argparse.Namespace) -> None:
         "mpi": _attempt(_describe_mpi, "mpi"),
         "cache": f"{vj.cache.path()} ({state})",
     }
-    for label, text in rows.items():
-        print(f"{label:<15} {printable(text)}")
+    print("\n".join(table("<<", rows.items())))
 
 
 def main() -> None:

@@ -68,6 +68,10 @@ def is_inexact(dtype: DType) -> bool:
     return dtype.is_float or dtype.is_complex
 
 
+def working_dtype(x: Var) -> DType:
+    return _core.float32 if x.dtype.itemsize < 4 else x.dtype
+
+
 def at_least_single(x: Var) -> Var:
     """A 16-bit float in float32, where it would soon overflow or lose its small terms."""
     return x.astype(_core.float32) if x.dtype.is_float and x.dtype.itemsize == 2 else x

@@ -8,17 +8,14 @@ from varjit._array import descriptive, manipulation, meta_ops, products, searchi
 from varjit._array.dtypes import API_VERSIONS
 from varjit._array.in_place import ASSIGN, MARK, SETITEM, in_place
 from varjit._core import Var
-from varjit._text import brief
+from varjit._text import check_choice
 from varjit._types import ArrayLike
 
 
 def _array_namespace(self: Var, /, *, api_version: str | None = None) -> ModuleType:
     """The varjit module, which is a namespace of the array API standard."""
-    if api_version is not None and api_version not in API_VERSIONS:
-        raise ValueError(
-            f"__array_namespace__: api_version must be one of {API_VERSIONS}, got "
-            f"{brief(api_version)}"
-        )
+    if api_version is not None:
+        check_choice("__array_namespace__", "api_version", api_version, API_VERSIONS)
     return sys.modules["varjit"]
 
 

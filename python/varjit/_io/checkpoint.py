@@ -13,7 +13,7 @@ import numpy as np
 from varjit import _core
 from varjit._array.host import Host, refuse_masked
 from varjit._core import Var
-from varjit._io.shards import entry_of, is_index, load_shards
+from varjit._io.shards import entry_of, is_index, load_shards, refusal
 from varjit._text import brief, printable
 from varjit._types import DeviceLike
 
@@ -212,7 +212,7 @@ def _load_file(path: Path, device: DeviceLike) -> dict[Any, Any]:
         try:
             return _read(file, device)
         except ValueError as error:
-            raise ValueError(printable(f"load: {path} {error}")) from None
+            raise refusal(path, str(error)) from None
 
 
 def load(path: str | os.PathLike[str], device: DeviceLike | None = None) -> dict[Any, Any]:

@@ -31,22 +31,22 @@ def entry_of(path: Path) -> Path:
     )
 
 
-def _refusal(index: Path, complaint: str) -> ValueError:
-    return ValueError(printable(f"load: {index} {complaint}"))
+def refusal(path: Path, complaint: str) -> ValueError:
+    return ValueError(printable(f"load: {path} {complaint}"))
 
 
 def _weight_map(index: Path) -> dict[str, str]:
     try:
         contents = json.loads(index.read_bytes())
     except (ValueError, RecursionError) as error:
-        raise _refusal(index, f"is not JSON: {error}") from None
+        raise refusal(index, f"is not JSON: {error}") from None
     homes = contents.get("weight_map") if isinstance(contents, dict) else None
     if not isinstance(homes, dict) or not homes:
-        raise _refusal(index, "has no weight_map")
+        raise refusal(index, "has no weight_map")
     for shard in homes.values():
         # Only the name is checked, since the hub's cache links each file to outside the folder.
         if not isinstance(shard, str) or Path(shard).is_absolute() or ".." in Path(shard).parts:
-            raise _refusal(index, f"names {brief(shard)}, which is no file inside its folder")
+            raise refusal(index, f"names {brief(shard)}, which is no file inside its folder")
     return homes
 
 
@@ -65,8 +65,8 @@ def load_shards(index: Path, load: Callable[[Path], dict[Any, Any]]) -> dict[Any
             if homes.get(name, shard) != shard:
                 continue
             if name in arrays:
-                raise _refusal(index, f"does not say which of its files has {brief(name)}")
+                raise refusal(index, f"does not say which of its files has {brief(name)}")
             arrays[name] = array
     for name in sorted(homes.keys() - arrays.keys())[:1]:
-        raise _refusal(index, f"puts {brief(name)} in {brief(homes[name])}, which lacks it")
+        raise refusal(index, f"puts {brief(name)} in {brief(homes[name])}, which lacks it")
     return dict(sorted(arrays.items(), key=lambda item: str(item[0])))

@@ -7,6 +7,7 @@ of the values, so no scores are saved.
 from math import inf
 
 from varjit import _core
+from varjit._array.dtypes import working_dtype
 from varjit._core import DType, Var, where
 from varjit.nn._support import widened
 
@@ -64,7 +65,7 @@ def attend(
     where dropout zeroes a weight."""
 
     def make_scores() -> Var:
-        scores = _by_head(q, k.mT, _core.float32 if q.dtype.itemsize < 4 else q.dtype) * scale
+        scores = _by_head(q, k.mT, working_dtype(q)) * scale
         scores = scores if bias is None else scores + bias
         return scores if seen is None else where(seen, scores, -inf)
 

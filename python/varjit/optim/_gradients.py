@@ -4,13 +4,10 @@ from collections.abc import Callable, Sequence
 
 from varjit import _core
 from varjit._array.creation import ones_like
-from varjit._core import DType, Var
+from varjit._array.dtypes import working_dtype
+from varjit._core import Var
 
 _MOST_JOINED = 8
-
-
-def working_dtype(x: Var) -> DType:
-    return _core.float32 if x.dtype.itemsize < 4 else x.dtype
 
 
 def _folded(join: Callable[[Var, Var], Var], parts: list[Var]) -> Var:

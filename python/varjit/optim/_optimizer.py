@@ -12,10 +12,11 @@ from typing import Any, ClassVar
 from varjit import _core, _running, distributed
 from varjit._array.conversion import asarray
 from varjit._array.creation import zeros, zeros_like
+from varjit._array.dtypes import working_dtype
 from varjit._autodiff.transforms import checked_loss, no_grad
 from varjit._core import DType, Var
 from varjit._io.state import assign_all
-from varjit.optim._gradients import are_finite, clipped, norm_of, working_dtype
+from varjit.optim._gradients import are_finite, clipped, norm_of
 from varjit.optim._loss_scale import LossScale
 from varjit.optim._settings import Group, Hyperparameter, Setting
 from varjit.optim._targets import Parameters, Targets, checked_groups, separate
