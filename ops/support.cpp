@@ -24,8 +24,7 @@ Expr constant_of(Exprs arguments, const Shape& shape, const Scalar& value, DType
 }
 
 Expr unchanged_by(const Expr& x, const Exprs& arguments) {
-  static constexpr Op kUnchanged{"copy", Kind::Composite, pass_on};
-  return composite(kUnchanged, chained({x}, arguments), {}, [&] { return x; });
+  return composite(kPassesOn, chained({x}, arguments), {}, [&] { return x; });
 }
 
 Exprs differentiate(const std::function<Expr(const Exprs&)>& f, Exprs arguments, const Expr& seed) {

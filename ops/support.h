@@ -22,7 +22,9 @@ Exprs inputs_between(const Node& node, size_t first, size_t last);
 
 // The gradient rule of an op that keeps its first input's values.
 inline Exprs pass_on(const Backward& b) { return {b.seed}; }
-// That of a sum which keeps its axes.
+// A composite whose gradient goes to its first argument as it is.
+inline constexpr Op kPassesOn{"copy", Kind::Composite, pass_on};
+// The gradient rule of a sum which keeps its axes.
 inline Exprs sum_gradient(const Backward& b) { return {broadcast_to(b.seed, b[0]->shape)}; }
 
 // The value of `compute()`, whose gradient comes from `op`'s rule and not from how it was computed.

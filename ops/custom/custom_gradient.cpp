@@ -113,9 +113,7 @@ constexpr MultiOutputOp kCustom = multi_output_op("function", custom_gradient);
 
 }  // namespace
 
-HostReads::HostReads() : outer_(std::exchange(host_reads, this)) {}
-
-HostReads::~HostReads() { host_reads = outer_; }
+HostReads::HostReads() : innermost_(host_reads, this) {}
 
 void note_read(const Expr& node) {
   if (host_reads != nullptr && is_inexact(node->dtype)) host_reads->nodes.push_back(node);

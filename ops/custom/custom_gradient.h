@@ -10,14 +10,11 @@ namespace vj {
 class HostReads {
  public:
   HostReads();
-  HostReads(const HostReads&) = delete;
-  HostReads& operator=(const HostReads&) = delete;
-  ~HostReads();
 
   Exprs nodes;
 
  private:
-  HostReads* outer_;
+  ScopedMode<HostReads*> innermost_;
 };
 
 void note_read(const Expr& node);

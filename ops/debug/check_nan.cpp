@@ -25,21 +25,11 @@ Flaw flaw_of(double number) {
 
 Expr comparable(const Expr& x) { return is_fp8(x->dtype) ? cast(x, DType::Float32) : x; }
 
-template <class T>
-T read_scalar(const Expr& x) {
-  T value{};
-  evaluate(x);
-  download(*x, &value);
-  return value;
-}
-
 // What the check needs of a node, taken before other threads can run.
-struct Facts {
+struct Facts : NodeDetails {
   Expr value;  // if it is in memory
-  uint64_t id, bits;
-  std::shared_ptr<const Fault> fault;
-  const Origin* origin;
-  bool is_operand, is_gradient;
+  uint64_t id;
+  bool is_gradient;
   bool is_watched = false;          // it must be finite, or else excused
   std::vector<int> arguments = {};  // of a Composite, as far as they are in the graph
   uint64_t newest_argument = 0;     // its own steps have greater ids
@@ -52,8 +42,7 @@ class NanSearch {
     const std::span<const Expr> nodes = snapshot.nodes();
     for (size_t n = 0; n < nodes.size(); ++n) {
       const Node& node = *nodes[n];
-      facts_.push_back({graph_[n].is_input ? nodes[n] : Expr{}, node.id, node.bits, node.fault,
-                        node.origin, node.is_operand, node.is_gradient});
+      facts_.push_back({node, graph_[n].is_input ? nodes[n] : Expr{}, node.id, node.is_gradient});
       if (graph_[n].is_input) continue;
       if (graph_[n].is_output && node.is_result) watch(n, node);
       for (const int input : graph_[n].inputs) {
@@ -106,17 +95,13 @@ class NanSearch {
   Exprs copy_graph() const {
     Exprs copies;
     for (size_t n = 0; n < graph_.size(); ++n) {
-      Exprs inputs;
-      for (const int input : graph_[n].inputs) inputs.push_back(copies[input]);
+      const Exprs inputs = items_at(copies, graph_[n].inputs);
       if (graph_[n].is_input || graph_[n].kind() == Kind::Composite) {
         copies.push_back(graph_[n].is_input ? facts_[n].value : inputs.front());
         continue;
       }
-      Node& copy =
-          *copies.emplace_back(make_unchecked(NodeSpec(graph_[n]), inputs, device_, false));
-      copy.bits = facts_[n].bits;
-      copy.fault = facts_[n].fault;
-      copy.is_operand = facts_[n].is_operand;
+      Node& copy = *copies.emplace_back(make_copy(graph_[n], facts_[n], inputs, device_));
+      copy.is_checked = copy.is_result = false;
       if (copy.op->faults == Faults::Tests)
         copy.attributes = FaultTestAttributes{false};  // the original ends the step
     }
@@ -220,9 +205,7 @@ class NanSearch {
   }
 
   static Expr element_of(const Expr& x, const Dims& index) {
-    std::vector<Range> ranges;
-    for (const int64_t i : index) ranges.push_back({i, 1, 1});
-    return slice(x, ranges);
+    return slice(x, map_to_vector(index, [](int64_t i) { return Range{i, 1, 1}; }));
   }
 
   static std::string number_in(const Expr& element) {
@@ -273,9 +256,8 @@ class NanSearch {
 
 void check_for_nans(const Snapshot& snapshot) {
   const ScopedMode no_gradients(grad_enabled, false), as_given(widen_floats, false);
-  const uint64_t epoch = current_epoch;
+  const ScopedMode same_epoch(current_epoch, current_epoch);
   const std::optional<std::string> message = NanSearch(snapshot).run();
-  current_epoch = epoch;
   if (!message) return;
   // So that the values can be looked at, with the flag off.
   for (const Expr& node : snapshot.nodes()) node->is_checked = false;

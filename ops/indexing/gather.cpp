@@ -60,7 +60,7 @@ GatherIndices indices_by_arrays(std::string_view op, const Shape& shape, const D
   check_shape(op, at.shape);
   for (Expr& index : at.indices) {
     Shape padded = index->shape;
-    for (size_t i = 0; i < after; ++i) padded.push_back(1);
+    padded.resize(padded.size() + after, 1);
     index = reshape(index, std::move(padded));
   }
   return at;

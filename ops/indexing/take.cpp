@@ -65,8 +65,7 @@ Expr flat_nonzero(std::string_view op, const Expr& x) {
   const Expr total = cast(slice(ranks, 0, size - 1, 1), DType::Int64);
   evaluate(Exprs{mask, ranks, total});
   evaluate_checked(total);
-  int64_t count = 0;
-  download(*total, &count);
+  const auto count = read_scalar<int64_t>(total);
   if (count == 0) return iota(0, x->device);
   return set_where(full({count}, false, DType::Int64, x->device), {{size}, {kIndexed}, {ranks - 1}},
                    iota(size, x->device), mask);

@@ -34,8 +34,7 @@ constexpr Op kUnless{.name = "where",
 
 Expr faulted(const Exprs& xs, int64_t owner, bool ends_step) {
   const ScopedMode mode(grad_enabled, false);
-  Exprs inputs{full({}, owner, DType::Int64, xs.at(0)->device)};
-  inputs.insert(inputs.end(), xs.begin(), xs.end());
+  Exprs inputs = chained({full({}, owner, DType::Int64, xs.at(0)->device)}, xs);
   Expr test = call({&kFaulted, DType::Bool, {}, FaultTestAttributes{ends_step}}, std::move(inputs));
   test->side_updates = nullptr;
   return test;

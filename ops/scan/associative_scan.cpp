@@ -41,8 +41,7 @@ class Adjoints {
       const Expr& output = joined[row.field];
       const Expr unit = full_like(output, row.imaginary ? Scalar(std::complex(0.0, 1.0)) : 1.0);
       const Exprs slopes = grad({&output, 1}, {&unit, 1}, left);
-      Exprs& entries = jacobian_.emplace_back();
-      for (const Channel& column : channels_) entries.push_back(column.of(slopes));
+      jacobian_.push_back(map_to_vector(channels_, [&](Channel c) { return c.of(slopes); }));
       totals_.push_back(row.of(seeds));
     }
   }
@@ -159,12 +158,11 @@ Exprs associative_scan(const Join& join, Exprs xs, int64_t axis, bool reverse) {
   if (xs.empty() || xs.size() > kMaxScanned)
     fail(ErrorKind::Value, "{}: xs must hold 1 to {} arrays, got {}", op, kMaxScanned, xs.size());
   Shape shape;
-  std::vector<DType> dtypes;
+  const std::vector<DType> dtypes = map_to_vector(xs, &Node::dtype);
   for (const Expr& x : xs) {
     refuse_fp8(op, x->dtype);
     check_same_device(op, xs.front()->device, x->device);
     shape = broadcast_shapes(op, shape, x->shape);
-    dtypes.push_back(x->dtype);
   }
   const ScanAxis direction{normalize_axis(op, axis, shape.size()), reverse, false};
   for (Expr& x : xs) x = broadcast_to(widen(x), shape);

@@ -151,8 +151,7 @@ Exprs Combiner::scan(Exprs xs, const Exprs& parameters, const ScanAxis& directio
 Exprs Combiner::scan_by_doubling(Exprs xs, const Exprs& parameters,
                                  const ScanAxis& direction) const {
   for (int64_t steps = 1; steps < xs.front()->shape[direction.axis]; steps *= 2) {
-    Exprs earlier;
-    for (const Expr& x : xs) earlier.push_back(direction.lag(x, steps));
+    Exprs earlier = map_to_vector(xs, [&](const Expr& x) { return direction.lag(x, steps); });
     const Exprs joined = apply(chained(std::move(earlier), xs, parameters));
     const Expr done = direction.is_early(xs.front(), steps);
     for (size_t k = 0; k < xs.size(); ++k) xs[k] = where(done, xs[k], joined[k]);

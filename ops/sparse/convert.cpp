@@ -76,9 +76,7 @@ int64_t read_count(const Expr& count) {
          "Give an nnz that is large enough, and at least 1");
   }
   evaluate_checked(count);
-  int64_t value = 0;
-  download(*count, &value);
-  return value;
+  return read_scalar<int64_t>(count);
 }
 
 Expr reordered(const Expr& data, const Expr& order) {

@@ -25,8 +25,7 @@ py::object read_entry(const std::string& key) {
   if (const Miss* miss = std::get_if<Miss>(&found))
     return py::str(kMisses[static_cast<size_t>(*miss)]);
   const auto& entry = std::get<CacheEntry>(found);
-  py::list ops;
-  for (const std::string& op : entry.source.ops) ops.append(from_text(op));
+  const py::object ops = py::cast(map_to_vector(entry.source.ops, from_text));
   py::dict fields("key"_a = entry.key, "name"_a = from_text(entry.source.name),
                   "ops"_a = py::tuple(ops), "target"_a = from_text(entry.target),
                   "compiler"_a = from_text(entry.compiler), "compile_seconds"_a = entry.seconds,

@@ -123,10 +123,7 @@ py::tuple to_items(OpName op, std::string_view name, py::handle object) {
 std::vector<Expr> to_exprs(OpName op, py::handle objects) {
   const py::tuple items = to_items(op, "arrays", objects);
   const py::object leader = leader_of(items);
-  std::vector<Expr> exprs;
-  exprs.reserve(items.size());
-  for (const py::handle item : items) exprs.push_back(to_expr(op, item, leader));
-  return exprs;
+  return map_to_vector(items, [&](py::handle item) { return to_expr(op, item, leader); });
 }
 
 py::object item_if_zero_dimensional(py::handle object) {
@@ -210,9 +207,8 @@ DType to_dtype(OpName op, py::handle object, std::optional<DType> fallback) {
   const std::optional<DType> dtype = object.is_none() ? fallback : as_dtype(object);
   if (dtype)
     return widen_floats && is_inexact(*dtype) ? promote(op, *dtype, DType::Float64) : *dtype;
-  std::vector<std::string> names;
-  names.reserve(kDTypes.size());
-  for (const DTypeInfo& row : kDTypes) names.emplace_back(row.name);
+  const auto names =
+      map_to_vector(kDTypes, [](const DTypeInfo& row) { return std::string(row.name); });
   fail(ErrorKind::Type, "{}: dtype must be one of {}, got {}", op, join(names, ", "),
        brief(object));
 }

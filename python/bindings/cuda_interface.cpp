@@ -62,10 +62,9 @@ py::tuple lend_pointer(py::handle self) {
   const auto& [buffer, layout] = node->value;
   keep_while_alive(self, buffer);
   backend_for(node->device).wait();
-  const int bytes = size_of(node->dtype);
   Dims strides = layout.strides;
-  for (int64_t& stride : strides) stride *= bytes;
-  const char* first = node->size() == 0 ? nullptr : buffer->data + layout.offset * bytes;
+  for (int64_t& stride : strides) stride *= size_of(node->dtype);
+  const char* first = node->size() == 0 ? nullptr : node->first_element();
   return py::make_tuple(
       std::bit_cast<uintptr_t>(first), buffer->read_only,
       is_row_major(node->shape, layout.strides) ? py::object(py::none()) : from_dims(strides));

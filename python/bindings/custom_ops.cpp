@@ -51,9 +51,8 @@ py::cpp_function define_composite(py::handle scope, std::string name, py::functi
 py::tuple with_reads(const py::function& f) {
   HostReads read;
   const py::object result = f();
-  py::list vars;
-  for (const Expr& node : read.nodes) vars.append(to_python(Var(node)));
-  return py::make_tuple(result, vars);
+  return py::make_tuple(result,
+                        map_to_vector(read.nodes, [](const Expr& x) { return to_python(Var(x)); }));
 }
 
 DType exact_dtype(py::handle dtype) {

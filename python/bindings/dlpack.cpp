@@ -28,18 +28,8 @@ constexpr const char* kUsedCapsule =
 uint8_t code_of(DType dtype) {
   if (dtype == DType::BFloat16) return kDLBfloat;
   if (is_fp8(dtype)) return dtype == DType::Float8E4M3 ? kDLFloat8_e4m3fn : kDLFloat8_e5m2;
-  switch (info(dtype).category) {
-    case Category::Bool:
-      return kDLBool;
-    case Category::Signed:
-      return kDLInt;
-    case Category::Unsigned:
-      return kDLUInt;
-    case Category::Complex:
-      return kDLComplex;
-    default:
-      return kDLFloat;
-  }
+  constexpr std::array kByCategory{kDLBool, kDLInt, kDLUInt, kDLFloat, kDLComplex};
+  return kByCategory[static_cast<size_t>(info(dtype).category)];
 }
 
 DeviceCode code_of(Device device) { return {device.is_cuda() ? kDLCUDA : kDLCPU, device.index}; }

@@ -84,15 +84,13 @@ PyObject* read_for_python(PyObject* /*module*/, PyObject* const* arguments, Py_s
 }
 
 // Any object's elements, in row-major order. Asking for no format admits ml_dtypes' too.
-class Elements {
+class Elements : NonCopyable {
  public:
   explicit Elements(PyObject* object)
       : is_open_(PyObject_CheckBuffer(object) != 0 &&
                  PyObject_GetBuffer(object, &view_, PyBUF_STRIDES) == 0) {
     forget_error();
   }
-  Elements(const Elements&) = delete;
-  Elements& operator=(const Elements&) = delete;
   ~Elements() {
     if (is_open_) PyBuffer_Release(&view_);
   }

@@ -60,11 +60,10 @@ bool is_library(PyFrameObject* frame) {
 // The nearest frame outside varjit. Asking for frames allocates them, so the collector is paused:
 // it could run any code, in the middle of an op.
 Line calling_line() {
-  const auto resume = [](const int* was_enabled) {
-    if (*was_enabled != 0) PyGC_Enable();
-  };
-  const int was_enabled = PyGC_Disable();
-  const std::unique_ptr<const int, decltype(resume)> paused(&was_enabled, resume);
+  const bool was_enabled = PyGC_Disable() != 0;
+  const ScopeExit resume([=] {
+    if (was_enabled) PyGC_Enable();
+  });
   const auto own = [](auto* object) {
     return py::reinterpret_steal<py::object>(reinterpret_cast<PyObject*>(object));
   };

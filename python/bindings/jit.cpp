@@ -84,8 +84,7 @@ void bind_jit(py::module_& m) {
       .def("start", &Recorder::start)
       .def("finish", &Recorder::finish)
       .def("stop", &Recorder::stop)
-      .def("become_plain",
-           [](Recorder& self, const std::vector<double>& floats) { self.become_plain(floats); })
+      .def("become_plain", &Recorder::become_plain)
       .def("survivors", [](const Recorder& self) { return self.survivors().size(); });
 }
 

@@ -1,6 +1,7 @@
 #include "bindings/loans.h"
 
 #include "backend/backend.h"
+#include "graph/reachable.h"
 #include "ir/address.h"
 #include "ops/custom/custom_gradient.h"
 #include "ops/sparse/pattern.h"
@@ -8,8 +9,6 @@
 
 namespace vj {
 namespace {
-
-constexpr Op kCopiedAtOnce{"copy", Kind::Composite, pass_on};
 
 class Borrowed : public Buffer {
  public:
@@ -44,13 +43,7 @@ Expr moved(Node& node, const Array& value) {
 
 // Null unless the value would be the elements of a node that is evaluated.
 const Node* source_of(const Node& node) {
-  constexpr int kMaxViews = 256;  // in a chain; the scheduler copies a longer one
-  const Node* at = &node;
-  for (int steps = 0; !at->evaluated() && steps < kMaxViews; ++steps) {
-    if (at->kind() != Kind::View && at->kind() != Kind::Composite && at->op->name != "copy") break;
-    at = at->inputs.back().input.get();
-  }
-  return at->evaluated() ? at : nullptr;
+  return evaluated_source(node, [](const Node& x) { return x.is_view() || x.op->name == "copy"; });
 }
 
 }  // namespace
@@ -128,7 +121,7 @@ Expr apart_from_loans(Expr node) {
   if (!is_lent(node)) return node;
   // A broadcast may be too large to store.
   if (node->size() > source_of(*node)->size()) return copy(node);
-  return composite(kCopiedAtOnce, {node}, {}, [&] { return evaluated_copy(node); });
+  return composite(kPassesOn, {node}, {}, [&] { return evaluated_copy(node); });
 }
 
 }  // namespace vj

@@ -9,11 +9,9 @@ namespace vj {
 inline int live_loans = 0;
 
 // Lasts as long as the other library has the buffer.
-class Loan {
+class Loan : NonCopyable {
  public:
   explicit Loan(std::shared_ptr<Buffer> lent);
-  Loan(const Loan&) = delete;
-  Loan& operator=(const Loan&) = delete;
   ~Loan();
 
   const std::shared_ptr<Buffer> buffer;

@@ -221,10 +221,9 @@ void bind_layers(py::module_& m) {
   // `formula` must have the value's shape and, but for rounding and overflow, be equal to it. Only
   // what its gradient needs of it is computed.
   m.def("_with_gradient_of", [](py::handle value, py::handle formula) {
-    static constexpr Op kSameAs{"copy", Kind::Composite, pass_on};
-    const OpName op = kSameAs.name;
+    const OpName op = kPassesOn.name;
     return to_var(
-        composite(kSameAs, {to_expr(op, formula)}, {}, [&] { return to_expr(op, value); }));
+        composite(kPassesOn, {to_expr(op, formula)}, {}, [&] { return to_expr(op, value); }));
   });
 }
 

@@ -88,16 +88,16 @@ py::list steps_of(const Explained& self) {
   py::list steps;
   for (const Step& step : self.plan.steps) {
     if (step.launches.empty()) continue;
-    py::list launches, stored, boundaries;
+    py::list launches, boundaries;
     for (size_t i = 0; i < step.launches.size(); ++i)
       launches.append(from_launch(step.launches[i], step.descriptions[i]));
-    for (const Step::Output& output : step.outputs) stored.append(output.node);
     for (const Boundary& boundary : step.boundaries) {
       boundaries.append(py::make_tuple(boundary.array, boundary.earlier, name_of(boundary.reason),
                                        describe(boundary, graph)));
     }
     steps.append(py::dict("launches"_a = launches, "ops"_a = op_names(graph, step),
-                          "nodes"_a = step.nodes, "members"_a = step.members, "stored"_a = stored,
+                          "nodes"_a = step.nodes, "members"_a = step.members,
+                          "stored"_a = map_to_vector(step.outputs, &Step::Output::node),
                           "boundaries"_a = boundaries, "bytes_read"_a = step.bytes_read,
                           "bytes_written"_a = step.bytes_written));
   }
@@ -110,12 +110,10 @@ py::list summaries_of(const Profile& profile) {
   };
   py::list summaries;
   for (const Profile::Summary& summary : profile.summaries) {
-    py::list launches;
-    for (const Profile::Total& total : summary.launches) launches.append(from_total(total));
     const Evaluated& evaluated = *summary.evaluated;
     summaries.append(py::make_tuple(Explained(evaluated.explanation), evaluated.device,
                                     from_line(evaluated.trigger), from_total(summary.host),
-                                    launches));
+                                    map_to_vector(summary.launches, from_total)));
   }
   return summaries;
 }
@@ -138,11 +136,8 @@ void bind_plans(py::module_& m) {
       .def("nodes", nodes_of)
       .def("steps", steps_of)
       .def("compile", [](const Explained& self) {
-        py::list binaries;
-        for (const std::string& binary :
-             build_kernels(self.explanation.target, kernel_sources(self.plan)))
-          binaries.append(py::bytes(binary));
-        return binaries;
+        return map_to_vector(build_kernels(self.explanation.target, kernel_sources(self.plan)),
+                             [](const std::string& binary) { return py::bytes(binary); });
       });
   py::class_<Profile, std::shared_ptr<Profile>>(m, "_Profile")
       .def(py::init())

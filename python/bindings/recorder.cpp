@@ -71,9 +71,7 @@ void Recorder::note_gradient(std::span<const Expr> outputs, std::span<const Expr
   if (gradient.targets.empty()) return;
   gradient.reached = inputs_among(ancestors(outputs, placeholders));
   for (const int input : cut_off(outputs, placeholders)) gradient.reached.push_back(input);
-  std::vector<Expr> real;
-  real.reserve(inputs_.size());
-  for (const Input& input : inputs_) real.push_back(input.real->expr());
+  const auto real = map_to_vector(inputs_, [](const Input& input) { return input.real->expr(); });
   if (!gradient.passes_between(real)) return gradients_.push_back(std::move(gradient));
   const py::function give_up = give_up_;  // which stop() lets go of
   give_up();
@@ -118,7 +116,7 @@ SideUpdateEffects Recorder::side_update_effects(std::vector<Expr>& results) cons
   return effects;
 }
 
-void Recorder::become_plain(std::span<const double> floats) {
+void Recorder::become_plain(const std::vector<double>& floats) {
   py::list made;
   for (PyObject* survivor : Made(survivors())) made.append(survivor);
   gradients_.clear();

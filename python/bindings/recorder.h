@@ -27,7 +27,7 @@ class Recorder : public VarScope {
 
   // Stops, and does to the real Vars what the function has done so far. The Vars that it has made
   // become real too, so the rest of the call is a plain one. Its Python has run only once.
-  void become_plain(std::span<const double> floats);
+  void become_plain(const std::vector<double>& floats);
 
   void note_eval() { evaluates_ = true; }
   void note_gradient(std::span<const Expr> outputs, std::span<const Expr> targets);

@@ -58,10 +58,9 @@ Var squeezed(py::handle x, py::handle axes) {
 }
 
 Var joined(py::handle arrays, py::handle axis) {
-  std::vector<Expr> parts = to_exprs("concat", arrays);
+  const std::vector<Expr> parts = to_exprs("concat", arrays);
   if (!axis.is_none()) return to_var(concat(parts, to_integer("concat", "axis", axis)));
-  std::transform(parts.begin(), parts.end(), parts.begin(), flatten);
-  return to_var(concat(parts, 0));
+  return to_var(concat(map_to_vector(parts, flatten), 0));
 }
 
 Var stacked(py::handle arrays, py::handle axis) {

@@ -103,8 +103,7 @@ py::list SideUpdateEffects::replay(const py::list& vars, std::span<const Expr> o
   for (const Expr& result : results) result->side_updates = nullptr;
   const Expr* old = olds.data();
   for (const auto& [input, is_updated, numbers] : sources) {
-    std::vector<Expr> derived;
-    for (const int number : numbers) derived.push_back(results[number]);
+    const std::vector<Expr> derived = items_at(results, numbers);
     if (is_updated) {
       log.add(vars[input], *old, derived);
     } else {

@@ -39,8 +39,7 @@ py::list undo_side_updates(const Var& skips, const Var& loss) {
 }
 
 bool derives_from(const Var& x, py::handle sources) {
-  const auto found = vars_in(sources);
-  return may_derive_from({&x.expr(), 1}, std::vector<Expr>(found.begin(), found.end()));
+  return may_derive_from({&x.expr(), 1}, vars_in(sources));
 }
 
 bool is_held_untracked(uint64_t node_id) {

@@ -30,13 +30,12 @@ py::object new_leaf(UpdatePolicy& policy, const Var& old, const Var& x, bool is_
 // Whether it only selects from another Var, or did so from an array that it has forgotten.
 bool is_part(const Var& x) {
   for (const Node* node = x.expr().get();;) {
-    const Kind kind = node->kind();
     const std::string_view name = node->op->name;
-    const bool selects = kind == Kind::View || kind == Kind::Gather || kind == Kind::Composite ||
-                         name == "if_in_range" || name == "real" || name == "imag";
+    const bool selects = node->is_view() || node->kind() == Kind::Gather || name == "if_in_range" ||
+                         name == "real" || name == "imag";
     if (!selects) return false;
     if (node->inputs.empty()) return true;
-    node = (kind == Kind::Composite ? node->inputs.back() : node->inputs.front()).input.get();
+    node = (node->is_view() ? node->inputs.back() : node->inputs.front()).input.get();
     if (node->holders > 0) return true;
   }
 }

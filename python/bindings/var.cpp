@@ -26,7 +26,7 @@ py::array to_numpy(const Var& var) {
   }
   const Extent extent = extent_of(*node);
   py::array staging(dtype, Dims{node->device.is_cuda() ? extent.count : 0});
-  const char* first = node->value.buffer->data + layout.offset * dtype.itemsize();
+  const char* first = node->first_element();
   if (node->device.is_cuda()) {
     download(*node, staging.mutable_data());
     first = static_cast<const char*>(staging.data()) +

@@ -18,11 +18,8 @@ Var* as_var(py::handle object);
 py::object to_python(Var&& var);
 
 // While a thread is in a scope, as_var gives it a shadow in the place of each Var from outside.
-class VarScope {
+class VarScope : NonCopyable {
  public:
-  VarScope() = default;
-  VarScope(const VarScope&) = delete;
-  VarScope& operator=(const VarScope&) = delete;
   virtual ~VarScope() = default;
 
   static VarScope* current();

@@ -45,6 +45,8 @@ struct Host {
 
 inline Host host;
 
+inline constexpr int64_t kCacheLine = 64;  // bytes
+
 // The cores that this process may run on.
 int usable_cores();
 

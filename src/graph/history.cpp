@@ -85,8 +85,7 @@ void remove_mark(Node& held) {
   if (node.tracked()) return;
   std::vector<Expr> untracked = spread_tracking(node, -1);
   // Oldest first, so that each walk in forget_inputs stops at the nodes already done.
-  std::sort(untracked.begin(), untracked.end(),
-            [](const Expr& a, const Expr& b) { return a->id < b->id; });
+  std::ranges::sort(untracked, {}, &Node::id);
   for (const Expr& user : untracked) forget_inputs(*user);
 }
 

@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "base/hash.h"
+#include "graph/reachable.h"
 
 namespace vj {
 
@@ -15,8 +16,6 @@ struct Identity : NonCopyable {
 };
 
 namespace {
-
-constexpr int kMaxViews = 256;  // in a chain; the scheduler copies a longer one
 
 struct MemoEntry {
   Node* node;
@@ -113,12 +112,8 @@ bool is_settled(const Expr& node) {
 }
 
 bool is_shared(const Expr& node) {
-  const Node* base = node.get();
-  for (int steps = 0; !base->evaluated() && steps < kMaxViews; ++steps) {
-    if (base->kind() != Kind::View && base->kind() != Kind::Composite) return false;
-    base = base->inputs.back().input.get();
-  }
-  return base->evaluated() && base->value.buffer->shared;
+  const Node* source = evaluated_source(*node, std::mem_fn(&Node::is_view));
+  return source != nullptr && source->value.buffer->shared;
 }
 
 }  // namespace vj

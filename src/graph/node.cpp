@@ -4,6 +4,7 @@
 #include <array>
 
 #include "base/flags.h"
+#include "base/host.h"
 #include "graph/memo.h"
 #include "graph/origin.h"
 #include "graph/retained.h"
@@ -12,7 +13,7 @@ namespace vj {
 namespace {
 
 constexpr size_t kMaxSpareNodes = 32768;  // a training step of a deep model
-constexpr size_t kNodesAhead = 4, kCacheLine = 64;
+constexpr size_t kNodesAhead = 4;
 std::array<void*, kMaxSpareNodes> spare_nodes;
 size_t spare_count = 0;
 

@@ -87,22 +87,32 @@ using SideUpdates = std::shared_ptr<IdSet>;
 
 void inherit(SideUpdates& updates, const SideUpdates& from);
 
-struct Node : NodeSpec {
+// What an op sets once it has made a node. Every copy keeps it.
+struct NodeDetails {
+  uint64_t bits = 0;  // of a Constant
+  std::shared_ptr<const Fault> fault;
+  const Origin* origin = nullptr;  // see graph/origin.h
+  bool is_operand = false;         // a call's own view, which only that call may lay out
+  bool is_result = false;          // handed to the host, or by a gradient rule to the next
+  bool is_checked = false;         // made under flags.check_nan
+};
+
+struct Node : NodeSpec, NodeDetails {
   Node(NodeSpec&& spec, Device where) : NodeSpec(std::move(spec)), device(where) {}
 
   // From a list of freed nodes, since most live for only a few microseconds.
   static void* operator new(size_t bytes);
   static void operator delete(void* memory) noexcept;
 
+  bool requested = false;    // as a root of some evaluation
+  bool is_gradient = false;  // made by a gradient rule
+  Marked marked = Marked::Never;
   Device device;
-  uint64_t id = 0;    // rises with the time of creation, so inputs have smaller ids than users
-  uint64_t bits = 0;  // of a Constant
-  std::shared_ptr<const Fault> fault;
+  uint64_t id = 0;  // rises with the time of creation, so inputs have smaller ids than users
   std::shared_ptr<const void> attachment;  // for the op's gradient rule, which knows its type
   SmallVector<Edge, 3> inputs;             // never grows once they are linked
   Array value;
   std::shared_ptr<Identity> identity;  // see graph/memo.h
-  const Origin* origin = nullptr;      // see graph/origin.h
   SideUpdates side_updates;
 
   int references = 0;
@@ -112,13 +122,6 @@ struct Node : NodeSpec {
   int epochs = 0;               // that the pending graph below spanned then, along one path
   int computed = 0;             // times, up to 2, by some kernel, whether or not it was stored
   uint64_t retained_since = 0;  // see graph/retained.h
-
-  bool requested = false;    // as a root of some evaluation
-  bool is_operand = false;   // a call's own view, which only that call may lay out
-  bool is_gradient = false;  // made by a gradient rule
-  bool is_result = false;    // handed to the host, or by a gradient rule to the next
-  bool is_checked = false;   // made under flags.check_nan
-  Marked marked = Marked::Never;
 
   // See graph/history.h.
   Edge* users = nullptr;
@@ -137,6 +140,7 @@ struct Node : NodeSpec {
   Node* next_doomed = nullptr;  // while it waits to be destroyed
 
   Kind kind() const { return op->kind; }
+  bool is_view() const { return kind() == Kind::View || kind() == Kind::Composite; }
   size_t rank() const { return shape.size(); }
   bool evaluated() const { return value.buffer != nullptr; }
   bool tracked() const { return marks > 0 || tracked_inputs > 0; }
@@ -172,6 +176,14 @@ Expr make_data(DType dtype, Shape shape, Device device, Array value);
 // For a spec and inputs like those that make_node has accepted before.
 Expr make_unchecked(NodeSpec&& spec, std::span<const Expr> inputs, Device device,
                     bool differentiable);
+
+// Likewise for a copy of a node.
+inline Expr make_copy(const NodeSpec& spec, const NodeDetails& details,
+                      std::span<const Expr> inputs, Device device, bool differentiable = false) {
+  Expr copy = make_unchecked(NodeSpec(spec), inputs, device, differentiable);
+  static_cast<NodeDetails&>(*copy) = details;
+  return copy;
+}
 
 uint64_t last_node_id();
 

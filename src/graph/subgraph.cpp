@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "graph/memo.h"
+#include "graph/reachable.h"
 
 namespace vj {
 
@@ -19,28 +20,19 @@ Subgraph::Subgraph(std::span<const Expr> inputs, std::span<const Expr> results,
   for (size_t done = 0; done < copied.size();) {
     for (const Edge& edge : copied[done++]->inputs) reach(edge.input);
   }
-  std::sort(copied.begin(), copied.end(),
-            [](const Node* a, const Node* b) { return a->id < b->id; });
 
   int count = 0;
   for (const Expr& node : inputs) node->slot = count++;
   for (const Expr& node : shared_) node->slot = count++;
-  for (Node* node : copied) {
+  for (Node* node : oldest_first(std::move(copied))) {
     node->slot = count++;
-    Copy copy{static_cast<const NodeSpec&>(*node),
-              node->device,
-              {},
-              node->bits,
-              node->fault,
-              node->attachment,
-              node->value,
-              node->evaluated() ? node->identity : nullptr,
-              node->origin,
-              false,
-              node->is_operand,
-              node->is_gradient,
-              node->is_result,
-              node->is_checked};
+    Copy copy{.spec = *node,
+              .details = *node,
+              .device = node->device,
+              .attachment = node->attachment,
+              .value = node->value,
+              .identity = node->evaluated() ? node->identity : nullptr,
+              .is_gradient = node->is_gradient};
     if (node->evaluated() && !node->value.buffer->shared) node->value.buffer->read_only = true;
     for (const Edge& edge : node->inputs) {
       copy.inputs.push_back(edge.input->slot);
@@ -68,23 +60,14 @@ std::vector<Expr> Subgraph::instantiate(std::vector<Expr> inputs) const {
       }
     }
     Node& node = *nodes.emplace_back(
-        make_unchecked(NodeSpec(copy.spec), operands, copy.device, copy.differentiable));
-    node.bits = copy.bits;
-    node.fault = copy.fault;
+        make_copy(copy.spec, copy.details, operands, copy.device, copy.differentiable));
     node.attachment = copy.attachment;
     node.value = copy.value;
-    node.is_operand = copy.is_operand;
-    node.is_gradient = copy.is_gradient;
-    node.is_result = copy.is_result;
-    node.is_checked = copy.is_checked;
     node.identity = copy.identity;
-    node.origin = copy.origin;
+    node.is_gradient = copy.is_gradient;
     if (is_memoised) remember(node);
   }
-  std::vector<Expr> results;
-  results.reserve(results_.size());
-  for (const int result : results_) results.push_back(nodes[result]);
-  return results;
+  return items_at(nodes, results_);
 }
 
 Expr make_placeholder(const Node& like) {

@@ -32,15 +32,13 @@ class Subgraph {
   // Nodes are numbered in this order: the inputs, the shared ones, the copies.
   struct Copy {
     NodeSpec spec;
+    NodeDetails details;
     Device device;
-    SmallVector<int, 4> inputs;
-    uint64_t bits;
-    std::shared_ptr<const Fault> fault;
     std::shared_ptr<const void> attachment;
     Array value;
     std::shared_ptr<Identity> identity;  // of one that has a value
-    const Origin* origin;
-    bool differentiable, is_operand, is_gradient, is_result, is_checked;
+    bool is_gradient, differentiable = false;
+    SmallVector<int, 4> inputs = {};
   };
 
   std::vector<Expr> shared_;

@@ -1,12 +1,13 @@
 // The handle that users hold. In-place syntax rebinds it; the node it held is untouched.
 #pragma once
 
+#include "base/scope.h"
 #include "graph/history.h"
 #include "graph/retained.h"
 
 namespace vj {
 
-class Var {
+class Var : NonCopyable {
  public:
   explicit Var(Expr expr) : expr_(std::move(expr)) {
     ++expr_->holders;
@@ -16,10 +17,6 @@ class Var {
       : expr_(std::move(other.expr_)), marked_(std::exchange(other.marked_, false)) {
     enlist();
   }
-  Var(const Var&) = delete;
-  Var& operator=(const Var&) = delete;
-  Var& operator=(Var&&) = delete;
-
   ~Var() {
     *link_ = older_;
     if (older_ != nullptr) older_->link_ = link_;

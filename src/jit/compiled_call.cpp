@@ -31,8 +31,7 @@ bool updated_by_another_thread(const CallInputs& inputs) {
 
 std::shared_ptr<CompiledCall> CompiledCall::compile(const CallInputs& inputs,
                                                     std::span<const Expr> results) {
-  std::vector<Expr> pending;
-  std::ranges::copy_if(results, std::back_inserter(pending), needs_kernels);
+  const std::vector<Expr> pending = needing_kernels(results);
   const Snapshot snapshot(pending);
   if (pending.empty() || !snapshot.transfers().empty() || is_watched(snapshot)) return nullptr;
 
@@ -57,7 +56,7 @@ bool CompiledCall::describe_results(std::span<const Expr> results, Numbers& numb
     if (node->device != device_ || !(is_input || needs_kernels(node))) return false;
     if (!is_input) made.push_back(node);
   }
-  std::ranges::sort(made, {}, [](const Expr& node) { return node->id; });
+  std::ranges::sort(made, {}, &Node::id);
 
   size_t edges = 0;
   for (const Expr& node : made) {

@@ -48,4 +48,13 @@ inline Extent extent_of(const Node& node) { return extent_of(node.shape, node.va
 // Copies an evaluated node's extent to the host.
 void download(const Node& node, void* elements);
 
+// Evaluates an array of one element, and reads that. It throws no fault.
+template <class T>
+T read_scalar(const Expr& x) {
+  T value{};
+  evaluate(x);
+  download(*x, &value);
+  return value;
+}
+
 }  // namespace vj

@@ -93,17 +93,6 @@ std::vector<Expr> results_to_evaluate() {
   return {};
 }
 
-Expr copy_without_history(const Node& node, std::span<const Expr> inputs) {
-  Expr copy = make_unchecked(NodeSpec(node), inputs, node.device, false);
-  copy->bits = node.bits;
-  copy->fault = node.fault;
-  copy->origin = node.origin;
-  copy->is_operand = node.is_operand;
-  copy->is_result = node.is_result;
-  copy->is_checked = node.is_checked;
-  return copy;
-}
-
 // Nodes of the same values, whose evaluation leaves each node that has history pending.
 std::vector<Expr> set_apart(std::span<const Expr> results) {
   const std::vector<Node*> nodes = graph_below(map_to_vector(results, &Expr::get));
@@ -117,7 +106,7 @@ std::vector<Expr> set_apart(std::span<const Expr> results) {
     bool is_copied = measures[node->slot].has_history;
     for (const Edge& edge : node->inputs)
       is_copied |= inputs.emplace_back(copies[edge.input->slot]).get() != edge.input.get();
-    if (is_copied) copies.back() = copy_without_history(*node, inputs);
+    if (is_copied) copies.back() = make_copy(*node, *node, inputs, node->device);
   }
   return map_to_vector(results, [&](const Expr& result) { return copies[result->slot]; });
 }
@@ -129,14 +118,13 @@ void release_retained() {
   start_new_pile();
   const std::vector<Expr> results = results_to_evaluate(), apart = set_apart(results);
   // Other pending graphs must not age by this, since they would then be evaluated too.
-  const uint64_t epoch = current_epoch;
+  const ScopedMode same_epoch(current_epoch, current_epoch);
   try {
     evaluate(apart);
   } catch (const Error& error) {
     // Any other belongs to a result, and comes again when that is read.
     if (error.kind() == ErrorKind::Device) throw;
   }
-  current_epoch = epoch;
   for (size_t i = 0; i < results.size(); ++i) {
     if (apart[i]->evaluated()) commit(*results[i], apart[i]->value);
   }

@@ -10,11 +10,11 @@
 
 #include "base/error.h"
 #include "base/flags.h"
+#include "base/host.h"
 
 namespace vj {
 namespace {
 
-constexpr int64_t kCacheLine = 64;
 constexpr int64_t kHugePage = 1 << 21;
 constexpr int64_t kLeastKept = 1 << 17;  // malloc itself reuses smaller blocks
 constexpr int64_t kSizesPerOctave = 8;   // so that arrays of nearly one size share blocks
