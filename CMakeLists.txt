@@ -62,17 +62,16 @@ target_link_libraries(_core PRIVATE core)
 target_precompile_headers(_core PRIVATE <pybind11/pybind11.h> <pybind11/numpy.h> <pybind11/stl.h>)
 install(TARGETS _core LIBRARY DESTINATION varjit)
 
-# With CMAKE_UNITY_BUILD, a folder is one unit: quicker from nothing, but slower after an edit.
-# So is all of ops, whose small families would each spend most of their time on the same headers.
+# With CMAKE_UNITY_BUILD, the back ends, the rest of src, ops and the bindings are a unit each. That
+# is quicker from nothing, as small files spend their time on the same headers, but not after an edit.
 set_target_properties(core _core PROPERTIES UNITY_BUILD_MODE GROUP)
 if(CMAKE_UNITY_BUILD AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
   # It then sees that a SmallVector copies its unused bytes too.
   target_compile_options(core PUBLIC -Wno-maybe-uninitialized)
 endif()
 foreach(source IN LISTS sources bindings)
-  cmake_path(GET source PARENT_PATH folder)
-  file(RELATIVE_PATH folder "${PROJECT_SOURCE_DIR}" "${folder}")
-  string(REGEX REPLACE "^ops/.*" ops folder "${folder}")
+  file(RELATIVE_PATH path "${PROJECT_SOURCE_DIR}" "${source}")
+  string(REGEX MATCH "^src/backend|^[a-z]+" folder "${path}")
   string(MAKE_C_IDENTIFIER "${folder}" group)
   set_source_files_properties("${source}" PROPERTIES UNITY_GROUP "${group}")
 endforeach()

@@ -21,11 +21,6 @@ def declaration_flags(build: Path) -> list[str]:
     return [f"-I{build}/tidy", "-include.ci/nvrtc_builtins.h", "-include.ci/cub_declarations.h"]
 
 
-def unit_of(source: Path) -> Path:
-    """As in CMakeLists.txt: its folder, or all of ops."""
-    return Path("ops") if source.is_relative_to("ops") else source.parent
-
-
 def jobs(build: Path) -> list[list[str]]:
     """Each is a file, then its compiler flags."""
     # The bindings' flags serve every file. GCC's precompiled headers are of no use to clang.
@@ -42,11 +37,11 @@ def jobs(build: Path) -> list[list[str]]:
         for path in sorted(Path(folder).rglob("*.cpp"), key=lambda path: (path.parent, path))
         if path.resolve() in built
     ]
-    # Nearly all the time goes on library headers, so a folder's files are checked as one unit.
+    # Nearly all the time goes on library headers, so a top folder's files are checked as one unit.
     # Their private names must therefore differ.
     found = [["src/backend/cuda/absent.cpp", *flags]]
     found += [[str(path), *flags] for path in sorted(Path("tests/support/shims").glob("*.cpp"))]
-    for _, paths in itertools.groupby(sources, unit_of):
+    for _, paths in itertools.groupby(sources, lambda path: path.parts[0]):
         last, *others = paths
         found.append([str(last), *flags, *(f"-include{path.resolve()}" for path in others)])
     devices = {"cpu": ["-x", "c++"], "cuda": [*CUDA, *declaration_flags(build)]}
