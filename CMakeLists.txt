@@ -62,8 +62,9 @@ target_link_libraries(_core PRIVATE core)
 target_precompile_headers(_core PRIVATE <pybind11/pybind11.h> <pybind11/numpy.h> <pybind11/stl.h>)
 install(TARGETS _core LIBRARY DESTINATION varjit)
 
-# With CMAKE_UNITY_BUILD, the back ends, the rest of src, ops and the bindings are a unit each. That
-# is quicker from nothing, as small files spend their time on the same headers, but not after an edit.
+# With CMAKE_UNITY_BUILD there are five units. That is quicker from nothing, as small files spend their
+# time on the same headers, but not after an edit. src/graph is one by itself: its flattened functions
+# would take in all that they call in the other folders, and compile for many minutes.
 set_target_properties(core _core PROPERTIES UNITY_BUILD_MODE GROUP)
 if(CMAKE_UNITY_BUILD AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
   # It then sees that a SmallVector copies its unused bytes too.
@@ -71,7 +72,7 @@ if(CMAKE_UNITY_BUILD AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
 endif()
 foreach(source IN LISTS sources bindings)
   file(RELATIVE_PATH path "${PROJECT_SOURCE_DIR}" "${source}")
-  string(REGEX MATCH "^src/backend|^[a-z]+" folder "${path}")
+  string(REGEX MATCH "^src/(backend|graph)|^[a-z]+" folder "${path}")
   string(MAKE_C_IDENTIFIER "${folder}" group)
   set_source_files_properties("${source}" PROPERTIES UNITY_GROUP "${group}")
 endforeach()
