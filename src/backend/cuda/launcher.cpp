@@ -14,6 +14,8 @@ constexpr size_t kMinGraphLaunches = 8;  // a graph's own launch costs about two
 constexpr size_t kMaxGraphs = 4;
 constexpr int64_t kRunsPerCapture = 64;  // so a plan whose addresses never settle loses little
 
+}  // namespace
+
 // A list of launches as a CUDA graph.
 //
 // It is captured from the calls that would launch them, so each node has the attributes and the
@@ -128,8 +130,6 @@ class LaunchGraph : NonCopyable {
   std::vector<KernelNode> patchable_;
   std::vector<int64_t> words_;  // that the executable has now
 };
-
-}  // namespace
 
 // A run is launched as a graph once an earlier one has agreed with it in all that cannot be
 // patched.
