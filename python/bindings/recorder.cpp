@@ -1,7 +1,5 @@
 #include "bindings/recorder.h"
 
-#include <ranges>
-
 #include "autodiff/backward.h"
 #include "base/flags.h"
 
@@ -81,20 +79,19 @@ void Recorder::note_step(const Expr& skips, const SideUpdates& of_loss) {
   const auto leads_to_loss = [&](const Input& input) {
     return input.placeholder->side_updates && input.placeholder->side_updates->meets(*of_loss);
   };
-  if (std::ranges::any_of(inputs_, leads_to_loss)) steps_.emplace_back(skips, of_loss);
+  if (std::ranges::any_of(inputs_, leads_to_loss)) steps_.push_back({skips, of_loss});
 }
 
 // Puts each step's `skips` before the results, as one that derives from what its loss does.
 SideUpdateEffects Recorder::side_update_effects(std::vector<Expr>& results) const {
   SideUpdateEffects effects{.steps = steps_.size()};
-  const auto of_losses = std::views::values(steps_);
-  std::vector<SideUpdates> carried(of_losses.begin(), of_losses.end());
+  std::vector<SideUpdates> carried = map_to_vector(steps_, &Step::of_loss);
   for (const Expr& result : results) {
     // No later step trains on such a result, and old values that were held could not be donated.
     const bool is_spent = !gradients_.empty() && !result->tracked();
     carried.push_back(is_spent ? nullptr : result->side_updates);
   }
-  const auto skips = std::views::keys(steps_);
+  const std::vector<Expr> skips = map_to_vector(steps_, &Step::skips);
   results.insert(results.begin(), skips.begin(), skips.end());
   for (int i = 0; i < std::ssize(inputs_); ++i) {
     const auto derived_from = [&](const IdSet& updates) {

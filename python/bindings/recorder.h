@@ -43,6 +43,11 @@ class Recorder : public VarScope {
     Var shadow;  // which the function reads and updates
   };
 
+  struct Step {
+    Expr skips;
+    SideUpdates of_loss;
+  };
+
   Var& shadow(py::handle object, const Var& var) override;
   SideUpdateEffects side_update_effects(std::vector<Expr>& results) const;
 
@@ -51,7 +56,7 @@ class Recorder : public VarScope {
   std::unordered_map<PyObject*, int> numbers_;  // of the inputs
   std::vector<InputGradient> gradients_;
   SideUpdateLog side_updates_;
-  std::vector<std::pair<Expr, SideUpdates>> steps_;  // whose losses derive from a carrier
+  std::vector<Step> steps_;  // whose losses derive from a carrier
   Recording recording_;
   uint64_t last_older_id_ = 0;
   bool evaluates_ = false;

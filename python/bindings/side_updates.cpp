@@ -1,7 +1,6 @@
 #include "bindings/side_updates.h"
 
 #include <algorithm>
-#include <ranges>
 
 #include "base/flags.h"
 #include "ops/elementwise/elementwise.h"
@@ -67,7 +66,8 @@ py::list SideUpdateLog::undo_where(const Expr& skips, const IdSet& updates) {
     entries.erase(entries.begin(), std::find_if(entries.rbegin(), entries.rend(), is_met).base());
   }
   py::list states;
-  for (const auto& [state, old] : std::views::values(undone)) {
+  for (const auto& [number, change] : undone) {
+    const auto& [state, old] = change;
     Var& var = to_self(state);
     const Expr is_bad = to_device(skips, old->device) | equal(unary("isfinite", var.expr()), false);
     update(var, unless(is_bad & unary("isfinite", old), old, var.expr()));
