@@ -132,6 +132,12 @@ class Pooling(DeviceTest):
         for layer in (nn.MaxPool2d(3, 2, 1), nn.AvgPool2d(3, 2, 1), nn.AdaptiveAvgPool2d((3, 7))):
             vj.gradcheck(layer, [x])
 
+    def test_ties_share_the_gradient_but_not_with_an_overhang(self):
+        x = vj.asarray(np.full((1, 2, 3), -np.inf, np.float32))
+        for ceil_mode, last in ((False, 0), (True, 0.5)):
+            y = nn.max_pool2d(x, 2, ceil_mode=ceil_mode)
+            self.assert_equal(vj.grad(y.sum(), x), [[[0.25, 0.25, last]] * 2])
+
 
 class BatchNorm(DeviceTest):
     def test_training_and_eval_with_and_without_jit(self):

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 import varjit as vj
 from tests.support import DeviceTest, evaluate, seeded, wide
+from varjit._array.contraction import plan_einsum
 
 # Each is run with xp as NumPy and as varjit. x is (3, 4), t is (2, 3, 4), v is (4,), n holds NaN
 # and infinities, and i holds small integers.
@@ -17,6 +18,7 @@ xp.concatenate([x, v[None]]), xp.transpose(t, (1, 0, 2)), xp.ravel(t.T), x.ravel
 xp.hstack([x, x]), xp.hstack([v, 1]), xp.vstack([v, x]), xp.atleast_2d(v), xp.atleast_1d(v[0])
 *xp.split(x, 2, 1), *xp.split(v, [1, 3, 9]), *xp.array_split(t, 3, -1)
 xp.pad(x, 1), xp.pad(x, ((0, 1), (2, 0)), constant_values=7), xp.pad(i, (1, 2))
+xp.roll(x, 1, (0, 1)), xp.roll(x, (1, 2), 1), xp.roll(x, (3, -1), (0, 1)), xp.pad(x, [[1], [2]])
 xp.pad(x, (5, 9), "edge"), xp.pad(x, (5, 9), "reflect"), xp.pad(x[:1], 2, "reflect")
 xp.pad(x, (5, 9), "symmetric"), xp.pad(x, (5, 9), "wrap")
 xp.diag(v), xp.diag(v, -1), xp.diag(v, 2), xp.diag(x, 1), xp.diag(x, 9), xp.identity(2, "float64")
@@ -221,6 +223,24 @@ class NumPyNames(DeviceTest):
             self.assert_equal(vj.einsum(equation, *hosts), np.einsum(equation, *hosts))
 
         check()
+
+    def test_einsum_that_changes_nothing_gives_a_var_of_its_own(self):
+        x = vj.asarray([1.0, 2.0])
+        y = vj.einsum("i->i", x)
+        y.assign([3.0, 4.0])
+        self.assert_equal(x, [1, 2])
+
+    def test_jit_replays_einsum_whether_or_not_its_plan_is_cached(self):
+        a, b = self.rng.integers(-3, 4, (2, 3, 3)).astype(np.float32)
+        plan_einsum.cache_clear()
+        for _ in range(2):
+            f = vj.jit(lambda a, b: vj.einsum("ij,kj->ki", a, b))
+            for _ in range(2):
+                self.assert_equal(f(vj.asarray(a), vj.asarray(b)), b @ a.T)
+            plan_einsum.cache_clear()
+            self.assert_equal(f(vj.asarray(b), vj.asarray(a)), a @ b.T)
+            self.assertEqual((f.info().recordings, f.info().replays), (1, 2))
+            vj.einsum("ij,kj->ki", a, b)
 
     def test_einsum_multiplies_matrices_in_the_cheap_order(self):
         a, v = vj.asarray(self.normal(64, 64)), vj.asarray(self.normal(64))

@@ -21,7 +21,9 @@ _MOST_PARTS = 2**24
 
 def operands(op: str, arrays: Sequence[ArrayLike], beside: Var | None = None) -> list[Var]:
     """As Vars. Host data takes its device and precision from `beside`, or else their `leader`."""
-    if not isinstance(arrays, Collection) or isinstance(arrays, Set | Mapping):
+    if type(arrays) not in (list, tuple) and (
+        not isinstance(arrays, Collection) or isinstance(arrays, Set | Mapping)
+    ):
         raise TypeError(f"{op}: arrays must be a list or tuple, got {type(arrays).__name__}")
     if beside is None and not all(isinstance(x, Var) for x in arrays):
         beside = leader(arrays)
@@ -30,7 +32,7 @@ def operands(op: str, arrays: Sequence[ArrayLike], beside: Var | None = None) ->
 
 def along(axis: int, key: Any) -> tuple[Any, ...]:
     """The key that indexes one axis, which must not be negative."""
-    return (*(slice(None),) * axis, key)
+    return (slice(None),) * axis + (key,)
 
 
 def resized(shape: tuple[int, ...], axis: int, *sizes: int) -> tuple[int, ...]:
@@ -97,14 +99,18 @@ def roll(x: ArrayLike, shift: Ints, axis: Ints | None = None) -> Var:
     if axis is None:
         return roll(x.flatten(), shift, 0).reshape(x.shape)
     shifts, axes = _integers("roll", "shift", shift), _integers("roll", "axis", axis)
-    if len(shifts) != len(axes) and 1 not in (len(shifts), len(axes)):
+    if len(shifts) == 1:
+        shifts *= len(axes)
+    elif len(axes) == 1:
+        axes *= len(shifts)
+    elif len(shifts) != len(axes):
         raise ValueError(f"roll: needs one shift, or one for each axis; got {shifts} for {axes}")
-    y = x[...]
-    for steps, each in np.broadcast(shifts, axes):
-        d = _axis("roll", each, x.ndim)
-        if cut := -int(steps) % max(x.shape[d], 1):
+    y, shape = x, x.shape
+    for steps, each in zip(shifts, axes, strict=True):
+        d = _axis("roll", each, len(shape))
+        if cut := -steps % (shape[d] or 1):
             y = _core.concat([y[along(d, slice(cut, None))], y[along(d, slice(cut))]], d)
-    return y
+    return x[...] if y is x else y
 
 
 def _repeated(op: str, x: Var, axis: int, count: int, whole: bool) -> Var:
@@ -183,7 +189,7 @@ def _split(op: str, x: ArrayLike, sections: Ints, axis: int, equal: bool) -> lis
     x = _operand(op, x)
     axis = _axis(op, axis, x.ndim)
     size = x.shape[axis]
-    if np.ndim(sections) > 0:
+    if type(sections) is not int and np.ndim(sections) > 0:
         _check_parts(op, np.size(sections))
         cuts = [_integer(op, "an index", cut) for cut in host_array(op, _whole(op, sections))]
     else:
@@ -270,6 +276,20 @@ def _padded_index(index: Var, size: int, mode: str) -> Var:
     return index.minimum(turn - index)
 
 
+def _with_margins(x: Var, axis: int, before: int, after: int, mode: str) -> Var:
+    """Of slices, which keep affine addresses. The margins must be narrower than the axis."""
+    size, skipped = x.shape[axis], int(mode == "reflect")
+    if mode == "edge":
+        edges = (x[along(axis, slice(1))], before), (x[along(axis, slice(-1, None))], after)
+        first, last = (edge.broadcast_to(resized(x.shape, axis, n)) for edge, n in edges)
+    elif mode == "wrap":
+        first, last = x[along(axis, slice(size - before, None))], x[along(axis, slice(after))]
+    else:
+        inner = slice(skipped, skipped + before), slice(size - skipped - after, size - skipped)
+        first, last = (x[along(axis, part)][along(axis, slice(None, None, -1))] for part in inner)
+    return _core.concat([first, x, last], axis)
+
+
 def _pairs(name: str, given: Any, rank: int) -> list[list[Any]]:
     """A (before, after) for each axis."""
     host = host_array("pad", given)
@@ -282,11 +302,35 @@ def _pairs(name: str, given: Any, rank: int) -> list[list[Any]]:
         ) from None
 
 
+def _is_plain_pair(pair: Any) -> bool:
+    """Whether it is two valid widths, as Python's ints."""
+    if type(pair) not in (list, tuple) or len(pair) != 2:
+        return False
+    before, after = pair
+    return type(before) is type(after) is int and 0 <= before < 2**63 and 0 <= after < 2**63
+
+
+def _widths(given: Any, rank: int) -> Sequence[Sequence[int]]:
+    """A (before, after) for each axis. The usual forms are read without NumPy, which is slow."""
+    if _is_plain_pair(pair := (given, given) if type(given) is int else given):
+        return [pair] * rank
+    if type(given) in (list, tuple) and len(given) == rank > 0 and all(map(_is_plain_pair, given)):
+        return cast("Sequence[Sequence[int]]", given)
+    pairs = _pairs("pad_width", _whole("pad", given), rank)
+    widths = [_integers("pad", "pad_width", pair) for pair in pairs]
+    if any(min(pair) < 0 for pair in widths):
+        raise ValueError(f"pad: widths must not be negative, got {brief(given)}")
+    return widths
+
+
 def _padded_with(x: Var, widths: Sequence[Sequence[int]], value: Any) -> Var:
     check_fill("pad", value, x.dtype)
-    shape = [size + sum(pair) for size, pair in zip(x.shape, widths, strict=True)]
+    shape, inside = [], []
+    for size, (before, after) in zip(x.shape, widths, strict=True):
+        shape.append(before + size + after)
+        inside.append(slice(before, before + size))
     y = full(shape, value, x.dtype, device=x.device)
-    y[tuple(slice(pair[0], pair[0] + n) for pair, n in zip(widths, x.shape, strict=True))] = x
+    y[tuple(inside)] = x
     return y
 
 
@@ -298,10 +342,7 @@ def pad(x: ArrayLike, pad_width: Any, mode: str = "constant", *, constant_values
     """
     x = _operand("pad", x)
     check_choice("pad", "mode", mode, ("constant", "edge", "reflect", "symmetric", "wrap"))
-    pairs = _pairs("pad_width", _whole("pad", pad_width), x.ndim)
-    widths = [_integers("pad", "pad_width", pair) for pair in pairs]
-    if any(min(pair) < 0 for pair in widths):
-        raise ValueError(f"pad: widths must not be negative, got {brief(pad_width)}")
+    widths = _widths(pad_width, x.ndim)
     is_one = isinstance(constant_values, Number) or getattr(constant_values, "ndim", None) == 0
     if mode == "constant" and is_one:
         return _padded_with(x, widths, constant_values)
@@ -311,14 +352,17 @@ def pad(x: ArrayLike, pad_width: Any, mode: str = "constant", *, constant_values
             for pair, value in (((widths[axis][0], 0), first), ((0, widths[axis][1]), last)):
                 y = _padded_with(y, [pair if d == axis else (0, 0) for d in range(x.ndim)], value)
         return y
-    ends = [(before, size + after) for (before, after), size in zip(widths, x.shape, strict=True)]
     y = x[...]
-    for axis, (before, end) in enumerate(ends):
-        if any(widths[axis]):
-            if x.shape[axis] == 0:
-                raise ValueError(f"pad: mode {brief(mode)} cannot extend the empty axis {axis}")
-            index = arange(-before, end, device=x.device)
-            y = y.take(_padded_index(index, x.shape[axis], mode), axis)
+    for axis, (size, (before, after)) in enumerate(zip(x.shape, widths, strict=True)):
+        if before == after == 0:
+            continue
+        if size == 0:
+            raise ValueError(f"pad: mode {brief(mode)} cannot extend the empty axis {axis}")
+        if max(before, after) < size:
+            y = _with_margins(y, axis, before, after, mode)
+        else:
+            index = arange(-before, size + after, device=x.device)
+            y = y.take(_padded_index(index, size, mode), axis)
     return y
 
 

@@ -2,12 +2,11 @@
 
 import itertools
 import math
-import re
-from collections import Counter
-from collections.abc import Hashable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 from varjit import _core
+from varjit._array.contraction import parse_subscripts, plan_einsum, plan_tensordot
 from varjit._array.dtypes import at_least_single, finfo, is_inexact, result_type
 from varjit._array.manipulation import diagonal, matrices, moveaxis, operands
 from varjit._core import Var, _axes, _axis, _operand
@@ -15,75 +14,6 @@ from varjit._text import brief
 from varjit._types import ArrayLike, Ints, Number
 
 MAX_OPERANDS = 64  # of einsum, which weighs every pair at each step
-
-_TERM = r"[A-Za-z]*(?:\.\.\.[A-Za-z]*)?"
-_EQUATION = re.compile(rf"({_TERM}(?:,{_TERM})*)(?:->({_TERM}))?")
-
-
-class _Term(NamedTuple):
-    """An array with a label for each axis."""
-
-    array: Var
-    labels: list[Hashable]
-
-    def sizes(self, labels: Sequence[Hashable]) -> list[int]:
-        return [self.array.shape[self.labels.index(label)] for label in labels]
-
-    def arranged(self, *groups: Sequence[Hashable]) -> Var:
-        """With one axis for each group of labels."""
-        array = self.array.permute(
-            [self.labels.index(label) for group in groups for label in group]
-        )
-        return array.reshape([math.prod(self.sizes(group)) for group in groups])
-
-    def reduced_to(self, wanted: set[Hashable]) -> "_Term":
-        axes = [axis for axis, label in enumerate(self.labels) if label not in wanted]
-        kept = [label for label in self.labels if label in wanted]
-        wide = at_least_single(self.array)
-        return _Term(wide.sum(axes).astype(wide.dtype), kept) if axes else self
-
-
-def _contract(a: _Term, b: _Term, wanted: set[Hashable]) -> _Term:
-    """Their product, summed over the labels that are not wanted."""
-    a, b = a.reduced_to(wanted | set(b.labels)), b.reduced_to(wanted | set(a.labels))
-    batch = [label for label in a.labels if label in b.labels and label in wanted]
-    inner = [label for label in a.labels if label not in wanted]
-    rows = [label for label in a.labels if label not in b.labels]
-    columns = [label for label in b.labels if label not in a.labels]
-    left, right = a.arranged(batch, rows, inner), b.arranged(batch, inner, columns)
-    if not inner:
-        product = left * right
-    elif rows or columns:
-        product = left @ right
-    else:  # dot products, which fuse
-        dtype = _core._result_type("matmul", left.dtype, [right.dtype], [])
-        product = (at_least_single(left).mT * at_least_single(right)).sum(1).astype(dtype)
-    return _Term(product.reshape(a.sizes(batch + rows) + b.sizes(columns)), batch + rows + columns)
-
-
-def _labels(text: str, dotted: int) -> list[Hashable]:
-    """The axes of an ellipsis are numbered from its end."""
-    before, dots, after = text.partition("...")
-    return [*before, *(range(-dotted, 0) if dots else ()), *after]
-
-
-def _term(text: str, x: Var, sizes: dict[Hashable, int]) -> _Term:
-    """Without repeated labels. Notes the size of each."""
-    labels = _labels(text, x.ndim - len(text.replace("...", "")))
-    if len(labels) != x.ndim:
-        raise ValueError(f"einsum: {text!r} does not name the axes of shape {x.shape}")
-    for label, size in zip(labels, x.shape, strict=True):
-        known = sizes.setdefault(label, size)
-        if size != x.shape[labels.index(label)] or (size != known and 1 not in (size, known)):
-            name = label if isinstance(label, str) else "..."
-            raise ValueError(f"einsum: {name!r} has size {size} in {x.shape}, but also {known}")
-        sizes[label] = size if known == 1 else known
-    while repeated := [label for label, count in Counter(labels).items() if count > 1]:
-        first, second, *_ = (axis for axis, label in enumerate(labels) if label == repeated[0])
-        x = diagonal(x, 0, first, second)
-        labels = [label for axis, label in enumerate(labels) if axis not in (first, second)]
-        labels.append(repeated[0])
-    return _Term(x, labels)
 
 
 def einsum(subscripts: str, /, *arrays: ArrayLike, optimize: Any = True) -> Var:
@@ -97,54 +27,20 @@ def einsum(subscripts: str, /, *arrays: ArrayLike, optimize: Any = True) -> Var:
         raise TypeError(f"einsum: subscripts must be a str, got {type(subscripts).__name__}")
     if len(arrays) > MAX_OPERANDS:
         raise ValueError(f"einsum: takes up to {MAX_OPERANDS} arrays, got {len(arrays)}")
-    equation = _EQUATION.fullmatch("".join(subscripts.split()))
-    if equation is None or equation[1].count(",") + 1 != len(arrays):
-        raise ValueError(
-            f"einsum: needs subscripts such as 'ij,jk->ik', with a term for each of the "
-            f"{len(arrays)} array(s); got {brief(subscripts)}"
-        )
+    parse_subscripts(subscripts, len(arrays))  # to refuse them before any array is converted
     xs = operands("einsum", arrays)
-    dtype = _core._result_type("einsum", bool, [x.dtype for x in xs], [])
-    working = _core.float32 if dtype == _core.float16 and len(xs) > 2 else dtype
-    sizes: dict[Hashable, int] = {}
-    terms = [
-        _term(text, x.astype(working, copy=False), sizes)
-        for text, x in zip(equation[1].split(","), xs, strict=True)
-    ]
-    terms = [
-        _Term(x.broadcast_to([sizes[label] for label in labels]), labels) for x, labels in terms
-    ]
-
-    once = sorted(letter for letter, n in Counter(equation[1]).items() if n == 1 and letter != ",")
-    dotted = sum(isinstance(label, int) for label in sizes)
-    output = _labels("..." + "".join(once) if equation[2] is None else equation[2], dotted)
-    if len(set(output)) < len(output) or not sizes.keys() >= {*output} >= {*range(-dotted, 0)}:
-        raise ValueError(
-            f"einsum: the output of "
-            f"{brief(subscripts)} must name labels of the inputs, once each, and "
-            "keep any ellipsis"
-        )
-
-    while len(terms) > 1:
-        uses = Counter(itertools.chain(output, *(term.labels for term in terms)))
-        choices = []
-        for i, j in itertools.combinations(range(len(terms)), 2):
-            own = Counter(terms[i].labels + terms[j].labels)
-            wanted = {label for label in own if uses[label] > own[label]}
-            choices.append((math.prod(sizes[label] for label in wanted), i, j, wanted))
-        _, i, j, wanted = min(choices, key=lambda choice: choice[0])
-        terms[i] = _contract(terms[i], terms.pop(j), wanted)
-    result = terms[0].reduced_to(set(output)).arranged(*([label] for label in output))
-    return result.astype(dtype, copy=False)
+    dtype = _core._result_type("einsum", _core.bool, [x.dtype for x in xs], [])
+    working = _core.float32 if len(xs) > 2 and dtype == _core.float16 else dtype
+    plan = plan_einsum(subscripts, *[x.shape for x in xs])
+    y = plan.run([x.astype(working, copy=False) for x in xs]).astype(dtype, copy=False)
+    return y[...] if y is xs[0] else y
 
 
 def _tensordot(op: str, x1: Var, x2: Var, first: Ints, second: Ints) -> Var:
     left, right = _axes(op, first, x1.ndim), _axes(op, second, x2.ndim)
     if [x1.shape[d] for d in left] != [x2.shape[d] for d in right]:
         raise ValueError(f"{op}: axes {left} of {x1.shape} do not match axes {right} of {x2.shape}")
-    a = _Term(x1, [*range(x1.ndim)])
-    b = _Term(x2, [left[right.index(d)] if d in right else x1.ndim + d for d in range(x2.ndim)])
-    return _contract(a, b, {*a.labels, *b.labels} - {*left}).array
+    return plan_tensordot(x1.shape, x2.shape, left, right).run((x1, x2))
 
 
 def tensordot(x1: ArrayLike, x2: ArrayLike, /, axes: int | tuple[Ints, Ints] = 2) -> Var:

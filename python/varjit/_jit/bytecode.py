@@ -12,7 +12,7 @@ from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from varjit import _core
-from varjit._jit.natives import Role, Unsure, role_of
+from varjit._jit.natives import CACHED, Role, Unsure, role_of
 
 _GLOBALS = {"LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"}
 _CELLS = {"LOAD_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF"}
@@ -119,7 +119,7 @@ def _site(instruction: dis.Instruction, keywords: tuple[str, ...]) -> _Site | No
 
 
 def _is_fixed(value: object) -> bool:
-    return isinstance(value, FunctionType | BuiltinFunctionType | ModuleType | type)
+    return isinstance(value, (FunctionType, BuiltinFunctionType, CACHED, ModuleType, type))
 
 
 def _fixed_loads(instructions: list[dis.Instruction], names: dict[str, Any]) -> set[int]:

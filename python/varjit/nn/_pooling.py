@@ -43,16 +43,23 @@ def pooled_maxima(x: Var, along: list[Slide], ceil_mode: bool, shares_ties: bool
     x = images(op, x)
     values = windows(op, x, along, -math.inf, ceil_mode)
     peaks = values.detach().max(inside, keepdims=True)
-    # Each element's place in the image. The padding's is past the end, so it never wins a tie.
-    area = math.prod(x.shape[-2:])
-    image = arange(area, dtype="int32" if area < 2**31 else "int64", device=x.device)
-    places = windows(op, image.reshape(x.shape[-2:]), along, area, ceil_mode)
-    wins = ((values == peaks) | _core.isnan(values)) & (places < area)
-    if not shares_ties:
-        wins = wins & (places == _core.where(wins, places, area).min(inside, keepdims=True))
+    wins = (values == peaks) | _core.isnan(values)
+    (down, across), (height, width) = along, x.shape[-2:]
+    if not (
+        shares_ties
+        and down.stays_inside(height, ceil_mode)
+        and across.stays_inside(width, ceil_mode)
+    ):
+        # Each element's place in the image. The padding's is past the end, so it never wins a tie.
+        area = height * width
+        image = _core._arange(0, area, 1, _core.int32 if area < 2**31 else _core.int64, x.device)
+        places = windows(op, image.reshape((height, width)), along, area, ceil_mode)
+        wins = wins & (places < area)
+        if not shares_ties:
+            wins = wins & (places == _core.where(wins, places, area).min(inside, keepdims=True))
     chosen = _core.where(wins, widened(values), 0).sum(inside)
     if shares_ties:
-        chosen = chosen / _core.maximum(wins.sum(inside), 1)
+        chosen = chosen / _core.maximum(wins.astype(chosen.dtype).sum(inside), 1)
     return _core._with_gradient_of(peaks.squeeze(inside), chosen)
 
 
@@ -71,6 +78,8 @@ def avg_pool2d(
     x = images("avg_pool2d", x)
     along = pooling_slides("avg_pool2d", kernel_size, stride, padding)
     values = windows("avg_pool2d", widened(x), along, 0.0, ceil_mode)
+    if count_include_pad and not ceil_mode:  # so every element of a window counts
+        return average(values, (-4, -3)).astype(x.dtype)
 
     def counted(axis: int) -> Var:
         s = along[axis]

@@ -1,6 +1,7 @@
 """The windows that convolution and pooling slide over an image."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from varjit._core import Var
@@ -30,8 +31,15 @@ class Slide(NamedTuple):
         count = -(-room // self.stride) + 1
         return count - ((count - 1) * self.stride >= self.before + length)  # not all padding
 
+    def stays_inside(self, length: int, ceil_mode: bool) -> bool:
+        """Whether no window reaches into the padding or hangs over the edge."""
+        last = (self.stops(length, ceil_mode) - 1) * self.stride
+        return self.before == 0 and last + self.span <= length
+
 
 def pair(op: str, name: str, value: Size, least: int = 1) -> tuple[int, int]:
+    if type(value) is int and value >= least:
+        return value, value
     parts = list(value) if isinstance(value, Sequence) else [value, value]
     if len(parts) != 2 or not all(hasattr(part, "__index__") for part in parts):
         raise TypeError(f"{op}: {name} must be an int or two, got {brief(value)}")
@@ -42,18 +50,19 @@ def pair(op: str, name: str, value: Size, least: int = 1) -> tuple[int, int]:
 
 def slides(op: str, size: Size, stride: Size, padding: Size | str, dilation: Size) -> list[Slide]:
     sizes, strides = pair(op, "kernel_size", size), pair(op, "stride", stride)
-    axes = zip(sizes, strides, pair(op, "dilation", dilation), strict=True)
-    bare = [Slide(*axis, 0, 0) for axis in axes]
+    dilations = pair(op, "dilation", dilation)
     if not isinstance(padding, str):
-        pads = pair(op, "padding", padding, 0)
-        return [s._replace(before=pad, after=pad) for s, pad in zip(bare, pads, strict=True)]
-    if padding == "valid":
-        return bare
-    if padding != "same":
+        before = after = pair(op, "padding", padding, 0)
+    elif padding == "valid":
+        before = after = 0, 0
+    elif padding != "same":
         raise ValueError(f'{op}: padding must be ints, "same" or "valid", got {brief(padding)}')
-    if strides != (1, 1):
+    elif strides != (1, 1):
         raise ValueError(f'{op}: padding "same" needs a stride of 1, got {stride}')
-    return [s._replace(before=(s.span - 1) // 2, after=s.span // 2) for s in bare]
+    else:
+        rows, columns = ((n - 1) * step for n, step in zip(sizes, dilations, strict=True))
+        before, after = (rows // 2, columns // 2), ((rows + 1) // 2, (columns + 1) // 2)
+    return list(map(Slide, sizes, strides, dilations, before, after))
 
 
 def images(op: str, x: Var) -> Var:
@@ -63,17 +72,25 @@ def images(op: str, x: Var) -> Var:
     return x
 
 
-def windows(op: str, x: Var, along: list[Slide], fill: float = 0.0, ceil_mode: bool = False) -> Var:
-    """(..., height, width) as (..., a window's rows, its columns, windows down, windows across)."""
-    counts = [s.stops(length, ceil_mode) for s, length in zip(along, x.shape[-2:], strict=True)]
+@lru_cache(1024)
+def _reindexing(
+    op: str, shape: tuple[int, ...], ceil_mode: bool, *along: Slide
+) -> tuple[tuple[int, ...], tuple[str, ...]]:
+    """The shape and the indexes of `windows`."""
+    counts = [s.stops(length, ceil_mode) for s, length in zip(along, shape[-2:], strict=True)]
     if min(counts) < 1:
         raise ValueError(
             f"{op}: a window spans {along[0].span} × {along[1].span}, which is more than the "
-            f"images of {x.shape} with their padding"
+            f"images of {shape} with their padding"
         )
-    n = x.ndim - 2
+    n = len(shape) - 2
     moved = [
         f"i{i} * {s.dilation} + i{i + 2} * {s.stride} - {s.before}" for i, s in enumerate(along, n)
     ]
-    shape = (*x.shape[:n], *(s.size for s in along), *counts)
-    return x.reindex(shape, [*(f"i{i}" for i in range(n)), *moved], overflow_value=fill)
+    return (*shape[:n], *(s.size for s in along), *counts), (*(f"i{i}" for i in range(n)), *moved)
+
+
+def windows(op: str, x: Var, along: list[Slide], fill: float = 0.0, ceil_mode: bool = False) -> Var:
+    """(..., height, width) as (..., a window's rows, its columns, windows down, windows across)."""
+    shape, indexes = _reindexing(op, x.shape, bool(ceil_mode), *along)
+    return x.reindex(shape, indexes, overflow_value=fill)
