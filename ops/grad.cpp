@@ -25,7 +25,9 @@ Expr finish_gradient(const Expr& total, const Expr& input) {
 
 Exprs grad(std::span<const Expr> outputs, std::span<const Expr> seeds,
            std::span<const Expr> targets) {
-  return backward(outputs, seeds, targets, {add_gradients, unbroadcast, finish_gradient});
+  return backward(
+      outputs, seeds, targets,
+      {add_gradients, is_slice_gradient, join_slice_gradients, unbroadcast, finish_gradient});
 }
 
 }  // namespace vj

@@ -41,17 +41,16 @@ Expr move_axis(const Expr& x, int64_t from, int64_t to);
 Expr broadcast_to(const Expr& x, const Shape& shape);
 
 // shape/slice.cpp
-struct Range {
-  int64_t start, step, count;
-
-  VJ_ATTRIBUTES(start, step, count)
-};
 // One range for each axis, all in bounds.
 Expr slice(const Expr& x, std::span<const Range> ranges);
 Expr slice(const Expr& x, int axis, int64_t start, int64_t count);
 // `x` with that slice replaced by `update`, which has the slice's shape.
 Expr with_slice(const Expr& x, std::span<const Range> ranges, const Expr& update);
 Expr concat(std::span<const Expr> parts, int64_t axis);
+// Whether it is the gradient of a slice, which is mostly zeros; and fewer arrays with the sum
+// of several of those, in time that is linear in their slices.
+bool is_slice_gradient(const Expr& x);
+std::vector<Expr> join_slice_gradients(std::span<const Expr> gradients);
 
 // indexing/gather.cpp, for a vector of indices, which are clamped rather than checked. See also
 // indexing/indices.h.

@@ -11,7 +11,7 @@ namespace {
 // CUDA's limits.
 constexpr std::array<int64_t, 3> kMaxGridSides{INT32_MAX, 65535, 65535},
     kMaxBlockSides{1024, 1024, 64};
-constexpr int64_t kMaxBlockThreads = 1024, kMaxArgumentWords = 512, kMaxSharedBytes = 1 << 20;
+constexpr int64_t kMaxBlockThreads = 1024, kMaxSharedBytes = 1 << 20;
 constexpr int64_t kMaxCpuBlocks = INT32_MAX;
 
 struct CodeOp : Op {

@@ -33,7 +33,11 @@ Exprs winners_gradient(const Backward& b) {
 constexpr std::array<Op, 4> kScatters{{{"scatter_add", Kind::Scatter, add_gradient, "Sum"},
                                        {"scatter_max", Kind::Scatter, winners_gradient, "Max"},
                                        {"scatter_min", Kind::Scatter, winners_gradient, "Min"},
-                                       {"scatter", Kind::Scatter, set_gradient, "Replace"}}};
+                                       {.name = "scatter",
+                                        .kind = Kind::Scatter,
+                                        .gradient = set_gradient,
+                                        .formula = "Replace",
+                                        .algebra = Algebra::Idempotent}}};
 
 const Op& op_of(Combine how) { return kScatters[static_cast<size_t>(how)]; }
 

@@ -1,5 +1,6 @@
 // Matrix products. Floats go to the back end's BLAS, which reads transposed and sliced operands in
-// place; integers are composed.
+// place. A product with a small side is bound by memory, so it is a sum that fuses, as one of
+// integers is.
 #include "ops/support.h"
 
 namespace vj {
@@ -11,6 +12,10 @@ namespace {
 constexpr int64_t kMaxDepthOnCpu = 1 << 14, kMaxDepthOnGpu = 1 << 17;
 constexpr int64_t kMinPartDepth = 4096;
 constexpr int64_t kOperandPerPartial = 64;  // elements read for each partial sum that is stored
+
+// A product has a small side if a vector is in it, or it has so few terms, or so few results.
+constexpr int64_t kFewTerms = 4, kShortSide = 8, kFewResults = 32;
+constexpr int64_t kMinFusedTerms = 1 << 18;  // for fewer, a kernel is not worth compiling
 
 struct MatmulAttributes {
   SeedRange seed_range;
@@ -126,6 +131,18 @@ Expr gemm(const Expr& a, const Expr& b, DType dtype) {
               dtype);
 }
 
+bool has_small_side(const Expr& a, const Expr& b) {
+  const int64_t m = a->shape[1], k = a->shape[2], n = b->shape[2], side = std::min(m, n);
+  const double terms = static_cast<double>(a->size()) * static_cast<double>(n);
+  return is_float(a->dtype) && terms >= kMinFusedTerms && terms <= kMaxElements &&
+         (side == 1 || k <= kFewTerms || std::max(k, side) <= kShortSide || m * n <= kFewResults);
+}
+
+Expr sum_of_terms(const Expr& a, const Expr& b) {
+  const int64_t batch = a->shape[0], m = a->shape[1], k = a->shape[2], n = b->shape[2];
+  return sum(reshape(a, {batch, m, k, 1}) * reshape(b, {batch, 1, k, n}), {Dims{2}});
+}
+
 // The length of the parts that the contraction is split into. Unset if it is left whole.
 std::optional<int64_t> part_depth(const Expr& a, const Expr& b) {
   const int64_t m = a->shape[1], k = a->shape[2], n = b->shape[2];
@@ -154,18 +171,17 @@ Expr product(const Factor& a, const Factor& b, DType dtype, SeedRange range) {
   const int64_t batch = a.exact->shape[0], m = a.exact->shape[1], k = a.exact->shape[2];
   const int64_t n = b.exact->shape[2];
   if (k == 0) return constant_of({a.exact, b.exact}, {batch, m, n}, false, dtype);
-  if (!is_inexact(dtype)) {
-    const Expr terms = reshape(a.exact, {batch, m, k, 1}) * reshape(b.exact, {batch, 1, k, n});
-    return cast(sum(terms, {Dims{2}}), dtype);
-  }
+  if (!is_inexact(dtype)) return cast(sum_of_terms(a.exact, b.exact), dtype);
   if (std::max({batch, m, k, n}) > INT32_MAX) {
     fail(ErrorKind::Value, "matmul: sizes must be below 2^31, got {} and {}",
          to_string(a.exact->shape), to_string(b.exact->shape));
   }
   const std::optional<int64_t> depth = part_depth(a.rounded, b.rounded);
-  if (!depth && a.exact->dtype == dtype && b.exact->dtype == dtype)
+  const bool fuses = has_small_side(a.rounded, b.rounded);
+  if (!depth && !fuses && a.exact->dtype == dtype && b.exact->dtype == dtype)
     return gemm(a.exact, b.exact, dtype);
   return composite(kComposedMatmul, {a.exact, b.exact}, MatmulAttributes{range}, [&] {
+    if (fuses) return cast(sum_of_terms(widen(a.exact), widen(b.exact)), dtype);
     Expr y = depth ? sum_of_parts(a.rounded, b.rounded, *depth)
                    : gemm(a.rounded, b.rounded, a.scale || b.scale ? DType::Float32 : dtype);
     if (a.scale) y = y * a.scale;
@@ -190,6 +206,53 @@ Expr batched(const Expr& a, const Expr& b, DType dtype, SeedRange range) {
   return cast(product(operand(a), operand(b), summed, range), dtype);
 }
 
+// Of two stacks of matrices with the rank of `batch`, and so broadcast to it. BLAS can repeat one
+// matrix for a whole batch. Otherwise an axis that only one operand has joins its rows or columns,
+// so that the other is never copied.
+Expr broadcast_product(const Expr& a, const Expr& b, const Shape& batch, DType dtype,
+                       SeedRange range) {
+  const int64_t rank = std::ssize(batch), count = element_count(batch);
+  const int64_t m = a->shape[rank], k = a->shape[rank + 1], n = b->shape[rank + 1];
+  const auto is_plain = [&](const Expr& x) {
+    const int64_t own = element_count(Shape(x->shape.begin(), x->shape.end() - 2));
+    return own == 1 || own == count;
+  };
+  if (count == 0 || (is_plain(a) && is_plain(b))) {
+    const auto stacked = [&](const Expr& x, int64_t rows, int64_t columns) {
+      Shape whole = batch;
+      whole.insert(whole.end(), {rows, columns});
+      return reshape(broadcast_to(x, whole), {count, rows, columns});
+    };
+    return batched(stacked(a, m, k), stacked(b, k, n), dtype, range);
+  }
+  Dims shared, rows, columns;
+  for (int64_t d = 0; d < rank; ++d)
+    (a->shape[d] == b->shape[d] ? shared : b->shape[d] == 1 ? rows : columns).push_back(d);
+  const auto joined = [](std::initializer_list<Dims> lists) {
+    Dims all;
+    for (const Dims& list : lists) all.append(list.begin(), list.end());
+    return all;
+  };
+  const auto size_along = [&](const Dims& axes) {
+    int64_t size = 1;
+    for (const int64_t d : axes) size *= batch[d];
+    return size;
+  };
+  const Expr left = permute(a, joined({shared, rows, columns, {rank, rank + 1}}));
+  const Expr right = permute(b, joined({shared, rows, {rank}, columns, {rank + 1}}));
+  const Expr y =
+      batched(reshape(left, {size_along(shared), size_along(rows) * m, k}),
+              reshape(right, {size_along(shared), k, size_along(columns) * n}), dtype, range);
+  const Dims order = joined({shared, rows, {rank}, columns, {rank + 1}});
+  Shape sizes;
+  Dims inverse(order.size());
+  for (const int64_t d : order) {
+    inverse[d] = std::ssize(sizes);
+    sizes.push_back(d < rank ? batch[d] : d == rank ? m : n);
+  }
+  return permute(reshape(y, std::move(sizes)), std::move(inverse));
+}
+
 }  // namespace
 
 Expr matmul(const Expr& a, const Expr& b, std::optional<DType> wanted, SeedRange range) {
@@ -210,17 +273,17 @@ Expr matmul(const Expr& a, const Expr& b, std::optional<DType> wanted, SeedRange
     return Shape(x->shape.begin(), x->shape.end() - (x->rank() > 1 ? 2 : 1));
   };
   Shape shape = broadcast_shapes("matmul", batch_of(a), batch_of(b));
-  const int64_t batch = element_count(shape);
-
-  const auto stacked = [&](const Expr& x, int64_t rows, int64_t columns) {
-    Shape whole = shape;
+  const auto stack = [&](const Expr& x, int64_t rows, int64_t columns) {
+    Shape whole = batch_of(x);
+    while (whole.size() < shape.size()) whole.insert(whole.begin(), 1);
     whole.insert(whole.end(), {rows, columns});
-    return reshape(broadcast_to(x, whole), {batch, rows, columns});
+    return reshape(x, std::move(whole));
   };
   // One matrix on the right makes one tall product.
   const Expr y = b->rank() <= 2
-                     ? batched(reshape(a, {1, batch * m, k}), reshape(b, {1, k, n}), dtype, range)
-                     : batched(stacked(a, m, k), stacked(b, k, n), dtype, range);
+                     ? batched(reshape(a, {1, element_count(shape) * m, k}), reshape(b, {1, k, n}),
+                               dtype, range)
+                     : broadcast_product(stack(a, m, k), stack(b, k, n), shape, dtype, range);
   if (a->rank() > 1) shape.push_back(m);
   if (b->rank() > 1) shape.push_back(n);
   return reshape(y, std::move(shape));

@@ -5,9 +5,11 @@ namespace {
 
 using Wide = __int128;
 
+constexpr double kMaxPadded = 8;                  // times the array, since it may have to be stored
 constexpr int64_t kMaxAffine = int64_t{1} << 60;  // so that no part of an address overflows
 
 constexpr Op kWindow{"reindex", Kind::View};
+constexpr Op kWindowOnce{.name = "reindex", .kind = Kind::View, .inlines = true};
 constexpr Op kLookUp{"reindex", Kind::Gather};
 constexpr Op kLookUpOnce{.name = "reindex", .kind = Kind::Gather, .inlines = true};
 
@@ -258,8 +260,9 @@ Expr IndexSpace::inside(const Terms& indices, const Shape& shape) const {
   return found;
 }
 
-Expr IndexSpace::view(const Expr& x, const Layout& map) const {
-  return make_node({&kWindow, x->dtype, shape_along(map), ViewAttributes{map.offset, map.strides}},
+Expr IndexSpace::view(const Expr& x, const Layout& map, bool once) const {
+  return make_node({once ? &kWindowOnce : &kWindow, x->dtype, shape_along(map),
+                    ViewAttributes{map.offset, map.strides}},
                    {x});
 }
 
@@ -290,11 +293,35 @@ Expr IndexSpace::read(const Expr& x, const Terms& indices, bool once) const {
     const bool fits = is_within(indices[d], x->shape[d]);
     position = fits ? affine_term(1, *position, strides[d], indices[d]) : std::nullopt;
   }
-  if (position) return view(x, position->map);
+  if (position) return view(x, position->map, once);
   const GatherIndices gathered = gather_indices(indices, x->shape);
   return make_node(
       {once ? &kLookUpOnce : &kLookUp, x->dtype, gathered.shape, gathered.attributes()},
       chained({x}, gathered.indices));
+}
+
+// Affine indices make a view of the padded array, whose loads keep their affine addresses.
+Expr IndexSpace::read_or(const Expr& x, const Terms& indices, const Expr& fill, bool once) const {
+  Shape padded;
+  Box place;
+  Terms moved;
+  double size = 1;
+  const auto is_affine = [](const Term& index) {
+    return !index.array && !index.valid && index.low > -kMaxElements && index.high < kMaxElements;
+  };
+  for (size_t d = 0; d < indices.size() && is_affine(indices[d]); ++d) {
+    const int64_t before = std::max<int64_t>(-indices[d].low, 0);
+    size *= static_cast<double>(
+        padded.emplace_back(before + std::max(indices[d].high + 1, x->shape[d])));
+    place.push_back({before, 1, x->shape[d]});
+    moved.push_back(apply(IndexOp::Add, indices[d], before));
+  }
+  if (moved.size() == indices.size() && fill->shape.empty() && x->size() > 0 &&
+      size <= std::min<double>(kMaxPadded * static_cast<double>(x->size()), kMaxElements))
+    return read(padded == x->shape ? x : with_slice(broadcast_to(fill, padded), place, x), moved,
+                once);
+  const Expr kept = inside(indices, x->shape), found = read(x, indices, once);
+  return kept ? where(kept, found, fill) : found;
 }
 
 }  // namespace vj

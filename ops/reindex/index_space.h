@@ -50,6 +50,8 @@ class IndexSpace {
   // The elements of `x` there, and any of them elsewhere. It broadcasts to the space, and has no
   // gradient. With `once`, about each element is read once.
   Expr read(const Expr& x, const Terms& indices, bool once = false) const;
+  // Likewise, with the scalar `fill` wherever the indices are not valid and within `x`.
+  Expr read_or(const Expr& x, const Terms& indices, const Expr& fill, bool once = false) const;
   GatherIndices gather_indices(const Terms& indices, const Shape& shape) const;
 
  private:
@@ -57,7 +59,7 @@ class IndexSpace {
   Term digit(IndexOp op, const Term& a, int64_t radix) const;
   Term choose(const Term& condition, const Term& a, const Term& b) const;
   Term read_extra(const Expr& extra, const Terms& indices) const;
-  Expr view(const Expr& x, const Layout& map) const;
+  Expr view(const Expr& x, const Layout& map, bool once = false) const;
   Expr numbers(const Term& term, DType dtype) const;
   Shape shape_along(const Layout& map) const;
 

@@ -83,6 +83,24 @@ Expr solve_for(const IndexSpace& space, const Equation& equation, const Term& in
   return residue >= 0 || stride == 1 ? Expr{} : space.truth(space.apply(Equal, remainder, 0));
 }
 
+// A strided window, o = s * i + k + offset, is affine in the two digits of o = s * q + r: k is
+// r - offset + s * j and i is q - j, for a few j from `first` on.
+struct Phases {
+  int64_t stride = 1, first = 0, tries = 0;
+};
+
+Phases phases_of(const Equation& equation, const Term& index, const Shape& sizes) {
+  const auto [pivot, residue] = equation;
+  const Dims& steps = index.map.strides;
+  if (residue < 0 || index.digit || steps[pivot] < 2 || steps[residue] != 1 ||
+      std::ssize(steps) - std::ranges::count(steps, 0) != 2)
+    return {};
+  const int64_t stride = steps[pivot];
+  const auto floor_div = [&](int64_t n) { return (n - ((n % stride) + stride) % stride) / stride; };
+  const int64_t first = floor_div(index.map.offset);
+  return {stride, first, floor_div(sizes[residue] - 1 + index.map.offset) - first + 1};
+}
+
 // Gives each digit its own coordinate: o = a / c becomes c * o = a - r, and o = a % c becomes
 // o = a - c * q. Returns the sizes of all coordinates.
 Shape add_digits(Shape sizes, Terms& indices) {
@@ -102,8 +120,18 @@ Expr preimages(const Expr& y, Terms indices, const Shape& shape, const Expr& fil
   if (std::ranges::any_of(indices, [](const Term& index) { return index.array && !index.digit; }))
     return {};
   const Shape sizes = add_digits(y->shape, indices);
-  const Elimination plan = eliminate(sizes, indices);
-  Shape whole = shape;
+  Elimination plan = eliminate(sizes, indices);
+  std::vector<Phases> phases;
+  Shape whole, rounded;  // with two axes for each that has phases, and with those joined
+  for (size_t d = 0; d < indices.size(); ++d) {
+    Phases& own = phases.emplace_back(phases_of(plan.equations[d], indices[d], sizes));
+    if (own.stride > shape[d]) own = {};
+    rounded.push_back(whole.emplace_back(ceil_div(shape[d], own.stride)) * own.stride);
+    if (own.stride == 1) continue;
+    whole.push_back(own.stride);
+    plan.tries[plan.equations[d].residue] = own.tries;
+  }
+  const size_t first_try = whole.size();
   for (const int64_t tries : plan.tries) {
     if (tries > 1) whole.push_back(tries);
   }
@@ -114,12 +142,22 @@ Expr preimages(const Expr& y, Terms indices, const Shape& shape, const Expr& fil
 
   const IndexSpace space(whole, y->device);
   Terms coordinates;
-  size_t axis = shape.size();
+  size_t axis = first_try;
   for (const int64_t tries : plan.tries)
     coordinates.push_back(tries > 1 ? space.coordinate(axis++) : space.number(0));
   Expr solved;
+  axis = 0;
   for (size_t d = 0; d < indices.size(); ++d) {
-    Term side = space.coordinate(d);
+    Term side = space.coordinate(axis++);
+    if (const auto [stride, first, tries] = phases[d]; stride > 1) {
+      using enum IndexOp;
+      const auto [pivot, residue] = plan.equations[d];
+      const Term j = space.apply(Add, coordinates[residue], first);
+      const Term r = space.apply(Subtract, space.coordinate(axis++), indices[d].map.offset);
+      coordinates[pivot] = space.apply(Subtract, side, j);
+      coordinates[residue] = space.apply(Add, r, space.apply(Multiply, j, stride));
+      continue;
+    }
     if (const auto& digit = indices[d].digit; digit && digit->op == IndexOp::Divide) {
       side = space.apply(IndexOp::Multiply, side, digit->radix);
     } else if (digit) {
@@ -127,10 +165,14 @@ Expr preimages(const Expr& y, Terms indices, const Shape& shape, const Expr& fil
     }
     solved = both(solved, solve_for(space, plan.equations[d], indices[d], side, coordinates));
   }
-  solved = both(solved, space.inside(coordinates, sizes));
+  const auto digits = coordinates.begin() + std::ssize(y->shape);
+  solved = both(solved, space.inside({digits, coordinates.end()},
+                                     Shape(sizes.begin() + y->rank(), sizes.end())));
   coordinates.resize(y->rank());
-  const Expr found = space.read(y, coordinates, true);
-  return broadcast_to(solved ? where(solved, found, fill) : found, whole);
+  const Expr found = space.read_or(y, coordinates, fill, true);
+  rounded.append(whole.begin() + first_try, whole.end());
+  const Expr tried = broadcast_to(solved ? where(solved, found, fill) : found, whole);
+  return reshape(tried, rounded);
 }
 
 }  // namespace vj

@@ -115,9 +115,8 @@ Expr read_through(const Mapping& mapping, const Expr& x, const Shape& shape, con
     if (element_count(shape) == 0) return broadcast_to(overflow, shape);
     const IndexSpace space(shape, x->device);
     const auto [indices, allowed] = mapping.run(space, x->shape);
-    const Expr kept = both(allowed, space.inside(indices, x->shape)),
-               found = space.read(x, indices);
-    return broadcast_to(kept ? where(kept, found, overflow) : found, shape);
+    const Expr found = space.read_or(x, indices, overflow);
+    return broadcast_to(allowed ? where(allowed, found, overflow) : found, shape);
   });
 }
 
@@ -157,7 +156,11 @@ Expr fold_values(const Mapping& mapping, Folding how, const Expr& y, const Shape
   if (const Expr found =
           how == Folding::Multiply ? Expr{} : preimages(only(allowed), indices, shape, unit)) {
     const Dims axes = all_axes(found->rank());
-    return reshape(fold_axes(how, found, Dims(axes.begin() + shape.size(), axes.end())), shape);
+    const Expr folded = fold_axes(how, found, Dims(axes.begin() + shape.size(), axes.end()));
+    return slice(reshape(folded, Shape(found->shape.begin(), found->shape.begin() + shape.size())),
+                 map_to_vector(shape, [](int64_t size) {
+                   return Range{0, 1, size};
+                 }));
   }
   return fold_by_scatter(how, only(both(allowed, space.inside(indices, shape))),
                          space.gather_indices(indices, shape), shape);

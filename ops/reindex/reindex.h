@@ -21,7 +21,8 @@ Expr reindex_reduce(const Expr& y, std::string_view how, const Shape& shape,
 
 // preimages.cpp. For affine `indices`, or their digits, into `shape`, the elements of `y` that each
 // of its elements is paired with, along further axes, and `fill` where there are fewer. Null if
-// that would be mostly `fill`, or the indices are any others.
+// that would be mostly `fill`, or the indices are any others. The axes of `shape` may come out
+// longer.
 Expr preimages(const Expr& y, Terms indices, const Shape& shape, const Expr& fill);
 
 }  // namespace vj

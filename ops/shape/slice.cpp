@@ -1,30 +1,32 @@
-// Slicing, and the ops that put slices together. Those select between clamped reads, so they fuse
-// like any elementwise op.
+// Slicing, and the ops that put slices together.
 #include <algorithm>
+#include <map>
 
 #include "ops/support.h"
 
 namespace vj {
 namespace {
 
-struct WithSliceAttributes {
-  std::vector<Range> ranges;
+// Parts that are interleaved more finely than this are first joined apart, if there are many.
+constexpr int64_t kSectorBytes = 32;
+constexpr size_t kMaxInterleaved = 32;
+constexpr size_t kLayersTried = 16;  // for each slice
 
-  VJ_ATTRIBUTES(ranges)
+// An array, and the slice of a larger one that it fills.
+struct Slab {
+  Box slice;
+  Expr value;
 };
 
-struct ConcatAttributes {
-  int axis;
-  size_t parts;
-
-  VJ_ATTRIBUTES(axis, parts)
-};
+Box whole_of(const Shape& shape) {
+  return map_to_vector(shape, [](int64_t size) { return Range{0, 1, size}; });
+}
 
 // Those that give `view` of an array of `shape`. The view must have elements.
-std::vector<Range> ranges_of(const Node& view, const Shape& shape) {
+Box ranges_of(const Node& view, const Shape& shape) {
   const Layout map = view_map(view);
   const Dims strides = row_major_strides(shape);
-  std::vector<Range> ranges;
+  Box ranges;
   ranges.reserve(shape.size());
   for (size_t d = 0; d < shape.size(); ++d)
     ranges.push_back(
@@ -32,48 +34,100 @@ std::vector<Range> ranges_of(const Node& view, const Shape& shape) {
   return ranges;
 }
 
-Exprs with_slice_gradient(const Backward& b) {
-  const std::vector<Range> ranges = b.attributes<WithSliceAttributes>().ranges;
-  const Expr part = slice(b.seed, ranges);
-  return {b.wanted[0] ? with_slice(b.seed, ranges, full_like(part, 0.0)) : Expr{}, part};
+// With positive steps.
+Slab forwards(Box ranges, const Expr& value) {
+  Box flips = whole_of(value->shape);
+  for (size_t d = 0; d < ranges.size(); ++d) {
+    auto& [start, step, count] = ranges[d];
+    if (count == 1) step = 1;
+    if (step > 0) continue;
+    flips[d] = {count - 1, -1, count};
+    start += step * (count - 1);
+    step = -step;
+  }
+  return {std::move(ranges), slice(value, flips)};
+}
+
+// `parts` must have elements and not overlap. Without a `base`, they must cover the result.
+Expr insert(const Op& op, const Shape& shape, const Expr& base, std::span<const Slab> parts) {
+  InsertAttributes attributes;
+  Exprs inputs;
+  int64_t covered = 0;
+  for (const Slab& part : parts) covered += part.value->size();
+  if (covered < element_count(shape)) {
+    attributes.ranges = whole_of(shape);
+    inputs.push_back(base);
+  }
+  for (const auto& [ranges, value] : parts) {
+    attributes.ranges.insert(attributes.ranges.end(), ranges.begin(), ranges.end());
+    inputs.push_back(value);
+  }
+  return make_node({&op, inputs.back()->dtype, shape, attributes}, inputs);
+}
+
+Exprs insert_gradient(const Backward& b);
+Exprs slice_gradient(const Backward& b);
+
+constexpr Op kSlice{"slice", Kind::View, slice_gradient};
+constexpr Op kWithSlice{"set_slice", Kind::Insert, insert_gradient};
+constexpr Op kInZeros{"set_slice", Kind::Insert, insert_gradient};  // of one part
+constexpr Op kConcat{"concat", Kind::Insert, insert_gradient};
+
+Exprs insert_gradient(const Backward& b) {
+  Exprs gradients(b.wanted.size());
+  const bool has_base = gradients.size() > 1 && b[0]->size() == b.output->size();
+  std::vector<Slab> replaced;
+  for (size_t i = has_base ? 1 : 0; i < gradients.size(); ++i) {
+    Box ranges = slice_of(*b.output, i);
+    if (b.wanted[i]) gradients[i] = slice(b.seed, ranges);
+    if (has_base && b.wanted[0])
+      replaced.push_back({std::move(ranges), full(b[i]->shape, 0.0, b.seed->dtype, b[i]->device)});
+  }
+  if (!replaced.empty()) gradients[0] = insert(kWithSlice, b.seed->shape, b.seed, replaced);
+  return gradients;
 }
 
 Exprs slice_gradient(const Backward& b) {
   const Expr zeros = full(b[0]->shape, 0.0, b.seed->dtype, b.seed->device);
   if (b.seed->size() == 0) return {unchanged_by(zeros, {b.seed})};
-  return {with_slice(zeros, ranges_of(*b.output, b[0]->shape), b.seed)};
+  const Slab part = forwards(ranges_of(*b.output, b[0]->shape), b.seed);
+  if (b.seed->size() == zeros->size()) return {part.value};
+  return {insert(kInZeros, zeros->shape, zeros, {&part, 1})};
 }
 
-Exprs concat_gradient(const Backward& b) {
-  const auto [axis, parts] = b.attributes<ConcatAttributes>();
-  Exprs gradients(parts);
-  int64_t start = 0;
-  for (size_t i = 0; i < gradients.size(); start += b[i++]->shape[axis]) {
-    if (b.wanted[i]) gradients[i] = slice(b.seed, axis, start, b[i]->shape[axis]);
+int64_t last_of(const Range& range) { return range.start + (range.count - 1) * range.step; }
+
+bool lie_apart(const Range& a, const Range& b) {
+  return last_of(a) < b.start || last_of(b) < a.start ||
+         (a.step == b.step && (a.start - b.start) % a.step != 0);
+}
+
+// Slices that do not overlap, by their starts along one axis.
+struct Layer {
+  std::vector<Slab> parts;
+  Dims reach;  // along that axis: the last element of each part, or of any before it
+
+  bool try_adding(const Slab& part, size_t axis) {
+    for (size_t i = parts.size(); i-- > 0 && reach[i] >= part.slice[axis].start;) {
+      if (std::ranges::equal(parts[i].slice, part.slice, std::not_fn(lie_apart))) return false;
+    }
+    reach.push_back(std::max(last_of(part.slice[axis]), reach.empty() ? 0 : reach.back()));
+    parts.push_back(part);
+    return true;
   }
-  return gradients;
-}
+};
 
-constexpr Op kSlice{"slice", Kind::View, slice_gradient};
-constexpr Op kWithSlice{"set_slice", Kind::Composite, with_slice_gradient};
-constexpr Op kConcat{"concat", Kind::Composite, concat_gradient};
-
-Expr slice_along(const Expr& x, int axis, Range range) {
-  std::vector<Range> ranges;
-  for (const int64_t size : x->shape) ranges.push_back({0, 1, size});
-  ranges[axis] = range;
-  return slice(x, ranges);
-}
-
-// By halves, so that many parts cost a logarithm rather than a factor.
-Expr join_parts(std::span<const Expr> parts, int axis) {
-  if (parts.size() == 1) return parts.front();
-  const Expr left = join_parts(parts.first(parts.size() / 2), axis);
-  const Expr right = join_parts(parts.subspan(parts.size() / 2), axis);
-  const int64_t border = left->shape[axis];
-  const Expr index = iota(border + right->shape[axis], left->device);
-  return where(less(lay_along(index, axis, left->rank()), border), gather(left, index, axis),
-               gather(right, index - border, axis));
+// Those of equal slices are added up.
+std::vector<Slab> distinct_parts(std::span<const Expr> gradients) {
+  std::vector<Slab> parts;
+  std::map<Attributes, size_t> numbers;
+  for (const Expr& gradient : gradients) {
+    const Expr& value = gradient->inputs[1].input;
+    const auto [at, is_new] = numbers.try_emplace(gradient->attributes, parts.size());
+    if (is_new) parts.push_back({slice_of(*gradient, 1), value});
+    if (!is_new) parts[at->second].value = widen(parts[at->second].value) + widen(value);
+  }
+  return parts;
 }
 
 }  // namespace
@@ -83,72 +137,95 @@ Expr slice(const Expr& x, std::span<const Range> ranges) {
     return range.step == 1 && range.count == size;
   };
   if (std::ranges::equal(ranges, x->shape, is_whole)) return x;
-  const Dims strides = row_major_strides(x->shape);
   Shape shape;
-  ViewAttributes map{};
-  for (size_t d = 0; d < ranges.size(); ++d) {
-    shape.push_back(ranges[d].count);
-    map.offset += ranges[d].start * strides[d];
-    map.strides.push_back(ranges[d].step * strides[d]);
-  }
-  return make_node({&kSlice, x->dtype, std::move(shape), map}, {x});
+  for (const Range& range : ranges) shape.push_back(range.count);
+  auto [offset, strides] = slice_map(x->shape, ranges);
+  return make_node(
+      {&kSlice, x->dtype, std::move(shape), ViewAttributes{offset, std::move(strides)}}, {x});
 }
 
 Expr slice(const Expr& x, int axis, int64_t start, int64_t count) {
-  return slice_along(x, axis, {start, 1, count});
+  Box ranges = whole_of(x->shape);
+  ranges[axis] = {start, 1, count};
+  return slice(x, ranges);
 }
 
 Expr with_slice(const Expr& x, std::span<const Range> ranges, const Expr& update) {
-  return composite(
-      kWithSlice, {x, update}, WithSliceAttributes{{ranges.begin(), ranges.end()}}, [&] {
-        if (update->size() == 0) return x;
-        Expr expanded = update;
-        Expr inside;
-        for (int axis = 0; axis < std::ssize(ranges); ++axis) {
-          const auto [start, step, count] = ranges[axis];
-          if (count == x->shape[axis]) {  // forwards or backwards, and so its own inverse
-            expanded = slice_along(expanded, axis, ranges[axis]);
-            continue;
-          }
-          const Expr distance = iota(x->shape[axis], x->device) - start;
-          const Expr index = step == 1 ? distance : binary("floor_divide", distance, step);
-          Expr hit = at_most(0, index) & less(index, count);
-          if (step != 1) hit = hit & equal(index * step, distance);
-          hit = lay_along(hit, axis, x->rank());
-          inside = inside ? inside & hit : hit;
-          if (count > 1) expanded = gather(expanded, index, axis);
-        }
-        return inside ? where(inside, expanded, x) : expanded;
-      });
+  if (update->size() == 0) return unchanged_by(x, {update});
+  const Slab part = forwards({ranges.begin(), ranges.end()}, update);
+  if (update->size() == x->size()) return unchanged_by(part.value, {x});
+  return insert(kWithSlice, x->shape, x, {&part, 1});
 }
 
-Expr concat(std::span<const Expr> parts, int64_t axis) {
-  if (parts.empty()) fail(ErrorKind::Value, "concat: needs at least one array");
-  const Node& first = *parts.front();
+// One that has a value or a Var is more than a gradient on its way, and may have lost its inputs.
+bool is_slice_gradient(const Expr& x) {
+  return x->op == &kInZeros && !x->evaluated() && x->holders == 0;
+}
+
+Exprs join_slice_gradients(std::span<const Expr> gradients) {
+  if (gradients.size() == 1 || !std::ranges::all_of(gradients, is_slice_gradient))
+    return {gradients.begin(), gradients.end()};
+  std::vector<Slab> parts = distinct_parts(gradients);
+  const Shape& shape = gradients.front()->shape;
+  size_t axis = 0;  // the first along which they differ
+  const auto agrees = [&](const Slab& part) { return part.slice[axis] == parts[0].slice[axis]; };
+  while (axis + 1 < shape.size() && std::ranges::all_of(parts, agrees)) ++axis;
+  std::ranges::stable_sort(parts, {}, [&](const Slab& part) { return part.slice[axis].start; });
+
+  DType dtype = parts[0].value->dtype;
+  std::vector<Layer> layers;
+  for (const Slab& part : parts) {
+    if (part.value->dtype != dtype) dtype = promote("grad", dtype, part.value->dtype);
+    const auto takes = [&](Layer& layer) { return layer.try_adding(part, axis); };
+    if (std::ranges::none_of(std::span(layers).last(std::min(layers.size(), kLayersTried)), takes))
+      takes(layers.emplace_back());
+  }
+  const Expr zeros = full(shape, 0.0, dtype, gradients.front()->device);
+  return map_to_vector(layers, [&](Layer& layer) {
+    for (Slab& part : layer.parts) part.value = cast(part.value, dtype);
+    return insert(kWithSlice, shape, zeros, layer.parts);
+  });
+}
+
+Expr concat(std::span<const Expr> arrays, int64_t axis) {
+  if (arrays.empty()) fail(ErrorKind::Value, "concat: needs at least one array");
+  const Node& first = *arrays.front();
   const int along = normalize_axis("concat", axis, first.rank());
   DType dtype = first.dtype;
   Shape shape = first.shape;
   shape[along] = 0;
-  for (const Expr& part : parts) {
+  for (const Expr& array : arrays) {
     Shape expected = first.shape;
-    if (part->rank() == first.rank()) expected[along] = part->shape[along];
-    if (part->shape != expected) {
+    if (array->rank() == first.rank()) expected[along] = array->shape[along];
+    if (array->shape != expected) {
       fail(ErrorKind::Value, "concat: shapes {} and {} may differ only on axis {}",
-           to_string(first.shape), to_string(part->shape), along);
+           to_string(first.shape), to_string(array->shape), along);
     }
-    check_same_device("concat", first.device, part->device);
-    dtype = promote("concat", dtype, part->dtype);
-    shape[along] += part->shape[along];
+    check_same_device("concat", first.device, array->device);
+    dtype = promote("concat", dtype, array->dtype);
+    shape[along] += array->shape[along];
     check_shape("concat", shape);
   }
-  return composite(
-      kConcat, {parts.begin(), parts.end()}, ConcatAttributes{along, parts.size()}, [&] {
-        Exprs filled;
-        for (const Expr& part : parts) {
-          if (part->size() > 0) filled.push_back(cast(part, dtype));
-        }
-        return filled.empty() ? full(shape, false, dtype, first.device) : join_parts(filled, along);
-      });
+  if (element_count(shape) == 0)
+    return constant_of({arrays.begin(), arrays.end()}, shape, false, dtype);
+
+  const int64_t run = row_major_strides(shape)[along] * shape[along] / std::ssize(arrays);
+  if (along > 0 && arrays.size() > kMaxInterleaved && run * size_of(dtype) < kSectorBytes) {
+    const auto in_front = [&](const Expr& array) { return move_axis(array, along, 0); };
+    return move_axis(concat(map_to_vector(arrays, in_front), 0), 0, along);
+  }
+  std::vector<Slab> parts;
+  Exprs empty;
+  int64_t start = 0;
+  for (const Expr& array : arrays) {
+    Box ranges = whole_of(array->shape);
+    ranges[along].start = std::exchange(start, start + array->shape[along]);
+    array->size() > 0 ? parts.push_back({std::move(ranges), cast(array, dtype)})
+                      : empty.push_back(array);
+  }
+  const Expr joined =
+      parts.size() == 1 ? identity(parts[0].value) : insert(kConcat, shape, {}, parts);
+  return empty.empty() ? joined : unchanged_by(joined, empty);
 }
 
 }  // namespace vj

@@ -45,7 +45,8 @@ void set_item(py::handle self, py::handle key, py::handle value) {
   const Selection selection("setitem", self, var->shape, key);
   const Operand given = to_assigned("setitem", value, self);
   const Expr x = var.expr();  // only now, since converting runs Python, which may rebind `var`
-  const Expr part = updated_view(selection, selection.view_of(x), given);
+  const Expr view = selection.view_of(x), part = updated_view(selection, view, given);
+  if (view.get() == x.get() && !selection.indexes.empty()) return update(var, part);
   Shape counts;
   for (const Range& range : selection.ranges) counts.push_back(range.count);
   update(var, with_slice(x, selection.ranges, reshape(part, counts)));

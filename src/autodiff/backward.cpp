@@ -55,7 +55,9 @@ class Tape {
   void accumulate(const Expr& node, const Expr& gradient) {
     Entry* entry = find(node);
     if (entry == nullptr || !gradient) return;
-    add(entry->gradient, algebra_.unbroadcast(gradient, node->shape));
+    Expr part = algebra_.unbroadcast(gradient, node->shape);
+    algebra_.is_partial(part) ? entry->partial.push_back(std::move(part))
+                              : add(entry->gradient, part);
   }
 
   void run() {
@@ -64,6 +66,10 @@ class Tape {
       const Expr& node = nodes_[i];
       Entry& entry = entries_[i];
       const ScopedMode differentiating(differentiated_node, node.get());
+      if (!entry.partial.empty()) {
+        for (const Expr& part : algebra_.join(std::exchange(entry.partial, {})))
+          add(entry.gradient, part);
+      }
       if (entry.gradient) entry.gradient = algebra_.finish(entry.gradient, node);
       const Expr seed = entry.is_target ? entry.gradient : std::move(entry.gradient);
       wants.clear();
@@ -92,6 +98,7 @@ class Tape {
  private:
   struct Entry {
     Expr gradient;
+    std::vector<Expr> partial;
     std::vector<Expr> seeds;  // of its Results
     bool is_target = false;
     bool leads_to_target = false;

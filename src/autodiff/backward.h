@@ -26,6 +26,9 @@ struct Backward {
 // The ops that the engine needs.
 struct GradientAlgebra {
   Expr (*add)(const Expr& a, const Expr& b);
+  // Contributions to only a part of an array are set aside, and joined before they are added.
+  bool (*is_partial)(const Expr& gradient);
+  std::vector<Expr> (*join)(std::span<const Expr> partial);
   Expr (*unbroadcast)(const Expr& gradient, const Shape& shape);
   // Rounds the total for `input`, once. Null gives zeros.
   Expr (*finish)(const Expr& total, const Expr& input);

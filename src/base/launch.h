@@ -40,14 +40,15 @@ struct Gemm {
 // A kernel takes one struct of 8-byte fields. Each Argument says how one field is filled at launch.
 struct Argument {
   enum class Source {
-    Literal,      // `value` itself
-    Buffer,       // the address of `node`'s array, plus `value` bytes
-    Constant,     // the scalar that `node` holds in this evaluation
-    Scratch,      // memory that lives for this step only, plus `value` bytes
-    Counters,     // integers that are zero before and after every kernel; `value` of them, or
-                  // kCounterCount if that is more
-    FaultRecord,  // where to report `node`'s fault
-    FaultTest,    // word `value` of the step's FaultTest
+    Literal,        // `value` itself
+    Buffer,         // the address of `node`'s array, plus `value` bytes
+    Constant,       // the scalar that `node` holds in this evaluation
+    Scratch,        // memory that lives for this step only, plus `value` bytes
+    Counters,       // integers that are zero before and after every kernel; `value` of them, or
+                    // kCounterCount if that is more
+    LaterCounters,  // those of the first kCounterCount from number `value` on
+    FaultRecord,    // where to report `node`'s fault
+    FaultTest,      // word `value` of the step's FaultTest
   };
   Source source = Source::Literal;
   int node = -1;
@@ -57,6 +58,7 @@ struct Argument {
 };
 
 inline constexpr int kCounterCount = 4096;
+inline constexpr size_t kMaxArgumentWords = 512;  // that every GPU takes
 
 struct Launch {
   std::variant<KernelSource, Gemm> routine;
@@ -66,7 +68,8 @@ struct Launch {
   int64_t work = 0;  // roughly the scalar operations; tells the CPU whether threads would pay
   // How `blocks` and `threads` are laid out along y and z. The rest lie along x.
   std::array<unsigned, 2> grid_sides{1, 1}, block_sides{1, 1};
-  int shared_bytes = 0;  // beside those that the kernel declares
+  int shared_bytes = 0;   // beside those that the kernel declares
+  bool can_join = false;  // other launches of its kernel: see codegen_templates/cuda/batch.h
 };
 
 // What one step of a plan runs, in order.

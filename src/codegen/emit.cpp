@@ -13,12 +13,13 @@ namespace vj {
 namespace {
 
 constexpr size_t kOpsInName = 3;
+constexpr size_t kLeastBatch = 4, kMaxBatch = 64;
 
 // What follows the template in a kernel's name: its most telling ops.
 std::string name_suffix(std::vector<const Op*> ops) {
   std::ranges::stable_sort(ops, std::greater{}, [](const Op* op) {
     const Kind kind = op->kind;
-    if (kind == Kind::Composite) return 2000;
+    if (kind == Kind::Composite || kind == Kind::Insert) return 2000;
     if (kind == Kind::Reduce || kind == Kind::Scan || kind == Kind::Scatter) return 1000;
     return kind == Kind::Gather ? 500 : op->cost;
   });
@@ -63,6 +64,8 @@ std::string cuda_tile(const Schedule& s, const Kernel& kernel) {
   if (s.tail != Tail::Masked) fields += ", .tail = Tail::" + spelling(s.tail);
   if (s.peeled) fields += ", .peeled = true";
   if (s.resident_blocks > 0) fields += strf(", .resident_blocks = {}", s.resident_blocks);
+  if (s.layout == Template::Pointwise && s.staged_bytes > 0)
+    fields += strf(", .staged_bytes = {}", s.staged_bytes);
   return strf("{}Tile<Index, TileConfig{{{}}}{}>", spelling(s.layout), fields,
               s.layout == Template::Transpose ? strf(", /*widest=*/{}", s.staged_bytes) : "");
 }
@@ -95,6 +98,15 @@ void declare_geometry(const Kernel& kernel, const Schedule& s, ArgumentList& arg
                  literal(kernel.axes.back().size), literal(s.span), literal(s.row_tiles),
                  literal(s.splits), literal(s.prefetch_distance),
                  if_scratch(Argument::Source::Scratch), if_scratch(Argument::Source::Counters)});
+}
+
+constexpr int64_t kBatchedCounters = kCounterCount / kMaxBatch;  // for each launch
+
+// Whether its blocks know of each other only by their numbers, and its own scratch and counters.
+bool can_join(const Schedule& s) {
+  return s.layout != Template::Cell && s.layout != Template::Rows && s.cluster() == 1 &&
+         s.prefetch_distance == 0 && !s.clears_scratch &&
+         (s.scratch_bytes == 0 || s.row_tiles <= kBatchedCounters);
 }
 
 // `types` are declared ahead of the arguments.
@@ -138,7 +150,42 @@ Launches emit(const Kernel& kernel, const Schedule& schedule, const Target& targ
   source.instance.clear();  // the schedule says more
   emitted.launches.push_back(
       {std::move(source), arguments.words(), schedule.blocks(), schedule.threads, schedule.work});
+  emitted.launches.back().can_join = cuda && can_join(schedule);
   return emitted;
+}
+
+size_t batch_capacity(const Launch& launch) {
+  return launch.can_join ? std::min(kMaxBatch, kMaxArgumentWords / (launch.arguments.size() + 1))
+                         : 1;
+}
+
+// A few sizes of batch serve every count, and the shortest has few arguments to pass.
+Launch emit_batch(std::span<const Launch> launches) {
+  Launch batch = launches.front();
+  size_t count = kLeastBatch;
+  while (count < launches.size()) count *= kLeastBatch;
+  count = std::min(count, batch_capacity(batch));
+  batch.arguments.assign(count, Argument::literal(UINT32_MAX));
+  batch.blocks = batch.work = 0;
+  for (size_t i = 0; i < launches.size(); ++i) {
+    batch.arguments[i] = Argument::literal(batch.blocks);
+    for (Argument argument : launches[i].arguments) {
+      if (argument.source == Argument::Source::Counters)
+        argument = {Argument::Source::LaterCounters, -1,
+                    static_cast<int64_t>(i) * kBatchedCounters};
+      batch.arguments.push_back(argument);
+    }
+    batch.blocks += launches[i].blocks;
+    batch.work += launches[i].work;
+  }
+  batch.arguments.resize(count * (launches.front().arguments.size() + 1));
+  batch.can_join = false;
+  auto& source = std::get<KernelSource>(batch.routine);
+  source.text.erase(source.text.rfind("VJ_KERNEL("));
+  source.name += "_batch";
+  source.text += strf("#include \"cuda/batch.h\"\n\nVJ_KERNEL({}, Batch<Fused<Functor>, {}>)\n",
+                      source.name, count);
+  return batch;
 }
 
 CallFunctor emit_call_functor(const Kernel& prologue, const Kernel& epilogue,

@@ -12,6 +12,10 @@ namespace vj {
 
 Launches emit(const Kernel& kernel, const Schedule& schedule, const Target& target);
 
+// How many launches of this kernel can be one, and that launch. Their scratch must lie apart.
+size_t batch_capacity(const Launch& launch);
+Launch emit_batch(std::span<const Launch> launches);
+
 // The functor of a call that fuses, against the interface in
 // codegen_templates/common/sparse/lines.h. The prologue computes the call's first input, and the
 // epilogue all that is stored.

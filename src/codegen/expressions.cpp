@@ -30,12 +30,19 @@ std::string apply_formula(const Op& op, DType dtype, std::optional<DType> comput
 }
 
 Expressions::Expressions(const Kernel& kernel, std::vector<std::string> subscripts, bool vectors,
-                         ArgumentList& arguments)
+                         ArgumentList& arguments, std::span<const Window> interleaved)
     : kernel_(kernel), subscripts_(std::move(subscripts)), vectors_(vectors) {
   for (const Value& value : kernel.values) fields_.push_back(declare(value, arguments));
+  std::vector<bool> follows(kernel.stores.size());
+  for (const Window& window : interleaved) {
+    for (const int s : std::span(window.members).subspan(1)) follows[s] = true;
+  }
   for (const Store& store : kernel.stores) {
     const std::string type = strf("{}*", info(store.dtype).kernel_type);
-    outputs_.push_back(arguments.add(type, "out", {{Source::Buffer, store.node}}));
+    const int64_t bytes = store.address.offset * size_of(store.dtype);
+    outputs_.push_back(follows[outputs_.size()]
+                           ? ""
+                           : arguments.add(type, "out", {{Source::Buffer, store.node, bytes}}));
   }
   std::array<bool, 2> seen{};  // the first axis of each kind is never divided by
   for (const Axis& axis : kernel.axes) {
@@ -53,6 +60,7 @@ std::vector<std::string> Expressions::declare(const Value& value, ArgumentList& 
   const std::string_view type = info(value.dtype).kernel_type;
   switch (value.code) {
     case Opcode::Load: {
+      if (value.window >= 0) return {};
       const int64_t bytes = value.address.offset * size_of(value.dtype);
       return {arguments.add(strf("const {}*", type), "in", {{Source::Buffer, value.node, bytes}})};
     }
@@ -60,13 +68,15 @@ std::vector<std::string> Expressions::declare(const Value& value, ArgumentList& 
       return {arguments.add(type, "scalar", {{Source::Constant, value.node}})};
     case Opcode::Position:
       return {arguments.add("Index", "start", {Argument::literal(value.address.offset)})};
+    case Opcode::Within:
+      return {arguments.add("Index", "start", {Argument::literal(value.address.offset)}),
+              arguments.add("Index", "extent", {Argument::literal(value.extent)})};
     case Opcode::Coordinate:
       return {arguments.add_divisor("divisor", value.divisor),
               arguments.add_divisor("extent", value.extent)};
     case Opcode::Clamp:
       return {arguments.add("Index", "extent", {Argument::literal(value.extent)})};
     case Opcode::Check:
-
       return {arguments.add("FaultRecord*", "fault", {{Source::FaultRecord, value.node}})};
     default:
       return {};
@@ -165,12 +175,32 @@ std::string Expressions::formula(const Value& value) const {
   return apply_formula(*value.op, value.dtype, value.computed_in, operands);
 }
 
+std::string Expressions::all_hold(const Value& value) const {
+  return join(map_to_vector(value.conditions(), [&](int v) { return reference(v); }), " & ");
+}
+
+std::string Expressions::holds_in_vector(int condition, int width) const {
+  const Address& address = kernel_.values[condition].address;
+  const std::string reach = address.steps.back() == 0 || width == 1 ? "" : strf(" + {}", width - 1);
+  return strf("math::is_within<Index>({0} + {1}{3}, {2}{3})", fields_[condition][0],
+              index(address, false), fields_[condition][1], reach);
+}
+
 std::string Expressions::definition(int v) const {
   const Value& value = kernel_.values[v];
   const std::vector<std::string>& fields = fields_[v];
   switch (value.code) {
-    case Opcode::Load:
-      return strf("{}[{}]", fields[0], index(value.address, true));
+    case Opcode::Load: {
+      std::string element = strf("{}[{}]", fields[0], index(value.address, true));
+      if (value.conditions().empty()) return element;
+      return strf("({}) ? {} : {}{{}}", all_hold(value), element, type(v));
+    }
+    case Opcode::Within:
+      return strf("math::is_within<Index>({} + {}, {})", fields[0], index(value.address, true),
+                  fields[1]);
+    case Opcode::Select:
+      return strf("math::where({}, {}, {})", all_hold(value),
+                  typed(value.inputs[0]).as(value.dtype), typed(value.inputs[1]).as(value.dtype));
     case Opcode::Position:
       return strf("{} + {}", fields[0], index(value.address, true));
     case Opcode::ScatterIndex:

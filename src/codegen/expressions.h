@@ -5,7 +5,7 @@
 #pragma once
 
 #include "codegen/arguments.h"
-#include "ir/kernel.h"
+#include "schedule/windows.h"
 
 namespace vj {
 
@@ -25,7 +25,7 @@ class Expressions {
   // Declares in `arguments` all that the expressions read. A value's name is followed by its
   // subscript. Without `vectors`, the coordinates are those of the element itself.
   Expressions(const Kernel& kernel, std::vector<std::string> subscripts, bool vectors,
-              ArgumentList& arguments);
+              ArgumentList& arguments, std::span<const Window> interleaved = {});
 
   // Statements that take `position` apart into the coordinates within a row, or those of a row.
   std::vector<std::string> coordinates(bool in_row, const std::string& position) const;
@@ -45,6 +45,11 @@ class Expressions {
   std::string stored_vector(int store, bool strided) const;
   std::string stored_element(int store) const;
 
+  // From an address's offset to a vector's first element, in elements.
+  std::string vector_index(const Address& address) const { return index(address, false); }
+  // Whether a condition holds for any of a vector's elements. It must rise by 0 or 1 among them.
+  std::string holds_in_vector(int condition, int width) const;
+
  private:
   // The fields that hold an address's steps.
   struct Steps {
@@ -57,6 +62,7 @@ class Expressions {
   std::string index(const Address& address, bool of_element) const;
   std::string vector_at(const std::string& pointer, const Address& address, bool strided) const;
   std::string formula(const Value& value) const;
+  std::string all_hold(const Value& value) const;
 
   const Kernel& kernel_;
   std::vector<std::string> subscripts_;

@@ -12,11 +12,13 @@ class TileWriter {
       : kernel_(kernel),
         schedule_(schedule),
         timings_(time_values(kernel)),
-        text_(kernel, subscripts(), true, arguments) {}
+        text_(kernel, subscripts(), true, arguments, schedule.interleaved),
+        windows_(map_to_vector(schedule.windows,
+                               [&](const Window& w) { return window_source(w, arguments); })) {}
 
   std::string methods() && {
     std::string prefetch;
-    if (std::ranges::any_of(schedule_.values, &ValueSchedule::prefetched)) {
+    if (prefetches()) {
       write_prefetch();
       prefetch = tile_method("prefetch", std::exchange(source_, {}));
     }
@@ -25,6 +27,46 @@ class TileWriter {
   }
 
  private:
+  bool prefetches() const {
+    return std::ranges::any_of(schedule_.values, &ValueSchedule::prefetched);
+  }
+
+  // The arguments of t.load_window that follow the window.
+  std::string window_source(const Window& window, ArgumentList& arguments) const {
+    const Value& load = value(window.members.front());
+    const auto pointer = [&](int64_t offset) {
+      return arguments.add(strf("const {}*", text_.type(window.members.front())), "in",
+                           {{Argument::Source::Buffer, load.node, offset * window.bytes}});
+    };
+    const std::string index = text_.vector_index(load.address);
+    std::string wanted =
+        join(map_to_vector(window.conditions,
+                           [&](int condition) {
+                             return text_.holds_in_vector(condition, schedule_.vector_width);
+                           }),
+             " && ");
+    if (!window.is_bounded)
+      return strf("{}, Index{{{}}}{}", pointer(window.offset), index,
+                  wanted.empty() ? "" : ", " + wanted);
+    const Value& bounded =
+        value(*std::ranges::find_if(window.members, [&](int v) { return value(v).extent > 0; }));
+    const int64_t origin = bounded.first & -int64_t{window.unit};
+    const auto number = [&](const std::string& name, int64_t n) {
+      return arguments.add("Index", name, {Argument::literal(n)});
+    };
+    const std::string array = pointer(origin), start = number("start", window.offset - origin);
+    return strf("{}, {} + {}, {}, {}", array, start, index, wanted.empty() ? "true" : wanted,
+                number("extent", bounded.first + bounded.extent - origin));
+  }
+
+  // As in "3 * e + 1".
+  static std::string place_in(const Window& window, const Address& address) {
+    const int64_t offset = address.offset - window.offset;
+    if (window.step == 0) return std::to_string(offset);
+    return (window.step == 1 ? "e" : strf("{} * e", window.step)) +
+           (offset == 0 ? "" : strf(" + {}", offset));
+  }
+
   void write_prefetch() {
     write_row_coordinates();
     open_vectors();
@@ -45,6 +87,7 @@ class TileWriter {
       write_row();
     } else {
       open("t.grid_stride", "");
+      if (prefetches()) line("t.in_next_row([&] { prefetch(a, t); });");
       write_row();
       close();
       line(strf("if (!t.finish_across_rows({})) return;", join(totals, ", ")));
@@ -70,6 +113,14 @@ class TileWriter {
   void write_row() {
     write_row_coordinates();
     declare_held();
+    for (size_t w = 0; w < windows_.size(); ++w) {
+      const Window& window = schedule_.windows[w];
+      const std::string type = text_.type(window.members.front());
+      line(window.units == 0
+               ? strf("Tile::Loaded<{}> window{}[Tile::kVectors];", type, w)
+               : strf("Window<{}, /*unit=*/{}, /*units=*/{:#b}> window{}[Tile::kVectors];", type,
+                      window.unit, window.units, w));
+    }
     for (int pass = 0; pass <= std::ssize(schedule_.passes); ++pass) {
       write_per_row(pass);
       if (pass < std::ssize(schedule_.passes)) write_pass(pass);
@@ -87,6 +138,13 @@ class TileWriter {
   }
 
   Access access(int v) const { return schedule_.values[v].access; }
+
+  const Window* interleaving(int s) const {
+    const auto found = std::ranges::find_if(schedule_.interleaved, [&](const Window& window) {
+      return std::ranges::count(window.members, s) > 0;
+    });
+    return found == schedule_.interleaved.end() ? nullptr : &*found;
+  }
 
   std::string stored_vector(int s) const {
     return text_.stored_vector(s, schedule_.stores[s] == Access::Strided);
@@ -116,8 +174,11 @@ class TileWriter {
   }
 
   void assign(const std::string& target, int v) {
+    const int window = value(v).window;
     const std::string definition =
-        access(v) == Access::Gathered
+        window >= 0
+            ? strf("window{}[k][{}]", window, place_in(schedule_.windows[window], value(v).address))
+        : access(v) == Access::Gathered
             ? strf("t.gather(gathered{}, e, {})", v, text_.loaded_vector(v))
             : text_.definition(v);
     line(strf("{} = {};{}", target, definition, text_.remark(v)));
@@ -201,8 +262,9 @@ class TileWriter {
 
   // All of a thread's loads are issued before any is waited for.
   void write_loads(const Stage& stage) {
-    std::vector<int> transposed, others;
+    std::vector<int> transposed, others, windows;
     for (const int v : stage.values) {
+      if (value(v).window >= 0) windows.push_back(value(v).window);
       if (value(v).is_direct_load() && !schedule_.values[v].late)
         (access(v) == Access::Transposed ? transposed : others).push_back(v);
     }
@@ -214,22 +276,29 @@ class TileWriter {
         line(strf("t.load(down{}[k], {});", v, text_.loaded_vector(v)));
       close();
     }
-    if (!others.empty()) {
+    sort_unique(windows);
+    if (!others.empty() || !windows.empty()) {
       open_vectors();
       for (const int v : others) write_load(v);
+      for (const int w : windows) line(strf("t.load_window(window{}[k], {});", w, windows_[w]));
       close();
     }
     for (const int v : transposed) line(strf("t.transpose(down{0}, v{0});", v));
   }
 
   void write_elements(const Stage& stage) {
-    std::vector<std::pair<std::string, int>> results;  // a vector, and the value that fills it
+    std::vector<std::pair<std::string, int>> results;  // an element, and the value that fills it
     std::vector<std::string> afterwards, stores;
     const bool defers = stage.defers_stores;
-    const auto stored_type = [&](int s) { return info(kernel_.stores[s].dtype).kernel_type; };
+    const auto declare_stored = [&](int s, std::string_view suffix) {
+      const std::string_view type = info(kernel_.stores[s].dtype).kernel_type;
+      const Window* window = interleaving(s);
+      if (window == nullptr) line(strf("Tile::Vector<{}> out{}{};", type, s, suffix));
+      if (window != nullptr && window->members.front() == s)
+        line(strf("Tile::Interleaved<{}, {}> out{}{};", type, window->step, s, suffix));
+    };
     if (defers) {
-      for (const int s : stage.stores)
-        line(strf("Tile::Vector<{}> out{}[Tile::kVectors];", stored_type(s), s));
+      for (const int s : stage.stores) declare_stored(s, "[Tile::kVectors]");
     }
     open_vectors();
     for (const int v : stage.values) {
@@ -240,11 +309,11 @@ class TileWriter {
     }
     const auto declare_vector = [&](const std::string& name, std::string_view type, int v) {
       line(strf("Tile::Vector<{}> {};", type, name));
-      results.emplace_back(name, v);
+      results.emplace_back(name + "[e]", v);
     };
     for (const int v : stage.accumulators) {
       if (value(v).code == Opcode::Scan) {
-        results.emplace_back(strf("v{}[k]", v), value(v).inputs[0]);
+        results.emplace_back(strf("v{}[k][e]", v), value(v).inputs[0]);
       } else if (access(value(v).inputs[0]) == Access::InPlace) {
         afterwards.push_back(strf("t.accumulate(v{}, v{}[k]);", v, value(v).inputs[0]));
       } else {
@@ -255,10 +324,20 @@ class TileWriter {
       }
     }
     for (const int s : stage.stores) {
-      const std::string vector = strf("out{}{}", s, defers ? "[k]" : "");
-      if (!defers) line(strf("Tile::Vector<{}> {};", stored_type(s), vector));
-      results.emplace_back(vector, kernel_.stores[s].value);
-      if (const Store& store = kernel_.stores[s]; store.monoid != nullptr) {
+      const Store& store = kernel_.stores[s];
+      const Window* window = interleaving(s);
+      const int first = window != nullptr ? window->members.front() : s;
+      const std::string vector = strf("out{}{}", first, defers ? "[k]" : "");
+      if (!defers) declare_stored(s, "");
+      results.emplace_back(
+          strf("{}[{}]", vector, window != nullptr ? place_in(*window, store.address) : "e"),
+          store.value);
+      if (s != first) continue;
+      if (window != nullptr) {
+        stores.push_back(strf("t.store_interleaved</*step=*/{}, /*unit=*/{}>({}, {}, Index{{{}}});",
+                              window->step, window->unit, vector, text_.output(s),
+                              text_.vector_index(store.address)));
+      } else if (store.monoid != nullptr) {
         declare_vector("indices", "Index", store.index);
         stores.push_back(strf("scatter<{}, /*vectorised=*/{}>(t, {}, indices, {});",
                               store.monoid->formula, schedule_.stores[s] == Access::Vector, vector,
@@ -276,7 +355,7 @@ class TileWriter {
             schedule_.values[v].held ? text_.reference(v) : strf("const {} v{}", text_.type(v), v),
             v);
       }
-      for (const auto& [vector, v] : results) line(strf("{}[e] = {};", vector, text_.reference(v)));
+      for (const auto& [element, v] : results) line(strf("{} = {};", element, text_.reference(v)));
       close();
     }
     for (const std::string& statement : afterwards) line(statement);
@@ -292,6 +371,7 @@ class TileWriter {
   const Schedule& schedule_;
   std::vector<Timing> timings_;
   Expressions text_;
+  std::vector<std::string> windows_;  // where each is loaded from
   std::string source_;
   size_t depth_ = 2;
 };

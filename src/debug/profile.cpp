@@ -62,11 +62,12 @@ class EvaluationTimer : public LaunchHook {
     report_time(evaluated_, Profile::kOnHost, thread_, {start_, steady_seconds() - start_});
   }
 
-  void run(const std::string& name, const Launchable& launchable, const Launch& launch,
+  void run(int number, const std::string& name, const Launchable& launchable, const Launch& launch,
            std::span<const int64_t> words) override {
     const NamedRange range(name);
-    const auto report = [evaluated = evaluated_, number = launches_++, thread = thread_](
-                            const TimeSpan& time) { report_time(evaluated, number, thread, time); };
+    const auto report = [evaluated = evaluated_, number, thread = thread_](const TimeSpan& time) {
+      report_time(evaluated, number, thread, time);
+    };
     backend_.stopwatch().time(launchable, launch, words, report);
   }
 
@@ -76,7 +77,6 @@ class EvaluationTimer : public LaunchHook {
   std::shared_ptr<const Evaluated> evaluated_;
   NamedRange range_;
   int thread_ = gettid();
-  int launches_ = 0;
 };
 
 }  // namespace

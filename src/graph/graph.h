@@ -2,6 +2,7 @@
 // reference to a node or buffer. A Snapshot ties one to the live nodes it was taken from.
 #pragma once
 
+#include <set>
 #include <span>
 
 #include "graph/node.h"
@@ -37,6 +38,28 @@ inline std::span<const int> call_operands(const GraphNode& call) {
 // That of its op. A Result goes by the name of the op that it is an output of.
 inline std::string_view name_of(const Graph& graph, int n) {
   return graph[graph[n].kind() == Kind::Result ? graph[n].inputs[0] : n].op->name;
+}
+
+// `roots` and the nodes that they are computed from, down to those that `is_array` accepts.
+struct NodesBelow {
+  std::set<int> inlined, arrays;
+};
+
+template <class F>
+NodesBelow nodes_below(const Graph& graph, std::vector<int> roots, F is_array) {
+  NodesBelow found{{roots.begin(), roots.end()}, {}};
+  while (!roots.empty()) {
+    const int n = roots.back();
+    roots.pop_back();
+    for (const int input : graph[n].inputs) {
+      if (is_array(input)) {
+        found.arrays.insert(input);
+      } else if (found.inlined.insert(input).second) {
+        roots.push_back(input);
+      }
+    }
+  }
+  return found;
 }
 
 // A graph of up to this many nodes is evaluated with no allocation for its bookkeeping.

@@ -119,6 +119,25 @@ Layout view_map(const NodeSpec& view) {
   return {offset, std::move(strides)};
 }
 
+Layout slice_map(const Shape& shape, std::span<const Range> slice) {
+  Layout map{0, row_major_strides(shape)};
+  for (size_t d = 0; d < shape.size(); ++d) {
+    map.offset += slice[d].start * map.strides[d];
+    map.strides[d] *= slice[d].step;
+  }
+  return map;
+}
+
+// From the packed words, so that the cost is not that of all the inputs.
+Box slice_of(const NodeSpec& insert, size_t input) {
+  ensure(insert.attributes.holds<InsertAttributes>(), "an Insert's attributes");
+  const size_t rank = insert.shape.size();
+  const int64_t* word = insert.attributes.words().data() + 1 + input * rank * 3;
+  Box slice;
+  for (size_t d = 0; d < rank; ++d, word += 3) slice.push_back({word[0], word[1], word[2]});
+  return slice;
+}
+
 Expr make_result(const Expr& owner, int64_t index, DType dtype, Shape shape) {
   static constexpr Op kResult{"result", Kind::Result};
   return make_node({&kResult, dtype, std::move(shape), ResultAttributes{index}}, {owner});

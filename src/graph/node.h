@@ -78,6 +78,12 @@ Dims axes_of(const NodeSpec& node);
 // The map from a View or Composite's positions to its input's, or from an Iota's to its elements.
 Layout view_map(const NodeSpec& view);
 
+// That from the positions of a slice to those of an array of `shape`.
+Layout slice_map(const Shape& shape, std::span<const Range> slice);
+
+// Where an Insert puts one of its inputs.
+Box slice_of(const NodeSpec& insert, size_t input);
+
 // What became of the marked Vars that held a node, or its freed history. The greatest counts.
 enum class Marked : uint8_t { Never, ByLostVar, ByKeptVar };
 

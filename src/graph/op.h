@@ -29,6 +29,9 @@ enum class Kind : uint8_t {
   // Input 0, with input 1 combined into it by the monoid `formula` where input 2 holds. The
   // elements are those that a Gather with the remaining inputs would read.
   Scatter,
+  // Each input in a slice of the result, which together they cover. The first may be all of it, and
+  // the others then replace its elements. They never overlap each other.
+  Insert,
   Check,   // input 0; where input 1 is false, the node's fault is raised with that element
   Reduce,  // the monoid `formula` over some axes, which keep size 1
   Scan,    // the monoid `formula` along an axis; if it has a `state`, over a tuple of the inputs
@@ -55,6 +58,22 @@ struct ViewAttributes {
   Dims strides;
 
   VJ_ATTRIBUTES(offset, strides)
+};
+
+struct Range {
+  int64_t start, step, count;
+
+  bool operator==(const Range&) const = default;
+  VJ_ATTRIBUTES(start, step, count)
+};
+
+using Box = std::vector<Range>;  // a slice of an array: a range for each axis
+
+// For each input, and then for each axis. The steps are positive, and 1 where the count is.
+struct InsertAttributes {
+  std::vector<Range> ranges;
+
+  VJ_ATTRIBUTES(ranges)
 };
 
 inline constexpr int64_t kIndexed = -1;
@@ -147,8 +166,9 @@ enum class Faults : uint8_t {
 // What the compiler may know of a formula, whose text it never reads.
 enum class Algebra : uint8_t {
   Opaque,
-  Divide,  // input 0 over input 1
-  Power,   // input 0 to the power of input 1
+  Divide,      // input 0 over input 1
+  Power,       // input 0 to the power of input 1
+  Idempotent,  // a Scatter that may be applied twice
 };
 
 struct Op {
@@ -163,7 +183,8 @@ struct Op {
   bool fuses = false;     // a Call that computes input 0, and its elementwise users, as it goes
   bool memoised = false;  // a Composite with no gradient that is computed once: see graph/memo.h
   bool multi_output = false;  // it has no value itself, and its users are all Results
-  bool inlines = false;  // a Gather that reads each element about once, so its input is not stored
+  bool inlines =
+      false;  // a Gather or View that reads each element about once, so its input is not stored
   Faults faults = Faults::Inherits;
   ScanState state = {};
   Algebra algebra = Algebra::Opaque;

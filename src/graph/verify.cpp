@@ -43,6 +43,8 @@ class NodeVerifier {
         require(input(0).shape == node_.shape && input(1).dtype == node_.dtype,
                 "the shape of its array and the dtype of its updates");
         return verify_indices(node_.shape, input(1).shape, 3);
+      case Kind::Insert:
+        return verify_slices();
       case Kind::Reduce:
       case Kind::Scan:
         return verify_axes();
@@ -103,6 +105,27 @@ class NodeVerifier {
                 first + std::ranges::count(axes, kIndexed) == node_.inputs.size(),
             "an axis or an index for each axis of its array");
     verify_broadcast(first, gathered);
+  }
+
+  void verify_slices() const {
+    const size_t rank = node_.shape.size();
+    require(node_.attributes.holds<InsertAttributes>() &&
+                node_.attributes.as<InsertAttributes>().ranges.size() == node_.inputs.size() * rank,
+            "a slice for each input");
+    int64_t covered = 0;
+    for (size_t i = 0; i < node_.inputs.size(); ++i) {
+      const Box slice = slice_of(node_, i);
+      require(input(i).dtype == node_.dtype && input(i).shape.size() == rank,
+              "inputs of its dtype and rank");
+      for (size_t d = 0; d < rank; ++d) {
+        const auto [start, step, count] = slice[d];
+        require(count == input(i).shape[d] && count > 0 && step > 0 && start >= 0 &&
+                    start + (count - 1) * step < node_.shape[d],
+                "slices that it has, of its inputs' shapes");
+      }
+      covered += input(i).size();
+    }
+    require(input(0).size() == node_.size() || covered == node_.size(), "inputs that cover it");
   }
 
   void verify_axes() const {

@@ -94,6 +94,35 @@ Address row_major_address(const Axes& axes, AxisSet among) {
   return address;
 }
 
+std::pair<int64_t, int64_t> bounds_of(const Address& address, const Axes& axes) {
+  std::pair bounds(address.offset, address.offset);
+  const auto reach = [&](int64_t step, int64_t count) {
+    (step < 0 ? bounds.first : bounds.second) += step * (count - 1);
+  };
+  for (size_t a = 0; a < address.steps.size(); ++a) reach(address.steps[a], axes[a].size);
+  for (const Indirection& term : address.indirections) reach(term.step, term.extent);
+  return bounds;
+}
+
+void add_multiple(Address& sum, const Address& term, int64_t factor) {
+  sum.offset += factor * term.offset;
+  for (size_t a = 0; a < sum.steps.size(); ++a) sum.steps[a] += factor * term.steps[a];
+  for (const auto [value, extent, step] : term.indirections)
+    sum.indirections.push_back({value, extent, factor * step});
+}
+
+std::optional<Address> divided(Address address, int64_t divisor) {
+  bool is_exact = true;
+  const auto divide = [&](int64_t& step) {
+    is_exact &= step % divisor == 0;
+    step /= divisor;
+  };
+  for (int64_t& step : address.steps) divide(step);
+  for (Indirection& term : address.indirections) divide(term.step);
+  address.offset /= divisor;
+  return is_exact ? std::optional(std::move(address)) : std::nullopt;
+}
+
 // Adding steps is adding coordinates, as long as no coordinate carries into the next.
 Composed compose(const Address& position, const Axes& axes, const Shape& shape,
                  const Layout& layout) {

@@ -70,6 +70,15 @@ Address row_major_address(const Axes& axes, AxisSet among);
 // The axes along which an address moves.
 AxisSet moving_axes(const Address& address);
 
+// The least and the greatest that it may be.
+std::pair<int64_t, int64_t> bounds_of(const Address& address, const Axes& axes);
+
+// sum += factor * term.
+void add_multiple(Address& sum, const Address& term, int64_t factor);
+
+// Unset unless `divisor` divides every step. The offset is rounded towards 0.
+std::optional<Address> divided(Address address, int64_t divisor);
+
 // Cutting `axis` in two, the second part of size `inner`.
 struct AxisSplit {
   size_t axis;

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 
 #include "graph/op.h"
 #include "ir/address.h"
@@ -12,13 +13,15 @@
 namespace vj {
 
 enum class Opcode : uint8_t {
-  Load,            // from `node`'s array at `address`
+  Load,            // from `node`'s array at `address`; arbitrary unless its conditions all hold
   Constant,        // `node`'s scalar
   CallResult,      // the element that the call `node` has just computed
   Position,        // `address` itself, as a number
   ScatterIndex,    // likewise, but -1 unless inputs[0] holds
   Coordinate,      // inputs[0] / divisor % extent, for a view that is not affine
   Clamp,           // inputs[0], brought into [0, extent)
+  Within,          // whether `address` is in [0, extent)
+  Select,          // inputs[0] if the conditions from inputs[2] on all hold, or else inputs[1]
   Apply,           // `op`'s formula
   Combine,         // a step of an unrolled reduction: its first term, or a total and the next term
   Check,           // inputs[0]; raises `node`'s fault unless inputs[1] holds
@@ -29,6 +32,9 @@ enum class Opcode : uint8_t {
   CrossRowReduce,  // by the monoid `op`, across the rows; it can only be stored
 };
 
+inline constexpr DType kIndex = DType::Int64;  // of a value that is only ever part of an address
+inline constexpr int64_t kMaxUnrolledAxis = 16;
+
 // A state of a user's monoid ends with a flag, which is clear in the identity.
 inline constexpr DType kStateFlag = DType::UInt32;
 
@@ -37,13 +43,15 @@ struct Value {
   DType dtype;  // means nothing for a state
   const Op* op = nullptr;
   int node = -1;
-  std::vector<int> inputs = {};  // among them those of the address
+  std::vector<int> inputs = {};  // those of the address come last
   Address address = {};
 
   int alignment = 0;                      // of a Load's array, in bytes
   std::optional<DType> computed_in = {};  // an Apply casts its inputs to this
   int64_t divisor = 0, extent = 0;
+  int64_t first = 0;  // the array of a Load with conditions is `extent` elements from this one on
   int field = 0;
+  int window = -1;        // of the schedule, if that loads it with its neighbours
   AxisSet kept_axes = 0;  // those of the row that a Reduce or Scan does not run along
   bool reverse = false, exclusive = false;  // of a Scan
 
@@ -52,16 +60,24 @@ struct Value {
   int bytes() const { return state_bytes() > 0 ? state_bytes() : size_of(dtype); }
   bool reduces_or_scans() const { return code == Opcode::Reduce || code == Opcode::Scan; }
   bool addressed() const {
-    return code == Opcode::Load || code == Opcode::Position || code == Opcode::ScatterIndex;
+    return code == Opcode::Load || code == Opcode::Position || code == Opcode::ScatterIndex ||
+           code == Opcode::Within;
   }
   // Whether it has the kernel's index type, whatever its dtype.
   bool is_index() const {
     return code == Opcode::Position || code == Opcode::ScatterIndex || code == Opcode::Coordinate ||
            code == Opcode::Clamp;
   }
-  // Its address is known before any value is, so it can be issued early.
-  bool is_direct_load() const { return code == Opcode::Load && address.indirections.empty(); }
-  bool is_gather() const { return code == Opcode::Load && !is_direct_load(); }
+  // Of a Load or a Select.
+  std::span<const int> conditions() const {
+    const std::span<const int> all(inputs);
+    return code == Opcode::Select ? all.subspan(2)
+                                  : all.first(all.size() - address.indirections.size());
+  }
+  // It depends on no other value, so it can be issued early.
+  bool is_direct_load() const { return code == Opcode::Load && inputs.empty() && window < 0; }
+  // It is issued where it is used.
+  bool is_gather() const { return code == Opcode::Load && !inputs.empty() && window < 0; }
 
   auto operator<=>(const Value&) const = default;
 };
@@ -95,6 +111,10 @@ struct Kernel {
   int count(Opcode code) const;
   bool is_cross_row(const Store& store) const {
     return values[store.value].code == Opcode::CrossRowReduce;
+  }
+  // Otherwise it is one of several for its array, as in an unrolled kernel.
+  bool is_sole(const Store& store) const {
+    return std::ranges::count(stores, store.node, &Store::node) == 1;
   }
   // The addresses of all loads, positions and stores.
   std::vector<Address*> addresses();

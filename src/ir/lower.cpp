@@ -1,102 +1,136 @@
 #include "ir/lower.h"
 
 #include <algorithm>
-#include <map>
+#include <set>
+
+#include "ir/builder.h"
 
 namespace vj {
 namespace {
 
-constexpr DType kIndex = DType::Int64;
-constexpr size_t kMaxAxes = 16;  // past this, views are resolved by division
+struct TooManyValues {};
+
+// The offsets of all combinations of `counts[a]` steps of `strides[a]`, in row-major order.
+Dims offsets_of(const Dims& counts, const Dims& strides) {
+  Dims offsets{0};
+  for (size_t a = 0; a < counts.size(); ++a) {
+    Dims more;
+    for (const int64_t offset : offsets) {
+      for (int64_t i = 0; i < counts[a]; ++i) more.push_back(offset + i * strides[a]);
+    }
+    offsets = std::move(more);
+  }
+  return offsets;
+}
+
+// From the points of a nest's loops to the row-major positions among some of its axes: a layout for
+// each combination of the unrolled steps.
+std::vector<Layout> instances_of(const Nest& nest, AxisSet among) {
+  const Dims steps = row_major_address(nest.axes, among).steps;
+  Dims strides = steps;
+  for (size_t a = 0; a < steps.size(); ++a) strides[a] *= nest.factor(a);
+  return map_to_vector(offsets_of(nest.unrolled, steps), [&](int64_t offset) {
+    return Layout{offset, strides};
+  });
+}
 
 class Lowering {
  public:
-  Lowering(const Graph& graph, const Memory& memory, const Region& region)
-      : graph_(graph), memory_(memory), kernel_{region.residence, region.space} {}
+  Lowering(const Graph& graph, const Memory& memory, Residence residence, const Axes& axes,
+           size_t most_values)
+      : graph_(graph), memory_(memory), builder_(residence, axes), most_values_(most_values) {}
 
-  void define(const Region::Root& root) {
-    const auto& [n, placement, stored] = root;
-    const Address position = row_major_address(kernel_.axes, placement.result);
-    const int value = roots_[n] =
-        placement.along != 0 ? reduce_or_scan(n, placement.along) : compute(n, position);
-    if (!stored) return;
-    const bool per_element = placement.result == every_axis(kernel_.axes);
-    kernel_.stores.push_back({n, graph_[n].dtype, value, per_element, position});
+  void define(const Region& region) {
+    for (const Statements& part : region.parts) {
+      for (const Statements::Root& root : part.roots) members_.insert(root.node);
+    }
+    const Shape loops = sizes_of(region.nest.loops());
+    for (const Layout& layout : instances_of(region.nest, every_axis(region.nest.axes))) {
+      const Address point = builder_.through(builder_.point(), loops, layout);
+      for (const Statements& part : region.parts) define(part, point);
+    }
+  }
+
+  void define_input(int n, size_t input) {
+    const GraphNode& node = graph_[n];
+    Address address = builder_.point();
+    if (node.kind() == Kind::Insert) {
+      address = builder_.through(address, graph_[node.inputs[input]].shape,
+                                 slice_map(node.shape, slice_of(node, input)));
+      builder_.kernel().nodes.push_back(n);
+    }
+    const int value = use(node.inputs[input], builder_.point());
+    builder_.kernel().stores.push_back({n, node.dtype, value, true, address});
   }
 
   void define_updates(int scatter) {
     const GraphNode& node = graph_[scatter];
     const Shape& gathered = graph_[node.inputs[1]].shape;
-    const Address position = current_point();
+    const Address position = builder_.point();
     const int update = use(node.inputs[1], position);
     const int kept = use_broadcast(node.inputs[2], gathered, position);
     const Address address = indexed_address(node, node.shape, gathered, position);
-    kernel_.nodes.push_back(scatter);
+    builder_.kernel().nodes.push_back(scatter);
     const int index =
         add({.code = Opcode::ScatterIndex, .dtype = kIndex, .inputs = {kept}, .address = address});
-    kernel_.stores.push_back({scatter, node.dtype, update, true, address, node.op, index});
+    builder_.kernel().stores.push_back(
+        {scatter, node.dtype, update, true, address, node.op, index});
   }
 
-  void define_prologue(int call) {
-    const Address position = current_point();
-    const int value = use(graph_[call].inputs[0], position);
-    kernel_.values.resize(value + 1);  // nothing that it needs comes after it
-  }
+  void define_prologue(int call) { result_ = use(graph_[call].inputs[0], builder_.point()); }
 
-  const std::optional<AxisSplit>& wanted_split() const { return split_; }
+  const std::optional<AxisSplit>& wanted_split() const { return builder_.wanted_split(); }
 
   Kernel finish() && {
-    sort_unique(kernel_.nodes);
-    kernel_.ops = map_to_vector(kernel_.nodes, [&](int n) { return graph_[n].op; });
-    return std::move(kernel_);
+    Kernel kernel = std::move(builder_).finish(result_);
+    sort_unique(kernel.nodes);
+    kernel.ops = map_to_vector(kernel.nodes, [&](int n) { return graph_[n].op; });
+    return kernel;
   }
 
  private:
-  Address current_point() const {
-    return row_major_address(kernel_.axes, every_axis(kernel_.axes));
+  void define(const Statements& part, const Address& point) {
+    const Axes loops = part.nest.loops();
+    const bool has_rows = row_length(loops) > 1;
+    const auto positions = [&](AxisSet among) {
+      return map_to_vector(instances_of(part.nest, among), [&](const Layout& layout) {
+        return builder_.through(point, sizes_of(loops), layout);
+      });
+    };
+    const std::vector<Address> points = positions(every_axis(loops));
+    const auto results = map_to_vector(
+        part.roots, [&](const Statements::Root& root) { return positions(root.placement.result); });
+    // With its rows unrolled, a part has no one point that its roots are used at.
+    const bool shares_points = has_rows || row_length(part.nest.axes) == 1;
+    for (size_t i = 0; i < points.size(); ++i) {
+      for (size_t r = 0; r < part.roots.size(); ++r) {
+        const auto& [n, placement, stored] = part.roots[r];
+        if (!shares_points && !stored) continue;
+        const Address& position = results[r][i];
+        const int value =
+            has_rows && placement.along != 0
+                ? reduce_or_scan(n, points[i], moving_axes(positions(placement.along)[i]))
+                : use(n, position);
+        if (shares_points) roots_[n] = value;
+        const bool per_element = !has_rows || placement.result == every_axis(loops);
+        if (stored && stored_.emplace(n, position).second)
+          builder_.kernel().stores.push_back({n, graph_[n].dtype, value, per_element, position});
+      }
+      roots_.clear();
+    }
   }
 
   int add(Value value) {
-    for (const Indirection& term : value.address.indirections) value.inputs.push_back(term.value);
-    const auto [at, is_new] = numbers_.try_emplace(value, kernel_.values.size());
-    if (is_new) kernel_.values.push_back(std::move(value));
-    return at->second;
-  }
-
-  // Where `layout` puts the element at a row-major `position` in `shape`.
-  Address through(const Address& position, const Shape& shape, const Layout& layout) {
-    Composed composed = compose(position, kernel_.axes, shape, layout);
-    if (composed.address) return std::move(*composed.address);
-    if (!split_ && kernel_.axes.size() < kMaxAxes) split_ = composed.remedy;
-
-    const int whole = add({.code = Opcode::Position, .dtype = kIndex, .address = position});
-    Address address{layout.offset, Dims(kernel_.axes.size(), 0)};
-    int64_t divisor = element_count(shape);
-    for (const StridedDim& dim : coalesce(shape, layout.strides)) {
-      divisor /= dim.size;
-      if (dim.stride == 0) continue;
-      const int coordinate = add({.code = Opcode::Coordinate,
-                                  .dtype = kIndex,
-                                  .inputs = {whole},
-                                  .divisor = divisor,
-                                  .extent = dim.size});
-      address.indirections.push_back({coordinate, dim.size, dim.stride});
-    }
-    return address;
+    // Some are for guarded coordinates, and will be dropped.
+    if (builder_.kernel().values.size() / 2 > most_values_) throw TooManyValues{};
+    return builder_.add(std::move(value));
   }
 
   int use(int n, const Address& position) {
     if (const auto root = roots_.find(n); root != roots_.end()) return root->second;
-    const GraphNode& node = graph_[n];
-    if (memory_.has_array[n]) {
-      const Address address = memory_.strides.empty()
-                                  ? position
-                                  : through(position, node.shape, {0, memory_.strides[n]});
-      return add({.code = Opcode::Load,
-                  .dtype = node.dtype,
-                  .node = n,
-                  .address = address,
-                  .alignment = node.alignment});
+    if (memory_.has_array[n] && !members_.contains(n)) {
+      const Dims* strides = memory_.strides.empty() ? nullptr : &memory_.strides[n];
+      return builder_.load(n, graph_[n], strides, position);
     }
     std::pair key(n, position);
     if (const auto known = inlined_.find(key); known != inlined_.end()) return known->second;
@@ -105,7 +139,7 @@ class Lowering {
 
   int use_broadcast(int input, const Shape& shape, const Address& position) {
     const Dims strides = broadcast_strides(graph_[input].shape, shape);
-    return use(input, through(position, shape, {0, strides}));
+    return use(input, builder_.through(position, shape, {0, strides}));
   }
 
   // The position in `array` that a Gather or Scatter pairs with `position` in `gathered`.
@@ -116,7 +150,7 @@ class Lowering {
     for (size_t d = 0; d < array.size(); ++d) {
       if (axes[d] != kIndexed) strides[axes[d]] = dense[d];
     }
-    Address address = through(position, gathered, {0, strides});
+    Address address = builder_.through(position, gathered, {0, strides});
     auto index = node.inputs.end() - std::ranges::count(axes, kIndexed);
     for (size_t d = 0; d < array.size(); ++d) {
       if (axes[d] != kIndexed) continue;
@@ -128,16 +162,16 @@ class Lowering {
     return address;
   }
 
-  int reduce_or_scan(int n, AxisSet along) {
+  int reduce_or_scan(int n, const Address& point, AxisSet along) {
     const GraphNode& node = graph_[n];
-    kernel_.nodes.push_back(n);
+    builder_.kernel().nodes.push_back(n);
     const bool has_state = node.op->state.bytes > 0;
     // With a state, the nodes for its fields make equal values, and so share one scan.
     Value value{Opcode::Tuple, has_state ? kStateFlag : node.dtype, node.op};
-    for (const int input : node.inputs) value.inputs.push_back(use(input, current_point()));
+    for (const int input : node.inputs) value.inputs.push_back(use(input, point));
     if (has_state) value.inputs = {add(value)};
 
-    const AxisSet row = row_axes(kernel_.axes);
+    const AxisSet row = row_axes(builder_.kernel().axes);
     value.code = (along & row) == 0          ? Opcode::CrossRowReduce
                  : node.kind() == Kind::Scan ? Opcode::Scan
                                              : Opcode::Reduce;
@@ -153,21 +187,15 @@ class Lowering {
         {.code = Opcode::Field, .dtype = node.dtype, .inputs = {result}, .field = node.field});
   }
 
-  int unroll(int n, const Address& position) {
-    const GraphNode& node = graph_[n];
+  int unroll(const GraphNode& node, const Address& position) {
     const Shape& whole = graph_[node.inputs[0]].shape;
     const Dims strides = row_major_strides(whole);
-    Dims offsets{0};
-    for (const int64_t axis : axes_of(node)) {
-      Dims more;
-      for (const int64_t offset : offsets) {
-        for (int64_t i = 0; i < whole[axis]; ++i) more.push_back(offset + i * strides[axis]);
-      }
-      offsets = std::move(more);
-    }
+    Dims counts(whole.size(), 1);
+    for (const int64_t axis : axes_of(node)) counts[axis] = whole[axis];
     int total = -1;
-    for (const int64_t offset : offsets) {
-      const int term = use(node.inputs[0], through(position, node.shape, {offset, strides}));
+    for (const int64_t offset : offsets_of(counts, strides)) {
+      const int term =
+          use(node.inputs[0], builder_.through(position, node.shape, {offset, strides}));
       total = add({.code = Opcode::Combine,
                    .dtype = node.dtype,
                    .op = node.op,
@@ -176,36 +204,59 @@ class Lowering {
     return total;
   }
 
+  // Chooses among the inputs that may hold `position`. A later one takes precedence.
+  int select(const GraphNode& node, const Address& position) {
+    std::vector<std::pair<int, KernelBuilder::Overlap>> choices;
+    for (size_t i = node.inputs.size(); i-- > 0;) {
+      if (graph_[node.inputs[i]].size() == node.size()) {
+        choices.push_back({node.inputs[i], {position, {}}});
+        break;
+      }
+      auto overlap = builder_.overlap(position, node.shape, slice_of(node, i));
+      if (!overlap) continue;
+      choices.emplace_back(node.inputs[i], std::move(*overlap));
+      if (choices.back().second.conditions.empty()) break;
+    }
+    int value = -1;
+    for (auto choice = choices.rbegin(); choice != choices.rend(); ++choice) {
+      const auto& [part, conditions] = choice->second;
+      Value chosen{Opcode::Select, node.dtype, nullptr, -1, {use(choice->first, part), value}};
+      chosen.inputs.insert(chosen.inputs.end(), conditions.begin(), conditions.end());
+      value = value < 0 ? chosen.inputs[0] : add(std::move(chosen));
+    }
+    return value;
+  }
+
   int compute(int n, const Address& position) {
     const GraphNode& node = graph_[n];
-    if (node.kind() != Kind::Scatter) kernel_.nodes.push_back(n);
+    builder_.kernel().nodes.push_back(n);
+    const auto viewed = [&] { return builder_.through(position, node.shape, view_map(node)); };
     switch (node.kind()) {
       case Kind::Constant:
         return add({.code = Opcode::Constant, .dtype = node.dtype, .node = n});
       case Kind::Call:
         return add({.code = Opcode::CallResult, .dtype = node.dtype, .node = n});
       case Kind::Iota:
-        return add({.code = Opcode::Position,
-                    .dtype = node.dtype,
-                    .address = through(position, node.shape, view_map(node))});
+        return builder_.number(node.dtype, viewed());
       case Kind::View:
       case Kind::Composite:
-        return use(node.inputs[0], through(position, node.shape, view_map(node)));
+        return use(node.inputs[0], viewed());
       case Kind::Gather:
         return use(node.inputs[0],
                    indexed_address(node, graph_[node.inputs[0]].shape, node.shape, position));
       case Kind::Reduce:
-        return unroll(n, position);
-      case Kind::Scatter:
-        return use(node.inputs[0], position);
+        return unroll(node, position);
+      case Kind::Insert:
+        return select(node, position);
       default: {
         const bool checks = node.kind() == Kind::Check;
         ensure(!checks || node.has_fault, "a check to have a fault");
         Value value{checks ? Opcode::Check : Opcode::Apply, node.dtype, node.op, checks ? n : -1};
         value.computed_in = computed_in(node);
-        for (const int input : node.inputs) {
-          value.inputs.push_back(use_broadcast(input, node.shape, position));
-        }
+        // What lies outside a guard is arbitrary, and must raise no fault.
+        const Address real = checks ? builder_.clamped(position) : position;
+        for (const int input : node.inputs)
+          value.inputs.push_back(use_broadcast(input, node.shape, real));
         return add(std::move(value));
       }
     }
@@ -213,57 +264,80 @@ class Lowering {
 
   const Graph& graph_;
   const Memory& memory_;
-  Kernel kernel_;
-  std::map<Value, int> numbers_;
+  KernelBuilder builder_;
+  size_t most_values_;
+  std::set<int> members_;  // the roots, which are computed here even if they have arrays
   std::map<std::pair<int, Address>, int> inlined_;
-  std::map<int, int> roots_;
-  std::optional<AxisSplit> split_;
+  std::set<std::pair<int, Address>> stored_;
+  std::map<int, int> roots_;  // their values at the current point
+  int result_ = -1;
 };
-
-void split_axis(Region& region, AxisSplit split) {
-  const auto at = region.space.begin() + static_cast<std::ptrdiff_t>(split.axis);
-  at->size /= split.inner;
-  region.space.insert(at + 1, {split.inner, at->in_row});
-  for (Region::Root& root : region.roots) {
-    auto& [computed, result, along] = root.placement;
-    for (AxisSet* axes : {&computed, &result, &along})  // both parts are in it if the whole was
-      *axes = (*axes & (axis_bit(split.axis + 1) - 1)) | (*axes >> split.axis << (split.axis + 1));
-  }
-}
 
 // Starts again for as long as splitting an axis would make an address affine.
 template <class F>
-Kernel lower_refined(const Graph& graph, const Memory& memory, Region region, F define) {
+Kernel lower_refined(const Graph& graph, const Memory& memory, Axes axes, F define,
+                     Residence residence = Residence::Any, size_t most_values = SIZE_MAX) {
   while (true) {
-    Lowering lowering(graph, memory, region);
-    for (const Region::Root& root : region.roots) lowering.define(root);
+    Lowering lowering(graph, memory, residence, axes, most_values);
     define(lowering);
     const std::optional<AxisSplit> split = lowering.wanted_split();
     if (!split) return std::move(lowering).finish();
-    split_axis(region, *split);
+    const auto at = axes.begin() + static_cast<std::ptrdiff_t>(split->axis);
+    at->size /= split->inner;
+    axes.insert(at + 1, {split->inner, at->in_row});
   }
 }
 
+Kernel lower_region(const Graph& graph, const Memory& memory, const Region& region,
+                    size_t most_values) {
+  Axes axes = region.nest.loops();
+  std::erase_if(axes, [](const Axis& axis) { return axis.size == 1; });
+  if (axes.empty()) axes.push_back({1});
+  return lower_refined(
+      graph, memory, axes, [&](Lowering& lowering) { lowering.define(region); }, region.residence,
+      most_values);
+}
+
 }  // namespace
+
+Axes Nest::loops() const {
+  Axes left = axes;
+  for (size_t a = 0; a < left.size(); ++a) left[a].size /= factor(a);
+  return left;
+}
 
 std::optional<DType> computed_in(const NodeSpec& node) {
   if (!node.attributes.holds<ElementwiseAttributes>()) return std::nullopt;
   return node.attributes.as<ElementwiseAttributes>().computed_in;
 }
 
-Kernel lower(const Graph& graph, const Memory& memory, Region region) {
-  return lower_refined(graph, memory, std::move(region), [](Lowering&) {});
+Kernel lower(const Graph& graph, const Memory& memory, const Region& region) {
+  return lower_region(graph, memory, region, SIZE_MAX);
+}
+
+std::optional<Kernel> lower_within(const Graph& graph, const Memory& memory, const Region& region,
+                                   size_t most_values) {
+  try {
+    Kernel kernel = lower_region(graph, memory, region, most_values);
+    if (kernel.values.size() <= most_values) return kernel;
+    return std::nullopt;
+  } catch (const TooManyValues&) {
+    return std::nullopt;
+  }
+}
+
+Kernel lower_input(const Graph& graph, const Memory& memory, int node, size_t input) {
+  return lower_refined(graph, memory, {{graph[graph[node].inputs[input]].size()}},
+                       [&](Lowering& lowering) { lowering.define_input(node, input); });
 }
 
 Kernel lower_scatter_updates(const Graph& graph, const Memory& memory, int scatter) {
-  const Axis updates{graph[graph[scatter].inputs[1]].size()};
-  return lower_refined(graph, memory, {.space = {updates}},
+  return lower_refined(graph, memory, {{graph[graph[scatter].inputs[1]].size()}},
                        [&](Lowering& lowering) { lowering.define_updates(scatter); });
 }
 
 Kernel lower_prologue(const Graph& graph, const Memory& memory, int call) {
-  const Axis elements{graph[graph[call].inputs[0]].size()};
-  return lower_refined(graph, memory, {.space = {elements}},
+  return lower_refined(graph, memory, {{graph[graph[call].inputs[0]].size()}},
                        [&](Lowering& lowering) { lowering.define_prologue(call); });
 }
 

@@ -3,6 +3,10 @@
 // Every node between the given roots and the arrays in memory is inlined: views and gathers become
 // addresses, and the rest become values. Equal values are made once. The kernel's axes are those of
 // the given space, split wherever that keeps an address affine.
+//
+// An unrolled axis is no axis of the kernel. Its roots are lowered once for each of its
+// coordinates, so they share what they load and compute, and the parts of a concatenation need no
+// test.
 #pragma once
 
 #include <span>
@@ -12,23 +16,40 @@
 
 namespace vj {
 
-// Where a node lies in a kernel's space.
+// Where a node lies in a space.
 struct Placement {
   AxisSet computed;  // it is computed at each point of these axes
   AxisSet result;    // its value varies along these
   AxisSet along;     // it reduces or scans these
 };
 
-// The nodes that one kernel must compute. They use each other only at the point being computed.
-struct Region {
+// Loops, of which one thread takes some neighbouring steps at once.
+struct Nest {
+  Axes axes;
+  Dims unrolled = {};  // how many, by axis. Each divides its axis's size. Empty for none
+
+  int64_t factor(size_t axis) const { return unrolled.empty() ? 1 : unrolled[axis]; }
+  Axes loops() const;  // that are left; some may have one step
+};
+
+// Nodes over one space, which use each other only at the point being computed.
+struct Statements {
   struct Root {
     int node;
     Placement placement;
     bool stored;  // in row-major order
   };
 
-  Axes space;
+  Nest nest;                // of a row's axes, either all are unrolled or none
   std::vector<Root> roots;  // in the graph's order
+};
+
+// What one kernel must compute. The loops of each part go through the points of `nest` in
+// row-major order, and those that have rows have the same ones. A part computes again whatever it
+// needs of another.
+struct Region {
+  Nest nest;
+  std::vector<Statements> parts;
   Residence residence = Residence::Any;
 };
 
@@ -38,9 +59,16 @@ struct Memory {
   std::span<const Dims> strides = {};  // without these, loads address row-major positions
 };
 
-Kernel lower(const Graph& graph, const Memory& memory, Region region);
+Kernel lower(const Graph& graph, const Memory& memory, const Region& region);
 
-// As a root, a Scatter is only a copy of its first input. This is the kernel that then updates it.
+// Likewise, but unset as soon as it has more values than that.
+std::optional<Kernel> lower_within(const Graph& graph, const Memory& memory, const Region& region,
+                                   size_t most_values);
+
+// The kernel that writes one input of an Insert to its place, or the first of a Scatter.
+Kernel lower_input(const Graph& graph, const Memory& memory, int node, size_t input);
+
+// The kernel that then updates a Scatter.
 Kernel lower_scatter_updates(const Graph& graph, const Memory& memory, int scatter);
 
 // As a root, a call that fuses stands for its result. This is its prologue, which computes its

@@ -44,9 +44,16 @@ std::string print_definition(const Kernel& kernel, const Value& value) {
   const std::string inputs = list_numbers(value.inputs, "v"), axes = list_numbers(along, "i");
   const std::string first = value.inputs.empty() ? "" : strf("v{}", value.inputs[0]);
   std::string call = strf("{}({})", value.op ? value.op->name : "", inputs);
+  const auto conditions = [&] {
+    return value.conditions().empty() ? "" : " if " + list_numbers(value.conditions(), "v");
+  };
   switch (value.code) {
     case Opcode::Load:
-      return strf("load %{}[{}]", value.node, print_address(value.address));
+      return strf("load %{}[{}]{}", value.node, print_address(value.address), conditions());
+    case Opcode::Within:
+      return strf("0 <= {} < {}", print_address(value.address), value.extent);
+    case Opcode::Select:
+      return strf("{}{} else v{}", first, conditions(), value.inputs[1]);
     case Opcode::Constant:
       return strf("scalar %{}", value.node);
     case Opcode::CallResult:

@@ -28,12 +28,15 @@ bool has_its_operands(const Value& value) {
   const bool has_op = value.op != nullptr, has_node = value.node >= 0;
   switch (value.code) {
     case Opcode::Load:
-      return inputs == 0 && has_node && value.alignment > 0;
+      return has_node && value.alignment > 0 && (inputs == 0 || value.extent > 0);
     case Opcode::Constant:
     case Opcode::CallResult:
       return inputs == 0 && has_node;
     case Opcode::Position:
+    case Opcode::Within:
       return inputs == 0;
+    case Opcode::Select:
+      return inputs > 2;
     case Opcode::Coordinate:
       return inputs == 1 && value.divisor > 0;
     case Opcode::ScatterIndex:
@@ -68,6 +71,10 @@ Expectation check_value(const Kernel& kernel, int v) {
     if ((kernel.values[input].state_bytes() > 0) != takes_state)
       return "a state where one is taken, and nowhere else";
   }
+  const auto is_condition = [&](int input) { return kernel.values[input].code == Opcode::Within; };
+  if ((value.code == Opcode::Load || value.code == Opcode::Select) &&
+      !std::ranges::all_of(value.conditions(), is_condition))
+    return "conditions that are bounds on addresses";
   const AxisSet row = row_axes(kernel.axes);
   if (value.reduces_or_scans() && (row & ~value.kept_axes) == 0) return "an axis to run along";
   if (value.reduces_or_scans() && value.kept_axes != 0 && kernel.residence != Residence::Thread)

@@ -61,18 +61,22 @@ class Executable::Run {
       entry(view).offset = entry(alias.base).offset + alias.layout.offset;
       frame_.computed(view, alias.layout.strides);
     }
-    for (const Step::Output& output : step.outputs) {
-      entry(output.node).buffer = allocate(output);
-      entry(output.node).offset = 0;
-    }
     if (step.scratch_bytes > 0)
       scratch_ = memory_.arena ? memory_.arena : backend_.allocate(step.scratch_bytes);
     checks_.clear();
     if (!step.checks.empty() && may_yield_) backend_.faults().make_room(step.checks.size());
+    // Nothing waits between a donation and its launches, so no other thread gets to the donor.
+    bool skips_copy = false;
+    for (const Step::Output& output : step.outputs) {
+      entry(output.node).buffer = allocate(output);
+      entry(output.node).offset = 0;
+      skips_copy |= output.donor >= 0 && entry(output.node).buffer == entry(output.donor).buffer;
+    }
     for (const int n : step.checks) checks_.emplace_back(n, backend_.faults().open(entry(n).fault));
     if (step.test) open_test(*step.test);
 
-    for (const Launch& launch : step.launches) start(launch);
+    launched_ += skips_copy ? 1 : 0;
+    for (const Launch& launch : std::span(step.launches).subspan(skips_copy ? 1 : 0)) start(launch);
 
     scratch_.reset();
     if (step.test) test_->defer(entry(step.test->owner).bits, step.test->ends_step);
@@ -83,7 +87,10 @@ class Executable::Run {
   }
 
   std::shared_ptr<Buffer> allocate(const Step::Output& output) {
-    const auto [result, offset] = executable_.layout_.places[output.node];
+    const auto [result, offset, takes_donor] = executable_.layout_.places[output.node];
+    if (memory_.arena ? takes_donor
+                      : output.donor >= 0 && frame_.can_donate(output.donor, output.node))
+      return entry(output.donor).buffer;
     if (result < 0) {
       return memory_.arena ? std::make_shared<Buffer>(memory_.arena->data + offset)
                            : backend_.allocate(output.bytes);
@@ -116,6 +123,8 @@ class Executable::Run {
         return word(scratch_->data) + argument.value;
       case Argument::Source::Counters:
         return word(backend_.counters(argument.value));
+      case Argument::Source::LaterCounters:
+        return word(backend_.counters(0)) + argument.value * int64_t{sizeof(uint32_t)};
       case Argument::Source::FaultRecord:
         return word(check_of(n)->record);
       case Argument::Source::FaultTest:
@@ -130,8 +139,9 @@ class Executable::Run {
     for (const Argument& argument : launch.arguments) words.push_back(resolve(argument));
     const size_t number = launched_++;
     const Launchable& launchable = *code_.launchables[number];
-    hook_ == nullptr ? launchable.run(launch, words)
-                     : hook_->run(code_.names[number], launchable, launch, words);
+    hook_ == nullptr
+        ? launchable.run(launch, words)
+        : hook_->run(static_cast<int>(number), code_.names[number], launchable, launch, words);
     ++stats.launches;
   }
 

@@ -28,6 +28,8 @@ class CallFrame : NonCopyable {
   // The kernels that write the array of `node` are queued. This comes before their inputs are
   // released, so a caller that keeps the array loses nothing if a later step fails.
   virtual void computed(int node, const Dims& strides) = 0;
+  // Whether `node` may be written over the array of `donor`, which no later step needs.
+  virtual bool can_donate(int donor, int node) const = 0;
   virtual void released(std::span<const int> nodes) = 0;  // no later step needs them
 
   SmallVector<Entry, kUsualNodes> entries;
@@ -38,8 +40,8 @@ class LaunchHook : NonCopyable {
  public:
   virtual ~LaunchHook() = default;
 
-  virtual void run(const std::string& name, const Launchable& launchable, const Launch& launch,
-                   std::span<const int64_t> words) = 0;
+  virtual void run(int number, const std::string& name, const Launchable& launchable,
+                   const Launch& launch, std::span<const int64_t> words) = 0;
 };
 
 class Executable {

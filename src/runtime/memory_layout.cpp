@@ -63,13 +63,24 @@ MemoryLayout dynamic_layout(const Plan& plan, const Graph& graph) {
 
 std::optional<MemoryLayout> static_layout(const Plan& plan, const Graph& graph,
                                           const Signature& signature, bool may_donate) {
-  const std::vector<int> base = bases_of(plan, graph.size());
+  std::vector<int> base = bases_of(plan, graph.size());
   std::vector<int> last(graph.size(), -1), replaced(graph.size(), -1);
   std::vector<int64_t> freed(plan.steps.size());  // after each step, with a dynamic layout
   for (int s = 0; s < std::ssize(plan.steps); ++s) {
     for (const int n : plan.steps[s].released)
       last[base[n]] = std::max(last[base[n]], signature.is_result[n] ? kForever : s);
   }
+  // A temporary lives on as the output that it is donated to.
+  std::vector<int> heads = base;
+  for (int s = 0; s < std::ssize(plan.steps); ++s) {
+    for (const Step::Output& output : plan.steps[s].outputs) {
+      const int donor = output.donor;
+      if (donor < 0 || graph[donor].is_input || last[heads[donor]] != s) continue;
+      heads[output.node] = heads[donor];
+      last[heads[donor]] = last[output.node];
+    }
+  }
+  for (int& n : base) n = heads[n];
   int64_t inputs = 0;
   for (const GraphNode& node : graph) inputs += node.is_input ? node.bytes() : 0;
   for (const auto& [result, input] : signature.updates) {
@@ -85,14 +96,16 @@ std::optional<MemoryLayout> static_layout(const Plan& plan, const Graph& graph,
     const Step& step = plan.steps[s];
     for (const Step::Output& output : step.outputs) {
       const int n = output.node, old = replaced[n];
+      if ((layout.places[n].takes_donor = base[n] != n)) continue;
       live += output.bytes;
       if (last[n] != kForever) {
         freed[std::max(last[n], s)] += output.bytes;
         temporaries.push_back({n, padded(output.bytes), s, std::max(last[n], s)});
         continue;
       }
-      const bool is_donated = may_donate && old >= 0 && last[old] == s &&
-                              std::ranges::count(output.overwritable, old) > 0;
+      const bool is_donated =
+          may_donate && old >= 0 && last[old] == s &&
+          (old == output.donor || std::ranges::count(output.overwritable, old) > 0);
       add_result(layout, output, is_donated ? old : -1);
       added += is_donated ? 0 : output.bytes;
     }

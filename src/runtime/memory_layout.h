@@ -14,8 +14,9 @@ struct MemoryLayout {
     int donor = -1;  // an input whose memory it takes, if nothing else refers to that
   };
   struct Place {
-    int result = -1;     // its number, or -1 for a temporary
-    int64_t offset = 0;  // of a temporary in the arena
+    int result = -1;           // its number, or -1 for a temporary
+    int64_t offset = 0;        // of a temporary in the arena
+    bool takes_donor = false;  // with a static layout, in place of both
   };
 
   std::vector<Result> results;

@@ -7,7 +7,7 @@
 namespace vj {
 
 NodeFrame::NodeFrame(const Plan& plan, std::span<Expr> nodes, std::span<const Entry> constants)
-    : nodes_(nodes) {
+    : plan_(plan), nodes_(nodes), has_all_nodes_(constants.empty()) {
   entries.resize(nodes.size());
   for (size_t n = 0; n < nodes.size(); ++n) {
     if (!nodes[n]) {
@@ -19,7 +19,7 @@ NodeFrame::NodeFrame(const Plan& plan, std::span<Expr> nodes, std::span<const En
     node.computed = std::min(node.computed + 1, 2);
     takes_gradient_ |= node.is_gradient && !node.evaluated() && node.tracked();
   }
-  takes_gradient_ &= constants.empty();  // such a caller has only the nodes that it wants
+  takes_gradient_ &= has_all_nodes_;  // such a caller has only the nodes that it wants
   if (takes_gradient_) find_wanted(plan);
 }
 
@@ -46,16 +46,33 @@ void NodeFrame::find_wanted(const Plan& plan) {
 
 // History would pin a gradient's intermediate values, and those that it has just used, for the
 // sake of another gradient that is rarely taken. They are left pending instead, and so freed
-// after their last reader. A forward value that does get computed again is kept.
+// after their last reader. A forward value that does get computed again is kept, unless it is one
+// of a chain of updates, which would each have to be copied.
 bool NodeFrame::is_left_pending(int n) const {
   const Node& node = *nodes_[n];
   if (!node.tracked() || node.holders > 0 || node.requested) return false;
-  return node.is_gradient || (takes_gradient_ && !wanted_[n] && node.computed == 1);
+  return node.is_gradient || std::ranges::binary_search(plan_.donors, n) ||
+         (takes_gradient_ && !wanted_[n] && node.computed == 1);
 }
 
 void NodeFrame::computed(int node, const Dims& strides) {
   if (!nodes_[node] || is_left_pending(node)) return;
   commit(*nodes_[node], {entries[node].buffer, {entries[node].offset, strides}});
+}
+
+// A node with a value must be about to die: only `node` leads to it, and will let go.
+bool NodeFrame::can_donate(int donor, int node) const {
+  const auto& [buffer, offset, bits, fault] = entries[donor];
+  if (buffer->shared || buffer->read_only || offset != 0) return false;
+  const Node& old = *nodes_[donor];
+  if (!old.evaluated()) return buffer.use_count() == 1;
+  const Node& heir = *nodes_[node];
+  if (heir.evaluated() || heir.tracked_inputs > 0 || is_left_pending(node)) return false;
+  for (const Node* between = heir.inputs.front().input.get(); between != &old;
+       between = between->inputs.front().input.get()) {
+    if (between->references != 1 || between->inputs.size() != 1) return false;
+  }
+  return old.references == 2 && buffer.use_count() == 2;
 }
 
 void NodeFrame::released(std::span<const int> nodes) {

@@ -21,13 +21,16 @@ class NodeFrame final : public CallFrame {
   NodeFrame(const Plan& plan, std::span<Expr> nodes, std::span<const Entry> constants = {});
 
   void computed(int node, const Dims& strides) override;
+  bool can_donate(int donor, int node) const override;
   void released(std::span<const int> nodes) override;
 
  private:
   void find_wanted(const Plan& plan);
   bool is_left_pending(int n) const;
 
+  const Plan& plan_;
   std::span<Expr> nodes_;
+  bool has_all_nodes_;
   bool takes_gradient_ = false;  // of marked Vars
   std::vector<bool> wanted_;     // by node, if so
 };

@@ -7,6 +7,7 @@
 #include "base/host.h"
 #include "codegen/emit.h"
 #include "ir/lower.h"
+#include "runtime/batches.h"
 #include "runtime/hoist.h"
 #include "runtime/steps.h"
 #include "schedule/loop_order.h"
@@ -14,21 +15,35 @@
 namespace vj {
 namespace {
 
+// The array that the first kernel copies as it lies, if the others do not read it; or -1.
+int copied_array(std::span<const Kernel> kernels, const Graph& graph) {
+  const Value& load = kernels.front().values.front();
+  const Store& store = kernels.front().stores.front();
+  const auto reads_it = [&](const Kernel& kernel) {
+    return std::ranges::count(kernel.values, load.node, &Value::node) > 0;
+  };
+  const bool copies = kernels.front().values.size() == 1 && load.is_direct_load() &&
+                      load.address == store.address &&
+                      graph[load.node].size() == graph[store.node].size();
+  return copies && std::ranges::none_of(kernels.subspan(1), reads_it) ? load.node : -1;
+}
+
 struct GroupCompiler {
   const Graph& graph;
   const Roles& roles;
   const Target& target;
   StepBuilder steps;
-  std::vector<bool> is_root = root_flags(roles);
+  std::vector<bool> has_array = array_flags(graph, roles);
 
   Step compile(const Group& group) {
-    const Memory memory{is_root, steps.strides()};
+    const Memory memory{has_array, steps.strides()};
     const auto call =
         std::ranges::find(group.roots, Kind::Call, [&](int n) { return graph[n].kind(); });
-    if (call == group.roots.end()) {
+    const int first = group.roots.front();
+    if (graph[first].kind() == Kind::Scatter || roles[first].in_parts) {
+      compile_update(first, memory);
+    } else if (call == group.roots.end()) {
       compile_kernel(lower(graph, memory, region_of(graph, roles, group)));
-      if (const int first = group.roots.front(); graph[first].kind() == Kind::Scatter)
-        compile_kernel(lower_scatter_updates(graph, memory, first));
     } else if (graph[*call].op->fuses) {
       compile_fusing_call(*call, lower_prologue(graph, memory, *call),
                           lower(graph, memory, region_of(graph, roles, group)));
@@ -36,6 +51,22 @@ struct GroupCompiler {
       steps.add_call(*call);
     }
     return steps.finish(group);
+  }
+
+  // A Scatter, or an Insert in parts.
+  void compile_update(int n, const Memory& memory) {
+    const GraphNode& node = graph[n];
+    std::vector<Kernel> kernels{lower_input(graph, memory, n, 0)};
+    if (node.kind() == Kind::Scatter) kernels.push_back(lower_scatter_updates(graph, memory, n));
+    for (size_t i = 1; roles[n].in_parts && i < node.inputs.size(); ++i)
+      kernels.push_back(lower_input(graph, memory, n, i));
+    // On the CPU another thread may take up the same update while this one is half done.
+    const bool may_donate =
+        target.is_cuda() || roles[n].in_parts || node.op->algebra == Algebra::Idempotent;
+    const bool has_base = graph[node.inputs[0]].size() == node.size();
+    const int donor = has_base && may_donate ? copied_array(kernels, graph) : -1;
+    for (Kernel& kernel : kernels) compile_kernel(std::move(kernel));
+    steps.finish_update(donor, has_base ? 1 : 0);
   }
 
   void compile_kernel(Kernel kernel) {
@@ -59,6 +90,13 @@ void plan_releases(Plan& plan, size_t nodes) {
   for (int n = 0; n < std::ssize(last_step); ++n) {
     (last_step[n] < 0 ? plan.inlined : plan.steps[last_step[n]].released).push_back(n);
   }
+  for (int s = 0; s < std::ssize(plan.steps); ++s) {
+    for (Step::Output& output : plan.steps[s].outputs) {
+      if (output.donor >= 0 && last_step[output.donor] != s) output.donor = -1;
+      if (output.donor >= 0) plan.donors.push_back(output.donor);
+    }
+  }
+  sort_unique(plan.donors);
 }
 
 }  // namespace
@@ -77,6 +115,7 @@ Plan make_plan(const Graph& graph, const Target& target, PlanOptions options) {
     plan.steps.push_back(std::move(last));
 
   hoist_freeing_steps(plan, graph);
+  if (options.fuse) join_small_steps(plan);
   plan_releases(plan, graph.size());
   return plan;
 }

@@ -17,6 +17,9 @@ struct Step {
     std::vector<int> checks;   // and the nodes with a fault
     // Inputs whose memory it could take: each element is read only by the thread that replaces it.
     std::vector<int> overwritable = {};
+    // The array that the step's first launch only copies, and that no later one reads. If nothing
+    // else needs it, the output takes its memory and that launch is skipped.
+    int donor = -1;
   };
 
   // Of a call that tests its operands' faults: see Faults::Tests.
@@ -67,6 +70,7 @@ std::vector<std::string> op_names(const Graph& graph, const Step& step);
 
 struct Plan {
   std::vector<Step> steps;
+  std::vector<int> donors;   // of all outputs, in rising order
   std::vector<int> inlined;  // nodes that no step names
 };
 

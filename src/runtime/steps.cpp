@@ -5,9 +5,12 @@
 #include "codegen/emit.h"
 #include "graph/print.h"
 #include "ir/print.h"
+#include "runtime/batches.h"
 
 namespace vj {
 namespace {
+
+constexpr size_t kMaxListedOps = 1024;  // of a kernel, in the cache
 
 // A fault must reach the outputs that depend on it, and no others. `given` has the origins of a
 // CallResult.
@@ -29,8 +32,6 @@ void find_origins(const Kernel& kernel, int value, Step::Output& output,
     output.sources.insert(output.sources.end(), given.sources.begin(), given.sources.end());
     output.checks.insert(output.checks.end(), given.checks.begin(), given.checks.end());
   }
-  sort_unique(output.sources);
-  sort_unique(output.checks);
 }
 
 int64_t bytes_read(const Kernel& kernel, const Graph& graph) {
@@ -74,20 +75,37 @@ void StepBuilder::add_kernel(const Kernel& kernel, const Schedule& schedule, Lau
   add_launches(std::move(launches));
   add_work(kernel);
   for (const Store& store : kernel.stores) {
-    const bool updates = store.monoid != nullptr;
-    Step::Output& output = updates ? step_.outputs.front() : add_output(store.node);
+    const auto known = std::ranges::find(step_.outputs, store.node, &Step::Output::node);
+    const bool is_new = known == step_.outputs.end();
+    Step::Output& output = is_new ? add_output(store.node) : *known;
     find_origins(kernel, store.value, output);
-    if (updates) find_origins(kernel, store.index, output);
-    // A clamped tail reads the last vector again, and a scatter's second kernel reads its inputs
-    // after the first has written.
-    if (schedule.layout == Template::Pointwise && schedule.tail == Tail::Masked &&
-        graph_[store.node].kind() != Kind::Scatter)
-      output.overwritable = read_in_place(kernel, store, graph_);
+    if (store.index >= 0) find_origins(kernel, store.index, output);
+    // A clamped tail reads the last vector again, and a later store or kernel may read the input.
+    const bool is_safe =
+        is_new && schedule.layout == Template::Pointwise && schedule.tail == Tail::Masked;
+    output.overwritable = is_safe ? read_in_place(kernel, store, graph_) : std::vector<int>();
+    if (!is_new && roles_[store.node].in_parts &&
+        graph_[graph_[store.node].inputs[0]].size() == graph_[store.node].size())
+      step_.bytes_written += point_count(kernel.axes) * size_of(store.dtype);
   }
   if (!explains_) return;
   if (schedule.clears_scratch)
     step_.descriptions.push_back({strf("clear {} bytes of scratch\n", schedule.scratch_bytes)});
   step_.descriptions.push_back({print(kernel), describe(schedule, kernel)});
+}
+
+void StepBuilder::finish_update(int donor, size_t first_part) {
+  Step::Output& output = step_.outputs.front();
+  output.donor = donor;
+  // A temporary is nearly always donated, so its copy is not counted.
+  if (donor >= 0 && !graph_[donor].is_input) {
+    step_.bytes_read -= output.bytes;
+    step_.bytes_written -= output.bytes;
+  }
+  if (donor >= 0 && explains_)
+    step_.descriptions.front().schedule.push_back({"skipped_if_donated", true});
+  sort_unique(step_.nodes);
+  join_launches(step_, first_part);
 }
 
 void StepBuilder::add_call(int call) {
@@ -137,11 +155,16 @@ void StepBuilder::add_fusing_call(int call, const Kernel& prologue, const Kernel
 
 Step StepBuilder::finish(const Group& group) {
   sort_unique(step_.checks);
+  for (Step::Output& output : step_.outputs) {
+    sort_unique(output.sources);
+    sort_unique(output.checks);
+  }
   step_.members = group.roots;
   step_.boundaries = group.boundaries;
+  std::vector<std::string> ops = op_names(graph_, step_);
+  if (ops.size() > kMaxListedOps) ops.resize(kMaxListedOps);
   for (Launch& launch : step_.launches) {
-    if (auto* source = std::get_if<KernelSource>(&launch.routine))
-      source->ops = op_names(graph_, step_);
+    if (auto* source = std::get_if<KernelSource>(&launch.routine)) source->ops = ops;
   }
   return std::exchange(step_, {});
 }

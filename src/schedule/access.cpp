@@ -15,11 +15,15 @@ bool is_indirect(const Value& value) {
   return value.code == Opcode::ScatterIndex || value.is_gather();
 }
 
+int alignment_at(const Address& address, int element_bytes, int of_array) {
+  const int64_t bytes = address.offset * element_bytes | of_array;
+  return std::max(element_bytes, 1 << std::countr_zero(static_cast<uint64_t>(bytes)));
+}
+
 }  // namespace
 
 int start_alignment(const Value& load) {
-  const int64_t bytes = load.address.offset * size_of(load.dtype) | load.alignment;
-  return std::max(size_of(load.dtype), 1 << std::countr_zero(static_cast<uint64_t>(bytes)));
+  return alignment_at(load.address, size_of(load.dtype), load.alignment);
 }
 
 VectorAccesses vector_accesses(const Kernel& kernel) {
@@ -32,8 +36,10 @@ VectorAccesses vector_accesses(const Kernel& kernel) {
     accesses.push_back({&value.address, v, size_of(value.dtype), start_alignment(value)});
   }
   for (const Store& store : kernel.stores) {
+    const int bytes = size_of(store.dtype);
     if (store.per_element)
-      accesses.push_back({&store.address, -1, size_of(store.dtype), kVectorBytes});
+      accesses.push_back(
+          {&store.address, -1, bytes, alignment_at(store.address, bytes, kVectorBytes)});
   }
   return accesses;
 }
@@ -49,7 +55,10 @@ std::vector<int> indirect_vectors(const Kernel& kernel, int width) {
         std::ranges::any_of(value.inputs, [&](int input) { return varies[input]; });
 
     varies.push_back(inherits || value.reduces_or_scans() || (!steps.empty() && steps.back() != 0));
-    if (!is_indirect(value) || inherits || steps.back() != 1 || !timings[v].per_element) continue;
+    const bool has_conditions = value.code == Opcode::Load && !value.conditions().empty();
+    if (!is_indirect(value) || inherits || has_conditions || steps.back() != 1 ||
+        !timings[v].per_element)
+      continue;
     int64_t multiples = kernel.axes.back().size;
     for (size_t a = 0; a + 1 < steps.size(); ++a) multiples |= steps[a];
     for (const Indirection& term : value.address.indirections) multiples |= term.step;
@@ -63,7 +72,10 @@ std::vector<int> indirect_vectors(const Kernel& kernel, int width) {
 }
 
 int ideal_width(const Kernel& kernel, const VectorAccesses& accesses) {
-  const auto indirect = std::ranges::count_if(kernel.values, is_indirect);
+  const std::vector<Timing> timings = time_values(kernel);
+  int64_t indirect = 0;
+  for (size_t v = 0; v < timings.size(); ++v)
+    indirect += timings[v].per_element && is_indirect(kernel.values[v]) ? 1 : 0;
   const std::vector<int> vectorised = indirect_vectors(kernel, kMaxWidth);
   int width = std::ssize(vectorised) < indirect ? kMaxGatherWidth : kMaxWidth;
   for (const int v : vectorised) {
@@ -97,8 +109,12 @@ bool allows_peeling(const Kernel& kernel, const VectorAccesses& accesses, int wi
     return access.address->steps.back() == 1 &&
            (access.is_load() || is_in_phase(kernel.axes, access, width));
   };
-  return std::ranges::none_of(kernel.values, is_indirect) && kernel.count(Opcode::Check) == 0 &&
-         std::ranges::all_of(accesses, fits);
+  const std::vector<Timing> timings = time_values(kernel);
+  for (size_t v = 0; v < timings.size(); ++v) {
+    const Value& value = kernel.values[v];
+    if (timings[v].per_element && (is_indirect(value) || value.code == Opcode::Check)) return false;
+  }
+  return std::ranges::all_of(accesses, fits);
 }
 
 VectorAccesses find_transposed_loads(Kernel& kernel, const VectorAccesses& accesses,
@@ -139,7 +155,8 @@ bool tail_touches_memory(const Kernel& kernel) {
   const std::vector<Timing> timings = time_values(kernel);
   for (size_t v = 0; v < timings.size(); ++v) {
     const Value& value = kernel.values[v];
-    const bool maskable = value.is_direct_load() && value.address.steps.back() != 0;
+    const bool maskable =
+        value.window >= 0 || (value.is_direct_load() && value.address.steps.back() != 0);
     const bool touches = value.code == Opcode::Load || value.code == Opcode::Check;
     if (timings[v].per_element && touches && !maskable) return true;
   }
@@ -155,7 +172,7 @@ int bytes_held_in_scans(const Kernel& kernel) {
     if (value.code == Opcode::Scan) {
       // The flag of an element's state is a constant.
       bytes += value.bytes() - (value.state_bytes() > 0 ? size_of(kStateFlag) : 0);
-    } else if (needed[v] && value.is_direct_load()) {
+    } else if (needed[v] && (value.is_direct_load() || value.window >= 0)) {
       bytes += value.bytes();
     } else if (needed[v]) {
       for (const int input : value.inputs) needed[input] = true;
@@ -174,16 +191,15 @@ int state_bytes(const Kernel& kernel) {
 bool needs_wide_index(const Kernel& kernel, bool numbers_points) {
   const int64_t rows = row_count(kernel.axes), length = row_length(kernel.axes);
   int64_t largest = numbers_points ? rows * length : std::max(rows, length);
+  const auto include = [&](const Address& address) {
+    const auto [lowest, highest] = bounds_of(address, kernel.axes);
+    largest = std::max(largest, std::abs(address.offset) + highest - lowest);
+  };
   for (const Value& value : kernel.values) {
-    int64_t reach = std::abs(value.address.offset);
-    for (size_t a = 0; a < value.address.steps.size(); ++a) {
-      reach += std::abs(value.address.steps[a]) * (kernel.axes[a].size - 1);
-    }
-    for (const Indirection& term : value.address.indirections) {
-      reach += std::abs(term.step) * (term.extent - 1);
-    }
-    largest = std::max({largest, reach, value.extent});
+    include(value.address);
+    largest = std::max(largest, value.extent);
   }
+  for (const Store& store : kernel.stores) include(store.address);
   return largest > kMaxNarrowIndex;
 }
 

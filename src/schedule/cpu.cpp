@@ -14,6 +14,9 @@ constexpr int kNarrowStrip = 256, kTinyStrip = 32;  // of columns, which each ha
 constexpr int64_t kLongestHeldStrip = 1 << 14;
 constexpr int64_t kStackBytes = 1 << 20;  // for held strips; a thread may have only twice that
 
+constexpr int64_t kFewStores = 8;       // each has a strip
+constexpr int64_t kValuesOfPoint = 32;  // a point with more counts as several
+
 constexpr int kTransposeSide = 64;  // of a transpose's tile, which then stays in L1
 constexpr int64_t kLeastTransposeSide = 8;
 
@@ -30,11 +33,12 @@ class CpuScheduler {
         rows_(row_count(kernel.axes)),
         length_(row_length(kernel.axes)),
         inner_(kernel.axes.back().size),
+        strip_(std::ssize(kernel.stores) > kFewStores ? kNarrowStrip : kStrip),
         scans_(kernel.count(Opcode::Scan)),
         rereads_(count_passes(kernel) > 1) {}
 
   bool try_transpose() {
-    if (length_ < kCpuSpan) return false;
+    if (length_ < kCpuSpan || strip_ < kStrip || !s_.interleaved.empty()) return false;
     const VectorAccesses accesses = vector_accesses(kernel_);
     const VectorAccesses transposed = find_transposed_loads(kernel_, accesses, kLeastTransposeSide);
     if (transposed.empty()) return false;
@@ -50,9 +54,10 @@ class CpuScheduler {
   }
 
   void schedule_pointwise() {
-    s_.vector_width = kStrip;
-    s_.span = kCpuSpan;
-    s_.splits = ceil_div(length_, kCpuSpan);
+    const int64_t share = floor_pow2(std::ssize(kernel_.values) / kValuesOfPoint);
+    s_.vector_width = strip_;
+    s_.span = std::max<int64_t>(kCpuSpan / share, strip_);
+    s_.splits = ceil_div(length_, s_.span);
   }
 
   // One block, since two updates may be to one element.
@@ -63,7 +68,7 @@ class CpuScheduler {
   }
 
   void schedule_rows() {
-    s_.vector_width = kStrip;
+    s_.vector_width = strip_;
     s_.row_tiles = rows_;
     const int64_t whole = std::max<int64_t>(ceil_pow2(length_), kStrip);
     if (rereads_ && inner_ == length_ && whole <= kLongestHeldStrip &&
@@ -76,7 +81,7 @@ class CpuScheduler {
 
   void schedule_columns() {
     const bool shares_out = scans_ == 0 || rows_ >= kEnoughTasks * kStrip;
-    const bool wide = inner_ > kNarrowStrip && shares_out && !rereads_;
+    const bool wide = inner_ > kNarrowStrip && shares_out && !rereads_ && strip_ == kStrip;
     s_.vector_width = wide ? kStrip : inner_ > kTinyStrip ? kNarrowStrip : kTinyStrip;
     s_.row_tiles = rows_ / inner_ * ceil_div(inner_, s_.vector_width);
     split(std::max(kCpuSpan / std::min<int64_t>(inner_, s_.vector_width), kLeastSpanSteps));
@@ -111,6 +116,7 @@ class CpuScheduler {
   Schedule& s_;
   Kernel& kernel_;
   int64_t rows_, length_, inner_;
+  int strip_;
   int scans_;
   bool rereads_;  // it takes more than one pass
 };
@@ -122,6 +128,8 @@ void schedule_for_cpu(Schedule& schedule, Kernel& kernel) {
     schedule.row_tiles = schedule.span = row_count(kernel.axes);
     return;
   }
+  schedule.windows = find_windows(kernel, false);
+  schedule.interleaved = find_interleaved_stores(kernel);
   CpuScheduler scheduler(schedule, kernel);
   schedule.strategy = Strategy::Loop;
   if (schedule.layout == Template::Row) return scheduler.schedule_rows();

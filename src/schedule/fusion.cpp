@@ -42,14 +42,28 @@ void add_loads(const Kernel& kernel, std::vector<Use>& uses) {
 std::vector<Use> find_uses(const Graph& graph, const Roles& roles, const Memory& memory, int root) {
   const GraphNode& node = graph[root];
   std::vector<Use> uses;
+  if (node.kind() == Kind::Scatter) {
+    add_loads(lower_input(graph, memory, root, 0), uses);
+    add_loads(lower_scatter_updates(graph, memory, root), uses);
+  } else if (node.kind() != Kind::Call && !roles[root].in_parts) {
+    Region alone = region_of(graph, roles, {{root}, space_of(graph, roles, root)});
+    alone.parts.front().roots.front().stored = true;  // or nothing would be needed
+    add_loads(lower(graph, memory, alone), uses);
+  }
+  // Another lowering may fail to rule out a part of an Insert that this one did.
+  const auto add_others = [&](int n) {
+    std::set<int> arrays =
+        memory.has_array[n] && n != root
+            ? std::set{n}
+            : nodes_below(graph, {n}, [&](int other) { return memory.has_array[other]; }).arrays;
+    for (const Use& use : uses) arrays.erase(use.producer);
+    for (const int array : arrays) uses.push_back({array, false, {}});
+  };
   if (node.kind() != Kind::Call) {
-    const Group alone{{root}, space_of(graph, roles, root)};
-    add_loads(lower(graph, memory, region_of(graph, roles, alone)), uses);
-    if (node.kind() == Kind::Scatter) add_loads(lower_scatter_updates(graph, memory, root), uses);
+    add_others(root);
     return uses;
   }
-  if (node.op->fuses) add_loads(lower_prologue(graph, memory, root), uses);
-  for (Use& use : uses) use = {use.producer, false, {}};
+  if (node.op->fuses) add_others(node.inputs[0]);
   for (const int operand : call_operands(node)) {
     if (is_scalar_constant(graph[operand])) continue;
     const std::optional<Alias>& alias = roles[operand].alias;
@@ -61,11 +75,11 @@ std::vector<Use> find_uses(const Graph& graph, const Roles& roles, const Memory&
 }  // namespace
 
 Region region_of(const Graph& graph, const Roles& roles, const Group& group) {
-  Region region{group.space, {}, group.residence};
+  if (group.region) return *group.region;
+  Statements part{{group.space}, {}};
   for (const int n : group.roots)
-    region.roots.push_back(
-        {n, placement_in(graph, roles, n, group.space).value(), roles[n].stored});
-  return region;
+    part.roots.push_back({n, placement_in(graph, roles, n, group.space).value(), roles[n].stored});
+  return {{group.space}, {std::move(part)}, group.residence};
 }
 
 FusionRules::FusionRules(const Graph& graph, const Roles& roles, const Target& target)
@@ -124,6 +138,8 @@ std::variant<FusionRules::Footprint, BoundaryReason> FusionRules::measure(const 
       if (!std::ranges::binary_search(group.roots, use.producer)) {
         footprint.read.insert(use.producer);
         footprint.reads_rows &= node.kind() == Kind::Call || !reads_across(use);
+      } else if (roles_[use.producer].ends_kernel) {
+        return BoundaryReason::Limit;
       } else if (is_used_in_place(root, use, group.space)) {
         before = std::max(before, passes_[use.producer]);
       } else {
@@ -211,6 +227,7 @@ std::variant<Group, BoundaryReason> FusionRules::merge(const Group& first, const
     return *reason == BoundaryReason::Size ? misfit : *reason;
   const auto residence = residence_of(merged.space, std::get<Footprint>(footprint));
   if (const auto* reason = std::get_if<BoundaryReason>(&residence)) return *reason;
+  merged.passes = std::get<Footprint>(footprint).passes;
   merged.residence = std::get<Residence>(residence);
   return merged;
 }

@@ -17,6 +17,9 @@ struct Group {
   std::vector<int> roots;  // in the graph's order; a Call is alone unless it fuses
   Axes space;
   Residence residence = Residence::Any;
+  int passes = 1;
+  std::vector<int> reads = {};            // the arrays of other groups, and the graph's inputs
+  std::optional<Region> region = {};      // from schedule/regroup.h, in place of the space
   std::vector<Boundary> boundaries = {};  // with earlier groups, if asked for
 };
 

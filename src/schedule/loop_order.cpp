@@ -12,13 +12,17 @@ struct Traffic {
   int64_t bytes;
 };
 
+bool is_settled(const Store& store, const Kernel& kernel, const Roles& roles) {
+  return roles[store.node].row_major || !kernel.is_sole(store);
+}
+
 std::vector<Traffic> settled_traffic(const Kernel& kernel, const Roles& roles) {
   std::vector<Traffic> traffic;
   const auto note = [&](const Address& address, DType dtype) {
     traffic.push_back({&address, elements_reached(kernel.axes, address) * size_of(dtype)});
   };
   for (const Store& store : kernel.stores) {
-    if (roles[store.node].row_major) note(store.address, store.dtype);
+    if (is_settled(store, kernel, roles)) note(store.address, store.dtype);
   }
   // A kernel with no reduction or scan can transpose what it loads, but not what it stores.
   if (!traffic.empty() && row_length(kernel.axes) == 1) return traffic;
@@ -121,7 +125,7 @@ void order_loops(Kernel& kernel, const Graph& graph, const Roles& roles,
   const std::vector<size_t> order = loop_order(kernel, settled_traffic(kernel, roles));
   for (Store& store : kernel.stores) {
     const Shape& shape = graph[store.node].shape;
-    strides[store.node] = roles[store.node].row_major
+    strides[store.node] = is_settled(store, kernel, roles)
                               ? row_major_strides(shape)
                               : follow_loops(store, kernel.axes, order, shape);
   }

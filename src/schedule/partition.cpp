@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "schedule/mergeable_dag.h"
+#include "schedule/regroup.h"
 #include "schedule/space.h"
 
 namespace vj {
@@ -98,7 +99,9 @@ class Partitioner {
   std::vector<Group> finish() && {
     for (const int root : roots_) {
       for (const Use& use : rules_.uses(root)) {
-        if (owner_[use.producer] != owner_[root]) roles_[use.producer].stored = true;
+        if (owner_[use.producer] == owner_[root]) continue;
+        roles_[use.producer].stored = true;
+        groups_[owner_[root]].reads.push_back(use.producer);
       }
     }
     return map_to_vector(leaders(), [&](int leader) { return std::move(groups_[leader]); });
@@ -115,8 +118,8 @@ class Partitioner {
 
   // The groups of two roots as one kernel, whatever runs between them.
   std::variant<Group, BoundaryReason> merged_groups(int a, int b) {
-    if (arrives_in_memory(graph_[a])) return BoundaryReason::AfterCall;
-    if (arrives_in_memory(graph_[b])) return BoundaryReason::BeforeCall;
+    if (arrives_in_memory(graph_[a], roles_[a])) return BoundaryReason::AfterCall;
+    if (arrives_in_memory(graph_[b], roles_[b])) return BoundaryReason::BeforeCall;
     return rules_.merge(groups_[owner_[a]], groups_[owner_[b]]);
   }
 
@@ -159,7 +162,8 @@ class Partitioner {
     if (reason != BoundaryReason::AfterCall && reason != BoundaryReason::BeforeCall)
       return about([&](int n) { return runs_along_rows(graph_[n], roles_[n]); });
     const auto is_call = [&](int n) {
-      return graph_[n].kind() == Kind::Call || graph_[n].kind() == Kind::Scatter;
+      return graph_[n].kind() == Kind::Call || graph_[n].kind() == Kind::Scatter ||
+             roles_[n].in_parts;
     };
     if (graph_[earlier].kind() == Kind::Result) earlier = owner_[earlier];
     Boundary found = about(is_call);
@@ -192,7 +196,10 @@ std::vector<Group> partition(const Graph& graph, Roles& roles, const Target& tar
     partitioner.merge_all(0);
   }
   if (options.explains) partitioner.find_boundaries(options.fuse);
-  return std::move(partitioner).finish();
+  const std::vector<bool> required = array_flags(graph, roles);
+  std::vector<Group> groups = std::move(partitioner).finish();
+  if (options.fuse) regroup(groups, graph, roles, required, target);
+  return groups;
 }
 
 }  // namespace vj

@@ -15,20 +15,34 @@ constexpr int kMaxBytesSaved = 6;      // that are counted, since doubles are sl
 constexpr int64_t kMaxUnrolled = 8;    // terms of an unrolled reduction
 constexpr int64_t kMinUnrolledWidth = 2 * kMaxCell;  // elements from one term to the next
 
+constexpr int kMaxOverlappedCost = 3;  // of what overlapping slices each compute again
+// Of Inserts that are inlined, whose parts are all tried for each element.
+constexpr int kMaxInlinedParts = 8, kMaxInterleavedParts = 32, kMaxPartsCost = 48;
+constexpr int64_t kInterleavedBytes = 128;  // shorter parts would be written as part sectors
+constexpr int64_t kSmallUpdate = 4;         // is at most one in this many elements
+
+// Results of calls that one expression may wait for, as a sum of chunks' gradients does.
+constexpr int kMaxAwaited = 4;
+constexpr int64_t kLeastAwaitedBytes = 256 << 10;
+
 // The expression that a node would inline.
 struct Tree {
   static constexpr size_t kMany = 4;
   int size = 0;
   int cost = 0;
+  int parts = 0;                         // of Inserts, beside their bases
   int64_t widest = 0;                    // the elements of its largest sources in memory
   SmallVector<int, kMany> sources = {};  // which those are, up to kMany
   bool has_smaller = false;              // it reads smaller arrays too
   bool has_totals = false;               // it reads the result of a reduction or scan
   bool is_unrolled = false;              // it reads several elements of a source
+  int awaited = 0;  // large arrays that it alone reads, and that must all be made first
 
   void include(const Tree& other) {
     size += other.size;
     cost += other.cost;
+    awaited += other.awaited;
+    parts = std::max(parts, other.parts);
     has_smaller |=
         other.has_smaller || (widest != other.widest && std::min(widest, other.widest) > 1);
     has_totals |= other.has_totals;
@@ -47,6 +61,7 @@ struct Tree {
 
 struct Demand {
   int uses = 0;           // counted through views
+  int64_t sliced = 0;     // elements that are read through views which move them
   bool repeated = false;  // some user reads each element many times
   bool again = false;     // a later evaluation will want it, or a view of all of it
 };
@@ -68,10 +83,15 @@ std::vector<Demand> count_demand(const Graph& graph, const Roles& roles) {
       Demand& wanted = demand[input];
       const bool updates = node.kind() == Kind::Scatter && input != node.inputs[0];
       int64_t visited = updates ? graph[node.inputs[1]].size() : node.size();
-      if (is_fusing_call(node) || (node.op->inlines && input == node.inputs[0]))
+      if (is_fusing_call(node) || node.kind() == Kind::Insert ||
+          (node.op->inlines && input == node.inputs[0]))
         visited = graph[input].size();
       wanted.again |= passes_on && demand[n].again && graph[input].size() <= node.size();
       wanted.uses = std::min(2, wanted.uses + (stands_for ? demand[n].uses : 1));
+      const bool slices = node.kind() == Kind::View && node.size() < graph[input].size();
+      wanted.sliced += slices                                ? node.size()
+                       : passes_on && node.keeps_positions() ? demand[n].sliced
+                                                             : 0;
       wanted.repeated |= visited > graph[input].size() || (stands_for && demand[n].repeated);
     }
   }
@@ -124,7 +144,7 @@ void place_operand(const Graph& graph, const GraphNode& call, int operand, Roles
   for_each_alias(graph, operand, [&](Alias deeper) {
     const GraphNode& base = graph[deeper.base];
     if (call.op->accepts(node.shape, deeper.layout.strides) && !roles[deeper.base].alias &&
-        (arrives_in_memory(base) || base.size() <= node.size()))
+        (arrives_in_memory(base, roles[deeper.base]) || base.size() <= node.size()))
       alias = std::move(deeper);
   });
   if (alias) {
@@ -147,6 +167,60 @@ void place_output(const Graph& graph, int output, Roles& roles) {
   }
 }
 
+bool is_small_update(const Graph& graph, const GraphNode& node) {
+  int64_t updated = 0;
+  for (const int input : std::span(node.inputs).subspan(1))
+    updated = std::max(
+        updated, node.kind() == Kind::Insert ? updated + graph[input].size() : graph[input].size());
+  return graph[node.inputs[0]].size() == node.size() && updated * kSmallUpdate <= node.size();
+}
+
+// A small update of an array in memory costs only its own size, if that array can be donated.
+bool updates_in_place(const Graph& graph, const Roles& roles, int n) {
+  if (graph[n].kind() != Kind::Insert && graph[n].kind() != Kind::Scatter) return false;
+  const int base = base_array(graph, roles, n);
+  return base >= 0 && is_small_update(graph, graph[n]) &&
+         (graph[n].size() >= kLargeSpace || roles[base].in_parts);
+}
+
+void write_in_parts(Role& role) {
+  store(role, true);
+  role.in_parts = true;
+}
+
+// What it reads of its base must be read before that is overwritten.
+void prepare_donation(const Graph& graph, Roles& roles, int n) {
+  const int base = base_array(graph, roles, n);
+  roles[base].row_major = true;
+  const auto is_root = [&](int other) { return roles[other].is_root; };
+  for (const int input : std::span(graph[n].inputs).subspan(1)) {
+    if (!is_root(input) && !roles[input].alias &&
+        nodes_below(graph, {input}, is_root).arrays.contains(base))
+      store(roles[input], false);
+  }
+}
+
+// Inlined, its parts need no memory of their own and fuse with its users. But each costs every
+// element a test, and its work too, unless equal parts let an axis be unrolled.
+bool has_too_many_parts(const Graph& graph, const GraphNode& node, const Tree& tree) {
+  const GraphNode& last = graph[node.inputs.back()];
+  const Box slice = slice_of(node, node.inputs.size() - 1);
+  int64_t run = size_of(node.dtype);  // in bytes
+  for (size_t d = slice.size(); d-- > 0 && slice[d].step == 1;) {
+    run *= slice[d].count;
+    if (slice[d].count < node.shape[d]) break;
+  }
+  const bool has_base = graph[node.inputs[0]].size() == node.size();
+  const bool is_interleaved =
+      run < kInterleavedBytes && last.size() * kMaxInterleavedParts >= node.size();
+  const bool saves_launches = node.size() < kLargeSpace && !has_base;
+  if (tree.parts > (is_interleaved || saves_launches ? kMaxInterleavedParts : kMaxInlinedParts))
+    return true;
+  const auto is_like_last = [&](int input) { return graph[input].shape == last.shape; };
+  return node.size() >= kLargeSpace && !has_base && !is_interleaved && tree.cost > kMaxPartsCost &&
+         !std::ranges::all_of(node.inputs, is_like_last);
+}
+
 // The roots that no cost model could do without.
 Roles required_roots(const Graph& graph) {
   Roles roles(graph.size());
@@ -154,6 +228,7 @@ Roles required_roots(const Graph& graph) {
     const GraphNode& node = graph[n];
     roles[n].is_root = node.is_input;
     if (node.kind() == Kind::Scatter || node.kind() == Kind::Result) store(roles[n], true);
+    if (node.kind() == Kind::Insert && updates_in_place(graph, roles, n)) write_in_parts(roles[n]);
     if (node.kind() != Kind::Call) continue;
     roles[n].is_root = roles[n].row_major = true;
     roles[n].stored |= !node.op->fuses;
@@ -169,6 +244,7 @@ bool worth_sharing(const Graph& graph, const GraphNode& node, const Tree& tree,
                    const Demand& demand) {
   if (only_widens(graph, node)) return false;
   if (demand.repeated && node.size() > 1 && tree.cost > kMaxBroadcastCost) return true;
+  if (demand.sliced > 2 * node.size() && tree.cost > kMaxOverlappedCost) return true;
   const bool expands = node.size() >= 2 * tree.widest;  // as a broadcast does, unlike a padding
   if (demand.uses < 2 || expands) return false;
   int read = 0;
@@ -185,11 +261,11 @@ bool worth_sharing(const Graph& graph, const GraphNode& node, const Tree& tree,
 
 // A few terms that lie far apart, such as a mix of residual streams. Unrolled, the sum fuses with
 // work along its other axes, but no longer with work along its own.
-bool worth_unrolling(const Graph& graph, const GraphNode& node, const Tree& terms,
-                     const Demand& demand) {
+bool worth_unrolling(const Graph& graph, const Roles& roles, const GraphNode& node,
+                     const Tree& terms, const Demand& demand) {
   const GraphNode& input = graph[node.inputs[0]];
   const int64_t count = input.size() / node.size();
-  const auto is_computed = [&](int n) { return !arrives_in_memory(graph[n]); };
+  const auto is_computed = [&](int n) { return !arrives_in_memory(graph[n], roles[n]); };
   return count <= kMaxUnrolled && count * terms.size < kMaxInlinedNodes && !demand.repeated &&
          row_major_strides(input.shape)[axes_of(node).back()] >= kMinUnrolledWidth &&
          (terms.has_smaller || std::ranges::none_of(terms.sources, is_computed));
@@ -199,6 +275,19 @@ bool worth_keeping(const GraphNode& node, const Tree& tree, const Demand& demand
   const bool expands = node.size() > tree.widest;
   const bool trivial = node.is_view() || tree.cost == 0;
   return demand.again && !trivial && (!expands || tree.cost > kMaxBroadcastCost);
+}
+
+// Stores the input of `n` that waits for most, if `n` would wait for too many.
+void limit_awaited(const Graph& graph, int n, Roles& roles, std::vector<Tree>& trees) {
+  const auto awaited = [&](int input) { return trees[input].awaited; };
+  int total = 0;
+  for (const int input : graph[n].inputs) total += awaited(input);
+  if (total <= kMaxAwaited) return;
+  const int input = std::ranges::max(graph[n].inputs, {}, awaited);
+  if (awaited(input) < 2 || graph[input].is_view()) return;
+  store(roles[input], false);
+  roles[input].ends_kernel = true;
+  trees[input] = {.size = 1, .widest = graph[input].size(), .sources = {input}, .awaited = 1};
 }
 
 // Giving such a view its value costs nothing, and lets go of its history.
@@ -223,14 +312,23 @@ Roles choose_fusion_roots(const Graph& graph, bool fuse) {
   for (int n = 0; n < std::ssize(graph); ++n) {
     const GraphNode& node = graph[n];
     Role& role = roles[n];
+    if (fuse && node.kind() == Kind::Elementwise) limit_awaited(graph, n, roles, trees);
     Tree tree{1, node.is_view() || node.inputs.empty() ? 0 : node.op->cost};
     for (const int input : node.inputs) {
       tree.include(trees[input]);
       if (graph[input].size() == node.size())
         role.follows = std::max(role.follows, roles[input].follows);
     }
+    const bool is_in_place = updates_in_place(graph, roles, n);
+    if (is_in_place) prepare_donation(graph, roles, n);
+    if (node.kind() == Kind::Insert) {
+      const bool has_base = graph[node.inputs[0]].size() == node.size();
+      tree.parts += static_cast<int>(node.inputs.size()) - (has_base ? 1 : 0);
+      if (is_in_place || has_too_many_parts(graph, node, tree)) write_in_parts(role);
+    }
     if (node.kind() == Kind::Reduce) {
-      role.unrolled = fuse && node.size() > 0 && worth_unrolling(graph, node, tree, demand[n]);
+      role.unrolled =
+          fuse && node.size() > 0 && worth_unrolling(graph, roles, node, tree, demand[n]);
       role.follows = role.unrolled ? -1 : n;
     }
     if (role.unrolled) {
@@ -253,10 +351,26 @@ Roles choose_fusion_roots(const Graph& graph, bool fuse) {
       role.row_major |= node.is_view();  // it may be the operand of a call that runs later
     }
     trees[n] =
-        role.is_root ? Tree{1, 0, node.size(), {n}, false, runs_along_rows(node, role)} : tree;
+        role.is_root ? Tree{1, 0, 0, node.size(), {n}, false, runs_along_rows(node, role)} : tree;
+    if (node.kind() == Kind::Call && !node.op->fuses && node.bytes() >= kLeastAwaitedBytes)
+      trees[n].awaited = 1;
+    if (demand[n].uses > 1) trees[n].awaited = 0;
   }
   alias_kept_views(graph, roles);
   return roles;
+}
+
+std::vector<bool> array_flags(const Graph& graph, const Roles& roles) {
+  std::vector<bool> has_array(graph.size());
+  for (size_t n = 0; n < graph.size(); ++n) has_array[n] = graph[n].is_input || roles[n].stored;
+  return has_array;
+}
+
+int base_array(const Graph& graph, const Roles& roles, int update) {
+  int base = graph[update].inputs[0];
+  while (!roles[base].is_root && graph[base].is_view() && graph[base].keeps_positions())
+    base = graph[base].inputs[0];
+  return roles[base].is_root && graph[base].size() == graph[update].size() ? base : -1;
 }
 
 }  // namespace vj

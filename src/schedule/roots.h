@@ -19,11 +19,13 @@ struct Alias {
 
 struct Role {
   bool is_root = false;
-  bool stored = false;     // even if all its users share its kernel
-  bool row_major = false;  // otherwise its layout follows the kernel's loops
-  bool unrolled = false;   // a short reduction, written out term by term like an elementwise op
-  int size = 0;            // of the expression that it inlines, in nodes
-  int follows = -1;        // a reduction of the same size that it is computed from, if any
+  bool stored = false;       // even if all its users share its kernel
+  bool row_major = false;    // otherwise its layout follows the kernel's loops
+  bool unrolled = false;     // a short reduction, written out term by term like an elementwise op
+  bool in_parts = false;     // an Insert whose inputs each have a kernel that writes them in place
+  bool ends_kernel = false;  // it frees what it reads, which its users would keep alive
+  int size = 0;              // of the expression that it inlines, in nodes
+  int follows = -1;          // a reduction of the same size that it is computed from, if any
   std::optional<Alias> alias;
 };
 
@@ -36,6 +38,12 @@ inline std::vector<bool> root_flags(const Roles& roles) {
   return map_to_vector(roles, &Role::is_root);
 }
 
+// Likewise once the groups are chosen, when some roots need no array.
+std::vector<bool> array_flags(const Graph& graph, const Roles& roles);
+
+// The root whose elements the first input of an Insert or Scatter has, in order; or -1.
+int base_array(const Graph& graph, const Roles& roles, int update);
+
 // Whether it is a reduction or scan whose axes become those of a kernel's rows.
 inline bool runs_along_rows(const GraphNode& node, const Role& role) {
   return (node.kind() == Kind::Reduce && !role.unrolled) || node.kind() == Kind::Scan;
@@ -46,8 +54,8 @@ inline bool is_fusing_call(const GraphNode& node) {
 }
 
 // Whether its users can only load it, so that it fuses with none.
-inline bool arrives_in_memory(const GraphNode& node) {
-  return node.is_input || (node.kind() == Kind::Call && !node.op->fuses) ||
+inline bool arrives_in_memory(const GraphNode& node, const Role& role) {
+  return node.is_input || role.in_parts || (node.kind() == Kind::Call && !node.op->fuses) ||
          node.kind() == Kind::Result || node.kind() == Kind::Scatter;
 }
 

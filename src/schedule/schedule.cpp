@@ -1,5 +1,7 @@
 #include "schedule/schedule.h"
 
+#include <set>
+
 #include "schedule/access.h"
 #include "schedule/passes.h"
 #include "schedule/targets.h"
@@ -26,7 +28,7 @@ Order order_for(const Kernel& kernel) {
 void stage_dense_cells(Schedule& schedule, const Kernel& kernel) {
   for (size_t v = 0; v < kernel.values.size(); ++v) {
     const Value& value = kernel.values[v];
-    if (value.code == Opcode::Load && dense_row_length(kernel.axes, value.address))
+    if (value.is_direct_load() && dense_row_length(kernel.axes, value.address))
       schedule.values[v].access = Access::Staged;
   }
   for (size_t s = 0; s < kernel.stores.size(); ++s) {
@@ -41,6 +43,7 @@ void choose_vector_accesses(Schedule& schedule, const Kernel& kernel, const Targ
   const std::vector<Timing> timings = time_values(kernel);
   for (size_t v = 0; v < kernel.values.size(); ++v) {
     Access& access = schedule.values[v].access;
+    if (kernel.values[v].window >= 0) access = Access::Window;
     if (!kernel.values[v].is_direct_load() || !timings[v].per_element || access != Access::Scalar)
       continue;
     const int64_t step = kernel.values[v].address.steps.back();
@@ -51,6 +54,9 @@ void choose_vector_accesses(Schedule& schedule, const Kernel& kernel, const Targ
     if (store.monoid != nullptr || !(store.per_element || kernel.is_cross_row(store))) continue;
     const int64_t step = store.address.steps.back();
     schedule.stores[s] = step == 0 || step == 1 ? Access::Vector : Access::Strided;
+  }
+  for (const Window& window : schedule.interleaved) {
+    for (const int s : window.members) schedule.stores[s] = Access::Window;
   }
 }
 
@@ -101,6 +107,26 @@ Schedule choose_schedule(Kernel& kernel, const Target& target) {
       target.is_cuda() && schedule.strategy == Strategy::LookBack && schedule.scratch_bytes > 0;
   schedule.work = point_count(kernel.axes) * std::ssize(kernel.values);
   return schedule;
+}
+
+size_t count_arguments(const Kernel& kernel, const Schedule& schedule) {
+  constexpr size_t kGeometryWords = 16;
+  size_t words = kGeometryWords + 2 * kernel.axes.size() + 3 * schedule.windows.size();
+  std::set<Address> patterns;
+  const auto note = [&](Address address) {
+    address.offset = 0;
+    const size_t strides = address.steps.size() + address.indirections.size();
+    if (patterns.insert(std::move(address)).second) words += strides;
+  };
+  for (const Value& value : kernel.values) {
+    if (value.addressed()) note(value.address);
+    if (value.code == Opcode::Coordinate) words += 4;
+    if (value.code == Opcode::Within) words += 2;
+    if (value.code == Opcode::Position || value.code == Opcode::Clamp) ++words;
+    if (value.node >= 0 && value.window < 0) ++words;
+  }
+  for (const Store& store : kernel.stores) note(store.address);
+  return words + kernel.stores.size();
 }
 
 CallSchedule choose_call_schedule(const Kernel& prologue, const Kernel& epilogue) {

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "common/fused/strategy.h"
-#include "ir/kernel.h"
+#include "schedule/windows.h"
 
 namespace vj {
 
@@ -30,6 +30,7 @@ enum class Access : uint8_t {
   Transposed,  // loaded along another axis, and then transposed on chip
   Gathered,    // one aligned load for each vector, at an address that is computed from an index
   InPlace,     // on the CPU, a pointer stands for the vector, and nothing is copied
+  Window,      // with its neighbours in memory: see schedule/windows.h
   Staged,      // all of a cell at once, which on a GPU goes through shared memory
 };
 
@@ -64,12 +65,13 @@ struct Schedule {
   int vector_width = 1;     // in elements
   int vectors = 1;          // that a thread holds at once
   int resident_blocks = 0;  // that must fit a multiprocessor, which bounds registers; 0 for any
-  int staged_bytes = 0;     // of the widest element that goes through shared memory
+  int staged_bytes = 0;     // of the widest element, or interleaved store, in shared memory
   bool peeled = false;      // a row's ends, up to aligned addresses, go an element at a time
   bool wide_index = true;   // 64 bits, not 32
-  std::vector<ValueSchedule> values;  // as the kernel's
-  std::vector<Access> stores;         // likewise
-  std::vector<Pass> passes;           // none for a Cell
+  std::vector<ValueSchedule> values;         // as the kernel's
+  std::vector<Access> stores;                // likewise
+  std::vector<Window> windows, interleaved;  // of loads, and of stores
+  std::vector<Pass> passes;                  // none for a Cell
 
   // These only shape the launch, so other sizes reuse the compiled kernel.
   int64_t row_tiles = 1;          // the parts that the rows are divided into
@@ -91,6 +93,9 @@ struct Schedule {
 // Chooses a schedule from the kernel's sizes and the target alone, never from a timing. It may
 // swap, add or regroup the kernel's axes to suit the template, which changes no result.
 Schedule choose_schedule(Kernel& kernel, const Target& target);
+
+// At least the words of its arguments.
+size_t count_arguments(const Kernel& kernel, const Schedule& schedule);
 
 // The decisions about what is fused into a call, whose own template makes the rest.
 struct CallSchedule {

@@ -123,6 +123,23 @@ class Rows(Large):
             expected = definitions.cumsum(host, 1, reverse)
             self.check({"peeled": True}, [vj.cumsum(x, 1, reverse=reverse)], [expected])
 
+    def test_a_gather_for_each_row_leaves_it_peeled(self):
+        host = self.rows(1001)
+        table, picks = self.integers(9), self.rng.integers(0, 9, (len(host), 1))
+        x = vj.asarray(host) + vj.asarray(table)[vj.asarray(picks)]
+        exact = host + table[picks]
+        expected = exact - exact.max(1, keepdims=True)
+        self.check({"peeled": True}, [x - x.max(1, keepdims=True)], [expected])
+
+    def test_a_block_that_takes_many_rows_prefetches_its_next(self):
+        def passes(x):
+            y = x - x.max(1, keepdims=True)
+            y = y - y.min(1, keepdims=True)
+            return [y, y.sum(0)]
+
+        host = self.integers(3001, 2048)
+        self.check({"template": "rows", "prefetched": bool}, passes(vj.asarray(host)), passes(host))
+
     def test_totals_across_rows(self):
         for length, dtype in (
             (40, np.float32),
@@ -185,6 +202,15 @@ class Reductions(Large):
                     [(host + 1).sum(axis), (host - 9).max(axis), host * 2],
                 )
 
+    def test_columns_of_several_passes_stay_on_chip(self):
+        for shape in ((5, 7, 9000), (3, 150, 1000), (11, 301, 81), (2, 1000, 140)):
+            host = self.integers(*shape)
+            x, exact = vj.asarray(host), wide(host)
+            results = [(x + 1) - ((x + 1) * (x + 5).min(1, keepdims=True)).sum(1, keepdims=True)]
+            terms = (exact + 1) * (exact + 5).min(1, keepdims=True)
+            expected = [exact + 1 - terms.sum(1, keepdims=True)]
+            self.check(COLUMN | {"strategy": "persistent"}, results, expected)
+
     def test_odd_columns(self):
         for shape in ((3001, 1023), (100_001, 7)):
             host = self.integers(*shape)
@@ -220,7 +246,7 @@ class Cells(Large):
                 self.check(CELL, results, [host * host.max(2, keepdims=True), host.cumsum(2)])
 
     def test_gathered_rows_are_not_cells(self):
-        for length in (3, 4, 64):
+        for length in (4, 16, 64):
             host, index = self.integers(1000, length), self.rng.integers(0, 1000, 100_000)
             self.check({"template": "row"}, [vj.asarray(host)[index].sum(1)], [host[index].sum(1)])
 

@@ -12,6 +12,8 @@
 //   t.each_vector(f)   f(k, position) for each vector of the chunk that the thread holds
 //   t.each_element(f)  f(e) for each element of a vector
 //   t.load, t.store    move a vector
+//   t.load_window      loads the neighbouring elements that several operands share
+//   t.store_interleaved  stores several results that alternate in memory
 //   t.accumulate       adds a vector to the thread's part of a total
 //   t.finish           completes totals; if a row is split, false in all blocks but the last
 //   t.scan             scans the chunk in place, starting from a carry

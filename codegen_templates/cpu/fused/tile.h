@@ -34,6 +34,8 @@ struct Strips : TileDefaults {
   using Vector = Vec<T, Capacity>;
   template <class T>
   using Loaded = InPlace<T>;
+  template <class T, int Step>
+  using Interleaved = Vec<T, Capacity * Step>;
 
   i64 position = 0;
   int width = 0;
@@ -58,6 +60,17 @@ struct Strips : TileDefaults {
   template <class T>
   VJ_INLINE void load(Vector<T>& vector, const T* from, i64 stride) const {
     each_element([&](int e) { vector[e] = from[e * stride]; });
+  }
+
+  template <class T>
+  static VJ_INLINE void load_window(InPlace<T>& window, const T* array, i64 first) {
+    window.data = array + first;
+  }
+
+  template <int Step, int Unit, class T>
+  VJ_INLINE void store_interleaved(const Interleaved<T, Step>& elements, T* array,
+                                   i64 first) const {
+    __builtin_memcpy(array + first, elements.data, sizeof(T) * Step * width);
   }
 
   template <class T>

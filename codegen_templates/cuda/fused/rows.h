@@ -14,6 +14,7 @@ template <class Index, TileConfig Config>
 struct RowsTile : RowTile<Index, Config> {
   using Row = RowTile<Index, Config>;
   static constexpr int kVectorWidth = Config.vector_width, kVectors = Row::kVectors;
+  static constexpr bool kTakesTurns = true;
   template <class Monoid, class T>
   using CrossRowTotal = Accumulator<Monoid, T, kVectorWidth>[kVectors];
 
@@ -28,6 +29,16 @@ struct RowsTile : RowTile<Index, Config> {
       this->enter(row_tile);
       body();
     }
+  }
+
+  // Calls `body` at the block's next row, if there is one. The block must be one thread group.
+  template <class F>
+  VJ_INLINE void in_next_row(F body) {
+    const Index row = this->first_row, next = row + static_cast<Index>(this->geometry.row_tiles);
+    if (next >= static_cast<Index>(this->geometry.rows)) return;
+    this->first_row = next;
+    body();
+    this->first_row = row;
   }
 
   template <class Monoid, class T>

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/fused/tile.h"
-#include "cuda/kernel.h"
+#include "cuda/fused/window.h"
 
 // The fields of the host's Schedule (src/schedule/schedule.h) that are compiled in.
 struct TileConfig {
@@ -13,6 +13,7 @@ struct TileConfig {
   Tail tail = Tail::Masked;
   bool peeled = false;
   int resident_blocks = 0;
+  int staged_bytes = 0;  // of the longest interleaved store that goes through shared memory
 };
 
 template <class Functor>
@@ -22,8 +23,9 @@ struct Fused {
 
   // Each block asks for the arrays of a later one, so memory stays busy while blocks wait at
   // barriers. The first blocks ask for their own too, while the previous kernel drains.
-  static VJ_INLINE void prefetch(const Args& args) requires requires { &Functor::prefetch; }
-  {
+  static VJ_INLINE void prefetch(const Args& args) requires requires {
+    &Functor::prefetch;
+  } &&(!Functor::Tile::kTakesTurns) {
     const auto prefetch_distance = static_cast<u32>(args.geometry0.prefetch_distance);
     const u32 last = math::minimum(blockIdx.x + prefetch_distance, gridDim.x - 1);
 #pragma unroll 1
@@ -34,8 +36,8 @@ struct Fused {
     }
   }
 
-  static VJ_INLINE void run(const Args& args) {
-    typename Functor::Tile tile(args.geometry0, blockIdx.x);
+  static VJ_INLINE void run(const Args& args, u32 block = blockIdx.x) {
+    typename Functor::Tile tile(args.geometry0, block);
     tile.start();
     Functor::run(args, tile);
   }
@@ -46,12 +48,16 @@ struct RegisterTile : TileDefaults {
   static constexpr int kVectorWidth = Config.vector_width, kThreads = Config.threads;
   static constexpr int kVectors = Config.vectors + (Config.peeled ? 2 : 0);  // see cuda/fused/row.h
   static constexpr int kResident = Config.resident_blocks;
+  static constexpr bool kTakesTurns = false;  // at many rows, and so prefetches for itself
   template <class T>
   using Vector = Vec<T, kVectorWidth>;
   template <class T>
   using Loaded = Packed<T, kVectorWidth>;
   template <class T>
   using PerRow = Single<T>;
+
+  template <class T, int Step>
+  using Interleaved = Vec<T, kVectorWidth * Step>;
 
   static VJ_INLINE void start() {}
 
@@ -85,6 +91,34 @@ struct RegisterTile : TileDefaults {
     return vector[e];
   }
 
+  // The window must lie in the array if it is `wanted`.
+  template <class W, class T, class Index>
+  VJ_INLINE void load_window(W& window, const T* array, Index first, bool wanted = true) const {
+    window.load(array, first, [&](Index) { return present && wanted; });
+  }
+
+  // Of an array of `size` elements, which the window may reach beyond.
+  template <class W, class T, class Index>
+  VJ_INLINE void load_window(W& window, const T* array, Index first, bool wanted,
+                             Index size) const {
+    window.load(array, first,
+                [&](Index i) { return present && wanted && math::is_within(i, size); });
+  }
+
+  template <int Step, int Unit, class T, class Index>
+  VJ_INLINE void store_interleaved(const Interleaved<T, Step>& elements, T* array,
+                                   Index first) const {
+    using Moved = Words<Unit * sizeof(T)>;
+    constexpr int kCount = kVectorWidth * Step / Unit;
+    const auto units = bit_cast<Vec<Moved, kCount>>(elements);
+    if constexpr (kCount > 1 && Config.staged_bytes > 0) {
+      store_through(static_cast<Moved*>(staging()), units, array, present ? first : -1);
+    } else if (present) {
+      VJ_UNROLL
+      for (int u = 0; u < kCount; ++u) reinterpret_cast<Moved*>(array + first)[u] = units[u];
+    }
+  }
+
   VJ_INLINE bool holds_vector() const { return present; }
 
   template <class T>
@@ -99,6 +133,11 @@ struct RegisterTile : TileDefaults {
 
  protected:
   bool present = true;  // whether the vector that t.each_vector is at exists
+
+  static VJ_INLINE void* staging() {
+    __shared__ Words<16> words[kThreads / kWarp][kWarp * (Config.staged_bytes + 16) / 16];
+    return words[threadIdx.x / kWarp];
+  }
 
   // See Tail. Code without branches compiles faster, and into fewer registers.
   template <class F, class Index>

@@ -26,6 +26,7 @@ class LaunchGraph : NonCopyable {
   static std::vector<int64_t> fixed_words(const LaunchList& list) {
     std::vector<int64_t> fixed;
     for (const LaunchList::Item& item : list.items()) {
+      fixed.push_back(reinterpret_cast<intptr_t>(item.launch));  // a run may skip some
       if (item.launchable->is_patchable()) continue;
       const std::span<const int64_t> words = list.words(item);
       fixed.insert(fixed.end(), words.begin(), words.end());

@@ -17,10 +17,14 @@ bool has_dense_rows(const Kernel& kernel) {
     return (moving_axes(address) & outer) == 0 || dense_row_length(kernel.axes, address);
   };
   const auto loads_densely = [&](const Value& value) {
-    return value.code != Opcode::Load || dense(value.address);
+    return value.code != Opcode::Load || (value.conditions().empty() && dense(value.address));
+  };
+  // A staged store may reach past its end.
+  const auto stores_densely = [&](const Store& store) {
+    return kernel.is_sole(store) && dense(store.address);
   };
   return std::ranges::all_of(kernel.values, loads_densely) &&
-         std::ranges::all_of(kernel.stores, dense, &Store::address);
+         std::ranges::all_of(kernel.stores, stores_densely);
 }
 
 // Makes `count` neighbouring cells one, by an axis of the row that nothing runs along.

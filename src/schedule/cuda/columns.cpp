@@ -15,6 +15,9 @@ constexpr int kColumnThreads = 32;
 constexpr int kStateThreads = 16;      // in a scan of a user's states
 constexpr int kUnalignedColumns = 64;  // so that neighbouring blocks share few sectors
 
+constexpr int kHeldColumnBytes = 160;  // in a thread, and at most twice as many
+constexpr int kNarrowestTile = 64;     // bytes
+
 constexpr int kStateRegisters = 24;  // beside those for the elements that a thread holds
 
 }  // namespace
@@ -41,7 +44,34 @@ bool CudaScheduler::fills_waves() const {
   return s_.row_tiles * 100 >= round_up(s_.row_tiles, wave) * kFullWavesPercent;
 }
 
+// Rows that take several passes stay in a block's registers if they can. The block is as wide as
+// leaves its threads room for that, and at least a sector or two.
+bool CudaScheduler::try_holding_columns() {
+  int bytes = 0;  // of a vector in registers, where narrow elements are widened
+  for (const VectorAccess& access : accesses_) {
+    if (access.is_load() && access.streams()) bytes += std::max(access.bytes, 4) * s_.vector_width;
+  }
+  for (const Window& window : s_.windows)
+    bytes += std::max(window.bytes, 4) * s_.vector_width * static_cast<int>(window.members.size());
+  const int64_t least = std::max<int64_t>(kNarrowestTile / std::max(bytes, 4), 2);
+  for (const int most_bytes : {kHeldColumnBytes, 2 * kHeldColumnBytes}) {
+    for (int64_t across = threads_across(kThreads); across >= least; across /= 2) {
+      const int64_t vectors = ceil_div(length(), kThreads / across);
+      const bool is_wide =
+          across * vector_bytes() >= kHeldColumnBytes / 2 && across >= kMinRowThreads;
+      if (vectors * std::max(bytes, 4) > most_bytes || (!is_wide && most_bytes == kHeldColumnBytes))
+        continue;
+      set_across(across);
+      s_.vectors = static_cast<int>(vectors);
+      s_.strategy = Strategy::Persistent;
+      return true;
+    }
+  }
+  return false;
+}
+
 void CudaScheduler::schedule_columns() {
+  if (rereads_ && large_ && !scans_ && try_holding_columns()) return;
   const int64_t columns = rows() / s_.vector_width;
   s_.vectors = usual_vectors();
   // With one thread for each column, no totals have to be combined.

@@ -5,6 +5,10 @@ namespace {
 
 constexpr int kMaxPointElements = 16;  // of a thread
 
+// A point of an unrolled kernel is already much work, and takes many registers. Smaller blocks then
+// let some compute while others load.
+constexpr int kMaxThreadValues = 384, kLongKernelThreads = 128;
+
 // Of a transpose's tile.
 constexpr int kTileThreads = 1024, kTileElements = 4096;
 constexpr int kTileSide = 64, kMinTileSide = 16;
@@ -13,7 +17,12 @@ constexpr int kTileSide = 64, kMinTileSide = 16;
 
 void CudaScheduler::schedule_pointwise() {
   s_.vectors = large_ ? vectors_in_flight(kMaxPointElements / s_.vector_width) : 1;
-  s_.splits = ceil_div(length(), int64_t{kThreads} * s_.vectors * s_.vector_width);
+  if (!s_.windows.empty() || !s_.interleaved.empty()) {
+    const int64_t values = std::ssize(kernel_.values) * s_.vector_width;
+    s_.vectors = std::min<int>(s_.vectors, floor_pow2(kMaxThreadValues / values));
+    if (2 * values > kMaxThreadValues) s_.threads = kLongKernelThreads;
+  }
+  s_.splits = ceil_div(length(), int64_t{s_.threads} * s_.vectors * s_.vector_width);
 }
 
 bool CudaScheduler::try_transpose() {

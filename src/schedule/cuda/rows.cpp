@@ -7,6 +7,7 @@ constexpr int kSmallBlock = 128;      // for rows that a warp or less holds
 constexpr int kMinBlockBytes = 4096;  // with less, starting blocks takes longer than moving it
 constexpr int kHeldBytes = 128;       // of a row in a thread, and at most twice as many
 constexpr int kMaxCluster = 8;
+constexpr int kManyTotals = 12;
 constexpr int kMinRowsToBlock = 4;  // or totals across rows would be more traffic than the rows
 
 // These count blocks or rows for each multiprocessor.
@@ -17,6 +18,7 @@ constexpr int kMaxResident = 32;
 
 // What a thread needs beside the registers for the elements that it holds.
 constexpr int kClusterRegisters = 16, kLateRegisters = 16, kCrossRowRegisters = 40;
+constexpr int kSpareBytes = 4;  // of weights for each element, which those leave room for
 
 }  // namespace
 
@@ -91,7 +93,12 @@ void CudaScheduler::hold_cross_row_totals() {
   int bytes = element_bytes_;
   for (const Value& value : kernel_.values)
     bytes += value.code == Opcode::CrossRowReduce ? size_of(value.dtype) : 0;
-  set_resident_blocks(registers_for(bytes) + kCrossRowRegisters, kMaxResident);
+  int weights = 0;
+  for (const VectorAccess& access : accesses_)
+    weights += access.is_load() && !access.streams() ? access.bytes : 0;
+  bytes += std::max(weights - kSpareBytes, 0);
+  const int totals = 2 * std::max(kernel_.count(Opcode::Reduce) - 2, 0);
+  set_resident_blocks(registers_for(bytes) + totals + kCrossRowRegisters, kMaxResident);
   // Each quarter of a multiprocessor has its own registers, and holds whole warps.
   s_.resident_blocks -= s_.resident_blocks % std::max(4 * kWarp / s_.threads, 1);
   s_.resident_blocks = std::max(s_.resident_blocks, 1);
@@ -105,6 +112,14 @@ void CudaScheduler::hold_cross_row_totals() {
 void CudaScheduler::stream_rows() {
   // A lone row's length is its array's size, which should not choose the kernel.
   const bool lone = rows() == 1;
+  // Each total is combined across the group, so with many the group is one warp.
+  if (kernel_.count(Opcode::Reduce) >= kManyTotals && !scans_ && !s_.peeled &&
+      rows() >= int64_t{kLookBackBelow} * target_.processors && usual_threads_per_row() > kWarp) {
+    set_threads(kWarp, kSmallBlock);
+    s_.vectors = usual_vectors();
+    s_.strategy = Strategy::Loop;
+    return;
+  }
   if (!lone && usual_threads_per_row() <= kMaxRowThreads)
     return set_threads_per_row(usual_threads_per_row());
   set_threads_per_row(kThreads);

@@ -30,29 +30,62 @@ CudaScheduler::CudaScheduler(Schedule& schedule, Kernel& kernel, const Target& t
     : s_(schedule),
       kernel_(kernel),
       target_(target),
-      accesses_(vector_accesses(kernel)),
       state_bytes_(state_bytes(kernel)),
-      ideal_width_(std::min<int>(ideal_width(kernel, accesses_),
-                                 floor_pow2(kStateVectorBytes / std::max(state_bytes_, 1)))),
       scans_(kernel.count(Opcode::Scan) > 0),
       reduces_(kernel.count(Opcode::Reduce) > 0),
       rereads_(count_passes(kernel) > 1),
       large_(point_count(kernel.axes) >= kLargeSpace) {
-  for (const VectorAccess& access : accesses_) {
-    if (access.is_load() && access.streams()) element_bytes_ += access.bytes;
-    if (access.is_load() && access.visits(kernel.axes) <= kFewVisits) loaded_bytes_ += access.bytes;
-  }
-  element_bytes_ = std::max({element_bytes_, state_bytes_ - size_of(kStateFlag), 2});
-  const int aligned = aligned_width(kernel.axes, kernel.axes.size() - 1, accesses_, ideal_width_);
-  schedule.vector_width = aligned == ideal_width_ || large_ ? aligned : 1;
   schedule.threads = kThreads;
   schedule.wide_index = needs_wide_index(kernel);
+  choose_vector_width();
+}
+
+// No access is wider than 16 bytes for each thread, unless it is so for one element.
+void CudaScheduler::choose_vector_width() {
+  accesses_ = vector_accesses(kernel_);
+  ideal_width_ = std::min<int>(ideal_width(kernel_, accesses_),
+                               floor_pow2(kStateVectorBytes / std::max(state_bytes_, 1)));
+  element_bytes_ = loaded_bytes_ = 0;
+  for (const VectorAccess& access : accesses_) {
+    if (access.is_load() && access.streams()) element_bytes_ += access.bytes;
+    if (access.is_load() && access.visits(kernel_.axes) <= kFewVisits)
+      loaded_bytes_ += access.bytes;
+  }
+  for (const Window& window : s_.windows) {
+    const int bytes = window.bytes * static_cast<int>(window.step);
+    element_bytes_ += bytes;
+    loaded_bytes_ +=
+        window.bytes * static_cast<int>(std::max(window.step, std::ssize(window.members)));
+  }
+  for (const auto* windows : {&s_.windows, &s_.interleaved}) {
+    for (const Window& window : *windows) {
+      const int64_t bytes = window.bytes * std::max<int64_t>(window.step, 1);
+      ideal_width_ = std::min<int>(ideal_width_, floor_pow2(kVectorBytes / bytes));
+    }
+  }
+  element_bytes_ = std::max({element_bytes_, state_bytes_ - size_of(kStateFlag), 2});
+  const int aligned = aligned_width(kernel_.axes, kernel_.axes.size() - 1, accesses_, ideal_width_);
+  s_.vector_width = aligned == ideal_width_ || large_ ? aligned : 1;
+}
+
+void CudaScheduler::find_neighbours() {
+  s_.windows = find_windows(kernel_, true);
+  s_.interleaved = find_interleaved_stores(kernel_);
+  if (!s_.windows.empty() || !s_.interleaved.empty()) choose_vector_width();
 }
 
 void CudaScheduler::run() {
   if (s_.layout == Template::Cell || (s_.layout == Template::Row && large_ && has_short_rows()))
     return schedule_cells();
+  find_neighbours();
   schedule_vectors();
+  for (Window& window : s_.windows) align_window(window, kernel_, s_.vector_width);
+  for (Window& window : s_.interleaved) {
+    align_interleaved_store(window, kernel_, s_.vector_width);
+    const auto elements = static_cast<int>(window.step) * s_.vector_width;
+    if (s_.layout == Template::Pointwise && large_ && elements > window.unit)
+      s_.staged_bytes = std::max(s_.staged_bytes, elements * window.bytes);
+  }
   choose_tail_and_index();
   if (large_) choose_prefetches();
   if (s_.vector_width > 1) vectorise_indirect_accesses();
@@ -74,7 +107,7 @@ void CudaScheduler::try_peeling() {
   const bool points = s_.layout == Template::Pointwise;
   const bool suits = points ? axes.back().size >= kMinPeeledPoints
                             : axes.back().size == length() && length() >= kMinPeeledRow;
-  if (!large_ || s_.vector_width == ideal_width_ || !suits ||
+  if (!large_ || s_.vector_width == ideal_width_ || !suits || !s_.windows.empty() ||
       !allows_peeling(kernel_, accesses_, ideal_width_))
     return;
   s_.peeled = true;
@@ -105,11 +138,15 @@ void CudaScheduler::choose_prefetches() {
   const bool looks_back = s_.strategy == Strategy::LookBack && scans_;
   const bool held = s_.layout == Template::Row && s_.strategy == Strategy::Persistent && rereads_ &&
                     s_.threads_per_row > kWarp;
-  if (!(looks_back || held) || s_.vector_width < ideal_width_) return;
+  // A block that takes many rows asks for its next one.
+  const bool takes_turns = s_.layout == Template::Rows && s_.threads_per_row > kWarp &&
+                           !s_.peeled && count_passes(kernel_) > 2;
+  if (!(looks_back || held || takes_turns) || s_.vector_width < ideal_width_) return;
   for (const VectorAccess& access : accesses_) {
     if (access.is_load() && access.streams() && access.address->steps.back() == 1)
       s_.values[access.load].prefetched = true;
   }
+  if (takes_turns) return;
   s_.prefetch_distance =
       ceil_div(kPrefetchBytes, int64_t{s_.threads} * s_.vectors * vector_bytes());
 }

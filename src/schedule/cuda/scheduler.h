@@ -25,6 +25,8 @@ class CudaScheduler {
   static constexpr int kLookBackBytes = 128;  // for each thread: long chunks look back less often
 
   // scheduler.cpp
+  void choose_vector_width();
+  void find_neighbours();
   void schedule_vectors();
   void try_peeling();
   void choose_tail_and_index();
@@ -64,6 +66,7 @@ class CudaScheduler {
   int64_t threads_across(int64_t most) const;
   void set_across(int64_t across);
   bool fills_waves() const;
+  bool try_holding_columns();
   void schedule_columns();
   void scan_states_down_columns();
 
@@ -76,7 +79,7 @@ class CudaScheduler {
   const Target& target_;
   VectorAccesses accesses_;
   int state_bytes_;
-  int ideal_width_;
+  int ideal_width_ = 1;
   bool scans_, reduces_;
   bool rereads_;           // it takes more than one pass
   bool large_;             // otherwise it gets the kernel that is quickest to compile

@@ -1,0 +1,215 @@
+#include "ir/builder.h"
+
+#include <numeric>
+
+namespace vj {
+namespace {
+
+constexpr size_t kMaxAxes = 16;  // past this, views are resolved by division
+
+// A slice's range along an axis that has this many elements.
+struct Cut {
+  int64_t size;
+  Range range;
+};
+
+// A whole axis joins the one before it, so that it needs no coordinate of its own.
+std::vector<Cut> cuts_of(const Shape& shape, const Box& slice) {
+  std::vector<Cut> cuts;
+  for (size_t d = 0; d < shape.size(); ++d) {
+    if (cuts.empty() || slice[d].count < shape[d] || cuts.back().range.step > 1) {
+      cuts.push_back({shape[d], slice[d]});
+      continue;
+    }
+    auto& [size, range] = cuts.back();
+    for (int64_t* length : {&size, &range.start, &range.count}) *length *= shape[d];
+  }
+  return cuts;
+}
+
+}  // namespace
+
+int KernelBuilder::add(Value value) {
+  for (const Indirection& term : value.address.indirections) value.inputs.push_back(term.value);
+  const auto [at, is_new] = numbers_.try_emplace(value, kernel_.values.size());
+  if (is_new) kernel_.values.push_back(std::move(value));
+  return at->second;
+}
+
+int KernelBuilder::load(int node, const GraphNode& array, const Dims* strides,
+                        const Address& position) {
+  Value value{.code = Opcode::Load, .dtype = array.dtype, .node = node};
+  value.alignment = array.alignment;
+  value.address = unguarded(
+      strides != nullptr ? through(position, array.shape, {0, *strides}) : position, &value.inputs);
+  sort_unique(value.inputs);
+  if (!value.inputs.empty()) {
+    const Extent extent =
+        strides != nullptr ? extent_of(array.shape, {0, *strides}) : Extent{0, array.size()};
+    std::tie(value.first, value.extent) = std::pair(extent.first, extent.count);
+  }
+  return add(std::move(value));
+}
+
+int KernelBuilder::number(DType dtype, const Address& address) {
+  return add({.code = Opcode::Position, .dtype = dtype, .address = unguarded(address)});
+}
+
+int KernelBuilder::within(const Address& address, int64_t extent) {
+  return add({.code = Opcode::Within,
+              .dtype = DType::Bool,
+              .address = unguarded(address),
+              .extent = extent});
+}
+
+Address KernelBuilder::indirect(int value, int64_t step) const {
+  return {0, Dims(kernel_.axes.size(), 0), {{value, kernel_.values[value].extent, step}}};
+}
+
+Address KernelBuilder::through(const Address& position, const Shape& shape, const Layout& layout) {
+  Composed composed = compose(position, kernel_.axes, shape, layout);
+  if (composed.address) return std::move(*composed.address);
+  if (!split_ && kernel_.axes.size() < kMaxAxes) split_ = composed.remedy;
+
+  const int whole = add({.code = Opcode::Position, .dtype = kIndex, .address = position});
+  Address address{layout.offset, Dims(kernel_.axes.size(), 0)};
+  int64_t divisor = element_count(shape);
+  for (const StridedDim& dim : coalesce(shape, layout.strides)) {
+    divisor /= dim.size;
+    if (dim.stride == 0) continue;
+    const int coordinate = add({.code = Opcode::Coordinate,
+                                .dtype = kIndex,
+                                .inputs = {whole},
+                                .divisor = divisor,
+                                .extent = dim.size});
+    address.indirections.push_back({coordinate, dim.size, dim.stride});
+  }
+  return address;
+}
+
+// Asks for an axis whose steps are whole periods, so that the rest can be unrolled.
+void KernelBuilder::want_period(const Address& coordinate, int64_t period) {
+  if (split_ || kernel_.axes.size() >= kMaxAxes || kernel_.residence != Residence::Any) return;
+  for (size_t a = 0; a < kernel_.axes.size() && !split_; ++a) {
+    const int64_t step = std::abs(coordinate.steps[a]), size = kernel_.axes[a].size;
+    const int64_t inner = period / std::gcd(period, step);
+    if (inner > 1 && inner < size && size % inner == 0) split_ = {a, inner};
+  }
+}
+
+std::optional<Address> KernelBuilder::step_of(Address coordinate, const Range& range, int64_t size,
+                                              std::vector<int>& conditions) {
+  coordinate.offset -= range.start;
+  const int64_t span = (range.count - 1) * range.step + 1;
+  const auto [lowest, highest] = bounds_of(coordinate, kernel_.axes);
+  if (highest < 0 || lowest >= span) return std::nullopt;
+
+  std::optional<Address> steps = divided(coordinate, range.step);
+  if (!steps) {
+    want_period(coordinate, range.step);
+    conditions.push_back(within(coordinate, span));
+    const int inside = add({.code = Opcode::Clamp,
+                            .dtype = kIndex,
+                            .inputs = {number(kIndex, coordinate)},
+                            .extent = span});
+    const auto digit = [&](int64_t divisor, int64_t extent) {
+      return indirect(add({.code = Opcode::Coordinate,
+                           .dtype = kIndex,
+                           .inputs = {inside},
+                           .divisor = divisor,
+                           .extent = extent}));
+    };
+    conditions.push_back(within(digit(1, range.step), 1));
+    return digit(range.step, range.count);
+  }
+  if (coordinate.offset % range.step != 0) return std::nullopt;
+  coordinate = std::move(*steps);
+  if (lowest >= 0 && highest < span) return coordinate;
+
+  const int64_t period = std::gcd(std::gcd(range.start, span), size);
+  if (range.step == 1 && size / period <= kMaxUnrolledAxis) want_period(coordinate, period);
+  conditions.push_back(within(coordinate, range.count));
+  const int guarded = add({.code = Opcode::Clamp,
+                           .dtype = kIndex,
+                           .inputs = {number(kIndex, coordinate)},
+                           .extent = range.count,
+                           .field = 1});  // unlike its twin from clamped()
+  guards_.try_emplace(guarded, Guard{unguarded(coordinate), conditions.back()});
+  return indirect(guarded);
+}
+
+std::optional<KernelBuilder::Overlap> KernelBuilder::overlap(const Address& position,
+                                                             const Shape& shape, const Box& slice) {
+  const std::vector<Cut> cuts = cuts_of(shape, slice);
+  Shape sizes;
+  for (const Cut& cut : cuts) sizes.push_back(cut.size);
+  Overlap found{{0, Dims(kernel_.axes.size(), 0)}, {}};
+  int64_t stride = 1;
+  for (size_t d = cuts.size(); d-- > 0;) {
+    Layout along{0, Dims(cuts.size(), 0)};
+    along.strides[d] = 1;
+    const std::optional<Address> step =
+        step_of(through(position, sizes, along), cuts[d].range, sizes[d], found.conditions);
+    if (!step) return std::nullopt;
+    if (cuts[d].range.count > 1) add_multiple(found.position, *step, stride);
+    stride *= cuts[d].range.count;
+  }
+  return found;
+}
+
+Address KernelBuilder::unguarded(const Address& address, std::vector<int>* conditions) const {
+  Address result{address.offset, address.steps};
+  for (const Indirection& term : address.indirections) {
+    const auto guard = guards_.find(term.value);
+    add_multiple(result, guard == guards_.end() ? indirect(term.value) : guard->second.affine,
+                 term.step);
+    if (guard != guards_.end() && conditions != nullptr)
+      conditions->push_back(guard->second.condition);
+  }
+  return result;
+}
+
+Address KernelBuilder::clamped(Address position) {
+  for (Indirection& term : position.indirections) {
+    if (!guards_.contains(term.value)) continue;
+    Value twin = kernel_.values[term.value];
+    twin.field = 0;
+    term.value = add(std::move(twin));
+  }
+  return position;
+}
+
+Kernel KernelBuilder::finish(int result) && {
+  std::vector<Value>& values = kernel_.values;
+  std::vector<bool> needed(values.size());
+  if (result >= 0) needed[result] = true;
+  for (const Store& store : kernel_.stores) {
+    needed[store.value] = true;
+    if (store.index >= 0) needed[store.index] = true;
+  }
+  for (size_t v = values.size(); v-- > 0;) {
+    for (const int input : values[v].inputs) needed[input] = needed[input] || needed[v];
+  }
+
+  std::vector<int> numbers(values.size());
+  const auto renumber = [&](Address& address) {
+    for (Indirection& term : address.indirections) term.value = numbers[term.value];
+  };
+  std::vector<Value> kept;
+  for (size_t v = 0; v < values.size(); ++v) {
+    if (!needed[v]) continue;
+    numbers[v] = static_cast<int>(kept.size());
+    Value& value = kept.emplace_back(std::move(values[v]));
+    for (int& input : value.inputs) input = numbers[input];
+    renumber(value.address);
+  }
+  values = std::move(kept);
+  for (Store& store : kernel_.stores) {
+    store.value = numbers[store.value];
+    if (store.index >= 0) store.index = numbers[store.index];
+    renumber(store.address);
+  }
+  return std::move(kernel_);
+}
+
+}  // namespace vj

@@ -1,0 +1,15 @@
+// Makes independent launches of one kernel a single launch, such as an optimiser's updates of small
+// parameters, or the parts of a long concatenation.
+#pragma once
+
+#include "runtime/plan.h"
+
+namespace vj {
+
+// The step's launches from `first` on must be independent of each other.
+void join_launches(Step& step, size_t first);
+
+// A small step waits for others of its kernel until something needs its results.
+void join_small_steps(Plan& plan);
+
+}  // namespace vj

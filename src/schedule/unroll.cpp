@@ -1,0 +1,272 @@
+#include "schedule/unroll.h"
+
+#include <set>
+
+#include "schedule/loop_order.h"
+
+namespace vj {
+namespace {
+
+constexpr size_t kMaxGpuValues = 1400, kMaxCpuValues = 600;  // which bound compile time
+constexpr int64_t kShortAxis = 8;
+constexpr int64_t kMaxInstances = 256;
+constexpr double kNearFloor = 1.05;  // there is then nothing to search for
+constexpr double kLeastGain = 0.97;
+constexpr size_t kMostShared = 3;       // unrolling seldom shares more than two values in three
+constexpr double kTurningPoint = 1.25;  // after so much of a rise, more steps are not tried
+constexpr int kMaxRounds = 3;
+
+// Gives `part` the axes of its own kernel, which are its own but split further.
+void refine(Statements& part, const Axes& axes) {
+  std::vector<AxisSet> pieces;
+  size_t a = 0;
+  for (const Axis& axis : part.nest.axes) {
+    AxisSet& set = pieces.emplace_back();
+    for (int64_t size = 1; size < axis.size; size *= axes[a++].size) set |= axis_bit(a);
+  }
+  for (Statements::Root& root : part.roots) {
+    auto& [computed, result, along] = root.placement;
+    for (AxisSet* among : {&computed, &result, &along}) {
+      const AxisSet whole = std::exchange(*among, 0);
+      for (size_t i = 0; i < pieces.size(); ++i)
+        *among |= (whole & axis_bit(i)) != 0 ? pieces[i] : 0;
+    }
+  }
+  part.nest.axes = axes;
+}
+
+Axes coalesced(const Axes& axes) {
+  Axes joined;
+  for (const Axis& axis : axes) {
+    if (axis.size == 1) continue;
+    if (joined.empty() || joined.back().in_row != axis.in_row) joined.push_back({1, axis.in_row});
+    joined.back().size *= axis.size;
+  }
+  return joined;
+}
+
+// Unrolls the last loops of a part with no rows, until it has this many points.
+bool shrink_to(Nest& nest, int64_t points) {
+  const Axes loops = nest.loops();
+  int64_t excess = point_count(loops) / points;
+  if (excess * points != point_count(loops) || excess > kMaxUnrolledAxis) return false;
+  for (size_t a = loops.size(); a-- > 0 && excess > 1 && row_length(loops) == 1;) {
+    const int64_t factor = std::min(excess, loops[a].size);
+    if (loops[a].size % factor != 0 || excess % factor != 0) return false;
+    nest.unrolled[a] *= factor;
+    excess /= factor;
+  }
+  return excess == 1;
+}
+
+int64_t instance_count(const Nest& nest) { return element_count(nest.unrolled); }
+
+// Equal for kernels that differ only in which arrays they name.
+void append_structure(Dims& words, const Kernel& kernel, std::map<int, int64_t>& arrays) {
+  const auto append = [&](std::initializer_list<int64_t> more) {
+    words.append(more.begin(), more.end());
+  };
+  const auto append_access = [&](int node, const Address& address) {
+    append({arrays.try_emplace(node, arrays.size()).first->second, address.offset});
+    words.append(address.steps.begin(), address.steps.end());
+  };
+  append({std::ssize(kernel.axes), std::ssize(kernel.values), std::ssize(kernel.stores)});
+  for (const Axis& axis : kernel.axes) append({axis.size, axis.in_row ? 1 : 0});
+  for (const Value& value : kernel.values) {
+    append({static_cast<int64_t>(value.code), static_cast<int64_t>(value.dtype),
+            reinterpret_cast<intptr_t>(value.op), value.extent, value.alignment});
+    words.append(value.inputs.begin(), value.inputs.end());
+    if (value.addressed()) append_access(value.node, value.address);
+  }
+  for (const Store& store : kernel.stores) {
+    append({store.value});
+    append_access(store.node, store.address);
+  }
+}
+
+// The axes along which one point loads what its neighbour does too.
+AxisSet overlapping_axes(const Kernel& kernel) {
+  std::set<std::pair<int, Address>> loads;
+  for (const Value& value : kernel.values) {
+    if (value.code == Opcode::Load) loads.emplace(value.node, value.address);
+  }
+  AxisSet found = 0;
+  for (const auto& [node, address] : loads) {
+    for (size_t a = 0; a < kernel.axes.size(); ++a) {
+      Address next = address;
+      next.offset += address.steps[a];
+      if (address.steps[a] != 0 && loads.contains({node, next})) found |= axis_bit(a);
+    }
+  }
+  return found;
+}
+
+// Slices along an outer axis leave it joined to the inner ones. This parts them again.
+Axes parted_at_taps(const Kernel& kernel) {
+  Axes axes = kernel.axes;
+  std::map<std::pair<int, Dims>, std::set<int64_t>> offsets;
+  for (const Value& value : kernel.values) {
+    if (value.code == Opcode::Load && value.address.steps.back() == 1)
+      offsets[{value.node, value.address.steps}].insert(value.address.offset);
+  }
+  for (const auto& [array, taps] : offsets) {
+    if (taps.size() < 3 || row_length(axes) > 1) continue;
+    const int64_t apart = *std::next(taps.begin()) - *taps.begin(), size = axes.back().size;
+    if (apart <= kMaxUnrolledRow || apart >= size || size % apart != 0) continue;
+    axes.back().size /= apart;
+    axes.push_back({apart});
+    break;
+  }
+  return axes;
+}
+
+// The numbers of steps that are worth trying along each axis, in rising order.
+std::vector<Dims> factors_to_try(const Kernel& kernel) {
+  const AxisSet overlapping = row_length(kernel.axes) == 1 ? overlapping_axes(kernel) : 0;
+  std::vector<Dims> factors(kernel.axes.size());
+  for (size_t a = 0; a < factors.size(); ++a) {
+    const auto [size, in_row] = kernel.axes[a];
+    if (size <= kMaxUnrolledAxis && !in_row) factors[a].push_back(size);
+    for (const int64_t factor : {2, 4, 8, 3, 5, 7}) {
+      const bool is_wanted = factor % 2 == 0 || factors[a].size() < 2;
+      if ((overlapping & axis_bit(a)) != 0 && is_wanted && size % factor == 0 && size > factor)
+        factors[a].push_back(factor);
+    }
+    std::ranges::sort(factors[a]);
+  }
+  return factors;
+}
+
+}  // namespace
+
+Unroller::Unroller(const Graph& graph, const Roles& roles, const Target& target,
+                   const std::vector<bool>& has_array)
+    : graph_(graph),
+      roles_(roles),
+      target_(target),
+      has_array_(has_array),
+      strides_(graph.size()),
+      scratch_strides_(graph.size()) {
+  for (size_t n = 0; n < graph.size(); ++n) {
+    if (has_array[n])
+      strides_[n] = graph[n].is_input ? graph[n].strides : row_major_strides(graph[n].shape);
+  }
+}
+
+size_t Unroller::most_values() const { return target_.is_cuda() ? kMaxGpuValues : kMaxCpuValues; }
+
+std::optional<Kernel> Unroller::lowered(const Region& region) const {
+  return lower_within(graph_, {has_array_, strides_}, region, most_values());
+}
+
+Cost Unroller::cost_of(Kernel kernel) {
+  if ((row_length(kernel.axes) > 1) != (kernel.count(Opcode::Reduce) > 0)) return {0, INFINITY};
+  order_loops(kernel, graph_, roles_, scratch_strides_);
+  const Schedule schedule = choose_schedule(kernel, target_);
+  if (count_arguments(kernel, schedule) > kMaxArgumentWords) return {0, INFINITY};
+  return estimate(kernel, schedule, graph_, target_);
+}
+
+void Unroller::commit(const Region& region) {
+  if (std::optional<Kernel> kernel = lowered(region))
+    order_loops(*kernel, graph_, roles_, strides_);
+}
+
+std::optional<Region> Unroller::region_from(std::vector<Statements> parts, Residence residence,
+                                            Start start) {
+  int64_t points = INT64_MAX;
+  for (Statements& part : parts) {
+    Nest& nest = part.nest;
+    const bool unrolls_rows = start != Start::Nothing && row_length(nest.axes) <= kMaxUnrolledRow;
+    for (const auto [size, in_row] : nest.axes) {
+      const bool unrolls = in_row ? unrolls_rows : start == Start::ShortAxes && size <= kShortAxis;
+      nest.unrolled.push_back(unrolls ? size : 1);
+    }
+    points = std::min(points, point_count(nest.loops()));
+  }
+  if (start == Start::Nothing && residence != Residence::Any)
+    return Region{{parts.front().nest.axes}, std::move(parts), residence};
+  Axes axes{{points}};
+  for (Statements& part : parts) {
+    if (!shrink_to(part.nest, points) || instance_count(part.nest) > kMaxInstances)
+      return std::nullopt;
+    const Axes loops = coalesced(part.nest.loops());
+    if (row_length(loops) == 1) continue;
+    if (row_length(axes) > 1 && axes != loops) return std::nullopt;
+    axes = loops;
+  }
+  return Region{{axes}, std::move(parts)};
+}
+
+// Unrolls one more axis of the whole kernel at a time, for as long as that pays.
+Unroller::Candidate Unroller::climb(Region region, const Kernel& kernel, Candidate best) {
+  const std::vector<Dims> factors = factors_to_try(kernel);
+  size_t best_values = kernel.values.size();
+  Nest nest{kernel.axes, Dims(kernel.axes.size(), 1)};
+  for (int round = 0; round < kMaxRounds && best.cost.time > kNearFloor * best.cost.floor;
+       ++round) {
+    const double limit = kLeastGain * best.cost.time;
+    const size_t values = best_values;
+    for (size_t a = 0; a < factors.size(); ++a) {
+      double before = INFINITY;
+      for (const int64_t factor : nest.unrolled[a] == 1 ? factors[a] : Dims{}) {
+        if (values * static_cast<size_t>(factor) > kMostShared * most_values()) break;
+        region.nest = nest;
+        region.nest.unrolled[a] = factor;
+        const std::optional<Kernel> tried = lowered(region);
+        const Cost cost = tried ? cost_of(*tried) : Cost{0, INFINITY};
+        if (cost.time < std::min(limit, best.cost.time)) {
+          best = {best.start, region.nest, cost};
+          best_values = tried->values.size();
+        }
+        if (!tried || cost.time > kTurningPoint * std::exchange(before, cost.time)) break;
+      }
+    }
+    if (best.cost.time >= limit) break;
+    nest = best.nest;
+  }
+  return best;
+}
+
+Unroller::Candidate Unroller::search(const std::vector<Statements>& parts, Residence residence) {
+  Candidate best;
+  int64_t last_instances = 0;
+  for (const Start start : {Start::Nothing, Start::Rows, Start::ShortAxes}) {
+    const std::optional<Region> region = region_from(parts, residence, start);
+    if (!region) continue;
+    int64_t instances = 0;
+    for (const Statements& part : region->parts) instances += instance_count(part.nest);
+    if (std::exchange(last_instances, instances) == instances) continue;
+    std::optional<Kernel> kernel = lowered(*region);
+    if (!kernel) continue;
+    Candidate tried{start, region->nest, cost_of(*kernel)};
+    if (const Axes axes = parted_at_taps(*kernel); axes != kernel->axes)
+      kernel = lowered({{axes}, region->parts});
+    if (kernel && region->residence == Residence::Any) tried = climb(*region, *kernel, tried);
+    if (tried.cost.time < kLeastGain * best.cost.time) best = tried;
+    if (best.cost.time <= kNearFloor * best.cost.floor) break;
+  }
+  return best;
+}
+
+std::optional<Unroller::Choice> Unroller::choose(std::vector<Statements> parts,
+                                                 Residence residence) {
+  Dims structure{static_cast<int64_t>(residence)};
+  std::map<int, int64_t> arrays;
+  for (Statements& part : parts) {
+    const std::optional<Kernel> kernel = lowered({{part.nest.axes}, {part}, Residence::Any});
+    if (!kernel) return std::nullopt;
+    append_structure(structure, *kernel, arrays);
+    refine(part, kernel->axes);
+  }
+  const auto [known, is_new] = known_.try_emplace(std::move(structure));
+  if (is_new) known->second = search(parts, residence);
+  const auto& [start, nest, cost] = known->second;
+  if (std::isinf(cost.time)) return std::nullopt;
+  std::optional<Region> region = region_from(std::move(parts), residence, start);
+  if (!region) return std::nullopt;
+  region->nest = nest;
+  return Choice{std::move(*region), cost.time};
+}
+
+}  // namespace vj

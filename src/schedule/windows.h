@@ -1,0 +1,33 @@
+// Loads and stores that lie side by side, and so share wide accesses.
+//
+// Unrolling leaves a thread with several loads of one array that differ only by a small offset: the
+// taps of a stencil, or the fields of a record. A window is the stretch of memory that holds them
+// all, for each element of a vector. Stores that together fill such a stretch are interleaved.
+#pragma once
+
+#include "ir/kernel.h"
+
+namespace vj {
+
+struct Window {
+  std::vector<int> members;  // values, or stores; by rising offset
+  int64_t offset = 0;        // of its first element, in the place of the members' own
+  int64_t step = 0;          // from one element of a vector to the next
+  int bytes = 0;             // of an element
+
+  // The rest is for a GPU, which moves it in aligned units.
+  int unit = 1;                      // in elements
+  uint64_t units = 0;                // a bit for each that holds a member
+  std::vector<int> conditions = {};  // it is skipped unless each holds somewhere in the vector
+  bool is_bounded = false;           // each unit is also tested against the ends of the array
+};
+
+// Also sets Value::window. Loads with conditions are included only for a GPU.
+std::vector<Window> find_windows(Kernel& kernel, bool is_gpu);
+std::vector<Window> find_interleaved_stores(const Kernel& kernel);
+
+// Cuts them into units, for vectors of `width` elements.
+void align_window(Window& window, const Kernel& kernel, int width);
+void align_interleaved_store(Window& window, const Kernel& kernel, int width);
+
+}  // namespace vj

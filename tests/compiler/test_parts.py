@@ -1,0 +1,202 @@
+"""Concatenations, updates and the gradients of slices cost what their parts do."""
+
+import numpy as np
+
+import varjit as vj
+from tests.support import DeviceTest, evaluate, wide
+
+LARGE = (520, 1024)  # which gets the schedules of large arrays
+
+
+def moved(*results):
+    return sum(kernel.bytes for kernel in vj.explain(*results).kernels)
+
+
+def added_peak(f):
+    vj.reset_peak_bytes()
+    before = vj.stats()["live_bytes"]
+    f()
+    return vj.stats()["peak_bytes"] - before
+
+
+class Concatenation(DeviceTest):
+    def test_many_parts_are_read_and_written_once(self):
+        a = self.normal(70, 16, 256)
+        parts = [vj.asarray(part) for part in a]
+        y = vj.stack([part * 2 for part in parts], axis=1)
+        self.assertEqual(moved(y), 2 * a.nbytes)
+        self.assertLessEqual(len(vj.explain(y, target="sm_90").kernels), 3)
+        self.assert_equal(y, np.moveaxis(a, 0, 1) * 2)
+
+    def test_many_interleaved_parts(self):
+        a = self.normal(40, 300)
+        y = vj.stack([vj.asarray(part) for part in a], axis=-1)
+        self.assertLessEqual(moved(y), 4 * a.nbytes)
+        self.assert_equal(y, a.T)
+
+    def test_a_slice_reads_only_its_own_part(self):
+        a, b = self.normal(4, 6), self.normal(4, 9)
+        y = vj.concat([vj.asarray(a), vj.asarray(b)], axis=1)[:, 7:] + 1
+        (kernel,) = vj.explain(y).kernels
+        self.assertEqual(kernel.ir.count("load"), 1)
+        self.assertNotIn(" if ", kernel.ir)
+        self.assert_equal(y, b[:, 1:] + 1)
+
+    def test_padding_keeps_its_address_affine(self):
+        a = self.normal(5, 8)
+        y = vj.pad(vj.asarray(a), [(2, 1), (3, 0)], constant_values=7)
+        (kernel,) = vj.explain(y).kernels
+        self.assertIn("[8*i0 + i1 - 19] if ", kernel.ir)
+        self.assert_equal(y, np.pad(a, [(2, 1), (3, 0)], constant_values=7))
+
+    def test_what_lies_in_the_padding_raises_no_fault(self):
+        table, picks = self.normal(3), np.array([1, 2, 3, 3, 1])
+        y = vj.pad(vj.asarray(table)[(vj.asarray(picks) * 9 - 9) // 9], 4)
+        self.assert_equal(y, np.pad(table[picks - 1], 4))
+        with self.assertRaisesRegex(IndexError, "index 3 is out of range"):
+            vj.pad(vj.asarray(table)[vj.asarray(picks)], 4).numpy()
+
+
+class Updates(DeviceTest):
+    def setUp(self):
+        super().setUp()
+        self.a = self.normal(*LARGE)
+        self.x = vj.asarray(self.a) + 0
+        evaluate(self.x)
+
+    def test_an_array_that_nothing_else_needs_is_updated_where_it_lies(self):
+        rows = np.array([5, 300, 7])
+        for key, value in (
+            (np.s_[77], lambda x: 3.0),
+            (np.s_[:, 9:40:3], lambda x: x[:, 8:39:3] * 2),
+            (np.s_[1:60], lambda x: x[:59]),
+            (rows, lambda x: x[rows + 1]),
+        ):
+            with self.subTest(key=key):
+                self.a[key] = np.copy(value(self.a))
+                self.x[key] = value(self.x)
+                self.assertLess(added_peak(lambda: evaluate(self.x)), self.a.nbytes // 4)
+                self.assert_equal(vj.copy(self.x), self.a)
+
+    def test_whatever_else_refers_to_the_old_value_keeps_it(self):
+        def evaluated(y):
+            evaluate(y)
+            return y
+
+        holders = {
+            "a Var": (lambda x: x.detach(), lambda a: a),
+            "a pending view": (lambda x: x[3], lambda a: a[3]),
+            "an evaluated view": (lambda x: evaluated(x.T), lambda a: a.T),
+            "a pending result": (lambda x: x.max(0), lambda a: a.max(0)),
+        }
+        for value, (name, (hold, expected)) in enumerate(holders.items(), 10):
+            with self.subTest(name):
+                held, old = hold(self.x), expected(self.a.copy())
+                self.x[3] = self.a[3] = value
+                evaluate(self.x)
+                self.assert_equal(held, old)
+                self.assert_equal(vj.copy(self.x), self.a)
+                del held
+
+    def test_an_update_between_two_others_keeps_its_value(self):
+        self.x[0] = self.a[0] = 1
+        between, old = self.x.detach(), self.a.copy()
+        self.x[0] = self.a[0] = 2
+        evaluate(self.x)
+        self.assert_equal(between, old)
+        self.assert_equal(self.x, self.a)
+
+    def test_history_keeps_the_old_value(self):
+        w = vj.ones(LARGE[1], requires_grad=True)
+        loss = (self.x * w).sum()
+        evaluate(loss)
+        self.x[0] = 0
+        evaluate(self.x)
+        self.assert_close(vj.grad(loss, [w])[0], wide(self.a).sum(0), atol=1e-3)
+
+    def test_under_jit(self):
+        @vj.jit
+        def write(cache, row):
+            cache[3] = row + cache[4]
+            cache[4] = cache[3] * 0.5
+
+        for step in range(6):
+            held, old = (self.x.detach(), self.a.copy()) if step == 4 else (None, None)
+            row = self.normal(LARGE[1])
+            write(self.x, vj.asarray(row))
+            self.a[3] = row + self.a[4]
+            self.a[4] = self.a[3] * 0.5
+            self.assert_equal(vj.copy(self.x), self.a)
+            if held is not None:
+                self.assert_equal(held, old)
+
+    def test_a_recurrence_down_the_rows(self):
+        held = self.x.detach()
+        for i in range(1, 200):
+            self.x[i] = self.x[i - 1] * 0.5 + self.x[i]
+            self.a[i] = self.a[i - 1] * 0.5 + self.a[i]
+        self.assertLess(moved(self.x), 2 * self.a.nbytes + 6 * self.a[:200].nbytes)
+        self.assertLess(added_peak(lambda: evaluate(self.x)), 1.5 * held.size * 4)
+        self.assert_equal(self.x, self.a)
+
+    def test_pending_steps_of_a_stencil(self):
+        for u in (self.x, self.a):
+            for _ in range(20):
+                around = u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2]
+                u[1:-1, 1:-1] += 0.125 * (around - 4 * u[1:-1, 1:-1])
+        for target in (None, "sm_90"):
+            kernels = vj.explain(self.x, target=target).kernels
+            self.assertLessEqual(sum(kernel.bytes for kernel in kernels), 40 * self.a.nbytes)
+            self.assertLessEqual(len({kernel.source for kernel in kernels}), 3)
+        self.assert_equal(self.x, self.a)
+
+
+def by_index(xs):
+    return sum((xs[t] * xs[t]).sum() for t in range(len(xs)))
+
+
+def by_unstack(xs):
+    return sum((x * x).sum() for x in vj.unstack(xs))
+
+
+def by_split(xs):
+    return sum((x * x).sum() for x in vj.split(xs, len(xs) // 2))
+
+
+def by_overlapping_slices(xs):
+    pairs = sum((xs[t : t + 2] ** 2).sum() for t in range(len(xs) - 1))
+    return (pairs + (xs[0] ** 2 + xs[-1] ** 2).sum()) / 2
+
+
+def by_assignment(xs):
+    out = vj.zeros(xs.shape)
+    for t in range(len(xs)):
+        out[t] = xs[t] * 2
+    return (out * out).sum() / 4
+
+
+class Loops(DeviceTest):
+    def test_bytes_are_linear_in_the_steps(self):
+        for loss in (by_index, by_unstack, by_split, by_overlapping_slices, by_assignment):
+            with self.subTest(loss.__name__):
+                counts = []
+                for steps in (300, 30):
+                    a = self.normal(steps, 64)
+                    xs = vj.asarray(a, requires_grad=True)
+                    results = (value := loss(xs)), *vj.grad(value, [xs])
+                    counts.append(moved(*results))
+                self.assertLess(counts[0], 13 * counts[1])
+                self.assert_close(results[1], 2 * wide(a), 1e-6)
+
+    def test_a_loss_over_chunks_holds_few_of_their_arrays(self):
+        a, b = self.normal(32, 128, 64) / 8, self.normal(64, 2048)
+        h, w = vj.asarray(a), vj.asarray(b, requires_grad=True)
+        loss = sum(vj.logsumexp(h[i] @ w, axis=1).sum() for i in range(32))
+        (gradient,) = vj.grad(loss, [w])
+        evaluate(h[0] @ w.detach())  # a GPU's library takes its workspace at the first product
+        # A chunk's scores and their gradient; a total, four terms and their sum; and small arrays.
+        expected = 2 * (128 * 2048 * 4) + 6 * b.nbytes + a.nbytes
+        self.assertLess(added_peak(lambda: evaluate(loss, gradient)), expected)
+        rows = wide(a).reshape(-1, 64)
+        weights = np.exp(rows @ wide(b))
+        self.assert_close(gradient, rows.T @ (weights / weights.sum(1, keepdims=True)), atol=1e-4)
