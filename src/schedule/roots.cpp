@@ -213,9 +213,7 @@ bool has_too_many_parts(const Graph& graph, const GraphNode& node, const Tree& t
   const bool has_base = graph[node.inputs[0]].size() == node.size();
   const bool is_interleaved =
       run < kInterleavedBytes && last.size() * kMaxInterleavedParts >= node.size();
-  const bool saves_launches = node.size() < kLargeSpace && !has_base;
-  if (tree.parts > (is_interleaved || saves_launches ? kMaxInterleavedParts : kMaxInlinedParts))
-    return true;
+  if (tree.parts > (is_interleaved ? kMaxInterleavedParts : kMaxInlinedParts)) return true;
   const auto is_like_last = [&](int input) { return graph[input].shape == last.shape; };
   return node.size() >= kLargeSpace && !has_base && !is_interleaved && tree.cost > kMaxPartsCost &&
          !std::ranges::all_of(node.inputs, is_like_last);
