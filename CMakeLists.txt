@@ -50,6 +50,9 @@ target_include_directories(core SYSTEM PUBLIC "${FMT_INCLUDE_DIR}" ${CUDAToolkit
 target_compile_definitions(core PUBLIC FMT_HEADER_ONLY)
 target_compile_options(core PUBLIC -Wall -Wextra -Wno-missing-field-initializers
                                    $<$<BOOL:${VARJIT_WERROR}>:-Werror>)
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)  # which sees that a SmallVector copies its unused bytes too
+  target_compile_options(core PUBLIC -Wno-maybe-uninitialized)
+endif()
 target_link_libraries(core PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 target_precompile_headers(core PRIVATE <algorithm> <filesystem> <functional> <map> <memory> <mutex>
                           <optional> <span> <string> <unordered_map> <variant> <vector> <fmt/core.h>)
@@ -66,10 +69,6 @@ install(TARGETS _core LIBRARY DESTINATION varjit)
 # time on the same headers, but not after an edit. src/graph is one by itself: its flattened functions
 # would take in all that they call in the other folders, and compile for many minutes.
 set_target_properties(core _core PROPERTIES UNITY_BUILD_MODE GROUP)
-if(CMAKE_UNITY_BUILD AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
-  # It then sees that a SmallVector copies its unused bytes too.
-  target_compile_options(core PUBLIC -Wno-maybe-uninitialized)
-endif()
 foreach(source IN LISTS sources bindings)
   file(RELATIVE_PATH path "${PROJECT_SOURCE_DIR}" "${source}")
   string(REGEX MATCH "^src/(backend|graph)|^[a-z]+" folder "${path}")

@@ -15,6 +15,10 @@ Var placeholder_for(const Var& var) {
   return placeholder;
 }
 
+uint64_t stand_in_of(const Node& placeholder) {
+  return placeholder.side_updates->spans().front().state();
+}
+
 }  // namespace
 
 void Recorder::start(py::function give_up) {
@@ -77,37 +81,46 @@ void Recorder::note_gradient(std::span<const Expr> outputs, std::span<const Expr
 
 void Recorder::note_step(const Expr& skips, const SideUpdates& of_loss) {
   const auto leads_to_loss = [&](const Input& input) {
-    return input.placeholder->side_updates && input.placeholder->side_updates->meets(*of_loss);
+    return input.placeholder->side_updates && of_loss->find(stand_in_of(*input.placeholder));
   };
   if (std::ranges::any_of(inputs_, leads_to_loss)) steps_.push_back({skips, of_loss});
 }
 
-// Puts each step's `skips` before the results, as one that derives from what its loss does.
+// Puts the hidden results first. A step's `skips` counts as deriving from what its loss does.
 SideUpdateEffects Recorder::side_update_effects(std::vector<Expr>& results) const {
+  std::vector<Expr> hidden = map_to_vector(steps_, &Step::skips);
   SideUpdateEffects effects{.steps = steps_.size()};
-  std::vector<SideUpdates> carried = map_to_vector(steps_, &Step::of_loss);
-  for (const Expr& result : results) {
-    // No later step trains on such a result, and old values that were held could not be donated.
-    const bool is_spent = !gradients_.empty() && !result->tracked();
-    carried.push_back(is_spent ? nullptr : result->side_updates);
-  }
-  const std::vector<Expr> skips = map_to_vector(steps_, &Step::skips);
-  results.insert(results.begin(), skips.begin(), skips.end());
+  // The sources' results are numbered once the hidden ones are known, so they count from the end.
+  const auto derived_from = [&](uint64_t state) {
+    const auto has_it = [&](const SideUpdates& carried) { return carried && carried->find(state); };
+    std::vector<int> found;
+    for (int s = 0; s < std::ssize(steps_); ++s) {
+      if (has_it(steps_[s].of_loss)) found.push_back(s);
+    }
+    for (int r = 0; r < std::ssize(results); ++r) {
+      // No later step trains on such a result, and old values that were held could not be donated.
+      const bool is_spent = !gradients_.empty() && !results[r]->tracked();
+      if (!is_spent && has_it(results[r]->side_updates))
+        found.push_back(r - static_cast<int>(results.size()));
+    }
+    return found;
+  };
   for (int i = 0; i < std::ssize(inputs_); ++i) {
-    const auto derived_from = [&](const IdSet& updates) {
-      std::vector<int> found;
-      for (int r = 0; r < std::ssize(carried); ++r) {
-        if (carried[r] && carried[r]->meets(updates)) found.push_back(r);
-      }
-      return found;
-    };
     const Node& placeholder = *inputs_[i].placeholder;
     if (placeholder.side_updates)
-      effects.sources.push_back({i, false, derived_from(*placeholder.side_updates)});
-    const IdSet own = side_updates_.unsettled(inputs_[i].object, placeholder);
-    if (own == IdSet()) continue;
-    if (std::vector<int> found = derived_from(own); !found.empty())
-      effects.sources.push_back({i, true, std::move(found)});
+      effects.sources.push_back({i, false, derived_from(stand_in_of(placeholder))});
+    const auto own = side_updates_.unsettled(inputs_[i].object);
+    std::vector<int> found = own ? derived_from(own->first) : std::vector<int>();
+    if (found.empty()) continue;
+    effects.sources.push_back({i, true, std::move(found)});
+    if (own->second.get() == &placeholder) continue;
+    effects.sources.back().old = static_cast<int>(hidden.size());
+    hidden.push_back(own->second);
+  }
+  effects.hidden = hidden.size();
+  results.insert(results.begin(), hidden.begin(), hidden.end());
+  for (SideUpdateEffects::Source& source : effects.sources) {
+    for (int& r : source.results) r += r < 0 ? static_cast<int>(results.size()) : 0;
   }
   std::ranges::stable_sort(effects.sources, {}, &SideUpdateEffects::Source::is_updated);
   return effects;

@@ -84,7 +84,7 @@ py::object Replay::run(const py::list& inputs, std::span<const double> floats,
     if (is_lent(node)) node = copy(node);
   }
   SmallVector<py::object, 4> made;
-  Expr* result = nodes.data() + effects_.side_updates.steps;
+  Expr* result = nodes.data() + effects_.side_updates.hidden;
   for (const bool marked : effects_.new_marks) {
     Var var(*result = unheld(*result));
     var.set_marked(marked);

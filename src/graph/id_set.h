@@ -15,15 +15,6 @@ class IdSet {
                        [&](Run run) { return run.first <= id && id <= run.last; });
   }
 
-  bool meets(const IdSet& other) const {
-    return std::ranges::any_of(runs_, [&](Run a) {
-      return std::ranges::any_of(other.runs_,
-                                 [&](Run b) { return a.first <= b.last && b.first <= a.last; });
-    });
-  }
-
-  bool operator==(const IdSet&) const = default;
-
   void add(uint64_t id) { add({id, id}); }
 
   void add(const IdSet& other, uint64_t above = 0) {
@@ -37,8 +28,6 @@ class IdSet {
 
   struct Run {
     uint64_t first, last;
-
-    bool operator==(const Run&) const = default;
   };
 
   void add(Run run) {

@@ -52,14 +52,6 @@ void Node::operator delete(void* memory) noexcept {
   spare_nodes[spare_count++] = memory;
 }
 
-[[gnu::noinline]] void inherit(SideUpdates& updates, const SideUpdates& from) {
-  if (!updates) updates = from;
-  if (!from || updates == from) return;
-  IdSet both = *updates;
-  both.add(*from);
-  if (both != *updates) updates = both == *from ? from : std::make_shared<IdSet>(std::move(both));
-}
-
 // Flattened, since this is most of what an op costs the host.
 [[gnu::flatten]] Expr make_node(NodeSpec&& spec, std::span<const Expr> inputs) {
   const Device device = inputs.front()->device;

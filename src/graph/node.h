@@ -10,6 +10,7 @@
 #include "base/error.h"
 #include "graph/id_set.h"
 #include "graph/op.h"
+#include "graph/side_updates.h"
 
 namespace vj {
 
@@ -86,12 +87,6 @@ Box slice_of(const NodeSpec& insert, size_t input);
 
 // What became of the marked Vars that held a node, or its freed history. The greatest counts.
 enum class Marked : uint8_t { Never, ByLostVar, ByKeptVar };
-
-// The numbers of the updates that a forward pass made on the side, such as of BatchNorm's averages,
-// on its way to a node. Null if there are none. Nodes share a set, and a gradient's have none.
-using SideUpdates = std::shared_ptr<IdSet>;
-
-void inherit(SideUpdates& updates, const SideUpdates& from);
 
 // What an op sets once it has made a node. Every copy keeps it.
 struct NodeDetails {

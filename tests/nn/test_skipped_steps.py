@@ -288,6 +288,45 @@ class WhoseStatistics(DeviceTest):
         self.step(total, np.inf)
         self.assertEqual(values(layer), before)
 
+    def test_a_pass_among_many_whose_features_alone_were_kept(self):
+        for wrap in WRAPS.values():
+            model = nn.Sequential(nn.BatchNorm(3, affine=False), nn.BatchNorm(3, affine=False))
+            forward, states, features = wrap(model), [], []
+            for _ in range(24):
+                states.append(values(model))
+                features.append(forward(self.batch()) * 2)
+                vj.eval(features[-1], *model.state_dict().values())
+            self.step(features[5], np.inf)
+            self.assertEqual(values(model), states[5])
+
+    def test_many_passes_in_turn_with_those_of_another_layer(self):
+        layer, other, total = nn.BatchNorm(3), nn.BatchNorm(3), 0
+        before = values(layer)
+        for _ in range(24):
+            vj.eval(total := total + layer(self.batch()), other(self.batch()))
+        self.step(total, np.inf)
+        self.assertEqual((values(layer), other.num_batches_tracked.item()), (before, 24))
+
+    def test_a_loss_that_also_derives_from_a_pass_that_was_trained_on(self):
+        layer, states = nn.BatchNorm(3, affine=False), []
+        total = first = layer(self.batch())
+        for _ in range(12):
+            states.append(values(layer))
+            vj.eval(total := total + layer(self.batch()), *layer.state_dict().values())
+        self.step(first, 1.0)
+        self.step(total, np.inf)
+        self.assertEqual(values(layer), states[0])
+
+    def test_a_pass_that_follows_a_step_in_one_jitted_call(self):
+        def train_and_forward(x, y):
+            self.step(layer(x), 1.0)
+            return layer(y)
+
+        layer, call = nn.BatchNorm(3), vj.jit(train_and_forward)
+        for count in range(1, 5):
+            self.step(call(self.batch(), self.batch()), np.inf)
+            self.assertEqual(layer.num_batches_tracked.item(), count)
+
     def test_a_pass_is_undone_once_and_never_over_loaded_state(self):
         layer = nn.BatchNorm(3, affine=False)
         first = layer(self.batch())
@@ -308,10 +347,10 @@ class WhoseStatistics(DeviceTest):
         self.assertEqual(layer.running_var.tolist(), before[0]["running_var"])
 
     def test_passes_that_no_step_meets_hold_a_bounded_number_of_nodes(self):
-        layer, x, counts = nn.BatchNorm(3), self.batch(), []
+        layer, x, total, counts = nn.BatchNorm(3), self.batch(), 0, []
         for _ in range(2):
-            for _ in range(40):
-                vj.eval(layer(x), *layer.state_dict().values())
+            for _ in range(48):
+                vj.eval(total := total + layer(x).detach(), *layer.state_dict().values())
             gc.collect()
             counts.append(vj.stats()["live_nodes"])
-        self.assertLessEqual(counts[1], counts[0])
+        self.assertLess(counts[1], counts[0] + 48)  # each pass makes three
