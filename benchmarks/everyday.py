@@ -5,37 +5,42 @@ copy a program's inputs and results. The lead is the fastest peer's time over va
 """
 
 import argparse
+import contextlib
 import functools
 import json
+import math
 import multiprocessing
+import operator
 import os
 import re
 import statistics
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from corpus import PROGRAMS, blank, dialects
+from corpus import PROGRAMS, dialects
 from corpus.program import TOLERANCES, Input, Kind, Program
 
-# Only workers import the frameworks. One that a program crashes is replaced, and the run goes on.
+# Only workers import the frameworks. They make the first calls side by side, and then each times its
+# programs while the others are idle. One that a program crashes is replaced, and the run goes on.
 SPAWN = multiprocessing.get_context("spawn")
 CACHES = "VARJIT_CACHE_DIR TORCHINDUCTOR_CACHE_DIR TRITON_CACHE_DIR JAX_COMPILATION_CACHE_DIR"
-COMPILERS = 8  # processes that make varjit's first calls side by side, when it has no peers
-QUICK_BATCHES = 3  # of calls, likewise
+WORKERS = 14  # on a GPU
+BATCHES = 3
 PEER_TOLERANCE = max(TOLERANCES.values())  # they may multiply float32 matrices in TF32
 
 
 @dataclass
 class Row:
     name: str
-    floor_us: float | None = None  # an update of a part has none
+    floor_bytes: int | None = None  # an update of a part has none
+    floor_us: float | None = None
     launches: int | None = None
     us: dict[str, float] = field(default_factory=dict)  # these three by framework
     first_call_s: dict[str, float] = field(default_factory=dict)
@@ -43,7 +48,7 @@ class Row:
 
     @property
     def passed(self) -> bool:
-        return "varjit" in self.us and "varjit" not in self.failures
+        return "varjit" in self.us and not self.failures.keys() & {"varjit", "the run"}
 
     def over(self, us: float | None) -> float | None:
         """varjit's time over another."""
@@ -79,7 +84,6 @@ class Gpu:
         self.torch, self.vj, self.measure = torch, vj, measure
         self.name = torch.cuda.get_device_name()
         self.rotated_bytes = measure.ROTATED_BYTES
-        self.batches = measure.BATCHES if with_peers else QUICK_BATCHES
         torch.backends.cudnn.benchmark = with_peers
         self.reference = Contender(peers.Torch(), dialects.for_torch("cuda"), torch.clone)
         self.contenders = []
@@ -89,9 +93,10 @@ class Gpu:
             def for_jax(x: Any) -> Any:
                 return jnp.copy(jnp.from_dlpack(x.int() if x.dtype == torch.int64 else x))
 
+            torch._dynamo.config.recompile_limit = len(PROGRAMS)  # they share one wrapper
             self.contenders += [
                 self.reference,
-                self.reference._replace(framework=peers.TorchCompile()),
+                self.reference._replace(framework=peers.TorchCompile(forgets=False)),
                 Contender(peers.Jax(), dialects.for_jax(), for_jax),
             ]
         ours = Contender(Varjit(), dialects.for_varjit(), lambda x: vj.array(vj.from_dlpack(x)))
@@ -117,7 +122,7 @@ class Gpu:
         return (x if isinstance(x, self.torch.Tensor) else self.torch.from_dlpack(x)).float()
 
     def seconds(self, call: Callable[..., Any], sets: list[Any], wait: Any) -> float:
-        return self.measure.seconds_per_call(call, sets, wait, self.batches)
+        return self.measure.seconds_per_call(call, sets, wait, BATCHES)
 
     def settle(self) -> None:
         """Waits, and frees what the last framework kept for reuse."""
@@ -210,122 +215,125 @@ def chained(update: Callable[..., Any], state: Any) -> Callable[..., Any]:
     return call
 
 
-def contend(
-    machine: Machine, contender: Contender, row: Row, sets: list[Any], expected: Any
-) -> int:
-    """Fills in one framework's part of the row. Returns the bytes of its results."""
+@functools.cache
+def prepared(machine: Machine, number: int, name: str) -> Callable[..., Any]:
+    """A program for one of the machine's contenders."""
+    framework, dialect, _ = machine.contenders[number]
+    f = PROGRAMS[name].spelt(dialect)
+    if framework.name == "JAX" and PROGRAMS[name].kind is Kind.UPDATE:
+        return framework.jax.jit(f, donate_argnums=0)
+    return framework.prepare(lambda _, *args: f(*args))
+
+
+def adopted(contender: Contender, inputs: list[Any]) -> list[Any]:
     import varjit as vj
 
-    framework, dialect, adopt = contender
-    program, name = PROGRAMS[row.name], framework.name
-    is_ours, is_update = name == "varjit", program.kind is Kind.UPDATE
-    f = program.spelt(dialect)
-    if name == "JAX" and is_update:
-        call = framework.jax.jit(f, donate_argnums=0)
-    else:
-        call = framework.prepare(lambda _, *args: f(*args))
-
-    def adopted(inputs: list[Any]) -> list[Any]:
-        copies = [adopt(x) for x in inputs]
-        if is_ours:
-            vj.eval(copies)
-        framework.wait(copies)
-        return copies
-
-    def tolerance(result: Any) -> float:
-        return program.tolerance(result.dtype.name) if is_ours else PEER_TOLERANCE
-
-    machine.settle()
-    args = adopted(sets[0])
-    launches, start = vj.stats()["launches"], time.perf_counter()
-    framework.wait(results := call(*args))
-    row.first_call_s[name] = time.perf_counter() - start
-    if is_ours:
-        row.launches = vj.stats()["launches"] - launches
-    before = machine.floats(sets[0][0]) if is_update else 0
-    if why := complaint(machine, results, expected, before, tolerance):
-        row.failures[name] = why
-    result_bytes = sum(x.size * x.dtype.itemsize for x in results) if is_ours else 0
-    del results, args, before
-
-    copies = [adopted(inputs) for inputs in sets]
-    timed = chained(call, copies[0][0]) if is_update else call
-    row.us[name] = 1e6 * machine.seconds(timed, copies, framework.wait)
-    return result_bytes
+    copies = [contender.adopt(x) for x in inputs]
+    if contender.framework.name == "varjit":
+        vj.eval(copies)
+    contender.framework.wait(copies)
+    return copies
 
 
-def measure_row(kind: type[Machine], with_peers: bool, name: str, rate: float) -> Row:
-    machine, program, row = opened(kind, with_peers), PROGRAMS[name], Row(name)
-    described = program.inputs(machine.scale)
-    sets = [[machine.draw(x, seed) for seed, x in enumerate(described)]]
-    input_bytes = sum(x.nbytes for x in sets[0])
-    while program.kind is not Kind.UPDATE and len(sets) * input_bytes < machine.rotated_bytes:
-        sets.append(sets[0])  # each framework copies each set
-    expected = expected_results(machine, program, sets[0])
-    for contender in machine.contenders:
-        if program.gradients and not hasattr(contender.dialect, "vjp"):
+def drawn(machine: Machine, program: Program) -> list[Any]:
+    return [machine.draw(x, seed) for seed, x in enumerate(program.inputs(machine.scale))]
+
+
+def contest(machine: Machine, row: Row, turn: Callable[[Contender, Any], None]) -> Row:
+    """Gives each contender that can run the row's program a turn, and notes its errors."""
+    for number, contender in enumerate(machine.contenders):
+        name = contender.framework.name
+        if PROGRAMS[row.name].gradients and not hasattr(contender.dialect, "vjp"):
             continue
         try:
-            result_bytes = contend(machine, contender, row, sets, expected)
-            if result_bytes and program.kind is not Kind.UPDATE:
-                row.floor_us = 1e6 * (input_bytes + result_bytes) / rate
+            turn(contender, prepared(machine, number, row.name))
         except Exception as error:
-            row.failures[contender.framework.name] = describe(error)
+            row.failures[name] = describe(error)
+        machine.settle()
     return row
 
 
-def open_machine(kind: type[Machine], with_peers: bool) -> str:
-    """Raises if an earlier fault has left the GPU unusable. Returns the device's name."""
-    machine = opened(kind, with_peers)
-    machine.settle()
-    return machine.name
-
-
-def copy_rate(kind: type[Machine], with_peers: bool) -> float:
-    return opened(kind, with_peers).copy_rate()
-
-
-def first_call_seconds(name: str) -> float:
-    """Of varjit on the GPU. This leaves the kernels in its cache."""
+def make_first_calls(machine: Machine, row: Row) -> Row:
+    """Compiles a program, and checks its results."""
     import varjit as vj
 
-    vj.release_memory()
-    program = PROGRAMS[name]
-    inputs = [blank(x, "cuda") for x in program.inputs()]
-    start = time.perf_counter()
-    vj.eval(program.spelt(dialects.for_varjit())(*inputs))
-    vj.synchronize()
-    return time.perf_counter() - start
+    program = PROGRAMS[row.name]
+    inputs = drawn(machine, program)
+    expected = expected_results(machine, program, inputs)
+    is_update = program.kind is Kind.UPDATE
+
+    def turn(contender: Contender, call: Any) -> None:
+        name, args = contender.framework.name, adopted(contender, inputs)
+
+        def tolerance(result: Any) -> float:
+            return program.tolerance(result.dtype.name) if name == "varjit" else PEER_TOLERANCE
+
+        launches, start = vj.stats()["launches"], time.perf_counter()
+        contender.framework.wait(results := call(*args))
+        row.first_call_s[name] = time.perf_counter() - start
+        if name == "varjit":
+            row.launches = vj.stats()["launches"] - launches
+            moved = sum(x.size * x.dtype.itemsize for x in (*args, *results))
+            row.floor_bytes = None if is_update else moved
+        before = machine.floats(inputs[0]) if is_update else 0
+        if why := complaint(machine, results, expected, before, tolerance):
+            row.failures[name] = why
+
+    return contest(machine, row, turn)
 
 
-def compile_side_by_side(names: list[str]) -> dict[str, float]:
-    """A program that fails here is left out, and is reported when it is measured."""
-    with ProcessPoolExecutor(min(COMPILERS, len(names)), SPAWN) as pool:
-        calls = {name: pool.submit(first_call_seconds, name) for name in names}
-    return {name: call.result() for name, call in calls.items() if not call.exception()}
+def time_calls(machine: Machine, row: Row) -> Row:
+    inputs, is_update = drawn(machine, PROGRAMS[row.name]), PROGRAMS[row.name].kind is Kind.UPDATE
+    count = 1 if is_update else math.ceil(machine.rotated_bytes / sum(x.nbytes for x in inputs))
+
+    def turn(contender: Contender, call: Any) -> None:
+        sets = [adopted(contender, inputs) for _ in range(max(count, 1))]
+        timed = chained(call, sets[0][0]) if is_update else call
+        seconds = machine.seconds(timed, sets, contender.framework.wait)
+        row.us[contender.framework.name] = 1e6 * seconds
+
+    return contest(machine, row, turn)
+
+
+def with_machine(kind: type[Machine], with_peers: bool, f: Callable[..., Any], *args: Any) -> Any:
+    machine = opened(kind, with_peers)
+    result = f(machine, *args)
+    machine.settle()
+    return result
 
 
 class Worker:
-    """A process that calls functions of a kind of machine and whether it has peers."""
+    """A process that calls functions of a machine."""
 
-    def __init__(self, *setting: Any) -> None:
-        self.setting, self.pool = setting, ProcessPoolExecutor(1, SPAWN)
+    def __init__(self, kind: type[Machine], with_peers: bool) -> None:
+        self.setting, self.pool = (kind, with_peers), ProcessPoolExecutor(1, SPAWN)
 
-    def submit(self, f: Callable[..., Any], *args: Any) -> Future[Any]:
-        return self.pool.submit(f, *self.setting, *args)
+    def call(self, f: Callable[..., Any], *args: Any) -> Any:
+        return self.pool.submit(with_machine, *self.setting, f, *args).result()
 
-    def row(self, name: str, rate: float) -> Row:
+    def fill(self, f: Callable[[Machine, Row], Row], row: Row) -> Row:
         try:
-            row = self.submit(measure_row, name, rate).result()
-        except Exception as error:
-            row = Row(name, failures={"the run": describe(error)})
-        if row.failures:
-            try:
-                self.submit(open_machine).result()
-            except Exception:
-                self.pool.shutdown()
-                self.pool = ProcessPoolExecutor(1, SPAWN)
-        return row
+            return self.call(f, row)
+        except Exception as error:  # as `settle` raises, once a fault has left the GPU unusable
+            row.failures["the run"] = describe(error)
+            self.pool.shutdown()
+            self.pool = ProcessPoolExecutor(1, SPAWN)
+            return row
+
+
+def compile_side_by_side(workers: list[Worker], names: list[str]) -> dict[str, tuple[Worker, Row]]:
+    """Each program's row, and the worker that holds its compiled forms."""
+    left = sorted(names, key=lambda name: len(PROGRAMS[name].specs))  # the slowest are taken first
+    found = {}
+
+    def work(worker: Worker) -> None:
+        with contextlib.suppress(IndexError):
+            while name := left.pop():
+                found[name] = worker, worker.fill(make_first_calls, Row(name))
+
+    with ThreadPoolExecutor(len(workers)) as threads:
+        list(threads.map(work, workers))
+    return found
 
 
 def line(row: Row, names: list[str], with_aim: bool) -> str:
@@ -379,10 +387,10 @@ def recorded_peers(path: Path) -> dict[str, dict[str, float]]:
 def run(options: argparse.Namespace, chosen: list[str]) -> list[Row]:
     kind, with_peers = Cpu if options.cpu else Gpu, not (options.no_peers or options.peers_from)
     recorded = recorded_peers(options.peers_from) if options.peers_from else {}
-    worker = Worker(kind, with_peers)
-    device = worker.submit(open_machine)
-    first_calls = {} if with_peers or options.cpu else compile_side_by_side(chosen)
-    device, rate = device.result(), worker.submit(copy_rate).result()
+    count = 1 if options.cpu else min(WORKERS, len(chosen))
+    workers = [Worker(kind, with_peers) for _ in range(count)]
+    compiled = compile_side_by_side(workers, chosen)
+    device, rate = workers[0].call(operator.attrgetter("name")), workers[0].call(kind.copy_rate)
     setting = {"device": device, "copy_rate_tb_s": round(rate / 1e12, 3)}
 
     names, with_aim = ["varjit", *kind.peers * bool(with_peers or recorded)], not options.cpu
@@ -391,16 +399,17 @@ def run(options: argparse.Namespace, chosen: list[str]) -> list[Row]:
     print(f"{setting}\n\n| program | {' | '.join(columns)} |\n|---|{'--:|' * len(columns)}")
     rows = []
     for name in chosen:
-        rows.append(row := worker.row(name, rate))
+        worker, row = compiled[name]
+        rows.append(row := worker.fill(time_calls, row))
         row.us |= recorded.get(name, {})
-        if name in first_calls:
-            row.first_call_s["varjit"] = first_calls[name]
+        row.floor_us = row.floor_bytes and 1e6 * row.floor_bytes / rate
         print(line(row, names, with_aim), flush=True)
         if options.json:
             listed = [asdict(each) | {"lead": each.lead} for each in rows]
             options.json.write_text(json.dumps(setting | {"rows": listed}, indent=1))
     print("", *summary(rows, names, with_aim), sep="\n", flush=True)
-    worker.pool.shutdown()
+    for worker in workers:
+        worker.pool.shutdown(wait=False)
     return rows
 
 
@@ -424,6 +433,7 @@ def main() -> None:
             os.environ[name] = str(Path(options.cache or empty, name).absolute())
         os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
         os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+        os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # the workers have the cores
         rows = run(options, chosen)
     raise SystemExit(0 if all(row.passed for row in rows) else 1)
 

@@ -112,6 +112,11 @@ class Reference(Torch):
 class TorchCompile(Torch):
     name = "torch.compile"
 
+    def __init__(self, forgets: bool = True) -> None:
+        """Unless it `forgets` them, functions that were prepared earlier stay compiled."""
+        super().__init__()
+        self.forgets = forgets
+
     def runs(self, workload: Workload) -> bool:
         return not workload.is_sparse
 
@@ -119,7 +124,8 @@ class TorchCompile(Torch):
         return associative_scan(then, (a, b), 1)[1]
 
     def prepare(self, f: Callable[..., Any]) -> Callable[..., Any]:
-        torch.compiler.reset()
+        if self.forgets:
+            torch.compiler.reset()
         return torch.compile(lambda *args: f(self, *args), dynamic=False)
 
 
