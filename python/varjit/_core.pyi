@@ -4,7 +4,7 @@ from collections.abc import Callable, Container, Iterator, Sequence
 from enum import Enum
 from pathlib import Path
 from types import CodeType, ModuleType
-from typing import Any, TypeAlias, TypeVar, final, overload
+from typing import Any, Final, TypeAlias, TypeVar, final, overload
 
 import numpy as np
 
@@ -66,6 +66,64 @@ class Flags:
     def device(self, value: DeviceLike | None) -> None: ...
 
 flags: Flags
+
+# Signatures that several functions share, or a function and its method. Only this stub has them.
+def _scan(
+    x: ArrayLike,
+    axis: int | None = None,
+    *,
+    dtype: DTypeLike | None = None,
+    reverse: _Flag = False,
+    exclusive: _Flag = False,
+) -> Var: ...
+def _reduction(
+    x: ArrayLike, axis: Ints | None = None, keepdims: _Flag = False, *, out: None = None
+) -> Var: ...
+def _reduction_with_dtype(
+    x: ArrayLike,
+    axis: Ints | None = None,
+    keepdims: _Flag = False,
+    *,
+    out: None = None,
+    dtype: DTypeLike | None = None,
+) -> Var: ...
+def _variance(
+    x: ArrayLike,
+    axis: Ints | None = None,
+    keepdims: _Flag = False,
+    *,
+    out: None = None,
+    dtype: DTypeLike | None = None,
+    correction: float = 0,
+    ddof: float = 0,
+) -> Var: ...
+def _sorting(
+    x: ArrayLike,
+    axis: int | None = -1,
+    *,
+    descending: _Flag = False,
+    stable: _Flag = True,
+    kind: str | None = None,
+) -> Var: ...
+def _segment_reduction(
+    data: ArrayLike, segment_ids: ArrayLike, num_segments: int | None = None
+) -> Var: ...
+def _reindex(
+    x: ArrayLike,
+    shape: Ints,
+    indexes: Sequence[str],
+    overflow_value: _Complex = 0,
+    overflow_conditions: Sequence[str] = (),
+    extras: Sequence[ArrayLike] = (),
+) -> Var: ...
+def _reindex_reduce(
+    x: ArrayLike,
+    op: str,
+    shape: Ints,
+    indexes: Sequence[str],
+    overflow_conditions: Sequence[str] = (),
+    extras: Sequence[ArrayLike] = (),
+) -> Var: ...
 
 @final
 class Var:
@@ -260,143 +318,32 @@ class Var:
     def scatter_add(self, indices: ArrayLike, updates: ArrayLike, axis: int = 0) -> Var: ...
     def scatter_max(self, indices: ArrayLike, updates: ArrayLike, axis: int = 0) -> Var: ...
     def scatter_min(self, indices: ArrayLike, updates: ArrayLike, axis: int = 0) -> Var: ...
-    def argsort(
-        self,
-        axis: int | None = -1,
-        *,
-        descending: _Flag = False,
-        stable: _Flag = True,
-        kind: str | None = None,
-    ) -> Var: ...
+    argsort: Final = _sorting
     def searchsorted(
         self, values: ArrayLike, side: str = "left", sorter: ArrayLike | None = None
     ) -> Var: ...
-    def reindex(
-        self,
-        shape: Ints,
-        indexes: Sequence[str],
-        overflow_value: _Complex = 0,
-        overflow_conditions: Sequence[str] = (),
-        extras: Sequence[ArrayLike] = (),
-    ) -> Var: ...
-    def reindex_reduce(
-        self,
-        op: str,
-        shape: Ints,
-        indexes: Sequence[str],
-        overflow_conditions: Sequence[str] = (),
-        extras: Sequence[ArrayLike] = (),
-    ) -> Var: ...
+    reindex: Final = _reindex
+    reindex_reduce: Final = _reindex_reduce
     def softmax(self, axis: int = -1) -> Var: ...
     def log_softmax(self, axis: int = -1) -> Var: ...
-    def cumsum(
-        self,
-        axis: int | None = None,
-        *,
-        dtype: DTypeLike | None = None,
-        reverse: _Flag = False,
-        exclusive: _Flag = False,
-    ) -> Var: ...
-    def cumprod(
-        self,
-        axis: int | None = None,
-        *,
-        dtype: DTypeLike | None = None,
-        reverse: _Flag = False,
-        exclusive: _Flag = False,
-    ) -> Var: ...
-    def cummax(
-        self,
-        axis: int | None = None,
-        *,
-        dtype: DTypeLike | None = None,
-        reverse: _Flag = False,
-        exclusive: _Flag = False,
-    ) -> Var: ...
-    def cummin(
-        self,
-        axis: int | None = None,
-        *,
-        dtype: DTypeLike | None = None,
-        reverse: _Flag = False,
-        exclusive: _Flag = False,
-    ) -> Var: ...
-    def logcumsumexp(
-        self,
-        axis: int | None = None,
-        *,
-        dtype: DTypeLike | None = None,
-        reverse: _Flag = False,
-        exclusive: _Flag = False,
-    ) -> Var: ...
-    def sum(
-        self,
-        axis: Ints | None = None,
-        keepdims: _Flag = False,
-        *,
-        out: None = None,
-        dtype: DTypeLike | None = None,
-    ) -> Var: ...
-    def prod(
-        self,
-        axis: Ints | None = None,
-        keepdims: _Flag = False,
-        *,
-        out: None = None,
-        dtype: DTypeLike | None = None,
-    ) -> Var: ...
-    def mean(
-        self,
-        axis: Ints | None = None,
-        keepdims: _Flag = False,
-        *,
-        out: None = None,
-        dtype: DTypeLike | None = None,
-    ) -> Var: ...
-    def max(
-        self, axis: Ints | None = None, keepdims: _Flag = False, *, out: None = None
-    ) -> Var: ...
-    def min(
-        self, axis: Ints | None = None, keepdims: _Flag = False, *, out: None = None
-    ) -> Var: ...
-    def absmax(
-        self, axis: Ints | None = None, keepdims: _Flag = False, *, out: None = None
-    ) -> Var: ...
-    def argmax(
-        self, axis: Ints | None = None, keepdims: _Flag = False, *, out: None = None
-    ) -> Var: ...
-    def argmin(
-        self, axis: Ints | None = None, keepdims: _Flag = False, *, out: None = None
-    ) -> Var: ...
-    def any(
-        self, axis: Ints | None = None, keepdims: _Flag = False, *, out: None = None
-    ) -> Var: ...
-    def all(
-        self, axis: Ints | None = None, keepdims: _Flag = False, *, out: None = None
-    ) -> Var: ...
-    def logsumexp(
-        self, axis: Ints | None = None, keepdims: _Flag = False, *, out: None = None
-    ) -> Var: ...
-    def var(
-        self,
-        axis: Ints | None = None,
-        keepdims: _Flag = False,
-        *,
-        out: None = None,
-        dtype: DTypeLike | None = None,
-        correction: float = 0,
-        ddof: float = 0,
-    ) -> Var: ...
-    def std(
-        self,
-        axis: Ints | None = None,
-        keepdims: _Flag = False,
-        *,
-        out: None = None,
-        dtype: DTypeLike | None = None,
-        correction: float = 0,
-        ddof: float = 0,
-    ) -> Var: ...
+    cumsum: Final = _scan
+    cumprod: Final = _scan
+    cummax: Final = _scan
+    cummin: Final = _scan
+    logcumsumexp: Final = _scan
+    sum: Final = _reduction_with_dtype
+    prod: Final = _reduction_with_dtype
+    mean: Final = _reduction_with_dtype
+    max: Final = _reduction
+    min: Final = _reduction
+    absmax: Final = _reduction
+    argmax: Final = _reduction
+    argmin: Final = _reduction
+    any: Final = _reduction
+    all: Final = _reduction
+    logsumexp: Final = _reduction
+    var: Final = _variance
+    std: Final = _variance
     @property
     def real(self) -> Var: ...
     @property
@@ -539,148 +486,40 @@ def scatter(x: ArrayLike, indices: ArrayLike, updates: ArrayLike, axis: int = 0)
 def scatter_add(x: ArrayLike, indices: ArrayLike, updates: ArrayLike, axis: int = 0) -> Var: ...
 def scatter_max(x: ArrayLike, indices: ArrayLike, updates: ArrayLike, axis: int = 0) -> Var: ...
 def scatter_min(x: ArrayLike, indices: ArrayLike, updates: ArrayLike, axis: int = 0) -> Var: ...
-def argsort(
-    x: ArrayLike,
-    axis: int | None = -1,
-    *,
-    descending: _Flag = False,
-    stable: _Flag = True,
-    kind: str | None = None,
-) -> Var: ...
+
+argsort: Final = _sorting
+
 def lexsort(keys: ArrayLike | list[Any] | tuple[ArrayLike, ...], axis: int = -1) -> Var: ...
 def searchsorted(
     x: ArrayLike, values: ArrayLike, side: str = "left", sorter: ArrayLike | None = None
 ) -> Var: ...
 def softmax(x: ArrayLike, axis: int = -1) -> Var: ...
 def log_softmax(x: ArrayLike, axis: int = -1) -> Var: ...
-def cumsum(
-    x: ArrayLike,
-    axis: int | None = None,
-    *,
-    dtype: DTypeLike | None = None,
-    reverse: _Flag = False,
-    exclusive: _Flag = False,
-) -> Var: ...
-def cumprod(
-    x: ArrayLike,
-    axis: int | None = None,
-    *,
-    dtype: DTypeLike | None = None,
-    reverse: _Flag = False,
-    exclusive: _Flag = False,
-) -> Var: ...
-def cummax(
-    x: ArrayLike,
-    axis: int | None = None,
-    *,
-    dtype: DTypeLike | None = None,
-    reverse: _Flag = False,
-    exclusive: _Flag = False,
-) -> Var: ...
-def cummin(
-    x: ArrayLike,
-    axis: int | None = None,
-    *,
-    dtype: DTypeLike | None = None,
-    reverse: _Flag = False,
-    exclusive: _Flag = False,
-) -> Var: ...
-def logcumsumexp(
-    x: ArrayLike,
-    axis: int | None = None,
-    *,
-    dtype: DTypeLike | None = None,
-    reverse: _Flag = False,
-    exclusive: _Flag = False,
-) -> Var: ...
-def sum(
-    x: ArrayLike,
-    axis: Ints | None = None,
-    keepdims: _Flag = False,
-    *,
-    out: None = None,
-    dtype: DTypeLike | None = None,
-) -> Var: ...
-def prod(
-    x: ArrayLike,
-    axis: Ints | None = None,
-    keepdims: _Flag = False,
-    *,
-    out: None = None,
-    dtype: DTypeLike | None = None,
-) -> Var: ...
-def mean(
-    x: ArrayLike,
-    axis: Ints | None = None,
-    keepdims: _Flag = False,
-    *,
-    out: None = None,
-    dtype: DTypeLike | None = None,
-) -> Var: ...
-def max(
-    x: ArrayLike, axis: Ints | None = None, keepdims: _Flag = False, *, out: None = None
-) -> Var: ...
-def min(
-    x: ArrayLike, axis: Ints | None = None, keepdims: _Flag = False, *, out: None = None
-) -> Var: ...
-def absmax(
-    x: ArrayLike, axis: Ints | None = None, keepdims: _Flag = False, *, out: None = None
-) -> Var: ...
-def argmax(
-    x: ArrayLike, axis: Ints | None = None, keepdims: _Flag = False, *, out: None = None
-) -> Var: ...
-def argmin(
-    x: ArrayLike, axis: Ints | None = None, keepdims: _Flag = False, *, out: None = None
-) -> Var: ...
-def any(
-    x: ArrayLike, axis: Ints | None = None, keepdims: _Flag = False, *, out: None = None
-) -> Var: ...
-def all(
-    x: ArrayLike, axis: Ints | None = None, keepdims: _Flag = False, *, out: None = None
-) -> Var: ...
-def logsumexp(
-    x: ArrayLike, axis: Ints | None = None, keepdims: _Flag = False, *, out: None = None
-) -> Var: ...
-def var(
-    x: ArrayLike,
-    axis: Ints | None = None,
-    keepdims: _Flag = False,
-    *,
-    out: None = None,
-    dtype: DTypeLike | None = None,
-    correction: float = 0,
-    ddof: float = 0,
-) -> Var: ...
-def std(
-    x: ArrayLike,
-    axis: Ints | None = None,
-    keepdims: _Flag = False,
-    *,
-    out: None = None,
-    dtype: DTypeLike | None = None,
-    correction: float = 0,
-    ddof: float = 0,
-) -> Var: ...
-def sort(
-    x: ArrayLike,
-    axis: int | None = -1,
-    *,
-    descending: _Flag = False,
-    stable: _Flag = True,
-    kind: str | None = None,
-) -> Var: ...
-def segment_sum(
-    data: ArrayLike, segment_ids: ArrayLike, num_segments: int | None = None
-) -> Var: ...
-def segment_max(
-    data: ArrayLike, segment_ids: ArrayLike, num_segments: int | None = None
-) -> Var: ...
-def segment_min(
-    data: ArrayLike, segment_ids: ArrayLike, num_segments: int | None = None
-) -> Var: ...
-def segment_softmax(
-    data: ArrayLike, segment_ids: ArrayLike, num_segments: int | None = None
-) -> Var: ...
+
+cumsum: Final = _scan
+cumprod: Final = _scan
+cummax: Final = _scan
+cummin: Final = _scan
+logcumsumexp: Final = _scan
+sum: Final = _reduction_with_dtype
+prod: Final = _reduction_with_dtype
+mean: Final = _reduction_with_dtype
+max: Final = _reduction
+min: Final = _reduction
+absmax: Final = _reduction
+argmax: Final = _reduction
+argmin: Final = _reduction
+any: Final = _reduction
+all: Final = _reduction
+logsumexp: Final = _reduction
+var: Final = _variance
+std: Final = _variance
+sort: Final = _sorting
+segment_sum: Final = _segment_reduction
+segment_max: Final = _segment_reduction
+segment_min: Final = _segment_reduction
+segment_softmax: Final = _segment_reduction
+
 def layer_norm(
     x: ArrayLike, weight: ArrayLike | None = None, bias: ArrayLike | None = None, eps: float = 1e-5
 ) -> Var: ...
@@ -694,22 +533,10 @@ def permute_dims(x: ArrayLike, axes: Ints | None = None) -> Var: ...
 def transpose(x: ArrayLike, axes: Ints | None = None) -> Var: ...
 def concat(arrays: list[Any] | tuple[ArrayLike, ...], axis: int | None = 0) -> Var: ...
 def stack(arrays: list[Any] | tuple[ArrayLike, ...], axis: int = 0) -> Var: ...
-def reindex(
-    x: ArrayLike,
-    shape: Ints,
-    indexes: Sequence[str],
-    overflow_value: _Complex = 0,
-    overflow_conditions: Sequence[str] = (),
-    extras: Sequence[ArrayLike] = (),
-) -> Var: ...
-def reindex_reduce(
-    x: ArrayLike,
-    op: str,
-    shape: Ints,
-    indexes: Sequence[str],
-    overflow_conditions: Sequence[str] = (),
-    extras: Sequence[ArrayLike] = (),
-) -> Var: ...
+
+reindex: Final = _reindex
+reindex_reduce: Final = _reindex_reduce
+
 def rms_norm(x: ArrayLike, weight: ArrayLike | None = None, eps: float = 1e-5) -> Var: ...
 def sinkhorn(logits: ArrayLike, iters: int = 20, eps: float = 1e-6) -> Var: ...
 def eval(*vars: object) -> None: ...
