@@ -156,7 +156,7 @@ class Updates(JittorTest):
                 self.add_long_chain(total, x)
                 if reads:
                     total.sync(True)
-                counts.append((total._is_leaf, live()))
+                counts.append((vj._core._is_leaf(total._value), live()))
             first_refusals.append([is_leaf for is_leaf, _ in counts].index(True))
             with self.assertRaisesRegex(vj.GradError, r"may lead to target 0.*x = x \+ y"):
                 jt.grad(total * x, x)

@@ -36,5 +36,5 @@ def grad(loss: Var, targets: Var | Sequence[Var], retain_graph: bool = True) -> 
     for x in targets:
         x._is_target = True
         gradient = None if x._stopped else next(gradients)
-        results.append(wrap(vj.zeros_like(x._value) if gradient is None else gradient, [loss]))
+        results.append(wrap(vj.zeros_like(x._value) if gradient is None else gradient))
     return results

@@ -18,7 +18,7 @@ def array(data: Data, dtype: DTypeLike | None = None) -> jt.Var:
     if not isinstance(data, jt.Var | vj.Var):
         return wrap(upload("array", data, dtype))
     wanted = None if dtype is None else vj_dtype("array", dtype)
-    return wrap(vj.asarray(unwrap("array", data), wanted), [data])
+    return wrap(vj.asarray(unwrap("array", data), wanted))
 
 
 def array64(data: Data, dtype: DTypeLike | None = None) -> jt.Var:
@@ -31,9 +31,7 @@ def from_varjit(x: vj.Var) -> jt.Var:
     """A Var of a varjit Var's value, through which gradients flow."""
     if not isinstance(x, vj.Var):
         raise TypeError(f"from_varjit: needs a varjit.Var, got {type(x).__name__}")
-    result = wrap(vj.asarray(x))
-    result._is_leaf = False
-    return result
+    return wrap(vj.asarray(x))
 
 
 def full(shape: Ints, val: Number, dtype: DTypeLike = "float32") -> jt.Var:

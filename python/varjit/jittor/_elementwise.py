@@ -45,7 +45,7 @@ def _binary(
     compute = f or getattr(vj, name)
 
     def op(x: Data, y: Data) -> jt.Var:
-        return wrap(_combine(name, compute, x, y), (x, y))
+        return wrap(_combine(name, compute, x, y))
 
     op.__name__, op.__qualname__, op.__doc__ = name, name, doc or f"varjit.{name}, broadcasting."
     _BINARY[name] = op
@@ -154,7 +154,7 @@ def binary(x: Data, y: Data, p: str) -> jt.Var:
 def ternary(cond: Data, x: Data, y: Data) -> jt.Var:
     """`x` where `cond` is not zero, and `y` elsewhere."""
     chosen = unwrap("ternary", cond)
-    return wrap(_combine("ternary", lambda a, b: vj.where(chosen, a, b), x, y), (x, y))
+    return wrap(_combine("ternary", lambda a, b: vj.where(chosen, a, b), x, y))
 
 
 def masked_fill(x: Data, mask: Data, value: Data) -> jt.Var:

@@ -97,7 +97,7 @@ class Function:
                 f"{type(self).__name__}: pass Vars by position, as grad answers by position"
             )
         inputs = {n: vj.asarray(x._use()) for n, x in enumerate(args) if _is_tracked(x)}
-        given = [wrap(vj.asarray(inputs[n]), [x]) if n in inputs else x for n, x in enumerate(args)]
+        given = [wrap(vj.asarray(inputs[n])) if n in inputs else x for n, x in enumerate(args)]
         attributes = dict(vars(self))
         result, read = _core._with_reads(lambda: self.execute(*given, **kwargs))
         outputs = as_list(result)
@@ -110,5 +110,5 @@ class Function:
             rule, arguments = record.gradients, list(inputs.values())
             values = with_rule(name, arguments, saved, values, rule, False, read, has_numbers)
         for n, value in zip(record.outputs, values, strict=True):
-            outputs[n] = wrap(value, args)
+            outputs[n] = wrap(value)
         return outputs if isinstance(result, list | tuple) else outputs[0]

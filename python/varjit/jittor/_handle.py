@@ -10,7 +10,7 @@ noted in the graph, so `grad` refuses a target whose path it has cut.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -40,7 +40,6 @@ class Handle:
     _born: int
     _stopped = False
     _is_target = False
-    _is_leaf = False
     _is_clone = False
     _updates: _core._UpdatePolicy | None = None
     _row_of: tuple[jt.Var, int, int] | None = None  # a Var, its date, and the row of it
@@ -69,7 +68,6 @@ class Handle:
 
     def _restart(self, value: vj.Var) -> None:
         self._hold(value.detach())
-        self._is_leaf = True
 
     def _update(self, new: Handle) -> None:
         with enable_grad():
@@ -80,7 +78,6 @@ class Handle:
             return
         leaf = self._updates.new_leaf(self._value, value, self._is_target)
         self._hold(value if leaf is None else leaf)
-        self._is_leaf = leaf is not None
 
     def _is_part(self) -> bool:
         """Whether it only selects from another Var."""
@@ -94,11 +91,10 @@ class Handle:
         self._restart(self._value)
 
 
-def wrap(value: vj.Var, sources: Iterable[object] = ()) -> jt.Var:
-    """A Var of `value`, which was just made from `sources`."""
+def wrap(value: vj.Var) -> jt.Var:
+    """A Var of `value`, which was just made."""
     x = jt.Var.__new__(jt.Var)
     x._stopped = bool(flags.no_grad)
-    x._is_leaf = not any(isinstance(source, Handle) for source in sources)
     x._hold(value)
     return x
 
@@ -151,5 +147,4 @@ def narrowed(result: vj.Var, *operands: object) -> vj.Var:
 
 def apply(op: str, f: Callable[..., vj.Var], x: Data, *arguments: Any) -> jt.Var:
     """f(x, *arguments), for a function of varjit's with one array operand."""
-    value = unwrap(op, x)
-    return wrap(f(value, *arguments), [x])
+    return wrap(f(unwrap(op, x), *arguments))

@@ -99,7 +99,7 @@ def reindex_reduce(
     values = _extras("reindex_reduce", extras, indexes, overflow_conditions)
     wanted, value = sizes("reindex_reduce", "shape", shape), unwrap("reindex_reduce", y)
     folded = vj.reindex_reduce(value, op, wanted, indexes, overflow_conditions, values)
-    return wrap(narrowed(folded, value), [y])
+    return wrap(narrowed(folded, value))
 
 
 def _shape_of(op: str, shape: Ints | jt.Var) -> tuple[int, ...]:

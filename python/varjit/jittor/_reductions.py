@@ -69,7 +69,7 @@ def _reduction(op: str, name: str, fold: _Fold) -> Reduction:
     ) -> jt.Var:
         value = unwrap(name, x)
         axes = _axes(name, value.ndim, dim, dims)
-        return wrap(narrowed(fold(value, axes, bool(keepdims or keepdim)), value), [x])
+        return wrap(narrowed(fold(value, axes, bool(keepdims or keepdim)), value))
 
     function.__name__ = function.__qualname__ = name
     function.__doc__ = f"Reduces with {op} over `dim` or `dims`; over all axes if there are none."
@@ -139,7 +139,7 @@ def var(
     """The variance, which divides by n unless `unbiased`."""
     value = at_least_single(unwrap("var", x))
     axes = _axes("var", value.ndim, dim, dims)
-    return wrap(vj.var(value, axes, bool(keepdims or keepdim), correction=int(unbiased)), [x])
+    return wrap(vj.var(value, axes, bool(keepdims or keepdim), correction=int(unbiased)))
 
 
 def std(
@@ -148,7 +148,7 @@ def std(
     """The standard deviation, which divides by n - 1."""
     value = at_least_single(unwrap("std", x))
     axes = _axes("std", value.ndim, dim, None)
-    return wrap(vj.std(value, axes, bool(keepdims or keepdim), correction=1), [x])
+    return wrap(vj.std(value, axes, bool(keepdims or keepdim), correction=1))
 
 
 def norm(
@@ -160,8 +160,8 @@ def norm(
     value = at_least_single(unwrap("norm", x))
     axes, keep = _axes("norm", value.ndim, dim, None), bool(keepdims or keepdim)
     if p == 2:
-        return wrap(vj.norm(value, None, axes, keep), [x])
-    return wrap(narrowed(abs(value).sum(axes, keep), value), [x])
+        return wrap(vj.norm(value, None, axes, keep))
+    return wrap(narrowed(abs(value).sum(axes, keep), value))
 
 
 def arg_reduce(
@@ -175,7 +175,7 @@ def arg_reduce(
     found = vj.take_along_axis(value, index, axis)
     if not (keepdims or keepdim):
         index, found = index.squeeze(axis), found.squeeze(axis)
-    return wrap(index.astype(vj.int32)), wrap(found, [x])
+    return wrap(index.astype(vj.int32)), wrap(found)
 
 
 def argmax(
@@ -202,13 +202,13 @@ def argsort(
     wanted, last = vj_dtype("argsort", dtype), value.shape[dim] - 1
     if wanted.kind in "iu" and last > vj.iinfo(wanted).max:
         raise ValueError(f"argsort: {wanted} cannot hold the index {last}")
-    return wrap(order.astype(wanted)), wrap(values, [x])
+    return wrap(order.astype(wanted)), wrap(values)
 
 
 def _scan(op: str, scan: Callable[[vj.Var, int], vj.Var], x: Data, dim: int | None) -> jt.Var:
     value = unwrap(op, x)
     axis = _core._axis(op, -1 if dim is None else dim, value.ndim)
-    return wrap(narrowed(scan(value, axis), value), [x])
+    return wrap(narrowed(scan(value, axis), value))
 
 
 def cumsum(x: Data, dim: int | None = None) -> jt.Var:

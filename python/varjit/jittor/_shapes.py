@@ -65,12 +65,12 @@ def flip(x: Data, dim: Ints = 0) -> jt.Var:
 
 def concat(arr: Sequence[Data], dim: int = 0) -> jt.Var:
     """Joins Vars along an axis."""
-    return wrap(vj.concat([x._use() for x in as_vars("concat", arr)], dim), arr)
+    return wrap(vj.concat([x._use() for x in as_vars("concat", arr)], dim))
 
 
 def stack(arr: Sequence[Data], dim: int = 0) -> jt.Var:
     """Joins Vars along a new axis."""
-    return wrap(vj.stack([x._use() for x in as_vars("stack", arr)], dim), arr)
+    return wrap(vj.stack([x._use() for x in as_vars("stack", arr)], dim))
 
 
 def split(x: Data, split_size: Ints, dim: int = 0) -> tuple[jt.Var, ...]:
@@ -83,12 +83,12 @@ def split(x: Data, split_size: Ints, dim: int = 0) -> tuple[jt.Var, ...]:
         cuts = list(range(parts[0], length, parts[0]))
     else:
         raise ValueError(f"split: needs a size, or sizes that add up to {length}; got {split_size}")
-    return tuple(wrap(part, [x]) for part in vj.split(value, cuts, dim))
+    return tuple(wrap(part) for part in vj.split(value, cuts, dim))
 
 
 def matmul(a: Data, b: Data) -> jt.Var:
     """The matrix product, broadcasting over leading axes."""
-    return wrap(vj.matmul(unwrap("matmul", a), unwrap("matmul", b)), (a, b))
+    return wrap(vj.matmul(unwrap("matmul", a), unwrap("matmul", b)))
 
 
 @overload
@@ -112,7 +112,7 @@ def _key(key: Any) -> Any:
 
 def getitem(x: jt.Var, key: Any) -> jt.Var:
     """x[key], by NumPy's rules."""
-    part = wrap(x._use()[_key(key)], [x])
+    part = wrap(x._use()[_key(key)])
     if isinstance(key, int | np.integer) and x.ndim > 1:
         part._row_of = x, x._born, int(key)
     return part
@@ -125,7 +125,7 @@ def setitem(x: jt.Var, key: Any, value: Data) -> jt.Var:
         result[_key(key)] = unwrap("setitem", value).astype(result.dtype)
     else:
         result[_key(key)] = upload("setitem", value, result.dtype)
-    return wrap(result, (x, value))
+    return wrap(result)
 
 
 def reaches_no_var(x: jt.Var) -> bool:

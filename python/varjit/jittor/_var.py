@@ -207,7 +207,7 @@ class Var(_Attributes):
 
     def __init__(self, data: Data, dtype: DTypeLike | None = None) -> None:
         made = _creation.array(data, dtype)
-        self._stopped, self._is_leaf = made._stopped, made._is_leaf
+        self._stopped = made._stopped
         self._hold(made._value)
 
     def __iter__(self) -> Iterator[Var]:

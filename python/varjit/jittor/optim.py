@@ -106,7 +106,7 @@ class Optimizer:
         )
 
         def pull(factor: vj.Var | None) -> list[vj.Var]:
-            found = grad(loss if factor is None else wrap(loss._value * factor, [loss]), trained)
+            found = grad(loss if factor is None else wrap(loss._value * factor), trained)
             self.n_step += 1
             return [g._value.detach().to_device(self._device) for g in found]
 

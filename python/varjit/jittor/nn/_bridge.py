@@ -11,44 +11,37 @@ import varjit as vj
 from varjit import nn
 from varjit.jittor._creation import from_varjit
 from varjit.jittor._flags import current_device
-from varjit.jittor._handle import as_var, wrap
+from varjit.jittor._handle import unwrap, wrap
 from varjit.jittor._module import Module
 from varjit.jittor._var import Var
 
 
 def call(f: Callable[..., vj.Var], *args: Any, **kwargs: Any) -> Var:
     """A function of varjit's or a Layer, with any Vars, modules and functions as arguments."""
-    loan = _Loan()
-    run = loan.twin(f) if isinstance(f, Layer) else f
-    result = run(*map(loan.lowered, args), **{k: loan.lowered(x) for k, x in kwargs.items()})
-    return wrap(result, loan.sources)
+    run = _twin(f) if isinstance(f, Layer) else f
+    return wrap(run(*map(_lowered, args), **{k: _lowered(x) for k, x in kwargs.items()}))
 
 
-class _Loan:
-    """What one call gives to varjit. As closures, these would pin its graph in a cycle."""
+def _lowered(item: Any) -> Any:
+    """What varjit is given in the place of an argument."""
+    if isinstance(item, Var | np.ndarray | vj.Var):
+        return unwrap("nn", item)  # type: ignore[arg-type]
+    if isinstance(item, Layer) and type(item).execute is Layer.execute:
+        return _twin(item)
+    if callable(item) and not isinstance(item, str | type):
+        return lambda *args, **kwargs: _lowered(
+            item(*map(_raised, args), **{name: _raised(x) for name, x in kwargs.items()})
+        )
+    return item
 
-    def __init__(self) -> None:
-        self.sources: list[Var] = []
 
-    def lowered(self, item: Any) -> Any:
-        if isinstance(item, Var | np.ndarray | vj.Var):
-            self.sources.append(as_var("nn", item))  # type: ignore[arg-type]
-            return self.sources[-1]._use()
-        if isinstance(item, Layer) and type(item).execute is Layer.execute:
-            return self.twin(item)
-        if callable(item) and not isinstance(item, str | type):
-            return lambda *args, **kwargs: self.lowered(
-                item(*map(_raised, args), **{name: _raised(x) for name, x in kwargs.items()})
-            )
-        return item
-
-    def twin(self, layer: Layer) -> nn.Module:
-        made = layer._kind.__new__(layer._kind)
-        for name, table in layer._tables.items():
-            layer._tables[name] = vars(made)[name] = table.to_device(current_device())
-        vars(made).update({name: self.lowered(getattr(layer, name)) for name in layer._names})
-        made._training = layer._training
-        return made
+def _twin(layer: Layer) -> nn.Module:
+    made = layer._kind.__new__(layer._kind)
+    for name, table in layer._tables.items():
+        layer._tables[name] = vars(made)[name] = table.to_device(current_device())
+    vars(made).update({name: _lowered(getattr(layer, name)) for name in layer._names})
+    made._training = layer._training
+    return made
 
 
 def _raised(item: Any) -> Any:
