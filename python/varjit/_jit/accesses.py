@@ -78,10 +78,12 @@ class Accesses:
             self.writer.guard_input(i, x, name)
         return floats
 
-    def _load(self, how: Read, source: object, key: object, name: str) -> Awaits:
-        """Guards the place that an instruction's result comes from."""
+    def _load(
+        self, how: Read, source: object, key: object, name: str, is_loaded: bool = True
+    ) -> Awaits:
+        """Guards a place. With `is_loaded`, the instruction's result comes from there."""
         writer = self.writer
-        is_free = name in self._varying and writer.is_new_read(how, source, key)
+        is_free = is_loaded and name in self._varying and writer.is_new_read(how, source, key)
         if not is_free or not is_float(value := _core._read(how, source, key, None)):
             writer.read(how, source, key, name)
             return None
@@ -255,12 +257,7 @@ class Accesses:
             writer.read(Read.CALL, x, found.fget, label)
         elif self._is_found_by_c(x, found, name in (own or ()), is_called):
             writer.escape(x)
-        if own is None:
-            return None
-        if is_loaded:
-            return self._load(Read.ITEM, own, name, label)
-        writer.read(Read.ITEM, own, name, label)
-        return None
+        return None if own is None else self._load(Read.ITEM, own, name, label, is_loaded)
 
     def _is_found_by_c(self, x: object, found: object, is_own: bool, is_called: bool) -> bool:
         """Whether C code reads the object to find an attribute, or hides it in a bound method."""
@@ -341,11 +338,7 @@ class Accesses:
             if not self.probe(x, "__getitem__", key):
                 writer.escape(x)
             return None
-        name = f"{writer.name(x)}[{key!r:.40}]"
-        if is_loaded:
-            return self._load(how, x, key, name)
-        writer.read(how, x, key, name)
-        return None
+        return self._load(how, x, key, f"{writer.name(x)}[{key!r:.40}]", is_loaded)
 
     def load_item(self, _f: object, _: object, x: object, key: object) -> Awaits:
         return self.item(x, key, is_loaded=True)
