@@ -390,7 +390,5 @@ class GuardWriter:
         found = self.guards.check(inputs)
         if isinstance(found, int):
             return self.subjects[found]
-        changed = map(operator.is_not, found, map(self._values.__getitem__, self._lasting))
-        return next(
-            (self._names[i] for i, x in zip(self._lasting, changed, strict=True) if x), None
-        )
+        pairs = zip(self._lasting, found, strict=True)
+        return next((self._names[i] for i, x in pairs if x is not self._values[i]), None)
