@@ -141,8 +141,11 @@ class _Whole(Kept):
         for key in () if self.is_container else with_vars:
             del self._then[key], self._inner[key]
 
+    def _as_noted(self, visit: _Visit) -> Parts:
+        return self._then | {key: visit.restored(x) for key, x in self._inner.items()}
+
     def _wanted(self, now: Parts, visit: _Visit) -> Parts:
-        parts = self._then | {key: visit.restored(x) for key, x in self._inner.items()}
+        parts = self._as_noted(visit)
         for key, start in self._writes.items():
             if start is _ANY or start is self._then.get(key, _MISSING):
                 if key in now:
@@ -153,9 +156,7 @@ class _Whole(Kept):
 
     def _restored(self, visit: _Visit) -> Any:
         if self.is_replayed and not isinstance(self, _Closure | _Bound):
-            return self._made_of(
-                self._then | {k: visit.restored(x) for k, x in self._inner.items()}
-            )
+            return self._made_of(self._as_noted(visit))
         given, before = self.value, self._parts(self.value)
         parts = self._wanted(before, visit)
         if any(self.is_container or key in parts for key in _differing(parts, before)):
