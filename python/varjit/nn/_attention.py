@@ -3,7 +3,6 @@
 import math
 
 from varjit import _core
-from varjit._array.conversion import asarray
 from varjit._array.creation import arange
 from varjit._array.dtypes import finfo, result_type
 from varjit._array.manipulation import flip
@@ -11,7 +10,7 @@ from varjit._core import Var
 from varjit.nn._attend import attend
 from varjit.nn._layers import Linear, dropout_mask
 from varjit.nn._module import Module
-from varjit.nn._support import floats, positive, widened
+from varjit.nn._support import beside, floats, positive, widened
 
 Positions = Var | int | tuple[Var, ...]  # the last is from RotaryEmbedding.turns
 
@@ -128,7 +127,7 @@ class RotaryEmbedding(Module):
         elif isinstance(positions, tuple):
             cos, sin, rows = positions
         else:
-            given = asarray(positions, device=None if isinstance(positions, Var) else x.device)
+            given = beside(positions, x)
             cos, sin, rows = self.turns(
                 given if given.ndim else given + arange(x.shape[-2], device=x.device)
             )
@@ -138,9 +137,9 @@ class RotaryEmbedding(Module):
         return (halves * cos + flip(halves, axis=-2) * sin).astype(x.dtype).reshape(x.shape)
 
 
-def _for_all_heads(given: Var, beside: Var, rank: int, own_axes: int) -> Var:
+def _for_all_heads(given: Var, x: Var, rank: int, own_axes: int) -> Var:
     """With an axis for the heads before its own, if it has the `rank` of one without."""
-    given = asarray(given, device=None if isinstance(given, Var) else beside.device)
+    given = beside(given, x)
     return _core.expand_dims(given, -1 - own_axes) if own_axes < given.ndim == rank else given
 
 

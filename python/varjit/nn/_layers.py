@@ -3,11 +3,10 @@
 import math
 
 from varjit import _core, random
-from varjit._array.conversion import asarray
 from varjit._array.creation import ones, zeros
 from varjit._core import Var
 from varjit.nn._module import Module
-from varjit.nn._support import affine, floats, initial, positive
+from varjit.nn._support import affine, beside, floats, initial, positive
 
 
 def linear(x: Var, weight: Var, bias: Var | None = None) -> Var:
@@ -63,10 +62,8 @@ class Embedding(Module):
         self.weight = random.normal((num_embeddings, embedding_dim), requires_grad=True)
 
     def forward(self, ids: Var) -> Var:
-        ids = asarray(ids, device=None if isinstance(ids, Var) else self.weight.device)
-        return _core.take(
-            self.weight, _core._checked_index("Embedding", ids, self.weight, 0), axis=0
-        )
+        rows = _core._checked_index("Embedding", beside(ids, self.weight), self.weight, 0)
+        return _core.take(self.weight, rows, axis=0)
 
 
 class RMSNorm(Module):

@@ -3,11 +3,10 @@
 import math
 
 from varjit import _core
-from varjit._array.conversion import asarray
 from varjit._array.dtypes import isdtype
 from varjit._core import Var
 from varjit._text import check_choice
-from varjit.nn._support import average, floats, headroom, widened
+from varjit.nn._support import average, beside, floats, headroom, widened
 
 REDUCTIONS = ("mean", "sum", "none")
 
@@ -23,7 +22,7 @@ def cross_entropy(
     """
     check_choice("cross_entropy", "reduction", reduction, REDUCTIONS)
     logits = widened(floats("cross_entropy", logits))
-    targets = asarray(targets, device=None if isinstance(targets, Var) else logits.device)
+    targets = beside(targets, logits)
     if not isdtype(targets.dtype, "integral"):
         raise TypeError(f"cross_entropy: targets must be integers, got {targets.dtype}")
     if logits.shape[:-1] != targets.shape or logits.shape[-1:] in ((), (0,)):

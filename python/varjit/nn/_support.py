@@ -30,6 +30,11 @@ def floats(op: str, x: Var) -> Var:
     return x
 
 
+def beside(data: Var, other: Var) -> Var:
+    """`data` as a Var. Host data goes to the device of `other`, and a Var stays where it is."""
+    return asarray(data, device=None if isinstance(data, Var) else other.device)
+
+
 def widened(x: Var) -> Var:
     """In float32 at least, so that a formula rounds once."""
     return x.astype(_core.float32) if x.dtype.itemsize < 4 else x
