@@ -346,13 +346,12 @@ def pad(x: ArrayLike, pad_width: Any, mode: str = "constant", *, constant_values
     is_one = isinstance(constant_values, Number) or getattr(constant_values, "ndim", None) == 0
     if mode == "constant" and is_one:
         return _padded_with(x, widths, constant_values)
+    y = x[...]
     if mode == "constant":
-        y = x[...]
         for axis, (first, last) in enumerate(_pairs("constant_values", constant_values, x.ndim)):
             for pair, value in (((widths[axis][0], 0), first), ((0, widths[axis][1]), last)):
                 y = _padded_with(y, [pair if d == axis else (0, 0) for d in range(x.ndim)], value)
         return y
-    y = x[...]
     for axis, (size, (before, after)) in enumerate(zip(x.shape, widths, strict=True)):
         if before == after == 0:
             continue
