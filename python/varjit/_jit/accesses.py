@@ -21,7 +21,7 @@ from varjit._array.floats import LiveFloat, Tape, frozen, is_float
 from varjit._core import _Read as Read
 from varjit._jit import bytecode, natives
 from varjit._jit.guards import FUNCTION_FIELDS, MISSING, GuardWriter, look_up
-from varjit._jit.natives import Kind
+from varjit._jit.natives import METHOD_DESCRIPTORS, Kind
 
 # A function that is given an instruction's result, and returns it or a replacement.
 Awaits = Callable[[Any], Any] | None
@@ -29,7 +29,6 @@ Operands = tuple[object, ...] | None  # for an instruction to use in the place o
 
 _CONTENTS = vars(CellType)["cell_contents"]
 _WRITTEN_IN_C = (Kind.CONSTANT, Kind.OPAQUE)
-_NATIVE_METHODS = natives.METHOD_DESCRIPTORS
 
 
 def _is_python(method: object) -> bool:
@@ -269,7 +268,7 @@ class Accesses:
             return is_opaque if fallback is MISSING else not _is_python(fallback)
         binds = look_up(type(found), "__get__") is not MISSING
         is_followed = type(found) in (FunctionType, property, staticmethod, classmethod)
-        return binds and not is_followed and not (is_called and type(found) in _NATIVE_METHODS)
+        return binds and not is_followed and not (is_called and type(found) in METHOD_DESCRIPTORS)
 
     def _field(self, x: object, descriptor: object, name: str, is_loaded: bool) -> Awaits:
         """A slot, or what C code computes, such as an array's shape."""
@@ -307,7 +306,7 @@ class Accesses:
         is_open = writer.kind(x) is Kind.BUFFER or issubclass(type(x), natives.SUBSCRIPTABLE)
         is_simple = self._is_simple_key(args)
         picks = type(x) is np.ndarray and all(map(self._is_array_key, args))
-        if not is_open or type(function) not in _NATIVE_METHODS or not (is_simple or picks):
+        if not is_open or type(function) not in METHOD_DESCRIPTORS or not (is_simple or picks):
             return False
         if method == "__getitem__" and look_up(type(x), "__missing__") is not MISSING:
             return False
