@@ -15,6 +15,8 @@ Expr full(Shape shape, const Scalar& value, DType dtype, Device device);
 Expr full_of(Shape shape, const Operand& number, DType dtype, Device device);
 Expr full_like(const Expr& x, const Scalar& value);
 Expr iota(int64_t length, Device device);
+// Whether it is sure to be 0, 1, 2 and so on, in row-major order.
+bool is_iota(const Expr& x);
 // Element i is map.offset + sum(i[d] * map.strides[d]), which the integer `dtype` must hold.
 Expr affine(Shape shape, const Layout& map, DType dtype, Device device);
 

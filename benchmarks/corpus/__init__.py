@@ -22,6 +22,21 @@ def blank(described: Input, device: str) -> Any:
     return x
 
 
+def drawn(described: Input) -> Any:
+    """A Var on the default device, which is drawn there."""
+    import varjit as vj
+
+    shape = described.shape
+    if described.is_distinct:
+        x = vj.arange(described.size).reshape(shape) * (described.below // described.size)
+    elif described.below:
+        x = vj.random.randint(0, described.below, shape)
+    else:
+        x = vj.random.uniform(shape) + 0.1 if described.is_positive else vj.random.normal(shape)
+    vj.eval(x := x.astype(described.dtype))
+    return x
+
+
 def pending(scale: float = 1) -> Iterator[tuple[str, Callable[[], tuple[Any, ...]]]]:
     """Each name, and a function that gives unevaluated results for `vj.explain`. Needs no GPU."""
 

@@ -118,6 +118,8 @@ VJ_COMPLEX(Complex<T>, sqrt) {
                   : Complex<T>(root, copysign(other, z.im));
 }
 
+VJ_COMPLEX(Complex<T>, inverse_root) { return 1 / sqrt(z); }
+
 VJ_COMPLEX(Complex<T>, log) {
   const T large = maximum(abs(z.re), abs(z.im)), small = minimum(abs(z.re), abs(z.im));
   const T angle = atan2(z.im, z.re);

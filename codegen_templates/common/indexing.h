@@ -35,9 +35,14 @@ VJ_INLINE Index coordinate(Index position, const Divisor& stride, const Divisor&
 
 template <class Index, class T>
 VJ_INLINE Index clamp_index(T index, Index extent) {
-  return index < T{}                                          ? 0
-         : static_cast<u64>(index) < static_cast<u64>(extent) ? static_cast<Index>(index)
-                                                              : extent - 1;
+  if constexpr (sizeof(T) <= sizeof(Index) && static_cast<T>(-1) < T{}) {
+    const Index above = index < 0 ? 0 : index;
+    return above < extent - 1 ? above : extent - 1;
+  } else {
+    return index < T{}                                          ? 0
+           : static_cast<u64>(index) < static_cast<u64>(extent) ? static_cast<Index>(index)
+                                                                : extent - 1;
+  }
 }
 
 VJ_INLINE int count_bits(u64 word) {
@@ -63,8 +68,20 @@ VJ_INLINE void report(volatile FaultRecord* record, i64 value) {
   record->raised = 1;
 }
 
+// A thread's checks of one kind. It reports a value that failed as it ends, so a check is no branch.
 template <class T>
-VJ_INLINE T checked(T value, bool holds, FaultRecord* record) {
-  if (!holds) report(record, static_cast<i64>(value));
-  return value;
-}
+struct Checker {
+  FaultRecord* record;
+  bool has_failed = false;
+  T offender = {};
+
+  VJ_INLINE T operator()(T value, bool holds) {
+    has_failed |= !holds;
+    offender = holds ? offender : value;
+    return value;
+  }
+
+  VJ_INLINE ~Checker() {
+    if (has_failed) report(record, static_cast<i64>(offender));
+  }
+};

@@ -55,6 +55,16 @@ VJ_INLINE f64 hypot(f64 x, f64 y) {
   return small < large * 0x1p-27 ? large : VJ_LIBM(hypot)(x, y);
 }
 
+// A term of a contraction, added to its total. Only a GPU is sure to have the instruction.
+template <class T>
+VJ_INLINE T multiply_add(T x, T y, T total) {
+#ifdef __CUDA_ARCH__
+  return fma(x, y, total);
+#else
+  return total + x * y;
+#endif
+}
+
 // Integers wrap: their arithmetic is done unsigned.
 template <class T>
 using Ring = If<is_real<T> || is_complex<T>, T, If<sizeof(T) == 8, u64, u32>>;
@@ -171,10 +181,10 @@ VJ_INLINE bool signbit(T x) {
   return bit_cast<Word<T>>(x) >> (8 * sizeof(T) - 1) != 0;
 }
 
-// pow(x, 0.5), which differs from the square root at -0 and at -inf.
+// With -0 and -inf made positive, where pow(x, 0.5) differs from the square root.
 template <class T>
-VJ_INLINE T half_power(T x) {
-  return sqrt(x == lowest<T>() ? highest<T>() : x + T{});
+VJ_INLINE T unsigned_for_root(T x) {
+  return x == lowest<T>() ? highest<T>() : x + T{};
 }
 
 template <class T>
@@ -269,8 +279,50 @@ VJ_INLINE T shift_right(T x, T count) {
   return x < T{} ? static_cast<T>(-1) : T{};
 }
 
+// Within an ulp, for templates whose accuracy allows it.
+template <class T>
+VJ_INLINE T fast_reciprocal(T x) {
+#ifdef __CUDA_ARCH__
+  if constexpr (is_same<T, f32>) {
+    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+  }
+#endif
+  return 1 / x;
+}
+
+// A GPU's correctly rounded division and root each branch, and are slow for zeros and tiny numbers.
+// The next three functions do without them.
+
+// Exact if the quotient can be held, correctly rounded but for about one in a million, and
+// otherwise within 2 ulps.
+template <class T>
+VJ_INLINE T fast_divide(T x, T y) {
+#ifdef __CUDA_ARCH__
+  if constexpr (is_same<T, f32>) {
+    const f32 scale = fabs(y) > 0x1p126F ? 0.25F : fabs(y) < 0x1p-126F ? 0x1p24F : 1;
+    const f32 reciprocal = fast_reciprocal(y * scale), rough = x * scale * reciprocal;
+    const f32 rest = fma(-(y * scale), rough, x * scale);
+    return fabs(rest) < highest<f32>() ? fma(rest, reciprocal, rough) : rough;
+  }
+#endif
+  return x / y;
+}
+
+template <class T>
+VJ_INLINE T inverse_root(T x) {
+#ifdef __CUDA_ARCH__
+  if constexpr (is_same<T, f32>) return ::rsqrtf(x);
+#endif
+  return 1 / sqrt(x);
+}
+
 template <class T>
 VJ_INLINE T sigmoid(T x) {
+#ifdef __CUDA_ARCH__
+  // A quarter of the divisor, so that its reciprocal is never flushed to zero.
+  if constexpr (is_same<T, f32>) return fast_reciprocal(fma(exp(-x), 0.25F, 0.25F)) * 0.25F;
+#endif
   return 1 / (1 + exp(-x));
 }
 
@@ -319,18 +371,6 @@ VJ_INLINE T load_exponent(T x, Real n) {
   const Real low = where<Real>(n > 2 - 2 * kBias, n, 2 - 2 * kBias);
   const i32 both = static_cast<i32>(where<Real>(low < 2 * kBias, low, 2 * kBias)) + 2 * kBias;
   return x * Binade<Real>::power(both / 2) * Binade<Real>::power(both - both / 2);
-}
-
-// Within an ulp, for templates whose accuracy allows it.
-template <class T>
-VJ_INLINE T fast_reciprocal(T x) {
-#ifdef __CUDA_ARCH__
-  if constexpr (is_same<T, f32>) {
-    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
-    return x;
-  }
-#endif
-  return 1 / x;
 }
 
 }  // namespace math

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "common/math.h"
+#include "common/sizes.h"
 
 template <class Monoid>
 inline constexpr bool is_ordered = requires {
@@ -67,6 +68,38 @@ struct Min {
   template <class T>
   VJ_INLINE T operator()(T x, T y) const {
     return math::minimum(x, y);
+  }
+};
+
+// The variance in one pass, from a running mean (Chan, Golub and LeVeque, 1979). That mean must not
+// be far above the terms' spread.
+struct Variance {
+  static constexpr f32 kHeadroom = 0x1p-48F;
+
+  struct alignas(kVarianceBytes) State {
+    f32 mean, count;
+    f32 squares, scaled;  // of the deviations. The second stands in where the first overflows
+
+    State() = default;
+    // Adding -0 changes nothing, so the compiler leaves it out.
+    VJ_INLINE State(f32 x, f32 present) : mean(x), count(present), squares(-0.0F), scaled(-0.0F) {}
+
+    VJ_INLINE f32 value() const {
+      return squares < highest<f32>() ? squares / count : scaled / (count * kHeadroom);
+    }
+  };
+
+  template <class T>
+  static VJ_INLINE T identity() {
+    return {0, 0};
+  }
+  VJ_INLINE State operator()(const State& x, const State& y) const {
+    const f32 count = x.count + y.count, gap = y.mean - x.mean;
+    const f32 move = gap * (y.count * math::fast_reciprocal(count + kHeadroom));
+    State both(x.mean + move, count);
+    both.squares = math::fma(move * x.count, gap, x.squares + y.squares);
+    both.scaled = math::fma(move * (x.count * kHeadroom), gap, x.scaled + y.scaled);
+    return both;
   }
 };
 

@@ -8,3 +8,5 @@ constexpr int kProcessorRegisters = 65536;  // of a multiprocessor
 constexpr int kVectorBytes = 16;
 
 constexpr int kItemThreads = 128;  // in a GPU block of EachItem
+
+constexpr int kVarianceBytes = 16;  // of the state of that monoid

@@ -221,6 +221,16 @@ VJ_INLINE To to(From x) {
     return to<To>(widen(x));
   } else if constexpr (is_narrow<To>) {
     return narrow<To>(round_to_odd(x));
+#ifdef __CUDA_ARCH__
+  } else if constexpr (is_same<From, f32> && is_same<To, i32>) {
+    i32 whole;
+    asm("cvt.rzi.s32.f32 %0, %1;" : "=r"(whole) : "f"(x));
+    return whole;
+  } else if constexpr (sizeof(From) < 4 && !is_same<From, bool> && is_same<To, f32>) {
+    f32 real;  // from a narrow integer, the conversion would take the slow unit of exp and log
+    asm("cvt.rn.f32.s32 %0, %1;" : "=f"(real) : "r"(i32{x}));
+    return real;
+#endif
   } else if constexpr (is_real<From> && !is_real<To> && !is_same<To, bool>) {
     if (x >= static_cast<From>(highest<To>())) return highest<To>();
     if (x <= static_cast<From>(lowest<To>())) return lowest<To>();
@@ -228,4 +238,19 @@ VJ_INLINE To to(From x) {
   } else {
     return static_cast<To>(x);
   }
+}
+
+// The same cast, for a bfloat16 that is then computed with. A GPU rounds it in the top half of a
+// register, where it is a float32 already. Its plain conversion has an eighth of that speed.
+template <class From>
+VJ_INLINE bf16 to_bf16_operand(From x) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  if constexpr (is_same<From, f32>) {
+    u32 pair;
+    asm("cvt.rn.bf16x2.f32 %0, %1, 0f00000000;" : "=r"(pair) : "f"(x));
+    __builtin_assume((pair & 0xffff) == 0);
+    return {static_cast<u16>(pair >> 16)};
+  }
+#endif
+  return to<bf16>(x);
 }

@@ -65,6 +65,63 @@ VJ_INLINE Words<Bytes> load_words(const void* from) {
   return words;
 }
 
+// A load or a store under a predicate. Under an `if`, the compiler would work out each address anew
+// within its branch, rather than as a constant distance from the one before.
+#define VJ_IF(predicate, instruction) \
+  "{\n\t.reg .pred p;\n\tsetp.ne.u32 p, " predicate ", 0;\n\t@p " instruction ";\n\t}"
+
+// Zeros unless it is `wanted`.
+template <int Bytes>
+VJ_INLINE Words<Bytes> load_words_if(bool wanted, const void* from) {
+  Words<Bytes> words{};
+  auto* w = words.word;
+  const u32 flag = wanted;
+  if constexpr (Bytes > 16) {
+    const Words<Bytes / 2> halves[] = {
+        load_words_if<Bytes / 2>(wanted, from),
+        load_words_if<Bytes / 2>(wanted, static_cast<const u8*>(from) + Bytes / 2)};
+    words = bit_cast<Words<Bytes>>(halves);
+  } else if constexpr (Bytes == 16) {
+    asm volatile(VJ_IF("%5", "ld.global.v4.b32 {%0, %1, %2, %3}, [%4]")
+                 : "+r"(w[0]), "+r"(w[1]), "+r"(w[2]), "+r"(w[3])
+                 : "l"(from), "r"(flag));
+  } else if constexpr (Bytes == 8) {
+    asm volatile(VJ_IF("%3", "ld.global.v2.b32 {%0, %1}, [%2]") : "+r"(w[0]), "+r"(w[1]) : "l"(from), "r"(flag));
+  } else if constexpr (Bytes == 4) {
+    asm volatile(VJ_IF("%2", "ld.global.b32 %0, [%1]") : "+r"(w[0]) : "l"(from), "r"(flag));
+  } else {
+    u32 word = 0;
+    if constexpr (Bytes == 2)
+      asm volatile(VJ_IF("%2", "ld.global.u16 %0, [%1]") : "+r"(word) : "l"(from), "r"(flag));
+    if constexpr (Bytes == 1)
+      asm volatile(VJ_IF("%2", "ld.global.u8 %0, [%1]") : "+r"(word) : "l"(from), "r"(flag));
+    __builtin_assume(word >> 8 * Bytes == 0);
+    w[0] = word;
+  }
+  return words;
+}
+
+template <int Bytes>
+VJ_INLINE void store_words_if(bool wanted, const Words<Bytes>& words, void* to) {
+  const auto* w = words.word;
+  const u32 flag = wanted;
+  if constexpr (Bytes > 16) {
+    const auto halves = bit_cast<Vec<Words<Bytes / 2>, 2>>(words);
+    store_words_if(wanted, halves[0], to);
+    store_words_if(wanted, halves[1], static_cast<u8*>(to) + Bytes / 2);
+  } else if constexpr (Bytes == 16) {
+    asm volatile(VJ_IF("%0", "st.global.v4.b32 [%1], {%2, %3, %4, %5}")::"r"(flag), "l"(to), "r"(w[0]), "r"(w[1]), "r"(w[2]), "r"(w[3]) : "memory");
+  } else if constexpr (Bytes == 8) {
+    asm volatile(VJ_IF("%0", "st.global.v2.b32 [%1], {%2, %3}")::"r"(flag), "l"(to), "r"(w[0]), "r"(w[1]) : "memory");
+  } else if constexpr (Bytes == 4) {
+    asm volatile(VJ_IF("%0", "st.global.b32 [%1], %2")::"r"(flag), "l"(to), "r"(w[0]) : "memory");
+  } else if constexpr (Bytes == 2) {
+    asm volatile(VJ_IF("%0", "st.global.b16 [%1], %2")::"r"(flag), "l"(to), "h"(w[0]) : "memory");
+  } else {
+    asm volatile(VJ_IF("%0", "st.global.b8 [%1], %2")::"r"(flag), "l"(to), "h"(u16{w[0]}) : "memory");
+  }
+}
+
 // Into the L2 cache, which is coherent, so this is safe while another kernel may still write there.
 VJ_INLINE void prefetch_line(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
@@ -77,6 +134,12 @@ struct Packed {
   Words<kBytes> words;
 
   static VJ_INLINE Packed load(const T* from) { return {load_words<kBytes>(from)}; }
+
+  static VJ_INLINE Packed load_if(bool wanted, const T* from) { return {load_words_if<kBytes>(wanted, from)}; }
+
+  static VJ_INLINE void store_if(bool wanted, const Vec<T, N>& elements, T* to) {
+    store_words_if(wanted, bit_cast<Words<kBytes>>(elements), to);
+  }
 
   static VJ_INLINE void store(const Vec<T, N>& elements, T* to) {
     *reinterpret_cast<Words<kBytes>*>(to) = bit_cast<Words<kBytes>>(elements);

@@ -54,6 +54,9 @@ Expr apply(const ElementwiseOp& op, const Operand& x, const Operand& y);
 Expr unary(std::string_view op, const Expr& x);
 Expr binary(std::string_view op, const Operand& x, const Operand& y);
 
+// x * y, as the terms of a contraction. Unlike a plain product, it may be added up unrounded.
+Expr terms_of(const Expr& x, const Expr& y);
+
 // The gradient rule of every row.
 std::vector<Expr> elementwise_gradient(const Backward& b);
 

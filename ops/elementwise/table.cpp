@@ -50,6 +50,22 @@ constexpr ElementwiseOp known_as(Algebra algebra, ElementwiseOp op) {
   return op;
 }
 
+Expr over(const Expr& x, const Operand& y);
+Expr by_dividend(P p) { return over(p.g, p.y); }
+Expr by_divisor(P p) { return -over(p.g, p.y) * p.out; }
+
+// The division of a gradient rule. Gradients are often zero or tiny, and a GPU's correctly rounded
+// division is then several times as slow.
+constexpr ElementwiseOp kGradientQuotient =
+    row("divide", "", nullptr, Inexact, "math::fast_divide({0}, {1})", 8, by_dividend, by_divisor);
+
+Expr over(const Expr& x, const Operand& y) { return apply(kGradientQuotient, x, y); }
+
+constexpr ElementwiseOp kTerm =
+    known_as(Algebra::Term, row("multiply", "", nullptr, Any, "math::multiply({0}, {1})", 1,
+                                [](P p) { return terms_of(p.g, p.y); },
+                                [](P p) { return terms_of(p.g, p.x); }));
+
 // The part of the gradient that goes to `mine`. Ties share it, and NaN wins.
 Expr share(P p, std::string_view reaches, const Expr& mine, const Expr& other) {
   const auto wins = [&](const Expr& x, const Expr& y) {
@@ -77,7 +93,7 @@ Expr power_by_exponent(P p) {
 Expr seed(P p) { return p.g; }
 Expr if_first(P p) { return where(equal(p.out, p.x), p.g, 0); }
 Expr if_second(P p) { return where(equal(p.out, p.x), 0, p.g); }
-Expr root_slope(P p) { return p.g / (p.out * 2); }
+Expr root_slope(P p) { return over(p.g, p.out * 2); }
 Expr inverse_root_slope(P p) { return p.g * -0.5 * p.out * p.out * p.out; }
 Expr erf_slope(P p) { return p.g * (2 * inv_sqrtpi) * unary("exp", -(p.x * p.x)); }
 Expr times_i(const Expr& x) { return x * Scalar(std::complex<double>(0, 1)); }
@@ -113,7 +129,7 @@ Expr radius_slope(P p, const Expr& side) {
 Expr atan_slope(P p) {
   if (is_complex(p.x->dtype)) return p.g / (1 + times_i(p.x)) / (1 - times_i(p.x));
   const Expr radius = binary("hypot", p.x, 1);
-  return p.g / radius / radius;
+  return over(over(p.g, radius), radius);
 }
 
 // 1 / cosh(x)^2. From the output, as 1 - tanh(x)^2, it would cancel.
@@ -159,8 +175,7 @@ constexpr ElementwiseOp kTable[] = {
     row("gap", "", nullptr, Real, "{0} == {1} ? 0 : {0} - {1}", 3, seed, [](P p) { return -p.g; }),  // 0 for equal infinities
     row("multiply", "mul", "x * y.", Any, "math::multiply({0}, {1})", 1,
         [](P p) { return p.g * p.y; }, [](P p) { return p.g * p.x; }),
-    known_as(Algebra::Divide, row("divide", "truediv", "x / y. Integers give float32.", Inexact, "{0} / {1}", 8,
-        [](P p) { return p.g / p.y; }, [](P p) { return -(p.g / p.y) * p.out; })),
+    known_as(Algebra::Divide, row("divide", "truediv", "x / y. Integers give float32.", Inexact, "{0} / {1}", 8, by_dividend, by_divisor)),
     row("floor_divide", "floordiv", "x // y. An integer over 0 gives 0.", RealNumeric, "math::floor_divide({0}, {1})", 30),
     row("remainder", "mod", "x % y, with the sign of y. An integer over 0 gives 0.", RealNumeric, "math::remainder({0}, {1})", 30,
         seed, [](P p) { return -p.g * binary("floor_divide", p.x, p.y); }),
@@ -201,18 +216,18 @@ constexpr ElementwiseOp kTable[] = {
         [](P p) { return p.g * (p.x * p.x * 3); }),
     row("reciprocal", "", "1 / x.", Inexact, "1 / {0}", 6, [](P p) { return -p.g * p.out * p.out; }),
     row("sqrt", "", "The square root.", Inexact, "math::sqrt({0})", 8, root_slope),
-    row("rsqrt", "", "1 / sqrt(x).", Inexact, "1 / math::sqrt({0})", 14, inverse_root_slope),
-    row("pow_half", "", nullptr, Real, "math::half_power({0})", 10, root_slope),
-    row("pow_minus_half", "", nullptr, Real, "1 / math::half_power({0})", 16, inverse_root_slope),
+    row("rsqrt", "", "1 / sqrt(x).", Inexact, "math::inverse_root({0})", 8, inverse_root_slope),
+    row("pow_half", "", nullptr, Real, "math::sqrt(math::unsigned_for_root({0}))", 10, root_slope),
+    row("pow_minus_half", "", nullptr, Real, "math::inverse_root(math::unsigned_for_root({0}))", 10, inverse_root_slope),
     row("cbrt", "", "The cube root.", Real, "math::cbrt({0})", 20, [](P p) { return p.g / (p.out * p.out * 3); }),
 
     row("exp", "", "e ** x.", Inexact, "math::exp({0})", 10, [](P p) { return p.g * p.out; }),
     row("exp2", "", "2 ** x.", Real, "math::exp2({0})", 10, [](P p) { return p.g * p.out * ln2; }),
     row("expm1", "", "exp(x) - 1, accurate near 0.", Inexact, "math::expm1({0})", 20, [](P p) { return p.g * unary("exp", p.x); }),
-    row("log", "", "The natural logarithm.", Inexact, "math::log({0})", 20, [](P p) { return p.g / p.x; }),
-    row("log1p", "", "log(1 + x), accurate near 0.", Inexact, "math::log1p({0})", 25, [](P p) { return p.g / (p.x + 1); }),
-    row("log2", "", "The logarithm to base 2.", Inexact, "math::log2({0})", 20, [](P p) { return p.g * (1 / ln2) / p.x; }),
-    row("log10", "", "The logarithm to base 10.", Inexact, "math::log10({0})", 20, [](P p) { return p.g * (1 / ln10) / p.x; }),
+    row("log", "", "The natural logarithm.", Inexact, "math::log({0})", 20, [](P p) { return over(p.g, p.x); }),
+    row("log1p", "", "log(1 + x), accurate near 0.", Inexact, "math::log1p({0})", 25, [](P p) { return over(p.g, p.x + 1); }),
+    row("log2", "", "The logarithm to base 2.", Inexact, "math::log2({0})", 20, [](P p) { return over(p.g * (1 / ln2), p.x); }),
+    row("log10", "", "The logarithm to base 10.", Inexact, "math::log10({0})", 20, [](P p) { return over(p.g * (1 / ln10), p.x); }),
     row("sigmoid", "", "1 / (1 + exp(-x)).", Real, "math::sigmoid({0})", 18, sigmoid_gradient),
     row("sigmoid_slope", "", nullptr, Real, "math::sigmoid_slope({0})", 20, [](P p) { return -p.g * p.out * unary("tanh", p.x * 0.5); }),
     row("erf", "", "The error function.", Real, "math::erf({0})", 25, erf_slope),
@@ -273,6 +288,8 @@ constexpr ElementwiseOp kTable[] = {
 // clang-format on
 
 }  // namespace
+
+Expr terms_of(const Expr& x, const Expr& y) { return apply(kTerm, x, y); }
 
 std::span<const ElementwiseOp> elementwise_ops() { return kTable; }
 

@@ -12,10 +12,32 @@ Exprs gather_gradient(const Backward& b) {
 }
 
 constexpr Op kGather{"take", Kind::Gather, gather_gradient};
-constexpr Op kWrap{"wrap_index", Kind::Elementwise, nullptr, "{0} < 0 ? {0} + {1} : {0}"};
+constexpr Op kWrap{"wrap_index", Kind::Elementwise, nullptr, "{0} < 0 ? {0} + {1} : {0}", 2};
 // Input 0, made to depend on the others. A gather from a constant or a single row never reads its
 // index, and would leave it unchecked.
 constexpr Op kAfterCheck{"if_in_range", Kind::Elementwise, pass_on, "{0}", 0};
+
+// An index that only counts, as in x[arange(n), labels], tells its elements apart. If it counts
+// through a whole axis, that axis needs no index.
+void use_iotas(GatherIndices& at, const Shape& shape, int64_t count) {
+  int64_t told_apart = 1;
+  auto index = at.indices.end();
+  for (size_t d = shape.size(); d-- > 0;) {
+    if (at.axes[d] != kIndexed) continue;
+    const Shape& own = (*--index)->shape;
+    const int64_t size = (*index)->size(), found = std::ranges::find(own, size) - own.begin();
+    const int64_t axis = std::ssize(at.shape) - std::ssize(own) + found;
+    if (size < 2 || size > shape[d] || !is_iota(*index)) continue;
+    at.distinct |= size == count;
+    if (size < shape[d] || found == std::ssize(own) || at.indices.size() == 1 ||
+        std::ranges::count(at.axes, axis) > 0)
+      continue;
+    at.axes[d] = axis;
+    index = at.indices.erase(index);
+    told_apart *= size;
+  }
+  at.distinct |= told_apart == count;
+}
 
 }  // namespace
 
@@ -63,6 +85,7 @@ GatherIndices indices_by_arrays(std::string_view op, const Shape& shape, const D
     padded.resize(padded.size() + after, 1);
     index = reshape(index, std::move(padded));
   }
+  use_iotas(at, shape, element_count(common));
   return at;
 }
 
@@ -73,13 +96,15 @@ Expr checked_index(std::string_view op, const Expr& indices, const Shape& shape,
     fail(ErrorKind::Type, "{}: indices must be integers, got {}", op, name_of(indices->dtype));
   const int64_t size = shape[axis];
   if (size == 0) fail(ErrorKind::Index, "{}: axis {} of {} is empty", op, axis, to_string(shape));
+  if (is_iota(indices) && indices->size() <= size) return indices;
+  const bool is_narrow = size_of(indices->dtype) < 4 || indices->dtype == DType::Int32;
+  const DType dtype = is_narrow ? index_type(size) : DType::Int64;
   Expr index = checked(
-      cast(indices, DType::Int64), at_most(wrap ? -size : 0, indices) & less(indices, size),
+      cast(indices, dtype), at_most(wrap ? -size : 0, indices) & less(indices, size),
       {ErrorKind::Index,
        strf("{}: index {{}} is out of range for axis {} of {}", op, axis, to_string(shape))});
   if (!wrap) return index;
-  return make_node({&kWrap, DType::Int64, index->shape},
-                   {index, full({}, size, DType::Int64, index->device)});
+  return make_node({&kWrap, dtype, index->shape}, {index, full({}, size, dtype, index->device)});
 }
 
 Expr gather(const Expr& x, const GatherIndices& at) {

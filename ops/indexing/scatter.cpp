@@ -4,6 +4,8 @@
 namespace vj {
 namespace {
 
+constexpr double kPairsForRowOnGpu = 16;  // where the table also takes two more launches
+
 enum ScatterInput { kBase, kUpdates, kKeep, kFirstIndex };
 
 GatherIndices indices_of(const Backward& b) {
@@ -48,12 +50,19 @@ Expr make_scatter(Combine how, const Expr& x, const GatherIndices& at, const Exp
                    chained({x, updates, keep}, at.indices));
 }
 
-// Whether each update is the last for its element.
+// Whether each update is the last for its element. A table of the array's rows finds that, unless
+// it is less work to compare all pairs.
 Expr is_last(const GatherIndices& at, const Shape& shape) {
   const GatheredRows rows(at, shape);
   const Expr& keys = rows.keys;
   const DType dtype = index_type(keys->size());
   const Expr turns = cast(reshape(iota(keys->size(), keys->device), keys->shape), dtype);
+  const double pairs = static_cast<double>(keys->size()) * static_cast<double>(keys->size());
+  if (pairs <= static_cast<double>(rows.count) * (keys->device.is_cuda() ? kPairsForRowOnGpu : 1)) {
+    const Expr flat = flatten(cast(keys, index_type(rows.count)));
+    const Expr latest = max(where(equal(lay_along(flat, 0, 2), flat), flatten(turns), 0), along(1));
+    return equal(reshape(latest, keys->shape), turns);
+  }
   const GatherIndices by_key{keys->shape, {kIndexed}, {keys}};
   const Expr latest =
       scatter(Combine::Max, full({rows.count}, false, dtype, keys->device), by_key, turns);

@@ -56,6 +56,10 @@ constexpr Op kDeterministicAdd{
       return Exprs{checked_gather(b.seed, GatherIndices::of(*b.output, 1, b[0]->shape))};
     }};
 
+Expr clamped(const Expr& index, int64_t size) {
+  return binary("minimum", binary("maximum", cast(index, DType::Int64), 0), size - 1);
+}
+
 Expr add_runs(const Expr& updates, const GatherIndices& at, const Shape& shape) {
   const GatheredRows gathered(at, shape);
   const auto [keys, order] = gathered.ordered_keys();
@@ -63,6 +67,33 @@ Expr add_runs(const Expr& updates, const GatherIndices& at, const Shape& shape) 
       call({&kAddRuns, arithmetic_type(updates->dtype), {gathered.count, gathered.width}},
            {keys, order, gathered.as_rows(updates)}),
       shape);
+}
+
+// Where each row has one update, as a class's score does, comparing each position with the index
+// writes no zeros first, and fuses. Null for other indices.
+Expr one_in_each_row(const Expr& updates, const GatherIndices& at, const Shape& shape) {
+  Shape kept;
+  int64_t last = -1;
+  for (size_t d = 0; d < shape.size(); ++d) {
+    kept.push_back(at.axes[d] == kIndexed ? 1 : shape[d]);
+    if (kept.back() > 1 && std::exchange(last, at.axes[d]) > at.axes[d]) return {};
+  }
+  if (updates->size() != element_count(kept)) return {};
+  Expr is_chosen;
+  auto index = at.indices.begin();
+  for (int d = 0; d < std::ssize(shape); ++d) {
+    if (at.axes[d] != kIndexed) continue;
+    Shape own = kept;
+    for (size_t other = 0; other < shape.size(); ++other) {
+      const int64_t axis = at.axes[other] - std::ssize(at.shape) + std::ssize((*index)->shape);
+      if (own[other] > 1) own[other] = axis < 0 ? 1 : (*index)->shape[axis];
+    }
+    const DType dtype = index_type(shape[d]);
+    const Expr places = lay_along(cast(iota(shape[d], updates->device), dtype), d, shape.size());
+    const Expr matches = equal(reshape(cast(clamped(*index++, shape[d]), dtype), own), places);
+    is_chosen = is_chosen ? is_chosen & matches : matches;
+  }
+  return where(is_chosen, reshape(updates, kept), full({}, false, updates->dtype, updates->device));
 }
 
 }  // namespace
@@ -88,7 +119,7 @@ GatheredRows::GatheredRows(const GatherIndices& at, const Shape& shape) {
     }
     const Expr coordinate =
         axis == kIndexed
-            ? binary("minimum", binary("maximum", cast(*index++, DType::Int64), 0), shape[d] - 1)
+            ? clamped(*index++, shape[d])
             : lay_along(iota(shape[d], device), static_cast<int>(axis), rank);
     keys = keys ? keys * shape[d] + coordinate : coordinate;
     count *= shape[d];
@@ -141,6 +172,7 @@ Expr deterministic_scatter_multiply(const Expr& updates, const GatherIndices& at
 
 Expr deterministic_scatter_add(const Expr& updates, const GatherIndices& at, const Shape& shape) {
   const Expr zeros = full(shape, false, updates->dtype, updates->device);
+  if (Expr chosen = updates->size() > 0 ? one_in_each_row(updates, at, shape) : Expr{}) return chosen;
   if (at.distinct || updates->size() == 0) return scatter(Combine::Set, zeros, at, updates);
   if (!is_inexact(updates->dtype)) return scatter(Combine::Add, zeros, at, updates);
   return composite(kDeterministicAdd, chained({updates}, at.indices), at.attributes(),

@@ -16,6 +16,7 @@ constexpr int64_t kOperandPerPartial = 64;  // elements read for each partial su
 // A product has a small side if a vector is in it, or it has so few terms, or so few results.
 constexpr int64_t kFewTerms = 4, kShortSide = 8, kFewResults = 32;
 constexpr int64_t kMinFusedTerms = 1 << 18;  // for fewer, a kernel is not worth compiling
+constexpr int64_t kLongDot = 1024;  // but a GPU's library is slow on few results of so many terms
 
 struct MatmulAttributes {
   SeedRange seed_range;
@@ -134,13 +135,15 @@ Expr gemm(const Expr& a, const Expr& b, DType dtype) {
 bool has_small_side(const Expr& a, const Expr& b) {
   const int64_t m = a->shape[1], k = a->shape[2], n = b->shape[2], side = std::min(m, n);
   const double terms = static_cast<double>(a->size()) * static_cast<double>(n);
-  return is_float(a->dtype) && terms >= kMinFusedTerms && terms <= kMaxElements &&
+  const bool pays =
+      terms >= kMinFusedTerms || ((a->device.is_cuda() || std::getenv("VJ_DEBUG")) && k >= kLongDot && terms > 0 && m * n <= kFewResults);
+  return is_float(a->dtype) && pays && terms <= kMaxElements &&
          (side == 1 || k <= kFewTerms || std::max(k, side) <= kShortSide || m * n <= kFewResults);
 }
 
 Expr sum_of_terms(const Expr& a, const Expr& b) {
   const int64_t batch = a->shape[0], m = a->shape[1], k = a->shape[2], n = b->shape[2];
-  return sum(reshape(a, {batch, m, k, 1}) * reshape(b, {batch, 1, k, n}), {Dims{2}});
+  return sum(terms_of(reshape(a, {batch, m, k, 1}), reshape(b, {batch, 1, k, n})), {Dims{2}});
 }
 
 // The length of the parts that the contraction is split into. Unset if it is left whole.
@@ -239,11 +242,11 @@ Expr broadcast_product(const Expr& a, const Expr& b, const Shape& batch, DType d
     return size;
   };
   const Expr left = permute(a, joined({shared, rows, columns, {rank, rank + 1}}));
-  const Expr right = permute(b, joined({shared, rows, {rank}, columns, {rank + 1}}));
+  const Dims order = joined({shared, rows, {rank}, columns, {rank + 1}});
+  const Expr right = permute(b, order);
   const Expr y =
       batched(reshape(left, {size_along(shared), size_along(rows) * m, k}),
               reshape(right, {size_along(shared), k, size_along(columns) * n}), dtype, range);
-  const Dims order = joined({shared, rows, {rank}, columns, {rank + 1}});
   Shape sizes;
   Dims inverse(order.size());
   for (const int64_t d : order) {

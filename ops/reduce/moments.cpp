@@ -33,10 +33,59 @@ Expr count_of(const Expr& present, const Reduction& r, DType dtype, Device devic
   return cast(r.sum(cast(present, index_type(r.count))), dtype);
 }
 
+constexpr Op kOnePassVariance{
+    .name = "var", .kind = Kind::Reduce, .formula = "Variance", .state = {{}, kVarianceBytes}};
+
+// Whether a GPU would read each row from memory again for a second pass.
+bool is_too_long_to_hold(const Expr& x, const Reduction& r) {
+  constexpr int64_t kLongRow = 1 << 18, kLongColumn = 1 << 11, kLeastSize = 1 << 22;
+  return (x->device.is_cuda() || std::getenv("VJ_DEBUG")) && x->dtype == DType::Float32 && x->size() >= kLeastSize &&
+         r.count > (r.run > Reduction::kShortRun ? kLongRow : kLongColumn);
+}
+
+// It has no gradient. Measuring from one of the elements keeps a large mean from being rounded.
+Expr variance_in_one_pass(const Expr& x, const Reduction& r) {
+  const Expr offsets = x - slice(x, whole_of(r.kept));
+  const auto variance = [&](const Expr& y, const Reduction& over) {
+    return make_node({&kOnePassVariance, y->dtype, over.kept, ReduceAttributes{over.axes}}, {y});
+  };
+  if (!r.has_short_runs(x)) return variance(offsets, r);
+  // The mean of the columns' variances, and the variance of their means.
+  const Reduction columns("var", x, r.across_runs());
+  const Expr means = mean(offsets, r.across_runs());
+  return mean(variance(offsets, columns) + unary("square", means - mean(means, r.within_runs())),
+              r.within_runs());
+}
+
 // The inputs are x and the count.
 Exprs mean_gradient(const Backward& b) { return {broadcast_to(b.seed / b[1], b[0]->shape)}; }
 
 constexpr Op kMean{"mean", Kind::Composite, mean_gradient};
+
+// The argument of `node`, if that is still the plain op of this name.
+Expr argument_of(const Expr& node, std::string_view op, size_t i) {
+  const bool is_op = node && node->kind() == Kind::Elementwise && node->op->name == op;
+  return is_op && i < node->inputs.size() ? node->inputs[i].input : Expr{};
+}
+
+// If `y` is (x - mean(x)) ** 2, for a mean along the axes of `r`, its own mean. Otherwise null.
+Expr as_variance(const Expr& y, const Reduction& r) {
+  const Expr left = argument_of(y, "multiply", 0);
+  const Expr centred =
+      left && left.get() == argument_of(y, "multiply", 1).get() ? left : argument_of(y, "square", 0);
+  const Expr x = argument_of(centred, "subtract", 0);
+  Expr mean = argument_of(centred, "subtract", 1);
+  if (!mean || centred->dtype != y->dtype || x->shape != y->shape) return {};
+  Shape aligned = mean->shape;
+  while (aligned.size() < r.kept.size()) aligned.insert(aligned.begin(), 1);
+  while (mean->kind() == Kind::View && mean->keeps_positions() && !mean->inputs.empty())
+    mean = Expr(mean->inputs[0].input);
+  const bool matches = mean->op == &kMean && aligned == r.kept && mean->shape == r.kept &&
+                       !mean->inputs.empty() && mean->inputs[0].input.get() == x.get() &&
+                       mean->inputs[1].input->kind() == Kind::Constant;
+  // An infinite mean makes a NaN of some deviation.
+  return matches ? variance_in_one_pass(x, r) + (mean - mean) : Expr{};
+}
 
 // A second sum, of scaled terms, stands in where the first overflows. Alone it would round tiny
 // terms. The two do not depend on each other, so they share one pass.
@@ -49,6 +98,8 @@ Expr average(std::string_view op, const Expr& x, const Over& over, bool skips_na
   if (r.count <= 1 || stays_in_range(x, 1, wide->dtype))
     return r.finish(r.sum(wide) / count, dtype);
   const auto compute = [&] {
+    if (Expr whole = is_too_long_to_hold(wide, r) && !skips_nans ? as_variance(wide, r) : Expr{})
+      return whole;
     const Expr plain = r.sum(wide), small = r.sum(times(wide, headroom(r)));
     const Expr fits = unary("isfinite", plain);
     return where(fits, plain, small) / where(fits, count, count * headroom(r));

@@ -16,7 +16,11 @@ Exprs prod_gradient(const Backward& b) {
   return {product_gradient(b[0], b.seed, b.attributes<ReduceAttributes>().axes)};
 }
 
-constexpr Op kSum{"sum", Kind::Reduce, sum_gradient, "Sum"};
+constexpr Op kSum{.name = "sum",
+                  .kind = Kind::Reduce,
+                  .gradient = sum_gradient,
+                  .formula = "Sum",
+                  .algebra = Algebra::Sum};
 constexpr Op kProduct{"prod", Kind::Reduce, nullptr, "Product"};
 constexpr Op kWideProduct{"prod", Kind::Composite, prod_gradient};
 constexpr Op kMax{"max", Kind::Reduce, extreme_gradient, "Max"};
@@ -44,7 +48,21 @@ Expr first_extreme(std::string_view op, const Op& monoid, const Expr& x, const O
 
 }  // namespace
 
-Expr Reduction::sum(const Expr& x) const { return apply(kSum, x); }
+bool Reduction::has_short_runs(const Expr& x) const {
+  constexpr int64_t kManyRuns = 256, kLeastSize = 1 << 18;
+  return x->size() >= kLeastSize && x->size() == count * element_count(kept) && run > 1 &&
+         run <= kShortRun && count >= run * kManyRuns;
+}
+
+const int64_t* Reduction::first_of_run() const {
+  auto last = std::ssize(kept);
+  while (kept[last - 1] == 1) --last;
+  return std::ranges::lower_bound(axes, last);
+}
+
+Expr Reduction::sum(const Expr& x) const {
+  return has_short_runs(x) ? vj::sum(vj::sum(x, across_runs()), within_runs()) : apply(kSum, x);
+}
 
 Expr Reduction::max(const Expr& x) const { return apply(kMax, x); }
 

@@ -16,6 +16,7 @@ struct Reduction {
     for (int64_t d = 0; d < std::ssize(kept); ++d) {
       if (over.keepdims || !std::binary_search(axes.begin(), axes.end(), d))
         result.push_back(kept[d]);
+      run = kept[d] == 1 ? run * x->shape[d] : 1;
     }
   }
 
@@ -27,11 +28,20 @@ struct Reduction {
   Expr sum(const Expr& x) const;
   Expr max(const Expr& x) const;  // of no element, 0
 
+  // A long row of short runs, such as a group of channels in each pixel, would be read a few bytes
+  // at a time. It is better reduced across the runs first, as columns, and then within one.
+  static constexpr int64_t kShortRun = 32;
+  bool has_short_runs(const Expr& x) const;
+  Over across_runs() const { return {Dims(axes.begin(), first_of_run()), true}; }
+  Over within_runs() const { return {Dims(first_of_run(), axes.end()), true}; }
+  const int64_t* first_of_run() const;
+
   Expr finish(const Expr& y, DType dtype) const { return reshape(cast(y, dtype), result); }
 
   Dims axes;
   Shape kept, result;
   int64_t count = 1;  // of the elements that each result stands for
+  int64_t run = 1;    // how many of those lie side by side
 };
 
 }  // namespace vj

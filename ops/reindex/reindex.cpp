@@ -158,9 +158,7 @@ Expr fold_values(const Mapping& mapping, Folding how, const Expr& y, const Shape
     const Dims axes = all_axes(found->rank());
     const Expr folded = fold_axes(how, found, Dims(axes.begin() + shape.size(), axes.end()));
     return slice(reshape(folded, Shape(found->shape.begin(), found->shape.begin() + shape.size())),
-                 map_to_vector(shape, [](int64_t size) {
-                   return Range{0, 1, size};
-                 }));
+                 whole_of(shape));
   }
   return fold_by_scatter(how, only(both(allowed, space.inside(indices, shape))),
                          space.gather_indices(indices, shape), shape);

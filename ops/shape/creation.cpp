@@ -62,6 +62,14 @@ Expr iota(int64_t length, Device device) {
   return make_node({&kIota, DType::Int64, {length}}, {}, device);
 }
 
+// One that has a value may have been lent to another library, and written to.
+bool is_iota(const Expr& x) {
+  const Node* node = x.get();
+  while (!node->evaluated() && node->kind() == Kind::View && node->keeps_positions())
+    node = node->inputs[0].input.get();
+  return !node->evaluated() && node->op == &kIota && node->attributes.empty();
+}
+
 Expr affine(Shape shape, const Layout& map, DType dtype, Device device) {
   return make_node({&kIota, dtype, std::move(shape), ViewAttributes{map.offset, map.strides}}, {},
                    device);
@@ -80,6 +88,7 @@ Expr arange(const Scalar& start, const Scalar& stop, const Scalar& step, DType d
          to_string(stop), to_string(step));
   }
   const auto count = static_cast<int64_t>(std::max(std::ceil(steps), 0.0L));
+  if (whole && to_double(start) == 0 && to_double(step) == 1) return cast(iota(count, device), dtype);
   const Expr index = cast(iota(count, device), whole ? DType::Int64 : DType::Float64);
   return cast(index * step + start, dtype);
 }

@@ -18,10 +18,6 @@ struct Slab {
   Expr value;
 };
 
-Box whole_of(const Shape& shape) {
-  return map_to_vector(shape, [](int64_t size) { return Range{0, 1, size}; });
-}
-
 // Those that give `view` of an array of `shape`. The view must have elements.
 Box ranges_of(const Node& view, const Shape& shape) {
   const Layout map = view_map(view);

@@ -215,6 +215,7 @@ void bind_layers(py::module_& m) {
   m.def("_unscaled_matmul", [](const Var& a, const Var& b, py::handle dtype) {
     return to_var(matmul(a.expr(), b.expr(), to_dtype("matmul", dtype), SeedRange::Unscaled));
   });
+  m.def("_terms", [](const Var& x, const Var& y) { return to_var(terms_of(x.expr(), y.expr())); });
   m.def("_cross_entropy", [](const Var& logits, const Var& targets, const Var& counted) {
     return to_var(cross_entropy(logits.expr(), targets.expr(), counted.expr()));
   });

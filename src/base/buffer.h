@@ -27,6 +27,9 @@ class Buffer : NonCopyable {
   int loans = 0;           // of varjit's own memory, that such libraries hold now
   bool read_only = false;  // as that library asked, or as jit replays it
   FaultSlots faults;       // of the checked kernels this derives from
+
+  // Whether the array from this element on could be donated. A result starts at the first.
+  bool can_hold_a_result_at(int64_t offset) const { return !shared && !read_only && offset == 0; }
 };
 
 struct Array {

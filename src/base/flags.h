@@ -9,6 +9,12 @@
 
 namespace vj {
 
+// Which of each kernel's candidates is taken, counting from the cheapest and round again. Only
+// tests and benchmarks change these.
+struct Ranks {
+  int schedule = 0, unrolling = 0;
+};
+
 struct Flags {
   std::optional<Device> device;  // unset: the GPU if there is one
   bool fuse = true;
@@ -16,6 +22,12 @@ struct Flags {
   bool log = false;
   bool lines = false;
   bool check_nan = false;
+  Ranks ranks;
+
+  // Stands for those that a plan depends on.
+  int64_t plan_word() const {
+    return int64_t{ranks.schedule} << 32 | int64_t{ranks.unrolling} << 1 | (fuse ? 1 : 0);
+  }
 };
 
 inline Flags flags;

@@ -5,15 +5,16 @@ namespace vj {
 namespace {
 
 Expressions scalar_text(const Kernel& kernel, ArgumentList& arguments) {
-  return {kernel, std::vector<std::string>(kernel.values.size()), false, arguments};
+  return {kernel, std::vector<std::string>(kernel.values.size()), arguments};
 }
 
 // Statements that compute every value at `position`.
 std::string scalar_statements(const Kernel& kernel, const std::vector<ValueSchedule>& schedule,
                               const Expressions& text, std::string_view indent) {
   std::string source;
-  for (const std::string& line : text.coordinates(false, "position"))
-    source += strf("{}{}\n", indent, line);
+  for (const auto& lines : {text.checkers(), text.coordinates(false, "position")}) {
+    for (const std::string& line : lines) source += strf("{}{}\n", indent, line);
+  }
   for (int v = 0; v < std::ssize(kernel.values); ++v) {
     const Opcode code = kernel.values[v].code;
     if (code == Opcode::Constant) continue;

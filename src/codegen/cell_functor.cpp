@@ -11,22 +11,21 @@ class CellWriter {
       : kernel_(kernel),
         schedule_(schedule),
         row_(row_axes(kernel.axes)),
-        text_(kernel, std::vector(kernel.values.size(), strf("({})", listed("i{0}", row_))), false,
-              arguments) {}
+        varying_(varying_axes(kernel)),
+        text_(kernel, std::vector(kernel.values.size(), strf("({})", listed("i{0}", row_))), arguments) {}
 
   std::string body() && {
+    for (const std::string& checker : text_.checkers()) lines_.add(checker);
     const std::vector<std::string> coordinates = text_.coordinates(false, "row");
-    if (!coordinates.empty()) line("auto row = static_cast<Index>(t.item());");
-    for (const std::string& statement : coordinates) line(statement);
+    if (!coordinates.empty()) lines_.add("auto row = static_cast<Index>(t.item());");
+    for (const std::string& statement : coordinates) lines_.add(statement);
     for (int v = 0; v < std::ssize(kernel_.values); ++v) fetch(v);
     for (int v = 0; v < std::ssize(kernel_.values); ++v) define(v);
     for (int s = 0; s < std::ssize(kernel_.stores); ++s) store(s);
-    return std::move(source_);
+    return std::move(lines_.text);
   }
 
  private:
-  void line(const std::string& text) { source_ += "    " + text + '\n'; }
-
   // `format` of each row axis's number and its size, which is 1 outside `among`.
   std::string listed(std::string_view format, AxisSet among) const {
     std::vector<std::string> items;
@@ -52,28 +51,24 @@ class CellWriter {
   void fetch(int v) {
     const Value& value = kernel_.values[v];
     if (schedule_.values[v].access != Access::Staged) return;
-    line(strf("const auto fetched{} = t.fetch<{}, /*alignment=*/{}>({});", v,
+    lines_.add(strf("const auto fetched{} = t.fetch<{}, /*alignment=*/{}>({});", v,
               dense_row_length(kernel_.axes, value.address).value(), start_alignment(value),
               text_.input(v)));
   }
 
   void define(int v) {
     const Value& value = kernel_.values[v];
-    AxisSet moving = moving_axes(value.address);
-    for (const int input : value.inputs) moving |= varying_[input];
-    if (value.reduces_or_scans()) moving |= row_ & ~value.kept_axes;
-    varying_.push_back(value.code == Opcode::Reduce ? moving & value.kept_axes : moving);
-
+    const AxisSet moving = varying_[v] | (value.code == Opcode::Reduce ? row_ & ~value.kept_axes : 0);
     if (value.code == Opcode::Constant) return;
     if (schedule_.values[v].access == Access::Staged) {
-      return line(strf("const Cell<{1}, {2}> v{0}{{t.unpack(fetched{0})}};", v, text_.type(v),
+      return lines_.add(strf("const Cell<{1}, {2}> v{0}{{t.unpack(fetched{0})}};", v, text_.type(v),
                        sizes(moving)));
     }
     if (schedule_.values[v].reciprocal) {
       const auto operand = [&](int i) {
         return lambda("return " + text_.typed(value.inputs[i]).as(value.dtype));
       };
-      return line(strf("const auto v{} = divide_by_reciprocal<{}>({}, {});{}", v, sizes(moving),
+      return lines_.add(strf("const auto v{} = divide_by_reciprocal<{}>({}, {});{}", v, sizes(moving),
                        operand(0), operand(1), text_.remark(v)));
     }
     const std::string type = text_.type(v), kept = sizes(moving & value.kept_axes);
@@ -85,7 +80,7 @@ class CellWriter {
             : strf("map<{}>", type);
     const std::string element =
         value.reduces_or_scans() ? text_.reference(value.inputs[0]) : text_.definition(v);
-    line(strf("const auto v{} = {};{}", v, loop(moving, method, "return " + element),
+    lines_.add(strf("const auto v{} = {};{}", v, loop(moving, method, "return " + element),
               text_.remark(v)));
   }
 
@@ -95,9 +90,9 @@ class CellWriter {
     const std::string element = text_.reference(store.value);
     if (schedule_.stores[s] == Access::Staged) {
       const std::string map = strf("map<{}>", info(store.dtype).kernel_type);
-      line(strf("t.store({}.at, {});", loop(moving, map, "return " + element), text_.output(s)));
+      lines_.add(strf("t.store({}.at, {});", loop(moving, map, "return " + element), text_.output(s)));
     } else {
-      line(strf("if (t.leads()) {};",
+      lines_.add(strf("if (t.leads()) {};",
                 loop(moving, "each", text_.stored_element(s) + " = " + element)));
     }
   }
@@ -105,9 +100,9 @@ class CellWriter {
   const Kernel& kernel_;
   const Schedule& schedule_;
   AxisSet row_;
+  std::vector<AxisSet> varying_;
   Expressions text_;
-  std::vector<AxisSet> varying_;  // by value
-  std::string source_;
+  Lines lines_;
 };
 
 }  // namespace

@@ -52,6 +52,8 @@ std::string cpu_tile(const Schedule& s) {
 }
 
 std::string cuda_tile(const Schedule& s, const Kernel& kernel) {
+  if (s.layout == Template::Plane)
+    return strf("Plane</*threads=*/{}, /*length=*/{}>", s.threads, row_length(kernel.axes));
   if (s.layout == Template::Cell) {
     return strf("Items</*threads=*/{}, /*rows_per_thread=*/{}, /*bytes=*/{}>", s.threads,
                 s.rows_per_thread, s.staged_bytes * row_length(kernel.axes));
@@ -64,17 +66,19 @@ std::string cuda_tile(const Schedule& s, const Kernel& kernel) {
   if (s.tail != Tail::Masked) fields += ", .tail = Tail::" + spelling(s.tail);
   if (s.peeled) fields += ", .peeled = true";
   if (s.resident_blocks > 0) fields += strf(", .resident_blocks = {}", s.resident_blocks);
-  if (s.layout == Template::Pointwise && s.staged_bytes > 0)
+  if (s.layout != Template::Transpose && s.staged_bytes > 0)
     fields += strf(", .staged_bytes = {}", s.staged_bytes);
   return strf("{}Tile<Index, TileConfig{{{}}}{}>", spelling(s.layout), fields,
               s.layout == Template::Transpose ? strf(", /*widest=*/{}", s.staged_bytes) : "");
 }
 
-// The header for a scatter, and the definitions of users' monoids.
-std::string preamble(const Kernel& kernel, const Target& target) {
+// The headers that few kernels need, and the definitions of users' monoids.
+std::string preamble(const Kernel& kernel, const Schedule& schedule, const Target& target) {
   std::string text;
   if (kernel.count(Opcode::ScatterIndex) > 0)
     text = strf("#include \"{}/fused/scatter.h\"\n\n", target.is_cuda() ? "cuda" : "cpu");
+  if (schedule.layout != Template::Cell && std::ranges::any_of(schedule.values, &ValueSchedule::reciprocal))
+    text += "#include \"cuda/fused/quotients.h\"\n\n";
   std::set<const Op*> defined;
   for (const Value& value : kernel.values) {
     if (value.state_bytes() > 0 && defined.insert(value.op).second)
@@ -86,17 +90,20 @@ std::string preamble(const Kernel& kernel, const Target& target) {
 // Its first argument, which the template reads.
 void declare_geometry(const Kernel& kernel, const Schedule& s, ArgumentList& arguments) {
   const auto literal = Argument::literal;
-  if (s.layout == Template::Cell) {
+  if (!s.has_vectors()) {
     arguments.add("i64", "items", {literal(s.span)});
     return;
   }
+  const int64_t chunk = int64_t{s.threads_per_row} * s.vectors;
+  const bool reverses_chunks = s.backwards && s.layout == Template::Column && s.strategy != Strategy::LookBack;
+  const int64_t last_chunk = reverses_chunks ? round_up(row_length(kernel.axes), chunk) - chunk : 0;
   const auto if_scratch = [&](Argument::Source source) {
     return s.scratch_bytes > 0 ? Argument{source} : literal(0);
   };
   arguments.add("Geometry", "geometry",
                 {literal(row_count(kernel.axes)), literal(row_length(kernel.axes)),
                  literal(kernel.axes.back().size), literal(s.span), literal(s.row_tiles),
-                 literal(s.splits), literal(s.prefetch_distance),
+                 literal(s.splits), literal(s.prefetch_distance), literal(s.backwards ? s.blocks() - 1 : 0), literal(last_chunk),
                  if_scratch(Argument::Source::Scratch), if_scratch(Argument::Source::Counters)});
 }
 
@@ -104,7 +111,7 @@ constexpr int64_t kBatchedCounters = kCounterCount / kMaxBatch;  // for each lau
 
 // Whether its blocks know of each other only by their numbers, and its own scratch and counters.
 bool can_join(const Schedule& s) {
-  return s.layout != Template::Cell && s.layout != Template::Rows && s.cluster() == 1 &&
+  return s.has_vectors() && s.layout != Template::Rows && s.cluster() == 1 &&
          s.prefetch_distance == 0 && !s.clears_scratch &&
          (s.scratch_bytes == 0 || s.row_tiles <= kBatchedCounters);
 }
@@ -133,11 +140,11 @@ Launches emit(const Kernel& kernel, const Schedule& schedule, const Target& targ
   const bool cuda = target.is_cuda(), cells = schedule.layout == Template::Cell;
   ArgumentList arguments;
   declare_geometry(kernel, schedule, arguments);
-  const std::string methods = (cells ? cell_methods : tile_methods)(kernel, schedule, arguments);
+  const std::string methods = (schedule.has_vectors() ? tile_methods : cells ? cell_methods : plane_methods)(kernel, schedule, arguments);
   const std::string tile =
       strf("  using Tile = {};\n\n", cuda ? cuda_tile(schedule, kernel) : cpu_tile(schedule));
   const std::string definitions =
-      preamble(kernel, target) + functor(kernel.ops, schedule.wide_index, tile, arguments, methods);
+      preamble(kernel, schedule, target) + functor(kernel.ops, schedule.wide_index, tile, arguments, methods);
 
   Launches emitted;
   emitted.scratch_bytes = schedule.scratch_bytes;
@@ -145,7 +152,7 @@ Launches emit(const Kernel& kernel, const Schedule& schedule, const Target& targ
   const std::string layout(name_of(schedule.layout));
   KernelSource source =
       instantiate(cuda, "fused/" + layout, layout + name_suffix(kernel.ops),
-                  cells ? "Cells<Functor>" : "Fused<Functor>", definitions, schedule.cluster());
+                  schedule.has_vectors() ? "Fused<Functor>" : cells ? "Cells<Functor>" : "Planes<Functor>", definitions, schedule.cluster());
   source.header = layout;
   source.instance.clear();  // the schedule says more
   emitted.launches.push_back(

@@ -21,21 +21,29 @@ std::string Typed::as(DType dtype) const {
   return type == wanted ? text : strf("to<{}>({})", wanted, text);
 }
 
-std::string apply_formula(const Op& op, DType dtype, std::optional<DType> computed_in,
-                          const std::vector<Typed>& operands) {
+std::string apply_formula(std::string_view formula, DType dtype, std::optional<DType> computed_in,
+                          const std::vector<Typed>& operands, bool is_operand) {
   const auto cast = [&](const Typed& x) { return computed_in ? x.as(*computed_in) : x.text; };
-  const std::string text = substitute(op.formula, map_to_vector(operands, cast));
+  const std::string text = substitute(formula, map_to_vector(operands, cast));
   const bool exact = computed_in == dtype && is_float(dtype);
+  if (is_operand && dtype == DType::BFloat16) return strf("to_bf16_operand({})", text);
   return exact ? text : strf("to<{}>({})", info(dtype).kernel_type, text);
 }
 
-Expressions::Expressions(const Kernel& kernel, std::vector<std::string> subscripts, bool vectors,
-                         ArgumentList& arguments, std::span<const Window> interleaved)
-    : kernel_(kernel), subscripts_(std::move(subscripts)), vectors_(vectors) {
-  for (const Value& value : kernel.values) fields_.push_back(declare(value, arguments));
+Expressions::Expressions(const Kernel& kernel, std::vector<std::string> subscripts,
+                         ArgumentList& arguments, const Schedule* schedule)
+    : kernel_(kernel),
+      subscripts_(std::move(subscripts)),
+      schedule_(schedule),
+      is_operand_(kernel.values.size()) {
+  for (int v = 0; v < std::ssize(kernel.values); ++v) {
+    fields_.push_back(declare(v, arguments));
+    for (const int input : kernel.values[v].inputs)
+      is_operand_[input] = is_operand_[input] || kernel.values[v].code == Opcode::Apply;
+  }
   std::vector<bool> follows(kernel.stores.size());
-  for (const Window& window : interleaved) {
-    for (const int s : std::span(window.members).subspan(1)) follows[s] = true;
+  for (size_t w = 0; schedule != nullptr && w < schedule->interleaved.size(); ++w) {
+    for (const int s : std::span(schedule->interleaved[w].members).subspan(1)) follows[s] = true;
   }
   for (const Store& store : kernel.stores) {
     const std::string type = strf("{}*", info(store.dtype).kernel_type);
@@ -47,22 +55,28 @@ Expressions::Expressions(const Kernel& kernel, std::vector<std::string> subscrip
   std::array<bool, 2> seen{};  // the first axis of each kind is never divided by
   for (const Axis& axis : kernel.axes) {
     const bool divides =
-        std::exchange(seen[axis.in_row ? 1 : 0], true) && (vectors || !axis.in_row);
+        std::exchange(seen[axis.in_row ? 1 : 0], true) && (schedule != nullptr || !axis.in_row);
     sizes_.push_back(divides ? arguments.add_divisor("size", axis.size) : "");
   }
   for (const Value& value : kernel.values) {
-    if (value.addressed()) declare(value.address, arguments);
+    if (value.addressed()) declare(value.address, value.window >= 0, arguments);
   }
-  for (const Store& store : kernel.stores) declare(store.address, arguments);
+  for (size_t s = 0; s < kernel.stores.size(); ++s)
+    declare(kernel.stores[s].address, schedule != nullptr && schedule->stores[s] == Access::Window, arguments);
 }
 
-std::vector<std::string> Expressions::declare(const Value& value, ArgumentList& arguments) const {
+std::vector<std::string> Expressions::declare(int v, ArgumentList& arguments) {
+  const Value& value = kernel_.values[v];
   const std::string_view type = info(value.dtype).kernel_type;
   switch (value.code) {
     case Opcode::Load: {
       if (value.window >= 0) return {};
-      const int64_t bytes = value.address.offset * size_of(value.dtype);
-      return {arguments.add(strf("const {}*", type), "in", {{Source::Buffer, value.node, bytes}})};
+      const std::optional<int64_t> origin = schedule_of(v).origin;
+      const int64_t bytes = origin.value_or(value.address.offset) * size_of(value.dtype);
+      std::string own, &field = origin ? shared_[{value.node, *origin}] : own;
+      if (field.empty())
+        field = arguments.add(strf("const {}*", type), "in", {{Source::Buffer, value.node, bytes}});
+      return {field};
     }
     case Opcode::Constant:
       return {arguments.add(type, "scalar", {{Source::Constant, value.node}})};
@@ -76,15 +90,23 @@ std::vector<std::string> Expressions::declare(const Value& value, ArgumentList& 
               arguments.add_divisor("extent", value.extent)};
     case Opcode::Clamp:
       return {arguments.add("Index", "extent", {Argument::literal(value.extent)})};
-    case Opcode::Check:
-      return {arguments.add("FaultRecord*", "fault", {{Source::FaultRecord, value.node}})};
+    case Opcode::Check: {
+      std::string& checker = shared_[{value.node, -1}];
+      if (!checker.empty()) return {checker};
+      checker = strf("check{}", checkers_.size());
+      checkers_.push_back(
+          strf("Checker<{}> {}{{{}}};", type, checker,
+               arguments.add("FaultRecord*", "fault", {{Source::FaultRecord, value.node}})));
+      return {checker};
+    }
     default:
       return {};
   }
 }
 
-// Only a unit step along the last axis is written into the source, so other sizes reuse the kernel.
-void Expressions::declare(const Address& address, ArgumentList& arguments) {
+// Only a step along the last axis is written into the source, if it is 1 or a window's. So other
+// sizes reuse the kernel.
+void Expressions::declare(const Address& address, bool is_window, ArgumentList& arguments) {
   const auto [at, is_new] = steps_.try_emplace(without_offset(address));
   if (!is_new) return;
   const auto field = [&](int64_t step) {
@@ -92,7 +114,7 @@ void Expressions::declare(const Address& address, ArgumentList& arguments) {
   };
   for (size_t a = 0; a < address.steps.size(); ++a) {
     const int64_t step = address.steps[a];
-    const bool literal = step == 0 || (step == 1 && a + 1 == address.steps.size());
+    const bool literal = step == 0 || ((step == 1 || is_window) && a + 1 == address.steps.size());
     at->second.axes.push_back(literal ? std::to_string(step) : field(step));
   }
   for (const Indirection& term : address.indirections) {
@@ -121,7 +143,7 @@ std::string Expressions::index(const Address& address, bool of_element) const {
   for (size_t a = 0; a < steps.axes.size(); ++a) {
     if (address.steps[a] != 0) terms.push_back(times(strf("i{}", a), steps.axes[a]));
   }
-  if (of_element && vectors_ && address.steps.back() != 0)
+  if (of_element && schedule_ != nullptr && address.steps.back() != 0)
     terms.push_back(times("e", steps.axes.back()));
   for (size_t i = 0; i < steps.indirections.size(); ++i) {
     terms.push_back(times(reference(address.indirections[i].value), steps.indirections[i]));
@@ -136,7 +158,20 @@ std::string Expressions::vector_at(const std::string& pointer, const Address& ad
 }
 
 std::string Expressions::loaded_vector(int value, bool strided) const {
-  return vector_at(input(value), kernel_.values[value].address, strided);
+  const Address& address = kernel_.values[value].address;
+  const int64_t further = address.offset - schedule_of(value).origin.value_or(address.offset);
+  const std::string first = vector_at(input(value), address, strided);
+  return further == 0 ? first : strf("{} + {}", further, first);
+}
+
+std::string Expressions::loaded_element(int value, bool of_element) const {
+  const Address& address = kernel_.values[value].address;
+  const ValueSchedule own = schedule_of(value);
+  const std::string element = strf("{}[{}]", input(value), index(address, of_element));
+  if (!own.origin) return element;
+  const int64_t further = address.offset - *own.origin;
+  return own.unit > 1 ? strf("load_in_unit<{}, {}>(&{})", own.unit, further, element)
+                      : strf("(&{})[{}]", element, further);
 }
 
 std::string Expressions::stored_vector(int store, bool strided) const {
@@ -164,7 +199,8 @@ std::string Expressions::remark(int value) const {
   return named ? strf("  // {}", described.op->name) : "";
 }
 
-std::string Expressions::formula(const Value& value) const {
+std::string Expressions::applied(int v, std::string_view formula) const {
+  const Value& value = kernel_.values[v];
   std::vector<Typed> operands;
   for (const int input : value.inputs) {
     const Typed operand = typed(input);
@@ -172,7 +208,7 @@ std::string Expressions::formula(const Value& value) const {
     // With no dtype to compute in, the formula takes each input in its own, and never as an Index.
     operands.push_back(value.computed_in ? operand : Typed{"", operand.as(own)});
   }
-  return apply_formula(*value.op, value.dtype, value.computed_in, operands);
+  return apply_formula(formula, value.dtype, value.computed_in, operands, is_operand_[v]);
 }
 
 std::string Expressions::all_hold(const Value& value) const {
@@ -181,7 +217,7 @@ std::string Expressions::all_hold(const Value& value) const {
 
 std::string Expressions::holds_in_vector(int condition, int width) const {
   const Address& address = kernel_.values[condition].address;
-  const std::string reach = address.steps.back() == 0 || width == 1 ? "" : strf(" + {}", width - 1);
+  const std::string reach = address.steps.back() == 0 || width == 1 || schedule_of(condition).uniform ? "" : strf(" + {}", width - 1);
   return strf("math::is_within<Index>({0} + {1}{3}, {2}{3})", fields_[condition][0],
               index(address, false), fields_[condition][1], reach);
 }
@@ -191,12 +227,12 @@ std::string Expressions::definition(int v) const {
   const std::vector<std::string>& fields = fields_[v];
   switch (value.code) {
     case Opcode::Load: {
-      std::string element = strf("{}[{}]", fields[0], index(value.address, true));
+      std::string element = loaded_element(v, true);
       if (value.conditions().empty()) return element;
       return strf("({}) ? {} : {}{{}}", all_hold(value), element, type(v));
     }
     case Opcode::Within:
-      return strf("math::is_within<Index>({} + {}, {})", fields[0], index(value.address, true),
+      return strf("math::is_within<Index>({} + {}, {})", fields[0], index(value.address, !schedule_of(v).uniform),
                   fields[1]);
     case Opcode::Select:
       return strf("math::where({}, {}, {})", all_hold(value),
@@ -210,9 +246,11 @@ std::string Expressions::definition(int v) const {
     case Opcode::Clamp:
       return strf("clamp_index({}, {})", reference(value.inputs[0]), fields[0]);
     case Opcode::Check:
-      return strf("checked({}, {}, {})", reference(value.inputs[0]), reference(value.inputs[1]),
-                  fields[0]);
+      return strf("{}({}, {})", fields[0], reference(value.inputs[0]), reference(value.inputs[1]));
     case Opcode::Combine: {
+      const auto operand = [&](int i) { return typed(value.inputs[i]).as(value.dtype); };
+      if (value.inputs.size() > 2)
+        return strf("math::multiply_add({}, {}, {})", operand(1), operand(2), operand(0));
       const std::string_view monoid = value.op->formula;
       const std::string total = value.inputs.size() > 1
                                     ? reference(value.inputs[0])
@@ -226,9 +264,9 @@ std::string Expressions::definition(int v) const {
       return strf("{}{{{}/*present=*/1}}", type(v), parts);
     }
     case Opcode::Field:
-      return strf("{}.at{}", reference(value.inputs[0]), value.field);
+      return reference(value.inputs[0]) + (value.field < 0 ? ".value()" : strf(".at{}", value.field));
     default:
-      return formula(value);
+      return applied(v, value.op->formula);
   }
 }
 

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "codegen/arguments.h"
-#include "schedule/windows.h"
+#include "schedule/schedule.h"
 
 namespace vj {
 
@@ -17,15 +17,19 @@ struct Typed {
 };
 
 // An elementwise op that gives `dtype`. With `computed_in`, its operands are cast to that.
-std::string apply_formula(const Op& op, DType dtype, std::optional<DType> computed_in,
-                          const std::vector<Typed>& operands);
+// It `is_operand` if it is computed with, and not only stored.
+std::string apply_formula(std::string_view formula, DType dtype, std::optional<DType> computed_in,
+                          const std::vector<Typed>& operands, bool is_operand = false);
 
 class Expressions {
  public:
   // Declares in `arguments` all that the expressions read. A value's name is followed by its
-  // subscript. Without `vectors`, the coordinates are those of the element itself.
-  Expressions(const Kernel& kernel, std::vector<std::string> subscripts, bool vectors,
-              ArgumentList& arguments, std::span<const Window> interleaved = {});
+  // subscript. Without the `schedule` of a tile, the coordinates are those of the element itself.
+  Expressions(const Kernel& kernel, std::vector<std::string> subscripts, ArgumentList& arguments,
+              const Schedule* schedule = nullptr);
+
+  // Declarations that must come before any value.
+  const std::vector<std::string>& checkers() const { return checkers_; }
 
   // Statements that take `position` apart into the coordinates within a row, or those of a row.
   std::vector<std::string> coordinates(bool in_row, const std::string& position) const;
@@ -33,6 +37,7 @@ class Expressions {
   std::string type(int value) const;
   std::string reference(int value) const;
   std::string definition(int value) const;
+  std::string applied(int value, std::string_view formula) const;  // in the place of its op's
   std::string remark(int value) const;  // a comment that names its op, or nothing
   Typed typed(int value) const { return {type(value), reference(value)}; }
 
@@ -42,11 +47,13 @@ class Expressions {
   // A vector's place in memory, as arguments for the tile's load or store: a pointer, and a stride
   // if it is `strided`.
   std::string loaded_vector(int value, bool strided = false) const;
+  std::string loaded_element(int value, bool of_element) const;  // or else the vector's first
   std::string stored_vector(int store, bool strided) const;
   std::string stored_element(int store) const;
 
   // From an address's offset to a vector's first element, in elements.
   std::string vector_index(const Address& address) const { return index(address, false); }
+  std::string all_hold(const Value& value) const;
   // Whether a condition holds for any of a vector's elements. It must rise by 0 or 1 among them.
   std::string holds_in_vector(int condition, int width) const;
 
@@ -56,17 +63,21 @@ class Expressions {
     std::vector<std::string> axes, indirections;
   };
 
-  void declare(const Address& address, ArgumentList& arguments);
-  std::vector<std::string> declare(const Value& value, ArgumentList& arguments) const;
+  void declare(const Address& address, bool is_window, ArgumentList& arguments);
+  std::vector<std::string> declare(int value, ArgumentList& arguments);
   const Steps& steps_of(const Address& address) const;
   std::string index(const Address& address, bool of_element) const;
   std::string vector_at(const std::string& pointer, const Address& address, bool strided) const;
-  std::string formula(const Value& value) const;
-  std::string all_hold(const Value& value) const;
+  ValueSchedule schedule_of(int value) const {
+    return schedule_ != nullptr ? schedule_->values[value] : ValueSchedule{};
+  }
 
   const Kernel& kernel_;
   std::vector<std::string> subscripts_;
-  bool vectors_;
+  const Schedule* schedule_;
+  std::vector<bool> is_operand_;  // by value
+  std::vector<std::string> checkers_;
+  std::map<std::pair<int, int64_t>, std::string> shared_;  // fields, by node and offset
   std::vector<std::string> sizes_;                // by axis
   std::vector<std::vector<std::string>> fields_;  // by value
   std::vector<std::string> outputs_;              // by store

@@ -12,9 +12,30 @@ std::string tile_methods(const Kernel& kernel, const Schedule& schedule, Argumen
 // Against that in codegen_templates/common/fused/cell.h.
 std::string cell_methods(const Kernel& kernel, const Schedule& schedule, ArgumentList& arguments);
 
+// Against that in codegen_templates/cuda/fused/plane.h.
+std::string plane_methods(const Kernel& kernel, const Schedule& schedule, ArgumentList& arguments);
+
 // Against that in codegen_templates/common/sparse/lines.h.
 std::string call_methods(const Kernel& prologue, const Kernel& epilogue,
                          const CallSchedule& schedule, ArgumentList& arguments);
+
+// The body of a method, with lambdas that are passed to calls.
+struct Lines {
+  void add(const std::string& line) { text += std::string(2 * depth, ' ') + line + '\n'; }
+
+  void open(const std::string& call, std::string_view parameters) {
+    add(strf("{}([&]({}) {{", call, parameters));
+    ++depth;
+  }
+
+  void close() {
+    --depth;
+    add("});");
+  }
+
+  std::string text;
+  size_t depth = 2;
+};
 
 inline std::string tile_method(std::string_view name, const std::string& body) {
   return strf("\n  static VJ_INLINE void {}(const Args& a, Tile& t) {{\n{}  }}\n", name, body);

@@ -12,7 +12,7 @@ class TileWriter {
       : kernel_(kernel),
         schedule_(schedule),
         timings_(time_values(kernel)),
-        text_(kernel, subscripts(), true, arguments, schedule.interleaved),
+        text_(kernel, subscripts(), arguments, &schedule),
         windows_(map_to_vector(schedule.windows,
                                [&](const Window& w) { return window_source(w, arguments); })) {}
 
@@ -20,10 +20,10 @@ class TileWriter {
     std::string prefetch;
     if (prefetches()) {
       write_prefetch();
-      prefetch = tile_method("prefetch", std::exchange(source_, {}));
+      prefetch = tile_method("prefetch", std::exchange(lines_.text, {}));
     }
     write_run();
-    return prefetch + tile_method("run", source_);
+    return prefetch + tile_method("run", lines_.text);
   }
 
  private:
@@ -71,26 +71,27 @@ class TileWriter {
     write_row_coordinates();
     open_vectors();
     for (int v = 0; v < std::ssize(kernel_.values); ++v) {
-      if (schedule_.values[v].prefetched) line(strf("t.prefetch({});", text_.loaded_vector(v)));
+      if (schedule_.values[v].prefetched) lines_.add(strf("t.prefetch({});", text_.loaded_vector(v)));
     }
-    close();
+    lines_.close();
   }
 
   void write_run() {
+    for (const std::string& checker : text_.checkers()) lines_.add(checker);
     std::vector<std::string> totals;
     for (int v = 0; v < std::ssize(kernel_.values); ++v) {
       if (value(v).code != Opcode::CrossRowReduce) continue;
       totals.push_back(strf("v{}", v));
-      line(strf("Tile::CrossRowTotal<{}, {}> v{};", value(v).op->formula, text_.type(v), v));
+      lines_.add(strf("Tile::CrossRowTotal<{}, {}> v{};", value(v).op->formula, text_.type(v), v));
     }
     if (totals.empty()) {
       write_row();
     } else {
-      open("t.grid_stride", "");
-      if (prefetches()) line("t.in_next_row([&] { prefetch(a, t); });");
+      lines_.open("t.grid_stride", "");
+      if (prefetches()) lines_.add("t.in_next_row([&] { prefetch(a, t); });");
       write_row();
-      close();
-      line(strf("if (!t.finish_across_rows({})) return;", join(totals, ", ")));
+      lines_.close();
+      lines_.add(strf("if (!t.finish_across_rows({})) return;", join(totals, ", ")));
       store_cross_row_totals();
     }
   }
@@ -99,15 +100,16 @@ class TileWriter {
     std::vector<std::string> all;
     all.reserve(timings_.size());
     for (size_t v = 0; v < timings_.size(); ++v) {
-      all.emplace_back(!timings_[v].per_element ? "[e]" : schedule_.values[v].held ? "[k][e]" : "");
+      const ValueSchedule& own = schedule_.values[v];
+      all.emplace_back(!timings_[v].per_element ? "[e]" : own.held ? "[k][e]" : own.outlives_loop ? "[e]" : "");
     }
     return all;
   }
 
   void write_row_coordinates() {
     const std::vector<std::string> coordinates = text_.coordinates(false, "row");
-    if (!coordinates.empty()) line("Index row = t.first_row;");
-    for (const std::string& statement : coordinates) line(statement);
+    if (!coordinates.empty()) lines_.add("Index row = t.first_row;");
+    for (const std::string& statement : coordinates) lines_.add(statement);
   }
 
   void write_row() {
@@ -116,7 +118,7 @@ class TileWriter {
     for (size_t w = 0; w < windows_.size(); ++w) {
       const Window& window = schedule_.windows[w];
       const std::string type = text_.type(window.members.front());
-      line(window.units == 0
+      lines_.add(window.units == 0
                ? strf("Tile::Loaded<{}> window{}[Tile::kVectors];", type, w)
                : strf("Window<{}, /*unit=*/{}, /*units=*/{:#b}> window{}[Tile::kVectors];", type,
                       window.unit, window.units, w));
@@ -132,9 +134,9 @@ class TileWriter {
     for (int s = 0; s < std::ssize(kernel_.stores); ++s) {
       const Store& store = kernel_.stores[s];
       if (kernel_.is_cross_row(store))
-        line(strf("t.store(v{}[k].part, {});", store.value, stored_vector(s)));
+        lines_.add(strf("t.store(v{}[k].part, {});", store.value, stored_vector(s)));
     }
-    close();
+    lines_.close();
   }
 
   Access access(int v) const { return schedule_.values[v].access; }
@@ -150,21 +152,9 @@ class TileWriter {
     return text_.stored_vector(s, schedule_.stores[s] == Access::Strided);
   }
 
-  void line(const std::string& text) { source_ += std::string(2 * depth_, ' ') + text + '\n'; }
-
-  void open(const std::string& call, std::string_view parameters) {
-    line(strf("{}([&]({}) {{", call, parameters));
-    ++depth_;
-  }
-
-  void close() {
-    --depth_;
-    line("});");
-  }
-
   void open_vectors(const std::string& call = "t.each_vector") {
-    open(call, "int k, Index position");
-    for (const std::string& statement : text_.coordinates(true, "position")) line(statement);
+    lines_.open(call, "int k, Index position");
+    for (const std::string& statement : text_.coordinates(true, "position")) lines_.add(statement);
   }
 
   const Value& value(int v) const { return kernel_.values[v]; }
@@ -173,15 +163,22 @@ class TileWriter {
     return strf("Tile::Total<{}, {}>", value(v).op->formula, text_.type(v));
   }
 
+  std::string definition(int v) const {
+    if (const int window = value(v).window; window >= 0)
+      return strf("window{}[k][{}]", window, place_in(schedule_.windows[window], value(v).address));
+    if (schedule_.values[v].reciprocal) {
+      const int divisor = value(v).inputs[1];
+      const std::string reciprocal = timings_[divisor].per_element ? "moderate_reciprocal({1})" : strf("over{}[e]", divisor);
+      return text_.applied(v, strf("quotients{}.estimate({{0}}, {{1}}, {})", quotient_groups_, reciprocal));
+    }
+    if (access(v) != Access::Gathered) return text_.definition(v);
+    const std::string wanted = text_.all_hold(value(v));
+    return strf("t.gather(gathered{}, e, {}{})", v, text_.loaded_vector(v),
+                wanted.empty() ? "" : ", " + wanted);
+  }
+
   void assign(const std::string& target, int v) {
-    const int window = value(v).window;
-    const std::string definition =
-        window >= 0
-            ? strf("window{}[k][{}]", window, place_in(schedule_.windows[window], value(v).address))
-        : access(v) == Access::Gathered
-            ? strf("t.gather(gathered{}, e, {})", v, text_.loaded_vector(v))
-            : text_.definition(v);
-    line(strf("{} = {};{}", target, definition, text_.remark(v)));
+    lines_.add(strf("{} = {};{}", target, definition(v), text_.remark(v)));
   }
 
   void declare_held() {
@@ -192,7 +189,7 @@ class TileWriter {
                                       : access(v) == Access::Vector || access(v) == Access::InPlace
                                           ? "Tile::Loaded"
                                           : "Tile::Vector";
-      line(strf("{}<{}> v{}[Tile::kVectors];", holder, text_.type(v), v));
+      lines_.add(strf("{}<{}> v{}[Tile::kVectors];", holder, text_.type(v), v));
     }
   }
 
@@ -211,19 +208,29 @@ class TileWriter {
       stores.push_back(
           strf("if (t.leads()) {} = {};", text_.stored_element(s), text_.reference(store.value)));
     }
-    if (values.empty() && stores.empty()) return;
-    for (const int v : values) line(strf("Tile::PerRow<{}> v{};", text_.type(v), v));
-    open("t.each_row", "int e");
+    std::vector<int> divisors;
+    for (size_t v = 0; v < kernel_.values.size(); ++v) {
+      const int divisor = schedule_.values[v].reciprocal ? kernel_.values[v].inputs[1] : -1;
+      if (divisor >= 0 && !timings_[divisor].per_element && timings_[divisor].pass == pass)
+        divisors.push_back(divisor);
+    }
+    sort_unique(divisors);
+    if (values.empty() && stores.empty() && divisors.empty()) return;
+    for (const int v : divisors) lines_.add(strf("Tile::PerRow<f32> over{};", v));
+    for (const int v : values) lines_.add(strf("Tile::PerRow<{}> v{};", text_.type(v), v));
+    lines_.open("t.each_row", "int e");
     for (const int v : values) {
       if (value(v).code != Opcode::Check || pass == 0) {
         assign(text_.reference(v), v);
       } else {  // a thread past the last row has totals of no elements, which must raise no fault
-        line(strf("{} = t.leads() ? {} : {};{}", text_.reference(v), text_.definition(v),
+        lines_.add(strf("{} = t.leads() ? {} : {};{}", text_.reference(v), text_.definition(v),
                   text_.reference(value(v).inputs[0]), text_.remark(v)));
       }
     }
-    for (const std::string& store : stores) line(store);
-    close();
+    for (const int v : divisors)
+      lines_.add(strf("over{}[e] = kept_reciprocal({});", v, text_.typed(v).as(DType::Float32)));
+    for (const std::string& store : stores) lines_.add(store);
+    lines_.close();
   }
 
   void write_pass(int pass) {
@@ -234,29 +241,29 @@ class TileWriter {
         if (value(v).code == Opcode::CrossRowReduce) continue;
         auto& names = value(v).code == Opcode::Scan ? carries : totals;
         names.push_back(value(v).code == Opcode::Scan ? carry(v, pass) : strf("v{}", v));
-        line(strf("{} {};", total_type(v), names.back()));
+        lines_.add(strf("{} {};", total_type(v), names.back()));
       }
     }
-    open("t.each_chunk", "");
+    lines_.open("t.each_chunk", "");
     for (const Stage& stage : schedule_.passes[pass]) {
       write_loads(stage);
       write_elements(stage);
       for (const int v : stage.accumulators) {
         if (value(v).code != Opcode::Scan) continue;
         const bool against = value(v).reverse != (schedule_.order == Order::Backward);
-        line(strf("t.scan</*exclusive=*/{}{}>({}, v{});", value(v).exclusive,
+        lines_.add(strf("t.scan</*exclusive=*/{}{}>({}, v{});", value(v).exclusive,
                   against ? ", /*against=*/true" : "", carry(v, pass), v));
       }
     }
-    close();
-    if (!totals.empty()) line(strf("if (!t.finish({})) return;", join(totals, ", ")));
+    lines_.close();
+    if (!totals.empty()) lines_.add(strf("if (!t.finish({})) return;", join(totals, ", ")));
   }
 
   static std::string carry(int v, int pass) { return strf("carry{}_{}", v, pass); }
 
   void write_load(int v) {
     const std::string from = text_.loaded_vector(v, access(v) == Access::Strided);
-    line(access(v) == Access::Broadcast ? strf("v{}[k][0] = *{};", v, from)
+    lines_.add(access(v) == Access::Broadcast ? strf("v{}[k][0] = {};", v, text_.loaded_element(v, false))
                                         : strf("t.load(v{}[k], {});", v, from));
   }
 
@@ -269,33 +276,63 @@ class TileWriter {
         (access(v) == Access::Transposed ? transposed : others).push_back(v);
     }
     for (const int v : transposed)
-      line(strf("Tile::Loaded<{}> down{}[Tile::kVectors];", text_.type(v), v));
+      lines_.add(strf("Tile::Loaded<{}> down{}[Tile::kVectors];", text_.type(v), v));
     if (!transposed.empty()) {
       open_vectors("t.each_vector_down");
       for (const int v : transposed)
-        line(strf("t.load(down{}[k], {});", v, text_.loaded_vector(v)));
-      close();
+        lines_.add(strf("t.load(down{}[k], {});", v, text_.loaded_vector(v)));
+      lines_.close();
     }
     sort_unique(windows);
     if (!others.empty() || !windows.empty()) {
       open_vectors();
       for (const int v : others) write_load(v);
-      for (const int w : windows) line(strf("t.load_window(window{}[k], {});", w, windows_[w]));
-      close();
+      for (const int w : windows) lines_.add(strf("t.load_window(window{}[k], {});", w, windows_[w]));
+      lines_.close();
     }
-    for (const int v : transposed) line(strf("t.transpose(down{0}, v{0});", v));
+    for (const int v : transposed) lines_.add(strf("t.transpose(down{0}, v{0});", v));
+  }
+
+  using Results = std::vector<std::pair<std::string, int>>;  // an element, and the value for it
+
+  // Computes a stage's values from `first` up to `end`, and takes the results that are then known.
+  void write_element_loop(const Stage& stage, size_t first, size_t end, Results& results) {
+    const auto values = std::span(stage.values).subspan(first, end - first);
+    std::vector<int> estimated;
+    std::ranges::copy_if(values, std::back_inserter(estimated),
+                         [&](int v) { return schedule_.values[v].reciprocal; });
+    if (!estimated.empty()) lines_.add(strf("Quotients quotients{};", ++quotient_groups_));
+    lines_.open("t.each_element", "int e");
+    for (const int v : values) {
+      if (value(v).is_direct_load()) continue;
+      const bool is_declared = schedule_.values[v].held || schedule_.values[v].outlives_loop;
+      assign(is_declared ? text_.reference(v) : strf("const {} v{}", text_.type(v), v), v);
+    }
+    std::erase_if(results, [&](const auto& result) {
+      const auto& [element, v] = result;
+      const bool is_known = std::ranges::count(std::span(stage.values).subspan(end), v) +
+                                std::ranges::count(estimated, v) == 0;
+      if (is_known) lines_.add(strf("{} = {};", element, text_.reference(v)));
+      return is_known;
+    });
+    lines_.close();
+    if (estimated.empty()) return;
+    lines_.open(strf("if (!quotients{}.are_exact()) t.each_element", quotient_groups_), "int e");
+    for (const int v : estimated)
+      lines_.add(strf("{} = {};", text_.reference(v), text_.applied(v, "divide_slowly({0}, {1})")));
+    lines_.close();
   }
 
   void write_elements(const Stage& stage) {
-    std::vector<std::pair<std::string, int>> results;  // an element, and the value that fills it
+    Results results;
     std::vector<std::string> afterwards, stores;
     const bool defers = stage.defers_stores;
     const auto declare_stored = [&](int s, std::string_view suffix) {
       const std::string_view type = info(kernel_.stores[s].dtype).kernel_type;
       const Window* window = interleaving(s);
-      if (window == nullptr) line(strf("Tile::Vector<{}> out{}{};", type, s, suffix));
+      if (window == nullptr) lines_.add(strf("Tile::Vector<{}> out{}{};", type, s, suffix));
       if (window != nullptr && window->members.front() == s)
-        line(strf("Tile::Interleaved<{}, {}> out{}{};", type, window->step, s, suffix));
+        lines_.add(strf("Tile::Interleaved<{}, {}> out{}{};", type, window->step, s, suffix));
     };
     if (defers) {
       for (const int s : stage.stores) declare_stored(s, "[Tile::kVectors]");
@@ -304,11 +341,11 @@ class TileWriter {
     for (const int v : stage.values) {
       if (schedule_.values[v].late) write_load(v);
       if (access(v) == Access::Gathered)
-        line(strf("Tile::Loaded<{}> gathered{};", text_.type(v), v));
-      if (access(v) == Access::Shifted) line(strf("t.align(v{}[k]);", v));
+        lines_.add(strf("Tile::Loaded<{}> gathered{};", text_.type(v), v));
+      if (access(v) == Access::Shifted) lines_.add(strf("t.align(v{}[k]);", v));
     }
     const auto declare_vector = [&](const std::string& name, std::string_view type, int v) {
-      line(strf("Tile::Vector<{}> {};", type, name));
+      lines_.add(strf("Tile::Vector<{}> {};", type, name));
       results.emplace_back(name + "[e]", v);
     };
     for (const int v : stage.accumulators) {
@@ -347,24 +384,21 @@ class TileWriter {
       }
     }
 
-    if (!results.empty()) {
-      open("t.each_element", "int e");
-      for (const int v : stage.values) {
-        if (value(v).is_direct_load()) continue;
-        assign(
-            schedule_.values[v].held ? text_.reference(v) : strf("const {} v{}", text_.type(v), v),
-            v);
-      }
-      for (const auto& [element, v] : results) line(strf("{} = {};", element, text_.reference(v)));
-      close();
+    for (const int v : stage.values) {
+      if (schedule_.values[v].outlives_loop && !schedule_.values[v].held)
+        lines_.add(strf("Tile::Vector<{}> v{};", text_.type(v), v));
     }
-    for (const std::string& statement : afterwards) line(statement);
+    size_t done = 0;
+    for (const size_t end : stage.breaks)
+      write_element_loop(stage, std::exchange(done, end), end, results);
+    if (!results.empty()) write_element_loop(stage, done, stage.values.size(), results);
+    for (const std::string& statement : afterwards) lines_.add(statement);
     if (defers && !stores.empty()) {
-      close();
+      lines_.close();
       open_vectors();
     }
-    for (const std::string& statement : stores) line(statement);
-    close();
+    for (const std::string& statement : stores) lines_.add(statement);
+    lines_.close();
   }
 
   const Kernel& kernel_;
@@ -372,8 +406,8 @@ class TileWriter {
   std::vector<Timing> timings_;
   Expressions text_;
   std::vector<std::string> windows_;  // where each is loaded from
-  std::string source_;
-  size_t depth_ = 2;
+  Lines lines_;
+  int quotient_groups_ = 0;
 };
 
 }  // namespace

@@ -15,10 +15,10 @@ struct Explanation {
         graph(simplify(snapshot.graph())),
         origins(map_to_vector(snapshot.nodes(), &Node::origin)) {}
 
-  Plan plan() const { return make_plan(graph, target, {.fuse = fuse, .explains = true}); }
+  Plan plan() const { return make_plan(graph, target, options); }
 
   Target target;
-  bool fuse = flags.fuse;
+  PlanOptions options{.explains = true};
   Graph graph;
   std::vector<const Origin*> origins;  // by node; null where none was recorded
 };

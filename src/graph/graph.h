@@ -35,6 +35,12 @@ inline std::span<const int> call_operands(const GraphNode& call) {
   return std::span(call.inputs).subspan(call.op->fuses ? 1 : 0);
 }
 
+// Whether it is a Scatter, or an Insert whose first input is all of it, which the others update.
+inline bool has_base(const Graph& graph, const GraphNode& node) {
+  return (node.kind() == Kind::Insert || node.kind() == Kind::Scatter) &&
+         graph[node.inputs[0]].size() == node.size();
+}
+
 // That of its op. A Result goes by the name of the op that it is an output of.
 inline std::string_view name_of(const Graph& graph, int n) {
   return graph[graph[n].kind() == Kind::Result ? graph[n].inputs[0] : n].op->name;

@@ -79,6 +79,11 @@ Dims axes_of(const NodeSpec& node);
 // The map from a View or Composite's positions to its input's, or from an Iota's to its elements.
 Layout view_map(const NodeSpec& view);
 
+// The slice that is all of an array.
+inline Box whole_of(const Shape& shape) {
+  return map_to_vector(shape, [](int64_t size) { return Range{0, 1, size}; });
+}
+
 // That from the positions of a slice to those of an array of `shape`.
 Layout slice_map(const Shape& shape, std::span<const Range> slice);
 

@@ -33,7 +33,8 @@ enum class Kind : uint8_t {
   // the others then replace its elements. They never overlap each other.
   Insert,
   Check,   // input 0; where input 1 is false, the node's fault is raised with that element
-  Reduce,  // the monoid `formula` over some axes, which keep size 1
+  // The monoid `formula` over some axes, which keep size 1. If it has a `state`, its value().
+  Reduce,
   Scan,    // the monoid `formula` along an axis; if it has a `state`, over a tuple of the inputs
   Call,    // launches of the op's own, over inputs in memory; but see Op::fuses
   // Only a gradient rule, for a function with several results: see ops/multi_output.h.
@@ -141,9 +142,9 @@ struct CallSite {
   std::map<int64_t, Argument> results = {};  // by number: those of its Results that are in use
 };
 
-// What a scan with a user's monoid works on: see codegen/monoid.h.
-struct ScanState {
-  std::string_view definition;  // of the monoid
+// What a monoid of tuples works on. codegen/monoid.h writes a user's.
+struct MonoidState {
+  std::string_view definition;  // of the monoid, unless the templates have it
   int bytes = 0;
 };
 
@@ -167,6 +168,8 @@ enum class Faults : uint8_t {
 enum class Algebra : uint8_t {
   Opaque,
   Divide,      // input 0 over input 1
+  Term,        // a product that need not be rounded before it is added to a Sum
+  Sum,         // of a Reduce
   Power,       // input 0 to the power of input 1
   Idempotent,  // a Scatter that may be applied twice
 };
@@ -186,7 +189,7 @@ struct Op {
   bool inlines =
       false;  // a Gather or View that reads each element about once, so its input is not stored
   Faults faults = Faults::Inherits;
-  ScanState state = {};
+  MonoidState state = {};
   Algebra algebra = Algebra::Opaque;
 };
 

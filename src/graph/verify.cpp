@@ -125,7 +125,7 @@ class NodeVerifier {
       }
       covered += input(i).size();
     }
-    require(input(0).size() == node_.size() || covered == node_.size(), "inputs that cover it");
+    require(has_base(graph_, node_) || covered == node_.size(), "inputs that cover it");
   }
 
   void verify_axes() const {

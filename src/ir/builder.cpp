@@ -6,6 +6,7 @@ namespace vj {
 namespace {
 
 constexpr size_t kMaxAxes = 16;  // past this, views are resolved by division
+constexpr int64_t kLeastRun = 4;  // of elements that are worth an axis
 
 // A slice's range along an axis that has this many elements.
 struct Cut {
@@ -27,6 +28,16 @@ std::vector<Cut> cuts_of(const Shape& shape, const Box& slice) {
   return cuts;
 }
 
+// The longest runs that a last axis of `size` can be cut into, such that each lies within one
+// `period` of positions.
+int64_t runs_of(const Address& position, int64_t size, int64_t period) {
+  if (position.steps.back() != 1) return 1;
+  int64_t run = std::gcd(std::gcd(size, period), position.offset);
+  for (size_t a = 0; a + 1 < position.steps.size(); ++a) run = std::gcd(run, position.steps[a]);
+  for (const Indirection& term : position.indirections) run = std::gcd(run, term.step);
+  return run;
+}
+
 }  // namespace
 
 int KernelBuilder::add(Value value) {
@@ -40,6 +51,7 @@ int KernelBuilder::load(int node, const GraphNode& array, const Dims* strides,
                         const Address& position) {
   Value value{.code = Opcode::Load, .dtype = array.dtype, .node = node};
   value.alignment = array.alignment;
+  value.array_bytes = array.bytes();
   value.address = unguarded(
       strides != nullptr ? through(position, array.shape, {0, *strides}) : position, &value.inputs);
   sort_unique(value.inputs);
@@ -71,12 +83,24 @@ Address KernelBuilder::through(const Address& position, const Shape& shape, cons
   if (composed.address) return std::move(*composed.address);
   if (!split_ && kernel_.axes.size() < kMaxAxes) split_ = composed.remedy;
 
-  const int whole = add({.code = Opcode::Position, .dtype = kIndex, .address = position});
-  Address address{layout.offset, Dims(kernel_.axes.size(), 0)};
-  int64_t divisor = element_count(shape);
-  for (const StridedDim& dim : coalesce(shape, layout.strides)) {
+  std::vector<StridedDim> dims = coalesce(shape, layout.strides);
+  Address address{layout.offset, Dims(kernel_.axes.size(), 0)}, rest = position;
+  // Where the last axis never carries into another coordinate, it stays affine, and so do vectors.
+  const int64_t last = kernel_.axes.back().size, run = runs_of(position, last, dims.back().size);
+  if (run == last) {
+    rest.steps.back() = 0;
+    rest = divided(std::move(rest), run).value();
+    address.steps.back() = dims.back().stride;
+    dims.back() = {dims.back().size / run, dims.back().stride * run};
+  } else if (!split_ && run % kLeastRun == 0 && kernel_.axes.size() < kMaxAxes &&
+             kernel_.residence == Residence::Any) {
+    split_ = {kernel_.axes.size() - 1, run};
+  }
+  const int whole = add({.code = Opcode::Position, .dtype = kIndex, .address = rest});
+  int64_t divisor = element_count(shape) / (run == last ? run : 1);
+  for (const StridedDim& dim : dims) {
     divisor /= dim.size;
-    if (dim.stride == 0) continue;
+    if (dim.stride == 0 || dim.size == 1) continue;
     const int coordinate = add({.code = Opcode::Coordinate,
                                 .dtype = kIndex,
                                 .inputs = {whole},

@@ -37,6 +37,18 @@ std::vector<Timing> time_values(const Kernel& kernel) {
   return timings;
 }
 
+std::vector<AxisSet> varying_axes(const Kernel& kernel) {
+  const AxisSet row = row_axes(kernel.axes);
+  std::vector<AxisSet> varying;
+  for (const Value& value : kernel.values) {
+    AxisSet axes = moving_axes(value.address) & row;
+    for (const int input : value.inputs) axes |= varying[input];
+    if (value.code == Opcode::Scan) axes |= row & ~value.kept_axes;
+    varying.push_back(value.code == Opcode::Reduce ? axes & value.kept_axes : axes);
+  }
+  return varying;
+}
+
 int count_passes(const Kernel& kernel) {
   const std::vector<Timing> timings = time_values(kernel);
   int passes = 0;

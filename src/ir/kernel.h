@@ -23,10 +23,12 @@ enum class Opcode : uint8_t {
   Within,          // whether `address` is in [0, extent)
   Select,          // inputs[0] if the conditions from inputs[2] on all hold, or else inputs[1]
   Apply,           // `op`'s formula
-  Combine,         // a step of an unrolled reduction: its first term, or a total and the next term
+  // A step of an unrolled reduction: its first term, or a total and the next term, or a total and
+  // the two factors of that term.
+  Combine,
   Check,           // inputs[0]; raises `node`'s fault unless inputs[1] holds
-  Tuple,           // the inputs, as a state of the user's monoid `op`
-  Field,           // number `field` of such a state
+  Tuple,           // the inputs, as a state of the monoid `op`
+  Field,           // number `field` of such a state, or if that is -1, the value it stands for
   Reduce,          // by the monoid `op`, along the row
   Scan,            // likewise, in row-major order
   CrossRowReduce,  // by the monoid `op`, across the rows; it can only be stored
@@ -47,6 +49,7 @@ struct Value {
   Address address = {};
 
   int alignment = 0;                      // of a Load's array, in bytes
+  int64_t array_bytes = 0;                // and its size
   std::optional<DType> computed_in = {};  // an Apply casts its inputs to this
   int64_t divisor = 0, extent = 0;
   int64_t first = 0;  // the array of a Load with conditions is `extent` elements from this one on
@@ -59,6 +62,9 @@ struct Value {
   int state_bytes() const { return op != nullptr ? op->state.bytes : 0; }
   int bytes() const { return state_bytes() > 0 ? state_bytes() : size_of(dtype); }
   bool reduces_or_scans() const { return code == Opcode::Reduce || code == Opcode::Scan; }
+  bool is_float_division() const {
+    return code == Opcode::Apply && op->algebra == Algebra::Divide && computed_in == DType::Float32;
+  }
   bool addressed() const {
     return code == Opcode::Load || code == Opcode::Position || code == Opcode::ScatterIndex ||
            code == Opcode::Within;
@@ -98,6 +104,7 @@ enum class Residence : uint8_t {
   Any,
   Block,   // on chip in one block: for reductions across rows, or scans in both directions
   Thread,  // in one thread, as a cell: for reductions and scans along some of the row's axes
+  Plane,   // in one GPU block: for such reductions in a longer row
 };
 
 struct Kernel {
@@ -109,6 +116,9 @@ struct Kernel {
   std::vector<const Op*> ops;  // of those nodes, for its name
 
   int count(Opcode code) const;
+  bool is_elementwise() const {
+    return count(Opcode::Reduce) + count(Opcode::Scan) + count(Opcode::CrossRowReduce) == 0;
+  }
   bool is_cross_row(const Store& store) const {
     return values[store.value].code == Opcode::CrossRowReduce;
   }
@@ -128,6 +138,9 @@ struct Timing {
 };
 
 std::vector<Timing> time_values(const Kernel& kernel);
+
+// By value: the axes of the row that it varies along.
+std::vector<AxisSet> varying_axes(const Kernel& kernel);
 
 // How many times the kernel goes through each row.
 int count_passes(const Kernel& kernel);

@@ -63,6 +63,15 @@ class Lowering {
     builder_.kernel().stores.push_back({n, node.dtype, value, true, address});
   }
 
+  void define_part(int n, int insert, size_t input) {
+    const GraphNode& whole = graph_[insert];
+    const Address address = builder_.through(builder_.point(), graph_[whole.inputs[input]].shape,
+                                             slice_map(whole.shape, slice_of(whole, input)));
+    inlined_[{insert, address}] = use(whole.inputs[input], builder_.point());
+    builder_.kernel().nodes.push_back(insert);
+    builder_.kernel().stores.push_back({n, graph_[n].dtype, compute(n, address), true, address});
+  }
+
   void define_updates(int scatter) {
     const GraphNode& node = graph_[scatter];
     const Shape& gathered = graph_[node.inputs[1]].shape;
@@ -196,10 +205,14 @@ class Lowering {
     for (const int64_t offset : offsets_of(counts, strides)) {
       const int term =
           use(node.inputs[0], builder_.through(position, node.shape, {offset, strides}));
-      total = add({.code = Opcode::Combine,
-                   .dtype = node.dtype,
-                   .op = node.op,
-                   .inputs = total < 0 ? std::vector{term} : std::vector{total, term}});
+      const Value& product = builder_.kernel().values[term];
+      const bool contracts = total >= 0 && node.op->algebra == Algebra::Sum &&
+                             product.code == Opcode::Apply &&
+                             product.op->algebra == Algebra::Term && is_float(node.dtype) &&
+                             product.computed_in == node.dtype;
+      Value step{Opcode::Combine, node.dtype, node.op, -1, contracts ? product.inputs : std::vector{term}};
+      if (total >= 0) step.inputs.insert(step.inputs.begin(), total);
+      total = add(std::move(step));
     }
     return total;
   }
@@ -208,7 +221,7 @@ class Lowering {
   int select(const GraphNode& node, const Address& position) {
     std::vector<std::pair<int, KernelBuilder::Overlap>> choices;
     for (size_t i = node.inputs.size(); i-- > 0;) {
-      if (graph_[node.inputs[i]].size() == node.size()) {
+      if (i == 0 && has_base(graph_, node)) {
         choices.push_back({node.inputs[i], {position, {}}});
         break;
       }
@@ -329,6 +342,11 @@ std::optional<Kernel> lower_within(const Graph& graph, const Memory& memory, con
 Kernel lower_input(const Graph& graph, const Memory& memory, int node, size_t input) {
   return lower_refined(graph, memory, {{graph[graph[node].inputs[input]].size()}},
                        [&](Lowering& lowering) { lowering.define_input(node, input); });
+}
+
+Kernel lower_part(const Graph& graph, const Memory& memory, int node, int insert, size_t input) {
+  return lower_refined(graph, memory, {{graph[graph[insert].inputs[input]].size()}},
+                       [&](Lowering& lowering) { lowering.define_part(node, insert, input); });
 }
 
 Kernel lower_scatter_updates(const Graph& graph, const Memory& memory, int scatter) {

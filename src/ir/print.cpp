@@ -69,15 +69,17 @@ std::string print_definition(const Kernel& kernel, const Value& value) {
     case Opcode::Tuple:
       return strf("tuple({})", inputs);
     case Opcode::Field:
-      return strf("{}.{}", first, value.field);
+      return value.field < 0 ? first + ".value" : strf("{}.{}", first, value.field);
     case Opcode::Reduce:
     case Opcode::CrossRowReduce:
       return strf("reduce {} along {}", call, axes);
     case Opcode::Scan:
       return strf("scan {} along {}{}{}", call, axes, value.reverse ? " reverse" : "",
                   value.exclusive ? " exclusive" : "");
-    case Opcode::Apply:
     case Opcode::Combine:
+      if (value.inputs.size() < 3) break;
+      return strf("{}({}, v{} * v{})", value.op->name, first, value.inputs[1], value.inputs[2]);
+    case Opcode::Apply:
     case Opcode::Check:
       break;
   }

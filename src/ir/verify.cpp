@@ -46,7 +46,7 @@ bool has_its_operands(const Value& value) {
     case Opcode::Apply:
       return has_op && !value.op->formula.empty();
     case Opcode::Combine:
-      return has_op && (inputs == 1 || inputs == 2);
+      return has_op && inputs >= 1 && inputs <= 3;
     case Opcode::Check:
       return has_op && inputs == 2 && has_node;
     case Opcode::Tuple:
@@ -63,7 +63,7 @@ Expectation check_value(const Kernel& kernel, int v) {
   const Value& value = kernel.values[v];
   if (!has_its_operands(value)) return "the operands of its opcode";
   const bool takes_state =
-      value.code == Opcode::Field || (value.code == Opcode::Scan && value.state_bytes() > 0);
+      value.code == Opcode::Field || (value.reduces_or_scans() && value.state_bytes() > 0);
   for (const int input : value.inputs) {
     if (input < 0 || input >= v) return "inputs that are already defined";
     if (kernel.values[input].code == Opcode::CrossRowReduce)
@@ -77,8 +77,9 @@ Expectation check_value(const Kernel& kernel, int v) {
     return "conditions that are bounds on addresses";
   const AxisSet row = row_axes(kernel.axes);
   if (value.reduces_or_scans() && (row & ~value.kept_axes) == 0) return "an axis to run along";
-  if (value.reduces_or_scans() && value.kept_axes != 0 && kernel.residence != Residence::Thread)
-    return "a row in one thread, to run along a part of it";
+  if (value.reduces_or_scans() && value.kept_axes != 0 && kernel.residence != Residence::Thread &&
+      (kernel.residence != Residence::Plane || value.code == Opcode::Scan))
+    return "a cell, or for a reduction a plane, to run along a part of the row";
   if (value.code == Opcode::CrossRowReduce && kernel.residence != Residence::Block)
     return "rows in one block, to reduce across them";
   const auto opposes = [&](const Value& other) {

@@ -30,7 +30,7 @@ CallCache::Call::Call(CallCache& cache, std::span<const Expr> sources,
   if (!snapshot.transfers().empty() || std::ranges::any_of(snapshot.nodes(), has_history)) return;
   const Snapshot::Key words = snapshot.key();
   std::vector<int64_t> key(words.begin(), words.end());
-  key.push_back(flags.fuse ? 1 : 0);
+  key.push_back(flags.plan_word());
   for (const Expr& source : sources) key.push_back(int64_t{source->slot} << 32 | source->marks);
   entry_ = cache.find_or_add(std::move(key));
   if (!entry_) return;

@@ -7,7 +7,7 @@
 namespace vj {
 
 NodeFrame::NodeFrame(const Plan& plan, std::span<Expr> nodes, std::span<const Entry> constants)
-    : plan_(plan), nodes_(nodes), has_all_nodes_(constants.empty()) {
+    : plan_(plan), nodes_(nodes) {
   entries.resize(nodes.size());
   for (size_t n = 0; n < nodes.size(); ++n) {
     if (!nodes[n]) {
@@ -19,7 +19,7 @@ NodeFrame::NodeFrame(const Plan& plan, std::span<Expr> nodes, std::span<const En
     node.computed = std::min(node.computed + 1, 2);
     takes_gradient_ |= node.is_gradient && !node.evaluated() && node.tracked();
   }
-  takes_gradient_ &= has_all_nodes_;  // such a caller has only the nodes that it wants
+  takes_gradient_ &= constants.empty();  // or else the caller has only the nodes that it wants
   if (takes_gradient_) find_wanted(plan);
 }
 
@@ -63,7 +63,7 @@ void NodeFrame::computed(int node, const Dims& strides) {
 // A node with a value must be about to die: only `node` leads to it, and will let go.
 bool NodeFrame::can_donate(int donor, int node) const {
   const auto& [buffer, offset, bits, fault] = entries[donor];
-  if (buffer->shared || buffer->read_only || offset != 0) return false;
+  if (!buffer->can_hold_a_result_at(offset)) return false;
   const Node& old = *nodes_[donor];
   if (!old.evaluated()) return buffer.use_count() == 1;
   const Node& heir = *nodes_[node];

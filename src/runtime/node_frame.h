@@ -30,7 +30,6 @@ class NodeFrame final : public CallFrame {
 
   const Plan& plan_;
   std::span<Expr> nodes_;
-  bool has_all_nodes_;
   bool takes_gradient_ = false;  // of marked Vars
   std::vector<bool> wanted_;     // by node, if so
 };

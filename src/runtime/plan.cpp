@@ -32,6 +32,7 @@ struct GroupCompiler {
   const Graph& graph;
   const Roles& roles;
   const Target& target;
+  int rank;
   StepBuilder steps;
   std::vector<bool> has_array = array_flags(graph, roles);
 
@@ -53,25 +54,29 @@ struct GroupCompiler {
     return steps.finish(group);
   }
 
-  // A Scatter, or an Insert in parts.
+  // A Scatter, or what is written in parts.
   void compile_update(int n, const Memory& memory) {
     const GraphNode& node = graph[n];
-    std::vector<Kernel> kernels{lower_input(graph, memory, n, 0)};
-    if (node.kind() == Kind::Scatter) kernels.push_back(lower_scatter_updates(graph, memory, n));
-    for (size_t i = 1; roles[n].in_parts && i < node.inputs.size(); ++i)
-      kernels.push_back(lower_input(graph, memory, n, i));
+    const int insert = roles[n].insert;
+    std::vector<Kernel> kernels;
+    if (insert < 0)
+      kernels = {lower_input(graph, memory, n, 0), lower_scatter_updates(graph, memory, n)};
+    for (size_t i = 0; insert >= 0 && i < graph[insert].inputs.size(); ++i)
+      kernels.push_back(insert == n ? lower_input(graph, memory, n, i)
+                                    : lower_part(graph, memory, n, insert, i));
     // On the CPU another thread may take up the same update while this one is half done.
     const bool may_donate =
         target.is_cuda() || roles[n].in_parts || node.op->algebra == Algebra::Idempotent;
-    const bool has_base = graph[node.inputs[0]].size() == node.size();
-    const int donor = has_base && may_donate ? copied_array(kernels, graph) : -1;
+    const bool copies = has_base(graph, node);
+    const int donor = copies && may_donate ? copied_array(kernels, graph) : -1;
     for (Kernel& kernel : kernels) compile_kernel(std::move(kernel));
-    steps.finish_update(donor, has_base ? 1 : 0);
+    steps.finish_update(donor, copies ? 1 : 0);
   }
 
   void compile_kernel(Kernel kernel) {
     order_loops(kernel, graph, roles, steps.strides());
-    const Schedule schedule = choose_schedule(kernel, target);
+    Schedule schedule = choose_schedule(kernel, target, rank);
+    steps.choose_direction(kernel, schedule);
     steps.add_kernel(kernel, schedule, emit(kernel, schedule, target));
   }
 
@@ -106,7 +111,7 @@ Plan make_plan(const Graph& graph, const Target& target, PlanOptions options) {
   const std::vector<Group> groups = partition(graph, roles, target, options);
 
   Plan plan;
-  GroupCompiler compiler{graph, roles, target, {graph, roles, target, options.explains}};
+  GroupCompiler compiler{graph, roles, target, options.ranks.schedule, {graph, roles, target, options.explains}};
   for (const Group& group : groups) {
     host.poll();
     plan.steps.push_back(compiler.compile(group));

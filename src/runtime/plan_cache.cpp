@@ -70,7 +70,7 @@ size_t cached_plan_count() { return plan_cache.size(); }
 std::shared_ptr<Executable> find_executable(const Snapshot& snapshot, Backend& backend) {
   Snapshot::Key key = snapshot.key();
   key.push_back(reinterpret_cast<intptr_t>(&backend));
-  key.push_back(flags.fuse ? 1 : 0);
+  key.push_back(flags.plan_word());
   if (auto executable = plan_cache.find(key)) {
     ++stats.plan_hits;
     return executable;

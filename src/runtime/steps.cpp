@@ -11,6 +11,7 @@ namespace vj {
 namespace {
 
 constexpr size_t kMaxListedOps = 1024;  // of a kernel, in the cache
+constexpr int64_t kLargeArrayBytes = 8 << 20;
 
 // A fault must reach the outputs that depend on it, and no others. `given` has the origins of a
 // CallResult.
@@ -71,9 +72,29 @@ StepBuilder::StepBuilder(const Graph& graph, const Roles& roles, const Target& t
   }
 }
 
+void StepBuilder::choose_direction(const Kernel& kernel, Schedule& schedule) {
+  std::set<int> used;
+  int64_t bytes = 0;
+  bool follows = false;
+  const auto note = [&](int n, const Address& address) {
+    const int64_t reached = elements_reached(kernel.axes, address) * size_of(graph_[n].dtype);
+    if (graph_[n].bytes() >= kLargeArrayBytes && used.insert(n).second) bytes += reached;
+    follows |= last_used_.contains(n);
+  };
+  for (const Value& value : kernel.values) {
+    if (value.code == Opcode::Load) note(value.node, value.address);
+  }
+  for (const Store& store : kernel.stores) note(store.node, store.address);
+  if (bytes < kLargeArrayBytes) return;
+  schedule.backwards = follows && !was_backwards_ && can_run_backwards(schedule, target_) && !std::getenv("VJ_FORWARD");
+  was_backwards_ = schedule.backwards;
+  last_used_ = std::move(used);
+}
+
 void StepBuilder::add_kernel(const Kernel& kernel, const Schedule& schedule, Launches launches) {
   add_launches(std::move(launches));
   add_work(kernel);
+  const bool is_elementwise = kernel.is_elementwise() && schedule.layout != Template::Transpose && !schedule.peeled;
   for (const Store& store : kernel.stores) {
     const auto known = std::ranges::find(step_.outputs, store.node, &Step::Output::node);
     const bool is_new = known == step_.outputs.end();
@@ -81,11 +102,9 @@ void StepBuilder::add_kernel(const Kernel& kernel, const Schedule& schedule, Lau
     find_origins(kernel, store.value, output);
     if (store.index >= 0) find_origins(kernel, store.index, output);
     // A clamped tail reads the last vector again, and a later store or kernel may read the input.
-    const bool is_safe =
-        is_new && schedule.layout == Template::Pointwise && schedule.tail == Tail::Masked;
+    const bool is_safe = is_new && is_elementwise && schedule.tail == Tail::Masked;
     output.overwritable = is_safe ? read_in_place(kernel, store, graph_) : std::vector<int>();
-    if (!is_new && roles_[store.node].in_parts &&
-        graph_[graph_[store.node].inputs[0]].size() == graph_[store.node].size())
+    if (!is_new && roles_[store.node].in_parts && has_base(graph_, graph_[store.node]))
       step_.bytes_written += point_count(kernel.axes) * size_of(store.dtype);
   }
   if (!explains_) return;

@@ -16,6 +16,10 @@ class StepBuilder {
   // By node, once it is in memory.
   std::vector<Dims>& strides() { return strides_; }
 
+  // A kernel starts at the end of its large arrays where the last to use them stopped, since that
+  // part is still in the cache.
+  void choose_direction(const Kernel& kernel, Schedule& schedule);
+
   // These add to the step that is being built.
   void add_kernel(const Kernel& kernel, const Schedule& schedule, Launches launches);
   // After the kernels of one array. Those from `first_part` on write separate parts of it.
@@ -44,6 +48,8 @@ class StepBuilder {
   Step step_;
   std::vector<Dims> strides_;
   std::vector<bool> aliased_;
+  std::set<int> last_used_;  // the large arrays of the last kernel that had any
+  bool was_backwards_ = false;
   std::map<int, std::vector<int>> results_;  // by call: the nodes that it gives values to
 };
 

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <bit>
 
+#include "schedule/windows.h"
+
 namespace vj {
 namespace {
 
@@ -44,6 +46,13 @@ VectorAccesses vector_accesses(const Kernel& kernel) {
   return accesses;
 }
 
+int streamed_bytes(const Kernel& kernel) {
+  int bytes = 0;
+  for (const VectorAccess& access : vector_accesses(kernel))
+    bytes += access.is_load() && access.streams() ? access.bytes : 0;
+  return std::max(bytes, 2);
+}
+
 std::vector<int> indirect_vectors(const Kernel& kernel, int width) {
   std::vector<int> found;
   std::vector<bool> varies;  // from element to element
@@ -54,11 +63,9 @@ std::vector<int> indirect_vectors(const Kernel& kernel, int width) {
     const bool inherits =
         std::ranges::any_of(value.inputs, [&](int input) { return varies[input]; });
 
-    varies.push_back(inherits || value.reduces_or_scans() || (!steps.empty() && steps.back() != 0));
-    const bool has_conditions = value.code == Opcode::Load && !value.conditions().empty();
-    if (!is_indirect(value) || inherits || has_conditions || steps.back() != 1 ||
-        !timings[v].per_element)
-      continue;
+    const bool moves = !steps.empty() && steps.back() != 0 && !is_uniform(value, kernel.axes, width);
+    varies.push_back(inherits || value.reduces_or_scans() || moves);
+    if (!is_indirect(value) || inherits || steps.back() != 1 || !timings[v].per_element) continue;
     int64_t multiples = kernel.axes.back().size;
     for (size_t a = 0; a + 1 < steps.size(); ++a) multiples |= steps[a];
     for (const Indirection& term : value.address.indirections) multiples |= term.step;
@@ -71,7 +78,7 @@ std::vector<int> indirect_vectors(const Kernel& kernel, int width) {
   return found;
 }
 
-int ideal_width(const Kernel& kernel, const VectorAccesses& accesses) {
+int ideal_width(const Kernel& kernel, const VectorAccesses& accesses, bool splits_cached_loads) {
   const std::vector<Timing> timings = time_values(kernel);
   int64_t indirect = 0;
   for (size_t v = 0; v < timings.size(); ++v)
@@ -82,7 +89,10 @@ int ideal_width(const Kernel& kernel, const VectorAccesses& accesses) {
     if (kernel.values[v].code == Opcode::Load)
       width = std::min(width, kVectorBytes / size_of(kernel.values[v].dtype));
   }
-  for (const VectorAccess& access : accesses) width = std::min(width, kVectorBytes / access.bytes);
+  for (const VectorAccess& access : accesses) {
+    const bool is_cached = access.is_load() && !access.streams() && splits_cached_loads;
+    width = std::min(width, (is_cached ? 2 : 1) * kVectorBytes / access.bytes);
+  }
   return width;
 }
 
@@ -91,7 +101,7 @@ int aligned_width(const Axes& axes, size_t axis, const VectorAccesses& accesses,
   for (const VectorAccess& access : accesses) {
     const Dims& steps = access.address->steps;
     if (steps[axis] != 1) continue;
-    multiples |= access.alignment / access.bytes;
+    if (access.alignment < kVectorBytes) multiples |= access.alignment / access.bytes;
     for (size_t a = 0; a < steps.size(); ++a) multiples |= a == axis ? 0 : steps[a];
   }
   return static_cast<int>(multiples & -multiples);

@@ -15,20 +15,22 @@ struct VectorAccess {
   bool is_load() const { return load >= 0; }
   // It visits each element once, unlike a row's weights, which come from the cache.
   bool streams() const { return std::ranges::count(address->steps, 0) == 0; }
-  // How often it visits each.
-  int64_t visits(const Axes& axes) const { return point_count(axes, ~moving_axes(*address)); }
 };
 
 using VectorAccesses = std::vector<VectorAccess>;
 
 VectorAccesses vector_accesses(const Kernel& kernel);
 
+// That those loads stream in for each point, or 2 if that is more.
+int streamed_bytes(const Kernel& kernel);
+
 // The gathers and scatter indices that can move whole, aligned vectors of `width` elements, as they
 // can when an index picks rows.
 std::vector<int> indirect_vectors(const Kernel& kernel, int width);
 
-// The vector width, if nothing had to be aligned.
-int ideal_width(const Kernel& kernel, const VectorAccesses& accesses);
+// The vector width, if nothing had to be aligned. No access is then wider than 16 bytes, or with
+// `splits_cached_loads`, none but those of weights, which take two loads.
+int ideal_width(const Kernel& kernel, const VectorAccesses& accesses, bool splits_cached_loads);
 
 // The greatest width, up to `width`, at which every vector along `axis` is whole and aligned.
 int aligned_width(const Axes& axes, size_t axis, const VectorAccesses& accesses, int width);

@@ -1,7 +1,9 @@
 #include "schedule/cost.h"
 
 #include <cmath>
-#include <map>
+
+#include "base/text.h"
+#include "schedule/space.h"
 
 namespace vj {
 namespace {
@@ -9,197 +11,21 @@ namespace {
 constexpr double kLaunchTime = 2500;
 constexpr double kTimeOfValue = 1.5;  // so that a longer kernel, which compiles later, must pay
 
-constexpr int kSectorBytes = 32;
-constexpr int64_t kNearBytes = 64 << 10, kCachedBytes = 8 << 20;  // that L1 and L2 would keep
+constexpr int kMaxResidentThreads = 2048, kMaxResidentBlocks = 32, kMaxRegisters = 255;
+constexpr double kCacheBytes = 24 << 20;
+constexpr double kUsualPoints = 1 << 25, kUsualChunks = 16;
+constexpr double kSpillInstructions = 8;
 
 // For each multiprocessor and nanosecond.
 constexpr double kMemoryRate = 22.7, kCacheRate = 40, kInstructionRate = 175;
 constexpr double kRequestTime = 1.2, kLineTime = 0.3;  // of a warp's access, and of each line in it
-constexpr double kLatency = 700;
-constexpr double kValuesForRegister = 24;  // in an unrolled kernel, on average
-constexpr int kMaxResidentThreads = 2048, kBaseRegisters = 32, kMaxRegisters = 224;
+
+// What a block waits for.
+constexpr double kLatency = 700, kStartTime = 300, kBlockTime = 130, kShuffleTime = 15, kBarrierTime = 40;
+constexpr double kClusterTime = 500, kInstructionTime = 2, kArrivalTime = 1200, kCacheLatency = 300;
 
 // For each core and nanosecond.
 constexpr double kCoreMemoryRate = 10, kCoreInstructionRate = 6;
-constexpr double kCoreLanes = 8;
-
-int instructions_of(const Value& value) {
-  const int wide = size_of(value.computed_in.value_or(value.dtype)) > 4 ? 2 : 1;
-  switch (value.code) {
-    case Opcode::Constant:
-    case Opcode::Load:
-      return 0;
-    case Opcode::Apply:
-      return value.op->cost * wide;
-    case Opcode::Coordinate:
-      return 7;
-    case Opcode::Position:
-    case Opcode::Within:
-    case Opcode::Clamp:
-      return 3;
-    default:
-      return wide;
-  }
-}
-
-// Sums over a kernel's values and stores, for each point of its space.
-class Tally {
- public:
-  Tally(const Kernel& kernel, const Schedule& schedule, const Graph& graph, bool is_gpu)
-      : kernel_(kernel),
-        s_(schedule),
-        graph_(graph),
-        is_gpu_(is_gpu),
-        points_(static_cast<double>(point_count(kernel.axes))),
-        width_(static_cast<double>(std::min<int64_t>(s_.vector_width, kernel.axes.back().size))) {
-    const std::vector<Timing> timings = time_values(kernel);
-    std::vector<bool> varies;  // within a vector
-    for (size_t v = 0; v < timings.size(); ++v) {
-      const Value& value = kernel.values[v];
-      varies.push_back((value.addressed() && value.address.steps.back() != 0) ||
-                       std::ranges::any_of(value.inputs, [&](int input) { return varies[input]; }));
-      const double often = !timings[v].per_element ? rows_per_point() : varies[v] ? 1 : 1 / width_;
-      instructions += instructions_of(value) * (varies[v] ? often / lanes() : often);
-      if (value.code == Opcode::Load) add_load(value, s_.values[v].access, often, varies[v]);
-    }
-    for (const Window& window : s_.windows) add_window(window);
-    for (size_t s = 0; s < kernel.stores.size(); ++s) add_store(kernel.stores[s], s_.stores[s]);
-    instructions += (is_gpu ? 4.0 : 12.0) * static_cast<double>(kernel.axes.size()) / width_;
-    for (const auto& [node, traffic] : arrays_) {
-      memory += std::min(traffic.bytes, static_cast<double>(graph[node].bytes()) / points_) *
-                traffic.rereads;
-    }
-  }
-
-  double memory = 0, cache = 0;  // bytes from main memory, and from L2
-  double instructions = 0;
-  double requests = 0, lines = 0;  // in L1, by each warp
-  double loaded = 0;               // bytes that a thread holds for each vector
-
- private:
-  struct Traffic {
-    double bytes = 0, rereads = 1;
-  };
-
-  double lanes() const {
-    return is_gpu_ ? 1 : s_.layout == Template::Cell ? 2 : std::min(kCoreLanes, width_);
-  }
-
-  // How often a thread starts on a row.
-  double rows_per_point() const {
-    return s_.threads_per_row / static_cast<double>(row_length(kernel_.axes));
-  }
-
-  // One access of `bytes` by each thread, so many for each point. Neighbours are `apart` bytes
-  // apart.
-  void add_access(double often, double bytes, double apart) {
-    instructions += 3 * often;
-    requests += often;
-    lines += often * std::max(bytes / 2, std::min(apart / 4, 32.0));
-  }
-
-  // The mean distance between neighbouring threads, some of which go on along the axis before.
-  double spacing(const Address& address, double along_last, double bytes) const {
-    const double threads = static_cast<double>(kernel_.axes.back().size) / width_;
-    if (kernel_.axes.size() < 2 || threads >= kWarp || s_.layout == Template::Cell)
-      return along_last;
-    const double jump = std::abs(static_cast<double>(address.steps.end()[-2])) * bytes;
-    return std::max(along_last, std::min(jump, 4.0 * kSectorBytes) / threads);
-  }
-
-  // Of the sectors that an element's own access brings in, and that nothing nearby uses.
-  double bytes_moved(const Address& address, int bytes) const {
-    int64_t nearest = kSectorBytes / bytes, inside = 1;
-    for (size_t a = kernel_.axes.size(); a-- > 0 && inside * kSectorBytes <= kNearBytes;) {
-      if (address.steps[a] != 0) nearest = std::min(nearest, std::abs(address.steps[a]));
-      inside *= kernel_.axes[a].size;
-    }
-    return static_cast<double>(nearest * bytes);
-  }
-
-  void add_array(const Value& load) {
-    const Address& address = load.address;
-    const int bytes = size_of(load.dtype);
-    int64_t nearest = kSectorBytes / bytes, inside = bytes;
-    double rereads = 1;
-    for (size_t a = kernel_.axes.size(); a-- > 0;) {
-      const int64_t size = kernel_.axes[a].size, step = std::abs(address.steps[a]);
-      if (step != 0) nearest = std::min(nearest, step), inside *= size;
-      if (step == 0 && inside > kCachedBytes) rereads *= static_cast<double>(size);
-    }
-    Traffic& traffic = arrays_[load.node];
-    const auto reached = static_cast<double>(elements_reached(kernel_.axes, address));
-    traffic.bytes += reached * static_cast<double>(nearest * bytes) / points_;
-    traffic.rereads = std::max(traffic.rereads, rereads);
-  }
-
-  bool is_near(int node) const { return graph_[node].bytes() <= kNearBytes; }
-
-  void add_load(const Value& load, Access access, double often, bool varies) {
-    add_array(load);
-    const double bytes = size_of(load.dtype), vector = bytes * width_;
-    if (bytes < 4) instructions += often / lanes();
-    if (access == Access::Window) return;
-    const double step = std::abs(static_cast<double>(load.address.steps.back()));
-    double moved = varies ? bytes : 0;
-    if (access == Access::Scalar || access == Access::Strided || access == Access::Broadcast) {
-      const bool is_random = varies && !load.address.indirections.empty();
-      const bool is_masked = !is_gpu_ && !is_random && step == 1;
-      add_access(is_masked ? often / lanes() : often, bytes,
-                 is_random ? 4 * kSectorBytes : spacing(load.address, step * vector, bytes));
-      if (varies) moved = is_random ? kSectorBytes : bytes_moved(load.address, size_of(load.dtype));
-      loaded += load.is_direct_load() ? 4 * often * width_ : 0;
-    } else {
-      add_access((access == Access::Shifted ? 2 : 1) / width_, vector,
-                 spacing(load.address, vector, bytes));
-      if (access == Access::Transposed || access == Access::Staged) instructions += 4 / lanes();
-      loaded += std::max(vector, 4.0);
-    }
-    if (!is_near(load.node)) cache += moved * (varies ? often : 1);
-  }
-
-  void add_window(const Window& window) {
-    const double step = static_cast<double>(window.step) * window.bytes;
-    const auto members = static_cast<double>(window.members.size());
-    if (!is_gpu_) {
-      instructions += members * std::min(2.0, step / lanes());
-      return;
-    }
-    const double units = std::popcount(window.units), unit = window.unit * window.bytes;
-    add_access(units / width_, unit, step * width_);
-    instructions += (window.is_bounded ? 2 * units + 3 : 3) / width_;
-    loaded += units * std::max(unit, 4.0);
-    if (!is_near(kernel_.values[window.members.front()].node))
-      cache += std::min(step, members * kSectorBytes);
-  }
-
-  void add_store(const Store& store, Access access) {
-    const double bytes = size_of(store.dtype);
-    const double often = store.per_element ? 1 : 1 / static_cast<double>(row_length(kernel_.axes));
-    memory += bytes * often;
-    if (access == Access::Strided) {
-      const double step = static_cast<double>(store.address.steps.back()) * bytes;
-      add_access(1, bytes, step * width_);
-      cache += std::min<double>(step * width_, kSectorBytes);
-      return;
-    }
-    const bool is_whole = access == Access::Window || !store.per_element;
-    const double apart = is_whole ? 0 : spacing(store.address, bytes * width_, bytes);
-    add_access(access == Access::Window ? bytes / kVectorBytes : often / width_, bytes * width_,
-               apart);
-    if (apart > bytes * width_)
-      cache += kSectorBytes / static_cast<double>(kernel_.axes.back().size);
-    if (access == Access::Window) instructions += is_gpu_ ? bytes : 1;
-    cache += bytes * often;
-  }
-
-  const Kernel& kernel_;
-  const Schedule& s_;
-  const Graph& graph_;
-  bool is_gpu_;
-  double points_, width_;
-  std::map<int, Traffic> arrays_;
-};
 
 // Memory, the cache and the arithmetic overlap, but not perfectly.
 double overlapped(std::initializer_list<double> times) {
@@ -208,48 +34,158 @@ double overlapped(std::initializer_list<double> times) {
   return std::cbrt(sum);
 }
 
-Cost estimate_on_gpu(const Kernel& kernel, const Schedule& s, const Tally& tally, int processors) {
-  const auto points = static_cast<double>(point_count(kernel.axes));
-  const double threads = static_cast<double>(s.blocks()) * s.threads;
-  const double totals = kernel.count(Opcode::Reduce);
-  const double held = s.layout == Template::Cell ? static_cast<double>(row_length(kernel.axes))
-                                                 : static_cast<double>(s.vectors) * s.vector_width;
-  const double chunks = std::ceil(points / (threads * held));
-  const double values = static_cast<double>(kernel.values.size()) * s.vector_width;
-  const double registers = kBaseRegisters + totals + tally.loaded * s.vectors / 4 +
-                           (s.windows.empty() ? 0 : values / kValuesForRegister);
-  if (registers > std::min(kMaxRegisters, kProcessorRegisters / s.threads)) return {0, INFINITY};
-
-  const double combining = totals * (2 * std::log2(s.threads_per_row) + 1);
-  const double instructions = threads * (chunks * held * tally.instructions + combining + 20);
-  const double resident = std::min<double>(kMaxResidentThreads, kProcessorRegisters / registers);
-  const double each = points / processors, memory = each * tally.memory / kMemoryRate;
-  return {kLaunchTime + memory,
-          kLaunchTime +
-              overlapped({std::max(memory, each * tally.cache / kCacheRate),
-                          instructions / processors / kInstructionRate,
-                          each / kWarp * (tally.requests * kRequestTime + tally.lines * kLineTime),
-                          std::ceil(threads / processors / resident) * chunks * kLatency})};
+double vectors_of(const Kernel& kernel, const Schedule& s) {
+  return s.layout == Template::Cell ? static_cast<double>(row_length(kernel.axes)) : s.vectors;
 }
+
+// A GPU runs blocks in waves, of as many as fit. A wave takes as long as its busiest resource, or
+// as one of its blocks would take alone, whose waits nothing would then fill.
+class GpuCost {
+ public:
+  GpuCost(const Kernel& kernel, const Schedule& s, const Tally& tally, int processors)
+      : s_(s),
+        tally_(tally),
+        processors_(processors),
+        points_(static_cast<double>(point_count(kernel.axes))),
+        blocks_(static_cast<double>(s.blocks())),
+        is_column_(s.layout == Template::Column),
+        length_(static_cast<double>(row_length(kernel.axes)) * (is_column_ ? s.vector_width : 1)),
+        vectors_(vectors_of(kernel, s)),
+        held_(vectors_ * s.vector_width),
+        group_(s.has_rows() ? s.threads_per_row : s.threads),
+        totals_(tally.totals * (is_column_ ? s.vector_width : 1)),
+        compile_time_(kTimeOfValue * static_cast<double>(kernel.values.size()) * (s.layout == Template::Cell ? 1 : std::sqrt(held_))) {
+    const int needed = registers_needed(kernel, s, tally);
+    const int most = most_registers(s);
+    spilled_ = std::max(needed - most, 0);
+    resident_ = std::max(blocks_that_fit(s.threads, std::min(needed, most)), 1);
+  }
+
+  Cost total() const {
+    const double rows = s_.layout == Template::Rows ? std::ceil(points_ / length_ * group_ / (blocks_ * s_.threads)) : 1;
+    const double chunks = std::ceil(length_ / (group_ * held_ * static_cast<double>(s_.splits)));
+    const Block block = block_of(rows, chunks, points_ / blocks_);
+    Cost cost{kLaunchTime + points_ * tally_.memory / kMemoryRate / processors_, kLaunchTime + compile_time_ + finishing_time()};
+    cost.spills = spilled_ > 0;
+    // A small space is taken for one block, so that the number of its rows does not choose the kernel.
+    if (points_ < kLargeSpace) {
+      cost.at_scale = cost.time += block.alone;
+      return cost;
+    }
+    const double each = blocks_ / processors_, waves = std::floor(each / resident_);
+    cost.time += waves * wave(block, resident_) + (each > waves * resident_ ? wave(block, each - waves * resident_) : 0);
+
+    const bool grows = s_.strategy == Strategy::Split || s_.layout == Template::Rows;
+    const Block usual = !grows ? block : s_.layout == Template::Rows ? block_of(kUsualChunks, 1, kUsualChunks * length_ * s_.threads / group_) : block_of(1, kUsualChunks, kUsualChunks * held_ * s_.threads);
+    cost.at_scale = compile_time_ + kUsualPoints * wave(usual, resident_) / (resident_ * processors_ * usual.points);
+    return cost;
+  }
+
+ private:
+  // The time that a block keeps each resource of its multiprocessor busy.
+  struct Block {
+    double points;
+    double memory, cache, issue, requests;
+    double alone;
+  };
+
+  // Each of its threads takes so many rows, and so many chunks of each.
+  Block block_of(double rows, double chunks, double points) const {
+    const double in_warp = is_column_ ? std::max(kWarp * group_ / s_.threads, 1.0) : std::min<double>(group_, kWarp);
+    const double steps = s_.has_rows() ? std::log2(is_column_ ? in_warp : group_) : 0;
+    const double barriers = !s_.has_rows() || group_ <= in_warp ? 0 : is_column_ ? 2 * tally_.totals : tally_.reductions;
+    const double scanning = tally_.scans * (3 * vectors_ * std::log2(in_warp) + 4 * steps);
+    const double instructions =
+        rows * chunks * (held_ * tally_.instructions + kSpillInstructions * spilled_ + scanning + 4) +
+        rows * (tally_.row_instructions + totals_ * 2 * steps + barriers * 10 + (s_.peeled ? 30 : 0)) + 15;
+    const double waits =
+        kStartTime + rows * chunks * (tally_.trips * kLatency + tally_.scans * steps * kShuffleTime) +
+        rows * (tally_.reductions * (steps * kShuffleTime + (s_.cluster() > 1 ? kClusterTime : 0)) + barriers * kBarrierTime) +
+        (s_.strategy == Strategy::Split ? kCacheLatency : 0);
+
+    const double live = std::min(blocks_, resident_ * processors_) * points * tally_.memory;
+    const double missed = std::clamp(live / kCacheBytes - 0.5, 0.0, 1.0);
+    const double run = !s_.has_rows() || s_.layout == Template::Cell || (!is_column_ && vectors_ * chunks == 1) ? INFINITY : (is_column_ ? s_.threads / group_ : group_) * s_.vector_width * tally_.narrowest;
+    Block block{points,
+                points * (tally_.memory + missed * tally_.reread) / kMemoryRate * (1 + 8 / run),
+                points * tally_.cache / kCacheRate * (1 + 16 / run),
+                instructions * s_.threads / kInstructionRate,
+                points / kWarp * (tally_.requests * kRequestTime + std::max(tally_.lines, tally_.requests * rows_of_warp()) * kLineTime) +
+                    rows * (tally_.row_requests + 2 * spilled_) * s_.threads / kWarp * kRequestTime};
+    // Threads that wait for each other load at one time, and compute at another.
+    const bool in_step = barriers > 0 && s_.strategy == Strategy::Persistent;
+    block.alone = waits + std::max(instructions * kInstructionTime, in_step ? block.issue : 0) + (in_step ? block.cache : 0);
+    return block;
+  }
+
+  // That lie in different lines.
+  double rows_of_warp() const {
+    if (s_.layout != Template::Row && s_.layout != Template::Rows) return 1;
+    return kWarp / group_ * std::min(length_ * tally_.narrowest / 128, 1.0);
+  }
+
+  // Of so many blocks for each multiprocessor, on average.
+  static double wave(const Block& block, double each) {
+    const double busiest = std::ceil(each);
+    return overlapped({std::max(each * block.memory, busiest * block.cache), busiest * block.issue,
+                       busiest * block.requests, block.alone, each * kBlockTime});
+  }
+
+  // While one block adds up the totals of the others.
+  double finishing_time() const {
+    if (s_.layout == Template::Rows && points_ >= kLargeSpace)
+      return std::ceil(std::log2(blocks_) / 4) * (kArrivalTime + 8 * kCacheLatency + 16 * 4 * length_ * tally_.cross_totals / kCacheRate);
+    if (s_.strategy != Strategy::Split) return 0;
+    const double together = 4 * totals_ <= kCollectedBytes ? 4 : 1;
+    return kArrivalTime + std::ceil(static_cast<double>(s_.splits) / group_ / together) * kCacheLatency;
+  }
+
+  const Schedule& s_;
+  const Tally& tally_;
+  double processors_, points_, blocks_;
+  bool is_column_;
+  double length_;  // of the rows that a thread group takes together
+  double vectors_, held_, group_, totals_;
+  double compile_time_;
+  double spilled_, resident_;
+};
 
 Cost estimate_on_cpu(const Kernel& kernel, const Tally& tally) {
   const auto points = static_cast<double>(point_count(kernel.axes));
-  const double totals = static_cast<double>(row_count(kernel.axes)) * kernel.count(Opcode::Reduce);
+  const auto rows = static_cast<double>(row_count(kernel.axes));
   const double memory = points * tally.memory / kCoreMemoryRate;
-  const double instructions = points * tally.instructions + totals * 2;
-  return {kLaunchTime + memory,
-          kLaunchTime + overlapped({memory, instructions / kCoreInstructionRate})};
+  const double groups = kernel.axes.back().in_row ? rows : rows / static_cast<double>(kernel.axes.back().size);
+  const double instructions = points * tally.instructions + groups * tally.row_instructions + rows * tally.totals * 2;
+  return {kLaunchTime + memory, kLaunchTime + overlapped({memory, instructions / kCoreInstructionRate}) +
+                                    kTimeOfValue * static_cast<double>(kernel.values.size())};
 }
 
 }  // namespace
 
-Cost estimate(const Kernel& kernel, const Schedule& schedule, const Graph& graph,
+int registers_needed(const Kernel& kernel, const Schedule& s, const Tally& tally) {
+  const double vectors = vectors_of(kernel, s) + (s.peeled ? 0.5 : 0);
+  const double totals = tally.totals * (s.layout == Template::Column ? s.vector_width : 1);
+  const double values = static_cast<double>(kernel.values.size()) * s.vector_width;
+  return static_cast<int>(16 + vectors * (std::max(tally.loaded, tally.held) + tally.cross_totals * s.vector_width + tally.scans) +
+                          totals + tally.row_values + tally.live * std::min(s.vector_width, 2) + values / 40);
+}
+
+int most_registers(const Schedule& s) {
+  const int64_t warps = ceil_div(int64_t{s.threads} / kWarp * std::max(s.resident_blocks, 1), 4);
+  return std::min<int>(kMaxRegisters, kProcessorRegisters / 4 / kWarp / warps / 8 * 8);
+}
+
+int blocks_that_fit(int threads, int registers) {
+  // Each quarter of a multiprocessor has its own registers, and gives them out eight at a time.
+  const int64_t warps = kProcessorRegisters / 4 / (kWarp * round_up(registers, 8)) * 4;
+  const int64_t resident = std::min<int64_t>(warps * kWarp, kMaxResidentThreads);
+  return static_cast<int>(std::min<int64_t>(resident / threads, kMaxResidentBlocks));
+}
+
+Cost estimate(const Kernel& kernel, const Schedule& schedule, const Tally& tally,
               const Target& target) {
-  const Tally tally(kernel, schedule, graph, target.is_cuda());
-  Cost cost = target.is_cuda() ? estimate_on_gpu(kernel, schedule, tally, target.processors)
-                               : estimate_on_cpu(kernel, tally);
-  cost.time += kTimeOfValue * static_cast<double>(kernel.values.size());
-  return cost;
+  return target.is_cuda() ? GpuCost(kernel, schedule, tally, target.processors).total()
+                          : estimate_on_cpu(kernel, tally);
 }
 
 }  // namespace vj

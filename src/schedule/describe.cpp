@@ -24,7 +24,7 @@ Decision::Pairs loads_of(const std::vector<ValueSchedule>& values, const Kernel&
 }  // namespace
 
 std::string_view name_of(Template layout) {
-  return pick_name(layout, {"pointwise", "transpose", "cell", "row", "rows", "column"});
+  return pick_name(layout, {"pointwise", "transpose", "cell", "plane", "row", "rows", "column"});
 }
 
 std::string_view name_of(Strategy strategy) {
@@ -61,8 +61,9 @@ std::vector<Decision> describe(const Schedule& schedule, const Kernel& kernel) {
          {"scratch_bytes", schedule.scratch_bytes}});
   }
   if (schedule.layout == Template::Cell) {
-    add({{"rows_per_thread", int64_t{schedule.rows_per_thread}},
-         {"reciprocal", values_that(&ValueSchedule::reciprocal)}});
+    add({{"rows_per_thread", int64_t{schedule.rows_per_thread}}});
+  } else if (schedule.layout == Template::Plane) {
+    add({{"passes", int64_t{std::ssize(schedule.passes)}}, {"held", values_that(&ValueSchedule::held)}});
   } else {
     add({{"passes", int64_t{std::ssize(schedule.passes)}},
          {"order", std::string(name_of(schedule.order))},
@@ -76,7 +77,12 @@ std::vector<Decision> describe(const Schedule& schedule, const Kernel& kernel) {
          {"late", values_that(&ValueSchedule::late)},
          {"defers_stores", defers_stores}});
   }
-  add({{"index_bits", int64_t{schedule.wide_index ? 64 : 32}},
+  add({{"reciprocal", values_that(&ValueSchedule::reciprocal)},
+       {"backwards", schedule.backwards},
+       {"candidates", int64_t{schedule.candidates}},
+       {"estimate_ns", static_cast<int64_t>(schedule.cost.time)},
+       {"debug", schedule.debug},
+       {"index_bits", int64_t{schedule.wide_index ? 64 : 32}},
        {"loads", loads_of(schedule.values, kernel)},
        {"stores", stores}});
   return decisions;

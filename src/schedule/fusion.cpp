@@ -16,6 +16,7 @@ constexpr int kMaxCellNodes = 1024;
 // Of a row and its totals across rows, in a block's registers.
 constexpr int64_t kMaxHeldBytes = 128 << 10;
 constexpr int64_t kMaxHeldRow = 16384;
+constexpr int64_t kMaxPlaneTotalBytes = 16 << 10;  // in shared memory
 
 // A row that takes more than one pass cannot be split between blocks. That pays if the row is
 // short, or if there are rows enough to fill the device.
@@ -155,7 +156,7 @@ std::variant<FusionRules::Footprint, BoundaryReason> FusionRules::measure(const 
     footprint.nodes += roles_[root].size;
     if (node.kind() == Kind::Call) ++footprint.calls;
     if ((placement->along & ~row) != 0) {
-      if (node.kind() == Kind::Scan || (placement->along & row) != 0 ||
+      if (node.kind() == Kind::Scan || (placement->along & row) != 0 || node.op->state.bytes > 0 ||
           size_of(node.dtype) > kScratchWordBytes)
         return BoundaryReason::Axes;
       footprint.cross_row_bytes += size_of(node.dtype);
@@ -163,8 +164,10 @@ std::variant<FusionRules::Footprint, BoundaryReason> FusionRules::measure(const 
     }
     const AxisSet part = (placement->along != 0 ? placement->along : placement->result) & row;
     footprint.partial |= part != 0 && part != row;
-    if (node.kind() == Kind::Reduce && runs_along_rows(node, roles_[root]))
+    if (node.kind() == Kind::Reduce && runs_along_rows(node, roles_[root])) {
       ++before, ++footprint.reductions;
+      footprint.total_bytes += point_count(group.space, part == row ? 0 : row & ~part) * std::max(size_of(node.dtype), node.op->state.bytes);
+    }
     if (node.kind() != Kind::Scan) continue;
     ++footprint.scans;
     if (monoids.insert(node.op).second) footprint.state_bytes += node.op->state.bytes;
@@ -173,12 +176,25 @@ std::variant<FusionRules::Footprint, BoundaryReason> FusionRules::measure(const 
   return footprint;
 }
 
-bool FusionRules::fits_a_block(const Axes& space, const Footprint& footprint) const {
-  int64_t bytes = footprint.cross_row_bytes;
+// For each point.
+int64_t FusionRules::streamed_bytes(const Axes& space, const Footprint& footprint) const {
+  int64_t bytes = 0;
   for (const int n : footprint.read) {
     if (graph_[n].size() > std::max(row_count(space), row_length(space)))
       bytes += size_of(graph_[n].dtype);
   }
+  return bytes;
+}
+
+// A plane is read an element at a time, so narrow ones are better off in two kernels with vectors.
+bool FusionRules::suits_a_plane(const Axes& space, const Footprint& footprint) const {
+  return target_.is_cuda() && has_contiguous_rows(space) && footprint.reads_rows && footprint.partial &&
+         footprint.scans == 0 && footprint.cross_row_bytes == 0 && point_count(space) >= kLargeSpace &&
+         footprint.total_bytes <= kMaxPlaneTotalBytes && streamed_bytes(space, footprint) >= 4;
+}
+
+bool FusionRules::fits_a_block(const Axes& space, const Footprint& footprint) const {
+  const int64_t bytes = footprint.cross_row_bytes + streamed_bytes(space, footprint);
   const int64_t length = row_length(space);
   return target_.is_cuda() && has_contiguous_rows(space) && footprint.reads_rows &&
          length <= kMaxHeldRow && length * bytes <= kMaxHeldBytes;
@@ -208,6 +224,7 @@ std::variant<Residence, BoundaryReason> FusionRules::residence_of(
           std::clamp<int64_t>(kMaxCellWork / length, kMaxKernelNodes, kMaxCellNodes)) {
     return Residence::Thread;
   }
+  if (is_small && suits_a_plane(space, footprint)) return Residence::Plane;
   if (fits && fits_a_block(space, footprint)) return Residence::Block;
   return !is_small         ? BoundaryReason::Limit
          : opposed && fits ? BoundaryReason::Directions

@@ -53,12 +53,15 @@ class FusionRules {
     bool partial = false;                      // something runs along only a part of the row
     bool reads_rows = true;                    // no array is read across its layout
     int cross_row_bytes = 0, state_bytes = 0;  // for each element
+    int64_t total_bytes = 0;                   // of all its reductions, for each row
     std::set<int> read, written;
   };
 
   bool is_used_in_place(int consumer, const Use& use, const Axes& space) const;
   bool reads_across(const Use& use) const;
   bool needs_no_split(const Axes& space) const;
+  int64_t streamed_bytes(const Axes& space, const Footprint& footprint) const;
+  bool suits_a_plane(const Axes& space, const Footprint& footprint) const;
   bool fits_a_block(const Axes& space, const Footprint& footprint) const;
   std::variant<Footprint, BoundaryReason> measure(const Group& group);
   std::variant<Residence, BoundaryReason> residence_of(const Axes& space,

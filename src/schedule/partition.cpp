@@ -21,7 +21,7 @@ class Partitioner {
         rules_(graph, roles, target),
         groups_(graph.size()),
         owner_(graph.size()),
-        points_(graph.size()),
+        is_large_(graph.size()),
         dag_(static_cast<int>(graph.size())) {
     std::iota(owner_.begin(), owner_.end(), 0);
     for (int n = 0; n < std::ssize(graph); ++n) {
@@ -32,16 +32,16 @@ class Partitioner {
       }
       roots_.push_back(n);
       groups_[n] = {{n}, space_of(graph, roles, n)};
-      points_[n] = point_count(groups_[n].space);
+      is_large_[n] = point_count(groups_[n].space) >= kLargeSpace ? 1 : 0;
       for (const Use& use : rules_.uses(n)) {
         if (!graph[use.producer].is_input) dag_.connect(owner_[use.producer], n);
       }
     }
   }
 
-  // Tries the pairs in which one root has at least this many points.
-  void merge_all(int64_t least_points) {
-    least_points_ = least_points;
+  // Tries the pairs in which at least so many roots are large.
+  void merge_all(int large_roots) {
+    large_roots_ = large_roots;
     merge_producers();
     merge_siblings();
   }
@@ -126,7 +126,7 @@ class Partitioner {
   void try_merge(int a, int b) {
     const int kept = owner_[a];
     const int gone = owner_[b];
-    if (kept == gone || std::max(points_[a], points_[b]) < least_points_) return;
+    if (kept == gone || is_large_[a] + is_large_[b] < large_roots_) return;
     auto outcome = merged_groups(a, b);
     Group* merged = std::get_if<Group>(&outcome);
     if (merged == nullptr || !dag_.merge(kept, gone)) return;
@@ -178,9 +178,9 @@ class Partitioner {
   // The rest is by node.
   std::vector<Group> groups_;
   std::vector<int> owner_;       // the root whose group it is in
-  std::vector<int64_t> points_;  // of its own space
+  std::vector<int> is_large_;  // its own space
   MergeableDag dag_;
-  int64_t least_points_ = 0;
+  int large_roots_ = 0;
 };
 
 }  // namespace
@@ -189,16 +189,18 @@ std::vector<Group> partition(const Graph& graph, Roles& roles, const Target& tar
                              PlanOptions options) {
   Partitioner partitioner(graph, roles, target);
   if (options.fuse) {
-    // A merge of two small kernels saves little, and could stand in the way of a large one.
+    // A merge with a small kernel saves little, and could stand in the way of a large one.
     if (std::ranges::any_of(graph,
-                            [](const GraphNode& node) { return node.size() >= kLargeSpace; }))
-      partitioner.merge_all(kLargeSpace);
+                            [](const GraphNode& node) { return node.size() >= kLargeSpace; })) {
+      partitioner.merge_all(2);
+      partitioner.merge_all(1);
+    }
     partitioner.merge_all(0);
   }
   if (options.explains) partitioner.find_boundaries(options.fuse);
   const std::vector<bool> required = array_flags(graph, roles);
   std::vector<Group> groups = std::move(partitioner).finish();
-  if (options.fuse) regroup(groups, graph, roles, required, target);
+  if (options.fuse) regroup(groups, graph, roles, required, target, options.ranks.unrolling);
   return groups;
 }
 

@@ -5,12 +5,14 @@
 // the same array.
 #pragma once
 
+#include "base/flags.h"
 #include "schedule/fusion.h"
 
 namespace vj {
 
 struct PlanOptions {
-  bool fuse = true;
+  bool fuse = flags.fuse;
+  Ranks ranks = flags.ranks;
   bool explains = false;  // the plan also gets what vj.explain shows
 };
 

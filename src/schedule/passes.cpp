@@ -6,6 +6,7 @@ namespace vj {
 namespace {
 
 constexpr int kMaxRepeatedCost = 8;  // instructions that are cheaper than a register
+constexpr int kTestedTogether = 8;   // quotients
 
 class PassPlanner {
  public:
@@ -35,7 +36,10 @@ class PassPlanner {
     }
     hoist_loads();
     for (Pass& pass : schedule_.passes) {
-      for (Stage& stage : pass) stage.defers_stores = should_defer_stores(stage);
+      for (Stage& stage : pass) {
+        stage.defers_stores = should_defer_stores(stage);
+        if (std::ranges::any_of(stage.values, [&](int v) { return is_estimated(v); })) add_breaks(stage);
+      }
     }
   }
 
@@ -120,6 +124,37 @@ class PassPlanner {
     }
     for (const int v : stage.accumulators) {
       if (kernel_.values[v].code == Opcode::Scan) ready_[v] = schedule_.values[v].held = true;
+    }
+  }
+
+  bool is_estimated(int v) const { return schedule_.values[v].reciprocal; }
+
+  // What uses an estimated quotient waits until a few of those have been tested together.
+  void add_breaks(Stage& stage) {
+    std::vector<int> ordered, waiting, loops(kernel_.values.size(), -1);
+    std::vector<bool> is_unsure(kernel_.values.size());
+    int estimates = 0;
+    std::vector<int> left(stage.values.rbegin(), stage.values.rend());
+    while (!left.empty()) {
+      const int v = left.back();
+      left.pop_back();
+      const bool waits = std::ranges::any_of(kernel_.values[v].inputs, [&](int input) { return is_unsure[input]; });
+      is_unsure[v] = waits || is_estimated(v);
+      (waits ? waiting : ordered).push_back(v);
+      if (!waits) loops[v] = static_cast<int>(stage.breaks.size());
+      if (!waits && is_estimated(v)) estimates += schedule_.vector_width;
+      if (estimates < (left.empty() ? 1 : kTestedTogether)) continue;
+      stage.breaks.push_back(ordered.size());
+      left.insert(left.end(), waiting.rbegin(), waiting.rend());
+      waiting.clear();
+      std::fill(is_unsure.begin(), is_unsure.end(), false);
+      estimates = 0;
+    }
+    stage.values = std::move(ordered);
+    for (const int v : stage.values) {
+      schedule_.values[v].outlives_loop |= is_estimated(v);
+      for (const int input : kernel_.values[v].inputs)
+        schedule_.values[input].outlives_loop |= loops[input] >= 0 && (is_estimated(v) || loops[input] < loops[v]);
     }
   }
 

@@ -24,13 +24,13 @@ struct Draft {
 class Regrouper {
  public:
   Regrouper(std::vector<Group>& groups, const Graph& graph, Roles& roles,
-            const std::vector<bool>& required, const Target& target)
+            const std::vector<bool>& required, const Target& target, int rank)
       : groups_(groups),
         graph_(graph),
         roles_(roles),
         required_(required),
         has_array_(array_flags(graph, roles)),
-        unroller_(graph, roles, target, has_array_),
+        unroller_(graph, roles, target, has_array_, rank),
         makers_(graph.size(), -1),
         readers_(graph.size()) {
     for (const Group& group : groups) {
@@ -70,7 +70,7 @@ class Regrouper {
       return graph_[n].kind() == Kind::Call || graph_[n].kind() == Kind::Scan ||
              roles_[n].ends_kernel || arrives_in_memory(graph_[n], roles_[n]);
     };
-    return point_count(group.space) >= kLargeSpace && group.residence != Residence::Block &&
+    return point_count(group.space) >= kLargeSpace && group.residence != Residence::Block && group.residence != Residence::Plane &&
            std::ranges::none_of(group.roots, is_special) &&
            (group.passes <= 1 || row_length(group.space) <= kMaxUnrolledRow);
   }
@@ -254,10 +254,10 @@ class Regrouper {
 }  // namespace
 
 void regroup(std::vector<Group>& groups, const Graph& graph, Roles& roles,
-             const std::vector<bool>& required, const Target& target) {
+             const std::vector<bool>& required, const Target& target, int rank) {
   const auto is_large = [](const Group& group) { return point_count(group.space) >= kLargeSpace; };
   if (std::ranges::any_of(groups, is_large))
-    Regrouper(groups, graph, roles, required, target).run();
+    Regrouper(groups, graph, roles, required, target, rank).run();
 }
 
 }  // namespace vj

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "schedule/parts.h"
 #include "schedule/space.h"
 
 namespace vj {
@@ -16,10 +17,6 @@ constexpr int64_t kMaxUnrolled = 8;    // terms of an unrolled reduction
 constexpr int64_t kMinUnrolledWidth = 2 * kMaxCell;  // elements from one term to the next
 
 constexpr int kMaxOverlappedCost = 3;  // of what overlapping slices each compute again
-// Of Inserts that are inlined, whose parts are all tried for each element.
-constexpr int kMaxInlinedParts = 8, kMaxInterleavedParts = 32, kMaxPartsCost = 48;
-constexpr int64_t kInterleavedBytes = 128;  // shorter parts would be written as part sectors
-constexpr int64_t kSmallUpdate = 4;         // is at most one in this many elements
 
 // Results of calls that one expression may wait for, as a sum of chunks' gradients does.
 constexpr int kMaxAwaited = 4;
@@ -37,12 +34,14 @@ struct Tree {
   bool has_totals = false;               // it reads the result of a reduction or scan
   bool is_unrolled = false;              // it reads several elements of a source
   int awaited = 0;  // large arrays that it alone reads, and that must all be made first
+  int in_parts = -1;  // the node that is to be written in the parts of an Insert that it inlines
 
   void include(const Tree& other) {
     size += other.size;
     cost += other.cost;
     awaited += other.awaited;
     parts = std::max(parts, other.parts);
+    in_parts = std::max(in_parts, other.in_parts);
     has_smaller |=
         other.has_smaller || (widest != other.widest && std::min(widest, other.widest) > 1);
     has_totals |= other.has_totals;
@@ -122,11 +121,6 @@ std::optional<Alias> find_alias(const Graph& graph, int view) {
   return found;
 }
 
-void store(Role& role, bool row_major) {
-  role.is_root = role.stored = true;
-  role.row_major |= row_major;
-}
-
 void set_alias(Roles& roles, int view, Alias alias) {
   store(roles[alias.base], true);
   roles[view].alias = std::move(alias);
@@ -167,58 +161,6 @@ void place_output(const Graph& graph, int output, Roles& roles) {
   }
 }
 
-bool is_small_update(const Graph& graph, const GraphNode& node) {
-  int64_t updated = 0;
-  for (const int input : std::span(node.inputs).subspan(1))
-    updated = std::max(
-        updated, node.kind() == Kind::Insert ? updated + graph[input].size() : graph[input].size());
-  return graph[node.inputs[0]].size() == node.size() && updated * kSmallUpdate <= node.size();
-}
-
-// A small update of an array in memory costs only its own size, if that array can be donated.
-bool updates_in_place(const Graph& graph, const Roles& roles, int n) {
-  if (graph[n].kind() != Kind::Insert && graph[n].kind() != Kind::Scatter) return false;
-  const int base = base_array(graph, roles, n);
-  return base >= 0 && is_small_update(graph, graph[n]) &&
-         (graph[n].size() >= kLargeSpace || roles[base].in_parts);
-}
-
-void write_in_parts(Role& role) {
-  store(role, true);
-  role.in_parts = true;
-}
-
-// What it reads of its base must be read before that is overwritten.
-void prepare_donation(const Graph& graph, Roles& roles, int n) {
-  const int base = base_array(graph, roles, n);
-  roles[base].row_major = true;
-  const auto is_root = [&](int other) { return roles[other].is_root; };
-  for (const int input : std::span(graph[n].inputs).subspan(1)) {
-    if (!is_root(input) && !roles[input].alias &&
-        nodes_below(graph, {input}, is_root).arrays.contains(base))
-      store(roles[input], false);
-  }
-}
-
-// Inlined, its parts need no memory of their own and fuse with its users. But each costs every
-// element a test, and its work too, unless equal parts let an axis be unrolled.
-bool has_too_many_parts(const Graph& graph, const GraphNode& node, const Tree& tree) {
-  const GraphNode& last = graph[node.inputs.back()];
-  const Box slice = slice_of(node, node.inputs.size() - 1);
-  int64_t run = size_of(node.dtype);  // in bytes
-  for (size_t d = slice.size(); d-- > 0 && slice[d].step == 1;) {
-    run *= slice[d].count;
-    if (slice[d].count < node.shape[d]) break;
-  }
-  const bool has_base = graph[node.inputs[0]].size() == node.size();
-  const bool is_interleaved =
-      run < kInterleavedBytes && last.size() * kMaxInterleavedParts >= node.size();
-  if (tree.parts > (is_interleaved ? kMaxInterleavedParts : kMaxInlinedParts)) return true;
-  const auto is_like_last = [&](int input) { return graph[input].shape == last.shape; };
-  return node.size() >= kLargeSpace && !has_base && !is_interleaved && tree.cost > kMaxPartsCost &&
-         !std::ranges::all_of(node.inputs, is_like_last);
-}
-
 // The roots that no cost model could do without.
 Roles required_roots(const Graph& graph) {
   Roles roles(graph.size());
@@ -226,7 +168,7 @@ Roles required_roots(const Graph& graph) {
     const GraphNode& node = graph[n];
     roles[n].is_root = node.is_input;
     if (node.kind() == Kind::Scatter || node.kind() == Kind::Result) store(roles[n], true);
-    if (node.kind() == Kind::Insert && updates_in_place(graph, roles, n)) write_in_parts(roles[n]);
+    if (node.kind() == Kind::Insert && updates_in_place(graph, roles, n)) write_in_parts(roles, n, n);
     if (node.kind() != Kind::Call) continue;
     roles[n].is_root = roles[n].row_major = true;
     roles[n].stored |= !node.op->fuses;
@@ -282,7 +224,7 @@ void limit_awaited(const Graph& graph, int n, Roles& roles, std::vector<Tree>& t
   for (const int input : graph[n].inputs) total += awaited(input);
   if (total <= kMaxAwaited) return;
   const int input = std::ranges::max(graph[n].inputs, {}, awaited);
-  if (awaited(input) < 2 || graph[input].is_view()) return;
+  if (awaited(input) < 2 || graph[input].is_view() || trees[input].in_parts >= 0) return;
   store(roles[input], false);
   roles[input].ends_kernel = true;
   trees[input] = {.size = 1, .widest = graph[input].size(), .sources = {input}, .awaited = 1};
@@ -306,6 +248,7 @@ void alias_kept_views(const Graph& graph, Roles& roles) {
 Roles choose_fusion_roots(const Graph& graph, bool fuse) {
   Roles roles = required_roots(graph);
   const std::vector<Demand> demand = count_demand(graph, roles);
+  const std::vector<int> sole_users = find_sole_users(graph);
   std::vector<Tree> trees(graph.size());
   for (int n = 0; n < std::ssize(graph); ++n) {
     const GraphNode& node = graph[n];
@@ -320,9 +263,12 @@ Roles choose_fusion_roots(const Graph& graph, bool fuse) {
     const bool is_in_place = updates_in_place(graph, roles, n);
     if (is_in_place) prepare_donation(graph, roles, n);
     if (node.kind() == Kind::Insert) {
-      const bool has_base = graph[node.inputs[0]].size() == node.size();
-      tree.parts += static_cast<int>(node.inputs.size()) - (has_base ? 1 : 0);
-      if (is_in_place || has_too_many_parts(graph, node, tree)) write_in_parts(role);
+      tree.parts += static_cast<int>(node.inputs.size()) - (has_base(graph, node) ? 1 : 0);
+      if (is_in_place || has_too_many_parts(graph, node, tree.parts, tree.cost)) {
+        const int last = fuse && !has_base(graph, node) ? last_elementwise_user(graph, roles, sole_users, n) : n;
+        write_in_parts(roles, last, n);
+        if (last != n) tree = {.size = 1, .widest = node.size(), .in_parts = last};
+      }
     }
     if (node.kind() == Kind::Reduce) {
       role.unrolled =
@@ -348,6 +294,10 @@ Roles choose_fusion_roots(const Graph& graph, bool fuse) {
       role.is_root = true;
       role.row_major |= node.is_view();  // it may be the operand of a call that runs later
     }
+    if (role.is_root && tree.in_parts > n) {  // the parts then go no further
+      write_in_parts(roles, n, std::exchange(roles[tree.in_parts].insert, -1));
+      roles[tree.in_parts].in_parts = false;
+    }
     trees[n] =
         role.is_root ? Tree{1, 0, 0, node.size(), {n}, false, runs_along_rows(node, role)} : tree;
     if (node.kind() == Kind::Call && !node.op->fuses && node.bytes() >= kLeastAwaitedBytes)
@@ -362,13 +312,6 @@ std::vector<bool> array_flags(const Graph& graph, const Roles& roles) {
   std::vector<bool> has_array(graph.size());
   for (size_t n = 0; n < graph.size(); ++n) has_array[n] = graph[n].is_input || roles[n].stored;
   return has_array;
-}
-
-int base_array(const Graph& graph, const Roles& roles, int update) {
-  int base = graph[update].inputs[0];
-  while (!roles[base].is_root && graph[base].is_view() && graph[base].keeps_positions())
-    base = graph[base].inputs[0];
-  return roles[base].is_root && graph[base].size() == graph[update].size() ? base : -1;
 }
 
 }  // namespace vj

@@ -22,14 +22,20 @@ struct Role {
   bool stored = false;       // even if all its users share its kernel
   bool row_major = false;    // otherwise its layout follows the kernel's loops
   bool unrolled = false;     // a short reduction, written out term by term like an elementwise op
-  bool in_parts = false;     // an Insert whose inputs each have a kernel that writes them in place
+  bool in_parts = false;     // it has a kernel for each input of an Insert: see schedule/parts.h
   bool ends_kernel = false;  // it frees what it reads, which its users would keep alive
   int size = 0;              // of the expression that it inlines, in nodes
   int follows = -1;          // a reduction of the same size that it is computed from, if any
+  int insert = -1;           // that Insert, which may be itself
   std::optional<Alias> alias;
 };
 
 using Roles = std::vector<Role>;
+
+inline void store(Role& role, bool row_major) {
+  role.is_root = role.stored = true;
+  role.row_major |= row_major;
+}
 
 Roles choose_fusion_roots(const Graph& graph, bool fuse);
 
@@ -40,9 +46,6 @@ inline std::vector<bool> root_flags(const Roles& roles) {
 
 // Likewise once the groups are chosen, when some roots need no array.
 std::vector<bool> array_flags(const Graph& graph, const Roles& roles);
-
-// The root whose elements the first input of an Insert or Scatter has, in order; or -1.
-int base_array(const Graph& graph, const Roles& roles, int update);
 
 // Whether it is a reduction or scan whose axes become those of a kernel's rows.
 inline bool runs_along_rows(const GraphNode& node, const Role& role) {

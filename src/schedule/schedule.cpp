@@ -3,6 +3,7 @@
 #include <set>
 
 #include "schedule/access.h"
+#include "schedule/cost.h"
 #include "schedule/passes.h"
 #include "schedule/targets.h"
 
@@ -11,8 +12,9 @@ namespace {
 
 Template template_for(const Kernel& kernel) {
   if (kernel.residence == Residence::Thread) return Template::Cell;
+  if (kernel.residence == Residence::Plane) return Template::Plane;
   if (kernel.count(Opcode::CrossRowReduce) > 0) return Template::Rows;
-  if (kernel.count(Opcode::Scan) + kernel.count(Opcode::Reduce) == 0) return Template::Pointwise;
+  if (kernel.is_elementwise()) return Template::Pointwise;
   return kernel.axes.back().in_row ? Template::Row : Template::Column;
 }
 
@@ -85,17 +87,7 @@ void vectorise_scatters(Schedule& schedule, const Kernel& kernel, int width) {
   }
 }
 
-Schedule choose_schedule(Kernel& kernel, const Target& target) {
-  Schedule schedule{.layout = template_for(kernel), .order = order_for(kernel)};
-  schedule.values.resize(kernel.values.size());
-  schedule.stores.resize(kernel.stores.size(), Access::Scalar);
-  schedule.span = row_length(kernel.axes);
-  if (target.is_cuda()) {
-    schedule_for_cuda(schedule, kernel, target);
-  } else {
-    schedule_for_cpu(schedule, kernel);
-  }
-
+void complete_schedule(Schedule& schedule, const Kernel& kernel, const Target& target) {
   if (schedule.layout == Template::Cell) {
     stage_dense_cells(schedule, kernel);
   } else {
@@ -106,11 +98,30 @@ Schedule choose_schedule(Kernel& kernel, const Target& target) {
   schedule.clears_scratch =
       target.is_cuda() && schedule.strategy == Strategy::LookBack && schedule.scratch_bytes > 0;
   schedule.work = point_count(kernel.axes) * std::ssize(kernel.values);
+}
+
+Schedule choose_schedule(Kernel& kernel, const Target& target, int rank) {
+  Schedule schedule{.layout = template_for(kernel), .order = order_for(kernel)};
+  schedule.values.resize(kernel.values.size());
+  schedule.stores.resize(kernel.stores.size(), Access::Scalar);
+  schedule.span = row_length(kernel.axes);
+  if (target.is_cuda()) {
+    schedule_for_cuda(schedule, kernel, target, rank);
+    return schedule;
+  }
+  schedule_for_cpu(schedule, kernel);
+  complete_schedule(schedule, kernel, target);
+  schedule.cost = estimate(kernel, schedule, tally_of(kernel, schedule, false), target);
   return schedule;
 }
 
+bool can_run_backwards(const Schedule& schedule, const Target& target) {
+  return target.is_cuda() && schedule.order == Order::Any && schedule.has_vectors() &&
+         schedule.layout != Template::Rows;
+}
+
 size_t count_arguments(const Kernel& kernel, const Schedule& schedule) {
-  constexpr size_t kGeometryWords = 16;
+  constexpr size_t kGeometryWords = 18;
   size_t words = kGeometryWords + 2 * kernel.axes.size() + 3 * schedule.windows.size();
   std::set<Address> patterns;
   const auto note = [&](Address address) {

@@ -14,6 +14,7 @@ enum class Template : uint8_t {
   Pointwise,  // no reduction or scan
   Transpose,  // likewise, with operands that are contiguous along another axis than the rest
   Cell,       // one thread holds each row
+  Plane,      // a GPU block takes each row, and reduces it along any of its axes
   Row,        // vectors run along a row
   Rows,       // likewise, with reductions across the rows too
   Column,     // vectors run across the rows
@@ -40,18 +41,37 @@ struct ValueSchedule {
   bool prefetched = false;         // an earlier block asks for this load's memory
   bool late = false;               // loaded vector by vector as it is used, to save registers
   bool reciprocal = false;         // a quotient that shares the reciprocal of its divisor
+  bool outlives_loop = false;      // over a vector's elements, which ends at one of a stage's `breaks`
+  bool uniform = false;            // a condition that is the same throughout a vector
+  // Loads at small distances share a pointer, to this offset. Then they may share aligned loads of
+  // `unit` elements too.
+  std::optional<int64_t> origin = {};
+  int unit = 1;
 };
 
 // One loop over a thread's vectors. Only a scan ends a stage before its pass ends.
 struct Stage {
-  std::vector<int> values;        // that it loads or computes, in order
-  std::vector<int> accumulators;  // the reductions and scans that it feeds
-  std::vector<int> stores;        // by their number in the kernel
+  std::vector<int> values = {};        // that it loads or computes, in order
+  std::vector<int> accumulators = {};  // the reductions and scans that it feeds
+  std::vector<int> stores = {};        // by their number in the kernel
   bool defers_stores = false;     // until every vector has been computed
+  // After so many of the values, it tests the quotients that have shared a reciprocal.
+  std::vector<size_t> breaks = {};
+  // In a Plane, it loops over these axes instead, and a `group` of threads reduces those `along`.
+  AxisSet axes = 0, along = 0;
+  int group = 1;
 };
 
 // One trip through a row. It may use the totals of the passes before it.
 using Pass = std::vector<Stage>;
+
+// In nanoseconds: see schedule/cost.h.
+struct Cost {
+  double floor = 0;  // if it only had to start and move its arrays once
+  double time = 0;
+  double at_scale = 0;  // for a space of a usual large size, which keeps a GPU full
+  bool spills = false;
+};
 
 struct Schedule {
   // These are compiled into the kernel.
@@ -77,22 +97,32 @@ struct Schedule {
   int64_t row_tiles = 1;          // the parts that the rows are divided into
   int64_t splits = 1;             // blocks, or clusters, that share each of those
   int64_t prefetch_distance = 0;  // in blocks
-  // The height of a Transpose's matrices, or the rows of a Cell kernel. Otherwise, on the CPU, the
-  // elements of a row that a block takes.
+  // The height of a Transpose's matrices, or the rows of a Cell kernel. Otherwise the elements of a
+  // split row that a block takes.
   int64_t span = 0;
   int64_t scratch_bytes = 0;
   bool clears_scratch = false;  // by a launch before the kernel's
   int64_t work = 0;             // as in Launch
+  bool backwards = false;       // from the end of its arrays, where the last kernel left them in L2
+
+  Cost cost;
+  int candidates = 1;  // that it was chosen from
+  std::string debug;
 
   // Otherwise the whole space is one row, and the fields about rows mean nothing.
   bool has_rows() const { return layout != Template::Pointwise && layout != Template::Transpose; }
+  bool has_vectors() const { return layout != Template::Cell && layout != Template::Plane; }
   int cluster() const { return std::max(1, threads_per_row / threads); }
   int64_t blocks() const { return row_tiles * splits * cluster(); }
 };
 
-// Chooses a schedule from the kernel's sizes and the target alone, never from a timing. It may
-// swap, add or regroup the kernel's axes to suit the template, which changes no result.
-Schedule choose_schedule(Kernel& kernel, const Target& target);
+// Chooses a schedule from the kernel's sizes and the target alone, never from a timing: the
+// candidate of this `rank` by cost. It may swap, add or regroup the kernel's axes to suit the
+// template, which changes no result.
+Schedule choose_schedule(Kernel& kernel, const Target& target, int rank = 0);
+
+// Whether it may take its blocks and chunks in the opposite order.
+bool can_run_backwards(const Schedule& schedule, const Target& target);
 
 // At least the words of its arguments.
 size_t count_arguments(const Kernel& kernel, const Schedule& schedule);

@@ -21,7 +21,9 @@ std::optional<Axes> common_cell(const Axes& a, const Axes& b) {
   std::set<int64_t> sizes;
   add_suffix_sizes(a, sizes);
   add_suffix_sizes(b, sizes);
-  if (*sizes.rbegin() > kMaxCell) return std::nullopt;
+  const int64_t length = *sizes.rbegin();
+  if (length > kMaxCell && (length > kMaxPlane || point_count(a) < kLeastPlanes * length))
+    return std::nullopt;
   Axes space;
   int64_t inner = 1;
   for (const int64_t size : sizes) {

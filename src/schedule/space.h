@@ -1,7 +1,7 @@
 // The space that a kernel covers, and where each of its fusion roots lies in it.
 //
 // Most reductions and scans run along the whole row. Two kinds do not. In a cell, which is a row
-// small enough for one thread, they may run along any of its axes. And a kernel with contiguous
+// small enough for one thread, or in a plane, they may run along any of its axes. And a kernel with contiguous
 // rows may also reduce across them.
 #pragma once
 
@@ -11,6 +11,9 @@
 namespace vj {
 
 inline constexpr int64_t kMaxCell = 64;  // elements that a thread holds in registers
+
+// A block takes a longer one, as a plane, if there are enough to fill a GPU.
+inline constexpr int64_t kMaxPlane = 1 << 14, kLeastPlanes = 256;
 
 // Smaller spaces are bound by latency, not by memory.
 inline constexpr int64_t kLargeSpace = 1 << 18;

@@ -8,7 +8,10 @@
 namespace vj {
 
 void schedule_for_cpu(Schedule& schedule, Kernel& kernel);
-void schedule_for_cuda(Schedule& schedule, Kernel& kernel, const Target& target);
+void schedule_for_cuda(Schedule& schedule, Kernel& kernel, const Target& target, int rank);
+
+// Sets what follows from those choices: the plain accesses, the passes and the scratch memory.
+void complete_schedule(Schedule& schedule, const Kernel& kernel, const Target& target);
 
 // Gives Access::Vector to each scatter whose indices are consecutive within vectors of `width`.
 void vectorise_scatters(Schedule& schedule, const Kernel& kernel, int width);

@@ -140,13 +140,14 @@ std::vector<Dims> factors_to_try(const Kernel& kernel) {
 }  // namespace
 
 Unroller::Unroller(const Graph& graph, const Roles& roles, const Target& target,
-                   const std::vector<bool>& has_array)
+                   const std::vector<bool>& has_array, int rank)
     : graph_(graph),
       roles_(roles),
       target_(target),
       has_array_(has_array),
       strides_(graph.size()),
-      scratch_strides_(graph.size()) {
+      scratch_strides_(graph.size()),
+      rank_(rank) {
   for (size_t n = 0; n < graph.size(); ++n) {
     if (has_array[n])
       strides_[n] = graph[n].is_input ? graph[n].strides : row_major_strides(graph[n].shape);
@@ -163,8 +164,8 @@ Cost Unroller::cost_of(Kernel kernel) {
   if ((row_length(kernel.axes) > 1) != (kernel.count(Opcode::Reduce) > 0)) return {0, INFINITY};
   order_loops(kernel, graph_, roles_, scratch_strides_);
   const Schedule schedule = choose_schedule(kernel, target_);
-  if (count_arguments(kernel, schedule) > kMaxArgumentWords) return {0, INFINITY};
-  return estimate(kernel, schedule, graph_, target_);
+  const bool fits = !schedule.cost.spills && count_arguments(kernel, schedule) <= kMaxArgumentWords;
+  return fits ? schedule.cost : Cost{0, INFINITY};
 }
 
 void Unroller::commit(const Region& region) {
@@ -198,8 +199,10 @@ std::optional<Region> Unroller::region_from(std::vector<Statements> parts, Resid
   return Region{{axes}, std::move(parts)};
 }
 
-// Unrolls one more axis of the whole kernel at a time, for as long as that pays.
-Unroller::Candidate Unroller::climb(Region region, const Kernel& kernel, Candidate best) {
+// Unrolls one more axis of the whole kernel at a time, for as long as that pays. It starts from the
+// last of the candidates, and adds those that it tries.
+Unroller::Candidate Unroller::climb(Region region, const Kernel& kernel, std::vector<Candidate>& candidates) {
+  Candidate best = candidates.back();
   const std::vector<Dims> factors = factors_to_try(kernel);
   size_t best_values = kernel.values.size();
   Nest nest{kernel.axes, Dims(kernel.axes.size(), 1)};
@@ -215,8 +218,9 @@ Unroller::Candidate Unroller::climb(Region region, const Kernel& kernel, Candida
         region.nest.unrolled[a] = factor;
         const std::optional<Kernel> tried = lowered(region);
         const Cost cost = tried ? cost_of(*tried) : Cost{0, INFINITY};
+        candidates.push_back({best.start, region.nest, cost});
         if (cost.time < std::min(limit, best.cost.time)) {
-          best = {best.start, region.nest, cost};
+          best = candidates.back();
           best_values = tried->values.size();
         }
         if (!tried || cost.time > kTurningPoint * std::exchange(before, cost.time)) break;
@@ -228,8 +232,10 @@ Unroller::Candidate Unroller::climb(Region region, const Kernel& kernel, Candida
   return best;
 }
 
-Unroller::Candidate Unroller::search(const std::vector<Statements>& parts, Residence residence) {
+// The best comes first. It must be well ahead of any that is tried before it, and so is shorter.
+std::vector<Unroller::Candidate> Unroller::search(const std::vector<Statements>& parts, Residence residence) {
   Candidate best;
+  std::vector<Candidate> candidates;
   int64_t last_instances = 0;
   for (const Start start : {Start::Nothing, Start::Rows, Start::ShortAxes}) {
     const std::optional<Region> region = region_from(parts, residence, start);
@@ -239,14 +245,17 @@ Unroller::Candidate Unroller::search(const std::vector<Statements>& parts, Resid
     if (std::exchange(last_instances, instances) == instances) continue;
     std::optional<Kernel> kernel = lowered(*region);
     if (!kernel) continue;
-    Candidate tried{start, region->nest, cost_of(*kernel)};
+    Candidate tried = candidates.emplace_back(Candidate{start, region->nest, cost_of(*kernel)});
     if (const Axes axes = parted_at_taps(*kernel); axes != kernel->axes)
       kernel = lowered({{axes}, region->parts});
-    if (kernel && region->residence == Residence::Any) tried = climb(*region, *kernel, tried);
+    if (kernel && region->residence == Residence::Any) tried = climb(*region, *kernel, candidates);
     if (tried.cost.time < kLeastGain * best.cost.time) best = tried;
     if (best.cost.time <= kNearFloor * best.cost.floor) break;
   }
-  return best;
+  std::erase_if(candidates, [&](const Candidate& c) { return std::isinf(c.cost.time) || c.cost.time == best.cost.time; });
+  std::ranges::stable_sort(candidates, {}, [](const Candidate& c) { return c.cost.time; });
+  candidates.insert(candidates.begin(), best);
+  return candidates;
 }
 
 std::optional<Unroller::Choice> Unroller::choose(std::vector<Statements> parts,
@@ -261,7 +270,8 @@ std::optional<Unroller::Choice> Unroller::choose(std::vector<Statements> parts,
   }
   const auto [known, is_new] = known_.try_emplace(std::move(structure));
   if (is_new) known->second = search(parts, residence);
-  const auto& [start, nest, cost] = known->second;
+  const Cost& cost = known->second.front().cost;
+  const auto& [start, nest, _] = known->second[rank_ % known->second.size()];
   if (std::isinf(cost.time)) return std::nullopt;
   std::optional<Region> region = region_from(std::move(parts), residence, start);
   if (!region) return std::nullopt;

@@ -8,8 +8,8 @@
 #include <map>
 
 #include "ir/lower.h"
-#include "schedule/cost.h"
 #include "schedule/roots.h"
+#include "schedule/schedule.h"
 
 namespace vj {
 
@@ -22,9 +22,10 @@ class Unroller {
     double time;
   };
 
-  // `has_array` is by node, and may change between calls.
+  // `has_array` is by node, and may change between calls. Choices have the time of the cheapest
+  // candidate, and the region of the one of this `rank`.
   Unroller(const Graph& graph, const Roles& roles, const Target& target,
-           const std::vector<bool>& has_array);
+           const std::vector<bool>& has_array, int rank);
 
   // The quickest way to run `parts`, which have nothing unrolled, as one kernel. Unset if there is
   // none. Only a lone part can have a `residence`.
@@ -46,8 +47,8 @@ class Unroller {
   size_t most_values() const;
   std::optional<Kernel> lowered(const Region& region) const;
   Cost cost_of(Kernel kernel);
-  Candidate search(const std::vector<Statements>& parts, Residence residence);
-  Candidate climb(Region region, const Kernel& kernel, Candidate best);
+  std::vector<Candidate> search(const std::vector<Statements>& parts, Residence residence);
+  Candidate climb(Region region, const Kernel& kernel, std::vector<Candidate>& candidates);
   static std::optional<Region> region_from(std::vector<Statements> parts, Residence residence,
                                            Start start);
 
@@ -56,7 +57,8 @@ class Unroller {
   const Target& target_;
   const std::vector<bool>& has_array_;
   std::vector<Dims> strides_, scratch_strides_;  // by node
-  std::map<Dims, Candidate> known_;              // by the structure of the parts' own kernels
+  int rank_;
+  std::map<Dims, std::vector<Candidate>> known_;              // by the structure of the parts' own kernels
 };
 
 }  // namespace vj

@@ -14,12 +14,6 @@ constexpr int64_t kMaxStoredBytes = 128;  // for each thread, in shared memory
 // Offsets, each with its value or store, by array and steps.
 using Neighbours = std::map<std::pair<int, Dims>, std::map<std::pair<int64_t, int>, int>>;
 
-int largest_unit(const Address& address, int bytes, int64_t multiples, int width) {
-  multiples |= kVectorBytes / bytes | address.steps.back() * width;
-  for (size_t a = 0; a + 1 < address.steps.size(); ++a) multiples |= address.steps[a];
-  return static_cast<int>(multiples & -multiples);
-}
-
 bool could_be_transposed(const Value& load) {
   const Dims& steps = load.address.steps;
   return load.inputs.empty() && std::find(steps.begin(), steps.end() - 1, 1) != steps.end() - 1;
@@ -37,6 +31,20 @@ bool is_worth_having(const Window& window, const Kernel& kernel, bool is_gpu) {
 }
 
 }  // namespace
+
+int largest_unit(const Address& address, int bytes, int64_t multiples, int width) {
+  multiples |= kVectorBytes / bytes | address.steps.back() * width;
+  for (size_t a = 0; a + 1 < address.steps.size(); ++a) multiples |= address.steps[a];
+  for (const Indirection& term : address.indirections) multiples |= term.step;
+  return static_cast<int>(multiples & -multiples);
+}
+
+bool is_uniform(const Value& condition, const Axes& axes, int width) {
+  const Address& address = condition.address;
+  const int64_t ends = address.offset | condition.extent | axes.back().size;
+  return condition.code == Opcode::Within && address.steps.back() == 1 && width > 1 &&
+         largest_unit(address, 1, ends, width) >= width;
+}
 
 std::vector<Window> find_windows(Kernel& kernel, bool is_gpu) {
   const std::vector<Timing> timings = time_values(kernel);
@@ -106,7 +114,10 @@ void align_window(Window& window, const Kernel& kernel, int width) {
     std::erase_if(window.conditions,
                   [&](int c) { return std::ranges::count(load.inputs, c) == 0; });
   }
-  const auto step_of = [&](int c) { return width > 1 ? kernel.values[c].address.steps.back() : 0; };
+  const auto step_of = [&](int c) {
+    const Value& condition = kernel.values[c];
+    return width > 1 && !is_uniform(condition, kernel.axes, width) ? condition.address.steps.back() : 0;
+  };
   std::erase_if(window.conditions, [&](int c) {
     return !kernel.values[c].inputs.empty() || (step_of(c) != 0 && step_of(c) != 1);
   });

@@ -26,6 +26,13 @@ struct Window {
 std::vector<Window> find_windows(Kernel& kernel, bool is_gpu);
 std::vector<Window> find_interleaved_stores(const Kernel& kernel);
 
+// The most elements, up to 16 bytes, that all of an address's steps are a multiple of, along with
+// `multiples`. The last axis is taken `width` at a time.
+int largest_unit(const Address& address, int bytes, int64_t multiples, int width);
+
+// Whether a condition is the same throughout each aligned vector of `width` elements.
+bool is_uniform(const Value& condition, const Axes& axes, int width);
+
 // Cuts them into units, for vectors of `width` elements.
 void align_window(Window& window, const Kernel& kernel, int width);
 void align_interleaved_store(Window& window, const Kernel& kernel, int width);

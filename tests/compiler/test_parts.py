@@ -28,6 +28,23 @@ class Concatenation(DeviceTest):
         self.assertLessEqual(len(vj.explain(y, target="sm_90").kernels), 3)
         self.assert_equal(y, np.moveaxis(a, 0, 1) * 2)
 
+    def test_the_elementwise_users_of_many_parts_are_written_with_them(self):
+        a, w = self.normal(30, 16, 256), self.normal(30, 1)
+        y = vj.stack([vj.asarray(part) for part in a], axis=1) * vj.asarray(w) + 1
+        self.assertLessEqual(moved(y := y.reshape(16, -1)), 2 * a.nbytes + 30 * w.nbytes)
+        self.assert_equal(y, (np.moveaxis(a, 0, 1) * w + 1).reshape(16, -1))
+
+    def test_a_long_chain_of_such_users_and_two_concatenations(self):
+        a = self.normal(40, 64)
+        first, second = (vj.concat([vj.asarray(part) for part in b]) for b in (a, a[::-1]))
+        x, exact = vj.asarray(a.ravel()), a.ravel()
+        for _ in range(5):
+            other, others = x, a.ravel()
+            for _ in range(30):
+                other, others = other * 0.5 + 1, others * 0.5 + 1
+            first, exact = first + other, exact + others
+        self.assert_equal(first - second, exact - a[::-1].ravel())
+
     def test_many_interleaved_parts(self):
         a = self.normal(40, 300)
         y = vj.stack([vj.asarray(part) for part in a], axis=-1)

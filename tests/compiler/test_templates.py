@@ -4,7 +4,7 @@ import unittest
 
 import varjit as vj
 from tests.support import has_nvrtc
-from tests.support.schedules import matches
+from tests.support.schedules import first_match
 from tests.support.workloads import workloads
 
 
@@ -14,11 +14,10 @@ class Templates(unittest.TestCase):
         templates = set()
         for expected, vars in workloads():
             with self.subTest(expected):
-                plan = vj.explain(vars, target=target)
-                self.assertTrue(any(matches(kernel, expected) for kernel in plan.kernels), plan)
+                _, plan = first_match(vars, expected, target)
                 self.assertEqual({binary[:4] for binary in plan.compile()}, {b"\x7fELF"})
                 templates |= {kernel.template for kernel in plan.kernels}
-        fused = {"pointwise", "transpose", "row", "rows", "column", "cell", "clear", "code"}
+        fused = set("pointwise transpose row rows column cell plane clear code".split())
         self.assertEqual(
             templates,
             fused

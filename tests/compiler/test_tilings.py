@@ -11,7 +11,7 @@ import scipy.special
 
 import varjit as vj
 from tests.support import EFFORT, DeviceTest, bfloat16, definitions, evaluate, wide
-from tests.support.schedules import matches
+from tests.support.schedules import candidate_plans, first_match, ranked
 
 ELEMENTS = 1 << 18  # fewer get the plainest kernels
 CELL, COLUMN = {"template": "cell"}, {"template": "column"}
@@ -28,11 +28,11 @@ class Large(DeviceTest):
         return self.integers(elements // length + 3, length, dtype=dtype)
 
     def check(self, schedule, results, expected):
-        """Also that an H100 runs them in one kernel, which matches `schedule`."""
-        kernels = [k for k in vj.explain(results, target="sm_90").kernels if k.template != "clear"]
-        self.assertEqual(len(kernels), 1)
-        self.assertTrue(matches(kernels[0], schedule), kernels[0].schedule)
-        evaluate(*results)
+        """With a candidate that an H100 runs in one kernel, which matches `schedule`."""
+        ranks, plan = first_match(results, schedule)
+        self.assertEqual(sum(kernel.template != "clear" for kernel in plan.kernels), 1)
+        with ranked(*ranks):
+            evaluate(*results)
         for result, exact in zip(results, expected, strict=True):
             self.assert_equal(result, exact.astype(result.numpy().dtype))
 
@@ -217,6 +217,112 @@ class Reductions(Large):
             self.check(COLUMN, [(vj.asarray(host) + 1).sum(0)], [(host + 1).sum(0)])
 
 
+class Planes(Large):
+    def test_totals_along_each_axis_and_both(self):
+        def gated(xp, x, w):
+            rows, columns = (x + 1).sum(2, keepdims=True), (x * w - 9).max(1, keepdims=True)
+            y = x * (rows * rows + 1) + columns
+            return [y - y.min((1, 2), keepdims=True), rows, y.sum(1)]
+
+        for shape in ((257, 38, 38), (300, 9, 100), (256, 128, 128), (600, 129, 5)):
+            with self.subTest(shape=shape):
+                x, w = self.integers(*shape), self.integers(shape[2])
+                self.check({"template": "plane"}, gated(vj, vj.asarray(x), vj.asarray(w)), gated(np, x, w))
+
+    def test_three_axes(self):
+        x = self.integers(300, 9, 12, 11, dtype=np.float64)
+        results, expected = ([y - sum((y + 1).sum(a, keepdims=True) for a in (1, 2, 3, (1, 3)))] for y in (vj.asarray(x), x))
+        self.check({"template": "plane"}, results, expected)
+
+
+class Quotients(Large):
+    def numbers(self, *shape):
+        """Mostly moderate, with rows of any bits and of special numbers."""
+        x = self.normal(*shape) * np.exp2(self.rng.integers(-30, 30, (shape[0], 1)))
+        x = x.astype(np.float32)
+        x[::7] = self.rng.integers(0, 2**32, x[::7].shape, np.uint32).view(np.float32)
+        special = [0, -0.0, np.inf, 1e-45, 3e38, 1, -1, 2 - 2**-23, 2**-90, 2**-126]
+        x[::11] = self.rng.choice(special, x[::11].shape)
+        x[3::11, ::2] = 0
+        return x
+
+    def test_shared_reciprocals_give_the_rounded_quotient_and_its_sign(self):
+        x = self.numbers(3000, 512)
+        for y in (x[::-1, :1], x[1:2], x[7:8], *np.float32([255, -3, 1e-9, 2**32, 1e-40, 3e38, 0])):
+            with self.subTest(shape=y.shape, first=y.flat[0]):
+                result = vj.asarray(x) / vj.asarray(y.copy())
+                self.check({"reciprocal": bool}, [result], [x / y])
+                signs = np.signbit(result.numpy()) == np.signbit(x / y)
+                self.assertTrue((signs | np.isnan(x / y)).all())
+
+    def test_quotients_of_quotients_between_passes(self):
+        def scaled(x):
+            y = x / x.max(1, keepdims=True) / 3
+            return [y, (y + 1) / y.min(1, keepdims=True), y / x / 7]
+
+        x = self.numbers(3000, 200)
+        self.check({"reciprocal": lambda values: len(values) >= 4}, scaled(vj.asarray(x)), scaled(x))
+
+    def test_a_gradient_is_within_two_ulps_and_nearly_always_rounded(self):
+        g, y = self.numbers(3000, 512), self.numbers(3000, 512)[::-1].copy()
+        x = vj.ones(g.shape, requires_grad=True)
+        actual, exact = vj.grad(x / vj.asarray(y), x, vj.asarray(g)).numpy(), g / y
+        np.testing.assert_allclose(actual, exact, 2**-22, 2**-148)
+        moderate = (abs(g) > 1e-25) & (abs(exact) > 1e-30)
+        self.assertLess((actual != exact)[moderate].mean(), 1e-4)
+
+
+class Candidates(Large):
+    def check_each(self, f, *arrays):
+        """A sample of the candidates; with more effort, all of them."""
+        expected = f(np, *map(wide, arrays))
+        inputs = [vj.asarray(x) for x in arrays]
+        every = [ranks for ranks, _ in candidate_plans(f(vj, *(x.astype("float32") for x in inputs)))]
+        count = {"cpu": 1, "cuda": 8}[self.device] * EFFORT
+        for ranks in every[:: -(-len(every) // count)]:
+            with self.subTest(ranks=ranks), ranked(*ranks):
+                evaluate(results := f(vj, *(x.astype("float32") for x in inputs)))
+                for result, exact in zip(results, expected, strict=True):
+                    self.assert_equal(result, exact.astype(np.float32))
+
+    def test_elementwise(self):
+        for n in (257, 384):
+            x, row, column = self.integers(9, 131, n), self.integers(n), self.integers(131, 1)
+            self.check_each(lambda xp, x, a, b: [x * a + b, x[:, :, ::-1] + 1], x, row, column)
+
+    def test_rows(self):
+        for length, dtype in ((24, bfloat16), (1000, np.float32), (2561, bfloat16), (40_000, np.float16)):
+            x, w = self.rows(length, dtype, 4 * ELEMENTS), self.integers(length)
+            self.check_each(lambda xp, x, w: [centred(x, 1) * w, (x + 1).sum(1)], x, w)
+            self.check_each(lambda xp, x, w: [(x * w + 1).sum(1), (x - 9).max(1)], x, w)
+
+    def test_totals_across_rows(self):
+        for length in (48, 1152, 2047):
+            x = self.rows(length, elements=4 * ELEMENTS)
+            self.check_each(lambda xp, x: [centred(x, 1), centred(x, 1).sum(0)], x)
+
+    def test_columns(self):
+        for shape in ((3, 200, 1002), (20_001, 48)):
+            x = self.integers(*shape, dtype=bfloat16)
+            self.check_each(lambda xp, x: [(x + 1).sum(-2), (x - 9).max(-2)], x)
+            self.check_each(lambda xp, x: [centred(x, -2)], x)
+
+    def test_a_kernel_that_follows_another_runs_backwards(self):
+        def passes(x):
+            y = x - (x + 1).max()
+            y = y - (y + 1).max(0)
+            return [y - (y + 1).max(), (y - y.min() - 20).max(0)]
+
+        for shape in ((3001, 1023), (2048, 2048)):
+            host = self.integers(*shape)
+            results = passes(vj.asarray(host))
+            kernels = vj.explain(results, target="sm_90").kernels
+            self.assertGreaterEqual(sum(kernel.schedule["backwards"] for kernel in kernels), 2)
+            evaluate(results)
+            for result, exact in zip(results, passes(host), strict=True):
+                self.assert_equal(result, exact)
+
+
 class Transposes(Large):
     def test_tiles(self):
         shapes = (((640, 512), "f4"), ((1001, 333), "f2"), ((20, 20_000), "f8"), ((9000, 34), "i1"))
@@ -248,7 +354,10 @@ class Cells(Large):
     def test_gathered_rows_are_not_cells(self):
         for length in (4, 16, 64):
             host, index = self.integers(1000, length), self.rng.integers(0, 1000, 100_000)
-            self.check({"template": "row"}, [vj.asarray(host)[index].sum(1)], [host[index].sum(1)])
+            total = vj.asarray(host)[index].sum(1)
+            for _, plan in candidate_plans([total]):
+                self.assertNotEqual(plan.kernels[0].template, "cell")
+            self.check({"template": "row"}, [total], [host[index].sum(1)])
 
     def test_quotients_are_rounded_correctly(self):
         moderate = self.normal(200_000, 4, 4) * np.exp2(self.rng.integers(-30, 30, (200_000, 1, 1)))
@@ -258,7 +367,7 @@ class Cells(Large):
         x = vj.asarray(host)
         results = [x / x.max(axis, keepdims=True) for axis in (1, 2)]
         self.check(
-            {"reciprocal": lambda values: len(values) == 2},
+            CELL | {"reciprocal": lambda values: len(values) == 2},
             results,
             [host / host.max(axis, keepdims=True) for axis in (1, 2)],
         )

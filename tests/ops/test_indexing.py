@@ -280,3 +280,58 @@ class GatherAndScatter(DeviceTest):
         results = [vj.grad(x[key], x, seed) for _ in range(4)]
         self.assert_close(results[0], expected, 1e-5, 1e-4)
         self.assertEqual(len({result.numpy().tobytes() for result in results}), 1)
+
+
+class CountingIndices(DeviceTest):
+    def test_an_arange_among_the_indices(self):
+        host, picks = self.normal(5, 4, 6), self.rng.integers(-4, 4, 5)
+        keys = (
+            lambda xp: (xp.arange(5), picks),
+            lambda xp: (xp.arange(3), picks[:3]),
+            lambda xp: (xp.arange(5), slice(None), picks),
+            lambda xp: (xp.arange(5)[:, None], xp.arange(4), picks[:4]),
+            lambda xp: (picks[:4], xp.arange(4), xp.arange(4)),
+            lambda xp: (xp.arange(4), xp.arange(4)[:, None]),
+            lambda xp: (xp.arange(5)[:, None], np.array([1, 1, 0])),
+            lambda xp: (np.array([[0], [0]]), xp.arange(4)),
+            lambda xp: (xp.arange(5),),
+            lambda xp: (np.array([2]), slice(None), np.array([-1])),
+        )
+        for number, key in enumerate(keys):
+            with self.subTest(number):
+                x, seed = vj.asarray(host), self.normal(*host[key(np)].shape)
+                self.assert_equal(x[key(vj)], host[key(np)])
+                gradient, updated = np.zeros(host.shape), host.copy()
+                np.add.at(gradient, key(np), seed)
+                self.assert_close(vj.grad(x[key(vj)], x, seed), gradient, 1e-6, 1e-6)
+                x[key(vj)] = updated[key(np)] = seed
+                self.assert_equal(x, updated)
+
+    def test_one_that_is_too_long_is_an_error(self):
+        with self.assertRaisesRegex(IndexError, "index 3 is out of range"):
+            vj.ones((3, 4))[vj.arange(4), vj.arange(4)].numpy()
+
+    def test_a_write_at_each_row_is_one_kernel_after_the_copy(self):
+        x = vj.asarray(self.normal(6, 50, 8))
+        x[vj.arange(6), vj.asarray(self.rng.integers(0, 50, 6))] = vj.asarray(self.normal(6, 8))
+        self.assert_kernels(2, x)
+
+    def test_the_gradient_of_one_score_in_each_row_fuses(self):
+        host, labels = self.normal(7, 30), self.rng.integers(0, 30, 7)
+        x, expected = vj.asarray(host), np.eye(30)[labels] - special.softmax(wide(host), 1)
+        scores = vj.log_softmax(x, 1)
+        for picked in (
+            scores[vj.arange(7), vj.asarray(labels)],
+            vj.take_along_axis(scores, vj.asarray(labels[:, None]), 1),
+        ):
+            gradient = vj.grad(picked.sum(), x)
+            self.assert_kernels(1, gradient)
+            self.assert_close(gradient, expected, 1e-5, 1e-7)
+
+    def test_a_few_writes_to_a_long_array_make_no_table_of_its_rows(self):
+        host, places = np.zeros(100_000, np.float32), np.array([5, 99_999, 5, 7, 5, -1])
+        x, values = vj.asarray(host), self.normal(6)
+        x[vj.asarray(places)] = vj.asarray(values)
+        self.assertLess(sum(kernel.bytes for kernel in vj.explain(x).kernels), 2.1 * host.nbytes)
+        host[places] = values
+        self.assert_equal(x, host)

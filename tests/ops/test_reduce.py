@@ -98,3 +98,45 @@ class Reduce(DeviceTest):
         ):
             x = vj.asarray(values)
             self.assert_close(vj.grad(f(x), x), expected, 3e-7)
+
+
+class LongRows(DeviceTest):
+    def test_a_long_row_of_short_runs_is_summed_as_columns(self):
+        host = self.rng.integers(-3, 4, (3, 1000, 32, 5)).astype(np.float32)
+        x = vj.asarray(host, requires_grad=True)
+        totals = x.sum((1, 3))
+        first = vj.explain(totals, target="sm_90").kernels[0]
+        self.assertNotIn("i3", first.ir)
+        self.assert_equal(totals, host.sum((1, 3)))
+        seed = self.normal(3, 32)
+        self.assert_equal(vj.grad(totals, x, seed), np.broadcast_to(seed[:, None, :, None], x.shape))
+
+    def check_variance(self, host, axes, rtol=2e-6):
+        x, exact = vj.asarray(host), wide(host)
+        mean = x.mean(axes, keepdims=True)
+        centred = x - mean
+        results = [mean, (centred * centred).mean(axes), (centred**2).mean(axes)]
+        if self.device == "cuda":  # which reads x once
+            self.assertLess(sum(k.bytes for k in vj.explain(results).kernels), 1.1 * host.nbytes)
+        evaluate(results)
+        # The plain formula measures from the rounded mean.
+        drift = (wide(mean.numpy()) - exact.mean(axes, keepdims=True)).squeeze(axes) ** 2
+        for result in results[1:]:
+            expected = exact.var(axes) + drift * (self.device == "cpu")
+            self.assert_close(result, expected.astype(np.float32), rtol, 1e-44)
+
+    def test_a_variance_by_hand(self):
+        for shape, axes in (((4100, 1031), 0), ((3, 1_500_001), 1), ((2, 7000, 32, 10), (1, 3))):
+            with self.subTest(shape=shape):
+                self.check_variance(self.normal(*shape), axes)
+                self.check_variance(self.normal(*shape) + 30_000, axes)
+
+    def test_a_variance_by_hand_at_the_ends_of_the_range(self):
+        host = self.normal(4100, 1024)
+        host[:, 0] *= 1e18  # whose squares overflow in their sum
+        host[:, 1] *= 1e-17
+        host[:, 2] = 7
+        host[0, 3] = host[-1, 4] = 1e6
+        host[0, 5] = host[-1, 6] = np.inf
+        host[99, 7] = np.nan
+        self.check_variance(host, 0, 2e-5)

@@ -1,5 +1,44 @@
 """Tests of a kernel's IR and schedule."""
 
+import contextlib
+import itertools
+
+import varjit as vj
+
+UNROLLINGS = 8  # that are tried
+
+
+@contextlib.contextmanager
+def ranked(schedule, unrolling=0):
+    """Each kernel gets its candidates of these ranks, in the place of the cheapest."""
+    vj._core._set_ranks(schedule, unrolling)
+    try:
+        yield
+    finally:
+        vj._core._set_ranks()
+
+
+def candidate_plans(results, target="sm_90"):
+    """Each pair of ranks that gives `results` another plan, and that plan."""
+    seen = set()
+    for unrolling in range(UNROLLINGS):
+        for rank in itertools.count():
+            with ranked(rank, unrolling):
+                plan = vj.explain(results, target=target)
+            launches = tuple((kernel.source, kernel.blocks) for kernel in plan.kernels)
+            if launches in seen:
+                break
+            seen.add(launches)
+            yield (rank, unrolling), plan
+
+
+def first_match(results, expected, target="sm_90"):
+    """The first of those in which some kernel matches."""
+    for ranks, plan in candidate_plans(results, target):
+        if any(matches(kernel, expected) for kernel in plan.kernels):
+            return ranks, plan
+    raise AssertionError(f"no candidate matches {expected}: {vj.explain(results, target=target)}")
+
 
 def matches(kernel, expected):
     """Whether the kernel's schedule has each of the `expected` values.

@@ -24,6 +24,9 @@ enum class Tail : unsigned char {
 // total of a split row takes kTotalWords, which is room for the widest type.
 constexpr int kScratchWordBytes = 8, kTotalWords = 2;
 
+// A GPU thread whose totals have up to this many bytes collects those of four blocks at once.
+constexpr int kCollectedBytes = 32;
+
 // On the CPU, a look-back scan has a block that totals each span, and another that scans it.
 constexpr int kCpuScanPhases = 2;
 

@@ -2,19 +2,18 @@
 #pragma once
 
 #include "common/fused/cell.h"
+#include "cuda/fused/quotients.h"
 #include "cuda/items.h"
 
 constexpr u32 kModerate = 1U << 30;
 
-// A refined reciprocal and one correction give the rounded quotient, if no step can overflow or
-// underflow: with |x| from 2^-63 to 2^65 and |y| from 2^-31 to 2^33. Otherwise clears kModerate.
+// Clears kModerate unless |x| is from 2^-63 to 2^65 and |y| from 2^-31 to 2^33. That leaves out
+// zeros, and is quicker to test than what Quotients takes.
 VJ_INLINE f32 divide_moderate(f32 x, f32 y, u32& moderate) {
   const u32 rebased = bit_cast<u32>(y) + (32U << 23);
   moderate &= (bit_cast<u32>(x) + (64U << 23)) & (rebased & ~(rebased << 1));
-  const f32 rough = math::fast_reciprocal(y);
-  const f32 reciprocal = math::fma(rough, math::fma(-y, rough, 1.0F), rough);
-  const f32 quotient = x * reciprocal;
-  return math::fma(math::fma(-y, quotient, x), reciprocal, quotient);
+  const f32 reciprocal = refined_reciprocal(y);
+  return corrected(x * reciprocal, x, y, reciprocal);
 }
 
 __device__ __attribute__((noinline)) inline void divide_any(f32* x, const f32* y, int count) {
@@ -22,8 +21,7 @@ __device__ __attribute__((noinline)) inline void divide_any(f32* x, const f32* y
   for (int i = 0; i < count; ++i) x[i] /= y[i];
 }
 
-// The cell of x(...) / y(...), with the same bits. The compiler's own division computes the
-// reciprocal again, and branches, for each element. This shares a divisor's, and branches once.
+// The cell of x(...) / y(...), with one branch for all of it.
 template <int... Sizes, class X, class Y>
 VJ_INLINE Cell<f32, Sizes...> divide_by_reciprocal(X x, Y y) {
   const auto map = [](auto f) { return Loops<Sizes...>::template map<f32>(f); };

@@ -28,23 +28,47 @@ struct Cluster {
   // `x` must be the same throughout the block. Returns that of block threadIdx.x % Blocks.
   template <class T>
   VJ_INLINE T exchange(T x) {
+    constexpr int kWords = (sizeof(T) + 7) / 8;
+    u64 words[kWords] = {};
+    memcpy(words, &x, sizeof(T));
+    VJ_UNROLL
+    for (int first = 0; first < kWords; first += kMostWords) {
+      if (first > 0) __syncthreads();
+      exchange_words(words + first, math::minimum(kWords - first, kMostWords));
+    }
+    memcpy(&x, words, sizeof(T));
+    return x;
+  }
+
+ private:
+  static constexpr int kMostWords = 8;
+
+  struct Inbox {
+    u64 barrier;
+    u64 slots[kMostWords][Blocks];
+  };
+
+  VJ_INLINE void exchange_words(u64* words, int count) {
     if (exchanges == 0) asm volatile("barrier.cluster.wait.aligned;" ::: "memory");
     Inbox& box = inbox(exchanges % 2);
     const u32 barrier = address(&box.barrier);
     if (threadIdx.x == 0) {
       asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier),
-                   "n"(Blocks * sizeof(u64))
+                   "r"(static_cast<u32>(count * Blocks * sizeof(u64)))
                    : "memory");
     }
     if (threadIdx.x < Blocks) {
-      asm volatile(
-          "{\n\t.reg .b32 slot, barrier;\n\t"
-          "mapa.shared::cluster.u32 slot, %0, %2;\n\t"
-          "mapa.shared::cluster.u32 barrier, %1, %2;\n\t"
-          "st.async.shared::cluster.mbarrier::complete_tx::bytes.b64 [slot], %3, [barrier];\n\t}" ::
-              "r"(address(&box.slots[blockIdx.x % Blocks])),
-          "r"(barrier), "r"(threadIdx.x), "l"(u64{bit_cast<Word<T>>(x)})
-          : "memory");
+      VJ_UNROLL
+      for (int i = 0; i < count; ++i) {
+        asm volatile(
+            "{\n\t.reg .b32 slot, barrier;\n\t"
+            "mapa.shared::cluster.u32 slot, %0, %2;\n\t"
+            "mapa.shared::cluster.u32 barrier, %1, %2;\n\t"
+            "st.async.shared::cluster.mbarrier::complete_tx::bytes.b64 [slot], %3, [barrier];\n\t}" ::
+                "r"(address(&box.slots[i][blockIdx.x % Blocks])),
+            "r"(barrier), "r"(threadIdx.x), "l"(words[i])
+            : "memory");
+      }
     }
     // NOLINTNEXTLINE(bugprone-infinite-loop): the asm sets it
     for (u32 complete = 0; complete == 0;) {
@@ -57,27 +81,9 @@ struct Cluster {
           : "memory");
     }
     ++exchanges;
-    return bit_cast<T>(static_cast<Word<T>>(box.slots[threadIdx.x % Blocks]));
-  }
-
-  template <class T>
-  requires(sizeof(T) > sizeof(u64)) VJ_INLINE T exchange(T x) {
-    u64 words[(sizeof(T) + 7) / 8] = {};
-    memcpy(words, &x, sizeof(T));
     VJ_UNROLL
-    for (u64& word : words) {
-      if (&word != words) __syncthreads();
-      word = exchange(word);
-    }
-    memcpy(&x, words, sizeof(T));
-    return x;
+    for (int i = 0; i < count; ++i) words[i] = box.slots[i][threadIdx.x % Blocks];
   }
-
- private:
-  struct Inbox {
-    u64 barrier;
-    u64 slots[Blocks];
-  };
 
   static VJ_INLINE Inbox& inbox(u32 which) {
     __shared__ Inbox boxes[2];

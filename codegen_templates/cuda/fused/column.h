@@ -2,7 +2,7 @@
 // transpose.
 //
 // Vectors and neighbouring threads lie across the rows, so accesses coalesce. The threads of one
-// row are `kAcross` apart in the block, and each holds `kVectors` consecutive elements of it. Those
+// row are `kAcross` apart in the block, and take its elements in turn; in a scan, `kVectors` at a time. Those
 // within a warp combine their totals by shuffles, and warps combine theirs in shared memory.
 #pragma once
 
@@ -15,9 +15,13 @@ struct ColumnTile : ThreadGroup<ColumnTile<Index, Config>, Index, Config, Config
   static constexpr int kAcross = Config.threads / kThreadsPerRow;
   static constexpr int kInWarp = kAcross < kWarp ? kWarp / kAcross : 1;
   static constexpr int kWarps = kThreadsPerRow / kInWarp;
+  // From one thread's first vector to the next one's, and from each of its vectors to its next.
+  static constexpr int kApart = Config.order == Order::Any ? 1 : kVectors;
+  static constexpr int kStep = Config.order == Order::Any ? kThreadsPerRow : 1;
+  // A persistent row with no scan is given no more vectors than it needs.
+  static constexpr bool kOnlyLastMayBeMissing = Config.strategy == Strategy::Persistent && Config.order == Order::Any;
 
   Index first;  // the position of this thread's first vector in the current chunk
-  Index limit;
 
   VJ_INLINE ColumnTile(const Geometry& g, u32 block) : ColumnTile::ThreadGroup(g, block, true) {
     const auto rows = static_cast<Index>(g.rows);
@@ -26,8 +30,7 @@ struct ColumnTile : ThreadGroup<ColumnTile<Index, Config>, Index, Config, Config
     this->rank = static_cast<int>(threadIdx.x / kAcross);
     this->active = column < rows;
     this->first_row = this->active ? column : rows - kVectorWidth;
-    first = (this->split * kThreadsPerRow + this->rank) * kVectors;
-    limit = this->active ? static_cast<Index>(g.length) : 0;
+    first = this->split * kThreadsPerRow * kVectors + this->rank * kApart;
   }
 
   template <class F>
@@ -35,13 +38,16 @@ struct ColumnTile : ThreadGroup<ColumnTile<Index, Config>, Index, Config, Config
     this->each_element(body);
   }
 
+  // The blocks of a split row take turns, so that together they move through memory in order.
   template <class F>
   VJ_INLINE void each_chunk(F body) {
-    this->visit_chunks(kThreadsPerRow * kVectors, static_cast<Index>(this->geometry.length),
-                       [&](Index start) {
-                         first = start + this->rank * kVectors;
-                         body();
-                       });
+    constexpr int kChunk = kThreadsPerRow * kVectors;
+    const Geometry& g = this->geometry;
+    const Index turns = Config.strategy == Strategy::Split ? static_cast<Index>(g.splits) : 1;
+    this->visit_chunks(this->split * kChunk, static_cast<Index>(g.length), turns * kChunk, [&](Index start) {
+      first = (Config.order == Order::Any ? mirrored(start, g.last_chunk) : start) + this->rank * kApart;
+      body();
+    });
   }
 
   template <class F>
@@ -49,8 +55,9 @@ struct ColumnTile : ThreadGroup<ColumnTile<Index, Config>, Index, Config, Config
     const auto last = static_cast<Index>(this->geometry.length) - 1;
     VJ_UNROLL
     for (int k = 0; k < kVectors; ++k) {
-      const Index position = Config.order == Order::Backward ? last - (first + k) : first + k;
-      this->visit(k, first + k < limit, position, body);
+      const Index offset = first + k * kStep;
+      const bool is_sure = kOnlyLastMayBeMissing && k < kVectors - 1;
+      this->visit(k, is_sure || offset <= last, Config.order == Order::Backward ? last - offset : offset, body);
     }
   }
 
@@ -60,11 +67,9 @@ struct ColumnTile : ThreadGroup<ColumnTile<Index, Config>, Index, Config, Config
     if (this->present) add(total, vector);
   }
 
-  template <class Monoid, class T>
-  VJ_INLINE void combine(Accumulator<Monoid, T, kVectorWidth>& total) const {
-    each_row([&](int e) { total.part[e] = warp_reduce<Monoid, kInWarp, kAcross>(total[e]); });
-    Accumulator<Monoid, T, kVectorWidth> unused;
-    cross_warps(total, unused);
+  template <class... Totals>
+  VJ_INLINE void combine(Totals&... totals) const {
+    (combine_one(totals), ...);
   }
 
   // Missing vectors come after all others, so what they add to a total reaches no result.
@@ -116,11 +121,37 @@ struct ColumnTile : ThreadGroup<ColumnTile<Index, Config>, Index, Config, Config
     each_row([&](int e) { total.add_before(e, earlier[e]); });
   }
 
-  // One buffer serves every type of up to 8 bytes.
+  static constexpr int kColumns = kAcross * kVectorWidth;  // of a block
+
+  // A part of each of the block's columns for each warp, and then their totals. Types of one size
+  // share it.
   template <int Bytes>
   static VJ_INLINE Words<16>* buffer() {
-    __shared__ Words<16> words[(kWarps * kAcross * kVectorWidth * Bytes + 15) / 16];
+    __shared__ Words<16> words[((kWarps + 1) * kColumns * Bytes + 15) / 16];
     return words;
+  }
+
+  // One thread adds up the warps' parts of each column.
+  template <class Monoid, class T>
+  VJ_INLINE void combine_one(Accumulator<Monoid, T, kVectorWidth>& total) const {
+    each_row([&](int e) { total.part[e] = warp_reduce<Monoid, kInWarp, kAcross>(total[e]); });
+    if constexpr (kWarps > 1) {
+      using Partial = Words<sizeof(T) * kVectorWidth>;
+      T* parts = reinterpret_cast<T*>(buffer<sizeof(T)>());
+      Partial* own = reinterpret_cast<Partial*>(parts) + threadIdx.x % kAcross;
+      if (this->rank % kInWarp == 0) own[this->rank / kInWarp * kAcross] = bit_cast<Partial>(total.part);
+      __syncthreads();
+#pragma unroll 1
+      for (u32 column = threadIdx.x; column < kColumns; column += Config.threads) {
+        T sum = parts[column];
+#pragma unroll 8
+        for (int warp = 1; warp < kWarps; ++warp) sum = Monoid{}(sum, parts[warp * kColumns + column]);
+        parts[kWarps * kColumns + column] = sum;
+      }
+      __syncthreads();
+      const Partial words = own[kWarps * kAcross];
+      total.part = bit_cast<Vec<T, kVectorWidth>>(words);
+    }
   }
 
   // In each warp, the last thread of a row has the warp's `total`. Makes that the total of all
@@ -130,7 +161,7 @@ struct ColumnTile : ThreadGroup<ColumnTile<Index, Config>, Index, Config, Config
                              Accumulator<Monoid, T, kVectorWidth>& prefix) const {
     if constexpr (kThreadsPerRow > 1) {
       using Partial = Words<sizeof(T) * kVectorWidth>;
-      Partial* partials = reinterpret_cast<Partial*>(buffer<(sizeof(T) > 8 ? sizeof(T) : 8)>()) +
+      Partial* partials = reinterpret_cast<Partial*>(buffer<sizeof(T)>()) +
                           threadIdx.x % kAcross;
       const int own = this->rank / kInWarp;
       if (this->rank % kInWarp == kInWarp - 1)

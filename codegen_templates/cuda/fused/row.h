@@ -39,7 +39,11 @@ struct RowTile : ThreadGroup<RowTile<Index, Config>, Index, Config, 1> {
 
   template <class F>
   VJ_INLINE void each_chunk(F body) {
-    this->visit_chunks(kChunk, extent, [&](Index start) {
+    constexpr bool kIsSplit = Config.strategy == Strategy::Split;
+    const Index span = kIsSplit ? static_cast<Index>(this->geometry.span) : kChunk;
+    const Index first = this->split * span;
+    const Index end = kIsSplit ? first + math::minimum(span, extent - first) : extent;
+    this->visit_chunks(first, end, kChunk, [&](Index start) {
       passed = start;
       body();
     });
@@ -87,7 +91,7 @@ struct RowTile : ThreadGroup<RowTile<Index, Config>, Index, Config, 1> {
   template <class T, class... Stride>
   VJ_INLINE void store(const Vec<T, kVectorWidth>& vector, T* to, Stride... stride) const {
     if (!at_edge) return Base::store(vector, to, stride...);
-    *to = vector[0];
+    if (this->active) *to = vector[0];
   }
 
   template <class Monoid, class T>
@@ -100,12 +104,18 @@ struct RowTile : ThreadGroup<RowTile<Index, Config>, Index, Config, 1> {
     total.add(0, this->present ? vector[0] : total.identity());
   }
 
-  template <class Monoid, class T>
-  VJ_INLINE void combine(Accumulator<Monoid, T, 1>& total) {
-    T x = warp_reduce<Monoid, kInWarp>(total[0]);
-    if constexpr (kWarps > 1) x = warp_reduce<Monoid, kWarps>(exchange(x));
-    if constexpr (kBlocks > 1) x = warp_reduce<Monoid, kBlocks>(cluster.exchange(x));
-    total.part[0] = x;
+  template <class... Totals>
+  VJ_INLINE void combine(Totals&... totals) {
+    (reduce<kInWarp>(totals), ...);
+    if constexpr (kWarps > 1) {
+      together([&](auto all) { return exchange(all); }, totals...);
+      if (threadIdx.x % kWarpSlots >= kWarps) ((totals = Totals()), ...);
+      (reduce<kWarpSlots>(totals), ...);
+    }
+    if constexpr (kBlocks > 1) {
+      together([&](auto all) { return cluster.exchange(all); }, totals...);
+      (reduce<kBlocks>(totals), ...);
+    }
   }
 
   // A persistent row may also be scanned `Against` its order.
@@ -178,7 +188,6 @@ struct RowTile : ThreadGroup<RowTile<Index, Config>, Index, Config, 1> {
   VJ_INLINE void place(int peeled_elements) {
     head = peeled_elements;
     extent = Config.peeled ? (length() - head) & -kVectorWidth : length();
-    limit = this->active ? extent : 0;
   }
 
   VJ_INLINE Index length() const { return static_cast<Index>(this->geometry.length); }
@@ -187,15 +196,19 @@ struct RowTile : ThreadGroup<RowTile<Index, Config>, Index, Config, 1> {
   static constexpr int kChunk = kThreadsPerRow * Config.vectors * kVectorWidth;
   // Threads whose vectors are interleaved.
   static constexpr int kInterleaved = Config.order == Order::Any ? kThreadsPerRow : kInWarp;
+  static constexpr int kWarpSlots = [] {  // the next power of two, which kWarps is in a scan
+    int slots = 1;
+    while (slots < kWarps) slots *= 2;
+    return slots;
+  }();
   static constexpr int kFirstAligned = Config.peeled ? 1 : 0;
   // A persistent row is given no more vectors than it needs. If they are interleaved throughout,
   // only a thread's last can be missing, and the others need no test.
   static constexpr bool kOnlyLastMayBeMissing =
-      Config.strategy == Strategy::Persistent && kInterleaved == kThreadsPerRow && kRows == 1;
+      Config.strategy == Strategy::Persistent && kInterleaved == kThreadsPerRow;
 
   Index passed = 0;  // elements in the chunks before this one
   Index extent = 0;  // of the row's aligned vectors
-  Index limit = 0;   // likewise, but 0 past the last row
   Cluster<kBlocks> cluster;
   int phase = 0;
 
@@ -210,7 +223,7 @@ struct RowTile : ThreadGroup<RowTile<Index, Config>, Index, Config, 1> {
                     : extent + this->rank - (kThreadsPerRow - kVectorWidth);
     const auto rank = static_cast<u32>(this->rank);
     const u32 first = rank / kInterleaved * kInterleaved * Config.vectors + rank % kInterleaved;
-    return passed + static_cast<int>(first + (k - kFirstAligned) * kInterleaved) * kVectorWidth;
+    return passed + static_cast<int>(first) * kVectorWidth + (k - kFirstAligned) * kInterleaved * kVectorWidth;
   }
 
   VJ_INLINE Index position(int k) const {
@@ -221,22 +234,39 @@ struct RowTile : ThreadGroup<RowTile<Index, Config>, Index, Config, 1> {
   VJ_INLINE bool holds(int k) const {
     if (!is_edge(k))
       return (kOnlyLastMayBeMissing && k - kFirstAligned < Config.vectors - 1) ||
-             offset_of(k) < limit;
+             offset_of(k) < extent;
     const bool in_chunk = k == 0 ? passed == 0 : passed < extent && extent <= passed + kChunk;
     const bool outside = k == 0 ? offset_of(k) < 0 : offset_of(k) >= extent;
-    return this->active && (Config.strategy == Strategy::Persistent || in_chunk) && outside &&
+    return (Config.strategy == Strategy::Persistent || in_chunk) && outside &&
            position(k) >= 0 && position(k) < length();
   }
 
-  // `x` must be the same throughout a warp. Returns that of warp threadIdx.x % kWarps. Two buffers
-  // alternate, so one barrier is enough.
+  template <int Width, class Monoid, class T>
+  static VJ_INLINE void reduce(Accumulator<Monoid, T, 1>& total) {
+    total.part[0] = warp_reduce<Monoid, Width>(total[0]);
+  }
+
+  // Passes all the totals through `move` as one value, so that they share its barrier.
+  template <class F, class... Totals>
+  static VJ_INLINE void together(F move, Totals&... totals) {
+    Vec<u32, (sizeof(Totals) + ...) / 4> words;
+    u32* word = words.data;
+    ((memcpy(word, &totals, sizeof totals), word += sizeof totals / 4), ...);
+    words = move(words);
+    word = words.data;
+    ((memcpy(&totals, word, sizeof totals), word += sizeof totals / 4), ...);
+  }
+
+  // `x` must be the same throughout a warp. Returns that of warp threadIdx.x % kWarpSlots, or any if
+  // there is no such warp. Two buffers alternate, so one barrier is enough.
   template <class T>
   VJ_INLINE T exchange(T x) {
-    __shared__ T buffers[2][kWarps];
+    __shared__ Words<sizeof(T)> buffers[2][kWarps];
     phase ^= 1;
-    if (lane() == 0) buffers[phase][threadIdx.x / kWarp] = x;
+    if (lane() == 0) buffers[phase][threadIdx.x / kWarp] = bit_cast<Words<sizeof(T)>>(x);
     __syncthreads();
-    return buffers[phase][threadIdx.x % kWarps];
+    const Words<sizeof(T)> theirs = buffers[phase][threadIdx.x % kWarpSlots % kWarps];
+    return bit_cast<T>(theirs);
   }
 
   // Returns the vector's total.

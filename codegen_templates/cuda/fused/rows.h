@@ -65,8 +65,12 @@ struct RowsTile : RowTile<Index, Config> {
       const u32 present = math::minimum(count - number * kFanIn, kFanIn);
       if (!arrives_last(counters + number, present)) return false;
       this->place(0);
-      slot = 0;
-      (collect(all, slot++, number * kFanIn * apart, apart, present), ...);
+      (reset(all), ...);
+#pragma unroll 2
+      for (u32 i = 0; i < present; ++i) {  // with all of a block's totals in flight together
+        slot = 0;
+        (add_published(all, slot++, (number * kFanIn + i) * apart), ...);
+      }
       count = (count + kFanIn - 1) / kFanIn;
       counters += count;
     }
@@ -107,17 +111,20 @@ struct RowsTile : RowTile<Index, Config> {
     });
   }
 
+  template <class Total>
+  static VJ_INLINE void reset(Total (&totals)[kVectors]) {
+    VJ_UNROLL
+    for (Total& total : totals) total = {};
+  }
+
   template <class Monoid, class T>
-  VJ_INLINE void collect(Accumulator<Monoid, T, kVectorWidth> (&totals)[kVectors], int slot,
-                         u32 block, u32 apart, u32 count) {
-    this->each_vector([&](int k, Index position) {
-      totals[k] = {};
-#pragma unroll 4
-      for (u32 i = 0; i < (this->present ? count : 0); ++i) {
-        Packed<T, kVectorWidth> parts;
-        this->load(parts, partials<T>(slot, block + i * apart) + position);
-        this->each_element([&](int e) { totals[k].add(e, parts[e]); });
-      }
+  VJ_INLINE void add_published(Accumulator<Monoid, T, kVectorWidth> (&totals)[kVectors], int slot,
+                               u32 block) {
+    Packed<T, kVectorWidth> parts[kVectors];
+    const T* from = partials<T>(slot, block);
+    this->each_vector([&](int k, Index position) { this->load(parts[k], from + position); });
+    this->each_vector([&](int k, Index) {
+      this->each_element([&](int e) { totals[k].add(e, parts[k][e]); });
     });
   }
 };

@@ -12,9 +12,8 @@ struct ShiftedVector : Packed<T, N> {
   VJ_INLINE void fetch(const T* from, bool present) {
     skipped = static_cast<int>(reinterpret_cast<u64>(from) % kBytes);
     const u8* aligned = reinterpret_cast<const u8*>(from) - skipped;
-    this->words = next = {};
-    if (present) this->words = load_words<kBytes>(aligned);
-    if (present && skipped > 0) next = load_words<kBytes>(aligned + kBytes);
+    this->words = load_words_if<kBytes>(present, aligned);
+    next = load_words_if<kBytes>(present & (skipped > 0), aligned + kBytes);
   }
 
   // Apart from fetch, so that all of a thread's loads are in flight before it waits for one.

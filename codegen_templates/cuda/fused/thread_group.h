@@ -1,7 +1,7 @@
 // How the threads and blocks that share a row work together, always in an order that timing cannot
 // change.
 //
-// `Tile` supplies each_row(f) and combine(total), which gives every thread its group's total.
+// `Tile` supplies each_row(f) and combine(totals...), which gives every thread its group's totals.
 // A thread has a part in `Rows` rows.
 #pragma once
 
@@ -82,7 +82,6 @@ struct ThreadGroup : RegisterTile<Config> {
   Index row_tile, split = 0;
   Index first_row = 0;  // of the thread
   int rank = 0;
-  bool active = true;  // threads past the last row still take part in barriers
 
   // Blocks start in the order of their numbers, which run through the row tiles or the splits
   // first.
@@ -95,36 +94,32 @@ struct ThreadGroup : RegisterTile<Config> {
     }
   }
 
-  VJ_INLINE bool leads() const { return active && rank == 0; }
+  VJ_INLINE bool leads() const { return this->active && rank == 0; }
 
   template <class... Totals>
   VJ_INLINE bool finish(Totals&... totals) {
-    (self().combine(totals), ...);
+    self().combine(totals...);
     if constexpr (Config.strategy == Strategy::Split) {
       int slot = 0;
       (publish(slot++, totals), ...);
       if (!arrives_last(geometry.counters + row_tile, static_cast<u32>(geometry.splits)))
         return false;
-      slot = 0;
-      (collect(slot++, totals), ...);
+      collect(totals...);
     }
     return true;
   }
 
  protected:
-  // body(start) for each chunk that this block takes. The blocks of a split row take turns, so
-  // that together they move through memory in order.
+  // body(start) for each chunk from `first` to `end`, or for the one that a block has.
   template <class F>
-  VJ_INLINE void visit_chunks(int chunk, Index extent, F body) const {
+  static VJ_INLINE void visit_chunks(Index first, Index end, Index step, F body) {
     if constexpr (Config.strategy == Strategy::Persistent ||
                   Config.strategy == Strategy::LookBack) {
-      body(split * chunk);
+      body(first);
     } else {
       using Unsigned = math::Ring<Index>;
-      const auto step =
-          static_cast<Unsigned>(Config.strategy == Strategy::Loop ? 1 : geometry.splits) * chunk;
 #pragma unroll 1
-      for (Unsigned start = split * chunk; start < static_cast<Unsigned>(extent); start += step)
+      for (Unsigned start = first; start < static_cast<Unsigned>(end); start += step)
         body(static_cast<Index>(start));
     }
   }
@@ -212,14 +207,22 @@ struct ThreadGroup : RegisterTile<Config> {
   }
 
   template <class Totals>
-  VJ_INLINE void collect(int slot, Totals& total) {
+  VJ_INLINE void add_published(int slot, Index from, Totals& total) {
     using Part = typename Totals::Part;
-    total = Totals();
-#pragma unroll 4
+    const auto parts = Packed<Part, Rows>::load(partials<Part>(slot, from));
+    self().each_row([&](int e) { total.add(e, parts[e]); });
+  }
+
+  // The rest of the device is idle by now, so the loads of all the totals are in flight together.
+  template <class... Totals>
+  VJ_INLINE void collect(Totals&... totals) {
+    ((totals = Totals()), ...);
+    constexpr int kTogether = (sizeof(Totals) + ...) <= kCollectedBytes ? 4 : 1;
+#pragma unroll kTogether
     for (Index from = rank; from < static_cast<Index>(geometry.splits); from += kThreadsPerRow) {
-      const auto parts = Packed<Part, Rows>::load(partials<Part>(slot, from));
-      self().each_row([&](int e) { total.add(e, parts[e]); });
+      int slot = 0;
+      (add_published(slot++, from, totals), ...);
     }
-    self().combine(total);
+    self().combine(totals...);
   }
 };

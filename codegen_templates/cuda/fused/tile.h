@@ -16,6 +16,12 @@ struct TileConfig {
   int staged_bytes = 0;  // of the longest interleaved store that goes through shared memory
 };
 
+// `i`, counted from `last` unless that is 0.
+template <class Index>
+VJ_INLINE Index mirrored(Index i, i64 last) {
+  return last == 0 ? i : static_cast<Index>(last) - i;
+}
+
 template <class Functor>
 struct Fused {
   using Args = typename Functor::Args;
@@ -31,13 +37,13 @@ struct Fused {
 #pragma unroll 1
     for (u32 block = blockIdx.x + (blockIdx.x < prefetch_distance ? 0 : prefetch_distance);
          block <= last; block += prefetch_distance) {
-      typename Functor::Tile later(args.geometry0, block);
+      typename Functor::Tile later(args.geometry0, mirrored(block, args.geometry0.last_block));
       Functor::prefetch(args, later);
     }
   }
 
   static VJ_INLINE void run(const Args& args, u32 block = blockIdx.x) {
-    typename Functor::Tile tile(args.geometry0, block);
+    typename Functor::Tile tile(args.geometry0, mirrored(block, args.geometry0.last_block));
     tile.start();
     Functor::run(args, tile);
   }
@@ -73,28 +79,26 @@ struct RegisterTile : TileDefaults {
 
   template <class T>
   VJ_INLINE void load(Loaded<T>& vector, const T* from) const {
-    vector = {};
-    if (present) vector = Loaded<T>::load(from);
+    vector = Loaded<T>::load_if(present, from);
   }
 
   template <class T, class Index>
   VJ_INLINE void load(Vector<T>& vector, const T* from, Index stride) const {
-    vector = {};
-    if (present) each_element([&](int e) { vector[e] = from[e * stride]; });
+    each_element([&](int e) { vector[e] = Packed<T, 1>::load_if(present, from + e * stride)[0]; });
   }
 
   // An element of a gathered vector. The address is computed in the loop over elements, so the load
   // is issued there, by the first of them.
   template <class T>
-  static VJ_INLINE T gather(Loaded<T>& vector, int e, const T* from) {
-    if (e == 0) vector = Loaded<T>::load(from);
+  static VJ_INLINE T gather(Loaded<T>& vector, int e, const T* from, bool wanted = true) {
+    if (e == 0) vector = Loaded<T>::load_if(wanted, from);
     return vector[e];
   }
 
   // The window must lie in the array if it is `wanted`.
   template <class W, class T, class Index>
   VJ_INLINE void load_window(W& window, const T* array, Index first, bool wanted = true) const {
-    window.load(array, first, [&](Index) { return present && wanted; });
+    window.load(array, first, [&](Index) { return present & wanted; });
   }
 
   // Of an array of `size` elements, which the window may reach beyond.
@@ -102,7 +106,7 @@ struct RegisterTile : TileDefaults {
   VJ_INLINE void load_window(W& window, const T* array, Index first, bool wanted,
                              Index size) const {
     window.load(array, first,
-                [&](Index i) { return present && wanted && math::is_within(i, size); });
+                [&](Index i) { return present & wanted & math::is_within(i, size); });
   }
 
   template <int Step, int Unit, class T, class Index>
@@ -112,27 +116,28 @@ struct RegisterTile : TileDefaults {
     constexpr int kCount = kVectorWidth * Step / Unit;
     const auto units = bit_cast<Vec<Moved, kCount>>(elements);
     if constexpr (kCount > 1 && Config.staged_bytes > 0) {
-      store_through(static_cast<Moved*>(staging()), units, array, present ? first : -1);
-    } else if (present) {
+      store_through(static_cast<Moved*>(staging()), units, array, holds_vector() ? first : -1);
+    } else {
       VJ_UNROLL
-      for (int u = 0; u < kCount; ++u) reinterpret_cast<Moved*>(array + first)[u] = units[u];
+      for (int u = 0; u < kCount; ++u) store_words_if(holds_vector(), units[u], array + first + u * Unit);
     }
   }
 
-  VJ_INLINE bool holds_vector() const { return present; }
+  VJ_INLINE bool holds_vector() const { return present & active; }
 
   template <class T>
   VJ_INLINE void store(const Vector<T>& vector, T* to) const {
-    if (present) Loaded<T>::store(vector, to);
+    Loaded<T>::store_if(holds_vector(), vector, to);
   }
 
   template <class T, class Index>
   VJ_INLINE void store(const Vector<T>& vector, T* to, Index stride) const {
-    if (present) each_element([&](int e) { to[e * stride] = vector[e]; });
+    each_element([&](int e) { Packed<T, 1>::store_if(holds_vector(), {vector[e]}, to + e * stride); });
   }
 
  protected:
   bool present = true;  // whether the vector that t.each_vector is at exists
+  bool active = true;   // a thread past the last row repeats it, and stores nothing
 
   static VJ_INLINE void* staging() {
     __shared__ Words<16> words[kThreads / kWarp][kWarp * (Config.staged_bytes + 16) / 16];

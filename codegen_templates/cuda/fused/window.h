@@ -21,11 +21,27 @@ struct Window {
     VJ_UNROLL
     for (int u = 0; u < kUnits; ++u) {
       if ((Units >> u & 1) == 0) continue;
-      units[u] = {};
-      if (is_there(first + u * Unit)) units[u] = Packed<T, Unit>::load(array + first + u * Unit);
+      units[u] = Packed<T, Unit>::load_if(is_there(first + u * Unit), array + first + u * Unit);
     }
   }
 };
+
+// Element `I` from `first`, which is aligned to `Unit` elements. The compiler loads a unit once for
+// all its elements, as for the fields of a gathered record. From C++ it would load each by itself.
+template <int Unit, int I, class T>
+VJ_INLINE T load_in_unit(const T* first) {
+  const T* from = first + I / Unit * Unit;
+  Packed<T, Unit> unit;
+  auto* w = unit.words.word;
+  if constexpr (unit.kBytes == 16) {
+    asm("ld.global.v4.b32 {%0, %1, %2, %3}, [%4];" : "=r"(w[0]), "=r"(w[1]), "=r"(w[2]), "=r"(w[3]) : "l"(from));
+  } else if constexpr (unit.kBytes == 8) {
+    asm("ld.global.v2.b32 {%0, %1}, [%2];" : "=r"(w[0]), "=r"(w[1]) : "l"(from));
+  } else {
+    unit.words = *reinterpret_cast<const Words<unit.kBytes>*>(from);
+  }
+  return unit[I % Unit];
+}
 
 // A warp's stores of `Count` units for each thread, from the element `first` on, or of none if that
 // is negative. Each thread's own would fill no sector, so neighbouring threads take neighbouring
@@ -42,7 +58,7 @@ VJ_INLINE void store_through(Unit* buffer, const Vec<Unit, Count>& units, T* arr
     const u32 owner = (turn * kWarp + lane) / Count, u = (turn * kWarp + lane) % Count;
     const Index start = shuffle_from<kWarp>(first, static_cast<int>(owner));
     const Unit unit = buffer[owner * kPitch + u];
-    if (start >= 0) reinterpret_cast<Unit*>(array + start)[u] = unit;
+    store_words_if(start >= 0, unit, reinterpret_cast<Unit*>(array + start) + u);
   }
   __syncwarp();
 }

@@ -38,7 +38,7 @@ def _diagonal(x: Var, axes: tuple[int, int]) -> Var:
 def _dot_products(rows: Var, columns: Var) -> Var:
     """As `matmul` of single rows and columns, but it fuses."""
     dtype = _core._result_type("matmul", rows.dtype, [columns.dtype], [])
-    return (at_least_single(rows).mT * at_least_single(columns)).sum(1).astype(dtype)
+    return _core._terms(at_least_single(rows).mT, at_least_single(columns)).sum(1).astype(dtype)
 
 
 class Plan(NamedTuple):

@@ -55,7 +55,7 @@ def _by_matmul(patches: Var, weight: Var, bias: Var | None, groups: int) -> Var:
 def _by_sums(patches: Var, weight: Var, bias: Var | None, groups: int) -> Var:
     """A filter that reads one channel has too little work to pay for storing the patches."""
     filters = weight.reshape((groups, len(weight) // groups, *weight.shape[2:], 1, 1))
-    y = (widened(patches)[:, :, None] * widened(filters)).sum((3, 4))
+    y = _core._terms(widened(patches)[:, :, None], widened(filters)).sum((3, 4))
     y = y.reshape((len(patches), len(weight), *patches.shape[-2:]))
     return y if bias is None else y + bias[:, None, None]
 

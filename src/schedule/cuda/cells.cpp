@@ -1,11 +1,9 @@
 // The schedule in which each thread holds whole rows.
-#include "schedule/cuda/scheduler.h"
-#include "schedule/space.h"
+#include "schedule/cuda/candidates.h"
 
 namespace vj {
 namespace {
 
-constexpr int kMaxShortRow = 64;    // that a thread is given, if a warp could take it too
 constexpr int kCellBytes = 48;      // that a thread should read, in several cells if need be
 constexpr int kMaxCellBytes = 256;  // likewise at most
 constexpr int kMaxCellValues = 4096;
@@ -39,42 +37,42 @@ void join_cells(Kernel& kernel, int count) {
 
 }  // namespace
 
-// Whether a row would leave the threads of a warp too little each.
-bool CudaScheduler::has_short_rows() const {
+bool could_be_cells(const Kernel& kernel) {
+  const int64_t length = row_length(kernel.axes);
   // A thread would read such a row an element at a time, far from its neighbours.
   const auto gathers_rows = [](const Value& value) {
     return value.is_gather() && value.address.steps.back() != 0;
   };
-  return has_contiguous_rows(kernel_.axes) && std::ranges::none_of(kernel_.values, gathers_rows) &&
-         length() <= kMaxShortRow && length() * element_bytes_ <= kMaxCellBytes &&
-         length() * std::ssize(kernel_.values) <= kMaxCellValues && has_dense_rows(kernel_);
+  return has_contiguous_rows(kernel.axes) && std::ranges::none_of(kernel.values, gathers_rows) &&
+         length <= kMaxCell && length * streamed_bytes(kernel) <= kMaxCellBytes &&
+         length * std::ssize(kernel.values) <= kMaxCellValues && has_dense_rows(kernel);
 }
 
-void CudaScheduler::schedule_cells() {
-  kernel_.residence = Residence::Thread;
-  s_.layout = Template::Cell;
-  s_.span = rows();
-  s_.vector_width = 1;
-  const bool one_outer_axis = !kernel_.axes[0].in_row && kernel_.axes[1].in_row;
-  if (large_ && one_outer_axis && kernel_.count(Opcode::Check) == 0 && has_dense_rows(kernel_)) {
-    const int64_t most = std::min(kMaxCell, kMaxCellValues / std::ssize(kernel_.values)) / length();
-    s_.rows_per_thread = static_cast<int>(
-        std::min(ceil_pow2(ceil_div(kCellBytes, length() * element_bytes_)), floor_pow2(most)));
+void schedule_cells(Schedule& s, Kernel& kernel) {
+  const int64_t length = row_length(kernel.axes);
+  kernel.residence = Residence::Thread;
+  s.layout = Template::Cell;
+  s.span = row_count(kernel.axes);
+  s.vector_width = 1;
+  const bool one_outer_axis = !kernel.axes[0].in_row && kernel.axes[1].in_row;
+  if (is_large(kernel) && one_outer_axis && kernel.count(Opcode::Check) == 0 && has_dense_rows(kernel)) {
+    const int64_t most = std::min(kMaxCell, kMaxCellValues / std::ssize(kernel.values)) / length;
+    s.rows_per_thread = static_cast<int>(
+        std::min(ceil_pow2(ceil_div(kCellBytes, length * streamed_bytes(kernel))), floor_pow2(most)));
   }
-  if (s_.rows_per_thread > 1) join_cells(kernel_, s_.rows_per_thread);
+  if (s.rows_per_thread > 1) join_cells(kernel, s.rows_per_thread);
 
   int widest = 8;
-  for (size_t v = 0; v < kernel_.values.size(); ++v) {
-    const Value& value = kernel_.values[v];
+  for (size_t v = 0; v < kernel.values.size(); ++v) {
+    const Value& value = kernel.values[v];
     widest = std::max(widest, size_of(value.dtype));
-    if (value.is_direct_load()) s_.staged_bytes = std::max(s_.staged_bytes, size_of(value.dtype));
-    s_.values[v].reciprocal = value.code == Opcode::Apply && value.op->algebra == Algebra::Divide &&
-                              value.dtype == DType::Float32 && value.computed_in == value.dtype;
+    if (value.is_direct_load()) s.staged_bytes = std::max(s.staged_bytes, size_of(value.dtype));
+    s.values[v].reciprocal = value.is_float_division() && value.dtype == DType::Float32;
   }
-  for (const Store& store : kernel_.stores)
-    s_.staged_bytes = std::max(s_.staged_bytes, size_of(store.dtype));
-  s_.threads = item_threads(length() * widest);
-  s_.row_tiles = ceil_div(rows(), s_.threads);
+  for (const Store& store : kernel.stores)
+    s.staged_bytes = std::max(s.staged_bytes, size_of(store.dtype));
+  s.threads = item_threads(row_length(kernel.axes) * widest);
+  s.row_tiles = ceil_div(row_count(kernel.axes), s.threads);
 }
 
 }  // namespace vj

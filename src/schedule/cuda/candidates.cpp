@@ -1,0 +1,68 @@
+#include "schedule/cuda/candidates.h"
+
+#include "base/text.h"
+
+namespace vj {
+namespace {
+
+constexpr double kAboutAsQuick = 1.02, kNegligibleTime = 1500;
+
+struct Candidate {
+  Form form;
+  std::optional<Division> division;  // unless the form settles it
+  Cost cost;
+};
+
+bool has_one_division(const Schedule& schedule, const Kernel& kernel, const Target& target) {
+  return schedule.layout == Template::Cell || schedule.layout == Template::Transpose ||
+         is_long_scan(kernel, schedule, target);
+}
+
+void build(const Candidate& candidate, Schedule& schedule, Kernel& kernel, const Target& target) {
+  apply(candidate.form, schedule, kernel);
+  if (is_long_scan(kernel, schedule, target)) schedule_long_scan(schedule, kernel, target);
+  if (schedule.layout != Template::Cell) choose_accesses(schedule, kernel);
+  if (candidate.division) apply(*candidate.division, schedule, kernel);
+  if (schedule.layout != Template::Cell) choose_early_and_late_loads(schedule, kernel);
+  complete_schedule(schedule, kernel, target);
+}
+
+}  // namespace
+
+void schedule_for_cuda(Schedule& schedule, Kernel& kernel, const Target& target, int rank) {
+  if (schedule.layout == Template::Plane) return schedule_planes(schedule, kernel);
+  std::vector<Candidate> candidates;
+  for (const Form& form : forms_of(kernel, schedule)) {
+    Kernel formed = kernel;
+    Schedule tried = schedule;
+    build({form}, tried, formed, target);
+    const Tally tally = tally_of(formed, tried, true);
+    if (has_one_division(tried, formed, target)) {
+      candidates.push_back({form, std::nullopt, estimate(formed, tried, tally, target)});
+      continue;
+    }
+    for (const Division& division : divisions_of(formed, tried, tally, target)) {
+      apply(division, tried, formed);
+      candidates.push_back({form, division, estimate(formed, tried, tally, target)});
+    }
+  }
+  ensure(!candidates.empty(), "a kernel to have a schedule");
+  std::ranges::stable_sort(candidates, {}, [](const Candidate& c) { return c.cost.time; });
+  // Of those that are about as quick, the first is the best at scale. So most sizes get one kernel.
+  const double limit = candidates.front().cost.time * kAboutAsQuick + kNegligibleTime;
+  const auto slower = std::ranges::find_if(candidates, [&](const Candidate& c) { return c.cost.time > limit; });
+  const auto usual = std::ranges::min_element(candidates.begin(), slower, {}, [](const Candidate& c) { return c.cost.at_scale; });
+  std::rotate(candidates.begin(), usual, usual + 1);
+  const Candidate& chosen = candidates[rank % candidates.size()];
+  build(chosen, schedule, kernel, target);
+  schedule.cost = chosen.cost;
+  schedule.candidates = static_cast<int>(candidates.size());
+  if (std::getenv("VJ_DEBUG")) {
+    Schedule s = schedule;
+    const Tally t = tally_of(kernel, s, true);
+    schedule.debug = strf("dict(points={},length={},last={},values={},axis={},memory={},cache={},reread={},instr={},requests={},lines={},row_instr={},row_requests={},totals={},reductions={},scans={},cross={},loaded={},held={},live={},row_values={},trips={},narrowest={},needed={})",
+      point_count(kernel.axes), row_length(kernel.axes), kernel.axes.back().size, kernel.values.size(), chosen.form.axis, t.memory, t.cache, t.reread, t.instructions, t.requests, t.lines, t.row_instructions, t.row_requests, t.totals, t.reductions, t.scans, t.cross_totals, t.loaded, t.held, t.live, t.row_values, t.trips, t.narrowest, registers_needed(kernel, s, t));
+  }
+}
+
+}  // namespace vj

@@ -1,0 +1,70 @@
+// The candidate schedules for a GPU. Each is a form, which settles the kernel's accesses and
+// instructions, and a division of its work among threads. schedule/cost.h ranks them.
+#pragma once
+
+#include "schedule/access.h"
+#include "schedule/cost.h"
+#include "schedule/space.h"
+#include "schedule/targets.h"
+
+namespace vj {
+
+struct Form {
+  Template layout;
+  int axis = -1;  // that a thread's vectors follow each other along, if the kernel is elementwise
+  int vector_width = 1;
+  bool peeled = false;
+  bool holds_rows = false;  // from one pass to the next
+};
+
+// The fields of a Schedule with these names.
+struct Division {
+  Strategy strategy;
+  int threads, threads_per_row, vectors;
+  int64_t splits = 1;
+  int resident_blocks = 0;
+};
+
+inline constexpr int kThreads = 256;  // of a block, where there is no choice
+
+// Otherwise only the forms that are quickest to compile are tried.
+inline bool is_large(const Kernel& kernel) { return point_count(kernel.axes) >= kLargeSpace; }
+
+// forms.cpp. `plain` is the schedule with only the template and order that the kernel calls for.
+std::vector<Form> forms_of(const Kernel& kernel, const Schedule& plain);
+// Sets all but the division and the passes, and arranges the kernel's axes to suit.
+void apply(const Form& form, Schedule& schedule, Kernel& kernel);
+
+// divisions.cpp. `schedule` has its form and passes.
+std::vector<Division> divisions_of(const Kernel& kernel, Schedule schedule, const Tally& tally,
+                                   const Target& target);
+void apply(const Division& division, Schedule& schedule, const Kernel& kernel);
+
+// These have one schedule each, which is found by rules.
+
+// cells.cpp
+bool could_be_cells(const Kernel& kernel);
+void schedule_cells(Schedule& schedule, Kernel& kernel);
+
+// planes.cpp
+void schedule_planes(Schedule& schedule, const Kernel& kernel);
+
+// transposes.cpp
+bool try_transpose(Schedule& schedule, Kernel& kernel);
+
+// scans.cpp: those whose blocks look back, and those down columns. `schedule` has its vectors.
+bool is_long_scan(const Kernel& kernel, const Schedule& schedule, const Target& target);
+void schedule_long_scan(Schedule& schedule, const Kernel& kernel, const Target& target);
+
+// accesses.cpp
+struct Widths {
+  int ideal;    // if nothing had to be aligned
+  int aligned;  // the most that needs no peeling
+};
+Widths widths_of(const Kernel& kernel, const Schedule& schedule, bool splits_cached_loads);
+// Once the vectors are settled.
+void choose_accesses(Schedule& schedule, const Kernel& kernel);
+// Once the division is.
+void choose_early_and_late_loads(Schedule& schedule, const Kernel& kernel);
+
+}  // namespace vj

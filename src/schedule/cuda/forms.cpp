@@ -1,0 +1,91 @@
+// The templates and vectors that a kernel could have.
+#include "schedule/cuda/candidates.h"
+
+namespace vj {
+namespace {
+
+constexpr int kMinPeeledRow = 65;
+constexpr int kMinElementwiseRow = 128;   // a shorter last axis is better merged with the others
+constexpr size_t kMaxRearrangedValues = 200;  // a thread takes one vector of a longer kernel
+
+// An elementwise kernel may be one long row. Or a thread may keep to one axis, and then has what
+// does not change along it for all its vectors: the last axis as a row, or another as a column.
+void arrange(const Form& form, Schedule& schedule, Kernel& kernel) {
+  schedule.layout = form.layout;
+  for (int a = 0; form.axis >= 0 && a < std::ssize(kernel.axes); ++a)
+    kernel.axes[a].in_row = a == form.axis;
+  schedule.windows = find_windows(kernel, true);
+  schedule.interleaved = find_interleaved_stores(kernel);
+}
+
+bool can_peel(const Kernel& kernel, const Schedule& schedule, int width) {
+  const int64_t length = row_length(kernel.axes);
+  return (schedule.layout == Template::Row || schedule.layout == Template::Rows) &&
+         kernel.axes.back().size == length && length >= kMinPeeledRow && schedule.windows.empty() &&
+         allows_peeling(kernel, vector_accesses(kernel), width);
+}
+
+void add_vector_forms(std::vector<Form>& forms, Form form, Kernel kernel, Schedule schedule) {
+  arrange(form, schedule, kernel);
+  const auto [ideal, aligned] = widths_of(kernel, schedule, false);
+  const bool scans = kernel.count(Opcode::Scan) > 0, rereads = count_passes(kernel) > 1;
+  const auto add = [&](int width, bool peeled) {
+    form.vector_width = width;
+    form.peeled = peeled;
+    const bool must_hold = kernel.residence == Residence::Block;
+    for (const bool holds : {true, false}) {
+      form.holds_rows = holds;
+      if (holds ? rereads || must_hold : !must_hold) forms.push_back(form);
+    }
+  };
+  if (!is_large(kernel)) return add(aligned == ideal ? ideal : 1, false);
+  const bool peels = aligned < ideal && can_peel(kernel, schedule, ideal);
+  if (peels) add(ideal, true);
+  if (peels && scans) return;
+  // With one axis, a row is the same as the whole.
+  if (form.layout == Template::Row && form.axis == 0) return;
+  add(aligned, false);
+  if (scans) return;
+  if (const int wider = widths_of(kernel, schedule, true).aligned; wider > aligned) add(wider, false);
+  const bool is_heavy = form.layout == Template::Column || kernel.count(Opcode::Clamp) > 0 || !schedule.windows.empty() || kernel.values.size() > 64;
+  if (aligned > 1 && is_heavy) add(aligned / 2, false);
+}
+
+}  // namespace
+
+std::vector<Form> forms_of(const Kernel& kernel, const Schedule& plain) {
+  if (plain.layout == Template::Cell) return {{Template::Cell}};
+  std::vector<Form> forms;
+  if (plain.layout == Template::Row && is_large(kernel) && could_be_cells(kernel))
+    forms.push_back({Template::Cell});
+  const bool has_choices = plain.layout == Template::Pointwise && is_large(kernel);
+  if (has_choices) {
+    Kernel turned = kernel;
+    Schedule schedule = plain;
+    arrange({Template::Pointwise}, schedule, turned);
+    if (try_transpose(schedule, turned)) return {{Template::Transpose}};
+  }
+  add_vector_forms(forms, {plain.layout}, kernel, plain);
+  if (!has_choices) return forms;
+  const int last = static_cast<int>(kernel.axes.size()) - 1;
+  if (kernel.axes.back().size >= kMinElementwiseRow)
+    add_vector_forms(forms, {Template::Row, last}, kernel, plain);
+  for (int a = 0; a < last && kernel.values.size() <= kMaxRearrangedValues; ++a)
+    add_vector_forms(forms, {Template::Column, a}, kernel, plain);
+  return forms;
+}
+
+void apply(const Form& form, Schedule& schedule, Kernel& kernel) {
+  schedule.wide_index = needs_wide_index(kernel);
+  if (form.layout == Template::Cell) return schedule_cells(schedule, kernel);
+  arrange(form, schedule, kernel);
+  if (form.layout == Template::Transpose) {
+    try_transpose(schedule, kernel);
+    return;
+  }
+  schedule.vector_width = form.vector_width;
+  schedule.peeled = form.peeled;
+  schedule.strategy = form.holds_rows || !schedule.has_rows() ? Strategy::Persistent : Strategy::Loop;
+}
+
+}  // namespace vj

@@ -1,0 +1,98 @@
+#include "schedule/parts.h"
+
+#include <algorithm>
+
+#include "schedule/space.h"
+
+namespace vj {
+namespace {
+
+// Of Inserts that are inlined, whose parts are all tried for each element.
+constexpr int kMaxInlinedParts = 8, kMaxInterleavedParts = 32, kMaxPartsCost = 48;
+constexpr int64_t kInterleavedBytes = 128;  // shorter parts would be written as part sectors
+constexpr int64_t kSmallUpdate = 4;         // is at most one in this many elements
+constexpr int kMaxUsersInParts = 24;
+
+// The root whose elements the first input of an Insert or Scatter has, in order; or -1.
+int base_array(const Graph& graph, const Roles& roles, int update) {
+  int base = graph[update].inputs[0];
+  while (!roles[base].is_root && graph[base].is_view() && graph[base].keeps_positions())
+    base = graph[base].inputs[0];
+  return roles[base].is_root && graph[base].size() == graph[update].size() ? base : -1;
+}
+
+bool is_small_update(const Graph& graph, const GraphNode& node) {
+  int64_t updated = 0;
+  for (const int input : std::span(node.inputs).subspan(1))
+    updated = std::max(
+        updated, node.kind() == Kind::Insert ? updated + graph[input].size() : graph[input].size());
+  return has_base(graph, node) && updated * kSmallUpdate <= node.size();
+}
+
+}  // namespace
+
+bool updates_in_place(const Graph& graph, const Roles& roles, int n) {
+  if (graph[n].kind() != Kind::Insert && graph[n].kind() != Kind::Scatter) return false;
+  const int base = base_array(graph, roles, n);
+  return base >= 0 && is_small_update(graph, graph[n]) &&
+         (graph[n].size() >= kLargeSpace || roles[base].in_parts);
+}
+
+void write_in_parts(Roles& roles, int n, int insert) {
+  store(roles[n], true);
+  roles[n].in_parts = true;
+  roles[n].insert = insert;
+}
+
+void prepare_donation(const Graph& graph, Roles& roles, int n) {
+  const int base = base_array(graph, roles, n);
+  roles[base].row_major = true;
+  const auto is_root = [&](int other) { return roles[other].is_root; };
+  for (const int input : std::span(graph[n].inputs).subspan(1)) {
+    if (!is_root(input) && !roles[input].alias &&
+        nodes_below(graph, {input}, is_root).arrays.contains(base))
+      store(roles[input], false);
+  }
+}
+
+// Inlined, its parts need no memory of their own and fuse with its users. But each costs every
+// element a test, and its work too, unless equal parts let an axis be unrolled.
+bool has_too_many_parts(const Graph& graph, const GraphNode& node, int parts, int cost) {
+  const GraphNode& last = graph[node.inputs.back()];
+  const Box slice = slice_of(node, node.inputs.size() - 1);
+  int64_t run = size_of(node.dtype);  // in bytes
+  for (size_t d = slice.size(); d-- > 0 && slice[d].step == 1;) {
+    run *= slice[d].count;
+    if (slice[d].count < node.shape[d]) break;
+  }
+  const bool is_interleaved =
+      run < kInterleavedBytes && last.size() * kMaxInterleavedParts >= node.size();
+  if (parts > (is_interleaved ? kMaxInterleavedParts : kMaxInlinedParts)) return true;
+  const auto is_like_last = [&](int input) { return graph[input].shape == last.shape; };
+  return node.size() >= kLargeSpace && !has_base(graph, node) && !is_interleaved && cost > kMaxPartsCost &&
+         !std::ranges::all_of(node.inputs, is_like_last);
+}
+
+std::vector<int> find_sole_users(const Graph& graph) {
+  std::vector<int> users(graph.size(), 0);  // the first node uses none
+  for (int n = 0; n < std::ssize(graph); ++n) {
+    for (const int input : graph[n].inputs) users[input] = users[input] == 0 ? n : -1;
+  }
+  std::ranges::replace(users, 0, -1);
+  return users;
+}
+
+int last_elementwise_user(const Graph& graph, const Roles& roles, std::span<const int> sole_users,
+                          int insert) {
+  int n = insert;
+  for (int count = 0; !roles[n].stored; ++count) {
+    if (graph[n].wanted_again || count == kMaxUsersInParts || (n = sole_users[n]) < 0) return insert;
+    const GraphNode& user = graph[n];
+    if (user.size() != graph[insert].size() || roles[n].alias ||
+        (user.kind() != Kind::Elementwise && !user.keeps_positions()))
+      return insert;
+  }
+  return roles[n].in_parts ? insert : n;
+}
+
+}  // namespace vj

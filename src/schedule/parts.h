@@ -1,0 +1,30 @@
+// Which Inserts are written in parts, and which updates are made in place.
+//
+// An Insert is either inlined, as a choice among its inputs, or each input gets a kernel that
+// writes it to its place. Those kernels may compute the Insert's elementwise users too.
+#pragma once
+
+#include "schedule/roots.h"
+
+namespace vj {
+
+// A small update of an array in memory costs only its own size, if that array can be donated.
+bool updates_in_place(const Graph& graph, const Roles& roles, int n);
+
+// Stores what such an update reads of its base, before that is overwritten.
+void prepare_donation(const Graph& graph, Roles& roles, int n);
+
+// Whether an Insert should not be inlined. `parts` and `cost` are those of all that it would inline.
+bool has_too_many_parts(const Graph& graph, const GraphNode& node, int parts, int cost);
+
+// By node, or -1.
+std::vector<int> find_sole_users(const Graph& graph);
+
+// The stored node that `insert` leads to through elementwise ops alone, with no other user on the
+// way; or else itself.
+int last_elementwise_user(const Graph& graph, const Roles& roles, std::span<const int> sole_users,
+                          int insert);
+
+void write_in_parts(Roles& roles, int n, int insert);
+
+}  // namespace vj
