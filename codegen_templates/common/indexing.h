@@ -36,6 +36,13 @@ VJ_INLINE Index coordinate(Index position, const Divisor& stride, const Divisor&
 template <class Index, class T>
 VJ_INLINE Index clamp_index(T index, Index extent) {
   if constexpr (sizeof(T) <= sizeof(Index) && static_cast<T>(-1) < T{}) {
+#if __CUDA_ARCH__ >= 900
+    if constexpr (sizeof(Index) == 4) {
+      Index clamped;
+      asm("min.relu.s32 %0, %1, %2;" : "=r"(clamped) : "r"(Index{index}), "r"(extent - 1));
+      return clamped;
+    }
+#endif
     const Index above = index < 0 ? 0 : index;
     return above < extent - 1 ? above : extent - 1;
   } else {

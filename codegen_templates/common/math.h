@@ -70,6 +70,11 @@ template <class T>
 using Ring = If<is_real<T> || is_complex<T>, T, If<sizeof(T) == 8, u64, u32>>;
 
 template <class T>
+VJ_INLINE bool in_range(T index, T size) {
+  return static_cast<Ring<T>>(index) < static_cast<Ring<T>>(size);
+}
+
+template <class T>
 VJ_INLINE T add(T x, T y) {
   return static_cast<T>(static_cast<Ring<T>>(x) + static_cast<Ring<T>>(y));
 }
@@ -309,10 +314,15 @@ VJ_INLINE T fast_divide(T x, T y) {
   return x / y;
 }
 
+// Correctly rounded, but for about one in a million.
 template <class T>
 VJ_INLINE T inverse_root(T x) {
 #ifdef __CUDA_ARCH__
-  if constexpr (is_same<T, f32>) return ::rsqrtf(x);
+  if constexpr (is_same<T, f32>) {
+    const f32 rough = ::rsqrtf(x), root = x * rough;
+    const f32 rest = fma(-fma(x, rough, -root), rough, fma(-root, rough, 1.0F));
+    return fabs(rest) < 1 ? fma(rest, 0.5F * rough, rough) : rough;
+  }
 #endif
   return 1 / sqrt(x);
 }

@@ -13,6 +13,7 @@ Exprs gather_gradient(const Backward& b) {
 
 constexpr Op kGather{"take", Kind::Gather, gather_gradient};
 constexpr Op kWrap{"wrap_index", Kind::Elementwise, nullptr, "{0} < 0 ? {0} + {1} : {0}", 2};
+constexpr Op kInRange{"in_range", Kind::Elementwise, nullptr, "math::in_range({0}, {1})", 1};
 // Input 0, made to depend on the others. A gather from a constant or a single row never reads its
 // index, and would leave it unchecked.
 constexpr Op kAfterCheck{"if_in_range", Kind::Elementwise, pass_on, "{0}", 0};
@@ -99,12 +100,15 @@ Expr checked_index(std::string_view op, const Expr& indices, const Shape& shape,
   if (is_iota(indices) && indices->size() <= size) return indices;
   const bool is_narrow = size_of(indices->dtype) < 4 || indices->dtype == DType::Int32;
   const DType dtype = is_narrow ? index_type(size) : DType::Int64;
-  Expr index = checked(
-      cast(indices, dtype), at_most(wrap ? -size : 0, indices) & less(indices, size),
+  const Expr given = cast(indices, dtype), limit = full({}, size, dtype, given->device);
+  const auto wrapped = [&](const Expr& index) {
+    const bool may_wrap = wrap && info(indices->dtype).category != Category::Unsigned;
+    return may_wrap ? make_node({&kWrap, dtype, index->shape}, {index, limit}) : index;
+  };
+  return wrapped(checked(
+      given, make_node({&kInRange, DType::Bool, given->shape}, {wrapped(given), limit}),
       {ErrorKind::Index,
-       strf("{}: index {{}} is out of range for axis {} of {}", op, axis, to_string(shape))});
-  if (!wrap) return index;
-  return make_node({&kWrap, dtype, index->shape}, {index, full({}, size, dtype, index->device)});
+       strf("{}: index {{}} is out of range for axis {} of {}", op, axis, to_string(shape))}));
 }
 
 Expr gather(const Expr& x, const GatherIndices& at) {

@@ -94,8 +94,8 @@ void declare_geometry(const Kernel& kernel, const Schedule& s, ArgumentList& arg
     arguments.add("i64", "items", {literal(s.span)});
     return;
   }
-  const int64_t chunk = int64_t{s.threads_per_row} * s.vectors;
-  const bool reverses_chunks = s.backwards && s.layout == Template::Column && s.strategy != Strategy::LookBack;
+  const int64_t chunk = int64_t{s.threads_per_row} * s.vectors * (s.layout == Template::Column ? 1 : s.vector_width);
+  const bool reverses_chunks = s.backwards && s.strategy == Strategy::Split;
   const int64_t last_chunk = reverses_chunks ? round_up(row_length(kernel.axes), chunk) - chunk : 0;
   const auto if_scratch = [&](Argument::Source source) {
     return s.scratch_bytes > 0 ? Argument{source} : literal(0);

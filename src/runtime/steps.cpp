@@ -86,7 +86,7 @@ void StepBuilder::choose_direction(const Kernel& kernel, Schedule& schedule) {
   }
   for (const Store& store : kernel.stores) note(store.node, store.address);
   if (bytes < kLargeArrayBytes) return;
-  schedule.backwards = follows && !was_backwards_ && can_run_backwards(schedule, target_) && !std::getenv("VJ_FORWARD");
+  schedule.backwards = follows && !was_backwards_ && can_run_backwards(schedule, target_);
   was_backwards_ = schedule.backwards;
   last_used_ = std::move(used);
 }

@@ -14,15 +14,25 @@ constexpr double kTimeOfValue = 1.5;  // so that a longer kernel, which compiles
 constexpr int kMaxResidentThreads = 2048, kMaxResidentBlocks = 32, kMaxRegisters = 255;
 constexpr double kCacheBytes = 24 << 20;
 constexpr double kUsualPoints = 1 << 25, kUsualChunks = 16;
-constexpr double kSpillInstructions = 8;
+constexpr double kSpillInstructions = 16;
 
 // For each multiprocessor and nanosecond.
-constexpr double kMemoryRate = 22.7, kCacheRate = 40, kInstructionRate = 175;
-constexpr double kRequestTime = 1.2, kLineTime = 0.3;  // of a warp's access, and of each line in it
+constexpr double kMemoryRate = 22.7, kCacheRate = 75, kInstructionRate = 205;
+constexpr double kRequestTime = 1.9, kLineTime = 0.14;  // of a warp's access, and of each line in it
+
+// Of the traffic beyond main memory's, L1 lets this share through to L2.
+constexpr double kMissRate = 0.42;
+// Each run of neighbouring bytes costs so many more, and more again if it is not aligned.
+constexpr double kMemoryRunBytes = 7, kCacheRunBytes = 16, kUnalignedBytes = 14;
+constexpr int kSectorBytes = 32;
+// Shares of a kernel's time that are lost: of its last wave, as blocks finish unevenly; with no
+// warps to choose from; with one block to a multiprocessor; and for each doubling of an elementwise
+// kernel's vectors, which spreads its accesses.
+constexpr double kTailLoss = 0.08, kOccupancyLoss = 0.064, kLoneBlockLoss = 0.02, kSpreadLoss = 0.022;
 
 // What a block waits for.
-constexpr double kLatency = 700, kStartTime = 300, kBlockTime = 130, kShuffleTime = 15, kBarrierTime = 40;
-constexpr double kClusterTime = 500, kInstructionTime = 2, kArrivalTime = 1200, kCacheLatency = 300;
+constexpr double kLatency = 620, kStartTime = 350, kBlockTime = 150, kShuffleTime = 12, kBarrierTime = 37;
+constexpr double kClusterTime = 340, kInstructionTime = 1.6, kArrivalTime = 1060, kCacheLatency = 290;
 
 // For each core and nanosecond.
 constexpr double kCoreMemoryRate = 10, kCoreInstructionRate = 6;
@@ -36,6 +46,23 @@ double overlapped(std::initializer_list<double> times) {
 
 double vectors_of(const Kernel& kernel, const Schedule& s) {
   return s.layout == Template::Cell ? static_cast<double>(row_length(kernel.axes)) : s.vectors;
+}
+
+// A fit to what the compiler takes when it has no bound. It then issues only some loads early.
+int likely_registers(const Kernel& kernel, const Schedule& s, const Tally& tally) {
+  if (s.layout == Template::Cell) return registers_needed(kernel, s, tally);
+  const double vectors = s.vectors + (s.peeled ? 0.5 : 0);
+  const double totals = tally.totals * (s.layout == Template::Column ? s.vector_width : 1);
+  const double values = static_cast<double>(kernel.values.size()) * s.vector_width;
+  return static_cast<int>(17 + vectors * (0.9 + (std::max(tally.loaded, tally.held) + tally.held + tally.scans) / 3) +
+                          0.4 * totals + 0.8 * tally.row_values + 0.6 * tally.live * std::min(s.vector_width, 2) + values / 28 + (s.peeled ? 7 : 0));
+}
+
+// The points after the last axis of a row.
+int64_t inner_points(const Axes& axes) {
+  int64_t points = 1;
+  for (const Axis& axis : axes) points = axis.in_row ? 1 : points * axis.size;
+  return points;
 }
 
 // A GPU runs blocks in waves, of as many as fit. A wave takes as long as its busiest resource, or
@@ -53,12 +80,14 @@ class GpuCost {
         vectors_(vectors_of(kernel, s)),
         held_(vectors_ * s.vector_width),
         group_(s.has_rows() ? s.threads_per_row : s.threads),
+        inner_(inner_points(kernel.axes)),
+        is_elementwise_(kernel.is_elementwise()),
         totals_(tally.totals * (is_column_ ? s.vector_width : 1)),
         compile_time_(kTimeOfValue * static_cast<double>(kernel.values.size()) * (s.layout == Template::Cell ? 1 : std::sqrt(held_))) {
-    const int needed = registers_needed(kernel, s, tally);
-    const int most = most_registers(s);
-    spilled_ = std::max(needed - most, 0);
-    resident_ = std::max(blocks_that_fit(s.threads, std::min(needed, most)), 1);
+    const int needed = registers_needed(kernel, s, tally), most = most_registers(s);
+    const int likely = s.resident_blocks > 0 ? needed : likely_registers(kernel, s, tally);
+    spilled_ = std::max((most < kMaxRegisters || tally.held > 0 ? needed : likely) - most, 0);
+    resident_ = std::max(blocks_that_fit(s.threads, std::min(likely, most)), 1);
   }
 
   Cost total() const {
@@ -73,11 +102,12 @@ class GpuCost {
       return cost;
     }
     const double each = blocks_ / processors_, waves = std::floor(each / resident_);
-    cost.time += waves * wave(block, resident_) + (each > waves * resident_ ? wave(block, each - waves * resident_) : 0);
+    const double rest = each - waves * resident_;
+    cost.time += slowdown() * (waves * wave(block, resident_) + (rest > 0 ? wave(block, rest) : 0) + kTailLoss * wave(block, std::min(each, resident_)));
 
     const bool grows = s_.strategy == Strategy::Split || s_.layout == Template::Rows;
     const Block usual = !grows ? block : s_.layout == Template::Rows ? block_of(kUsualChunks, 1, kUsualChunks * length_ * s_.threads / group_) : block_of(1, kUsualChunks, kUsualChunks * held_ * s_.threads);
-    cost.at_scale = compile_time_ + kUsualPoints * wave(usual, resident_) / (resident_ * processors_ * usual.points);
+    cost.at_scale = compile_time_ + slowdown() * kUsualPoints * wave(usual, resident_) / (resident_ * processors_ * usual.points);
     return cost;
   }
 
@@ -105,12 +135,14 @@ class GpuCost {
 
     const double live = std::min(blocks_, resident_ * processors_) * points * tally_.memory;
     const double missed = std::clamp(live / kCacheBytes - 0.5, 0.0, 1.0);
-    const double run = !s_.has_rows() || s_.layout == Template::Cell || (!is_column_ && vectors_ * chunks == 1) ? INFINITY : (is_column_ ? s_.threads / group_ : group_) * s_.vector_width * tally_.narrowest;
+    const double run = run_bytes(chunks);
+    const double unaligned = is_column_ && inner_ * tally_.narrowest % kSectorBytes != 0 ? kUnalignedBytes : 0;
+    const double cached = std::lerp(std::min(tally_.cache, tally_.memory), tally_.cache, kMissRate);
     Block block{points,
-                points * (tally_.memory + missed * tally_.reread) / kMemoryRate * (1 + 8 / run),
-                points * tally_.cache / kCacheRate * (1 + 16 / run),
+                points * (tally_.memory + missed * tally_.reread) / kMemoryRate * (1 + (kMemoryRunBytes + unaligned) / run),
+                points * cached / kCacheRate * (1 + (kCacheRunBytes + unaligned) / run),
                 instructions * s_.threads / kInstructionRate,
-                points / kWarp * (tally_.requests * kRequestTime + std::max(tally_.lines, tally_.requests * rows_of_warp()) * kLineTime) +
+                points / kWarp * (tally_.requests * kRequestTime + std::max(tally_.lines, tally_.requests * rows_of_warp(run)) * kLineTime) +
                     rows * (tally_.row_requests + 2 * spilled_) * s_.threads / kWarp * kRequestTime};
     // Threads that wait for each other load at one time, and compute at another.
     const bool in_step = barriers > 0 && s_.strategy == Strategy::Persistent;
@@ -118,8 +150,23 @@ class GpuCost {
     return block;
   }
 
+  // That a block's threads reach side by side, in the narrowest array that streams through.
+  double run_bytes(double chunks) const {
+    if (!s_.has_rows() || s_.layout == Template::Cell) return INFINITY;
+    if (!is_column_) return vectors_ * chunks == 1 ? INFINITY : group_ * s_.vector_width * tally_.narrowest;
+    const double tile = s_.threads / group_ * s_.vector_width, inner = static_cast<double>(inner_);
+    const bool has_whole_lines = tile >= inner && inner * length_ >= points_ * s_.vector_width;
+    return has_whole_lines ? INFINITY : std::min(tile, inner) * tally_.narrowest;
+  }
+
+  double slowdown() const {
+    const double idle = 1 - resident_ * s_.threads / kMaxResidentThreads;
+    return 1 + kOccupancyLoss * idle * idle + kLoneBlockLoss / resident_ + (is_elementwise_ ? kSpreadLoss * std::log2(vectors_) : 0);
+  }
+
   // That lie in different lines.
-  double rows_of_warp() const {
+  double rows_of_warp(double run) const {
+    if (is_column_) return std::min<double>(kWarp * s_.vector_width * tally_.narrowest / run, kWarp);
     if (s_.layout != Template::Row && s_.layout != Template::Rows) return 1;
     return kWarp / group_ * std::min(length_ * tally_.narrowest / 128, 1.0);
   }
@@ -134,7 +181,7 @@ class GpuCost {
   // While one block adds up the totals of the others.
   double finishing_time() const {
     if (s_.layout == Template::Rows && points_ >= kLargeSpace)
-      return std::ceil(std::log2(blocks_) / 4) * (kArrivalTime + 8 * kCacheLatency + 16 * 4 * length_ * tally_.cross_totals / kCacheRate);
+      return std::ceil(std::log2(blocks_) / 4) * (kArrivalTime + 8 * kCacheLatency + 16 * 4 * length_ * tally_.cross_totals / kCacheRate * 2);
     if (s_.strategy != Strategy::Split) return 0;
     const double together = 4 * totals_ <= kCollectedBytes ? 4 : 1;
     return kArrivalTime + std::ceil(static_cast<double>(s_.splits) / group_ / together) * kCacheLatency;
@@ -145,7 +192,10 @@ class GpuCost {
   double processors_, points_, blocks_;
   bool is_column_;
   double length_;  // of the rows that a thread group takes together
-  double vectors_, held_, group_, totals_;
+  double vectors_, held_, group_;
+  int64_t inner_;
+  bool is_elementwise_;
+  double totals_;
   double compile_time_;
   double spilled_, resident_;
 };
@@ -166,7 +216,7 @@ int registers_needed(const Kernel& kernel, const Schedule& s, const Tally& tally
   const double vectors = vectors_of(kernel, s) + (s.peeled ? 0.5 : 0);
   const double totals = tally.totals * (s.layout == Template::Column ? s.vector_width : 1);
   const double values = static_cast<double>(kernel.values.size()) * s.vector_width;
-  return static_cast<int>(16 + vectors * (std::max(tally.loaded, tally.held) + tally.cross_totals * s.vector_width + tally.scans) +
+  return static_cast<int>(16 + vectors * (std::max(tally.loaded, tally.held) + 1.25 * tally.cross_totals * s.vector_width + tally.scans) +
                           totals + tally.row_values + tally.live * std::min(s.vector_width, 2) + values / 40);
 }
 

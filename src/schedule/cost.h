@@ -9,7 +9,7 @@
 
 namespace vj {
 
-// Of a GPU thread, if the compiler is left to choose.
+// By a GPU thread that has all its loads in flight, and spills nothing.
 int registers_needed(const Kernel& kernel, const Schedule& schedule, const Tally& tally);
 
 // That the schedule leaves each thread.

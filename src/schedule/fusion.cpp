@@ -187,8 +187,10 @@ int64_t FusionRules::streamed_bytes(const Axes& space, const Footprint& footprin
 }
 
 // A plane is read an element at a time, so narrow ones are better off in two kernels with vectors.
+// A short axis is better unrolled.
 bool FusionRules::suits_a_plane(const Axes& space, const Footprint& footprint) const {
-  return target_.is_cuda() && has_contiguous_rows(space) && footprint.reads_rows && footprint.partial &&
+  const auto is_short = [](const Axis& axis) { return axis.in_row && axis.size <= kShortAxis; };
+  return target_.is_cuda() && std::ranges::none_of(space, is_short) && has_contiguous_rows(space) && footprint.reads_rows && footprint.partial &&
          footprint.scans == 0 && footprint.cross_row_bytes == 0 && point_count(space) >= kLargeSpace &&
          footprint.total_bytes <= kMaxPlaneTotalBytes && streamed_bytes(space, footprint) >= 4;
 }

@@ -14,6 +14,7 @@ inline constexpr int64_t kMaxCell = 64;  // elements that a thread holds in regi
 
 // A block takes a longer one, as a plane, if there are enough to fill a GPU.
 inline constexpr int64_t kMaxPlane = 1 << 14, kLeastPlanes = 256;
+inline constexpr int64_t kShortAxis = 8;
 
 // Smaller spaces are bound by latency, not by memory.
 inline constexpr int64_t kLargeSpace = 1 << 18;

@@ -10,6 +10,8 @@ namespace {
 constexpr int kSectorBytes = 32, kLineBytes = 128;
 constexpr int64_t kNearBytes = 64 << 10, kCachedBytes = 8 << 20;  // that L1 and L2 would keep
 constexpr double kCoreLanes = 8;
+// In lines that L1 has: of one that it lacks, and of a sector that a store writes only a part of.
+constexpr double kMissedLineCost = 2, kPartialWriteCost = 10;
 
 int words_of(const Value& value) { return std::max(value.bytes() / 4, 1); }
 
@@ -200,6 +202,7 @@ class Counter {
       const double unit = s_.values[v].unit;
       // A warp cannot reach more lines than the array has.
       const double scattered = std::min<double>(kLineBytes, static_cast<double>(load.array_bytes) / kWarp);
+      if (is_random && !is_near) t_.lines += often / unit * kWarp * kMissedLineCost;
       add_access(load.address, (is_masked ? often / lanes() : often) / unit, bytes * unit,
                  is_random ? scattered : spacing(load.address, step * vector, bytes), shares);
       if (varies_[v]) moved = is_random ? kSectorBytes / unit : bytes_moved(load.address, size_of(load.dtype));
@@ -227,6 +230,10 @@ class Counter {
     if (first.array_bytes > kNearBytes) t_.cache += repeats * std::min(step, members * kSectorBytes);
   }
 
+  void add_partial_writes(double often, double apart) {
+    t_.lines += often * std::min<double>(std::abs(apart), kSectorBytes) * kWarp / kSectorBytes * kPartialWriteCost;
+  }
+
   void add_store(const Store& store, Access access) {
     const double bytes = size_of(store.dtype);
     const double often = store.per_element ? 1 : 1 / static_cast<double>(kernel_.is_cross_row(store) ? row_count(kernel_.axes) : row_length(kernel_.axes));
@@ -235,8 +242,13 @@ class Counter {
     if (access == Access::Strided) {
       const double step = static_cast<double>(store.address.steps.back()) * bytes;
       add_access(store.address, often, bytes, step * width_);
-      t_.cache += often * std::min<double>(step * width_, kSectorBytes);
+      add_partial_writes(often, step * width_);
       return;
+    }
+    if (!store.per_element && !kernel_.is_cross_row(store) && access != Access::Window) {
+      const AxisSet outer = every_axis(kernel_.axes) & ~row_axes(kernel_.axes);
+      const int64_t step = outer == 0 ? 1 : store.address.steps[std::bit_width(outer) - 1];
+      if (step > 1) add_partial_writes(often, static_cast<double>(step) * bytes);
     }
     const bool is_whole = access == Access::Window || !store.per_element;
     const double apart = is_whole ? 0 : spacing(store.address, bytes * width_, bytes);

@@ -3,12 +3,12 @@
 #include <set>
 
 #include "schedule/loop_order.h"
+#include "schedule/space.h"
 
 namespace vj {
 namespace {
 
 constexpr size_t kMaxGpuValues = 1400, kMaxCpuValues = 600;  // which bound compile time
-constexpr int64_t kShortAxis = 8;
 constexpr int64_t kMaxInstances = 256;
 constexpr double kNearFloor = 1.05;  // there is then nothing to search for
 constexpr double kLeastGain = 0.97;

@@ -38,14 +38,10 @@ struct ColumnTile : ThreadGroup<ColumnTile<Index, Config>, Index, Config, Config
     this->each_element(body);
   }
 
-  // The blocks of a split row take turns, so that together they move through memory in order.
   template <class F>
   VJ_INLINE void each_chunk(F body) {
-    constexpr int kChunk = kThreadsPerRow * kVectors;
-    const Geometry& g = this->geometry;
-    const Index turns = Config.strategy == Strategy::Split ? static_cast<Index>(g.splits) : 1;
-    this->visit_chunks(this->split * kChunk, static_cast<Index>(g.length), turns * kChunk, [&](Index start) {
-      first = (Config.order == Order::Any ? mirrored(start, g.last_chunk) : start) + this->rank * kApart;
+    this->visit_chunks(kThreadsPerRow * kVectors, static_cast<Index>(this->geometry.length), [&](Index start) {
+      first = start + this->rank * kApart;
       body();
     });
   }

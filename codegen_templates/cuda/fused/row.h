@@ -39,11 +39,7 @@ struct RowTile : ThreadGroup<RowTile<Index, Config>, Index, Config, 1> {
 
   template <class F>
   VJ_INLINE void each_chunk(F body) {
-    constexpr bool kIsSplit = Config.strategy == Strategy::Split;
-    const Index span = kIsSplit ? static_cast<Index>(this->geometry.span) : kChunk;
-    const Index first = this->split * span;
-    const Index end = kIsSplit ? first + math::minimum(span, extent - first) : extent;
-    this->visit_chunks(first, end, kChunk, [&](Index start) {
+    this->visit_chunks(kChunk, Config.strategy == Strategy::Split ? length() : extent, [&](Index start) {
       passed = start;
       body();
     });

@@ -110,17 +110,21 @@ struct ThreadGroup : RegisterTile<Config> {
   }
 
  protected:
-  // body(start) for each chunk from `first` to `end`, or for the one that a block has.
+  // body(start) for each of this block's chunks. The blocks of a split row take turns, so that
+  // together they move through memory in order.
   template <class F>
-  static VJ_INLINE void visit_chunks(Index first, Index end, Index step, F body) {
+  VJ_INLINE void visit_chunks(int chunk, Index end, F body) const {
+    const Index first = split * chunk;
     if constexpr (Config.strategy == Strategy::Persistent ||
                   Config.strategy == Strategy::LookBack) {
       body(first);
     } else {
       using Unsigned = math::Ring<Index>;
+      constexpr bool kIsSplit = Config.strategy == Strategy::Split;
+      const Index step = (kIsSplit ? static_cast<Index>(geometry.splits) : 1) * chunk;
 #pragma unroll 1
       for (Unsigned start = first; start < static_cast<Unsigned>(end); start += step)
-        body(static_cast<Index>(start));
+        body(mirrored(static_cast<Index>(start), kIsSplit ? geometry.last_chunk : 0));
     }
   }
 

@@ -78,7 +78,7 @@ void share_reciprocals(Schedule& s, const Kernel& kernel) {
     if (timings[v].per_element && value.is_float_division()) quotients[value.inputs[1]].push_back(v);
   }
   for (const auto& [divisor, users] : quotients) {
-    const size_t each = !timings[divisor].per_element ? kLeastSharing : varies[divisor] ? 1 : s.vector_width;
+    const size_t each = !timings[divisor].per_element ? kLeastSharing : s.vector_width;
     for (const int v : users) s.values[v].reciprocal = each * users.size() >= kLeastSharing;
   }
 }

@@ -6,9 +6,10 @@ namespace vj {
 namespace {
 
 constexpr int kMaxThreads = 1024, kMaxCluster = 8;
-constexpr int kMaxHeldVectors = 40, kMaxVectorsInFlight = 16;
+constexpr int kMaxHeldVectors = 40, kMaxClusterVectors = 16, kMaxVectorsInFlight = 8;
 constexpr int kMaxThreadValues = 2048;  // unless it has only one vector, or must hold a row
 constexpr int kMaxLoadedRegisters = 64;
+constexpr double kMostSqueeze = 1.1;  // of registers, that the compiler manages with no spill
 constexpr int kMaxSharedBytes = 40 << 10;
 constexpr int kMinRowsToBlock = 4;  // or totals across rows would be more traffic than the rows
 
@@ -65,13 +66,14 @@ class Divider {
     // With no bound at all, the compiler would keep room for two such blocks.
     if (division.threads > 2 * kThreads) division.resident_blocks = std::max(division.resident_blocks, 1);
     apply(division, s_, kernel_);
-    const bool spills_much = 2 * registers_needed(kernel_, s_, tally_) > 3 * most_registers(s_);
-    // Other candidates need not hold the row.
-    const bool has_others = holds_rows_ && s_.layout != Template::Pointwise && kernel_.residence == Residence::Any;
-    if (shared_bytes(division) <= kMaxSharedBytes && !(spills_much && has_others)) divisions_.push_back(division);
+    const bool spills = registers_needed(kernel_, s_, tally_) > kMostSqueeze * most_registers(s_);
+    // Other candidates have a looser bound, or need not hold the row.
+    const bool has_others = division.resident_blocks > 1 || (holds_rows_ && s_.layout != Template::Pointwise && kernel_.residence == Residence::Any);
+    if (shared_bytes(division) <= kMaxSharedBytes && !(spills && has_others)) divisions_.push_back(division);
   }
 
-  // Blocks share each row's chunks: as many as fit the device at once, or several times that.
+  // Blocks share each row's chunks: as many as fit the device at once, or for contiguous rows,
+  // whose totals are quick to add up, several times that.
   void add_splits(Division division, int64_t chunks) {
     if (!has_one_pass_ || tally_.scans > 0) return;
     const int resident = resident_blocks(division);
@@ -79,10 +81,10 @@ class Divider {
     int64_t before = 1;
     for (const int waves : {1, 8}) {
       const int64_t most = std::min(int64_t{waves} * resident * target_.processors / tiles, chunks / 2);
-      if (most <= before || tiles > kCounterCount) continue;
+      if (most <= before || tiles > kCounterCount || (waves > 1 && s_.layout == Template::Column)) continue;
       division.strategy = Strategy::Split;
       division.splits = before = ceil_div(chunks, ceil_div(chunks, most));
-      division.resident_blocks = waves == 1 && is_large_ && s_.layout == Template::Column ? resident : 0;
+      division.resident_blocks = is_large_ && s_.layout == Template::Column ? resident : 0;
       add(division);
     }
   }
@@ -115,7 +117,7 @@ class Divider {
   }
 
   void add_held_rows() {
-    const int most = holds_rows_ ? kMaxHeldVectors : std::max(vector_counts().back() * 3 / 2, 1);
+    const int most = holds_rows_ ? kMaxHeldVectors : vector_counts().back() * 3 / 2;
     for (const int group : group_sizes(kMaxThreads, most)) {
       if (group > kWarp) add(holding(group, group));
       for (const int threads : {kThreads / 2, 2 * kThreads}) {
@@ -126,7 +128,7 @@ class Divider {
     for (const int threads : {kThreads, 2 * kThreads}) {
       for (int blocks = 2; blocks <= kMaxCluster; blocks *= 2) {
         Division division = holding(blocks * threads, threads);
-        if (division.vectors < 2 || length_ / s_.vector_width > int64_t{blocks} * threads * most) continue;
+        if (division.vectors < 2 || length_ / s_.vector_width > int64_t{blocks} * threads * kMaxClusterVectors) continue;
         // Its blocks wait for each other, so others must keep the multiprocessor busy.
         division.resident_blocks = resident_blocks(division);
         add(division);
@@ -228,8 +230,6 @@ void apply(const Division& division, Schedule& s, const Kernel& kernel) {
   const int64_t groups = std::max(s.threads / s.threads_per_row, 1);  // of a block
   const int64_t rows = row_count(kernel.axes) / (s.layout == Template::Column ? s.vector_width : 1);
   s.row_tiles = s.layout == Template::Rows ? std::exchange(s.splits, 1) : ceil_div(rows, groups);
-  const int64_t chunk = int64_t{s.threads_per_row} * s.vectors * s.vector_width;
-  s.span = ceil_div(ceil_div(row_length(kernel.axes) / s.vector_width * s.vector_width, chunk), s.splits) * chunk;
 }
 
 }  // namespace vj
