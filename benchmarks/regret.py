@@ -70,8 +70,14 @@ def all_cases() -> Iterator[tuple[str, Case]]:
         if 100 <= n <= 12288:
             yield f"layer_norm_grad_of_{n}", Case(norm_gradients, [x, plain(first, n), x])
     for i, shape in enumerate(COLUMN_SHAPES):
-        yield f"sum_down_{shape[0]}", Case(partial(vj.sum, axis=0), [plain((F32, BF16)[i % 2], *shape)])
-        yield f"softmax_down_{shape[0]}", Case(partial(vj.softmax, axis=0), [plain((BF16, F32)[i % 2], *shape)])
+        yield (
+            f"sum_down_{shape[0]}",
+            Case(partial(vj.sum, axis=0), [plain((F32, BF16)[i % 2], *shape)]),
+        )
+        yield (
+            f"softmax_down_{shape[0]}",
+            Case(partial(vj.softmax, axis=0), [plain((BF16, F32)[i % 2], *shape)]),
+        )
 
 
 CASES = dict(all_cases())
@@ -101,7 +107,9 @@ def prepare(name: str, every: bool) -> list[dict[str, Any]]:
     case, variants, seen = CASES[name], [], set()
     inputs = [drawn(x) for x in case.inputs]
     vj.eval(expected := results_of(case, inputs))
-    most = max(k.schedule.get("candidates", 1) for k in vj.explain(results_of(case, inputs)).kernels)
+    most = max(
+        k.schedule.get("candidates", 1) for k in vj.explain(results_of(case, inputs)).kernels
+    )
     schedules = [rank for rank in (range(most) if every else RANKS) if rank < most]
     for ranks in [*((rank, 0) for rank in schedules), *((0, rank) for rank in UNROLLINGS)]:
         with ranked(ranks):
@@ -110,7 +118,9 @@ def prepare(name: str, every: bool) -> list[dict[str, Any]]:
                 continue
             vj.eval(results)
         seen.add(launches)
-        described = [{"name": k.name, "loops": k.ir.partition("\n")[0], **k.schedule} for k in kernels]
+        described = [
+            {"name": k.name, "loops": k.ir.partition("\n")[0], **k.schedule} for k in kernels
+        ]
         variants.append({"ranks": ranks, "kernels": described, "wrong": differs(results, expected)})
     del inputs, results, expected
     vj.release_memory()

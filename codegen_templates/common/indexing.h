@@ -75,7 +75,8 @@ VJ_INLINE void report(volatile FaultRecord* record, i64 value) {
   record->raised = 1;
 }
 
-// A thread's checks of one kind. It reports a value that failed as it ends, so a check is no branch.
+// A thread's checks of one kind. It reports a value that failed as it ends, so a check is no
+// branch.
 template <class T>
 struct Checker {
   FaultRecord* record;

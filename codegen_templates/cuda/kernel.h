@@ -86,7 +86,9 @@ VJ_INLINE Words<Bytes> load_words_if(bool wanted, const void* from) {
                  : "+r"(w[0]), "+r"(w[1]), "+r"(w[2]), "+r"(w[3])
                  : "l"(from), "r"(flag));
   } else if constexpr (Bytes == 8) {
-    asm volatile(VJ_IF("%3", "ld.global.v2.b32 {%0, %1}, [%2]") : "+r"(w[0]), "+r"(w[1]) : "l"(from), "r"(flag));
+    asm volatile(VJ_IF("%3", "ld.global.v2.b32 {%0, %1}, [%2]")
+                 : "+r"(w[0]), "+r"(w[1])
+                 : "l"(from), "r"(flag));
   } else if constexpr (Bytes == 4) {
     asm volatile(VJ_IF("%2", "ld.global.b32 %0, [%1]") : "+r"(w[0]) : "l"(from), "r"(flag));
   } else {
@@ -110,15 +112,20 @@ VJ_INLINE void store_words_if(bool wanted, const Words<Bytes>& words, void* to) 
     store_words_if(wanted, halves[0], to);
     store_words_if(wanted, halves[1], static_cast<u8*>(to) + Bytes / 2);
   } else if constexpr (Bytes == 16) {
-    asm volatile(VJ_IF("%0", "st.global.v4.b32 [%1], {%2, %3, %4, %5}")::"r"(flag), "l"(to), "r"(w[0]), "r"(w[1]), "r"(w[2]), "r"(w[3]) : "memory");
+    asm volatile(VJ_IF("%0", "st.global.v4.b32 [%1], {%2, %3, %4, %5}")::"r"(flag), "l"(to),
+                 "r"(w[0]), "r"(w[1]), "r"(w[2]), "r"(w[3])
+                 : "memory");
   } else if constexpr (Bytes == 8) {
-    asm volatile(VJ_IF("%0", "st.global.v2.b32 [%1], {%2, %3}")::"r"(flag), "l"(to), "r"(w[0]), "r"(w[1]) : "memory");
+    asm volatile(VJ_IF("%0", "st.global.v2.b32 [%1], {%2, %3}")::"r"(flag), "l"(to), "r"(w[0]),
+                 "r"(w[1])
+                 : "memory");
   } else if constexpr (Bytes == 4) {
     asm volatile(VJ_IF("%0", "st.global.b32 [%1], %2")::"r"(flag), "l"(to), "r"(w[0]) : "memory");
   } else if constexpr (Bytes == 2) {
     asm volatile(VJ_IF("%0", "st.global.b16 [%1], %2")::"r"(flag), "l"(to), "h"(w[0]) : "memory");
   } else {
-    asm volatile(VJ_IF("%0", "st.global.b8 [%1], %2")::"r"(flag), "l"(to), "h"(u16{w[0]}) : "memory");
+    asm volatile(VJ_IF("%0", "st.global.b8 [%1], %2")::"r"(flag), "l"(to), "h"(u16{w[0]})
+                 : "memory");
   }
 }
 
@@ -135,7 +142,9 @@ struct Packed {
 
   static VJ_INLINE Packed load(const T* from) { return {load_words<kBytes>(from)}; }
 
-  static VJ_INLINE Packed load_if(bool wanted, const T* from) { return {load_words_if<kBytes>(wanted, from)}; }
+  static VJ_INLINE Packed load_if(bool wanted, const T* from) {
+    return {load_words_if<kBytes>(wanted, from)};
+  }
 
   static VJ_INLINE void store_if(bool wanted, const Vec<T, N>& elements, T* to) {
     store_words_if(wanted, bit_cast<Words<kBytes>>(elements), to);

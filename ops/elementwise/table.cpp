@@ -62,9 +62,10 @@ constexpr ElementwiseOp kGradientQuotient =
 Expr over(const Expr& x, const Operand& y) { return apply(kGradientQuotient, x, y); }
 
 constexpr ElementwiseOp kTerm =
-    known_as(Algebra::Term, row("multiply", "", nullptr, Any, "math::multiply({0}, {1})", 1,
-                                [](P p) { return terms_of(p.g, p.y); },
-                                [](P p) { return terms_of(p.g, p.x); }));
+    known_as(Algebra::Term,
+             row(
+                 "multiply", "", nullptr, Any, "math::multiply({0}, {1})", 1,
+                 [](P p) { return terms_of(p.g, p.y); }, [](P p) { return terms_of(p.g, p.x); }));
 
 // The part of the gradient that goes to `mine`. Ties share it, and NaN wins.
 Expr share(P p, std::string_view reaches, const Expr& mine, const Expr& other) {

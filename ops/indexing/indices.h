@@ -23,8 +23,8 @@ GatherIndices indices_along(const Shape& shape, const Expr& indices, int axis);
 GatherIndices indices_by_arrays(std::string_view op, const Shape& shape, const Dims& indexed,
                                 Exprs indices, int64_t place);
 
-// As int32 or int64, with negative indices counted from the end if they `wrap`. Reading what derives from
-// one that is out of range raises IndexError.
+// As int32 or int64, with negative indices counted from the end if they `wrap`. Reading what
+// derives from one that is out of range raises IndexError.
 Expr checked_index(std::string_view op, const Expr& indices, const Shape& shape, int axis,
                    bool wrap = true);
 

@@ -117,10 +117,9 @@ GatheredRows::GatheredRows(const GatherIndices& at, const Shape& shape) {
       width *= std::exchange(keyed[axis], 1);
       continue;
     }
-    const Expr coordinate =
-        axis == kIndexed
-            ? clamped(*index++, shape[d])
-            : lay_along(iota(shape[d], device), static_cast<int>(axis), rank);
+    const Expr coordinate = axis == kIndexed
+                                ? clamped(*index++, shape[d])
+                                : lay_along(iota(shape[d], device), static_cast<int>(axis), rank);
     keys = keys ? keys * shape[d] + coordinate : coordinate;
     count *= shape[d];
     array_order.push_back(d);
@@ -172,7 +171,8 @@ Expr deterministic_scatter_multiply(const Expr& updates, const GatherIndices& at
 
 Expr deterministic_scatter_add(const Expr& updates, const GatherIndices& at, const Shape& shape) {
   const Expr zeros = full(shape, false, updates->dtype, updates->device);
-  if (Expr chosen = updates->size() > 0 ? one_in_each_row(updates, at, shape) : Expr{}) return chosen;
+  if (Expr chosen = updates->size() > 0 ? one_in_each_row(updates, at, shape) : Expr{})
+    return chosen;
   if (at.distinct || updates->size() == 0) return scatter(Combine::Set, zeros, at, updates);
   if (!is_inexact(updates->dtype)) return scatter(Combine::Add, zeros, at, updates);
   return composite(kDeterministicAdd, chained({updates}, at.indices), at.attributes(),

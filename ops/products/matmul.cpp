@@ -135,8 +135,8 @@ Expr gemm(const Expr& a, const Expr& b, DType dtype) {
 bool has_small_side(const Expr& a, const Expr& b) {
   const int64_t m = a->shape[1], k = a->shape[2], n = b->shape[2], side = std::min(m, n);
   const double terms = static_cast<double>(a->size()) * static_cast<double>(n);
-  const bool pays =
-      terms >= kMinFusedTerms || ((a->device.is_cuda() || std::getenv("VJ_DEBUG")) && k >= kLongDot && terms > 0 && m * n <= kFewResults);
+  const bool pays = terms >= kMinFusedTerms ||
+                    (a->device.is_cuda() && k >= kLongDot && terms > 0 && m * n <= kFewResults);
   return is_float(a->dtype) && pays && terms <= kMaxElements &&
          (side == 1 || k <= kFewTerms || std::max(k, side) <= kShortSide || m * n <= kFewResults);
 }

@@ -39,7 +39,7 @@ constexpr Op kOnePassVariance{
 // Whether a GPU would read each row from memory again for a second pass.
 bool is_too_long_to_hold(const Expr& x, const Reduction& r) {
   constexpr int64_t kLongRow = 1 << 18, kLongColumn = 1 << 11, kLeastSize = 1 << 22;
-  return (x->device.is_cuda() || std::getenv("VJ_DEBUG")) && x->dtype == DType::Float32 && x->size() >= kLeastSize &&
+  return x->device.is_cuda() && x->dtype == DType::Float32 && x->size() >= kLeastSize &&
          r.count > (r.run > Reduction::kShortRun ? kLongRow : kLongColumn);
 }
 
@@ -71,8 +71,9 @@ Expr argument_of(const Expr& node, std::string_view op, size_t i) {
 // If `y` is (x - mean(x)) ** 2, for a mean along the axes of `r`, its own mean. Otherwise null.
 Expr as_variance(const Expr& y, const Reduction& r) {
   const Expr left = argument_of(y, "multiply", 0);
-  const Expr centred =
-      left && left.get() == argument_of(y, "multiply", 1).get() ? left : argument_of(y, "square", 0);
+  const Expr centred = left && left.get() == argument_of(y, "multiply", 1).get()
+                           ? left
+                           : argument_of(y, "square", 0);
   const Expr x = argument_of(centred, "subtract", 0);
   Expr mean = argument_of(centred, "subtract", 1);
   if (!mean || centred->dtype != y->dtype || x->shape != y->shape) return {};

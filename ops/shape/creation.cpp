@@ -88,7 +88,8 @@ Expr arange(const Scalar& start, const Scalar& stop, const Scalar& step, DType d
          to_string(stop), to_string(step));
   }
   const auto count = static_cast<int64_t>(std::max(std::ceil(steps), 0.0L));
-  if (whole && to_double(start) == 0 && to_double(step) == 1) return cast(iota(count, device), dtype);
+  if (whole && to_double(start) == 0 && to_double(step) == 1)
+    return cast(iota(count, device), dtype);
   const Expr index = cast(iota(count, device), whole ? DType::Int64 : DType::Float64);
   return cast(index * step + start, dtype);
 }

@@ -132,7 +132,8 @@ void bind_indexing(py::module_& m, VarClass& var) {
   m.def("_checked_index", [](OpName op, py::handle indices, py::handle x, int64_t axis) {
     const Shape shape = to_self(x)->shape;
     const int along = normalize_axis(op, axis, shape.size());
-    return to_var(cast(checked_index(op, to_expr(op, indices), shape, along, /*wrap=*/false), DType::Int64));
+    return to_var(
+        cast(checked_index(op, to_expr(op, indices), shape, along, /*wrap=*/false), DType::Int64));
   });
   bind_scatters(m, var);
   bind_segments(m);

@@ -53,8 +53,12 @@ void bind_settings(py::module_& m) {
           "If true, the first op to make a NaN or an infinity raises FloatingPointError.");
   m.attr("flags") = py::cast(&flags, py::return_value_policy::reference);
   m.def("_parse_device", parse_device);
-  m.def("_set_ranks", [](uint16_t schedule, uint16_t unrolling) { flags.ranks = {schedule, unrolling}; },
-        py::arg("schedule") = 0, py::arg("unrolling") = 0);
+  m.def(
+      "_set_ranks",
+      [](uint16_t schedule, uint16_t unrolling) {
+        flags.ranks = {schedule, unrolling};
+      },
+      py::arg("schedule") = 0, py::arg("unrolling") = 0);
   m.def("_limit_loaded_kernels", [](size_t most) { plan_limits.kernels = most; });
   m.def("_swap_grad_enabled", [](bool value) { return std::exchange(grad_enabled, value); });
   m.def("_swap_widen_floats", [](bool value) { return std::exchange(widen_floats, value); });

@@ -12,7 +12,8 @@ class CellWriter {
         schedule_(schedule),
         row_(row_axes(kernel.axes)),
         varying_(varying_axes(kernel)),
-        text_(kernel, std::vector(kernel.values.size(), strf("({})", listed("i{0}", row_))), arguments) {}
+        text_(kernel, std::vector(kernel.values.size(), strf("({})", listed("i{0}", row_))),
+              arguments) {}
 
   std::string body() && {
     for (const std::string& checker : text_.checkers()) lines_.add(checker);
@@ -52,24 +53,25 @@ class CellWriter {
     const Value& value = kernel_.values[v];
     if (schedule_.values[v].access != Access::Staged) return;
     lines_.add(strf("const auto fetched{} = t.fetch<{}, /*alignment=*/{}>({});", v,
-              dense_row_length(kernel_.axes, value.address).value(), start_alignment(value),
-              text_.input(v)));
+                    dense_row_length(kernel_.axes, value.address).value(), start_alignment(value),
+                    text_.input(v)));
   }
 
   void define(int v) {
     const Value& value = kernel_.values[v];
-    const AxisSet moving = varying_[v] | (value.code == Opcode::Reduce ? row_ & ~value.kept_axes : 0);
+    const AxisSet moving =
+        varying_[v] | (value.code == Opcode::Reduce ? row_ & ~value.kept_axes : 0);
     if (value.code == Opcode::Constant) return;
     if (schedule_.values[v].access == Access::Staged) {
       return lines_.add(strf("const Cell<{1}, {2}> v{0}{{t.unpack(fetched{0})}};", v, text_.type(v),
-                       sizes(moving)));
+                             sizes(moving)));
     }
     if (schedule_.values[v].reciprocal) {
       const auto operand = [&](int i) {
         return lambda("return " + text_.typed(value.inputs[i]).as(value.dtype));
       };
-      return lines_.add(strf("const auto v{} = divide_by_reciprocal<{}>({}, {});{}", v, sizes(moving),
-                       operand(0), operand(1), text_.remark(v)));
+      return lines_.add(strf("const auto v{} = divide_by_reciprocal<{}>({}, {});{}", v,
+                             sizes(moving), operand(0), operand(1), text_.remark(v)));
     }
     const std::string type = text_.type(v), kept = sizes(moving & value.kept_axes);
     const std::string method =
@@ -81,7 +83,7 @@ class CellWriter {
     const std::string element =
         value.reduces_or_scans() ? text_.reference(value.inputs[0]) : text_.definition(v);
     lines_.add(strf("const auto v{} = {};{}", v, loop(moving, method, "return " + element),
-              text_.remark(v)));
+                    text_.remark(v)));
   }
 
   void store(int s) {
@@ -90,10 +92,11 @@ class CellWriter {
     const std::string element = text_.reference(store.value);
     if (schedule_.stores[s] == Access::Staged) {
       const std::string map = strf("map<{}>", info(store.dtype).kernel_type);
-      lines_.add(strf("t.store({}.at, {});", loop(moving, map, "return " + element), text_.output(s)));
+      lines_.add(
+          strf("t.store({}.at, {});", loop(moving, map, "return " + element), text_.output(s)));
     } else {
       lines_.add(strf("if (t.leads()) {};",
-                loop(moving, "each", text_.stored_element(s) + " = " + element)));
+                      loop(moving, "each", text_.stored_element(s) + " = " + element)));
     }
   }
 

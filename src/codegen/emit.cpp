@@ -77,7 +77,8 @@ std::string preamble(const Kernel& kernel, const Schedule& schedule, const Targe
   std::string text;
   if (kernel.count(Opcode::ScatterIndex) > 0)
     text = strf("#include \"{}/fused/scatter.h\"\n\n", target.is_cuda() ? "cuda" : "cpu");
-  if (schedule.layout != Template::Cell && std::ranges::any_of(schedule.values, &ValueSchedule::reciprocal))
+  if (schedule.layout != Template::Cell &&
+      std::ranges::any_of(schedule.values, &ValueSchedule::reciprocal))
     text += "#include \"cuda/fused/quotients.h\"\n\n";
   std::set<const Op*> defined;
   for (const Value& value : kernel.values) {
@@ -94,17 +95,19 @@ void declare_geometry(const Kernel& kernel, const Schedule& s, ArgumentList& arg
     arguments.add("i64", "items", {literal(s.span)});
     return;
   }
-  const int64_t chunk = int64_t{s.threads_per_row} * s.vectors * (s.layout == Template::Column ? 1 : s.vector_width);
+  const int64_t chunk =
+      int64_t{s.threads_per_row} * s.vectors * (s.layout == Template::Column ? 1 : s.vector_width);
   const bool reverses_chunks = s.backwards && s.strategy == Strategy::Split;
   const int64_t last_chunk = reverses_chunks ? round_up(row_length(kernel.axes), chunk) - chunk : 0;
   const auto if_scratch = [&](Argument::Source source) {
     return s.scratch_bytes > 0 ? Argument{source} : literal(0);
   };
-  arguments.add("Geometry", "geometry",
-                {literal(row_count(kernel.axes)), literal(row_length(kernel.axes)),
-                 literal(kernel.axes.back().size), literal(s.span), literal(s.row_tiles),
-                 literal(s.splits), literal(s.prefetch_distance), literal(s.backwards ? s.blocks() - 1 : 0), literal(last_chunk),
-                 if_scratch(Argument::Source::Scratch), if_scratch(Argument::Source::Counters)});
+  arguments.add(
+      "Geometry", "geometry",
+      {literal(row_count(kernel.axes)), literal(row_length(kernel.axes)),
+       literal(kernel.axes.back().size), literal(s.span), literal(s.row_tiles), literal(s.splits),
+       literal(s.prefetch_distance), literal(s.backwards ? s.blocks() - 1 : 0), literal(last_chunk),
+       if_scratch(Argument::Source::Scratch), if_scratch(Argument::Source::Counters)});
 }
 
 constexpr int64_t kBatchedCounters = kCounterCount / kMaxBatch;  // for each launch
@@ -140,19 +143,24 @@ Launches emit(const Kernel& kernel, const Schedule& schedule, const Target& targ
   const bool cuda = target.is_cuda(), cells = schedule.layout == Template::Cell;
   ArgumentList arguments;
   declare_geometry(kernel, schedule, arguments);
-  const std::string methods = (schedule.has_vectors() ? tile_methods : cells ? cell_methods : plane_methods)(kernel, schedule, arguments);
+  const std::string methods = (schedule.has_vectors() ? tile_methods
+                               : cells                ? cell_methods
+                                                      : plane_methods)(kernel, schedule, arguments);
   const std::string tile =
       strf("  using Tile = {};\n\n", cuda ? cuda_tile(schedule, kernel) : cpu_tile(schedule));
   const std::string definitions =
-      preamble(kernel, schedule, target) + functor(kernel.ops, schedule.wide_index, tile, arguments, methods);
+      preamble(kernel, schedule, target) +
+      functor(kernel.ops, schedule.wide_index, tile, arguments, methods);
 
   Launches emitted;
   emitted.scratch_bytes = schedule.scratch_bytes;
   if (schedule.clears_scratch) emitted.launches.push_back(clear_scratch(schedule.scratch_bytes));
   const std::string layout(name_of(schedule.layout));
-  KernelSource source =
-      instantiate(cuda, "fused/" + layout, layout + name_suffix(kernel.ops),
-                  schedule.has_vectors() ? "Fused<Functor>" : cells ? "Cells<Functor>" : "Planes<Functor>", definitions, schedule.cluster());
+  KernelSource source = instantiate(cuda, "fused/" + layout, layout + name_suffix(kernel.ops),
+                                    schedule.has_vectors() ? "Fused<Functor>"
+                                    : cells                ? "Cells<Functor>"
+                                                           : "Planes<Functor>",
+                                    definitions, schedule.cluster());
   source.header = layout;
   source.instance.clear();  // the schedule says more
   emitted.launches.push_back(

@@ -62,7 +62,8 @@ Expressions::Expressions(const Kernel& kernel, std::vector<std::string> subscrip
     if (value.addressed()) declare(value.address, value.window >= 0, arguments);
   }
   for (size_t s = 0; s < kernel.stores.size(); ++s)
-    declare(kernel.stores[s].address, schedule != nullptr && schedule->stores[s] == Access::Window, arguments);
+    declare(kernel.stores[s].address, schedule != nullptr && schedule->stores[s] == Access::Window,
+            arguments);
 }
 
 std::vector<std::string> Expressions::declare(int v, ArgumentList& arguments) {
@@ -217,7 +218,10 @@ std::string Expressions::all_hold(const Value& value) const {
 
 std::string Expressions::holds_in_vector(int condition, int width) const {
   const Address& address = kernel_.values[condition].address;
-  const std::string reach = address.steps.back() == 0 || width == 1 || schedule_of(condition).uniform ? "" : strf(" + {}", width - 1);
+  const std::string reach =
+      address.steps.back() == 0 || width == 1 || schedule_of(condition).uniform
+          ? ""
+          : strf(" + {}", width - 1);
   return strf("math::is_within<Index>({0} + {1}{3}, {2}{3})", fields_[condition][0],
               index(address, false), fields_[condition][1], reach);
 }
@@ -232,8 +236,8 @@ std::string Expressions::definition(int v) const {
       return strf("({}) ? {} : {}{{}}", all_hold(value), element, type(v));
     }
     case Opcode::Within:
-      return strf("math::is_within<Index>({} + {}, {})", fields[0], index(value.address, !schedule_of(v).uniform),
-                  fields[1]);
+      return strf("math::is_within<Index>({} + {}, {})", fields[0],
+                  index(value.address, !schedule_of(v).uniform), fields[1]);
     case Opcode::Select:
       return strf("math::where({}, {}, {})", all_hold(value),
                   typed(value.inputs[0]).as(value.dtype), typed(value.inputs[1]).as(value.dtype));
@@ -264,7 +268,8 @@ std::string Expressions::definition(int v) const {
       return strf("{}{{{}/*present=*/1}}", type(v), parts);
     }
     case Opcode::Field:
-      return reference(value.inputs[0]) + (value.field < 0 ? ".value()" : strf(".at{}", value.field));
+      return reference(value.inputs[0]) +
+             (value.field < 0 ? ".value()" : strf(".at{}", value.field));
     default:
       return applied(v, value.op->formula);
   }

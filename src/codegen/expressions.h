@@ -78,10 +78,10 @@ class Expressions {
   std::vector<bool> is_operand_;  // by value
   std::vector<std::string> checkers_;
   std::map<std::pair<int, int64_t>, std::string> shared_;  // fields, by node and offset
-  std::vector<std::string> sizes_;                // by axis
-  std::vector<std::vector<std::string>> fields_;  // by value
-  std::vector<std::string> outputs_;              // by store
-  std::map<Address, Steps> steps_;                // by address, without its offset
+  std::vector<std::string> sizes_;                         // by axis
+  std::vector<std::vector<std::string>> fields_;           // by value
+  std::vector<std::string> outputs_;                       // by store
+  std::map<Address, Steps> steps_;                         // by address, without its offset
 };
 
 }  // namespace vj

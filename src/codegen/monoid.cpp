@@ -64,9 +64,9 @@ const MonoidSource& write_monoid(const MonoidTrace& trace) {
     } else if (node->kind() == Kind::Elementwise) {
       std::vector<Typed> operands;
       for (const Edge& edge : node->inputs) operands.push_back(texts.at(edge.input.get()));
-      body +=
-          strf("    const {} v{} = {};  // {}\n", info(node->dtype).kernel_type, count,
-               apply_formula(node->op->formula, node->dtype, computed_in(*node), operands), node->op->name);
+      body += strf("    const {} v{} = {};  // {}\n", info(node->dtype).kernel_type, count,
+                   apply_formula(node->op->formula, node->dtype, computed_in(*node), operands),
+                   node->op->name);
       name(*node, strf("v{}", count++));
     } else {
       name(*node, texts.at(node->inputs.back().input.get()).text);

@@ -71,7 +71,8 @@ class TileWriter {
     write_row_coordinates();
     open_vectors();
     for (int v = 0; v < std::ssize(kernel_.values); ++v) {
-      if (schedule_.values[v].prefetched) lines_.add(strf("t.prefetch({});", text_.loaded_vector(v)));
+      if (schedule_.values[v].prefetched)
+        lines_.add(strf("t.prefetch({});", text_.loaded_vector(v)));
     }
     lines_.close();
   }
@@ -101,7 +102,10 @@ class TileWriter {
     all.reserve(timings_.size());
     for (size_t v = 0; v < timings_.size(); ++v) {
       const ValueSchedule& own = schedule_.values[v];
-      all.emplace_back(!timings_[v].per_element ? "[e]" : own.held ? "[k][e]" : own.outlives_loop ? "[e]" : "");
+      all.emplace_back(!timings_[v].per_element ? "[e]"
+                       : own.held               ? "[k][e]"
+                       : own.outlives_loop      ? "[e]"
+                                                : "");
     }
     return all;
   }
@@ -119,9 +123,9 @@ class TileWriter {
       const Window& window = schedule_.windows[w];
       const std::string type = text_.type(window.members.front());
       lines_.add(window.units == 0
-               ? strf("Tile::Loaded<{}> window{}[Tile::kVectors];", type, w)
-               : strf("Window<{}, /*unit=*/{}, /*units=*/{:#b}> window{}[Tile::kVectors];", type,
-                      window.unit, window.units, w));
+                     ? strf("Tile::Loaded<{}> window{}[Tile::kVectors];", type, w)
+                     : strf("Window<{}, /*unit=*/{}, /*units=*/{:#b}> window{}[Tile::kVectors];",
+                            type, window.unit, window.units, w));
     }
     for (int pass = 0; pass <= std::ssize(schedule_.passes); ++pass) {
       write_per_row(pass);
@@ -168,8 +172,10 @@ class TileWriter {
       return strf("window{}[k][{}]", window, place_in(schedule_.windows[window], value(v).address));
     if (schedule_.values[v].reciprocal) {
       const int divisor = value(v).inputs[1];
-      const std::string reciprocal = timings_[divisor].per_element ? "moderate_reciprocal({1})" : strf("over{}[e]", divisor);
-      return text_.applied(v, strf("quotients{}.estimate({{0}}, {{1}}, {})", quotient_groups_, reciprocal));
+      const std::string reciprocal =
+          timings_[divisor].per_element ? "moderate_reciprocal({1})" : strf("over{}[e]", divisor);
+      return text_.applied(
+          v, strf("quotients{}.estimate({{0}}, {{1}}, {})", quotient_groups_, reciprocal));
     }
     if (access(v) != Access::Gathered) return text_.definition(v);
     const std::string wanted = text_.all_hold(value(v));
@@ -224,7 +230,7 @@ class TileWriter {
         assign(text_.reference(v), v);
       } else {  // a thread past the last row has totals of no elements, which must raise no fault
         lines_.add(strf("{} = t.leads() ? {} : {};{}", text_.reference(v), text_.definition(v),
-                  text_.reference(value(v).inputs[0]), text_.remark(v)));
+                        text_.reference(value(v).inputs[0]), text_.remark(v)));
       }
     }
     for (const int v : divisors)
@@ -252,7 +258,7 @@ class TileWriter {
         if (value(v).code != Opcode::Scan) continue;
         const bool against = value(v).reverse != (schedule_.order == Order::Backward);
         lines_.add(strf("t.scan</*exclusive=*/{}{}>({}, v{});", value(v).exclusive,
-                  against ? ", /*against=*/true" : "", carry(v, pass), v));
+                        against ? ", /*against=*/true" : "", carry(v, pass), v));
       }
     }
     lines_.close();
@@ -263,8 +269,9 @@ class TileWriter {
 
   void write_load(int v) {
     const std::string from = text_.loaded_vector(v, access(v) == Access::Strided);
-    lines_.add(access(v) == Access::Broadcast ? strf("v{}[k][0] = {};", v, text_.loaded_element(v, false))
-                                        : strf("t.load(v{}[k], {});", v, from));
+    lines_.add(access(v) == Access::Broadcast
+                   ? strf("v{}[k][0] = {};", v, text_.loaded_element(v, false))
+                   : strf("t.load(v{}[k], {});", v, from));
   }
 
   // All of a thread's loads are issued before any is waited for.
@@ -287,7 +294,8 @@ class TileWriter {
     if (!others.empty() || !windows.empty()) {
       open_vectors();
       for (const int v : others) write_load(v);
-      for (const int w : windows) lines_.add(strf("t.load_window(window{}[k], {});", w, windows_[w]));
+      for (const int w : windows)
+        lines_.add(strf("t.load_window(window{}[k], {});", w, windows_[w]));
       lines_.close();
     }
     for (const int v : transposed) lines_.add(strf("t.transpose(down{0}, v{0});", v));
@@ -311,7 +319,8 @@ class TileWriter {
     std::erase_if(results, [&](const auto& result) {
       const auto& [element, v] = result;
       const bool is_known = std::ranges::count(std::span(stage.values).subspan(end), v) +
-                                std::ranges::count(estimated, v) == 0;
+                                std::ranges::count(estimated, v) ==
+                            0;
       if (is_known) lines_.add(strf("{} = {};", element, text_.reference(v)));
       return is_known;
     });

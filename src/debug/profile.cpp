@@ -35,7 +35,8 @@ void report_time(const std::shared_ptr<const Evaluated>& evaluated, int launch, 
 std::shared_ptr<const Evaluated> recognize(const Snapshot& snapshot, const Backend& backend) {
   const Origin* trigger = current_origin();
   const Snapshot::Key structure = snapshot.key();
-  Dims key{reinterpret_cast<intptr_t>(&backend), reinterpret_cast<intptr_t>(trigger), flags.plan_word()};
+  Dims key{reinterpret_cast<intptr_t>(&backend), reinterpret_cast<intptr_t>(trigger),
+           flags.plan_word()};
   key.append(structure.begin(), structure.end());
   for (const Expr& node : snapshot.nodes()) {
     if (!node->evaluated()) key.push_back(reinterpret_cast<intptr_t>(node->origin));

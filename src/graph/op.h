@@ -32,11 +32,11 @@ enum class Kind : uint8_t {
   // Each input in a slice of the result, which together they cover. The first may be all of it, and
   // the others then replace its elements. They never overlap each other.
   Insert,
-  Check,   // input 0; where input 1 is false, the node's fault is raised with that element
+  Check,  // input 0; where input 1 is false, the node's fault is raised with that element
   // The monoid `formula` over some axes, which keep size 1. If it has a `state`, its value().
   Reduce,
-  Scan,    // the monoid `formula` along an axis; if it has a `state`, over a tuple of the inputs
-  Call,    // launches of the op's own, over inputs in memory; but see Op::fuses
+  Scan,  // the monoid `formula` along an axis; if it has a `state`, over a tuple of the inputs
+  Call,  // launches of the op's own, over inputs in memory; but see Op::fuses
   // Only a gradient rule, for a function with several results: see ops/multi_output.h.
   CustomGradient,
   Result,    // one output of its input, whose op is `multi_output`

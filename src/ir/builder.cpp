@@ -5,7 +5,7 @@
 namespace vj {
 namespace {
 
-constexpr size_t kMaxAxes = 16;  // past this, views are resolved by division
+constexpr size_t kMaxAxes = 16;   // past this, views are resolved by division
 constexpr int64_t kLeastRun = 4;  // of elements that are worth an axis
 
 // A slice's range along an axis that has this many elements.

@@ -13,16 +13,16 @@
 namespace vj {
 
 enum class Opcode : uint8_t {
-  Load,            // from `node`'s array at `address`; arbitrary unless its conditions all hold
-  Constant,        // `node`'s scalar
-  CallResult,      // the element that the call `node` has just computed
-  Position,        // `address` itself, as a number
-  ScatterIndex,    // likewise, but -1 unless inputs[0] holds
-  Coordinate,      // inputs[0] / divisor % extent, for a view that is not affine
-  Clamp,           // inputs[0], brought into [0, extent)
-  Within,          // whether `address` is in [0, extent)
-  Select,          // inputs[0] if the conditions from inputs[2] on all hold, or else inputs[1]
-  Apply,           // `op`'s formula
+  Load,          // from `node`'s array at `address`; arbitrary unless its conditions all hold
+  Constant,      // `node`'s scalar
+  CallResult,    // the element that the call `node` has just computed
+  Position,      // `address` itself, as a number
+  ScatterIndex,  // likewise, but -1 unless inputs[0] holds
+  Coordinate,    // inputs[0] / divisor % extent, for a view that is not affine
+  Clamp,         // inputs[0], brought into [0, extent)
+  Within,        // whether `address` is in [0, extent)
+  Select,        // inputs[0] if the conditions from inputs[2] on all hold, or else inputs[1]
+  Apply,         // `op`'s formula
   // A step of an unrolled reduction: its first term, or a total and the next term, or a total and
   // the two factors of that term.
   Combine,

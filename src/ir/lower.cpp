@@ -210,7 +210,8 @@ class Lowering {
                              product.code == Opcode::Apply &&
                              product.op->algebra == Algebra::Term && is_float(node.dtype) &&
                              product.computed_in == node.dtype;
-      Value step{Opcode::Combine, node.dtype, node.op, -1, contracts ? product.inputs : std::vector{term}};
+      Value step{Opcode::Combine, node.dtype, node.op, -1,
+                 contracts ? product.inputs : std::vector{term}};
       if (total >= 0) step.inputs.insert(step.inputs.begin(), total);
       total = add(std::move(step));
     }

@@ -68,7 +68,8 @@ std::optional<Kernel> lower_within(const Graph& graph, const Memory& memory, con
 // The kernel that writes one input of an Insert to its place, or the first of a Scatter.
 Kernel lower_input(const Graph& graph, const Memory& memory, int node, size_t input);
 
-// The kernel that writes the part of `node` that one input of `insert` covers. They are of one size.
+// The kernel that writes the part of `node` that one input of `insert` covers. They are of one
+// size.
 Kernel lower_part(const Graph& graph, const Memory& memory, int node, int insert, size_t input);
 
 // The kernel that then updates a Scatter.

@@ -19,7 +19,8 @@ constexpr Op kJitResult{"jit", Kind::Data};
 // Whether only one Var and the call can see its memory, which starts with its first element.
 bool can_donate(const Node& node) {
   const std::shared_ptr<Buffer>& buffer = node.value.buffer;
-  return node.holders == 1 && node.references == 2 && buffer.use_count() == 1 && buffer->can_hold_a_result_at(node.value.layout.offset);
+  return node.holders == 1 && node.references == 2 && buffer.use_count() == 1 &&
+         buffer->can_hold_a_result_at(node.value.layout.offset);
 }
 
 bool updated_by_another_thread(const CallInputs& inputs) {

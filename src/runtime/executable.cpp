@@ -193,8 +193,7 @@ Executable::Executable(std::shared_ptr<Code> code, MemoryLayout layout)
 }
 
 Executable Executable::compile(const Graph& graph, Backend& backend) {
-  auto code = std::make_shared<Code>(
-      Code{backend, make_plan(graph, backend.target(), {})});
+  auto code = std::make_shared<Code>(Code{backend, make_plan(graph, backend.target(), {})});
   for (const GraphNode& node : graph) code->element_bytes.push_back(size_of(node.dtype));
   const auto kernels = load_kernels(backend, kernel_sources(code->plan));
   auto next = kernels.begin();

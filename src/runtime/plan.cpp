@@ -111,7 +111,8 @@ Plan make_plan(const Graph& graph, const Target& target, PlanOptions options) {
   const std::vector<Group> groups = partition(graph, roles, target, options);
 
   Plan plan;
-  GroupCompiler compiler{graph, roles, target, options.ranks.schedule, {graph, roles, target, options.explains}};
+  GroupCompiler compiler{
+      graph, roles, target, options.ranks.schedule, {graph, roles, target, options.explains}};
   for (const Group& group : groups) {
     host.poll();
     plan.steps.push_back(compiler.compile(group));

@@ -94,7 +94,8 @@ void StepBuilder::choose_direction(const Kernel& kernel, Schedule& schedule) {
 void StepBuilder::add_kernel(const Kernel& kernel, const Schedule& schedule, Launches launches) {
   add_launches(std::move(launches));
   add_work(kernel);
-  const bool is_elementwise = kernel.is_elementwise() && schedule.layout != Template::Transpose && !schedule.peeled;
+  const bool is_elementwise =
+      kernel.is_elementwise() && schedule.layout != Template::Transpose && !schedule.peeled;
   for (const Store& store : kernel.stores) {
     const auto known = std::ranges::find(step_.outputs, store.node, &Step::Output::node);
     const bool is_new = known == step_.outputs.end();

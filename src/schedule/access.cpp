@@ -63,7 +63,8 @@ std::vector<int> indirect_vectors(const Kernel& kernel, int width) {
     const bool inherits =
         std::ranges::any_of(value.inputs, [&](int input) { return varies[input]; });
 
-    const bool moves = !steps.empty() && steps.back() != 0 && !is_uniform(value, kernel.axes, width);
+    const bool moves =
+        !steps.empty() && steps.back() != 0 && !is_uniform(value, kernel.axes, width);
     varies.push_back(inherits || value.reduces_or_scans() || moves);
     if (!is_indirect(value) || inherits || steps.back() != 1 || !timings[v].per_element) continue;
     int64_t multiples = kernel.axes.back().size;

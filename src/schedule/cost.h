@@ -2,7 +2,8 @@
 //
 // The figures are an H100's for each multiprocessor, or one core's. They only rank ways of doing
 // the same work, and never come from a timing at run time, so a program always gets the same
-// kernels. benchmarks/regret.py times every candidate, to show how far the cheapest is from the best.
+// kernels. benchmarks/regret.py times every candidate, to show how far the cheapest is from the
+// best.
 #pragma once
 
 #include "schedule/tally.h"

@@ -63,7 +63,8 @@ std::vector<Decision> describe(const Schedule& schedule, const Kernel& kernel) {
   if (schedule.layout == Template::Cell) {
     add({{"rows_per_thread", int64_t{schedule.rows_per_thread}}});
   } else if (schedule.layout == Template::Plane) {
-    add({{"passes", int64_t{std::ssize(schedule.passes)}}, {"held", values_that(&ValueSchedule::held)}});
+    add({{"passes", int64_t{std::ssize(schedule.passes)}},
+         {"held", values_that(&ValueSchedule::held)}});
   } else {
     add({{"passes", int64_t{std::ssize(schedule.passes)}},
          {"order", std::string(name_of(schedule.order))},
@@ -81,7 +82,6 @@ std::vector<Decision> describe(const Schedule& schedule, const Kernel& kernel) {
        {"backwards", schedule.backwards},
        {"candidates", int64_t{schedule.candidates}},
        {"estimate_ns", static_cast<int64_t>(schedule.cost.time)},
-       {"debug", schedule.debug},
        {"index_bits", int64_t{schedule.wide_index ? 64 : 32}},
        {"loads", loads_of(schedule.values, kernel)},
        {"stores", stores}});

@@ -166,7 +166,8 @@ std::variant<FusionRules::Footprint, BoundaryReason> FusionRules::measure(const 
     footprint.partial |= part != 0 && part != row;
     if (node.kind() == Kind::Reduce && runs_along_rows(node, roles_[root])) {
       ++before, ++footprint.reductions;
-      footprint.total_bytes += point_count(group.space, part == row ? 0 : row & ~part) * std::max(size_of(node.dtype), node.op->state.bytes);
+      footprint.total_bytes += point_count(group.space, part == row ? 0 : row & ~part) *
+                               std::max(size_of(node.dtype), node.op->state.bytes);
     }
     if (node.kind() != Kind::Scan) continue;
     ++footprint.scans;
@@ -190,8 +191,9 @@ int64_t FusionRules::streamed_bytes(const Axes& space, const Footprint& footprin
 // A short axis is better unrolled.
 bool FusionRules::suits_a_plane(const Axes& space, const Footprint& footprint) const {
   const auto is_short = [](const Axis& axis) { return axis.in_row && axis.size <= kShortAxis; };
-  return target_.is_cuda() && std::ranges::none_of(space, is_short) && has_contiguous_rows(space) && footprint.reads_rows && footprint.partial &&
-         footprint.scans == 0 && footprint.cross_row_bytes == 0 && point_count(space) >= kLargeSpace &&
+  return target_.is_cuda() && std::ranges::none_of(space, is_short) && has_contiguous_rows(space) &&
+         footprint.reads_rows && footprint.partial && footprint.scans == 0 &&
+         footprint.cross_row_bytes == 0 && point_count(space) >= kLargeSpace &&
          footprint.total_bytes <= kMaxPlaneTotalBytes && streamed_bytes(space, footprint) >= 4;
 }
 

@@ -177,7 +177,7 @@ class Partitioner {
   std::vector<int> roots_;
   // The rest is by node.
   std::vector<Group> groups_;
-  std::vector<int> owner_;       // the root whose group it is in
+  std::vector<int> owner_;     // the root whose group it is in
   std::vector<int> is_large_;  // its own space
   MergeableDag dag_;
   int large_roots_ = 0;

@@ -69,8 +69,8 @@ bool has_too_many_parts(const Graph& graph, const GraphNode& node, int parts, in
       run < kInterleavedBytes && last.size() * kMaxInterleavedParts >= node.size();
   if (parts > (is_interleaved ? kMaxInterleavedParts : kMaxInlinedParts)) return true;
   const auto is_like_last = [&](int input) { return graph[input].shape == last.shape; };
-  return node.size() >= kLargeSpace && !has_base(graph, node) && !is_interleaved && cost > kMaxPartsCost &&
-         !std::ranges::all_of(node.inputs, is_like_last);
+  return node.size() >= kLargeSpace && !has_base(graph, node) && !is_interleaved &&
+         cost > kMaxPartsCost && !std::ranges::all_of(node.inputs, is_like_last);
 }
 
 std::vector<int> find_sole_users(const Graph& graph) {
@@ -86,7 +86,8 @@ int last_elementwise_user(const Graph& graph, const Roles& roles, std::span<cons
                           int insert) {
   int n = insert;
   for (int count = 0; !roles[n].stored; ++count) {
-    if (graph[n].wanted_again || count == kMaxUsersInParts || (n = sole_users[n]) < 0) return insert;
+    if (graph[n].wanted_again || count == kMaxUsersInParts || (n = sole_users[n]) < 0)
+      return insert;
     const GraphNode& user = graph[n];
     if (user.size() != graph[insert].size() || roles[n].alias ||
         (user.kind() != Kind::Elementwise && !user.keeps_positions()))

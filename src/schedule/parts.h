@@ -14,7 +14,8 @@ bool updates_in_place(const Graph& graph, const Roles& roles, int n);
 // Stores what such an update reads of its base, before that is overwritten.
 void prepare_donation(const Graph& graph, Roles& roles, int n);
 
-// Whether an Insert should not be inlined. `parts` and `cost` are those of all that it would inline.
+// Whether an Insert should not be inlined. `parts` and `cost` are those of all that it would
+// inline.
 bool has_too_many_parts(const Graph& graph, const GraphNode& node, int parts, int cost);
 
 // By node, or -1.

@@ -38,7 +38,8 @@ class PassPlanner {
     for (Pass& pass : schedule_.passes) {
       for (Stage& stage : pass) {
         stage.defers_stores = should_defer_stores(stage);
-        if (std::ranges::any_of(stage.values, [&](int v) { return is_estimated(v); })) add_breaks(stage);
+        if (std::ranges::any_of(stage.values, [&](int v) { return is_estimated(v); }))
+          add_breaks(stage);
       }
     }
   }
@@ -138,7 +139,8 @@ class PassPlanner {
     while (!left.empty()) {
       const int v = left.back();
       left.pop_back();
-      const bool waits = std::ranges::any_of(kernel_.values[v].inputs, [&](int input) { return is_unsure[input]; });
+      const bool waits = std::ranges::any_of(kernel_.values[v].inputs,
+                                             [&](int input) { return is_unsure[input]; });
       is_unsure[v] = waits || is_estimated(v);
       (waits ? waiting : ordered).push_back(v);
       if (!waits) loops[v] = static_cast<int>(stage.breaks.size());
@@ -154,7 +156,8 @@ class PassPlanner {
     for (const int v : stage.values) {
       schedule_.values[v].outlives_loop |= is_estimated(v);
       for (const int input : kernel_.values[v].inputs)
-        schedule_.values[input].outlives_loop |= loops[input] >= 0 && (is_estimated(v) || loops[input] < loops[v]);
+        schedule_.values[input].outlives_loop |=
+            loops[input] >= 0 && (is_estimated(v) || loops[input] < loops[v]);
     }
   }
 

@@ -70,8 +70,8 @@ class Regrouper {
       return graph_[n].kind() == Kind::Call || graph_[n].kind() == Kind::Scan ||
              roles_[n].ends_kernel || arrives_in_memory(graph_[n], roles_[n]);
     };
-    return point_count(group.space) >= kLargeSpace && group.residence != Residence::Block && group.residence != Residence::Plane &&
-           std::ranges::none_of(group.roots, is_special) &&
+    return point_count(group.space) >= kLargeSpace && group.residence != Residence::Block &&
+           group.residence != Residence::Plane && std::ranges::none_of(group.roots, is_special) &&
            (group.passes <= 1 || row_length(group.space) <= kMaxUnrolledRow);
   }
 

@@ -10,8 +10,8 @@
 
 namespace vj {
 
-// Roots that were `required` to be stored stay so. It gives a group that it changes a region, which is
-// its candidate of that `rank`.
+// Roots that were `required` to be stored stay so. It gives a group that it changes a region, which
+// is its candidate of that `rank`.
 void regroup(std::vector<Group>& groups, const Graph& graph, Roles& roles,
              const std::vector<bool>& required, const Target& target, int rank);
 

@@ -33,7 +33,7 @@ struct Tree {
   bool has_smaller = false;              // it reads smaller arrays too
   bool has_totals = false;               // it reads the result of a reduction or scan
   bool is_unrolled = false;              // it reads several elements of a source
-  int awaited = 0;  // large arrays that it alone reads, and that must all be made first
+  int awaited = 0;    // large arrays that it alone reads, and that must all be made first
   int in_parts = -1;  // the node that is to be written in the parts of an Insert that it inlines
 
   void include(const Tree& other) {
@@ -168,7 +168,8 @@ Roles required_roots(const Graph& graph) {
     const GraphNode& node = graph[n];
     roles[n].is_root = node.is_input;
     if (node.kind() == Kind::Scatter || node.kind() == Kind::Result) store(roles[n], true);
-    if (node.kind() == Kind::Insert && updates_in_place(graph, roles, n)) write_in_parts(roles, n, n);
+    if (node.kind() == Kind::Insert && updates_in_place(graph, roles, n))
+      write_in_parts(roles, n, n);
     if (node.kind() != Kind::Call) continue;
     roles[n].is_root = roles[n].row_major = true;
     roles[n].stored |= !node.op->fuses;
@@ -265,7 +266,8 @@ Roles choose_fusion_roots(const Graph& graph, bool fuse) {
     if (node.kind() == Kind::Insert) {
       tree.parts += static_cast<int>(node.inputs.size()) - (has_base(graph, node) ? 1 : 0);
       if (is_in_place || has_too_many_parts(graph, node, tree.parts, tree.cost)) {
-        const int last = fuse && !has_base(graph, node) ? last_elementwise_user(graph, roles, sole_users, n) : n;
+        const int last =
+            fuse && !has_base(graph, node) ? last_elementwise_user(graph, roles, sole_users, n) : n;
         write_in_parts(roles, last, n);
         if (last != n) tree = {.size = 1, .widest = node.size(), .in_parts = last};
       }

@@ -41,8 +41,8 @@ struct ValueSchedule {
   bool prefetched = false;         // an earlier block asks for this load's memory
   bool late = false;               // loaded vector by vector as it is used, to save registers
   bool reciprocal = false;         // a quotient that shares the reciprocal of its divisor
-  bool outlives_loop = false;      // over a vector's elements, which ends at one of a stage's `breaks`
-  bool uniform = false;            // a condition that is the same throughout a vector
+  bool outlives_loop = false;  // over a vector's elements, which ends at one of a stage's `breaks`
+  bool uniform = false;        // a condition that is the same throughout a vector
   // Loads at small distances share a pointer, to this offset. Then they may share aligned loads of
   // `unit` elements too.
   std::optional<int64_t> origin = {};
@@ -54,7 +54,7 @@ struct Stage {
   std::vector<int> values = {};        // that it loads or computes, in order
   std::vector<int> accumulators = {};  // the reductions and scans that it feeds
   std::vector<int> stores = {};        // by their number in the kernel
-  bool defers_stores = false;     // until every vector has been computed
+  bool defers_stores = false;          // until every vector has been computed
   // After so many of the values, it tests the quotients that have shared a reciprocal.
   std::vector<size_t> breaks = {};
   // In a Plane, it loops over these axes instead, and a `group` of threads reduces those `along`.
@@ -97,8 +97,8 @@ struct Schedule {
   int64_t row_tiles = 1;          // the parts that the rows are divided into
   int64_t splits = 1;             // blocks, or clusters, that share each of those
   int64_t prefetch_distance = 0;  // in blocks
-  // The height of a Transpose's matrices, or the rows of a Cell kernel. Otherwise the elements of a
-  // split row that a block takes.
+  // The height of a Transpose's matrices, or the rows of a Cell kernel. On the CPU, the elements
+  // of a split row that a block takes.
   int64_t span = 0;
   int64_t scratch_bytes = 0;
   bool clears_scratch = false;  // by a launch before the kernel's
@@ -107,7 +107,6 @@ struct Schedule {
 
   Cost cost;
   int candidates = 1;  // that it was chosen from
-  std::string debug;
 
   // Otherwise the whole space is one row, and the fields about rows mean nothing.
   bool has_rows() const { return layout != Template::Pointwise && layout != Template::Transpose; }

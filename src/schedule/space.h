@@ -1,8 +1,8 @@
 // The space that a kernel covers, and where each of its fusion roots lies in it.
 //
 // Most reductions and scans run along the whole row. Two kinds do not. In a cell, which is a row
-// small enough for one thread, or in a plane, they may run along any of its axes. And a kernel with contiguous
-// rows may also reduce across them.
+// small enough for one thread, or in a plane, they may run along any of its axes. And a kernel with
+// contiguous rows may also reduce across them.
 #pragma once
 
 #include "ir/lower.h"

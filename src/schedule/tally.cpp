@@ -9,7 +9,7 @@ namespace {
 
 constexpr int kSectorBytes = 32, kLineBytes = 128;
 constexpr int64_t kNearBytes = 64 << 10, kCachedBytes = 8 << 20;  // that L1 and L2 would keep
-constexpr double kCoreLanes = 8;
+constexpr double kCoreLanes = 8, kGatheredCacheBytes = 32 << 20;
 // In lines that L1 has: of one that it lacks, and of a sector that a store writes only a part of.
 constexpr double kMissedLineCost = 2, kPartialWriteCost = 10;
 
@@ -23,7 +23,8 @@ int instructions_of(const Value& value, const ValueSchedule& schedule) {
     case Opcode::Tuple:
       return 0;
     case Opcode::Apply:
-      return value.op->cost * wide + (value.op->algebra == Algebra::Divide && !schedule.reciprocal ? 3 : 0);
+      return value.op->cost * wide +
+             (value.op->algebra == Algebra::Divide && !schedule.reciprocal ? 3 : 0);
     case Opcode::Coordinate:
       return 7;
     case Opcode::Position:
@@ -52,10 +53,12 @@ class Counter {
         width_(static_cast<double>(std::min<int64_t>(s_.vector_width, kernel.axes.back().size))) {
     for (size_t v = 0; v < kernel.values.size(); ++v) {
       const Value& value = kernel.values[v];
-      const bool moves = value.addressed() && value.address.steps.back() != 0 && !s_.values[v].uniform;
-      varies_.push_back(moves || (value.code == Opcode::Reduce && s_.layout == Template::Column) ||
-                        (value.code != Opcode::Reduce &&
-                         std::ranges::any_of(value.inputs, [&](int input) { return varies_[input]; })));
+      const bool moves =
+          value.addressed() && value.address.steps.back() != 0 && !s_.values[v].uniform;
+      varies_.push_back(
+          moves || (value.code == Opcode::Reduce && s_.layout == Template::Column) ||
+          (value.code != Opcode::Reduce &&
+           std::ranges::any_of(value.inputs, [&](int input) { return varies_[input]; })));
     }
   }
 
@@ -66,7 +69,7 @@ class Counter {
     for (size_t s = 0; s < kernel_.stores.size(); ++s) add_store(kernel_.stores[s], s_.stores[s]);
     add_coordinates();
     for (const auto& [node, traffic] : arrays_) {
-      const double bytes = std::min(traffic.bytes, traffic.whole / points_);
+      const double bytes = std::min(traffic.bytes, traffic.whole / points_ + traffic.missed);
       t_.memory += bytes * traffic.rereads;
       t_.reread += bytes * (traffic.passes - 1);
     }
@@ -76,7 +79,7 @@ class Counter {
 
  private:
   struct Traffic {
-    double whole = 0, bytes = 0, rereads = 1;
+    double whole = 0, bytes = 0, missed = 0, rereads = 1;
     int passes = 1;
   };
 
@@ -102,7 +105,7 @@ class Counter {
     if (value.code == Opcode::Reduce) t_.totals += words_of(value);
     if (value.code == Opcode::Scan) t_.scans += words_of(value);
     if (value.code == Opcode::CrossRowReduce) t_.cross_totals += words_of(value);
-    if (value.code == Opcode::Load) add_array(value, repeats);
+    if (value.code == Opcode::Load) add_array(v, repeats);
     if (value.code == Opcode::Reduce || timings_[v].per_element) {
       const bool varies = varies_[v] || value.reduces_or_scans();
       const double often = repeats * (varies ? 1 : 1 / width_);
@@ -128,20 +131,24 @@ class Counter {
     }
     const int inner = std::popcount(row_axes(kernel_.axes));
     const auto outer = static_cast<int>(kernel_.axes.size()) - inner;
-    const auto trips = static_cast<double>(s_.strategy == Strategy::Persistent ? 1 : s_.passes.size());
+    const auto trips =
+        static_cast<double>(s_.strategy == Strategy::Persistent ? 1 : s_.passes.size());
     t_.instructions += trips * (2 + 5 * (inner - 1)) / width_;
     t_.row_instructions += 5 * outer;
     for (const Dims& steps : patterns_) {
       const AxisSet moving = moving_axes({0, steps});
-      if (!has_constant_distances()) t_.instructions += std::popcount(moving & row_axes(kernel_.axes)) / width_;
+      if (!has_constant_distances())
+        t_.instructions += std::popcount(moving & row_axes(kernel_.axes)) / width_;
       t_.row_instructions += std::popcount(moving & ~row_axes(kernel_.axes));
     }
   }
 
   // One access of `bytes` by each thread, so many for each point. Neighbours are `apart` bytes
   // apart.
-  void add_access(const Address& address, double often, double bytes, double apart, bool shares_pointer = false) {
-    const bool is_cheap = shares_pointer || (has_constant_distances() && address.indirections.empty());
+  void add_access(const Address& address, double often, double bytes, double apart,
+                  bool shares_pointer = false) {
+    const bool is_cheap =
+        shares_pointer || (has_constant_distances() && address.indirections.empty());
     t_.instructions += (is_gpu_ && is_cheap ? 1.5 : 3) * often;
     t_.row_instructions += is_gpu_ && !shares_pointer && is_cheap ? 2 : 0;
     t_.requests += often;
@@ -168,7 +175,8 @@ class Counter {
     return static_cast<double>(nearest * bytes);
   }
 
-  void add_array(const Value& load, int passes) {
+  void add_array(int v, int passes) {
+    const Value& load = kernel_.values[v];
     const Address& address = load.address;
     const int bytes = size_of(load.dtype);
     int64_t nearest = kSectorBytes / bytes, inside = bytes;
@@ -182,6 +190,10 @@ class Counter {
     const auto reached = static_cast<double>(elements_reached(kernel_.axes, address));
     traffic.whole = static_cast<double>(load.array_bytes);
     traffic.bytes += reached * static_cast<double>(nearest * bytes) / points_;
+    // Gathered rows come in any order, so most of a large array has left L2 before its next use.
+    if (!address.indirections.empty() && (nearest == 1 || s_.values[v].unit > 1))
+      traffic.missed +=
+          reached * bytes / points_ * std::max(1 - kGatheredCacheBytes / traffic.whole, 0.0);
     traffic.rereads = std::max(traffic.rereads, rereads);
     traffic.passes = std::max(traffic.passes, passes);
     if (2 * reached > points_) t_.narrowest = std::min(t_.narrowest, bytes);
@@ -201,15 +213,18 @@ class Counter {
       const bool is_masked = !is_gpu_ && !is_random && step == 1;
       const double unit = s_.values[v].unit;
       // A warp cannot reach more lines than the array has.
-      const double scattered = std::min<double>(kLineBytes, static_cast<double>(load.array_bytes) / kWarp);
+      const double scattered =
+          std::min<double>(kLineBytes, static_cast<double>(load.array_bytes) / kWarp);
       if (is_random && !is_near) t_.lines += often / unit * kWarp * kMissedLineCost;
       add_access(load.address, (is_masked ? often / lanes() : often) / unit, bytes * unit,
                  is_random ? scattered : spacing(load.address, step * vector, bytes), shares);
-      if (varies_[v]) moved = is_random ? kSectorBytes / unit : bytes_moved(load.address, size_of(load.dtype));
+      if (varies_[v])
+        moved = is_random ? kSectorBytes / unit : bytes_moved(load.address, size_of(load.dtype));
     } else {
       const double loads = access == Access::Shifted || vector > kVectorBytes ? 2 : 1;
       const double vectors = varies_[v] ? often / width_ : often;
-      add_access(load.address, (is_gpu_ ? loads : 1) * vectors, vector, spacing(load.address, vector, bytes), shares);
+      add_access(load.address, (is_gpu_ ? loads : 1) * vectors, vector,
+                 spacing(load.address, vector, bytes), shares);
       if (access == Access::Transposed || access == Access::Staged) t_.instructions += 4 / lanes();
       if (access == Access::Shifted) t_.instructions += 16 / width_;
     }
@@ -227,16 +242,22 @@ class Counter {
     const double units = std::popcount(window.units), unit = window.unit * window.bytes;
     add_access(first.address, repeats * units / width_, unit, step * width_, true);
     t_.instructions += repeats * (window.is_bounded ? 3 * units + 5 : 4) / width_;
-    if (first.array_bytes > kNearBytes) t_.cache += repeats * std::min(step, members * kSectorBytes);
+    if (first.array_bytes > kNearBytes)
+      t_.cache += repeats * std::min(step, members * kSectorBytes);
   }
 
   void add_partial_writes(double often, double apart) {
-    t_.lines += often * std::min<double>(std::abs(apart), kSectorBytes) * kWarp / kSectorBytes * kPartialWriteCost;
+    t_.lines += often * std::min<double>(std::abs(apart), kSectorBytes) * kWarp / kSectorBytes *
+                kPartialWriteCost;
   }
 
   void add_store(const Store& store, Access access) {
     const double bytes = size_of(store.dtype);
-    const double often = store.per_element ? 1 : 1 / static_cast<double>(kernel_.is_cross_row(store) ? row_count(kernel_.axes) : row_length(kernel_.axes));
+    const double often =
+        store.per_element
+            ? 1
+            : 1 / static_cast<double>(kernel_.is_cross_row(store) ? row_count(kernel_.axes)
+                                                                  : row_length(kernel_.axes));
     t_.memory += bytes * often;
     if (store.per_element) t_.narrowest = std::min(t_.narrowest, size_of(store.dtype));
     if (access == Access::Strided) {
@@ -252,8 +273,8 @@ class Counter {
     }
     const bool is_whole = access == Access::Window || !store.per_element;
     const double apart = is_whole ? 0 : spacing(store.address, bytes * width_, bytes);
-    add_access(store.address, access == Access::Window ? bytes / kVectorBytes : often / width_, bytes * width_,
-               apart);
+    add_access(store.address, access == Access::Window ? bytes / kVectorBytes : often / width_,
+               bytes * width_, apart);
     if (apart > bytes * width_)
       t_.cache += kSectorBytes / static_cast<double>(kernel_.axes.back().size);
     if (access == Access::Window) t_.instructions += is_gpu_ ? bytes : 1;
@@ -277,7 +298,9 @@ class Counter {
       if (is_live[*v]) live -= words_of(kernel_.values[*v]);
       for (const int input : kernel_.values[*v].inputs) {
         const Value& value = kernel_.values[input];
-        if (is_live[input] || !timings_[input].per_element || value.is_direct_load() || value.window >= 0) continue;
+        if (is_live[input] || !timings_[input].per_element || value.is_direct_load() ||
+            value.window >= 0)
+          continue;
         is_live[input] = true;
         live += words_of(value);
       }
@@ -293,7 +316,8 @@ class Counter {
     int depth = 0;
     for (const int v : stage.values) {
       const Value& value = kernel_.values[v];
-      if (value.is_direct_load()) loaded += registers_of(v) * (s_.values[v].access == Access::Shifted ? 2 : 1);
+      if (value.code == Opcode::Load && value.window < 0)
+        loaded += registers_of(v) * (s_.values[v].access == Access::Shifted ? 2 : 1);
       if (value.window >= 0) windows.insert(value.window);
       int own = 0;
       for (const int input : value.inputs) own = std::max(own, depths[input]);

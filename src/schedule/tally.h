@@ -15,9 +15,9 @@ struct Tally {
 
   // For each thread and row.
   double row_instructions = 0, row_requests = 0;
-  int totals = 0;       // of rows: each that has several words counts that often
-  int reductions = 0;   // passes that end with some
-  int scans = 0;        // likewise in words
+  int totals = 0;      // of rows: each that has several words counts that often
+  int reductions = 0;  // passes that end with some
+  int scans = 0;       // likewise in words
   int cross_totals = 0;
 
   // Registers.
@@ -26,8 +26,8 @@ struct Tally {
   int live = 0;       // for each element, by the values in between
   int row_values = 0;
 
-  int trips = 0;        // to memory, one after another, for each chunk
-  int narrowest = 16;   // bytes of an element that streams through
+  int trips = 0;       // to memory, one after another, for each chunk
+  int narrowest = 16;  // bytes of an element that streams through
 };
 
 Tally tally_of(const Kernel& kernel, const Schedule& schedule, bool is_gpu);

@@ -201,7 +201,8 @@ std::optional<Region> Unroller::region_from(std::vector<Statements> parts, Resid
 
 // Unrolls one more axis of the whole kernel at a time, for as long as that pays. It starts from the
 // last of the candidates, and adds those that it tries.
-Unroller::Candidate Unroller::climb(Region region, const Kernel& kernel, std::vector<Candidate>& candidates) {
+Unroller::Candidate Unroller::climb(Region region, const Kernel& kernel,
+                                    std::vector<Candidate>& candidates) {
   Candidate best = candidates.back();
   const std::vector<Dims> factors = factors_to_try(kernel);
   size_t best_values = kernel.values.size();
@@ -233,7 +234,8 @@ Unroller::Candidate Unroller::climb(Region region, const Kernel& kernel, std::ve
 }
 
 // The best comes first. It must be well ahead of any that is tried before it, and so is shorter.
-std::vector<Unroller::Candidate> Unroller::search(const std::vector<Statements>& parts, Residence residence) {
+std::vector<Unroller::Candidate> Unroller::search(const std::vector<Statements>& parts,
+                                                  Residence residence) {
   Candidate best;
   std::vector<Candidate> candidates;
   int64_t last_instances = 0;
@@ -252,7 +254,9 @@ std::vector<Unroller::Candidate> Unroller::search(const std::vector<Statements>&
     if (tried.cost.time < kLeastGain * best.cost.time) best = tried;
     if (best.cost.time <= kNearFloor * best.cost.floor) break;
   }
-  std::erase_if(candidates, [&](const Candidate& c) { return std::isinf(c.cost.time) || c.cost.time == best.cost.time; });
+  std::erase_if(candidates, [&](const Candidate& c) {
+    return std::isinf(c.cost.time) || c.cost.time == best.cost.time;
+  });
   std::ranges::stable_sort(candidates, {}, [](const Candidate& c) { return c.cost.time; });
   candidates.insert(candidates.begin(), best);
   return candidates;

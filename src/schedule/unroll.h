@@ -58,7 +58,7 @@ class Unroller {
   const std::vector<bool>& has_array_;
   std::vector<Dims> strides_, scratch_strides_;  // by node
   int rank_;
-  std::map<Dims, std::vector<Candidate>> known_;              // by the structure of the parts' own kernels
+  std::map<Dims, std::vector<Candidate>> known_;  // by the structure of the parts' own kernels
 };
 
 }  // namespace vj

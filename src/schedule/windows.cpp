@@ -116,7 +116,8 @@ void align_window(Window& window, const Kernel& kernel, int width) {
   }
   const auto step_of = [&](int c) {
     const Value& condition = kernel.values[c];
-    return width > 1 && !is_uniform(condition, kernel.axes, width) ? condition.address.steps.back() : 0;
+    return width > 1 && !is_uniform(condition, kernel.axes, width) ? condition.address.steps.back()
+                                                                   : 0;
   };
   std::erase_if(window.conditions, [&](int c) {
     return !kernel.values[c].inputs.empty() || (step_of(c) != 0 && step_of(c) != 1);

@@ -227,11 +227,16 @@ class Planes(Large):
         for shape in ((257, 38, 38), (300, 9, 100), (256, 128, 128), (600, 129, 5)):
             with self.subTest(shape=shape):
                 x, w = self.integers(*shape), self.integers(shape[2])
-                self.check({"template": "plane"}, gated(vj, vj.asarray(x), vj.asarray(w)), gated(np, x, w))
+                self.check(
+                    {"template": "plane"}, gated(vj, vj.asarray(x), vj.asarray(w)), gated(np, x, w)
+                )
 
     def test_three_axes(self):
         x = self.integers(300, 9, 12, 11, dtype=np.float64)
-        results, expected = ([y - sum((y + 1).sum(a, keepdims=True) for a in (1, 2, 3, (1, 3)))] for y in (vj.asarray(x), x))
+        results, expected = (
+            [y - sum((y + 1).sum(a, keepdims=True) for a in (1, 2, 3, (1, 3)))]
+            for y in (vj.asarray(x), x)
+        )
         self.check({"template": "plane"}, results, expected)
 
 
@@ -261,7 +266,9 @@ class Quotients(Large):
             return [y, (y + 1) / y.min(1, keepdims=True), y / x / 7]
 
         x = self.numbers(3000, 200)
-        self.check({"reciprocal": lambda values: len(values) >= 4}, scaled(vj.asarray(x)), scaled(x))
+        self.check(
+            {"reciprocal": lambda values: len(values) >= 4}, scaled(vj.asarray(x)), scaled(x)
+        )
 
     def test_a_gradient_is_within_two_ulps_and_nearly_always_rounded(self):
         g, y = self.numbers(3000, 512), self.numbers(3000, 512)[::-1].copy()
@@ -277,7 +284,9 @@ class Candidates(Large):
         """A sample of the candidates; with more effort, all of them."""
         expected = f(np, *map(wide, arrays))
         inputs = [vj.asarray(x) for x in arrays]
-        every = [ranks for ranks, _ in candidate_plans(f(vj, *(x.astype("float32") for x in inputs)))]
+        every = [
+            ranks for ranks, _ in candidate_plans(f(vj, *(x.astype("float32") for x in inputs)))
+        ]
         count = {"cpu": 1, "cuda": 8}[self.device] * EFFORT
         for ranks in every[:: -(-len(every) // count)]:
             with self.subTest(ranks=ranks), ranked(*ranks):
@@ -291,7 +300,12 @@ class Candidates(Large):
             self.check_each(lambda xp, x, a, b: [x * a + b, x[:, :, ::-1] + 1], x, row, column)
 
     def test_rows(self):
-        for length, dtype in ((24, bfloat16), (1000, np.float32), (2561, bfloat16), (40_000, np.float16)):
+        for length, dtype in (
+            (24, bfloat16),
+            (1000, np.float32),
+            (2561, bfloat16),
+            (40_000, np.float16),
+        ):
             x, w = self.rows(length, dtype, 4 * ELEMENTS), self.integers(length)
             self.check_each(lambda xp, x, w: [centred(x, 1) * w, (x + 1).sum(1)], x, w)
             self.check_each(lambda xp, x, w: [(x * w + 1).sum(1), (x - 9).max(1)], x, w)

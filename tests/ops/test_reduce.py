@@ -109,7 +109,9 @@ class LongRows(DeviceTest):
         self.assertNotIn("i3", first.ir)
         self.assert_equal(totals, host.sum((1, 3)))
         seed = self.normal(3, 32)
-        self.assert_equal(vj.grad(totals, x, seed), np.broadcast_to(seed[:, None, :, None], x.shape))
+        self.assert_equal(
+            vj.grad(totals, x, seed), np.broadcast_to(seed[:, None, :, None], x.shape)
+        )
 
     def check_variance(self, host, axes, rtol=2e-6):
         x, exact = vj.asarray(host), wide(host)

@@ -33,7 +33,10 @@ def workloads():
     yield {"template": "column", "strategy": "split"}, [tall.max(0)]
     yield {"template": "column", "strategy": "look_back"}, [vj.cumsum(tall + 1, 0)]
     images = array(256, 33, 35)
-    yield {"template": "plane"}, [images.mean(1, keepdims=True) * images.max(2, keepdims=True) - images]
+    yield (
+        {"template": "plane"},
+        [images.mean(1, keepdims=True) * images.max(2, keepdims=True) - images],
+    )
     yield {"template": "pointwise", "reciprocal": bool}, [long / 3]
     yield {"template": "transpose"}, [x.T + array(4096, 64)]
     yield (

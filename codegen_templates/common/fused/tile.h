@@ -35,8 +35,8 @@ struct Geometry {
   i64 row_tiles, splits;
   i64 prefetch_distance;
   i64 last_block, last_chunk;  // the number of one and the start of the other, if it runs backwards
-  u64* scratch;   // where blocks publish their totals
-  u32* counters;  // of the blocks that have finished, for each row tile
+  u64* scratch;                // where blocks publish their totals
+  u32* counters;               // of the blocks that have finished, for each row tile
 };
 
 // Unless a tile says otherwise, a thread has a part in one row, of one chunk.

@@ -64,8 +64,8 @@ struct Cluster {
             "{\n\t.reg .b32 slot, barrier;\n\t"
             "mapa.shared::cluster.u32 slot, %0, %2;\n\t"
             "mapa.shared::cluster.u32 barrier, %1, %2;\n\t"
-            "st.async.shared::cluster.mbarrier::complete_tx::bytes.b64 [slot], %3, [barrier];\n\t}" ::
-                "r"(address(&box.slots[i][blockIdx.x % Blocks])),
+            "st.async.shared::cluster.mbarrier::complete_tx::bytes.b64 [slot], %3, "
+            "[barrier];\n\t}" ::"r"(address(&box.slots[i][blockIdx.x % Blocks])),
             "r"(barrier), "r"(threadIdx.x), "l"(words[i])
             : "memory");
       }

@@ -2,8 +2,9 @@
 // transpose.
 //
 // Vectors and neighbouring threads lie across the rows, so accesses coalesce. The threads of one
-// row are `kAcross` apart in the block, and take its elements in turn; in a scan, `kVectors` at a time. Those
-// within a warp combine their totals by shuffles, and warps combine theirs in shared memory.
+// row are `kAcross` apart in the block, and take its elements in turn; in a scan, `kVectors` at a
+// time. Those within a warp combine their totals by shuffles, and warps combine theirs in shared
+// memory.
 #pragma once
 
 #include "cuda/fused/thread_group.h"
@@ -19,7 +20,8 @@ struct ColumnTile : ThreadGroup<ColumnTile<Index, Config>, Index, Config, Config
   static constexpr int kApart = Config.order == Order::Any ? 1 : kVectors;
   static constexpr int kStep = Config.order == Order::Any ? kThreadsPerRow : 1;
   // A persistent row with no scan is given no more vectors than it needs.
-  static constexpr bool kOnlyLastMayBeMissing = Config.strategy == Strategy::Persistent && Config.order == Order::Any;
+  static constexpr bool kOnlyLastMayBeMissing =
+      Config.strategy == Strategy::Persistent && Config.order == Order::Any;
 
   Index first;  // the position of this thread's first vector in the current chunk
 
@@ -40,10 +42,11 @@ struct ColumnTile : ThreadGroup<ColumnTile<Index, Config>, Index, Config, Config
 
   template <class F>
   VJ_INLINE void each_chunk(F body) {
-    this->visit_chunks(kThreadsPerRow * kVectors, static_cast<Index>(this->geometry.length), [&](Index start) {
-      first = start + this->rank * kApart;
-      body();
-    });
+    this->visit_chunks(kThreadsPerRow * kVectors, static_cast<Index>(this->geometry.length),
+                       [&](Index start) {
+                         first = start + this->rank * kApart;
+                         body();
+                       });
   }
 
   template <class F>
@@ -53,7 +56,8 @@ struct ColumnTile : ThreadGroup<ColumnTile<Index, Config>, Index, Config, Config
     for (int k = 0; k < kVectors; ++k) {
       const Index offset = first + k * kStep;
       const bool is_sure = kOnlyLastMayBeMissing && k < kVectors - 1;
-      this->visit(k, is_sure || offset <= last, Config.order == Order::Backward ? last - offset : offset, body);
+      this->visit(k, is_sure || offset <= last,
+                  Config.order == Order::Backward ? last - offset : offset, body);
     }
   }
 
@@ -135,13 +139,15 @@ struct ColumnTile : ThreadGroup<ColumnTile<Index, Config>, Index, Config, Config
       using Partial = Words<sizeof(T) * kVectorWidth>;
       T* parts = reinterpret_cast<T*>(buffer<sizeof(T)>());
       Partial* own = reinterpret_cast<Partial*>(parts) + threadIdx.x % kAcross;
-      if (this->rank % kInWarp == 0) own[this->rank / kInWarp * kAcross] = bit_cast<Partial>(total.part);
+      if (this->rank % kInWarp == 0)
+        own[this->rank / kInWarp * kAcross] = bit_cast<Partial>(total.part);
       __syncthreads();
 #pragma unroll 1
       for (u32 column = threadIdx.x; column < kColumns; column += Config.threads) {
         T sum = parts[column];
 #pragma unroll 8
-        for (int warp = 1; warp < kWarps; ++warp) sum = Monoid{}(sum, parts[warp * kColumns + column]);
+        for (int warp = 1; warp < kWarps; ++warp)
+          sum = Monoid{}(sum, parts[warp * kColumns + column]);
         parts[kWarps * kColumns + column] = sum;
       }
       __syncthreads();
@@ -157,8 +163,7 @@ struct ColumnTile : ThreadGroup<ColumnTile<Index, Config>, Index, Config, Config
                              Accumulator<Monoid, T, kVectorWidth>& prefix) const {
     if constexpr (kThreadsPerRow > 1) {
       using Partial = Words<sizeof(T) * kVectorWidth>;
-      Partial* partials = reinterpret_cast<Partial*>(buffer<sizeof(T)>()) +
-                          threadIdx.x % kAcross;
+      Partial* partials = reinterpret_cast<Partial*>(buffer<sizeof(T)>()) + threadIdx.x % kAcross;
       const int own = this->rank / kInWarp;
       if (this->rank % kInWarp == kInWarp - 1)
         partials[own * kAcross] = bit_cast<Partial>(total.part);

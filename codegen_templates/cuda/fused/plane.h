@@ -56,9 +56,11 @@ struct Plane {
   // body(point, group) for `Totals` points of `Count` terms each. Spare groups repeat the last.
   template <int Totals, int Count, int Size, bool Inner, class F>
   static VJ_INLINE void each_total(F body) {
-    const int lane = static_cast<int>(threadIdx.x % kWarp), own = Inner ? lane / Size : lane % (kWarp / Size);
+    const int lane = static_cast<int>(threadIdx.x % kWarp),
+              own = Inner ? lane / Size : lane % (kWarp / Size);
 #pragma unroll 1
-    for (int first = static_cast<int>(threadIdx.x / kWarp * (kWarp / Size)); first < Totals; first += Threads / Size)
+    for (int first = static_cast<int>(threadIdx.x / kWarp * (kWarp / Size)); first < Totals;
+         first += Threads / Size)
       body(math::minimum(first + own, Totals - 1), Group<Count, Size, Inner>{first + own < Totals});
   }
 

@@ -39,10 +39,11 @@ struct RowTile : ThreadGroup<RowTile<Index, Config>, Index, Config, 1> {
 
   template <class F>
   VJ_INLINE void each_chunk(F body) {
-    this->visit_chunks(kChunk, Config.strategy == Strategy::Split ? length() : extent, [&](Index start) {
-      passed = start;
-      body();
-    });
+    this->visit_chunks(kChunk, Config.strategy == Strategy::Split ? length() : extent,
+                       [&](Index start) {
+                         passed = start;
+                         body();
+                       });
   }
 
   template <class F>
@@ -219,7 +220,8 @@ struct RowTile : ThreadGroup<RowTile<Index, Config>, Index, Config, 1> {
                     : extent + this->rank - (kThreadsPerRow - kVectorWidth);
     const auto rank = static_cast<u32>(this->rank);
     const u32 first = rank / kInterleaved * kInterleaved * Config.vectors + rank % kInterleaved;
-    return passed + static_cast<int>(first) * kVectorWidth + (k - kFirstAligned) * kInterleaved * kVectorWidth;
+    return passed + static_cast<int>(first) * kVectorWidth +
+           (k - kFirstAligned) * kInterleaved * kVectorWidth;
   }
 
   VJ_INLINE Index position(int k) const {
@@ -233,8 +235,8 @@ struct RowTile : ThreadGroup<RowTile<Index, Config>, Index, Config, 1> {
              offset_of(k) < extent;
     const bool in_chunk = k == 0 ? passed == 0 : passed < extent && extent <= passed + kChunk;
     const bool outside = k == 0 ? offset_of(k) < 0 : offset_of(k) >= extent;
-    return (Config.strategy == Strategy::Persistent || in_chunk) && outside &&
-           position(k) >= 0 && position(k) < length();
+    return (Config.strategy == Strategy::Persistent || in_chunk) && outside && position(k) >= 0 &&
+           position(k) < length();
   }
 
   template <int Width, class Monoid, class T>
@@ -253,8 +255,8 @@ struct RowTile : ThreadGroup<RowTile<Index, Config>, Index, Config, 1> {
     ((memcpy(&totals, word, sizeof totals), word += sizeof totals / 4), ...);
   }
 
-  // `x` must be the same throughout a warp. Returns that of warp threadIdx.x % kWarpSlots, or any if
-  // there is no such warp. Two buffers alternate, so one barrier is enough.
+  // `x` must be the same throughout a warp. Returns that of warp threadIdx.x % kWarpSlots, or any
+  // if there is no such warp. Two buffers alternate, so one barrier is enough.
   template <class T>
   VJ_INLINE T exchange(T x) {
     __shared__ Words<sizeof(T)> buffers[2][kWarps];

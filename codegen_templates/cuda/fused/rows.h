@@ -123,8 +123,7 @@ struct RowsTile : RowTile<Index, Config> {
     Packed<T, kVectorWidth> parts[kVectors];
     const T* from = partials<T>(slot, block);
     this->each_vector([&](int k, Index position) { this->load(parts[k], from + position); });
-    this->each_vector([&](int k, Index) {
-      this->each_element([&](int e) { totals[k].add(e, parts[k][e]); });
-    });
+    this->each_vector(
+        [&](int k, Index) { this->each_element([&](int e) { totals[k].add(e, parts[k][e]); }); });
   }
 };

@@ -105,8 +105,7 @@ struct RegisterTile : TileDefaults {
   template <class W, class T, class Index>
   VJ_INLINE void load_window(W& window, const T* array, Index first, bool wanted,
                              Index size) const {
-    window.load(array, first,
-                [&](Index i) { return present & wanted & math::is_within(i, size); });
+    window.load(array, first, [&](Index i) { return present & wanted & math::is_within(i, size); });
   }
 
   template <int Step, int Unit, class T, class Index>
@@ -119,7 +118,8 @@ struct RegisterTile : TileDefaults {
       store_through(static_cast<Moved*>(staging()), units, array, holds_vector() ? first : -1);
     } else {
       VJ_UNROLL
-      for (int u = 0; u < kCount; ++u) store_words_if(holds_vector(), units[u], array + first + u * Unit);
+      for (int u = 0; u < kCount; ++u)
+        store_words_if(holds_vector(), units[u], array + first + u * Unit);
     }
   }
 
@@ -132,7 +132,8 @@ struct RegisterTile : TileDefaults {
 
   template <class T, class Index>
   VJ_INLINE void store(const Vector<T>& vector, T* to, Index stride) const {
-    each_element([&](int e) { Packed<T, 1>::store_if(holds_vector(), {vector[e]}, to + e * stride); });
+    each_element(
+        [&](int e) { Packed<T, 1>::store_if(holds_vector(), {vector[e]}, to + e * stride); });
   }
 
  protected:

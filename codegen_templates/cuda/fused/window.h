@@ -34,7 +34,9 @@ VJ_INLINE T load_in_unit(const T* first) {
   Packed<T, Unit> unit;
   auto* w = unit.words.word;
   if constexpr (unit.kBytes == 16) {
-    asm("ld.global.v4.b32 {%0, %1, %2, %3}, [%4];" : "=r"(w[0]), "=r"(w[1]), "=r"(w[2]), "=r"(w[3]) : "l"(from));
+    asm("ld.global.v4.b32 {%0, %1, %2, %3}, [%4];"
+        : "=r"(w[0]), "=r"(w[1]), "=r"(w[2]), "=r"(w[3])
+        : "l"(from));
   } else if constexpr (unit.kBytes == 8) {
     asm("ld.global.v2.b32 {%0, %1}, [%2];" : "=r"(w[0]), "=r"(w[1]) : "l"(from));
   } else {

@@ -23,8 +23,10 @@ void choose_tail_and_index(Schedule& s, const Kernel& kernel) {
   // A branch around each vector would keep its loads from being issued together with the others'.
   // It would also hide from the compiler that the states of a scan are never empty.
   const bool clamps = s.layout != Template::Transpose && !s.peeled && kernel.is_elementwise();
-  const bool may_clamp = kernel.count(Opcode::Scan) > 0 || only_totals || (s.layout == Template::Column);
-  s.tail = clamps || (may_clamp && kernel.count(Opcode::Check) == 0) ? Tail::Clamped : Tail::Skipped;
+  const bool may_clamp =
+      kernel.count(Opcode::Scan) > 0 || only_totals || (s.layout == Template::Column);
+  s.tail =
+      clamps || (may_clamp && kernel.count(Opcode::Check) == 0) ? Tail::Clamped : Tail::Skipped;
 }
 
 void choose_windows(Schedule& s, const Kernel& kernel) {
@@ -32,7 +34,8 @@ void choose_windows(Schedule& s, const Kernel& kernel) {
   for (Window& window : s.interleaved) {
     align_interleaved_store(window, kernel, s.vector_width);
     const auto elements = static_cast<int>(window.step) * s.vector_width;
-    const bool is_whole_warp = s.layout != Template::Transpose && s.tail != Tail::Skipped && !s.peeled;
+    const bool is_whole_warp =
+        s.layout != Template::Transpose && s.tail != Tail::Skipped && !s.peeled;
     if (kernel.is_elementwise() && is_whole_warp && is_large(kernel) && elements > window.unit)
       s.staged_bytes = std::max(s.staged_bytes, elements * window.bytes);
   }
@@ -45,7 +48,8 @@ void share_pointers(Schedule& s, const Kernel& kernel) {
   for (int v = 0; v < std::ssize(kernel.values); ++v) {
     const Value& load = kernel.values[v];
     if (load.code != Opcode::Load || load.window >= 0 || !load.conditions().empty()) continue;
-    neighbours[{load.node, {0, load.address.steps, load.address.indirections}}][load.address.offset] = v;
+    neighbours[{load.node, {0, load.address.steps, load.address.indirections}}]
+              [load.address.offset] = v;
   }
   for (const auto& [array, loads] : neighbours) {
     const Value& first = kernel.values[loads.begin()->second];
@@ -58,7 +62,8 @@ void share_pointers(Schedule& s, const Kernel& kernel) {
                             first.address.steps.back() == 0);
     const auto span = static_cast<int64_t>(loads.rbegin()->first - loads.begin()->first + 1);
     const bool is_dense = 2 * std::ssize(loads) > span;
-    const int unit = is_scalar && is_dense ? largest_unit(first.address, bytes, first.alignment / bytes, 1) : 1;
+    const int unit =
+        is_scalar && is_dense ? largest_unit(first.address, bytes, first.alignment / bytes, 1) : 1;
     for (const auto& [offset, v] : loads) {
       s.values[v].origin = loads.begin()->first & -int64_t{unit};
       s.values[v].unit = unit;
@@ -69,13 +74,15 @@ void share_pointers(Schedule& s, const Kernel& kernel) {
 // Where a thread divides by one number several times.
 void share_reciprocals(Schedule& s, const Kernel& kernel) {
   const std::vector<Timing> timings = time_values(kernel);
-  std::vector<bool> varies;  // within a vector
+  std::vector<bool> varies;                   // within a vector
   std::map<int, std::vector<int>> quotients;  // by divisor
   for (int v = 0; v < std::ssize(kernel.values); ++v) {
     const Value& value = kernel.values[v];
-    varies.push_back((value.addressed() && value.address.steps.back() != 0) || value.code == Opcode::Scan ||
+    varies.push_back((value.addressed() && value.address.steps.back() != 0) ||
+                     value.code == Opcode::Scan ||
                      std::ranges::any_of(value.inputs, [&](int input) { return varies[input]; }));
-    if (timings[v].per_element && value.is_float_division()) quotients[value.inputs[1]].push_back(v);
+    if (timings[v].per_element && value.is_float_division())
+      quotients[value.inputs[1]].push_back(v);
   }
   for (const auto& [divisor, users] : quotients) {
     const size_t each = !timings[divisor].per_element ? kLeastSharing : s.vector_width;
@@ -87,11 +94,13 @@ void share_reciprocals(Schedule& s, const Kernel& kernel) {
 
 Widths widths_of(const Kernel& kernel, const Schedule& schedule, bool splits_cached_loads) {
   const VectorAccesses accesses = vector_accesses(kernel);
-  int64_t ideal = std::min<int64_t>(ideal_width(kernel, accesses, splits_cached_loads),
-                                    floor_pow2(kStateVectorBytes / std::max(state_bytes(kernel), 1)));
+  int64_t ideal =
+      std::min<int64_t>(ideal_width(kernel, accesses, splits_cached_loads),
+                        floor_pow2(kStateVectorBytes / std::max(state_bytes(kernel), 1)));
   for (const auto* windows : {&schedule.windows, &schedule.interleaved}) {
     for (const Window& window : *windows)
-      ideal = std::min(ideal, floor_pow2(kVectorBytes / (window.bytes * std::max<int64_t>(window.step, 1))));
+      ideal = std::min(
+          ideal, floor_pow2(kVectorBytes / (window.bytes * std::max<int64_t>(window.step, 1))));
   }
   const auto width = static_cast<int>(ideal);
   return {width, aligned_width(kernel.axes, kernel.axes.size() - 1, accesses, width)};
@@ -126,10 +135,12 @@ void choose_early_and_late_loads(Schedule& s, const Kernel& kernel) {
   const int passes = count_passes(kernel);
   const bool looks_back = s.strategy == Strategy::LookBack && kernel.count(Opcode::Scan) > 0;
   const bool is_block = s.threads_per_row > kWarp;
-  const bool held = s.layout == Template::Row && s.strategy == Strategy::Persistent && passes > 1 && is_block;
+  const bool held =
+      s.layout == Template::Row && s.strategy == Strategy::Persistent && passes > 1 && is_block;
   // A block that takes many rows asks for its next one.
   const bool takes_turns = s.layout == Template::Rows && is_block && !s.peeled && passes > 2;
-  if (!is_large(kernel) || !(looks_back || held || takes_turns) || s.vector_width < widths_of(kernel, s, false).ideal)
+  if (!is_large(kernel) || !(looks_back || held || takes_turns) ||
+      s.vector_width < widths_of(kernel, s, false).ideal)
     return;
   int bytes = 0;
   for (const VectorAccess& access : accesses) {
@@ -138,7 +149,8 @@ void choose_early_and_late_loads(Schedule& s, const Kernel& kernel) {
     bytes += access.bytes;
   }
   if (!takes_turns && bytes > 0)
-    s.prefetch_distance = ceil_div(kPrefetchBytes, int64_t{s.threads} * s.vectors * s.vector_width * bytes);
+    s.prefetch_distance =
+        ceil_div(kPrefetchBytes, int64_t{s.threads} * s.vectors * s.vector_width * bytes);
 }
 
 }  // namespace vj

@@ -1,7 +1,5 @@
 #include "schedule/cuda/candidates.h"
 
-#include "base/text.h"
-
 namespace vj {
 namespace {
 
@@ -50,19 +48,15 @@ void schedule_for_cuda(Schedule& schedule, Kernel& kernel, const Target& target,
   std::ranges::stable_sort(candidates, {}, [](const Candidate& c) { return c.cost.time; });
   // Of those that are about as quick, the first is the best at scale. So most sizes get one kernel.
   const double limit = candidates.front().cost.time * kAboutAsQuick + kNegligibleTime;
-  const auto slower = std::ranges::find_if(candidates, [&](const Candidate& c) { return c.cost.time > limit; });
-  const auto usual = std::ranges::min_element(candidates.begin(), slower, {}, [](const Candidate& c) { return c.cost.at_scale; });
+  const auto slower =
+      std::ranges::find_if(candidates, [&](const Candidate& c) { return c.cost.time > limit; });
+  const auto usual = std::ranges::min_element(candidates.begin(), slower, {},
+                                              [](const Candidate& c) { return c.cost.at_scale; });
   std::rotate(candidates.begin(), usual, usual + 1);
   const Candidate& chosen = candidates[rank % candidates.size()];
   build(chosen, schedule, kernel, target);
   schedule.cost = chosen.cost;
   schedule.candidates = static_cast<int>(candidates.size());
-  if (std::getenv("VJ_DEBUG")) {
-    Schedule s = schedule;
-    const Tally t = tally_of(kernel, s, true);
-    schedule.debug = strf("dict(points={},length={},last={},values={},axis={},memory={},cache={},reread={},instr={},requests={},lines={},row_instr={},row_requests={},totals={},reductions={},scans={},cross={},loaded={},held={},live={},row_values={},trips={},narrowest={},needed={})",
-      point_count(kernel.axes), row_length(kernel.axes), kernel.axes.back().size, kernel.values.size(), chosen.form.axis, t.memory, t.cache, t.reread, t.instructions, t.requests, t.lines, t.row_instructions, t.row_requests, t.totals, t.reductions, t.scans, t.cross_totals, t.loaded, t.held, t.live, t.row_values, t.trips, t.narrowest, registers_needed(kernel, s, t));
-  }
 }
 
 }  // namespace vj

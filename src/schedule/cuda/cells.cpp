@@ -55,10 +55,11 @@ void schedule_cells(Schedule& s, Kernel& kernel) {
   s.span = row_count(kernel.axes);
   s.vector_width = 1;
   const bool one_outer_axis = !kernel.axes[0].in_row && kernel.axes[1].in_row;
-  if (is_large(kernel) && one_outer_axis && kernel.count(Opcode::Check) == 0 && has_dense_rows(kernel)) {
+  if (is_large(kernel) && one_outer_axis && kernel.count(Opcode::Check) == 0 &&
+      has_dense_rows(kernel)) {
     const int64_t most = std::min(kMaxCell, kMaxCellValues / std::ssize(kernel.values)) / length;
-    s.rows_per_thread = static_cast<int>(
-        std::min(ceil_pow2(ceil_div(kCellBytes, length * streamed_bytes(kernel))), floor_pow2(most)));
+    s.rows_per_thread = static_cast<int>(std::min(
+        ceil_pow2(ceil_div(kCellBytes, length * streamed_bytes(kernel))), floor_pow2(most)));
   }
   if (s.rows_per_thread > 1) join_cells(kernel, s.rows_per_thread);
 

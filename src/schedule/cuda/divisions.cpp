@@ -40,8 +40,12 @@ class Divider {
   std::vector<int> vector_counts() const {
     std::vector<int> counts{1};
     const auto values = std::ssize(kernel_.values) * s_.vector_width;
-    for (int count = 2; count <= (is_large_ ? kMaxVectorsInFlight : is_elementwise_ ? 1 : 4); count *= 2) {
-      if (count * values <= kMaxThreadValues && count * std::max(tally_.loaded, s_.vector_width / 2.0) <= kMaxLoadedRegisters)
+    for (int count = 2; count <= (is_large_         ? kMaxVectorsInFlight
+                                  : is_elementwise_ ? 1
+                                                    : 4);
+         count *= 2) {
+      if (count * values <= kMaxThreadValues &&
+          count * std::max(tally_.loaded, s_.vector_width / 2.0) <= kMaxLoadedRegisters)
         counts.push_back(count);
     }
     return counts;
@@ -54,35 +58,43 @@ class Divider {
 
   int shared_bytes(const Division& division) const {
     const int warps = division.threads / kWarp, group = division.threads_per_row;
-    const int staged = s_.staged_bytes > 0 ? division.threads * (s_.staged_bytes + kVectorBytes) : 0;
+    const int staged =
+        s_.staged_bytes > 0 ? division.threads * (s_.staged_bytes + kVectorBytes) : 0;
     if (s_.layout != Template::Column) return staged + 2 * warps * 4 * tally_.totals;
     int sizes = 0;  // totals of one size share a buffer
-    for (const Value& value : kernel_.values) sizes |= value.code == Opcode::Reduce ? value.bytes() : 0;
+    for (const Value& value : kernel_.values)
+      sizes |= value.code == Opcode::Reduce ? value.bytes() : 0;
     const int columns = division.threads / group * s_.vector_width;
     return staged + (group > 1 ? (std::min(group, warps) + 1) * columns * sizes : 0);
   }
 
   void add(Division division) {
     // With no bound at all, the compiler would keep room for two such blocks.
-    if (division.threads > 2 * kThreads) division.resident_blocks = std::max(division.resident_blocks, 1);
+    if (division.threads > 2 * kThreads)
+      division.resident_blocks = std::max(division.resident_blocks, 1);
     apply(division, s_, kernel_);
     const bool spills = registers_needed(kernel_, s_, tally_) > kMostSqueeze * most_registers(s_);
     // Other candidates have a looser bound, or need not hold the row.
-    const bool has_others = division.resident_blocks > 1 || (holds_rows_ && s_.layout != Template::Pointwise && kernel_.residence == Residence::Any);
-    if (shared_bytes(division) <= kMaxSharedBytes && !(spills && has_others)) divisions_.push_back(division);
+    const bool has_others =
+        division.resident_blocks > 1 ||
+        (holds_rows_ && s_.layout != Template::Pointwise && kernel_.residence == Residence::Any);
+    if (shared_bytes(division) <= kMaxSharedBytes && !(spills && has_others))
+      divisions_.push_back(division);
   }
 
   // Blocks share each row's chunks: as many as fit the device at once, or for contiguous rows,
   // whose totals are quick to add up, several times that.
   void add_splits(Division division, int64_t chunks) {
     if (!has_one_pass_ || tally_.scans > 0) return;
+    division.strategy = Strategy::Split;
     const int resident = resident_blocks(division);
     const int64_t tiles = s_.row_tiles;
     int64_t before = 1;
     for (const int waves : {1, 8}) {
-      const int64_t most = std::min(int64_t{waves} * resident * target_.processors / tiles, chunks / 2);
-      if (most <= before || tiles > kCounterCount || (waves > 1 && s_.layout == Template::Column)) continue;
-      division.strategy = Strategy::Split;
+      const int64_t most =
+          std::min(int64_t{waves} * resident * target_.processors / tiles, chunks / 2);
+      if (most <= before || tiles > kCounterCount || (waves > 1 && s_.layout == Template::Column))
+        continue;
       division.splits = before = ceil_div(chunks, ceil_div(chunks, most));
       division.resident_blocks = is_large_ && s_.layout == Template::Column ? resident : 0;
       add(division);
@@ -93,7 +105,8 @@ class Divider {
     for (const int vectors : vector_counts()) {
       for (const int threads : {kThreads, kThreads / 2}) {
         if (is_large_ || threads == kThreads)
-          add({Strategy::Persistent, threads, 1, vectors, ceil_div(length_, int64_t{threads} * vectors * s_.vector_width)});
+          add({Strategy::Persistent, threads, 1, vectors,
+               ceil_div(length_, int64_t{threads} * vectors * s_.vector_width)});
       }
     }
   }
@@ -103,17 +116,20 @@ class Divider {
     const int64_t vectors = length_ / s_.vector_width;
     std::vector<int> sizes;
     for (int64_t each = 1; each <= most_vectors; ++each) {
-      const int64_t least = std::max<int64_t>(ceil_div(vectors, each), s_.peeled ? s_.vector_width : 1);
+      const int64_t least =
+          std::max<int64_t>(ceil_div(vectors, each), s_.peeled ? s_.vector_width : 1);
       if (least > most_threads) continue;
       sizes.push_back(static_cast<int>(ceil_pow2(least)));
-      if (least > kWarp && is_large_ && tally_.scans == 0) sizes.push_back(static_cast<int>(round_up(least, kWarp)));
+      if (least > kWarp && is_large_ && tally_.scans == 0)
+        sizes.push_back(static_cast<int>(round_up(least, kWarp)));
     }
     sort_unique(sizes);
     return sizes;
   }
 
   Division holding(int group, int threads) const {
-    return {Strategy::Persistent, threads, group, static_cast<int>(ceil_div(length_ / s_.vector_width, group))};
+    return {Strategy::Persistent, threads, group,
+            static_cast<int>(ceil_div(length_ / s_.vector_width, group))};
   }
 
   void add_held_rows() {
@@ -128,7 +144,9 @@ class Divider {
     for (const int threads : {kThreads, 2 * kThreads}) {
       for (int blocks = 2; blocks <= kMaxCluster; blocks *= 2) {
         Division division = holding(blocks * threads, threads);
-        if (division.vectors < 2 || length_ / s_.vector_width > int64_t{blocks} * threads * kMaxClusterVectors) continue;
+        if (division.vectors < 2 ||
+            length_ / s_.vector_width > int64_t{blocks} * threads * kMaxClusterVectors)
+          continue;
         // Its blocks wait for each other, so others must keep the multiprocessor busy.
         division.resident_blocks = resident_blocks(division);
         add(division);
@@ -142,14 +160,19 @@ class Divider {
     const bool is_lone = rows_ == 1 && has_one_pass_ && !holds_rows_;
     if (!is_lone && (holds_rows_ || has_one_pass_)) add_held_rows();
     if (holds_rows_) return;
-    for (const int vectors : is_lone && !is_large_ ? std::vector{vector_counts().back()} : vector_counts()) {
+    for (const int vectors :
+         is_lone && !is_large_ ? std::vector{vector_counts().back()} : vector_counts()) {
       for (const int group : {kWarp, kThreads / 2, kThreads, 2 * kThreads, kMaxThreads}) {
         const int64_t chunks = ceil_div(length_ / s_.vector_width, int64_t{group} * vectors);
         const bool is_usual = group == kThreads;
-        if ((chunks < 2 && !(is_lone && is_usual) && !(is_usual && !has_one_pass_ && vectors == 1)) || (!is_large_ && !is_usual)) continue;
+        if ((chunks < 2 && !(is_lone && is_usual) &&
+             !(is_usual && !has_one_pass_ && vectors == 1)) ||
+            (!is_large_ && !is_usual))
+          continue;
         const Division division{Strategy::Loop, std::max(group, kThreads / 2), group, vectors};
         if (is_elementwise_) {
-          if (group == kThreads || group == kThreads / 2) add({Strategy::LookBack, group, group, vectors, chunks});
+          if (group == kThreads || group == kThreads / 2)
+            add({Strategy::LookBack, group, group, vectors, chunks});
           continue;
         }
         add(division);
@@ -165,7 +188,8 @@ class Divider {
       const int resident = resident_blocks(division);
       for (const int blocks : {resident, resident + std::max(resident / 4, 1)}) {
         division.resident_blocks = blocks;
-        if (blocks == resident || (is_large_ && blocks <= blocks_that_fit(division.threads, 32))) add(division);
+        if (blocks == resident || (is_large_ && blocks <= blocks_that_fit(division.threads, 32)))
+          add(division);
       }
     }
   }
@@ -174,18 +198,25 @@ class Divider {
     const int64_t columns = rows_ / s_.vector_width;
     for (const int threads : {kThreads, 2 * kThreads, kMaxThreads}) {
       if (threads > kThreads && (!is_large_ || is_elementwise_)) break;
-      for (int across = static_cast<int>(std::min<int64_t>(ceil_pow2(columns), kThreads)); across >= 1; across /= 2) {
+      for (int across = static_cast<int>(std::min<int64_t>(ceil_pow2(columns), kThreads));
+           across >= 1; across /= 2) {
         const int group = threads / across;
         const int64_t whole = ceil_div(length_, group);
-        const bool is_narrow = across < ceil_pow2(columns) && across * s_.vector_width * tally_.narrowest < (holds_rows_ ? 32 : 64);
+        const bool is_narrow =
+            across < ceil_pow2(columns) &&
+            across * s_.vector_width * tally_.narrowest < (holds_rows_ ? 32 : 64);
         if (is_narrow || (group > 2 * length_ && across < kThreads && across < columns)) break;
-        if (whole <= (holds_rows_ ? kMaxHeldVectors : has_one_pass_ ? vector_counts().back() : 0) && (holds_rows_ || is_large_))
+        if (whole <= (holds_rows_     ? kMaxHeldVectors
+                      : has_one_pass_ ? vector_counts().back()
+                                      : 0) &&
+            (holds_rows_ || is_large_))
           add({Strategy::Persistent, threads, group, static_cast<int>(whole)});
         for (const int vectors : holds_rows_ ? std::vector<int>() : vector_counts()) {
           const int64_t chunks = ceil_div(whole, vectors);
           if (chunks < 2 && vectors > 1) continue;
           if (is_elementwise_) {
-            if (vectors > 1 && across >= std::min<int64_t>(ceil_pow2(columns), 2 * kWarp)) add({Strategy::LookBack, threads, group, vectors, chunks});
+            if (vectors > 1 && across >= std::min<int64_t>(ceil_pow2(columns), 2 * kWarp))
+              add({Strategy::LookBack, threads, group, vectors, chunks});
             continue;
           }
           add({Strategy::Loop, threads, group, vectors});
@@ -212,8 +243,10 @@ std::vector<Division> divisions_of(const Kernel& kernel, Schedule schedule, cons
   for (Division& division : divisions) {
     if (schedule.layout != Template::Rows) break;
     // Its splits stand for its blocks, each of which takes rows in turn.
-    const int64_t tiles = ceil_div(row_count(kernel.axes), std::max(kWarp / division.threads_per_row, 1));
-    const int64_t blocks = std::min<int64_t>(ceil_div(tiles, kMinRowsToBlock), int64_t{division.resident_blocks} * target.processors);
+    const int64_t tiles =
+        ceil_div(row_count(kernel.axes), std::max(kWarp / division.threads_per_row, 1));
+    const int64_t blocks = std::min<int64_t>(ceil_div(tiles, kMinRowsToBlock),
+                                             int64_t{division.resident_blocks} * target.processors);
     const int64_t step = schedule.peeled ? schedule.vector_width : 1;
     division.splits = std::max<int64_t>(blocks / step, 1) * step;
   }

@@ -5,7 +5,8 @@ namespace vj {
 namespace {
 
 constexpr int kMinPeeledRow = 65;
-constexpr int kMinElementwiseRow = 128;   // a shorter last axis is better merged with the others
+constexpr int kMinElementwiseRow = 128;  // a shorter last axis is better merged with the others
+constexpr size_t kLongKernel = 64;       // in values
 constexpr size_t kMaxRearrangedValues = 200;  // a thread takes one vector of a longer kernel
 
 // An elementwise kernel may be one long row. Or a thread may keep to one axis, and then has what
@@ -46,8 +47,12 @@ void add_vector_forms(std::vector<Form>& forms, Form form, Kernel kernel, Schedu
   if (form.layout == Template::Row && form.axis == 0) return;
   add(aligned, false);
   if (scans) return;
-  if (const int wider = widths_of(kernel, schedule, true).aligned; wider > aligned) add(wider, false);
-  const bool is_heavy = form.layout == Template::Column || kernel.count(Opcode::Clamp) > 0 || !schedule.windows.empty() || kernel.values.size() > 64;
+  if (const int wider = widths_of(kernel, schedule, true).aligned; wider > aligned)
+    add(wider, false);
+  // Narrower vectors need fewer registers.
+  const bool is_heavy = (form.layout == Template::Column && kernel.count(Opcode::Reduce) != 1) ||
+                        kernel.count(Opcode::Clamp) > 0 || !schedule.windows.empty() ||
+                        kernel.values.size() > kLongKernel;
   if (aligned > 1 && is_heavy) add(aligned / 2, false);
 }
 
@@ -70,8 +75,9 @@ std::vector<Form> forms_of(const Kernel& kernel, const Schedule& plain) {
   const int last = static_cast<int>(kernel.axes.size()) - 1;
   if (kernel.axes.back().size >= kMinElementwiseRow)
     add_vector_forms(forms, {Template::Row, last}, kernel, plain);
-  for (int a = 0; a < last && kernel.values.size() <= kMaxRearrangedValues; ++a)
-    add_vector_forms(forms, {Template::Column, a}, kernel, plain);
+  // Neighbours often gather from near each other, so their order is kept.
+  if (kernel.values.size() > kMaxRearrangedValues || kernel.count(Opcode::Clamp) > 0) return forms;
+  for (int a = 0; a < last; ++a) add_vector_forms(forms, {Template::Column, a}, kernel, plain);
   return forms;
 }
 
@@ -85,7 +91,8 @@ void apply(const Form& form, Schedule& schedule, Kernel& kernel) {
   }
   schedule.vector_width = form.vector_width;
   schedule.peeled = form.peeled;
-  schedule.strategy = form.holds_rows || !schedule.has_rows() ? Strategy::Persistent : Strategy::Loop;
+  schedule.strategy =
+      form.holds_rows || !schedule.has_rows() ? Strategy::Persistent : Strategy::Loop;
 }
 
 }  // namespace vj

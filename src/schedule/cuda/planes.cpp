@@ -1,5 +1,5 @@
-// The schedule in which a block takes a row, and reduces it along any of its axes. Each stage is one
-// loop over some of them, and each pass waits for the one before.
+// The schedule in which a block takes a row, and reduces it along any of its axes. Each stage is
+// one loop over some of them, and each pass waits for the one before.
 #include <map>
 
 #include "schedule/cuda/candidates.h"
@@ -15,7 +15,10 @@ constexpr int64_t kMaxHeldBytes = 8 << 10;
 class PlaneScheduler {
  public:
   PlaneScheduler(Schedule& schedule, const Kernel& kernel)
-      : s_(schedule), kernel_(kernel), row_(row_axes(kernel.axes)), varying_(varying_axes(kernel)) {}
+      : s_(schedule),
+        kernel_(kernel),
+        row_(row_axes(kernel.axes)),
+        varying_(varying_axes(kernel)) {}
 
   void run() {
     hold_values();
@@ -47,9 +50,12 @@ class PlaneScheduler {
     for (size_t v = 0; v < kernel_.values.size(); ++v) {
       const Value& value = kernel_.values[v];
       s_.values[v].held = value.code == Opcode::Reduce;
-      s_.values[v].prefetched = value.is_direct_load() && dense_row_length(kernel_.axes, value.address) == row_length(kernel_.axes);
+      s_.values[v].prefetched =
+          value.is_direct_load() &&
+          dense_row_length(kernel_.axes, value.address) == row_length(kernel_.axes);
       for (const int input : value.inputs) {
-        if (kernel_.values[input].code != Opcode::Apply || varying_[input] == row_ || s_.values[input].held ||
+        if (kernel_.values[input].code != Opcode::Apply || varying_[input] == row_ ||
+            s_.values[input].held ||
             (varying_[input] == varying_[v] && value.code != Opcode::Reduce))
           continue;
         bytes += point_count(kernel_.axes, varying_[input]) * kernel_.values[input].bytes();
@@ -61,13 +67,16 @@ class PlaneScheduler {
   Stage& stage_for(size_t number, AxisSet axes, AxisSet along) {
     s_.passes.resize(std::max(s_.passes.size(), number + 1));
     Pass& pass = s_.passes[number];
-    const auto found = std::ranges::find_if(pass, [&](const Stage& stage) { return stage.axes == axes && stage.along == along; });
+    const auto found = std::ranges::find_if(
+        pass, [&](const Stage& stage) { return stage.axes == axes && stage.along == along; });
     if (found != pass.end()) return *found;
-    // Across a strided axis, neighbouring threads take neighbouring totals, a sector of them at least.
+    // Across a strided axis, neighbouring threads take neighbouring totals, a sector of them at
+    // least.
     const bool is_inner = (along & axis_bit(kernel_.axes.size() - 1)) != 0;
     const int64_t enough = ceil_pow2(ceil_div(s_.threads, point_count(kernel_.axes, axes)));
     const int64_t most = floor_pow2(point_count(kernel_.axes, along) / kTermsOfThread);
-    const int64_t group = is_inner ? std::min<int64_t>(most, kWarp) : std::min<int64_t>({most, enough, kWarp / kSectorThreads});
+    const int64_t group = is_inner ? std::min<int64_t>(most, kWarp)
+                                   : std::min<int64_t>({most, enough, kWarp / kSectorThreads});
     return pass.emplace_back(Stage{.axes = axes, .along = along, .group = static_cast<int>(group)});
   }
 

@@ -6,13 +6,15 @@ namespace vj {
 namespace {
 
 constexpr int kLookBackBelow = 16;  // rows for each multiprocessor: with fewer, blocks share each
-constexpr int kLookBackBytes = 128, kLookBackElements = 32;  // of a thread: long chunks look back less often
-constexpr int kLoopBytes = 64, kMaxVectors = 16;             // of a thread, in flight
+constexpr int kLookBackBytes = 128,
+              kLookBackElements = 32;             // of a thread: long chunks look back less often
+constexpr int kLoopBytes = 64, kMaxVectors = 16;  // of a thread, in flight
 
 // A block that waits for others needs neighbours to keep memory busy, so its registers are bounded.
 constexpr int kLookBackResident = 4;
-constexpr int kLookBackRegisters = 32, kStateRegisters = 24;  // beside those for the elements that a thread holds
-constexpr int kEdgeElements = 4;  // the edges of a peeled row take the registers of this many
+constexpr int kLookBackRegisters = 32,
+              kStateRegisters = 24;  // beside those for the elements that a thread holds
+constexpr int kEdgeElements = 4;     // the edges of a peeled row take the registers of this many
 
 constexpr int kTwoLevelChunks = kLookBackRadix * kLookBackRadix;  // more need a third level
 constexpr int kFullWavesPercent = 70;                             // of the device, on average
@@ -25,12 +27,14 @@ constexpr int kUnalignedColumns = 64;  // so that neighbouring blocks share few 
 // Streamed in for each point of the space.
 int element_bytes(const Kernel& kernel, const Schedule& schedule) {
   int bytes = streamed_bytes(kernel);
-  for (const Window& window : schedule.windows) bytes += window.bytes * static_cast<int>(window.step);
+  for (const Window& window : schedule.windows)
+    bytes += window.bytes * static_cast<int>(window.step);
   return std::max({bytes, state_bytes(kernel) - size_of(kStateFlag), 2});
 }
 
 int look_back_vectors(const Kernel& kernel, const Schedule& s) {
-  const int elements = std::min<int>(floor_pow2(kLookBackBytes / element_bytes(kernel, s)), kLookBackElements);
+  const int elements =
+      std::min<int>(floor_pow2(kLookBackBytes / element_bytes(kernel, s)), kLookBackElements);
   return std::max(elements / s.vector_width, 1);
 }
 
@@ -50,7 +54,8 @@ class ScanScheduler {
 
   // In chunks of equal size, unless it is a lone row, whose length should not choose the kernel.
   void schedule_rows() {
-    const int64_t usual = look_back_vectors(kernel_, s_), each = ceil_div(length_ / s_.vector_width, kThreads);
+    const int64_t usual = look_back_vectors(kernel_, s_),
+                  each = ceil_div(length_ / s_.vector_width, kThreads);
     s_.threads_per_row = kThreads;
     s_.row_tiles = rows_;
     s_.vectors = static_cast<int>(rows_ == 1 ? usual : ceil_div(each, (each + usual / 2) / usual));
@@ -58,13 +63,16 @@ class ScanScheduler {
   }
 
   void schedule_columns() {
-    const int in_flight = static_cast<int>(floor_pow2(kLoopBytes / (element_bytes_ * s_.vector_width)));
+    const int in_flight =
+        static_cast<int>(floor_pow2(kLoopBytes / (element_bytes_ * s_.vector_width)));
     s_.vectors = std::min(in_flight, is_large(kernel_) ? kMaxVectors : 4);
     // With one thread for each column, no totals have to be combined.
     const bool plenty = rows_ / s_.vector_width >= int64_t{kThreads} * 2 * target_.processors;
     set_across(plenty || length_ <= int64_t{4} * s_.vectors ? kThreads : threads_across(kWarp));
-    s_.strategy = count_passes(kernel_) > 1 && chunks() == 1 ? Strategy::Persistent : Strategy::Loop;
-    if (kernel_.count(Opcode::Reduce) > 0 || !is_large(kernel_) || s_.threads_per_row == 1 || chunks() <= 2)
+    s_.strategy =
+        count_passes(kernel_) > 1 && chunks() == 1 ? Strategy::Persistent : Strategy::Loop;
+    if (kernel_.count(Opcode::Reduce) > 0 || !is_large(kernel_) || s_.threads_per_row == 1 ||
+        chunks() <= 2)
       return;
     if (state_bytes_ > 0) return scan_states_down_columns();
     set_across(threads_across(is_aligned_ ? kLineThreads : kUnalignedColumns / s_.vector_width));
@@ -116,8 +124,8 @@ class ScanScheduler {
   }
 
   // Combining a user's states between threads is costly, so a thread takes many steps of few
-  // columns. Looking back is costly too, so a block scans its columns alone if that keeps the device
-  // full.
+  // columns. Looking back is costly too, so a block scans its columns alone if that keeps the
+  // device full.
   void scan_states_down_columns() {
     const auto fit = [&](int vector_width, int across, int most_blocks) {
       s_.vector_width = std::min(s_.vector_width, vector_width);
@@ -129,7 +137,8 @@ class ScanScheduler {
     fit(2, kStateThreads, 2);
     if (is_aligned_ && fills_waves()) return;
 
-    const bool narrow = std::ranges::any_of(vector_accesses(kernel_), [](const VectorAccess& a) { return a.bytes < 4; });
+    const bool narrow = std::ranges::any_of(vector_accesses(kernel_),
+                                            [](const VectorAccess& a) { return a.bytes < 4; });
     s_.vectors = steps;
     if (!is_aligned_ && !narrow) {  // a wide tile shares fewer sectors with its neighbours
       s_.threads = 2 * kThreads;
@@ -158,7 +167,8 @@ bool is_long_scan(const Kernel& kernel, const Schedule& s, const Target& target)
   if (s.layout == Template::Column) return true;
   const int64_t rows = row_count(kernel.axes), vectors = row_length(kernel.axes) / s.vector_width;
   return kernel.count(Opcode::Reduce) == 0 && kernel.residence == Residence::Any &&
-         rows < int64_t{kLookBackBelow} * target.processors && vectors > 2 * kThreads * look_back_vectors(kernel, s);
+         rows < int64_t{kLookBackBelow} * target.processors &&
+         vectors > 2 * kThreads * look_back_vectors(kernel, s);
 }
 
 void schedule_long_scan(Schedule& schedule, const Kernel& kernel, const Target& target) {

@@ -11,7 +11,8 @@ constexpr int kTileSide = 64, kMinTileSide = 16;
 
 bool try_transpose(Schedule& s, Kernel& kernel) {
   const int across = widths_of(kernel, s, false).aligned;
-  const VectorAccesses transposed = find_transposed_loads(kernel, vector_accesses(kernel), kMinTileSide);
+  const VectorAccesses transposed =
+      find_transposed_loads(kernel, vector_accesses(kernel), kMinTileSide);
   if (transposed.empty()) return false;
   for (const VectorAccess& access : transposed) {
     s.values[access.load].access = Access::Transposed;
