@@ -27,8 +27,8 @@ import numpy as np
 from corpus import PROGRAMS, dialects
 from corpus.program import TOLERANCES, Input, Kind, Program
 
-# Only workers import the frameworks. They make the first calls side by side, and then each times its
-# programs while the others are idle. One that a program crashes is replaced, and the run goes on.
+# Only workers import the frameworks. They make the first calls side by side, and then each times
+# its programs while the others are idle. One that a program crashes is replaced.
 SPAWN = multiprocessing.get_context("spawn")
 CACHES = "VARJIT_CACHE_DIR TORCHINDUCTOR_CACHE_DIR TRITON_CACHE_DIR JAX_COMPILATION_CACHE_DIR"
 WORKERS = 14  # on a GPU

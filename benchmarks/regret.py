@@ -54,7 +54,7 @@ def all_cases() -> Iterator[tuple[str, Case]]:
         if program.kind not in (Kind.MANY, Kind.UPDATE):
             yield name, Case(program.spelt(dialects.for_varjit()), program.inputs())
     for each in workloads.WORKLOADS:
-        if each.over_floor and not each.is_sparse or each.name in ("sum_1d", "gather_along"):
+        if (each.over_floor and not each.is_sparse) or each.name in ("sum_1d", "gather_along"):
             inputs = [
                 plain(getattr(x, "dtype", "int64"), *x.shape, below=getattr(x, "below", None))
                 for x in each.inputs

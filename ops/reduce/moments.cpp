@@ -64,7 +64,8 @@ constexpr Op kMean{"mean", Kind::Composite, mean_gradient};
 
 // The argument of `node`, if that is still the plain op of this name.
 Expr argument_of(const Expr& node, std::string_view op, size_t i) {
-  const bool is_op = node && node->kind() == Kind::Elementwise && node->op->name == op;
+  const bool is_op =
+      node && !node->evaluated() && node->kind() == Kind::Elementwise && node->op->name == op;
   return is_op && i < node->inputs.size() ? node->inputs[i].input : Expr{};
 }
 
@@ -79,13 +80,16 @@ Expr as_variance(const Expr& y, const Reduction& r) {
   if (!mean || centred->dtype != y->dtype || x->shape != y->shape) return {};
   Shape aligned = mean->shape;
   while (aligned.size() < r.kept.size()) aligned.insert(aligned.begin(), 1);
-  while (mean->kind() == Kind::View && mean->keeps_positions() && !mean->inputs.empty())
+  while (mean->kind() == Kind::View && mean->keeps_positions() && !mean->evaluated())
     mean = Expr(mean->inputs[0].input);
   const bool matches = mean->op == &kMean && aligned == r.kept && mean->shape == r.kept &&
-                       !mean->inputs.empty() && mean->inputs[0].input.get() == x.get() &&
+                       !mean->evaluated() && mean->inputs[0].input.get() == x.get() &&
                        mean->inputs[1].input->kind() == Kind::Constant;
-  // An infinite mean makes a NaN of some deviation.
-  return matches ? variance_in_one_pass(x, r) + (mean - mean) : Expr{};
+  if (!matches) return {};
+  // Finite numbers give a NaN only if their differences overflow. Others make one of the mean's.
+  const Expr variance = variance_in_one_pass(x, r);
+  const Expr infinity = full({}, INFINITY, x->dtype, x->device);
+  return where(unary("isnan", variance), infinity, variance) + (mean - mean);
 }
 
 // A second sum, of scaled terms, stands in where the first overflows. Alone it would round tiny

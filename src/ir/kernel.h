@@ -114,6 +114,7 @@ struct Kernel {
   std::vector<Store> stores;
   std::vector<int> nodes;      // that it computes, in the graph's order
   std::vector<const Op*> ops;  // of those nodes, for its name
+  int64_t points_before_unrolling = 0;
 
   int count(Opcode code) const;
   bool is_elementwise() const {

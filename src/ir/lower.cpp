@@ -307,9 +307,13 @@ Kernel lower_region(const Graph& graph, const Memory& memory, const Region& regi
   Axes axes = region.nest.loops();
   std::erase_if(axes, [](const Axis& axis) { return axis.size == 1; });
   if (axes.empty()) axes.push_back({1});
-  return lower_refined(
+  Kernel kernel = lower_refined(
       graph, memory, axes, [&](Lowering& lowering) { lowering.define(region); }, region.residence,
       most_values);
+  for (const Statements& part : region.parts)
+    kernel.points_before_unrolling =
+        std::max(kernel.points_before_unrolling, point_count(part.nest.axes));
+  return kernel;
 }
 
 }  // namespace

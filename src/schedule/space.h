@@ -14,10 +14,14 @@ inline constexpr int64_t kMaxCell = 64;  // elements that a thread holds in regi
 
 // A block takes a longer one, as a plane, if there are enough to fill a GPU.
 inline constexpr int64_t kMaxPlane = 1 << 14, kLeastPlanes = 256;
-inline constexpr int64_t kShortAxis = 8;
+inline constexpr int64_t kShortAxis = 8;  // is best unrolled
 
 // Smaller spaces are bound by latency, not by memory.
 inline constexpr int64_t kLargeSpace = 1 << 18;
+
+inline bool is_large(const Kernel& kernel) {
+  return std::max(point_count(kernel.axes), kernel.points_before_unrolling) >= kLargeSpace;
+}
 
 // The space that a root is computed over: its input's, for a reduction.
 Axes space_of(const Graph& graph, const Roles& roles, int root);

@@ -7,7 +7,6 @@
 namespace vj {
 namespace {
 
-constexpr int kSectorBytes = 32, kLineBytes = 128;
 constexpr int64_t kNearBytes = 64 << 10, kCachedBytes = 8 << 20;  // that L1 and L2 would keep
 constexpr double kCoreLanes = 8, kGatheredCacheBytes = 32 << 20;
 // In lines that L1 has: of one that it lacks, and of a sector that a store writes only a part of.

@@ -6,6 +6,8 @@
 
 namespace vj {
 
+inline constexpr int kSectorBytes = 32, kLineBytes = 128;  // of a GPU's caches
+
 struct Tally {
   // For each point of the space.
   double memory = 0, cache = 0;  // bytes from main memory, and from L2

@@ -76,7 +76,7 @@ class Rows(Large):
                 self.check_rows(CLUSTER, self.rows(length, dtype))
 
     def test_a_cluster_loads_weights_late(self):
-        for length, dtype in ((65536, np.float16), (50_001, np.float32), (200_002, np.float32)):
+        for length, dtype in ((65536, np.float16), (50_001, np.float32), (130_002, np.float32)):
             with self.subTest(length=length):
                 host, weight = self.rows(length, dtype), self.integers(length, dtype=dtype)
                 x, w = vj.asarray(host), vj.asarray(weight)
@@ -224,7 +224,7 @@ class Planes(Large):
             y = x * (rows * rows + 1) + columns
             return [y - y.min((1, 2), keepdims=True), rows, y.sum(1)]
 
-        for shape in ((257, 38, 38), (300, 9, 100), (256, 128, 128), (600, 129, 5)):
+        for shape in ((257, 38, 38), (300, 9, 100), (256, 128, 128), (600, 129, 9)):
             with self.subTest(shape=shape):
                 x, w = self.integers(*shape), self.integers(shape[2])
                 self.check(
@@ -314,6 +314,8 @@ class Candidates(Large):
         for length in (48, 1152, 2047):
             x = self.rows(length, elements=4 * ELEMENTS)
             self.check_each(lambda xp, x: [centred(x, 1), centred(x, 1).sum(0)], x)
+        x = self.rows(67, elements=4 * ELEMENTS)
+        self.check_each(lambda xp, x: [xp.cumsum(x + 1, 1), (x + 1).sum(0)], x)
 
     def test_columns(self):
         for shape in ((3, 200, 1002), (20_001, 48)):

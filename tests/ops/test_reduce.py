@@ -141,4 +141,5 @@ class LongRows(DeviceTest):
         host[0, 3] = host[-1, 4] = 1e6
         host[0, 5] = host[-1, 6] = np.inf
         host[99, 7] = np.nan
+        host[:2, 8] = 3e38, -3e38
         self.check_variance(host, 0, 2e-5)

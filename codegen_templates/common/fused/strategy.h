@@ -27,6 +27,9 @@ constexpr int kScratchWordBytes = 8, kTotalWords = 2;
 // A GPU thread whose totals have up to this many bytes collects those of four blocks at once.
 constexpr int kCollectedBytes = 32;
 
+// Totals across rows are added up in a tree with this many branches.
+constexpr unsigned kFanIn = 16;
+
 // On the CPU, a look-back scan has a block that totals each span, and another that scans it.
 constexpr int kCpuScanPhases = 2;
 

@@ -78,8 +78,6 @@ struct RowsTile : RowTile<Index, Config> {
   }
 
  private:
-  static constexpr u32 kFanIn = 16;
-
   template <class Monoid, class T>
   static VJ_INLINE void combine_rows_of_warp(
       Accumulator<Monoid, T, kVectorWidth> (&totals)[kVectors]) {

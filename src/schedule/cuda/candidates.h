@@ -1,5 +1,6 @@
 // The candidate schedules for a GPU. Each is a form, which settles the kernel's accesses and
 // instructions, and a division of its work among threads. schedule/cost.h ranks them.
+// A small kernel has only those that are quickest to compile.
 #pragma once
 
 #include "schedule/access.h"
@@ -27,9 +28,6 @@ struct Division {
 
 inline constexpr int kThreads = 256;  // of a block, where there is no choice
 
-// Otherwise only the forms that are quickest to compile are tried.
-inline bool is_large(const Kernel& kernel) { return point_count(kernel.axes) >= kLargeSpace; }
-
 // forms.cpp. `plain` is the schedule with only the template and order that the kernel calls for.
 std::vector<Form> forms_of(const Kernel& kernel, const Schedule& plain);
 // Sets all but the division and the passes, and arranges the kernel's axes to suit.
@@ -39,6 +37,7 @@ void apply(const Form& form, Schedule& schedule, Kernel& kernel);
 std::vector<Division> divisions_of(const Kernel& kernel, Schedule schedule, const Tally& tally,
                                    const Target& target);
 void apply(const Division& division, Schedule& schedule, const Kernel& kernel);
+bool fits_shared_memory(const Schedule& schedule, const Kernel& kernel);
 
 // These have one schedule each, which is found by rules.
 

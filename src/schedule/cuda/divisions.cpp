@@ -1,6 +1,9 @@
 // The ways in which a kernel's threads and blocks could share its work. Only the templates' own
 // limits, and those on compile time, leave one out.
+#include <set>
+
 #include "schedule/cuda/candidates.h"
+#include "schedule/cuda/registers.h"
 
 namespace vj {
 namespace {
@@ -56,18 +59,6 @@ class Divider {
     return std::max(blocks_that_fit(s_.threads, registers_needed(kernel_, s_, tally_)), 1);
   }
 
-  int shared_bytes(const Division& division) const {
-    const int warps = division.threads / kWarp, group = division.threads_per_row;
-    const int staged =
-        s_.staged_bytes > 0 ? division.threads * (s_.staged_bytes + kVectorBytes) : 0;
-    if (s_.layout != Template::Column) return staged + 2 * warps * 4 * tally_.totals;
-    int sizes = 0;  // totals of one size share a buffer
-    for (const Value& value : kernel_.values)
-      sizes |= value.code == Opcode::Reduce ? value.bytes() : 0;
-    const int columns = division.threads / group * s_.vector_width;
-    return staged + (group > 1 ? (std::min(group, warps) + 1) * columns * sizes : 0);
-  }
-
   void add(Division division) {
     // With no bound at all, the compiler would keep room for two such blocks.
     if (division.threads > 2 * kThreads)
@@ -78,8 +69,7 @@ class Divider {
     const bool has_others =
         division.resident_blocks > 1 ||
         (holds_rows_ && s_.layout != Template::Pointwise && kernel_.residence == Residence::Any);
-    if (shared_bytes(division) <= kMaxSharedBytes && !(spills && has_others))
-      divisions_.push_back(division);
+    if (fits_shared_memory(s_, kernel_) && !(spills && has_others)) divisions_.push_back(division);
   }
 
   // Blocks share each row's chunks: as many as fit the device at once, or for contiguous rows,
@@ -183,8 +173,9 @@ class Divider {
 
   void divide_rows_with_totals_across() {
     for (const int group : group_sizes(kMaxThreads, kMaxHeldVectors)) {
-      if (s_.peeled && group < kWarp) continue;
-      Division division = holding(group, std::max(group, kWarp));
+      const int threads = std::max(group, kWarp);
+      if (s_.peeled && group < kWarp && !divisions_.empty()) continue;
+      Division division = holding(s_.peeled ? threads : group, threads);
       const int resident = resident_blocks(division);
       for (const int blocks : {resident, resident + std::max(resident / 4, 1)}) {
         division.resident_blocks = blocks;
@@ -251,6 +242,22 @@ std::vector<Division> divisions_of(const Kernel& kernel, Schedule schedule, cons
     division.splits = std::max<int64_t>(blocks / step, 1) * step;
   }
   return divisions;
+}
+
+bool fits_shared_memory(const Schedule& s, const Kernel& kernel) {
+  std::set<int> sizes;  // down columns, totals of one size share a buffer
+  int bytes = 0;
+  for (const Value& value : kernel.values) {
+    if (value.reduces_or_scans() &&
+        (sizes.insert(value.bytes()).second || s.layout != Template::Column))
+      bytes += value.bytes();
+  }
+  const int warps = s.threads / kWarp, group = s.threads_per_row;
+  const int columns = group > 1 ? s.threads / group * s.vector_width : 0;
+  const int totals =
+      s.layout == Template::Column ? (std::min(group, warps) + 1) * columns : 2 * warps;
+  const int staged = s.staged_bytes > 0 ? s.threads * (s.staged_bytes + kVectorBytes) : 0;
+  return totals * bytes + staged <= kMaxSharedBytes;
 }
 
 void apply(const Division& division, Schedule& s, const Kernel& kernel) {

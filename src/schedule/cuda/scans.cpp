@@ -98,6 +98,7 @@ class ScanScheduler {
 
   void set_across(int64_t across) {
     s_.threads_per_row = static_cast<int>(s_.threads / across);
+    while (across > 1 && !fits_shared_memory(s_, kernel_)) across /= 2, s_.threads_per_row *= 2;
     s_.row_tiles = ceil_div(rows_ / s_.vector_width, across);
   }
 
