@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-from . import diffusion, finance, graphics, language, optimisers, pdes, signals, vision
+from . import diffusion, finance, graphics, language, optimisers, pdes, signals, unseen, vision
 from .dialects import for_varjit
 from .program import Input, Program
 
-FIELDS = (vision, language, diffusion, graphics, pdes, finance, signals, optimisers)
+FIELDS = (vision, language, diffusion, graphics, pdes, finance, signals, optimisers, unseen)
 PROGRAMS = {p.name: p for field in FIELDS for p in vars(field).values() if isinstance(p, Program)}
 
 

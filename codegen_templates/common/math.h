@@ -21,6 +21,16 @@ namespace math {
   VJ_INLINE Whole name(Whole x) { \
     return x;                     \
   }
+#ifdef __CUDA_ARCH__
+// CUDA reduces a huge argument by a long routine. Under this test the compiler leaves that out of
+// line, with the same results.
+#define VJ_PERIODIC(name)                                                                          \
+  __device__ __attribute__((noinline)) inline f32 name##_of_huge(f32 x) { return ::name##f(x); }   \
+  VJ_INLINE f32 name(f32 x) { return ::fabsf(x) >= 105615.0F ? name##_of_huge(x) : ::name##f(x); } \
+  VJ_INLINE f64 name(f64 x) { return ::name(x); }
+#else
+#define VJ_PERIODIC VJ_UNARY
+#endif
 #define VJ_BINARY(name)                                               \
   VJ_INLINE f32 name(f32 x, f32 y) { return VJ_LIBM(name##f)(x, y); } \
   VJ_INLINE f64 name(f64 x, f64 y) { return VJ_LIBM(name)(x, y); }
@@ -30,7 +40,7 @@ namespace math {
 VJ_UNARY(exp) VJ_UNARY(expm1) VJ_UNARY(log) VJ_UNARY(log1p) VJ_UNARY(log2) VJ_UNARY(tanh) VJ_UNARY(erf)
 #endif
 VJ_UNARY(sqrt) VJ_UNARY(cbrt) VJ_UNARY(exp2) VJ_UNARY(log10) VJ_UNARY(erfc) VJ_UNARY(fabs)
-VJ_UNARY(sin) VJ_UNARY(cos) VJ_UNARY(tan) VJ_UNARY(asin) VJ_UNARY(acos) VJ_UNARY(atan)
+VJ_PERIODIC(sin) VJ_PERIODIC(cos) VJ_PERIODIC(tan) VJ_UNARY(asin) VJ_UNARY(acos) VJ_UNARY(atan)
 VJ_UNARY(sinh) VJ_UNARY(cosh) VJ_UNARY(asinh) VJ_UNARY(acosh) VJ_UNARY(atanh)
 VJ_ROUNDING(floor) VJ_ROUNDING(ceil) VJ_ROUNDING(rint) VJ_ROUNDING(trunc)
 VJ_BINARY(pow) VJ_BINARY(fmod) VJ_BINARY(atan2) VJ_BINARY(copysign)
@@ -268,6 +278,16 @@ VJ_INLINE T power(T x, T y) {
     for (; y != 0; y >>= 1, x = multiply(x, x))
       result = (y & 1) != 0 ? multiply(result, x) : result;
     return result;
+  }
+}
+
+template <int N, class T>
+VJ_INLINE T whole_power(T x) {
+  if constexpr (N == 1) {
+    return x;
+  } else {
+    const T root = whole_power<N / 2>(x);
+    return N % 2 == 0 ? root * root : root * root * x;
   }
 }
 

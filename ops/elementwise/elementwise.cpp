@@ -78,6 +78,9 @@ const char* cheaper_power(const Scalar& number, DType dtype) {
   if (!is_inexact(dtype)) return nullptr;
   if (exponent == 0.5) return is_float(dtype) ? "pow_half" : "sqrt";
   if (exponent == -0.5) return is_float(dtype) ? "pow_minus_half" : "rsqrt";
+  if (is_float(dtype) && exponent == 4) return "pow_four";
+  if (is_float(dtype) && exponent == 5) return "pow_five";
+  if (is_float(dtype) && exponent == 6) return "pow_six";
   return exponent == -1 ? "reciprocal" : nullptr;
 }
 

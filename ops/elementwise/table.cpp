@@ -220,6 +220,9 @@ constexpr ElementwiseOp kTable[] = {
     row("rsqrt", "", "1 / sqrt(x).", Inexact, "math::inverse_root({0})", 8, inverse_root_slope),
     row("pow_half", "", nullptr, Real, "math::sqrt(math::unsigned_for_root({0}))", 10, root_slope),
     row("pow_minus_half", "", nullptr, Real, "math::inverse_root(math::unsigned_for_root({0}))", 10, inverse_root_slope),
+    row("pow_four", "", nullptr, Real, "math::whole_power<4>({0})", 2, [](P p) { return p.g * (unary("cube", p.x) * 4); }),
+    row("pow_five", "", nullptr, Real, "math::whole_power<5>({0})", 3, [](P p) { return p.g * (unary("pow_four", p.x) * 5); }),
+    row("pow_six", "", nullptr, Real, "math::whole_power<6>({0})", 3, [](P p) { return p.g * (unary("pow_five", p.x) * 6); }),
     row("cbrt", "", "The cube root.", Real, "math::cbrt({0})", 20, [](P p) { return p.g / (p.out * p.out * 3); }),
 
     row("exp", "", "e ** x.", Inexact, "math::exp({0})", 10, [](P p) { return p.g * p.out; }),

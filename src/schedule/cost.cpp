@@ -186,11 +186,13 @@ class GpuCost {
   }
 
   double slowdown() const {
-    const double idle = 1 - resident_ * s_.threads / kMaxResidentThreads;
+    // One wave of blocks that loop starts no more, so it needs fewer warps to stay busy.
+    const double enough = is_split_ && is_column_ ? kMaxResidentThreads / 2 : kMaxResidentThreads;
+    const double idle = std::max(1 - resident_ * s_.threads / enough, 0.0);
     const double doublings = is_elementwise_ ? std::log2(vectors_) : 0;
     const bool is_out_of_order = is_elementwise_ ? s_.has_rows() : s_.strategy == Strategy::Loop;
-    return 1 + kOccupancyLoss * idle * idle + kLoneBlockLoss / resident_ + kSpreadLoss * doublings +
-           (is_out_of_order ? kOrderLoss : 0);
+    return 1 + kOccupancyLoss * idle * idle + kLoneBlockLoss / resident_ * (is_split_ ? 2 : 1) +
+           kSpreadLoss * doublings + (is_out_of_order ? kOrderLoss : 0);
   }
 
   // Of so many blocks for each multiprocessor, on average.

@@ -12,6 +12,7 @@ constexpr int kMaxInlinedParts = 8, kMaxInterleavedParts = 32, kMaxPartsCost = 4
 constexpr int64_t kInterleavedBytes = 128;  // shorter parts would be written as part sectors
 constexpr int64_t kSmallUpdate = 4;         // is at most one in this many elements
 constexpr int kMaxUsersInParts = 24;
+constexpr int kStoringCost = 100;  // in instructions, of writing an element and reading it again
 
 // The root whose elements the first input of an Insert or Scatter has, in order; or -1.
 int base_array(const Graph& graph, const Roles& roles, int update) {
@@ -71,6 +72,18 @@ bool has_too_many_parts(const Graph& graph, const GraphNode& node, int parts, in
   const auto is_like_last = [&](int input) { return graph[input].shape == last.shape; };
   return node.size() >= kLargeSpace && !has_base(graph, node) && !is_interleaved &&
          cost > kMaxPartsCost && !std::ranges::all_of(node.inputs, is_like_last);
+}
+
+bool has_costly_parts(const Graph& graph, const GraphNode& node, int cost) {
+  if (node.size() < kLargeSpace || has_base(graph, node) || cost <= kStoringCost) return false;
+  // Neither is worth it if the parts can be told apart by unrolling an axis.
+  const Shape& last = graph[node.inputs.back()].shape;
+  const auto is_like_last = [&](int input) { return graph[input].shape == last; };
+  int64_t steps =
+      std::ranges::all_of(node.inputs, is_like_last) ? std::ssize(node.inputs) : INT64_MAX;
+  const auto [joined, _] = std::ranges::mismatch(node.shape, last);
+  if (joined != node.shape.end()) steps = std::min(steps, *joined);
+  return steps > kMaxUnrolledAxis;
 }
 
 std::vector<int> find_sole_users(const Graph& graph) {

@@ -18,6 +18,10 @@ void prepare_donation(const Graph& graph, Roles& roles, int n);
 // inline.
 bool has_too_many_parts(const Graph& graph, const GraphNode& node, int parts, int cost);
 
+// Whether such an Insert, if it is inlined, had better load its parts than compute them all for
+// each element.
+bool has_costly_parts(const Graph& graph, const GraphNode& node, int cost);
+
 // By node, or -1.
 std::vector<int> find_sole_users(const Graph& graph);
 

@@ -231,6 +231,21 @@ void limit_awaited(const Graph& graph, int n, Roles& roles, std::vector<Tree>& t
   trees[input] = {.size = 1, .widest = graph[input].size(), .sources = {input}, .awaited = 1};
 }
 
+// The tree of an Insert, once its costly inputs are roots.
+Tree with_parts_as_roots(const Graph& graph, int n, Roles& roles, std::vector<Tree>& trees) {
+  Tree tree{.size = 1, .cost = graph[n].op->cost};
+  for (const int input : graph[n].inputs) {
+    Tree& part = trees[input];
+    if (part.cost > kMaxBroadcastCost && !graph[input].is_view() && part.in_parts < 0) {
+      roles[input].is_root = true;
+      part = {.size = 1, .widest = graph[input].size(), .sources = {input}};
+    }
+    tree.include(part);
+  }
+  tree.parts += static_cast<int>(graph[n].inputs.size());
+  return tree;
+}
+
 // Giving such a view its value costs nothing, and lets go of its history.
 void alias_kept_views(const Graph& graph, Roles& roles) {
   for (int n = 0; n < std::ssize(graph); ++n) {
@@ -270,6 +285,8 @@ Roles choose_fusion_roots(const Graph& graph, bool fuse) {
             fuse && !has_base(graph, node) ? last_elementwise_user(graph, roles, sole_users, n) : n;
         write_in_parts(roles, last, n);
         if (last != n) tree = {.size = 1, .widest = node.size(), .in_parts = last};
+      } else if (has_costly_parts(graph, node, tree.cost)) {
+        tree = with_parts_as_roots(graph, n, roles, trees);
       }
     }
     if (node.kind() == Kind::Reduce) {

@@ -319,7 +319,10 @@ class Counter {
         loaded += registers_of(v) * (s_.values[v].access == Access::Shifted ? 2 : 1);
       if (value.window >= 0) windows.insert(value.window);
       int own = 0;
-      for (const int input : value.inputs) own = std::max(own, depths[input]);
+      for (const int input : value.inputs) {
+        const bool is_row_index = value.is_gather() && !timings_[input].per_element;
+        own = std::max(own, is_row_index ? 1 : depths[input]);
+      }
       depth = std::max(depth, depths[v] = own + (value.code == Opcode::Load ? 1 : 0));
     }
     for (const int w : windows) {

@@ -51,6 +51,15 @@ class Concatenation(DeviceTest):
         self.assertLessEqual(moved(y), 4 * a.nbytes)
         self.assert_equal(y, a.T)
 
+    def test_each_element_computes_only_its_own_costly_part(self):
+        def encoded(xp, x):
+            return xp.concat([f(x * 2.0**k) for k in range(10) for f in (xp.sin, xp.cos)], axis=1)
+
+        a = self.normal(5000, 3)
+        y = encoded(vj, vj.asarray(a))
+        self.assertNotIn("sin", vj.explain(y, target="sm_90").kernels[-1].ops)
+        self.assert_close(y, encoded(np, wide(a)), 0, 2e-7)
+
     def test_a_slice_reads_only_its_own_part(self):
         a, b = self.normal(4, 6), self.normal(4, 9)
         y = vj.concat([vj.asarray(a), vj.asarray(b)], axis=1)[:, 7:] + 1

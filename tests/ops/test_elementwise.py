@@ -121,9 +121,13 @@ class Elementwise(DeviceTest):
     def test_powers(self):
         host = abs(self.normal(50)) + 0.1
         x = vj.asarray(host)
-        for exponent in (2, 3, 0.5, -0.5, -1, 1.7, 0):
+        for exponent in (2, 3, 4, 5, 6, 0.5, -0.5, -1, 1.7, 0):
             self.assertEqual("pow" in vj.explain(x**exponent).kernels[0].ops, exponent in (1.7, 0))
             self.assert_close(x**exponent, wide(host) ** exponent, 5e-7)
+        for exponent in (4, 5, 6):
+            y = vj.asarray(-host, requires_grad=True)
+            slope = exponent * wide(-host) ** (exponent - 1)
+            self.assert_close(vj.grad((y**exponent).sum(), y), slope, 5e-7)
         self.assert_close(2**x, 2 ** wide(host), 5e-7)
         self.assert_equal(vj.arange(-3, 4) ** 5, np.arange(-3, 4) ** 5)
         self.assert_equal(vj.arange(4) ** 2.0, [0, 1, 4, 9], "float32")

@@ -27,8 +27,10 @@ constexpr int kUnalignedColumns = 64;  // so that neighbouring blocks share few 
 // Streamed in for each point of the space.
 int element_bytes(const Kernel& kernel, const Schedule& schedule) {
   int bytes = streamed_bytes(kernel);
-  for (const Window& window : schedule.windows)
-    bytes += window.bytes * static_cast<int>(window.step);
+  for (const Window& window : schedule.windows) {
+    const bool is_shifted = !kernel.values[window.members.front()].conditions().empty();
+    bytes += is_shifted ? 0 : window.bytes * static_cast<int>(window.step);
+  }
   return std::max({bytes, state_bytes(kernel) - size_of(kStateFlag), 2});
 }
 
