@@ -71,6 +71,27 @@ class MockDriver(unittest.TestCase):
 
 
 class Graphs(MockDriver):
+    def test_a_step_that_updates_a_cache_in_place_is_a_graph_launch(self):
+        self.needs_cuda_build()
+        code = """
+            import numpy as np
+
+            cache, x = (vj.asarray(np.ones((n, 1024), np.float32)) for n in (1024, 4))
+
+            def step(x):
+                for axis in 5 * (0, 1):
+                    x = vj.cumsum(x, axis).reshape(x.shape[::-1])
+                cache[:4] = x
+                return x
+
+            for f in (step, vj.jit(step)):
+                for _ in range(12):
+                    before = vj.stats()["graph_launches"]
+                    vj.eval(f(x), cache)
+                print(vj.stats()["graph_launches"] - before)
+        """
+        self.assertEqual(self.printed(code), "context on a\n1\n1\n")
+
     def test_a_training_step_is_one_graph_launch_with_few_patches(self):
         self.needs_cuda_build()
         code = """

@@ -136,7 +136,7 @@ class LaunchGraph : NonCopyable {
 // patched.
 class Launcher::Graphs : public GraphCache {
  public:
-  Graphs(Launcher& launcher, size_t launches) : launcher_(launcher), launches_(launches) {}
+  explicit Graphs(Launcher& launcher) : launcher_(launcher) {}
 
   void begin(bool may_hold) override {
     launcher_.flush();
@@ -146,8 +146,7 @@ class Launcher::Graphs : public GraphCache {
   void end() override {
     ++runs_;
     LaunchList& held = launcher_.held_;
-    const bool whole = launcher_.holder_ == this && held.items().size() == launches_;
-    if (whole) {
+    if (launcher_.holder_ == this && held.items().size() >= kMinGraphLaunches) {
       const InContext context(launcher_.queue_);
       try {
         if (LaunchGraph* graph = graph_for(held)) {
@@ -183,7 +182,6 @@ class Launcher::Graphs : public GraphCache {
   }
 
   Launcher& launcher_;
-  size_t launches_;
   bool usable_ = true;
   int64_t runs_ = 0, captures_ = 0;
   std::deque<std::pair<std::vector<int64_t>, std::unique_ptr<LaunchGraph>>> graphs_;
@@ -214,7 +212,7 @@ void Launcher::flush_quietly() noexcept {
 }
 
 std::unique_ptr<GraphCache> Launcher::make_graph_cache(size_t launches) {
-  return launches < kMinGraphLaunches ? nullptr : std::make_unique<Graphs>(*this, launches);
+  return launches < kMinGraphLaunches ? nullptr : std::make_unique<Graphs>(*this);
 }
 
 // Not the queue's own stream, which another thread may be waiting on.
