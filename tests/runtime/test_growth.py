@@ -3,7 +3,7 @@
 import json
 import textwrap
 
-from tests.support import DeviceTest, python
+from tests.support import EFFORT, DeviceTest, python
 
 PRELUDE = """
 import json, os, time
@@ -21,13 +21,13 @@ labels = data @ vj.random.normal((16, 1))
 w = vj.zeros((16, 1), requires_grad=True)
 vj.eval(data, labels, w)
 samples, total = [], vj.zeros(())
-for step in range(100_000):
+for step in range(STEPS):
     rows = slice(100 + step % ROWS)
     loss = ((data[rows] @ w - labels[rows]) ** 2 * vj.ones(2 + step % COLUMNS)).mean()
     w.assign(w - (0.1 + 1e-7 * step) * vj.grad(loss, w))
     total += loss.detach()
     vj.eval(w, total, loss)
-    if step + 1 in (20_000, 100_000):
+    if step + 1 in (STEPS // 5, STEPS):
         samples.append({"loss": loss.item()} | sample())  # a first read pins some memory
 print(json.dumps(samples))
 """
@@ -74,7 +74,7 @@ class Growth(DeviceTest):
         return json.loads(done.stdout)
 
     def assert_flat(self, early, late):
-        """A leak of 32 bytes a step would show."""
+        """In 100,000 steps, a leak of 32 bytes a step would show."""
         self.assertLess(late["loss"], 1e-6)
         self.assertLess(late["host_bytes"] - early["host_bytes"], 2 * 2**20)
         for name in (
@@ -87,14 +87,16 @@ class Growth(DeviceTest):
             self.assertLessEqual(late[name], early[name], name)
 
     def test_a_hundred_thousand_steps(self):
-        early, late = self.measure("ROWS = COLUMNS = 1" + TRAINING)
+        early, late = self.measure("STEPS, ROWS, COLUMNS = 100_000, 1, 1" + TRAINING)
         self.assert_flat(early, late)
         self.assertEqual(late["plans"], early["plans"])
 
     def test_the_same_with_no_shape_twice(self):
-        early, late = self.measure("ROWS, COLUMNS = 4999, 21" + TRAINING)
+        steps = 25_000 * min(EFFORT, 4)  # each is planned anew
+        early, late = self.measure(f"STEPS, ROWS, COLUMNS = {steps}, 4999, 21" + TRAINING)
         self.assert_flat(early, late)
-        self.assertEqual((late["cached_plans"], late["plans"] - early["plans"]), (2048, 80_000))
+        self.assertEqual(late["cached_plans"], 2048)
+        self.assertEqual(late["plans"] - early["plans"], steps * 4 // 5)
 
     def test_loaded_kernels_are_bounded(self):
         program = """
