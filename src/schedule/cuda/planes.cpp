@@ -10,7 +10,7 @@ namespace {
 constexpr int kPointsOfThread = 12;  // so that the planes of a multiprocessor fit its L1 cache
 constexpr int kTermsOfThread = 4;    // at least, if a total has so many
 constexpr int kSectorThreads = 8;
-constexpr int64_t kMaxHeldBytes = 8 << 10;
+constexpr int64_t kMaxHeldPlaneBytes = 8 << 10;
 
 class PlaneScheduler {
  public:
@@ -59,7 +59,7 @@ class PlaneScheduler {
             (varying_[input] == varying_[v] && value.code != Opcode::Reduce))
           continue;
         bytes += point_count(kernel_.axes, varying_[input]) * kernel_.values[input].bytes();
-        s_.values[input].held = bytes <= kMaxHeldBytes;
+        s_.values[input].held = bytes <= kMaxHeldPlaneBytes;
       }
     }
   }
