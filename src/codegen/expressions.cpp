@@ -168,7 +168,7 @@ std::string Expressions::loaded_vector(int value, bool strided) const {
 std::string Expressions::loaded_element(int value, bool of_element) const {
   const Address& address = kernel_.values[value].address;
   const ValueSchedule own = schedule_of(value);
-  const std::string element = strf("{}[{}]", input(value), index(address, of_element));
+  std::string element = strf("{}[{}]", input(value), index(address, of_element));
   if (!own.origin) return element;
   const int64_t further = address.offset - *own.origin;
   return own.unit > 1 ? strf("load_in_unit<{}, {}>(&{})", own.unit, further, element)
