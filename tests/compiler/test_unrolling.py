@@ -37,6 +37,22 @@ class Unrolling(DeviceTest):
 
         self.assert_at_floor(shuffled, self.whole(8, 2, 2, 128, 256))
 
+    def test_results_whose_axes_do_not_line_up(self):
+        a, b, c, seed = (
+            self.whole(*shape)
+            for shape in ((8, 195, 200), (195, 200, 8), (200, 8, 203), (200, 195, 8))
+        )
+        x, y, z = (vj.asarray(host, requires_grad=True) for host in (a + 0.5, b, c))
+        value = vj.permute(vj.maximum(x, vj.permute(y, (2, 0, 1))), (2, 0, 1)) - z[..., 5:200]
+        dx, dz = vj.grad(value, [x, z], vj.asarray(seed).mT)
+        for kernel in on_gpu(dx, dz, value):
+            self.assertNotRegex(kernel.ir, r"store %\d+\[[^]]*v")
+        evaluate(dx, dz, value)
+        b, seed = b.transpose(2, 0, 1), seed.mT
+        self.assert_equal(value, np.maximum(a + 0.5, b).transpose(2, 0, 1) - c[..., 5:200])
+        self.assert_equal(dx, seed.transpose(1, 2, 0) * (a + 0.5 > b))
+        self.assert_equal(dz, np.pad(-seed, ((0, 0), (0, 0), (5, 3))))
+
     def test_interleaved_parts_need_no_test(self):
         def crossed(xp, a, b):
             turns = ((1, 2), (2, 0), (0, 1))

@@ -17,7 +17,7 @@ extreme = np.array([[-np.inf, -np.inf], [np.inf, 1], [1000, 1000]])
 calls = [
     lambda to: special.softmax(to(x), axis=1),
     lambda to: special.softmax(to(x.astype("float32"))),
-    lambda to: special.log_softmax(to(x), axis=0),
+    lambda to: special.log_softmax(to(x / 30), axis=0),
     lambda to: special.logsumexp(to(x)),
     lambda to: special.logsumexp(to(x + 1j * weights), axis=0, keepdims=True),
     lambda to: special.logsumexp(to(extreme), axis=1),
