@@ -105,7 +105,7 @@ class CellWriter {
   AxisSet row_;
   std::vector<AxisSet> varying_;
   Expressions text_;
-  Lines lines_;
+  FunctorText lines_;
 };
 
 }  // namespace

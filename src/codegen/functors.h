@@ -20,7 +20,7 @@ std::string call_methods(const Kernel& prologue, const Kernel& epilogue,
                          const CallSchedule& schedule, ArgumentList& arguments);
 
 // The body of a method, with lambdas that are passed to calls.
-struct Lines {
+struct FunctorText {
   void add(const std::string& line) { text += std::string(2 * depth, ' ') + line + '\n'; }
 
   void open(const std::string& call, std::string_view parameters) {

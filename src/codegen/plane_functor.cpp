@@ -100,7 +100,7 @@ class PlaneWriter {
   const Schedule& schedule_;
   std::vector<AxisSet> varying_;
   Expressions text_;
-  Lines lines_;
+  FunctorText lines_;
 };
 
 }  // namespace

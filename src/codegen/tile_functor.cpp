@@ -415,7 +415,7 @@ class TileWriter {
   std::vector<Timing> timings_;
   Expressions text_;
   std::vector<std::string> windows_;  // where each is loaded from
-  Lines lines_;
+  FunctorText lines_;
   int quotient_groups_ = 0;
 };
 
