@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <map>
+#include <set>
 #include <sstream>
 
 #include "backend/cpu/process.h"
@@ -60,6 +61,17 @@ std::string script_of(const std::string& program) {
   return {};
 }
 
+// Those that `text` names, and that they do.
+void write_templates(std::string_view text, const TemporaryFolder& folder,
+                     std::set<std::string_view>& written) {
+  for (const TemplateFile& file : template_files()) {
+    if (text.find(file.path) == std::string_view::npos || !written.insert(file.path).second)
+      continue;
+    folder.write(file.path, file.text);
+    write_templates(file.text, folder, written);
+  }
+}
+
 class CpuCompiler : public Compiler {
  public:
   // The predefined macros name the compiler's version and each feature of this processor.
@@ -110,9 +122,8 @@ class CpuCompiler : public Compiler {
   std::string build(const KernelSource& source, std::vector<std::string> words,
                     const Tick& tick) const {
     const TemporaryFolder folder;
-    for (const TemplateFile& file : template_files()) {
-      if (!std::string_view(file.path).starts_with("cuda/")) folder.write(file.path, file.text);
-    }
+    std::set<std::string_view> written;
+    write_templates(source.text, folder, written);
     const std::string input = folder.write("kernel.cpp", source.text);
     const std::string output = folder / "kernel.so";
     words.insert(words.begin(), {"-I", folder / "", input, "-o", output});
