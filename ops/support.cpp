@@ -64,7 +64,7 @@ void use_toolkit_headers(KernelSource& source) {
 }
 
 Expr checked(const Expr& value, const Expr& ok, Fault fault) {
-  static constexpr Op kCheck{"check", Kind::Check};
+  static constexpr Op kCheck{"check", Kind::Check, nullptr, "Checker"};
   Expr node = make_node({&kCheck, value->dtype, value->shape}, {value, ok});
   node->fault = std::make_shared<const Fault>(std::move(fault));
   return node;

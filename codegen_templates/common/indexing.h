@@ -93,3 +93,22 @@ struct Checker {
     if (has_failed) report(record, static_cast<i64>(offender));
   }
 };
+
+// Likewise for indices, of which it keeps only the greatest. Unsigned, a negative one is greater
+// than any size.
+template <class T>
+struct IndexChecker {
+  FaultRecord* record;
+  Word<T> greatest = 0, size = 1;
+
+  VJ_INLINE T operator()(T index, T limit) {
+    const auto word = static_cast<Word<T>>(index);
+    greatest = word > greatest ? word : greatest;
+    size = limit;
+    return index;
+  }
+
+  VJ_INLINE ~IndexChecker() {
+    if (greatest >= size) report(record, static_cast<T>(greatest));
+  }
+};

@@ -79,9 +79,17 @@ VJ_INLINE T multiply_add(T x, T y, T total) {
 template <class T>
 using Ring = If<is_real<T> || is_complex<T>, T, If<sizeof(T) == 8, u64, u32>>;
 
+// Counts a negative index from the end. One that is out of range stays as it is.
 template <class T>
-VJ_INLINE bool in_range(T index, T size) {
-  return static_cast<Ring<T>>(index) < static_cast<Ring<T>>(size);
+VJ_INLINE T wrap_index(T index, T size) {
+  const auto given = static_cast<Ring<T>>(index), moved = given + static_cast<Ring<T>>(size);
+#ifdef __CUDA_ARCH__
+  if constexpr (sizeof(T) == 4) {  // the compiler would test for a carry, in three instructions
+    asm("min.u32 %0, %0, %1;" : "+r"(index) : "r"(moved));
+    return index;
+  }
+#endif
+  return static_cast<T>(moved < given ? moved : given);
 }
 
 template <class T>

@@ -12,8 +12,8 @@ Exprs gather_gradient(const Backward& b) {
 }
 
 constexpr Op kGather{"take", Kind::Gather, gather_gradient};
-constexpr Op kWrap{"wrap_index", Kind::Elementwise, nullptr, "{0} < 0 ? {0} + {1} : {0}", 2};
-constexpr Op kInRange{"in_range", Kind::Elementwise, nullptr, "math::in_range({0}, {1})", 1};
+constexpr Op kWrap{"wrap_index", Kind::Elementwise, nullptr, "math::wrap_index({0}, {1})", 1};
+constexpr Op kCheckIndex{"check_index", Kind::Check, nullptr, "IndexChecker"};
 // Input 0, made to depend on the others. A gather from a constant or a single row never reads its
 // index, and would leave it unchecked.
 constexpr Op kAfterCheck{"if_in_range", Kind::Elementwise, pass_on, "{0}", 0};
@@ -101,14 +101,13 @@ Expr checked_index(std::string_view op, const Expr& indices, const Shape& shape,
   const bool is_narrow = size_of(indices->dtype) < 4 || indices->dtype == DType::Int32;
   const DType dtype = is_narrow ? index_type(size) : DType::Int64;
   const Expr given = cast(indices, dtype), limit = full({}, size, dtype, given->device);
-  const auto wrapped = [&](const Expr& index) {
-    const bool may_wrap = wrap && info(indices->dtype).category != Category::Unsigned;
-    return may_wrap ? make_node({&kWrap, dtype, index->shape}, {index, limit}) : index;
-  };
-  return wrapped(checked(
-      given, make_node({&kInRange, DType::Bool, given->shape}, {wrapped(given), limit}),
-      {ErrorKind::Index,
-       strf("{}: index {{}} is out of range for axis {} of {}", op, axis, to_string(shape))}));
+  const bool may_wrap = wrap && info(indices->dtype).category != Category::Unsigned;
+  const Expr index = may_wrap ? make_node({&kWrap, dtype, given->shape}, {given, limit}) : given;
+  Expr node = make_node({&kCheckIndex, dtype, index->shape}, {index, limit});
+  node->fault = std::make_shared<const Fault>(
+      Fault{ErrorKind::Index,
+            strf("{}: index {{}} is out of range for axis {} of {}", op, axis, to_string(shape))});
+  return node;
 }
 
 Expr gather(const Expr& x, const GatherIndices& at) {

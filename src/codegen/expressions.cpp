@@ -96,7 +96,7 @@ std::vector<std::string> Expressions::declare(int v, ArgumentList& arguments) {
       if (!checker.empty()) return {checker};
       checker = strf("check{}", checkers_.size());
       checkers_.push_back(
-          strf("Checker<{}> {}{{{}}};", type, checker,
+          strf("{}<{}> {}{{{}}};", value.op->formula, type, checker,
                arguments.add("FaultRecord*", "fault", {{Source::FaultRecord, value.node}})));
       return {checker};
     }
@@ -105,8 +105,8 @@ std::vector<std::string> Expressions::declare(int v, ArgumentList& arguments) {
   }
 }
 
-// Only a step along the last axis is written into the source, if it is 1 or a window's. So other
-// sizes reuse the kernel.
+// Only a step of 1 along the last axis or an index is written into the source, and a window's. So
+// other sizes reuse the kernel.
 void Expressions::declare(const Address& address, bool is_window, ArgumentList& arguments) {
   const auto [at, is_new] = steps_.try_emplace(without_offset(address));
   if (!is_new) return;
@@ -118,9 +118,8 @@ void Expressions::declare(const Address& address, bool is_window, ArgumentList& 
     const bool literal = step == 0 || ((step == 1 || is_window) && a + 1 == address.steps.size());
     at->second.axes.push_back(literal ? std::to_string(step) : field(step));
   }
-  for (const Indirection& term : address.indirections) {
-    at->second.indirections.push_back(field(term.step));
-  }
+  for (const Indirection& term : address.indirections)
+    at->second.indirections.push_back(term.step == 1 ? "1" : field(term.step));
 }
 
 const Expressions::Steps& Expressions::steps_of(const Address& address) const {

@@ -32,7 +32,7 @@ enum class Kind : uint8_t {
   // Each input in a slice of the result, which together they cover. The first may be all of it, and
   // the others then replace its elements. They never overlap each other.
   Insert,
-  Check,  // input 0; where input 1 is false, the node's fault is raised with that element
+  Check,  // input 0; the node's fault is raised with an element that input 1 does not allow
   // The monoid `formula` over some axes, which keep size 1. If it has a `state`, its value().
   Reduce,
   Scan,  // the monoid `formula` along an axis; if it has a `state`, over a tuple of the inputs
@@ -179,7 +179,7 @@ struct Op {
   Kind kind;
   GradientRule gradient = nullptr;
   std::string_view formula =
-      {};        // kernel source: an expression of {0}, {1} ..., or a monoid's name
+      {};        // kernel source: an expression of {0}, {1} ..., or a monoid's or checker's name
   int cost = 1;  // about the instructions per element; decides what is recomputed
   Launches (*lower)(const CallSite&) = nullptr;
   bool (*accepts)(const Shape&, const Dims& strides) = is_row_major;  // layouts a Call can read

@@ -26,7 +26,7 @@ enum class Opcode : uint8_t {
   // A step of an unrolled reduction: its first term, or a total and the next term, or a total and
   // the two factors of that term.
   Combine,
-  Check,           // inputs[0]; raises `node`'s fault unless inputs[1] holds
+  Check,           // inputs[0]; raises `node`'s fault unless `op`'s checker passes both inputs
   Tuple,           // the inputs, as a state of the monoid `op`
   Field,           // number `field` of such a state, or if that is -1, the value it stands for
   Reduce,          // by the monoid `op`, along the row

@@ -337,7 +337,9 @@ std::optional<Kernel> lower_within(const Graph& graph, const Memory& memory, con
                                    size_t most_values) {
   try {
     Kernel kernel = lower_region(graph, memory, region, most_values);
-    if (kernel.values.size() <= most_values) return kernel;
+    const auto is_affine = [](const Store& store) { return store.address.indirections.empty(); };
+    if (kernel.values.size() <= most_values && std::ranges::all_of(kernel.stores, is_affine))
+      return kernel;
     return std::nullopt;
   } catch (const TooManyValues&) {
     return std::nullopt;

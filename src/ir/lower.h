@@ -61,7 +61,8 @@ struct Memory {
 
 Kernel lower(const Graph& graph, const Memory& memory, const Region& region);
 
-// Likewise, but unset as soon as it has more values than that.
+// Likewise, but unset as soon as it has more values than that, or if the parts' axes do not line
+// up, so that a store's address would need a division.
 std::optional<Kernel> lower_within(const Graph& graph, const Memory& memory, const Region& region,
                                    size_t most_values);
 

@@ -41,7 +41,7 @@ struct GroupCompiler {
     const auto call =
         std::ranges::find(group.roots, Kind::Call, [&](int n) { return graph[n].kind(); });
     const int first = group.roots.front();
-    if (graph[first].kind() == Kind::Scatter || roles[first].in_parts) {
+    if (graph[first].kind() == Kind::Scatter || roles[first].in_parts()) {
       compile_update(first, memory);
     } else if (call == group.roots.end()) {
       compile_kernel(lower(graph, memory, region_of(graph, roles, group)));
@@ -66,7 +66,7 @@ struct GroupCompiler {
                                     : lower_part(graph, memory, n, insert, i));
     // On the CPU another thread may take up the same update while this one is half done.
     const bool may_donate =
-        target.is_cuda() || roles[n].in_parts || node.op->algebra == Algebra::Idempotent;
+        target.is_cuda() || roles[n].in_parts() || node.op->algebra == Algebra::Idempotent;
     const bool copies = has_base(graph, node);
     const int donor = copies && may_donate ? copied_array(kernels, graph) : -1;
     for (Kernel& kernel : kernels) compile_kernel(std::move(kernel));

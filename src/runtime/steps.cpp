@@ -105,7 +105,7 @@ void StepBuilder::add_kernel(const Kernel& kernel, const Schedule& schedule, Lau
     // A clamped tail reads the last vector again, and a later store or kernel may read the input.
     const bool is_safe = is_new && is_elementwise && schedule.tail == Tail::Masked;
     output.overwritable = is_safe ? read_in_place(kernel, store, graph_) : std::vector<int>();
-    if (!is_new && roles_[store.node].in_parts && has_base(graph_, graph_[store.node]))
+    if (!is_new && roles_[store.node].in_parts() && has_base(graph_, graph_[store.node]))
       step_.bytes_written += point_count(kernel.axes) * size_of(store.dtype);
   }
   if (!explains_) return;

@@ -46,7 +46,7 @@ std::vector<Use> find_uses(const Graph& graph, const Roles& roles, const Memory&
   if (node.kind() == Kind::Scatter) {
     add_loads(lower_input(graph, memory, root, 0), uses);
     add_loads(lower_scatter_updates(graph, memory, root), uses);
-  } else if (node.kind() != Kind::Call && !roles[root].in_parts) {
+  } else if (node.kind() != Kind::Call && !roles[root].in_parts()) {
     Region alone = region_of(graph, roles, {{root}, space_of(graph, roles, root)});
     alone.parts.front().roots.front().stored = true;  // or nothing would be needed
     add_loads(lower(graph, memory, alone), uses);

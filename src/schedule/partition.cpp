@@ -163,7 +163,7 @@ class Partitioner {
       return about([&](int n) { return runs_along_rows(graph_[n], roles_[n]); });
     const auto is_call = [&](int n) {
       return graph_[n].kind() == Kind::Call || graph_[n].kind() == Kind::Scatter ||
-             roles_[n].in_parts;
+             roles_[n].in_parts();
     };
     if (graph_[earlier].kind() == Kind::Result) earlier = owner_[earlier];
     Boundary found = about(is_call);

@@ -30,18 +30,22 @@ bool is_small_update(const Graph& graph, const GraphNode& node) {
   return has_base(graph, node) && updated * kSmallUpdate <= node.size();
 }
 
+bool has_equal_parts(const Graph& graph, const GraphNode& node) {
+  return std::ranges::all_of(
+      node.inputs, [&](int input) { return graph[input].shape == graph[node.inputs[0]].shape; });
+}
+
 }  // namespace
 
 bool updates_in_place(const Graph& graph, const Roles& roles, int n) {
   if (graph[n].kind() != Kind::Insert && graph[n].kind() != Kind::Scatter) return false;
   const int base = base_array(graph, roles, n);
   return base >= 0 && is_small_update(graph, graph[n]) &&
-         (graph[n].size() >= kLargeSpace || roles[base].in_parts);
+         (graph[n].size() >= kLargeSpace || roles[base].in_parts());
 }
 
 void write_in_parts(Roles& roles, int n, int insert) {
   store(roles[n], true);
-  roles[n].in_parts = true;
   roles[n].insert = insert;
 }
 
@@ -69,19 +73,15 @@ bool has_too_many_parts(const Graph& graph, const GraphNode& node, int parts, in
   const bool is_interleaved =
       run < kInterleavedBytes && last.size() * kMaxInterleavedParts >= node.size();
   if (parts > (is_interleaved ? kMaxInterleavedParts : kMaxInlinedParts)) return true;
-  const auto is_like_last = [&](int input) { return graph[input].shape == last.shape; };
   return node.size() >= kLargeSpace && !has_base(graph, node) && !is_interleaved &&
-         cost > kMaxPartsCost && !std::ranges::all_of(node.inputs, is_like_last);
+         cost > kMaxPartsCost && !has_equal_parts(graph, node);
 }
 
 bool has_costly_parts(const Graph& graph, const GraphNode& node, int cost) {
   if (node.size() < kLargeSpace || has_base(graph, node) || cost <= kStoringCost) return false;
   // Neither is worth it if the parts can be told apart by unrolling an axis.
-  const Shape& last = graph[node.inputs.back()].shape;
-  const auto is_like_last = [&](int input) { return graph[input].shape == last; };
-  int64_t steps =
-      std::ranges::all_of(node.inputs, is_like_last) ? std::ssize(node.inputs) : INT64_MAX;
-  const auto [joined, _] = std::ranges::mismatch(node.shape, last);
+  int64_t steps = has_equal_parts(graph, node) ? std::ssize(node.inputs) : INT64_MAX;
+  const auto [joined, _] = std::ranges::mismatch(node.shape, graph[node.inputs.back()].shape);
   if (joined != node.shape.end()) steps = std::min(steps, *joined);
   return steps > kMaxUnrolledAxis;
 }
@@ -106,7 +106,7 @@ int last_elementwise_user(const Graph& graph, const Roles& roles, std::span<cons
         (user.kind() != Kind::Elementwise && !user.keeps_positions()))
       return insert;
   }
-  return roles[n].in_parts ? insert : n;
+  return roles[n].in_parts() ? insert : n;
 }
 
 }  // namespace vj

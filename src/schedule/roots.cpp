@@ -58,6 +58,11 @@ struct Tree {
   }
 };
 
+// That of a root, to its users.
+Tree leaf(const Graph& graph, int n) {
+  return {.size = 1, .widest = graph[n].size(), .sources = {n}};
+}
+
 struct Demand {
   int uses = 0;           // counted through views
   int64_t sliced = 0;     // elements that are read through views which move them
@@ -228,7 +233,8 @@ void limit_awaited(const Graph& graph, int n, Roles& roles, std::vector<Tree>& t
   if (awaited(input) < 2 || graph[input].is_view() || trees[input].in_parts >= 0) return;
   store(roles[input], false);
   roles[input].ends_kernel = true;
-  trees[input] = {.size = 1, .widest = graph[input].size(), .sources = {input}, .awaited = 1};
+  trees[input] = leaf(graph, input);
+  trees[input].awaited = 1;
 }
 
 // The tree of an Insert, once its costly inputs are roots.
@@ -238,7 +244,7 @@ Tree with_parts_as_roots(const Graph& graph, int n, Roles& roles, std::vector<Tr
     Tree& part = trees[input];
     if (part.cost > kMaxBroadcastCost && !graph[input].is_view() && part.in_parts < 0) {
       roles[input].is_root = true;
-      part = {.size = 1, .widest = graph[input].size(), .sources = {input}};
+      part = leaf(graph, input);
     }
     tree.include(part);
   }
@@ -313,12 +319,10 @@ Roles choose_fusion_roots(const Graph& graph, bool fuse) {
       role.is_root = true;
       role.row_major |= node.is_view();  // it may be the operand of a call that runs later
     }
-    if (role.is_root && tree.in_parts > n) {  // the parts then go no further
+    if (role.is_root && tree.in_parts > n)  // the parts then go no further
       write_in_parts(roles, n, std::exchange(roles[tree.in_parts].insert, -1));
-      roles[tree.in_parts].in_parts = false;
-    }
-    trees[n] =
-        role.is_root ? Tree{1, 0, 0, node.size(), {n}, false, runs_along_rows(node, role)} : tree;
+    trees[n] = role.is_root ? leaf(graph, n) : tree;
+    trees[n].has_totals |= runs_along_rows(node, role);
     if (node.kind() == Kind::Call && !node.op->fuses && node.bytes() >= kLeastAwaitedBytes)
       trees[n].awaited = 1;
     if (demand[n].uses > 1) trees[n].awaited = 0;

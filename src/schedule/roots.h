@@ -22,12 +22,13 @@ struct Role {
   bool stored = false;       // even if all its users share its kernel
   bool row_major = false;    // otherwise its layout follows the kernel's loops
   bool unrolled = false;     // a short reduction, written out term by term like an elementwise op
-  bool in_parts = false;     // it has a kernel for each input of an Insert: see schedule/parts.h
   bool ends_kernel = false;  // it frees what it reads, which its users would keep alive
   int size = 0;              // of the expression that it inlines, in nodes
   int follows = -1;          // a reduction of the same size that it is computed from, if any
-  int insert = -1;           // that Insert, which may be itself
+  int insert = -1;           // perhaps itself; it has a kernel for each input of that Insert
   std::optional<Alias> alias;
+
+  bool in_parts() const { return insert >= 0; }  // see schedule/parts.h
 };
 
 using Roles = std::vector<Role>;
@@ -58,7 +59,7 @@ inline bool is_fusing_call(const GraphNode& node) {
 
 // Whether its users can only load it, so that it fuses with none.
 inline bool arrives_in_memory(const GraphNode& node, const Role& role) {
-  return node.is_input || role.in_parts || (node.kind() == Kind::Call && !node.op->fuses) ||
+  return node.is_input || role.in_parts() || (node.kind() == Kind::Call && !node.op->fuses) ||
          node.kind() == Kind::Result || node.kind() == Kind::Scatter;
 }
 

@@ -163,9 +163,6 @@ std::optional<Kernel> Unroller::lowered(const Region& region) const {
 Cost Unroller::cost_of(Kernel kernel) {
   if ((row_length(kernel.axes) > 1) != (kernel.count(Opcode::Reduce) > 0)) return {0, INFINITY};
   order_loops(kernel, graph_, roles_, scratch_strides_);
-  // Parts whose axes do not line up would need a division to find where they store.
-  const auto is_affine = [](const Store& store) { return store.address.indirections.empty(); };
-  if (!std::ranges::all_of(kernel.stores, is_affine)) return {0, INFINITY};
   const Schedule schedule = choose_schedule(kernel, target_);
   const bool fits = !schedule.cost.spills && count_arguments(kernel, schedule) <= kMaxArgumentWords;
   return fits ? schedule.cost : Cost{0, INFINITY};

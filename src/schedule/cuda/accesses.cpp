@@ -74,13 +74,9 @@ void share_pointers(Schedule& s, const Kernel& kernel) {
 // Where a thread divides by one number several times.
 void share_reciprocals(Schedule& s, const Kernel& kernel) {
   const std::vector<Timing> timings = time_values(kernel);
-  std::vector<bool> varies;                   // within a vector
   std::map<int, std::vector<int>> quotients;  // by divisor
   for (int v = 0; v < std::ssize(kernel.values); ++v) {
     const Value& value = kernel.values[v];
-    varies.push_back((value.addressed() && value.address.steps.back() != 0) ||
-                     value.code == Opcode::Scan ||
-                     std::ranges::any_of(value.inputs, [&](int input) { return varies[input]; }));
     if (timings[v].per_element && value.is_float_division())
       quotients[value.inputs[1]].push_back(v);
   }
