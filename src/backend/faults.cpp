@@ -78,14 +78,15 @@ void inherit(FaultSlots& slots, const std::shared_ptr<FaultSlot>& slot) {
 }
 
 void FaultBoard::keep_spare(size_t records) {
-  if (spare_.size() >= records) return;
-  FaultRecord* added = backend_.allocate_records(kMaxWatched);
-  for (size_t i = 0; i < kMaxWatched; ++i) spare_.push_back(added + i);
+  while (spare_.size() < records) {
+    FaultRecord* added = backend_.allocate_records(kMaxWatched);
+    for (size_t i = 0; i < kMaxWatched; ++i) spare_.push_back(added + i);
+  }
 }
 
 void FaultBoard::make_room(size_t slots) {
-  if (slots > 0 && watched_.size() + slots > kMaxWatched) settle();
-  keep_spare(std::min(slots, kMaxWatched));
+  if (slots > 0 && watched_.size() + slots > std::max(kMaxWatched, 2 * slots)) settle();
+  keep_spare(std::min(slots, kMaxAtOnce));
 }
 
 std::shared_ptr<FaultSlot> FaultBoard::open(std::shared_ptr<const Fault> fault) {

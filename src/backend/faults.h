@@ -43,10 +43,13 @@ class FaultBoard {
  public:
   // A program that never reads is made to wait this often, which bounds every buffer's list.
   static constexpr size_t kMaxWatched = 128;
+  // A run makes room for up to this many before it starts. A longer one waits on its way.
+  static constexpr size_t kMaxAtOnce = 1024;
 
   explicit FaultBoard(Backend& backend) : backend_(backend) {}
 
-  // Waits if this many more would pass that. Up to kMaxWatched can then be opened with no failure.
+  // Waits if this many more would pass kMaxWatched, unless only as many are being watched. Up to
+  // kMaxAtOnce can then be opened with no failure.
   void make_room(size_t slots);
   // Never waits.
   std::shared_ptr<FaultSlot> open(std::shared_ptr<const Fault> fault);

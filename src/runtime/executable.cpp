@@ -23,6 +23,8 @@ struct Executable::Code {
   std::vector<std::string> names;                        // likewise
   size_t checks = 0;
   bool has_run = false;  // to its end
+
+  bool waits_for_checks() const { return checks > FaultBoard::kMaxAtOnce; }
 };
 
 class Executable::Run {
@@ -64,7 +66,7 @@ class Executable::Run {
     if (step.scratch_bytes > 0)
       scratch_ = memory_.arena ? memory_.arena : backend_.allocate(step.scratch_bytes);
     checks_.clear();
-    if (!step.checks.empty() && may_yield_) backend_.faults().make_room(step.checks.size());
+    if (code_.waits_for_checks() && may_yield_) backend_.faults().make_room(step.checks.size());
     // Nothing waits between a donation and its launches, so no other thread gets to the donor.
     bool skips_copy = false;
     for (const Step::Output& output : step.outputs) {
@@ -214,7 +216,7 @@ std::optional<Executable> Executable::specialize(const Graph& graph,
                                                  const Signature& signature) const {
   // The CPU's kernels can be interrupted, and more checks would wait for the device.
   const bool may_donate =
-      code_->backend.target().is_cuda() && code_->checks <= FaultBoard::kMaxWatched;
+      code_->backend.target().is_cuda() && !code_->waits_for_checks();
   std::optional<MemoryLayout> layout = static_layout(plan(), graph, signature, may_donate);
   if (!layout) return std::nullopt;
   return Executable(code_, std::move(*layout));
@@ -228,7 +230,10 @@ std::shared_ptr<Buffer> Executable::allocate_result(int number) {
                                            : code_->backend.allocate(layout_.results[number].bytes);
 }
 
-void Executable::run(CallFrame& frame, LaunchHook* hook) { Run(*this, frame, {}, hook).execute(); }
+void Executable::run(CallFrame& frame, LaunchHook* hook) {
+  if (code_->checks > 0) code_->backend.faults().make_room(code_->checks);
+  Run(*this, frame, {}, hook).execute();
+}
 
 std::optional<Executable::Memory> Executable::reserve(const std::function<bool(int)>& can_donate) {
   Memory memory{code_->backend.allocate(layout_.arena_bytes), {}};

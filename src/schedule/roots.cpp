@@ -17,6 +17,7 @@ constexpr int64_t kMaxUnrolled = 8;    // terms of an unrolled reduction
 constexpr int64_t kMinUnrolledWidth = 2 * kMaxCell;  // elements from one term to the next
 
 constexpr int kMaxOverlappedCost = 3;  // of what overlapping slices each compute again
+constexpr int kMaxRechecks = 4;        // users that each repeat a check, with a fault record
 
 // Results of calls that one expression may wait for, as a sum of chunks' gradients does.
 constexpr int kMaxAwaited = 4;
@@ -33,6 +34,7 @@ struct Tree {
   bool has_smaller = false;              // it reads smaller arrays too
   bool has_totals = false;               // it reads the result of a reduction or scan
   bool is_unrolled = false;              // it reads several elements of a source
+  bool has_check = false;
   int awaited = 0;    // large arrays that it alone reads, and that must all be made first
   int in_parts = -1;  // the node that is to be written in the parts of an Insert that it inlines
 
@@ -46,6 +48,7 @@ struct Tree {
         other.has_smaller || (widest != other.widest && std::min(widest, other.widest) > 1);
     has_totals |= other.has_totals;
     is_unrolled |= other.is_unrolled;
+    has_check |= other.has_check;
     if (other.widest > widest) {
       widest = other.widest;
       sources = other.sources;
@@ -91,7 +94,7 @@ std::vector<Demand> count_demand(const Graph& graph, const Roles& roles) {
           (node.op->inlines && input == node.inputs[0]))
         visited = graph[input].size();
       wanted.again |= passes_on && demand[n].again && graph[input].size() <= node.size();
-      wanted.uses = std::min(2, wanted.uses + (stands_for ? demand[n].uses : 1));
+      wanted.uses = std::min(kMaxRechecks + 1, wanted.uses + (stands_for ? demand[n].uses : 1));
       const bool slices = node.kind() == Kind::View && node.size() < graph[input].size();
       wanted.sliced += slices                                ? node.size()
                        : passes_on && node.keeps_positions() ? demand[n].sliced
@@ -191,6 +194,7 @@ bool worth_sharing(const Graph& graph, const GraphNode& node, const Tree& tree,
   if (only_widens(graph, node)) return false;
   if (demand.repeated && node.size() > 1 && tree.cost > kMaxBroadcastCost) return true;
   if (demand.sliced > 2 * node.size() && tree.cost > kMaxOverlappedCost) return true;
+  if (tree.has_check && demand.uses > kMaxRechecks && node.size() < kLargeSpace) return true;
   const bool expands = node.size() >= 2 * tree.widest;  // as a broadcast does, unlike a padding
   if (demand.uses < 2 || expands) return false;
   int read = 0;
@@ -277,6 +281,7 @@ Roles choose_fusion_roots(const Graph& graph, bool fuse) {
     Role& role = roles[n];
     if (fuse && node.kind() == Kind::Elementwise) limit_awaited(graph, n, roles, trees);
     Tree tree{1, node.is_view() || node.inputs.empty() ? 0 : node.op->cost};
+    tree.has_check = node.kind() == Kind::Check;
     for (const int input : node.inputs) {
       tree.include(trees[input]);
       if (graph[input].size() == node.size())

@@ -92,6 +92,26 @@ class Graphs(MockDriver):
         """
         self.assertEqual(self.printed(code), "context on a\n1\n1\n")
 
+    def test_a_step_that_checks_many_indices_is_a_graph_launch(self):
+        self.needs_cuda_build()
+        code = """
+            import numpy as np
+
+            x, order = vj.asarray(np.ones(64, np.float32)), vj.asarray(np.arange(64))
+
+            def step(x):
+                for _ in range(300):
+                    x = vj.cumsum(x[order])
+                return x
+
+            for f in (step, vj.jit(step)):
+                for _ in range(12):
+                    before = vj.stats()["graph_launches"]
+                    vj.eval(f(x))
+                print(vj.stats()["graph_launches"] - before)
+        """
+        self.assertEqual(self.printed(code), "context on a\n1\n1\n")
+
     def test_a_training_step_is_one_graph_launch_with_few_patches(self):
         self.needs_cuda_build()
         code = """
