@@ -37,6 +37,7 @@ class Partitioner {
         if (!graph[use.producer].is_input) dag_.connect(owner_[use.producer], n);
       }
     }
+    order_roots();
   }
 
   // Tries the pairs in which at least so many roots are large.
@@ -108,6 +109,17 @@ class Partitioner {
   }
 
  private:
+  // Kernels fill up in this order. It is the graph's, but for the roots that run early.
+  void order_roots() {
+    std::vector<int> after(graph_.size());
+    for (const int root : roots_) {
+      after[root] = roles_[root].runs_early ? 0 : root;
+      for (const Use& use : rules_.uses(root))
+        after[root] = std::max(after[root], after[owner_[use.producer]]);
+    }
+    std::ranges::stable_sort(roots_, {}, [&](int root) { return after[root]; });
+  }
+
   // The root that stands for each group, in an order that they can run in.
   std::vector<int> leaders() const {
     std::vector<int> found;

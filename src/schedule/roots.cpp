@@ -19,9 +19,17 @@ constexpr int64_t kMinUnrolledWidth = 2 * kMaxCell;  // elements from one term t
 constexpr int kMaxOverlappedCost = 3;  // of what overlapping slices each compute again
 constexpr int kMaxRechecks = 4;        // users that each repeat a check, with a fault record
 
+// Large elementwise roots that one expression may read, as the sum of a series would. If a long
+// program takes several kernels, those that are not yet read go through memory.
+constexpr size_t kMaxGathered = 6;
+
 // Results of calls that one expression may wait for, as a sum of chunks' gradients does.
 constexpr int kMaxAwaited = 4;
 constexpr int64_t kLeastAwaitedBytes = 256 << 10;
+
+void add_once(auto& nodes, int n, size_t most) {
+  if (nodes.size() < most && std::ranges::count(nodes, n) == 0) nodes.push_back(n);
+}
 
 // The expression that a node would inline.
 struct Tree {
@@ -35,6 +43,7 @@ struct Tree {
   bool has_totals = false;               // it reads the result of a reduction or scan
   bool is_unrolled = false;              // it reads several elements of a source
   bool has_check = false;
+  SmallVector<int, kMaxGathered> gathered = {};  // see kMaxGathered
   int awaited = 0;    // large arrays that it alone reads, and that must all be made first
   int in_parts = -1;  // the node that is to be written in the parts of an Insert that it inlines
 
@@ -49,21 +58,21 @@ struct Tree {
     has_totals |= other.has_totals;
     is_unrolled |= other.is_unrolled;
     has_check |= other.has_check;
+    for (const int root : other.gathered) add_once(gathered, root, kMaxGathered);
     if (other.widest > widest) {
       widest = other.widest;
       sources = other.sources;
     } else if (other.widest == widest) {
-      for (const int source : other.sources) {
-        if (sources.size() < kMany && std::ranges::count(sources, source) == 0)
-          sources.push_back(source);
-      }
+      for (const int source : other.sources) add_once(sources, source, kMany);
     }
   }
 };
 
 // That of a root, to its users.
 Tree leaf(const Graph& graph, int n) {
-  return {.size = 1, .widest = graph[n].size(), .sources = {n}};
+  Tree tree{.size = 1, .widest = graph[n].size(), .sources = {n}};
+  if (graph[n].kind() == Kind::Elementwise && graph[n].size() >= kLargeSpace) tree.gathered = {n};
+  return tree;
 }
 
 struct Demand {
@@ -246,9 +255,11 @@ Tree with_parts_as_roots(const Graph& graph, int n, Roles& roles, std::vector<Tr
   Tree tree{.size = 1, .cost = graph[n].op->cost};
   for (const int input : graph[n].inputs) {
     Tree& part = trees[input];
-    if (part.cost > kMaxBroadcastCost && !graph[input].is_view() && part.in_parts < 0) {
-      roles[input].is_root = true;
-      part = leaf(graph, input);
+    int below = input;
+    while (graph[below].is_view() && graph[below].keeps_positions()) below = graph[below].inputs[0];
+    if (part.cost > kMaxBroadcastCost && !graph[below].is_view() && part.in_parts < 0) {
+      roles[below].is_root = true;
+      part = trees[below] = leaf(graph, below);
     }
     tree.include(part);
   }
@@ -324,6 +335,9 @@ Roles choose_fusion_roots(const Graph& graph, bool fuse) {
       role.is_root = true;
       role.row_major |= node.is_view();  // it may be the operand of a call that runs later
     }
+    role.runs_early = tree.gathered.size() == kMaxGathered && node.kind() == Kind::Elementwise &&
+                      tree.in_parts < 0 && !tree.has_totals;
+    role.is_root |= role.runs_early;
     if (role.is_root && tree.in_parts > n)  // the parts then go no further
       write_in_parts(roles, n, std::exchange(roles[tree.in_parts].insert, -1));
     trees[n] = role.is_root ? leaf(graph, n) : tree;

@@ -23,6 +23,7 @@ struct Role {
   bool row_major = false;    // otherwise its layout follows the kernel's loops
   bool unrolled = false;     // a short reduction, written out term by term like an elementwise op
   bool ends_kernel = false;  // it frees what it reads, which its users would keep alive
+  bool runs_early = false;   // it gathers many roots, so it should follow the last of them
   int size = 0;              // of the expression that it inlines, in nodes
   int follows = -1;          // a reduction of the same size that it is computed from, if any
   int insert = -1;           // perhaps itself; it has a kernel for each input of that Insert
