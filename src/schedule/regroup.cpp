@@ -192,9 +192,16 @@ class Regrouper {
     host.poll();
     std::vector<Statements> parts = drafts_[earlier].parts;
     parts.insert(parts.end(), drafts_[later].parts.begin(), drafts_[later].parts.end());
+    std::vector<int> inner;  // arrays that nothing else would read
+    for_each_stored(earlier, [&](int n) {
+      if (!required_[n] && readers_[n] == std::set{later}) inner.push_back(n);
+    });
+    for (const int n : inner) has_array_[n] = false;
     std::optional<Draft> draft = planned(std::move(parts), Residence::Any);
     const double before = drafts_[earlier].choice.time + drafts_[later].choice.time;
-    if (!draft || draft->choice.time > kWorthRegrouping * before) return std::nullopt;
+    const bool pays = draft && draft->choice.time <= kWorthRegrouping * before;
+    for (const int n : inner) has_array_[n] = roles_[n].stored = !pays;
+    if (!pays) return std::nullopt;
     const int gone = earlier + later - *at;
     place(gone, {});
     place(*at, std::move(*draft));

@@ -178,9 +178,11 @@ std::optional<Region> Unroller::region_from(std::vector<Statements> parts, Resid
   int64_t points = INT64_MAX;
   for (Statements& part : parts) {
     Nest& nest = part.nest;
-    const bool unrolls_rows = start != Start::Nothing && row_length(nest.axes) <= kMaxUnrolledRow;
+    const bool unrolls_rows =
+        (start == Start::Rows || start == Start::Both) && row_length(nest.axes) <= kMaxUnrolledRow;
+    const bool unrolls_short = start == Start::Both || start == Start::ShortAxes;
     for (const auto [size, in_row] : nest.axes) {
-      const bool unrolls = in_row ? unrolls_rows : start == Start::ShortAxes && size <= kShortAxis;
+      const bool unrolls = in_row ? unrolls_rows : unrolls_short && size <= kShortAxis;
       nest.unrolled.push_back(unrolls ? size : 1);
     }
     points = std::min(points, point_count(nest.loops()));
@@ -238,13 +240,14 @@ std::vector<Unroller::Candidate> Unroller::search(const std::vector<Statements>&
                                                   Residence residence) {
   Candidate best;
   std::vector<Candidate> candidates;
-  int64_t last_instances = 0;
-  for (const Start start : {Start::Nothing, Start::Rows, Start::ShortAxes}) {
+  std::set<int64_t> tried_instances;
+  for (const Start start : {Start::Nothing, Start::Rows, Start::Both, Start::ShortAxes}) {
+    if (start == Start::ShortAxes && parts.size() == 1) break;  // climbing has tried them
     const std::optional<Region> region = region_from(parts, residence, start);
     if (!region) continue;
     int64_t instances = 0;
     for (const Statements& part : region->parts) instances += instance_count(part.nest);
-    if (std::exchange(last_instances, instances) == instances) continue;
+    if (!tried_instances.insert(instances).second) continue;
     std::optional<Kernel> kernel = lowered(*region);
     if (!kernel) continue;
     Candidate tried = candidates.emplace_back(Candidate{start, region->nest, cost_of(*kernel)});

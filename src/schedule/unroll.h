@@ -36,7 +36,7 @@ class Unroller {
 
  private:
   // What each part unrolls by itself.
-  enum class Start : uint8_t { Nothing, Rows, ShortAxes };
+  enum class Start : uint8_t { Nothing, Rows, Both, ShortAxes };
 
   struct Candidate {
     Start start = Start::Nothing;
