@@ -14,11 +14,17 @@ struct Cut {
   Range range;
 };
 
-// A whole axis joins the one before it, so that it needs no coordinate of its own.
-std::vector<Cut> cuts_of(const Shape& shape, const Box& slice) {
+// A whole axis joins the one before it, unless the kernel's axes already tell them apart.
+std::vector<Cut> cuts_of(const Shape& shape, const Box& slice, const Address& position,
+                         const Axes& axes) {
   std::vector<Cut> cuts;
+  const auto is_apart = [&](size_t d) {
+    const int64_t inner = element_count(Shape(shape.begin() + d, shape.end()));
+    return cuts.back().range.count < cuts.back().size &&
+           compose(position, axes, {element_count(shape) / inner, inner}, {0, {0, 1}}).address;
+  };
   for (size_t d = 0; d < shape.size(); ++d) {
-    if (cuts.empty() || slice[d].count < shape[d] || cuts.back().range.step > 1) {
+    if (cuts.empty() || slice[d].count < shape[d] || cuts.back().range.step > 1 || is_apart(d)) {
       cuts.push_back({shape[d], slice[d]});
       continue;
     }
@@ -81,6 +87,9 @@ Address KernelBuilder::indirect(int value, int64_t step) const {
 Address KernelBuilder::through(const Address& position, const Shape& shape, const Layout& layout) {
   Composed composed = compose(position, kernel_.axes, shape, layout);
   if (composed.address) return std::move(*composed.address);
+  // A guarded coordinate may stand for several axes, which a split would part.
+  if (!composed.remedy)
+    composed = compose(unguarded(position), kernel_.axes, shape, layout);
   if (!split_ && kernel_.axes.size() < kMaxAxes) split_ = composed.remedy;
 
   std::vector<StridedDim> dims = coalesce(shape, layout.strides);
@@ -164,7 +173,7 @@ std::optional<Address> KernelBuilder::step_of(Address coordinate, const Range& r
 
 std::optional<KernelBuilder::Overlap> KernelBuilder::overlap(const Address& position,
                                                              const Shape& shape, const Box& slice) {
-  const std::vector<Cut> cuts = cuts_of(shape, slice);
+  const std::vector<Cut> cuts = cuts_of(shape, slice, position, kernel_.axes);
   Shape sizes;
   for (const Cut& cut : cuts) sizes.push_back(cut.size);
   Overlap found{{0, Dims(kernel_.axes.size(), 0)}, {}};
