@@ -13,6 +13,8 @@ namespace vj {
 // tests and benchmarks change these.
 struct Ranks {
   int schedule = 0, unrolling = 0;
+
+  bool operator==(const Ranks&) const = default;
 };
 
 struct Flags {

@@ -15,6 +15,8 @@
 namespace vj {
 namespace {
 
+constexpr double kWorthInlining = 0.9;  // of the time without, since such kernels are long
+
 // The array that the first kernel copies as it lies, if the others do not read it; or -1.
 int copied_array(std::span<const Kernel> kernels, const Graph& graph) {
   const Value& load = kernels.front().values.front();
@@ -35,6 +37,7 @@ struct GroupCompiler {
   int rank;
   StepBuilder steps;
   std::vector<bool> has_array = array_flags(graph, roles);
+  double time = 0;
 
   Step compile(const Group& group) {
     const Memory memory{has_array, steps.strides()};
@@ -76,6 +79,7 @@ struct GroupCompiler {
   void compile_kernel(Kernel kernel) {
     order_loops(kernel, graph, roles, steps.strides());
     Schedule schedule = choose_schedule(kernel, target, rank);
+    time += schedule.cost.time;
     steps.choose_direction(kernel, schedule);
     steps.add_kernel(kernel, schedule, emit(kernel, schedule, target));
   }
@@ -104,10 +108,7 @@ void plan_releases(Plan& plan, size_t nodes) {
   sort_unique(plan.donors);
 }
 
-}  // namespace
-
-Plan make_plan(const Graph& graph, const Target& target, PlanOptions options) {
-  Roles roles = choose_fusion_roots(graph, options.fuse);
+Plan plan_with(Roles roles, const Graph& graph, const Target& target, PlanOptions options) {
   const std::vector<Group> groups = partition(graph, roles, target, options);
 
   Plan plan;
@@ -123,7 +124,28 @@ Plan make_plan(const Graph& graph, const Target& target, PlanOptions options) {
   hoist_freeing_steps(plan, graph);
   if (options.fuse) join_small_steps(plan);
   plan_releases(plan, graph.size());
+  plan.time = compiler.time;
   return plan;
+}
+
+}  // namespace
+
+// Whether an Insert is better written in parts depends on how its neighbours would be unrolled and
+// joined. So a graph with such a choice is planned both ways.
+Plan make_plan(const Graph& graph, const Target& target, PlanOptions options) {
+  Roles usual = choose_fusion_roots(graph, options.fuse ? Inlining::Usual : Inlining::Nothing);
+  if (!options.fuse || std::ranges::none_of(usual, &Role::in_parts))
+    return plan_with(std::move(usual), graph, target, options);
+  const Roles inlined = choose_fusion_roots(graph, Inlining::Inserts);
+  if (std::ranges::equal(usual, inlined, {}, &Role::insert, &Role::insert))
+    return plan_with(std::move(usual), graph, target, options);
+
+  const PlanOptions cheapest{.fuse = true, .ranks = {}, .explains = options.explains};
+  Plan first = plan_with(usual, graph, target, cheapest);
+  Plan second = plan_with(inlined, graph, target, cheapest);
+  const bool inlines = second.time < kWorthInlining * first.time;
+  if (options.ranks != Ranks{}) return plan_with(inlines ? inlined : usual, graph, target, options);
+  return inlines ? std::move(second) : std::move(first);
 }
 
 std::vector<int> bases_of(const Plan& plan, size_t nodes) {

@@ -72,6 +72,7 @@ struct Plan {
   std::vector<Step> steps;
   std::vector<int> donors;   // of all outputs, in rising order
   std::vector<int> inlined;  // nodes that no step names
+  double time = 0;           // the sum of its generated kernels' estimates
 };
 
 // `graph` must be simplified.

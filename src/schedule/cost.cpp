@@ -1,6 +1,7 @@
 #include "schedule/cost.h"
 
 #include <cmath>
+#include <map>
 
 #include "schedule/cuda/registers.h"
 #include "schedule/space.h"
@@ -30,6 +31,8 @@ constexpr double kOccupancyLoss = 0.064;  // with no warps to choose from
 constexpr double kLoneBlockLoss = 0.02;   // with one block to a multiprocessor
 constexpr double kSpreadLoss = 0.03;      // for each doubling of an elementwise kernel's vectors
 constexpr double kOrderLoss = 0.035;      // if blocks do not take memory in its order
+
+constexpr double kPlaneSlowdown = 1.2;
 
 // What a block waits for.
 constexpr double kLatency = 620, kCacheLatency = 290, kGatherLatency = 2500;
@@ -255,6 +258,19 @@ Cost estimate(const Kernel& kernel, const Schedule& schedule, const Tally& tally
               const Target& target) {
   return target.is_cuda() ? GpuCost(kernel, schedule, tally, target.processors).total()
                           : estimate_on_cpu(kernel, tally);
+}
+
+Cost estimate_plane(const Kernel& kernel, const Target& target) {
+  std::map<int, int64_t> arrays;
+  for (const Value& value : kernel.values) {
+    if (value.code == Opcode::Load) arrays[value.node] = value.array_bytes;
+  }
+  for (const Store& store : kernel.stores)
+    arrays[store.node] = elements_reached(kernel.axes, store.address) * size_of(store.dtype);
+  double moving = 0;
+  for (const auto& [node, bytes] : arrays)
+    moving += static_cast<double>(bytes) / kMemoryRate / target.processors;
+  return {kLaunchTime + moving, kLaunchTime + kPlaneSlowdown * moving};
 }
 
 }  // namespace vj

@@ -62,7 +62,9 @@ void prepare_donation(const Graph& graph, Roles& roles, int n) {
 
 // Inlined, its parts need no memory of their own and fuse with its users. But each costs every
 // element a test, and its work too, unless equal parts let an axis be unrolled.
-bool has_too_many_parts(const Graph& graph, const GraphNode& node, int parts, int cost) {
+bool has_too_many_parts(const Graph& graph, const GraphNode& node, int parts, int cost, Inlining inlining) {
+  if (inlining == Inlining::Inserts && node.size() >= kLargeSpace)
+    return parts > kMaxInterleavedParts;
   const GraphNode& last = graph[node.inputs.back()];
   const Box slice = slice_of(node, node.inputs.size() - 1);
   int64_t run = size_of(node.dtype);  // in bytes

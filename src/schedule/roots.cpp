@@ -282,7 +282,8 @@ void alias_kept_views(const Graph& graph, Roles& roles) {
 
 }  // namespace
 
-Roles choose_fusion_roots(const Graph& graph, bool fuse) {
+Roles choose_fusion_roots(const Graph& graph, Inlining inlining) {
+  const bool fuse = inlining != Inlining::Nothing;
   Roles roles = required_roots(graph);
   const std::vector<Demand> demand = count_demand(graph, roles);
   const std::vector<int> sole_users = find_sole_users(graph);
@@ -302,7 +303,7 @@ Roles choose_fusion_roots(const Graph& graph, bool fuse) {
     if (is_in_place) prepare_donation(graph, roles, n);
     if (node.kind() == Kind::Insert) {
       tree.parts += static_cast<int>(node.inputs.size()) - (has_base(graph, node) ? 1 : 0);
-      if (is_in_place || has_too_many_parts(graph, node, tree.parts, tree.cost)) {
+      if (is_in_place || has_too_many_parts(graph, node, tree.parts, tree.cost, inlining)) {
         const int last =
             fuse && !has_base(graph, node) ? last_elementwise_user(graph, roles, sole_users, n) : n;
         write_in_parts(roles, last, n);

@@ -39,7 +39,14 @@ inline void store(Role& role, bool row_major) {
   role.row_major |= row_major;
 }
 
-Roles choose_fusion_roots(const Graph& graph, bool fuse);
+// What is inlined into its users.
+enum class Inlining : uint8_t {
+  Nothing,
+  Usual,
+  Inserts,  // large Inserts too, in the hope that unrolling tells their parts apart
+};
+
+Roles choose_fusion_roots(const Graph& graph, Inlining inlining);
 
 // By node: whether a kernel that does not compute it would load it.
 inline std::vector<bool> root_flags(const Roles& roles) {

@@ -28,7 +28,11 @@ void build(const Candidate& candidate, Schedule& schedule, Kernel& kernel, const
 }  // namespace
 
 void schedule_for_cuda(Schedule& schedule, Kernel& kernel, const Target& target, int rank) {
-  if (schedule.layout == Template::Plane) return schedule_planes(schedule, kernel);
+  if (schedule.layout == Template::Plane) {
+    schedule_planes(schedule, kernel);
+    schedule.cost = estimate_plane(kernel, target);
+    return;
+  }
   std::vector<Candidate> candidates;
   for (const Form& form : forms_of(kernel, schedule)) {
     Kernel formed = kernel;
