@@ -14,7 +14,8 @@ constexpr int64_t kMinPartDepth = 4096;
 constexpr int64_t kOperandPerPartial = 64;  // elements read for each partial sum that is stored
 
 // A product has a small side if a vector is in it, or it has so few terms, or so few results.
-constexpr int64_t kFewTerms = 4, kShortSide = 8, kFewResults = 32;
+constexpr int64_t kFewTerms = 4, kShortSide = 10, kFewResults = 32;
+constexpr int64_t kTinyMatrix = 16;          // rows and columns; a library's tiles are larger
 constexpr int64_t kMinFusedTerms = 1 << 18;  // for fewer, a kernel is not worth compiling
 constexpr int64_t kLongDot = 1024;  // but a GPU's library is slow on few results of so many terms
 
@@ -138,7 +139,8 @@ bool has_small_side(const Expr& a, const Expr& b) {
   const bool pays = terms >= kMinFusedTerms ||
                     (a->device.is_cuda() && k >= kLongDot && terms > 0 && m * n <= kFewResults);
   return is_float(a->dtype) && pays && terms <= kMaxElements &&
-         (side == 1 || k <= kFewTerms || std::max(k, side) <= kShortSide || m * n <= kFewResults);
+         (side == 1 || k <= kFewTerms || std::max(k, side) <= kShortSide || m * n <= kFewResults ||
+          std::max({m, k, n}) <= kTinyMatrix);
 }
 
 Expr sum_of_terms(const Expr& a, const Expr& b) {

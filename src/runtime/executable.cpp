@@ -215,8 +215,7 @@ Executable Executable::compile(const Graph& graph, Backend& backend) {
 std::optional<Executable> Executable::specialize(const Graph& graph,
                                                  const Signature& signature) const {
   // The CPU's kernels can be interrupted, and more checks would wait for the device.
-  const bool may_donate =
-      code_->backend.target().is_cuda() && !code_->waits_for_checks();
+  const bool may_donate = code_->backend.target().is_cuda() && !code_->waits_for_checks();
   std::optional<MemoryLayout> layout = static_layout(plan(), graph, signature, may_donate);
   if (!layout) return std::nullopt;
   return Executable(code_, std::move(*layout));

@@ -62,7 +62,8 @@ void prepare_donation(const Graph& graph, Roles& roles, int n) {
 
 // Inlined, its parts need no memory of their own and fuse with its users. But each costs every
 // element a test, and its work too, unless equal parts let an axis be unrolled.
-bool has_too_many_parts(const Graph& graph, const GraphNode& node, int parts, int cost, Inlining inlining) {
+bool has_too_many_parts(const Graph& graph, const GraphNode& node, int parts, int cost,
+                        Inlining inlining) {
   if (inlining == Inlining::Inserts && node.size() >= kLargeSpace)
     return parts > kMaxInterleavedParts;
   const GraphNode& last = graph[node.inputs.back()];

@@ -16,7 +16,8 @@ void prepare_donation(const Graph& graph, Roles& roles, int n);
 
 // Whether an Insert should not be inlined. `parts` and `cost` are those of all that it would
 // inline.
-bool has_too_many_parts(const Graph& graph, const GraphNode& node, int parts, int cost, Inlining inlining);
+bool has_too_many_parts(const Graph& graph, const GraphNode& node, int parts, int cost,
+                        Inlining inlining);
 
 // Whether such an Insert, if it is inlined, had better load its parts than compute them all for
 // each element.
