@@ -86,7 +86,8 @@ class GpuCost {
       barriers_ = is_column_ ? 2 * tally.totals : tally.reductions;
     const int needed = registers_needed(kernel, s, tally), most = most_registers(s);
     const int likely = s.resident_blocks > 0 ? needed : likely_registers(kernel, s, tally);
-    spilled_ = std::max((most < kMaxRegisters || tally.held > 0 ? needed : likely) - most, 0);
+    const int in_flight = std::max(likely, static_cast<int>(vectors_ * tally.loaded));
+    spilled_ = std::max((most < kMaxRegisters || tally.held > 0 ? needed : in_flight) - most, 0);
     resident_ = std::max(blocks_that_fit(s.threads, std::min(likely, most)), 1);
   }
 
