@@ -150,7 +150,8 @@ class Cpu:
         self.name = f"{len(os.sched_getaffinity(0))} cores"
         self.reference = Contender(NumPy(), dialects.for_numpy("float32"), for_numpy)
         ours = Contender(Varjit(), dialects.for_varjit(), vj.array)
-        self.contenders = [self.reference, ours] if with_peers else [ours]
+        # NumPy goes last, since the threads of its BLAS keep the cores busy for a while.
+        self.contenders = [ours, self.reference] if with_peers else [ours]
 
     def copy_rate(self) -> float:
         """That of one core."""

@@ -4,11 +4,33 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-from . import diffusion, finance, graphics, language, optimisers, pdes, signals, unseen, vision
+from . import (
+    diffusion,
+    finance,
+    graphics,
+    language,
+    optimisers,
+    pdes,
+    round_1,
+    round_2,
+    signals,
+    vision,
+)
 from .dialects import for_varjit
 from .program import Input, Program
 
-FIELDS = (vision, language, diffusion, graphics, pdes, finance, signals, optimisers, unseen)
+FIELDS = (
+    vision,
+    language,
+    diffusion,
+    graphics,
+    pdes,
+    finance,
+    signals,
+    optimisers,
+    round_1,
+    round_2,
+)
 PROGRAMS = {p.name: p for field in FIELDS for p in vars(field).values() if isinstance(p, Program)}
 
 

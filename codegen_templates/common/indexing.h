@@ -99,16 +99,16 @@ struct Checker {
 template <class T>
 struct IndexChecker {
   FaultRecord* record;
-  Word<T> greatest = 0, size = 1;
+  Word<T> greatest = 0, last = 0;
 
   VJ_INLINE T operator()(T index, T limit) {
     const auto word = static_cast<Word<T>>(index);
     greatest = word > greatest ? word : greatest;
-    size = limit;
+    last |= limit - 1;  // which never changes. Unlike an assignment, this vectorises
     return index;
   }
 
   VJ_INLINE ~IndexChecker() {
-    if (greatest >= size) report(record, static_cast<T>(greatest));
+    if (greatest > last) report(record, static_cast<T>(greatest));
   }
 };

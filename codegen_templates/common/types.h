@@ -114,6 +114,15 @@ VJ_INLINE T lowest() {
   }
 }
 
+// GCC does not vectorise the use of a bool that comes straight from memory.
+VJ_INLINE bool flag(const bool& kept) {
+#ifdef __CUDA_ARCH__
+  return kept;
+#else
+  return reinterpret_cast<const u8&>(kept) != 0;
+#endif
+}
+
 VJ_INLINE i32 lesser(i32 x, i32 y) { return x < y ? x : y; }
 VJ_INLINE i32 greater(i32 x, i32 y) { return x < y ? y : x; }
 

@@ -1,6 +1,6 @@
-// exp, log and their relatives, with no branch, table or call, so that a loop over them vectorises.
-// A scalar and a vector lane do the same operations, and so give the same bits. Each is within
-// 3 ulps of the true value.
+// exp, log, sin and their relatives, with no branch, table or call, so that a loop over them
+// vectorises. A scalar and a vector lane do the same operations, and so give the same bits. Each is
+// within 3 ulps of the true value.
 #pragma once
 
 #include "common/types.h"
@@ -148,7 +148,36 @@ struct Logarithm {
   T n, rest;
 };
 
+// sin(x + pi/2 * Quarters), for x of 0 or more. It is reduced in turns, by pieces of 1 / 2 pi so
+// short that their products with x are exact (after Payne and Hanek), and so for any x.
+template <int Quarters>
+VJ_INLINE f32 sine(f64 x) {
+  const auto fraction = [x](f64 piece) { return x * piece - __builtin_rint(x * piece); };
+  const f64 a = fraction(0x1.45f306dp-3), b = fraction(0x1.9391054p-32),
+            c = fraction(0x1.4fe13abp-61), d = fraction(0x1.d1f534dp-90),
+            e = fraction(0x1.b81b6c5p-119), tail = x * 0x1.5993c439041fep-150;
+  constexpr f64 kShifter = Format<f64>::kWhole * 1.5, kPhase = Quarters / 4.0;
+  const f64 shifted = mad(a + b + (c + d) + (e + kPhase), 2.0, kShifter);  // in half turns
+  // Near a zero of the result, each of these sums cancels, and so is exact.
+  const f64 turns = a - mad(shifted - kShifter, 0.5, -kPhase) + b + c + d + e + tail;
+  const f64 r = turns * 6.283185307179586;
+  const f64 value = r * polynomial(r * r, 1., -1. / 6, 1. / 120, -1. / 5040, 1. / 362880,
+                                   -1. / 39916800, 1. / 6227020800);
+  return static_cast<f32>(bit_cast<f64>(bit_cast<u64>(value) ^ bit_cast<u64>(shifted) << 63));
+}
+
 }  // namespace detail
+
+VJ_INLINE f32 sin(f32 x) {
+  using namespace detail;
+  return bit_cast<f32>(bit_cast<u32>(sine<0>(magnitude(x))) ^
+                       (bit_cast<u32>(x) & Format<f32>::kSign));
+}
+
+VJ_INLINE f32 cos(f32 x) { return detail::sine<1>(detail::magnitude(x)); }
+
+VJ_INLINE f64 sin(f64 x) { return __builtin_sin(x); }
+VJ_INLINE f64 cos(f64 x) { return __builtin_cos(x); }
 
 template <class T>
 VJ_INLINE T exp(T x) {

@@ -193,6 +193,11 @@ std::string Expressions::reference(int value) const {
   return strf("v{}{}", value, subscripts_[value]);
 }
 
+Typed Expressions::typed(int value) const {
+  const bool is_kept_flag = type(value) == "bool" && reference(value).ends_with(']');
+  return {type(value), is_kept_flag ? strf("flag({})", reference(value)) : reference(value)};
+}
+
 std::string Expressions::remark(int value) const {
   const Value& described = kernel_.values[value];
   const bool named = described.code == Opcode::Apply || described.code == Opcode::Check;
@@ -212,7 +217,7 @@ std::string Expressions::applied(int v, std::string_view formula) const {
 }
 
 std::string Expressions::all_hold(const Value& value) const {
-  return join(map_to_vector(value.conditions(), [&](int v) { return reference(v); }), " & ");
+  return join(map_to_vector(value.conditions(), [&](int v) { return typed(v).text; }), " & ");
 }
 
 std::string Expressions::holds_in_vector(int condition, int width) const {
@@ -235,6 +240,9 @@ std::string Expressions::definition(int v) const {
       return strf("({}) ? {} : {}{{}}", all_hold(value), element, type(v));
     }
     case Opcode::Within:
+      if (schedule_of(v).interval)
+        return strf("t.is_within</*step=*/{}>(e, {} + {}, {})", value.address.steps.back(),
+                    fields[0], index(value.address, false), fields[1]);
       return strf("math::is_within<Index>({} + {}, {})", fields[0],
                   index(value.address, !schedule_of(v).uniform), fields[1]);
     case Opcode::Select:

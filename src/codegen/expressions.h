@@ -39,7 +39,7 @@ class Expressions {
   std::string definition(int value) const;
   std::string applied(int value, std::string_view formula) const;  // in the place of its op's
   std::string remark(int value) const;  // a comment that names its op, or nothing
-  Typed typed(int value) const { return {type(value), reference(value)}; }
+  Typed typed(int value) const;         // for reading
 
   const std::string& input(int value) const { return fields_[value][0]; }
   const std::string& output(int store) const { return outputs_[store]; }

@@ -59,6 +59,15 @@ class TileWriter {
                 number("extent", bounded.first + bounded.extent - origin));
   }
 
+  std::string window_type(const Window& window) const {
+    const std::string type = text_.type(window.members.front());
+    if (window.units != 0)
+      return strf("Window<{}, /*unit=*/{}, /*units=*/{:#b}>", type, window.unit, window.units);
+    if (!window.is_bounded) return strf("Tile::Loaded<{}>", type);
+    return strf("Tile::Guarded<{}, /*step=*/{}, /*span=*/{}>", type, window.step,
+                value(window.members.back()).address.offset - window.offset + 1);
+  }
+
   // As in "3 * e + 1".
   static std::string place_in(const Window& window, const Address& address) {
     const int64_t offset = address.offset - window.offset;
@@ -119,14 +128,8 @@ class TileWriter {
   void write_row() {
     write_row_coordinates();
     declare_held();
-    for (size_t w = 0; w < windows_.size(); ++w) {
-      const Window& window = schedule_.windows[w];
-      const std::string type = text_.type(window.members.front());
-      lines_.add(window.units == 0
-                     ? strf("Tile::Loaded<{}> window{}[Tile::kVectors];", type, w)
-                     : strf("Window<{}, /*unit=*/{}, /*units=*/{:#b}> window{}[Tile::kVectors];",
-                            type, window.unit, window.units, w));
-    }
+    for (size_t w = 0; w < windows_.size(); ++w)
+      lines_.add(strf("{} window{}[Tile::kVectors];", window_type(schedule_.windows[w]), w));
     for (int pass = 0; pass <= std::ssize(schedule_.passes); ++pass) {
       write_per_row(pass);
       if (pass < std::ssize(schedule_.passes)) write_pass(pass);

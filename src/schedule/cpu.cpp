@@ -25,6 +25,27 @@ constexpr int64_t kLeastSpanSteps = 64;  // or adding up the spans' totals would
 constexpr int64_t kCpuTasks = 64;        // what long rows are split into
 constexpr int64_t kEnoughTasks = 8;      // where having more would cost extra work
 
+// For each element of a strip, in the copies that windows may need.
+int64_t guarded_bytes(const Schedule& schedule) {
+  int64_t bytes = 0;
+  for (const Window& window : schedule.windows)
+    bytes += window.is_bounded ? window.step * window.bytes : 0;
+  return bytes;
+}
+
+// Predicated loads and 64-bit comparisons would keep a loop from vectorising.
+void guard_by_strips(Schedule& schedule, const Kernel& kernel) {
+  for (Window& window : schedule.windows) {
+    guard_window(window, kernel, kStrip);
+    window.is_bounded |= !window.conditions.empty();
+  }
+  for (size_t v = 0; v < kernel.values.size(); ++v) {
+    const Value& value = kernel.values[v];
+    schedule.values[v].interval = value.code == Opcode::Within && value.inputs.empty() &&
+                                  (value.address.steps.back() & ~1) == 0;
+  }
+}
+
 class CpuScheduler {
  public:
   CpuScheduler(Schedule& schedule, Kernel& kernel)
@@ -33,12 +54,15 @@ class CpuScheduler {
         rows_(row_count(kernel.axes)),
         length_(row_length(kernel.axes)),
         inner_(kernel.axes.back().size),
-        strip_(std::ssize(kernel.stores) > kFewStores ? kNarrowStrip : kStrip),
+        guarded_bytes_(guarded_bytes(schedule)),
+        strip_(std::min(std::ssize(kernel.stores) > kFewStores ? kNarrowStrip : kStrip,
+                        static_cast<int>(floor_pow2(kStackBytes / (guarded_bytes_ + 1))))),
         scans_(kernel.count(Opcode::Scan)),
         rereads_(count_passes(kernel) > 1) {}
 
   bool try_transpose() {
-    if (length_ < kCpuSpan || strip_ < kStrip || !s_.interleaved.empty()) return false;
+    if (length_ < kCpuSpan || strip_ < kStrip || !s_.interleaved.empty() || guarded_bytes_ > 0)
+      return false;
     const VectorAccesses accesses = vector_accesses(kernel_);
     const VectorAccesses transposed = find_transposed_loads(kernel_, accesses, kLeastTransposeSide);
     if (transposed.empty()) return false;
@@ -82,7 +106,8 @@ class CpuScheduler {
   void schedule_columns() {
     const bool shares_out = scans_ == 0 || rows_ >= kEnoughTasks * kStrip;
     const bool wide = inner_ > kNarrowStrip && shares_out && !rereads_ && strip_ == kStrip;
-    s_.vector_width = wide ? kStrip : inner_ > kTinyStrip ? kNarrowStrip : kTinyStrip;
+    s_.vector_width =
+        wide ? kStrip : std::min(inner_ > kTinyStrip ? kNarrowStrip : kTinyStrip, strip_);
     s_.row_tiles = rows_ / inner_ * ceil_div(inner_, s_.vector_width);
     split(std::max(kCpuSpan / std::min<int64_t>(inner_, s_.vector_width), kLeastSpanSteps));
   }
@@ -91,7 +116,7 @@ class CpuScheduler {
   // For each element of a row, if every value that varies along it were held.
   int64_t most_held_bytes() const {
     const std::vector<Timing> timings = time_values(kernel_);
-    int64_t bytes = 0;
+    int64_t bytes = guarded_bytes_;
     for (size_t v = 0; v < timings.size(); ++v) {
       const Value& value = kernel_.values[v];
       if (timings[v].per_element || value.code == Opcode::Reduce) bytes += value.bytes();
@@ -115,7 +140,7 @@ class CpuScheduler {
 
   Schedule& s_;
   Kernel& kernel_;
-  int64_t rows_, length_, inner_;
+  int64_t rows_, length_, inner_, guarded_bytes_;
   int strip_;
   int scans_;
   bool rereads_;  // it takes more than one pass
@@ -130,6 +155,7 @@ void schedule_for_cpu(Schedule& schedule, Kernel& kernel) {
   }
   schedule.windows = find_windows(kernel, false);
   schedule.interleaved = find_interleaved_stores(kernel);
+  guard_by_strips(schedule, kernel);
   CpuScheduler scheduler(schedule, kernel);
   schedule.strategy = Strategy::Loop;
   if (schedule.layout == Template::Row) return scheduler.schedule_rows();

@@ -8,6 +8,7 @@ namespace vj {
 namespace {
 
 constexpr int64_t kMaxStep = 32;          // and the most that members may be apart, in elements
+constexpr int64_t kMaxGuardedStep = 4;    // on the CPU, where such a window may be copied
 constexpr int64_t kMaxVectorWidth = 8;    // a window has up to 64 units, of at least one element
 constexpr int64_t kMaxStoredBytes = 128;  // for each thread, in shared memory
 
@@ -54,7 +55,8 @@ std::vector<Window> find_windows(Kernel& kernel, bool is_gpu) {
     if (load.code != Opcode::Load || !timings[v].per_element) continue;
     const int64_t step = load.address.steps.back();
     if (load.address.indirections.empty() && step >= 0 && step <= kMaxStep &&
-        !(step > 1 && could_be_transposed(load)) && (is_gpu || load.inputs.empty()))
+        !(step > 1 && could_be_transposed(load)) &&
+        (is_gpu || load.inputs.empty() || step <= kMaxGuardedStep))
       neighbours[{load.node, load.address.steps}][{load.address.offset, v}] = v;
   }
   std::vector<Window> windows;
@@ -103,7 +105,6 @@ void align_window(Window& window, const Kernel& kernel, int width) {
   const Value& first = kernel.values[window.members.front()];
   window.unit = largest_unit(first.address, window.bytes, first.alignment / window.bytes, width);
   window.offset &= -int64_t{window.unit};
-  window.conditions = first.inputs;
   for (const int v : window.members) {
     const Value& load = kernel.values[v];
     for (int e = 0; e < width; ++e) {
@@ -111,8 +112,15 @@ void align_window(Window& window, const Kernel& kernel, int width) {
       ensure(unit < 64, "a window of up to 64 units");
       window.units |= uint64_t{1} << unit;
     }
+  }
+  guard_window(window, kernel, width);
+}
+
+void guard_window(Window& window, const Kernel& kernel, int width) {
+  window.conditions = kernel.values[window.members.front()].inputs;
+  for (const int v : window.members) {
     std::erase_if(window.conditions,
-                  [&](int c) { return std::ranges::count(load.inputs, c) == 0; });
+                  [&](int c) { return std::ranges::count(kernel.values[v].inputs, c) == 0; });
   }
   const auto step_of = [&](int c) {
     const Value& condition = kernel.values[c];

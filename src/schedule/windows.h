@@ -15,14 +15,15 @@ struct Window {
   int64_t step = 0;          // from one element of a vector to the next
   int bytes = 0;             // of an element
 
-  // The rest is for a GPU, which moves it in aligned units.
-  int unit = 1;                      // in elements
-  uint64_t units = 0;                // a bit for each that holds a member
   std::vector<int> conditions = {};  // it is skipped unless each holds somewhere in the vector
-  bool is_bounded = false;           // each unit is also tested against the ends of the array
+  bool is_bounded = false;           // it is also tested against the ends of the array
+
+  // A GPU moves it in aligned units.
+  int unit = 1;        // in elements
+  uint64_t units = 0;  // a bit for each that holds a member
 };
 
-// Also sets Value::window. Loads with conditions are included only for a GPU.
+// Also sets Value::window.
 std::vector<Window> find_windows(Kernel& kernel, bool is_gpu);
 std::vector<Window> find_interleaved_stores(const Kernel& kernel);
 
@@ -32,6 +33,9 @@ int largest_unit(const Address& address, int bytes, int64_t multiples, int width
 
 // Whether a condition is the same throughout each aligned vector of `width` elements.
 bool is_uniform(const Value& condition, const Axes& axes, int width);
+
+// Sets its conditions, for vectors of `width` elements.
+void guard_window(Window& window, const Kernel& kernel, int width);
 
 // Cuts them into units, for vectors of `width` elements.
 void align_window(Window& window, const Kernel& kernel, int width);

@@ -92,7 +92,7 @@ class Cpu(DeviceTest):
         for dtype in (np.float16, np.float32, np.float64):
             host = self.normal(64, dtype=dtype) * 3
             padded = vj.asarray(np.pad(host.reshape(-1, 2), [(0, 0), (0, 1)]))
-            for name in ("exp", "expm1", "log", "log1p", "log2", "tanh", "sigmoid", "erf"):
+            for name in "exp expm1 log log1p log2 tanh sigmoid erf sin cos".split():
                 if dtype == np.float32 or name == "exp":
                     in_vectors = getattr(vj.asarray(host), name)().numpy().reshape(-1, 2)
                     self.assert_equal(getattr(padded[:, :2], name)(), in_vectors)
@@ -106,6 +106,17 @@ class Cpu(DeviceTest):
             self.assert_equal(rows.cumsum(1), expected.cumsum(1))
             backwards = expected[:, ::-1].cumsum(1)[:, ::-1] - expected
             self.assert_equal(rows.cumsum(1, reverse=True, exclusive=True), backwards)
+
+    def test_windows_that_reach_past_both_ends_of_their_array(self):
+        def taps(xp, x, step):
+            p = xp.pad(x, ((1, 1), (2, 2)))
+            return sum((i + 1) * p[i % 3 :][:3, i::step][:, : x.shape[1] // step] for i in range(5))
+
+        for width in (7, 1024, 2051):
+            host = self.rng.integers(-9, 9, (3, width)).astype(np.float32)
+            for step in (1, 2, 5):
+                for x in (host, host[::-1]):
+                    self.assert_equal(taps(vj, vj.asarray(x), step), taps(np, x, step))
 
     def test_patches_of_a_transpose(self):
         for dtype in (np.bool_, np.int8, np.float16, np.float32, np.int64):

@@ -80,6 +80,14 @@ class KernelCounts(unittest.TestCase):
                 plan = vj.explain(results, target="sm_90")
                 self.assertEqual(len(plan.kernels), 1, plan)
 
+    def test_an_index_that_many_kernels_share_is_checked_once(self):
+        table, x = (vj.asarray(np.ones((n, 64), np.float32), device="cpu") for n in (9, 64))
+        row = table[vj.asarray([3], device="cpu")]
+        for _ in range(8):
+            x = (x * row).T.cumsum(1)
+        plan = vj.explain(x, target="sm_90")
+        self.assertEqual(sum("check_index" in kernel.ops for kernel in plan.kernels), 1)
+
     def test_a_gpu_without_clusters_reads_a_long_row_again(self):
         y = vj.softmax(vj.asarray(np.zeros((200, 1 << 17), np.float16), device="cpu"))
         for target, strategy in (("sm_90", "persistent"), ("sm_80", "loop")):

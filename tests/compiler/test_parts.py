@@ -52,13 +52,15 @@ class Concatenation(DeviceTest):
         self.assert_equal(y, a.T)
 
     def test_each_element_computes_only_its_own_costly_part(self):
-        def encoded(xp, x):
-            return xp.concat([f(x * 2.0**k) for k in range(10) for f in (xp.sin, xp.cos)], axis=1)
+        def encoded(xp, x, join):
+            parts = [f(x * 2.0**k) for k in range(10) for f in (xp.sin, xp.cos)]
+            return getattr(xp, join)(parts, axis=-1)
 
         a = self.normal(5000, 3)
-        y = encoded(vj, vj.asarray(a))
-        self.assertNotIn("sin", vj.explain(y, target="sm_90").kernels[-1].ops)
-        self.assert_close(y, encoded(np, wide(a)), 0, 2e-7)
+        for join in ("concat", "stack"):
+            y = encoded(vj, vj.asarray(a), join)
+            self.assertNotIn("sin", vj.explain(y, target="sm_90").kernels[-1].ops)
+            self.assert_close(y, encoded(np, wide(a), join), 0, 2e-7)
 
     def test_a_slice_reads_only_its_own_part(self):
         a, b = self.normal(4, 6), self.normal(4, 9)
@@ -74,6 +76,13 @@ class Concatenation(DeviceTest):
         (kernel,) = vj.explain(y).kernels
         self.assertIn("[8*i0 + i1 - 19] if ", kernel.ir)
         self.assert_equal(y, np.pad(a, [(2, 1), (3, 0)], constant_values=7))
+
+    def test_margins_of_any_mode_need_no_division(self):
+        a = self.normal(3, 6, 8)
+        for mode in ("edge", "reflect", "wrap"):
+            y = vj.pad(vj.asarray(a), [(0, 0), (2, 2), (2, 3)], mode)
+            self.assertNotIn("clamp", "".join(kernel.ir for kernel in vj.explain(y).kernels))
+            self.assert_equal(y, np.pad(a, [(0, 0), (2, 2), (2, 3)], mode))
 
     def test_what_lies_in_the_padding_raises_no_fault(self):
         table, picks = self.normal(3), np.array([1, 2, 3, 3, 1])

@@ -64,6 +64,38 @@ class Unrolling(DeviceTest):
     def test_a_chain_of_small_products_stays_in_a_thread(self):
         self.assert_at_floor(lambda xp, a, b: (a @ b @ a,), *self.whole(2, N + 3, 3, 3))
 
+    def test_matrices_smaller_than_a_librarys_tile_fuse(self):
+        self.assert_at_floor(lambda xp, a, b: (a @ b + 1,), *self.whole(2, 2001, 12, 12))
+
+    def test_many_parts_along_a_short_outer_axis_are_unrolled(self):
+        def moments(xp, f):
+            total = f.sum(0)
+            return (xp.stack([(f[i] - f[8 - i]) * total for i in range(9)]) + f[::-1],)
+
+        self.assert_at_floor(moments, self.whole(9, 16 * N))
+
+    def test_a_long_series_stores_none_of_its_terms(self):
+        def series(xp, x):
+            terms = [x, x + 1]
+            for _ in range(58):
+                terms.append(x * terms[-1] - terms[-2])
+            return sum(terms), sum(i * term for i, term in enumerate(terms))
+
+        self.assert_at_floor(series, np.sign(self.whole(128 * N)))
+
+    def test_sums_with_and_without_a_short_axis_share_their_gathers(self):
+        def forces(xp, points, neighbours):
+            d = points[neighbours] - points[:, None]
+            squares = (d * d).sum(2)
+            return (squares[..., None] * d).sum(1), squares.sum(1)
+
+        arrays = self.whole(20_000, 3), self.rng.integers(20_000, size=(20_000, 50))
+        results = forces(vj, *map(vj.asarray, arrays))
+        self.assertEqual(len(on_gpu(*results)), 1)
+        evaluate(*results)
+        for result, exact in zip(results, forces(np, *arrays), strict=True):
+            self.assert_equal(result, exact)
+
     def test_sums_along_a_long_axis_join_a_mix_across_a_short_one(self):
         def mixed(xp, x, g, mix):
             return mix @ x, mix.mT @ g, g @ x.mT

@@ -78,12 +78,14 @@ class Elementwise(DeviceTest):
                     self.rng.uniform(-5, 5, count),
                     self.rng.uniform(-1.1, 1.1, count) * edges[2],
                     (edges + self.rng.uniform(-1, 1, (count // 10, 1))).ravel(),
+                    np.pi / 2 * self.rng.integers(1, 1 << 24, count // 10),
                     SPECIAL,
                 ]
             ).astype(dtype)
             x = vj.asarray(host)
-            # SciPy's erf is no better than float64.
-            for name in "exp expm1 log log1p log2 tanh".split() + ["erf"] * (dtype == np.float32):
+            # SciPy's erf is no better than float64, and float64's sines are the C library's.
+            only_single = ["erf", "sin", "cos"] * (dtype == np.float32)
+            for name in "exp expm1 log log1p log2 tanh".split() + only_single:
                 with self.subTest(op=name, dtype=dtype.__name__):
                     exact = REAL[name](host.astype(np.float64 if name == "erf" else np.longdouble))
                     expected, actual = exact.astype(dtype), getattr(x, name)().numpy()

@@ -156,6 +156,15 @@ class Indexing(DeviceTest):
             vj.segment_max(x[:1], [-1], 4).numpy()
         self.assertTrue(x.isfinite().all())
 
+    def test_the_error_names_the_index_as_it_was_given(self):
+        x = vj.arange(5)
+        for dtype in ("int8", "int32", "int64"):
+            for bad in (5, -6, np.iinfo(dtype).min, np.iinfo(dtype).max):
+                indices = np.array([-5, 4] * 20 + [bad, -1], dtype)
+                with self.assertRaisesRegex(IndexError, f"index {bad} is out of range"):
+                    x[vj.asarray(indices)].numpy()
+            self.assert_equal(x[vj.asarray(indices[:40])], [0, 4] * 20)
+
     def test_a_bad_index_from_the_host_loses_nothing(self):
         x = vj.arange(3)
         with self.assertRaisesRegex(IndexError, "setitem: index 3 is out of range"):

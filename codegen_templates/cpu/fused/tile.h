@@ -21,11 +21,26 @@ struct InPlace {
   const T* data;
 
   VJ_INLINE T operator[](int i) const {
-    // GCC does not vectorise a choice by a bool that comes straight from memory.
-    if constexpr (is_same<T, bool>) return reinterpret_cast<const u8*>(data)[i] != 0;
+    if constexpr (is_same<T, bool>) return flag(data[i]);
     return data[i];
   }
 };
+
+// A window whose loads have conditions. Where those fail, its elements are arbitrary.
+template <class T, int Step, int Span, int Capacity>
+struct GuardedWindow : InPlace<T> {
+  static constexpr int kSize = (Capacity - 1) * Step + Span;
+  static inline T unwanted[kSize];
+
+  T copy[kSize];  // of one that reaches past an end of its array
+};
+
+template <class T>
+[[gnu::noinline]] void copy_within(T* to, int count, const T* array, i64 first, i64 extent) {
+  VJ_ROLLED
+  for (int i = 0; i < count; ++i)
+    to[i] = math::is_within(first + i, extent) ? array[first + i] : T{};
+}
 
 template <int Capacity>
 struct Strips : TileDefaults {
@@ -36,6 +51,8 @@ struct Strips : TileDefaults {
   using Loaded = InPlace<T>;
   template <class T, int Step>
   using Interleaved = Vec<T, Capacity * Step>;
+  template <class T, int Step, int Span>
+  using Guarded = GuardedWindow<T, Step, Span, Capacity>;
 
   i64 position = 0;
   int width = 0;
@@ -65,6 +82,27 @@ struct Strips : TileDefaults {
   template <class T>
   static VJ_INLINE void load_window(InPlace<T>& window, const T* array, i64 first) {
     window.data = array + first;
+  }
+
+  template <class T, int Step, int Span>
+  VJ_INLINE void load_window(Guarded<T, Step, Span>& window, const T* array, i64 first, bool wanted,
+                             i64 extent) const {
+    const int count = (width - 1) * Step + Span;
+    const bool is_inside = first >= 0 && first + count <= extent;
+    if (wanted && !is_inside) copy_within(window.copy, count, array, first, extent);
+    window.data = !wanted ? window.unwanted : is_inside ? array + first : window.copy;
+  }
+
+  // Whether 0 <= first + Step * e < extent, for a step of 0 or 1. All but a comparison of narrow
+  // integers is the same for each element.
+  template <int Step>
+  static VJ_INLINE bool is_within(int e, i64 first, i64 extent) {
+    const auto place = [](i64 ahead) {
+      return static_cast<int>(
+          math::minimum<i64>(math::maximum<i64>(ahead, 0) * (Step == 0 ? Capacity : 1), Capacity));
+    };
+    const int begin = place(-first), end = place(extent - first);
+    return math::is_within(e - begin, end - begin);
   }
 
   template <int Step, int Unit, class T>

@@ -1,4 +1,4 @@
-"""Programs of any field, written without sight of the compiler or of the other programs."""
+"""The first set of programs written without sight of the compiler or of the other programs."""
 
 import math
 
