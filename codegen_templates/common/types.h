@@ -115,7 +115,7 @@ VJ_INLINE T lowest() {
 }
 
 // GCC does not vectorise the use of a bool that comes straight from memory.
-VJ_INLINE bool flag(const bool& kept) {
+VJ_INLINE bool kept_flag(const bool& kept) {
 #ifdef __CUDA_ARCH__
   return kept;
 #else

@@ -195,7 +195,7 @@ std::string Expressions::reference(int value) const {
 
 Typed Expressions::typed(int value) const {
   const bool is_kept_flag = type(value) == "bool" && reference(value).ends_with(']');
-  return {type(value), is_kept_flag ? strf("flag({})", reference(value)) : reference(value)};
+  return {type(value), is_kept_flag ? strf("kept_flag({})", reference(value)) : reference(value)};
 }
 
 std::string Expressions::remark(int value) const {

@@ -99,8 +99,8 @@ Expectation check_store(const Kernel& kernel, const Store& store) {
   const bool has_index =
       store.index >= 0 && kernel.values[store.index].code == Opcode::ScatterIndex;
   if (has_index != (store.monoid != nullptr)) return "a scatter to have an index and a monoid";
-  if (!has_index && !store.address.indirections.empty()) return "an affine address";
-  return check_address(kernel, store.address, known);
+  if (const Expectation expected = check_address(kernel, store.address, known)) return expected;
+  return has_index || store.address.indirections.empty() ? nullptr : "an affine address";
 }
 
 void reject(Expectation expected, const std::string& where, const Kernel& kernel) {

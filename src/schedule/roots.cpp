@@ -337,7 +337,7 @@ Roles choose_fusion_roots(const Graph& graph, Inlining inlining) {
       role.row_major |= node.is_view();  // it may be the operand of a call that runs later
     }
     role.runs_early = tree.gathered.size() == kMaxGathered && node.kind() == Kind::Elementwise &&
-                      tree.in_parts < 0 && !tree.has_totals;
+                      node.size() <= tree.widest && tree.in_parts < 0 && !tree.has_totals;
     role.is_root |= role.runs_early;
     if (role.is_root && tree.in_parts > n)  // the parts then go no further
       write_in_parts(roles, n, std::exchange(roles[tree.in_parts].insert, -1));

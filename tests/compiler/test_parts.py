@@ -228,7 +228,6 @@ class Loops(DeviceTest):
         h, w = vj.asarray(a), vj.asarray(b, requires_grad=True)
         loss = sum(vj.logsumexp(h[i] @ w, axis=1).sum() for i in range(32))
         (gradient,) = vj.grad(loss, [w])
-        evaluate(h[0] @ w.detach())  # a GPU's library takes its workspace at the first product
         # A chunk's scores and their gradient; a total, four terms and their sum; and small arrays.
         expected = 2 * (128 * 2048 * 4) + 6 * b.nbytes + a.nbytes
         self.assertLess(added_peak(lambda: evaluate(loss, gradient)), expected)

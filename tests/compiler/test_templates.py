@@ -7,7 +7,7 @@ import unittest
 import numpy as np
 
 import varjit as vj
-from tests.support import EFFORT, has_nvrtc
+from tests.support import cases, has_nvrtc
 from tests.support.schedules import first_match
 from tests.support.workloads import workloads
 
@@ -75,7 +75,7 @@ class Schedules(unittest.TestCase):
     def test_random_reductions_and_scans(self):
         rng = random.Random(0)
         arrays = [vj.asarray(np.zeros(1 << 22, dtype)) for dtype in ("f2", "f4", "f8")]
-        for _ in range(3000 * EFFORT):
+        for _ in range(cases(3000)):
             shape, start = rng.choices(self.SIZES, k=rng.randint(1, 3)), rng.choice((0, 0, 1))
             if not 1 << 17 < math.prod(shape) < 1 << 22:
                 continue

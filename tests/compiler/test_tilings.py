@@ -10,7 +10,7 @@ import numpy as np
 import scipy.special
 
 import varjit as vj
-from tests.support import EFFORT, DeviceTest, bfloat16, definitions, evaluate, wide
+from tests.support import DeviceTest, bfloat16, cases, definitions, evaluate, wide
 from tests.support.schedules import candidate_plans, first_match, ranked
 
 ELEMENTS = 1 << 18  # fewer get the plainest kernels
@@ -287,7 +287,7 @@ class Candidates(Large):
         every = [
             ranks for ranks, _ in candidate_plans(f(vj, *(x.astype("float32") for x in inputs)))
         ]
-        count = {"cpu": 1, "cuda": 8}[self.device] * EFFORT
+        count = cases({"cpu": 1, "cuda": 8}[self.device])
         for ranks in every[:: -(-len(every) // count)]:
             with self.subTest(ranks=ranks), ranked(*ranks):
                 evaluate(results := f(vj, *(x.astype("float32") for x in inputs)))
@@ -393,7 +393,7 @@ class AnyShape(Large):
     def check_shapes(self, f, axis):
         """f(xp, x, w, axis) on random shapes and dtypes, sometimes cut from a wider array."""
         self.rng = np.random.default_rng(list(self._testMethodName.encode()))
-        for _ in range({"cpu": 2, "cuda": 8}[self.device] * EFFORT):
+        for _ in range(cases({"cpu": 2, "cuda": 8}[self.device])):
             length = int(2 ** self.rng.uniform(1, 18.5))
             length += -length % self.rng.choice([1, 2, 8])
             count = int(ELEMENTS * self.rng.uniform(1, 8)) // length + 1

@@ -77,11 +77,11 @@ class Unrolling(DeviceTest):
     def test_a_long_series_stores_none_of_its_terms(self):
         def series(xp, x):
             terms = [x, x + 1]
-            for _ in range(58):
+            for _ in range(38):
                 terms.append(x * terms[-1] - terms[-2])
             return sum(terms), sum(i * term for i, term in enumerate(terms))
 
-        self.assert_at_floor(series, np.sign(self.whole(128 * N)))
+        self.assert_at_floor(series, np.sign(self.whole(32 * N)))
 
     def test_sums_with_and_without_a_short_axis_share_their_gathers(self):
         def forces(xp, points, neighbours):

@@ -9,7 +9,7 @@ import unittest
 import numpy as np
 
 import varjit as vj
-from tests.support import ALSO_COMPILE_FOR, EFFORT, FIRST_SEED, DeviceTest, bfloat16
+from tests.support import ALSO_COMPILE_FOR, FIRST_SEED, DeviceTest, bfloat16, cases
 from tests.support.fuzz import model
 from tests.support.fuzz.programs import FAMILIES, Program
 
@@ -58,7 +58,7 @@ class Fuzz(DeviceTest):
                 self.assertTrue(same, f"fusion changes {name}")
 
     def check_shard(self, family, shard):
-        for index in range(shard, SHARDS * PROGRAMS[self.device] * EFFORT, SHARDS):
+        for index in range(shard, SHARDS * cases(PROGRAMS[self.device]), SHARDS):
             seed = FIRST_SEED + index
             program = Program(family, seed)
             try:

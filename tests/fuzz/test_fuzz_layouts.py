@@ -15,7 +15,7 @@ from dataclasses import dataclass
 import numpy as np
 
 import varjit as vj
-from tests.support import EFFORT, FIRST_SEED, DeviceTest, evaluate
+from tests.support import FIRST_SEED, DeviceTest, cases, evaluate
 
 SHARDS = 8  # tests, so that processes can share them out
 PROGRAMS = {"cpu": 5, "cuda": 12}  # in a shard
@@ -609,7 +609,7 @@ class Layouts(DeviceTest):
             self.assertEqual(backward, forward, "a gradient is wrong")
 
     def check_shard(self, shard):
-        for index in range(shard, SHARDS * PROGRAMS[self.device] * EFFORT, SHARDS):
+        for index in range(shard, SHARDS * cases(PROGRAMS[self.device]), SHARDS):
             seed = FIRST_SEED + index
             program = Program(seed)
             try:

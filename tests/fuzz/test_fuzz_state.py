@@ -18,7 +18,7 @@ import weakref
 import numpy as np
 
 import varjit as vj
-from tests.support import EFFORT, FIRST_SEED, DeviceTest
+from tests.support import FIRST_SEED, DeviceTest, cases
 from varjit import nn
 
 Pair = collections.namedtuple("Pair", "left right")
@@ -260,7 +260,7 @@ class RandomState(DeviceTest):
     def test_a_jitted_function_gives_what_a_plain_call_gives(self):
         self.enterContext(warnings.catch_warnings(action="ignore", category=RuntimeWarning))
         x, replays, calls = vj.asarray([1.0, 2]), 0, 0
-        for seed in range(FIRST_SEED, FIRST_SEED + 120 * EFFORT):
+        for seed in range(FIRST_SEED, FIRST_SEED + cases(120)):
             rng = random.Random(seed)
             seeds = [rng.random() for _ in range(3)]
             write = rng.choice([None] * 6 + [lambda _: 3, lambda n: n + 1 if type(n) is int else 1])

@@ -9,7 +9,7 @@ import random
 import numpy as np
 
 import varjit as vj
-from tests.support import EFFORT, FIRST_SEED, DeviceTest
+from tests.support import FIRST_SEED, DeviceTest, cases
 
 STEPS = {"cpu": 8, "cuda": 32}
 SIDES = (3, 32, 33, 515, 768)
@@ -69,7 +69,7 @@ class FuzzSteps(DeviceTest):
             self.assert_equal(actual, expected, np.float32)
 
     def test_random_steps(self):
-        rerun, count = 0, STEPS[self.device] * EFFORT
+        rerun, count = 0, cases(STEPS[self.device])
         for seed in range(FIRST_SEED, FIRST_SEED + count):
             choice, before = random.Random(seed), vj.stats()["reruns"]
             source, side = write_step(choice), choice.choice(SIDES)

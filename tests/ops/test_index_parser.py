@@ -8,7 +8,7 @@ import unittest
 import numpy as np
 
 import varjit as vj
-from tests.support import EFFORT
+from tests.support import cases
 from tests.support.expressions import expression
 
 TOKENS = """i0 i1 i2 i99999999999999999999 xshape0 ystride1 XDIM @e0 @e1 @e7 @ e0p min max abs
@@ -26,7 +26,7 @@ class Parser(unittest.TestCase):
 
     def test_constant_expressions_have_the_values_of_c(self):
         rng = random.Random(0)
-        for _ in range(500 * EFFORT):
+        for _ in range(cases(500)):
             text, value = expression(rng, 4, [])
             differs = f"({text}) != ({value({}) + 1} - 1)".replace(str(2**63), f"{2**63 - 1} + 1")
             self.assertEqual(self.x.reindex((), [f"({differs}) + 2"]).item(), 2, text)
@@ -35,7 +35,7 @@ class Parser(unittest.TestCase):
         """Valid expressions with a few changes, and soups of tokens: a plan, or a clean error."""
         rng = random.Random(1)
         accepted = 0
-        for _ in range(6000 * EFFORT):
+        for _ in range(cases(6000)):
             valid = expression(rng, 3, ["i0", "i1", "xshape0"], [np.empty(6), np.empty((2, 3))])[0]
             tokens = re.findall(r"@?\w+|\S", valid) if rng.random() < 0.8 else []
             for _ in range(rng.randrange(3 if tokens else 12)):

@@ -5,7 +5,7 @@ import random
 import numpy as np
 
 import varjit as vj
-from tests.support import EFFORT, DeviceTest, bfloat16, evaluate, wide
+from tests.support import DeviceTest, bfloat16, cases, evaluate, wide
 from tests.support.expressions import expression, pairs
 
 FOLDS = {
@@ -41,7 +41,7 @@ def affine(rng, rank):
 class Reindex(DeviceTest):
     def count(self, on_cpu):
         """A GPU's machine has more cores to compile with."""
-        return on_cpu * EFFORT * (1 if self.device == "cpu" else 4)
+        return cases(on_cpu) * (1 if self.device == "cpu" else 4)
 
     def check(self, op, x_shape, y_shape, indexes, conditions=(), extras=()):
         x, y = self.normal(*x_shape), self.normal(*y_shape)

@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import given
 
 import varjit as vj
-from tests.support import EFFORT, FLOATS, DeviceTest, bfloat16, eps, seeded, wide
+from tests.support import FLOATS, DeviceTest, bfloat16, cases, eps, seeded, wide
 from tests.support.matrices import (
     COO,
     CSR,
@@ -143,7 +143,7 @@ class RowLengths(DeviceTest):
         self.check(np.complex128, (1, 33))
 
     def test_random_mixtures(self):
-        for _ in range(25 * EFFORT):
+        for _ in range(cases(25)):
             count = int(2 ** self.rng.uniform(1, 11))
             sizes = (2 ** self.rng.uniform(-2, 15.5 - np.log2(count) / 2, 3)).astype(int)
             lengths = np.append(self.rng.choice(sizes, count, p=[0.9, 0.09, 0.01]), 1)

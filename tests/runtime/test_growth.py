@@ -3,7 +3,7 @@
 import json
 import textwrap
 
-from tests.support import EFFORT, DeviceTest, python
+from tests.support import DeviceTest, cases, python
 
 PRELUDE = """
 import json, os, time
@@ -92,7 +92,7 @@ class Growth(DeviceTest):
         self.assertEqual(late["plans"], early["plans"])
 
     def test_the_same_with_no_shape_twice(self):
-        steps = 25_000 * min(EFFORT, 4)  # each is planned anew
+        steps = min(cases(25_000), 100_000)  # each is planned anew
         early, late = self.measure(f"STEPS, ROWS, COLUMNS = {steps}, 4999, 21" + TRAINING)
         self.assert_flat(early, late)
         self.assertEqual(late["cached_plans"], 2048)

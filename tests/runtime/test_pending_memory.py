@@ -20,7 +20,6 @@ class PendingMemory(DeviceTest):
         self.batch, self.weight = self.normal(1024, 512), self.normal(512, 4)  # 2 MB, and small
         self.scores = wide(self.batch) @ wide(self.weight)
         self.labels = self.scores.argmax(1)
-        vj.eval(vj.asarray(self.batch) @ self.weight)  # the matrix library takes its workspace
 
     def peak_of(self, run):
         gc.collect()

@@ -119,7 +119,6 @@ class Runtime(DeviceTest):
             y = vj.tanh(y @ w)
         loss = y.sum()
         del y
-        vj.eval(w @ w)  # the matrix library takes its workspace
         vj.reset_peak_bytes()
         before = vj.stats()["live_bytes"]
         vj.eval(loss, first := vj.grad(loss, [x, *weights]))

@@ -1,6 +1,8 @@
 """What the tests share. A subclass of DeviceTest runs once for each device."""
 
 import fcntl
+import functools
+import math
 import os
 import subprocess
 import sys
@@ -23,15 +25,19 @@ DTYPES = (np.bool_, np.int32, np.int64, *FLOATS)
 
 # Set to an architecture such as sm_90 to also compile, with no GPU, all that `evaluate` runs.
 ALSO_COMPILE_FOR = os.environ.get("VARJIT_TEST_TARGET")
-# Multiplies the number of random cases, for a longer hunt.
-EFFORT = int(os.environ.get("VARJIT_TEST_EFFORT", "1"))
+# Multiplies the number of random cases, for a longer hunt or a quicker run.
+EFFORT = float(os.environ.get("VARJIT_TEST_EFFORT", "1"))
 FIRST_SEED = int(os.environ.get("VARJIT_TEST_SEED", "0")) * 1_000_000
+
+
+def cases(usual):
+    return math.ceil(usual * EFFORT)
 
 
 def seeded(examples):
     """Hypothesis settings."""
     return settings(
-        max_examples=examples * EFFORT,
+        max_examples=cases(examples),
         derandomize=True,
         deadline=None,
         database=None,
@@ -89,6 +95,13 @@ def shim(name, folder, *flags):
     return library
 
 
+@functools.cache
+def take_workspace():
+    """A GPU's matrix library takes its own at the first product, which no test should count."""
+    x = vj.ones((64, 64), device="cuda")
+    vj.eval(x @ x[:, :32])
+
+
 class DeviceTest(unittest.TestCase):
     device = "cpu"
 
@@ -101,6 +114,8 @@ class DeviceTest(unittest.TestCase):
     def setUp(self):
         if self.device == "cuda" and not vj.has_cuda():
             self.skipTest("no GPU")
+        if self.device == "cuda":
+            take_workspace()
         self.enterContext(vj.flag_scope(device=self.device))
         self.enterContext(np.errstate(all="ignore"))
         self.rng = np.random.default_rng(0)

@@ -21,7 +21,7 @@ struct InPlace {
   const T* data;
 
   VJ_INLINE T operator[](int i) const {
-    if constexpr (is_same<T, bool>) return flag(data[i]);
+    if constexpr (is_same<T, bool>) return kept_flag(data[i]);
     return data[i];
   }
 };
