@@ -58,7 +58,7 @@ class Parser(unittest.TestCase):
                 plan = vj.explain(total, target=rng.choice(["cpu", "sm_90"]))
                 self.assertEqual(total.shape, (6,))
                 self.assertNotIn("@", "".join(kernel.source for kernel in plan.kernels))
-        self.assertGreater(accepted, 1000)
+        self.assertGreater(accepted, cases(1000))
 
     def test_an_error_points_at_the_place(self):
         for text, column, why in (
