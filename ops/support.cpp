@@ -63,11 +63,15 @@ void use_toolkit_headers(KernelSource& source) {
   }
 }
 
-Expr checked(const Expr& value, const Expr& ok, Fault fault) {
-  static constexpr Op kCheck{"check", Kind::Check, nullptr, "Checker"};
-  Expr node = make_node({&kCheck, value->dtype, value->shape}, {value, ok});
+Expr checked(const Op& check, const Expr& value, const Expr& operand, Fault fault) {
+  Expr node = make_node({&check, value->dtype, value->shape}, {value, operand});
   node->fault = std::make_shared<const Fault>(std::move(fault));
   return node;
+}
+
+Expr checked(const Expr& value, const Expr& ok, Fault fault) {
+  static constexpr Op kCheck{"check", Kind::Check, nullptr, "Checker"};
+  return checked(kCheck, value, ok, std::move(fault));
 }
 
 void refuse_fp8(std::string_view op, DType dtype) {

@@ -80,6 +80,8 @@ void use_toolkit_headers(KernelSource& source);
 
 // `value`, but reading it raises `fault` with an element of it where `ok` is false.
 Expr checked(const Expr& value, const Expr& ok, Fault fault);
+// Likewise, where an op of kind Check decides from `value` and `operand`.
+Expr checked(const Op& check, const Expr& value, const Expr& operand, Fault fault);
 
 // These throw an error that names `op`.
 void refuse_fp8(std::string_view op, DType dtype);

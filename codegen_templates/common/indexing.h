@@ -104,7 +104,7 @@ struct IndexChecker {
   VJ_INLINE T operator()(T index, T limit) {
     const auto word = static_cast<Word<T>>(index);
     greatest = word > greatest ? word : greatest;
-    last |= limit - 1;  // which never changes. Unlike an assignment, this vectorises
+    last = limit - 1;
     return index;
   }
 

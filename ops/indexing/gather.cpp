@@ -103,11 +103,9 @@ Expr checked_index(std::string_view op, const Expr& indices, const Shape& shape,
   const Expr given = cast(indices, dtype), limit = full({}, size, dtype, given->device);
   const bool may_wrap = wrap && info(indices->dtype).category != Category::Unsigned;
   const Expr index = may_wrap ? make_node({&kWrap, dtype, given->shape}, {given, limit}) : given;
-  Expr node = make_node({&kCheckIndex, dtype, index->shape}, {index, limit});
-  node->fault = std::make_shared<const Fault>(
-      Fault{ErrorKind::Index,
-            strf("{}: index {{}} is out of range for axis {} of {}", op, axis, to_string(shape))});
-  return node;
+  return checked(kCheckIndex, index, limit,
+                 {ErrorKind::Index, strf("{}: index {{}} is out of range for axis {} of {}", op,
+                                         axis, to_string(shape))});
 }
 
 Expr gather(const Expr& x, const GatherIndices& at) {

@@ -194,7 +194,7 @@ std::string Expressions::reference(int value) const {
 }
 
 Typed Expressions::typed(int value) const {
-  const bool is_kept_flag = type(value) == "bool" && reference(value).ends_with(']');
+  const bool is_kept_flag = kernel_.values[value].dtype == DType::Bool && !subscripts_[value].empty();
   return {type(value), is_kept_flag ? strf("kept_flag({})", reference(value)) : reference(value)};
 }
 

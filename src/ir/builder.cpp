@@ -88,7 +88,8 @@ Address KernelBuilder::through(const Address& position, const Shape& shape, cons
   Composed composed = compose(position, kernel_.axes, shape, layout);
   if (composed.address) return std::move(*composed.address);
   // A guarded coordinate may stand for several axes, which a split would part.
-  if (!composed.remedy) composed = compose(unguarded(position), kernel_.axes, shape, layout);
+  if (!composed.remedy && !position.indirections.empty())
+    composed = compose(unguarded(position), kernel_.axes, shape, layout);
   if (!split_ && kernel_.axes.size() < kMaxAxes) split_ = composed.remedy;
 
   std::vector<StridedDim> dims = coalesce(shape, layout.strides);

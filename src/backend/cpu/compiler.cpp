@@ -122,8 +122,11 @@ class CpuCompiler : public Compiler {
   std::string build(const KernelSource& source, std::vector<std::string> words,
                     const Tick& tick) const {
     const TemporaryFolder folder;
-    std::set<std::string_view> written;
-    write_templates(source.text, folder, written);
+    if (std::set<std::string_view> written; source.origin.empty()) {
+      write_templates(source.text, folder, written);
+    } else {  // the user's own headers may include any
+      for (const TemplateFile& file : template_files()) folder.write(file.path, file.text);
+    }
     const std::string input = folder.write("kernel.cpp", source.text);
     const std::string output = folder / "kernel.so";
     words.insert(words.begin(), {"-I", folder / "", input, "-o", output});
