@@ -52,6 +52,21 @@ VJ_INLINE Index clamp_index(T index, Index extent) {
   }
 }
 
+// These two take an index that is up to one length before or after the axis.
+template <class Index>
+VJ_INLINE Index wrapped_index(Index index, Index extent) {
+  const Word<Index> same = index, up = same + extent, down = same - extent;
+  const Word<Index> moved = up < down ? up : down;
+  return static_cast<Index>(same < moved ? same : moved);
+}
+
+template <bool RepeatsEnds, class Index>
+VJ_INLINE Index reflected_index(Index index, Index extent) {
+  const Word<Index> up = index < 0 ? -index - RepeatsEnds : index;
+  const Word<Index> down = 2 * static_cast<Word<Index>>(extent - 1) + RepeatsEnds - up;
+  return static_cast<Index>(up < down ? up : down);
+}
+
 VJ_INLINE int count_bits(u64 word) {
 #ifdef __CUDA_ARCH__
   return __popcll(word);

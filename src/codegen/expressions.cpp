@@ -14,6 +14,13 @@ std::string times(const std::string& factor, const std::string& step) {
   return step == "1" ? factor : strf("{} * {}", factor, step);
 }
 
+std::string_view function_for(Border border) {
+  if (border == Border::Wrap) return "wrapped_index";
+  if (border == Border::Edge) return "clamp_index";
+  return border == Border::Reflect ? "reflected_index</*repeats_ends=*/false>"
+                                   : "reflected_index</*repeats_ends=*/true>";
+}
+
 }  // namespace
 
 std::string Typed::as(DType dtype) const {
@@ -84,6 +91,7 @@ std::vector<std::string> Expressions::declare(int v, ArgumentList& arguments) {
     case Opcode::Position:
       return {arguments.add("Index", "start", {Argument::literal(value.address.offset)})};
     case Opcode::Within:
+    case Opcode::BorderIndex:
       return {arguments.add("Index", "start", {Argument::literal(value.address.offset)}),
               arguments.add("Index", "extent", {Argument::literal(value.extent)})};
     case Opcode::Coordinate:
@@ -194,7 +202,8 @@ std::string Expressions::reference(int value) const {
 }
 
 Typed Expressions::typed(int value) const {
-  const bool is_kept_flag = kernel_.values[value].dtype == DType::Bool && !subscripts_[value].empty();
+  const bool is_kept_flag =
+      kernel_.values[value].dtype == DType::Bool && !subscripts_[value].empty();
   return {type(value), is_kept_flag ? strf("kept_flag({})", reference(value)) : reference(value)};
 }
 
@@ -256,6 +265,9 @@ std::string Expressions::definition(int v) const {
       return strf("coordinate({}, {}, {})", reference(value.inputs[0]), fields[0], fields[1]);
     case Opcode::Clamp:
       return strf("clamp_index({}, {})", reference(value.inputs[0]), fields[0]);
+    case Opcode::BorderIndex:
+      return strf("{}(Index{{{} + {}}}, {})", function_for(value.border), fields[0],
+                  index(value.address, true), fields[1]);
     case Opcode::Check:
       return strf("{}({}, {})", fields[0], reference(value.inputs[0]), reference(value.inputs[1]));
     case Opcode::Combine: {

@@ -190,6 +190,58 @@ std::optional<KernelBuilder::Overlap> KernelBuilder::overlap(const Address& posi
   return found;
 }
 
+Address KernelBuilder::in_source(const Address& position, const Shape& shape,
+                                 const Extension& extension) {
+  Layout along{extension.shift, Dims(shape.size(), 0)};
+  along.strides[extension.axis] = 1;
+  const Address index =
+      border_index(through(position, shape, along), extension.border, extension.size);
+  Address address = through(position, shape, extension.others);
+  add_multiple(address, index, extension.stride);
+  std::erase_if(address.indirections, [](const Indirection& term) { return term.step == 0; });
+  std::ranges::sort(address.indirections);
+  return address;
+}
+
+// One form for coordinates that wrap to the same place. So a roll of a roll is one roll.
+Address KernelBuilder::congruent(const Address& coordinate, int64_t size) const {
+  Address plain{coordinate.offset, coordinate.steps};
+  for (const Indirection& term : coordinate.indirections) {
+    const Value& index = kernel_.values[term.value];
+    const bool wraps = index.code == Opcode::BorderIndex && index.border == Border::Wrap &&
+                       std::abs(term.step) * index.extent == size;
+    add_multiple(plain, wraps ? index.address : indirect(term.value), term.step);
+  }
+  const auto [lowest, highest] = bounds_of(plain, kernel_.axes);
+  if (highest - lowest > size) return coordinate;
+  plain.offset += (lowest % size + size) % size - lowest;
+  return plain;
+}
+
+Address KernelBuilder::border_index(Address coordinate, Border border, int64_t size) {
+  if (border == Border::Wrap) coordinate = congruent(coordinate, size);
+  const auto [lowest, highest] = bounds_of(coordinate, kernel_.axes);
+  if (const std::optional<Linear> linear = linear_part(border, size, lowest, highest)) {
+    Address index{linear->intercept, Dims(kernel_.axes.size(), 0)};
+    add_multiple(index, coordinate, linear->slope);
+    return index;
+  }
+  // Where whole groups of elements wrap together, their addresses keep their alignment.
+  int64_t group = border == Border::Wrap ? size : 1;
+  for (const int64_t step : coordinate.steps) group = std::gcd(group, step);
+  for (const Indirection& term : coordinate.indirections) group = std::gcd(group, term.step);
+  const int64_t within_group = (coordinate.offset % group + group) % group;
+  coordinate.offset -= within_group;
+  Address index = indirect(add({.code = Opcode::BorderIndex,
+                                .dtype = kIndex,
+                                .address = clamped(divided(std::move(coordinate), group).value()),
+                                .extent = size / group,
+                                .border = border}),
+                           group);
+  index.offset = within_group;
+  return index;
+}
+
 Address KernelBuilder::unguarded(const Address& address, std::vector<int>* conditions) const {
   Address result{address.offset, address.steps};
   for (const Indirection& term : address.indirections) {

@@ -33,6 +33,9 @@ class KernelBuilder {
   };
   std::optional<Overlap> overlap(const Address& position, const Shape& shape, const Box& slice);
 
+  // Where the element at `position` in `shape` lies in the extension's source.
+  Address in_source(const Address& position, const Shape& shape, const Extension& extension);
+
   // With its guarded coordinates clamped, so that what is computed there is a real element.
   Address clamped(Address position);
 
@@ -51,6 +54,8 @@ class KernelBuilder {
   // The step of `range` at `coordinate`. Unset if there is never one.
   std::optional<Address> step_of(Address coordinate, const Range& range, int64_t size,
                                  std::vector<int>& conditions);
+  Address border_index(Address coordinate, Border border, int64_t size);
+  Address congruent(const Address& coordinate, int64_t size) const;
   int within(const Address& address, int64_t extent);
   Address unguarded(const Address& address, std::vector<int>* conditions = nullptr) const;
   Address indirect(int value, int64_t step = 1) const;

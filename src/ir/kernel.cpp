@@ -17,6 +17,19 @@ std::vector<Address*> Kernel::addresses() {
   return all;
 }
 
+Address interior_address(const Kernel& kernel, const Address& address) {
+  Address interior{address.offset, address.steps};
+  for (const Indirection& term : address.indirections) {
+    const Value& index = kernel.values[term.value];
+    if (index.code == Opcode::BorderIndex) {
+      add_multiple(interior, interior_address(kernel, index.address), term.step);
+    } else {
+      interior.indirections.push_back(term);
+    }
+  }
+  return interior;
+}
+
 std::vector<Timing> time_values(const Kernel& kernel) {
   std::vector<Timing> timings;
   for (const Value& value : kernel.values) {

@@ -9,6 +9,7 @@
 
 #include "graph/op.h"
 #include "ir/address.h"
+#include "ir/borders.h"
 
 namespace vj {
 
@@ -20,6 +21,7 @@ enum class Opcode : uint8_t {
   ScatterIndex,  // likewise, but -1 unless inputs[0] holds
   Coordinate,    // inputs[0] / divisor % extent, for a view that is not affine
   Clamp,         // inputs[0], brought into [0, extent)
+  BorderIndex,   // `address`, brought into [0, extent) as `border` says
   Within,        // whether `address` is in [0, extent)
   Select,        // inputs[0] if the conditions from inputs[2] on all hold, or else inputs[1]
   Apply,         // `op`'s formula
@@ -54,6 +56,7 @@ struct Value {
   int64_t divisor = 0, extent = 0;
   int64_t first = 0;  // the array of a Load with conditions is `extent` elements from this one on
   int field = 0;
+  Border border = Border::Wrap;
   int window = -1;        // of the schedule, if that loads it with its neighbours
   AxisSet kept_axes = 0;  // those of the row that a Reduce or Scan does not run along
   bool reverse = false, exclusive = false;  // of a Scan
@@ -67,12 +70,12 @@ struct Value {
   }
   bool addressed() const {
     return code == Opcode::Load || code == Opcode::Position || code == Opcode::ScatterIndex ||
-           code == Opcode::Within;
+           code == Opcode::Within || code == Opcode::BorderIndex;
   }
   // Whether it has the kernel's index type, whatever its dtype.
   bool is_index() const {
     return code == Opcode::Position || code == Opcode::ScatterIndex || code == Opcode::Coordinate ||
-           code == Opcode::Clamp;
+           code == Opcode::Clamp || code == Opcode::BorderIndex;
   }
   // Of a Load or a Select.
   std::span<const int> conditions() const {
@@ -130,6 +133,9 @@ struct Kernel {
   // The addresses of all loads, positions and stores.
   std::vector<Address*> addresses();
 };
+
+// What an address is away from the borders of its array.
+Address interior_address(const Kernel& kernel, const Address& address);
 
 // When in a kernel a value can be computed.
 struct Timing {

@@ -41,6 +41,7 @@ class Lowering {
       : graph_(graph), memory_(memory), builder_(residence, axes), most_values_(most_values) {}
 
   void define(const Region& region) {
+    has_border_indices_ = region.has_border_indices;
     for (const Statements& part : region.parts) {
       for (const Statements::Root& root : part.roots) members_.insert(root.node);
     }
@@ -241,6 +242,19 @@ class Lowering {
     return value;
   }
 
+  int read_insert(int n, const Address& position) {
+    const auto [known, is_new] = extensions_.try_emplace(n);
+    if (is_new && has_border_indices_) {
+      known->second = as_extension(graph_, graph_[n], [&](int view) {
+        return !memory_.has_array[view] && !members_.contains(view);
+      });
+    }
+    if (!known->second) return select(graph_[n], position);
+    const Extension& extension = *known->second;
+    std::ranges::copy(extension.views, std::back_inserter(builder_.kernel().nodes));
+    return use(extension.source, builder_.in_source(position, graph_[n].shape, extension));
+  }
+
   int compute(int n, const Address& position) {
     const GraphNode& node = graph_[n];
     builder_.kernel().nodes.push_back(n);
@@ -261,7 +275,7 @@ class Lowering {
       case Kind::Reduce:
         return unroll(node, position);
       case Kind::Insert:
-        return select(node, position);
+        return read_insert(n, position);
       default: {
         const bool checks = node.kind() == Kind::Check;
         ensure(!checks || node.has_fault, "a check to have a fault");
@@ -280,6 +294,8 @@ class Lowering {
   const Memory& memory_;
   KernelBuilder builder_;
   size_t most_values_;
+  bool has_border_indices_ = false;
+  std::map<int, std::optional<Extension>> extensions_;  // by Insert
   std::set<int> members_;  // the roots, which are computed here even if they have arrays
   std::map<std::pair<int, Address>, int> inlined_;
   std::set<std::pair<int, Address>> stored_;

@@ -51,6 +51,7 @@ struct Region {
   Nest nest;
   std::vector<Statements> parts;
   Residence residence = Residence::Any;
+  bool has_border_indices = false;  // with which it reads rolls and paddings: see ir/borders.h
 };
 
 // What a kernel finds in memory. Both are by node.

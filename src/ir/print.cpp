@@ -66,6 +66,8 @@ std::string print_definition(const Kernel& kernel, const Value& value) {
       return strf("{} / {} % {}", first, value.divisor, value.extent);
     case Opcode::Clamp:
       return strf("clamp({}, 0, {})", first, value.extent - 1);
+    case Opcode::BorderIndex:
+      return strf("{}({}, {})", name_of(value.border), print_address(value.address), value.extent);
     case Opcode::Tuple:
       return strf("tuple({})", inputs);
     case Opcode::Field:

@@ -16,7 +16,8 @@ Expectation check_address(const Kernel& kernel, const Address& address, int know
   for (const Indirection& term : address.indirections) {
     if (term.value < 0 || term.value >= known) return "an index that is already defined";
     const Value& index = kernel.values[term.value];
-    if ((index.code != Opcode::Clamp && index.code != Opcode::Coordinate) ||
+    if ((index.code != Opcode::Clamp && index.code != Opcode::Coordinate &&
+         index.code != Opcode::BorderIndex) ||
         index.extent != term.extent)
       return "an index that is known to be within its extent";
   }
@@ -34,6 +35,7 @@ bool has_its_operands(const Value& value) {
       return inputs == 0 && has_node;
     case Opcode::Position:
     case Opcode::Within:
+    case Opcode::BorderIndex:
       return inputs == 0;
     case Opcode::Select:
       return inputs > 2;

@@ -132,7 +132,7 @@ size_t count_arguments(const Kernel& kernel, const Schedule& schedule) {
   for (const Value& value : kernel.values) {
     if (value.addressed()) note(value.address);
     if (value.code == Opcode::Coordinate) words += 4;
-    if (value.code == Opcode::Within) words += 2;
+    if (value.code == Opcode::Within || value.code == Opcode::BorderIndex) words += 2;
     if (value.code == Opcode::Position || value.code == Opcode::Clamp) ++words;
     if (value.node >= 0 && value.window < 0) ++words;
   }

@@ -29,6 +29,7 @@ int instructions_of(const Value& value, const ValueSchedule& schedule) {
     case Opcode::Position:
     case Opcode::Within:
     case Opcode::Clamp:
+    case Opcode::BorderIndex:
       return 3;
     case Opcode::Check:
       return 2;
@@ -176,7 +177,7 @@ class Counter {
 
   void add_array(int v, int passes) {
     const Value& load = kernel_.values[v];
-    const Address& address = load.address;
+    const Address address = interior_address(kernel_, load.address);
     const int bytes = size_of(load.dtype);
     int64_t nearest = kSectorBytes / bytes, inside = bytes;
     double rereads = 1;
@@ -204,21 +205,24 @@ class Counter {
     const double bytes = size_of(load.dtype), vector = bytes * width_;
     if (bytes < 4) t_.instructions += often / lanes();
     if (access == Access::Window) return;
-    const double step = std::abs(static_cast<double>(load.address.steps.back()));
+    const Address interior = interior_address(kernel_, load.address);
+    const double step = std::abs(static_cast<double>(interior.steps.back()));
     const bool shares = s_.values[v].origin.has_value(), is_near = load.array_bytes <= kNearBytes;
     double moved = varies_[v] ? bytes : 0;
     if (access == Access::Scalar || access == Access::Strided || access == Access::Broadcast) {
-      const bool is_random = varies_[v] && !load.address.indirections.empty();
-      const bool is_masked = !is_gpu_ && !is_random && step == 1;
+      const bool is_random = varies_[v] && !interior.indirections.empty();
+      const bool is_masked = !is_gpu_ && !is_random && load.address.steps.back() == 1;
       const double unit = s_.values[v].unit;
       // A warp cannot reach more lines than the array has.
       const double scattered =
           std::min<double>(kLineBytes, static_cast<double>(load.array_bytes) / kWarp);
       if (is_random && !is_near) t_.lines += often / unit * kWarp * kMissedLineCost;
       add_access(load.address, (is_masked ? often / lanes() : often) / unit, bytes * unit,
-                 is_random ? scattered : spacing(load.address, step * vector, bytes), shares);
+                 is_random ? scattered : spacing(interior, step * vector, bytes), shares);
+      // What a border index reaches along the last axis, the neighbouring threads load too.
       if (varies_[v])
-        moved = is_random ? kSectorBytes / unit : bytes_moved(load.address, size_of(load.dtype));
+        moved = (is_random ? kSectorBytes : bytes_moved(interior, size_of(load.dtype))) / unit;
+      if (interior.steps.back() != load.address.steps.back()) moved = 0;
     } else {
       const double loads = access == Access::Shifted || vector > kVectorBytes ? 2 : 1;
       const double vectors = varies_[v] ? often / width_ : often;
@@ -320,7 +324,8 @@ class Counter {
       if (value.window >= 0) windows.insert(value.window);
       int own = 0;
       for (const int input : value.inputs) {
-        const bool is_row_index = value.is_gather() && !timings_[input].per_element;
+        const bool is_row_index = value.is_gather() && !timings_[input].per_element &&
+                                  kernel_.values[input].code != Opcode::BorderIndex;
         own = std::max(own, is_row_index ? 1 : depths[input]);
       }
       depth = std::max(depth, depths[v] = own + (value.code == Opcode::Load ? 1 : 0));

@@ -87,10 +87,11 @@ void append_structure(Dims& words, const Kernel& kernel, std::map<int, int64_t>&
 // The axes along which one point loads what its neighbour does too.
 AxisSet overlapping_axes(const Kernel& kernel) {
   std::set<std::pair<int, Address>> loads;
+  AxisSet found = 0;
   for (const Value& value : kernel.values) {
     if (value.code == Opcode::Load) loads.emplace(value.node, value.address);
+    if (value.code == Opcode::BorderIndex) found |= moving_axes(value.address);
   }
-  AxisSet found = 0;
   for (const auto& [node, address] : loads) {
     for (size_t a = 0; a < kernel.axes.size(); ++a) {
       Address next = address;
@@ -221,7 +222,7 @@ Unroller::Candidate Unroller::climb(Region region, const Kernel& kernel,
         region.nest.unrolled[a] = factor;
         const std::optional<Kernel> tried = lowered(region);
         const Cost cost = tried ? cost_of(*tried) : Cost{0, INFINITY};
-        candidates.push_back({best.start, region.nest, cost});
+        candidates.push_back({best.start, region.nest, cost, region.has_border_indices});
         if (cost.time < std::min(limit, best.cost.time)) {
           best = candidates.back();
           best_values = tried->values.size();
@@ -235,28 +236,38 @@ Unroller::Candidate Unroller::climb(Region region, const Kernel& kernel,
   return best;
 }
 
-// The best comes first. It must be well ahead of any that is tried before it, and so is shorter.
-std::vector<Unroller::Candidate> Unroller::search(const std::vector<Statements>& parts,
-                                                  Residence residence) {
-  Candidate best;
-  std::vector<Candidate> candidates;
+// Gives the first that is well ahead of `best` and of all before it, and so the shortest.
+Unroller::Candidate Unroller::try_starts(const std::vector<Statements>& parts, Residence residence,
+                                         bool has_border_indices, Candidate best,
+                                         std::vector<Candidate>& candidates) {
   std::set<int64_t> tried_instances;
   for (const Start start : {Start::Nothing, Start::Rows, Start::Both, Start::ShortAxes}) {
+    if (best.cost.time <= kNearFloor * best.cost.floor) break;
     if (start == Start::ShortAxes && parts.size() == 1) break;  // climbing has tried them
-    const std::optional<Region> region = region_from(parts, residence, start);
+    std::optional<Region> region = region_from(parts, residence, start);
     if (!region) continue;
+    region->has_border_indices = has_border_indices;
     int64_t instances = 0;
     for (const Statements& part : region->parts) instances += instance_count(part.nest);
     if (!tried_instances.insert(instances).second) continue;
     std::optional<Kernel> kernel = lowered(*region);
     if (!kernel) continue;
-    Candidate tried = candidates.emplace_back(Candidate{start, region->nest, cost_of(*kernel)});
+    Candidate tried = candidates.emplace_back(
+        Candidate{start, region->nest, cost_of(*kernel), has_border_indices});
     if (const Axes axes = parted_at_taps(*kernel); axes != kernel->axes)
-      kernel = lowered({{axes}, region->parts});
+      kernel = lowered({{axes}, region->parts, Residence::Any, has_border_indices});
     if (kernel && region->residence == Residence::Any) tried = climb(*region, *kernel, candidates);
     if (tried.cost.time < kLeastGain * best.cost.time) best = tried;
-    if (best.cost.time <= kNearFloor * best.cost.floor) break;
   }
+  return best;
+}
+
+// The best comes first.
+std::vector<Unroller::Candidate> Unroller::search(const std::vector<Statements>& parts,
+                                                  Residence residence, bool has_borders) {
+  std::vector<Candidate> candidates;
+  Candidate best = try_starts(parts, residence, false, {}, candidates);
+  if (has_borders) best = try_starts(parts, residence, true, best, candidates);
   std::erase_if(candidates, [&](const Candidate& c) {
     return std::isinf(c.cost.time) || c.cost.time == best.cost.time;
   });
@@ -269,20 +280,23 @@ std::optional<Unroller::Choice> Unroller::choose(std::vector<Statements> parts,
                                                  Residence residence) {
   Dims structure{static_cast<int64_t>(residence)};
   std::map<int, int64_t> arrays;
+  bool has_borders = false;
   for (Statements& part : parts) {
-    const std::optional<Kernel> kernel = lowered({{part.nest.axes}, {part}, Residence::Any});
+    const std::optional<Kernel> kernel = lowered({{part.nest.axes}, {part}, Residence::Any, true});
     if (!kernel) return std::nullopt;
+    has_borders |= kernel->count(Opcode::BorderIndex) > 0;
     append_structure(structure, *kernel, arrays);
     refine(part, kernel->axes);
   }
   const auto [known, is_new] = known_.try_emplace(std::move(structure));
-  if (is_new) known->second = search(parts, residence);
+  if (is_new) known->second = search(parts, residence, has_borders);
   const Cost& cost = known->second.front().cost;
-  const auto& [start, nest, _] = known->second[rank_ % known->second.size()];
+  const auto& [start, nest, _, has_border_indices] = known->second[rank_ % known->second.size()];
   if (std::isinf(cost.time)) return std::nullopt;
   std::optional<Region> region = region_from(std::move(parts), residence, start);
   if (!region) return std::nullopt;
   region->nest = nest;
+  region->has_border_indices = has_border_indices;
   return Choice{std::move(*region), cost.time};
 }
 

@@ -42,12 +42,16 @@ class Unroller {
     Start start = Start::Nothing;
     Nest nest = {};
     Cost cost = {0, INFINITY};
+    bool has_border_indices = false;
   };
 
   size_t most_values() const;
   std::optional<Kernel> lowered(const Region& region) const;
   Cost cost_of(Kernel kernel);
-  std::vector<Candidate> search(const std::vector<Statements>& parts, Residence residence);
+  std::vector<Candidate> search(const std::vector<Statements>& parts, Residence residence,
+                                bool has_borders);
+  Candidate try_starts(const std::vector<Statements>& parts, Residence residence,
+                       bool has_border_indices, Candidate best, std::vector<Candidate>& candidates);
   Candidate climb(Region region, const Kernel& kernel, std::vector<Candidate>& candidates);
   static std::optional<Region> region_from(std::vector<Statements> parts, Residence residence,
                                            Start start);

@@ -41,9 +41,29 @@ void choose_windows(Schedule& s, const Kernel& kernel) {
   }
 }
 
+using Loads = std::map<int64_t, int>;  // by offset
+
+void share_pointer(Schedule& s, const Kernel& kernel, const std::vector<Timing>& timings,
+                   const Loads& loads) {
+  const auto [start, leader] = *loads.begin();
+  const Value& first = kernel.values[leader];
+  if (loads.size() < (first.is_gather() ? 2 : kLeastSharing)) return;
+  const int bytes = size_of(first.dtype);
+  const bool is_scalar =
+      s.values[leader].access == Access::Scalar &&
+      (first.is_gather() || !timings[leader].per_element || first.address.steps.back() == 0);
+  const bool is_dense = 2 * std::ssize(loads) > loads.rbegin()->first - start + 1;
+  const int unit =
+      is_scalar && is_dense ? largest_unit(first.address, bytes, first.alignment / bytes, 1) : 1;
+  for (const auto& [offset, v] : loads) {
+    s.values[v].origin = start & -int64_t{unit};
+    s.values[v].unit = unit;
+  }
+}
+
 // Such as the entries of a small matrix, or the fields of a gathered record.
 void share_pointers(Schedule& s, const Kernel& kernel) {
-  std::map<std::pair<int, Address>, std::map<int64_t, int>> neighbours;  // by offset
+  std::map<std::pair<int, Address>, Loads> neighbours;
   const std::vector<Timing> timings = time_values(kernel);
   for (int v = 0; v < std::ssize(kernel.values); ++v) {
     const Value& load = kernel.values[v];
@@ -52,21 +72,9 @@ void share_pointers(Schedule& s, const Kernel& kernel) {
               [load.address.offset] = v;
   }
   for (const auto& [array, loads] : neighbours) {
-    const Value& first = kernel.values[loads.begin()->second];
-    if (loads.size() < (first.is_gather() ? 2 : kLeastSharing) ||
-        loads.rbegin()->first - loads.begin()->first > kMaxSharedDistance)
-      continue;
-    const int bytes = size_of(first.dtype);
-    const bool is_scalar = s.values[loads.begin()->second].access == Access::Scalar &&
-                           (first.is_gather() || !timings[loads.begin()->second].per_element ||
-                            first.address.steps.back() == 0);
-    const auto span = static_cast<int64_t>(loads.rbegin()->first - loads.begin()->first + 1);
-    const bool is_dense = 2 * std::ssize(loads) > span;
-    const int unit =
-        is_scalar && is_dense ? largest_unit(first.address, bytes, first.alignment / bytes, 1) : 1;
-    for (const auto& [offset, v] : loads) {
-      s.values[v].origin = loads.begin()->first & -int64_t{unit};
-      s.values[v].unit = unit;
+    for (auto first = loads.begin(); first != loads.end();) {
+      const auto end = loads.upper_bound(first->first + kMaxSharedDistance);
+      share_pointer(s, kernel, timings, {std::exchange(first, end), end});
     }
   }
 }
