@@ -160,7 +160,7 @@ std::optional<Address> KernelBuilder::step_of(Address coordinate, const Range& r
   if (lowest >= 0 && highest < span) return coordinate;
 
   const int64_t period = std::gcd(std::gcd(range.start, span), size);
-  if (range.step == 1 && size / period <= kMaxUnrolledAxis) want_period(coordinate, period);
+  if (range.step == 1 && size / period <= kMaxJoinedAxis) want_period(coordinate, period);
   conditions.push_back(within(coordinate, range.count));
   const int guarded = add({.code = Opcode::Clamp,
                            .dtype = kIndex,

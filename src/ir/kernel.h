@@ -37,7 +37,9 @@ enum class Opcode : uint8_t {
 };
 
 inline constexpr DType kIndex = DType::Int64;  // of a value that is only ever part of an address
-inline constexpr int64_t kMaxUnrolledAxis = 16;
+// In steps. An axis that parts are joined along may have more, since unrolling it removes their
+// tests.
+inline constexpr int64_t kMaxUnrolledAxis = 16, kMaxJoinedAxis = 32;
 
 // A state of a user's monoid ends with a flag, which is clear in the identity.
 inline constexpr DType kStateFlag = DType::UInt32;

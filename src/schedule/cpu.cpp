@@ -154,7 +154,7 @@ void schedule_for_cpu(Schedule& schedule, Kernel& kernel) {
     return;
   }
   schedule.windows = find_windows(kernel, false);
-  schedule.interleaved = find_interleaved_stores(kernel);
+  schedule.interleaved = find_interleaved_stores(kernel, false);
   guard_by_strips(schedule, kernel);
   CpuScheduler scheduler(schedule, kernel);
   schedule.strategy = Strategy::Loop;

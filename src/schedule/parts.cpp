@@ -86,7 +86,7 @@ bool has_costly_parts(const Graph& graph, const GraphNode& node, int cost) {
   int64_t steps = has_equal_parts(graph, node) ? std::ssize(node.inputs) : INT64_MAX;
   const auto [joined, _] = std::ranges::mismatch(node.shape, graph[node.inputs.back()].shape);
   if (joined != node.shape.end()) steps = std::min(steps, *joined);
-  return steps > kMaxUnrolledAxis;
+  return steps > kMaxJoinedAxis;
 }
 
 std::vector<int> find_sole_users(const Graph& graph) {

@@ -49,7 +49,7 @@ Axes coalesced(const Axes& axes) {
 bool shrink_to(Nest& nest, int64_t points) {
   const Axes loops = nest.loops();
   int64_t excess = point_count(loops) / points;
-  if (excess * points != point_count(loops) || excess > kMaxUnrolledAxis) return false;
+  if (excess * points != point_count(loops) || excess > kMaxJoinedAxis) return false;
   for (size_t a = loops.size(); a-- > 0 && excess > 1 && row_length(loops) == 1;) {
     const int64_t factor = std::min(excess, loops[a].size);
     if (loops[a].size % factor != 0 || excess % factor != 0) return false;
@@ -102,6 +102,18 @@ AxisSet overlapping_axes(const Kernel& kernel) {
   return found;
 }
 
+// The short axes whose steps each lie in one of three or more parts.
+AxisSet joined_axes(const Kernel& kernel) {
+  std::map<AxisSet, int> tests;
+  for (const Value& value : kernel.values) {
+    if (value.code == Opcode::Within && value.inputs.empty()) ++tests[moving_axes(value.address)];
+  }
+  AxisSet found = 0;
+  for (size_t a = 0; a < kernel.axes.size(); ++a)
+    found |= kernel.axes[a].size <= kMaxJoinedAxis && tests[axis_bit(a)] > 2 ? axis_bit(a) : 0;
+  return found;
+}
+
 // Slices along an outer axis leave it joined to the inner ones. This parts them again.
 Axes parted_at_taps(const Kernel& kernel) {
   Axes axes = kernel.axes;
@@ -122,12 +134,13 @@ Axes parted_at_taps(const Kernel& kernel) {
 }
 
 // The numbers of steps that are worth trying along each axis, in rising order.
-std::vector<Dims> factors_to_try(const Kernel& kernel) {
+std::vector<Dims> factors_to_try(const Kernel& kernel, AxisSet joined) {
   const AxisSet overlapping = row_length(kernel.axes) == 1 ? overlapping_axes(kernel) : 0;
   std::vector<Dims> factors(kernel.axes.size());
   for (size_t a = 0; a < factors.size(); ++a) {
     const auto [size, in_row] = kernel.axes[a];
-    if (size <= kMaxUnrolledAxis && !in_row) factors[a].push_back(size);
+    if ((size <= kMaxUnrolledAxis || (joined & axis_bit(a)) != 0) && !in_row)
+      factors[a].push_back(size);
     for (const int64_t factor : {2, 4, 8, 3, 5, 7}) {
       const bool is_wanted = factor % 2 == 0 || factors[a].size() < 2;
       if ((overlapping & axis_bit(a)) != 0 && is_wanted && size % factor == 0 && size > factor)
@@ -207,7 +220,8 @@ std::optional<Region> Unroller::region_from(std::vector<Statements> parts, Resid
 Unroller::Candidate Unroller::climb(Region region, const Kernel& kernel,
                                     std::vector<Candidate>& candidates) {
   Candidate best = candidates.back();
-  const std::vector<Dims> factors = factors_to_try(kernel);
+  const AxisSet joined = joined_axes(kernel);
+  const std::vector<Dims> factors = factors_to_try(kernel, joined);
   size_t best_values = kernel.values.size();
   Nest nest{kernel.axes, Dims(kernel.axes.size(), 1)};
   for (int round = 0; round < kMaxRounds && best.cost.time > kNearFloor * best.cost.floor;
@@ -216,8 +230,11 @@ Unroller::Candidate Unroller::climb(Region region, const Kernel& kernel,
     const size_t values = best_values;
     for (size_t a = 0; a < factors.size(); ++a) {
       double before = INFINITY;
+      bool is_past_best = false;
       for (const int64_t factor : nest.unrolled[a] == 1 ? factors[a] : Dims{}) {
-        if (values * static_cast<size_t>(factor) > kMostShared * most_values()) break;
+        is_past_best |= values * static_cast<size_t>(factor) > kMostShared * most_values();
+        const bool removes_tests = (joined & axis_bit(a)) != 0 && factor == kernel.axes[a].size;
+        if (is_past_best && !removes_tests) continue;
         region.nest = nest;
         region.nest.unrolled[a] = factor;
         const std::optional<Kernel> tried = lowered(region);
@@ -227,7 +244,7 @@ Unroller::Candidate Unroller::climb(Region region, const Kernel& kernel,
           best = candidates.back();
           best_values = tried->values.size();
         }
-        if (!tried || cost.time > kTurningPoint * std::exchange(before, cost.time)) break;
+        is_past_best = !tried || cost.time > kTurningPoint * std::exchange(before, cost.time);
       }
     }
     if (best.cost.time >= limit) break;

@@ -7,10 +7,11 @@
 namespace vj {
 namespace {
 
-constexpr int64_t kMaxStep = 32;          // and the most that members may be apart, in elements
-constexpr int64_t kMaxGuardedStep = 4;    // on the CPU, where such a window may be copied
-constexpr int64_t kMaxVectorWidth = 8;    // a window has up to 64 units, of at least one element
-constexpr int64_t kMaxStoredBytes = 128;  // for each thread, in shared memory
+constexpr int64_t kMaxStep = 32;        // and the most that members may be apart, in elements
+constexpr int64_t kMaxGuardedStep = 4;  // on the CPU, where such a window may be copied
+constexpr int64_t kMaxVectorWidth = 8;  // a window has up to 64 units, of at least one element
+// For each thread, in shared memory; or for each element of a strip, on the stack.
+constexpr int64_t kMaxGpuStoredBytes = 512, kMaxCpuStoredBytes = 128;
 
 // Offsets, each with its value or store, by array and steps.
 using Neighbours = std::map<std::pair<int, Dims>, std::map<std::pair<int64_t, int>, int>>;
@@ -75,14 +76,14 @@ std::vector<Window> find_windows(Kernel& kernel, bool is_gpu) {
   return windows;
 }
 
-std::vector<Window> find_interleaved_stores(const Kernel& kernel) {
+std::vector<Window> find_interleaved_stores(const Kernel& kernel, bool is_gpu) {
   Neighbours neighbours;
   if (count_passes(kernel) > 1 || kernel.count(Opcode::Scan) > 0) return {};  // stages may differ
   for (int s = 0; s < std::ssize(kernel.stores); ++s) {
     const Store& store = kernel.stores[s];
     const int64_t step = store.address.steps.back();
     if (store.per_element && store.monoid == nullptr && step > 1 &&
-        step * size_of(store.dtype) <= kMaxStoredBytes)
+        step * size_of(store.dtype) <= (is_gpu ? kMaxGpuStoredBytes : kMaxCpuStoredBytes))
       neighbours[{store.node, store.address.steps}][{store.address.offset, s}] = s;
   }
   std::vector<Window> windows;

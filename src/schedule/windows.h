@@ -25,7 +25,7 @@ struct Window {
 
 // Also sets Value::window.
 std::vector<Window> find_windows(Kernel& kernel, bool is_gpu);
-std::vector<Window> find_interleaved_stores(const Kernel& kernel);
+std::vector<Window> find_interleaved_stores(const Kernel& kernel, bool is_gpu);
 
 // The most elements, up to 16 bytes, that all of an address's steps are a multiple of, along with
 // `multiples`. The last axis is taken `width` at a time.

@@ -111,6 +111,35 @@ class Unrolling(DeviceTest):
         for shape in ((1000, 1000), (1001, 999)):
             self.assertIn("window", accesses(self.assert_at_floor(blurred, self.whole(*shape))))
 
+    def test_a_roll_of_a_roll_is_one_index(self):
+        def biharmonic(xp, u):
+            for _ in range(2):
+                u = sum(xp.roll(u, shift, axis) for shift in (1, -1) for axis in (0, 1)) - 4 * u
+            return (u,)
+
+        for shape in ((2000, 2000), (2003, 1999)):
+            kernel = self.assert_at_floor(biharmonic, self.whole(*shape))
+            self.assertIn("wrap(", kernel.ir)
+            self.assertNotIn(" if ", kernel.ir)
+
+    def test_padding_with_an_arrays_own_elements_needs_no_test(self):
+        for mode in ("edge", "reflect", "symmetric", "wrap"):
+
+            def blurred(xp, x, mode=mode):
+                p = xp.pad(x, 2, mode)
+                return (sum(p[i : i + 1001, j : j + 999] for i in (0, 2, 4) for j in (0, 2, 4)),)
+
+            kernel = self.assert_at_floor(blurred, self.whole(1001, 999))
+            self.assertIn(f"{mode}(", kernel.ir)
+            self.assertNotIn(" if ", kernel.ir)
+
+    def test_a_thread_writes_a_row_of_many_narrow_parts(self):
+        def encoded(xp, x):
+            return (xp.concat([abs(x - k) * (k + 1) for k in range(30)], axis=1),)
+
+        kernel = self.assert_at_floor(encoded, self.whole(N + 1, 3))
+        self.assertNotIn(" if ", kernel.ir)
+
     def test_unrolled_sums_of_short_rows_stay_within_their_own_results(self):
         x, w = self.whole(3, N + 1, 8), self.whole(N + 1, 8)
         for f in (lambda x, w: (x * w).sum(2), lambda x, w: x * w - (x * w).max(2, keepdims=True)):

@@ -137,6 +137,13 @@ class Code(DeviceTest):
             y = vj.code({"x": x}, {"y": x}, **both(body), cuda_header=header, cpu_header=usual)
             self.assert_equal(y, [2, -np.inf])
 
+    def test_a_users_header_includes_a_template(self):
+        path = self.temporary_folder() / "mine.h"
+        path.write_text('#include "common/faults.h"\nconstexpr int k = AnyRaised<8>::kBatch;\n')
+        headers = dict.fromkeys(("cpu_header", "cuda_header"), f'#include "{path}"')
+        y = vj.code({}, {"y": (1, "int32")}, cpu="y[0] = k;", cuda="y[0] = k;", **headers)
+        self.assertEqual(y.item(), 8)
+
     def test_an_edited_header_is_compiled_again(self):
         folder = self.temporary_folder()
         (folder / "my headers").mkdir()

@@ -55,6 +55,10 @@ def workloads():
     yield {"instance": "BlockSort<"}, [vj.sort(x)]
     yield {"instance": "BitonicSort<"}, [vj.topk(x, 5)]
     yield {"instance": "MergeSort<"}, [vj.argsort(array(4, 60))]
+    field = array(1001, 999)
+    yield {"ir": "wrap("}, [sum(vj.roll(field, (i, j), (0, 1)) for i in (1, -1) for j in (1, -1))]
+    padded = vj.pad(field, 1, "reflect")
+    yield {"ir": "reflect("}, [padded[2:, 2:] - padded[:-2, :-2]]
     index = array(64, dtype="int64")
     yield {"load": "gathered"}, [x[index]]
     yield {"ir": "scatter_add", "store": "vector"}, [x.scatter_add(index, x)]

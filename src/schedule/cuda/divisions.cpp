@@ -93,8 +93,9 @@ class Divider {
 
   void divide_points() {
     for (const int vectors : vector_counts()) {
-      for (const int threads : {kThreads, kThreads / 2}) {
-        if (is_large_ || threads == kThreads)
+      for (const int threads : {kThreads, kThreads / 2, kThreads / 4}) {
+        // The smallest blocks are for stores that would overfill a larger one's shared memory.
+        if (threads == kThreads || (is_large_ && (threads == kThreads / 2 || divisions_.empty())))
           add({Strategy::Persistent, threads, 1, vectors,
                ceil_div(length_, int64_t{threads} * vectors * s_.vector_width)});
       }

@@ -16,7 +16,7 @@ void arrange(const Form& form, Schedule& schedule, Kernel& kernel) {
   for (int a = 0; form.axis >= 0 && a < std::ssize(kernel.axes); ++a)
     kernel.axes[a].in_row = a == form.axis;
   schedule.windows = find_windows(kernel, true);
-  schedule.interleaved = find_interleaved_stores(kernel);
+  schedule.interleaved = find_interleaved_stores(kernel, true);
 }
 
 bool can_peel(const Kernel& kernel, const Schedule& schedule, int width) {
