@@ -385,7 +385,9 @@ class Program:
             )
             kind = rng.random()
             if kind < 0.4:
-                value, reach = f"{v}[{source}]", v.reach
+                # On one axis, NumPy may write over what it has yet to read.
+                value = f"xp.copy({v}[{source}])" if v.rank == 1 else f"{v}[{source}]"
+                reach = v.reach
             elif kind < 0.5:
                 value, reach = self.number(), 0
             else:
