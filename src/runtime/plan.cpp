@@ -11,6 +11,7 @@
 #include "runtime/hoist.h"
 #include "runtime/steps.h"
 #include "schedule/loop_order.h"
+#include "schedule/space.h"
 
 namespace vj {
 namespace {
@@ -130,14 +131,18 @@ Plan plan_with(Roles roles, const Graph& graph, const Target& target, PlanOption
 
 }  // namespace
 
-// Whether an Insert is better written in parts depends on how its neighbours would be unrolled and
-// joined. So a graph with such a choice is planned both ways.
+// Whether an Insert is better written in parts, or its parts stored, depends on how its neighbours
+// would be unrolled and joined. So a graph with such a choice is planned both ways.
 Plan make_plan(const Graph& graph, const Target& target, PlanOptions options) {
   Roles usual = choose_fusion_roots(graph, options.fuse ? Inlining::Usual : Inlining::Nothing);
-  if (!options.fuse || std::ranges::none_of(usual, &Role::in_parts))
+  const auto is_large_insert = [](const GraphNode& node) {
+    return node.kind() == Kind::Insert && node.size() >= kLargeSpace;
+  };
+  if (!options.fuse || std::ranges::none_of(graph, is_large_insert))
     return plan_with(std::move(usual), graph, target, options);
   const Roles inlined = choose_fusion_roots(graph, Inlining::Inserts);
-  if (std::ranges::equal(usual, inlined, {}, &Role::insert, &Role::insert))
+  const auto choice = [](const Role& role) { return std::pair(role.is_root, role.insert); };
+  if (std::ranges::equal(usual, inlined, {}, choice, choice))
     return plan_with(std::move(usual), graph, target, options);
 
   const PlanOptions cheapest{.fuse = true, .ranks = {}, .explains = options.explains};

@@ -11,6 +11,7 @@ namespace {
 constexpr int kMaxInlinedParts = 8, kMaxInterleavedParts = 32, kMaxPartsCost = 48;
 constexpr int64_t kInterleavedBytes = 128;  // shorter parts would be written as part sectors
 constexpr int64_t kSmallUpdate = 4;         // is at most one in this many elements
+constexpr int kMaxCostlyParts = 4;  // that are inlined before it is known whether they unroll
 constexpr int kMaxUsersInParts = 24;
 constexpr int kStoringCost = 100;  // in instructions, of writing an element and reading it again
 
@@ -64,8 +65,7 @@ void prepare_donation(const Graph& graph, Roles& roles, int n) {
 // element a test, and its work too, unless equal parts let an axis be unrolled.
 bool has_too_many_parts(const Graph& graph, const GraphNode& node, int parts, int cost,
                         Inlining inlining) {
-  if (inlining == Inlining::Inserts && node.size() >= kLargeSpace)
-    return parts > kMaxInterleavedParts;
+  if (inlining == Inlining::Inserts && node.size() >= kLargeSpace) return parts > kMaxJoinedAxis;
   const GraphNode& last = graph[node.inputs.back()];
   const Box slice = slice_of(node, node.inputs.size() - 1);
   int64_t run = size_of(node.dtype);  // in bytes
@@ -80,13 +80,13 @@ bool has_too_many_parts(const Graph& graph, const GraphNode& node, int parts, in
          cost > kMaxPartsCost && !has_equal_parts(graph, node);
 }
 
-bool has_costly_parts(const Graph& graph, const GraphNode& node, int cost) {
+bool has_costly_parts(const Graph& graph, const GraphNode& node, int cost, Inlining inlining) {
   if (node.size() < kLargeSpace || has_base(graph, node) || cost <= kStoringCost) return false;
   // Neither is worth it if the parts can be told apart by unrolling an axis.
   int64_t steps = has_equal_parts(graph, node) ? std::ssize(node.inputs) : INT64_MAX;
   const auto [joined, _] = std::ranges::mismatch(node.shape, graph[node.inputs.back()].shape);
   if (joined != node.shape.end()) steps = std::min(steps, *joined);
-  return steps > kMaxJoinedAxis;
+  return steps > (inlining == Inlining::Inserts ? kMaxJoinedAxis : kMaxCostlyParts);
 }
 
 std::vector<int> find_sole_users(const Graph& graph) {

@@ -21,7 +21,7 @@ bool has_too_many_parts(const Graph& graph, const GraphNode& node, int parts, in
 
 // Whether such an Insert, if it is inlined, had better load its parts than compute them all for
 // each element.
-bool has_costly_parts(const Graph& graph, const GraphNode& node, int cost);
+bool has_costly_parts(const Graph& graph, const GraphNode& node, int cost, Inlining inlining);
 
 // By node, or -1.
 std::vector<int> find_sole_users(const Graph& graph);

@@ -308,7 +308,7 @@ Roles choose_fusion_roots(const Graph& graph, Inlining inlining) {
             fuse && !has_base(graph, node) ? last_elementwise_user(graph, roles, sole_users, n) : n;
         write_in_parts(roles, last, n);
         if (last != n) tree = {.size = 1, .widest = node.size(), .in_parts = last};
-      } else if (has_costly_parts(graph, node, tree.cost)) {
+      } else if (has_costly_parts(graph, node, tree.cost, inlining)) {
         tree = with_parts_as_roots(graph, n, roles, trees);
       }
     }

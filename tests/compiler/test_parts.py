@@ -1,5 +1,9 @@
 """Concatenations, updates and the gradients of slices cost what their parts do."""
 
+import itertools
+import math
+import re
+
 import numpy as np
 
 import varjit as vj
@@ -56,11 +60,20 @@ class Concatenation(DeviceTest):
             parts = [f(x * 2.0**k) for k in range(10) for f in (xp.sin, xp.cos)]
             return getattr(xp, join)(parts, axis=-1)
 
+        def sines(kernel):
+            sizes = re.findall(r"< (\d+)", kernel.ir.partition("\n")[0])
+            return kernel.ir.count("= sin(") * math.prod(map(int, sizes))
+
         a = self.normal(5000, 3)
         for join in ("concat", "stack"):
             y = encoded(vj, vj.asarray(a), join)
-            self.assertNotIn("sin", vj.explain(y, target="sm_90").kernels[-1].ops)
             self.assert_close(y, encoded(np, wide(a), join), 0, 2e-7)
+            y = encoded(vj, vj.asarray(self.normal(100_000, 8)), join)
+            for result, target in itertools.product(
+                (y, y.reshape(-1, 160).cumsum(1)), ("cpu", "sm_90")
+            ):
+                kernels = vj.explain(result, target=target).kernels
+                self.assertEqual(sum(map(sines, kernels)), y.size // 2)
 
     def test_a_slice_reads_only_its_own_part(self):
         a, b = self.normal(4, 6), self.normal(4, 9)
