@@ -51,7 +51,7 @@ class Tracer {
 
   // Any Exception in the observer ends the tracing, and never reaches the traced code.
   void on_instruction(PyFrameObject* frame, PyObject* code, int offset) {
-    if (!error_.is_none()) return;
+    if (!error_.is_none() || is_collecting) return;
     try {
       if (!awaited_.empty()) show_result(frame, offset);
       const auto [begin, end] = sites_of(frame, code).equal_range(offset);
@@ -63,6 +63,7 @@ class Tracer {
   }
 
   static inline thread_local Tracer* current = nullptr;
+  bool is_collecting = false;  // garbage, whose finalisers are no part of the traced function
 
  private:
   struct Code {
@@ -199,10 +200,16 @@ PyObject* on_instruction(PyObject* /*module*/, PyObject* const* arguments, Py_ss
   });
 }
 
+// For gc.callbacks.
+void on_collection(const std::string& phase, py::handle /*info*/) {
+  if (Tracer::current != nullptr) Tracer::current->is_collecting = phase == "start";
+}
+
 }  // namespace
 
 void bind_tracer(py::module_& m) {
   def_direct<on_instruction>(m, "_on_instruction");
+  m.def("_on_collection", &on_collection);
   m.attr("_can_trace") = VJ_KNOWS_FRAMES != 0;
   m.def("_count_variables", [](py::handle code) {
     ensure(PyCode_Check(code.ptr()), "a code object");

@@ -9,6 +9,7 @@ import copy
 import dataclasses
 import enum
 import functools
+import gc
 import io
 import itertools
 import json
@@ -580,6 +581,23 @@ class Replays(StateTest):
             state["losses"].append(step)
             self.assert_equal(f(), [400, 400])
         self.assertEqual(self.runs, 1)
+
+    def test_garbage_that_is_collected_during_a_recording(self):
+        class Garbage:
+            def __del__(self):
+                finalised.append(True)
+
+        finalised, x = [], vj.ones(2)
+        f = vj.jit(lambda: x * len([[] for _ in range(20_000)]))
+        vj.jit(lambda: x * len([]))()  # so that little is allocated before the next one is traced
+        gc.collect()
+        garbage = Garbage()
+        garbage.cycle = garbage
+        del garbage
+        for _ in range(3):
+            self.assert_equal(f(), [20_000, 20_000])
+            self.assertEqual(finalised, [True])
+        self.assertEqual(f.info().recordings, 1)
 
     def test_a_float_that_keeps_changing_is_read_at_each_call(self):
         class Settings:

@@ -1,5 +1,6 @@
 """Runs a function with the tracer on."""
 
+import gc
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -68,8 +69,10 @@ def traced(tracer: _core._Tracer, body: Callable[[], Result]) -> Result:
     if not _core._can_trace:
         return body()
     with _monitoring():
+        gc.callbacks.append(_core._on_collection)
         try:
             tracer.start()
             return body()
         finally:
             tracer.stop()
+            gc.callbacks.remove(_core._on_collection)
