@@ -119,7 +119,7 @@ struct IndexChecker {
   VJ_INLINE T operator()(T index, T limit) {
     const auto word = static_cast<Word<T>>(index);
     greatest = word > greatest ? word : greatest;
-    last = limit - 1;
+    last |= limit - 1;  // which never changes. An assignment can keep a CPU's loop scalar
     return index;
   }
 
