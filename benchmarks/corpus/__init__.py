@@ -13,6 +13,7 @@ from . import (
     pdes,
     round_1,
     round_2,
+    round_3,
     signals,
     vision,
 )
@@ -30,6 +31,7 @@ FIELDS = (
     optimisers,
     round_1,
     round_2,
+    round_3,
 )
 PROGRAMS = {p.name: p for field in FIELDS for p in vars(field).values() if isinstance(p, Program)}
 
