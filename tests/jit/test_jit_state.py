@@ -534,6 +534,24 @@ class Effects(StateTest):
             results = self.assert_warns_once(vj.jit(lambda draw=draw: x + draw()), cause, 10)
             self.assertEqual(len({y.tolist()[0] for y in results}), 10)
 
+    def test_the_finaliser_of_a_cycle_that_it_makes(self):
+        class Cycle:
+            def __del__(self):
+                finalised.append(True)
+
+        finalised, x, model = [], vj.ones(2), Cycle()
+        for make in (Cycle, lambda: object.__new__(Cycle), lambda: copy.copy(model)):
+
+            def f(make=make):
+                made = make()
+                made.itself = made
+                return x * 2
+
+            finalised.clear()
+            self.assert_warns_once(vj.jit(f), "it makes a Cycle, which has a __del__", 10)
+            gc.collect()
+            self.assertEqual(len(finalised), 10)
+
     def test_iterators_files_and_printing(self):
         numbers, path = itertools.count(), self.temporary_folder() / "scale.npy"
         f = vj.jit(lambda: next(numbers))

@@ -33,6 +33,13 @@ def _formats_attributes(template: str) -> bool:
     )
 
 
+def _check_finaliser(cls: type) -> None:
+    """An instance in a cycle is finalised by the garbage collector, which is not traced."""
+    finaliser = look_up(cls, "__del__")
+    if type(finaliser) is FunctionType and not natives.is_in_library(finaliser):
+        raise Unsure(f"it makes a {cls.__name__}, which has a __del__")
+
+
 class Observer(Accesses):
     def __init__(self, writer: GuardWriter, tape: Tape, varying: Container[str]) -> None:
         super().__init__(writer, tape, varying)
@@ -108,6 +115,10 @@ class Observer(Accesses):
             args = (owner, *args)
         name = getattr(callee, "__name__", "")
         module = getattr(callee, "__module__", None)
+        if name == "__new__":
+            for made in args[:2]:  # the first may be the method's owner
+                if issubclass(type(made), type):
+                    _check_finaliser(made)
         if (module, name) == ("builtins", "globals"):  # which have their register
             return None
         if f"{module}.{name}" in natives.READ_AGAIN:
@@ -169,6 +180,7 @@ class Observer(Accesses):
     def _construct(self, cls: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Awaits:
         if cls is super:
             return None
+        _check_finaliser(cls)
         self.writer.guard_class(cls)
         if (base := natives.native_base(cls)) is not object:
             self._call_pure(base, args, kwargs)
