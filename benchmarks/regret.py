@@ -33,6 +33,10 @@ TOLERANCE = 3e-2  # on the norm of the difference, which an fp8 result may come 
 ELEMENTS = 1 << 26
 ROW_LENGTHS = (8, 24, 100, 384, 1000, 2047, 4096, 12288, 50257, 131072)
 COLUMN_SHAPES = ((24, 1 << 21), (200, 300_001), (1024, 65536), (65537, 1001), (1 << 20, 48))
+LONG_ROWS = ((1, 40_000_003), (12, 3_000_000), (300, 150_001), (1500, 30_000))
+SEQUENCES = ((8, 3000, 768), (3, 8191, 1001), (256, 200, 512), (1, 400_000, 64))
+TURNED = ((1, 6001, 7003), (700, 49, 1024), (40, 4096, 200), (3000, 100, 100), (9, 24, 200_000))
+PLANES = ((200_000, 12, 16), (30_000, 32, 40), (9000, 64, 64), (2500, 120, 130))
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,14 @@ def plain(dtype: str, *shape: int, below: int | None = None) -> Input:
 
 def norm_gradients(x: vj.Var, weight: vj.Var, seed: vj.Var) -> list[vj.Var]:
     return vj.grad(vj.layer_norm(x, weight), [x, weight], seed)
+
+
+def recurrence(a: vj.Var, b: vj.Var) -> vj.Var:
+    return Varjit().recurrence(vj.tanh(a), b)
+
+
+def balanced(x: vj.Var) -> vj.Var:
+    return x * x.mean(1, keepdims=True) + x.max(2, keepdims=True)
 
 
 def all_cases() -> Iterator[tuple[str, Case]]:
@@ -78,6 +90,19 @@ def all_cases() -> Iterator[tuple[str, Case]]:
             f"softmax_down_{shape[0]}",
             Case(partial(vj.softmax, axis=0), [plain((BF16, F32)[i % 2], *shape)]),
         )
+        yield f"cumsum_down_{shape[0]}", Case(partial(vj.cumsum, axis=0), [plain((F32, BF16)[i % 2], *shape)])
+    for name, shapes, f, count in (
+        ("cumsum", LONG_ROWS, partial(vj.cumsum, axis=1), 1),
+        ("recurrence", LONG_ROWS[1:3] + SEQUENCES, recurrence, 2),
+        ("transpose", TURNED, lambda x: x.mT.flatten() * 2, 1),
+        ("plane", PLANES, balanced, 1),
+        ("std", [(1, 65536, 640), (4, 10_000_000, 1), (8, 5001, 1001)], partial(vj.std, axis=1), 1),
+        ("softmax", [(ELEMENTS // n, n) for n in (2, 3, 5, 12)], vj.softmax, 1),
+        ("cumsum", [(ELEMENTS // n, n) for n in (2, 3, 5, 6)], partial(vj.cumsum, axis=1), 1),
+    ):
+        for i, shape in enumerate(shapes):
+            inputs = [plain(BF16 if i % 2 and name != "plane" else F32, *shape)] * count
+            yield f"{name}_{'x'.join(map(str, shape))}", Case(f, inputs)
 
 
 CASES = dict(all_cases())

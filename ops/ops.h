@@ -111,6 +111,9 @@ Expr log_softmax(const Expr& x, int64_t axis);
 
 // norm/norms.cpp; `weight` and `bias` may be null.
 Expr layer_norm(const Expr& x, const Expr& weight, const Expr& bias, double eps);
+// Over all axes but the second, which `weight` and `bias` must lie along. Gives the result, and
+// each channel's mean and variance.
+std::array<Expr, 3> batch_norm(const Expr& x, const Expr& weight, const Expr& bias, double eps);
 Expr rms_norm(const Expr& x, const Expr& weight, double eps);
 
 // nn/cross_entropy.cpp. The loss of each row of logits (..., classes), which are at least float32.

@@ -27,10 +27,11 @@ VJ_INLINE Index pop_coordinate(Index& position, const Divisor& size) {
   return whole - position * static_cast<Index>(size.size);
 }
 
-template <class Index>
-VJ_INLINE Index coordinate(Index position, const Divisor& stride, const Divisor& size) {
-  position = quotient(position, stride);
-  return pop_coordinate(position, size);
+// Leaves an index that is in range as it is, and brings any other somewhere into it.
+template <class Index, class T>
+VJ_INLINE Index confine_index(T index, Index extent) {
+  const auto word = static_cast<Word<Index>>(index), last = static_cast<Word<Index>>(extent - 1);
+  return static_cast<Index>(word < last ? word : last);
 }
 
 template <class Index, class T>

@@ -103,6 +103,42 @@ struct Variance {
   }
 };
 
+// Its root, which has twice the range. The terms must be no more than half the greatest float.
+struct Deviation {
+  static constexpr f32 kTiny = 0x1p-64F, kStep = 0x1p88F;
+
+  struct alignas(kVarianceBytes) State {
+    f32 mean, count;
+    // Of the deviations. While the first is tiny, the second is magnified and negative. From then
+    // on it is shrunk, to stand in if the first overflows.
+    f32 squares, scaled;
+
+    State() = default;
+    VJ_INLINE State(f32 x, f32 present) : mean(x), count(present), squares(-0.0F), scaled(-0.0F) {}
+
+    VJ_INLINE f32 value() const {
+      const f32 unit = squares < kTiny ? 1 / kStep : squares < highest<f32>() ? 1 : kStep;
+      return math::sqrt((unit == 1 ? squares : math::abs(scaled)) / count) * unit + (mean - mean);
+    }
+  };
+
+  template <class T>
+  static VJ_INLINE T identity() {
+    return {0, 0};
+  }
+  VJ_INLINE State operator()(const State& x, const State& y) const {
+    const f32 count = x.count + y.count, gap = y.mean - x.mean;
+    const f32 share = y.count * math::fast_reciprocal(count + kTiny), weight = share * x.count;
+    State both(math::fma(gap, share, x.mean), count);
+    both.squares = math::fma(gap * weight, gap, x.squares + y.squares);
+    const bool is_tiny = both.squares < kTiny;
+    const f32 part = math::abs(gap) * (is_tiny && weight > 0 ? -kStep : 1 / kStep);
+    const auto kept = [&](f32 scaled) { return is_tiny || !(scaled < 0) ? scaled : 0; };
+    both.scaled = math::fma(part * weight, math::abs(part), kept(x.scaled) + kept(y.scaled));
+    return both;
+  }
+};
+
 // For a scatter alone.
 struct Replace {
   template <class T>

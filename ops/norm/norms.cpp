@@ -1,5 +1,6 @@
-// RMSNorm and LayerNorm are composed of primitives, which the scheduler makes one kernel. The
-// gradient recomputes the scale from x, which it must read anyway.
+// The norms are composed of primitives, which the scheduler fuses. The gradients of RMSNorm and
+// LayerNorm recompute the scale from x, which they must read anyway. BatchNorm's rows are too long
+// for that, so it keeps its statistics.
 #include <cmath>
 
 #include "ops/reduce/moments.h"
@@ -11,9 +12,11 @@ namespace {
 // squares are sure to stay in range, rows are first scaled by their greatest magnitudes.
 struct Rows {
   // `floor` is sqrt(eps), or null for no scaling.
-  Rows(const Expr& x, const Expr& eps, const Expr& floor, bool centres) : r("norm", x, along(-1)) {
+  Rows(const Expr& x, const Expr& eps, const Expr& floor, bool centres,
+       const Over& over = along(-1))
+      : r("norm", x, over) {
     const Expr wide = cast(x, eps->dtype);
-    if (floor) scale = scale_for(wide, r, floor);
+    if (floor) eps_scale = scale = scale_for(wide, r, floor);
     if (!centres) {
       values = offsets = scaled(wide, scale);
       factor = unary("rsqrt", mean(unary("square", values)) + scaled(scaled(eps, scale), scale));
@@ -21,17 +24,21 @@ struct Rows {
     }
     // The mean of 16-bit numbers has digits to spare.
     const Deviations d(x, r, eps->dtype, {.scale = scale, .corrects = size_of(x->dtype) > 2});
-    values = d.values(), offsets = d.offsets, drift = d.drift;
-    const Expr variance = d.squares / d.count;
+    values = d.values(), offsets = d.offsets, centre = d.centre, drift = d.drift;
+    variance = d.squares / d.count;
     // In a huge row of equal numbers, eps is all there is and must not underflow.
-    if (scale) scale = where(equal(variance, 0) & less(eps * scale * scale, 0x1p-100), 1, scale);
-    factor = unary("rsqrt", variance + scaled(scaled(eps, scale), scale));
+    if (scale)
+      eps_scale = where(equal(variance, 0) & less(eps * scale * scale, 0x1p-100), 1, scale);
+    factor = unary("rsqrt", variance + scaled(scaled(eps, eps_scale), eps_scale));
   }
 
   Expr mean(const Expr& x) const { return r.sum(x) / r.count; }
 
+  Expr slope() const { return scaled(factor, eps_scale); }  // of the normalised row
+
   Reduction r;
-  Expr scale, values, factor;
+  Expr scale, eps_scale, values, factor;
+  Expr centre, variance;
   Expr offsets, drift;  // the values are their difference, which is known a pass later
 };
 
@@ -57,7 +64,7 @@ Exprs norm_gradient(const Backward& b, bool centres) {
     g = g - level;
   }
   Exprs gradients(weight);
-  gradients[0] = (g - unit * (overlap * rows.factor)) * scaled(rows.factor, rows.scale);
+  gradients[0] = (g - unit * (overlap * rows.factor)) * rows.slope();
   if (has_weight) gradients.push_back(seed * unit);
   if (has_bias) gradients.push_back(seed);
   return gradients;
@@ -67,6 +74,25 @@ constexpr Op kRmsNorm{"rms_norm", Kind::Composite,
                       [](const Backward& b) { return norm_gradient(b, false); }};
 constexpr Op kLayerNorm{"layer_norm", Kind::Composite,
                         [](const Backward& b) { return norm_gradient(b, true); }};
+
+enum BatchInput { kX, kWeight, kBias, kScale, kCentre, kDrift, kFactor, kSlope };
+
+Exprs batch_norm_gradient(const Backward& b) {
+  const Reduction r("batch_norm", b[kX], {b.attributes<ReduceAttributes>().axes, true});
+  const Expr seed = cast(b.seed, b[kFactor]->dtype);
+  const Expr unit = (cast(b[kX], seed->dtype) * b[kScale] - b[kCentre] - b[kDrift]) * b[kFactor];
+  const Expr by_bias = r.sum(seed), by_weight = r.sum(seed * unit);
+  return {(seed - by_bias / r.count - unit * (by_weight / r.count)) * (b[kSlope] * b[kWeight]),
+          by_weight, by_bias};
+}
+
+constexpr Op kBatchNorm{"batch_norm", Kind::Composite, batch_norm_gradient};
+
+// What Rows takes.
+std::pair<Expr, Expr> eps_and_floor(const Expr& x, double eps, DType working) {
+  return {full({}, eps, working, x->device),
+          stays_in_range(x, 2, working) ? Expr{} : full({}, std::sqrt(eps), working, x->device)};
+}
 
 // The result's dtype, given that without this weight or bias, which may be null.
 DType with_parameter(std::string_view op, std::string_view name, const Expr& x,
@@ -88,16 +114,14 @@ Expr normalized(const Op& op, const Expr& x, const Expr& weight, const Expr& bia
   DType dtype = with_parameter(op.name, "weight", x, weight, real_type(op.name, x->dtype));
   dtype = with_parameter(op.name, "bias", x, bias, dtype);
   const DType working = promote(op.name, arithmetic_type(dtype), exact_type(x->dtype));
-  const Expr epsilon = full({}, eps, working, x->device);
-  const Expr floor =
-      stays_in_range(x, 2, working) ? Expr{} : full({}, std::sqrt(eps), working, x->device);
+  const auto [epsilon, floor] = eps_and_floor(x, eps, working);
   Exprs arguments;
   arguments.reserve(6);  // with the value that composite() adds
   for (const Expr* argument : {&x, &epsilon, &floor, &weight, &bias}) {
     if (*argument) arguments.push_back(*argument);
   }
   return composite(op, std::move(arguments), NormAttributes{bool{floor}, bool{weight}, bool{bias}},
-                   [&] {
+                   [&, &epsilon = epsilon, &floor = floor] {
                      const Rows rows(x, epsilon, floor, &op == &kLayerNorm);
                      const Expr unit = rows.values * rows.factor;
                      const Expr y = weight ? unit * weight : unit;
@@ -113,6 +137,26 @@ Expr layer_norm(const Expr& x, const Expr& weight, const Expr& bias, double eps)
 
 Expr rms_norm(const Expr& x, const Expr& weight, double eps) {
   return normalized(kRmsNorm, x, weight, {}, eps);
+}
+
+std::array<Expr, 3> batch_norm(const Expr& x, const Expr& weight, const Expr& bias, double eps) {
+  check_eps("batch_norm", eps);
+  Dims axes = all_axes(x->rank());
+  axes.erase(axes.begin() + 1);
+  const DType working = exact_type(x->dtype);
+  const auto [epsilon, floor] = eps_and_floor(x, eps, working);
+  const Rows rows(x, epsilon, floor, true, {axes, true});
+  const auto given_or = [&](const Expr& given, double usual) {
+    return given ? given : full({}, usual, working, x->device);
+  };
+  const Expr gain = given_or(weight, 1), shift = given_or(bias, 0), drift = given_or(rows.drift, 0);
+  const Expr y = composite(
+      kBatchNorm,
+      {x, gain, shift, given_or(rows.scale, 1), rows.centre, drift, rows.factor, rows.slope()},
+      ReduceAttributes{axes},
+      [&] { return cast(rows.values * rows.factor * gain + shift, x->dtype); });
+  return {y, flatten(unscaled(rows.centre + drift, rows.scale)),
+          flatten(unscaled(unscaled(rows.variance, rows.scale), rows.scale))};
 }
 
 }  // namespace vj

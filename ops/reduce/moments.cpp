@@ -35,6 +35,10 @@ Expr count_of(const Expr& present, const Reduction& r, DType dtype, Device devic
 
 constexpr Op kOnePassVariance{
     .name = "var", .kind = Kind::Reduce, .formula = "Variance", .state = {{}, kVarianceBytes}};
+constexpr Op kOnePassDeviation{
+    .name = "std", .kind = Kind::Reduce, .formula = "Deviation", .state = {{}, kVarianceBytes}};
+constexpr Op kSumOfSquares{"sum_of_squares", Kind::Composite,
+                           [](const Backward& b) { return Exprs{b[0] * (b.seed * 2)}; }};
 
 // Whether a GPU would read each row from memory again for a second pass.
 bool is_too_long_to_hold(const Expr& x, const Reduction& r) {
@@ -46,15 +50,25 @@ bool is_too_long_to_hold(const Expr& x, const Reduction& r) {
 // It has no gradient. Measuring from one of the elements keeps a large mean from being rounded.
 Expr variance_in_one_pass(const Expr& x, const Reduction& r) {
   const Expr offsets = x - slice(x, whole_of(r.kept));
-  const auto variance = [&](const Expr& y, const Reduction& over) {
-    return make_node({&kOnePassVariance, y->dtype, over.kept, ReduceAttributes{over.axes}}, {y});
-  };
-  if (!r.has_short_runs(x)) return variance(offsets, r);
+  if (!r.has_short_runs(x)) return r.apply(kOnePassVariance, offsets);
   // The mean of the columns' variances, and the variance of their means.
   const Reduction columns("var", x, r.across_runs());
   const Expr means = mean(offsets, r.across_runs());
-  return mean(variance(offsets, columns) + unary("square", means - mean(means, r.within_runs())),
+  return mean(columns.apply(kOnePassVariance, offsets) +
+                  unary("square", means - mean(means, r.within_runs())),
               r.within_runs());
+}
+
+// Likewise its root, of offsets that are no more than half the greatest float.
+Expr deviation_in_one_pass(const Expr& offsets, const Reduction& r) {
+  if (!r.has_short_runs(offsets)) return r.apply(kOnePassDeviation, offsets);
+  const Expr own = Reduction("std", offsets, r.across_runs()).apply(kOnePassDeviation, offsets);
+  const Expr means = mean(offsets, r.across_runs());
+  const Reduction runs("std", own, r.within_runs());
+  const Expr apart = means - mean(means, r.within_runs());
+  const Expr scale = scale_for(binary("maximum", own, unary("abs", apart)), runs);
+  const Expr squares = unary("square", own * scale) + unary("square", apart * scale);
+  return unscaled(unary("sqrt", runs.sum(squares) / runs.count), scale);
 }
 
 // The inputs are x and the count.
@@ -218,6 +232,10 @@ Expr power_norm(const Expr& sizes, const Reduction& r, double p) {
 Deviations::Deviations(const Expr& x, const Reduction& r, DType working, const Options& options)
     : count(count_of(options.present, r, part_type(working), x->device)) {
   const Expr wide = cast(x, working);
+  if (!options.present && is_inexact(x->dtype) && is_too_long_to_hold(wide, r)) {
+    find_in_one_pass(wide, r, options);
+    return;
+  }
   centre = options.scale ? r.sum(wide * headroom(r)) * options.scale / (count * headroom(r))
                          : r.sum(wide) / count;
   offsets = offsets_from(x, scaled(wide, options.scale), centre);
@@ -226,6 +244,27 @@ Deviations::Deviations(const Expr& x, const Reduction& r, DType working, const O
   if (!options.corrects) return;
   drift = r.sum(offsets) / count;
   squares = binary("maximum", squares - squared_magnitude(drift) * count, 0);
+}
+
+// Measuring from one of the elements keeps a large mean from being rounded. Quarters of their
+// differences cannot overflow.
+void Deviations::find_in_one_pass(const Expr& x, const Reduction& r, const Options& options) {
+  const Over over{r.axes, true};
+  const auto mean_of = [&](const Expr& y) {
+    return r.has_short_runs(y) ? mean(mean(y, r.across_runs()), r.within_runs()) : mean(y, over);
+  };
+  const Expr origin = detach(slice(x, whole_of(r.kept)));
+  const Expr quarters = detach(x) * 0.25 - origin * 0.25;
+  centre = scaled(mean_of(x), options.scale);
+  offsets = scaled(x, options.scale) - centre;
+  if (options.corrects) {  // unless the origin is further from the mean than 0 is
+    const Expr rest = scaled(mean_of(quarters), options.scale) * 4, near = detach(centre);
+    drift = where(less(unary("abs", rest), unary("abs", near)),
+                  scaled(origin, options.scale) - near + rest, 0);
+  }
+  squares = composite(kSumOfSquares, {values()}, {}, [&] {
+    return unary("square", scaled(deviation_in_one_pass(quarters, r), options.scale) * 4) * count;
+  });
 }
 
 Expr mean(const Expr& x, const Over& over) { return average("mean", x, over, false); }

@@ -8,7 +8,8 @@ namespace vj {
 // The deviations of x * scale from its mean, in two passes. The first finds a centre near the
 // mean, and the scale can be found beside it. The second sums the offsets from the centre and their
 // squares. The offsets' mean, the drift, is what rounding took from the centre (Chan, Golub and
-// LeVeque's corrected two-pass algorithm).
+// LeVeque's corrected two-pass algorithm). Where a GPU would read x from memory twice for that,
+// all of these come from one pass.
 struct Deviations {
   struct Options {
     Expr scale = {};
@@ -22,6 +23,9 @@ struct Deviations {
 
   Expr count, centre, offsets, drift;
   Expr squares;  // the sum of those of values()
+
+ private:
+  void find_in_one_pass(const Expr& x, const Reduction& r, const Options& options);
 };
 
 // These leave out NaNs.

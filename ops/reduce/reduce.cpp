@@ -64,7 +64,9 @@ Expr Reduction::sum(const Expr& x) const {
   return has_short_runs(x) ? vj::sum(vj::sum(x, across_runs()), within_runs()) : apply(kSum, x);
 }
 
-Expr Reduction::max(const Expr& x) const { return apply(kMax, x); }
+Expr Reduction::max(const Expr& x) const {
+  return has_short_runs(x) ? vj::max(vj::max(x, across_runs()), within_runs()) : apply(kMax, x);
+}
 
 Expr sum(const Expr& x, const Over& over) {
   const Reduction r("sum", x, over);

@@ -26,7 +26,7 @@ struct Reduction {
     return count == 1 ? x : make_node({&monoid, x->dtype, kept, ReduceAttributes{axes}}, {x});
   }
   Expr sum(const Expr& x) const;
-  Expr max(const Expr& x) const;  // of no element, 0
+  Expr max(const Expr& x) const;  // of no element, 0. Its gradient is not wanted
 
   // A long row of short runs, such as a group of channels in each pixel, would be read a few bytes
   // at a time. It is better reduced across the runs first, as columns, and then within one.

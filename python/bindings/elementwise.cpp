@@ -114,6 +114,9 @@ void bind_elementwise(py::module_& m, VarClass& var) {
       },
       py::arg("device"), py::kw_only(), py::arg("stream") = py::none(),
       "The same values on another device.");
+  m.def("_new_handle", [](const Var& x, bool requires_grad) {
+    return to_var(to_device(x.expr(), x->device), requires_grad);
+  });
 }
 
 }  // namespace vj

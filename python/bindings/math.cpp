@@ -164,6 +164,15 @@ void bind_normalizations(py::module_& m, VarClass& var) {
       "x"_a, "weight"_a = py::none(), "bias"_a = py::none(), "eps"_a = 1e-5,
       "(x - mean(x)) / sqrt(var(x) + eps) * weight + bias over the last axis, in at least float32 "
       "and\nrounded once.");
+  m.def("_batch_norm", [](py::handle x, py::handle weight, py::handle bias, py::handle eps) {
+    const OpName op = "batch_norm";
+    const auto optional = [&](py::handle given) {
+      return given.is_none() ? Expr{} : to_expr(op, given, x);
+    };
+    const auto made =
+        batch_norm(to_expr(op, x), optional(weight), optional(bias), to_real(op, "eps", eps));
+    return std::tuple(to_var(made[0]), to_var(made[1]), to_var(made[2]));
+  });
   m.def(
       "sinkhorn",
       [](py::handle logits, py::handle iters, py::handle eps) {

@@ -47,7 +47,7 @@ void Unlocked::relock() {
 }
 
 void Unlocked::poll() {
-  if (std::chrono::steady_clock::now() - since_ < kPollPeriod) return;
+  if (keeps_lock || std::chrono::steady_clock::now() - since_ < kPollPeriod) return;
   {
     const Relocked relocked;
     host.poll();

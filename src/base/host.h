@@ -76,10 +76,18 @@ bool is_closing();
 // For the host to call at exit, when it will never grant the lock again.
 void wait_for_busy_threads();
 
+// While it is set, this thread's Unlocked scopes do nothing. So no other thread sees its work half
+// done, and no interrupt leaves it so.
+inline thread_local bool keeps_lock = false;
+
 class Unlocked : NonCopyable {
  public:
-  Unlocked() { unlock(); }
-  ~Unlocked() { relock(); }
+  Unlocked() {
+    if (!keeps_lock) unlock();
+  }
+  ~Unlocked() {
+    if (!keeps_lock) relock();
+  }
 
   // Long work calls this often. Now and then it takes the lock and polls the host, so the caller
   // must hold nothing that a thread with the lock could wait for.

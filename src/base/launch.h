@@ -69,7 +69,7 @@ struct Launch {
   // How `blocks` and `threads` are laid out along y and z. The rest lie along x.
   std::array<unsigned, 2> grid_sides{1, 1}, block_sides{1, 1};
   int shared_bytes = 0;   // beside those that the kernel declares
-  bool can_join = false;  // other launches of its kernel: see codegen_templates/cuda/batch.h
+  bool can_join = false;  // other launches of its kernel: see batch.h of the templates
 };
 
 // What one step of a plan runs, in order.

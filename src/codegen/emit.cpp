@@ -69,7 +69,9 @@ std::string cuda_tile(const Schedule& s, const Kernel& kernel) {
   if (s.layout != Template::Transpose && s.staged_bytes > 0)
     fields += strf(", .staged_bytes = {}", s.staged_bytes);
   return strf("{}Tile<Index, TileConfig{{{}}}{}>", spelling(s.layout), fields,
-              s.layout == Template::Transpose ? strf(", /*widest=*/{}", s.staged_bytes) : "");
+              s.layout == Template::Transpose
+                  ? strf(", /*down_width=*/{}, /*widest=*/{}", s.down_width, s.staged_bytes)
+                  : "");
 }
 
 // The headers that few kernels need, and the definitions of users' monoids.
@@ -111,9 +113,12 @@ void declare_geometry(const Kernel& kernel, const Schedule& s, ArgumentList& arg
 }
 
 constexpr int64_t kBatchedCounters = kCounterCount / kMaxBatch;  // for each launch
+// On the CPU, launches are joined if each alone would leave threads idle, but many would not.
+constexpr int64_t kLeastJoinedWork = 1 << 14, kMostJoinedWork = 1 << 20;
 
 // Whether its blocks know of each other only by their numbers, and its own scratch and counters.
-bool can_join(const Schedule& s) {
+bool can_join(const Schedule& s, const Target& target) {
+  if (!target.is_cuda() && (s.work < kLeastJoinedWork || s.work > kMostJoinedWork)) return false;
   return s.has_vectors() && s.layout != Template::Rows && s.cluster() == 1 &&
          s.prefetch_distance == 0 && !s.clears_scratch &&
          (s.scratch_bytes == 0 || s.row_tiles <= kBatchedCounters);
@@ -165,7 +170,7 @@ Launches emit(const Kernel& kernel, const Schedule& schedule, const Target& targ
   source.instance.clear();  // the schedule says more
   emitted.launches.push_back(
       {std::move(source), arguments.words(), schedule.blocks(), schedule.threads, schedule.work});
-  emitted.launches.back().can_join = cuda && can_join(schedule);
+  emitted.launches.back().can_join = can_join(schedule, target);
   return emitted;
 }
 
@@ -175,7 +180,7 @@ size_t batch_capacity(const Launch& launch) {
 }
 
 // A few sizes of batch serve every count, and the shortest has few arguments to pass.
-Launch emit_batch(std::span<const Launch> launches) {
+Launch emit_batch(std::span<const Launch> launches, const Target& target) {
   Launch batch = launches.front();
   size_t count = kLeastBatch;
   while (count < launches.size()) count *= kLeastBatch;
@@ -198,8 +203,8 @@ Launch emit_batch(std::span<const Launch> launches) {
   auto& source = std::get<KernelSource>(batch.routine);
   source.text.erase(source.text.rfind("VJ_KERNEL("));
   source.name += "_batch";
-  source.text += strf("#include \"cuda/batch.h\"\n\nVJ_KERNEL({}, Batch<Fused<Functor>, {}>)\n",
-                      source.name, count);
+  source.text += strf("#include \"{}/batch.h\"\n\nVJ_KERNEL({}, Batch<Fused<Functor>, {}>)\n",
+                      target.is_cuda() ? "cuda" : "cpu", source.name, count);
   return batch;
 }
 

@@ -14,7 +14,7 @@ Launches emit(const Kernel& kernel, const Schedule& schedule, const Target& targ
 
 // How many launches of this kernel can be one, and that launch. Their scratch must lie apart.
 size_t batch_capacity(const Launch& launch);
-Launch emit_batch(std::span<const Launch> launches);
+Launch emit_batch(std::span<const Launch> launches, const Target& target);
 
 // The functor of a call that fuses, against the interface in
 // codegen_templates/common/sparse/lines.h. The prologue computes the call's first input, and the

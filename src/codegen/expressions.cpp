@@ -94,9 +94,9 @@ std::vector<std::string> Expressions::declare(int v, ArgumentList& arguments) {
     case Opcode::BorderIndex:
       return {arguments.add("Index", "start", {Argument::literal(value.address.offset)}),
               arguments.add("Index", "extent", {Argument::literal(value.extent)})};
-    case Opcode::Coordinate:
-      return {arguments.add_divisor("divisor", value.divisor),
-              arguments.add_divisor("extent", value.extent)};
+    case Opcode::Quotient:
+      return {arguments.add_divisor("divisor", value.divisor)};
+    case Opcode::Remainder:
     case Opcode::Clamp:
       return {arguments.add("Index", "extent", {Argument::literal(value.extent)})};
     case Opcode::Check: {
@@ -261,10 +261,14 @@ std::string Expressions::definition(int v) const {
       return strf("{} + {}", fields[0], index(value.address, true));
     case Opcode::ScatterIndex:
       return strf("{} ? {} : -1", reference(value.inputs[0]), index(value.address, true));
-    case Opcode::Coordinate:
-      return strf("coordinate({}, {}, {})", reference(value.inputs[0]), fields[0], fields[1]);
+    case Opcode::Quotient:
+      return strf("quotient({}, {})", reference(value.inputs[0]), fields[0]);
+    case Opcode::Remainder:
+      return strf("{} - {} * {}", reference(value.inputs[0]), reference(value.inputs[1]),
+                  fields[0]);
     case Opcode::Clamp:
-      return strf("clamp_index({}, {})", reference(value.inputs[0]), fields[0]);
+      return strf("{}({}, {})", value.is_checked ? "confine_index" : "clamp_index",
+                  reference(value.inputs[0]), fields[0]);
     case Opcode::BorderIndex:
       return strf("{}(Index{{{} + {}}}, {})", function_for(value.border), fields[0],
                   index(value.address, true), fields[1]);

@@ -160,7 +160,8 @@ class TileWriter {
   }
 
   void open_vectors(const std::string& call = "t.each_vector") {
-    lines_.open(call, "int k, Index position");
+    lines_.open(call, schedule_.layout == Template::Transpose ? "int k, auto position"
+                                                              : "int k, Index position");
     for (const std::string& statement : text_.coordinates(true, "position")) lines_.add(statement);
   }
 
@@ -286,7 +287,7 @@ class TileWriter {
         (access(v) == Access::Transposed ? transposed : others).push_back(v);
     }
     for (const int v : transposed)
-      lines_.add(strf("Tile::Loaded<{}> down{}[Tile::kVectors];", text_.type(v), v));
+      lines_.add(strf("Tile::Down<{}> down{}[Tile::kDownVectors];", text_.type(v), v));
     if (!transposed.empty()) {
       open_vectors("t.each_vector_down");
       for (const int v : transposed)

@@ -105,19 +105,41 @@ Address KernelBuilder::through(const Address& position, const Shape& shape, cons
              kernel_.residence == Residence::Any) {
     split_ = {kernel_.axes.size() - 1, run};
   }
-  const int whole = add({.code = Opcode::Position, .dtype = kIndex, .address = rest});
-  int64_t divisor = element_count(shape) / (run == last ? run : 1);
-  for (const StridedDim& dim : dims) {
-    divisor /= dim.size;
-    if (dim.stride == 0 || dim.size == 1) continue;
-    const int coordinate = add({.code = Opcode::Coordinate,
-                                .dtype = kIndex,
-                                .inputs = {whole},
-                                .divisor = divisor,
-                                .extent = dim.size});
-    address.indirections.push_back({coordinate, dim.size, dim.stride});
+  for (size_t d = dims.size(); d-- > 1;) {
+    Division digits = divide(rest, dims[d].size);
+    add_multiple(address, digits.remainder, dims[d].stride);
+    rest = std::move(digits.quotient);
   }
+  add_multiple(address, rest, dims.front().stride);
+  std::erase_if(address.indirections, [](const Indirection& term) { return term.step == 0; });
   return address;
+}
+
+KernelBuilder::Division KernelBuilder::divide(const Address& address, int64_t divisor) {
+  Address high{0, Dims(address.steps.size(), 0)}, low{address.offset, address.steps};
+  for (size_t a = 0; a < low.steps.size(); ++a) {
+    if (low.steps[a] % divisor == 0) high.steps[a] = std::exchange(low.steps[a], 0) / divisor;
+  }
+  for (const auto [value, extent, step] : address.indirections) {
+    step % divisor == 0 ? high.indirections.push_back({value, extent, step / divisor})
+                        : low.indirections.push_back({value, extent, step});
+  }
+  const auto [lowest, highest] = bounds_of(low, kernel_.axes);
+  high.offset = (lowest - (lowest % divisor + divisor) % divisor) / divisor;
+  low.offset -= high.offset * divisor;
+  const int64_t quotients = (highest - high.offset * divisor) / divisor + 1;
+  if (quotients == 1) return {std::move(high), std::move(low)};
+  const int whole = add({.code = Opcode::Position, .dtype = kIndex, .address = low});
+  const int quotient = add({.code = Opcode::Quotient,
+                            .dtype = kIndex,
+                            .inputs = {whole},
+                            .divisor = divisor,
+                            .extent = quotients});
+  add_multiple(high, indirect(quotient), 1);
+  return {std::move(high), indirect(add({.code = Opcode::Remainder,
+                                         .dtype = kIndex,
+                                         .inputs = {whole, quotient},
+                                         .extent = divisor}))};
 }
 
 // Asks for an axis whose steps are whole periods, so that the rest can be unrolled.
@@ -145,15 +167,9 @@ std::optional<Address> KernelBuilder::step_of(Address coordinate, const Range& r
                             .dtype = kIndex,
                             .inputs = {number(kIndex, coordinate)},
                             .extent = span});
-    const auto digit = [&](int64_t divisor, int64_t extent) {
-      return indirect(add({.code = Opcode::Coordinate,
-                           .dtype = kIndex,
-                           .inputs = {inside},
-                           .divisor = divisor,
-                           .extent = extent}));
-    };
-    conditions.push_back(within(digit(1, range.step), 1));
-    return digit(range.step, range.count);
+    Division digits = divide(indirect(inside), range.step);
+    conditions.push_back(within(digits.remainder, 1));
+    return std::move(digits.quotient);
   }
   if (coordinate.offset % range.step != 0) return std::nullopt;
   coordinate = std::move(*steps);

@@ -54,6 +54,12 @@ class KernelBuilder {
   // The step of `range` at `coordinate`. Unset if there is never one.
   std::optional<Address> step_of(Address coordinate, const Range& range, int64_t size,
                                  std::vector<int>& conditions);
+  // Of an address that is never negative. Only the steps that `divisor` does not divide are divided
+  // at run time.
+  struct Division {
+    Address quotient, remainder;
+  };
+  Division divide(const Address& address, int64_t divisor);
   Address border_index(Address coordinate, Border border, int64_t size);
   Address congruent(const Address& coordinate, int64_t size) const;
   int within(const Address& address, int64_t extent);

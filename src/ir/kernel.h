@@ -19,7 +19,8 @@ enum class Opcode : uint8_t {
   CallResult,    // the element that the call `node` has just computed
   Position,      // `address` itself, as a number
   ScatterIndex,  // likewise, but -1 unless inputs[0] holds
-  Coordinate,    // inputs[0] / divisor % extent, for a view that is not affine
+  Quotient,      // inputs[0] / divisor, which is below `extent`; for a view that is not affine
+  Remainder,     // inputs[0] % extent, given that quotient as inputs[1]
   Clamp,         // inputs[0], brought into [0, extent)
   BorderIndex,   // `address`, brought into [0, extent) as `border` says
   Within,        // whether `address` is in [0, extent)
@@ -59,7 +60,9 @@ struct Value {
   int64_t first = 0;  // the array of a Load with conditions is `extent` elements from this one on
   int field = 0;
   Border border = Border::Wrap;
-  int window = -1;        // of the schedule, if that loads it with its neighbours
+  bool is_checked =
+      false;        // a Clamp whose input raises a fault if it is outside, so any place will do
+  int window = -1;  // of the schedule, if that loads it with its neighbours
   AxisSet kept_axes = 0;  // those of the row that a Reduce or Scan does not run along
   bool reverse = false, exclusive = false;  // of a Scan
 
@@ -76,8 +79,8 @@ struct Value {
   }
   // Whether it has the kernel's index type, whatever its dtype.
   bool is_index() const {
-    return code == Opcode::Position || code == Opcode::ScatterIndex || code == Opcode::Coordinate ||
-           code == Opcode::Clamp || code == Opcode::BorderIndex;
+    return code == Opcode::Position || code == Opcode::ScatterIndex || code == Opcode::Quotient ||
+           code == Opcode::Remainder || code == Opcode::Clamp || code == Opcode::BorderIndex;
   }
   // Of a Load or a Select.
   std::span<const int> conditions() const {
@@ -135,6 +138,11 @@ struct Kernel {
   // The addresses of all loads, positions and stores.
   std::vector<Address*> addresses();
 };
+
+// Roughly its scalar operations.
+inline int64_t work_of(const Kernel& kernel) {
+  return point_count(kernel.axes) * std::ssize(kernel.values);
+}
 
 // What an address is away from the borders of its array.
 Address interior_address(const Kernel& kernel, const Address& address);

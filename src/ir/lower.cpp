@@ -165,8 +165,12 @@ class Lowering {
     for (size_t d = 0; d < array.size(); ++d) {
       if (axes[d] != kIndexed) continue;
       const int given = use_broadcast(*index++, gathered, position);
-      const int clamped =
-          add({.code = Opcode::Clamp, .dtype = kIndex, .inputs = {given}, .extent = array[d]});
+      const bool is_checked = builder_.kernel().values[given].code == Opcode::Check;
+      const int clamped = add({.code = Opcode::Clamp,
+                               .dtype = kIndex,
+                               .inputs = {given},
+                               .extent = array[d],
+                               .is_checked = is_checked});
       address.indirections.push_back({clamped, array[d], dense[d]});
     }
     return address;

@@ -62,8 +62,10 @@ std::string print_definition(const Kernel& kernel, const Value& value) {
       return print_address(value.address);
     case Opcode::ScatterIndex:
       return strf("{} ? {} : -1", first, print_address(value.address));
-    case Opcode::Coordinate:
-      return strf("{} / {} % {}", first, value.divisor, value.extent);
+    case Opcode::Quotient:
+      return strf("{} / {}", first, value.divisor);
+    case Opcode::Remainder:
+      return strf("{} % {}", first, value.extent);
     case Opcode::Clamp:
       return strf("clamp({}, 0, {})", first, value.extent - 1);
     case Opcode::BorderIndex:

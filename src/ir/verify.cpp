@@ -16,8 +16,8 @@ Expectation check_address(const Kernel& kernel, const Address& address, int know
   for (const Indirection& term : address.indirections) {
     if (term.value < 0 || term.value >= known) return "an index that is already defined";
     const Value& index = kernel.values[term.value];
-    if ((index.code != Opcode::Clamp && index.code != Opcode::Coordinate &&
-         index.code != Opcode::BorderIndex) ||
+    if ((index.code != Opcode::Clamp && index.code != Opcode::Quotient &&
+         index.code != Opcode::Remainder && index.code != Opcode::BorderIndex) ||
         index.extent != term.extent)
       return "an index that is known to be within its extent";
   }
@@ -39,8 +39,10 @@ bool has_its_operands(const Value& value) {
       return inputs == 0;
     case Opcode::Select:
       return inputs > 2;
-    case Opcode::Coordinate:
+    case Opcode::Quotient:
       return inputs == 1 && value.divisor > 0;
+    case Opcode::Remainder:
+      return inputs == 2;
     case Opcode::ScatterIndex:
     case Opcode::Clamp:
     case Opcode::Field:

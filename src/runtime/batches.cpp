@@ -31,7 +31,7 @@ void move_to_end(std::vector<T>& to, std::vector<T>& from) {
   std::ranges::move(from, std::back_inserter(to));
 }
 
-Step joined(std::vector<Step> steps) {
+Step joined(std::vector<Step> steps, const Target& target) {
   std::unordered_map<int, int> readers;  // by node
   for (const Step& step : steps) {
     std::vector<int> named;
@@ -59,12 +59,14 @@ Step joined(std::vector<Step> steps) {
   }
   sort_unique(all.checks);
   sort_unique(all.nodes);
-  join_launches(all, 0);
+  join_launches(all, 0, target);
   return all;
 }
 
 class Batcher {
  public:
+  explicit Batcher(const Target& target) : target_(target) {}
+
   void add(Step step, bool waits) {
     for_each_named(step, [&](int n) {
       if (const auto maker = makers_.find(n); maker != makers_.end()) flush(maker->second);
@@ -97,10 +99,11 @@ class Batcher {
       for (const Step::Output& output : step.outputs) makers_.erase(output.node);
     }
     batch->steps.size() < kLeastJoined ? move_to_end(steps_, batch->steps)
-                                       : steps_.push_back(joined(std::move(batch->steps)));
+                                       : steps_.push_back(joined(std::move(batch->steps), target_));
     waiting_.erase(batch);
   }
 
+  const Target& target_;
   std::vector<Step> steps_;
   std::list<Batch> waiting_;
   std::unordered_map<int, std::list<Batch>::iterator> makers_;  // by node
@@ -108,7 +111,7 @@ class Batcher {
 
 }  // namespace
 
-void join_launches(Step& step, size_t first) {
+void join_launches(Step& step, size_t first, const Target& target) {
   std::vector<std::vector<size_t>> batches;
   std::unordered_map<std::string_view, size_t> open;  // by source
   for (size_t i = 0; i < step.launches.size(); ++i) {
@@ -124,7 +127,7 @@ void join_launches(Step& step, size_t first) {
   std::vector<Step::Description> descriptions;
   for (const std::vector<size_t>& batch : batches) {
     auto members = map_to_vector(batch, [&](size_t i) { return std::move(step.launches[i]); });
-    if (members.size() >= kLeastJoined) members = {emit_batch(members)};
+    if (members.size() >= kLeastJoined) members = {emit_batch(members, target)};
     for (size_t i = 0; i < members.size() && !step.descriptions.empty(); ++i) {
       Step::Description& description = descriptions.emplace_back(step.descriptions[batch[i]]);
       if (members.size() < batch.size())
@@ -136,7 +139,7 @@ void join_launches(Step& step, size_t first) {
   step.descriptions = std::move(descriptions);
 }
 
-void join_small_steps(Plan& plan) {
+void join_small_steps(Plan& plan, const Target& target) {
   std::unordered_map<std::string_view, size_t> counts;  // by source
   for (const Step& step : plan.steps) {
     if (can_wait(step)) ++counts[text_of(step.launches.front())];
@@ -144,7 +147,7 @@ void join_small_steps(Plan& plan) {
   const std::vector<bool> waits = map_to_vector(plan.steps, [&](const Step& step) {
     return can_wait(step) && counts[text_of(step.launches.front())] >= kLeastJoined;
   });
-  Batcher batcher;
+  Batcher batcher(target);
   for (size_t s = 0; s < waits.size(); ++s) batcher.add(std::move(plan.steps[s]), waits[s]);
   plan.steps = std::move(batcher).finish();
 }

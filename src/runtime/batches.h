@@ -7,9 +7,9 @@
 namespace vj {
 
 // The step's launches from `first` on must be independent of each other.
-void join_launches(Step& step, size_t first);
+void join_launches(Step& step, size_t first, const Target& target);
 
 // A small step waits for others of its kernel until something needs its results.
-void join_small_steps(Plan& plan);
+void join_small_steps(Plan& plan, const Target& target);
 
 }  // namespace vj

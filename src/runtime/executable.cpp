@@ -4,6 +4,7 @@
 
 #include "base/flags.h"
 #include "cache/kernels.h"
+#include "schedule/parts.h"
 
 namespace vj {
 namespace {
@@ -68,17 +69,18 @@ class Executable::Run {
     checks_.clear();
     if (code_.waits_for_checks() && may_yield_) backend_.faults().make_room(step.checks.size());
     // Nothing waits between a donation and its launches, so no other thread gets to the donor.
-    bool skips_copy = false;
+    bool skips_copy = false, runs_once = !may_yield_;
     for (const Step::Output& output : step.outputs) {
       entry(output.node).buffer = allocate(output);
       entry(output.node).offset = 0;
       skips_copy |= output.donor >= 0 && entry(output.node).buffer == entry(output.donor).buffer;
+      runs_once |= skips_copy && output.runs_once;
     }
     for (const int n : step.checks) checks_.emplace_back(n, backend_.faults().open(entry(n).fault));
     if (step.test) open_test(*step.test);
 
     launched_ += skips_copy ? 1 : 0;
-    for (const Launch& launch : std::span(step.launches).subspan(skips_copy ? 1 : 0)) start(launch);
+    start(std::span(step.launches).subspan(skips_copy ? 1 : 0), runs_once);
 
     scratch_.reset();
     if (step.test) test_->defer(entry(step.test->owner).bits, step.test->ends_step);
@@ -134,6 +136,12 @@ class Executable::Run {
       default:
         return argument.value;
     }
+  }
+
+  void start(std::span<const Launch> launches, bool runs_once) {
+    std::optional<ScopedMode<bool>> locked;
+    if (runs_once && !backend_.target().is_cuda()) locked.emplace(keeps_lock, true);
+    for (const Launch& launch : launches) start(launch);
   }
 
   void start(const Launch& launch) {
@@ -214,9 +222,18 @@ Executable Executable::compile(const Graph& graph, Backend& backend) {
 
 std::optional<Executable> Executable::specialize(const Graph& graph,
                                                  const Signature& signature) const {
-  // The CPU's kernels can be interrupted, and more checks would wait for the device.
-  const bool may_donate = code_->backend.target().is_cuda() && !code_->waits_for_checks();
-  std::optional<MemoryLayout> layout = static_layout(plan(), graph, signature, may_donate);
+  int64_t work = 0;
+  for (const Step& step : plan().steps) {
+    for (const Launch& launch : std::span(step.launches).subspan(step.copies_donor() ? 1 : 0))
+      work += launch.work;
+  }
+  const Target& target = code_->backend.target();
+  // More checks would wait for the device. The CPU keeps the lock only to save a copy.
+  const Donations donations = code_->waits_for_checks() || !can_run_uninterrupted(work, target)
+                                  ? Donations::None
+                              : target.is_cuda() ? Donations::All
+                                                 : Donations::OfUpdates;
+  std::optional<MemoryLayout> layout = static_layout(plan(), graph, signature, donations);
   if (!layout) return std::nullopt;
   return Executable(code_, std::move(*layout));
 }

@@ -62,7 +62,7 @@ MemoryLayout dynamic_layout(const Plan& plan, const Graph& graph) {
 }
 
 std::optional<MemoryLayout> static_layout(const Plan& plan, const Graph& graph,
-                                          const Signature& signature, bool may_donate) {
+                                          const Signature& signature, Donations donations) {
   std::vector<int> base = bases_of(plan, graph.size());
   std::vector<int> last(graph.size(), -1), replaced(graph.size(), -1);
   std::vector<int64_t> freed(plan.steps.size());  // after each step, with a dynamic layout
@@ -104,8 +104,9 @@ std::optional<MemoryLayout> static_layout(const Plan& plan, const Graph& graph,
         continue;
       }
       const bool is_donated =
-          may_donate && old >= 0 && last[old] == s &&
-          (old == output.donor || std::ranges::count(output.overwritable, old) > 0);
+          donations != Donations::None && old >= 0 && last[old] == s &&
+          (old == output.donor ||
+           (donations == Donations::All && std::ranges::count(output.overwritable, old) > 0));
       add_result(layout, output, is_donated ? old : -1);
       added += is_donated ? 0 : output.bytes;
     }

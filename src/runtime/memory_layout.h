@@ -34,9 +34,16 @@ struct Signature {
   std::vector<std::pair<int, int>> updates;  // a result, and the input that it replaces
 };
 
+// Which results may be written over the inputs that they replace.
+enum class Donations : uint8_t {
+  None,
+  OfUpdates,  // those that update a part, and would otherwise copy the rest
+  All,
+};
+
 // All memory is taken before the first launch. Temporaries share one arena, in which those that
 // live at the same time lie apart. Unset if that takes much more memory than a dynamic layout.
 std::optional<MemoryLayout> static_layout(const Plan& plan, const Graph& graph,
-                                          const Signature& signature, bool may_donate);
+                                          const Signature& signature, Donations donations);
 
 }  // namespace vj

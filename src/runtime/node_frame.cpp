@@ -1,10 +1,35 @@
 #include "runtime/node_frame.h"
 
 #include <algorithm>
+#include <map>
 
 #include "graph/history.h"
 
 namespace vj {
+namespace {
+
+// Of the references to `old`, those that go once `heir` lets go of its inputs.
+int references_through(const Node& heir, const Node& old) {
+  int count = 0;
+  SmallVector<const Node*, 8> going{&heir};
+  std::map<const Node*, int> lost;  // by each node that has several
+  while (!going.empty()) {
+    const Node* node = going.back();
+    going.pop_back();
+    for (const Edge& edge : node->inputs) {
+      const Node* input = edge.input.get();
+      if (input == &old) {
+        ++count;
+      } else if (!input->evaluated() &&
+                 (input->references == 1 || ++lost[input] == input->references)) {
+        going.push_back(input);
+      }
+    }
+  }
+  return count;
+}
+
+}  // namespace
 
 NodeFrame::NodeFrame(const Plan& plan, std::span<Expr> nodes, std::span<const Entry> constants)
     : plan_(plan), nodes_(nodes) {
@@ -68,11 +93,7 @@ bool NodeFrame::can_donate(int donor, int node) const {
   if (!old.evaluated()) return buffer.use_count() == 1;
   const Node& heir = *nodes_[node];
   if (heir.evaluated() || heir.tracked_inputs > 0 || is_left_pending(node)) return false;
-  for (const Node* between = heir.inputs.front().input.get(); between != &old;
-       between = between->inputs.front().input.get()) {
-    if (between->references != 1 || between->inputs.size() != 1) return false;
-  }
-  return old.references == 2 && buffer.use_count() == 2;
+  return buffer.use_count() == 2 && old.references == 1 + references_through(heir, old);
 }
 
 void NodeFrame::released(std::span<const int> nodes) {

@@ -11,6 +11,7 @@
 #include "runtime/hoist.h"
 #include "runtime/steps.h"
 #include "schedule/loop_order.h"
+#include "schedule/parts.h"
 #include "schedule/space.h"
 
 namespace vj {
@@ -18,17 +19,25 @@ namespace {
 
 constexpr double kWorthInlining = 0.9;  // of the time without, since such kernels are long
 
-// The array that the first kernel copies as it lies, if the others do not read it; or -1.
-int copied_array(std::span<const Kernel> kernels, const Graph& graph) {
+// The array that the first kernel copies as it lies, if the others could update that instead.
+Step::Donation donation_for(std::span<const Kernel> kernels, const Graph& graph,
+                            const Target& target) {
   const Value& load = kernels.front().values.front();
   const Store& store = kernels.front().stores.front();
-  const auto reads_it = [&](const Kernel& kernel) {
-    return std::ranges::count(kernel.values, load.node, &Value::node) > 0;
-  };
-  const bool copies = kernels.front().values.size() == 1 && load.is_direct_load() &&
-                      load.address == store.address &&
-                      graph[load.node].size() == graph[store.node].size();
-  return copies && std::ranges::none_of(kernels.subspan(1), reads_it) ? load.node : -1;
+  if (kernels.front().values.size() != 1 || !load.is_direct_load() ||
+      load.address != store.address || graph[load.node].size() != graph[store.node].size())
+    return {};
+  Step::Donation donation{load.node};
+  for (const Kernel& part : kernels.subspan(1)) {
+    const Op* monoid = part.stores.front().monoid;
+    const bool reads = std::ranges::count(part.values, load.node, &Value::node) > 0;
+    const SelfRead read = self_read(part, load.node, graph[store.node].shape);
+    if (reads && (kernels.size() > 2 || monoid != nullptr || read == SelfRead::Across)) return {};
+    donation.runs_once |=
+        read == SelfRead::InPlace || (monoid != nullptr && monoid->algebra != Algebra::Idempotent);
+    if (donation.runs_once && !can_run_uninterrupted(work_of(part), target)) return {};
+  }
+  return donation;
 }
 
 struct GroupCompiler {
@@ -68,13 +77,11 @@ struct GroupCompiler {
     for (size_t i = 0; insert >= 0 && i < graph[insert].inputs.size(); ++i)
       kernels.push_back(insert == n ? lower_input(graph, memory, n, i)
                                     : lower_part(graph, memory, n, insert, i));
-    // On the CPU another thread may take up the same update while this one is half done.
-    const bool may_donate =
-        target.is_cuda() || roles[n].in_parts() || node.op->algebra == Algebra::Idempotent;
     const bool copies = has_base(graph, node);
-    const int donor = copies && may_donate ? copied_array(kernels, graph) : -1;
+    const Step::Donation donation =
+        copies ? donation_for(kernels, graph, target) : Step::Donation{};
     for (Kernel& kernel : kernels) compile_kernel(std::move(kernel));
-    steps.finish_update(donor, copies ? 1 : 0);
+    steps.finish_update(donation, copies ? 1 : 0);
   }
 
   void compile_kernel(Kernel kernel) {
@@ -123,7 +130,7 @@ Plan plan_with(Roles roles, const Graph& graph, const Target& target, PlanOption
     plan.steps.push_back(std::move(last));
 
   hoist_freeing_steps(plan, graph);
-  if (options.fuse) join_small_steps(plan);
+  if (options.fuse) join_small_steps(plan, target);
   plan_releases(plan, graph.size());
   plan.time = compiler.time;
   return plan;
@@ -134,13 +141,14 @@ Plan plan_with(Roles roles, const Graph& graph, const Target& target, PlanOption
 // Whether an Insert is better written in parts, or its parts stored, depends on how its neighbours
 // would be unrolled and joined. So a graph with such a choice is planned both ways.
 Plan make_plan(const Graph& graph, const Target& target, PlanOptions options) {
-  Roles usual = choose_fusion_roots(graph, options.fuse ? Inlining::Usual : Inlining::Nothing);
+  Roles usual =
+      choose_fusion_roots(graph, target, options.fuse ? Inlining::Usual : Inlining::Nothing);
   const auto is_large_insert = [](const GraphNode& node) {
     return node.kind() == Kind::Insert && node.size() >= kLargeSpace;
   };
   if (!options.fuse || std::ranges::none_of(graph, is_large_insert))
     return plan_with(std::move(usual), graph, target, options);
-  const Roles inlined = choose_fusion_roots(graph, Inlining::Inserts);
+  const Roles inlined = choose_fusion_roots(graph, target, Inlining::Inserts);
   const auto choice = [](const Role& role) { return std::pair(role.is_root, role.insert); };
   if (std::ranges::equal(usual, inlined, {}, choice, choice))
     return plan_with(std::move(usual), graph, target, options);

@@ -9,6 +9,13 @@ namespace vj {
 
 // Nodes are named by their number in the graph.
 struct Step {
+  struct Donation {
+    // The array that the step's first launch only copies. If nothing else needs it, the output
+    // takes its memory and that launch is skipped.
+    int donor = -1;
+    bool runs_once = false;  // running the other launches again would then change the result
+  };
+
   struct Output {
     int node;
     int64_t bytes;
@@ -17,9 +24,8 @@ struct Step {
     std::vector<int> checks;   // and the nodes with a fault
     // Inputs whose memory it could take: each element is read only by the thread that replaces it.
     std::vector<int> overwritable = {};
-    // The array that the step's first launch only copies, and that no later one reads. If nothing
-    // else needs it, the output takes its memory and that launch is skipped.
-    int donor = -1;
+    int donor = -1;  // as in Donation
+    bool runs_once = false;
   };
 
   // Of a call that tests its operands' faults: see Faults::Tests.
@@ -49,6 +55,8 @@ struct Step {
   std::vector<Description> descriptions;  // by launch
   int64_t bytes_read = 0;                 // counting each array once
   int64_t bytes_written = 0;
+
+  bool copies_donor() const { return !outputs.empty() && outputs.front().donor >= 0; }
 };
 
 // Each node whose array or scalar the step reads or writes.

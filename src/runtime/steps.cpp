@@ -102,7 +102,7 @@ void StepBuilder::add_kernel(const Kernel& kernel, const Schedule& schedule, Lau
     Step::Output& output = is_new ? add_output(store.node) : *known;
     find_origins(kernel, store.value, output);
     if (store.index >= 0) find_origins(kernel, store.index, output);
-    // A clamped tail reads the last vector again, and a later store or kernel may read the input.
+    // A repeated tail reads a vector again, and a later store or kernel may read the input.
     const bool is_safe = is_new && is_elementwise && schedule.tail == Tail::Masked;
     output.overwritable = is_safe ? read_in_place(kernel, store, graph_) : std::vector<int>();
     if (!is_new && roles_[store.node].in_parts() && has_base(graph_, graph_[store.node]))
@@ -114,9 +114,10 @@ void StepBuilder::add_kernel(const Kernel& kernel, const Schedule& schedule, Lau
   step_.descriptions.push_back({print(kernel), describe(schedule, kernel)});
 }
 
-void StepBuilder::finish_update(int donor, size_t first_part) {
+void StepBuilder::finish_update(Step::Donation donation, size_t first_part) {
   Step::Output& output = step_.outputs.front();
-  output.donor = donor;
+  const int donor = output.donor = donation.donor;
+  output.runs_once = donation.runs_once;
   // A temporary is nearly always donated, so its copy is not counted.
   if (donor >= 0 && !graph_[donor].is_input) {
     step_.bytes_read -= output.bytes;
@@ -125,7 +126,7 @@ void StepBuilder::finish_update(int donor, size_t first_part) {
   if (donor >= 0 && explains_)
     step_.descriptions.front().schedule.push_back({"skipped_if_donated", true});
   sort_unique(step_.nodes);
-  join_launches(step_, first_part);
+  join_launches(step_, first_part, target_);
 }
 
 void StepBuilder::add_call(int call) {

@@ -8,7 +8,6 @@
 namespace vj {
 namespace {
 
-constexpr int kMaxWidth = 8;
 constexpr int kMaxTransposedBytes = 8;  // a tile of wider elements would not fit shared memory
 constexpr int kMaxGatherWidth = 4;      // gathered elements are fetched one by one
 constexpr int64_t kMaxNarrowIndex = (int64_t{1} << 31) - (1 << 24);  // a last chunk may overshoot
@@ -172,24 +171,6 @@ bool tail_touches_memory(const Kernel& kernel) {
     if (timings[v].per_element && touches && !maskable) return true;
   }
   return false;
-}
-
-int bytes_held_in_scans(const Kernel& kernel) {
-  std::vector<bool> needed(kernel.values.size());
-  for (const Store& store : kernel.stores) needed[store.value] = true;
-  int bytes = 0;
-  for (size_t v = needed.size(); v-- > 0;) {
-    const Value& value = kernel.values[v];
-    if (value.code == Opcode::Scan) {
-      // The flag of an element's state is a constant.
-      bytes += value.bytes() - (value.state_bytes() > 0 ? size_of(kStateFlag) : 0);
-    } else if (needed[v] && (value.is_direct_load() || value.window >= 0)) {
-      bytes += value.bytes();
-    } else if (needed[v]) {
-      for (const int input : value.inputs) needed[input] = true;
-    }
-  }
-  return bytes;
 }
 
 int state_bytes(const Kernel& kernel) {

@@ -5,6 +5,8 @@
 
 namespace vj {
 
+inline constexpr int kMaxWidth = 8;  // of a GPU's vector, in elements
+
 // A direct load or a store that moves along the last axis, and so could move whole vectors.
 struct VectorAccess {
   const Address* address;
@@ -55,9 +57,6 @@ int start_alignment(const Value& load);
 // Whether computing a vector past the end of a row would touch memory, so that Tail::Masked is not
 // safe.
 bool tail_touches_memory(const Kernel& kernel);
-
-// For each element: the scans themselves, and the loads that a result needs again after them.
-int bytes_held_in_scans(const Kernel& kernel);
 
 // For each element, of the scans that have a user's monoid.
 int state_bytes(const Kernel& kernel);

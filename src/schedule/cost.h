@@ -12,7 +12,4 @@ namespace vj {
 Cost estimate(const Kernel& kernel, const Schedule& schedule, const Tally& tally,
               const Target& target);
 
-// A plane has no tally, so this counts only its arrays.
-Cost estimate_plane(const Kernel& kernel, const Target& target);
-
 }  // namespace vj

@@ -32,7 +32,7 @@ std::string_view name_of(Strategy strategy) {
 }
 
 std::string_view name_of(Order order) { return pick_name(order, {"any", "forward", "backward"}); }
-std::string_view name_of(Tail tail) { return pick_name(tail, {"masked", "clamped", "skipped"}); }
+std::string_view name_of(Tail tail) { return pick_name(tail, {"masked", "clamped", "repeated", "skipped"}); }
 
 std::vector<Decision> describe(const Schedule& schedule, const Kernel& kernel) {
   const auto values_that = [&](bool ValueSchedule::*flag) {
@@ -59,6 +59,10 @@ std::vector<Decision> describe(const Schedule& schedule, const Kernel& kernel) {
          {"cluster", int64_t{schedule.cluster()}},
          {"splits", schedule.splits},
          {"scratch_bytes", schedule.scratch_bytes}});
+  }
+  if (schedule.layout == Template::Transpose) {
+    add({{"threads_per_row", int64_t{schedule.threads_per_row}},
+         {"down_width", int64_t{schedule.down_width}}});
   }
   if (schedule.layout == Template::Cell) {
     add({{"rows_per_thread", int64_t{schedule.rows_per_thread}}});

@@ -12,17 +12,13 @@ struct Traffic {
   int64_t bytes;
 };
 
-bool is_settled(const Store& store, const Kernel& kernel, const Roles& roles) {
-  return roles[store.node].row_major || !kernel.is_sole(store);
-}
-
-std::vector<Traffic> settled_traffic(const Kernel& kernel, const Roles& roles) {
+std::vector<Traffic> settled_traffic(const Kernel& kernel, const std::vector<bool>& is_settled) {
   std::vector<Traffic> traffic;
   const auto note = [&](const Address& address, DType dtype) {
     traffic.push_back({&address, elements_reached(kernel.axes, address) * size_of(dtype)});
   };
-  for (const Store& store : kernel.stores) {
-    if (is_settled(store, kernel, roles)) note(store.address, store.dtype);
+  for (size_t s = 0; s < kernel.stores.size(); ++s) {
+    if (is_settled[s]) note(kernel.stores[s].address, kernel.stores[s].dtype);
   }
   // A kernel with no reduction or scan can transpose what it loads, but not what it stores.
   if (!traffic.empty() && row_length(kernel.axes) == 1) return traffic;
@@ -76,9 +72,14 @@ Items permuted(const Items& items, const std::vector<size_t>& order) {
   return result;
 }
 
-// Gives `store` consecutive addresses in loop order, if strides over its shape can express that.
-Dims follow_loops(Store& store, const Axes& axes, const std::vector<size_t>& order,
-                  const Shape& shape) {
+// An array's layout, and the steps of its store.
+struct Following {
+  Dims strides, steps;
+};
+
+// Consecutive addresses in loop order for `store`, if strides over its shape can express that.
+std::optional<Following> follow_loops(const Store& store, const Axes& axes,
+                                      const std::vector<size_t>& order, const Shape& shape) {
   const Axes loops = permuted(axes, order);
   const Dims in_loop_order =
       row_major_address(loops, every_axis(loops) & ~(store.per_element ? 0 : row_axes(loops)))
@@ -90,10 +91,10 @@ Dims follow_loops(Store& store, const Axes& axes, const std::vector<size_t>& ord
     sizes[order[i]] = in_loop_order[i] == 0 ? 1 : axes[order[i]].size;
   }
   const Layout dense{0, row_major_strides(shape)};
+  if (steps == store.address.steps) return Following{dense.strides, steps};
   const std::optional<Layout> layout = compose(shape, dense, sizes, {0, steps});
-  if (!layout || steps == store.address.steps) return dense.strides;
-  store.address.steps = steps;
-  return layout->strides;
+  if (!layout) return std::nullopt;
+  return Following{layout->strides, steps};
 }
 
 void merge_axes(Kernel& kernel) {
@@ -122,12 +123,26 @@ void order_loops(Kernel& kernel, const Graph& graph, const Roles& roles,
       strides[store.node] = row_major_strides(graph[store.node].shape);
     return;
   }
-  const std::vector<size_t> order = loop_order(kernel, settled_traffic(kernel, roles));
-  for (Store& store : kernel.stores) {
-    const Shape& shape = graph[store.node].shape;
-    strides[store.node] = is_settled(store, kernel, roles)
-                              ? row_major_strides(shape)
-                              : follow_loops(store, kernel.axes, order, shape);
+  std::vector<bool> is_settled = map_to_vector(kernel.stores, [&](const Store& store) {
+    return roles[store.node].row_major || !kernel.is_sole(store);
+  });
+  std::vector<size_t> order = loop_order(kernel, settled_traffic(kernel, is_settled));
+  const auto following = [&](size_t s) {
+    const Store& store = kernel.stores[s];
+    return is_settled[s] ? std::nullopt
+                         : follow_loops(store, kernel.axes, order, graph[store.node].shape);
+  };
+  // An array that cannot follow those loops, as after a reshape, has a say in their order.
+  bool has_changed = false;
+  for (size_t s = 0; s < is_settled.size(); ++s) {
+    if (!is_settled[s] && !following(s)) is_settled[s] = has_changed = true;
+  }
+  if (has_changed) order = loop_order(kernel, settled_traffic(kernel, is_settled));
+  for (size_t s = 0; s < is_settled.size(); ++s) {
+    Store& store = kernel.stores[s];
+    const std::optional<Following> followed = following(s);
+    strides[store.node] = followed ? followed->strides : row_major_strides(graph[store.node].shape);
+    if (followed) store.address.steps = followed->steps;
   }
   kernel.axes = permuted(kernel.axes, order);
   for (Address* address : kernel.addresses()) address->steps = permuted(address->steps, order);

@@ -36,7 +36,50 @@ bool has_equal_parts(const Graph& graph, const GraphNode& node) {
       node.inputs, [&](int input) { return graph[input].shape == graph[node.inputs[0]].shape; });
 }
 
+// Whether the two never meet, as their coordinates along some axis of the array show.
+bool lie_apart(const Address& a, const Address& b, const Axes& axes, const Shape& shape) {
+  for (size_t d = 0; d < shape.size(); ++d) {
+    Layout along{0, Dims(shape.size(), 0)};
+    along.strides[d] = 1;
+    const std::optional<Address> first = compose(a, axes, shape, along).address,
+                                 second = compose(b, axes, shape, along).address;
+    if (!first || !second) continue;
+    const auto [low, high] = bounds_of(*first, axes);
+    const auto [lowest, highest] = bounds_of(*second, axes);
+    if (high < lowest || highest < low) return true;
+  }
+  return false;
+}
+
+// Whether the one part of an Insert can be computed from its base as that is overwritten.
+bool can_read_donor(const Graph& graph, int n, int base, const NodesBelow& below,
+                    const Target& target) {
+  if (graph[n].kind() != Kind::Insert || graph[n].inputs.size() > 2 ||
+      std::ranges::any_of(below.inlined, [&](int other) { return graph[other].is_wanted(); }))
+    return false;
+  std::vector<bool> has_array(graph.size());
+  for (const int array : below.arrays) has_array[array] = true;
+  const Kernel part = lower_input(graph, {has_array}, n, 1);
+  const SelfRead read = self_read(part, base, graph[n].shape);
+  return read == SelfRead::Apart ||
+         (read == SelfRead::InPlace && can_run_uninterrupted(2 * work_of(part), target));
+}
+
 }  // namespace
+
+SelfRead self_read(const Kernel& part, int base, const Shape& shape) {
+  const Address& written = part.stores.front().address;
+  SelfRead found = SelfRead::Apart;
+  for (const Value& load : part.values) {
+    if (load.code != Opcode::Load || load.node != base) continue;
+    if (!load.inputs.empty() || !written.indirections.empty()) return SelfRead::Across;
+    if (lie_apart(load.address, written, part.axes, shape)) continue;
+    // A thread with no element of its own may read another's, and must raise no fault for that.
+    if (load.address != written || part.count(Opcode::Check) > 0) return SelfRead::Across;
+    found = SelfRead::InPlace;
+  }
+  return found;
+}
 
 bool updates_in_place(const Graph& graph, const Roles& roles, int n) {
   if (graph[n].kind() != Kind::Insert && graph[n].kind() != Kind::Scatter) return false;
@@ -50,13 +93,14 @@ void write_in_parts(Roles& roles, int n, int insert) {
   roles[n].insert = insert;
 }
 
-void prepare_donation(const Graph& graph, Roles& roles, int n) {
+void prepare_donation(const Graph& graph, Roles& roles, int n, const Target& target) {
   const int base = base_array(graph, roles, n);
   roles[base].row_major = true;
   const auto is_root = [&](int other) { return roles[other].is_root; };
   for (const int input : std::span(graph[n].inputs).subspan(1)) {
-    if (!is_root(input) && !roles[input].alias &&
-        nodes_below(graph, {input}, is_root).arrays.contains(base))
+    if (is_root(input) || roles[input].alias) continue;
+    const NodesBelow below = nodes_below(graph, {input}, is_root);
+    if (below.arrays.contains(base) && !can_read_donor(graph, n, base, below, target))
       store(roles[input], false);
   }
 }

@@ -164,6 +164,8 @@ class Regrouper {
     for (const int t : affected) {
       std::optional<Draft> draft = planned(drafts_[t].parts, drafts_[t].residence);
       if (!draft || (budget -= draft->choice.time) < 0) {
+        if (affected.size() == 3 && try_joining_readers(affected[0], affected[1], maker, arrays))
+          return true;
         for (const int n : arrays) has_array_[n] = true;
         return false;
       }
@@ -172,6 +174,36 @@ class Regrouper {
     for (const int n : arrays) roles_[n].stored = false;
     for (size_t i = 0; i < affected.size(); ++i) place(affected[i], std::move(changed[i]));
     return true;
+  }
+
+  // Two readers that would each compute the dropped arrays again may share that work as one kernel.
+  bool try_joining_readers(int earlier, int later, int maker, const std::vector<int>& dropped) {
+    const std::optional<int> at = joint_place(earlier, later);
+    const auto is_kept = [&](const Statements& part) {
+      return std::ranges::any_of(part.roots,
+                                 [&](const auto& root) { return has_array_[root.node]; });
+    };
+    if (!at || std::ranges::any_of(drafts_[maker].parts, is_kept)) return false;
+    std::optional<Draft> draft = planned(parts_of(earlier, later), Residence::Any);
+    double before = 0;
+    for (const int t : {maker, earlier, later}) before += drafts_[t].choice.time;
+    if (!draft || draft->choice.time > kWorthRegrouping * before) return false;
+    for (const int n : dropped) roles_[n].stored = false;
+    place(maker, {});
+    join(earlier + later - *at, *at, std::move(*draft));
+    return true;
+  }
+
+  std::vector<Statements> parts_of(int earlier, int later) const {
+    std::vector<Statements> parts = drafts_[earlier].parts;
+    parts.insert(parts.end(), drafts_[later].parts.begin(), drafts_[later].parts.end());
+    return parts;
+  }
+
+  void join(int gone, int at, Draft both) {
+    place(gone, {});
+    place(at, std::move(both));
+    std::ranges::copy(groups_[gone].boundaries, std::back_inserter(groups_[at].boundaries));
   }
 
   // Where the two could run as one: at the earlier, at the later, or nowhere.
@@ -190,22 +222,17 @@ class Regrouper {
     const std::optional<int> at = joint_place(earlier, later);
     if (!at) return std::nullopt;
     host.poll();
-    std::vector<Statements> parts = drafts_[earlier].parts;
-    parts.insert(parts.end(), drafts_[later].parts.begin(), drafts_[later].parts.end());
     std::vector<int> inner;  // arrays that nothing else would read
     for_each_stored(earlier, [&](int n) {
       if (!required_[n] && readers_[n] == std::set{later}) inner.push_back(n);
     });
     for (const int n : inner) has_array_[n] = false;
-    std::optional<Draft> draft = planned(std::move(parts), Residence::Any);
+    std::optional<Draft> draft = planned(parts_of(earlier, later), Residence::Any);
     const double before = drafts_[earlier].choice.time + drafts_[later].choice.time;
     const bool pays = draft && draft->choice.time <= kWorthRegrouping * before;
     for (const int n : inner) has_array_[n] = roles_[n].stored = !pays;
     if (!pays) return std::nullopt;
-    const int gone = earlier + later - *at;
-    place(gone, {});
-    place(*at, std::move(*draft));
-    std::ranges::copy(groups_[gone].boundaries, std::back_inserter(groups_[*at].boundaries));
+    join(earlier + later - *at, *at, std::move(*draft));
     return at;
   }
 

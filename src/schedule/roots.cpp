@@ -282,7 +282,7 @@ void alias_kept_views(const Graph& graph, Roles& roles) {
 
 }  // namespace
 
-Roles choose_fusion_roots(const Graph& graph, Inlining inlining) {
+Roles choose_fusion_roots(const Graph& graph, const Target& target, Inlining inlining) {
   const bool fuse = inlining != Inlining::Nothing;
   Roles roles = required_roots(graph);
   const std::vector<Demand> demand = count_demand(graph, roles);
@@ -300,7 +300,7 @@ Roles choose_fusion_roots(const Graph& graph, Inlining inlining) {
         role.follows = std::max(role.follows, roles[input].follows);
     }
     const bool is_in_place = updates_in_place(graph, roles, n);
-    if (is_in_place) prepare_donation(graph, roles, n);
+    if (is_in_place) prepare_donation(graph, roles, n, target);
     if (node.kind() == Kind::Insert) {
       tree.parts += static_cast<int>(node.inputs.size()) - (has_base(graph, node) ? 1 : 0);
       if (is_in_place || has_too_many_parts(graph, node, tree.parts, tree.cost, inlining)) {

@@ -46,7 +46,7 @@ enum class Inlining : uint8_t {
   Inserts,  // large Inserts too, in the hope that unrolling tells their parts apart
 };
 
-Roles choose_fusion_roots(const Graph& graph, Inlining inlining);
+Roles choose_fusion_roots(const Graph& graph, const Target& target, Inlining inlining);
 
 // By node: whether a kernel that does not compute it would load it.
 inline std::vector<bool> root_flags(const Roles& roles) {

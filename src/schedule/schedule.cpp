@@ -97,7 +97,7 @@ void complete_schedule(Schedule& schedule, const Kernel& kernel, const Target& t
   schedule.scratch_bytes = scratch_bytes_for(schedule, kernel);
   schedule.clears_scratch =
       target.is_cuda() && schedule.strategy == Strategy::LookBack && schedule.scratch_bytes > 0;
-  schedule.work = point_count(kernel.axes) * std::ssize(kernel.values);
+  schedule.work = work_of(kernel);
 }
 
 Schedule choose_schedule(Kernel& kernel, const Target& target, int rank) {
@@ -131,9 +131,11 @@ size_t count_arguments(const Kernel& kernel, const Schedule& schedule) {
   };
   for (const Value& value : kernel.values) {
     if (value.addressed()) note(value.address);
-    if (value.code == Opcode::Coordinate) words += 4;
+    if (value.code == Opcode::Quotient) words += 2;
     if (value.code == Opcode::Within || value.code == Opcode::BorderIndex) words += 2;
-    if (value.code == Opcode::Position || value.code == Opcode::Clamp) ++words;
+    if (value.code == Opcode::Position || value.code == Opcode::Clamp ||
+        value.code == Opcode::Remainder)
+      ++words;
     if (value.node >= 0 && value.window < 0) ++words;
   }
   for (const Store& store : kernel.stores) note(store.address);

@@ -84,6 +84,7 @@ struct Schedule {
   int threads_per_row = 1;  // more than `threads` make a cluster
   int rows_per_thread = 1;  // of a Cell
   int vector_width = 1;     // in elements
+  int down_width = 1;       // likewise, of the operands that a GPU transposes
   int vectors = 1;          // that a thread holds at once
   int resident_blocks = 0;  // that must fit a multiprocessor, which bounds registers; 0 for any
   int staged_bytes = 0;     // of the widest element, or interleaved store, in shared memory

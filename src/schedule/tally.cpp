@@ -8,38 +8,20 @@ namespace vj {
 namespace {
 
 constexpr int64_t kNearBytes = 64 << 10, kCachedBytes = 8 << 20;  // that L1 and L2 would keep
+constexpr double kLocalBytes = 4 << 10;  // that a block's gathers use most of
+constexpr double kLocalSpread = 0.3;     // of those, that one warp reaches
 constexpr double kCoreLanes = 8, kGatheredCacheBytes = 32 << 20;
 // In lines that L1 has: of one that it lacks, and of a sector that a store writes only a part of.
 constexpr double kMissedLineCost = 2, kPartialWriteCost = 10;
 
 int words_of(const Value& value) { return std::max(value.bytes() / 4, 1); }
 
-int instructions_of(const Value& value, const ValueSchedule& schedule) {
-  const int wide = size_of(value.computed_in.value_or(value.dtype)) > 4 ? 2 : 1;
-  switch (value.code) {
-    case Opcode::Constant:
-    case Opcode::Load:
-    case Opcode::Tuple:
-      return 0;
-    case Opcode::Apply:
-      return value.op->cost * wide +
-             (value.op->algebra == Algebra::Divide && !schedule.reciprocal ? 3 : 0);
-    case Opcode::Coordinate:
-      return 7;
-    case Opcode::Position:
-    case Opcode::Within:
-    case Opcode::Clamp:
-    case Opcode::BorderIndex:
-      return 3;
-    case Opcode::Check:
-      return 2;
-    case Opcode::Reduce:
-      return value.state_bytes() > 0 ? 10 : wide;
-    case Opcode::Scan:
-      return 2 * words_of(value);
-    default:
-      return wide;
-  }
+// That its indices may choose among.
+double indexed_elements(const Address& address) {
+  int64_t elements = 0;
+  for (const Indirection& term : address.indirections)
+    elements += term.extent * std::abs(term.step);
+  return static_cast<double>(elements);
 }
 
 class Counter {
@@ -129,7 +111,7 @@ class Counter {
       t_.instructions += 12.0 * static_cast<double>(kernel_.axes.size()) / width_;
       return;
     }
-    const int inner = std::popcount(row_axes(kernel_.axes));
+    const int inner = s_.layout == Template::Transpose ? 1 : std::popcount(row_axes(kernel_.axes));
     const auto outer = static_cast<int>(kernel_.axes.size()) - inner;
     const auto trips =
         static_cast<double>(s_.strategy == Strategy::Persistent ? 1 : s_.passes.size());
@@ -210,19 +192,36 @@ class Counter {
     const bool shares = s_.values[v].origin.has_value(), is_near = load.array_bytes <= kNearBytes;
     double moved = varies_[v] ? bytes : 0;
     if (access == Access::Scalar || access == Access::Strided || access == Access::Broadcast) {
-      const bool is_random = varies_[v] && !interior.indirections.empty();
-      const bool is_masked = !is_gpu_ && !is_random && load.address.steps.back() == 1;
+      const double reach = varies_[v] ? indexed_elements(interior) * bytes : 0;
+      const bool is_random = reach > kLocalBytes;
+      const bool is_masked = !is_gpu_ && reach == 0 && load.address.steps.back() == 1;
       const double unit = s_.values[v].unit;
-      // A warp cannot reach more lines than the array has.
+      // Neighbours that have the same indices reach the same line.
+      const bool picks_rows =
+          step == 1 && std::ranges::none_of(interior.indirections, [&](const Indirection& term) {
+            return varies_[term.value];
+          });
+      const double sharing = picks_rows
+                                 ? std::min<double>(static_cast<double>(kernel_.axes.back().size),
+                                                    kSectorBytes / bytes)
+                                 : 1;
+      // A warp cannot reach more lines than its indices do.
       const double scattered =
-          std::min<double>(kLineBytes, static_cast<double>(load.array_bytes) / kWarp);
-      if (is_random && !is_near) t_.lines += often / unit * kWarp * kMissedLineCost;
+          std::min<double>(kLineBytes, reach / kWarp * (is_random ? 1 : kLocalSpread)) / sharing;
+      if (is_random && !is_near) t_.lines += often / unit * kWarp * kMissedLineCost / sharing;
       add_access(load.address, (is_masked ? often / lanes() : often) / unit, bytes * unit,
-                 is_random ? scattered : spacing(interior, step * vector, bytes), shares);
+                 std::max(scattered, spacing(interior, step * vector, bytes)), shares);
       // What a border index reaches along the last axis, the neighbouring threads load too.
       if (varies_[v])
-        moved = (is_random ? kSectorBytes : bytes_moved(interior, size_of(load.dtype))) / unit;
+        moved = (is_random   ? kSectorBytes / sharing
+                 : reach > 0 ? bytes
+                             : bytes_moved(interior, size_of(load.dtype))) /
+                unit;
       if (interior.steps.back() != load.address.steps.back()) moved = 0;
+    } else if (access == Access::Transposed && is_gpu_) {
+      add_access(load.address, often / s_.down_width, bytes * s_.down_width, 0);
+      t_.instructions += 2 + 4.0 / s_.down_width;
+      t_.requests += 0.4;
     } else {
       const double loads = access == Access::Shifted || vector > kVectorBytes ? 2 : 1;
       const double vectors = varies_[v] ? often / width_ : often;
@@ -288,9 +287,12 @@ class Counter {
   double registers_of(int v) const {
     const Value& value = kernel_.values[v];
     const Access access = s_.values[v].access;
+    if (access == Access::Transposed)
+      return width_ * std::max(value.bytes() / 4.0, 1.0 / s_.down_width);
     if (access == Access::Vector || access == Access::Shifted || access == Access::Staged)
       return std::max(width_ * value.bytes() / 4, 1.0);
-    return words_of(value) * (varies_[v] || value.code == Opcode::Scan ? width_ : 1);
+    const int flags = value.code == Opcode::Scan && value.state_bytes() > 0 ? 1 : 0;  // constants
+    return (words_of(value) - flags) * (varies_[v] || value.code == Opcode::Scan ? width_ : 1);
   }
 
   // The most values that are still needed at any place in a stage, but for its direct loads.
@@ -387,6 +389,35 @@ class Counter {
 };
 
 }  // namespace
+
+int instructions_of(const Value& value, const ValueSchedule& schedule) {
+  const int wide = size_of(value.computed_in.value_or(value.dtype)) > 4 ? 2 : 1;
+  switch (value.code) {
+    case Opcode::Constant:
+    case Opcode::Load:
+    case Opcode::Tuple:
+      return 0;
+    case Opcode::Apply:
+      return value.op->cost * wide +
+             (value.op->algebra == Algebra::Divide && !schedule.reciprocal ? 3 : 0);
+    case Opcode::Remainder:
+      return 1;
+    case Opcode::Quotient:
+    case Opcode::Position:
+    case Opcode::Within:
+    case Opcode::Clamp:
+    case Opcode::BorderIndex:
+      return 3;
+    case Opcode::Check:
+      return 2 * wide * wide;
+    case Opcode::Reduce:
+      return value.state_bytes() > 0 ? 10 : wide;
+    case Opcode::Scan:
+      return (value.state_bytes() > 0 ? 4 : 2) * words_of(value);
+    default:
+      return wide;
+  }
+}
 
 Tally tally_of(const Kernel& kernel, const Schedule& schedule, bool is_gpu) {
   return Counter(kernel, schedule, is_gpu).run();

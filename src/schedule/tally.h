@@ -21,6 +21,7 @@ struct Tally {
   int reductions = 0;  // passes that end with some
   int scans = 0;       // likewise in words
   int cross_totals = 0;
+  double idling = 0;  // in a Plane, instructions that it waits for other warps to run
 
   // Registers.
   double loaded = 0;  // for each vector, by the loads of a stage that are in flight together
@@ -31,6 +32,8 @@ struct Tally {
   int trips = 0;       // to memory, one after another, for each chunk
   int narrowest = 16;  // bytes of an element that streams through
 };
+
+int instructions_of(const Value& value, const ValueSchedule& schedule);
 
 Tally tally_of(const Kernel& kernel, const Schedule& schedule, bool is_gpu);
 

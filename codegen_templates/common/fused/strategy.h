@@ -17,6 +17,7 @@ enum class Order : unsigned char { Any, Forward, Backward };
 enum class Tail : unsigned char {
   Masked,   // it computes the vector from zeros, and leaves it out of stores and totals
   Clamped,  // likewise, but at a position within the row, where any load is safe
+  Repeated,  // it computes the row's first vector again, and stores nothing. So its indices are real
   Skipped,  // it branches around the vector
 };
 

@@ -7,10 +7,13 @@
 template <class Monoid, bool Vectorised, class Tile, class T, class Index, int N>
 VJ_INLINE void scatter(const Tile& t, const Vec<T, N>& vector, const Vec<Index, N>& indices,
                        T* array) {
-  if (Vectorised && indices[0] < 0) return;
-  t.each_element([&](int e) {
-    if (!Vectorised && indices[e] < 0) return;
-    T& to = array[Vectorised ? indices[0] + e : indices[e]];
-    to = Monoid{}(to, vector[e]);
-  });
+  if constexpr (Vectorised) {
+    if (indices[0] < 0) return;
+    T* const to = array + indices[0];
+    t.each_element([&](int e) { to[e] = Monoid{}(to[e], vector[e]); });
+  } else {
+    t.each_element([&](int e) {
+      if (indices[e] >= 0) array[indices[e]] = Monoid{}(array[indices[e]], vector[e]);
+    });
+  }
 }

@@ -8,7 +8,9 @@
 
 template <class Index, int Side>
 struct TransposeTile : Strips<Side> {
-  static constexpr int kVectors = Side;
+  static constexpr int kVectors = Side, kDownVectors = Side;
+  template <class T>
+  using Down = InPlace<T>;
   template <class T>
   using PerRow = Single<T>;
 

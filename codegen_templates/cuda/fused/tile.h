@@ -77,9 +77,9 @@ struct RegisterTile : TileDefaults {
     if (present) prefetch_line(from);
   }
 
-  template <class T>
-  VJ_INLINE void load(Loaded<T>& vector, const T* from) const {
-    vector = Loaded<T>::load_if(present, from);
+  template <class T, int Width>
+  VJ_INLINE void load(Packed<T, Width>& vector, const T* from) const {
+    vector = Packed<T, Width>::load_if(present, from);
   }
 
   template <class T, class Index>
@@ -123,7 +123,7 @@ struct RegisterTile : TileDefaults {
     }
   }
 
-  VJ_INLINE bool holds_vector() const { return present & active; }
+  VJ_INLINE bool holds_vector() const { return present & active & !repeats; }
 
   template <class T>
   VJ_INLINE void store(const Vector<T>& vector, T* to) const {
@@ -139,6 +139,7 @@ struct RegisterTile : TileDefaults {
  protected:
   bool present = true;  // whether the vector that t.each_vector is at exists
   bool active = true;   // a thread past the last row repeats it, and stores nothing
+  bool repeats = false;  // likewise for a vector
 
   static VJ_INLINE void* staging() {
     __shared__ Words<16> words[kThreads / kWarp][kWarp * (Config.staged_bytes + 16) / 16];
@@ -149,7 +150,9 @@ struct RegisterTile : TileDefaults {
   template <class F, class Index>
   VJ_INLINE void visit(int k, bool exists, Index position, F& body,
                        bool skips = Config.tail == Tail::Skipped) {
-    present = skips || exists;
-    if (!skips || exists) body(k, Config.tail == Tail::Clamped && !present ? 0 : position);
+    constexpr bool kRepeats = Config.tail == Tail::Repeated;
+    present = kRepeats || skips || exists;
+    repeats = kRepeats && !exists;
+    if (!skips || exists) body(k, !exists && (kRepeats || Config.tail == Tail::Clamped) ? 0 : position);
   }
 };

@@ -11,7 +11,7 @@ from varjit._array.dtypes import is_inexact
 from varjit._core import Var
 from varjit._errors import GradError
 from varjit._settings import mode
-from varjit._tree import Tree, map_leaves, named_leaves, paired_leaves, with_leaves
+from varjit._tree import Tree, leaves, map_leaves, named_leaves, paired_leaves, with_leaves
 from varjit._types import ArrayLike, Ints, Number
 from varjit.sparse import Matrix
 
@@ -25,6 +25,9 @@ def _float_var(op: str, leaf: object, path: str) -> Var:
 
 
 def _float_vars(op: str, tree: object, name: str) -> list[Var]:
+    found = leaves(tree)
+    if all(isinstance(leaf, Var) and leaf.dtype.is_float for leaf in found):
+        return found  # without the paths, which take longer
     return [_float_var(op, leaf, path) for path, leaf in named_leaves(tree, name)]
 
 
@@ -87,7 +90,7 @@ def no_grad() -> AbstractContextManager[None]:
 
 def _watched(op: str, tree: Tree, name: str) -> Tree:
     """New marked Vars of the same values."""
-    return with_leaves(tree, [asarray(x, requires_grad=True) for x in _float_vars(op, tree, name)])
+    return with_leaves(tree, [_core._new_handle(x, True) for x in _float_vars(op, tree, name)])
 
 
 class _Watch:
@@ -96,7 +99,7 @@ class _Watch:
 
     def __init__(self, inputs: Any) -> None:
         self.inputs = inputs
-        self._found = _float_vars("grad", inputs, "args")
+        self._found = leaves(inputs)
 
     def __del__(self) -> None:
         for x in self._found:
@@ -105,7 +108,7 @@ class _Watch:
 
 def _handles(tree: Tree) -> Tree:
     """New Vars of the same values, so that in-place syntax on them leaves `tree` alone."""
-    return map_leaves(lambda x: asarray(x) if isinstance(x, Var) else x, tree)
+    return map_leaves(lambda x: _core._new_handle(x, False) if isinstance(x, Var) else x, tree)
 
 
 def vjp(f: Callable[..., Tree], *args: Any) -> tuple[Tree, Callable[..., tuple[Any, ...]]]:

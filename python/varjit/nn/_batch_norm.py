@@ -2,7 +2,7 @@
 
 from varjit import _core, _running
 from varjit._array.creation import ones, zeros
-from varjit._array.dtypes import finfo, result_type
+from varjit._array.dtypes import result_type
 from varjit._core import Var
 from varjit.nn._module import Module
 from varjit.nn._support import floats, positive, widened
@@ -34,24 +34,25 @@ def batch_norm(
                 f"{x.shape[1:2]}"
             )
 
-    wide, updates = widened(x), []
-    if training:
-        count = x.size // max(x.shape[1], 1)
-        if count < 2:
-            raise ValueError(
-                f"batch_norm: training needs 2 values a channel or more, got {x.shape}"
-            )
-        centred, scale, mean, variance = _batch_statistics(wide, eps)
-        for state, value in ((running_mean, mean), (running_var, variance * (count / (count - 1)))):
-            if state is not None:
-                updates.append((state, _moved(widened(state), value, momentum)))
-    elif running_mean is None or running_var is None:
-        raise ValueError("batch_norm: needs running_mean and running_var, unless it is training")
-    else:
+    if not training:
+        if running_mean is None or running_var is None:
+            raise ValueError("batch_norm: needs running_mean and running_var, unless it is training")
+        wide = widened(x)
         centred = wide * 0.5 - _spread(widened(running_mean) * 0.5, x)  # which cannot overflow
         scale = 2 * _core.rsqrt(running_var.astype(result_type(wide, running_var)) + eps)
-    y = centred * _spread(scale if weight is None else scale * weight, x)
-    y = (y if bias is None else y + _spread(bias, x)).astype(x.dtype)
+        y = centred * _spread(scale if weight is None else scale * weight, x)
+        return (y if bias is None else y + _spread(bias, x)).astype(x.dtype)
+
+    count = x.size // max(x.shape[1], 1)
+    if count < 2:
+        raise ValueError(f"batch_norm: training needs 2 values a channel or more, got {x.shape}")
+    weight, bias = (part if part is None else _spread(part, x) for part in (weight, bias))
+    y, mean, variance = _core._batch_norm(x, weight, bias, eps)
+    updates = [
+        (state, _moved(widened(state), value, momentum))
+        for state, value in ((running_mean, mean), (running_var, variance * (count / (count - 1))))
+        if state is not None
+    ]
     for state, value in updates:
         _running.update(state, value, y)
     return y
@@ -59,25 +60,6 @@ def batch_norm(
 
 def _spread(values: Var, x: Var) -> Var:
     return values.reshape(x.shape[1:2] + (1,) * (x.ndim - 2))
-
-
-def _batch_statistics(x: Var, eps: float) -> tuple[Var, Var, Var, Var]:
-    """Two factors of the normalised x, the second for each channel; the mean; and the variance."""
-    others, limits = (0, *range(2, x.ndim)), finfo(x.dtype)
-    # Measuring from one of the values keeps a large mean from being rounded away. Halving them
-    # keeps their differences from overflowing.
-    origin = x.detach()[(0, slice(None)) + (0,) * (x.ndim - 2)] * 0.5
-    halves = x * 0.5 - _spread(origin, x)
-    count = x.size // max(x.shape[1], 1)
-    offset = (halves * (1 / count)).sum(others)
-    # In this unit, neither the squares nor their gradient leave the dtype's range.
-    reach = _core.maximum(halves.detach().absmax(others), eps**0.5 + limits.smallest_normal)
-    unit = _core.minimum(reach, limits.max * 2**-24)
-    per_unit = 1 / unit
-    centred = (halves - _spread(offset, x)) * _spread(per_unit, x)
-    spread = _core.square(centred).mean(others)
-    scale = _core.rsqrt(spread + per_unit * (eps / 4) * per_unit)
-    return centred, scale, (origin + offset) * 2, spread * unit * unit * 4
 
 
 def _moved(old: Var, new: Var, momentum: float | Var) -> Var:

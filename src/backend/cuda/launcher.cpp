@@ -146,7 +146,7 @@ class Launcher::Graphs : public GraphCache {
   void end() override {
     ++runs_;
     LaunchList& held = launcher_.held_;
-    if (launcher_.holder_ == this && held.items().size() >= kMinGraphLaunches) {
+    if (launcher_.holder_ == this && !held.items().empty()) {
       const InContext context(launcher_.queue_);
       try {
         if (LaunchGraph* graph = graph_for(held)) {

@@ -22,11 +22,9 @@ void choose_tail_and_index(Schedule& s, const Kernel& kernel) {
   if (!tail_touches_memory(kernel)) return;
   // A branch around each vector would keep its loads from being issued together with the others'.
   // It would also hide from the compiler that the states of a scan are never empty.
-  const bool clamps = s.layout != Template::Transpose && !s.peeled && kernel.is_elementwise();
-  const bool may_clamp =
-      kernel.count(Opcode::Scan) > 0 || only_totals || (s.layout == Template::Column);
-  s.tail =
-      clamps || (may_clamp && kernel.count(Opcode::Check) == 0) ? Tail::Clamped : Tail::Skipped;
+  const bool repeats = s.layout != Template::Transpose && !s.peeled && kernel.is_elementwise();
+  const bool may_clamp = kernel.count(Opcode::Scan) > 0 || only_totals || s.layout == Template::Column || s.layout == Template::Transpose;
+  s.tail = repeats ? Tail::Repeated : may_clamp && kernel.count(Opcode::Check) == 0 ? Tail::Clamped : Tail::Skipped;
 }
 
 void choose_windows(Schedule& s, const Kernel& kernel) {

@@ -11,35 +11,26 @@ struct Candidate {
   Cost cost;
 };
 
-bool has_one_division(const Schedule& schedule, const Kernel& kernel, const Target& target) {
-  return schedule.layout == Template::Cell || schedule.layout == Template::Transpose ||
-         is_long_scan(kernel, schedule, target);
-}
-
 void build(const Candidate& candidate, Schedule& schedule, Kernel& kernel, const Target& target) {
   apply(candidate.form, schedule, kernel);
-  if (is_long_scan(kernel, schedule, target)) schedule_long_scan(schedule, kernel, target);
-  if (schedule.layout != Template::Cell) choose_accesses(schedule, kernel);
+  if (schedule.has_vectors()) choose_accesses(schedule, kernel);
   if (candidate.division) apply(*candidate.division, schedule, kernel);
-  if (schedule.layout != Template::Cell) choose_early_and_late_loads(schedule, kernel);
+  if (schedule.has_vectors()) choose_early_and_late_loads(schedule, kernel);
+  if (schedule.layout == Template::Plane) return;
   complete_schedule(schedule, kernel, target);
 }
 
 }  // namespace
 
 void schedule_for_cuda(Schedule& schedule, Kernel& kernel, const Target& target, int rank) {
-  if (schedule.layout == Template::Plane) {
-    schedule_planes(schedule, kernel);
-    schedule.cost = estimate_plane(kernel, target);
-    return;
-  }
   std::vector<Candidate> candidates;
   for (const Form& form : forms_of(kernel, schedule)) {
     Kernel formed = kernel;
     Schedule tried = schedule;
     build({form}, tried, formed, target);
-    const Tally tally = tally_of(formed, tried, true);
-    if (has_one_division(tried, formed, target)) {
+    const Tally tally = form.layout == Template::Plane ? tally_of_plane(formed, tried)
+                                                       : tally_of(formed, tried, true);
+    if (!tried.has_vectors()) {
       candidates.push_back({form, std::nullopt, estimate(formed, tried, tally, target)});
       continue;
     }

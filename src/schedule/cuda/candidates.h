@@ -16,6 +16,8 @@ struct Form {
   int vector_width = 1;
   bool peeled = false;
   bool holds_rows = false;  // from one pass to the next
+  int rows_per_thread = 1;  // of a Cell
+  int threads = 0;          // of a Plane, whose stages depend on them
 };
 
 // The fields of a Schedule with these names.
@@ -26,7 +28,9 @@ struct Division {
   int resident_blocks = 0;
 };
 
-inline constexpr int kThreads = 256;  // of a block, where there is no choice
+// Of a block: the usual number, and the most.
+inline constexpr int kThreads = 256, kMaxThreads = 1024;
+inline constexpr int kMaxSharedBytes = 40 << 10;
 
 // forms.cpp. `plain` is the schedule with only the template and order that the kernel calls for.
 std::vector<Form> forms_of(const Kernel& kernel, const Schedule& plain);
@@ -37,23 +41,18 @@ void apply(const Form& form, Schedule& schedule, Kernel& kernel);
 std::vector<Division> divisions_of(const Kernel& kernel, Schedule schedule, const Tally& tally,
                                    const Target& target);
 void apply(const Division& division, Schedule& schedule, const Kernel& kernel);
-bool fits_shared_memory(const Schedule& schedule, const Kernel& kernel);
 
-// These have one schedule each, which is found by rules.
-
-// cells.cpp
+// cells.cpp and planes.cpp. Their forms settle their divisions.
 bool could_be_cells(const Kernel& kernel);
-void schedule_cells(Schedule& schedule, Kernel& kernel);
-
-// planes.cpp
-void schedule_planes(Schedule& schedule, const Kernel& kernel);
+std::vector<Form> cell_forms(const Kernel& kernel);
+void schedule_cells(const Form& form, Schedule& schedule, Kernel& kernel);
+std::vector<Form> plane_forms(const Kernel& kernel);
+void schedule_planes(const Form& form, Schedule& schedule, const Kernel& kernel);
+Tally tally_of_plane(const Kernel& kernel, const Schedule& schedule);
 
 // transposes.cpp
 bool try_transpose(Schedule& schedule, Kernel& kernel);
-
-// scans.cpp: those whose blocks look back, and those down columns. `schedule` has its vectors.
-bool is_long_scan(const Kernel& kernel, const Schedule& schedule, const Target& target);
-void schedule_long_scan(Schedule& schedule, const Kernel& kernel, const Target& target);
+std::vector<Division> transpose_divisions(const Kernel& kernel, const Schedule& schedule);
 
 // accesses.cpp
 struct Widths {

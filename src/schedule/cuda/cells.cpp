@@ -4,8 +4,7 @@
 namespace vj {
 namespace {
 
-constexpr int kCellBytes = 48;      // that a thread should read, in several cells if need be
-constexpr int kMaxCellBytes = 256;  // likewise at most
+constexpr int kMaxCellBytes = 256;  // that a thread reads, of one cell or of several
 constexpr int kMaxCellValues = 4096;
 
 // Whether every array that moves from row to row is dense.
@@ -25,6 +24,11 @@ bool has_dense_rows(const Kernel& kernel) {
          std::ranges::all_of(kernel.stores, stores_densely);
 }
 
+bool fits_thread(const Kernel& kernel, int64_t elements) {
+  return elements <= kMaxCell && elements * streamed_bytes(kernel) <= kMaxCellBytes &&
+         elements * std::ssize(kernel.values) <= kMaxCellValues;
+}
+
 // Makes `count` neighbouring cells one, by an axis of the row that nothing runs along.
 void join_cells(Kernel& kernel, int count) {
   Axes& axes = kernel.axes;
@@ -38,29 +42,31 @@ void join_cells(Kernel& kernel, int count) {
 }  // namespace
 
 bool could_be_cells(const Kernel& kernel) {
-  const int64_t length = row_length(kernel.axes);
   // A thread would read such a row an element at a time, far from its neighbours.
   const auto gathers_rows = [](const Value& value) {
     return value.is_gather() && value.address.steps.back() != 0;
   };
   return has_contiguous_rows(kernel.axes) && std::ranges::none_of(kernel.values, gathers_rows) &&
-         length <= kMaxCell && length * streamed_bytes(kernel) <= kMaxCellBytes &&
-         length * std::ssize(kernel.values) <= kMaxCellValues && has_dense_rows(kernel);
+         fits_thread(kernel, row_length(kernel.axes)) && has_dense_rows(kernel);
 }
 
-void schedule_cells(Schedule& s, Kernel& kernel) {
-  const int64_t length = row_length(kernel.axes);
+std::vector<Form> cell_forms(const Kernel& kernel) {
+  std::vector<Form> forms{{Template::Cell}};
+  const bool one_outer_axis = !kernel.axes[0].in_row && kernel.axes[1].in_row;
+  if (!is_large(kernel) || !one_outer_axis || kernel.count(Opcode::Check) > 0 ||
+      !has_dense_rows(kernel))
+    return forms;
+  for (int rows = 2; fits_thread(kernel, rows * row_length(kernel.axes)); rows *= 2)
+    forms.push_back({.layout = Template::Cell, .rows_per_thread = rows});
+  return forms;
+}
+
+void schedule_cells(const Form& form, Schedule& s, Kernel& kernel) {
   kernel.residence = Residence::Thread;
   s.layout = Template::Cell;
   s.span = row_count(kernel.axes);
   s.vector_width = 1;
-  const bool one_outer_axis = !kernel.axes[0].in_row && kernel.axes[1].in_row;
-  if (is_large(kernel) && one_outer_axis && kernel.count(Opcode::Check) == 0 &&
-      has_dense_rows(kernel)) {
-    const int64_t most = std::min(kMaxCell, kMaxCellValues / std::ssize(kernel.values)) / length;
-    s.rows_per_thread = static_cast<int>(std::min(
-        ceil_pow2(ceil_div(kCellBytes, length * streamed_bytes(kernel))), floor_pow2(most)));
-  }
+  s.rows_per_thread = form.rows_per_thread;
   if (s.rows_per_thread > 1) join_cells(kernel, s.rows_per_thread);
 
   int widest = 8;

@@ -8,13 +8,31 @@
 namespace vj {
 namespace {
 
-constexpr int kMaxThreads = 1024, kMaxCluster = 8;
+constexpr int kMaxCluster = 8;
 constexpr int kMaxHeldVectors = 40, kMaxClusterVectors = 16, kMaxVectorsInFlight = 8;
 constexpr int kMaxThreadValues = 2048;  // unless it has only one vector, or must hold a row
 constexpr int kMaxLoadedRegisters = 64;
 constexpr double kMostSqueeze = 1.1;  // of registers, that the compiler manages with no spill
-constexpr int kMaxSharedBytes = 40 << 10;
-constexpr int kMinRowsToBlock = 4;  // or totals across rows would be more traffic than the rows
+constexpr int kMinRowsToBlock = 4;    // or totals across rows would be more traffic than the rows
+// That a thread holds while it scans them. It loads nothing meanwhile, so fewer would starve
+// memory.
+constexpr int kLeastScannedBytes = 64, kMaxScannedBytes = 384, kMaxScannedVectors = 32;
+
+bool fits_shared_memory(const Schedule& s, const Kernel& kernel) {
+  std::set<int> sizes;  // down columns, totals of one size share a buffer
+  int bytes = 0;
+  for (const Value& value : kernel.values) {
+    if (value.reduces_or_scans() &&
+        (sizes.insert(value.bytes()).second || s.layout != Template::Column))
+      bytes += value.bytes();
+  }
+  const int warps = s.threads / kWarp, group = s.threads_per_row;
+  const int columns = group > 1 ? s.threads / group * s.vector_width : 0;
+  const int totals =
+      s.layout == Template::Column ? (std::min(group, warps) + 1) * columns : 2 * warps;
+  const int staged = s.staged_bytes > 0 ? s.threads * (s.staged_bytes + kVectorBytes) : 0;
+  return totals * bytes + staged <= kMaxSharedBytes;
+}
 
 class Divider {
  public:
@@ -34,7 +52,8 @@ class Divider {
     if (s_.layout == Template::Pointwise) divide_points();
     if (s_.layout == Template::Row) divide_rows();
     if (s_.layout == Template::Rows) divide_rows_with_totals_across();
-    if (s_.layout == Template::Column) divide_columns();
+    if (s_.layout == Template::Column)
+      tally_.scans > 0 ? divide_scanned_columns() : divide_columns();
     return std::move(divisions_);
   }
 
@@ -146,11 +165,45 @@ class Divider {
     }
   }
 
+  bool can_look_back() const { return tally_.scans > 0 && tally_.totals == 0 && !holds_rows_; }
+
+  // The vectors that a thread could hold while it scans them.
+  std::vector<int> scanned_counts() const {
+    const auto bytes =
+        static_cast<int>(4 * std::max({tally_.loaded, tally_.held, 1.0}));  // of each
+    const int least =
+        std::min<int>(floor_pow2(kLeastScannedBytes / bytes), is_large_ ? kMaxScannedVectors : 4);
+    std::vector<int> counts{least};
+    for (int count = 2 * least;
+         is_large_ && count <= kMaxScannedVectors && count * bytes <= kMaxScannedBytes &&
+         count * std::ssize(kernel_.values) * s_.vector_width <= kMaxThreadValues;
+         count *= 2)
+      counts.push_back(count);
+    return counts;
+  }
+
+  // With as many blocks on a multiprocessor as fit.
+  void add_bounded(Division division) {
+    division.resident_blocks = resident_blocks(division);
+    add(division);
+  }
+
+  // In chunks of equal size, unless it is a lone row, whose length should not choose the kernel.
+  void add_look_backs() {
+    const int64_t each = ceil_div(length_ / s_.vector_width, kThreads);
+    for (const int most : scanned_counts()) {
+      const int64_t chunks = ceil_div(each, most);
+      const auto vectors = static_cast<int>(rows_ == 1 ? most : ceil_div(each, chunks));
+      if (chunks > 2) add_bounded({Strategy::LookBack, kThreads, kThreads, vectors, chunks});
+    }
+  }
+
   void divide_rows() {
     // A lone row's length is its array's size, which should not choose the kernel.
     const bool is_lone = rows_ == 1 && has_one_pass_ && !holds_rows_;
     if (!is_lone && (holds_rows_ || has_one_pass_)) add_held_rows();
     if (holds_rows_) return;
+    if (can_look_back()) add_look_backs();
     for (const int vectors :
          is_lone && !is_large_ ? std::vector{vector_counts().back()} : vector_counts()) {
       for (const int group : {kWarp, kThreads / 2, kThreads, 2 * kThreads, kMaxThreads}) {
@@ -207,12 +260,38 @@ class Divider {
           const int64_t chunks = ceil_div(whole, vectors);
           if (chunks < 2 && vectors > 1) continue;
           if (is_elementwise_) {
-            if (vectors > 1 && across >= std::min<int64_t>(ceil_pow2(columns), 2 * kWarp))
-              add({Strategy::LookBack, threads, group, vectors, chunks});
+            if (across < std::min<int64_t>(ceil_pow2(columns), 2 * kWarp)) continue;
+            if (vectors > 1) add({Strategy::LookBack, threads, group, vectors, chunks});
+            // Indices that a thread works out once then serve its whole column.
+            if (kernel_.count(Opcode::Clamp) > 0) add({Strategy::Loop, threads, group, vectors});
             continue;
           }
           add({Strategy::Loop, threads, group, vectors});
           add_splits({Strategy::Loop, threads, group, vectors}, chunks);
+        }
+      }
+    }
+  }
+
+  void divide_scanned_columns() {
+    const int64_t columns = rows_ / s_.vector_width;
+    for (const int threads : {kThreads, 2 * kThreads}) {
+      if (threads > kThreads && !is_large_) break;
+      for (int across = static_cast<int>(std::min<int64_t>(ceil_pow2(columns), kThreads));
+           across >= 1; across /= 2) {
+        const int group = threads / across;
+        const bool is_narrow = across * s_.vector_width * tally_.narrowest < 64;
+        if ((is_narrow || group > length_) && !divisions_.empty() && across < ceil_pow2(columns))
+          break;
+        for (const int vectors : scanned_counts()) {
+          const int64_t chunks = ceil_div(length_, int64_t{group} * vectors);
+          if (chunks > 1 && holds_rows_) continue;
+          if (!is_large_ || chunks <= 2 || group == 1) {
+            add({holds_rows_ ? Strategy::Persistent : Strategy::Loop, threads, group, vectors});
+            continue;
+          }
+          add_bounded({Strategy::Loop, threads, group, vectors});
+          if (can_look_back()) add_bounded({Strategy::LookBack, threads, group, vectors, chunks});
         }
       }
     }
@@ -231,6 +310,7 @@ class Divider {
 
 std::vector<Division> divisions_of(const Kernel& kernel, Schedule schedule, const Tally& tally,
                                    const Target& target) {
+  if (schedule.layout == Template::Transpose) return transpose_divisions(kernel, schedule);
   std::vector<Division> divisions = Divider(kernel, schedule, tally, target).run();
   for (Division& division : divisions) {
     if (schedule.layout != Template::Rows) break;
@@ -243,22 +323,6 @@ std::vector<Division> divisions_of(const Kernel& kernel, Schedule schedule, cons
     division.splits = std::max<int64_t>(blocks / step, 1) * step;
   }
   return divisions;
-}
-
-bool fits_shared_memory(const Schedule& s, const Kernel& kernel) {
-  std::set<int> sizes;  // down columns, totals of one size share a buffer
-  int bytes = 0;
-  for (const Value& value : kernel.values) {
-    if (value.reduces_or_scans() &&
-        (sizes.insert(value.bytes()).second || s.layout != Template::Column))
-      bytes += value.bytes();
-  }
-  const int warps = s.threads / kWarp, group = s.threads_per_row;
-  const int columns = group > 1 ? s.threads / group * s.vector_width : 0;
-  const int totals =
-      s.layout == Template::Column ? (std::min(group, warps) + 1) * columns : 2 * warps;
-  const int staged = s.staged_bytes > 0 ? s.threads * (s.staged_bytes + kVectorBytes) : 0;
-  return totals * bytes + staged <= kMaxSharedBytes;
 }
 
 void apply(const Division& division, Schedule& s, const Kernel& kernel) {

@@ -19,6 +19,19 @@ void arrange(const Form& form, Schedule& schedule, Kernel& kernel) {
   schedule.interleaved = find_interleaved_stores(kernel, true);
 }
 
+// Along which a gathered or clamped index may change.
+AxisSet axes_of_indices(const Kernel& kernel) {
+  std::vector<AxisSet> varying;
+  AxisSet found = 0;
+  for (const Value& value : kernel.values) {
+    AxisSet own = moving_axes(value.address);
+    for (const int input : value.inputs) own |= varying[input];
+    varying.push_back(own);
+    if (value.code == Opcode::Clamp) found |= own;
+  }
+  return kernel.count(Opcode::ScatterIndex) > 0 ? every_axis(kernel.axes) : found;
+}
+
 bool can_peel(const Kernel& kernel, const Schedule& schedule, int width) {
   const int64_t length = row_length(kernel.axes);
   return (schedule.layout == Template::Row || schedule.layout == Template::Rows) &&
@@ -46,7 +59,11 @@ void add_vector_forms(std::vector<Form>& forms, Form form, Kernel kernel, Schedu
   // With one axis, a row is the same as the whole.
   if (form.layout == Template::Row && form.axis == 0) return;
   add(aligned, false);
-  if (scans) return;
+  if (scans) {  // a user's states take many registers for each column
+    const bool has_states = form.layout == Template::Column && state_bytes(kernel) > 0;
+    for (int width = aligned / 2; has_states && width > 0; width /= 2) add(width, false);
+    return;
+  }
   if (const int wider = widths_of(kernel, schedule, true).aligned; wider > aligned)
     add(wider, false);
   // Narrower vectors need fewer registers.
@@ -54,15 +71,19 @@ void add_vector_forms(std::vector<Form>& forms, Form form, Kernel kernel, Schedu
                         kernel.count(Opcode::Clamp) > 0 || !schedule.windows.empty() ||
                         kernel.values.size() > kLongKernel;
   if (aligned > 1 && is_heavy) add(aligned / 2, false);
+  if (aligned > 2 && form.axis >= 0 && kernel.count(Opcode::Clamp) > 0 &&
+      indirect_vectors(kernel, aligned).empty())
+    add(1, false);
 }
 
 }  // namespace
 
 std::vector<Form> forms_of(const Kernel& kernel, const Schedule& plain) {
-  if (plain.layout == Template::Cell) return {{Template::Cell}};
+  if (plain.layout == Template::Cell) return cell_forms(kernel);
+  if (plain.layout == Template::Plane) return plane_forms(kernel);
   std::vector<Form> forms;
   if (plain.layout == Template::Row && is_large(kernel) && could_be_cells(kernel))
-    forms.push_back({Template::Cell});
+    forms = cell_forms(kernel);
   const bool has_choices = plain.layout == Template::Pointwise && is_large(kernel);
   if (has_choices) {
     Kernel turned = kernel;
@@ -75,15 +96,20 @@ std::vector<Form> forms_of(const Kernel& kernel, const Schedule& plain) {
   const int last = static_cast<int>(kernel.axes.size()) - 1;
   if (kernel.axes.back().size >= kMinElementwiseRow)
     add_vector_forms(forms, {Template::Row, last}, kernel, plain);
-  // Neighbours often gather from near each other, so their order is kept.
-  if (kernel.values.size() > kMaxRearrangedValues || kernel.count(Opcode::Clamp) > 0) return forms;
-  for (int a = 0; a < last; ++a) add_vector_forms(forms, {Template::Column, a}, kernel, plain);
+  if (kernel.values.size() > kMaxRearrangedValues) return forms;
+  // Neighbours often gather from near each other, so their order is kept, but for an axis along
+  // which no index changes.
+  const AxisSet indexed = axes_of_indices(kernel);
+  for (int a = 0; a < last; ++a) {
+    if ((indexed & axis_bit(a)) == 0) add_vector_forms(forms, {Template::Column, a}, kernel, plain);
+  }
   return forms;
 }
 
 void apply(const Form& form, Schedule& schedule, Kernel& kernel) {
   schedule.wide_index = needs_wide_index(kernel);
-  if (form.layout == Template::Cell) return schedule_cells(schedule, kernel);
+  if (form.layout == Template::Cell) return schedule_cells(form, schedule, kernel);
+  if (form.layout == Template::Plane) return schedule_planes(form, schedule, kernel);
   arrange(form, schedule, kernel);
   if (form.layout == Template::Transpose) {
     try_transpose(schedule, kernel);

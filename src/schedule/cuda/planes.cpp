@@ -1,5 +1,6 @@
 // The schedule in which a block takes a row, and reduces it along any of its axes. Each stage is
 // one loop over some of them, and each pass waits for the one before.
+#include <cmath>
 #include <map>
 
 #include "schedule/cuda/candidates.h"
@@ -7,8 +8,9 @@
 namespace vj {
 namespace {
 
-constexpr int kPointsOfThread = 12;  // so that the planes of a multiprocessor fit its L1 cache
-constexpr int kTermsOfThread = 4;    // at least, if a total has so many
+constexpr int kTermsOfThread = 4;  // at least, if a total has so many
+constexpr double kSharedWork =
+    0.65;  // of a step's instructions are left, once its loop is unrolled
 constexpr int kSectorThreads = 8;
 constexpr int64_t kMaxHeldPlaneBytes = 8 << 10;
 
@@ -104,13 +106,58 @@ class PlaneScheduler {
 
 }  // namespace
 
-void schedule_planes(Schedule& schedule, const Kernel& kernel) {
-  const int64_t threads = ceil_pow2(row_length(kernel.axes) / kPointsOfThread);
-  schedule.threads = static_cast<int>(std::clamp<int64_t>(threads, kThreads / 4, 4 * kThreads));
-  schedule.threads_per_row = schedule.threads;
+std::vector<Form> plane_forms(const Kernel& kernel) {
+  std::vector<Form> forms;
+  for (int threads = kWarp; threads <= std::min<int64_t>(row_length(kernel.axes), kMaxThreads);
+       threads *= 2)
+    forms.push_back({.layout = Template::Plane, .threads = threads});
+  return forms;
+}
+
+void schedule_planes(const Form& form, Schedule& schedule, const Kernel& kernel) {
+  schedule.threads = schedule.threads_per_row = form.threads;
   schedule.row_tiles = schedule.span = row_count(kernel.axes);
-  schedule.wide_index = needs_wide_index(kernel);
   PlaneScheduler(schedule, kernel).run();
+}
+
+Tally tally_of_plane(const Kernel& kernel, const Schedule& s) {
+  const auto length = static_cast<double>(row_length(kernel.axes));
+  Tally tally{.trips = 1};
+  std::map<int, double> arrays;
+  for (const Pass& pass : s.passes) {
+    for (const Stage& stage : pass) {
+      const int64_t terms = point_count(kernel.axes, stage.along),
+                    threads = point_count(kernel.axes, stage.axes) * stage.group;
+      const auto steps = static_cast<double>(ceil_div(terms, stage.group));
+      const double warps = static_cast<double>(round_up(threads, kWarp));
+      auto accesses = static_cast<double>(stage.stores.size());
+      double each =
+          std::popcount(stage.axes | stage.along) + static_cast<double>(stage.accumulators.size());
+      for (const int v : stage.values) {
+        const Value& value = kernel.values[v];
+        each += instructions_of(value, s.values[v]);
+        for (const int input : value.inputs) each += s.values[input].held ? 1 : 0;
+        if (value.code != Opcode::Load) continue;
+        const double bytes =
+            static_cast<double>(value.array_bytes) / static_cast<double>(point_count(kernel.axes));
+        ++accesses;
+        if (!arrays.try_emplace(value.node, bytes).second) tally.reread += bytes;
+      }
+      for (const int store : stage.stores)
+        tally.memory += size_of(kernel.stores[store].dtype) * static_cast<double>(threads) / length;
+      const double finishing =
+          2 * std::log2(stage.group) * static_cast<double>(stage.accumulators.size());
+      const double instructions = steps * (kSharedWork * each + 1.5 * accesses) + finishing + 8;
+      tally.instructions += instructions * warps / length;
+      tally.requests += steps * accesses * warps / length;
+      tally.idling += instructions * (std::ceil(warps / s.threads) - warps / s.threads);
+      tally.live = std::max(tally.live, static_cast<int>(8 * accesses));
+    }
+  }
+  for (const auto& [node, bytes] : arrays) tally.memory += bytes;
+  tally.cache = tally.memory;
+  tally.reductions = static_cast<int>(s.passes.size()) - 1;
+  return tally;
 }
 
 }  // namespace vj

@@ -8,8 +8,11 @@ namespace vj {
 
 inline constexpr int kMaxRegisters = 255, kMaxResidentThreads = 2048;
 
-// A cell's elements count as vectors.
+// The elements of a cell or plane count as vectors.
 double vectors_of(const Kernel& kernel, const Schedule& schedule);
+
+// That a thread reads at most, at each level of a look-back.
+int polled_words(const Schedule& schedule, const Tally& tally);
 
 // By a thread that has all its loads in flight, and spills nothing.
 int registers_needed(const Kernel& kernel, const Schedule& schedule, const Tally& tally);
