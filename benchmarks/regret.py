@@ -90,7 +90,10 @@ def all_cases() -> Iterator[tuple[str, Case]]:
             f"softmax_down_{shape[0]}",
             Case(partial(vj.softmax, axis=0), [plain((BF16, F32)[i % 2], *shape)]),
         )
-        yield f"cumsum_down_{shape[0]}", Case(partial(vj.cumsum, axis=0), [plain((F32, BF16)[i % 2], *shape)])
+        yield (
+            f"cumsum_down_{shape[0]}",
+            Case(partial(vj.cumsum, axis=0), [plain((F32, BF16)[i % 2], *shape)]),
+        )
     for name, shapes, f, count in (
         ("cumsum", LONG_ROWS, partial(vj.cumsum, axis=1), 1),
         ("recurrence", LONG_ROWS[1:3] + SEQUENCES, recurrence, 2),

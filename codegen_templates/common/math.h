@@ -38,13 +38,13 @@ namespace math {
 // clang-format off
 #ifdef __CUDA_ARCH__
 VJ_UNARY(exp) VJ_UNARY(expm1) VJ_UNARY(log) VJ_UNARY(log1p) VJ_UNARY(log2) VJ_UNARY(tanh) VJ_UNARY(erf)
-VJ_PERIODIC(sin) VJ_PERIODIC(cos)
+VJ_PERIODIC(sin) VJ_PERIODIC(cos) VJ_BINARY(pow)
 #endif
 VJ_UNARY(sqrt) VJ_UNARY(cbrt) VJ_UNARY(exp2) VJ_UNARY(log10) VJ_UNARY(erfc) VJ_UNARY(fabs)
 VJ_PERIODIC(tan) VJ_UNARY(asin) VJ_UNARY(acos) VJ_UNARY(atan)
 VJ_UNARY(sinh) VJ_UNARY(cosh) VJ_UNARY(asinh) VJ_UNARY(acosh) VJ_UNARY(atanh)
 VJ_ROUNDING(floor) VJ_ROUNDING(ceil) VJ_ROUNDING(rint) VJ_ROUNDING(trunc)
-VJ_BINARY(pow) VJ_BINARY(fmod) VJ_BINARY(atan2) VJ_BINARY(copysign)
+VJ_BINARY(fmod) VJ_BINARY(atan2) VJ_BINARY(copysign)
 
 VJ_INLINE f32 fma(f32 x, f32 y, f32 z) { return VJ_LIBM(fmaf)(x, y, z); }
 // clang-format on

@@ -231,6 +231,26 @@ VJ_INLINE T log1p(T x) {
   return Logarithm<T>::patched(sum, with_sign_of(x, Logarithm<T>(sum).natural(lost)));
 }
 
+// In double precision, which has the digits that a large exponent needs.
+VJ_INLINE f32 pow(f32 x, f32 y) {
+  using namespace detail;
+  const f32 size = magnitude(x);
+  const f64 exponent = y * log(f64{size});
+  // Beyond these, a float32 is 0 or infinite.
+  const Exponential<f64> e(select(exponent < -110, -110.0, at_most(exponent, 90.0)));
+  const f64 scale = power_of_two<f64>(e.n + Format<f64>::kBias);
+  const auto result = static_cast<f32>(mad(scale, e.rest, scale));
+  const bool is_whole = __builtin_rintf(y) == y,
+             is_odd = is_whole & (__builtin_rintf(y / 2) != y / 2);
+  const bool is_complex = (x < 0) & (size < highest<f32>()) & !is_whole;
+  const bool is_one = (y == 0) | (x == 1) | ((size == 1) & (magnitude(y) == highest<f32>()));
+  return select(
+      is_one, 1.0F,
+      select(is_complex, __builtin_nanf(""), select(is_odd, with_sign_of(x, result), result)));
+}
+
+VJ_INLINE f64 pow(f64 x, f64 y) { return __builtin_pow(x, y); }
+
 // Minimax fits by Lawson's iteration: of erf(x) / x - 1 up to 1, and of log erfc(x) from 1 to 4.
 VJ_INLINE f32 erf(f32 x) {
   using namespace detail;

@@ -74,7 +74,7 @@ void inherit(FaultSlots& slots, const FaultSlots& from) {
 }
 
 void inherit(FaultSlots& slots, const std::shared_ptr<FaultSlot>& slot) {
-  inherit(slots, std::make_shared<const SlotList>(1, slot));
+  if (!slot->clean()) inherit(slots, std::make_shared<const SlotList>(1, slot));
 }
 
 void FaultBoard::keep_spare(size_t records) {

@@ -388,10 +388,11 @@ class TileWriter {
                               window->step, window->unit, vector, text_.output(s),
                               text_.vector_index(store.address)));
       } else if (store.monoid != nullptr) {
-        declare_vector("indices", "Index", store.index);
-        stores.push_back(strf("scatter<{}, /*vectorised=*/{}>(t, {}, indices, {});",
-                              store.monoid->formula, schedule_.stores[s] == Access::Vector, vector,
-                              text_.output(s)));
+        const bool is_whole = schedule_.stores[s] == Access::Vector;
+        lines_.add(is_whole ? "Index last;" : "Tile::Vector<Index> indices;");
+        results.emplace_back(is_whole ? "last" : "indices[e]", store.index);
+        stores.push_back(strf("scatter<{}>(t, {}, {}, {});", store.monoid->formula, vector,
+                              is_whole ? "last" : "indices", text_.output(s)));
       } else {
         stores.push_back(strf("t.store({}, {});", vector, stored_vector(s)));
       }

@@ -86,6 +86,8 @@ class Executable::Run {
     if (step.test) test_->defer(entry(step.test->owner).bits, step.test->ends_step);
     test_.reset();
     for (const auto& [n, check] : checks_) backend_.faults().watch(check);
+    if (!checks_.empty() && !backend_.target().is_cuda())
+      backend_.faults().settle();  // with no wait
     finish(step);
     release(step.released);
   }

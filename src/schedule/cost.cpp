@@ -157,10 +157,13 @@ class GpuCost {
 
   double waits(double rows, double chunks) const {
     const bool loops = s_.strategy == Strategy::Loop;
-    const double gathering = !is_elementwise_ || tally_.trips < 2 ? 0 : loops ? kLatency : kGatherLatency;
+    const double gathering = !is_elementwise_ || tally_.trips < 2 ? 0
+                             : loops                              ? kLatency
+                                                                  : kGatherLatency;
     const double scanning = is_column_ ? std::min(tally_.scans, 1) : loops ? tally_.scans : 0;
-    const double of_chunk = tally_.trips * kLatency + gathering + tally_.scans * shuffles_ * kShuffleTime +
-        scanning * (kScanLatency + (group_ > 1 ? kCrossingTime : 0));
+    const double of_chunk = tally_.trips * kLatency + gathering +
+                            tally_.scans * shuffles_ * kShuffleTime +
+                            scanning * (kScanLatency + (group_ > 1 ? kCrossingTime : 0));
     const double of_total = shuffles_ * kShuffleTime + (s_.cluster() > 1 ? kClusterTime : 0);
     const double of_row = tally_.reductions * of_total + barriers_ * kBarrierTime;
     return kStartTime + (levels_ > 0 ? kPublishLatency : 0) + levels_ * kLevelLatency +

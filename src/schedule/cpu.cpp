@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "schedule/access.h"
+#include "schedule/cost.h"
+#include "schedule/space.h"
 #include "schedule/targets.h"
 
 namespace vj {
@@ -14,8 +16,10 @@ constexpr int kNarrowStrip = 256, kTinyStrip = 32;  // of columns, which each ha
 constexpr int64_t kLongestHeldStrip = 1 << 14;
 constexpr int64_t kStackBytes = 1 << 20;  // for held strips; a thread may have only twice that
 
-constexpr int64_t kFewStores = 8;       // each has a strip
-constexpr int64_t kValuesOfPoint = 32;  // a point with more counts as several
+constexpr int64_t kFewStores = 8, kManyStores = 32;  // each has a strip
+constexpr int kLeastRepeated = 8;                    // instructions, for which columns are tried
+constexpr double kWorthColumns = 0.8;                // of the time in memory's own order
+constexpr int64_t kValuesOfPoint = 32;               // a point with more counts as several
 
 constexpr int kTransposeSide = 64;  // of a transpose's tile, which then stays in L1
 constexpr int64_t kLeastTransposeSide = 8;
@@ -55,7 +59,9 @@ class CpuScheduler {
         length_(row_length(kernel.axes)),
         inner_(kernel.axes.back().size),
         guarded_bytes_(guarded_bytes(schedule)),
-        strip_(std::min(std::ssize(kernel.stores) > kFewStores ? kNarrowStrip : kStrip,
+        strip_(std::min(std::ssize(kernel.stores) > kManyStores  ? kTinyStrip
+                        : std::ssize(kernel.stores) > kFewStores ? kNarrowStrip
+                                                                 : kStrip,
                         static_cast<int>(floor_pow2(kStackBytes / (guarded_bytes_ + 1))))),
         scans_(kernel.count(Opcode::Scan)),
         rereads_(count_passes(kernel) > 1) {}
@@ -146,9 +152,7 @@ class CpuScheduler {
   bool rereads_;  // it takes more than one pass
 };
 
-}  // namespace
-
-void schedule_for_cpu(Schedule& schedule, Kernel& kernel) {
+void arrange(Schedule& schedule, Kernel& kernel) {
   if (schedule.layout == Template::Cell) {
     schedule.row_tiles = schedule.span = row_count(kernel.axes);
     return;
@@ -162,6 +166,48 @@ void schedule_for_cpu(Schedule& schedule, Kernel& kernel) {
   if (schedule.layout == Template::Column) return scheduler.schedule_columns();
   if (kernel.count(Opcode::ScatterIndex) > 0) return scheduler.schedule_scatter();
   if (!scheduler.try_transpose()) scheduler.schedule_pointwise();
+}
+
+void build(Schedule& schedule, Kernel& kernel, const Target& target) {
+  arrange(schedule, kernel);
+  complete_schedule(schedule, kernel, target);
+  schedule.cost = estimate(kernel, schedule, tally_of(kernel, schedule, false), target);
+}
+
+// Whether much that it computes stays the same along this axis, but not along the last.
+bool repeats_along(const Kernel& kernel, size_t axis) {
+  const std::vector<AxisSet> varying = varying_axes(kernel);
+  int repeated = 0;
+  for (size_t v = 0; v < varying.size(); ++v) {
+    if ((varying[v] & axis_bit(axis)) == 0 && (varying[v] & axis_bit(kernel.axes.size() - 1)) != 0)
+      repeated += instructions_of(kernel.values[v], {});
+  }
+  return repeated >= kLeastRepeated;
+}
+
+}  // namespace
+
+// An elementwise kernel may also go down columns, and then computes once what stays the same there.
+void schedule_for_cpu(Schedule& schedule, Kernel& kernel, const Target& target) {
+  const bool has_choices = schedule.layout == Template::Pointwise &&
+                           kernel.count(Opcode::ScatterIndex) == 0 && is_large(kernel);
+  const Schedule plain = schedule;
+  const Kernel given = has_choices ? kernel : Kernel{};
+  build(schedule, kernel, target);
+  double limit = kWorthColumns * schedule.cost.time;
+  for (size_t axis = 0; axis + 1 < given.axes.size(); ++axis) {
+    if (!repeats_along(given, axis)) continue;
+    Kernel turned = given;
+    for (size_t a = 0; a < turned.axes.size(); ++a) turned.axes[a].in_row = a == axis;
+    Schedule columns = plain;
+    columns.layout = Template::Column;
+    columns.span = row_length(turned.axes);
+    build(columns, turned, target);
+    if (columns.cost.time >= limit) continue;
+    limit = columns.cost.time;
+    schedule = std::move(columns);
+    kernel = std::move(turned);
+  }
 }
 
 }  // namespace vj

@@ -32,7 +32,9 @@ std::string_view name_of(Strategy strategy) {
 }
 
 std::string_view name_of(Order order) { return pick_name(order, {"any", "forward", "backward"}); }
-std::string_view name_of(Tail tail) { return pick_name(tail, {"masked", "clamped", "repeated", "skipped"}); }
+std::string_view name_of(Tail tail) {
+  return pick_name(tail, {"masked", "clamped", "repeated", "skipped"});
+}
 
 std::vector<Decision> describe(const Schedule& schedule, const Kernel& kernel) {
   const auto values_that = [&](bool ValueSchedule::*flag) {

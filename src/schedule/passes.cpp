@@ -167,7 +167,8 @@ class PassPlanner {
     return kernel_.count(Opcode::ScatterIndex) == 0 &&
            std::ranges::any_of(stage.values, [&](int v) {
              return schedule_.values[v].late ||
-                    (kernel_.values[v].is_gather() && (schedule_.tail == Tail::Clamped || schedule_.tail == Tail::Repeated));
+                    (kernel_.values[v].is_gather() &&
+                     (schedule_.tail == Tail::Clamped || schedule_.tail == Tail::Repeated));
            });
   }
 

@@ -3,7 +3,6 @@
 #include <set>
 
 #include "schedule/access.h"
-#include "schedule/cost.h"
 #include "schedule/passes.h"
 #include "schedule/targets.h"
 
@@ -105,13 +104,8 @@ Schedule choose_schedule(Kernel& kernel, const Target& target, int rank) {
   schedule.values.resize(kernel.values.size());
   schedule.stores.resize(kernel.stores.size(), Access::Scalar);
   schedule.span = row_length(kernel.axes);
-  if (target.is_cuda()) {
-    schedule_for_cuda(schedule, kernel, target, rank);
-    return schedule;
-  }
-  schedule_for_cpu(schedule, kernel);
-  complete_schedule(schedule, kernel, target);
-  schedule.cost = estimate(kernel, schedule, tally_of(kernel, schedule, false), target);
+  target.is_cuda() ? schedule_for_cuda(schedule, kernel, target, rank)
+                   : schedule_for_cpu(schedule, kernel, target);
   return schedule;
 }
 

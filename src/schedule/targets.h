@@ -7,7 +7,7 @@
 
 namespace vj {
 
-void schedule_for_cpu(Schedule& schedule, Kernel& kernel);
+void schedule_for_cpu(Schedule& schedule, Kernel& kernel, const Target& target);
 void schedule_for_cuda(Schedule& schedule, Kernel& kernel, const Target& target, int rank);
 
 // Sets what follows from those choices: the plain accesses, the passes and the scratch memory.

@@ -141,6 +141,29 @@ class Cpu(DeviceTest):
                 self.assert_equal(doubled, host * 2)
                 self.assert_equal(y, definitions.cumsum(host * 2, axis, reverse, exclusive) + 1)
 
+    def test_what_is_the_same_down_columns_is_computed_once(self):
+        table, places = self.normal(20, 300), self.rng.uniform(0, 17, (130, 131)).astype(np.float32)
+        y = vj.asarray(table)[:, vj.floor(vj.asarray(places) * 16).astype("int64")]
+        self.assertEqual(vj.explain(y).kernels[-1].template, "column")
+        self.assert_equal(y, table[:, np.floor(places * 16).astype(int)])
+
+    def test_a_power_of_float32s_is_nearly_exact(self):
+        special = [0, 1, 2, 3, 0.5, 2.5, 1e-45, 2**24 - 1, 2**24, 3e38, np.inf, np.nan]
+        special = np.float32([*special, *np.negative(special)])
+        near_one = 1 + self.normal(500) * 1e-5
+        for x, y in (
+            (special[:, None], special),
+            (np.exp(self.normal(500) * 20), self.normal(500) * 2),
+            (near_one, self.normal(500) * 4e6),
+        ):
+            expected = (np.float64(x) ** np.float64(y)).astype(np.float32)
+            result = vj.asarray(x) ** vj.asarray(y)
+            self.assert_close(result, expected, 2**-23, 2e-45)
+            known = ~np.isnan(expected)
+            np.testing.assert_array_equal(
+                np.signbit(result.numpy())[known], np.signbit(expected)[known]
+            )
+
     def test_nan_wins_from_every_place(self):
         host = np.where(np.eye(100, dtype=bool), np.nan, self.normal(100, 100))
         for y in (vj.max(host, 1), vj.min(host, 1), vj.max(host, 0)):

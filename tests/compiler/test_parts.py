@@ -3,11 +3,13 @@
 import itertools
 import math
 import re
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
 import varjit as vj
-from tests.support import DeviceTest, evaluate, wide
+from tests.support import DeviceTest, cases, evaluate, wide
+from tests.support.schedules import ranked
 
 LARGE = (520, 1024)  # which gets the schedules of large arrays
 
@@ -25,11 +27,12 @@ def added_peak(f):
 
 class Concatenation(DeviceTest):
     def test_many_parts_are_read_and_written_once(self):
-        a = self.normal(70, 16, 256)
+        a = self.normal(70, 32, 256)
         parts = [vj.asarray(part) for part in a]
         y = vj.stack([part * 2 for part in parts], axis=1)
         self.assertEqual(moved(y), 2 * a.nbytes)
-        self.assertLessEqual(len(vj.explain(y, target="sm_90").kernels), 3)
+        for target in ("cpu", "sm_90"):
+            self.assertLessEqual(len(vj.explain(y, target=target).kernels), 3)
         self.assert_equal(y, np.moveaxis(a, 0, 1) * 2)
 
     def test_the_elementwise_users_of_many_parts_are_written_with_them(self):
@@ -125,6 +128,88 @@ class Updates(DeviceTest):
                 self.x[key] = value(self.x)
                 self.assertLess(added_peak(lambda: evaluate(self.x)), self.a.nbytes // 4)
                 self.assert_equal(vj.copy(self.x), self.a)
+
+    def launches(self):
+        before = vj.stats()["launches"]
+        self.assertLess(added_peak(lambda: evaluate(self.x)), self.a.nbytes // 4)
+        return vj.stats()["launches"] - before
+
+    def test_one_kernel_reads_and_writes_a_part_unless_it_would_read_what_it_wrote(self):
+        for key, value, launches in (
+            (np.s_[3:90, 5:1000], lambda x, y: x[3:90, 5:1000] * y[:87, :1] + 1, 1),
+            (np.s_[:, 9:200:3], lambda x, y: x[:, 9:200:3] ** 2 - x[:, 300:364], 1),
+            (np.s_[:, -1], lambda x, y: x[:, 1], 1),
+            (np.s_[:50], lambda x, y: x[50:100][::-1] + x[51], 1),
+            (np.s_[:50], lambda x, y: x[:50] + x[49], 2),
+            (np.s_[:50], lambda x, y: x[:50, ::-1], 2),
+            (np.s_[:99, :99], lambda x, y: x[:99, :99].T, 2),
+        ):
+            with self.subTest(key=key, launches=launches):
+                other = self.normal(*LARGE)
+                self.a[key] = np.copy(value(self.a, other))
+                self.x[key] = value(self.x, vj.asarray(other))
+                self.assertEqual(self.launches(), launches)
+                self.assert_equal(vj.copy(self.x), self.a)
+
+    def test_each_schedule_of_such_a_kernel_updates_an_element_once(self):
+        self.a = self.rng.integers(0, 9, (4100, 1031)).astype(np.float32)
+        evaluate(x := vj.asarray(self.a) + 0, weights := vj.asarray(self.a[:999, :1]))
+        for rank in range(cases({"cpu": 1, "cuda": 12}[self.device])):
+            x[7:1006] += weights
+            with ranked(3 * rank):
+                evaluate(x)
+            self.a[7:1006] += weights.numpy()
+            self.assert_equal(vj.copy(x), self.a)
+
+    def test_a_part_that_is_still_wanted_keeps_its_old_value(self):
+        part, old = self.x[:9], self.a[:9].copy()
+        doubled = self.x[:9] * 2
+        later = doubled + 1
+        self.x[:9] = doubled
+        del doubled
+        evaluate(self.x)
+        self.assert_equal(part, old)
+        self.assert_equal(later, old * 2 + 1)
+        self.assert_equal(self.x[:9], old * 2)
+
+    def test_a_scatter_that_combines_is_in_place_too(self):
+        rows, updates = np.array([5, 300, 5]), self.rng.integers(-3, 4, (3, LARGE[1]))
+        self.x = vj.round(self.x).copy()
+        evaluate(self.x)
+        self.x = self.x.scatter_add(rows, updates.astype(np.float32))
+        self.assertEqual(self.launches(), 1)
+        np.add.at(expected := self.a.round(), rows, updates)
+        self.assert_equal(self.x, expected)
+
+    def test_threads_that_all_ask_for_an_update_make_it_once(self):
+        x = vj.zeros((4000, 2000)).copy()
+        with ThreadPoolExecutor(4) as threads:
+            for _ in range(30):
+                evaluate(x)
+                x[:1000] += 1
+                list(threads.map(vj.eval, [x] * 4))
+        self.assert_equal(x.sum(1)[998:1002], np.float32([60_000, 60_000, 0, 0]))
+
+    def test_a_compiled_call_updates_in_place(self):
+        @vj.jit
+        def write(cache, row, where):
+            cache[3] += row
+            cache[where] = row
+
+        row, where = vj.asarray(self.a[0]), vj.asarray([9, 77])
+        for _ in range(4):
+            added = added_peak(lambda: write(self.x, row, where))
+            self.a[3] += self.a[0]
+            self.a[[9, 77]] = self.a[0]
+        self.assertLess(added, self.a.nbytes // 4)
+        self.assert_equal(self.x, self.a)
+
+    def test_the_last_of_several_updates_stays_whatever_their_layout(self):
+        rows, updates = self.rng.integers(0, 7, (40, 50)), self.normal(LARGE[1], 50, 40)
+        self.x[vj.asarray(rows.T).T] = vj.asarray(updates).T
+        for row, update in zip(rows.ravel(), updates.T.reshape(2000, -1), strict=True):
+            self.a[row] = update
+        self.assert_equal(self.x, self.a)
 
     def test_whatever_else_refers_to_the_old_value_keeps_it(self):
         def evaluated(y):

@@ -323,6 +323,32 @@ class Candidates(Large):
             self.check_each(lambda xp, x: [(x + 1).sum(-2), (x - 9).max(-2)], x)
             self.check_each(lambda xp, x: [centred(x, -2)], x)
 
+    def test_scans(self):
+        for shape, axis in (
+            ((2, 200_001), 1),
+            ((3, 900, 250), 1),
+            ((20_001, 48), 0),
+            ((90_000, 3), 1),
+        ):
+            self.check_each(lambda xp, x, a=axis: [xp.cumsum(x + 1, a)], self.integers(*shape))
+
+    def test_transposes(self):
+        for shape, dtype in (((3, 85, 1040), bfloat16), ((2, 1000, 201), np.float32)):
+            x, scale = self.integers(*shape, dtype=dtype), self.integers(shape[0], 1, 1)
+            self.check_each(lambda xp, x, s: [(x.mT * s).reshape(-1) + 1], x, scale)
+
+    def test_planes(self):
+        self.check_each(lambda xp, x: [centred(x, 1) * centred(x, 2)], self.integers(300, 33, 40))
+
+    def test_gathers_raise_no_fault_past_the_end_of_a_row(self):
+        def gathered(xp, table, picks):
+            index = (picks - 1000).astype("int32")
+            return [table[:, index] * 2, table[0][index] + 1]
+
+        picks = self.rng.integers(1000, 1050, (523, 516)).astype(np.float32)
+        self.check_each(gathered, self.integers(7, 50), picks)
+        self.check_each(lambda *given: gathered(*given)[1:], self.integers(7, 50), picks)
+
     def test_a_kernel_that_follows_another_runs_backwards(self):
         def passes(x):
             y = x - (x + 1).max()
@@ -348,6 +374,10 @@ class Transposes(Large):
                 self.check(
                     {"load": "transposed"}, [vj.asarray(a).T * 2 + vj.asarray(b)], [a.T * 2 + b]
                 )
+
+    def test_a_result_that_is_reshaped(self):
+        a = self.integers(3, 401, 250)
+        self.check({"load": "transposed"}, [vj.asarray(a).mT.flatten() * 2], [a.mT.flatten() * 2])
 
     def test_a_batch_with_operands_of_two_widths(self):
         a, b = self.integers(70, 9, 500, dtype=np.float16), self.integers(500, 9, 70)

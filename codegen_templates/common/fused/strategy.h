@@ -15,10 +15,11 @@ enum class Order : unsigned char { Any, Forward, Backward };
 
 // What a GPU thread does with a vector that lies past the end of its row.
 enum class Tail : unsigned char {
-  Masked,   // it computes the vector from zeros, and leaves it out of stores and totals
-  Clamped,  // likewise, but at a position within the row, where any load is safe
-  Repeated,  // it computes the row's first vector again, and stores nothing. So its indices are real
-  Skipped,  // it branches around the vector
+  Masked,    // it computes the vector from zeros, and leaves it out of stores and totals
+  Clamped,   // likewise, but at a position within the row, where any load is safe
+  Repeated,  // it computes the row's first vector again, and stores nothing. So its indices are
+             // real
+  Skipped,   // it branches around the vector
 };
 
 // Scratch memory is counted in 8-byte words. A total across rows takes one for each element. A

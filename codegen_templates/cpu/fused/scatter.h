@@ -4,16 +4,21 @@
 
 #include "cpu/kernel.h"
 
-template <class Monoid, bool Vectorised, class Tile, class T, class Index, int N>
+template <class Monoid, class Tile, class T, class Index, int N>
 VJ_INLINE void scatter(const Tile& t, const Vec<T, N>& vector, const Vec<Index, N>& indices,
                        T* array) {
-  if constexpr (Vectorised) {
-    if (indices[0] < 0) return;
-    T* const to = array + indices[0];
-    t.each_element([&](int e) { to[e] = Monoid{}(to[e], vector[e]); });
+  t.each_element([&](int e) {
+    if (indices[e] >= 0) array[indices[e]] = Monoid{}(array[indices[e]], vector[e]);
+  });
+}
+
+template <class Monoid, class Tile, class T, int N>
+VJ_INLINE void scatter(const Tile& t, const Vec<T, N>& vector, i64 last, T* array) {
+  if (last < 0) return;
+  T* const to = array + last + 1 - t.width;
+  if constexpr (is_same<Monoid, Replace>) {
+    t.store(vector, to);
   } else {
-    t.each_element([&](int e) {
-      if (indices[e] >= 0) array[indices[e]] = Monoid{}(array[indices[e]], vector[e]);
-    });
+    t.each_element([&](int e) { to[e] = Monoid{}(to[e], vector[e]); });
   }
 }

@@ -90,17 +90,18 @@ VJ_INLINE void combine_vector_at(T* to, const Vec<T, N>& vector) {
   }
 }
 
-// Combines each element into `array` at its index, unless that is negative. If `Vectorised`, the
-// indices are consecutive.
-template <class Monoid, bool Vectorised, class Tile, class T, class Index, int N>
+// Combines each element into `array` at its index, unless that is negative.
+template <class Monoid, class Tile, class T, class Index, int N>
 VJ_INLINE void scatter(const Tile& t, const Vec<T, N>& vector, const Vec<Index, N>& indices,
                        T* array) {
   if (!t.holds_vector()) return;
-  if constexpr (Vectorised) {
-    if (indices[0] >= 0) combine_vector_at<Monoid>(array + indices[0], vector);
-  } else {
-    t.each_element([&](int e) {
-      if (indices[e] >= 0) combine_at<Monoid>(array + indices[e], vector[e]);
-    });
-  }
+  t.each_element([&](int e) {
+    if (indices[e] >= 0) combine_at<Monoid>(array + indices[e], vector[e]);
+  });
+}
+
+// Likewise at consecutive indices, which end with `last`.
+template <class Monoid, class Tile, class T, class Index, int N>
+VJ_INLINE void scatter(const Tile& t, const Vec<T, N>& vector, Index last, T* array) {
+  if (t.holds_vector() && last >= 0) combine_vector_at<Monoid>(array + (last + 1 - N), vector);
 }

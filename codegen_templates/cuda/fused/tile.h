@@ -137,8 +137,8 @@ struct RegisterTile : TileDefaults {
   }
 
  protected:
-  bool present = true;  // whether the vector that t.each_vector is at exists
-  bool active = true;   // a thread past the last row repeats it, and stores nothing
+  bool present = true;   // whether the vector that t.each_vector is at exists
+  bool active = true;    // a thread past the last row repeats it, and stores nothing
   bool repeats = false;  // likewise for a vector
 
   static VJ_INLINE void* staging() {
@@ -153,6 +153,7 @@ struct RegisterTile : TileDefaults {
     constexpr bool kRepeats = Config.tail == Tail::Repeated;
     present = kRepeats || skips || exists;
     repeats = kRepeats && !exists;
-    if (!skips || exists) body(k, !exists && (kRepeats || Config.tail == Tail::Clamped) ? 0 : position);
+    if (!skips || exists)
+      body(k, !exists && (kRepeats || Config.tail == Tail::Clamped) ? 0 : position);
   }
 };

@@ -36,7 +36,9 @@ def batch_norm(
 
     if not training:
         if running_mean is None or running_var is None:
-            raise ValueError("batch_norm: needs running_mean and running_var, unless it is training")
+            raise ValueError(
+                "batch_norm: needs running_mean and running_var, unless it is training"
+            )
         wide = widened(x)
         centred = wide * 0.5 - _spread(widened(running_mean) * 0.5, x)  # which cannot overflow
         scale = 2 * _core.rsqrt(running_var.astype(result_type(wide, running_var)) + eps)

@@ -23,8 +23,11 @@ void choose_tail_and_index(Schedule& s, const Kernel& kernel) {
   // A branch around each vector would keep its loads from being issued together with the others'.
   // It would also hide from the compiler that the states of a scan are never empty.
   const bool repeats = s.layout != Template::Transpose && !s.peeled && kernel.is_elementwise();
-  const bool may_clamp = kernel.count(Opcode::Scan) > 0 || only_totals || s.layout == Template::Column || s.layout == Template::Transpose;
-  s.tail = repeats ? Tail::Repeated : may_clamp && kernel.count(Opcode::Check) == 0 ? Tail::Clamped : Tail::Skipped;
+  const bool may_clamp = kernel.count(Opcode::Scan) > 0 || only_totals ||
+                         s.layout == Template::Column || s.layout == Template::Transpose;
+  s.tail = repeats                                         ? Tail::Repeated
+           : may_clamp && kernel.count(Opcode::Check) == 0 ? Tail::Clamped
+                                                           : Tail::Skipped;
 }
 
 void choose_windows(Schedule& s, const Kernel& kernel) {

@@ -21,14 +21,10 @@ void arrange(const Form& form, Schedule& schedule, Kernel& kernel) {
 
 // Along which a gathered or clamped index may change.
 AxisSet axes_of_indices(const Kernel& kernel) {
-  std::vector<AxisSet> varying;
+  const std::vector<AxisSet> varying = varying_axes(kernel);
   AxisSet found = 0;
-  for (const Value& value : kernel.values) {
-    AxisSet own = moving_axes(value.address);
-    for (const int input : value.inputs) own |= varying[input];
-    varying.push_back(own);
-    if (value.code == Opcode::Clamp) found |= own;
-  }
+  for (size_t v = 0; v < varying.size(); ++v)
+    found |= kernel.values[v].code == Opcode::Clamp ? varying[v] : 0;
   return kernel.count(Opcode::ScatterIndex) > 0 ? every_axis(kernel.axes) : found;
 }
 
