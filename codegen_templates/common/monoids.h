@@ -103,7 +103,8 @@ struct Variance {
   }
 };
 
-// Its root, which has twice the range. The terms must be no more than half the greatest float.
+// Its root, which has twice the range and takes half as many instructions again. The terms must be
+// no more than half the greatest float.
 struct Deviation {
   static constexpr f32 kTiny = 0x1p-64F, kStep = 0x1p88F;
 

@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "schedule/space.h"
+
 namespace vj {
 namespace {
 
@@ -42,9 +44,9 @@ constexpr Op kSumOfSquares{"sum_of_squares", Kind::Composite,
 
 // Whether a GPU would read each row from memory again for a second pass.
 bool is_too_long_to_hold(const Expr& x, const Reduction& r) {
-  constexpr int64_t kLongRow = 1 << 18, kLongColumn = 1 << 11, kLeastSize = 1 << 22;
+  constexpr int64_t kLongColumn = 1 << 11, kLeastSize = 1 << 22;
   return x->device.is_cuda() && x->dtype == DType::Float32 && x->size() >= kLeastSize &&
-         r.count > (r.run > Reduction::kShortRun ? kLongRow : kLongColumn);
+         r.count > (r.run > Reduction::kShortRun ? kMaxClusterRow : kLongColumn);
 }
 
 // It has no gradient. Measuring from one of the elements keeps a large mean from being rounded.

@@ -20,6 +20,16 @@ bool is_constant(const Node& node) {
   return (renames ? *node.inputs[0].input : node).kind() == Kind::Constant;
 }
 
+// Of an Insert's last input, which a snapshot has already taken.
+bool is_shared(const Node& part) {
+  for (const Node* node = &part; !in_memory(*node) && !is_constant(*node);
+       node = node->inputs[0].input.get()) {
+    if (node->references > 2) return true;
+    if (node->kind() != Kind::View) break;
+  }
+  return false;
+}
+
 const Dims& details_of(const Node& node) {
   return in_memory(node) ? node.value.layout.strides : node.attributes.words();
 }
@@ -102,6 +112,8 @@ void Snapshot::add(Node& node) {
     if (node.marks > 0 || (node.holders > 0 && role != 0)) role |= kWantedAgain;
     if (node.op->memoised) role |= kOutput;
     if (node.is_gradient) role |= kGradient;
+    if (node.kind() == Kind::Insert && node.inputs.size() == 2 && is_shared(*node.inputs[1].input))
+      role |= kSharesPart;
     has_results_ |= node.kind() == Kind::Result;
   } else if (!node.evaluated()) {
     transfers_.emplace_back(&node);
@@ -118,9 +130,10 @@ Snapshot::Key Snapshot::key() const {
     const Node& node = *nodes_[i];
     const Dims& details = details_of(node);
     *word++ = in_memory(node) ? alignment_of(node) : reinterpret_cast<intptr_t>(node.op);
-    *word++ =
-        static_cast<int64_t>(node.dtype) | (roles_[i] & (kOutput | kWantedAgain | kGradient)) << 8 |
-        std::ssize(node.shape) << 16 | std::ssize(details) << 24 | std::ssize(operands(node)) << 40;
+    *word++ = static_cast<int64_t>(node.dtype) |
+              (roles_[i] & (kOutput | kWantedAgain | kGradient | kSharesPart)) << 8 |
+              std::ssize(node.shape) << 16 | std::ssize(details) << 24 |
+              std::ssize(operands(node)) << 40;
     for (const int64_t size : node.shape) *word++ = size;
     for (const int64_t detail : details) *word++ = detail;
   }
@@ -141,6 +154,7 @@ Graph Snapshot::graph() const {
     copy.is_output = (roles_[i] & kOutput) != 0;
     copy.wanted_again = (roles_[i] & kWantedAgain) != 0;
     copy.is_gradient = (roles_[i] & kGradient) != 0;
+    copy.shares_part = (roles_[i] & kSharesPart) != 0;
     copy.is_input = in_memory(node);
     copy.has_fault = !copy.is_input && node.fault != nullptr;
     if (copy.is_input) {

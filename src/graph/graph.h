@@ -18,6 +18,8 @@ struct GraphNode : NodeSpec {
   bool wanted_again = false;  // a Var holds it, and leaving it pending would repeat work
   bool has_fault = false;
   bool is_gradient = false;  // a gradient rule made it
+  bool shares_part =
+      false;  // something else, here or elsewhere, refers to what this Insert puts in
   // These two come from simplify/rules.h.
   bool is_removed = false;  // it is then a Constant that nothing uses
   int field = -1;           // of the tuple that a Scan runs over, if the node is only that field
@@ -96,7 +98,8 @@ class Snapshot {
     kWantedAgain = 2,
     kGradient = 4,
     kRepeatsWork = 8,
-    kRecurs = 16
+    kRecurs = 16,
+    kSharesPart = 32
   };
 
   void add(Node& node);

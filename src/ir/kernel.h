@@ -139,11 +139,6 @@ struct Kernel {
   std::vector<Address*> addresses();
 };
 
-// Roughly its scalar operations.
-inline int64_t work_of(const Kernel& kernel) {
-  return point_count(kernel.axes) * std::ssize(kernel.values);
-}
-
 // What an address is away from the borders of its array.
 Address interior_address(const Kernel& kernel, const Address& address);
 

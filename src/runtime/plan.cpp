@@ -13,21 +13,26 @@
 #include "schedule/loop_order.h"
 #include "schedule/parts.h"
 #include "schedule/space.h"
+#include "schedule/tally.h"
 
 namespace vj {
 namespace {
 
 constexpr double kWorthInlining = 0.9;  // of the time without, since such kernels are long
 
+struct Donation {  // as in Step::Output
+  int donor = -1;
+  bool runs_once = false;
+};
+
 // The array that the first kernel copies as it lies, if the others could update that instead.
-Step::Donation donation_for(std::span<const Kernel> kernels, const Graph& graph,
-                            const Target& target) {
+Donation donation_for(std::span<const Kernel> kernels, const Graph& graph, const Target& target) {
   const Value& load = kernels.front().values.front();
   const Store& store = kernels.front().stores.front();
   if (kernels.front().values.size() != 1 || !load.is_direct_load() ||
       load.address != store.address || graph[load.node].size() != graph[store.node].size())
     return {};
-  Step::Donation donation{load.node};
+  Donation donation{load.node};
   for (const Kernel& part : kernels.subspan(1)) {
     const Op* monoid = part.stores.front().monoid;
     const bool reads = std::ranges::count(part.values, load.node, &Value::node) > 0;
@@ -78,10 +83,9 @@ struct GroupCompiler {
       kernels.push_back(insert == n ? lower_input(graph, memory, n, i)
                                     : lower_part(graph, memory, n, insert, i));
     const bool copies = has_base(graph, node);
-    const Step::Donation donation =
-        copies ? donation_for(kernels, graph, target) : Step::Donation{};
+    const Donation donation = copies ? donation_for(kernels, graph, target) : Donation{};
     for (Kernel& kernel : kernels) compile_kernel(std::move(kernel));
-    steps.finish_update(donation, copies ? 1 : 0);
+    steps.finish_update(donation.donor, donation.runs_once, copies ? 1 : 0);
   }
 
   void compile_kernel(Kernel kernel) {

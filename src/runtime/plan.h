@@ -9,13 +9,6 @@ namespace vj {
 
 // Nodes are named by their number in the graph.
 struct Step {
-  struct Donation {
-    // The array that the step's first launch only copies. If nothing else needs it, the output
-    // takes its memory and that launch is skipped.
-    int donor = -1;
-    bool runs_once = false;  // running the other launches again would then change the result
-  };
-
   struct Output {
     int node;
     int64_t bytes;
@@ -24,8 +17,10 @@ struct Step {
     std::vector<int> checks;   // and the nodes with a fault
     // Inputs whose memory it could take: each element is read only by the thread that replaces it.
     std::vector<int> overwritable = {};
-    int donor = -1;  // as in Donation
-    bool runs_once = false;
+    // The array that the step's first launch only copies. If nothing else needs it, the output
+    // takes its memory and that launch is skipped.
+    int donor = -1;
+    bool runs_once = false;  // running the other launches again would then change the result
   };
 
   // Of a call that tests its operands' faults: see Faults::Tests.

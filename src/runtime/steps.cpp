@@ -114,10 +114,10 @@ void StepBuilder::add_kernel(const Kernel& kernel, const Schedule& schedule, Lau
   step_.descriptions.push_back({print(kernel), describe(schedule, kernel)});
 }
 
-void StepBuilder::finish_update(Step::Donation donation, size_t first_part) {
+void StepBuilder::finish_update(int donor, bool runs_once, size_t first_part) {
   Step::Output& output = step_.outputs.front();
-  const int donor = output.donor = donation.donor;
-  output.runs_once = donation.runs_once;
+  output.donor = donor;
+  output.runs_once = runs_once;
   // A temporary is nearly always donated, so its copy is not counted.
   if (donor >= 0 && !graph_[donor].is_input) {
     step_.bytes_read -= output.bytes;

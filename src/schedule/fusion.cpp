@@ -20,7 +20,7 @@ constexpr int64_t kMaxPlaneTotalBytes = 16 << 10;  // in shared memory
 
 // A row that takes more than one pass cannot be split between blocks. That pays if the row is
 // short, or if there are rows enough to fill the device.
-constexpr int64_t kShortRow = 32768, kShortRowInCluster = 262144, kManyRows = 64;
+constexpr int64_t kShortRow = 32768, kManyRows = 64;
 constexpr int64_t kRowsToProcessor = 4;  // if each pass reads them from a GPU's memory anyway
 constexpr int64_t kShortColumn = 1024, kManyColumns = 8192;
 
@@ -119,9 +119,9 @@ bool FusionRules::reads_across(const Use& use) const {
 bool FusionRules::needs_no_split(const Axes& space) const {
   const int64_t length = row_length(space);
   const int64_t rows = row_count(space);
-  const bool is_reread = target_.is_cuda() && length > kShortRowInCluster;
+  const bool is_reread = target_.is_cuda() && length > kMaxClusterRow;
   return space.back().in_row
-             ? length <= (target_.has_clusters() ? kShortRowInCluster : kShortRow) ||
+             ? length <= (target_.has_clusters() ? kMaxClusterRow : kShortRow) ||
                    rows >= (is_reread ? kRowsToProcessor * target_.processors : kManyRows)
              : length <= kShortColumn || rows >= kManyColumns;
 }

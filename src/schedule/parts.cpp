@@ -3,12 +3,13 @@
 #include <algorithm>
 
 #include "schedule/space.h"
+#include "schedule/tally.h"
 
 namespace vj {
 namespace {
 
 // Of Inserts that are inlined, whose parts are all tried for each element.
-constexpr int kMaxInlinedParts = 8, kMaxInterleavedParts = 32, kMaxPartsCost = 48;
+constexpr int kMaxInlinedParts = 8, kMaxPartsCost = 48;
 constexpr int64_t kInterleavedBytes = 128;  // shorter parts would be written as part sectors
 constexpr int64_t kSmallUpdate = 4;         // is at most one in this many elements
 constexpr int kMaxCostlyParts = 4;  // that are inlined before it is known whether they unroll
@@ -52,9 +53,10 @@ bool lie_apart(const Address& a, const Address& b, const Axes& axes, const Shape
 }
 
 // Whether the one part of an Insert can be computed from its base as that is overwritten.
+// Another user of the part would need the old base too.
 bool can_read_donor(const Graph& graph, int n, int base, const NodesBelow& below,
                     const Target& target) {
-  if (graph[n].kind() != Kind::Insert || graph[n].inputs.size() > 2 ||
+  if (graph[n].kind() != Kind::Insert || graph[n].inputs.size() > 2 || graph[n].shares_part ||
       std::ranges::any_of(below.inlined, [&](int other) { return graph[other].is_wanted(); }))
     return false;
   std::vector<bool> has_array(graph.size());
@@ -62,7 +64,7 @@ bool can_read_donor(const Graph& graph, int n, int base, const NodesBelow& below
   const Kernel part = lower_input(graph, {has_array}, n, 1);
   const SelfRead read = self_read(part, base, graph[n].shape);
   return read == SelfRead::Apart ||
-         (read == SelfRead::InPlace && can_run_uninterrupted(2 * work_of(part), target));
+         (read == SelfRead::InPlace && can_run_uninterrupted(work_of(part), target));
 }
 
 }  // namespace
@@ -118,8 +120,8 @@ bool has_too_many_parts(const Graph& graph, const GraphNode& node, int parts, in
     if (slice[d].count < node.shape[d]) break;
   }
   const bool is_interleaved =
-      run < kInterleavedBytes && last.size() * kMaxInterleavedParts >= node.size();
-  if (parts > (is_interleaved ? kMaxInterleavedParts : kMaxInlinedParts)) return true;
+      run < kInterleavedBytes && last.size() * kMaxJoinedAxis >= node.size();
+  if (parts > (is_interleaved ? kMaxJoinedAxis : kMaxInlinedParts)) return true;
   return node.size() >= kLargeSpace && !has_base(graph, node) && !is_interleaved &&
          cost > kMaxPartsCost && !has_equal_parts(graph, node);
 }

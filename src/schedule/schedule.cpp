@@ -4,6 +4,7 @@
 
 #include "schedule/access.h"
 #include "schedule/passes.h"
+#include "schedule/tally.h"
 #include "schedule/targets.h"
 
 namespace vj {

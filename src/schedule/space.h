@@ -10,9 +10,10 @@
 
 namespace vj {
 
-inline constexpr int64_t kMaxCell = 64;  // elements that a thread holds in registers
+inline constexpr int64_t kMaxCell = 64;             // elements that a thread holds in registers
+inline constexpr int64_t kMaxClusterRow = 1 << 18;  // likewise, a cluster of blocks
 
-// A block takes a longer one, as a plane, if there are enough to fill a GPU.
+// A block takes a row that is longer than a cell, as a plane, if there are enough to fill a GPU.
 inline constexpr int64_t kMaxPlane = 1 << 14, kLeastPlanes = 256;
 inline constexpr int64_t kShortAxis = 8;  // is best unrolled
 

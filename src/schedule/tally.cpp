@@ -8,21 +8,14 @@ namespace vj {
 namespace {
 
 constexpr int64_t kNearBytes = 64 << 10, kCachedBytes = 8 << 20;  // that L1 and L2 would keep
-constexpr double kLocalBytes = 4 << 10;  // that a block's gathers use most of
-constexpr double kLocalSpread = 0.3;     // of those, that one warp reaches
+// A block's gathers use most of so small a table, and each warp reaches this share of it.
+constexpr double kLocalBytes = 4 << 10, kLocalSpread = 0.3;
+constexpr double kResampledRows = 6;  // that a warp's gathers fall in
 constexpr double kCoreLanes = 8, kGatheredCacheBytes = 32 << 20;
 // In lines that L1 has: of one that it lacks, and of a sector that a store writes only a part of.
 constexpr double kMissedLineCost = 2, kPartialWriteCost = 10;
 
 int words_of(const Value& value) { return std::max(value.bytes() / 4, 1); }
-
-// That its indices may choose among.
-double indexed_elements(const Address& address) {
-  int64_t elements = 0;
-  for (const Indirection& term : address.indirections)
-    elements += term.extent * std::abs(term.step);
-  return static_cast<double>(elements);
-}
 
 class Counter {
  public:
@@ -41,6 +34,10 @@ class Counter {
           moves || (value.code == Opcode::Reduce && s_.layout == Template::Column) ||
           (value.code != Opcode::Reduce &&
            std::ranges::any_of(value.inputs, [&](int input) { return varies_[input]; })));
+      counts_.push_back(
+          (moves && value.code == Opcode::Position) ||
+          (value.code != Opcode::Load &&
+           std::ranges::any_of(value.inputs, [&](int input) { return counts_[input]; })));
     }
   }
 
@@ -181,6 +178,31 @@ class Counter {
     if (2 * reached > points_) t_.narrowest = std::min(t_.narrowest, bytes);
   }
 
+  // How the threads of a warp lie apart by their indices.
+  struct Spread {
+    double apart = 0;    // in bytes
+    double sectors = 0;  // that each brings into L1 for itself alone
+  };
+
+  Spread spread_of(const Address& address, double bytes) const {
+    double reach = 0;
+    bool varies = false;
+    for (const auto [index, extent, step] : address.indirections) {
+      // Indices that are worked out from the coordinates, as in a resampling, stay near each other.
+      const bool is_digit = kernel_.values[index].code != Opcode::Clamp;
+      if (counts_[index] && step == 1) return {(is_digit ? 1 : kResampledRows) * width_ * bytes};
+      reach += static_cast<double>(extent * std::abs(step)) * bytes;
+      varies |= varies_[index];
+    }
+    // Neighbours with the same indices share a sector, and a warp reaches no more than its indices.
+    const double sharing =
+        varies || std::abs(address.steps.back()) != 1
+            ? 1
+            : std::min(static_cast<double>(kernel_.axes.back().size), kSectorBytes / bytes);
+    if (reach <= kLocalBytes) return {kLocalSpread * reach / kWarp / sharing};
+    return {kLineBytes / sharing, 1 / sharing};
+  }
+
   void add_load(int v, double often) {
     const Value& load = kernel_.values[v];
     const Access access = s_.values[v].access;
@@ -192,31 +214,17 @@ class Counter {
     const bool shares = s_.values[v].origin.has_value(), is_near = load.array_bytes <= kNearBytes;
     double moved = varies_[v] ? bytes : 0;
     if (access == Access::Scalar || access == Access::Strided || access == Access::Broadcast) {
-      const double reach = varies_[v] ? indexed_elements(interior) * bytes : 0;
-      const bool is_random = reach > kLocalBytes;
-      const bool is_masked = !is_gpu_ && reach == 0 && load.address.steps.back() == 1;
+      const auto [apart, sectors] = varies_[v] ? spread_of(interior, bytes) : Spread{};
+      const bool is_masked = !is_gpu_ && apart == 0 && load.address.steps.back() == 1;
       const double unit = s_.values[v].unit;
-      // Neighbours that have the same indices reach the same line.
-      const bool picks_rows =
-          step == 1 && std::ranges::none_of(interior.indirections, [&](const Indirection& term) {
-            return varies_[term.value];
-          });
-      const double sharing = picks_rows
-                                 ? std::min<double>(static_cast<double>(kernel_.axes.back().size),
-                                                    kSectorBytes / bytes)
-                                 : 1;
-      // A warp cannot reach more lines than its indices do.
-      const double scattered =
-          std::min<double>(kLineBytes, reach / kWarp * (is_random ? 1 : kLocalSpread)) / sharing;
-      if (is_random && !is_near) t_.lines += often / unit * kWarp * kMissedLineCost / sharing;
+      if (!is_near) t_.lines += often / unit * kWarp * kMissedLineCost * sectors;
       add_access(load.address, (is_masked ? often / lanes() : often) / unit, bytes * unit,
-                 std::max(scattered, spacing(interior, step * vector, bytes)), shares);
-      // What a border index reaches along the last axis, the neighbouring threads load too.
+                 std::max(apart, spacing(interior, step * vector, bytes)), shares);
       if (varies_[v])
-        moved = (is_random   ? kSectorBytes / sharing
-                 : reach > 0 ? bytes
-                             : bytes_moved(interior, size_of(load.dtype))) /
+        moved = (apart > 0 ? std::max(kSectorBytes * sectors, bytes)
+                           : bytes_moved(interior, size_of(load.dtype))) /
                 unit;
+      // What a border index reaches along the last axis, the neighbouring threads load too.
       if (interior.steps.back() != load.address.steps.back()) moved = 0;
     } else if (access == Access::Transposed && is_gpu_) {
       add_access(load.address, often / s_.down_width, bytes * s_.down_width, 0);
@@ -382,6 +390,7 @@ class Counter {
   bool is_gpu_;
   std::vector<Timing> timings_;
   std::vector<bool> varies_;  // within a vector
+  std::vector<bool> counts_;  // it is worked out from the place along the last axis
   double points_, width_;
   std::map<int, Traffic> arrays_;
   std::set<Dims> patterns_;  // the steps of accesses
@@ -417,6 +426,12 @@ int instructions_of(const Value& value, const ValueSchedule& schedule) {
     default:
       return wide;
   }
+}
+
+int64_t work_of(const Kernel& kernel) {
+  int64_t each = 0;
+  for (const Value& value : kernel.values) each += std::max(instructions_of(value, {}), 1);
+  return each * std::min(point_count(kernel.axes), INT64_MAX / 1024 / std::max<int64_t>(each, 1));
 }
 
 Tally tally_of(const Kernel& kernel, const Schedule& schedule, bool is_gpu) {

@@ -35,6 +35,9 @@ struct Tally {
 
 int instructions_of(const Value& value, const ValueSchedule& schedule);
 
+// Roughly its scalar operations.
+int64_t work_of(const Kernel& kernel);
+
 Tally tally_of(const Kernel& kernel, const Schedule& schedule, bool is_gpu);
 
 }  // namespace vj

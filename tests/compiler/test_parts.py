@@ -1,5 +1,6 @@
 """Concatenations, updates and the gradients of slices cost what their parts do."""
 
+import functools
 import itertools
 import math
 import re
@@ -171,6 +172,21 @@ class Updates(DeviceTest):
         self.assert_equal(part, old)
         self.assert_equal(later, old * 2 + 1)
         self.assert_equal(self.x[:9], old * 2)
+
+    def test_a_part_with_another_user_is_stored_so_that_the_rest_is_not_copied(self):
+        part = self.x[:9] * 2
+        self.x[:9] = self.x[20:29] = part
+        total = part.sum(0)
+        del part
+        self.assertEqual(self.launches(), 3)
+        self.a[:9] = self.a[20:29] = self.a[:9] * 2
+        self.assert_equal(self.x, self.a)
+        self.assert_close(total, wide(self.a[:9]).sum(0), atol=1e-5)
+
+    def test_a_long_update_on_the_cpu_stores_its_part_and_so_can_be_interrupted(self):
+        x = vj.asarray(np.zeros((4096, 4096), np.float32))
+        x[:1024] = functools.reduce(lambda t, _: vj.tan(t), range(40), x[:1024])
+        self.assertEqual([len(vj.explain(x, target=t).kernels) for t in ("cpu", "sm_90")], [3, 2])
 
     def test_a_scatter_that_combines_is_in_place_too(self):
         rows, updates = np.array([5, 300, 5]), self.rng.integers(-3, 4, (3, LARGE[1]))
