@@ -21,7 +21,7 @@ bool is_constant(const Node& node) {
 }
 
 // Of an Insert's last input, which a snapshot has already taken.
-bool is_shared(const Node& part) {
+bool has_other_users(const Node& part) {
   for (const Node* node = &part; !in_memory(*node) && !is_constant(*node);
        node = node->inputs[0].input.get()) {
     if (node->references > 2) return true;
@@ -112,7 +112,8 @@ void Snapshot::add(Node& node) {
     if (node.marks > 0 || (node.holders > 0 && role != 0)) role |= kWantedAgain;
     if (node.op->memoised) role |= kOutput;
     if (node.is_gradient) role |= kGradient;
-    if (node.kind() == Kind::Insert && node.inputs.size() == 2 && is_shared(*node.inputs[1].input))
+    if (node.kind() == Kind::Insert && node.inputs.size() == 2 &&
+        has_other_users(*node.inputs[1].input))
       role |= kSharesPart;
     has_results_ |= node.kind() == Kind::Result;
   } else if (!node.evaluated()) {

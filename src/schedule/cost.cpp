@@ -161,8 +161,10 @@ class GpuCost {
                              : loops                              ? kLatency
                                                                   : kGatherLatency;
     const double scanning = is_column_ ? std::min(tally_.scans, 1) : loops ? tally_.scans : 0;
+    // Along a row, each vector is scanned by shuffles that wait for each other.
+    const double steps = shuffles_ + (loops && !is_column_ ? vectors_ * std::log2(in_warp_) : 0);
     const double of_chunk = tally_.trips * kLatency + gathering +
-                            tally_.scans * shuffles_ * kShuffleTime +
+                            tally_.scans * steps * kShuffleTime +
                             scanning * (kScanLatency + (group_ > 1 ? kCrossingTime : 0));
     const double of_total = shuffles_ * kShuffleTime + (s_.cluster() > 1 ? kClusterTime : 0);
     const double of_row = tally_.reductions * of_total + barriers_ * kBarrierTime;

@@ -6,7 +6,7 @@ namespace {
 
 constexpr int kMinTileSide = 16, kMaxTileSide = 256;
 constexpr int kLeastTileElements = 1024, kMaxTileElements = 8192;
-constexpr int kMaxThreadElements = 32, kMaxThreadValues = 1024;
+constexpr int kMaxThreadElements = 32, kMaxTileValues = 1024;
 
 }  // namespace
 
@@ -38,7 +38,7 @@ std::vector<Division> transpose_divisions(const Kernel& kernel, const Schedule& 
       const int each = rows * columns / threads;
       if (each >= least && each <= kMaxThreadElements && columns <= threads * s.vector_width &&
           rows <= threads * s.down_width &&
-          (each == least || each * std::ssize(kernel.values) <= kMaxThreadValues ||
+          (each == least || each * std::ssize(kernel.values) <= kMaxTileValues ||
            threads > kThreads))
         divisions.push_back({Strategy::Persistent, threads, columns / s.vector_width,
                              each / s.vector_width, tiles});
