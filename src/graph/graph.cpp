@@ -20,9 +20,11 @@ bool is_constant(const Node& node) {
   return (renames ? *node.inputs[0].input : node).kind() == Kind::Constant;
 }
 
-// Of an Insert's last input, which a snapshot has already taken.
-bool has_other_users(const Node& part) {
-  for (const Node* node = &part; !in_memory(*node) && !is_constant(*node);
+// Whether anything else refers to the one part of an Insert, which a snapshot has already taken.
+bool shares_part(const Node& insert) {
+  const Node* base = insert.inputs[0].input.get();
+  for (const Node* node = insert.inputs[1].input.get();
+       node != base && !in_memory(*node) && !is_constant(*node);
        node = node->inputs[0].input.get()) {
     if (node->references > 2) return true;
     if (node->kind() != Kind::View) break;
@@ -112,8 +114,7 @@ void Snapshot::add(Node& node) {
     if (node.marks > 0 || (node.holders > 0 && role != 0)) role |= kWantedAgain;
     if (node.op->memoised) role |= kOutput;
     if (node.is_gradient) role |= kGradient;
-    if (node.kind() == Kind::Insert && node.inputs.size() == 2 &&
-        has_other_users(*node.inputs[1].input))
+    if (node.kind() == Kind::Insert && node.inputs.size() == 2 && shares_part(node))
       role |= kSharesPart;
     has_results_ |= node.kind() == Kind::Result;
   } else if (!node.evaluated()) {

@@ -152,6 +152,14 @@ class Updates(DeviceTest):
                 self.assertEqual(self.launches(), launches)
                 self.assert_equal(vj.copy(self.x), self.a)
 
+    def test_a_chain_of_such_updates(self):
+        for u in (self.x, self.a):
+            u[0], u[:, 0] = u[-2], 7
+            u[-1] = u[1]
+            u[:, -1] = u[:, 1]
+        self.assertEqual(self.launches(), 4)
+        self.assert_equal(self.x, self.a)
+
     def test_each_schedule_of_such_a_kernel_updates_an_element_once(self):
         self.a = self.rng.integers(0, 9, (4100, 1031)).astype(np.float32)
         evaluate(x := vj.asarray(self.a) + 0, weights := vj.asarray(self.a[:999, :1]))

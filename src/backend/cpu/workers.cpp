@@ -18,8 +18,8 @@
 namespace vj {
 namespace {
 
-constexpr int64_t kWorkForThreads = 1 << 18;  // scalar operations that outweigh waking a thread
-constexpr int64_t kLeastWorkInTask = 1 << 16;
+constexpr int64_t kWorkForThreads = 1 << 19;  // scalar operations that outweigh waking a thread
+constexpr int64_t kLeastWorkInTask = 1 << 17;
 constexpr int64_t kTasksPerThread = 16;  // so that uneven tasks, or a late thread, even out
 // Between two chances to interrupt. The first wave is a guess, and sets the size of the next.
 constexpr double kWaveSeconds = 0.1;
