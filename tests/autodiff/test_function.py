@@ -313,6 +313,7 @@ class Functions(DeviceTest):
         self.assertEqual(counts[-1], counts[5])
 
     def test_under_jit(self):
+        Scaled.apply(vj.ones(1))  # copy.copy notes a class's slots in it, the first time
         f = self.counted(lambda x, step: Scaled.apply(x, step=step))
         for values, step in (([1.0, 2], 2.0), ([3.0, 4], 2.0), ([3.0, 4], 0.5)):
             x = vj.asarray(values)
