@@ -164,6 +164,11 @@ class Cpu(DeviceTest):
                 np.signbit(result.numpy())[known], np.signbit(expected)[known]
             )
 
+    def test_column_sum_of_large_terms_that_cancel(self):
+        host = np.zeros((40, 300), np.float32)
+        host[:2], host[2:4] = 3e38, -3e38
+        self.assert_equal(vj.sum(host, 0), np.zeros(300, np.float32))
+
     def test_nan_wins_from_every_place(self):
         host = np.where(np.eye(100, dtype=bool), np.nan, self.normal(100, 100))
         for y in (vj.max(host, 1), vj.min(host, 1), vj.max(host, 0)):

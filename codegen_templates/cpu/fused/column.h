@@ -6,20 +6,9 @@
 #include "cpu/fused/strip.h"
 #include "cpu/fused/tile.h"
 
-// A float32 sum adds a short run of terms in their own type, before it widens them.
-template <int Rows>
-struct SumInRuns : Accumulator<Sum, f32, Rows> {
-  static constexpr int kSteps = 16;
-  Vec<f32, Rows> run;
-};
-
 template <class Index, int Capacity, Strategy How, bool Reverse>
 struct ColumnTile : Strips<Capacity>,
                     RowSplit<ColumnTile<Index, Capacity, How, Reverse>, Capacity, How> {
-  template <class Monoid, class T>
-  using Total = If<is_same<Monoid, Sum> && is_same<T, f32>, SumInRuns<Capacity>,
-                   Accumulator<Monoid, T, Capacity>>;
-
   VJ_INLINE ColumnTile(const Geometry& g, i64 block) : ColumnTile::RowSplit(g, block) {
     const i64 strips = (g.inner + Capacity - 1) / Capacity;
     const i64 column = this->row_tile % strips * Capacity;
@@ -44,14 +33,6 @@ struct ColumnTile : Strips<Capacity>,
   template <class Monoid, class T, class Terms>
   VJ_INLINE void accumulate(Accumulator<Monoid, T, Capacity>& total, const Terms& vector) const {
     each_row([&](int e) { total.add(e, vector[e]); });
-  }
-
-  template <class Terms>
-  VJ_INLINE void accumulate(SumInRuns<Capacity>& total, const Terms& vector) const {
-    const i64 step = (done_ - this->begin) % total.kSteps;
-    each_row([&](int e) { total.run[e] = (step == 0 ? -0.0F : total.run[e]) + vector[e]; });
-    if (step + 1 == total.kSteps || done_ + 1 == this->end)
-      each_row([&](int e) { total.add(e, total.run[e]); });
   }
 
   template <bool Exclusive, class Monoid, class T>
