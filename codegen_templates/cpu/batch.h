@@ -1,15 +1,12 @@
-// Several launches of one kernel as a single launch, which threads can share. Each has arguments
-// and blocks of its own.
+// Several launches of one kernel as a single launch, which threads can share.
 #pragma once
 
+#include "common/batch.h"
 #include "cpu/kernel.h"
 
 template <class Kernel, int Count>
 struct Batch {
-  struct Args {
-    i64 starts[Count];  // the first block of each. Those that are not in use start after the last
-    typename Kernel::Args items[Count];
-  };
+  using Args = BatchArgs<Kernel, Count>;
 
   static VJ_INLINE void run(const Args& args, i64 block) {
     int item = 0;

@@ -1,14 +1,12 @@
-// Several launches of one kernel as a single launch. Each has arguments and blocks of its own.
+// Several launches of one kernel as a single launch.
 #pragma once
 
+#include "common/batch.h"
 #include "cuda/kernel.h"
 
 template <class Kernel, int Count>
 struct Batch {
-  struct Args {
-    i64 starts[Count];  // the first block of each. Those that are not in use start after the last
-    typename Kernel::Args items[Count];
-  };
+  using Args = BatchArgs<Kernel, Count>;
   static constexpr int kThreads = Kernel::kThreads, kResident = Kernel::kResident;
 
   static VJ_INLINE void run(const Args& args) {

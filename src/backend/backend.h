@@ -44,6 +44,8 @@ class Backend : NonCopyable {
   virtual const Target& target() const = 0;
   virtual std::string description() const = 0;
 
+  // Whether a launch has ended when it returns, so that a wait costs nothing.
+  virtual bool is_synchronous() const { return false; }
   // False in a process that was forked from the one that opened it, unless it can go on there.
   virtual bool is_usable() const { return true; }
   virtual int64_t reserved_bytes() const { return 0; }  // that a GPU's pool holds, in use or not

@@ -73,8 +73,9 @@ class Executable::Run {
     for (const Step::Output& output : step.outputs) {
       entry(output.node).buffer = allocate(output);
       entry(output.node).offset = 0;
-      skips_copy |= output.donor >= 0 && entry(output.node).buffer == entry(output.donor).buffer;
-      runs_once |= skips_copy && output.runs_once;
+      const int donor = output.donation.donor;
+      skips_copy |= donor >= 0 && entry(output.node).buffer == entry(donor).buffer;
+      runs_once |= skips_copy && output.donation.runs_once;
     }
     for (const int n : step.checks) checks_.emplace_back(n, backend_.faults().open(entry(n).fault));
     if (step.test) open_test(*step.test);
@@ -86,17 +87,16 @@ class Executable::Run {
     if (step.test) test_->defer(entry(step.test->owner).bits, step.test->ends_step);
     test_.reset();
     for (const auto& [n, check] : checks_) backend_.faults().watch(check);
-    if (!checks_.empty() && !backend_.target().is_cuda())
-      backend_.faults().settle();  // with no wait
+    if (!checks_.empty() && backend_.is_synchronous()) backend_.faults().settle();
     finish(step);
     release(step.released);
   }
 
   std::shared_ptr<Buffer> allocate(const Step::Output& output) {
     const auto [result, offset, takes_donor] = executable_.layout_.places[output.node];
-    if (memory_.arena ? takes_donor
-                      : output.donor >= 0 && frame_.can_donate(output.donor, output.node))
-      return entry(output.donor).buffer;
+    const int donor = output.donation.donor;
+    if (memory_.arena ? takes_donor : donor >= 0 && frame_.can_donate(donor, output.node))
+      return entry(donor).buffer;
     if (result < 0) {
       return memory_.arena ? std::make_shared<Buffer>(memory_.arena->data + offset)
                            : backend_.allocate(output.bytes);
@@ -142,7 +142,7 @@ class Executable::Run {
 
   void start(std::span<const Launch> launches, bool runs_once) {
     std::optional<ScopedMode<bool>> locked;
-    if (runs_once && !backend_.target().is_cuda()) locked.emplace(keeps_lock, true);
+    if (runs_once && backend_.is_synchronous()) locked.emplace(keeps_lock, true);
     for (const Launch& launch : launches) start(launch);
   }
 

@@ -74,7 +74,7 @@ std::optional<MemoryLayout> static_layout(const Plan& plan, const Graph& graph,
   std::vector<int> heads = base;
   for (int s = 0; s < std::ssize(plan.steps); ++s) {
     for (const Step::Output& output : plan.steps[s].outputs) {
-      const int donor = output.donor;
+      const int donor = output.donation.donor;
       if (donor < 0 || graph[donor].is_input || last[heads[donor]] != s) continue;
       heads[output.node] = heads[donor];
       last[heads[donor]] = last[output.node];
@@ -105,7 +105,7 @@ std::optional<MemoryLayout> static_layout(const Plan& plan, const Graph& graph,
       }
       const bool is_donated =
           donations != Donations::None && old >= 0 && last[old] == s &&
-          (old == output.donor ||
+          (old == output.donation.donor ||
            (donations == Donations::All && std::ranges::count(output.overwritable, old) > 0));
       add_result(layout, output, is_donated ? old : -1);
       added += is_donated ? 0 : output.bytes;

@@ -20,11 +20,6 @@ namespace {
 
 constexpr double kWorthInlining = 0.9;  // of the time without, since such kernels are long
 
-struct Donation {  // as in Step::Output
-  int donor = -1;
-  bool runs_once = false;
-};
-
 // The array that the first kernel copies as it lies, if the others could update that instead.
 Donation donation_for(std::span<const Kernel> kernels, const Graph& graph, const Target& target) {
   const Value& load = kernels.front().values.front();
@@ -85,7 +80,7 @@ struct GroupCompiler {
     const bool copies = has_base(graph, node);
     const Donation donation = copies ? donation_for(kernels, graph, target) : Donation{};
     for (Kernel& kernel : kernels) compile_kernel(std::move(kernel));
-    steps.finish_update(donation.donor, donation.runs_once, copies ? 1 : 0);
+    steps.finish_update(donation, copies ? 1 : 0);
   }
 
   void compile_kernel(Kernel kernel) {
@@ -113,8 +108,9 @@ void plan_releases(Plan& plan, size_t nodes) {
   }
   for (int s = 0; s < std::ssize(plan.steps); ++s) {
     for (Step::Output& output : plan.steps[s].outputs) {
-      if (output.donor >= 0 && last_step[output.donor] != s) output.donor = -1;
-      if (output.donor >= 0) plan.donors.push_back(output.donor);
+      int& donor = output.donation.donor;
+      if (donor >= 0 && last_step[donor] != s) donor = -1;
+      if (donor >= 0) plan.donors.push_back(donor);
     }
   }
   sort_unique(plan.donors);

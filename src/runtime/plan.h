@@ -7,6 +7,13 @@
 
 namespace vj {
 
+// If nothing else needs the array that a step's first launch only copies, the output takes its
+// memory and that launch is skipped.
+struct Donation {
+  int donor = -1;
+  bool runs_once = false;  // running the other launches again would then change the result
+};
+
 // Nodes are named by their number in the graph.
 struct Step {
   struct Output {
@@ -17,10 +24,7 @@ struct Step {
     std::vector<int> checks;   // and the nodes with a fault
     // Inputs whose memory it could take: each element is read only by the thread that replaces it.
     std::vector<int> overwritable = {};
-    // The array that the step's first launch only copies. If nothing else needs it, the output
-    // takes its memory and that launch is skipped.
-    int donor = -1;
-    bool runs_once = false;  // running the other launches again would then change the result
+    Donation donation = {};
   };
 
   // Of a call that tests its operands' faults: see Faults::Tests.
@@ -51,7 +55,7 @@ struct Step {
   int64_t bytes_read = 0;                 // counting each array once
   int64_t bytes_written = 0;
 
-  bool copies_donor() const { return !outputs.empty() && outputs.front().donor >= 0; }
+  bool copies_donor() const { return !outputs.empty() && outputs.front().donation.donor >= 0; }
 };
 
 // Each node whose array or scalar the step reads or writes.

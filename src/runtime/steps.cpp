@@ -114,10 +114,10 @@ void StepBuilder::add_kernel(const Kernel& kernel, const Schedule& schedule, Lau
   step_.descriptions.push_back({print(kernel), describe(schedule, kernel)});
 }
 
-void StepBuilder::finish_update(int donor, bool runs_once, size_t first_part) {
+void StepBuilder::finish_update(Donation donation, size_t first_part) {
   Step::Output& output = step_.outputs.front();
-  output.donor = donor;
-  output.runs_once = runs_once;
+  output.donation = donation;
+  const int donor = donation.donor;
   // A temporary is nearly always donated, so its copy is not counted.
   if (donor >= 0 && !graph_[donor].is_input) {
     step_.bytes_read -= output.bytes;

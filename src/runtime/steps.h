@@ -23,7 +23,7 @@ class StepBuilder {
   // These add to the step that is being built.
   void add_kernel(const Kernel& kernel, const Schedule& schedule, Launches launches);
   // After the kernels of one array. Those from `first_part` on write separate parts of it.
-  void finish_update(int donor, bool runs_once, size_t first_part);
+  void finish_update(Donation donation, size_t first_part);
   void add_call(int call);
   void add_fusing_call(int call, const Kernel& prologue, const Kernel& epilogue,
                        const CallSchedule& schedule, CallFunctor functor);

@@ -146,14 +146,15 @@ struct RegisterTile : TileDefaults {
     return words[threadIdx.x / kWarp];
   }
 
-  // See Tail. Code without branches compiles faster, and into fewer registers.
-  template <class F, class Index>
-  VJ_INLINE void visit(int k, bool exists, Index position, F& body,
-                       bool skips = Config.tail == Tail::Skipped) {
+  // See Tail. Code without branches compiles faster, and into fewer registers. `first` is a
+  // position that is sure to exist.
+  template <class F, class Position>
+  VJ_INLINE void visit(int k, bool exists, Position position, F& body,
+                       bool skips = Config.tail == Tail::Skipped, Position first = {}) {
     constexpr bool kRepeats = Config.tail == Tail::Repeated;
     present = kRepeats || skips || exists;
     repeats = kRepeats && !exists;
     if (!skips || exists)
-      body(k, !exists && (kRepeats || Config.tail == Tail::Clamped) ? 0 : position);
+      body(k, !exists && (kRepeats || Config.tail == Tail::Clamped) ? first : position);
   }
 };

@@ -105,9 +105,8 @@ struct TransposeTile : RegisterTile<Config> {
 
   template <class F>
   VJ_INLINE void visit_at(int k, int row, int column, F& body) {
-    const bool exists = row < rows && column < columns, skips = Config.tail == Tail::Skipped;
-    this->present = skips || exists;
-    if (Config.tail == Tail::Clamped && !exists) row = column = 0;
-    if (!skips || exists) body(k, TilePosition<Index>{{left + column, top + row, matrix}});
+    this->visit(k, row < rows && column < columns,
+                TilePosition<Index>{{left + column, top + row, matrix}}, body,
+                Config.tail == Tail::Skipped, {{left, top, matrix}});
   }
 };

@@ -72,6 +72,7 @@ class CpuBackend : public Backend {
  public:
   const Target& target() const override { return target_; }
   std::string description() const override { return strf("{} threads", usable_cores()); }
+  bool is_synchronous() const override { return true; }
 
   std::shared_ptr<Buffer> allocate(int64_t bytes) override { return allocate_on_host(bytes); }
 

@@ -239,12 +239,16 @@ class Divider {
     }
   }
 
+  // Of a block's threads, that take different columns.
+  int most_across() const {
+    return static_cast<int>(std::min<int64_t>(ceil_pow2(rows_ / s_.vector_width), kThreads));
+  }
+
   void divide_columns() {
     const int64_t columns = rows_ / s_.vector_width;
     for (const int threads : {kThreads, 2 * kThreads, kMaxThreads}) {
       if (threads > kThreads && (!is_large_ || is_elementwise_)) break;
-      for (int across = static_cast<int>(std::min<int64_t>(ceil_pow2(columns), kThreads));
-           across >= 1; across /= 2) {
+      for (int across = most_across(); across >= 1; across /= 2) {
         const int group = threads / across;
         const int64_t whole = ceil_div(length_, group);
         const bool is_narrow =
@@ -277,8 +281,7 @@ class Divider {
     const int64_t columns = rows_ / s_.vector_width;
     for (const int threads : {kThreads, 2 * kThreads}) {
       if (threads > kThreads && !is_large_) break;
-      for (int across = static_cast<int>(std::min<int64_t>(ceil_pow2(columns), kThreads));
-           across >= 1; across /= 2) {
+      for (int across = most_across(); across >= 1; across /= 2) {
         const int group = threads / across;
         const bool is_narrow = across * s_.vector_width * tally_.narrowest < 64;
         if ((is_narrow || group > length_) && !divisions_.empty() && across < ceil_pow2(columns))
