@@ -11,17 +11,17 @@ CXX_FILES := $(shell find .ci src ops codegen_templates python tests -name '*.h'
 demo: .venv/installed
 	$(BIN)/python examples/digits.py
 
-# The tests' time goes mostly on compiling CPU kernels. With QUICK=1 they try half as many random
-# cases, and only these compile theirs as users do: they test the vectorised code and its accuracy,
-# or run for long.
+# The tests' time goes mostly on compiling CPU kernels. With QUICK=1 they try a quarter of their
+# random cases, and only these compile theirs as users do: they test the vectorised code and its
+# accuracy, or run for long.
 OPTIMISED := $(patsubst %,tests/%.py,compiler/test_cpu compiler/test_reference compiler/test_tilings \
                examples/test_demo ops/test_reduce runtime/test_growth runtime/test_process) \
              tests/ops/test_elementwise.py::Elementwise::test_real_functions_over_their_whole_range
 
 test: .venv/installed
 ifdef QUICK
-	VARJIT_TEST_EFFORT=0.5 $(PYTEST) $(OPTIMISED)
-	VARJIT_TEST_EFFORT=0.5 VARJIT_CXX="$(CURDIR)/tests/support/quick_cxx" $(PYTEST) \
+	VARJIT_TEST_EFFORT=0.25 $(PYTEST) $(OPTIMISED)
+	VARJIT_TEST_EFFORT=0.25 VARJIT_CXX="$(CURDIR)/tests/support/quick_cxx" $(PYTEST) \
 	  $(addprefix --deselect=,$(OPTIMISED))
 else
 	$(PYTEST)
