@@ -92,7 +92,8 @@ class Growth(DeviceTest):
         self.assertEqual(late["plans"], early["plans"])
 
     def test_the_same_with_no_shape_twice(self):
-        steps = min(cases(25_000), 100_000)  # each is planned anew
+        # Each is planned anew, and the first fifth must fill the plan cache.
+        steps = min(max(cases(25_000), 12_500), 100_000)
         early, late = self.measure(f"STEPS, ROWS, COLUMNS = {steps}, 4999, 21" + TRAINING)
         self.assert_flat(early, late)
         self.assertEqual(late["cached_plans"], 2048)

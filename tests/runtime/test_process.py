@@ -138,8 +138,12 @@ class Process(DeviceTest):
                     y = y @ shift
                 return y[0].argmax()
             assert power(1).item() == 2
-            y = power(100)
-            interrupted(y.item)
+            y, before = power(100), vj.stats()["launches"]
+            def under_way():
+                while vj.stats()["launches"] < before + 2:
+                    time.sleep(0.001)
+                time.sleep(0.2 if vj.flags.device.type == "cuda" else 0)  # until all are queued
+            interrupted(y.item, under_way)
             print(y.item())
         """
         self.assertEqual(self.run_program(program), "101\n")
