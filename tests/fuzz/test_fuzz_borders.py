@@ -13,7 +13,7 @@ import varjit as vj
 from tests.support import FIRST_SEED, DeviceTest, cases, evaluate
 from tests.support.schedules import ranked
 
-PROGRAMS = 12
+PROGRAMS = max(cases(12), 6)  # enough for some to have a border index
 RANKS = 24  # of unrollings, among which those with a border index are sought
 BORDER_INDEX = re.compile(r"= (wrap|edge|reflect|symmetric)\(")
 SHAPES = [(300_000,), (520, 516), (521, 511), (3, 300, 302), (66, 64, 68), (210, 208, 8)]
@@ -82,7 +82,7 @@ class Borders(DeviceTest):
 
     def test_random_programs(self):
         checked = 0
-        for seed in range(FIRST_SEED, FIRST_SEED + cases(PROGRAMS)):
+        for seed in range(FIRST_SEED, FIRST_SEED + PROGRAMS):
             given, steps, expected = draw(seed)
             with self.subTest(seed=seed, shape=given.shape, dtype=given.dtype.name, steps=steps):
                 result, ranks = self.result(given, steps), list(range(RANKS))
@@ -92,4 +92,4 @@ class Borders(DeviceTest):
                     evaluate(result)
                 np.testing.assert_array_equal(result.numpy(), expected)
                 checked += rank is not None
-        self.assertGreater(checked, cases(PROGRAMS) // 3)
+        self.assertGreater(checked, PROGRAMS // 3)
