@@ -24,9 +24,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from corpus import PROGRAMS, dialects
+import corpus
+from corpus import dialects
+from corpus.products import PRODUCTS
 from corpus.program import TOLERANCES, Input, Kind, Program
 
+PROGRAMS = corpus.PROGRAMS | PRODUCTS
 # Only workers import the frameworks. They make the first calls side by side, and then each times
 # its programs while the others are idle. One that a program crashes is replaced.
 SPAWN = multiprocessing.get_context("spawn")
@@ -418,6 +421,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("--only", type=re.compile, default="", help="a pattern for the programs' names")
+    add("--products", action="store_true", help="those around large matrix products instead")
     add("--no-peers", action="store_true", help="time varjit alone")
     add(
         "--peers-from", type=Path, metavar="FILE", help="likewise, beside an earlier --json's peers"
@@ -426,7 +430,8 @@ def main() -> None:
     add("--json", type=Path, metavar="FILE", help="is rewritten after each program")
     add("--cache", type=Path, metavar="FOLDER", help="keeps compiled kernels between runs")
     options = parser.parse_args()
-    chosen = [name for name in PROGRAMS if options.only.search(name)]
+    names = PRODUCTS if options.products else corpus.PROGRAMS
+    chosen = [name for name in names if options.only.search(name)]
     if not chosen:
         raise SystemExit(f"no program's name matches {options.only.pattern!r}")
     with tempfile.TemporaryDirectory() as empty:  # so that each first call compiles

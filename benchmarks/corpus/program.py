@@ -34,6 +34,7 @@ class Kind(Enum):
     GATHER = "gathers at computed positions"
     ARITHMETIC = "much arithmetic"
     MANY = "many small arrays at once"
+    PRODUCT = "large matrix products, which are no everyday programs"
 
 
 class Input(NamedTuple):

@@ -13,7 +13,11 @@ Exprs where_gradient(const Backward& b) {
 
 Exprs transfer_gradient(const Backward& b) { return {to_device(b.seed, b[0]->device)}; }
 
-constexpr Op kCast{"cast", Kind::Elementwise, pass_on, "{0}"};
+constexpr Op kCast{.name = "cast",
+                   .kind = Kind::Elementwise,
+                   .gradient = pass_on,
+                   .formula = "{0}",
+                   .algebra = Algebra::Cast};
 constexpr Op kCopy{"copy", Kind::Elementwise, pass_on, "{0}"};
 constexpr Op kWhere{"where", Kind::Elementwise, where_gradient, "math::where({0}, {1}, {2})"};
 constexpr Op kDetach{"detach", Kind::Composite};

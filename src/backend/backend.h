@@ -68,6 +68,8 @@ class Backend : NonCopyable {
 
   virtual std::shared_ptr<Launchable> load(const std::string& name, const std::string& binary) = 0;
   virtual std::shared_ptr<Launchable> prepare(const Gemm& gemm) = 0;
+  // Fills in its words among a launch's.
+  virtual void encode(const TensorMap& /*map*/, std::span<int64_t> /*words*/) const {}
   // Null if a plan of that length is best launched one kernel at a time.
   virtual std::unique_ptr<GraphCache> make_graph_cache(size_t /*launches*/) { return nullptr; }
   virtual Stopwatch& stopwatch() = 0;

@@ -26,6 +26,7 @@ struct Target {
   bool is_cuda() const { return kind == DeviceKind::Cuda; }
   // And launches that overlap the end of the kernel before, which came with them.
   bool has_clusters() const { return capability >= 90; }
+  bool has_wgmma() const { return capability == 90; }
 };
 
 std::string to_string(Device device);

@@ -57,6 +57,14 @@ struct Argument {
   static Argument literal(int64_t value) { return {Source::Literal, -1, value}; }
 };
 
+// A stack of matrices of 16-bit numbers that a kernel loads in boxes: see cuda/mma/tma.h of the
+// templates. It takes kTensorMapWords arguments, of which the first gives its address.
+struct TensorMap {
+  size_t first_word;
+  std::array<int64_t, 3> sizes;    // the contiguous axis first
+  std::array<int64_t, 2> strides;  // of the other two, in bytes
+};
+
 inline constexpr int kCounterCount = 4096;
 inline constexpr size_t kMaxArgumentWords = 512;  // that every GPU takes
 
@@ -70,6 +78,7 @@ struct Launch {
   std::array<unsigned, 2> grid_sides{1, 1}, block_sides{1, 1};
   int shared_bytes = 0;   // beside those that the kernel declares
   bool can_join = false;  // other launches of its kernel: see batch.h of the templates
+  std::vector<TensorMap> tensor_maps = {};
 };
 
 // What one step of a plan runs, in order.

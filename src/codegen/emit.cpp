@@ -6,6 +6,7 @@
 
 #include "codegen/functors.h"
 #include "codegen/instantiate.h"
+#include "common/mma/sizes.h"
 #include "ir/verify.h"
 #include "schedule/describe.h"
 
@@ -68,6 +69,12 @@ std::string cuda_tile(const Schedule& s, const Kernel& kernel) {
   if (s.resident_blocks > 0) fields += strf(", .resident_blocks = {}", s.resident_blocks);
   if (s.layout != Template::Transpose && s.staged_bytes > 0)
     fields += strf(", .staged_bytes = {}", s.staged_bytes);
+  if (s.product) {
+    const bool is_wgmma = s.product->loop == MainLoop::Wgmma;
+    return strf("EpilogueTile<Index, TileConfig{{{}, .shares_block = {}}}, {}, {}>", fields,
+                is_wgmma, info(s.product->gemm.result).kernel_type,
+                is_wgmma ? "TileHandover" : "NoHandover");
+  }
   return strf("{}Tile<Index, TileConfig{{{}}}{}>", spelling(s.layout), fields,
               s.layout == Template::Transpose
                   ? strf(", /*down_width=*/{}, /*widest=*/{}", s.down_width, s.staged_bytes)
@@ -133,6 +140,32 @@ std::string functor(std::span<const Op* const> ops, bool wide_index, const std::
       methods);
 }
 
+std::string define_functor(const Kernel& kernel, const Schedule& schedule, const Target& target,
+                           ArgumentList& arguments) {
+  verify(kernel);
+  const bool cuda = target.is_cuda(), cells = schedule.layout == Template::Cell;
+  declare_geometry(kernel, schedule, arguments);
+  const std::string methods = (schedule.has_vectors() ? tile_methods
+                               : cells                ? cell_methods
+                                                      : plane_methods)(kernel, schedule, arguments);
+  const std::string tile =
+      strf("  using Tile = {};\n\n", cuda ? cuda_tile(schedule, kernel) : cpu_tile(schedule));
+  return preamble(kernel, schedule, target) +
+         functor(kernel.ops, schedule.wide_index, tile, arguments, methods);
+}
+
+// An operand of `rows` x `columns`, whose words start at number `first_word`.
+TensorMap tensor_map(size_t first_word, const Gemm& gemm, const Gemm::Operand& operand,
+                     int64_t rows, int64_t columns) {
+  if (operand.transposed) std::swap(rows, columns);
+  const bool is_stack = operand.batch_stride != 0;
+  const int64_t bytes = size_of(gemm.dtype);
+  return {first_word,
+          {columns, rows, is_stack ? gemm.batch : 1},
+          {operand.leading * bytes,
+           (is_stack ? operand.batch_stride : operand.leading * rows) * bytes}};
+}
+
 }  // namespace
 
 std::vector<std::string> op_names(std::span<const Op* const> ops) {
@@ -144,18 +177,9 @@ std::vector<std::string> op_names(std::span<const Op* const> ops) {
 }
 
 Launches emit(const Kernel& kernel, const Schedule& schedule, const Target& target) {
-  verify(kernel);
   const bool cuda = target.is_cuda(), cells = schedule.layout == Template::Cell;
   ArgumentList arguments;
-  declare_geometry(kernel, schedule, arguments);
-  const std::string methods = (schedule.has_vectors() ? tile_methods
-                               : cells                ? cell_methods
-                                                      : plane_methods)(kernel, schedule, arguments);
-  const std::string tile =
-      strf("  using Tile = {};\n\n", cuda ? cuda_tile(schedule, kernel) : cpu_tile(schedule));
-  const std::string definitions =
-      preamble(kernel, schedule, target) +
-      functor(kernel.ops, schedule.wide_index, tile, arguments, methods);
+  const std::string definitions = define_functor(kernel, schedule, target, arguments);
 
   Launches emitted;
   emitted.scratch_bytes = schedule.scratch_bytes;
@@ -171,6 +195,49 @@ Launches emit(const Kernel& kernel, const Schedule& schedule, const Target& targ
   emitted.launches.push_back(
       {std::move(source), arguments.words(), schedule.blocks(), schedule.threads, schedule.work});
   emitted.launches.back().can_join = can_join(schedule, target);
+  return emitted;
+}
+
+Launches emit_product(const Kernel& epilogue, const Schedule& schedule, const Target& target,
+                      Argument a, Argument b) {
+  const ProductSchedule& product = schedule.product.value();
+  const Gemm& gemm = product.gemm;
+  const bool is_wgmma = product.loop == MainLoop::Wgmma;
+  ArgumentList own;
+  const std::string definitions = define_functor(epilogue, schedule, target, own);
+  const std::string instance = strf(
+      "{}Product<{}, ProductConfig{{.a_has_terms_along = {}, .b_has_terms_along = {}, "
+      ".columns = {}, .stages = {}, .cluster = {}}}, Functor>",
+      spelling(product.loop), info(gemm.dtype).kernel_type, !gemm.a.transposed, gemm.b.transposed,
+      product.columns, product.stages, product.cluster);
+  KernelSource source =
+      instantiate(true, strf("mma/{}_product", name_of(product.loop)),
+                  "product" + name_suffix(epilogue.ops), instance, definitions, product.cluster);
+  source.header = "product";
+  source.instance.clear();
+
+  Launch launch{std::move(source),
+                {},
+                product.blocks,
+                is_wgmma ? kWgmmaThreads : kMmaSyncThreads,
+                schedule.work + point_count(epilogue.axes) * gemm.k};
+  launch.shared_bytes = product.shared_bytes;
+  std::vector<Argument>& words = launch.arguments;
+  if (is_wgmma) {
+    launch.tensor_maps = {tensor_map(0, gemm, gemm.a, gemm.m, gemm.k),
+                          tensor_map(kTensorMapWords, gemm, gemm.b, gemm.k, gemm.n)};
+    words.resize(2 * kTensorMapWords);
+    words[0] = a, words[kTensorMapWords] = b;
+  }
+  const auto literal = Argument::literal;
+  words.insert(words.end(),
+               {a, literal(gemm.a.leading), literal(gemm.a.batch_stride), b,
+                literal(gemm.b.leading), literal(gemm.b.batch_stride), literal(gemm.batch),
+                literal(gemm.m), literal(gemm.n), literal(gemm.k)});
+  words.insert(words.end(), own.words().begin(), own.words().end());
+  words.resize(round_up(std::ssize(words), kTensorMapAlignment / sizeof(int64_t)));
+  Launches emitted(std::move(launch));
+  emitted.scratch_bytes = schedule.scratch_bytes;
   return emitted;
 }
 

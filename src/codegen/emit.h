@@ -12,6 +12,10 @@ namespace vj {
 
 Launches emit(const Kernel& kernel, const Schedule& schedule, const Target& target);
 
+// The product of the operands at `a` and `b`, for a schedule that has one.
+Launches emit_product(const Kernel& epilogue, const Schedule& schedule, const Target& target,
+                      Argument a, Argument b);
+
 // How many launches of this kernel can be one, and that launch. Their scratch must lie apart.
 size_t batch_capacity(const Launch& launch);
 Launch emit_batch(std::span<const Launch> launches, const Target& target);

@@ -248,6 +248,8 @@ std::string Expressions::definition(int v) const {
       if (value.conditions().empty()) return element;
       return strf("({}) ? {} : {}{{}}", all_hold(value), element, type(v));
     }
+    case Opcode::Product:
+      return "t.product[k][e]";
     case Opcode::Within:
       if (schedule_of(v).interval)
         return strf("t.is_within</*step=*/{}>(e, {} + {}, {})", value.address.steps.back(),

@@ -114,6 +114,7 @@ void Snapshot::add(Node& node) {
     if (node.marks > 0 || (node.holders > 0 && role != 0)) role |= kWantedAgain;
     if (node.op->memoised) role |= kOutput;
     if (node.is_gradient) role |= kGradient;
+    if (node.kind() == Kind::Call && node.tracked()) role |= kTracked;
     if (node.kind() == Kind::Insert && node.inputs.size() == 2 && shares_part(node))
       role |= kSharesPart;
     has_results_ |= node.kind() == Kind::Result;
@@ -133,7 +134,7 @@ Snapshot::Key Snapshot::key() const {
     const Dims& details = details_of(node);
     *word++ = in_memory(node) ? alignment_of(node) : reinterpret_cast<intptr_t>(node.op);
     *word++ = static_cast<int64_t>(node.dtype) |
-              (roles_[i] & (kOutput | kWantedAgain | kGradient | kSharesPart)) << 8 |
+              (roles_[i] & (kOutput | kWantedAgain | kGradient | kSharesPart | kTracked)) << 8 |
               std::ssize(node.shape) << 16 | std::ssize(details) << 24 |
               std::ssize(operands(node)) << 40;
     for (const int64_t size : node.shape) *word++ = size;
@@ -156,6 +157,7 @@ Graph Snapshot::graph() const {
     copy.is_output = (roles_[i] & kOutput) != 0;
     copy.wanted_again = (roles_[i] & kWantedAgain) != 0;
     copy.is_gradient = (roles_[i] & kGradient) != 0;
+    copy.is_tracked = (roles_[i] & kTracked) != 0;
     copy.shares_part = (roles_[i] & kSharesPart) != 0;
     copy.is_input = in_memory(node);
     copy.has_fault = !copy.is_input && node.fault != nullptr;

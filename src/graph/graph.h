@@ -18,6 +18,7 @@ struct GraphNode : NodeSpec {
   bool wanted_again = false;  // a Var holds it, and leaving it pending would repeat work
   bool has_fault = false;
   bool is_gradient = false;  // a gradient rule made it
+  bool is_tracked = false;   // a Call that a gradient may yet be taken through
   bool shares_part =
       false;  // something else, here or elsewhere, refers to what this Insert puts in
   // These two come from simplify/rules.h.
@@ -99,7 +100,8 @@ class Snapshot {
     kGradient = 4,
     kRepeatsWork = 8,
     kRecurs = 16,
-    kSharesPart = 32
+    kSharesPart = 32,
+    kTracked = 64
   };
 
   void add(Node& node);

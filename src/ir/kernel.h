@@ -17,6 +17,7 @@ enum class Opcode : uint8_t {
   Load,          // from `node`'s array at `address`; arbitrary unless its conditions all hold
   Constant,      // `node`'s scalar
   CallResult,    // the element that the call `node` has just computed
+  Product,       // the one at `address` of the matrix product `node`, whose epilogue the kernel is
   Position,      // `address` itself, as a number
   ScatterIndex,  // likewise, but -1 unless inputs[0] holds
   Quotient,      // inputs[0] / divisor, which is below `extent`; for a view that is not affine
@@ -75,7 +76,7 @@ struct Value {
   }
   bool addressed() const {
     return code == Opcode::Load || code == Opcode::Position || code == Opcode::ScatterIndex ||
-           code == Opcode::Within || code == Opcode::BorderIndex;
+           code == Opcode::Within || code == Opcode::BorderIndex || code == Opcode::Product;
   }
   // Whether it has the kernel's index type, whatever its dtype.
   bool is_index() const {

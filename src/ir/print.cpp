@@ -58,6 +58,8 @@ std::string print_definition(const Kernel& kernel, const Value& value) {
       return strf("scalar %{}", value.node);
     case Opcode::CallResult:
       return strf("result of %{}", value.node);
+    case Opcode::Product:
+      return strf("product %{}[{}]", value.node, print_address(value.address));
     case Opcode::Position:
       return print_address(value.address);
     case Opcode::ScatterIndex:

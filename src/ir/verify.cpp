@@ -32,6 +32,7 @@ bool has_its_operands(const Value& value) {
       return has_node && value.alignment > 0 && (inputs == 0 || value.extent > 0);
     case Opcode::Constant:
     case Opcode::CallResult:
+    case Opcode::Product:
       return inputs == 0 && has_node;
     case Opcode::Position:
     case Opcode::Within:

@@ -149,6 +149,7 @@ class Executable::Run {
   void start(const Launch& launch) {
     SmallVector<int64_t, 64> words;
     for (const Argument& argument : launch.arguments) words.push_back(resolve(argument));
+    for (const TensorMap& map : launch.tensor_maps) backend_.encode(map, words);
     const size_t number = launched_++;
     const Launchable& launchable = *code_.launchables[number];
     hook_ == nullptr

@@ -8,6 +8,7 @@
 #include "codegen/emit.h"
 #include "ir/lower.h"
 #include "runtime/batches.h"
+#include "runtime/epilogues.h"
 #include "runtime/hoist.h"
 #include "runtime/steps.h"
 #include "schedule/loop_order.h"
@@ -122,9 +123,12 @@ Plan plan_with(Roles roles, const Graph& graph, const Target& target, PlanOption
   Plan plan;
   GroupCompiler compiler{
       graph, roles, target, options.ranks.schedule, {graph, roles, target, options.explains}};
+  EpilogueFuser fuser(graph, roles, groups, target, options, compiler.steps);
   for (const Group& group : groups) {
     host.poll();
-    plan.steps.push_back(compiler.compile(group));
+    plan.steps.push_back(fuser.try_fusing(group, plan) ? compiler.steps.finish(group)
+                                                       : compiler.compile(group));
+    fuser.note_last_step(plan);
   }
   if (Step last = compiler.steps.remaining_aliases(); !last.aliases.empty())
     plan.steps.push_back(std::move(last));
@@ -132,7 +136,7 @@ Plan plan_with(Roles roles, const Graph& graph, const Target& target, PlanOption
   hoist_freeing_steps(plan, graph);
   if (options.fuse) join_small_steps(plan, target);
   plan_releases(plan, graph.size());
-  plan.time = compiler.time;
+  plan.time += compiler.time;
   return plan;
 }
 

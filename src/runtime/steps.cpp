@@ -14,7 +14,7 @@ constexpr size_t kMaxListedOps = 1024;  // of a kernel, in the cache
 constexpr int64_t kLargeArrayBytes = 8 << 20;
 
 // A fault must reach the outputs that depend on it, and no others. `given` has the origins of a
-// CallResult.
+// CallResult or a Product.
 void find_origins(const Kernel& kernel, int value, Step::Output& output,
                   const Step::Output& given = {}) {
   std::vector<bool> needed(value + 1);
@@ -29,7 +29,7 @@ void find_origins(const Kernel& kernel, int value, Step::Output& output,
     for (const int input : origin.inputs) needed[input] = true;
     if (origin.code == Opcode::Load) output.sources.push_back(origin.node);
     if (origin.code == Opcode::Check) output.checks.push_back(origin.node);
-    if (origin.code != Opcode::CallResult) continue;
+    if (origin.code != Opcode::CallResult && origin.code != Opcode::Product) continue;
     output.sources.insert(output.sources.end(), given.sources.begin(), given.sources.end());
     output.checks.insert(output.checks.end(), given.checks.begin(), given.checks.end());
   }
@@ -91,7 +91,8 @@ void StepBuilder::choose_direction(const Kernel& kernel, Schedule& schedule) {
   last_used_ = std::move(used);
 }
 
-void StepBuilder::add_kernel(const Kernel& kernel, const Schedule& schedule, Launches launches) {
+void StepBuilder::add_kernel(const Kernel& kernel, const Schedule& schedule, Launches launches,
+                             const Step::Output& product) {
   add_launches(std::move(launches));
   add_work(kernel);
   const bool is_elementwise =
@@ -100,7 +101,7 @@ void StepBuilder::add_kernel(const Kernel& kernel, const Schedule& schedule, Lau
     const auto known = std::ranges::find(step_.outputs, store.node, &Step::Output::node);
     const bool is_new = known == step_.outputs.end();
     Step::Output& output = is_new ? add_output(store.node) : *known;
-    find_origins(kernel, store.value, output);
+    find_origins(kernel, store.value, output, product);
     if (store.index >= 0) find_origins(kernel, store.index, output);
     // A repeated tail reads a vector again, and a later store or kernel may read the input.
     const bool is_safe = is_new && is_elementwise && schedule.tail == Tail::Masked;
@@ -112,6 +113,21 @@ void StepBuilder::add_kernel(const Kernel& kernel, const Schedule& schedule, Lau
   if (schedule.clears_scratch)
     step_.descriptions.push_back({strf("clear {} bytes of scratch\n", schedule.scratch_bytes)});
   step_.descriptions.push_back({print(kernel), describe(schedule, kernel)});
+}
+
+void StepBuilder::add_product(Step& call, const Kernel& epilogue, const Schedule& schedule,
+                              Launches launches) {
+  const Step::Output& product = call.outputs.front();
+  add_kernel(epilogue, schedule, std::move(launches), product);
+  step_.bytes_read += call.bytes_read;
+  for (const int operand : graph_[product.node].inputs) {  // which other blocks read too
+    const int array = roles_[operand].alias ? roles_[operand].alias->base : operand;
+    for (Step::Output& output : step_.outputs) std::erase(output.overwritable, array);
+  }
+  if (explains_) step_.descriptions.back().ir.insert(0, call.descriptions.front().ir);
+  step_.members = call.members;
+  step_.boundaries = call.boundaries;
+  call = {.aliases = std::move(call.aliases)};
 }
 
 void StepBuilder::finish_update(Donation donation, size_t first_part) {
@@ -180,8 +196,10 @@ Step StepBuilder::finish(const Group& group) {
     sort_unique(output.sources);
     sort_unique(output.checks);
   }
-  step_.members = group.roots;
-  step_.boundaries = group.boundaries;
+  std::ranges::copy_if(
+      group.boundaries, std::back_inserter(step_.boundaries),
+      [&](const Boundary& b) { return std::ranges::count(step_.members, b.earlier) == 0; });
+  step_.members.insert(step_.members.end(), group.roots.begin(), group.roots.end());
   std::vector<std::string> ops = op_names(graph_, step_);
   if (ops.size() > kMaxListedOps) ops.resize(kMaxListedOps);
   for (Launch& launch : step_.launches) {

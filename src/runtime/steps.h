@@ -21,9 +21,12 @@ class StepBuilder {
   void choose_direction(const Kernel& kernel, Schedule& schedule);
 
   // These add to the step that is being built.
-  void add_kernel(const Kernel& kernel, const Schedule& schedule, Launches launches);
+  void add_kernel(const Kernel& kernel, const Schedule& schedule, Launches launches,
+                  const Step::Output& product = {});
   // After the kernels of one array. Those from `first_part` on write separate parts of it.
   void finish_update(Donation donation, size_t first_part);
+  // A kernel that also does the work of `call`, an earlier step, which is left with its aliases.
+  void add_product(Step& call, const Kernel& epilogue, const Schedule& schedule, Launches launches);
   void add_call(int call);
   void add_fusing_call(int call, const Kernel& prologue, const Kernel& epilogue,
                        const CallSchedule& schedule, CallFunctor functor);

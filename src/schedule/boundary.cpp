@@ -8,7 +8,7 @@ struct Wording {
   std::string_view text;  // {0} and {1} are the earlier and the later op
 };
 
-constexpr std::array<Wording, 11> kWordings{{
+constexpr std::array<Wording, 12> kWordings{{
     {"unfused", "fusion is off"},
     {"call", "{0} has kernels of its own, which leave its result in memory"},
     {"call", "{1} has kernels of its own, which take this input from memory"},
@@ -22,6 +22,7 @@ constexpr std::array<Wording, 11> kWordings{{
     {"limit", "one kernel would pass the limit on its ops, arrays or successive reductions"},
     {"detour", "another kernel must run between {0} and {1}"},
     {"missed", "they could share a kernel, but the search for such pairs is not exhaustive"},
+    {"library", "{0} by cuBLASLt and then {1} should be quicker than one generated kernel"},
 }};
 
 std::string axes_phrase(const GraphNode& node) {

@@ -17,6 +17,7 @@ enum class BoundaryReason : uint8_t {
   Limit,       // on nodes, arrays, passes or state
   Detour,      // a third kernel must run between them
   Missed,      // nothing stands in the way, but the search did not try it
+  Library,     // the earlier one is a product that would take longer with an epilogue
 };
 
 // All by node.

@@ -36,6 +36,8 @@ std::string_view name_of(Tail tail) {
   return pick_name(tail, {"masked", "clamped", "repeated", "skipped"});
 }
 
+std::string_view name_of(MainLoop loop) { return pick_name(loop, {"wgmma", "mma_sync"}); }
+
 std::vector<Decision> describe(const Schedule& schedule, const Kernel& kernel) {
   const auto values_that = [&](bool ValueSchedule::*flag) {
     Decision::Names names;
@@ -55,6 +57,18 @@ std::vector<Decision> describe(const Schedule& schedule, const Kernel& kernel) {
   const auto add = [&](std::initializer_list<Decision> more) {
     decisions.insert(decisions.end(), more);
   };
+  if (const std::optional<ProductSchedule>& product = schedule.product) {
+    const Gemm& gemm = product->gemm;
+    add({{"dtype", std::string(name_of(gemm.dtype))},
+         {"batch", gemm.batch},
+         {"m", gemm.m},
+         {"n", gemm.n},
+         {"k", gemm.k},
+         {"main_loop", std::string(name_of(product->loop))},
+         {"columns", int64_t{product->columns}},
+         {"stages", int64_t{product->stages}},
+         {"unfused_ns", static_cast<int64_t>(product->unfused_time)}});
+  }
   if (schedule.has_rows()) {
     add({{"strategy", std::string(name_of(schedule.strategy))},
          {"threads_per_row", int64_t{schedule.threads_per_row}},

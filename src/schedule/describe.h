@@ -12,6 +12,7 @@ std::string_view name_of(Template layout);
 std::string_view name_of(Strategy strategy);
 std::string_view name_of(Order order);
 std::string_view name_of(Tail tail);
+std::string_view name_of(MainLoop loop);
 
 struct Decision {
   using Names = std::vector<std::string>;

@@ -21,6 +21,9 @@ struct Group {
   std::vector<int> reads = {};            // the arrays of other groups, and the graph's inputs
   std::optional<Region> region = {};      // from schedule/regroup.h, in place of the space
   std::vector<Boundary> boundaries = {};  // with earlier groups, if asked for
+  // Also from there: the same work with nothing unrolled, and the region's estimate.
+  std::vector<Statements> parts = {};
+  double time = 0;
 };
 
 Region region_of(const Graph& graph, const Roles& roles, const Group& group);

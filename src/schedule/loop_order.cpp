@@ -97,6 +97,20 @@ std::optional<Following> follow_loops(const Store& store, const Axes& axes,
   return Following{layout->strides, steps};
 }
 
+void permute_axes(Kernel& kernel, const std::vector<size_t>& order) {
+  kernel.axes = permuted(kernel.axes, order);
+  for (Address* address : kernel.addresses()) address->steps = permuted(address->steps, order);
+}
+
+void split_axis(Kernel& kernel, AxisSplit split) {
+  const auto at = static_cast<std::ptrdiff_t>(split.axis);
+  const Axis outer{kernel.axes[at].size / split.inner, kernel.axes[at].in_row};
+  kernel.axes[at].size = split.inner;
+  kernel.axes.insert(kernel.axes.begin() + at, outer);
+  for (Address* address : kernel.addresses())
+    address->steps.insert(address->steps.begin() + at, address->steps[at] * split.inner);
+}
+
 void merge_axes(Kernel& kernel) {
   const std::vector<Address*> addresses = kernel.addresses();
   for (auto a = std::ssize(kernel.axes) - 1; a > 0; --a) {
@@ -144,12 +158,32 @@ void order_loops(Kernel& kernel, const Graph& graph, const Roles& roles,
     strides[store.node] = followed ? followed->strides : row_major_strides(graph[store.node].shape);
     if (followed) store.address.steps = followed->steps;
   }
-  kernel.axes = permuted(kernel.axes, order);
-  for (Address* address : kernel.addresses()) address->steps = permuted(address->steps, order);
+  permute_axes(kernel, order);
   if (row_length(kernel.axes) == 1) {
     for (Axis& axis : kernel.axes) axis.in_row = true;
   }
   merge_axes(kernel);
+}
+
+bool follow_matrix(Kernel& kernel, const Address& address, int64_t columns) {
+  std::vector<size_t> order(kernel.axes.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, std::greater(), [&](size_t a) { return address.steps[a]; });
+  permute_axes(kernel, order);
+  if (address != row_major_address(kernel.axes, every_axis(kernel.axes))) return false;
+  for (size_t a = 0; a < kernel.axes.size(); ++a) {
+    const int64_t step = address.steps[a], span = step * kernel.axes[a].size;
+    if (step >= columns || span <= columns) continue;
+    if (columns % step != 0 || span % columns != 0) return false;
+    split_axis(kernel, {a, columns / step});
+  }
+  for (size_t a = 0; a < kernel.axes.size(); ++a) {
+    const bool is_down = address.steps[a] >= columns;
+    if (std::exchange(kernel.axes[a].in_row, is_down) != is_down && !kernel.is_elementwise())
+      return false;
+  }
+  merge_axes(kernel);
+  return true;
 }
 
 }  // namespace vj

@@ -13,4 +13,9 @@ namespace vj {
 void order_loops(Kernel& kernel, const Graph& graph, const Roles& roles,
                  std::vector<Dims>& strides);
 
+// Makes the kernel's rows the columns of a row-major matrix that it goes through at `address`, one
+// of its own, and orders the loops as that lies. False if it does not go through all of one, or
+// reduces along other axes. The kernel is then of no more use.
+bool follow_matrix(Kernel& kernel, const Address& address, int64_t columns);
+
 }  // namespace vj

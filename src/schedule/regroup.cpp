@@ -268,6 +268,9 @@ class Regrouper {
       return !std::ranges::binary_search(draft.reads, boundary.array);
     });
     group.region = std::move(draft.choice.region);
+    group.reads = std::move(draft.reads);
+    group.parts = std::move(draft.parts);
+    group.time = draft.choice.time;
     return group;
   }
 

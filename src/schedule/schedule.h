@@ -74,6 +74,20 @@ struct Cost {
   bool spills = false;
 };
 
+// Each is a file in codegen_templates/cuda/mma.
+enum class MainLoop : uint8_t { Wgmma, MmaSync };
+
+// How a matrix product is computed, by the kernel that is its epilogue.
+struct ProductSchedule {
+  Gemm gemm;
+  MainLoop loop;
+  int columns, stages;  // of a tile, and of its operands in shared memory
+  int cluster;          // blocks that share the loads of their columns
+  int shared_bytes;
+  int64_t blocks;
+  double unfused_time = 0;  // the estimate for the library and a kernel after it
+};
+
 struct Schedule {
   // These are compiled into the kernel.
   Template layout = Template::Pointwise;
@@ -94,6 +108,7 @@ struct Schedule {
   std::vector<Access> stores;                // likewise
   std::vector<Window> windows, interleaved;  // of loads, and of stores
   std::vector<Pass> passes;                  // none for a Cell
+  std::optional<ProductSchedule> product;    // the rest then describes its epilogue
 
   // These only shape the launch, so other sizes reuse the compiled kernel.
   int64_t row_tiles = 1;          // the parts that the rows are divided into
@@ -113,8 +128,10 @@ struct Schedule {
   // Otherwise the whole space is one row, and the fields about rows mean nothing.
   bool has_rows() const { return layout != Template::Pointwise && layout != Template::Transpose; }
   bool has_vectors() const { return layout != Template::Cell && layout != Template::Plane; }
-  int cluster() const { return std::max(1, threads_per_row / threads); }
-  int64_t blocks() const { return row_tiles * splits * cluster(); }
+  int cluster() const {
+    return product ? product->cluster : std::max(1, threads_per_row / threads);
+  }
+  int64_t blocks() const { return product ? product->blocks : row_tiles * splits * cluster(); }
 };
 
 // Chooses a schedule from the kernel's sizes and the target alone, never from a timing: the

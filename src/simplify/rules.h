@@ -49,6 +49,9 @@ void split_tuple_scan(Rewriter& graph, int n);
 // A view of a view becomes one view, where strides can express that.
 void merge_views(Rewriter& graph, int n);
 
+// A float that is widened and cast back is itself. So a gradient's 16-bit seed is not copied.
+void drop_round_trip_casts(Rewriter& graph, int n);
+
 // A costly node that repeats an earlier one's op, attributes and inputs is replaced by it. This
 // rule remembers the nodes that it has seen, so each graph needs its own.
 Rule merge_common_subexpressions(size_t nodes);

@@ -9,7 +9,7 @@ namespace vj {
 
 Graph simplify(Graph graph) {
   // In the order that they are tried on each node.
-  const std::initializer_list<Rule> rules = {split_tuple_scan, merge_views,
+  const std::initializer_list<Rule> rules = {split_tuple_scan, merge_views, drop_round_trip_casts,
                                              merge_common_subexpressions(graph.size())};
   Graph simplified = Rewriter(std::move(graph)).run(rules);
   verify(simplified);

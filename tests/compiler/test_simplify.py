@@ -2,6 +2,7 @@
 
 import re
 
+import ml_dtypes
 import numpy as np
 
 import varjit as vj
@@ -101,6 +102,31 @@ class Views(DeviceTest):
             seed, expected = self.normal(*places.shape), np.zeros(x.size, np.float32)
             expected[places] = seed
             self.assert_equal(vj.grad(f(x), x, vj.asarray(seed)), expected.reshape(shape))
+
+
+class Casts(DeviceTest):
+    def test_only_an_exact_round_trip_is_dropped(self):
+        given = np.array([1.1, -0.0, np.inf, np.nan, 1e-7, 6e4])
+        for own, other, casts in (
+            (np.float16, np.float32, 0),
+            (ml_dtypes.bfloat16, np.float64, 0),
+            (np.float32, np.float16, 2),
+            (np.float16, ml_dtypes.bfloat16, 2),
+        ):
+            with self.subTest(own=own, other=other):
+                y = -vj.asarray(given.astype(own)).astype(other).astype(own)
+                self.assertEqual(ops(y).count("cast"), casts)
+                self.assert_equal(y, -given.astype(own).astype(other).astype(own))
+
+    def test_an_update_of_the_round_trip_leaves_its_source_alone(self):
+        for keeps_wide in (False, True):
+            x = vj.asarray(np.zeros(1 << 19, np.float32))
+            kept = x.astype("float64")
+            y = kept.astype("float32")
+            kept = kept if keeps_wide else x
+            del x
+            y[:4] = 1
+            self.assertEqual((y.numpy().sum(), kept.numpy().sum()), (4, 0))
 
 
 class TupleScans(DeviceTest):

@@ -1,73 +1,12 @@
 """Which device a process gets. A mock takes the place of the driver, also where there is one."""
 
-import os
-import re
 import subprocess
 import sys
-import tempfile
 import textwrap
-import unittest
-from pathlib import Path
 
-import varjit as vj
-from tests.support import ROOT, python, shim
+from tests.support import python
+from tests.support.mock_driver import START, MockDriver
 from tests.support.mpi import MPIRUN, needs_mpi
-
-START = """
-import os, sys
-import varjit as vj
-
-def failure(f):
-    try:
-        f()
-    except vj.DeviceError as error:
-        return str(error)
-"""
-
-
-def build_driver(folder):
-    """Each function that varjit loads and the mock does not define succeeds, in every version."""
-    header = (ROOT / "src/backend/cuda/driver.h").read_text()
-    defined = re.findall(
-        r"int (cu\w+)\(", (ROOT / "tests/support/shims/mock_driver.cpp").read_text()
-    )
-    aliases = [
-        f"-Wl,--defsym={name}{version}={name if name in defined else 'succeed'}"
-        for name in re.findall(r"VJ_DRIVER_CALL\((cu\w+)\)", header)
-        for version in ("", "_v2", "_v3", "_v4", "WithFlags")
-        if name + version not in defined
-    ]
-    blas = re.findall(r"VJ_SYMBOL\((\w+)\)", (ROOT / "src/backend/cuda/blas.cpp").read_text())
-    aliases += [f"-Wl,--defsym={name}=succeed" for name in blas if name not in defined]
-    shim("mock_driver", folder, "-Wl,-soname,libcuda.so.1", *aliases).rename(
-        folder / "libcuda.so.1"
-    )
-
-
-def is_built_with_cuda():
-    try:
-        return bool(vj._core._describe_compiler("sm_90"))
-    except vj.DeviceError as error:
-        return "built without" not in str(error)
-
-
-class MockDriver(unittest.TestCase):
-    @classmethod
-    def setUpClass(cls):
-        folder = Path(cls.enterClassContext(tempfile.TemporaryDirectory()))
-        build_driver(folder)
-        cls.is_built_with_cuda = is_built_with_cuda()
-        path = os.pathsep.join(filter(None, [str(folder), os.environ.get("LD_LIBRARY_PATH")]))
-        cls.variables = {"LD_LIBRARY_PATH": path, "VARJIT_DEVICE": "", "CUDA_VISIBLE_DEVICES": "0"}
-
-    def needs_cuda_build(self):
-        if not self.is_built_with_cuda:
-            self.skipTest("built without the CUDA toolkit")
-
-    def printed(self, code, **variables):
-        done = python(START + textwrap.dedent(code), **self.variables | variables)
-        self.assertEqual(done.stderr, "")
-        return done.stdout
 
 
 class Graphs(MockDriver):
@@ -117,10 +56,7 @@ class Graphs(MockDriver):
         code = """
             import ctypes
             import numpy as np
-            import varjit._libraries as libraries
 
-            locate = libraries.locate
-            libraries.locate = lambda name: "libcuda.so.1" if name == "cublasLt" else locate(name)
             driver = ctypes.CDLL("libcuda.so.1")
             x, *weights = (vj.asarray(np.ones((64, 64), np.float32)) for _ in range(5))
             for w in weights:
@@ -188,7 +124,6 @@ class OneProcess(MockDriver):
     def test_without_nvrtc(self):
         self.needs_cuda_build()
         code = """
-            import varjit._libraries as libraries
             libraries.locate = lambda name: open("/no/such/toolkit")
             print(failure(vj.ones(2).sum().item))
         """

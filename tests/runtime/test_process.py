@@ -45,10 +45,6 @@ class Process(DeviceTest):
         self.assertEqual(done.stderr, "")
         return done.stdout
 
-    def only_on(self, device):
-        if self.device != device:
-            self.skipTest(f"for {device}")
-
     def test_eight_threads_build_differentiate_and_evaluate_over_shared_vars(self):
         data = self.normal(600, 500, dtype=np.float64)
         x, counts = vj.asarray(data, requires_grad=True), vj.zeros(8, "int64")

@@ -120,6 +120,10 @@ class DeviceTest(unittest.TestCase):
         self.enterContext(np.errstate(all="ignore"))
         self.rng = np.random.default_rng(0)
 
+    def only_on(self, device):
+        if self.device != device:
+            self.skipTest(f"for {device}")
+
     def temporary_folder(self):
         return Path(self.enterContext(tempfile.TemporaryDirectory()))
 

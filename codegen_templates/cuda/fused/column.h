@@ -141,7 +141,7 @@ struct ColumnTile : ThreadGroup<ColumnTile<Index, Config>, Index, Config, Config
       Partial* own = reinterpret_cast<Partial*>(parts) + threadIdx.x % kAcross;
       if (this->rank % kInWarp == 0)
         own[this->rank / kInWarp * kAcross] = bit_cast<Partial>(total.part);
-      __syncthreads();
+      sync_threads<Config.synced_threads()>();
 #pragma unroll 1
       for (u32 column = threadIdx.x; column < kColumns; column += Config.threads) {
         T sum = parts[column];
@@ -150,7 +150,7 @@ struct ColumnTile : ThreadGroup<ColumnTile<Index, Config>, Index, Config, Config
           sum = Monoid{}(sum, parts[warp * kColumns + column]);
         parts[kWarps * kColumns + column] = sum;
       }
-      __syncthreads();
+      sync_threads<Config.synced_threads()>();
       const Partial words = own[kWarps * kAcross];
       total.part = bit_cast<Vec<T, kVectorWidth>>(words);
     }
@@ -167,7 +167,7 @@ struct ColumnTile : ThreadGroup<ColumnTile<Index, Config>, Index, Config, Config
       const int own = this->rank / kInWarp;
       if (this->rank % kInWarp == kInWarp - 1)
         partials[own * kAcross] = bit_cast<Partial>(total.part);
-      __syncthreads();
+      sync_threads<Config.synced_threads()>();
       Accumulator<Monoid, T, kVectorWidth> before;
       total = {};
       VJ_UNROLL
@@ -177,7 +177,7 @@ struct ColumnTile : ThreadGroup<ColumnTile<Index, Config>, Index, Config, Config
         add(total, bit_cast<Vec<T, kVectorWidth>>(words));
       }
       add_before(prefix, before);
-      __syncthreads();
+      sync_threads<Config.synced_threads()>();
     }
   }
 };

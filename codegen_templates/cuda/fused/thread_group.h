@@ -7,17 +7,45 @@
 
 #include "cuda/fused/tile.h"
 
+// Of the block's first `Threads`, or with 0 of all.
+template <int Threads>
+VJ_INLINE void sync_threads() {
+  if constexpr (Threads == 0) {
+    __syncthreads();
+  } else {
+    asm volatile("bar.sync 1, %0;" ::"n"(Threads) : "memory");
+  }
+}
+
+// Likewise, and tells whether it `holds` in any of them.
+template <int Threads>
+VJ_INLINE bool sync_any(bool holds) {
+  if constexpr (Threads == 0) {
+    return __syncthreads_or(holds) != 0;
+  } else {
+    u32 any = holds;
+    asm volatile(
+        "{\n\t.reg .pred p;\n\tsetp.ne.u32 p, %0, 0;\n\tbar.red.or.pred p, 1, %1, p;\n\t"
+        "selp.u32 %0, 1, 0, p;\n\t}"
+        : "+r"(any)
+        : "n"(Threads)
+        : "memory");
+    return any != 0;
+  }
+}
+
 // True in the one block that sees what all `blocks` have written. The counter wraps back to zero.
+template <int Threads = 0>
 VJ_INLINE bool arrives_last(u32* counter, u32 blocks) {
   u32 before = blocks;
-  __syncthreads();
+  sync_threads<Threads>();
   if (threadIdx.x == 0) {
     asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;"
                  : "=r"(before)
                  : "l"(counter), "r"(blocks - 1)
                  : "memory");
   }
-  return __syncthreads_or(before == blocks - 1) != 0;
+  return sync_any<Threads>(before == blocks - 1);
 }
 
 // Values that other blocks wait for. Each 32 bits travel in a word with a flag, so no fence is
@@ -102,7 +130,8 @@ struct ThreadGroup : RegisterTile<Config> {
     if constexpr (Config.strategy == Strategy::Split) {
       int slot = 0;
       (publish(slot++, totals), ...);
-      if (!arrives_last(geometry.counters + row_tile, static_cast<u32>(geometry.splits)))
+      if (!arrives_last<Config.synced_threads()>(geometry.counters + row_tile,
+                                                 static_cast<u32>(geometry.splits)))
         return false;
       collect(totals...);
     }

@@ -13,7 +13,10 @@ struct TileConfig {
   Tail tail = Tail::Masked;
   bool peeled = false;
   int resident_blocks = 0;
-  int staged_bytes = 0;  // of the longest interleaved store that goes through shared memory
+  int staged_bytes = 0;       // of the longest interleaved store that goes through shared memory
+  bool shares_block = false;  // with later warps, which do other work
+
+  constexpr int synced_threads() const { return shares_block ? threads : 0; }
 };
 
 // `i`, counted from `last` unless that is 0.

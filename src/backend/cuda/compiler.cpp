@@ -139,9 +139,10 @@ class CudaCompiler : public Compiler {
     return {fetch(program, get_size, get), std::move(log)};
   }
 
-  // No contraction: fusion must not change a result.
+  // No contraction: fusion must not change a result. Every GPU that runs sm_90 has sm_90a's wgmma.
   std::vector<std::string> options() const {
-    std::vector<std::string> words{"--gpu-architecture=" + arch_, "--std=c++20", "--fmad=false",
+    std::vector<std::string> words{"--gpu-architecture=" + (arch_ == "sm_90" ? "sm_90a" : arch_),
+                                   "--std=c++20", "--fmad=false",
                                    "--device-as-default-execution-space", "--ptxas-options=-v"};
     if (version_ >= 1204) words.emplace_back("--minimal");   // fewer built-ins to parse
     if (version_ >= 1209) words.emplace_back("--no-cache");  // its own would repeat ours

@@ -1,4 +1,4 @@
-// A libcuda.so.1 for tests/runtime/test_devices.py, which can also serve as cuBLASLt. It opens
+// A libcuda.so.1 for tests/support/mock_driver.py, which can also serve as cuBLASLt. It opens
 // GPUs, or fails to as MOCK_FAULT says, prints each context that it makes, and counts some calls.
 // It runs nothing. The test adds the libraries' other functions.
 #include <cstdio>
@@ -71,8 +71,8 @@ int cuDeviceGetUuid_v2(char* id, int device) {
 }
 
 int cuDeviceGetAttribute(int* value, int attribute, int /*device*/) {
-  constexpr int kMinorCapability = 76;
-  *value = attribute == kMinorCapability ? 0 : 9;
+  constexpr int kProcessors = 16, kMinorCapability = 76;
+  *value = attribute == kProcessors ? 132 : attribute == kMinorCapability ? 0 : 9;
   return kSuccess;
 }
 

@@ -1,0 +1,76 @@
+// The tensor cores of sm_90a, which a warpgroup drives without waiting for them.
+#pragma once
+
+#include "common/mma/sizes.h"
+#include "cuda/kernel.h"
+
+// A place in shared memory, in the 16-byte units of a descriptor.
+VJ_INLINE u32 in_units(u32 address) { return address % (1 << 18) / 16; }
+
+// Finds 16 terms of an operand's boxes, for each of its rows or columns. The boxes start `further`
+// bytes after `units`. The terms are along a box's lines if the operand `HasTermsAlong`, and
+// otherwise down them.
+template <bool HasTermsAlong>
+VJ_INLINE u64 box_descriptor(u32 units, int further, int sixteenth) {
+  constexpr u32 kNextBox = HasTermsAlong ? 1 : kBoxBytes / 16, kSwizzle128 = 1;
+  const int bytes = further + sixteenth * (HasTermsAlong ? 32 : 16 * kLineOfBoxBytes);
+  return u64{kSwizzle128 << 30 | kBoxAlignment / 16} << 32 |
+         (units + (bytes / 16 + (kNextBox << 16)));
+}
+
+VJ_INLINE void begin_wgmmas() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+VJ_INLINE void commit_wgmmas() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+
+template <int Pending>
+VJ_INLINE void await_wgmmas() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Pending) : "memory");
+}
+
+// Keeps the compiler from moving uses of the sums above a wait.
+template <int Count>
+VJ_INLINE void pin(f32 (&sums)[Count]) {
+  VJ_UNROLL
+  for (f32& sum : sums) asm volatile("" : "+f"(sum)::"memory");
+}
+
+// For each thread of the warpgroup, which now has `Before`.
+template <int Count, int Before = kWgmmaRegisters>
+VJ_INLINE void set_registers() {
+  if constexpr (Count > Before) asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Count));
+  if constexpr (Count < Before) asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Count));
+}
+
+// PTX wants each register spelt out.
+// clang-format off
+#define VJ_NAMES_32 \
+  "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, " \
+  "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
+#define VJ_NAMES_64 VJ_NAMES_32 ", " \
+  "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, " \
+  "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+#define VJ_SUMS_4(i) "+f"(sums[i]), "+f"(sums[(i) + 1]), "+f"(sums[(i) + 2]), "+f"(sums[(i) + 3])
+#define VJ_SUMS_16(i) VJ_SUMS_4(i), VJ_SUMS_4((i) + 4), VJ_SUMS_4((i) + 8), VJ_SUMS_4((i) + 12)
+#define VJ_SUMS_32(i) VJ_SUMS_16(i), VJ_SUMS_16((i) + 16)
+#define VJ_SUMS_64(i) VJ_SUMS_32(i), VJ_SUMS_32((i) + 32)
+#define VJ_WGMMA_IN(type, columns, count, adding, descriptors, transposes)                     \
+  asm volatile("{\n\t.reg .pred p;\n\tsetp.ne.u32 p, " adding ", 0;\n\t"                       \
+               "wgmma.mma_async.sync.aligned.m64n" #columns "k16.f32." #type "." #type         \
+               " {" VJ_NAMES_##count "}, " descriptors ", p, 1, 1, " transposes ";\n\t}"       \
+               : VJ_SUMS_##count(0)                                                            \
+               : "r"(u32{adds}), "l"(a), "l"(b), "n"(int{!AHasTermsAlong}), "n"(int{!BHasTermsAlong}))
+#define VJ_WGMMA(...)                                                  \
+  if constexpr (is_same<T, f16>) VJ_WGMMA_IN(f16, __VA_ARGS__);        \
+  if constexpr (is_same<T, bf16>) VJ_WGMMA_IN(bf16, __VA_ARGS__)
+// clang-format on
+
+// Starts the product of 64 rows and 2 * Count columns over 16 terms, and `adds` it to the sums or
+// replaces them. Each warp gets 16 of the rows, as in cuda/mma/product.h.
+template <class T, bool AHasTermsAlong, bool BHasTermsAlong, int Count>
+VJ_INLINE void wgmma(f32 (&sums)[Count], u64 a, u64 b, bool adds) {
+  if constexpr (Count == 32) {
+    VJ_WGMMA(64, 32, "%32", "%33, %34", "%35, %36");
+  } else {
+    static_assert(Count == 64);
+    VJ_WGMMA(128, 64, "%64", "%65, %66", "%67, %68");
+  }
+}

@@ -1,0 +1,155 @@
+#include "schedule/cuda/products.h"
+
+#include "common/mma/sizes.h"
+#include "schedule/cuda/candidates.h"
+#include "schedule/cuda/product_cost.h"
+#include "schedule/cuda/registers.h"
+#include "schedule/loop_order.h"
+
+namespace vj {
+namespace {
+
+constexpr double kWorthGenerating = 0.97;  // of the time with the library, which compiles nothing
+constexpr int kMaxStages = 6, kMaxEpilogueVectors = 4;
+constexpr int kLeastNarrowedWidth = 2;  // of vectors that are narrowed to save registers
+constexpr int kHopperSharedBytes = 227 << 10;
+constexpr int kTotalBytes = 4;      // of each total of a column
+constexpr int kTileRegisters = 12;  // beside those of a column kernel
+constexpr size_t kOwnWords = 64;    // of arguments, beside the epilogue's
+// Tiles, rows and terms are counted in 32 bits, with room for a last tile to overshoot.
+constexpr int64_t kMaxCount = int64_t{1} << 30;
+
+bool is_aligned(const Gemm::Operand& operand) {
+  return (operand.alignment | 2 * operand.leading | 2 * operand.batch_stride) % kVectorBytes == 0;
+}
+
+// A tensor map's strides must rise.
+bool has_nested_strides(const Gemm::Operand& operand, int64_t rows, int64_t columns) {
+  return operand.batch_stride == 0 ||
+         operand.batch_stride >= operand.leading * (operand.transposed ? columns : rows);
+}
+
+std::vector<ProductSchedule> tiles_for(const Gemm& gemm, const Target& target) {
+  const int64_t down = ceil_div(gemm.m, kTileRows);
+  const auto tiles = [&](int columns) { return gemm.batch * down * ceil_div(gemm.n, columns); };
+  std::vector<ProductSchedule> found{
+      {gemm, MainLoop::MmaSync, kMmaSyncColumns, kMmaSyncStages, 1,
+       kMmaSyncStages * stage_bytes(kMmaSyncColumns) + kLineOfBoxBytes, tiles(kMmaSyncColumns)}};
+  if (!target.has_wgmma() || !has_nested_strides(gemm.a, gemm.m, gemm.k) ||
+      !has_nested_strides(gemm.b, gemm.k, gemm.n))
+    return found;
+  for (const int columns : {256, 128, 64}) {
+    const int totals = (kWgmmaEpilogueThreads / kWarp + 1) * columns * kTotalBytes;
+    const int others = kBoxAlignment + kTileRows * result_pitch(columns, size_of(gemm.result)) +
+                       2 * kMaxStages * kBarrierBytes;
+    const int stages =
+        std::min((kHopperSharedBytes - totals - others) / stage_bytes(columns), kMaxStages);
+    for (const int cluster : {1, 2}) {
+      if (stages < 3 || down % cluster != 0 || columns < cluster * kBoxSide) continue;
+      found.push_back({gemm, MainLoop::Wgmma, columns, stages, cluster,
+                       others + stages * stage_bytes(columns),
+                       std::min<int64_t>(tiles(columns), target.processors / cluster * cluster)});
+    }
+  }
+  return found;
+}
+
+// The epilogue is scheduled as a column kernel, with a split for each row of tiles.
+std::optional<FusedProduct> schedule_with(const ProductSchedule& product, const Kernel& given,
+                                          int most_width, const Target& target) {
+  Kernel kernel = given;
+  Schedule s{.layout = Template::Column, .product = product};
+  s.values.resize(kernel.values.size());
+  s.stores.resize(kernel.stores.size(), Access::Scalar);
+  apply(Form{Template::Column}, s, kernel);
+  s.vector_width = std::min(widths_of(kernel, s, false).aligned, most_width);
+  choose_accesses(s, kernel);
+
+  const bool is_wgmma = product.loop == MainLoop::Wgmma;
+  const int threads = is_wgmma ? kWgmmaEpilogueThreads : kMmaSyncThreads;
+  apply(Division{Strategy::Split, threads, threads * s.vector_width / product.columns, 1,
+                 product.gemm.batch * ceil_div(product.gemm.m, kTileRows)},
+        s, kernel);
+  complete_schedule(s, kernel, target);
+  for (const VectorAccess& access : vector_accesses(kernel)) {
+    if (access.is_load() && access.streams()) s.values[access.load].prefetched = true;
+  }
+  if ((s.scratch_bytes > 0 && s.row_tiles > kCounterCount) ||
+      count_arguments(kernel, s) + kOwnWords > kMaxArgumentWords)
+    return std::nullopt;
+
+  Tally tally = tally_of(kernel, s, true);
+  tally.loaded += std::max(s.vector_width * size_of(product.gemm.result) / 4, 1);
+  const auto fits = [&] {
+    return std::max(registers_needed(kernel, s, tally),
+                    likely_registers(kernel, s, tally) + kTileRegisters) <=
+           (is_wgmma ? epilogue_registers(product.columns) : kMaxRegisters);
+  };
+  for (s.vectors = kMaxEpilogueVectors; !fits(); s.vectors /= 2) {
+    if (s.vectors > 1) continue;
+    if (s.vector_width <= kLeastNarrowedWidth) return std::nullopt;
+    return schedule_with(product, given, s.vector_width / 2, target);
+  }
+  s.cost.time = fused_product_time(s, tally, target);
+  return FusedProduct{std::move(kernel), std::move(s)};
+}
+
+// Threads past the product's edges compute from sums that are not its own, so they must check
+// nothing.
+bool suits_an_epilogue(const Kernel& kernel) {
+  const auto is_unsuited = [](const Value& value) {
+    return value.code == Opcode::Check || value.code == Opcode::Scan ||
+           (value.code == Opcode::Reduce && value.bytes() != kTotalBytes);
+  };
+  const auto is_contiguous = [&](const Store& store) {
+    return store.address.steps.back() == 1 && kernel.is_sole(store);
+  };
+  return kernel.residence == Residence::Any && count_passes(kernel) == 1 &&
+         std::ranges::none_of(kernel.values, is_unsuited) &&
+         std::ranges::all_of(kernel.stores, is_contiguous);
+}
+
+}  // namespace
+
+bool can_generate(const Gemm& gemm, const Target& target) {
+  const int64_t tiles = gemm.batch * ceil_div(gemm.m, kTileRows) * ceil_div(gemm.n, kBoxSide);
+  return target.capability >= 80 && size_of(gemm.dtype) == 2 && gemm.m > 1 && gemm.n > 1 &&
+         is_aligned(gemm.a) && is_aligned(gemm.b) &&
+         std::max({tiles, gemm.m, gemm.n, gemm.k}) <= kMaxCount;
+}
+
+bool make_epilogue(Kernel& kernel, int product, const Gemm& gemm, bool is_kept) {
+  const auto is_read = [&](const Value& value) { return value.node == product; };
+  const auto read = std::ranges::find_if(kernel.values, is_read);
+  if (std::ranges::count_if(kernel.values, is_read) != 1 || !read->is_direct_load() ||
+      point_count(kernel.axes) != gemm.batch * gemm.m * gemm.n ||
+      !follow_matrix(kernel, read->address, gemm.n) || !suits_an_epilogue(kernel))
+    return false;
+  read->code = Opcode::Product;
+  kernel.nodes.insert(std::ranges::lower_bound(kernel.nodes, product), product);
+  const auto value = static_cast<int>(read - kernel.values.begin());
+  if (is_kept) kernel.stores.push_back({product, read->dtype, value, true, read->address});
+  return true;
+}
+
+std::optional<FusedProduct> choose_product_schedule(const Kernel& epilogue, const Gemm& gemm,
+                                                    double time_alone, const Target& target,
+                                                    int rank) {
+  std::vector<std::optional<FusedProduct>> candidates(1);  // the library
+  for (const ProductSchedule& product : tiles_for(gemm, target)) {
+    if (std::optional<FusedProduct> fused = schedule_with(product, epilogue, kMaxWidth, target))
+      candidates.push_back(std::move(fused));
+  }
+  const double unfused = library_time(gemm, target) + time_alone;
+  std::ranges::stable_sort(candidates, {}, [&](const std::optional<FusedProduct>& fused) {
+    return fused ? fused->schedule.cost.time : kWorthGenerating * unfused;
+  });
+  std::optional<FusedProduct>& chosen = candidates[rank % candidates.size()];
+  if (chosen) {
+    chosen->schedule.candidates = static_cast<int>(candidates.size());
+    chosen->schedule.product->unfused_time = unfused;
+  }
+  return std::move(chosen);
+}
+
+}  // namespace vj

@@ -1,0 +1,31 @@
+// Fuses a matrix product of 16-bit floats with the kernel that reads it, which becomes its
+// epilogue.
+//
+// That kernel must read each of the product's elements once, and may total its columns. Each
+// candidate is a main loop and a tile. The alternative is the library's product followed by the
+// kernel alone.
+#pragma once
+
+#include "schedule/schedule.h"
+
+namespace vj {
+
+// Whether it has the dtype and the layout that a generated kernel can load.
+bool can_generate(const Gemm& gemm, const Target& target);
+
+// Makes `kernel`, whose loops are in order, the epilogue of the node `product`. It then also stores
+// that if it `is_kept`. False if it cannot be one.
+bool make_epilogue(Kernel& kernel, int product, const Gemm& gemm, bool is_kept);
+
+struct FusedProduct {
+  Kernel kernel;
+  Schedule schedule;
+};
+
+// The candidate of this `rank` by cost, unless that is the library. `time_alone` is the estimate
+// for the kernel by itself.
+std::optional<FusedProduct> choose_product_schedule(const Kernel& epilogue, const Gemm& gemm,
+                                                    double time_alone, const Target& target,
+                                                    int rank);
+
+}  // namespace vj

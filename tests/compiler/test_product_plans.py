@@ -1,0 +1,129 @@
+"""Which products get an epilogue, and that their kernels compile well, with no need of a GPU.
+
+A CPU Var's product is one of float32, so these programs run on a mock of a GPU.
+"""
+
+import json
+import re
+import shutil
+import subprocess
+import tempfile
+import textwrap
+import unittest.mock
+from pathlib import Path
+
+from tests.support import ROOT, has_nvrtc
+from tests.support.mock_driver import MockDriver
+
+START = f"""
+import json
+sys.path.insert(0, {str(ROOT)!r})
+from tests.support.products import *
+from tests.support.schedules import first_match
+
+def blank(shape, dtype=BF16):
+    x = vj.code({{}}, {{"y": (shape, dtype)}}, cpu=";", cuda=";")
+    vj.eval(x)
+    return x
+
+def plan(*results):
+    return vj.explain(results, target="sm_90").kernels
+
+def templates(*results):
+    return [kernel.template for kernel in plan(*results)]
+"""
+
+LAYER = "x, w, full = blank((16384, 768)), blank((768, 3072)), blank((16384, 3072))\n"
+
+
+@unittest.skipUnless(has_nvrtc(), "no CUDA toolkit")
+class ProductPlans(MockDriver):
+    def found(self, program):
+        """What the program sets `found` to."""
+        code = START + textwrap.dedent(program) + "\nprint(json.dumps(found))"
+        return json.loads(self.printed(code).splitlines()[-1])
+
+    def test_what_fuses(self):
+        expected = {
+            "x @ w": ["blas"],
+            "vj.nn.gelu(x @ w + full[0])": ["product"],
+            "(x @ w) * (x @ blank((768, 3072)))": ["blas", "product"],
+            "(g := x @ w * full), g.astype(F32).sum(0)": ["product"],
+            "vj.softmax(x @ w)": ["blas", "row"],
+            "(x @ w)[1:] + 1": ["blas", "pointwise"],
+            "x[:, 1:] @ w[1:] + full": ["blas", "pointwise"],
+            "x.astype(F32) @ w.astype(F32) + full": ["pointwise"] * 2 + ["blas", "pointwise"],
+        }
+        calls = ", ".join(f"templates({results})" for results in expected)
+        found = self.found(f"{LAYER}found = [{calls}]")
+        self.assertEqual(dict(zip(expected, found, strict=True)), expected)
+
+    def test_a_product_is_stored_only_if_something_may_want_it(self):
+        program = """
+            def arrays(*results):
+                return plan(*results)[0].bytes_written / full.nbytes
+            found = [arrays(vj.tanh(x @ w)), arrays(p := x @ w, vj.tanh(p))]
+            w.requires_grad = True
+            found.append(arrays(vj.nn.gelu(x @ w)))
+            y = x @ w + full
+            kernels = plan(y, vj.grad(y, w, full))
+            found += [k.bytes_written / full.nbytes for k in kernels if k.template == "product"]
+        """
+        self.assertEqual(self.found(LAYER + textwrap.dedent(program)), [1, 2, 2, 1])
+
+    def test_few_tiles_are_left_to_the_library_and_explain_says_why(self):
+        program = """
+            last = plan(blank((512, 65536)) @ blank((65536, 512)) + 1)[-1]
+            found = [boundary.reason for boundary in last.boundaries]
+        """
+        self.assertEqual(self.found(program), ["library"])
+
+    def compiled(self, target, wanted):
+        """The PTX of a kernel for each of `wanted`. None may spill."""
+        program = f"""
+            found = []
+            def heavy(xp, p, o):
+                h = p.astype(F32)
+                return [(vj.sin(h) / o.full + vj.erf(h) ** o.bias).astype(BF16)]
+            for name, changes, schedule in {wanted!r}:
+                product = Product(m=4096, n=4096, k=512)._replace(**eval(f"dict({{changes}})"))
+                results = EPILOGUES.get(name, heavy)(vj, *product.arrays(vj, blank))
+                _, plan = first_match(results, schedule, {target!r})
+                plan.compile()
+                (kernel,) = (k for k in plan.kernels if k.template == "product")
+                (entry,) = (e for e in vj.cache.entries() if e.source == kernel.source)
+                assert entry.spilled_bytes == 0, (name, entry)
+                found.append(vj.cache.show(entry.key, "ptx") if {target!r} == "sm_90" else "")
+        """
+        with tempfile.TemporaryDirectory() as cache:
+            self.enterContext(unittest.mock.patch.dict(self.variables, VARJIT_CACHE_DIR=cache))
+            return self.found(program)
+
+    def test_mma_sync_spills_nothing(self):
+        loop = {"main_loop": "mma_sync"}
+        for target, name, changes in (
+            ("sm_80", "bias_gradient", "transposed=(True, True)"),
+            ("sm_100a", "outputs", "dtype=F16, result=F32"),
+            ("sm_120", "heavy", "n=4095"),
+        ):
+            with self.subTest(target):
+                self.assertEqual(len(self.compiled(target, [(name, changes, loop)])), 1)
+
+    @unittest.skipUnless(shutil.which("ptxas"), "no ptxas")
+    def test_wgmma_spills_nothing_and_its_pipeline_is_left_whole(self):
+        wanted = [
+            ("bias_gradient", "transposed=(True, True)", {"columns": 256, "cluster": 2}),
+            ("operands", "dtype=F16", {"columns": 256, "cluster": 1}),
+            ("heavy", "result=F32", {"columns": 128, "main_loop": "wgmma"}),
+            ("padded", "n=4095", {"columns": 64}),
+        ]
+        folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
+        for case, ptx in zip(wanted, self.compiled("sm_90", wanted), strict=True):
+            with self.subTest(case):
+                self.assertIn("wgmma.mma_async", ptx)
+                (folder / "kernel.ptx").write_text(ptx)
+                command = ["ptxas", "-v", "-arch=sm_90a", "kernel.ptx"]
+                done = subprocess.run(
+                    command, cwd=folder, capture_output=True, text=True, check=True
+                )
+                self.assertEqual(re.findall(r".*C75\d\d.*", done.stdout + done.stderr), [])

@@ -1,0 +1,148 @@
+"""A product of 16-bit floats and the kernel that reads it, in each way that they can run."""
+
+import itertools
+import random
+
+import numpy as np
+
+import varjit as vj
+from tests.support import FIRST_SEED, DeviceTest, cases, eps, wide
+from tests.support.products import BF16, EPILOGUES, F16, F32, Product
+from tests.support.schedules import ranked
+
+
+class Epilogues(DeviceTest):
+    def exact(self, product, epilogue):
+        """A function that gives pending results, and their values in float64."""
+        drawn = []
+
+        def draw(shape, dtype):
+            drawn.append(self.rng.integers(-1, 2, shape).astype(dtype))
+            return wide(drawn[-1])
+
+        expected = epilogue(np, *product.arrays(np, draw))
+        vj.eval(given := [vj.asarray(x) for x in drawn])
+
+        def results():
+            left = iter(given)
+            return epilogue(vj, *product.arrays(vj, lambda *_: next(left)))
+
+        return results, expected
+
+    def ranks(self, results):
+        """Those that give a generated product. The CPU has only its usual plan."""
+        if self.device == "cpu":
+            return [0]
+        found = {}
+        for rank in range(8):
+            with ranked(rank):
+                kernels = [k for k in vj.explain(results()).kernels if k.template == "product"]
+            if kernels:
+                found.setdefault(kernels[0].source, rank)
+        self.assertTrue(found, vj.explain(results()))
+        return list(found.values())
+
+    def check(self, product, epilogue, pick=list):
+        results, expected = self.exact(product, epilogue)
+        for rank in pick(self.ranks(results)):
+            with self.subTest(product=product, rank=rank), ranked(rank):
+                vj.eval(found := results())
+                for x, exact in zip(found, expected, strict=True):
+                    np.testing.assert_array_equal(wide(x.numpy()), wide(exact))
+
+    def test_each_layout_with_each_main_loop(self):
+        for transposed in itertools.product((False, True), repeat=2):
+            self.check(Product(m=760, transposed=transposed), EPILOGUES["operands"])
+
+    def test_totals_with_each_main_loop(self):
+        self.check(Product(m=1001, n=307, k=77, batch=(3,), dtype=F16), EPILOGUES["bias_gradient"])
+
+    def test_float32_sums_with_each_main_loop(self):
+        self.check(Product(m=1000, result=F32), EPILOGUES["kept"])
+
+    def test_blocks_that_take_many_tiles(self):
+        self.only_on("cuda")
+        for k in (24, 450):
+            self.check(Product(m=9200, n=2100, k=k), EPILOGUES["bias_gradient"])
+
+    def random_products(self, first):
+        for seed in range(first, first + cases({"cpu": 2, "cuda": 16}[self.device])):
+            rng = random.Random(FIRST_SEED + seed)
+            batch = rng.choice([(), (), (2,), (3, 2)])
+            m = rng.choice([rng.randint(40, 2000), 256 * rng.randint(1, 6)])
+            n = (1 << 18) // m // rng.choice([1, int(np.prod(batch))]) + rng.randint(20, 300)
+            product = Product(
+                m=m,
+                n=-(-n // (step := rng.choice([1, 2, 8, 8, 64]))) * step,
+                k=rng.randint(17, 600),
+                batch=batch,
+                transposed=(rng.random() < 0.5, rng.random() < 0.5),
+                shared=rng.random() < 0.3,
+                dtype=rng.choice([F16, BF16]),
+                result=rng.choice([None, None, F32]),
+            )
+            epilogue = list(EPILOGUES.values())[seed % len(EPILOGUES)]
+            self.check(product, epilogue, lambda ranks, rng=rng: [rng.choice(ranks)])
+
+    def test_random_products(self):
+        self.random_products(0)
+
+    def test_more_random_products(self):
+        self.random_products(500)
+
+    def test_a_permuted_copy(self):
+        def heads(xp, p, o):
+            return [(p + o.bias).reshape(4, 160, 8, 64).transpose(0, 2, 1, 3).reshape(-1)]
+
+        self.check(Product(m=640, n=512), heads, lambda ranks: ranks[:2])
+
+    def test_normal_numbers_are_within_the_dtypes_bound_and_repeat(self):
+        for dtype in (F16, BF16):
+            x, w = self.normal(700, 1000, dtype=dtype), self.normal(1000, 400, dtype=dtype)
+            sums, sizes = wide(x) @ wide(w), np.abs(wide(x)) @ np.abs(wide(w))
+            bound = (eps(dtype) / 2 * np.abs(sums) + 8 * eps(F32) * sizes) / 32 + 4 * eps(F32)
+            a, b = vj.asarray(x), vj.asarray(w)
+
+            def results(a=a, b=b):
+                return vj.tanh((a @ b).astype(F32) / 32)
+
+            for rank in self.ranks(results)[:3]:
+                with self.subTest(dtype=dtype, rank=rank), ranked(rank):
+                    first = results().numpy()
+                    self.assertTrue((np.abs(first - np.tanh(sums / 32)) <= bound).all())
+                    np.testing.assert_array_equal(results().numpy(), first)
+
+    def test_what_lies_beyond_an_operand_is_not_read(self):
+        around = np.full((720, 720), np.nan, BF16)
+        around[:601, :603] = self.rng.integers(-1, 2, (601, 603))
+        inside = wide(around[:601, :603])
+        x = vj.asarray(around)[:601, :603]
+        for results, expected in (
+            (lambda: x @ x.T + 1, inside @ inside.T + 1),
+            (lambda: x.T @ x + 1, inside.T @ inside + 1),
+        ):
+            rounded = wide((wide((expected - 1).astype(BF16)) + 1).astype(BF16))
+            for rank in self.ranks(results):
+                with self.subTest(rank=rank), ranked(rank):
+                    self.assert_close(results(), rounded)
+
+    def test_a_jitted_step_does_not_write_over_an_operand(self):
+        start = self.rng.integers(-1, 2, (40_000, 256)).astype(F16)
+        shift = vj.asarray(np.roll(np.eye(256, dtype=F16), 100, 1))
+        first = vj.asarray(start)
+        for rank in self.ranks(lambda: first + first @ shift)[:3]:
+            state, expected = vj.asarray(start), wide(start)
+            with self.subTest(rank=rank), ranked(rank):
+                step = vj.jit(lambda x: x.assign(x + x @ shift))
+                for _ in range(5):
+                    step(state)
+                    expected = expected + np.roll(expected, 100, 1)
+                self.assert_close(state, expected)
+
+    def test_a_bad_index_behind_an_operand_reaches_the_result(self):
+        table, w = vj.ones((50, 64), dtype=BF16), vj.ones((64, 512), dtype=BF16)
+        rows = vj.asarray(np.arange(1024) % 51)
+        vj.eval(table, w, rows)
+        for rank in self.ranks(lambda: table[rows] @ w + 1)[:1]:
+            with ranked(rank), self.assertRaises(IndexError):
+                (table[rows] @ w + 1).numpy()

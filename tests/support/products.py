@@ -1,0 +1,62 @@
+"""Kernels that can be the epilogue of a matrix product, and operands that keep them exact."""
+
+from typing import NamedTuple
+
+import ml_dtypes
+import numpy as np
+
+BF16, F16, F32 = ml_dtypes.bfloat16, np.float16, np.float32
+
+
+class Operands(NamedTuple):
+    """Beside the product `p`, in its dtype."""
+
+    bias: object  # for each column
+    scale: object  # for each row
+    full: object
+
+
+def columns_of(x):
+    return x.reshape(-1, x.shape[-1])
+
+
+# Each is a function of NumPy or varjit, the product and the Operands. On small whole numbers, none
+# rounds.
+EPILOGUES = {
+    "bias": lambda xp, p, o: [xp.maximum(p + o.bias, 0)],
+    "operands": lambda xp, p, o: [p * o.scale + o.bias - o.full],
+    "kept": lambda xp, p, o: [p, p * o.full],
+    "outputs": lambda xp, p, o: [h := p.astype(F32) + o.bias, h > 0, h.astype(np.int16)],
+    "positions": lambda xp, p, o: [
+        xp.where(xp.arange(p.shape[-2])[:, None] >= xp.arange(p.shape[-1]), p, -1)
+    ],
+    "padded": lambda xp, p, o: [p + xp.roll(o.full, 1, -2)],
+    "bias_gradient": lambda xp, p, o: [g := p * o.full, columns_of(g.astype(F32)).sum(0)],
+    "extremes": lambda xp, p, o: [(h := columns_of(p.astype(F32) + o.scale)).max(0), h.min(0)],
+}
+
+
+class Product(NamedTuple):
+    m: int = 640
+    n: int = 520
+    k: int = 200
+    batch: tuple = ()
+    transposed: tuple = (False, False)  # in memory
+    shared: bool = False  # one left matrix serves the whole batch
+    dtype: object = BF16
+    result: object = None
+
+    def arrays(self, xp, draw):
+        """The product and the Operands. `draw(shape, dtype)` gives an array of `xp`."""
+
+        def matrices(batch, rows, columns, transposed):
+            lines, length = (columns, rows) if transposed else (rows, columns)
+            x = draw((*batch, lines, -(-length // 8) * 8), self.dtype)[..., :length]
+            return x.swapaxes(-1, -2) if transposed else x
+
+        a = matrices(() if self.shared else self.batch, self.m, self.k, self.transposed[0])
+        b = matrices(self.batch, self.k, self.n, self.transposed[1])
+        result = self.result or self.dtype
+        shapes = (self.n,), (self.m, 1), (*self.batch, self.m, self.n)
+        p = a @ b if xp is np else xp.matmul(a, b, dtype=result)
+        return p, Operands(*(draw(shape, result) for shape in shapes))
