@@ -1,7 +1,6 @@
 #include "runtime/epilogues.h"
 
 #include "codegen/emit.h"
-#include "schedule/cuda/products.h"
 #include "schedule/loop_order.h"
 
 namespace vj {
@@ -34,6 +33,12 @@ bool EpilogueFuser::try_fusing(const Group& group, Plan& plan) {
                      [&](int n) { return unread_.contains(n) && try_with(n, group, plan); });
 }
 
+std::optional<FusedProduct> EpilogueFuser::schedule(Kernel epilogue, const Gemm& gemm,
+                                                    double time_alone) const {
+  epilogue.ops = map_to_vector(epilogue.nodes, [&](int n) { return graph_[n].op; });
+  return choose_product_schedule(epilogue, gemm, time_alone, target_, options_.ranks.schedule);
+}
+
 bool EpilogueFuser::try_with(int product, const Group& group, Plan& plan) {
   Step& call = plan.steps[unread_.at(product)];
   const Launch& launch = call.launches.front();
@@ -42,9 +47,7 @@ bool EpilogueFuser::try_with(int product, const Group& group, Plan& plan) {
   Kernel kernel = lower(graph_, {has_array_, steps_.strides()}, region);
   order_loops(kernel, graph_, roles_, steps_.strides());
   if (!make_epilogue(kernel, product, gemm, uses_[product] > 1)) return false;
-  kernel.ops = map_to_vector(kernel.nodes, [&](int n) { return graph_[n].op; });
-  const std::optional<FusedProduct> fused =
-      choose_product_schedule(kernel, gemm, group.time, target_, options_.ranks.schedule);
+  const std::optional<FusedProduct> fused = schedule(std::move(kernel), gemm, group.time);
   if (!fused) {
     declined_.push_back(product);
     return false;
@@ -58,6 +61,24 @@ bool EpilogueFuser::try_with(int product, const Group& group, Plan& plan) {
   return true;
 }
 
+void EpilogueFuser::leave_unfused(int product, Plan& plan) {
+  Step& call = plan.steps[unread_.extract(product).mapped()];
+  Launch& launch = call.launches.front();
+  const Gemm& gemm = std::get<Gemm>(launch.routine);
+  const std::optional<FusedProduct> plain = schedule(plain_epilogue(product, gemm), gemm, 0);
+  if (!plain) return;
+  launch = emit_product(plain->kernel, plain->schedule, target_, launch.arguments[0],
+                        launch.arguments[1])
+               .launches.front();
+  std::get<KernelSource>(launch.routine).ops = op_names(graph_, call);
+  if (options_.explains)
+    call.descriptions.front().schedule = describe(plain->schedule, plain->kernel);
+}
+
+void EpilogueFuser::finish(Plan& plan) {
+  while (!unread_.empty()) leave_unfused(unread_.begin()->first, plan);
+}
+
 void EpilogueFuser::note_last_step(Plan& plan) {
   Step& step = plan.steps.back();
   for (Boundary& boundary : step.boundaries) {
@@ -65,7 +86,9 @@ void EpilogueFuser::note_last_step(Plan& plan) {
       boundary.reason = BoundaryReason::Library;
   }
   declined_.clear();
-  if (!unread_.empty()) for_each_named(step, [&](int n) { unread_.erase(n); });
+  for_each_named(step, [&](int n) {
+    if (unread_.contains(n)) leave_unfused(n, plan);
+  });
   const Gemm* gemm =
       step.launches.size() == 1 ? std::get_if<Gemm>(&step.launches.front().routine) : nullptr;
   if (gemm != nullptr && can_generate(*gemm, target_))

@@ -1,10 +1,12 @@
 // Makes a kernel the epilogue of a matrix product that it is the first to read, where that pays.
 //
 // The product has become a step by then, which calls the library. The fused kernel takes over its
-// work, in the reader's place. It stores the product only if something else may want that.
+// work, in the reader's place. It stores the product only if something else may want that. A
+// product that gets no epilogue is generated too, where the library would be slow.
 #pragma once
 
 #include "runtime/steps.h"
+#include "schedule/cuda/products.h"
 
 namespace vj {
 
@@ -17,8 +19,12 @@ class EpilogueFuser {
   bool try_fusing(const Group& group, Plan& plan);
   // Once it is a step, either way.
   void note_last_step(Plan& plan);
+  // After the last.
+  void finish(Plan& plan);
 
  private:
+  std::optional<FusedProduct> schedule(Kernel epilogue, const Gemm& gemm, double time_alone) const;
+  void leave_unfused(int product, Plan& plan);
   bool try_with(int product, const Group& group, Plan& plan);
 
   const Graph& graph_;

@@ -130,6 +130,7 @@ Plan plan_with(Roles roles, const Graph& graph, const Target& target, PlanOption
                                                        : compiler.compile(group));
     fuser.note_last_step(plan);
   }
+  fuser.finish(plan);
   if (Step last = compiler.steps.remaining_aliases(); !last.aliases.empty())
     plan.steps.push_back(std::move(last));
 

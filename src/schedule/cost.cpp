@@ -13,7 +13,7 @@ constexpr double kTimeOfValue = 1.5;  // so that a longer kernel, which compiles
 constexpr double kUsualPoints = 1 << 25, kUsualChunks = 16;
 
 // For each multiprocessor and nanosecond.
-constexpr double kMemoryRate = 22.7, kCacheRate = 75, kInstructionRate = 205;
+constexpr double kCacheRate = 75, kInstructionRate = 205;
 // Of a warp's access, and of each line in it.
 constexpr double kRequestTime = 1.9, kLineTime = 0.14;
 constexpr double kSpillInstructions = 16;

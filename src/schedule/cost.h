@@ -9,6 +9,8 @@
 
 namespace vj {
 
+inline constexpr double kMemoryRate = 22.7;  // bytes for each multiprocessor and nanosecond
+
 Cost estimate(const Kernel& kernel, const Schedule& schedule, const Tally& tally,
               const Target& target);
 

@@ -46,6 +46,7 @@ class ProductPlans(MockDriver):
     def test_what_fuses(self):
         expected = {
             "x @ w": ["blas"],
+            "x @ blank((50257, 768)).T": ["product"],
             "vj.nn.gelu(x @ w + full[0])": ["product"],
             "(x @ w) * (x @ blank((768, 3072)))": ["blas", "product"],
             "(g := x @ w * full), g.astype(F32).sum(0)": ["product"],

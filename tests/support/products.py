@@ -23,6 +23,7 @@ def columns_of(x):
 # Each is a function of NumPy or varjit, the product and the Operands. On small whole numbers, none
 # rounds.
 EPILOGUES = {
+    "none": lambda xp, p, o: [p],
     "bias": lambda xp, p, o: [xp.maximum(p + o.bias, 0)],
     "operands": lambda xp, p, o: [p * o.scale + o.bias - o.full],
     "kept": lambda xp, p, o: [p, p * o.full],

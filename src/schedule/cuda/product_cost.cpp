@@ -1,22 +1,97 @@
 #include "schedule/cuda/product_cost.h"
 
+#include <cmath>
+
 #include "common/mma/sizes.h"
+#include "schedule/cost.h"
 
 namespace vj {
+namespace {
 
-double library_time(const Gemm& g, const Target& target) {
-  return 4000 + 2.0 * g.batch * g.m * g.n * g.k / 5200 / target.processors;
+constexpr double kLibraryStartTime = 3000, kProductStartTime = 1500;
+
+// In operations for each multiprocessor and nanosecond, at the clock that a busy Hopper keeps. The
+// library's are guesses on other GPUs: it has only mma.sync too, but on sm_100 and its kin.
+constexpr double kHopperRate = 5300, kMmaSyncLibraryRate = 3300, kBlackwellRate = 10600;
+constexpr double kWgmmaRate = 5500, kNarrowWgmmaRate = 3950, kMmaSyncRate = 2830;
+constexpr double kIdleBoost = 0.29;  // of the clock, as multiprocessors are left idle
+// The library has no quick kernel for a result whose rows are not aligned.
+constexpr double kEvenRowsSlowdown = 2, kOddRowsSlowdown = 9;
+
+// Of loading a line of a box, and one that straddles two cache lines or the matrix's end.
+constexpr double kBoxLineTime = 0.03, kSplitLineTime = 2.1;
+constexpr double kHandoverTime = 4.5;  // for each column of a tile
+
+// Of an epilogue, which has few warps to choose from.
+constexpr double kEpilogueRate = 154, kChunkLatency = 480, kTileTime = 630, kTotalsTime = 1300;
+constexpr double kEpiloguePower = 0.39;  // of its arithmetic's time, that it slows the sums by
+constexpr double kExposedShare = 0.57;   // of its time, that a second block does not hide
+
+double smooth_maximum(double a, double b) { return std::sqrt(std::hypot(a * a, b * b)); }
+
+double memory_time(const Gemm& gemm, double bytes_of_result, const Target& target) {
+  const auto elements = [&](const Gemm::Operand& operand, int64_t side) {
+    return static_cast<double>((operand.batch_stride == 0 ? 1 : gemm.batch) * side * gemm.k);
+  };
+  const double bytes = size_of(gemm.dtype) * (elements(gemm.a, gemm.m) + elements(gemm.b, gemm.n)) +
+                       bytes_of_result * static_cast<double>(gemm.batch * gemm.m * gemm.n);
+  return bytes / kMemoryRate / target.processors;
+}
+
+double split_lines(const Gemm::Operand& operand, int lines) {
+  return operand.leading * 2 % kLineBytes == 0 ? 0 : lines;
+}
+
+// Of one tile's sums, if this share of the multiprocessors is `busy`.
+double sums_time(const ProductSchedule& product, double busy) {
+  const Gemm& gemm = product.gemm;
+  const int loaded_columns = product.columns / product.cluster;
+  const double rate = product.loop == MainLoop::MmaSync ? kMmaSyncRate
+                      : product.columns > kBoxSide      ? kWgmmaRate
+                                                        : kNarrowWgmmaRate;
+  double step = 2.0 * kTileRows * product.columns * kBoxSide / rate * (1 - kIdleBoost * (1 - busy));
+  const double split = gemm.m < kBoxSide
+                           ? 3 * kTileRows
+                           : split_lines(gemm.a, kTileRows) + split_lines(gemm.b, loaded_columns);
+  if (product.loop == MainLoop::Wgmma) step = std::max(step, split * kSplitLineTime);
+  step += (kTileRows + loaded_columns + split * 4) * kBoxLineTime;
+  return static_cast<double>(ceil_div(gemm.k, kBoxSide)) * step + kHandoverTime * product.columns;
+}
+
+}  // namespace
+
+double library_time(const Gemm& gemm, const Target& target) {
+  const double rate = target.has_wgmma()            ? kHopperRate
+                      : target.capability / 20 == 5 ? kBlackwellRate
+                                                    : kMmaSyncLibraryRate;
+  const int64_t row_bytes = gemm.n * size_of(gemm.result);
+  const double slowdown = row_bytes % kVectorBytes == 0 ? 1
+                          : row_bytes % 4 == 0          ? kEvenRowsSlowdown
+                                                        : kOddRowsSlowdown;
+  const double operations = 2 * static_cast<double>(gemm.batch * gemm.m * gemm.n) * gemm.k;
+  return kLibraryStartTime + smooth_maximum(slowdown * operations / rate / target.processors,
+                                            memory_time(gemm, size_of(gemm.result), target));
 }
 
 double fused_product_time(const Schedule& s, const Tally& tally, const Target& target) {
-  const ProductSchedule& p = *s.product;
-  const double waves = ceil_div(s.row_tiles * s.splits, target.processors);
-  const double sums = 2.0 * kTileRows * p.columns * p.gemm.k /
-                      (p.loop == MainLoop::MmaSync ? 3000
-                       : p.columns == 256          ? 5200
-                                                   : 4500);
-  const double finish = kTileRows * p.columns * tally.instructions / 180;
-  return 4000 + waves * std::max(sums, finish) + finish;
+  const ProductSchedule& product = s.product.value();
+  const double each = static_cast<double>(s.row_tiles * s.splits) / target.processors;
+  const double waves = std::ceil(each), sums = sums_time(product, each / waves);
+
+  const double arithmetic = kTileRows * product.columns * tally.instructions / kEpilogueRate;
+  const bool waits = std::ranges::any_of(s.values, &ValueSchedule::prefetched);
+  const double epilogue = kTileTime + arithmetic + (tally.totals > 0 ? kTotalsTime : 0) +
+                          (waits ? kChunkLatency * kTileRows / s.threads_per_row / s.vectors : 0);
+  // The power that it draws lowers the clock, and more beside narrow tiles, which load more.
+  const double slowed = sums + kEpiloguePower * arithmetic * std::sqrt(256.0 / product.columns);
+  const double all_tiles = product.loop == MainLoop::Wgmma
+                               ? sums + (waves - 1) * std::max(slowed, epilogue) + epilogue
+                               : waves * (sums + kExposedShare * epilogue);
+  // The last block to finish a column adds up the totals of all its tiles, four at a time.
+  const double collecting =
+      tally.totals > 0 ? kChunkLatency * static_cast<double>(s.splits) / s.threads_per_row / 4 : 0;
+  return kProductStartTime + collecting +
+         smooth_maximum(all_tiles, memory_time(product.gemm, tally.memory, target));
 }
 
 }  // namespace vj

@@ -1,5 +1,5 @@
 // About how long a matrix product takes, in nanoseconds, as schedule/cost.h has it for other
-// kernels. benchmarks/products.py times the candidates.
+// kernels. The constants are a fit to the candidates' times on an H200, but for the memory's rate.
 #pragma once
 
 #include "schedule/tally.h"

@@ -9,7 +9,9 @@
 namespace vj {
 namespace {
 
-constexpr double kWorthGenerating = 0.97;  // of the time with the library, which compiles nothing
+// Of the time with the library, which compiles nothing. With nothing to fuse, it must be a poor
+// case for the library.
+constexpr double kWorthFusing = 0.95, kWorthGenerating = 0.7;
 constexpr int kMaxStages = 6, kMaxEpilogueVectors = 4;
 constexpr int kLeastNarrowedWidth = 2;  // of vectors that are narrowed to save registers
 constexpr int kHopperSharedBytes = 227 << 10;
@@ -114,7 +116,7 @@ bool suits_an_epilogue(const Kernel& kernel) {
 bool can_generate(const Gemm& gemm, const Target& target) {
   const int64_t tiles = gemm.batch * ceil_div(gemm.m, kTileRows) * ceil_div(gemm.n, kBoxSide);
   return target.capability >= 80 && size_of(gemm.dtype) == 2 && gemm.m > 1 && gemm.n > 1 &&
-         is_aligned(gemm.a) && is_aligned(gemm.b) &&
+         gemm.batch * gemm.m * gemm.n >= kLargeSpace && is_aligned(gemm.a) && is_aligned(gemm.b) &&
          std::max({tiles, gemm.m, gemm.n, gemm.k}) <= kMaxCount;
 }
 
@@ -132,6 +134,17 @@ bool make_epilogue(Kernel& kernel, int product, const Gemm& gemm, bool is_kept) 
   return true;
 }
 
+Kernel plain_epilogue(int product, const Gemm& gemm) {
+  const Address address{0, {gemm.n, 1}};
+  return {.axes = {{gemm.batch * gemm.m, true}, {gemm.n}},
+          .values = {{.code = Opcode::Product,
+                      .dtype = gemm.result,
+                      .node = product,
+                      .address = address}},
+          .stores = {{product, gemm.result, 0, true, address}},
+          .nodes = {product}};
+}
+
 std::optional<FusedProduct> choose_product_schedule(const Kernel& epilogue, const Gemm& gemm,
                                                     double time_alone, const Target& target,
                                                     int rank) {
@@ -141,8 +154,9 @@ std::optional<FusedProduct> choose_product_schedule(const Kernel& epilogue, cons
       candidates.push_back(std::move(fused));
   }
   const double unfused = library_time(gemm, target) + time_alone;
+  const double limit = unfused * (time_alone > 0 ? kWorthFusing : kWorthGenerating);
   std::ranges::stable_sort(candidates, {}, [&](const std::optional<FusedProduct>& fused) {
-    return fused ? fused->schedule.cost.time : kWorthGenerating * unfused;
+    return fused ? fused->schedule.cost.time : limit;
   });
   std::optional<FusedProduct>& chosen = candidates[rank % candidates.size()];
   if (chosen) {

@@ -17,13 +17,16 @@ bool can_generate(const Gemm& gemm, const Target& target);
 // that if it `is_kept`. False if it cannot be one.
 bool make_epilogue(Kernel& kernel, int product, const Gemm& gemm, bool is_kept);
 
+// The epilogue that only stores it.
+Kernel plain_epilogue(int product, const Gemm& gemm);
+
 struct FusedProduct {
   Kernel kernel;
   Schedule schedule;
 };
 
 // The candidate of this `rank` by cost, unless that is the library. `time_alone` is the estimate
-// for the kernel by itself.
+// for the kernel by itself, and 0 for a plain epilogue.
 std::optional<FusedProduct> choose_product_schedule(const Kernel& epilogue, const Gemm& gemm,
                                                     double time_alone, const Target& target,
                                                     int rank);
