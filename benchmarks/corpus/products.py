@@ -28,6 +28,11 @@ def residual(o, x, w, bias, skip):
     return x @ o.permute(w, (1, 0)) + bias + skip
 
 
+def nearest(o, x, centres):
+    c = o.cast(centres, F32)
+    return o.min(o.sum(c * c, 1) - 2.0 * o.cast(x @ o.permute(centres, (1, 0)), F32), 1)
+
+
 def sized(f, name, *specs, gradients=0):
     name = f"{f.__name__}{'_grad' * bool(gradients)}_{name}"
     return Program(name, Kind.PRODUCT, f, specs, gradients, None)
@@ -48,6 +53,8 @@ PRODUCTS = {
     each.name: each
     for each in (
         sized(matmul, "4k", "bf16 ~4096 4096", "bf16 4096 4096"),
+        sized(nearest, "262144x128x4096", "bf16 ~262144 128", "bf16 4096 128"),
+        sized(nearest, "100003x200x3001", "bf16 ~100003 200", "bf16 3001 200"),
         *layer(16384, 768, 3072),
         *layer(8192, 2048, 5632),
         *layer(5003, 1000, 2600),

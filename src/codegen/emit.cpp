@@ -203,6 +203,7 @@ Launches emit_product(const Kernel& epilogue, const Schedule& schedule, const Ta
   const ProductSchedule& product = schedule.product.value();
   const Gemm& gemm = product.gemm;
   const bool is_wgmma = product.loop == MainLoop::Wgmma;
+  if (product.is_transposed) std::swap(a, b);
   ArgumentList own;
   const std::string definitions = define_functor(epilogue, schedule, target, own);
   const std::string instance = strf(
@@ -233,7 +234,7 @@ Launches emit_product(const Kernel& epilogue, const Schedule& schedule, const Ta
   words.insert(words.end(),
                {a, literal(gemm.a.leading), literal(gemm.a.batch_stride), b,
                 literal(gemm.b.leading), literal(gemm.b.batch_stride), literal(gemm.batch),
-                literal(gemm.m), literal(gemm.n), literal(gemm.k)});
+                literal(gemm.m), literal(gemm.n), literal(gemm.k), literal(product.strip)});
   words.insert(words.end(), own.words().begin(), own.words().end());
   words.resize(round_up(std::ssize(words), kTensorMapAlignment / sizeof(int64_t)));
   Launches emitted(std::move(launch));

@@ -23,8 +23,8 @@ std::string call_methods(const Kernel& prologue, const Kernel& epilogue,
 struct FunctorText {
   void add(const std::string& line) { text += std::string(2 * depth, ' ') + line + '\n'; }
 
-  void open(const std::string& call, std::string_view parameters) {
-    add(strf("{}([&]({}) {{", call, parameters));
+  void open(const std::string& call, std::string_view parameters, std::string_view before = {}) {
+    add(strf("{}({}[&]({}) {{", call, before, parameters));
     ++depth;
   }
 

@@ -254,7 +254,8 @@ class TileWriter {
         lines_.add(strf("{} {};", total_type(v), names.back()));
       }
     }
-    lines_.open("t.each_chunk", "");
+    lines_.open("t.each_chunk", "",
+                schedule_.product && prefetches() ? "[&] { prefetch(a, t); }, " : "");
     for (const Stage& stage : schedule_.passes[pass]) {
       write_loads(stage);
       write_elements(stage);

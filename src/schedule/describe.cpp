@@ -61,12 +61,14 @@ std::vector<Decision> describe(const Schedule& schedule, const Kernel& kernel) {
     const Gemm& gemm = product->gemm;
     add({{"dtype", std::string(name_of(gemm.dtype))},
          {"batch", gemm.batch},
-         {"m", gemm.m},
-         {"n", gemm.n},
+         {"m", product->is_transposed ? gemm.n : gemm.m},
+         {"n", product->is_transposed ? gemm.m : gemm.n},
          {"k", gemm.k},
          {"main_loop", std::string(name_of(product->loop))},
          {"columns", int64_t{product->columns}},
          {"stages", int64_t{product->stages}},
+         {"strip", product->strip},
+         {"swaps_operands", product->is_transposed},
          {"unfused_ns", static_cast<int64_t>(product->unfused_time)}});
   }
   if (schedule.has_rows()) {

@@ -177,10 +177,16 @@ bool follow_matrix(Kernel& kernel, const Address& address, int64_t columns) {
     if (columns % step != 0 || span % columns != 0) return false;
     split_axis(kernel, {a, columns / step});
   }
-  for (size_t a = 0; a < kernel.axes.size(); ++a) {
-    const bool is_down = address.steps[a] >= columns;
-    if (std::exchange(kernel.axes[a].in_row, is_down) != is_down && !kernel.is_elementwise())
-      return false;
+  const size_t down = std::ranges::count_if(address.steps, [&](int64_t s) { return s >= columns; });
+  const AxisSet of_column = axis_bit(down) - 1, of_row = every_axis(kernel.axes) & ~of_column;
+  if (kernel.is_elementwise()) {
+    for (size_t a = 0; a < kernel.axes.size(); ++a) kernel.axes[a].in_row = a < down;
+  } else if (row_axes(kernel.axes) == of_row) {
+    order.resize(kernel.axes.size());
+    for (size_t a = 0; a < order.size(); ++a) order[a] = (a + down) % order.size();
+    permute_axes(kernel, order);
+  } else if (row_axes(kernel.axes) != of_column) {
+    return false;
   }
   merge_axes(kernel);
   return true;

@@ -13,9 +13,10 @@ namespace vj {
 void order_loops(Kernel& kernel, const Graph& graph, const Roles& roles,
                  std::vector<Dims>& strides);
 
-// Makes the kernel's rows the columns of a row-major matrix that it goes through at `address`, one
-// of its own, and orders the loops as that lies. False if it does not go through all of one, or
-// reduces along other axes. The kernel is then of no more use.
+// Orders the loops as a row-major matrix lies, which the kernel goes through at `address`, one of
+// its own. The kernel's rows are then the matrix's columns. If it reduces the matrix's rows, the
+// loops follow the transpose instead. False if it does not go through all of the matrix, or reduces
+// in another way: the kernel is then of no more use.
 bool follow_matrix(Kernel& kernel, const Address& address, int64_t columns);
 
 }  // namespace vj

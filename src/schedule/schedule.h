@@ -80,11 +80,13 @@ enum class MainLoop : uint8_t { Wgmma, MmaSync };
 // How a matrix product is computed, by the kernel that is its epilogue.
 struct ProductSchedule {
   Gemm gemm;
+  bool is_transposed;  // `gemm` is b' a', so that the epilogue's totals are those of columns
   MainLoop loop;
   int columns, stages;  // of a tile, and of its operands in shared memory
   int cluster;          // blocks that share the loads of their columns
   int shared_bytes;
-  int64_t blocks;
+  int64_t blocks = 0;
+  int64_t strip = 1;        // tiles, one below another, that a block takes at once
   double unfused_time = 0;  // the estimate for the library and a kernel after it
 };
 

@@ -50,6 +50,8 @@ class ProductPlans(MockDriver):
             "vj.nn.gelu(x @ w + full[0])": ["product"],
             "(x @ w) * (x @ blank((768, 3072)))": ["blas", "product"],
             "(g := x @ w * full), g.astype(F32).sum(0)": ["product"],
+            "(x @ w).astype(F32).min(1)": ["product"],
+            "(x @ w * full).astype(F32).sum(1)": ["blas", "row"],
             "vj.softmax(x @ w)": ["blas", "row"],
             "(x @ w)[1:] + 1": ["blas", "pointwise"],
             "x[:, 1:] @ w[1:] + full": ["blas", "pointwise"],

@@ -7,7 +7,7 @@ import numpy as np
 
 import varjit as vj
 from tests.support import FIRST_SEED, DeviceTest, cases, eps, wide
-from tests.support.products import BF16, EPILOGUES, F16, F32, Product
+from tests.support.products import BF16, EPILOGUES, F16, F32, ROW_EPILOGUES, Product
 from tests.support.schedules import ranked
 
 
@@ -64,6 +64,21 @@ class Epilogues(DeviceTest):
         self.only_on("cuda")
         for k in (24, 450):
             self.check(Product(m=9200, n=2100, k=k), EPILOGUES["bias_gradient"])
+
+    def test_totals_of_rows(self):
+        for number, epilogue in enumerate(ROW_EPILOGUES.values()):
+            product = Product(m=1001, n=500, k=90, transposed=(number == 1, number == 2))
+            self.check(product, epilogue, lambda ranks, number=number: ranks[number % 2 :: 2])
+
+    def test_strips_of_several_tiles(self):
+        self.only_on("cuda")
+        for product, epilogue in (
+            (Product(m=33_700, n=1000, k=40), ROW_EPILOGUES["nearest"]),
+            (Product(m=16_850, n=500, k=130, batch=(2,)), EPILOGUES["bias_gradient"]),
+        ):
+            (kernel,) = vj.explain(self.exact(product, epilogue)[0](), target="sm_90").kernels
+            self.assertGreater(kernel.schedule["strip"], 1)
+            self.check(product, epilogue)
 
     def random_products(self, first):
         for seed in range(first, first + cases({"cpu": 2, "cuda": 16}[self.device])):

@@ -47,8 +47,10 @@ class Profile(DeviceTest):
         self.assertEqual([each.calls for each in profile.evaluations], [3, 1, 1])
         self.assertEqual(profile.evaluations[2].line.number, gemm.lines[0].number + 1)
         self.assertRegex(
-            str(profile), rf"2 kernels ran 5 times(?s:.*)\n{sums.name} +4 .*%  {sums.key[:8]}"
+            str(profile), rf"2 kernels ran 5 times(?s:.*)\n{sums.name} +4 .*% +{sums.key[:8]}"
         )
+        self.assertEqual((gemm.flops, sums.flops), (2 * 512**3, 0))
+        self.assertRegex(str(profile), r"of copy +TFLOP/s(?s:.*)\ngemm .*% +[\d.]+ ")
         self.assertIn("and 1 more", profile.table(1))
         self.assertFalse(vj.flags.lines)
         self.assert_close(product, self.x.numpy().astype(float) @ self.x.numpy(), atol=1e-3)

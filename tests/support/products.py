@@ -35,6 +35,12 @@ EPILOGUES = {
     "bias_gradient": lambda xp, p, o: [g := p * o.full, columns_of(g.astype(F32)).sum(0)],
     "extremes": lambda xp, p, o: [(h := columns_of(p.astype(F32) + o.scale)).max(0), h.min(0)],
 }
+# These total the rows of a lone matrix.
+ROW_EPILOGUES = {
+    "nearest": lambda xp, p, o: [(o.bias - 2 * p.astype(F32)).min(-1)],
+    "argmax": lambda xp, p, o: [(p.astype(F32) * o.scale + o.bias).argmax(-1)],
+    "moments": lambda xp, p, o: [(h := p.astype(F32)).sum(-1) + 1, (h * h).sum(-1)],
+}
 
 
 class Product(NamedTuple):

@@ -1,5 +1,5 @@
-// A matrix product on sm_80 and later, by mma.sync and cp.async. A block takes one tile, and each
-// of its four warps a quarter. The finished tile then takes the place of the stages.
+// A matrix product on sm_80 and later, by mma.sync and cp.async. A block takes a strip of one tile,
+// and each of its four warps a quarter. The finished tile then takes the place of the stages.
 #pragma once
 
 #include "cuda/mma/product.h"
@@ -101,8 +101,8 @@ struct MmaSyncProduct {
   static constexpr int kThreads = kMmaSyncThreads, kResident = 2;
 
   static VJ_INLINE void run(const Args& args) {
-    const TileOrder<Config.columns> order(args.sizes);
-    const TilePlace place = order[blockIdx.x];
+    const StripOrder<Config.columns> order(args.sizes);
+    const StripPlace place = order[blockIdx.x];
     u8* const memory = aligned_shared_memory<kLineOfBoxBytes>();
     Sums sums = {};
     multiply(args, place, order.steps, shared_address(memory), sums);
@@ -114,7 +114,8 @@ struct MmaSyncProduct {
       store_fragments<typename Tile::Result, Tile::kPitch, false>(sums[i],
                                                                   own + 16 * i * Tile::kPitch);
     __syncthreads();
-    Tile(args.epilogue.geometry0, args.sizes, place, memory).template run<Functor>(args.epilogue);
+    Tile tile(args.epilogue.geometry0, args.sizes, place, memory);
+    Functor::run(args.epilogue, tile);
   }
 
  private:
@@ -150,7 +151,7 @@ struct MmaSyncProduct {
   };
 
   // Each 16 terms are loaded while those before are multiplied, also from one step to the next.
-  static VJ_INLINE void multiply(const Args& args, TilePlace place, u32 steps, u32 stages,
+  static VJ_INLINE void multiply(const Args& args, StripPlace place, u32 steps, u32 stages,
                                  Sums& sums) {
     const u32 top = place.down * kTileRows, left = place.across * Config.columns;
     const auto terms = static_cast<int>(args.sizes.k);

@@ -17,6 +17,7 @@ struct ProductConfig {
 
 struct ProductSizes {
   i64 batch, m, n, k;
+  i64 strip;  // tiles, one below another, that a block takes at once. It divides their number
 };
 
 // In elements.
@@ -37,27 +38,28 @@ VJ_INLINE u8* aligned_shared_memory() {
   return reinterpret_cast<u8*>(dynamic_words) + -shared_address(dynamic_words) % Alignment;
 }
 
-struct TilePlace {
-  u32 matrix, down, across;  // the last two count tiles
+struct StripPlace {
+  u32 matrix, down, across;  // the last two count strips
 };
 
-// Tiles are taken down bands of a few rows, so those that run together share operands in L2. A
+// Strips are taken down bands of a few, so those that run together share operands in L2. A
 // cluster's lie one below another.
 template <int Columns>
-struct TileOrder {
+struct StripOrder {
   static constexpr u32 kBand = 8;
-  u32 down, across, count, steps;
+  u32 tiles, down, across, count, steps;
 
-  VJ_INLINE explicit TileOrder(const ProductSizes& sizes)
-      : down((static_cast<u32>(sizes.m) + kTileRows - 1) / kTileRows),
+  VJ_INLINE explicit StripOrder(const ProductSizes& sizes)
+      : tiles(static_cast<u32>(sizes.strip)),
+        down((static_cast<u32>(sizes.m) + kTileRows - 1) / kTileRows / tiles),
         across((static_cast<u32>(sizes.n) + Columns - 1) / Columns),
         count(static_cast<u32>(sizes.batch) * down * across),
         steps((static_cast<u32>(sizes.k) + kBoxSide - 1) / kBoxSide) {}
 
-  VJ_INLINE TilePlace operator[](u32 tile) const {
-    const u32 in_matrix = tile % (down * across), top = in_matrix / (kBand * across) * kBand;
+  VJ_INLINE StripPlace operator[](u32 strip) const {
+    const u32 in_matrix = strip % (down * across), top = in_matrix / (kBand * across) * kBand;
     const u32 height = math::minimum(down - top, kBand), in_band = in_matrix - top * across;
-    return {tile / (down * across), top + in_band % height, in_band / height};
+    return {strip / (down * across), top + in_band % height, in_band / height};
   }
 };
 
@@ -103,8 +105,8 @@ VJ_INLINE void store_fragments(const f32 (&sums)[Count], u8* to) {
   }
 }
 
-// The epilogue's Tile. Each of the product's tiles is a split of its columns. `Handover` has
-// take(), which waits for the sums, and give_back(), after which they may be replaced.
+// The epilogue's Tile. Each strip is a split of its columns. `Handover` has take(), which waits for
+// a tile's sums, and give_back(), after which they may be replaced.
 template <class Index, TileConfig Config, class Element, class Handover>
 struct EpilogueTile : ColumnTile<Index, Config> {
   using Result = Element;
@@ -114,55 +116,58 @@ struct EpilogueTile : ColumnTile<Index, Config> {
 
   Packed<Result, Config.vector_width> product[kVectors];  // of the current chunk
 
-  VJ_INLINE EpilogueTile(const Geometry& g, const ProductSizes& sizes, TilePlace place,
+  VJ_INLINE EpilogueTile(const Geometry& g, const ProductSizes& sizes, StripPlace place,
                          const u8* results)
-      : ColumnTile<Index, Config>(g, split_of(sizes, place) * g.row_tiles + place.across),
-        results_(results),
-        top_(static_cast<Index>(place.matrix * sizes.m + place.down * kTileRows)),
-        height_(lesser(static_cast<int>(sizes.m - place.down * kTileRows), kTileRows)) {}
+      : ColumnTile<Index, Config>(
+            g, (place.matrix * StripOrder<kColumns>(sizes).down + place.down) * g.row_tiles +
+                   place.across),
+        results_(results) {
+    const int height = static_cast<int>(sizes.strip) * kTileRows, above = place.down * height;
+    top_ = static_cast<Index>(place.matrix * sizes.m + above);
+    left_ = lesser(static_cast<int>(sizes.m) - above, height);
+  }
 
-  // The other operands are on their way to L2 while the sums are awaited.
-  template <class Functor>
-  VJ_INLINE void run(const typename Functor::Args& args) {
-    if constexpr (requires { &Functor::prefetch; }) {
+  // A tile's other operands are on their way to L2 while its sums are awaited.
+  template <class Prefetch, class F>
+  VJ_INLINE void each_chunk(Prefetch prefetch, F body) {
+    using Vector = Words<sizeof(Result) * Config.vector_width>;
+    const u8* const own = results_ + threadIdx.x % this->kAcross * sizeof(Vector);
 #pragma unroll 1
-      for (row_ = this->rank; row_ < height_; row_ += kGroup * kVectors)
-        Functor::prefetch(args, *this);
+    for (; left_ > 0; left_ -= kTileRows, top_ += kTileRows) {
+#pragma unroll 1
+      for (row_ = this->rank; row_ < kTileRows; row_ += kChunk) prefetch();
+      Handover::take();
+      const int height = lesser(left_, kTileRows);
+#pragma unroll 1
+      for (int start = 0; start < height; start += kChunk) {
+        row_ = start + this->rank;
+        VJ_UNROLL
+        for (int k = 0; k < kVectors; ++k)
+          product[k] = {*reinterpret_cast<const Vector*>(own + (row_ + k * kGroup) * kPitch)};
+        if (start + kChunk >= height) Handover::give_back();
+        body();
+      }
     }
-    Functor::run(args, *this);
   }
 
   template <class F>
   VJ_INLINE void each_chunk(F body) {
-    using Vector = Words<sizeof(Result) * Config.vector_width>;
-    const u8* const own = results_ + threadIdx.x % this->kAcross * sizeof(Vector);
-    Handover::take();
-#pragma unroll 1
-    for (int start = 0; start < height_; start += kGroup * kVectors) {
-      row_ = start + this->rank;
-      VJ_UNROLL
-      for (int k = 0; k < kVectors; ++k)
-        product[k] = {*reinterpret_cast<const Vector*>(own + (row_ + k * kGroup) * kPitch)};
-      if (start + kGroup * kVectors >= height_) Handover::give_back();
-      body();
-    }
+    each_chunk([] {}, body);
   }
 
   template <class F>
   VJ_INLINE void each_vector(F body) {
     VJ_UNROLL
     for (int k = 0; k < kVectors; ++k)
-      this->visit(k, row_ + k * kGroup < height_, top_ + row_ + k * kGroup, body);
+      this->visit(k, row_ + k * kGroup < left_, top_ + row_ + k * kGroup, body);
   }
 
  private:
-  static_assert(kTileRows % (kGroup * kVectors) == 0 && Config.strategy == Strategy::Split);
-
-  static VJ_INLINE u32 split_of(const ProductSizes& sizes, TilePlace place) {
-    return place.matrix * TileOrder<kColumns>(sizes).down + place.down;
-  }
+  static constexpr int kChunk = kGroup * kVectors;  // rows
+  static_assert(kTileRows % kChunk == 0 && Config.strategy == Strategy::Split);
 
   const u8* results_;
-  Index top_;
-  int height_, row_ = 0;  // within the tile: of this thread's first vector in the chunk
+  Index top_;    // of the current tile
+  int left_;     // the strip's rows from there on
+  int row_ = 0;  // within the tile: of this thread's first vector in the chunk
 };

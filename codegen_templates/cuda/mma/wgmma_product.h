@@ -1,4 +1,5 @@
-// A matrix product on sm_90a. Blocks stay resident and take tiles in turn, in three roles:
+// A matrix product on sm_90a. Blocks stay resident and take strips of tiles in turn, in three
+// roles:
 //
 //   the loader    one thread, which keeps a ring of stages full
 //   multipliers   two warpgroups, which each sum 64 rows of the tile and hand them over
@@ -66,43 +67,53 @@ struct WgmmaProduct {
   using Tile = typename Functor::Tile;
   using Result = typename Tile::Result;
   using Stages = Ring<Config.stages>;
-  using Order = TileOrder<Config.columns>;
+  using Order = StripOrder<Config.columns>;
   static constexpr int kStageBytes = stage_bytes(Config.columns);
   static constexpr int kBoxesOfA = kTileRows / kBoxSide, kBoxesOfB = Config.columns / kBoxSide;
   // ptxas refuses a wider wgmma, whose sums would not fit the registers that the block starts with.
   static constexpr int kPartColumns = Config.columns < 128 ? Config.columns : 128;
   static constexpr int kParts = Config.columns / kPartColumns;
 
+  struct Corner {
+    u32 side, term, matrix;
+  };
+
+  // Number `box` from the corner on.
   template <bool HasTermsAlong, int Blocks>
-  static VJ_INLINE void load_box(const TensorMap& map, u32 to, u32 first, u32 term, u32 matrix,
+  static VJ_INLINE void load_box(const TensorMap& map, Corner corner, u32 box, u32 boxes,
                                  Barrier full) {
-    map.load_box<Blocks>(to, HasTermsAlong ? term : first, HasTermsAlong ? first : term, matrix,
-                         full);
+    const u32 side = corner.side + box * kBoxSide;
+    map.load_box<Blocks>(boxes + box * kBoxBytes, HasTermsAlong ? corner.term : side,
+                         HasTermsAlong ? side : corner.term, corner.matrix, full);
+  }
+
+  static VJ_INLINE void load_step(const Args& args, Stages ring, u32 stages, Corner a, Corner b) {
+    const u32 boxes = stages + ring.stage * kStageBytes;
+    ring.wait_until_empty();
+    ring.full().arrive_and_expect(kStageBytes);
+    VJ_UNROLL
+    for (int box = 0; box < kBoxesOfA; ++box)
+      load_box<Config.a_has_terms_along, 1>(args.a_boxes, a, box, boxes, ring.full());
+    VJ_UNROLL
+    for (int box = 0; box < kBoxesOfB; box += Config.cluster) {
+      load_box<Config.b_has_terms_along, Config.cluster>(
+          args.b_boxes, b, box + blockIdx.x % Config.cluster, boxes + kBoxesOfA * kBoxBytes,
+          ring.full());
+    }
   }
 
   static VJ_INLINE void load(const Args& args, Stages ring, u32 stages) {
     const Order order(args.sizes);
-    for (u32 tile = blockIdx.x; tile < order.count; tile += gridDim.x) {
-      const auto [matrix, down, across] = order[tile];
+    for (u32 strip = blockIdx.x; strip < order.count; strip += gridDim.x) {
+      const auto [matrix, down, across] = order[strip];
       const u32 of_a = args.a.batch_stride == 0 ? 0 : matrix;
       const u32 of_b = args.b.batch_stride == 0 ? 0 : matrix;
 #pragma unroll 1
-      for (u32 step = 0; step < order.steps; ++step, ring.advance()) {
-        const u32 boxes = stages + ring.stage * kStageBytes;
-        ring.wait_until_empty();
-        ring.full().arrive_and_expect(kStageBytes);
-        VJ_UNROLL
-        for (int box = 0; box < kBoxesOfA; ++box) {
-          load_box<Config.a_has_terms_along, 1>(args.a_boxes, boxes + box * kBoxBytes,
-                                                down * kTileRows + box * kBoxSide, step * kBoxSide,
-                                                of_a, ring.full());
-        }
-        VJ_UNROLL
-        for (int share = 0; share < kBoxesOfB; share += Config.cluster) {
-          const u32 box = share + blockIdx.x % Config.cluster;
-          load_box<Config.b_has_terms_along, Config.cluster>(
-              args.b_boxes, boxes + (kBoxesOfA + box) * kBoxBytes,
-              across * Config.columns + box * kBoxSide, step * kBoxSide, of_b, ring.full());
+      for (u32 tile = down * order.tiles; tile < (down + 1) * order.tiles; ++tile) {
+#pragma unroll 1
+        for (u32 step = 0; step < order.steps; ++step, ring.advance()) {
+          load_step(args, ring, stages, {tile * kTileRows, step * kBoxSide, of_a},
+                    {across * Config.columns, step * kBoxSide, of_b});
         }
       }
     }
@@ -122,7 +133,8 @@ struct WgmmaProduct {
     const Order order(args.sizes);
     __builtin_assume(order.steps > 0);  // or ptxas adds waits of its own
     u8* const own = results + threadIdx.x / kWarp % (kTileRows / 16) * 16 * Tile::kPitch;
-    for (u32 tile = blockIdx.x; tile < order.count; tile += gridDim.x) {
+    const u32 tiles = (order.count - blockIdx.x + gridDim.x - 1) / gridDim.x * order.tiles;
+    for (u32 tile = 0; tile < tiles; ++tile) {
       f32 sums[kParts][kPartColumns / 2];
       Barrier in_use{};
 #pragma unroll 1
@@ -146,7 +158,7 @@ struct WgmmaProduct {
       }
       await_wgmmas<0>();
       release(in_use);
-      if (tile != blockIdx.x) TileHandover::read(half).arrive_and_wait();
+      if (tile > 0) TileHandover::read(half).arrive_and_wait();
       VJ_UNROLL
       for (int part = 0; part < kParts; ++part) {
         pin(sums[part]);
@@ -160,8 +172,9 @@ struct WgmmaProduct {
 
   static VJ_INLINE void finish_tiles(const Args& args, const u8* results) {
     const Order order(args.sizes);
-    for (u32 tile = blockIdx.x; tile < order.count; tile += gridDim.x)
-      Tile(args.epilogue.geometry0, args.sizes, order[tile], results)
-          .template run<Functor>(args.epilogue);
+    for (u32 strip = blockIdx.x; strip < order.count; strip += gridDim.x) {
+      Tile tile(args.epilogue.geometry0, args.sizes, order[strip], results);
+      Functor::run(args.epilogue, tile);
+    }
   }
 };

@@ -1,5 +1,6 @@
 """A plan's kernels as plain data."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -38,6 +39,12 @@ class Kernel:
     bytes_written: int = 0
     lines: tuple[Line, ...] = ()
     boundaries: tuple[Boundary, ...] = ()
+
+    @property
+    def flops(self) -> int:
+        """Those of its matrix product, if it has one: two for each term."""
+        sizes = (self.schedule.get(name, 0) for name in ("batch", "m", "n", "k"))
+        return 2 * math.prod(sizes)
 
 
 @dataclass(frozen=True)

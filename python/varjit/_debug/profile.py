@@ -17,8 +17,6 @@ from varjit._debug.page import Reportable, page, tag
 from varjit._settings import recording_lines
 from varjit._text import counted, few, table, time_text
 
-_COLUMNS = ("kernel", "calls", "time", "%", "each", "GB/s", "of copy", "key", "lines")
-_SIDES = "<>>>>>><<"
 _MOST_ROWS = 30
 _MOST_GRAPHS = 20
 
@@ -55,6 +53,7 @@ class KernelTime:
     bytes: int
     bytes_per_second: float | None  # None for a kernel that only prepares for the next
     source: str = field(repr=False)
+    flops: int = 0  # of matrix products
 
     @property
     def copy_share(self) -> float | None:
@@ -69,6 +68,7 @@ class _Total:
     lines: set[Line] = field(default_factory=set)
     calls: int = 0
     bytes: int = 0
+    flops: int = 0
     seconds: float = 0
     step_seconds: float = 0  # with the launches that prepare for it
 
@@ -85,6 +85,7 @@ class _Total:
             self.bytes,
             self.bytes / self.step_seconds if self.bytes and self.step_seconds else None,
             kernel.source,
+            self.flops,
         )
 
 
@@ -143,6 +144,7 @@ class Profile(Reportable):
                     total.lines.update(kernel.lines)
                     total.calls += calls
                     total.bytes += calls * kernel.bytes
+                    total.flops += calls * kernel.flops
                     total.seconds += seconds
                     total.step_seconds += step_seconds if kernel.bytes else 0
         found = [total.finish(device) for (device, _), total in totals.items() if total.calls]
@@ -164,8 +166,17 @@ class Profile(Reportable):
             f"in {time_text(self.seconds)}; {', '.join(rates)}"
         )
 
+    def _columns(self) -> dict[str, str]:
+        """Each title, and the side that its cells keep to."""
+        figures = ["calls", "time", "%", "each", "GB/s", "of copy"]
+        figures += ["TFLOP/s"] * any(kernel.flops for kernel in self.kernels)
+        return {"kernel": "<", **dict.fromkeys(figures, ">"), "key": "<", "lines": "<"}
+
     def _rows(self) -> Iterator[tuple[str, ...]]:
-        total = self.seconds or 1
+        def figure(rate: float | None) -> str:
+            return f"{rate:,.{0 if rate >= 10 else 2}f}" if rate else ""
+
+        total, has_products = self.seconds or 1, "TFLOP/s" in self._columns()
         for kernel in self.kernels:
             rate = kernel.bytes_per_second
             yield (
@@ -174,16 +185,18 @@ class Profile(Reportable):
                 time_text(kernel.seconds),
                 f"{100 * kernel.seconds / total:.0f}",
                 time_text(kernel.seconds / kernel.calls),
-                f"{rate / 1e9:,.{0 if rate >= 1e10 else 2}f}" if rate else "",
+                figure(rate and rate / 1e9),
                 f"{kernel.copy_share:.0%}" if rate else "",
+                *[figure(kernel.seconds and kernel.flops / kernel.seconds / 1e12)] * has_products,
                 (kernel.key or "")[:8],
                 lines_text(kernel.lines),
             )
 
     def table(self, rows: int | None = None) -> str:
         """The kernels that took the most time: all of them, or so many rows."""
-        shown = list(self._rows())[:rows]
-        text = [self._summary(), *(table(_SIDES, [_COLUMNS, *shown]) if shown else ())]
+        shown, columns = list(self._rows())[:rows], self._columns()
+        sides = "".join(columns.values())
+        text = [self._summary(), *(table(sides, [tuple(columns), *shown]) if shown else ())]
         if rest := self.kernels[len(shown) :]:
             text.append(f"and {len(rest):,} more, in {time_text(sum(k.seconds for k in rest))}")
         return "\n".join(text)
@@ -244,7 +257,7 @@ class Profile(Reportable):
             Timing(cells, kernel.seconds / total, kernel.source)
             for kernel, cells in zip(self.kernels, self._rows(), strict=True)
         ]
-        times = timing_table(dict(zip(_COLUMNS, _SIDES, strict=True)), timings, kernels)
+        times = timing_table(self._columns(), timings, kernels)
         body = [times, LEGEND, *graphs, kernels.sources()] if timings else []
         return page("varjit profile", self._summary(), *body)
 

@@ -23,7 +23,8 @@ constexpr double kBoxLineTime = 0.03, kSplitLineTime = 2.1;
 constexpr double kHandoverTime = 4.5;  // for each column of a tile
 
 // Of an epilogue, which has few warps to choose from.
-constexpr double kEpilogueRate = 154, kChunkLatency = 480, kTileTime = 630, kTotalsTime = 1300;
+constexpr double kEpilogueRate = 154, kChunkLatency = 480, kTileTime = 200;
+constexpr double kStripTime = 430, kTotalsTime = 1300;
 constexpr double kEpiloguePower = 0.39;  // of its arithmetic's time, that it slows the sums by
 constexpr double kExposedShare = 0.57;   // of its time, that a second block does not hide
 
@@ -73,21 +74,23 @@ double library_time(const Gemm& gemm, const Target& target) {
                                             memory_time(gemm, size_of(gemm.result), target));
 }
 
-double fused_product_time(const Schedule& s, const Tally& tally, const Target& target) {
-  const ProductSchedule& product = s.product.value();
+double fused_product_time(const Schedule& s, const ProductSchedule& product, const Tally& tally,
+                          const Target& target) {
   const double each = static_cast<double>(s.row_tiles * s.splits) / target.processors;
-  const double waves = std::ceil(each), sums = sums_time(product, each / waves);
+  const auto strip = static_cast<double>(product.strip);
+  const double tiles = std::ceil(each) * strip, sums = sums_time(product, each / std::ceil(each));
 
   const double arithmetic = kTileRows * product.columns * tally.instructions / kEpilogueRate;
   const bool waits = std::ranges::any_of(s.values, &ValueSchedule::prefetched);
-  const double epilogue = kTileTime + arithmetic + (tally.totals > 0 ? kTotalsTime : 0) +
+  const double epilogue = kTileTime + arithmetic +
+                          (kStripTime + (tally.totals > 0 ? kTotalsTime : 0)) / strip +
                           (waits ? kChunkLatency * kTileRows / s.threads_per_row / s.vectors : 0);
   // The power that it draws lowers the clock, and more beside narrow tiles, which load more.
   const double slowed = sums + kEpiloguePower * arithmetic * std::sqrt(256.0 / product.columns);
   const double all_tiles = product.loop == MainLoop::Wgmma
-                               ? sums + (waves - 1) * std::max(slowed, epilogue) + epilogue
-                               : waves * (sums + kExposedShare * epilogue);
-  // The last block to finish a column adds up the totals of all its tiles, four at a time.
+                               ? sums + (tiles - 1) * std::max(slowed, epilogue) + epilogue
+                               : tiles * (sums + kExposedShare * epilogue);
+  // The last block to finish a column adds up the totals of all its strips, four at a time.
   const double collecting =
       tally.totals > 0 ? kChunkLatency * static_cast<double>(s.splits) / s.threads_per_row / 4 : 0;
   return kProductStartTime + collecting +

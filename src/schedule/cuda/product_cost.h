@@ -9,6 +9,7 @@ namespace vj {
 double library_time(const Gemm& gemm, const Target& target);
 
 // `tally` is the epilogue's.
-double fused_product_time(const Schedule& schedule, const Tally& tally, const Target& target);
+double fused_product_time(const Schedule& schedule, const ProductSchedule& product,
+                          const Tally& tally, const Target& target);
 
 }  // namespace vj

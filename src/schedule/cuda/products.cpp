@@ -1,5 +1,9 @@
 #include "schedule/cuda/products.h"
 
+#include <cmath>
+#include <numeric>
+#include <set>
+
 #include "common/mma/sizes.h"
 #include "schedule/cuda/candidates.h"
 #include "schedule/cuda/product_cost.h"
@@ -14,8 +18,8 @@ namespace {
 constexpr double kWorthFusing = 0.95, kWorthGenerating = 0.7;
 constexpr int kMaxStages = 6, kMaxEpilogueVectors = 4;
 constexpr int kLeastNarrowedWidth = 2;  // of vectors that are narrowed to save registers
-constexpr int kHopperSharedBytes = 227 << 10;
-constexpr int kTotalBytes = 4;      // of each total of a column
+constexpr int kMaxTotalBytes = 8;       // of each total of a column
+constexpr int64_t kMaxStrip = 256;
 constexpr int kTileRegisters = 12;  // beside those of a column kernel
 constexpr size_t kOwnWords = 64;    // of arguments, beside the epilogue's
 // Tiles, rows and terms are counted in 32 bits, with room for a last tile to overshoot.
@@ -31,32 +35,91 @@ bool has_nested_strides(const Gemm::Operand& operand, int64_t rows, int64_t colu
          operand.batch_stride >= operand.leading * (operand.transposed ? columns : rows);
 }
 
-std::vector<ProductSchedule> tiles_for(const Gemm& gemm, const Target& target) {
-  const int64_t down = ceil_div(gemm.m, kTileRows);
-  const auto tiles = [&](int columns) { return gemm.batch * down * ceil_div(gemm.n, columns); };
-  std::vector<ProductSchedule> found{
-      {gemm, MainLoop::MmaSync, kMmaSyncColumns, kMmaSyncStages, 1,
-       kMmaSyncStages * stage_bytes(kMmaSyncColumns) + kLineOfBoxBytes, tiles(kMmaSyncColumns)}};
+// That a block may have, in bytes.
+int shared_memory_of(const Target& target) {
+  return (target.capability == 80                              ? 163
+          : target.capability >= 90 && target.capability < 120 ? 227
+                                                               : 99)
+         << 10;
+}
+
+// Of the buffers in which warps join a column's totals. Those of one size share one.
+int totals_bytes(const Kernel& kernel, int threads, int columns) {
+  std::set<int> sizes;
+  for (const Value& value : kernel.values)
+    sizes.insert(value.code == Opcode::Reduce ? value.bytes() : 0);
+  return (threads / kWarp + 1) * columns * std::accumulate(sizes.begin(), sizes.end(), 0);
+}
+
+bool follows_transpose(const Kernel& epilogue) {
+  return std::ranges::find(epilogue.values, Opcode::Product, &Value::code)->address.steps.back() !=
+         1;
+}
+
+Gemm transpose_of(Gemm gemm) {
+  std::swap(gemm.m, gemm.n);
+  std::swap(gemm.a, gemm.b);
+  gemm.a.transposed = !gemm.a.transposed, gemm.b.transposed = !gemm.b.transposed;
+  return gemm;
+}
+
+std::vector<ProductSchedule> tiles_for(const Kernel& epilogue, const Gemm& given,
+                                       const Target& target) {
+  const bool swaps = follows_transpose(epilogue);
+  const Gemm gemm = swaps ? transpose_of(given) : given;
+  std::vector<ProductSchedule> found;
+  const int of_mma_sync = kMmaSyncStages * stage_bytes(kMmaSyncColumns) + kLineOfBoxBytes;
+  if (of_mma_sync + totals_bytes(epilogue, kMmaSyncThreads, kMmaSyncColumns) <=
+      shared_memory_of(target))
+    found.push_back(
+        {gemm, swaps, MainLoop::MmaSync, kMmaSyncColumns, kMmaSyncStages, 1, of_mma_sync});
   if (!target.has_wgmma() || !has_nested_strides(gemm.a, gemm.m, gemm.k) ||
       !has_nested_strides(gemm.b, gemm.k, gemm.n))
     return found;
   for (const int columns : {256, 128, 64}) {
-    const int totals = (kWgmmaEpilogueThreads / kWarp + 1) * columns * kTotalBytes;
     const int others = kBoxAlignment + kTileRows * result_pitch(columns, size_of(gemm.result)) +
                        2 * kMaxStages * kBarrierBytes;
-    const int stages =
-        std::min((kHopperSharedBytes - totals - others) / stage_bytes(columns), kMaxStages);
+    const int room =
+        shared_memory_of(target) - totals_bytes(epilogue, kWgmmaEpilogueThreads, columns) - others;
+    const int stages = std::min(room / stage_bytes(columns), kMaxStages);
     for (const int cluster : {1, 2}) {
-      if (stages < 3 || down % cluster != 0 || columns < cluster * kBoxSide) continue;
-      found.push_back({gemm, MainLoop::Wgmma, columns, stages, cluster,
-                       others + stages * stage_bytes(columns),
-                       std::min<int64_t>(tiles(columns), target.processors / cluster * cluster)});
+      if (stages < 3 || ceil_div(gemm.m, kTileRows) % cluster != 0 || columns < cluster * kBoxSide)
+        continue;
+      found.push_back({gemm, swaps, MainLoop::Wgmma, columns, stages, cluster,
+                       others + stages * stage_bytes(columns)});
     }
   }
   return found;
 }
 
-// The epilogue is scheduled as a column kernel, with a split for each row of tiles.
+// Sets all that follows from it.
+void set_strip(Schedule& s, ProductSchedule product, int64_t strip, const Tally& tally,
+               const Target& target) {
+  product.strip = strip;
+  s.splits = product.gemm.batch * ceil_div(product.gemm.m, kTileRows) / strip;
+  product.blocks = s.row_tiles * s.splits;
+  if (product.loop == MainLoop::Wgmma)
+    product.blocks =
+        std::min<int64_t>(product.blocks, target.processors / product.cluster * product.cluster);
+  s.product = product;
+  s.cost.time = fused_product_time(s, product, tally, target);
+}
+
+// A longer strip has fewer totals to publish, but may leave multiprocessors idle.
+void choose_strip(Schedule& s, const ProductSchedule& product, const Tally& tally,
+                  const Target& target) {
+  const int64_t down = ceil_div(product.gemm.m, kTileRows) / product.cluster;
+  std::pair<double, int64_t> best{INFINITY, 1};
+  for (int64_t strip = 1;
+       strip <= (product.loop == MainLoop::Wgmma ? std::min(down, kMaxStrip) : 1); ++strip) {
+    if (down % strip != 0) continue;
+    set_strip(s, product, strip, tally, target);
+    best = std::min(best, {s.cost.time, strip});
+  }
+  set_strip(s, product, best.second, tally, target);
+}
+
+// The epilogue is scheduled as a column kernel, with a split for each strip.
 std::optional<FusedProduct> schedule_with(const ProductSchedule& product, const Kernel& given,
                                           int most_width, const Target& target) {
   Kernel kernel = given;
@@ -69,9 +132,8 @@ std::optional<FusedProduct> schedule_with(const ProductSchedule& product, const 
 
   const bool is_wgmma = product.loop == MainLoop::Wgmma;
   const int threads = is_wgmma ? kWgmmaEpilogueThreads : kMmaSyncThreads;
-  apply(Division{Strategy::Split, threads, threads * s.vector_width / product.columns, 1,
-                 product.gemm.batch * ceil_div(product.gemm.m, kTileRows)},
-        s, kernel);
+  apply(Division{Strategy::Split, threads, threads * s.vector_width / product.columns, 1}, s,
+        kernel);
   complete_schedule(s, kernel, target);
   for (const VectorAccess& access : vector_accesses(kernel)) {
     if (access.is_load() && access.streams()) s.values[access.load].prefetched = true;
@@ -92,7 +154,8 @@ std::optional<FusedProduct> schedule_with(const ProductSchedule& product, const 
     if (s.vector_width <= kLeastNarrowedWidth) return std::nullopt;
     return schedule_with(product, given, s.vector_width / 2, target);
   }
-  s.cost.time = fused_product_time(s, tally, target);
+  choose_strip(s, product, tally, target);
+  s.scratch_bytes *= s.splits;
   return FusedProduct{std::move(kernel), std::move(s)};
 }
 
@@ -101,14 +164,19 @@ std::optional<FusedProduct> schedule_with(const ProductSchedule& product, const 
 bool suits_an_epilogue(const Kernel& kernel) {
   const auto is_unsuited = [](const Value& value) {
     return value.code == Opcode::Check || value.code == Opcode::Scan ||
-           (value.code == Opcode::Reduce && value.bytes() != kTotalBytes);
+           (value.code == Opcode::Reduce &&
+            (value.bytes() > kMaxTotalBytes || value.bytes() < 4 || value.state_bytes() > 0));
   };
   const auto is_contiguous = [&](const Store& store) {
     return store.address.steps.back() == 1 && kernel.is_sole(store);
   };
+  const auto is_strided = [](const VectorAccess& access) {
+    return access.streams() && std::abs(access.address->steps.back()) > 1;
+  };
   return kernel.residence == Residence::Any && count_passes(kernel) == 1 &&
          std::ranges::none_of(kernel.values, is_unsuited) &&
-         std::ranges::all_of(kernel.stores, is_contiguous);
+         std::ranges::all_of(kernel.stores, is_contiguous) &&
+         std::ranges::none_of(vector_accesses(kernel), is_strided);
 }
 
 }  // namespace
@@ -125,13 +193,13 @@ bool make_epilogue(Kernel& kernel, int product, const Gemm& gemm, bool is_kept) 
   const auto read = std::ranges::find_if(kernel.values, is_read);
   if (std::ranges::count_if(kernel.values, is_read) != 1 || !read->is_direct_load() ||
       point_count(kernel.axes) != gemm.batch * gemm.m * gemm.n ||
-      !follow_matrix(kernel, read->address, gemm.n) || !suits_an_epilogue(kernel))
+      !follow_matrix(kernel, read->address, gemm.n))
     return false;
   read->code = Opcode::Product;
   kernel.nodes.insert(std::ranges::lower_bound(kernel.nodes, product), product);
   const auto value = static_cast<int>(read - kernel.values.begin());
   if (is_kept) kernel.stores.push_back({product, read->dtype, value, true, read->address});
-  return true;
+  return suits_an_epilogue(kernel) && (gemm.batch == 1 || !follows_transpose(kernel));
 }
 
 Kernel plain_epilogue(int product, const Gemm& gemm) {
@@ -149,7 +217,7 @@ std::optional<FusedProduct> choose_product_schedule(const Kernel& epilogue, cons
                                                     double time_alone, const Target& target,
                                                     int rank) {
   std::vector<std::optional<FusedProduct>> candidates(1);  // the library
-  for (const ProductSchedule& product : tiles_for(gemm, target)) {
+  for (const ProductSchedule& product : tiles_for(epilogue, gemm, target)) {
     if (std::optional<FusedProduct> fused = schedule_with(product, epilogue, kMaxWidth, target))
       candidates.push_back(std::move(fused));
   }

@@ -1,7 +1,8 @@
 // Fuses a matrix product of 16-bit floats with the kernel that reads it, which becomes its
 // epilogue.
 //
-// That kernel must read each of the product's elements once, and may total its columns. Each
+// That kernel must read each of the product's elements once, and may total its columns, or else
+// its rows if it stores nothing for each element. Each
 // candidate is a main loop and a tile. The alternative is the library's product followed by the
 // kernel alone.
 #pragma once
