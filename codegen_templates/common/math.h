@@ -25,7 +25,7 @@ namespace math {
 // CUDA reduces a huge argument by a long routine. Under this test the compiler leaves that out of
 // line, with the same results.
 #define VJ_PERIODIC(name)                                                                          \
-  __device__ __attribute__((noinline)) inline f32 name##_of_huge(f32 x) { return ::name##f(x); }   \
+  VJ_OUT_OF_LINE f32 name##_of_huge(f32 x) { return ::name##f(x); }                                \
   VJ_INLINE f32 name(f32 x) { return ::fabsf(x) >= 105615.0F ? name##_of_huge(x) : ::name##f(x); } \
   VJ_INLINE f64 name(f64 x) { return ::name(x); }
 #else

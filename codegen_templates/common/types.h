@@ -4,6 +4,9 @@
 #ifdef __CUDA_ARCH__
 #define VJ_INLINE __device__ __forceinline__
 #define VJ_UNROLL _Pragma("unroll")
+#ifndef VJ_OUT_OF_LINE
+#define VJ_OUT_OF_LINE __device__ __attribute__((noinline)) inline
+#endif
 #else
 #define VJ_INLINE __attribute__((always_inline)) inline
 #define VJ_UNROLL

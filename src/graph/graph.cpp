@@ -32,6 +32,11 @@ bool shares_part(const Node& insert) {
   return false;
 }
 
+// Only such a one could be computed and not stored: see runtime/epilogues.h.
+bool is_large_call(const Node& node) {
+  return node.kind() == Kind::Call && node.device.is_cuda() && node.size() >= kLargeSpace;
+}
+
 const Dims& details_of(const Node& node) {
   return in_memory(node) ? node.value.layout.strides : node.attributes.words();
 }
@@ -71,6 +76,7 @@ Snapshot::Snapshot(std::span<const Expr> roots) {
   if (has_results_) add_other_results(visit);
   if (std::ranges::any_of(roles_, [](uint8_t role) { return (role & kRecurs) != 0; }))
     cut_recurrences();
+  if (has_large_calls_) find_calls_needed_later(visit);
 }
 
 // A call runs once, so each Result that is still in use gets its value then.
@@ -96,6 +102,25 @@ void Snapshot::cut_recurrences() {
   }
 }
 
+// A Var or a node elsewhere may lead to one through nodes that stay pending. So may a backward pass
+// that is yet to come.
+void Snapshot::find_calls_needed_later(uint64_t visit) {
+  const bool is_forward =
+      std::ranges::none_of(roles_, [](uint8_t role) { return (role & kGradient) != 0; });
+  std::vector<int> references(nodes_.size(), 1);  // from within, by nodes that will let go
+  for (size_t i = nodes_.size(); i-- > 0;) {
+    const Node& node = *nodes_[i];
+    if (in_memory(node)) continue;
+    const bool is_needed = (roles_[i] & kOutput) == 0 && node.references > references[i];
+    if (is_large_call(node) && (is_needed || (is_forward && node.tracked())))
+      roles_[i] |= kNeededLater;
+    if (is_needed && node.kind() != Kind::Call) continue;
+    for (const Edge& edge : node.inputs) {
+      if (edge.input->visit == visit) ++references[edge.input->slot];
+    }
+  }
+}
+
 void Snapshot::add(Node& node) {
   node.slot = static_cast<int>(nodes_.size());
   nodes_.emplace_back(&node);
@@ -114,7 +139,7 @@ void Snapshot::add(Node& node) {
     if (node.marks > 0 || (node.holders > 0 && role != 0)) role |= kWantedAgain;
     if (node.op->memoised) role |= kOutput;
     if (node.is_gradient) role |= kGradient;
-    if (node.kind() == Kind::Call && node.tracked()) role |= kTracked;
+    has_large_calls_ |= is_large_call(node);
     if (node.kind() == Kind::Insert && node.inputs.size() == 2 && shares_part(node))
       role |= kSharesPart;
     has_results_ |= node.kind() == Kind::Result;
@@ -134,7 +159,7 @@ Snapshot::Key Snapshot::key() const {
     const Dims& details = details_of(node);
     *word++ = in_memory(node) ? alignment_of(node) : reinterpret_cast<intptr_t>(node.op);
     *word++ = static_cast<int64_t>(node.dtype) |
-              (roles_[i] & (kOutput | kWantedAgain | kGradient | kSharesPart | kTracked)) << 8 |
+              (roles_[i] & (kOutput | kWantedAgain | kGradient | kSharesPart | kNeededLater)) << 8 |
               std::ssize(node.shape) << 16 | std::ssize(details) << 24 |
               std::ssize(operands(node)) << 40;
     for (const int64_t size : node.shape) *word++ = size;
@@ -157,7 +182,7 @@ Graph Snapshot::graph() const {
     copy.is_output = (roles_[i] & kOutput) != 0;
     copy.wanted_again = (roles_[i] & kWantedAgain) != 0;
     copy.is_gradient = (roles_[i] & kGradient) != 0;
-    copy.is_tracked = (roles_[i] & kTracked) != 0;
+    copy.is_needed_later = (roles_[i] & kNeededLater) != 0;
     copy.shares_part = (roles_[i] & kSharesPart) != 0;
     copy.is_input = in_memory(node);
     copy.has_fault = !copy.is_input && node.fault != nullptr;

@@ -9,6 +9,9 @@
 
 namespace vj {
 
+// Smaller spaces are bound by latency, not by memory.
+inline constexpr int64_t kLargeSpace = 1 << 18;
+
 struct GraphNode : NodeSpec {
   std::vector<int> inputs;  // for a Composite, only the one that gives its value
   bool is_input = false;    // already in memory, as the next two fields describe
@@ -17,8 +20,8 @@ struct GraphNode : NodeSpec {
   bool is_output = false;
   bool wanted_again = false;  // a Var holds it, and leaving it pending would repeat work
   bool has_fault = false;
-  bool is_gradient = false;  // a gradient rule made it
-  bool is_tracked = false;   // a Call that a gradient may yet be taken through
+  bool is_gradient = false;      // a gradient rule made it
+  bool is_needed_later = false;  // a large Call that a later evaluation might have to repeat
   bool shares_part =
       false;  // something else, here or elsewhere, refers to what this Insert puts in
   // These two come from simplify/rules.h.
@@ -101,19 +104,20 @@ class Snapshot {
     kRepeatsWork = 8,
     kRecurs = 16,
     kSharesPart = 32,
-    kTracked = 64
+    kNeededLater = 64
   };
 
   void add(Node& node);
   void add_other_results(uint64_t visit);
   void cut_recurrences();
+  void find_calls_needed_later(uint64_t visit);
 
   SmallVector<Expr, kUsualNodes> nodes_;
   SmallVector<uint8_t, kUsualNodes> roles_;
   SmallVector<int, 2 * kUsualNodes> inputs_;  // of all nodes, one after another
   std::vector<Expr> transfers_;
   size_t key_words_ = 1;
-  bool has_results_ = false;
+  bool has_results_ = false, has_large_calls_ = false;
 };
 
 }  // namespace vj

@@ -18,10 +18,8 @@ EpilogueFuser::EpilogueFuser(const Graph& graph, const Roles& roles,
   for (const Group& group : groups) {
     for (const int n : std::set(group.reads.begin(), group.reads.end())) ++uses_[n];
   }
-  // A backward pass that is in another plan would have to compute the product again.
-  const bool is_forward = std::ranges::none_of(graph, &GraphNode::is_gradient);
   for (size_t n = 0; n < graph.size(); ++n) {
-    if (graph[n].is_wanted() || (graph[n].is_tracked && is_forward)) ++uses_[n];
+    if (graph[n].is_wanted() || graph[n].is_needed_later) ++uses_[n];
     if (const std::optional<Alias>& alias = roles[n].alias) ++uses_[alias->base];
   }
 }

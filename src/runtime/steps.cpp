@@ -120,7 +120,8 @@ void StepBuilder::add_product(Step& call, const Kernel& epilogue, const Schedule
   const Step::Output& product = call.outputs.front();
   add_kernel(epilogue, schedule, std::move(launches), product);
   step_.bytes_read += call.bytes_read;
-  for (const int operand : graph_[product.node].inputs) {  // which other blocks read too
+  // No output may replace an operand, whose elements many blocks read.
+  for (const int operand : graph_[product.node].inputs) {
     const int array = roles_[operand].alias ? roles_[operand].alias->base : operand;
     for (Step::Output& output : step_.outputs) std::erase(output.overwritable, array);
   }

@@ -178,6 +178,7 @@ bool follow_matrix(Kernel& kernel, const Address& address, int64_t columns) {
     split_axis(kernel, {a, columns / step});
   }
   const size_t down = std::ranges::count_if(address.steps, [&](int64_t s) { return s >= columns; });
+  // The axes along one of the matrix's columns, and one of its rows.
   const AxisSet of_column = axis_bit(down) - 1, of_row = every_axis(kernel.axes) & ~of_column;
   if (kernel.is_elementwise()) {
     for (size_t a = 0; a < kernel.axes.size(); ++a) kernel.axes[a].in_row = a < down;

@@ -17,9 +17,6 @@ inline constexpr int64_t kMaxClusterRow = 1 << 18;  // likewise, a cluster of bl
 inline constexpr int64_t kMaxPlane = 1 << 14, kLeastPlanes = 256;
 inline constexpr int64_t kShortAxis = 8;  // is best unrolled
 
-// Smaller spaces are bound by latency, not by memory.
-inline constexpr int64_t kLargeSpace = 1 << 18;
-
 inline bool is_large(const Kernel& kernel) {
   return std::max(point_count(kernel.axes), kernel.points_before_unrolling) >= kLargeSpace;
 }

@@ -66,13 +66,16 @@ class ProductPlans(MockDriver):
             def arrays(*results):
                 return plan(*results)[0].bytes_written / full.nbytes
             found = [arrays(vj.tanh(x @ w)), arrays(p := x @ w, vj.tanh(p))]
+            found.append(arrays(vj.tanh(held := x @ w + 1)))
+            tanh, other = (lambda p: (vj.tanh(p), p[:, :5] * 2))(x @ w)
+            found.append(arrays(tanh))
             w.requires_grad = True
             found.append(arrays(vj.nn.gelu(x @ w)))
             y = x @ w + full
             kernels = plan(y, vj.grad(y, w, full))
             found += [k.bytes_written / full.nbytes for k in kernels if k.template == "product"]
         """
-        self.assertEqual(self.found(LAYER + textwrap.dedent(program)), [1, 2, 2, 1])
+        self.assertEqual(self.found(LAYER + textwrap.dedent(program)), [1, 2, 2, 2, 2, 1])
 
     def test_few_tiles_are_left_to_the_library_and_explain_says_why(self):
         program = """
@@ -87,7 +90,7 @@ class ProductPlans(MockDriver):
             found = []
             def heavy(xp, p, o):
                 h = p.astype(F32)
-                return [(vj.sin(h) / o.full + vj.erf(h) ** o.bias).astype(BF16)]
+                return [(vj.sin(h) / o.full + vj.cos(h) ** o.bias).astype(BF16)]
             for name, changes, schedule in {wanted!r}:
                 product = Product(m=4096, n=4096, k=512)._replace(**eval(f"dict({{changes}})"))
                 results = EPILOGUES.get(name, heavy)(vj, *product.arrays(vj, blank))
@@ -118,12 +121,14 @@ class ProductPlans(MockDriver):
             ("bias_gradient", "transposed=(True, True)", {"columns": 256, "cluster": 2}),
             ("operands", "dtype=F16", {"columns": 256, "cluster": 1}),
             ("heavy", "result=F32", {"columns": 128, "main_loop": "wgmma"}),
+            ("heavy", "", {"columns": 256}),
             ("padded", "n=4095", {"columns": 64}),
         ]
         folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
         for case, ptx in zip(wanted, self.compiled("sm_90", wanted), strict=True):
             with self.subTest(case):
                 self.assertIn("wgmma.mma_async", ptx)
+                self.assertNotIn("call.uni", ptx)
                 (folder / "kernel.ptx").write_text(ptx)
                 command = ["ptxas", "-v", "-arch=sm_90a", "kernel.ptx"]
                 done = subprocess.run(

@@ -16,7 +16,7 @@ VJ_INLINE f32 divide_moderate(f32 x, f32 y, u32& moderate) {
   return corrected(x * reciprocal, x, y, reciprocal);
 }
 
-__device__ __attribute__((noinline)) inline void divide_any(f32* x, const f32* y, int count) {
+VJ_OUT_OF_LINE void divide_any(f32* x, const f32* y, int count) {
 #pragma unroll 1
   for (int i = 0; i < count; ++i) x[i] /= y[i];
 }

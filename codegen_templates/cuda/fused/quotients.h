@@ -16,7 +16,7 @@ VJ_INLINE f32 corrected(f32 quotient, f32 x, f32 y, f32 reciprocal) {
   return math::fma(math::fma(-y, quotient, x), reciprocal, quotient);
 }
 
-__device__ __attribute__((noinline)) inline f32 divide_slowly(f32 x, f32 y) { return x / y; }
+VJ_OUT_OF_LINE f32 divide_slowly(f32 x, f32 y) { return x / y; }
 
 // A NaN unless |y| is from 2^-32 to 2^32.
 VJ_INLINE f32 moderate_reciprocal(f32 y) {

@@ -9,6 +9,12 @@
 // cluster take tiles with the same columns, and each loads a share of those for all.
 #pragma once
 
+// ptxas 13.0 can crash on a call in a kernel that sets its registers.
+#ifdef VJ_OUT_OF_LINE
+#error "include this header first"
+#endif
+#define VJ_OUT_OF_LINE VJ_INLINE
+
 #include "cuda/mma/product.h"
 #include "cuda/mma/tma.h"
 #include "cuda/mma/wgmma.h"

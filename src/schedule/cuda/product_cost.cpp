@@ -20,13 +20,16 @@ constexpr double kEvenRowsSlowdown = 2, kOddRowsSlowdown = 9;
 
 // Of loading a line of a box, and one that straddles two cache lines or the matrix's end.
 constexpr double kBoxLineTime = 0.03, kSplitLineTime = 2.1;
-constexpr double kHandoverTime = 4.5;  // for each column of a tile
+constexpr double kHandoverTime = 2.7;  // for each column of a tile
 
 // Of an epilogue, which has few warps to choose from.
 constexpr double kEpilogueRate = 154, kChunkLatency = 480, kTileTime = 200;
 constexpr double kStripTime = 430, kTotalsTime = 1300;
+constexpr double kTotalsStall = 600;  // of the sums too
+// With fewer elements in a chunk, it has fewer instructions to choose from as well.
+constexpr double kFullChunk = 32, kShortChunkSlowdown = 1.25;
 constexpr double kEpiloguePower = 0.39;  // of its arithmetic's time, that it slows the sums by
-constexpr double kExposedShare = 0.57;   // of its time, that a second block does not hide
+constexpr double kExposedShare = 0.7;    // of its time, that a second block does not hide
 
 double smooth_maximum(double a, double b) { return std::sqrt(std::hypot(a * a, b * b)); }
 
@@ -80,7 +83,8 @@ double fused_product_time(const Schedule& s, const ProductSchedule& product, con
   const auto strip = static_cast<double>(product.strip);
   const double tiles = std::ceil(each) * strip, sums = sums_time(product, each / std::ceil(each));
 
-  const double arithmetic = kTileRows * product.columns * tally.instructions / kEpilogueRate;
+  const double arithmetic = kTileRows * product.columns * tally.instructions / kEpilogueRate *
+                            (s.vectors * s.vector_width < kFullChunk ? kShortChunkSlowdown : 1);
   const bool waits = std::ranges::any_of(s.values, &ValueSchedule::prefetched);
   const double epilogue = kTileTime + arithmetic +
                           (kStripTime + (tally.totals > 0 ? kTotalsTime : 0)) / strip +
@@ -93,8 +97,9 @@ double fused_product_time(const Schedule& s, const ProductSchedule& product, con
   // The last block to finish a column adds up the totals of all its strips, four at a time.
   const double collecting =
       tally.totals > 0 ? kChunkLatency * static_cast<double>(s.splits) / s.threads_per_row / 4 : 0;
+  const double stalls = tally.totals > 0 ? std::ceil(each) * kTotalsStall : 0;
   return kProductStartTime + collecting +
-         smooth_maximum(all_tiles, memory_time(product.gemm, tally.memory, target));
+         smooth_maximum(all_tiles + stalls, memory_time(product.gemm, tally.memory, target));
 }
 
 }  // namespace vj

@@ -20,8 +20,9 @@ constexpr int kMaxStages = 6, kMaxEpilogueVectors = 4;
 constexpr int kLeastNarrowedWidth = 2;  // of vectors that are narrowed to save registers
 constexpr int kMaxTotalBytes = 8;       // of each total of a column
 constexpr int64_t kMaxStrip = 256;
-constexpr int kTileRegisters = 12;  // beside those of a column kernel
-constexpr size_t kOwnWords = 64;    // of arguments, beside the epilogue's
+constexpr int kTileRegisters = 12;              // beside those of a column kernel
+constexpr double kInstructionsToRegister = 16;  // for the temporaries of long functions
+constexpr size_t kOwnWords = 64;                // of arguments, beside the epilogue's
 // Tiles, rows and terms are counted in 32 bits, with room for a last tile to overshoot.
 constexpr int64_t kMaxCount = int64_t{1} << 30;
 
@@ -51,6 +52,15 @@ int totals_bytes(const Kernel& kernel, int threads, int columns) {
   return (threads / kWarp + 1) * columns * std::accumulate(sizes.begin(), sizes.end(), 0);
 }
 
+// As CUDA's functions of doubles do, which complex numbers use too. See wgmma_product.h.
+bool may_make_calls(const Kernel& kernel) {
+  const auto is_wide = [](DType dtype) { return dtype == DType::Float64 || is_complex(dtype); };
+  return std::ranges::any_of(kernel.values, [&](const Value& value) {
+    return is_wide(value.dtype) || is_wide(value.computed_in.value_or(value.dtype));
+  });
+}
+
+// Whether its vectors lie along the product's columns. It has one Product value.
 bool follows_transpose(const Kernel& epilogue) {
   return std::ranges::find(epilogue.values, Opcode::Product, &Value::code)->address.steps.back() !=
          1;
@@ -73,8 +83,8 @@ std::vector<ProductSchedule> tiles_for(const Kernel& epilogue, const Gemm& given
       shared_memory_of(target))
     found.push_back(
         {gemm, swaps, MainLoop::MmaSync, kMmaSyncColumns, kMmaSyncStages, 1, of_mma_sync});
-  if (!target.has_wgmma() || !has_nested_strides(gemm.a, gemm.m, gemm.k) ||
-      !has_nested_strides(gemm.b, gemm.k, gemm.n))
+  if (!target.has_wgmma() || may_make_calls(epilogue) ||
+      !has_nested_strides(gemm.a, gemm.m, gemm.k) || !has_nested_strides(gemm.b, gemm.k, gemm.n))
     return found;
   for (const int columns : {256, 128, 64}) {
     const int others = kBoxAlignment + kTileRows * result_pitch(columns, size_of(gemm.result)) +
@@ -92,7 +102,7 @@ std::vector<ProductSchedule> tiles_for(const Kernel& epilogue, const Gemm& given
   return found;
 }
 
-// Sets all that follows from it.
+// Also sets the splits, blocks and estimate, which follow from the strip.
 void set_strip(Schedule& s, ProductSchedule product, int64_t strip, const Tally& tally,
                const Target& target) {
   product.strip = strip;
@@ -145,15 +155,16 @@ std::optional<FusedProduct> schedule_with(const ProductSchedule& product, const 
   Tally tally = tally_of(kernel, s, true);
   tally.loaded += std::max(s.vector_width * size_of(product.gemm.result) / 4, 1);
   const auto fits = [&] {
-    return std::max(registers_needed(kernel, s, tally),
-                    likely_registers(kernel, s, tally) + kTileRegisters) <=
+    const double likely = likely_registers(kernel, s, tally) + kTileRegisters +
+                          tally.instructions / kInstructionsToRegister;
+    return std::max<double>(registers_needed(kernel, s, tally), likely) <=
            (is_wgmma ? epilogue_registers(product.columns) : kMaxRegisters);
   };
-  for (s.vectors = kMaxEpilogueVectors; !fits(); s.vectors /= 2) {
-    if (s.vectors > 1) continue;
-    if (s.vector_width <= kLeastNarrowedWidth) return std::nullopt;
-    return schedule_with(product, given, s.vector_width / 2, target);
-  }
+  // To fit its registers, it takes fewer vectors, and then narrower ones.
+  s.vectors = kMaxEpilogueVectors;
+  while (s.vectors > 1 && !fits()) s.vectors /= 2;
+  if (!fits() && s.vector_width <= kLeastNarrowedWidth) return std::nullopt;
+  if (!fits()) return schedule_with(product, given, s.vector_width / 2, target);
   choose_strip(s, product, tally, target);
   s.scratch_bytes *= s.splits;
   return FusedProduct{std::move(kernel), std::move(s)};
