@@ -10,7 +10,7 @@ constexpr int kLineOfBoxBytes = 2 * kBoxSide, kBoxBytes = kBoxSide * kLineOfBoxB
 constexpr int kBoxAlignment = 1024;  // the period of their swizzle
 constexpr int kBarrierBytes = 8;
 
-constexpr int kTensorMapWords = 16, kTensorMapAlignment = 64;
+constexpr int kTensorMapWords = 16, kTensorMapAlignment = 128;
 
 constexpr int kWarpgroup = 128;
 // With wgmma, two warpgroups run the epilogue, two multiply and one loads.

@@ -245,7 +245,7 @@ class CudaBackend : public Backend {
     constexpr std::array<cuuint32_t, 3> kBox{kBoxSide, kBoxSide, 1}, kSteps{1, 1, 1};
     const auto sizes = std::bit_cast<std::array<cuuint64_t, 3>>(map.sizes);
     const auto strides = std::bit_cast<std::array<cuuint64_t, 2>>(map.strides);
-    alignas(kTensorMapAlignment) CUtensorMap encoded{};
+    CUtensorMap encoded{};
     const InContext context(queue_);
     driver_.check(
         driver_.cuTensorMapEncodeTiled(
