@@ -32,7 +32,8 @@ for step in range(STEPS):
 print(json.dumps(samples))
 """
 
-# The best of a few times on this thread's own clock, so that other load matters little.
+# The best of a few times on this thread's own clock. Ten small graphs and a large one take turns,
+# and about as long as each other, so that other load slows them alike.
 SCALING = """
 x = vj.asarray(np.ones((4, 4), np.float32), requires_grad=True)
 
@@ -62,7 +63,11 @@ def seconds(build, count):
 
 ratios = {}
 for build, count in ((chain, 100), (layers, 30), (fan, 200)):
-    small, large = (min(seconds(build, n) for _ in range(3)) for n in (count, 10 * count))
+    turns = [
+        (sum(seconds(build, count) for _ in range(10)) / 10, seconds(build, 10 * count))
+        for _ in range(3)
+    ]
+    small, large = map(min, zip(*turns))
     ratios[build.__name__] = large / small
 print(json.dumps(ratios))
 """
