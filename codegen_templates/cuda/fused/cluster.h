@@ -7,6 +7,7 @@
 #pragma once
 
 #include "cuda/kernel.h"
+#include "cuda/mbarrier.h"
 
 template <int Blocks>
 struct Cluster {
@@ -17,8 +18,8 @@ struct Cluster {
       asm volatile(
           "mbarrier.init.shared::cta.b64 [%0], 1;\n\t"
           "mbarrier.init.shared::cta.b64 [%1], 1;\n\t"
-          "fence.mbarrier_init.release.cluster;" ::"r"(address(&inbox(0).barrier)),
-          "r"(address(&inbox(1).barrier))
+          "fence.mbarrier_init.release.cluster;" ::"r"(shared_address(&inbox(0).barrier)),
+          "r"(shared_address(&inbox(1).barrier))
           : "memory");
     }
     __syncwarp();
@@ -51,12 +52,8 @@ struct Cluster {
   VJ_INLINE void exchange_words(u64* words, int count) {
     if (exchanges == 0) asm volatile("barrier.cluster.wait.aligned;" ::: "memory");
     Inbox& box = inbox(exchanges % 2);
-    const u32 barrier = address(&box.barrier);
-    if (threadIdx.x == 0) {
-      asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier),
-                   "r"(static_cast<u32>(count * Blocks * sizeof(u64)))
-                   : "memory");
-    }
+    const u32 barrier = shared_address(&box.barrier);
+    if (threadIdx.x == 0) Barrier{barrier}.arrive_and_expect(count * Blocks * sizeof(u64));
     if (threadIdx.x < Blocks) {
       VJ_UNROLL
       for (int i = 0; i < count; ++i) {
@@ -65,7 +62,7 @@ struct Cluster {
             "mapa.shared::cluster.u32 slot, %0, %2;\n\t"
             "mapa.shared::cluster.u32 barrier, %1, %2;\n\t"
             "st.async.shared::cluster.mbarrier::complete_tx::bytes.b64 [slot], %3, "
-            "[barrier];\n\t}" ::"r"(address(&box.slots[i][blockIdx.x % Blocks])),
+            "[barrier];\n\t}" ::"r"(shared_address(&box.slots[i][blockIdx.x % Blocks])),
             "r"(barrier), "r"(threadIdx.x), "l"(words[i])
             : "memory");
       }
@@ -88,10 +85,6 @@ struct Cluster {
   static VJ_INLINE Inbox& inbox(u32 which) {
     __shared__ Inbox boxes[2];
     return boxes[which];
-  }
-
-  static VJ_INLINE u32 address(const void* shared) {
-    return static_cast<u32>(__cvta_generic_to_shared(shared));
   }
 };
 

@@ -8,6 +8,7 @@
 
 #include "common/mma/sizes.h"
 #include "cuda/fused/column.h"
+#include "cuda/mbarrier.h"
 
 // The fields of the host's ProductSchedule (src/schedule/schedule.h) that are compiled in.
 struct ProductConfig {
@@ -26,10 +27,6 @@ struct MatrixStack {
   const T* first;
   i64 leading, batch_stride;
 };
-
-VJ_INLINE u32 shared_address(const void* pointer) {
-  return static_cast<u32>(__cvta_generic_to_shared(pointer));
-}
 
 // The dynamic shared memory, from its first multiple of `Alignment`.
 template <int Alignment>

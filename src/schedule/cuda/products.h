@@ -2,9 +2,8 @@
 // epilogue.
 //
 // That kernel must read each of the product's elements once, and may total its columns, or else
-// its rows if it stores nothing for each element. Each
-// candidate is a main loop and a tile. The alternative is the library's product followed by the
-// kernel alone.
+// its rows if it stores nothing for each element. Each candidate is a main loop and a tile. The
+// alternative is the library's product followed by the kernel alone.
 #pragma once
 
 #include "schedule/schedule.h"
