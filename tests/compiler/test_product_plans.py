@@ -52,6 +52,8 @@ class ProductPlans(MockDriver):
             "(g := x @ w * full), g.astype(F32).sum(0)": ["product"],
             "(x @ w).astype(F32).min(1)": ["product"],
             "(x @ w * full).astype(F32).sum(1)": ["blas", "row"],
+            "(x @ w > 0).sum(0)": ["blas", "column"],
+            "(x @ w).astype(F32).argmax(1)": ["blas", "row"],
             "vj.softmax(x @ w)": ["blas", "row"],
             "(x @ w)[1:] + 1": ["blas", "pointwise"],
             "x[:, 1:] @ w[1:] + full": ["blas", "pointwise"],
@@ -60,6 +62,17 @@ class ProductPlans(MockDriver):
         calls = ", ".join(f"templates({results})" for results in expected)
         found = self.found(f"{LAYER}found = [{calls}]")
         self.assertEqual(dict(zip(expected, found, strict=True)), expected)
+
+    def test_the_epilogues_whose_values_are_tested_can_fuse(self):
+        """Those tests would also pass on a plain product and a kernel after it."""
+        program = """
+            found = []
+            for name, epilogue in (EPILOGUES | ROW_EPILOGUES).items():
+                results = epilogue(vj, *Product().arrays(vj, blank))
+                if len(first_match(results, {"template": "product"})[1].kernels) > 1:
+                    found.append(name)
+        """
+        self.assertEqual(self.found(program), ["argmax"])  # which takes two passes
 
     def test_a_product_is_stored_only_if_something_may_want_it(self):
         program = """

@@ -1,8 +1,6 @@
 #include "schedule/cuda/products.h"
 
 #include <cmath>
-#include <numeric>
-#include <set>
 
 #include "common/mma/sizes.h"
 #include "schedule/cuda/candidates.h"
@@ -18,7 +16,7 @@ namespace {
 constexpr double kWorthFusing = 0.95, kWorthGenerating = 0.7;
 constexpr int kMaxStages = 6, kMaxEpilogueVectors = 4;
 constexpr int kLeastNarrowedWidth = 2;  // of vectors that are narrowed to save registers
-constexpr int kMaxTotalBytes = 8;       // of each total of a column
+constexpr int kTotalBytes = 4;          // of each total of a column
 constexpr int64_t kMaxStrip = 256;
 constexpr int kTileRegisters = 12;              // beside those of a column kernel
 constexpr double kInstructionsToRegister = 16;  // for the temporaries of long functions
@@ -44,12 +42,9 @@ int shared_memory_of(const Target& target) {
          << 10;
 }
 
-// Of the buffers in which warps join a column's totals. Those of one size share one.
+// Of the buffer in which warps join a column's totals.
 int totals_bytes(const Kernel& kernel, int threads, int columns) {
-  std::set<int> sizes;
-  for (const Value& value : kernel.values)
-    sizes.insert(value.code == Opcode::Reduce ? value.bytes() : 0);
-  return (threads / kWarp + 1) * columns * std::accumulate(sizes.begin(), sizes.end(), 0);
+  return kernel.is_elementwise() ? 0 : (threads / kWarp + 1) * columns * kTotalBytes;
 }
 
 // As CUDA's functions of doubles do, which complex numbers use too. See wgmma_product.h.
@@ -176,7 +171,7 @@ bool suits_an_epilogue(const Kernel& kernel) {
   const auto is_unsuited = [](const Value& value) {
     return value.code == Opcode::Check || value.code == Opcode::Scan ||
            (value.code == Opcode::Reduce &&
-            (value.bytes() > kMaxTotalBytes || value.bytes() < 4 || value.state_bytes() > 0));
+            (value.bytes() != kTotalBytes || value.state_bytes() > 0));
   };
   const auto is_contiguous = [&](const Store& store) {
     return store.address.steps.back() == 1 && kernel.is_sole(store);
