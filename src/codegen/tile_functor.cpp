@@ -59,6 +59,11 @@ class TileWriter {
                 number("extent", bounded.first + bounded.extent - origin));
   }
 
+  int holder_of(int window) const {
+    const int other = schedule_.windows[window].loaded_into;
+    return other >= 0 ? other : window;
+  }
+
   std::string window_type(const Window& window) const {
     const std::string type = text_.type(window.members.front());
     if (window.units != 0)
@@ -128,8 +133,10 @@ class TileWriter {
   void write_row() {
     write_row_coordinates();
     declare_held();
-    for (size_t w = 0; w < windows_.size(); ++w)
-      lines_.add(strf("{} window{}[Tile::kVectors];", window_type(schedule_.windows[w]), w));
+    for (int w = 0; w < std::ssize(windows_); ++w) {
+      if (holder_of(w) == w)
+        lines_.add(strf("{} window{}[Tile::kVectors];", window_type(schedule_.windows[w]), w));
+    }
     for (int pass = 0; pass <= std::ssize(schedule_.passes); ++pass) {
       write_per_row(pass);
       if (pass < std::ssize(schedule_.passes)) write_pass(pass);
@@ -173,7 +180,9 @@ class TileWriter {
 
   std::string definition(int v) const {
     if (const int window = value(v).window; window >= 0)
-      return strf("window{}[k][{}]", window, place_in(schedule_.windows[window], value(v).address));
+      return strf("window{}[k][{}]", holder_of(window),
+                  place_in(schedule_.windows[window], value(v).address));
+    if (schedule_.values[v].by_address) return text_.reference(value(v).inputs[0]);
     if (schedule_.values[v].reciprocal) {
       const int divisor = value(v).inputs[1];
       const std::string reciprocal =
@@ -279,11 +288,23 @@ class TileWriter {
                    : strf("t.load(v{}[k], {});", v, from));
   }
 
+  void write_window_load(int w) {
+    const std::vector<int>& alternatives = schedule_.windows[w].alternatives;
+    if (alternatives.empty())
+      return lines_.add(strf("t.load_window(window{}[k], {});", w, windows_[w]));
+    lines_.add(strf("WindowSource<{}> source{}({});",
+                    text_.type(schedule_.windows[w].members.front()), w, windows_[w]));
+    for (const int other : alternatives)
+      lines_.add(strf("source{}.prefer({});", w, windows_[other]));
+    lines_.add(
+        strf("t.load_window(window{0}[k], source{0}.first, Index{{0}}, source{0}.is_wanted);", w));
+  }
+
   // All of a thread's loads are issued before any is waited for.
   void write_loads(const Stage& stage) {
     std::vector<int> transposed, others, windows;
     for (const int v : stage.values) {
-      if (value(v).window >= 0) windows.push_back(value(v).window);
+      if (value(v).window >= 0) windows.push_back(holder_of(value(v).window));
       if (value(v).is_direct_load() && !schedule_.values[v].late)
         (access(v) == Access::Transposed ? transposed : others).push_back(v);
     }
@@ -299,8 +320,7 @@ class TileWriter {
     if (!others.empty() || !windows.empty()) {
       open_vectors();
       for (const int v : others) write_load(v);
-      for (const int w : windows)
-        lines_.add(strf("t.load_window(window{}[k], {});", w, windows_[w]));
+      for (const int w : windows) write_window_load(w);
       lines_.close();
     }
     for (const int v : transposed) lines_.add(strf("t.transpose(down{0}, v{0});", v));

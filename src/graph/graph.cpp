@@ -34,7 +34,8 @@ bool shares_part(const Node& insert) {
 
 // Only such a one could be computed and not stored: see runtime/epilogues.h.
 bool is_large_call(const Node& node) {
-  return node.kind() == Kind::Call && node.device.is_cuda() && node.size() >= kLargeSpace;
+  return node.kind() == Kind::Call && node.device.is_cuda() && node.size() >= kLargeSpace &&
+         (node.dtype == DType::Float16 || node.dtype == DType::BFloat16);
 }
 
 const Dims& details_of(const Node& node) {

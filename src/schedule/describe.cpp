@@ -97,6 +97,7 @@ std::vector<Decision> describe(const Schedule& schedule, const Kernel& kernel) {
          {"resident_blocks", int64_t{schedule.resident_blocks}},
          {"held", values_that(&ValueSchedule::held)},
          {"prefetched", values_that(&ValueSchedule::prefetched)},
+         {"by_address", values_that(&ValueSchedule::by_address)},
          {"late", values_that(&ValueSchedule::late)},
          {"defers_stores", defers_stores}});
   }

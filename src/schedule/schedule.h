@@ -43,6 +43,7 @@ struct ValueSchedule {
   bool reciprocal = false;         // a quotient that shares the reciprocal of its divisor
   bool outlives_loop = false;  // over a vector's elements, which ends at one of a stage's `breaks`
   bool uniform = false;        // a condition that is the same throughout a vector
+  bool by_address = false;     // a Select whose choice is made where its inputs are loaded
   bool interval = false;       // on the CPU, one that is tested as a range of a strip's elements
   // Loads at small distances share a pointer, to this offset. Then they may share aligned loads of
   // `unit` elements too.

@@ -207,6 +207,7 @@ class Counter {
     const Value& load = kernel_.values[v];
     const Access access = s_.values[v].access;
     const double bytes = size_of(load.dtype), vector = bytes * width_;
+    if (access == Access::Window && s_.windows[load.window].loaded_into >= 0) return;
     if (bytes < 4) t_.instructions += often / lanes();
     if (access == Access::Window) return;
     const Address interior = interior_address(kernel_, load.address);
@@ -247,6 +248,11 @@ class Counter {
     const auto members = static_cast<double>(window.members.size());
     if (!is_gpu_) {
       t_.instructions += members * std::min(2.0, step / lanes());
+      return;
+    }
+    if (window.loaded_into >= 0) {
+      t_.instructions += repeats * 4 / width_;
+      patterns_.insert(first.address.steps);
       return;
     }
     const double units = std::popcount(window.units), unit = window.unit * window.bytes;
@@ -331,7 +337,8 @@ class Counter {
       const Value& value = kernel_.values[v];
       if (value.code == Opcode::Load && value.window < 0)
         loaded += registers_of(v) * (s_.values[v].access == Access::Shifted ? 2 : 1);
-      if (value.window >= 0) windows.insert(value.window);
+      if (value.window >= 0 && s_.windows[value.window].loaded_into < 0)
+        windows.insert(value.window);
       int own = 0;
       for (const int input : value.inputs) {
         const bool is_row_index = value.is_gather() && !timings_[input].per_element &&
@@ -409,6 +416,8 @@ int instructions_of(const Value& value, const ValueSchedule& schedule) {
     case Opcode::Apply:
       return value.op->cost * wide +
              (value.op->algebra == Algebra::Divide && !schedule.reciprocal ? 3 : 0);
+    case Opcode::Select:
+      return schedule.by_address ? 0 : wide;
     case Opcode::Remainder:
       return 1;
     case Opcode::Quotient:

@@ -32,6 +32,25 @@ bool is_worth_having(const Window& window, const Kernel& kernel, bool is_gpu) {
          largest_unit(first.address, window.bytes, multiples, kMaxVectorWidth) > 1;
 }
 
+std::vector<int> count_uses(const Kernel& kernel) {
+  std::vector<int> uses(kernel.values.size());
+  for (const Value& value : kernel.values) {
+    for (const int input : value.inputs) ++uses[input];
+  }
+  for (const Store& store : kernel.stores) ++uses[store.value];
+  return uses;
+}
+
+// Whether the members of both would lie in the same registers.
+bool are_alike(const Window& a, const Window& b, const Kernel& kernel) {
+  const auto form = [&](const Window& window) {
+    const Value& load = kernel.values[window.members.front()];
+    return std::tuple(load.dtype, load.address.offset - window.offset, window.step, window.unit,
+                      window.units);
+  };
+  return form(a) == form(b);
+}
+
 }  // namespace
 
 int largest_unit(const Address& address, int bytes, int64_t multiples, int width) {
@@ -139,6 +158,33 @@ void guard_window(Window& window, const Kernel& kernel, int width) {
 void align_interleaved_store(Window& window, const Kernel& kernel, int width) {
   const Address& first = kernel.stores[window.members.front()].address;
   window.unit = largest_unit(first, window.bytes, window.offset, width);
+}
+
+std::vector<int> choose_by_address(std::vector<Window>& windows, const Kernel& kernel) {
+  if (kernel.count(Opcode::Select) == 0) return {};
+  const std::vector<int> uses = count_uses(kernel);
+  std::vector<int> holders(uses.size(), -1);  // by value: a window that holds it and nothing else
+  for (int w = 0; w < std::ssize(windows); ++w) {
+    if (windows[w].members.size() == 1 && !windows[w].is_bounded)
+      holders[windows[w].members[0]] = w;
+  }
+  const auto sole_holder = [&](int v) { return uses[v] == 1 ? holders[v] : -1; };
+  std::vector<int> selects;
+  for (int v = 0; v < std::ssize(uses); ++v) {
+    const Value& select = kernel.values[v];
+    if (select.code != Opcode::Select || kernel.values[select.inputs[0]].window < 0) continue;
+    const int part = sole_holder(select.inputs[0]), rest = sole_holder(select.inputs[1]);
+    if (part < 0 || rest < 0 || kernel.values[select.inputs[0]].dtype != select.dtype ||
+        !are_alike(windows[part], windows[rest], kernel))
+      continue;
+    // The load may have more conditions than the Select. Where only those fail, it is arbitrary.
+    const auto guards_part = [&](int c) { return std::ranges::count(windows[part].conditions, c); };
+    if (!std::ranges::all_of(select.conditions(), guards_part)) continue;
+    windows[rest].alternatives.push_back(part);
+    windows[part].loaded_into = holders[v] = rest;
+    selects.push_back(v);
+  }
+  return selects;
 }
 
 }  // namespace vj

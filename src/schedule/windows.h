@@ -21,6 +21,10 @@ struct Window {
   // A GPU moves it in aligned units.
   int unit = 1;        // in elements
   uint64_t units = 0;  // a bit for each that holds a member
+
+  // Windows that are loaded in its place where their conditions hold. A later one takes precedence.
+  std::vector<int> alternatives = {};
+  int loaded_into = -1;  // the window that it is an alternative of
 };
 
 // Also sets Value::window.
@@ -40,5 +44,9 @@ void guard_window(Window& window, const Kernel& kernel, int width);
 // Cuts them into units, for vectors of `width` elements.
 void align_window(Window& window, const Kernel& kernel, int width);
 void align_interleaved_store(Window& window, const Kernel& kernel, int width);
+
+// Where Selects only choose among aligned windows, as among the parts of a concatenation, one load
+// can take its address from the chosen one. Makes them alternatives, and returns those Selects.
+std::vector<int> choose_by_address(std::vector<Window>& windows, const Kernel& kernel);
 
 }  // namespace vj

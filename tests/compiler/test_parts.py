@@ -10,7 +10,7 @@ import numpy as np
 
 import varjit as vj
 from tests.support import DeviceTest, cases, evaluate, wide
-from tests.support.schedules import ranked
+from tests.support.schedules import first_match, ranked
 
 LARGE = (520, 1024)  # which gets the schedules of large arrays
 
@@ -86,6 +86,32 @@ class Concatenation(DeviceTest):
         self.assertEqual(kernel.ir.count("load"), 1)
         self.assertNotIn(" if ", kernel.ir)
         self.assert_equal(y, b[:, 1:] + 1)
+
+    def test_aligned_parts_share_one_load_whose_address_is_chosen(self):
+        programs = {
+            "scaled": lambda xp, x: x * 2 + 1,
+            "padded": lambda xp, x: xp.pad(x, [(1, 0), (8, 8), (0, 0)]),
+            "strided": lambda xp, x: x[:, ::2] * 2,
+            "reduced": lambda xp, x: x - xp.max(x, axis=(1, 2), keepdims=True),
+            "scanned": lambda xp, x: xp.cumsum(x, axis=2),
+        }
+        for (name, f), (dtype, axis) in zip(
+            list(programs.items()) * 2,
+            itertools.cycle([("float32", 1), ("float16", 2), ("float64", 1), ("float16", 1)]),
+        ):
+            with self.subTest(name, dtype=dtype, axis=axis):
+                shapes = [(37, n, 48) if axis == 1 else (37, 48, n) for n in (88, 24, 40, 8, 56)]
+                parts = [np.round(self.normal(*shape)).astype(dtype) for shape in shapes]
+                y = f(vj, vj.concat([vj.asarray(part) for part in parts], axis=axis))
+                ranks, _ = first_match(y, {"by_address": lambda selects: len(selects) == 4})
+                with ranked(*ranks):
+                    self.assert_equal(y, f(np, np.concatenate(parts, axis)))
+
+    def test_a_part_with_another_use_keeps_its_own_load(self):
+        a, b, c = (self.normal(300, n, 64) for n in (9, 5, 7))
+        x, y, z = map(vj.asarray, (a, b, c))
+        total = vj.concat([x, y, z], axis=1) + vj.pad(y, [(0, 0), (9, 7), (0, 0)])
+        self.assert_equal(total, np.concatenate([a, 2 * b, c], axis=1))
 
     def test_padding_keeps_its_address_affine(self):
         a = self.normal(5, 8)

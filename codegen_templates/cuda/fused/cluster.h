@@ -52,8 +52,8 @@ struct Cluster {
   VJ_INLINE void exchange_words(u64* words, int count) {
     if (exchanges == 0) asm volatile("barrier.cluster.wait.aligned;" ::: "memory");
     Inbox& box = inbox(exchanges % 2);
-    const u32 barrier = shared_address(&box.barrier);
-    if (threadIdx.x == 0) Barrier{barrier}.arrive_and_expect(count * Blocks * sizeof(u64));
+    const Barrier barrier{shared_address(&box.barrier)};
+    if (threadIdx.x == 0) barrier.arrive_and_expect(count * Blocks * sizeof(u64));
     if (threadIdx.x < Blocks) {
       VJ_UNROLL
       for (int i = 0; i < count; ++i) {
@@ -63,20 +63,11 @@ struct Cluster {
             "mapa.shared::cluster.u32 barrier, %1, %2;\n\t"
             "st.async.shared::cluster.mbarrier::complete_tx::bytes.b64 [slot], %3, "
             "[barrier];\n\t}" ::"r"(shared_address(&box.slots[i][blockIdx.x % Blocks])),
-            "r"(barrier), "r"(threadIdx.x), "l"(words[i])
+            "r"(barrier.address), "r"(threadIdx.x), "l"(words[i])
             : "memory");
       }
     }
-    // NOLINTNEXTLINE(bugprone-infinite-loop): the asm sets it
-    for (u32 complete = 0; complete == 0;) {
-      asm volatile(
-          "{\n\t.reg .pred done;\n\t"
-          "mbarrier.try_wait.parity.shared::cta.b64 done, [%1], %2;\n\t"
-          "selp.b32 %0, 1, 0, done;\n\t}"
-          : "=r"(complete)
-          : "r"(barrier), "r"(exchanges / 2 % 2)
-          : "memory");
-    }
+    barrier.wait(exchanges / 2 % 2);
     ++exchanges;
     VJ_UNROLL
     for (int i = 0; i < count; ++i) words[i] = box.slots[i][threadIdx.x % Blocks];

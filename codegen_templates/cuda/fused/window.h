@@ -26,6 +26,23 @@ struct Window {
   }
 };
 
+// Where a window is loaded from, if it may lie in any of several arrays.
+template <class T>
+struct WindowSource {
+  const T* first;
+  bool is_wanted;
+
+  template <class Index>
+  VJ_INLINE WindowSource(const T* array, Index index, bool wanted = true)
+      : first(array + index), is_wanted(wanted) {}
+
+  template <class Index>
+  VJ_INLINE void prefer(const T* array, Index index, bool wanted) {
+    first = wanted ? array + index : first;
+    is_wanted |= wanted;
+  }
+};
+
 // Element `I` from `first`, which is aligned to `Unit` elements. The compiler loads a unit once for
 // all its elements, as for the fields of a gathered record. From C++ it would load each by itself.
 template <int Unit, int I, class T>

@@ -32,6 +32,7 @@ void choose_tail_and_index(Schedule& s, const Kernel& kernel) {
 
 void choose_windows(Schedule& s, const Kernel& kernel) {
   for (Window& window : s.windows) align_window(window, kernel, s.vector_width);
+  for (const int v : choose_by_address(s.windows, kernel)) s.values[v].by_address = true;
   for (Window& window : s.interleaved) {
     align_interleaved_store(window, kernel, s.vector_width);
     const auto elements = static_cast<int>(window.step) * s.vector_width;
