@@ -5,6 +5,7 @@ copy a program's inputs and results. The lead is the fastest peer's time over va
 """
 
 import argparse
+import collections
 import contextlib
 import functools
 import json
@@ -36,6 +37,8 @@ SPAWN = multiprocessing.get_context("spawn")
 CACHES = "VARJIT_CACHE_DIR TORCHINDUCTOR_CACHE_DIR TRITON_CACHE_DIR JAX_COMPILATION_CACHE_DIR"
 WORKERS = 14  # on a GPU
 BATCHES = 3
+# Tensor cores draw so much power that the clock sinks, so each framework goes first in a round.
+PRODUCT_ROUNDS = 4
 PEER_TOLERANCE = max(TOLERANCES.values())  # they may multiply float32 matrices in TF32
 
 
@@ -243,9 +246,12 @@ def drawn(machine: Machine, program: Program) -> list[Any]:
     return [machine.draw(x, seed) for seed, x in enumerate(program.inputs(machine.scale))]
 
 
-def contest(machine: Machine, row: Row, turn: Callable[[Contender, Any], None]) -> Row:
+def contest(
+    machine: Machine, row: Row, turn: Callable[[Contender, Any], None], first: int = 0
+) -> Row:
     """Gives each contender that can run the row's program a turn, and notes its errors."""
-    for number, contender in enumerate(machine.contenders):
+    numbered = list(enumerate(machine.contenders))
+    for number, contender in numbered[first:] + numbered[:first]:
         name = contender.framework.name
         if PROGRAMS[row.name].gradients and not hasattr(contender.dialect, "vjp"):
             continue
@@ -290,13 +296,18 @@ def time_calls(machine: Machine, row: Row) -> Row:
     inputs, is_update = drawn(machine, PROGRAMS[row.name]), PROGRAMS[row.name].kind is Kind.UPDATE
     count = 1 if is_update else math.ceil(machine.rotated_bytes / sum(x.nbytes for x in inputs))
 
+    times = collections.defaultdict(list)
+
     def turn(contender: Contender, call: Any) -> None:
         sets = [adopted(contender, inputs) for _ in range(max(count, 1))]
         timed = chained(call, sets[0][0]) if is_update else call
-        seconds = machine.seconds(timed, sets, contender.framework.wait)
-        row.us[contender.framework.name] = 1e6 * seconds
+        name = contender.framework.name
+        times[name].append(machine.seconds(timed, sets, contender.framework.wait))
+        row.us[name] = 1e6 * statistics.median(times[name])
 
-    return contest(machine, row, turn)
+    for number in range(PRODUCT_ROUNDS if row.name in PRODUCTS else 1):
+        contest(machine, row, turn, first=number)
+    return row
 
 
 def with_machine(kind: type[Machine], with_peers: bool, f: Callable[..., Any], *args: Any) -> Any:

@@ -186,7 +186,7 @@ class TileWriter {
     if (schedule_.values[v].reciprocal) {
       const int divisor = value(v).inputs[1];
       const std::string reciprocal =
-          timings_[divisor].per_element ? "moderate_reciprocal({1})" : strf("over{}[e]", divisor);
+          timings_[divisor].per_element ? "refined_reciprocal({1})" : strf("over{}[e]", divisor);
       return text_.applied(
           v, strf("quotients{}.estimate({{0}}, {{1}}, {})", quotient_groups_, reciprocal));
     }
@@ -340,6 +340,13 @@ class TileWriter {
       if (value(v).is_direct_load()) continue;
       const bool is_declared = schedule_.values[v].held || schedule_.values[v].outlives_loop;
       assign(is_declared ? text_.reference(v) : strf("const {} v{}", text_.type(v), v), v);
+    }
+    std::vector<int> divisors = map_to_vector(estimated, [&](int v) { return value(v).inputs[1]; });
+    sort_unique(divisors);
+    for (const int v : divisors) {
+      if (timings_[v].per_element)
+        lines_.add(strf("quotients{}.check_divisor({});", quotient_groups_,
+                        text_.typed(v).as(DType::Float32)));
     }
     std::erase_if(results, [&](const auto& result) {
       const auto& [element, v] = result;

@@ -260,6 +260,17 @@ class Quotients(Large):
                 signs = np.signbit(result.numpy()) == np.signbit(x / y)
                 self.assertTrue((signs | np.isnan(x / y)).all())
 
+    def test_operands_of_every_size(self):
+        def sized(*shape):
+            """Neighbours are alike, so that none sends the others down the slow path."""
+            scales = np.exp2(self.rng.integers(-150, 127, (shape[0], 1)))
+            signs = self.rng.choice([-1, 1], shape)
+            return (signs * self.rng.uniform(1, 2, shape) * scales).astype(np.float32)
+
+        x = sized(12_000, 256)
+        for y in (sized(12_000, 256), sized(12_000, 1)):
+            self.check({"reciprocal": bool}, [vj.asarray(x) / vj.asarray(y)], [x / y])
+
     def test_quotients_of_quotients_between_passes(self):
         def scaled(x):
             y = x / x.max(1, keepdims=True) / 3

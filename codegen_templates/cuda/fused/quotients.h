@@ -18,15 +18,15 @@ VJ_INLINE f32 corrected(f32 quotient, f32 x, f32 y, f32 reciprocal) {
 
 VJ_OUT_OF_LINE f32 divide_slowly(f32 x, f32 y) { return x / y; }
 
-// A NaN unless |y| is from 2^-32 to 2^32.
-VJ_INLINE f32 moderate_reciprocal(f32 y) {
-  const bool is_moderate = (math::abs(y) >= 0x1p-32F) & (math::abs(y) <= 0x1p32F);
-  return math::where(is_moderate, refined_reciprocal(y), bit_cast<f32>(0x7fffffffU));
-}
+// A greater divisor could make a quotient subnormal. One that is too small for a reciprocal gives a
+// NaN.
+inline constexpr f32 kMostDivisor = 0x1p32F;
 
-// Likewise, but the compiler keeps it, where it would compute it again for each vector.
+// A NaN if |y| is above that. The compiler keeps it, where it would compute it again for each
+// vector.
 VJ_INLINE f32 kept_reciprocal(f32 y) {
-  f32 reciprocal = moderate_reciprocal(y);
+  f32 reciprocal =
+      math::where(math::abs(y) <= kMostDivisor, refined_reciprocal(y), bit_cast<f32>(0x7fffffffU));
   asm volatile("" : "+f"(reciprocal));
   return reciprocal;
 }
@@ -41,6 +41,11 @@ struct Quotients {
     least = math::minimum(least, 2 * bit_cast<u32>(x) - 1);
     total += math::abs(quotient);
     return math::copysign(quotient, rough);  // for a zero
+  }
+
+  // For one whose reciprocal was only refined. The total overflows if it is too great.
+  VJ_INLINE void check_divisor(f32 y) {
+    total = math::fma(math::abs(y), static_cast<f32>(0x1p128 / kMostDivisor), total);
   }
 
   VJ_INLINE bool are_exact() const {
