@@ -32,10 +32,12 @@ bool shares_part(const Node& insert) {
   return false;
 }
 
-// Only such a one could be computed and not stored: see runtime/epilogues.h.
+// Only such a one could be computed and not stored: see runtime/epilogues.h. Its own dtype may be
+// wider than its operands'.
 bool is_large_call(const Node& node) {
+  const auto is_16_bit = [](const Edge& edge) { return size_of(edge.input->dtype) == 2; };
   return node.kind() == Kind::Call && node.device.is_cuda() && node.size() >= kLargeSpace &&
-         (node.dtype == DType::Float16 || node.dtype == DType::BFloat16);
+         std::ranges::any_of(node.inputs, is_16_bit);
 }
 
 const Dims& details_of(const Node& node) {

@@ -90,6 +90,17 @@ class ProductPlans(MockDriver):
         """
         self.assertEqual(self.found(LAYER + textwrap.dedent(program)), [1, 2, 2, 2, 2, 1])
 
+    def test_so_are_the_float32_sums_of_16_bit_operands(self):
+        program = """
+            def written(use):
+                results = [y.astype(BF16) for y in use(vj.matmul(x, w, dtype=F32))]
+                return plan(results[0])[0].bytes_written / full.nbytes
+            found = [written(lambda p: [vj.tanh(p)]), written(lambda p: [vj.tanh(p), p[:, :5] * 2])]
+            w.requires_grad = True
+            found.append(written(lambda p: [vj.nn.gelu(p)]))
+        """
+        self.assertEqual(self.found(LAYER + textwrap.dedent(program)), [1, 3, 3])
+
     def test_few_tiles_are_left_to_the_library_and_explain_says_why(self):
         program = """
             last = plan(blank((512, 65536)) @ blank((65536, 512)) + 1)[-1]
