@@ -15,12 +15,9 @@ struct Cluster {
 
   static VJ_INLINE void start() {
     if (threadIdx.x == 0) {  // an address that differs between threads would cost a loop
-      asm volatile(
-          "mbarrier.init.shared::cta.b64 [%0], 1;\n\t"
-          "mbarrier.init.shared::cta.b64 [%1], 1;\n\t"
-          "fence.mbarrier_init.release.cluster;" ::"r"(shared_address(&inbox(0).barrier)),
-          "r"(shared_address(&inbox(1).barrier))
-          : "memory");
+      Barrier{shared_address(&inbox(0).barrier)}.init(1);
+      Barrier{shared_address(&inbox(1).barrier)}.init(1);
+      asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
     }
     __syncwarp();
     asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory");
