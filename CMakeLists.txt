@@ -15,14 +15,17 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(Threads REQUIRED)
 # pybind11, fmt and DLPack come from the interpreter's packages (see pyproject.toml) or the system.
+# PyTorch ships dlpack.h too, so a build without isolation beside it needs no other package for that.
 execute_process(COMMAND "${Python_EXECUTABLE}" -c "import sys; print(*sys.path, sep=';', end='')"
                 OUTPUT_VARIABLE python_path)
 foreach(folder IN LISTS python_path)
   list(APPEND CMAKE_PREFIX_PATH "${folder}/pybind11" "${folder}/cmeel.prefix" "${folder}/tvm_ffi")
+  list(APPEND torch_headers "${folder}/torch/include/ATen")
 endforeach()
 find_package(pybind11 3.1 CONFIG REQUIRED)
 find_path(FMT_INCLUDE_DIR fmt/core.h REQUIRED NO_CACHE)
-find_path(DLPACK_INCLUDE_DIR dlpack/dlpack.h REQUIRED NO_CACHE)
+find_file(DLPACK_HEADER NAMES dlpack/dlpack.h dlpack.h PATHS ${torch_headers} REQUIRED NO_CACHE)
+configure_file("${DLPACK_HEADER}" include/dlpack/dlpack.h COPYONLY)
 
 # Only the toolkit's headers are needed: its libraries and the driver are loaded at run time.
 if(VARJIT_CUDA)
@@ -60,7 +63,7 @@ target_precompile_headers(core PRIVATE <algorithm> <filesystem> <functional> <ma
 file(GLOB bindings CONFIGURE_DEPENDS python/bindings/*.cpp)
 pybind11_add_module(_core NO_EXTRAS ${bindings})
 target_include_directories(_core PRIVATE python)
-target_include_directories(_core SYSTEM PRIVATE "${DLPACK_INCLUDE_DIR}")
+target_include_directories(_core SYSTEM PRIVATE "${PROJECT_BINARY_DIR}/include")
 target_link_libraries(_core PRIVATE core)
 target_precompile_headers(_core PRIVATE <pybind11/pybind11.h> <pybind11/numpy.h> <pybind11/stl.h>)
 install(TARGETS _core LIBRARY DESTINATION varjit)
