@@ -26,6 +26,8 @@ Expr arange(const Scalar& start, const Scalar& stop, const Scalar& step, DType d
 // elementwise/convert.cpp
 Expr cast(const Expr& x, DType dtype);
 Expr cast(std::string_view op, const Operand& x, DType dtype, Device device);
+// The same bits, as a dtype of the same size that is not bool. It has no gradient.
+Expr bitcast(const Expr& x, DType dtype);
 Expr widen(const Expr& x);  // to the type that arithmetic on it is done in
 Expr copy(const Expr& x);   // into dense memory of its own
 Expr detach(const Expr& x);

@@ -35,6 +35,20 @@ Expr cast(std::string_view op, const Operand& x, DType dtype, Device device) {
   return full_of({}, x, dtype, device);
 }
 
+Expr bitcast(const Expr& x, DType dtype) {
+  struct Bitcast {
+    std::string formula;
+    Op op;
+  };
+  static auto* const kByResult = new std::array<Bitcast, kDTypes.size()>;  // outlives every node
+  auto& [formula, op] = (*kByResult)[static_cast<size_t>(dtype)];
+  if (formula.empty()) {
+    formula = strf("bit_cast<{}>({{0}})", info(dtype).kernel_type);
+    op = {.name = "bitcast", .kind = Kind::Elementwise, .formula = formula, .cost = 0};
+  }
+  return make_node({&op, dtype, x->shape}, {x});
+}
+
 Expr widen(const Expr& x) { return cast(x, arithmetic_type(x->dtype)); }
 
 Expr copy(const Expr& x) { return make_node({&kCopy, x->dtype, x->shape}, {x}); }

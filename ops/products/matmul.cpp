@@ -1,7 +1,7 @@
 // Matrix products. Floats go to the back end's BLAS, which reads transposed and sliced operands in
 // place. A product with a small side is bound by memory, so it is a sum that fuses, as one of
 // integers is.
-#include "ops/support.h"
+#include "ops/products/products.h"
 
 namespace vj {
 namespace {
@@ -40,22 +40,11 @@ std::optional<Gemm::Operand> describe(const Shape& shape, const Dims& strides) {
   return std::nullopt;
 }
 
-bool accepts(const Shape& shape, const Dims& strides) {
-  return describe(shape, strides).has_value();
-}
-
 Launches lower(const CallSite& site) {
-  const auto operand = [&](int i) {
-    Gemm::Operand described = describe(site.inputs[i].shape, site.inputs[i].strides).value();
-    described.alignment = site.inputs[i].alignment;
-    return described;
-  };
-  const Shape& shape = site.output.shape;
-  const int64_t depth = site.inputs[0].shape[2];
-  Launch launch{Gemm{site.inputs[0].dtype, site.output.dtype, shape[0], shape[1], shape[2], depth,
-                     operand(0), operand(1)}};
+  const Gemm gemm = gemm_of(site);
+  Launch launch{gemm};
   launch.arguments = {site.inputs[0].argument, site.inputs[1].argument, site.output.argument};
-  launch.work = element_count(shape) * depth;
+  launch.work = element_count(site.output.shape) * gemm.k;
   return launch;
 }
 
@@ -120,7 +109,7 @@ constexpr Op kMatmul{.name = "matmul",
                      .kind = Kind::Call,
                      .gradient = matmul_gradient,
                      .lower = lower,
-                     .accepts = accepts};
+                     .accepts = blas_can_read};
 constexpr Op kComposedMatmul{"matmul", Kind::Composite, matmul_gradient};
 
 // One call of BLAS. Only a GPU's takes 16-bit floats.
@@ -259,6 +248,22 @@ Expr broadcast_product(const Expr& a, const Expr& b, const Shape& batch, DType d
 }
 
 }  // namespace
+
+bool blas_can_read(const Shape& shape, const Dims& strides) {
+  return describe(shape, strides).has_value();
+}
+
+Gemm gemm_of(const CallSite& site) {
+  const auto operand = [&](int i) {
+    Gemm::Operand described = describe(site.inputs[i].shape, site.inputs[i].strides).value();
+    described.alignment = site.inputs[i].alignment;
+    return described;
+  };
+  const Shape& shape = site.output.shape;
+  const int64_t depth = site.inputs[0].shape[2];
+  return {site.inputs[0].dtype, site.output.dtype, shape[0], shape[1], shape[2], depth,
+          operand(0),           operand(1)};
+}
 
 Expr matmul(const Expr& a, const Expr& b, std::optional<DType> wanted, SeedRange range) {
   const DType dtype = wanted ? *wanted : promote("matmul", a->dtype, b->dtype);

@@ -99,6 +99,9 @@ void bind_elementwise(py::module_& m, VarClass& var) {
   def_both(m, var, "astype", converted, py::arg("dtype"), py::kw_only(), py::arg("copy") = true,
            py::arg("device") = py::none(),
            "Rounds once, to nearest even. Casts to fp8 saturate and keep NaN.");
+  m.def("_bitcast", [](const Var& x, py::handle dtype) {
+    return to_var(bitcast(x.expr(), to_dtype("bitcast", dtype)));
+  });
   def_both(
       m, var, "copy", [](py::handle x) { return to_var(copy(to_expr("copy", x))); },
       "The same values in memory of their own.");

@@ -1,4 +1,4 @@
-// Reductions, statistics, scans, normalisations and products.
+// Reductions, statistics, scans and normalisations.
 #include "bindings/bindings.h"
 #include "ops/reduce/moments.h"
 
@@ -185,46 +185,8 @@ void bind_normalizations(py::module_& m, VarClass& var) {
       "Then, iters - 1 times, does the same for rows and for columns.");
 }
 
-Var product(py::handle a, py::handle b) {
-  return to_var(matmul(to_expr("matmul", a, b), to_expr("matmul", b, a)));
-}
-
-void bind_products(py::module_& m, VarClass& var) {
-  def_both(
-      m, var, "matmul",
-      [](py::handle a, py::handle b, py::handle dtype) {
-        const OpName op = "matmul";
-        if (dtype.is_none()) return product(a, b);
-        return to_var(matmul(to_expr(op, a, b), to_expr(op, b, a), to_dtype(op, dtype)));
-      },
-      "y"_a, py::kw_only(), "dtype"_a = py::none(),
-      "The matrix product, with NumPy's rules for vectors and batches.\n\n"
-      "With `dtype`, the sums are taken in that or the operands' dtype, whichever is wider, and\n"
-      "rounded once to it. So float32 gives the unrounded sums of 16-bit floats.");
-  for (const bool reflected : {false, true}) {
-    var.def(reflected ? "__rmatmul__" : "__matmul__",
-            [reflected](py::handle self, py::handle other) {
-              if (!is_operand(other)) return not_implemented();
-              return py::cast(reflected ? product(other, self) : product(self, other));
-            });
-  }
-  var.def("__imatmul__", [](const py::object& self, py::handle other) {
-    Var& x = to_self(self);
-    const Expr result = matmul(x.expr(), to_expr("matmul", other, self));
-    if (result->shape != x->shape)
-      fail(ErrorKind::Value, "matmul: cannot put values of shape {} in the place of {}",
-           to_string(result->shape), to_string(x->shape));
-    update(x, conform("matmul", result, *x.expr(), x->shape));
-    return self;
-  });
-}
-
 // For vj.nn, which checks the arguments.
 void bind_layers(py::module_& m) {
-  m.def("_unscaled_matmul", [](const Var& a, const Var& b, py::handle dtype) {
-    return to_var(matmul(a.expr(), b.expr(), to_dtype("matmul", dtype), SeedRange::Unscaled));
-  });
-  m.def("_terms", [](const Var& x, const Var& y) { return to_var(terms_of(x.expr(), y.expr())); });
   m.def("_cross_entropy", [](const Var& logits, const Var& targets, const Var& counted) {
     return to_var(cross_entropy(logits.expr(), targets.expr(), counted.expr()));
   });
@@ -244,7 +206,6 @@ void bind_math(py::module_& m, VarClass& var) {
   bind_statistics(m);
   bind_scans(m, var);
   bind_normalizations(m, var);
-  bind_products(m, var);
   bind_layers(m);
 }
 

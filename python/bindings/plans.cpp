@@ -63,6 +63,27 @@ py::dict from_decisions(const std::vector<Decision>& decisions) {
   return schedule;
 }
 
+// A library call does `batch` products of (m, k) and (k, n), or as much work as those.
+py::dict sizes_of(const Gemm& gemm) {
+  return py::dict("dtype"_a = name_of(gemm.dtype), "batch"_a = gemm.batch, "m"_a = gemm.m,
+                  "n"_a = gemm.n, "k"_a = gemm.k,
+                  "transposed"_a = py::make_tuple(gemm.a.transposed, gemm.b.transposed));
+}
+
+py::dict sizes_of(const GroupedGemm& grouped) {
+  py::dict sizes = sizes_of(grouped.gemm);
+  sizes["batch"] = 1;
+  sizes["groups"] = grouped.gemm.batch;
+  sizes["grouped_along"] = grouped.along == GroupedGemm::Along::Rows ? "m" : "k";
+  return sizes;
+}
+
+py::dict sizes_of(const Convolution& c) {
+  constexpr std::array<const char*, 3> kComputed{"input_gradient", "weight_gradient", "output"};
+  return py::dict("dtype"_a = name_of(c.dtype), "batch"_a = c.groups, "m"_a = c.positions(),
+                  "n"_a = c.filters, "k"_a = c.depth(), "computes"_a = kComputed[c.computes]);
+}
+
 py::dict from_launch(const Launch& launch, const Step::Description& description) {
   const py::dict grid("blocks"_a = launch.blocks, "threads"_a = launch.threads);
   const py::dict shared(**grid, "ir"_a = description.ir);
@@ -73,14 +94,12 @@ py::dict from_launch(const Launch& launch, const Step::Description& description)
     return py::dict(**shared, "name"_a = source->name, "template"_a = source->header,
                     "source"_a = source->text, "schedule"_a = schedule);
   }
-  const Gemm& gemm = std::get<Gemm>(launch.routine);
-  const py::dict schedule("template"_a = "blas", "dtype"_a = name_of(gemm.dtype),
-                          "batch"_a = gemm.batch, "m"_a = gemm.m, "n"_a = gemm.n, "k"_a = gemm.k,
-                          "transposed"_a = py::make_tuple(gemm.a.transposed, gemm.b.transposed));
-  return py::dict(
-      **shared, "name"_a = "gemm", "template"_a = "blas", "schedule"_a = schedule,
-      "source"_a = strf("// A library call: {} x ({}, {}) @ ({}, {}) in {}\n", gemm.batch, gemm.m,
-                        gemm.k, gemm.k, gemm.n, name_of(gemm.dtype)));
+  const auto& call = std::get<LibraryCall>(launch.routine);
+  const py::dict sizes = std::visit([](const auto& product) { return sizes_of(product); }, call);
+  const py::str source("// A library call: {batch} x ({m}, {k}) @ ({k}, {n}) in {dtype}\n");
+  return py::dict(**shared, "name"_a = name_of(call), "template"_a = "blas",
+                  "schedule"_a = py::dict("template"_a = "blas", **sizes),
+                  "source"_a = source.format(**sizes));
 }
 
 py::list steps_of(const Explained& self) {

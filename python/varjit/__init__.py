@@ -6,6 +6,7 @@ from math import e, inf, nan, pi
 
 from varjit import _core, _pickles, _settings, cache, random, sparse
 from varjit._array import methods as _methods
+from varjit._array.bits import bitcast
 from varjit._array.conversion import array, asarray, from_dlpack
 from varjit._array.creation import (
     arange,
@@ -45,6 +46,7 @@ from varjit._array.dtypes import (
     isdtype,
     result_type,
 )
+from varjit._array.grouped import grouped_matmul
 from varjit._array.manipulation import (
     append,
     array_split,
@@ -87,6 +89,7 @@ from varjit._array.products import (
     vdot,
     vecdot,
 )
+from varjit._array.scaled import scaled_matmul
 from varjit._array.searching import (
     argwhere,
     count_nonzero,

@@ -67,7 +67,7 @@ class Backend : NonCopyable {
   virtual void drain() noexcept {}
 
   virtual std::shared_ptr<Launchable> load(const std::string& name, const std::string& binary) = 0;
-  virtual std::shared_ptr<Launchable> prepare(const Gemm& gemm) = 0;
+  virtual std::shared_ptr<Launchable> prepare(const LibraryCall& call) = 0;
   // Fills in its words among a launch's.
   virtual void encode(const TensorMap& /*map*/, std::span<int64_t> /*words*/) const {}
   // Null if a plan of that length is best launched one kernel at a time.

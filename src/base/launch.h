@@ -5,8 +5,7 @@
 #include <variant>
 #include <vector>
 
-#include "base/dtype.h"
-#include "base/shape.h"
+#include "base/products.h"
 #include "common/sizes.h"
 
 namespace vj {
@@ -21,20 +20,6 @@ struct KernelSource {
   std::string instance = {};              // the kernel type, if a call chose one from `header`
 
   const std::string& title() const { return origin.empty() ? name : origin; }
-};
-
-// c[i] = a[i] @ b[i] for each i of the batch, with c dense and row-major.
-struct Gemm {
-  struct Operand {
-    bool transposed;  // columns are contiguous rather than rows
-    int64_t leading;  // the stride of the other axis
-    int64_t batch_stride;
-    int alignment = 16;  // of its first element, in bytes
-  };
-  DType dtype;   // of a and b
-  DType result;  // the same, or on a GPU float32 for 16-bit floats
-  int64_t batch, m, n, k;
-  Operand a, b;
 };
 
 // A kernel takes one struct of 8-byte fields. Each Argument says how one field is filled at launch.
@@ -69,7 +54,7 @@ inline constexpr int kCounterCount = 4096;
 inline constexpr size_t kMaxArgumentWords = 512;  // that every GPU takes
 
 struct Launch {
-  std::variant<KernelSource, Gemm> routine;
+  std::variant<KernelSource, LibraryCall> routine;
   std::vector<Argument> arguments;
   int64_t blocks = 1;
   int threads = 1;
@@ -79,6 +64,10 @@ struct Launch {
   int shared_bytes = 0;   // beside those that the kernel declares
   bool can_join = false;  // other launches of its kernel: see batch.h of the templates
   std::vector<TensorMap> tensor_maps = {};
+
+  const Gemm* gemm() const {  // null if it is anything else
+    return std::get_if<Gemm>(std::get_if<LibraryCall>(&routine));
+  }
 };
 
 // What one step of a plan runs, in order.

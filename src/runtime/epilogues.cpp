@@ -40,7 +40,7 @@ std::optional<FusedProduct> EpilogueFuser::schedule(Kernel epilogue, const Gemm&
 bool EpilogueFuser::try_with(int product, const Group& group, Plan& plan) {
   Step& call = plan.steps[unread_.at(product)];
   const Launch& launch = call.launches.front();
-  const Gemm& gemm = std::get<Gemm>(launch.routine);
+  const Gemm& gemm = *launch.gemm();
   const Region region{{group.parts.front().nest.axes}, group.parts};
   Kernel kernel = lower(graph_, {has_array_, steps_.strides()}, region);
   order_loops(kernel, graph_, roles_, steps_.strides());
@@ -62,7 +62,7 @@ bool EpilogueFuser::try_with(int product, const Group& group, Plan& plan) {
 void EpilogueFuser::leave_unfused(int product, Plan& plan) {
   Step& call = plan.steps[unread_.extract(product).mapped()];
   Launch& launch = call.launches.front();
-  const Gemm& gemm = std::get<Gemm>(launch.routine);
+  const Gemm& gemm = *launch.gemm();
   const std::optional<FusedProduct> plain = schedule(plain_epilogue(product, gemm), gemm, 0);
   if (!plain) return;
   launch = emit_product(plain->kernel, plain->schedule, target_, launch.arguments[0],
@@ -87,8 +87,7 @@ void EpilogueFuser::note_last_step(Plan& plan) {
   for_each_named(step, [&](int n) {
     if (unread_.contains(n)) leave_unfused(n, plan);
   });
-  const Gemm* gemm =
-      step.launches.size() == 1 ? std::get_if<Gemm>(&step.launches.front().routine) : nullptr;
+  const Gemm* gemm = step.launches.size() == 1 ? step.launches.front().gemm() : nullptr;
   if (gemm != nullptr && can_generate(*gemm, target_))
     unread_[step.outputs.front().node] = plan.steps.size() - 1;
 }

@@ -213,9 +213,10 @@ Executable Executable::compile(const Graph& graph, Backend& backend) {
   for (Step& step : code->plan.steps) {
     code->checks += step.checks.size();
     for (Launch& launch : step.launches) {
-      const auto* gemm = std::get_if<Gemm>(&launch.routine);
-      code->launchables.push_back(gemm != nullptr ? backend.prepare(*gemm) : *next++);
-      code->names.push_back(gemm != nullptr ? "gemm" : std::get<KernelSource>(launch.routine).name);
+      const auto* call = std::get_if<LibraryCall>(&launch.routine);
+      code->launchables.push_back(call != nullptr ? backend.prepare(*call) : *next++);
+      code->names.emplace_back(call != nullptr ? name_of(*call)
+                                               : std::get<KernelSource>(launch.routine).name);
       launch.routine = {};  // source text is most of a plan's size
     }
   }

@@ -35,7 +35,7 @@ class IdleBackend : public Backend {
   std::shared_ptr<Launchable> load(const std::string&, const std::string&) override {
     std::abort();
   }
-  std::shared_ptr<Launchable> prepare(const Gemm&) override { std::abort(); }
+  std::shared_ptr<Launchable> prepare(const LibraryCall&) override { std::abort(); }
   Stopwatch& stopwatch() override { std::abort(); }
   void* counters(int64_t) override { std::abort(); }
 

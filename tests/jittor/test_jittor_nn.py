@@ -53,6 +53,21 @@ class Modules(JittorTest):
         found = zip([y, *jt.grad(y, ours.parameters())], [expected, *wanted], strict=True)
         self.assert_all(*((a, b.numpy()) for a, b in found), atol=1e-5)
 
+    def test_each_convolution_is_varjits(self):
+        for ours, theirs, function, rank in (
+            (nn.Conv1d, vj.nn.Conv1d, None, 1),
+            (nn.Conv3d, vj.nn.Conv3d, nn.conv3d, 3),
+            (nn.ConvTranspose, vj.nn.ConvTranspose2d, nn.conv_transpose, 2),
+            (nn.ConvTranspose3d, vj.nn.ConvTranspose3d, nn.conv_transpose3d, 3),
+        ):
+            x, layer, twin = self.normal(2, 3, *[5] * rank), ours(3, 4, 3, 2), theirs(3, 4, 3, 2)
+            layer.load_state_dict(twin.state_dict(), strict=True)
+            expected = twin(vj.asarray(x)).numpy()
+            self.assert_all((layer(jt.array(x)), expected), atol=1e-5)
+            if function:
+                y = function(jt.array(x), layer.weight, layer.bias, 2)
+                self.assert_all((y, expected), atol=1e-5)
+
     def test_jittors_arguments(self):
         a, labels, weight = self.normal(2, 3, 4, 4), self.rng.integers(-1, 3, (2, 4, 4)), [1, 2, 4]
         x, blocks = jt.array(a), a.reshape(2, 3, 2, 2, 2, 2)

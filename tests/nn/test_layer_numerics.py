@@ -241,10 +241,19 @@ CASES = [
     ),
     Case("HyperConnection", hyper_connection, hyper_connected, [(3, 2, 4), (8, 8), (8,)]),
     Case(
-        "Conv2d conv2d",
+        "Conv2d conv2d Conv1d conv1d Conv3d conv3d",
         lambda x, w, b: using(nn.Conv2d(2, 3, 2, 2, 1), weight=w / 32, bias=b)(x),
         lambda x, w, b: np.einsum("chwij,fcij->fhw", windows(x, 2), w / 32) + b[:, None, None],
         [(2, 3, 3), (3, 2, 2, 2), (3,)],
+    ),
+    Case(
+        "ConvTranspose1d conv_transpose1d ConvTranspose2d conv_transpose2d ConvTranspose3d "
+        "conv_transpose3d",
+        lambda x, w, b: using(nn.ConvTranspose1d(2, 3, 2), weight=w / 32, bias=b)(x),
+        lambda x, w, b: (
+            np.array([sum(map(np.convolve, x, f / 32)) for f in w.swapaxes(0, 1)]) + b[:, None]
+        ),
+        [(2, 4), (2, 3, 2), (3,)],
     ),
     Case("MaxPool2d max_pool2d", nn.MaxPool2d(3, 2, 1), max_pooled, [(2, 3, 3)], ALL),
     Case(

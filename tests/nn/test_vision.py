@@ -1,22 +1,10 @@
-"""Convolution, pooling and BatchNorm, against NumPy and SciPy in float64."""
+"""Pooling and BatchNorm, against NumPy in float64."""
 
 import numpy as np
-from scipy.signal import correlate
 
 import varjit as vj
-from tests.support import DeviceTest, bfloat16, eps, wide
+from tests.support import DeviceTest, eps, wide
 from varjit import nn
-
-
-def convolved(x, w, stride, pads, dilation, groups):
-    spaced = np.zeros((*w.shape[:2], *((np.array(w.shape[2:]) - 1) * dilation + 1)))
-    spaced[..., :: dilation[0], :: dilation[1]] = w
-    parts = np.split(np.pad(wide(x), [(0, 0), (0, 0), *pads]), groups, 1)
-    planes = [
-        correlate(parts[i * groups // len(w)], f[None], "valid", "direct")
-        for i, f in enumerate(spaced)
-    ]
-    return np.concatenate(planes, 1)[..., :: stride[0], :: stride[1]]
 
 
 def pooled(f, x, rows, columns):
@@ -30,78 +18,6 @@ def padded(x, pad, value):
 
 def steps(count, size, stride, dilation=1):
     return [slice(i * stride, i * stride + size * dilation, dilation) for i in range(count)]
-
-
-class Convolution(DeviceTest):
-    def test_values(self):
-        x = self.normal(2, 4, 9, 8, dtype=np.float64)
-        for shape, stride, padding, pads, dilation, groups in (
-            ((6, 4, 3, 2), (2, 1), (1, 2), [(1, 1), (2, 2)], (1, 2), 1),
-            ((6, 2, 4, 3), (1, 1), "same", [(1, 2), (2, 2)], (1, 2), 2),
-            ((8, 1, 3, 3), (2, 3), 1, [(1, 1), (1, 1)], (2, 1), 4),
-            ((5, 4, 1, 1), (1, 1), "valid", [(0, 0), (0, 0)], (1, 1), 1),
-        ):
-            w, b = self.normal(*shape, dtype=np.float64), self.normal(shape[0], dtype=np.float64)
-            expected = convolved(x, w, stride, pads, dilation, groups) + b[:, None, None]
-            rest = (vj.asarray(w), vj.asarray(b), stride, padding, dilation, groups)
-            self.assert_close(nn.conv2d(vj.asarray(x), *rest), expected, atol=1e-13)
-        self.assert_close(nn.conv2d(vj.asarray(x[0]), *rest), expected[0], atol=1e-13)
-        self.assertEqual(nn.conv2d(vj.asarray(x[:0]), *rest).numpy().shape, (0, 5, 9, 8))
-
-    def test_bfloat16_rounds_once(self):
-        x = self.normal(2, 4, 6, 6, dtype=bfloat16)
-        for groups in (1, 4):
-            layer = nn.Conv2d(4, 4, 3, groups=groups, bias=False).astype(vj.bfloat16)
-            y, w = layer(vj.asarray(x)), wide(layer.weight.numpy())
-            self.assertEqual(y.dtype, vj.bfloat16)
-            expected = convolved(x, w, (1, 1), [(0, 0)] * 2, (1, 1), groups)
-            self.assert_close(y, expected, rtol=eps(bfloat16) / 2, atol=1e-6)
-
-    def test_gradients(self):
-        for groups in (2, 4):
-            inputs = [self.normal(2, 4, 5, 6), self.normal(4, 4 // groups, 3, 2), self.normal(4)]
-            vj.gradcheck(
-                lambda *args, g=groups: nn.conv2d(*args, (2, 1), 1, (1, 2), g),
-                list(map(vj.asarray, inputs)),
-            )
-
-    def test_plans_have_no_scatter_and_a_depthwise_one_stores_nothing(self):
-        x = vj.asarray(self.normal(8, 16, 20, 20), requires_grad=True)
-        for layer, products in (
-            (nn.Conv2d(16, 32, 3, 2, 1), 3),
-            (nn.Conv2d(16, 32, 1, 2), 3),
-            (nn.Conv2d(16, 16, 3, 1, 1, groups=16), 0),
-            (nn.MaxPool2d(3, 2, 1), 0),
-            (nn.AvgPool2d(3, 2, 1), 0),
-            (nn.AdaptiveAvgPool2d(7), 0),
-        ):
-            vj.eval(layer.parameters())
-            y = layer(x)
-            plan = vj.explain(vj.grad((y * y).sum(), [x, *layer.parameters()]), target="sm_90")
-            names = [kernel.name for kernel in plan.kernels]
-            self.assertEqual(names.count("gemm"), products, plan)
-            self.assertFalse([name for name in names if name.startswith("scatter")], plan)
-        self.assert_kernels(1, nn.conv2d(x, vj.asarray(self.normal(16, 1, 3, 3)), groups=16))
-
-    def test_mistakes(self):
-        x, w = vj.zeros((1, 4, 5, 5)), vj.zeros((2, 4, 3, 3))
-        for error, message, call in (
-            (ValueError, r"got \(1, 4, 5, 5\) and \(2, 4", lambda: nn.conv2d(x, w, groups=2)),
-            (ValueError, r"bias must have shape \(2,\)", lambda: nn.conv2d(x, w, vj.zeros(1))),
-            (ValueError, "a window spans 7 × 7", lambda: nn.conv2d(x, w, dilation=3)),
-            (ValueError, "needs a stride of 1", lambda: nn.Conv2d(4, 4, 3, 2, "same")),
-            (ValueError, "padding must be at least 0", lambda: nn.Conv2d(4, 4, 3, padding=-1)),
-            (ValueError, "3 groups must divide", lambda: nn.Conv2d(4, 6, 3, groups=3)),
-            (TypeError, "stride must be an int or two", lambda: nn.conv2d(x, w, stride=1.5)),
-            (TypeError, "needs floats", lambda: nn.max_pool2d(x.astype("int32"), 2)),
-            (ValueError, "height, width", lambda: nn.avg_pool2d(x[0, 0], 2)),
-            (ValueError, "at most half", lambda: nn.MaxPool2d(2, padding=2)),
-            (ValueError, r"axis 1 of x \(1, 4, 5, 5\)", lambda: nn.BatchNorm(1)(x)),
-            (ValueError, "2 values a channel", lambda: nn.BatchNorm(4)(x[..., 0, 0])),
-            (ValueError, "momentum from 0 to 1", lambda: nn.BatchNorm(4, momentum=2)),
-        ):
-            with self.subTest(message), self.assertRaisesRegex(error, message):
-                call()
 
 
 class Pooling(DeviceTest):
@@ -131,6 +47,26 @@ class Pooling(DeviceTest):
         x = vj.asarray(self.normal(2, 3, 8, 5))
         for layer in (nn.MaxPool2d(3, 2, 1), nn.AvgPool2d(3, 2, 1), nn.AdaptiveAvgPool2d((3, 7))):
             vj.gradcheck(layer, [x])
+
+    def test_a_gradient_needs_no_scatter(self):
+        x = vj.asarray(self.normal(8, 16, 20, 20), requires_grad=True)
+        for layer in (nn.MaxPool2d(3, 2, 1), nn.AvgPool2d(3, 2, 1), nn.AdaptiveAvgPool2d(7)):
+            y = layer(x)
+            plan = vj.explain(vj.grad((y * y).sum(), x), target="sm_90")
+            self.assertFalse([k for k in plan.kernels if k.name.startswith(("scatter", "gemm"))])
+
+    def test_mistakes(self):
+        x = vj.zeros((1, 4, 5, 5))
+        for error, message, call in (
+            (TypeError, "needs floats", lambda: nn.max_pool2d(x.astype("int32"), 2)),
+            (ValueError, "height, width", lambda: nn.avg_pool2d(x[0, 0], 2)),
+            (ValueError, "at most half", lambda: nn.MaxPool2d(2, padding=2)),
+            (ValueError, r"axis 1 of x \(1, 4, 5, 5\)", lambda: nn.BatchNorm(1)(x)),
+            (ValueError, "2 values a channel", lambda: nn.BatchNorm(4)(x[..., 0, 0])),
+            (ValueError, "momentum from 0 to 1", lambda: nn.BatchNorm(4, momentum=2)),
+        ):
+            with self.subTest(message), self.assertRaisesRegex(error, message):
+                call()
 
     def test_ties_share_the_gradient_but_not_with_an_overhang(self):
         x = vj.asarray(np.full((1, 2, 3), -np.inf, np.float32))

@@ -374,10 +374,10 @@ SUMS = {
 
 # Functions that are one step of those above.
 WRAPPERS = """cumulative_sum cumulative_prod dot vdot inner outer kron tensordot trace bincount
-    arange logspace clip scatter_add""".split()
+    arange logspace clip scatter_add grouped_matmul scaled_matmul""".split()
 # Functions that move, choose, count or compare elements, or change only their signs and last bits.
 EXACT = """all any append argmax argmin argsort argwhere array array_equal array_split asarray
-    astype atleast_1d atleast_2d bitwise_and bitwise_invert bitwise_left_shift bitwise_or
+    astype atleast_1d atleast_2d bitcast bitwise_and bitwise_invert bitwise_left_shift bitwise_or
     bitwise_right_shift bitwise_xor broadcast broadcast_arrays broadcast_to ceil column_stack
     complex concat conj copy copysign count_nonzero detach diag diagonal empty empty_like equal
     expand_dims eye flatnonzero flatten flip fliplr flipud floor from_dlpack full full_like greater

@@ -18,7 +18,20 @@ from varjit.nn._activations import (
 )
 from varjit.nn._attention import RotaryEmbedding, SelfAttention, attention
 from varjit.nn._batch_norm import BatchNorm, BatchNorm1d, BatchNorm2d, batch_norm
-from varjit.nn._convolution import Conv2d, conv2d
+from varjit.nn._convolution import (
+    Conv1d,
+    Conv2d,
+    Conv3d,
+    ConvTranspose1d,
+    ConvTranspose2d,
+    ConvTranspose3d,
+    conv1d,
+    conv2d,
+    conv3d,
+    conv_transpose1d,
+    conv_transpose2d,
+    conv_transpose3d,
+)
 from varjit.nn._hyper import HyperConnection
 from varjit.nn._layers import (
     Dropout,
@@ -50,7 +63,12 @@ __all__ = [
     "BatchNorm",
     "BatchNorm1d",
     "BatchNorm2d",
+    "Conv1d",
     "Conv2d",
+    "Conv3d",
+    "ConvTranspose1d",
+    "ConvTranspose2d",
+    "ConvTranspose3d",
     "Dropout",
     "Embedding",
     "Flatten",
@@ -75,7 +93,12 @@ __all__ = [
     "attention",
     "avg_pool2d",
     "batch_norm",
+    "conv1d",
     "conv2d",
+    "conv3d",
+    "conv_transpose1d",
+    "conv_transpose2d",
+    "conv_transpose3d",
     "cross_entropy",
     "dropout",
     "elu",

@@ -7,13 +7,13 @@ from varjit._array.creation import arange
 from varjit._core import Var
 from varjit.nn._module import Module
 from varjit.nn._support import average, widened
-from varjit.nn._windows import Size, Slide, images, pair, slides, windows
+from varjit.nn._windows import Size, Slide, images, per_axis, slides, windows
 
 
 def pooling_slides(
     op: str, size: Size, stride: Size | None, padding: Size, dilation: Size = 1
 ) -> list[Slide]:
-    pads = pair(op, "padding", padding, 0)
+    pads = per_axis(op, "padding", padding, least=0)
     along = slides(op, size, size if stride is None else stride, pads, dilation)
     if any(2 * s.before > s.size for s in along):
         raise ValueError(f"{op}: padding must be at most half of kernel_size {size}, got {padding}")
@@ -95,7 +95,7 @@ def adaptive_avg_pool2d(x: Var, output_size: Size) -> Var:
     """Means of windows that cover the image. Of n, window i is from floor(i * length / n) up to
     ceil((i + 1) * length / n)."""
     x = images("adaptive_avg_pool2d", x)
-    rows, columns = pair("adaptive_avg_pool2d", "output_size", output_size)
+    rows, columns = per_axis("adaptive_avg_pool2d", "output_size", output_size)
     *lead, height, width = x.shape
     if height % rows == 0 and width % columns == 0:
         blocks = widened(x).reshape((*lead, rows, height // rows, columns, width // columns))
@@ -163,7 +163,7 @@ class AdaptiveAvgPool2d(Module):
     """`adaptive_avg_pool2d`."""
 
     def __init__(self, output_size: Size) -> None:
-        self.output_size = pair("AdaptiveAvgPool2d", "output_size", output_size)
+        self.output_size = per_axis("AdaptiveAvgPool2d", "output_size", output_size)
 
     def forward(self, x: Var) -> Var:
         return adaptive_avg_pool2d(x, self.output_size)

@@ -8,7 +8,10 @@ from varjit._core import Var
 from varjit._text import brief
 from varjit.nn._support import floats
 
-Size = int | Sequence[int]  # for both axes, or for height and width
+Size = int | Sequence[int]  # for all of an image's axes, or for each
+
+AXES = {1: "length", 2: "height, width", 3: "depth, height, width"}  # by their number
+MAX_SIZE = 2**31 - 1  # of a window, stride, padding or dilation
 
 
 class Slide(NamedTuple):
@@ -31,45 +34,78 @@ class Slide(NamedTuple):
         count = -(-room // self.stride) + 1
         return count - ((count - 1) * self.stride >= self.before + length)  # not all padding
 
+    def length_for(self, stops: int) -> int:
+        """The least that has so many stops."""
+        return (stops - 1) * self.stride + self.span - self.before - self.after
+
     def stays_inside(self, length: int, ceil_mode: bool) -> bool:
         """Whether no window reaches into the padding or hangs over the edge."""
         last = (self.stops(length, ceil_mode) - 1) * self.stride
         return self.before == 0 and last + self.span <= length
 
 
-def pair(op: str, name: str, value: Size, least: int = 1) -> tuple[int, int]:
-    if type(value) is int and value >= least:
-        return value, value
-    parts = list(value) if isinstance(value, Sequence) else [value, value]
-    if len(parts) != 2 or not all(hasattr(part, "__index__") for part in parts):
-        raise TypeError(f"{op}: {name} must be an int or two, got {brief(value)}")
+def per_axis(op: str, name: str, value: Size, rank: int = 2, least: int = 1) -> tuple[int, ...]:
+    if type(value) is int and least <= value <= MAX_SIZE:
+        return (value,) * rank
+    parts = list(value) if isinstance(value, Sequence) else [value] * rank
+    if len(parts) != rank or not all(hasattr(part, "__index__") for part in parts):
+        expected = ("an int", "an int or two", "an int or three")[rank - 1]
+        raise TypeError(f"{op}: {name} must be {expected}, got {brief(value)}")
     if min(parts) < least:
         raise ValueError(f"{op}: {name} must be at least {least}, got {value}")
-    return int(parts[0]), int(parts[1])
+    if max(parts) > MAX_SIZE:
+        raise ValueError(f"{op}: {name} must be below 2**31, got {brief(value)}")
+    return tuple(map(int, parts))
 
 
-def slides(op: str, size: Size, stride: Size, padding: Size | str, dilation: Size) -> list[Slide]:
-    sizes, strides = pair(op, "kernel_size", size), pair(op, "stride", stride)
-    dilations = pair(op, "dilation", dilation)
+def slides(
+    op: str, size: Size, stride: Size, padding: Size | str, dilation: Size, rank: int = 2
+) -> list[Slide]:
+    sizes, strides = per_axis(op, "kernel_size", size, rank), per_axis(op, "stride", stride, rank)
+    dilations = per_axis(op, "dilation", dilation, rank)
     if not isinstance(padding, str):
-        before = after = pair(op, "padding", padding, 0)
+        before = after = per_axis(op, "padding", padding, rank, 0)
     elif padding == "valid":
-        before = after = 0, 0
+        before = after = (0,) * rank
     elif padding != "same":
         raise ValueError(f'{op}: padding must be ints, "same" or "valid", got {brief(padding)}')
-    elif strides != (1, 1):
+    elif max(strides) > 1:
         raise ValueError(f'{op}: padding "same" needs a stride of 1, got {stride}')
     else:
-        rows, columns = ((n - 1) * step for n, step in zip(sizes, dilations, strict=True))
-        before, after = (rows // 2, columns // 2), ((rows + 1) // 2, (columns + 1) // 2)
+        reaches = [(n - 1) * step for n, step in zip(sizes, dilations, strict=True)]
+        before, after = tuple(n // 2 for n in reaches), tuple((n + 1) // 2 for n in reaches)
     return list(map(Slide, sizes, strides, dilations, before, after))
 
 
-def images(op: str, x: Var) -> Var:
+def images(op: str, x: Var, rank: int = 2) -> Var:
     x = floats(op, x)
-    if x.ndim not in (3, 4) or 0 in x.shape[-2:]:
-        raise ValueError(f"{op}: needs ([batch,] channels, height, width), got {x.shape}")
+    if x.ndim - rank not in (1, 2) or 0 in x.shape[-rank:]:
+        raise ValueError(f"{op}: needs ([batch,] channels, {AXES[rank]}), got {x.shape}")
     return x
+
+
+def stops(
+    op: str, shape: tuple[int, ...], along: Sequence[Slide], ceil_mode: bool = False
+) -> list[int]:
+    """How many windows there are along each of the last axes."""
+    lengths = shape[-len(along) :]
+    counts = [s.stops(length, ceil_mode) for s, length in zip(along, lengths, strict=True)]
+    if min(counts) < 1:
+        raise ValueError(
+            f"{op}: a window spans {' × '.join(str(s.span) for s in along)}, which is more than "
+            f"the images of {shape} with their padding"
+        )
+    return counts
+
+
+def _indexes(rank: int, along: Sequence[Slide]) -> tuple[str, ...]:
+    """Of an array of `rank` axes, for each element of its `windows`."""
+    n = rank - len(along)
+    moved = [
+        f"i{i} * {s.dilation} + i{i + len(along)} * {s.stride} - {s.before}"
+        for i, s in enumerate(along, n)
+    ]
+    return (*(f"i{i}" for i in range(n)), *moved)
 
 
 @lru_cache(1024)
@@ -77,20 +113,19 @@ def _reindexing(
     op: str, shape: tuple[int, ...], ceil_mode: bool, *along: Slide
 ) -> tuple[tuple[int, ...], tuple[str, ...]]:
     """The shape and the indexes of `windows`."""
-    counts = [s.stops(length, ceil_mode) for s, length in zip(along, shape[-2:], strict=True)]
-    if min(counts) < 1:
-        raise ValueError(
-            f"{op}: a window spans {along[0].span} × {along[1].span}, which is more than the "
-            f"images of {shape} with their padding"
-        )
-    n = len(shape) - 2
-    moved = [
-        f"i{i} * {s.dilation} + i{i + 2} * {s.stride} - {s.before}" for i, s in enumerate(along, n)
-    ]
-    return (*shape[:n], *(s.size for s in along), *counts), (*(f"i{i}" for i in range(n)), *moved)
+    counts = stops(op, shape, along, ceil_mode)
+    return (*shape[: -len(along)], *(s.size for s in along), *counts), _indexes(len(shape), along)
 
 
 def windows(op: str, x: Var, along: list[Slide], fill: float = 0.0, ceil_mode: bool = False) -> Var:
-    """(..., height, width) as (..., a window's rows, its columns, windows down, windows across)."""
+    """(..., height, width) as (..., a window's rows, its columns, windows down, windows across).
+
+    Likewise for any other number of axes.
+    """
     shape, indexes = _reindexing(op, x.shape, bool(ceil_mode), *along)
     return x.reindex(shape, indexes, overflow_value=fill)
+
+
+def fold(patches: Var, along: list[Slide], shape: tuple[int, ...]) -> Var:
+    """The transpose of `windows`: it adds them up where they overlap."""
+    return patches.reindex_reduce("add", shape, _indexes(len(shape), along))

@@ -4,9 +4,9 @@
 #include <algorithm>
 #include <cstring>
 
-#include "backend/cpu/blas.h"
 #include "backend/cpu/memory.h"
 #include "backend/cpu/process.h"
+#include "backend/cpu/products.h"
 #include "backend/cpu/workers.h"
 #include "backend/library.h"
 
@@ -95,7 +95,10 @@ class CpuBackend : public Backend {
     return std::make_shared<CpuKernel>(name, binary);
   }
 
-  std::shared_ptr<Launchable> prepare(const Gemm& gemm) override { return prepare_blas(gemm); }
+  std::shared_ptr<Launchable> prepare(const LibraryCall& call) override {
+    return std::visit([](const auto& product) { return prepare_blas(product); }, call);
+  }
+
   Stopwatch& stopwatch() override { return stopwatch_; }
   void* counters(int64_t count) override {
     ensure(count <= kCounterCount, "few counters on the CPU");

@@ -124,10 +124,12 @@ Workers& workers() {
 
 }  // namespace
 
-void run_blocks(int64_t blocks, int64_t work, const std::function<void(int64_t, int64_t)>& run) {
+void run_blocks(int64_t blocks, int64_t work, const std::function<void(int64_t, int64_t)>& run,
+                Lockable* needed) {
   Workers& shared = workers();
   std::unique_lock quick_turn(shared.turn, std::defer_lock);
-  if (blocks == 0 || (work < kWorkForThreads && quick_turn.try_lock())) return run(0, blocks);
+  const bool is_quick = work < kWorkForThreads && needed == nullptr;
+  if (blocks == 0 || (is_quick && quick_turn.try_lock())) return run(0, blocks);
 
   const int64_t threads = shared.pool.threads();
   const int64_t block_work = std::max<int64_t>(work / blocks, 1);
@@ -138,7 +140,11 @@ void run_blocks(int64_t blocks, int64_t work, const std::function<void(int64_t, 
   for (int64_t first = 0, last = 0; first < blocks; first = last) {
     unlocked.poll();  // other kernels may run meanwhile, and this one may never go on
     std::unique_lock turn(shared.turn, std::defer_lock);
-    wait_for_others([&] { turn.lock(); });
+    std::unique_lock<Lockable> held;
+    wait_for_others([&] {
+      turn.lock();
+      if (needed != nullptr) held = std::unique_lock(*needed);
+    });
     last = std::min(blocks, first + threads * each);
     const int64_t share = ceil_div(last - first, tasks);
     const double start = steady_seconds();

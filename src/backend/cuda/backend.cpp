@@ -235,9 +235,9 @@ class CudaBackend : public Backend {
     return std::make_shared<CudaKernel>(queue_, launcher_, target_, name, binary);
   }
 
-  std::shared_ptr<Launchable> prepare(const Gemm& gemm) override {
+  std::shared_ptr<Launchable> prepare(const LibraryCall& call) override {
     if (!blas_) blas_ = open_blas(queue_, *this);
-    return prepare_cublas(blas_, launcher_, gemm);
+    return prepare_cublas(blas_, launcher_, std::get<Gemm>(call));  // ops compose the others
   }
 
   void encode(const TensorMap& map, std::span<int64_t> words) const override {

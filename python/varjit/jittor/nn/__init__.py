@@ -14,6 +14,9 @@ from varjit.jittor.nn._functions import (
     avg_pool2d,
     batch_norm,
     conv2d,
+    conv3d,
+    conv_transpose,
+    conv_transpose3d,
     cross_entropy_loss,
     dropout,
     elu,
@@ -34,6 +37,10 @@ from varjit.jittor.nn._functions import (
 from varjit.jittor.nn._layers import (
     BatchNorm,
     Conv,
+    Conv1d,
+    Conv3d,
+    ConvTranspose,
+    ConvTranspose3d,
     Dropout,
     Embedding,
     HyperConnection,
@@ -68,6 +75,7 @@ from varjit.jittor.optim import SGD, Adam, AdamW, Optimizer
 # Jittor's other spellings.
 BatchNorm1d = BatchNorm2d = BatchNorm3d = BatchNorm
 Conv2d, Relu, Leaky_relu, ModuleList = Conv, ReLU, LeakyReLU, Sequential
+ConvTranspose2d, conv_transpose2d = ConvTranspose, conv_transpose
 bmm = matmul
 
 if not TYPE_CHECKING:

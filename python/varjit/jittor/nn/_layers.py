@@ -29,6 +29,30 @@ class Conv(Layer):
     _kind = nn.Conv2d
 
 
+class Conv1d(Layer):
+    """varjit.nn.Conv1d."""
+
+    _kind = nn.Conv1d
+
+
+class Conv3d(Layer):
+    """varjit.nn.Conv3d."""
+
+    _kind = nn.Conv3d
+
+
+class ConvTranspose(Layer):
+    """varjit.nn.ConvTranspose2d."""
+
+    _kind = nn.ConvTranspose2d
+
+
+class ConvTranspose3d(Layer):
+    """varjit.nn.ConvTranspose3d."""
+
+    _kind = nn.ConvTranspose3d
+
+
 class RMSNorm(Layer):
     """varjit.nn.RMSNorm."""
 

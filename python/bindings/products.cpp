@@ -1,0 +1,74 @@
+// Matrix products and convolution.
+#include "ops/products/products.h"
+
+#include <pybind11/stl.h>
+
+#include "bindings/bindings.h"
+
+namespace vj {
+namespace {
+
+using namespace py::literals;
+
+Var product(py::handle a, py::handle b) {
+  return to_var(matmul(to_expr("matmul", a, b), to_expr("matmul", b, a)));
+}
+
+void bind_matmul(py::module_& m, VarClass& var) {
+  def_both(
+      m, var, "matmul",
+      [](py::handle a, py::handle b, py::handle dtype) {
+        const OpName op = "matmul";
+        if (dtype.is_none()) return product(a, b);
+        return to_var(matmul(to_expr(op, a, b), to_expr(op, b, a), to_dtype(op, dtype)));
+      },
+      "y"_a, py::kw_only(), "dtype"_a = py::none(),
+      "The matrix product, with NumPy's rules for vectors and batches.\n\n"
+      "With `dtype`, the sums are taken in that or the operands' dtype, whichever is wider, and\n"
+      "rounded once to it. So float32 gives the unrounded sums of 16-bit floats.");
+  for (const bool reflected : {false, true}) {
+    var.def(reflected ? "__rmatmul__" : "__matmul__",
+            [reflected](py::handle self, py::handle other) {
+              if (!is_operand(other)) return not_implemented();
+              return py::cast(reflected ? product(other, self) : product(self, other));
+            });
+  }
+  var.def("__imatmul__", [](const py::object& self, py::handle other) {
+    Var& x = to_self(self);
+    const Expr result = matmul(x.expr(), to_expr("matmul", other, self));
+    if (result->shape != x->shape)
+      fail(ErrorKind::Value, "matmul: cannot put values of shape {} in the place of {}",
+           to_string(result->shape), to_string(x->shape));
+    update(x, conform("matmul", result, *x.expr(), x->shape));
+    return self;
+  });
+}
+
+// Of the input, or if it `transposes` of the output's gradient.
+Var convolved(const Var& x, const Var& weight, py::handle shape,
+              const std::vector<std::array<int64_t, 3>>& slides, int64_t groups, bool transposes) {
+  ConvolutionAttributes attributes{
+      transposes ? Convolution::kInput : Convolution::kOutput, groups, {}};
+  for (const auto& [stride, dilation, padding] : slides)
+    attributes.slides.push_back({stride, dilation, padding});
+  return to_var(convolution(attributes, to_shape("convolution", shape),
+                            (transposes ? weight : x).expr(), (transposes ? x : weight).expr()));
+}
+
+}  // namespace
+
+// The callers of the private ones check the arguments.
+void bind_products(py::module_& m, VarClass& var) {
+  bind_matmul(m, var);
+  m.def("_unscaled_matmul", [](const Var& a, const Var& b, py::handle dtype) {
+    return to_var(matmul(a.expr(), b.expr(), to_dtype("matmul", dtype), SeedRange::Unscaled));
+  });
+  m.def("_terms", [](const Var& x, const Var& y) { return to_var(terms_of(x.expr(), y.expr())); });
+  m.def("_grouped_gemm", [](const Var& a, const Var& b, const Var& ends, bool along_depth) {
+    const auto along = along_depth ? GroupedGemm::Along::Depth : GroupedGemm::Along::Rows;
+    return to_var(grouped_gemm(a.expr(), b.expr(), ends.expr(), along));
+  });
+  m.def("_convolution", convolved);
+}
+
+}  // namespace vj

@@ -1,0 +1,86 @@
+"""The three ways to compute a convolution, whose arguments have been checked.
+
+Arrays are (batch, channels, ...). Results may be wider than their operands.
+"""
+
+import math
+
+from varjit import _core
+from varjit._array.dtypes import result_type, working_dtype
+from varjit._array.manipulation import moveaxis
+from varjit._core import Var
+from varjit.nn._support import affine, widened
+from varjit.nn._windows import Slide, fold, stops, windows
+
+
+def _has_implicit_product(x: Var) -> bool:
+    return x.device.type == "cpu"
+
+
+def _is_depthwise(weight: Var, groups: int) -> bool:
+    """A filter that reads one channel has too little work for a matrix product."""
+    return weight.shape[1] == 1 and (groups > 1 or len(weight) == 1)
+
+
+def _with_bias(y: Var, bias: Var | None) -> Var:
+    return y if bias is None else y + bias.reshape((len(bias),) + (1,) * (y.ndim - 2))
+
+
+def _implicit(
+    x: Var, weight: Var, along: list[Slide], groups: int, shape: tuple[int, ...], transposes: bool
+) -> Var:
+    """The core's convolution, which has the channels last."""
+    moves = [(s.stride, s.dilation, s.before) for s in along]
+    x, weight = moveaxis(x, 1, -1), moveaxis(weight, 1, -1)
+    y = _core._convolution(x, weight, (shape[0], *shape[2:], shape[1]), moves, groups, transposes)
+    return moveaxis(y, -1, 1)
+
+
+def _by_matmul(patches: Var, weight: Var, bias: Var | None, groups: int) -> Var:
+    """The whole batch is one matrix for each group, so the weight's gradient is one product too."""
+    places = (len(patches), *patches.shape[weight.ndim :])
+    depth = math.prod(weight.shape[1:])
+    columns = moveaxis(patches, 0, weight.ndim - 1).reshape((groups, depth, math.prod(places)))
+    rows = (groups, len(weight) // groups)
+    shift = None if bias is None else bias.reshape((*rows, 1))
+    y = affine(weight.reshape((*rows, depth)), columns, shift)
+    return y.reshape((len(weight), *places)).swapaxes(0, 1)
+
+
+def _by_sums(patches: Var, weight: Var, bias: Var | None, groups: int) -> Var:
+    taps = weight.shape[2:]
+    filters = weight.reshape((groups, len(weight) // groups, *taps) + (1,) * len(taps))
+    terms = _core._terms(widened(patches)[:, :, None], widened(filters))
+    y = terms.sum(tuple(range(3, 3 + len(taps))))
+    return _with_bias(y.reshape((len(patches), len(weight), *patches.shape[-len(taps) :])), bias)
+
+
+def forward(op: str, x: Var, weight: Var, bias: Var | None, along: list[Slide], groups: int) -> Var:
+    if _is_depthwise(weight, groups):
+        return _by_sums(windows(op, x, along), weight, bias, groups)
+    if not _has_implicit_product(x):
+        return _by_matmul(windows(op, x, along), weight, bias, groups)
+    shape = (len(x), len(weight), *stops(op, x.shape, along))
+    return _with_bias(_implicit(x, weight, along, groups, shape, False), bias)
+
+
+def transposed(
+    op: str,
+    x: Var,
+    weight: Var,
+    bias: Var | None,
+    along: list[Slide],
+    groups: int,
+    sizes: tuple[int, ...],
+) -> Var:
+    """`sizes` are those of the result's images."""
+    shape = (len(x), groups * weight.shape[1], *sizes)
+    if _has_implicit_product(x) and not _is_depthwise(weight, groups):
+        return _with_bias(_implicit(x, weight, along, groups, shape, True), bias)
+    dtype, places = result_type(x, weight), (len(x), *x.shape[2:])
+    rows = (groups, len(weight) // groups)
+    filters = weight.reshape((*rows, math.prod(weight.shape[1:]))).astype(dtype, copy=False)
+    columns = x.swapaxes(0, 1).reshape((*rows, math.prod(places))).astype(dtype, copy=False)
+    patches = _core.matmul(filters.mT, columns, dtype=working_dtype(columns))
+    patches = patches.reshape((shape[1], *weight.shape[2:], *places))
+    return _with_bias(fold(moveaxis(patches, weight.ndim - 1, 0), along, shape), bias)
