@@ -1,5 +1,7 @@
 """Dense matrix products."""
 
+import itertools
+
 import numpy as np
 
 import varjit as vj
@@ -121,6 +123,30 @@ class Matmul(DeviceTest):
             for m, n in ((1, 1), (8, 8), (64, 128)):
                 a, b = np.ones((m, len(terms)), dtype), np.tile(terms[:, None], n).astype(dtype)
                 self.assert_equal(vj.asarray(a) @ b, np.ones((m, n), dtype))
+
+    def test_a_scale_reaches_a_bias_along_rows_or_columns(self):
+        a, b, bias = (self.rng.integers(-1, 2, s) for s in ((512, 64), (64, 512), (512,)))
+        for dtype, shape in itertools.product((np.float32, bfloat16), ((512,), (512, 1))):
+            x, w, shift = (vj.asarray(v.astype(dtype)) for v in (a, b, bias.reshape(shape)))
+            self.assert_equal(
+                3 * (x @ w + shift), (3 * (a @ b + bias.reshape(shape))).astype(dtype)
+            )
+
+    def test_a_batch_of_more_matrices_than_16_bits_can_number(self):
+        a, b = (self.rng.integers(-1, 2, (70_000, *s), np.int8) for s in ((8, 24), (24, 8)))
+        for dtype in ("float32", "bfloat16"):
+            y = vj.asarray(a).astype(dtype) @ vj.asarray(b).astype(dtype)
+            self.assert_equal(y.astype("int8"), a @ b)
+
+    def test_more_results_than_31_bits_can_number(self):
+        if self.device == "cpu":
+            self.skipTest("takes 9 GB")
+        self.take_much_memory()
+        a, b = (self.rng.integers(-1, 2, s) for s in ((2**16 + 8, 16), (16, 2**15)))
+        for f in (lambda y: y, abs):  # the library's, and one with an epilogue
+            vj.eval(y := f(vj.asarray(a.astype(bfloat16)) @ b.astype(bfloat16)))
+            self.assert_equal(y[-16:], f(a[-16:] @ b), "bfloat16")
+            self.assert_equal(y[:, -1], f(a @ b[:, -1]), "bfloat16")
 
     def test_a_long_sum_does_not_stall(self):
         k = 2**24 + 2**22
