@@ -17,6 +17,12 @@ inline Exprs chained(Exprs first, const Exprs& second, const Exprs& third = {}) 
   return first;
 }
 
+inline Dims joined(std::initializer_list<Dims> lists) {
+  Dims all;
+  for (const Dims& list : lists) all.append(list.begin(), list.end());
+  return all;
+}
+
 // The node's inputs from `first` up to `last`.
 Exprs inputs_between(const Node& node, size_t first, size_t last);
 

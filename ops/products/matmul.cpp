@@ -222,11 +222,6 @@ Expr broadcast_product(const Expr& a, const Expr& b, const Shape& batch, DType d
   Dims shared, rows, columns;
   for (int64_t d = 0; d < rank; ++d)
     (a->shape[d] == b->shape[d] ? shared : b->shape[d] == 1 ? rows : columns).push_back(d);
-  const auto joined = [](std::initializer_list<Dims> lists) {
-    Dims all;
-    for (const Dims& list : lists) all.append(list.begin(), list.end());
-    return all;
-  };
   const auto size_along = [&](const Dims& axes) {
     int64_t size = 1;
     for (const int64_t d : axes) size *= batch[d];

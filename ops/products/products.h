@@ -2,7 +2,7 @@
 // float32. Their callers check the arguments.
 #pragma once
 
-#include "ops/support.h"
+#include "ops/reindex/reindex.h"
 
 namespace vj {
 
@@ -32,5 +32,11 @@ struct ConvolutionAttributes {
 // convolution.cpp. One of a Convolution's three arrays, of `shape`, from the other two in order.
 Expr convolution(const ConvolutionAttributes& attributes, const Shape& shape, const Expr& first,
                  const Expr& second);
+
+// written_convolution.cpp. Sums of `terms` by a convolution, if they are one, and otherwise null.
+// They have no gradient. The first are along the axes that have size 1 in `kept`, and the second
+// are those of add_affine.
+Expr as_convolution(const Expr& terms, const Shape& kept);
+Expr as_convolution(const Expr& terms, const Shape& shape, const AffineIndices& indices);
 
 }  // namespace vj

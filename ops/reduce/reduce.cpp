@@ -1,4 +1,5 @@
 // Reductions. Four monoids are primitive; the rest is composed, and fuses into one kernel.
+#include "ops/products/products.h"
 #include "ops/reduce/product_gradient.h"
 #include "ops/reduce/reduction.h"
 
@@ -21,6 +22,7 @@ constexpr Op kSum{.name = "sum",
                   .gradient = sum_gradient,
                   .formula = "Sum",
                   .algebra = Algebra::Sum};
+constexpr Op kConvolvedSum{"sum", Kind::Composite, sum_gradient};
 constexpr Op kProduct{"prod", Kind::Reduce, nullptr, "Product"};
 constexpr Op kWideProduct{"prod", Kind::Composite, prod_gradient};
 constexpr Op kMax{"max", Kind::Reduce, extreme_gradient, "Max"};
@@ -70,7 +72,10 @@ Expr Reduction::max(const Expr& x) const {
 
 Expr sum(const Expr& x, const Over& over) {
   const Reduction r("sum", x, over);
-  return r.finish(r.sum(cast(x, total_type(x->dtype))), sum_type(x->dtype));
+  const Expr terms = cast(x, total_type(x->dtype)), convolved = as_convolution(terms, r.kept);
+  const Expr y =
+      convolved ? composite(kConvolvedSum, {terms}, {}, [&] { return convolved; }) : r.sum(terms);
+  return r.finish(y, sum_type(x->dtype));
 }
 
 Expr prod(const Expr& x, const Over& over) {

@@ -126,6 +126,13 @@ Term IndexSpace::coordinate(size_t axis) const {
   return term;
 }
 
+Term IndexSpace::linear(const Layout& map) const {
+  Term term = number(map.offset);
+  for (size_t d = 0; d < shape_.size(); ++d)
+    term = apply(IndexOp::Add, term, apply(IndexOp::Multiply, coordinate(d), map.strides[d]));
+  return term;
+}
+
 // scale * a + other * b, unless that is not affine or is too large.
 std::optional<Term> IndexSpace::affine_term(int64_t scale, const Term& a, int64_t other,
                                             const Term& b) const {

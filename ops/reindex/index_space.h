@@ -38,6 +38,7 @@ class IndexSpace {
 
   Term number(int64_t value) const { return {value, value, {value, Dims(shape_.size(), 0)}}; }
   Term coordinate(size_t axis) const;
+  Term linear(const Layout& map) const;
   // As C would in 64 bits, but it wraps, and gives 0 for a division by 0.
   Term apply(IndexOp op, const Term& a, const Term& b) const;
   Term apply(IndexOp op, const Term& a, int64_t b) const { return apply(op, a, number(b)); }

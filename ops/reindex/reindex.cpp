@@ -1,5 +1,8 @@
 #include "ops/reindex/reindex.h"
 
+#include "ops/products/products.h"
+#include "ops/recording.h"
+
 namespace vj {
 namespace {
 
@@ -106,11 +109,15 @@ Exprs reindex_extreme_gradient(const Backward& b) {
 }
 
 constexpr Op kReindex{"reindex", Kind::Composite, reindex_gradient};
+constexpr Op kZeroPaddedReindex = kReindex;
 constexpr Op kReindexSum{"reindex_reduce", Kind::Composite, reindex_sum_gradient};
 constexpr Op kReindexExtreme{"reindex_reduce", Kind::Composite, reindex_extreme_gradient};
 
 Expr read_through(const Mapping& mapping, const Expr& x, const Shape& shape, const Operand& fill) {
-  return mapping.wrap(kReindex, x, [&] {
+  const auto is_zero = [](const Scalar& number) { return to_double(number) == 0; };
+  const bool pads_with_zeros =
+      !fill.array && !is_complex(fill.scalar) && property_of(fill, is_zero);
+  return mapping.wrap(pads_with_zeros ? kZeroPaddedReindex : kReindex, x, [&] {
     const Expr overflow = cast("reindex", fill, x->dtype, x->device);
     if (element_count(shape) == 0) return broadcast_to(overflow, shape);
     const IndexSpace space(shape, x->device);
@@ -146,12 +153,11 @@ Expr fold_by_scatter(Folding how, Expr y, const GatherIndices& at, const Shape& 
                  broadcast_to(unit_of(how, y), shape), at, y);
 }
 
-Expr fold_values(const Mapping& mapping, Folding how, const Expr& y, const Shape& shape) {
+// Only the elements that are `allowed`, if that is not null.
+Expr fold_at(Folding how, const Expr& y, const Terms& indices, const Expr& allowed,
+             const Shape& shape) {
   const Expr unit = unit_of(how, y);
-  if (y->size() == 0 || element_count(shape) == 0)
-    return unchanged_by(broadcast_to(unit, shape), {y});
   const IndexSpace space(y->shape, y->device);
-  const auto [indices, allowed] = mapping.run(space, shape);
   const auto only = [&](const Expr& kept) { return kept ? where(kept, y, unit) : y; };
   if (const Expr found =
           how == Folding::Multiply ? Expr{} : preimages(only(allowed), indices, shape, unit)) {
@@ -162,6 +168,26 @@ Expr fold_values(const Mapping& mapping, Folding how, const Expr& y, const Shape
   }
   return fold_by_scatter(how, only(both(allowed, space.inside(indices, shape))),
                          space.gather_indices(indices, shape), shape);
+}
+
+std::optional<AffineIndices> if_affine(const Terms& indices, const Expr& allowed) {
+  const auto is_affine = [](const Term& index) { return !index.array && !index.valid; };
+  if (allowed || !std::ranges::all_of(indices, is_affine)) return std::nullopt;
+  return map_to_vector(indices, [](const Term& index) { return index.map; });
+}
+
+Terms terms_in(const IndexSpace& space, const AffineIndices& indices) {
+  return map_to_vector(indices, [&](const Layout& index) { return space.linear(index); });
+}
+
+Expr fold_values(const Mapping& mapping, Folding how, const Expr& y, const Shape& shape) {
+  if (y->size() == 0 || element_count(shape) == 0)
+    return unchanged_by(broadcast_to(unit_of(how, y), shape), {y});
+  const auto [indices, allowed] = mapping.run({y->shape, y->device}, shape);
+  if (const auto affine = how == Folding::Add ? if_affine(indices, allowed) : std::nullopt) {
+    if (Expr convolved = as_convolution(y, shape, *affine)) return convolved;
+  }
+  return fold_at(how, y, indices, allowed, shape);
 }
 
 Expr fold_through(const Mapping& mapping, Folding how, const Expr& y, const Shape& shape) {
@@ -177,6 +203,34 @@ Expr reindex(const Expr& x, const Shape& shape, const IndexTexts& texts,
   check_shape(kReindex.name, shape);
   return read_through(parse_mapping(kReindex.name, texts, x->shape, shape, x->device), x, shape,
                       overflow_value);
+}
+
+std::optional<AffineIndices> affine_indices(const Node& node) {
+  if (node.op != &kZeroPaddedReindex || node.evaluated() ||
+      node.attributes.as<ReindexAttributes>().extras > 0)
+    return std::nullopt;
+  const Mapping mapping{std::static_pointer_cast<const IndexMap>(node.attachment), {}};
+  const auto [indices, allowed] =
+      mapping.run({node.shape, node.device}, node.inputs[0].input->shape);
+  return if_affine(indices, allowed);
+}
+
+Expr read_affine(const Expr& x, const AffineIndices& indices, const Shape& shape) {
+  const IndexSpace space(shape, x->device);
+  const Expr zero = full({}, false, x->dtype, x->device);
+  return broadcast_to(space.read_or(x, terms_in(space, indices), zero, true), shape);
+}
+
+Expr add_affine(const Expr& y, const AffineIndices& indices, const Shape& shape) {
+  const Terms all = terms_in({y->shape, y->device}, indices);
+  Terms open;  // an index that can only be 0 would be tested all the same, and that is no view
+  Shape sizes;
+  for (size_t d = 0; d < shape.size(); ++d) {
+    if (shape[d] == 1 && all[d].is_constant() && all[d].low == 0) continue;
+    open.push_back(all[d]);
+    sizes.push_back(shape[d]);
+  }
+  return reshape(fold_at(Folding::Add, y, open, {}, sizes), shape);
 }
 
 Expr reindex_reduce(const Expr& y, std::string_view how, const Shape& shape,

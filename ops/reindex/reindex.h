@@ -19,6 +19,15 @@ Expr reindex(const Expr& x, const Shape& shape, const IndexTexts& texts,
 Expr reindex_reduce(const Expr& y, std::string_view how, const Shape& shape,
                     const IndexTexts& texts);
 
+// For each axis of an array, its index at each point of a space.
+using AffineIndices = std::vector<Layout>;
+
+// Those into input 0, if `node` is a pending reindex by affine indices that reads 0 outside it.
+std::optional<AffineIndices> affine_indices(const Node& node);
+// Such a reindex to `shape`, and its adjoint. Neither has a gradient, and no array is empty.
+Expr read_affine(const Expr& x, const AffineIndices& indices, const Shape& shape);
+Expr add_affine(const Expr& y, const AffineIndices& indices, const Shape& shape);
+
 // preimages.cpp. For affine `indices`, or their digits, into `shape`, the elements of `y` that each
 // of its elements is paired with, along further axes, and `fill` where there are fewer. Null if
 // that would be mostly `fill`, or the indices are any others. The axes of `shape` may come out

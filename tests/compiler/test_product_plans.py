@@ -63,6 +63,24 @@ class ProductPlans(MockDriver):
         found = self.found(f"{LAYER}found = [{calls}]")
         self.assertEqual(dict(zip(expected, found, strict=True)), expected)
 
+    def test_what_the_cpu_has_library_calls_for_is_composed_and_compiles(self):
+        program = """
+            x, w, rows = blank((4, 8, 64, 64)), blank((8, 8, 3, 3)), blank((512, 64))
+            experts, ends = blank((4, 64, 32)), blank((4,), "int32")
+            windows = x.reindex((4, 8, 8, 62, 62, 3, 3), ["i0", "i2", "i3 + i5", "i4 + i6"])
+            found = []
+            for y, targets in (
+                (vj.nn.conv_transpose2d(x, w, stride=2), [x, w]),
+                (vj.grouped_matmul(rows, experts, ends), [rows, experts]),
+                ((windows * w[:, :, None, None]).sum((2, 5, 6)), [x, w]),
+            ):
+                whole = vj.explain(y, vj.grad(y, targets, y))
+                whole.compile()
+                found.append([k.name for k in whole.kernels if k.template == "blas"])
+            found.append(max(k.bytes for k in whole.kernels) < 8 * x.nbytes)
+        """
+        self.assertEqual(self.found(program), [["gemm"] * 3, ["gemm"] * 3, [], True])
+
     def test_the_epilogues_whose_values_are_tested_can_fuse(self):
         """Those tests would also pass on a plain product and a kernel after it."""
         program = """
