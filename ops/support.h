@@ -17,7 +17,7 @@ inline Exprs chained(Exprs first, const Exprs& second, const Exprs& third = {}) 
   return first;
 }
 
-inline Dims joined(std::initializer_list<Dims> lists) {
+inline Dims concatenated(std::initializer_list<Dims> lists) {
   Dims all;
   for (const Dims& list : lists) all.append(list.begin(), list.end());
   return all;

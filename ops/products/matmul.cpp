@@ -227,8 +227,8 @@ Expr broadcast_product(const Expr& a, const Expr& b, const Shape& batch, DType d
     for (const int64_t d : axes) size *= batch[d];
     return size;
   };
-  const Expr left = permute(a, joined({shared, rows, columns, {rank, rank + 1}}));
-  const Dims order = joined({shared, rows, {rank}, columns, {rank + 1}});
+  const Expr left = permute(a, concatenated({shared, rows, columns, {rank, rank + 1}}));
+  const Dims order = concatenated({shared, rows, {rank}, columns, {rank + 1}});
   const Expr right = permute(b, order);
   const Expr y =
       batched(reshape(left, {size_along(shared), size_along(rows) * m, k}),

@@ -17,17 +17,19 @@ namespace {
 
 // With less than any of these, a fused sum is as quick.
 constexpr int64_t kLeastTerms = 1 << 18, kLeastFilters = 4, kLeastDepth = 9, kLeastWeights = 64;
-// The arrays are stored, which those of a fused sum need not be. A reindexed one may grow by the
-// first. With no window, each may be the second times the input, as a layer's outputs are.
-constexpr double kMaxRepeats = 2, kMaxWidening = 64;
+// The arrays are stored, which those of a fused sum need not be. Each may grow by the first of
+// these. Together they may be the second times the input, as in a network's first layer, or else be
+// small.
+constexpr double kMaxRepeats = 2, kMaxWidening = 64, kSmallArrays = 1 << 24;
 constexpr size_t kMaxSteps = 12;  // nodes that are looked through, to the product or in a factor
 
 // How the points of a space reach an array.
-struct Access {
+struct Indexed {
   Expr array;  // null for the result
   Shape shape;
   AffineIndices indices;
   bool is_reindexed;
+  bool is_spread = false;  // it is repeated along the axes that only one other array has
 
   int64_t uses(int64_t axis) const {
     return std::ranges::count_if(indices, [&](const Layout& i) { return i.strides[axis] != 0; });
@@ -65,17 +67,21 @@ std::optional<Dims> moved_axes(const Shape& view, const Layout& map, const Shape
   return map.offset == 0 && element_count(unmet) == 1 ? std::optional(axes) : std::nullopt;
 }
 
+bool is_pending_view_or_cast(const Node& node) {
+  return !node.evaluated() && (node.is_view() || node.op->algebra == Algebra::Cast);
+}
+
 // In the space of `x`. It looks beneath `x` for a reindex or a broadcast.
-Access access_of(const Expr& x, size_t steps = kMaxSteps) {
+Indexed access_of(const Expr& x, size_t steps = kMaxSteps) {
   if (std::optional<AffineIndices> indices = affine_indices(*x)) {
     const Expr& source = x->inputs[0].input;
     return {source, source->shape, std::move(*indices), true};
   }
-  if (steps > 0 && !x->evaluated() && (x->is_view() || x->op->algebra == Algebra::Cast)) {
+  if (steps > 0 && is_pending_view_or_cast(*x)) {
     const Expr& input = x->value_inputs()[0].input;
     if (const auto axes =
             x->is_view() ? moved_axes(x->shape, view_map(*x), input->shape) : all_axes(x->rank())) {
-      const Access inner = access_of(input, steps - 1);
+      const Indexed inner = access_of(input, steps - 1);
       if (inner.is_reindexed || inner.array->size() < x->size()) {
         return {cast(inner.array, x->dtype), inner.shape, in_space(inner.indices, *axes),
                 inner.is_reindexed};
@@ -85,48 +91,50 @@ Access access_of(const Expr& x, size_t steps = kMaxSteps) {
   return {x, x->shape, own_indices(x->shape), false};
 }
 
-// That which a factor had before it was widened, as a gradient rule does.
-DType own_dtype(const Expr& x) {
-  if (x->evaluated() || x->op->algebra != Algebra::Cast) return x->dtype;
-  const DType given = x->inputs[0].input->dtype;
-  return is_float(given) && !is_fp8(given) && arithmetic_type(given) == x->dtype ? given : x->dtype;
+// The elements of the least array that `x` is a view of.
+int64_t footprint(const Expr& x) {
+  int64_t size = x->size();
+  const Node* node = x.get();
+  for (size_t step = 0; step < kMaxSteps && is_pending_view_or_cast(*node); ++step) {
+    node = node->value_inputs()[0].input.get();
+    size = std::min(size, node->size());
+  }
+  return size;
 }
 
 // The pending nodes from a sum's terms down to a multiplication of floats. Between are only sums,
 // reshapes and casts. Empty if there is none, it is small, or it is not on the CPU.
 using Path = SmallVector<const Node*, kMaxSteps>;
 
+// The convolution rounds no term or partial sum to fewer bits than its result has. So each of these
+// nodes must have 32 or more, and none may have fewer than the next.
 Path path_to_product(const Expr& terms) {
   Path path;
   const Node* node = terms.get();
   for (;; node = node->inputs[0].input.get()) {
-    if (node->device.is_cuda() || node->evaluated() || !is_float(node->dtype) ||
-        path.size() == kMaxSteps)
+    const DType widest = path.empty() ? DType::Float64 : path.back()->dtype;
+    if (node->device.is_cuda() || node->evaluated() || path.size() == kMaxSteps ||
+        (node->dtype != DType::Float32 && node->dtype != widest))
       return {};
     path.push_back(node);
     const Algebra algebra = node->op->algebra;
     const bool reshapes = node->kind() == Kind::View && node->keeps_positions();
     if (!reshapes && algebra != Algebra::Cast && algebra != Algebra::Sum) break;
   }
-  if (node->kind() != Kind::Elementwise || node->op->name != "multiply" ||
-      node->op->algebra == Algebra::Term || node->size() < kLeastTerms)
-    return {};
-  // Terms need not be rounded to their factors' dtypes. Any other rounding is meant.
-  const DType left = own_dtype(node->inputs[0].input), right = own_dtype(node->inputs[1].input);
-  const auto holds_a_factor = [&](const Node* step) {
-    return step->dtype == left || step->dtype == right ||
-           size_of(step->dtype) > std::min(size_of(left), size_of(right));
-  };
-  return is_float(left) && is_float(right) && std::ranges::all_of(path, holds_a_factor) ? path
-                                                                                        : Path{};
+  const auto is_real = [](const Edge& edge) { return is_float(edge.input->dtype); };
+  const bool multiplies = node->kind() == Kind::Elementwise && node->op->name == "multiply" &&
+                          node->op->algebra != Algebra::Term;
+  return multiplies && node->size() >= kLeastTerms && std::ranges::all_of(node->inputs, is_real)
+             ? path
+             : Path{};
 }
 
 // Three arrays as a Convolution has them.
 class Match {
  public:
   // Unset if they are no convolution with this input, or none that is worth a library call.
-  static std::optional<Match> find(const Shape& space, const Access& input, const Access& one,
-                                   const Access& other) {
+  static std::optional<Match> find(const Shape& space, const Indexed& input, const Indexed& one,
+                                   const Indexed& other) {
     Match match(space, {input, one, other});
     if (!match.find_roles()) return std::nullopt;
     match.find_windows();
@@ -157,13 +165,17 @@ class Match {
  private:
   using enum Convolution::Array;
 
-  Match(Shape space, std::array<Access, 3> arrays)
+  Match(Shape space, std::array<Indexed, 3> arrays)
       : space_(std::move(space)), arrays_(std::move(arrays)) {}
 
   // Weight and output could change places. The output is the larger.
   bool find_roles() {
     for (int64_t d = 0; d < std::ssize(space_); ++d) {
-      const auto has = [&](Convolution::Array role) { return arrays_[role].uses(d) > 0; };
+      const auto is_user = [&](const Indexed& array) { return array.uses(d) > 0; };
+      const bool is_lone = std::ranges::count_if(arrays_, is_user) == 1;
+      const auto has = [&](Convolution::Array role) {
+        return is_user(arrays_[role]) || (is_lone && arrays_[role].is_spread);
+      };
       if (has(kWeight) && has(kOutput)) {
         (has(kInput) ? groups_ : filters_).push_back(d);
       } else if (has(kInput) && (has(kWeight) || has(kOutput))) {
@@ -181,7 +193,7 @@ class Match {
 
   // Takes the positions out of the batch, and the taps out of the channels.
   void find_windows() {
-    const Access& input = arrays_[kInput];
+    const Indexed& input = arrays_[kInput];
     for (size_t d = 0; d < input.indices.size() && windows_.size() < Convolution::kAxes; ++d) {
       const Dims& steps = input.indices[d].strides;
       const auto moves = [&](int64_t axis) { return steps[axis] != 0 && input.uses(axis) == 1; };
@@ -202,7 +214,7 @@ class Match {
   }
 
   void reverse(int64_t axis) {
-    for (Access& access : arrays_) {
+    for (Indexed& access : arrays_) {
       for (auto& [offset, strides] : access.indices) {
         offset += strides[axis] * (space_[axis] - 1);
         strides[axis] = -strides[axis];
@@ -212,8 +224,11 @@ class Match {
 
   bool pays() const {
     for (const Convolution::Array role : {kInput, kWeight, kOutput}) {
-      const auto own = static_cast<double>(element_count(arrays_[role].shape));
-      if (stored_size(role) > kMaxRepeats * own) return false;
+      const Indexed& own = arrays_[role];
+      const bool is_read = role == kInput && own.array;
+      const auto given =
+          static_cast<double>(is_read ? footprint(own.array) : element_count(own.shape));
+      if (!own.is_spread && stored_size(role) > kMaxRepeats * given) return false;
     }
     double padded = stored_size(kInput);
     for (size_t i = 0; i < windows_.size(); ++i) {
@@ -225,7 +240,7 @@ class Match {
     const int64_t filters = count(filters_), depth = count(taps_) * count(channels_);
     return filters >= kLeastFilters && depth >= kLeastDepth && filters * depth >= kLeastWeights &&
            stored_size(kWeight) <= INT32_MAX && padded <= kMaxElements &&
-           (!windows_.empty() || size() <= kMaxWidening * stored_size(kInput));
+           size() <= std::max(kMaxWidening * stored_size(kInput), kSmallArrays);
   }
 
   Slide slide(size_t i) const {
@@ -241,9 +256,9 @@ class Match {
 
   // An array is stored along these axes of the space: first, those of its windows, and last.
   std::array<Dims, 3> axes_of(Convolution::Array role) const {
-    if (role == kInput) return {batch_, positions_, joined({groups_, channels_})};
-    if (role == kWeight) return {joined({groups_, filters_}), taps_, channels_};
-    return {batch_, positions_, joined({groups_, filters_})};
+    if (role == kInput) return {batch_, positions_, concatenated({groups_, channels_})};
+    if (role == kWeight) return {concatenated({groups_, filters_}), taps_, channels_};
+    return {batch_, positions_, concatenated({groups_, filters_})};
   }
 
   Shape window_sizes(Convolution::Array role) const {
@@ -259,13 +274,13 @@ class Match {
     for (Dims* axes : {&first, &last}) {
       for (int64_t& axis : *axes) axis = space_[axis];
     }
-    return joined({first, window_sizes(role), last});
+    return concatenated({first, window_sizes(role), last});
   }
 
   // With the first and the last each as one.
   Shape shape_of(Convolution::Array role) const {
     const auto [first, middle, last] = axes_of(role);
-    return joined({{count(first)}, window_sizes(role), {count(last)}});
+    return concatenated({{count(first)}, window_sizes(role), {count(last)}});
   }
 
   double stored_size(Convolution::Array role) const {
@@ -277,7 +292,7 @@ class Match {
   // From the array as it is stored to the one that was given.
   AffineIndices indices_of(Convolution::Array role) const {
     const auto [first, middle, last] = axes_of(role);
-    AffineIndices indices = in_space(arrays_[role].indices, joined({first, middle, last}));
+    AffineIndices indices = in_space(arrays_[role].indices, concatenated({first, middle, last}));
     for (size_t i = 0; i < windows_.size() && role == kInput; ++i) {
       indices[windows_[i]].offset = 0;
       indices[windows_[i]].strides[first.size() + i] = 1;
@@ -286,13 +301,13 @@ class Match {
   }
 
   Shape space_;
-  std::array<Access, 3> arrays_;  // by role
+  std::array<Indexed, 3> arrays_;  // by role
   Dims groups_, filters_, batch_, channels_;
   Dims windows_, positions_, taps_;  // for each window: the input's axis, and two of the space
 };
 
 // `result` is reached from the first node of the path.
-Expr convolved(const Path& path, Access result) {
+Expr convolved(const Path& path, Indexed result) {
   const ScopedMode mode(grad_enabled, false);
   for (size_t i = 0; i + 1 < path.size(); ++i) {
     if (!path[i]->is_view()) continue;
@@ -302,23 +317,24 @@ Expr convolved(const Path& path, Access result) {
     result.indices = in_space(std::move(result.indices), *axes);
   }
   const Node& product = *path.back();
-  std::vector<Access> arrays{std::move(result)};
+  std::vector<Indexed> arrays{std::move(result)};
   for (const Edge& edge : product.inputs) {
-    Access& factor = arrays.emplace_back(access_of(edge.input));
+    Indexed& factor = arrays.emplace_back(access_of(edge.input));
     Dims axes = all_axes(product.rank());  // as it is broadcast
     for (int64_t& axis : axes) axis -= std::ssize(product.shape) - std::ssize(edge.input->shape);
     factor.indices = in_space(std::move(factor.indices), axes);
+    // Such as the seed for the gradient of a sum.
+    factor.is_spread = factor.array->size() == 1;
   }
-  if (std::ranges::any_of(arrays, [](const Access& a) { return element_count(a.shape) == 0; }))
+  if (std::ranges::any_of(arrays, [](const Indexed& a) { return element_count(a.shape) == 0; }))
     return {};
   std::optional<Match> best;
   for (size_t i = 0; i < arrays.size(); ++i) {
-    if (!arrays[i].is_reindexed) continue;
+    if (!arrays[i].is_reindexed || arrays[i].is_spread) continue;
     auto match = Match::find(product.shape, arrays[i], arrays[(i + 1) % 3], arrays[(i + 2) % 3]);
     if (match && (!best || match->size() < best->size())) best = std::move(match);
   }
-  const DType dtype = path.front()->dtype;
-  return best ? cast(best->compute(promote("sum", dtype, product.dtype)), dtype) : Expr{};
+  return best ? best->compute(path.front()->dtype) : Expr{};
 }
 
 }  // namespace

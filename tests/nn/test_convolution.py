@@ -110,6 +110,9 @@ class Exact(DeviceTest):
             Layer.of((2, 2, 9000), (3, 2, 400), 3, 500, 2),  # a block ends within a line
             Layer.of((2, 4, 1, 3000), (2, 4, 3, 2), 5, 1),  # some inputs are in no window
             Layer.of((3, 700, 21, 20), (6, 350, 1, 1)),  # the input is its own patches
+            Layer.of(
+                (1, 30, 1, 900), (3, 30, 3, 5), 1, (2, 1), (2, 3)
+            ),  # only a middle tap is inside
         ):
             self.check(layer)
 

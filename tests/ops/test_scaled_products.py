@@ -53,6 +53,12 @@ class Scaled(DeviceTest):
         y = vj.scaled_matmul(*a.vars, b, 0.3, dtype="float32")
         self.assert_close(y, a.exact @ wide(b) * 0.3, atol=1e-4)
 
+    def test_scales_that_cancel_and_whole_ones(self):
+        a, b = (vj.ones(shape, "float8_e4m3fn") for shape in ((4, 256), (256, 3)))
+        for scales, expected in (((2.0**125, 2.0**-125), 256), ((2, 3), 1536)):
+            y = vj.scaled_matmul(a, scales[0], b, scales[1])
+            self.assert_equal(y, np.full((4, 3), expected, bfloat16))
+
     def test_sums_are_in_float32(self):
         a = np.array([[32] * 8192 + [1] + [-32] * 8192], float8_e4m3fn)
         y = vj.scaled_matmul(a, 0.5, np.ones((a.size, 8), float8_e4m3fn), 4.0)

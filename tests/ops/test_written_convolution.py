@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 import varjit as vj
-from tests.support import FIRST_SEED, DeviceTest, bfloat16, cases, eps, evaluate, wide
+from tests.support import FIRST_SEED, DeviceTest, bfloat16, cases, evaluate, wide
 
 
 class Array:
@@ -19,7 +19,7 @@ class Array:
         ]
         points = np.indices(space, sparse=True)
         at = [offset + sum(step * points[i] for step, i in terms) for offset, terms in indexes]
-        self.inside = math.prod((0 <= i) & (i < n) for i, n in zip(at, shape, strict=True)) > 0
+        self.inside = math.prod((i >= 0) & (i < n) for i, n in zip(at, shape, strict=True)) > 0
         self.places = np.ravel_multi_index(at, shape, "clip")
 
     def read(self, x):
@@ -149,7 +149,7 @@ class WrittenConvolution(DeviceTest):
                 self.assert_equal(y, expected(*hosts), "float32")
 
     def test_gradients_of_each_dtype_are_those_of_the_layer(self):
-        for dtype in (np.float64, bfloat16):
+        for dtype in (np.float32, np.float64):
             hosts = self.integers(8, 17, 16, 8, dtype=dtype), self.integers(3, 3, 8, 8, dtype=dtype)
             x, w = map(vj.asarray, hosts)
             seed = vj.asarray(self.integers(8, 9, 8, 8, dtype=dtype))
@@ -161,8 +161,7 @@ class WrittenConvolution(DeviceTest):
             y = y.permute((0, 2, 3, 1))
             evaluate(*(exacts := (y, *vj.grad(y, [x, w], seed.astype("float64")))))
             for result, exact in zip(found, exacts, strict=True):
-                self.assertEqual(result.dtype, np.dtype(dtype).name)
-                self.assert_close(result, exact.numpy(), eps(dtype) / 2)
+                self.assert_equal(result, exact.numpy().astype(dtype))
 
     def test_second_derivatives_and_those_for_the_terms(self):
         hosts = self.integers(2, 17, 16, 8), self.integers(3, 3, 8, 8), self.integers(3, 3, 8, 8)
@@ -181,14 +180,40 @@ class WrittenConvolution(DeviceTest):
             y = f(*map(vj.asarray, hosts), 1, fill)
             self.assert_equal(y, expected(*hosts, 1, fill), "float32")
 
-    def test_a_cast_of_the_terms_still_rounds_them(self):
-        x, w = vj.full((4, 17, 16, 8), 1 + 2**-10), vj.ones((3, 3, 8, 8))
-        terms = x.reindex((4, 15, 14, 3, 3, 8, 8), ["i0", "i1 + i3", "i2 + i4", "i5"]) * w
-        y = terms.astype("bfloat16").sum((3, 4, 5), dtype="float32")
-        self.assert_equal(y, np.full(y.shape, 72, np.float32))
+    def test_the_gradient_of_a_plain_sum(self):
+        hosts = self.integers(2, 17, 16, 8), self.integers(3, 3, 8, 8)
+        x, w = map(vj.asarray, hosts)
+        y = convolve(x, w)
+        exacts = vj.grad(y, [x, w], np.full(y.shape, 3, np.float32))
+        for loss in (3 * y.sum(), y.sum() * vj.asarray(np.float32(3))):
+            self.assert_calls(2, found := vj.grad(loss, [x, w]))
+            evaluate(*found, *exacts)
+            for result, exact in zip(found, exacts, strict=True):
+                self.assert_equal(result, exact.numpy())
+        self.assert_calls(2, vj.grad(convolve(x, w).sum(), [x, w]))
 
-    def test_a_huge_factor_is_not_stored(self):
-        points, values = vj.asarray(self.normal(4096)), vj.asarray(self.normal(4096, 8))
-        near = vj.exp(-abs(points[:, None] - points))[..., None]
-        y = (near * values.reindex((4096, 4096, 8), ["i1", "i2"])).sum(1)
-        self.assert_calls(0, y)
+    def test_terms_and_partial_sums_are_still_rounded_to_16_bits(self):
+        def windows(channels, dtype):
+            x = vj.asarray(np.broadcast_to(channels, (4, 17, 16, 8)).astype(dtype))
+            return x.reindex((4, 15, 14, 3, 3, 8, 8), ["i0", "i1 + i3", "i2 + i4", "i5"])
+
+        ones, near_one = vj.ones((3, 3, 8, 8), "bfloat16"), 1 + 2**-7
+        for terms, total in (
+            ((windows(1 + 2**-10, np.float32) * ones).astype("bfloat16"), 72),
+            (windows(near_one, bfloat16) * (ones * near_one), 72 * (1 + 2**-6)),
+            ((windows([258] + [1] * 7, bfloat16) * ones).sum(5, keepdims=True), 9 * 264),
+        ):
+            y = terms.sum((3, 4, 5), dtype="float32")
+            self.assert_equal(y, np.full(y.shape, total, np.float32))
+
+    def test_no_huge_array_is_stored(self):
+        n = 2**16
+        x, few, many = (vj.asarray(self.normal(*s)) for s in ((n + 1023,), (1024, 8), (16, 1024)))
+        near = vj.exp(-abs(x[:n, None] - x[:1024]))[..., None]
+        windows = x.reindex((n, 1024), ["i0 + i1"])
+        for y in (
+            (near * few.reindex((n, 1024, 8), ["i1", "i2"])).sum(1),
+            (x.reindex((n, 16, 1024), ["i0 + i1"]) * many).sum(1).max(1),
+            (windows.reindex((n, 1024, 8), ["i0", "i1"]) * few).sum(1),
+        ):
+            self.assert_calls(0, y)

@@ -63,7 +63,8 @@ def scaled_matmul(
     """
     a, b = operands(OP, (a, b))
     beside = zeros((), _core.float32, device=a.device)
-    a_scale, b_scale = operands(OP, (a_scale, b_scale), beside)
+    scales = [float(scale) if type(scale) is int else scale for scale in (a_scale, b_scale)]
+    a_scale, b_scale = operands(OP, scales, beside)
     a_scale, b_scale = _spread("a", a, a_scale), _spread("b", b, b_scale)
     dtype = _core._dtype_of(OP, dtype)
     if not dtype.is_float:
@@ -74,7 +75,7 @@ def scaled_matmul(
         )
     if a_scale.shape[-1] == b_scale.shape[-2] == 1:  # then they scale the sums
         exact = (x.astype(_core.bfloat16) for x in (a, b))
-        y = _core.matmul(*exact, dtype=_core.float32) * a_scale * b_scale
+        y = _core.matmul(*exact, dtype=_core.float32) * (a_scale * b_scale)
     else:
         y = (a.astype(_core.float32) * a_scale) @ (b.astype(_core.float32) * b_scale)
     return y.astype(dtype, copy=False)

@@ -21,16 +21,18 @@ namespace {
 constexpr int64_t kBlockRows = 512, kBlockColumnBytes = 1280;
 // Work is cut finer for as long as there are few tasks, but not below these sides.
 constexpr int64_t kManyTasks = 16, kLeastRows = 96, kLeastFilters = 64;
-constexpr int64_t kSpansInTask = 16;  // the windows that straddle two tasks are computed by both
+// A task of the input's gradient is long beside what it shares, unless it would hold up an
+// interrupt.
+constexpr int64_t kOverlapsInTask = 16, kTermsInTask = int64_t{1} << 31;
 
 // Cuts 0 to `total` into pieces that are nearly equal.
-struct Cut {
+struct Pieces {
   int64_t total, pieces;
 
-  static Cut at_most(int64_t size, int64_t total) { return {total, ceil_div(total, size)}; }
+  static Pieces at_most(int64_t size, int64_t total) { return {total, ceil_div(total, size)}; }
 
   // Finer, if `others` tasks for each piece are few, but to pieces of no less than `least`.
-  Cut refined(int64_t others, int64_t least) const {
+  Pieces refined(int64_t others, int64_t least) const {
     const int64_t wanted = std::min(ceil_div(kManyTasks, others), floor_pow2(total / least));
     return {total, std::max(pieces, wanted)};
   }
@@ -42,23 +44,30 @@ struct Cut {
 // The input as a sequence of slices, which are the steps along the batch and the outermost axis.
 class Slices {
  public:
-  explicit Slices(const Convolution& c) : elements_(c.groups * c.channels) {
+  Slices(const Convolution& c, int64_t block_columns)
+      : elements_(c.groups * c.channels), columns_(c.channels) {
     const auto* axis = c.axes.begin();
     while (axis != &c.axes.back() && axis->input == 1 && axis->output == 1) ++axis;
     axis_ = *axis;
     while (++axis != c.axes.end()) {
       elements_ *= axis->input;
       positions_ *= axis->output;
+      columns_ *= axis->taps;
     }
+    // A block's windows that straddle two tasks are computed by both.
+    const int64_t overlap =
+        std::min(axis_.taps - 1, ceil_div(block_columns - 1, columns_)) * axis_.dilation;
     const int64_t block = ceil_div(kBlockRows, positions_) * axis_.stride;
-    const int64_t wanted = std::max(block, kSpansInTask * (axis_.span() - 1));
+    const int64_t quick = kTermsInTask / positions_ / (c.groups * c.filters) / c.depth();
+    const int64_t wanted =
+        std::max({block, overlap, std::min(kOverlapsInTask * overlap, quick * axis_.stride)});
     count_ = c.batch * axis_.input;
     if (c.batch >= kManyTasks && wanted >= axis_.input / 2) {  // no window straddles two images
       in_task_ =
           std::clamp<int64_t>(wanted / axis_.input, 1, c.batch / kManyTasks * 2) * axis_.input;
     } else {
-      const int64_t least = std::max(ceil_div(block * kLeastRows, kBlockRows), 4 * axis_.span());
-      in_task_ = ceil_div(count_, Cut::at_most(wanted, count_).refined(1, least).pieces);
+      const int64_t least = std::max(ceil_div(block * kLeastRows, kBlockRows), 4 * overlap);
+      in_task_ = ceil_div(count_, Pieces::at_most(wanted, count_).refined(1, least).pieces);
     }
   }
 
@@ -68,15 +77,18 @@ class Slices {
     return {slices_of(task).first * elements_, slices_of(task).end * elements_};
   }
 
-  // Those whose windows may reach the task's elements.
-  Interval positions_of(int64_t task) const {
+  // Those whose windows may reach the task's elements with these columns.
+  Interval positions_of(int64_t task, Interval columns) const {
     const auto ending_at = [&](int64_t slice, int64_t reach) {  // the first to get that far
       const int64_t distance = std::max<int64_t>(slice % axis_.input + axis_.padding - reach, 0);
       const int64_t step = std::min(ceil_div(distance, axis_.stride), axis_.output);
       return (slice / axis_.input * axis_.output + step) * positions_;
     };
+    const int64_t near = columns.first / columns_, far = (columns.end - 1) / columns_;
+    const bool wraps = near / axis_.taps != far / axis_.taps;  // to a tap of an outer axis
     const auto [first, end] = slices_of(task);
-    return {ending_at(first, axis_.span() - 1), ending_at(end - 1, -1)};
+    return {ending_at(first, (wraps ? axis_.taps - 1 : far % axis_.taps) * axis_.dilation),
+            ending_at(end - 1, (wraps ? 0 : near % axis_.taps) * axis_.dilation - 1)};
   }
 
  private:
@@ -85,7 +97,7 @@ class Slices {
   }
 
   Convolution::Axis axis_;
-  int64_t elements_, positions_ = 1;  // for each step along that axis
+  int64_t elements_, positions_ = 1, columns_;  // for each step or tap along that axis
   int64_t count_, in_task_;
 };
 
@@ -98,12 +110,12 @@ class BlockedConvolution : public Launchable {
  public:
   explicit BlockedConvolution(const Convolution& c)
       : c_(c),
-        columns_(Cut::at_most(kBlockColumns, c.depth())),
+        columns_(Pieces::at_most(kBlockColumns, c.depth())),
         rows_(c.computes == Convolution::kWeight
-                  ? Cut{c.positions(), c.parts}
-                  : Cut::at_most(kBlockRows, c.positions()).refined(c.groups, kLeastRows)),
-        filters_(Cut{c.filters, 1}.refined(tasks_for_filters(), kLeastFilters)),
-        slices_(c),
+                  ? Pieces{c.positions(), c.parts}
+                  : Pieces::at_most(kBlockRows, c.positions()).refined(c.groups, kLeastRows)),
+        filters_(Pieces{c.filters, 1}.refined(tasks_for_filters(), kLeastFilters)),
+        slices_(c, columns_[0].size()),
         is_pointwise_(std::ranges::all_of(c.axes, takes_each_once)) {}
 
   void run(const Launch& launch, std::span<const int64_t> words) const override {
@@ -147,7 +159,7 @@ class BlockedConvolution : public Launchable {
   // Calls f(positions) for each block of these.
   template <class F>
   static void for_each_block(Interval positions, F f) {
-    const Cut cut = Cut::at_most(kBlockRows, positions.size());
+    const Pieces cut = Pieces::at_most(kBlockRows, positions.size());
     for (int64_t i = 0; i < cut.pieces; ++i)
       f(Interval{positions.first + cut[i].first, positions.first + cut[i].end});
   }
@@ -193,12 +205,12 @@ class BlockedConvolution : public Launchable {
   void compute_input(const Arrays& arrays, int64_t task) const {
     const Interval own = slices_.elements_of(task);
     if (!is_pointwise_) std::fill(arrays.input + own.first, arrays.input + own.end, T{});
-    for_each_block(slices_.positions_of(task), [&](Interval rows) {
-      for (int64_t group = 0; group < c_.groups; ++group) {
-        for (int64_t i = 0; i < columns_.pieces; ++i)
+    for (int64_t i = 0; i < columns_.pieces; ++i) {
+      for_each_block(slices_.positions_of(task, columns_[i]), [&](Interval rows) {
+        for (int64_t group = 0; group < c_.groups; ++group)
           add_block(arrays, own, rows, group, columns_[i]);
-      }
-    });
+      });
+    }
   }
 
   void add_block(const Arrays& arrays, Interval own, Interval rows, int64_t group,
@@ -216,7 +228,7 @@ class BlockedConvolution : public Launchable {
   }
 
   Convolution c_;
-  Cut columns_, rows_, filters_;
+  Pieces columns_, rows_, filters_;
   Slices slices_;
   bool is_pointwise_;
   Blas<T> blas_;
