@@ -72,7 +72,8 @@ Expr Reduction::max(const Expr& x) const {
 
 Expr sum(const Expr& x, const Over& over) {
   const Reduction r("sum", x, over);
-  const Expr terms = cast(x, total_type(x->dtype)), convolved = as_convolution(terms, r.kept);
+  const Expr terms = cast(x, total_type(x->dtype));
+  Expr convolved = as_convolution(terms, r.kept);
   const Expr y =
       convolved ? composite(kConvolvedSum, {terms}, {}, [&] { return convolved; }) : r.sum(terms);
   return r.finish(y, sum_type(x->dtype));

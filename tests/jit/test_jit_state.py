@@ -677,7 +677,12 @@ class Replays(StateTest):
     def test_every_layer(self):
         images, rows = vj.ones((2, 2, 4, 4)), vj.ones((2, 4, 8))
         made = {
+            "Conv1d": (rows, 4, 2, 3),
             "Conv2d": (images, 2, 2, 3),
+            "Conv3d": (images, 2, 2, 2),
+            "ConvTranspose1d": (rows, 4, 2, 3),
+            "ConvTranspose2d": (images, 2, 2, 3),
+            "ConvTranspose3d": (images, 2, 2, 2),
             "MaxPool2d": (images, 2),
             "AvgPool2d": (images, 2),
             "AdaptiveAvgPool2d": (images, 2),

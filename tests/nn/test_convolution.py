@@ -226,6 +226,12 @@ print([hashlib.sha256(r.numpy().tobytes()).hexdigest() for r in (y, *vj.grad(y, 
         for error, message, call in (
             (ValueError, r"got \(1, 4, 5, 5\) and \(2, 4", lambda: nn.conv2d(x, w, groups=2)),
             (ValueError, r"bias must have shape \(2,\)", lambda: nn.conv2d(x, w, vj.zeros(1))),
+            (TypeError, "bias must be an array or None", lambda: nn.conv2d(x, w, [1.0, 2.0])),
+            (
+                ValueError,
+                "a window spans 5 × 7",
+                lambda: nn.conv2d(x, w, dilation=np.array([2, 3])),
+            ),
             (ValueError, "a window spans 7 × 7", lambda: nn.conv2d(x, w, dilation=3)),
             (ValueError, "needs a stride of 1", lambda: nn.Conv2d(4, 4, 3, 2, "same")),
             (ValueError, "padding must be at least 0", lambda: nn.Conv2d(4, 4, 3, padding=-1)),

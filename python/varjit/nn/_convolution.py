@@ -12,6 +12,8 @@ from varjit.nn._windows import AXES, Size, Slide, images, per_axis, slides
 
 
 def _check_bias(op: str, bias: Var | None, channels: int) -> None:
+    if bias is not None and not hasattr(bias, "shape"):
+        raise TypeError(f"{op}: bias must be an array or None, got {type(bias).__name__}")
     if bias is not None and bias.shape != (channels,):
         raise ValueError(f"{op}: bias must have shape {(channels,)}, got {bias.shape}")
 

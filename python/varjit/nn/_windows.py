@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 from varjit._core import Var
 from varjit._text import brief
@@ -47,7 +47,9 @@ class Slide(NamedTuple):
 def per_axis(op: str, name: str, value: Size, rank: int = 2, least: int = 1) -> tuple[int, ...]:
     if type(value) is int and least <= value <= MAX_SIZE:
         return (value,) * rank
-    parts = list(value) if isinstance(value, Sequence) else [value] * rank
+    parts: list[Any] = [value] * rank
+    if isinstance(value, Sequence) or getattr(value, "ndim", 0) > 0:
+        parts = list(cast(Sequence[int], value))
     if len(parts) != rank or not all(hasattr(part, "__index__") for part in parts):
         expected = ("an int", "an int or two", "an int or three")[rank - 1]
         raise TypeError(f"{op}: {name} must be {expected}, got {brief(value)}")
