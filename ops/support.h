@@ -23,6 +23,13 @@ inline Dims concatenated(std::initializer_list<Dims> lists) {
   return all;
 }
 
+// The elements along some axes of `shape`.
+inline int64_t size_along(const Shape& shape, const Dims& axes) {
+  int64_t size = 1;
+  for (const int64_t axis : axes) size *= shape[axis];
+  return size;
+}
+
 // The node's inputs from `first` up to `last`.
 Exprs inputs_between(const Node& node, size_t first, size_t last);
 

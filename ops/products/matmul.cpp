@@ -222,17 +222,12 @@ Expr broadcast_product(const Expr& a, const Expr& b, const Shape& batch, DType d
   Dims shared, rows, columns;
   for (int64_t d = 0; d < rank; ++d)
     (a->shape[d] == b->shape[d] ? shared : b->shape[d] == 1 ? rows : columns).push_back(d);
-  const auto size_along = [&](const Dims& axes) {
-    int64_t size = 1;
-    for (const int64_t d : axes) size *= batch[d];
-    return size;
-  };
   const Expr left = permute(a, concatenated({shared, rows, columns, {rank, rank + 1}}));
   const Dims order = concatenated({shared, rows, {rank}, columns, {rank + 1}});
   const Expr right = permute(b, order);
-  const Expr y =
-      batched(reshape(left, {size_along(shared), size_along(rows) * m, k}),
-              reshape(right, {size_along(shared), k, size_along(columns) * n}), dtype, range);
+  const Expr y = batched(
+      reshape(left, {size_along(batch, shared), size_along(batch, rows) * m, k}),
+      reshape(right, {size_along(batch, shared), k, size_along(batch, columns) * n}), dtype, range);
   Shape sizes;
   Dims inverse(order.size());
   for (const int64_t d : order) {

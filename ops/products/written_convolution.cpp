@@ -248,11 +248,7 @@ class Match {
     return {steps[positions_[i]], steps[taps_[i]], -offset};
   }
 
-  int64_t count(const Dims& axes) const {
-    int64_t product = 1;
-    for (const int64_t axis : axes) product *= space_[axis];
-    return product;
-  }
+  int64_t count(const Dims& axes) const { return size_along(space_, axes); }
 
   // An array is stored along these axes of the space: first, those of its windows, and last.
   std::array<Dims, 3> axes_of(Convolution::Array role) const {

@@ -314,7 +314,7 @@ Expr IndexSpace::read_or(const Expr& x, const Terms& indices, const Expr& fill, 
   Terms moved;
   double size = 1;
   const auto is_affine = [](const Term& index) {
-    return !index.array && !index.valid && index.low > -kMaxElements && index.high < kMaxElements;
+    return index.is_affine() && index.low > -kMaxElements && index.high < kMaxElements;
   };
   for (size_t d = 0; d < indices.size() && is_affine(indices[d]); ++d) {
     const int64_t before = std::max<int64_t>(-indices[d].low, 0);

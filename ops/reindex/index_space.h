@@ -23,6 +23,7 @@ struct Term {
   };
   std::optional<Digit> digit;
 
+  bool is_affine() const { return !array && !valid; }
   bool is_constant() const { return !array && low == high; }
 };
 

@@ -109,7 +109,7 @@ Exprs reindex_extreme_gradient(const Backward& b) {
 }
 
 constexpr Op kReindex{"reindex", Kind::Composite, reindex_gradient};
-constexpr Op kZeroPaddedReindex = kReindex;
+constexpr Op kZeroPaddedReindex = kReindex;  // its address tells affine_indices the fill
 constexpr Op kReindexSum{"reindex_reduce", Kind::Composite, reindex_sum_gradient};
 constexpr Op kReindexExtreme{"reindex_reduce", Kind::Composite, reindex_extreme_gradient};
 
@@ -171,8 +171,7 @@ Expr fold_at(Folding how, const Expr& y, const Terms& indices, const Expr& allow
 }
 
 std::optional<AffineIndices> if_affine(const Terms& indices, const Expr& allowed) {
-  const auto is_affine = [](const Term& index) { return !index.array && !index.valid; };
-  if (allowed || !std::ranges::all_of(indices, is_affine)) return std::nullopt;
+  if (allowed || !std::ranges::all_of(indices, &Term::is_affine)) return std::nullopt;
   return map_to_vector(indices, [](const Term& index) { return index.map; });
 }
 
