@@ -77,9 +77,10 @@ class ProductPlans(MockDriver):
                 whole = vj.explain(y, vj.grad(y, targets, y))
                 whole.compile()
                 found.append([k.name for k in whole.kernels if k.template == "blas"])
+            found.append(len(vj.explain(y).kernels))
             found.append(max(k.bytes for k in whole.kernels) < 8 * x.nbytes)
         """
-        self.assertEqual(self.found(program), [["gemm"] * 3, ["gemm"] * 3, [], True])
+        self.assertEqual(self.found(program), [["gemm"] * 3, ["gemm"] * 3, [], 1, True])
 
     def test_the_epilogues_whose_values_are_tested_can_fuse(self):
         """Those tests would also pass on a plain product and a kernel after it."""

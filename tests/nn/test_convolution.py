@@ -206,6 +206,18 @@ class Convolution(DeviceTest):
         self.assertLessEqual(max(k.bytes_written for k in plan.kernels), 4 * x.size)
         self.assertEqual(sum(k.flops for k in plan.kernels), 6 * y.size * math.prod(w.shape[1:]))
 
+    def test_a_transposed_convolution_stores_no_patches(self):
+        self.only_on("cpu")
+        for channels in (8, 128):
+            x, w = (
+                vj.asarray(self.normal(*s)) for s in ((4, channels, 64, 64), (channels, 1, 7, 7))
+            )
+            y = nn.conv_transpose2d(x, w, groups=8)
+            plan = vj.explain(y)
+            self.assertLessEqual(
+                max(k.bytes_written for k in plan.kernels), max(x.nbytes, y.nbytes)
+            )
+
     def test_bits_do_not_depend_on_the_number_of_cores(self):
         self.only_on("cpu")
         program = """

@@ -75,7 +75,8 @@ def transposed(
 ) -> Var:
     """`sizes` are those of the result's images."""
     shape = (len(x), groups * weight.shape[1], *sizes)
-    if _has_implicit_product(x) and not _is_depthwise(weight, groups):
+    # With one term for each, the patches below are a product that fuses, and are never stored.
+    if _has_implicit_product(x) and not len(weight) == groups == shape[1]:
         return _with_bias(_implicit(x, weight, along, groups, shape, True), bias)
     dtype, places = result_type(x, weight), (len(x), *x.shape[2:])
     rows = (groups, len(weight) // groups)
