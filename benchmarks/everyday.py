@@ -114,7 +114,9 @@ class Gpu:
     def draw(self, described: Input, seed: int) -> Any:
         torch, shape = self.torch, described.shape
         options = {"device": "cuda", "generator": torch.Generator("cuda").manual_seed(seed)}
-        if described.is_distinct:
+        if described.are_ends:
+            x = torch.from_numpy(described.draw(np.random.default_rng(seed))).cuda()
+        elif described.is_distinct:
             x = torch.randperm(described.below, **options)[: described.size].reshape(shape)
         elif described.below:
             x = torch.randint(described.below, shape, **options)

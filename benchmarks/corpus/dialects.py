@@ -2,6 +2,7 @@
 
 Reductions take (x, axes, keepdims). `put` gives an updated copy; `put_` and `add_` update in place
 where the library can. Images are [batch, channel, row, column], and `conv` is depthwise.
+NumPy lacks `conv2d`, `grouped` and `scaled`, which only the products use.
 """
 
 import functools
@@ -61,6 +62,9 @@ def for_varjit() -> SimpleNamespace:
         **{name: getattr(vj, name) for name in [*SPECIAL, "softmax", "log_softmax"]},
         vjp=_with_pullback(vj.vjp),
         conv=lambda x, w, s, p: vj.nn.conv2d(x, w, stride=s, padding=p, groups=x.shape[1]),
+        conv2d=lambda x, w, s, p: vj.nn.conv2d(x, w, stride=s, padding=p),
+        grouped=vj.grouped_matmul,
+        scaled=vj.scaled_matmul,
         max_pool=vj.nn.max_pool2d,
         avg_pool=vj.nn.avg_pool2d,
     )
@@ -77,6 +81,14 @@ def for_jax() -> SimpleNamespace:
     def put(x, key, value):
         return x.at[key].set(value)
 
+    def scaled(a, a_scale, b, b_scale):
+        if a_scale.shape[1] == 1:
+            y = jax.numpy.matmul(a, b, preferred_element_type="float32") * a_scale * b_scale
+            return y.astype("bfloat16")
+        a = a.astype("float32") * a_scale.repeat(128, 1)
+        b = b.astype("float32") * b_scale.repeat(128, 0).repeat(128, 1)
+        return a.astype("bfloat16") @ b.astype("bfloat16")
+
     return _like_numpy(
         jax.numpy,
         sigmoid=jax.nn.sigmoid,
@@ -91,6 +103,9 @@ def for_jax() -> SimpleNamespace:
         conv=lambda x, w, s, p: lax.conv_general_dilated(
             x, w, (s, s), [(p, p)] * 2, feature_group_count=x.shape[1]
         ),
+        conv2d=lambda x, w, s, p: lax.conv_general_dilated(x, w, (s, s), [(p, p)] * 2),
+        grouped=lambda x, w, ends: lax.ragged_dot(x, w, jax.numpy.diff(ends, prepend=0)),
+        scaled=scaled,
         max_pool=lambda x, k, s, p: pool(x, -float("inf"), lax.max, k, s, p),
         avg_pool=lambda x, k, s, p: pool(x, 0.0, lax.add, k, s, p) / (k * k),
     )
@@ -133,6 +148,11 @@ def for_torch(device: str) -> SimpleNamespace:
         put_=_put,
         add_=_add,
         conv=lambda x, w, s, p: functional.conv2d(x, w, None, s, p, 1, x.shape[1]),
+        conv2d=lambda x, w, s, p: functional.conv2d(x, w, None, s, p),
+        grouped=lambda x, w, ends: torch._grouped_mm(x, w, ends),
+        scaled=lambda a, a_scale, b, b_scale: torch._scaled_mm(
+            a, b, a_scale, b_scale, out_dtype=torch.bfloat16
+        ),
         max_pool=lambda x, k, s, p: functional.max_pool2d(x, k, s, p),
         avg_pool=lambda x, k, s, p: functional.avg_pool2d(x, k, s, p),
     )

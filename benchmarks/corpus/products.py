@@ -33,6 +33,66 @@ def nearest(o, x, centres):
     return o.min(o.sum(c * c, 1) - 2.0 * o.cast(x @ o.permute(centres, (1, 0)), F32), 1)
 
 
+def normed_gemv(o, x, scale, gate, up, down):
+    h = o.cast(x, F32)
+    h = o.cast(h * o.rsqrt(o.mean(h * h, -1, True) + 1e-5) * scale, BF16)
+    return x + gated(o, h, gate, up) @ down
+
+
+def grouped(o, x, w, ends):
+    return o.grouped(x, w, ends)
+
+
+def scaled_rows(o, a, a_scale, b, b_scale):
+    return o.scaled(a, a_scale, o.permute(b, (1, 0)), b_scale)
+
+
+def scaled_blocks(o, a, a_scale, b, b_scale):
+    """All but `a` are transposed in memory, as PyTorch needs."""
+    return o.scaled(a, *(o.permute(x, (1, 0)) for x in (a_scale, b, b_scale)))
+
+
+def conv_stem(o, x, w):
+    return o.clip(o.conv2d(x, w, 2, 3), 0.0, None)
+
+
+def convolution(name, size, channels, filters, taps, stride=1, gradients=2, clips=False, batch=128):
+    """With the channels last in memory."""
+
+    def f(o, x, w):
+        y = o.conv2d(o.permute(x, (0, 3, 1, 2)), o.permute(w, (0, 3, 1, 2)), stride, taps // 2)
+        return o.permute(o.clip(y, 0.0, None) if clips else y, (0, 2, 3, 1))
+
+    side = -(-size // stride)
+    specs = f"bf16 ~{batch} {size} {size} {channels}", f"bf16 {filters} {taps} {taps} {channels}"
+    seed = [f"bf16 ~{batch} {side} {side} {filters}"] * bool(gradients)
+    return Program(name, Kind.PRODUCT, f, (*specs, *seed), gradients, None)
+
+
+def resnet_50():
+    """Each distinct convolution but the first, with both gradients."""
+    found = {(56, 64, 64, 1, 1), (56, 64, 256, 1, 1)}
+    for size, width in ((56, 64), (28, 128), (14, 256), (7, 512)):
+        found |= {
+            (size, width, width, 3, 1),
+            (size, width, 4 * width, 1, 1),
+            (size, 4 * width, width, 1, 1),
+        }
+        if size < 56:
+            found |= {
+                (2 * size, 2 * width, width, 1, 1),
+                (2 * size, width, width, 3, 2),
+                (2 * size, 2 * width, 4 * width, 1, 2),
+            }
+    return [convolution("resnet_{}_{}_{}_{}x_by{}".format(*each), *each) for each in sorted(found)]
+
+
+def stem_of_resnet(o, w, x):
+    """Only its weight has a gradient."""
+    y = o.conv2d(o.permute(x, (0, 3, 1, 2)), o.permute(w, (0, 3, 1, 2)), 2, 3)
+    return o.permute(y, (0, 2, 3, 1))
+
+
 def sized(f, name, *specs, gradients=0):
     name = f"{f.__name__}{'_grad' * bool(gradients)}_{name}"
     return Program(name, Kind.PRODUCT, f, specs, gradients, None)
@@ -49,6 +109,30 @@ def layer(m, k, n):
     ]
 
 
+def decoding(rows, k, n):
+    x, w = f"bf16 {rows} {k}", f"bf16 {k} ~{n}"
+    return sized(normed_gemv, f"{rows}x{k}x{n}", x, f"f32 {k}", w, w, f"bf16 ~{n} {k}")
+
+
+def experts(count, m, k, n):
+    specs, name = (
+        (f"bf16 ~{m} {k}", f"bf16 {count} {k} {n}", f"i32 {count} <~{m} ends"),
+        f"{count}x{m}x{k}x{n}",
+    )
+    return [
+        sized(grouped, name, *specs),
+        sized(grouped, name, *specs, f"bf16 ~{m} {n}", gradients=2),
+    ]
+
+
+def fp8(m, k, n):
+    a, b, name = f"e4m3 ~{m} {k}", f"e4m3 {n} {k}", f"{m}x{k}x{n}"
+    return [
+        sized(scaled_rows, name, a, f"f32 ~{m} 1 +", b, f"f32 1 {n} +"),
+        sized(scaled_blocks, name, a, f"f32 {k // 128} ~{m} +", b, f"f32 {n // 128} {k // 128} +"),
+    ]
+
+
 PRODUCTS = {
     each.name: each
     for each in (
@@ -58,5 +142,28 @@ PRODUCTS = {
         *layer(16384, 768, 3072),
         *layer(8192, 2048, 5632),
         *layer(5003, 1000, 2600),
+        decoding(1, 2048, 8192),
+        decoding(1, 3000, 11000),
+        decoding(8, 2048, 8192),
+        *experts(8, 16384, 2048, 5632),
+        *experts(64, 32768, 2048, 1408),
+        *fp8(4096, 4096, 4096),
+        *fp8(8192, 2048, 5632),
+        convolution("conv_56", 56, 64, 64, 3, gradients=0, clips=True),
+        convolution("conv_14_grad", 14, 256, 256, 3, clips=True),
+        convolution("conv_37", 37, 96, 160, 3, gradients=0, clips=True, batch=101),
+        convolution("conv_19_grad", 19, 200, 328, 3, clips=True, batch=51),
+        Program(
+            "conv_stem", Kind.PRODUCT, conv_stem, ("bf16 ~128 3 224 224", "bf16 64 3 7 7"), 0, None
+        ),
+        Program(
+            "resnet_stem",
+            Kind.PRODUCT,
+            stem_of_resnet,
+            ("bf16 64 7 7 3", "bf16 ~128 224 224 3", "bf16 ~128 112 112 64"),
+            1,
+            None,
+        ),
+        *resnet_50(),
     )
 }

@@ -11,6 +11,8 @@ import numpy as np
 
 F32, BF16 = "float32", "bfloat16"
 DTYPES = {"f32": F32, "bf16": BF16, "u8": "uint8", "i16": "int16", "i32": "int32", "i64": "int64"}
+DTYPES["e4m3"] = "float8_e4m3fn"
+GROUP_UNIT = 16  # rows; PyTorch's grouped product needs whole ones
 # On the norm of the error over that of the reference, by the bytes of the narrowest float in use.
 TOLERANCES = {4: 2e-3, 2: 2e-2, 1: 5e-2}
 
@@ -45,13 +47,17 @@ class Input(NamedTuple):
     below: int | None  # for integers, which start at 0
     is_positive: bool  # uniform from 0.1 to 1.1
     is_distinct: bool
+    are_ends: bool  # of groups of random sizes, which together reach the bound
 
     @property
     def size(self) -> int:
         return math.prod(self.shape)
 
     def draw(self, rng: np.random.Generator) -> np.ndarray:
-        if self.is_distinct:
+        if self.are_ends:
+            shares = rng.uniform(0.5, 1.5, self.shape).cumsum()
+            x = shares / shares[-1] * self.below // GROUP_UNIT * GROUP_UNIT
+        elif self.is_distinct:
             x = rng.choice(self.below, self.shape, replace=False)
         elif self.below:
             x = rng.integers(self.below, size=self.shape)
@@ -73,7 +79,7 @@ def _parse(spec: str, factor: float) -> Input:
     dtype, *words = spec.split()
     shape = tuple(size(word) for word in words if word[0] == "~" or word.isdigit())
     below = next((size(word[1:]) for word in words if word[0] == "<"), None)
-    return Input(DTYPES[dtype], shape, below, "+" in words, "distinct" in words)
+    return Input(DTYPES[dtype], shape, below, "+" in words, "distinct" in words, "ends" in words)
 
 
 @dataclass(frozen=True)
@@ -105,7 +111,9 @@ class Program:
 
     def tolerance(self, result_dtype: str) -> float:
         dtypes = {result_dtype, *(x.dtype for x in self.inputs())}
-        return TOLERANCES[1 if "float8" in result_dtype else 2 if BF16 in dtypes else 4]
+        return TOLERANCES[
+            1 if "float8" in result_dtype else 2 if dtypes & {BF16, DTYPES["e4m3"]} else 4
+        ]
 
 
 def program(
@@ -114,6 +122,7 @@ def program(
     """Makes a function a Program, whose name ends in _grad if it takes gradients.
 
     An input is "f32 8 8", "f32 8 +" (positive), "i64 8 <100" (below 100) or "i64 8 <100 distinct".
+    "i32 8 <1600 ends" gives the ends of 8 groups.
     A size such as ~6000 may shrink, and ~6000:8 stays a multiple of 8.
     """
     return lambda f: Program(

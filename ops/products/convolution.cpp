@@ -51,14 +51,16 @@ Launches lower_convolution(const CallSite& site) {
 Exprs convolution_gradient(const Backward& b) {
   auto attributes = b.attributes<ConvolutionAttributes>();
   const Convolution::Array computed = attributes.computes;
+  const Expr seed = b.seed->device.is_cuda() ? cast(b.seed, b[0]->dtype) : b.seed;
+  attributes.widens = false;
   Exprs gradients(2);
   for (const int i : {0, 1}) {
     if (!b.wanted[i]) continue;
     const auto role = [&](int input) { return input < computed ? input : input + 1; };
     attributes.computes = static_cast<Convolution::Array>(role(i));
     const Expr& other = b[1 - i];
-    gradients[i] = role(1 - i) < computed ? convolution(attributes, b[i]->shape, other, b.seed)
-                                          : convolution(attributes, b[i]->shape, b.seed, other);
+    gradients[i] = role(1 - i) < computed ? convolution(attributes, b[i]->shape, other, seed)
+                                          : convolution(attributes, b[i]->shape, seed, other);
   }
   return gradients;
 }
@@ -72,7 +74,9 @@ Expr convolution(const ConvolutionAttributes& attributes, const Shape& shape, co
                  const Expr& second) {
   const std::string_view op = kConvolution.name;
   check_shape(op, shape);
-  const DType dtype = arithmetic_type(promote(op, first->dtype, second->dtype));
+  const bool cuda = first->device.is_cuda();
+  const DType common = promote(op, first->dtype, second->dtype);
+  const DType dtype = cuda && !attributes.widens ? common : arithmetic_type(common);
   if (element_count(shape) == 0 || first->size() == 0 || second->size() == 0)
     return constant_of({first, second}, shape, 0.0, dtype);
   const Convolution c = geometry(attributes, dtype, shape, first->shape, second->shape);
@@ -86,6 +90,8 @@ Expr convolution(const ConvolutionAttributes& attributes, const Shape& shape, co
   if (reach > kMaxReach) fail(ErrorKind::Value, "{}: the padded input is too large", op);
   check_between(op, "the number of filters", c.groups * c.filters, 1, INT32_MAX);
   return composite(kConvolution, {first, second}, attributes, [&] {
+    if (cuda)
+      return reshape(implicit_convolution(c, attributes.slides.size(), first, second), shape);
     Shape stacked = shape;
     stacked[0] *= c.parts;
     const Expr y =

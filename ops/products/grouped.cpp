@@ -4,38 +4,71 @@
 namespace vj {
 namespace {
 
-struct GroupedAttributes {
-  GroupedGemm::Along along;
+constexpr std::string_view kGroupedName = "grouped_matmul";
 
-  VJ_ATTRIBUTES(along)
-};
-
-bool accepts_grouped(const Shape& shape, const Dims& strides) {
-  return shape.size() == 1 ? is_row_major(shape, strides) : blas_can_read(shape, strides);
-}
-
+template <Grouping Groups>
 Launches lower_grouped(const CallSite& site) {
-  Gemm gemm = gemm_of(site);
-  gemm.batch = site.inputs[2].shape[0];
-  Launch launch{GroupedGemm{gemm, site.attributes.as<GroupedAttributes>().along}};
-  launch.arguments = {site.inputs[0].argument, site.inputs[1].argument, site.output.argument,
-                      site.inputs[2].argument};
-  launch.work = gemm.m * gemm.n * gemm.k;
-  return launch;
+  Gemm gemm = gemm_of(site, {Groups == Grouping::Depth, false});
+  gemm.grouping = Groups;
+  gemm.groups = site.inputs[2].shape[0];
+  return launch_of(gemm, site);
 }
 
-constexpr Op kGrouped{.name = "grouped_matmul",
-                      .kind = Kind::Call,
-                      .lower = lower_grouped,
-                      .accepts = accepts_grouped};
+// The ends are the only vector.
+template <bool (*Accepts)(const Shape&, const Dims&)>
+bool accepts_grouped(const Shape& shape, const Dims& strides) {
+  return shape.size() == 1 ? is_row_major(shape, strides) : Accepts(shape, strides);
+}
+
+template <Grouping Groups, bool IsGenerated>
+constexpr Op kGrouped{
+    .name = kGroupedName,
+    .kind = Kind::Call,
+    .lower = lower_grouped<Groups>,
+    .accepts = accepts_grouped<(IsGenerated && Groups == Grouping::Depth) ? has_rows_along
+                                                                          : blas_can_read>,
+    .needs_alignment = IsGenerated};
+
+Expr stacked(const Expr& x) { return reshape(x, {1, x->shape[0], x->shape[1]}); }
+
+// Of stacks. The result's shape follows from theirs.
+template <Grouping Groups>
+Expr grouped_call(const Expr& a, const Expr& b, const Expr& ends, DType dtype) {
+  const Shape shape = Groups == Grouping::Rows ? Shape{1, a->shape[1], b->shape[2]}
+                                               : Shape{ends->size(), a->shape[2], b->shape[2]};
+  check_shape(kGroupedName, shape);
+  if (!a->device.is_cuda()) return call({&kGrouped<Groups, false>, dtype, shape}, {a, b, ends});
+  check_counts(kGroupedName, {a->shape[1], a->shape[2], shape[2],
+                              (ends->size() + shape[0] * ceil_div(shape[1], kTileRows)) *
+                                  ceil_div(shape[2], kBoxSide)});
+  return call({&kGrouped<Groups, true>, dtype, shape}, {a, b, ends});
+}
 
 }  // namespace
 
-Expr grouped_gemm(const Expr& a, const Expr& b, const Expr& ends, GroupedGemm::Along along) {
-  const Shape shape{along == GroupedGemm::Along::Rows ? 1 : ends->size(), a->shape[1], b->shape[2]};
-  check_shape(kGrouped.name, shape);
-  return call({&kGrouped, a->dtype, shape, GroupedAttributes{along}},
-              {a, b, cast(ends, DType::Int64)});
+Expr grouped_rows(const Expr& x, const Expr& w, const Expr& ends) {
+  const bool cuda = x->device.is_cuda();
+  const Expr a = cuda ? aligned(x, 1) : widen(x), b = cuda ? aligned(aligned(w, 1), 2) : widen(w);
+  const Expr y = grouped_call<Grouping::Rows>(stacked(a), b, ends, a->dtype);
+  return reshape(slice(y, 2, 0, w->shape[2]), {x->shape[0], w->shape[2]});
+}
+
+Expr grouped_sums(const Expr& x, const Expr& y, const Expr& ends) {
+  if (!x->device.is_cuda()) {
+    return grouped_call<Grouping::Depth>(stacked(widen(x)), stacked(widen(y)), ends,
+                                         arithmetic_type(x->dtype));
+  }
+  const Expr a = stacked(aligned(x, 1)), b = stacked(aligned(y, 1));
+  const int64_t rows = x->shape[0];
+  Expr total;
+  for (int64_t first = 0; first < rows; first += kMaxDepthOnGpu) {
+    const int64_t count = std::min(kMaxDepthOnGpu, rows - first);
+    const Expr part = grouped_call<Grouping::Depth>(
+        slice(a, 1, first, count), slice(b, 1, first, count), first == 0 ? ends : ends - first,
+        count == rows ? x->dtype : DType::Float32);
+    total = total ? total + part : part;
+  }
+  return slice(total, whole_of({ends->size(), x->shape[1], y->shape[1]}));
 }
 
 }  // namespace vj

@@ -7,9 +7,9 @@ namespace vj {
 namespace {
 
 // BLAS may add the terms of a product one after another, and a float32 sum of 2^24 ones then stops
-// growing. So a longer contraction than these is a batch of shorter ones, and a reduction of their
-// results. A GPU's library splits it by itself where there are few outputs.
-constexpr int64_t kMaxDepthOnCpu = 1 << 14, kMaxDepthOnGpu = 1 << 17;
+// growing. So a longer contraction than this, or kMaxDepthOnGpu, is a batch of shorter ones, and a
+// reduction of their results. A GPU's library splits it by itself where there are few outputs.
+constexpr int64_t kMaxDepthOnCpu = 1 << 14;
 constexpr int64_t kMinPartDepth = 4096;
 constexpr int64_t kOperandPerPartial = 64;  // elements read for each partial sum that is stored
 
@@ -21,31 +21,15 @@ constexpr int64_t kLongDot = 1024;  // but a GPU's library is slow on few result
 
 struct MatmulAttributes {
   SeedRange seed_range;
+  bool tf32 = false;
 
-  VJ_ATTRIBUTES(seed_range)
+  VJ_ATTRIBUTES(seed_range, tf32)
 };
 
-// How BLAS can read an operand of shape (batch, rows, columns), if it can.
-std::optional<Gemm::Operand> describe(const Shape& shape, const Dims& strides) {
-  const int64_t batch_stride = shape[0] == 1 ? 0 : strides[0];
-  for (const bool transposed : {false, true}) {
-    const int inner = transposed ? 1 : 2;
-    const int outer = 3 - inner;
-    const int64_t leading = shape[outer] == 1 ? shape[inner] : strides[outer];
-    const bool lines = (shape[inner] == 1 || strides[inner] == 1) && leading >= shape[inner];
-    if (lines && leading <= INT32_MAX && batch_stride >= 0) {
-      return Gemm::Operand{transposed, leading, batch_stride};
-    }
-  }
-  return std::nullopt;
-}
-
 Launches lower(const CallSite& site) {
-  const Gemm gemm = gemm_of(site);
-  Launch launch{gemm};
-  launch.arguments = {site.inputs[0].argument, site.inputs[1].argument, site.output.argument};
-  launch.work = element_count(site.output.shape) * gemm.k;
-  return launch;
+  Gemm gemm = gemm_of(site);
+  gemm.tf32 = site.attributes.as<MatmulAttributes>().tf32;
+  return launch_of(gemm, site);
 }
 
 // Whether an operand is the transpose of something, as in `x @ weight.T`.
@@ -117,7 +101,8 @@ Expr gemm(const Expr& a, const Expr& b, DType dtype) {
   const bool cuda = a->device.is_cuda();
   const DType computed = cuda ? dtype : arithmetic_type(dtype);
   const Shape shape{a->shape[0], a->shape[1], b->shape[2]};
-  return cast(call({&kMatmul, computed, shape, MatmulAttributes{SeedRange::Scaled}},
+  const bool tf32 = cuda && flags.tf32 && a->dtype == DType::Float32;
+  return cast(call({&kMatmul, computed, shape, MatmulAttributes{SeedRange::Scaled, tf32}},
                    {cuda ? a : widen(a), cuda ? b : widen(b)}),
               dtype);
 }
@@ -238,22 +223,6 @@ Expr broadcast_product(const Expr& a, const Expr& b, const Shape& batch, DType d
 }
 
 }  // namespace
-
-bool blas_can_read(const Shape& shape, const Dims& strides) {
-  return describe(shape, strides).has_value();
-}
-
-Gemm gemm_of(const CallSite& site) {
-  const auto operand = [&](int i) {
-    Gemm::Operand described = describe(site.inputs[i].shape, site.inputs[i].strides).value();
-    described.alignment = site.inputs[i].alignment;
-    return described;
-  };
-  const Shape& shape = site.output.shape;
-  const int64_t depth = site.inputs[0].shape[2];
-  return {site.inputs[0].dtype, site.output.dtype, shape[0], shape[1], shape[2], depth,
-          operand(0),           operand(1)};
-}
 
 Expr matmul(const Expr& a, const Expr& b, std::optional<DType> wanted, SeedRange range) {
   const DType dtype = wanted ? *wanted : promote("matmul", a->dtype, b->dtype);

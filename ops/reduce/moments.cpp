@@ -42,11 +42,30 @@ constexpr Op kOnePassDeviation{
 constexpr Op kSumOfSquares{"sum_of_squares", Kind::Composite,
                            [](const Backward& b) { return Exprs{b[0] * (b.seed * 2)}; }};
 
+// Whether its last axis is strided in the array that it comes from, as in a convolution's result.
+bool is_permuted(const Expr& x) {
+  constexpr int kMaxSteps = 8;
+  const auto is_whole = [&](const Edge& edge) { return edge.input->shape == x->shape; };
+  const Node* node = x.get();
+  for (int step = 0; step < kMaxSteps && !node->evaluated(); ++step) {
+    if (node->kind() == Kind::View && !node->keeps_positions())
+      return std::ranges::count(view_map(*node).strides, 1) > 0 &&
+             view_map(*node).strides.back() > 1;
+    const auto inputs = node->value_inputs();
+    const auto next = std::ranges::find_if(inputs, is_whole);
+    if (next == inputs.end() || (!node->is_view() && node->kind() != Kind::Elementwise)) break;
+    node = next->input.get();
+  }
+  return false;
+}
+
 // Whether a GPU would read each row from memory again for a second pass.
 bool is_too_long_to_hold(const Expr& x, const Reduction& r) {
   constexpr int64_t kLongColumn = 1 << 11, kLeastSize = 1 << 22;
   return x->device.is_cuda() && x->dtype == DType::Float32 && x->size() >= kLeastSize &&
-         r.count > (r.run > Reduction::kShortRun ? kMaxClusterRow : kLongColumn);
+         r.count > kLongColumn &&
+         (r.count > kMaxClusterRow || r.run <= Reduction::kShortRun ||
+          (r.run < r.count && is_permuted(x)));
 }
 
 // It has no gradient. Measuring from one of the elements keeps a large mean from being rounded.

@@ -34,7 +34,7 @@ py::tuple adopt_foreign(const py::list& arrays) {
 // The modes and flags, and the types of the arguments' arrays.
 py::bytes types_of(const FlatTree& flat) {
   SmallVector<int64_t, 64> words{grad_enabled | widen_floats << 1 | flags.lines << 2 |
-                                 flags.check_nan << 3};
+                                 flags.check_nan << 3 | flags.tf32 << 4};
   const auto code = [](Device device) { return device.is_cuda() ? device.index : -1; };
   words.push_back(flags.device ? code(*flags.device) : -2);
   for (const py::handle array : flat.arrays) {

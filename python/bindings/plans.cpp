@@ -65,17 +65,8 @@ py::dict from_decisions(const std::vector<Decision>& decisions) {
 
 // A library call does `batch` products of (m, k) and (k, n), or as much work as those.
 py::dict sizes_of(const Gemm& gemm) {
-  return py::dict("dtype"_a = name_of(gemm.dtype), "batch"_a = gemm.batch, "m"_a = gemm.m,
-                  "n"_a = gemm.n, "k"_a = gemm.k,
+  return py::dict(**from_decisions(describe(gemm)),
                   "transposed"_a = py::make_tuple(gemm.a.transposed, gemm.b.transposed));
-}
-
-py::dict sizes_of(const GroupedGemm& grouped) {
-  py::dict sizes = sizes_of(grouped.gemm);
-  sizes["batch"] = 1;
-  sizes["groups"] = grouped.gemm.batch;
-  sizes["grouped_along"] = grouped.along == GroupedGemm::Along::Rows ? "m" : "k";
-  return sizes;
 }
 
 py::dict sizes_of(const Convolution& c) {

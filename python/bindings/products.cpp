@@ -46,9 +46,10 @@ void bind_matmul(py::module_& m, VarClass& var) {
 
 // Of the input, or if it `transposes` of the output's gradient.
 Var convolved(const Var& x, const Var& weight, py::handle shape,
-              const std::vector<std::array<int64_t, 3>>& slides, int64_t groups, bool transposes) {
+              const std::vector<std::array<int64_t, 3>>& slides, int64_t groups, bool transposes,
+              bool widens) {
   ConvolutionAttributes attributes{
-      transposes ? Convolution::kInput : Convolution::kOutput, groups, {}};
+      transposes ? Convolution::kInput : Convolution::kOutput, groups, {}, widens};
   for (const auto& [stride, dilation, padding] : slides)
     attributes.slides.push_back({stride, dilation, padding});
   return to_var(convolution(attributes, to_shape("convolution", shape),
@@ -64,9 +65,16 @@ void bind_products(py::module_& m, VarClass& var) {
     return to_var(matmul(a.expr(), b.expr(), to_dtype("matmul", dtype), SeedRange::Unscaled));
   });
   m.def("_terms", [](const Var& x, const Var& y) { return to_var(terms_of(x.expr(), y.expr())); });
-  m.def("_grouped_gemm", [](const Var& a, const Var& b, const Var& ends, bool along_depth) {
-    const auto along = along_depth ? GroupedGemm::Along::Depth : GroupedGemm::Along::Rows;
-    return to_var(grouped_gemm(a.expr(), b.expr(), ends.expr(), along));
+  m.def("_has_own_products", [](const Var& x) { return has_own_products(x.expr()); });
+  m.def("_grouped_rows", [](const Var& x, const Var& w, const Var& ends) {
+    return to_var(grouped_rows(x.expr(), w.expr(), ends.expr()));
+  });
+  m.def("_grouped_sums", [](const Var& x, const Var& y, const Var& ends) {
+    return to_var(grouped_sums(x.expr(), y.expr(), ends.expr()));
+  });
+  m.def("_fp8_product", [](const Var& a, const Var& b, py::handle scales, py::handle dtype) {
+    return to_var(fp8_product(a.expr(), b.expr(), to_exprs("scaled_matmul", scales),
+                              to_dtype("scaled_matmul", dtype)));
   });
   m.def("_convolution", convolved);
 }

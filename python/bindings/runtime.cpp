@@ -48,6 +48,8 @@ void bind_settings(py::module_& m) {
       .def_readwrite("lazy", &Flags::lazy, "If false, each op is evaluated at once.")
       .def_readwrite("log", &Flags::log, "If true, each compile is reported on standard error.")
       .def_readwrite("lines", &Flags::lines, "If true, each op records the line that made it.")
+      .def_readwrite("tf32", &Flags::tf32,
+                     "If true, a GPU may round the operands of new float32 products to TF32.")
       .def_readwrite(
           "check_nan", &Flags::check_nan,
           "If true, the first op to make a NaN or an infinity raises FloatingPointError.");

@@ -8,7 +8,7 @@ from pathlib import Path
 from varjit import _core
 from varjit._core import flags
 
-_SWITCHES = ("fuse", "lazy", "log", "lines", "check_nan")
+_SWITCHES = ("fuse", "lazy", "log", "lines", "check_nan", "tf32")
 _TRUTH = {"1": True, "true": True, "0": False, "false": False}
 _DEFAULT_CACHE_SIZE = 2**30
 

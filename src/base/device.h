@@ -26,6 +26,8 @@ struct Target {
   bool is_cuda() const { return kind == DeviceKind::Cuda; }
   // And launches that overlap the end of the kernel before, which came with them.
   bool has_clusters() const { return capability >= 90; }
+  bool has_mma_sync() const { return capability >= 80; }  // with bfloat16, and cp.async
+  bool has_fp8_products() const { return capability >= 89; }
   bool has_wgmma() const { return capability == 90; }
 };
 

@@ -24,6 +24,7 @@ struct Flags {
   bool log = false;
   bool lines = false;
   bool check_nan = false;
+  bool tf32 = false;
   Ranks ranks;
 
   // Stands for those that a plan depends on.

@@ -42,13 +42,28 @@ struct Argument {
   static Argument literal(int64_t value) { return {Source::Literal, -1, value}; }
 };
 
-// A stack of matrices of 16-bit numbers that a kernel loads in boxes: see cuda/mma/tma.h of the
-// templates. It takes kTensorMapWords arguments, of which the first gives its address.
+// A stack of matrices that a kernel loads in boxes, or images that it loads the patches of: see
+// cuda/mma/tma.h of the templates. It takes kTensorMapWords arguments, of which the first gives its
+// address.
 struct TensorMap {
+  // How the window's corner moves along an axis: from `lower` past its first pixel, up to `upper`
+  // past its last.
+  struct Traversal {
+    int64_t lower, upper, stride;
+  };
+
   size_t first_word;
-  std::array<int64_t, 3> sizes;    // the contiguous axis first
-  std::array<int64_t, 2> strides;  // of the other two, in bytes
+  int element_bytes;
+  Dims sizes;    // the contiguous axis first
+  Dims strides;  // of the others, in bytes
+  int lines = kBoxSide;
+  std::vector<Traversal> traversals = {};  // for images, the last axis first
 };
+
+inline TensorMap::Traversal traversal_of(const Convolution::Axis& axis) {
+  return {-axis.padding, (axis.output - 1) * axis.stride - axis.padding - (axis.input - 1),
+          axis.stride};
+}
 
 inline constexpr int kCounterCount = 4096;
 inline constexpr size_t kMaxArgumentWords = 512;  // that every GPU takes

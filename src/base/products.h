@@ -1,38 +1,16 @@
-// The products that a back end computes with its BLAS, as plain data.
+// Matrix products and convolutions, as plain data.
 #pragma once
 
 #include <array>
+#include <optional>
 #include <variant>
+#include <vector>
 
 #include "base/dtype.h"
 #include "base/shape.h"
+#include "common/mma/sizes.h"
 
 namespace vj {
-
-// c[i] = a[i] @ b[i] for each i of the batch, with c dense and row-major.
-struct Gemm {
-  struct Operand {
-    bool transposed;  // columns are contiguous rather than rows
-    int64_t leading;  // the stride of the other axis
-    int64_t batch_stride;
-    int alignment = 16;  // of its first element, in bytes
-  };
-  DType dtype;   // of a and b
-  DType result;  // the same, or on a GPU float32 for 16-bit floats
-  int64_t batch, m, n, k;
-  Operand a, b;
-};
-
-// Products that share out an axis. Its arguments are a, b, c, and an int64 for each of the batch
-// that says where that group ends. Anything past the last end belongs to no group.
-struct GroupedGemm {
-  enum class Along : uint8_t {
-    Rows,   // c[group] = a[group] @ b[i]. Neither a nor c has a batch, and other rows of c are 0
-    Depth,  // c[i] = a[:, group] @ b[group]. Neither a nor b has a batch
-  };
-  Gemm gemm;
-  Along along;
-};
 
 // An implicit product, with a row for each position of a window and a term for each of its taps and
 // channels. It relates three dense arrays, which are its arguments, and writes one of them:
@@ -50,7 +28,7 @@ struct Convolution {
 
     int64_t span() const { return (taps - 1) * dilation + 1; }
   };
-  static constexpr size_t kAxes = 3;
+  static constexpr size_t kAxes = kMaxPatchAxes;
 
   DType dtype;
   Array computes;
@@ -62,11 +40,52 @@ struct Convolution {
   int64_t depth() const { return axes[0].taps * axes[1].taps * axes[2].taps * channels; }
 };
 
-using LibraryCall = std::variant<Gemm, GroupedGemm, Convolution>;
+// c[i] = a[i] @ b[i] for each i of the batch, with c dense and row-major. Its arguments are a, b
+// and c, and then the groups' ends or the two arrays of scales.
+struct Gemm {
+  struct Operand {
+    bool transposed;  // columns are contiguous rather than rows
+    int64_t leading;  // the stride of the other axis
+    int64_t batch_stride;
+    int alignment = 16;  // of its first element, in bytes
+  };
+  // See cuda/mma/patches.h of the templates.
+  struct Patches {
+    int64_t images, channels;
+    std::vector<Convolution::Axis> axes;
 
-constexpr std::string_view name_of(const LibraryCall& call) {
-  constexpr std::array<std::string_view, 3> kNames{"gemm", "grouped_gemm", "convolution"};
-  return kNames[call.index()];
-}
+    int64_t taps() const;
+    int64_t positions() const;
+    int64_t pixels() const;
+    int64_t columns() const { return taps() * round_up(channels, kBoxSide); }
+  };
+
+  DType dtype;   // of a and b
+  DType result;  // the same, or on a GPU a wider float
+  int64_t batch, m, n, k;
+  Operand a, b;
+  Grouping grouping = Grouping::None;
+  int64_t groups = 1;
+
+  // These are for a GPU.
+  bool tf32 = false;                     // float32 operands may be rounded to it
+  std::optional<Patches> patches = {};   // that a is, or the transpose of
+  std::optional<DType> dtype_of_b = {};  // if both are fp8
+  bool has_scales = false;               // see ProductArgs in cuda/mma/product.h
+
+  // Otherwise a GPU has only generated kernels for it.
+  bool is_plain() const { return grouping == Grouping::None && !patches && !dtype_of_b; }
+  bool shares_out_terms() const {
+    return grouping == Grouping::Depth || grouping == Grouping::Parts;
+  }
+  // The products of (m, k) and (k, n) that are as much work as all of it.
+  int64_t whole_products() const { return shares_out_terms() ? batch / groups : batch; }
+  // The terms of each of Grouping::Parts, but the last.
+  int64_t part() const { return round_up(ceil_div(k, groups), kBoxSide); }
+};
+
+using LibraryCall = std::variant<Gemm, Convolution>;
+
+std::string_view name_of(const LibraryCall& call);
 
 }  // namespace vj

@@ -9,6 +9,15 @@
 
 namespace vj {
 
+// The second word of a Divisor, which divides a 31-bit number by multiplication (Granlund and
+// Montgomery, 1994, section 4).
+inline int64_t magic_of(int64_t divisor) {
+  const auto size = static_cast<uint64_t>(divisor);
+  const uint64_t shift = std::bit_width(size - 1);
+  const uint64_t magic = shift < 32 ? (((uint64_t{1} << shift) - size) << 32) / size + 1 : 0;
+  return static_cast<int64_t>(magic | shift << 32);
+}
+
 class ArgumentList {
  public:
   // Declares a field named `stem` and a number, made of `words`. Returns the expression for it.
@@ -19,13 +28,8 @@ class ArgumentList {
     return "a." + name;
   }
 
-  // Division of a 31-bit number by multiplication (Granlund and Montgomery, 1994, section 4).
   std::string add_divisor(const std::string& stem, int64_t divisor) {
-    const auto size = static_cast<uint64_t>(divisor);
-    const uint64_t shift = std::bit_width(size - 1);
-    const uint64_t magic = shift < 32 ? (((uint64_t{1} << shift) - size) << 32) / size + 1 : 0;
-    const auto packed = static_cast<int64_t>(magic | shift << 32);
-    return add("Divisor", stem, {Argument::literal(divisor), Argument::literal(packed)});
+    return add("Divisor", stem, {Argument::literal(divisor), Argument::literal(magic_of(divisor))});
   }
 
   const std::string& declaration() const { return declaration_; }

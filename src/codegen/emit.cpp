@@ -6,7 +6,7 @@
 
 #include "codegen/functors.h"
 #include "codegen/instantiate.h"
-#include "common/mma/sizes.h"
+#include "codegen/product_arguments.h"
 #include "ir/verify.h"
 #include "schedule/describe.h"
 
@@ -154,18 +154,6 @@ std::string define_functor(const Kernel& kernel, const Schedule& schedule, const
          functor(kernel.ops, schedule.wide_index, tile, arguments, methods);
 }
 
-// An operand of `rows` x `columns`, whose words start at number `first_word`.
-TensorMap tensor_map(size_t first_word, const Gemm& gemm, const Gemm::Operand& operand,
-                     int64_t rows, int64_t columns) {
-  if (operand.transposed) std::swap(rows, columns);
-  const bool is_stack = operand.batch_stride != 0;
-  const int64_t bytes = size_of(gemm.dtype);
-  return {first_word,
-          {columns, rows, is_stack ? gemm.batch : 1},
-          {operand.leading * bytes,
-           (is_stack ? operand.batch_stride : operand.leading * rows) * bytes}};
-}
-
 }  // namespace
 
 std::vector<std::string> op_names(std::span<const Op* const> ops) {
@@ -199,18 +187,22 @@ Launches emit(const Kernel& kernel, const Schedule& schedule, const Target& targ
 }
 
 Launches emit_product(const Kernel& epilogue, const Schedule& schedule, const Target& target,
-                      Argument a, Argument b) {
+                      std::span<const Argument> arrays) {
   const ProductSchedule& product = schedule.product.value();
   const Gemm& gemm = product.gemm;
-  const bool is_wgmma = product.loop == MainLoop::Wgmma;
-  if (product.is_transposed) std::swap(a, b);
   ArgumentList own;
   const std::string definitions = define_functor(epilogue, schedule, target, own);
-  const std::string instance = strf(
-      "{}Product<{}, ProductConfig{{.a_has_terms_along = {}, .b_has_terms_along = {}, "
-      ".columns = {}, .stages = {}, .cluster = {}}}, Functor>",
-      spelling(product.loop), info(gemm.dtype).kernel_type, !gemm.a.transposed, gemm.b.transposed,
-      product.columns, product.stages, product.cluster);
+  std::string fields = strf(
+      ".a_has_terms_along = {}, .b_has_terms_along = {}, .columns = {}, .stages = {}, "
+      ".cluster = {}",
+      !gemm.a.transposed, gemm.b.transposed, product.columns, product.stages, product.cluster);
+  if (gemm.grouping != Grouping::None)
+    fields += ", .grouping = Grouping::" + spelling(gemm.grouping);
+  if (gemm.patches) fields += strf(", .patch_axes = {}", gemm.patches->axes.size());
+  if (gemm.has_scales) fields += ", .has_scales = true";
+  const std::string instance = strf("{}Product<{}, {}, ProductConfig{{{}}}, Functor>",
+                                    spelling(product.loop), info(gemm.dtype).kernel_type,
+                                    info(gemm.dtype_of_b.value_or(gemm.dtype)).kernel_type, fields);
   KernelSource source =
       instantiate(true, strf("mma/{}_product", name_of(product.loop)),
                   "product" + name_suffix(epilogue.ops), instance, definitions, product.cluster);
@@ -220,21 +212,11 @@ Launches emit_product(const Kernel& epilogue, const Schedule& schedule, const Ta
   Launch launch{std::move(source),
                 {},
                 product.blocks,
-                is_wgmma ? kWgmmaThreads : kMmaSyncThreads,
-                schedule.work + point_count(epilogue.axes) * gemm.k};
+                product.loop == MainLoop::Wgmma ? kWgmmaThreads : kMmaSyncThreads,
+                schedule.work + gemm.whole_products() * gemm.m * gemm.n * gemm.k};
   launch.shared_bytes = product.shared_bytes;
+  add_product_arguments(launch, product, arrays);
   std::vector<Argument>& words = launch.arguments;
-  if (is_wgmma) {
-    launch.tensor_maps = {tensor_map(0, gemm, gemm.a, gemm.m, gemm.k),
-                          tensor_map(kTensorMapWords, gemm, gemm.b, gemm.k, gemm.n)};
-    words.resize(2 * kTensorMapWords);
-    words[0] = a, words[kTensorMapWords] = b;
-  }
-  const auto literal = Argument::literal;
-  words.insert(words.end(),
-               {a, literal(gemm.a.leading), literal(gemm.a.batch_stride), b,
-                literal(gemm.b.leading), literal(gemm.b.batch_stride), literal(gemm.batch),
-                literal(gemm.m), literal(gemm.n), literal(gemm.k), literal(product.strip)});
   words.insert(words.end(), own.words().begin(), own.words().end());
   words.resize(round_up(std::ssize(words), kTensorMapAlignment / sizeof(int64_t)));
   Launches emitted(std::move(launch));

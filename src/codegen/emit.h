@@ -12,9 +12,9 @@ namespace vj {
 
 Launches emit(const Kernel& kernel, const Schedule& schedule, const Target& target);
 
-// The product of the operands at `a` and `b`, for a schedule that has one.
+// For a schedule that has a product. `arrays` are the arguments of its Gemm.
 Launches emit_product(const Kernel& epilogue, const Schedule& schedule, const Target& target,
-                      Argument a, Argument b);
+                      std::span<const Argument> arrays);
 
 // How many launches of this kernel can be one, and that launch. Their scratch must lie apart.
 size_t batch_capacity(const Launch& launch);

@@ -35,9 +35,11 @@ bool shares_part(const Node& insert) {
 // Only such a one could be computed and not stored: see runtime/epilogues.h. Its own dtype may be
 // wider than its operands'.
 bool is_large_call(const Node& node) {
-  const auto is_16_bit = [](const Edge& edge) { return size_of(edge.input->dtype) == 2; };
+  const auto is_narrow = [](const Edge& edge) {
+    return is_float(edge.input->dtype) && size_of(edge.input->dtype) <= 2;
+  };
   return node.kind() == Kind::Call && node.device.is_cuda() && node.size() >= kLargeSpace &&
-         std::ranges::any_of(node.inputs, is_16_bit);
+         std::ranges::any_of(node.inputs, is_narrow);
 }
 
 const Dims& details_of(const Node& node) {

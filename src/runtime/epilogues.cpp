@@ -52,9 +52,8 @@ bool EpilogueFuser::try_with(int product, const Group& group, Plan& plan) {
   }
   const auto& [epilogue, schedule] = *fused;
   plan.time += group.time + schedule.cost.time - schedule.product.value().unfused_time;
-  steps_.add_product(
-      call, epilogue, schedule,
-      emit_product(epilogue, schedule, target_, launch.arguments[0], launch.arguments[1]));
+  steps_.add_product(call, epilogue, schedule,
+                     emit_product(epilogue, schedule, target_, launch.arguments));
   unread_.erase(product);
   return true;
 }
@@ -65,9 +64,7 @@ void EpilogueFuser::leave_unfused(int product, Plan& plan) {
   const Gemm& gemm = *launch.gemm();
   const std::optional<FusedProduct> plain = schedule(plain_epilogue(product, gemm), gemm, 0);
   if (!plain) return;
-  launch = emit_product(plain->kernel, plain->schedule, target_, launch.arguments[0],
-                        launch.arguments[1])
-               .launches.front();
+  launch = emit_product(plain->kernel, plain->schedule, target_, launch.arguments).launches.front();
   std::get<KernelSource>(launch.routine).ops = op_names(graph_, call);
   if (options_.explains)
     call.descriptions.front().schedule = describe(plain->schedule, plain->kernel);

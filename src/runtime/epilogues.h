@@ -2,7 +2,7 @@
 //
 // The product has become a step by then, which calls the library. The fused kernel takes over its
 // work, in the reader's place. It stores the product only if something else may want that. A
-// product that gets no epilogue is generated too, where the library would be slow.
+// product that gets no epilogue is generated too, where the library would be slow or lacks it.
 #pragma once
 
 #include "runtime/steps.h"

@@ -117,6 +117,25 @@ void plan_releases(Plan& plan, size_t nodes) {
   sort_unique(plan.donors);
 }
 
+// The operands of a group's call whose aliases do not hold. Each becomes a root.
+std::vector<Group> copies_before(const Group& group, const Graph& graph, Roles& roles,
+                                 const std::vector<Dims>& strides) {
+  std::vector<Group> copies;
+  for (const int root : group.roots) {
+    if (graph[root].kind() != Kind::Call) continue;
+    for (const int operand : call_operands(graph[root])) {
+      std::optional<Alias>& alias = roles[operand].alias;
+      if (!alias || alias->holds != Alias::Holds::IfPreferred ||
+          strides[alias->base] == roles[alias->base].preferred)
+        continue;
+      alias.reset();
+      store(roles[operand], true);
+      copies.push_back({{operand}, space_of(graph, roles, operand)});
+    }
+  }
+  return copies;
+}
+
 Plan plan_with(Roles roles, const Graph& graph, const Target& target, PlanOptions options) {
   const std::vector<Group> groups = partition(graph, roles, target, options);
 
@@ -126,6 +145,10 @@ Plan plan_with(Roles roles, const Graph& graph, const Target& target, PlanOption
   EpilogueFuser fuser(graph, roles, groups, target, options, compiler.steps);
   for (const Group& group : groups) {
     host.poll();
+    for (const Group& copy : copies_before(group, graph, roles, compiler.steps.strides())) {
+      plan.steps.push_back(compiler.compile(copy));
+      fuser.note_last_step(plan);
+    }
     plan.steps.push_back(fuser.try_fusing(group, plan) ? compiler.steps.finish(group)
                                                        : compiler.compile(group));
     fuser.note_last_step(plan);

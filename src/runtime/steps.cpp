@@ -233,9 +233,14 @@ Step::Output& StepBuilder::add_output(int n) {
 }
 
 void StepBuilder::add_alias(int n) {
-  const std::optional<Alias>& alias = roles_[n].alias;
-  if (!alias || aliased_[n]) return;
+  if (!roles_[n].alias || aliased_[n]) return;
   aliased_[n] = true;
+  std::optional<Alias> alias = roles_[n].alias;
+  if (alias->holds == Alias::Holds::InPositions) {
+    alias->layout = compose(graph_[n].shape, alias->layout, graph_[alias->base].shape,
+                            {0, strides_[alias->base]})
+                        .value();
+  }
   strides_[n] = alias->layout.strides;
   step_.aliases.emplace_back(n, *alias);
 }

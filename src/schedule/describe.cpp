@@ -38,6 +38,27 @@ std::string_view name_of(Tail tail) {
 
 std::string_view name_of(MainLoop loop) { return pick_name(loop, {"wgmma", "mma_sync"}); }
 
+std::string_view name_of(Grouping grouping) {
+  return pick_name(grouping, {"none", "rows", "depth", "parts"});
+}
+
+std::vector<Decision> describe(const Gemm& gemm) {
+  int64_t m = gemm.m, k = gemm.k;
+  if (gemm.patches) (gemm.a.transposed ? m : k) = gemm.patches->taps() * gemm.patches->channels;
+  std::vector<Decision> sizes{{"dtype", std::string(name_of(gemm.dtype))},
+                              {"batch", gemm.whole_products()},
+                              {"m", m},
+                              {"n", gemm.n},
+                              {"k", k}};
+  if (gemm.tf32) sizes.push_back({"tf32", true});
+  if (gemm.patches) sizes.push_back({"taps", gemm.patches->taps()});
+  if (gemm.grouping != Grouping::None) {
+    sizes.push_back({"groups", gemm.groups});
+    sizes.push_back({"grouped_along", std::string(gemm.shares_out_terms() ? "k" : "m")});
+  }
+  return sizes;
+}
+
 std::vector<Decision> describe(const Schedule& schedule, const Kernel& kernel) {
   const auto values_that = [&](bool ValueSchedule::*flag) {
     Decision::Names names;
@@ -58,13 +79,10 @@ std::vector<Decision> describe(const Schedule& schedule, const Kernel& kernel) {
     decisions.insert(decisions.end(), more);
   };
   if (const std::optional<ProductSchedule>& product = schedule.product) {
-    const Gemm& gemm = product->gemm;
-    add({{"dtype", std::string(name_of(gemm.dtype))},
-         {"batch", gemm.batch},
-         {"m", product->is_transposed ? gemm.n : gemm.m},
-         {"n", product->is_transposed ? gemm.m : gemm.n},
-         {"k", gemm.k},
-         {"main_loop", std::string(name_of(product->loop))},
+    Gemm gemm = product->gemm;
+    if (product->is_transposed) std::swap(gemm.m, gemm.n);
+    decisions = describe(gemm);
+    add({{"main_loop", std::string(name_of(product->loop))},
          {"columns", int64_t{product->columns}},
          {"stages", int64_t{product->stages}},
          {"strip", product->strip},

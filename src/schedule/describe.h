@@ -13,6 +13,7 @@ std::string_view name_of(Strategy strategy);
 std::string_view name_of(Order order);
 std::string_view name_of(Tail tail);
 std::string_view name_of(MainLoop loop);
+std::string_view name_of(Grouping grouping);
 
 struct Decision {
   using Names = std::vector<std::string>;
@@ -21,6 +22,9 @@ struct Decision {
   std::string name;
   std::variant<bool, int64_t, std::string, Names, Pairs> value;
 };
+
+// It is as much work as `batch` products of (m, k) and (k, n).
+std::vector<Decision> describe(const Gemm& gemm);
 
 // Values and arrays are named as ir/print.h names them.
 std::vector<Decision> describe(const Schedule& schedule, const Kernel& kernel);

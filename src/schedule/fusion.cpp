@@ -108,19 +108,21 @@ bool FusionRules::is_used_in_place(int consumer, const Use& use, const Axes& spa
 
 bool FusionRules::reads_across(const Use& use) const {
   const GraphNode& node = graph_[use.producer];
+  const Dims& strides = node.is_input ? node.strides : roles_[use.producer].preferred;
   const std::vector<StridedDim> stored =
-      node.is_input ? coalesce(node.shape, node.strides) : std::vector<StridedDim>{};
+      strides.empty() ? std::vector<StridedDim>{} : coalesce(node.shape, strides);
   const auto strided = [](const std::vector<StridedDim>& dims) {
     return dims.size() > 1 && std::abs(dims.back().stride) > 1;
   };
   return strided(use.pattern) || strided(stored);
 }
 
-bool FusionRules::needs_no_split(const Axes& space) const {
+bool FusionRules::needs_no_split(const Axes& space, const Footprint& footprint) const {
   const int64_t length = row_length(space);
   const int64_t rows = row_count(space);
   const bool is_reread = target_.is_cuda() && length > kMaxClusterRow;
-  return space.back().in_row
+  // Few long rows that are read across their layout are columns in memory.
+  return space.back().in_row && (footprint.reads_rows || length <= rows)
              ? length <= (target_.has_clusters() ? kMaxClusterRow : kShortRow) ||
                    rows >= (is_reread ? kRowsToProcessor * target_.processors : kManyRows)
              : length <= kShortColumn || rows >= kManyColumns;
@@ -220,7 +222,7 @@ std::variant<Residence, BoundaryReason> FusionRules::residence_of(
   if (fits && !opposed && footprint.cross_row_bytes == 0) {
     const bool splittable =
         footprint.scans == 0 ? footprint.passes <= 1 : footprint.reductions == 0;
-    if (splittable || needs_no_split(space)) return Residence::Any;
+    if (splittable || needs_no_split(space, footprint)) return Residence::Any;
     return BoundaryReason::LongRow;
   }
   const int64_t length = row_length(space);

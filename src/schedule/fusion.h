@@ -62,7 +62,7 @@ class FusionRules {
 
   bool is_used_in_place(int consumer, const Use& use, const Axes& space) const;
   bool reads_across(const Use& use) const;
-  bool needs_no_split(const Axes& space) const;
+  bool needs_no_split(const Axes& space, const Footprint& footprint) const;
   int64_t streamed_bytes(const Axes& space, const Footprint& footprint) const;
   bool suits_a_plane(const Axes& space, const Footprint& footprint) const;
   bool fits_a_block(const Axes& space, const Footprint& footprint) const;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <set>
 
 namespace vj {
 namespace {
@@ -128,6 +129,34 @@ void merge_axes(Kernel& kernel) {
   }
 }
 
+// Has the kernel store a node with these strides, if its addresses can stay affine.
+bool try_storing(Kernel& kernel, int node, const Shape& shape, const Dims& strides) {
+  std::vector<Store> stores = kernel.stores;
+  for (Store& store : stores) {
+    if (store.node != node) continue;
+    Composed composed = compose(store.address, kernel.axes, shape, {0, strides});
+    if (!composed.address) {
+      if (composed.remedy) split_axis(kernel, *composed.remedy);
+      return composed.remedy && try_storing(kernel, node, shape, strides);
+    }
+    store.address = std::move(*composed.address);
+  }
+  kernel.stores = std::move(stores);
+  return true;
+}
+
+// The nodes that get their preferred strides.
+std::set<int> store_as_preferred(Kernel& kernel, const Graph& graph, const Roles& roles) {
+  std::set<int> nodes;
+  for (const Store& store : kernel.stores) {
+    const Role& role = roles[store.node];
+    if (!role.preferred.empty() && !role.row_major && !role.in_parts()) nodes.insert(store.node);
+  }
+  std::erase_if(nodes,
+                [&](int n) { return !try_storing(kernel, n, graph[n].shape, roles[n].preferred); });
+  return nodes;
+}
+
 }  // namespace
 
 void order_loops(Kernel& kernel, const Graph& graph, const Roles& roles,
@@ -137,8 +166,10 @@ void order_loops(Kernel& kernel, const Graph& graph, const Roles& roles,
       strides[store.node] = row_major_strides(graph[store.node].shape);
     return;
   }
+  const std::set<int> as_preferred = store_as_preferred(kernel, graph, roles);
   std::vector<bool> is_settled = map_to_vector(kernel.stores, [&](const Store& store) {
-    return roles[store.node].row_major || !kernel.is_sole(store);
+    return roles[store.node].row_major || as_preferred.contains(store.node) ||
+           !kernel.is_sole(store);
   });
   std::vector<size_t> order = loop_order(kernel, settled_traffic(kernel, is_settled));
   const auto following = [&](size_t s) {
@@ -158,6 +189,7 @@ void order_loops(Kernel& kernel, const Graph& graph, const Roles& roles,
     strides[store.node] = followed ? followed->strides : row_major_strides(graph[store.node].shape);
     if (followed) store.address.steps = followed->steps;
   }
+  for (const int n : as_preferred) strides[n] = roles[n].preferred;
   permute_axes(kernel, order);
   if (row_length(kernel.axes) == 1) {
     for (Axis& axis : kernel.axes) axis.in_row = true;

@@ -6,10 +6,10 @@
 
 namespace vj {
 
-// Sorts the axes by stride, lays the outputs out in that order where they are free, and merges the
-// axes that every address steps through as one. The last axis is then the one to vectorise. A
-// kernel with no reduction or scan becomes one long row. A kernel whose rows must be held on chip
-// keeps its axes. Sets `strides` for each stored node.
+// Sorts the axes by stride, lays the outputs out in that order unless a call prefers another, and
+// merges the axes that every address steps through as one. The last axis is then the one to
+// vectorise. A kernel with no reduction or scan becomes one long row. A kernel whose rows must be
+// held on chip keeps its axes. Sets `strides` for each stored node.
 void order_loops(Kernel& kernel, const Graph& graph, const Roles& roles,
                  std::vector<Dims>& strides);
 

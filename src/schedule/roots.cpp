@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "schedule/aliases.h"
 #include "schedule/parts.h"
 #include "schedule/space.h"
 
@@ -114,70 +115,6 @@ std::vector<Demand> count_demand(const Graph& graph, const Roles& roles) {
   return demand;
 }
 
-// Follows views down from `view`, and gives each node whose memory it could be strides over.
-template <class F>
-void for_each_alias(const Graph& graph, int view, F f) {
-  const Shape& shape = graph[view].shape;
-  std::optional<Layout> layout = Layout{0, row_major_strides(shape)};
-  for (int base = view, steps = 0; graph[base].is_view() && steps < kMaxInlinedNodes; ++steps) {
-    layout = compose(shape, *layout, graph[base].shape, view_map(graph[base]));
-    base = graph[base].inputs[0];
-    if (layout && graph[base].is_input)
-      layout = compose(shape, *layout, graph[base].shape, {0, graph[base].strides});
-    if (!layout) return;
-    f(Alias{base, *layout});
-  }
-}
-
-// The alias whose base is not itself a view.
-std::optional<Alias> find_alias(const Graph& graph, int view) {
-  std::optional<Alias> found;
-  for_each_alias(graph, view, [&](Alias alias) {
-    if (!graph[alias.base].is_view()) found = std::move(alias);
-  });
-  return found;
-}
-
-void set_alias(Roles& roles, int view, Alias alias) {
-  store(roles[alias.base], true);
-  roles[view].alias = std::move(alias);
-}
-
-// Where strides cannot reach an array, the deepest view that they can reach is stored. So one copy
-// serves a product and its gradients, whichever way round they read it.
-void place_operand(const Graph& graph, const GraphNode& call, int operand, Roles& roles) {
-  const GraphNode& node = graph[operand];
-  if (is_scalar_constant(node)) return;
-  if (node.is_input) return ensure(call.op->accepts(node.shape, node.strides), "a usable operand");
-  ensure(node.is_view(), "each operand of a call to be a view of its own");
-  if (roles[operand].stored) return;
-  std::optional<Alias> alias;
-  for_each_alias(graph, operand, [&](Alias deeper) {
-    const GraphNode& base = graph[deeper.base];
-    if (call.op->accepts(node.shape, deeper.layout.strides) && !roles[deeper.base].alias &&
-        (arrives_in_memory(base, roles[deeper.base]) || base.size() <= node.size()))
-      alias = std::move(deeper);
-  });
-  if (alias) {
-    set_alias(roles, operand, std::move(*alias));
-  } else {
-    store(roles[operand], true);
-  }
-}
-
-void place_output(const Graph& graph, int output, Roles& roles) {
-  if (roles[output].stored) return;
-  std::optional<Alias> alias = find_alias(graph, output);
-  if (alias &&
-      (graph[alias->base].is_input || roles[alias->base].stored ||
-       ((graph[alias->base].kind() == Kind::Reduce || is_fusing_call(graph[alias->base])) &&
-        graph[alias->base].size() == graph[output].size()))) {
-    set_alias(roles, output, std::move(*alias));
-  } else {
-    store(roles[output], false);
-  }
-}
-
 // The roots that no cost model could do without.
 Roles required_roots(const Graph& graph) {
   Roles roles(graph.size());
@@ -267,19 +204,6 @@ Tree with_parts_as_roots(const Graph& graph, int n, Roles& roles, std::vector<Tr
   return tree;
 }
 
-// Giving such a view its value costs nothing, and lets go of its history.
-void alias_kept_views(const Graph& graph, Roles& roles) {
-  for (int n = 0; n < std::ssize(graph); ++n) {
-    if (!graph[n].wanted_again || !graph[n].is_view() || roles[n].is_root || roles[n].alias)
-      continue;
-    std::optional<Alias> alias = find_alias(graph, n);
-    if (alias && (graph[alias->base].is_input ||
-                  (roles[alias->base].stored && roles[alias->base].row_major))) {
-      roles[n].alias = std::move(alias);
-    }
-  }
-}
-
 }  // namespace
 
 Roles choose_fusion_roots(const Graph& graph, const Target& target, Inlining inlining) {
@@ -330,7 +254,7 @@ Roles choose_fusion_roots(const Graph& graph, const Target& target, Inlining inl
 
     const bool computes = !node.is_view() && !node.inputs.empty();
     if (!node.is_input && !role.alias && worth_keeping(node, tree, demand[n]))
-      store(role, !node.wanted_again);
+      store(role, !node.wanted_again && role.preferred.empty());
     role.is_root |= computes && (!fuse || worth_sharing(graph, node, tree, demand[n]));
     if (tree.size > kMaxInlinedNodes && !role.alias) {
       role.is_root = true;

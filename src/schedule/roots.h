@@ -13,8 +13,15 @@ namespace vj {
 
 // A view that needs no kernel: other strides over the memory of `base`.
 struct Alias {
+  // A kernel decides the layout of what it stores, once the roots are chosen.
+  enum class Holds : uint8_t {
+    Always,       // the base is in memory already, or must be row-major
+    IfPreferred,  // only if it gets its preferred strides; otherwise the view is copied after all
+    InPositions,  // for the base's positions, and so follows whatever strides it gets
+  };
   int base;
   Layout layout;  // its offset counts from the base's first element
+  Holds holds = Holds::Always;
 };
 
 struct Role {
@@ -28,6 +35,7 @@ struct Role {
   int follows = -1;          // a reduction of the same size that it is computed from, if any
   int insert = -1;           // perhaps itself; it has a kernel for each input of that Insert
   std::optional<Alias> alias;
+  Dims preferred;  // strides, with which a call could read it in place
 
   bool in_parts() const { return insert >= 0; }  // see schedule/parts.h
 };

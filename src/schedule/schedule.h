@@ -88,7 +88,7 @@ struct ProductSchedule {
   int shared_bytes;
   int64_t blocks = 0;
   int64_t strip = 1;        // tiles, one below another, that a block takes at once
-  double unfused_time = 0;  // the estimate for the library and a kernel after it
+  double unfused_time = 0;  // the estimate for the product alone and a kernel after it
 };
 
 struct Schedule {

@@ -6,6 +6,7 @@ import numpy as np
 
 import varjit as vj
 from tests.support import FIRST_SEED, DeviceTest, bfloat16, cases, eps, evaluate, wide
+from tests.support.schedules import product_ranks, ranked
 
 
 def expected(x, w, ends, seed):
@@ -91,13 +92,62 @@ class Grouped(DeviceTest):
 
 
 class InTiles(Grouped):
-    """The CPU, with the batch of padded tiles that a GPU runs."""
+    """The CPU, with the batch of padded tiles that a GPU runs for float32."""
 
     device = "cpu"
 
     def setUp(self):
         super().setUp()
-        self.enterContext(mock.patch("varjit._array.grouped._has_library_call", return_value=False))
+        self.enterContext(mock.patch("varjit._core._has_own_products", return_value=False))
+
+
+class OnTensorCores(DeviceTest):
+    """Small integers add up exactly in any order, and are then rounded once."""
+
+    def check(self, rows, k, n, ends, dtype=bfloat16, flips=False, pick=list):
+        shapes = (rows, k), (len(ends), k, n), (rows, n)
+        x, w, seed = (self.rng.integers(-2, 3, shape).astype(dtype) for shape in shapes)
+        x[ends[-1] :], seed[ends[-1] :] = np.nan, np.nan
+        w[np.diff([0, *ends]) == 0] = np.nan
+        y, *gradients = (exact.astype(dtype) for exact in expected(x, w, ends, seed))
+        a, given, last = map(vj.asarray, (x, seed, ends))
+        b = vj.asarray(w.mT.copy()).mT if flips else vj.asarray(w)
+
+        def results():
+            product = vj.grouped_matmul(a, b, last)
+            return vj.maximum(product, -1), *vj.grad(product, [a, b], given)
+
+        ranks = product_ranks(results) if self.device == "cuda" else [0]
+        for rank in pick(ranks):
+            with self.subTest(shapes=shapes, ends=ends[:9], rank=rank), ranked(rank):
+                vj.eval(found := results())
+                for result, exact in zip(
+                    found, (np.maximum(y, dtype(-1)), *gradients), strict=True
+                ):
+                    self.assert_equal(result, exact)
+
+    def test_each_main_loop(self):
+        self.check(1500, 256, 264, [0, 1, 129, 129, 385, 900, 1301])
+
+    def test_each_main_loop_with_transposed_matrices_and_odd_sizes(self):
+        self.check(700, 77, 131, [300, 300, 700], np.float16, flips=True)
+
+    def test_blocks_that_take_many_tiles(self):
+        self.only_on("cuda")
+        ends = np.sort(self.rng.integers(0, 30_000, 300)).tolist()
+        self.check(30_000, 136, 1100, ends, pick=lambda ranks: {ranks[0], ranks[-1]})
+
+    def test_few_rows_and_many(self):
+        for rows, ends in ((1, [0, 0]), (1, [1]), (300_000, [5, 140_000, 290_000])):
+            self.check(rows, 8, 8, ends, pick=lambda ranks: {ranks[0], ranks[-1]})
+
+    def test_bad_ends_reach_no_other_memory(self):
+        x, w = vj.ones((300, 64), bfloat16), vj.ones((3, 64, 64), bfloat16)
+        for ends in ([200, 100, 300], [-(2**40), 5, 2**40]):
+            y = vj.grouped_matmul(x, w, vj.asarray(ends))
+            for result in (y, *vj.grad(y, [x, w], x)):
+                with self.assertRaisesRegex(ValueError, "ends must not fall"):
+                    result.numpy()
 
 
 class Mistakes(DeviceTest):

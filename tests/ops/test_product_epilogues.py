@@ -8,7 +8,7 @@ import numpy as np
 import varjit as vj
 from tests.support import FIRST_SEED, DeviceTest, cases, eps, wide
 from tests.support.products import BF16, EPILOGUES, F16, F32, ROW_EPILOGUES, Product
-from tests.support.schedules import ranked
+from tests.support.schedules import product_ranks, ranked
 
 
 class Epilogues(DeviceTest):
@@ -33,14 +33,9 @@ class Epilogues(DeviceTest):
         """Those that give a generated product. The CPU has only its usual plan."""
         if self.device == "cpu":
             return [0]
-        found = {}
-        for rank in range(8):
-            with ranked(rank):
-                kernels = [k for k in vj.explain(results()).kernels if k.template == "product"]
-            if kernels:
-                found.setdefault(kernels[0].source, rank)
+        found = product_ranks(results)
         self.assertTrue(found, vj.explain(results()))
-        return list(found.values())
+        return found
 
     def check(self, product, epilogue, pick=list):
         results, expected = self.exact(product, epilogue)

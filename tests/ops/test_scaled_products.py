@@ -5,6 +5,7 @@ from ml_dtypes import float8_e4m3fn, float8_e5m2
 
 import varjit as vj
 from tests.support import DeviceTest, bfloat16, eps, wide
+from tests.support.schedules import product_ranks, ranked
 
 
 class Operand:
@@ -78,3 +79,69 @@ class Scaled(DeviceTest):
                 vj.scaled_matmul(*arguments)
         with self.assertRaisesRegex(TypeError, "dtype must be a float, got int32"):
             vj.scaled_matmul(a, 1.0, b, 1.0, dtype="int32")
+
+
+class OnTensorCores(DeviceTest):
+    def operand(self, shape, block, dtype):
+        """Small integers and powers of two, whose sums are exact in any order."""
+        x = Operand(self.rng, shape, block, dtype)
+        values = self.rng.integers(-2, 3, shape).astype(dtype)
+        scale = (2.0 ** self.rng.integers(-2, 3, x.scale.shape)).astype(np.float32)
+        return values, scale, wide(values) * scale[x.blocks]
+
+    def check(self, left, right, dtype=bfloat16, flips=True, pick=list):
+        (a, a_scale, exact_a), (b, b_scale, exact_b) = self.operand(*left), self.operand(*right)
+        given = [*map(vj.asarray, (a, a_scale, b.mT.copy() if flips else b, b_scale))]
+        given[2] = given[2].mT if flips else given[2]
+
+        def result():
+            return vj.scaled_matmul(*given, dtype=dtype)
+
+        ranks = product_ranks(result) if self.device == "cuda" else [0]
+        self.assertTrue(ranks)
+        for rank in pick(ranks):
+            with self.subTest(left=left, right=right, rank=rank), ranked(rank):
+                self.assert_equal(result(), (exact_a @ exact_b).astype(dtype))
+
+    def test_scales_of_rows_and_columns_with_each_main_loop(self):
+        self.check(((760, 400), (1, 400), float8_e4m3fn), ((400, 392), (400, 1), float8_e4m3fn))
+
+    def test_scales_of_blocks_with_each_main_loop(self):
+        self.check(((761, 403), (1, 128), float8_e4m3fn), ((403, 391), (128, 128), float8_e5m2))
+
+    def test_batches_layouts_and_dtypes(self):
+        for left, right, dtype in (
+            (
+                ((3, 200, 256), (1, 1, 128), float8_e5m2),
+                ((3, 256, 256), (1, 256, 128), float8_e5m2),
+                np.float16,
+            ),
+            (
+                ((3, 200, 256), (3, 50, 256), float8_e5m2),
+                ((256, 130), (128, 130), float8_e4m3fn),
+                bfloat16,
+            ),
+            (
+                ((1, 4096), (1, 4096), float8_e4m3fn),
+                ((4096, 4096), (4096, 4096), float8_e4m3fn),
+                bfloat16,
+            ),
+        ):
+            self.check(left, right, dtype, False, lambda ranks: {ranks[0], ranks[-1]})
+
+    def test_blocks_that_take_many_tiles(self):
+        self.only_on("cuda")
+        self.check(((4100, 384), (1, 128), float8_e4m3fn), ((384, 2048), (128, 128), float8_e4m3fn))
+
+    def test_normal_numbers_and_their_gradients(self):
+        """The tensor cores sum 128 terms to about 14 bits, and cut off the rest."""
+        a = Operand(self.rng, (256, 1024), (1, 128), float8_e4m3fn)
+        b = Operand(self.rng, (1024, 128), (128, 128), float8_e4m3fn)
+        y, seed = vj.scaled_matmul(*a.vars, *b.vars), self.normal(256, 128, dtype=bfloat16)
+        exact = a.exact @ b.exact
+        bound = eps(bfloat16) / 2 * abs(exact) + 2**-13 * (abs(a.exact) @ abs(b.exact))
+        exacts = *a.gradients(wide(seed) @ b.exact.T), *b.gradients(a.exact.T @ wide(seed))
+        found = vj.grad(y, [*a.vars, *b.vars], seed)
+        self.assertTrue((abs(wide(y.numpy()) - exact) <= bound).all())
+        for result, exact in zip(found, exacts, strict=True):
+            self.assert_close(result, exact, atol=eps(bfloat16) * abs(exact).max())

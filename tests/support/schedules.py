@@ -18,6 +18,18 @@ def ranked(schedule, unrolling=0):
         vj._core._set_ranks()
 
 
+def product_ranks(results):
+    """Those that give the pending `results()` a generated product that no lower rank does."""
+    ranks, seen = [], set()
+    for rank in range(8):
+        with ranked(rank):
+            sources = {k.source for k in vj.explain(results()).kernels if k.template == "product"}
+        if sources - seen:
+            ranks.append(rank)
+        seen |= sources
+    return ranks
+
+
 def candidate_plans(results, target="sm_90"):
     """Each pair of ranks that gives `results` another plan, and that plan."""
     seen = set()

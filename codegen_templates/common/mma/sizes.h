@@ -1,9 +1,23 @@
 // The sizes of a generated matrix product that its kernels and the host must agree on.
 //
-// A block computes a tile of kTileRows rows, a step of kBoxSide terms at a time. The operands of a
-// step make a stage in shared memory, of square boxes of 16-bit numbers. Each line of a box is 128
-// bytes that are contiguous in the operand, whichever of its axes that is.
+// A block computes a tile of kTileRows rows, a step of terms at a time. The operands of a step make
+// a stage in shared memory, of boxes with kBoxSide lines. Each line is 128 bytes that are
+// contiguous in the operand, whichever of its axes that is. For fp8 it must be that of the terms.
 #pragma once
+
+// How groups share out an axis of a product. For the first two, an int64 for each group says where
+// it ends, and anything past the last end belongs to none.
+enum class Grouping : unsigned char {
+  None,
+  Rows,   // c[group] = a[group] @ b[i]. Only b has a batch, and other rows of c are 0
+  Depth,  // c[i] = a[:, group] @ b[group]. Only c has a batch
+  Parts,  // split-K: likewise for each matrix of the operands, with runs of one length as groups
+};
+
+constexpr int kMaxPatchAxes = 3;
+
+// Tiles, rows, terms and pixels are counted in 32 bits, with room for a last tile to overshoot.
+constexpr long long kMaxProductCount = 1 << 30;
 
 constexpr int kTileRows = 128, kBoxSide = 64;
 constexpr int kLineOfBoxBytes = 2 * kBoxSide, kBoxBytes = kBoxSide * kLineOfBoxBytes;
@@ -18,6 +32,12 @@ constexpr int kWgmmaThreads = 5 * kWarpgroup, kWgmmaEpilogueThreads = 2 * kWarpg
 // With mma.sync, four warps do each in turn.
 constexpr int kMmaSyncThreads = 128, kMmaSyncColumns = 128, kMmaSyncStages = 3;
 
+constexpr int terms_of_step(int element_bytes) { return kLineOfBoxBytes / element_bytes; }
+
+// The tensor cores keep only about 14 bits of a sum of fp8 terms, so each step's is added to the
+// total apart, and may be scaled first. Those two sums leave registers for this many columns.
+constexpr int kFp8Columns = 128;
+
 constexpr int stage_bytes(int columns) { return (kTileRows + columns) * kLineOfBoxBytes; }
 
 // Of a finished tile in shared memory. The padding puts the rows of a fragment in different banks.
@@ -25,7 +45,10 @@ constexpr int result_pitch(int columns, int element_bytes) { return (columns + 8
 
 // A block of kWgmmaThreads starts with equal numbers of registers, and shares them out anew.
 constexpr int kWgmmaRegisters = 96, kLoaderRegisters = 32;
-constexpr int multiplier_registers(int columns) { return columns > 128 ? 160 : 96; }
-constexpr int epilogue_registers(int columns) {
-  return (5 * kWgmmaRegisters - kLoaderRegisters) / 2 - multiplier_registers(columns);
+constexpr int multiplier_registers(int columns, int element_bytes) {
+  return columns > 128 || element_bytes == 1 ? 160 : 96;
+}
+constexpr int epilogue_registers(int columns, int element_bytes) {
+  return (5 * kWgmmaRegisters - kLoaderRegisters) / 2 -
+         multiplier_registers(columns, element_bytes);
 }

@@ -2,63 +2,15 @@
 // and each of its four warps a quarter. The finished tile then takes the place of the stages.
 #pragma once
 
-#include "cuda/mma/product.h"
+#include "cuda/mma/copiers.h"
 
 struct NoHandover {
   static VJ_INLINE void take() {}
   static VJ_INLINE void give_back() {}
 };
 
-// Where in a box 16 bytes of a line lie. The same piece of eight lines is in eight different banks.
-VJ_INLINE u32 swizzled(u32 line, u32 piece) {
-  return line * kLineOfBoxBytes + (piece ^ line % 8) * 16;
-}
-
-// A thread's part in copying the two boxes of an operand for each step.
-template <class T, bool HasTermsAlong>
-class BoxCopier {
- public:
-  // The tile has `side` rows or columns left from number `first` on.
-  VJ_INLINE BoxCopier(const MatrixStack<T>& stack, u32 matrix, u32 first, int side, int terms)
-      : leading_(stack.leading),
-        lines_((HasTermsAlong ? side : terms) - line()),
-        length_((HasTermsAlong ? terms : side) - 8 * piece()),
-        from_(stack.first + matrix * stack.batch_stride + line() * leading_ + 8 * piece() +
-              first * (HasTermsAlong ? leading_ : 1)) {}
-
-  // What lies outside the matrix is not read, and becomes zeros.
-  VJ_INLINE void copy_step(u32 boxes) {
-    VJ_UNROLL
-    for (int box = 0; box < 2; ++box) {
-      const int along = HasTermsAlong ? 0 : box * kBoxSide;
-      const int bytes = 2 * lesser(greater(length_ - along, 0), 8);
-      VJ_UNROLL
-      for (int in_box = 0; in_box < kBoxSide; in_box += kLinesAtOnce) {
-        const int down = in_box + (HasTermsAlong ? box * kBoxSide : 0);
-        asm volatile(
-            "cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(
-                boxes + swizzled(line(), piece()) + box * kBoxBytes + in_box * kLineOfBoxBytes),
-            "l"(from_ + down * leading_ + along), "r"(down < lines_ ? bytes : 0)
-            : "memory");
-      }
-    }
-    from_ += kBoxSide * (HasTermsAlong ? 1 : leading_);
-    (HasTermsAlong ? length_ : lines_) -= kBoxSide;
-  }
-
- private:
-  static constexpr int kLinesAtOnce = kMmaSyncThreads / 8;
-
-  static VJ_INLINE int line() { return static_cast<int>(threadIdx.x / 8); }
-  static VJ_INLINE int piece() { return static_cast<int>(threadIdx.x % 8); }
-
-  i64 leading_;
-  int lines_, length_;  // that are left from this thread's place on
-  const T* from_;
-};
-
-// 16 terms of 16 rows or columns of a box, as four matrices of 8 x 8. mma.sync wants the rows to
-// change first among those, and for columns the terms.
+// 16 terms of 16 rows or columns of a box, as four matrices of 8 x 8. Two fp8 terms count as one.
+// mma.sync wants the rows to change first among those, and for columns the terms.
 template <bool HasTermsAlong, bool TermsFirst>
 VJ_INLINE Vec<u32, 4> load_fragment(u32 box, int first, int term) {
   const u32 lane = threadIdx.x % kWarp, odd = lane / 8 % 2 * 8, late = lane / 16 * 8;
@@ -78,44 +30,42 @@ VJ_INLINE Vec<u32, 4> load_fragment(u32 box, int first, int term) {
   return words;
 }
 
-#define VJ_MMA_SYNC(type)                                                    \
-  asm("mma.sync.aligned.m16n8k16.row.col.f32." #type "." #type               \
+#define VJ_MMA_SYNC(terms, left, right)                                      \
+  if constexpr (is_same<A, left> && is_same<B, right>)                       \
+  asm("mma.sync.aligned.m16n8k" #terms ".row.col.f32." #left "." #right      \
       ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
       : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])           \
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
 
-// Adds 16 terms to the sums of 16 rows and 8 columns.
-template <class T>
+// Adds 32 bytes of terms to the sums of 16 rows and 8 columns. For fp8 it needs sm_89.
+template <class A, class B>
 VJ_INLINE void mma_sync(f32* sums, const Vec<u32, 4>& a, const u32* b) {
-  if constexpr (is_same<T, f16>) VJ_MMA_SYNC(f16);
-  if constexpr (is_same<T, bf16>) VJ_MMA_SYNC(bf16);
+  VJ_MMA_SYNC(16, f16, f16);
+  VJ_MMA_SYNC(16, bf16, bf16);
+  VJ_MMA_SYNC(32, e4m3, e4m3);
+  VJ_MMA_SYNC(32, e4m3, e5m2);
+  VJ_MMA_SYNC(32, e5m2, e4m3);
+  VJ_MMA_SYNC(32, e5m2, e5m2);
 }
 
-template <class T, ProductConfig Config, class Functor>
+template <class A, class B, ProductConfig Config, class Functor>
 struct MmaSyncProduct {
   struct Args {
-    MatrixStack<T> a, b;
-    ProductSizes sizes;
+    ProductArgs<A, B> product;
     typename Functor::Args epilogue;
   };
   static constexpr int kThreads = kMmaSyncThreads, kResident = 2;
 
   static VJ_INLINE void run(const Args& args) {
-    const StripOrder<Config.columns> order(args.sizes);
-    const StripPlace place = order[blockIdx.x];
-    u8* const memory = aligned_shared_memory<kLineOfBoxBytes>();
-    Sums sums = {};
-    multiply(args, place, order.steps, shared_address(memory), sums);
-    __syncthreads();
-    u8* const own = memory + warp() / 2 * kBoxSide * Tile::kPitch +
-                    warp() % 2 * kBoxSide * sizeof(typename Tile::Result);
-    VJ_UNROLL
-    for (int i = 0; i < kFragments; ++i)
-      store_fragments<typename Tile::Result, Tile::kPitch, false>(sums[i],
-                                                                  own + 16 * i * Tile::kPitch);
-    __syncthreads();
-    Tile tile(args.epilogue.geometry0, args.sizes, place, memory);
-    Functor::run(args.epilogue, tile);
+    StripOrder<Config.columns, Config.grouping> order(args.product.sizes);
+    if constexpr (Config.grouping == Grouping::Rows) {  // only the GPU knows how many there are
+      for (u32 number = blockIdx.x; order.reaches(number); number += gridDim.x) {
+        run_strip(args, order[number]);
+        __syncthreads();
+      }
+    } else {
+      run_strip(args, order[blockIdx.x]);
+    }
   }
 
  private:
@@ -128,6 +78,30 @@ struct MmaSyncProduct {
 
   static VJ_INLINE u32 warp() { return threadIdx.x / kWarp; }
 
+  static VJ_INLINE void run_strip(const Args& args, const Strip& strip) {
+    u8* const memory = aligned_shared_memory<kLineOfBoxBytes>();
+    Sums sums = {};
+    multiply(args.product, strip, shared_address(memory), sums);
+    __syncthreads();
+    u8* const own = memory + warp() / 2 * kBoxSide * Tile::kPitch +
+                    warp() % 2 * kBoxSide * sizeof(typename Tile::Result);
+    VJ_UNROLL
+    for (int i = 0; i < kFragments; ++i)
+      store_fragments<typename Tile::Result, Tile::kPitch, false>(sums[i],
+                                                                  own + 16 * i * Tile::kPitch);
+    __syncthreads();
+    Tile tile(args.epilogue.geometry0, args.product.sizes, strip, memory);
+    Functor::run(args.epilogue, tile);
+  }
+
+  // Number `i` of the warp's.
+  static VJ_INLINE Vec<u32, 4> load_rows(u32 boxes, int i, int term) {
+    return load_fragment<kA, false>(boxes + warp() / 2 * kBoxBytes, 16 * i, term);
+  }
+  static VJ_INLINE Vec<u32, 4> load_columns(u32 boxes, int i, int term) {
+    return load_fragment<kB, true>(boxes + (2 + warp() % 2) * kBoxBytes, 16 * i, term);
+  }
+
   // A warp's share of 16 terms.
   struct Fragments {
     Vec<u32, 4> rows[kFragments], columns[kFragments];
@@ -135,8 +109,8 @@ struct MmaSyncProduct {
     VJ_INLINE void load(u32 boxes, int term) {
       VJ_UNROLL
       for (int i = 0; i < kFragments; ++i) {
-        rows[i] = load_fragment<kA, false>(boxes + warp() / 2 * kBoxBytes, 16 * i, term);
-        columns[i] = load_fragment<kB, true>(boxes + (2 + warp() % 2) * kBoxBytes, 16 * i, term);
+        rows[i] = load_rows(boxes, i, term);
+        columns[i] = load_columns(boxes, i, term);
       }
     }
 
@@ -145,18 +119,63 @@ struct MmaSyncProduct {
       for (int i = 0; i < kFragments; ++i) {
         VJ_UNROLL
         for (int j = 0; j < 2 * kFragments; ++j)
-          mma_sync<T>(sums[i] + 4 * j, rows[i], columns[j / 2].data + j % 2 * 2);
+          mma_sync<A, B>(sums[i] + 4 * j, rows[i], columns[j / 2].data + j % 2 * 2);
       }
     }
   };
 
-  // Each 16 terms are loaded while those before are multiplied, also from one step to the next.
-  static VJ_INLINE void multiply(const Args& args, StripPlace place, u32 steps, u32 stages,
+  // All of a step's terms, for half of the warp's columns at a time. A thread has the `scales` of
+  // two of the warp's rows, which are kWarp apart.
+  static VJ_INLINE void add_fp8_step(Sums& sums, u32 boxes, Vec<f32, 2> scales) {
+    VJ_UNROLL
+    for (int first = 0; first < kFragments; first += 2) {
+      Vec<u32, 4> columns[2][kFragments], rows[kFragments];
+      VJ_UNROLL
+      for (int t = 0; t < 2 * kFragments; ++t)
+        columns[t % 2][t / 2] = load_columns(boxes, first + t % 2, t / 2 * 16);
+      VJ_UNROLL
+      for (int i = 0; i < kFragments; ++i) {
+        f32 own[16] = {}, scale[] = {1, 1};
+        VJ_UNROLL
+        for (int t = 0; t < kFragments; ++t) {
+          rows[t] = load_rows(boxes, i, t * 16);
+          VJ_UNROLL
+          for (int j = 0; j < 4; ++j)
+            mma_sync<A, B>(own + 4 * j, rows[t], columns[j / 2][t].data + j % 2 * 2);
+        }
+        VJ_UNROLL
+        for (int h = 0; h < 2 && Config.has_scales; ++h)
+          scale[h] =
+              shuffle_from<kWarp>(scales[i / 2], i % 2 * 16 + 8 * h + threadIdx.x % kWarp / 4);
+        VJ_UNROLL
+        for (int e = 0; e < 16; ++e)
+          sums[i][8 * first + e] = __fmaf_rn(own[e], scale[e / 2 % 2], sums[i][8 * first + e]);
+      }
+    }
+  }
+
+  static VJ_INLINE Vec<f32, 2> scales_of(const ProductArgs<A, B>& args, const Strip& strip,
+                                         u32 step) {
+    if constexpr (!Config.has_scales) return {};
+    const int row = strip.top + warp() / 2 * kBoxSide + threadIdx.x % kWarp;
+    const f32 of_columns = args.column_scale(strip, step);
+    return {{args.row_scale(strip, row, step) * of_columns,
+             args.row_scale(strip, row + kWarp, step) * of_columns}};
+  }
+
+  static VJ_INLINE auto copier_of_a(const ProductArgs<A, B>& args, const Strip& strip) {
+    if constexpr (Config.patch_axes > 0) {
+      return PatchCopier<A, kA, Config.patch_axes>(args.a.first, args.patches, strip);
+    } else {
+      return BoxCopier<A, kA>(args.a, strip, strip.top, strip.height);
+    }
+  }
+
+  static VJ_INLINE void multiply(const ProductArgs<A, B>& args, const Strip& strip, u32 stages,
                                  Sums& sums) {
-    const u32 top = place.down * kTileRows, left = place.across * Config.columns;
-    const auto terms = static_cast<int>(args.sizes.k);
-    BoxCopier<T, kA> a(args.a, place.matrix, top, static_cast<int>(args.sizes.m - top), terms);
-    BoxCopier<T, kB> b(args.b, place.matrix, left, static_cast<int>(args.sizes.n - left), terms);
+    const u32 left = strip.across * Config.columns, steps = steps_for<A>(strip.terms);
+    auto a = copier_of_a(args, strip);
+    BoxCopier<B, kB> b(args.b, strip, left, static_cast<int>(args.sizes.n - left));
     const auto copy = [&](u32 step, u32 boxes) {
       if (step < steps) a.copy_step(boxes), b.copy_step(boxes + 2 * kBoxBytes);
       asm volatile("cp.async.commit_group;" ::: "memory");
@@ -169,21 +188,35 @@ struct MmaSyncProduct {
     for (int step = 0; step < Config.stages - 1; ++step) copy(step, stages + step * kStageBytes);
     const u32 last = stages + (Config.stages - 1) * kStageBytes;
     u32 current = stages, spare = last;
-    Fragments fragments[2];
+    const auto advance = [&] {
+      await_next();
+      spare = current;
+      current = current == last ? stages : current + kStageBytes;
+    };
     await_next();
-    fragments[0].load(current, 0);
+    if constexpr (sizeof(A) == 1) {
+      // Each step's scales are loaded a step early, or ptxas would hold all its sums until they
+      // came.
+      Vec<f32, 2> scales = scales_of(args, strip, 0);
 #pragma unroll 1
-    for (u32 step = 0; step < steps; ++step) {
-      VJ_UNROLL
-      for (int i = 0; i < kFragments; ++i) {
-        if (i == 0) copy(step + Config.stages - 1, spare);
-        if (i == kFragments - 1) {
-          await_next();
-          spare = current;
-          current = current == last ? stages : current + kStageBytes;
+      for (u32 step = 0; step < steps; ++step, advance()) {
+        copy(step + Config.stages - 1, spare);
+        add_fp8_step(sums, current, scales);
+        if (step + 1 < steps) scales = scales_of(args, strip, step + 1);
+      }
+    } else {
+      // Each 16 terms are loaded while those before are multiplied, also from one step to the next.
+      Fragments fragments[2];
+      fragments[0].load(current, 0);
+#pragma unroll 1
+      for (u32 step = 0; step < steps; ++step) {
+        VJ_UNROLL
+        for (int i = 0; i < kFragments; ++i) {
+          if (i == 0) copy(step + Config.stages - 1, spare);
+          if (i == kFragments - 1) advance();
+          fragments[(i + 1) % 2].load(current, (i + 1) % kFragments * 16);
+          fragments[i % 2].add_to(sums);
         }
-        fragments[(i + 1) % 2].load(current, (i + 1) % kFragments * 16);
-        fragments[i % 2].add_to(sums);
       }
     }
   }

@@ -6,19 +6,18 @@
 // once and can total each column.
 #pragma once
 
-#include "common/mma/sizes.h"
 #include "cuda/fused/column.h"
 #include "cuda/mbarrier.h"
+#include "cuda/mma/patches.h"
+#include "cuda/mma/strips.h"
 
 // The fields of the host's ProductSchedule (src/schedule/schedule.h) that are compiled in.
 struct ProductConfig {
   bool a_has_terms_along, b_has_terms_along;  // otherwise its contiguous axis is not the summed one
   int columns, stages, cluster;
-};
-
-struct ProductSizes {
-  i64 batch, m, n, k;
-  i64 strip;  // tiles, one below another, that a block takes at once. It divides their number
+  Grouping grouping = Grouping::None;
+  int patch_axes = 0;  // unless 0, a is the patches of images with so many axes, or their transpose
+  bool has_scales = false;
 };
 
 // In elements.
@@ -28,37 +27,36 @@ struct MatrixStack {
   i64 leading, batch_stride;
 };
 
+template <class A, class B>
+struct ProductArgs {
+  MatrixStack<A> a;
+  MatrixStack<B> b;
+  ProductSizes sizes;
+  // For each step of each row of a, and of each kFp8Columns of b.
+  const f32 *a_scales, *b_scales;
+  Patches patches;
+
+  VJ_INLINE f32 row_scale(const Strip& strip, int row, u32 step) const {
+    const i64 line = strip.matrix * sizes.m + lesser(row, static_cast<int>(sizes.m) - 1);
+    return Packed<f32, 1>::load(a_scales + line * steps() + step)[0];
+  }
+
+  VJ_INLINE f32 column_scale(const Strip& strip, u32 step) const {
+    const u32 across = (static_cast<u32>(sizes.n) + kFp8Columns - 1) / kFp8Columns;
+    const i64 line = i64{strip.matrix} * steps() + step;
+    return Packed<f32, 1>::load(b_scales + line * across + strip.across)[0];
+  }
+
+ private:
+  VJ_INLINE u32 steps() const { return steps_for<A>(static_cast<int>(sizes.k)); }
+};
+
 // The dynamic shared memory, from its first multiple of `Alignment`.
 template <int Alignment>
 VJ_INLINE u8* aligned_shared_memory() {
   extern __shared__ Words<16> dynamic_words[];
   return reinterpret_cast<u8*>(dynamic_words) + -shared_address(dynamic_words) % Alignment;
 }
-
-struct StripPlace {
-  u32 matrix, down, across;  // the last two count strips
-};
-
-// Strips are taken down bands of a few, so those that run together share operands in L2. A
-// cluster's lie one below another.
-template <int Columns>
-struct StripOrder {
-  static constexpr u32 kBand = 8;
-  u32 tiles, down, across, count, steps;
-
-  VJ_INLINE explicit StripOrder(const ProductSizes& sizes)
-      : tiles(static_cast<u32>(sizes.strip)),
-        down((static_cast<u32>(sizes.m) + kTileRows - 1) / kTileRows / tiles),
-        across((static_cast<u32>(sizes.n) + Columns - 1) / Columns),
-        count(static_cast<u32>(sizes.batch) * down * across),
-        steps((static_cast<u32>(sizes.k) + kBoxSide - 1) / kBoxSide) {}
-
-  VJ_INLINE StripPlace operator[](u32 strip) const {
-    const u32 in_matrix = strip % (down * across), top = in_matrix / (kBand * across) * kBand;
-    const u32 height = math::minimum(down - top, kBand), in_band = in_matrix - top * across;
-    return {strip / (down * across), top + in_band % height, in_band / height};
-  }
-};
 
 template <class T>
 VJ_INLINE u32 rounded_pair(f32 low, f32 high) {
@@ -113,16 +111,12 @@ struct EpilogueTile : ColumnTile<Index, Config> {
 
   Packed<Result, Config.vector_width> product[kVectors];  // of the current chunk
 
-  VJ_INLINE EpilogueTile(const Geometry& g, const ProductSizes& sizes, StripPlace place,
+  VJ_INLINE EpilogueTile(const Geometry& g, const ProductSizes& sizes, const Strip& strip,
                          const u8* results)
-      : ColumnTile<Index, Config>(
-            g, (place.matrix * StripOrder<kColumns>(sizes).down + place.down) * g.row_tiles +
-                   place.across),
-        results_(results) {
-    const int height = static_cast<int>(sizes.strip) * kTileRows, above = place.down * height;
-    top_ = static_cast<Index>(place.matrix * sizes.m + above);
-    left_ = lesser(static_cast<int>(sizes.m) - above, height);
-  }
+      : ColumnTile<Index, Config>(g, strip.split * g.row_tiles + strip.across),
+        results_(results),
+        top_(static_cast<Index>(strip.result * sizes.m + strip.top)),
+        left_(strip.height) {}
 
   // A tile's other operands are on their way to L2 while its sums are awaited.
   template <class Prefetch, class F>

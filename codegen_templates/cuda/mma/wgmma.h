@@ -7,13 +7,13 @@
 // A place in shared memory, in the 16-byte units of a descriptor.
 VJ_INLINE u32 in_units(u32 address) { return address % (1 << 18) / 16; }
 
-// Finds 16 terms of an operand's boxes, for each of its rows or columns. The boxes start `further`
-// bytes after `units`. The terms are along a box's lines if the operand `HasTermsAlong`, and
-// otherwise down them.
+// Finds a quarter of a step's terms in an operand's boxes, for each of its rows or columns. The
+// boxes start `further` bytes after `units`. The terms are along a box's lines if the operand
+// `HasTermsAlong`, and otherwise down them.
 template <bool HasTermsAlong>
-VJ_INLINE u64 box_descriptor(u32 units, int further, int sixteenth) {
+VJ_INLINE u64 box_descriptor(u32 units, int further, int quarter) {
   constexpr u32 kNextBox = HasTermsAlong ? 1 : kBoxBytes / 16, kSwizzle128 = 1;
-  const int bytes = further + sixteenth * (HasTermsAlong ? 32 : 16 * kLineOfBoxBytes);
+  const int bytes = further + quarter * (HasTermsAlong ? 32 : 16 * kLineOfBoxBytes);
   return u64{kSwizzle128 << 30 | kBoxAlignment / 16} << 32 |
          (units + (bytes / 16 + (kNextBox << 16)));
 }
@@ -52,25 +52,33 @@ VJ_INLINE void set_registers() {
 #define VJ_SUMS_16(i) VJ_SUMS_4(i), VJ_SUMS_4((i) + 4), VJ_SUMS_4((i) + 8), VJ_SUMS_4((i) + 12)
 #define VJ_SUMS_32(i) VJ_SUMS_16(i), VJ_SUMS_16((i) + 16)
 #define VJ_SUMS_64(i) VJ_SUMS_32(i), VJ_SUMS_32((i) + 32)
-#define VJ_WGMMA_IN(type, columns, count, adding, descriptors, transposes)                     \
+#define VJ_WGMMA(shape_and_types, count, adding, descriptors, transposes)                      \
   asm volatile("{\n\t.reg .pred p;\n\tsetp.ne.u32 p, " adding ", 0;\n\t"                       \
-               "wgmma.mma_async.sync.aligned.m64n" #columns "k16.f32." #type "." #type         \
-               " {" VJ_NAMES_##count "}, " descriptors ", p, 1, 1, " transposes ";\n\t}"       \
+               "wgmma.mma_async.sync.aligned.m64" shape_and_types                              \
+               " {" VJ_NAMES_##count "}, " descriptors ", p, 1, 1" transposes ";\n\t}"         \
                : VJ_SUMS_##count(0)                                                            \
                : "r"(u32{adds}), "l"(a), "l"(b), "n"(int{!AHasTermsAlong}), "n"(int{!BHasTermsAlong}))
-#define VJ_WGMMA(...)                                                  \
-  if constexpr (is_same<T, f16>) VJ_WGMMA_IN(f16, __VA_ARGS__);        \
-  if constexpr (is_same<T, bf16>) VJ_WGMMA_IN(bf16, __VA_ARGS__)
+#define VJ_WGMMA_16(columns, ...)                                                      \
+  if constexpr (is_same<A, f16>) VJ_WGMMA("n" #columns "k16.f32.f16.f16", __VA_ARGS__); \
+  if constexpr (is_same<A, bf16>) VJ_WGMMA("n" #columns "k16.f32.bf16.bf16", __VA_ARGS__)
+#define VJ_WGMMA_8(left, right)                        \
+  if constexpr (is_same<A, left> && is_same<B, right>) \
+    VJ_WGMMA("n128k32.f32." #left "." #right, 64, "%64", "%65, %66", "")
 // clang-format on
 
-// Starts the product of 64 rows and 2 * Count columns over 16 terms, and `adds` it to the sums or
-// replaces them. Each warp gets 16 of the rows, as in cuda/mma/product.h.
-template <class T, bool AHasTermsAlong, bool BHasTermsAlong, int Count>
+// Starts the product of 64 rows and 2 * Count columns over 32 bytes of terms, and `adds` it to the
+// sums or replaces them. Each warp gets 16 of the rows, as in cuda/mma/product.h.
+template <class A, class B, bool AHasTermsAlong, bool BHasTermsAlong, int Count>
 VJ_INLINE void wgmma(f32 (&sums)[Count], u64 a, u64 b, bool adds) {
   if constexpr (Count == 32) {
-    VJ_WGMMA(64, 32, "%32", "%33, %34", "%35, %36");
+    static_assert(sizeof(A) == 2);
+    VJ_WGMMA_16(64, 32, "%32", "%33, %34", ", %35, %36");
   } else {
     static_assert(Count == 64);
-    VJ_WGMMA(128, 64, "%64", "%65, %66", "%67, %68");
+    VJ_WGMMA_16(128, 64, "%64", "%65, %66", ", %67, %68");
+    VJ_WGMMA_8(e4m3, e4m3);
+    VJ_WGMMA_8(e4m3, e5m2);
+    VJ_WGMMA_8(e5m2, e4m3);
+    VJ_WGMMA_8(e5m2, e5m2);
   }
 }

@@ -34,12 +34,11 @@ struct TileHandover {
   static VJ_INLINE void give_back() { read(0).arrive(), read(1).arrive(); }
 };
 
-template <class T, ProductConfig Config, class Functor>
+template <class A, class B, ProductConfig Config, class Functor>
 struct WgmmaProduct {
   struct Args {
     TensorMap a_boxes, b_boxes;
-    MatrixStack<T> a, b;
-    ProductSizes sizes;
+    ProductArgs<A, B> product;
     typename Functor::Args epilogue;
   };
   static constexpr int kThreads = kWgmmaThreads, kResident = 1;
@@ -58,10 +57,10 @@ struct WgmmaProduct {
     const int role = shuffle_from<kWarp>(static_cast<int>(threadIdx.x / kWarpgroup), 0) -
                      kWgmmaEpilogueThreads / kWarpgroup;
     if (role < 0) {
-      set_registers<epilogue_registers(Config.columns)>();
+      set_registers<epilogue_registers(Config.columns, sizeof(A))>();
       finish_tiles(args, results);
     } else if (role < TileHandover::kMultipliers) {
-      set_registers<multiplier_registers(Config.columns)>();
+      set_registers<multiplier_registers(Config.columns, sizeof(A))>();
       multiply(args, ring, shared_address(memory), results, role);
     } else {
       set_registers<kLoaderRegisters>();
@@ -73,12 +72,14 @@ struct WgmmaProduct {
   using Tile = typename Functor::Tile;
   using Result = typename Tile::Result;
   using Stages = Ring<Config.stages>;
-  using Order = StripOrder<Config.columns>;
+  using Order = StripOrder<Config.columns, Config.grouping>;
+  static constexpr bool kA = Config.a_has_terms_along, kB = Config.b_has_terms_along;
   static constexpr int kStageBytes = stage_bytes(Config.columns);
   static constexpr int kBoxesOfA = kTileRows / kBoxSide, kBoxesOfB = Config.columns / kBoxSide;
   // ptxas refuses a wider wgmma, whose sums would not fit the registers that the block starts with.
   static constexpr int kPartColumns = Config.columns < 128 ? Config.columns : 128;
   static constexpr int kParts = Config.columns / kPartColumns;
+  using Sums = f32[kParts][kPartColumns / 2];
 
   struct Corner {
     u32 side, term, matrix;
@@ -93,33 +94,52 @@ struct WgmmaProduct {
                          HasTermsAlong ? side : corner.term, corner.matrix, full);
   }
 
+  static VJ_INLINE void load_a(const Args& args, Corner a, u32 boxes, Barrier full) {
+    const Patches& patches = args.product.patches;
+    constexpr int kAxes = Config.patch_axes;
+    if constexpr (kAxes > 0 && kA) {
+      args.a_boxes.load_patches(boxes, patches.window<kAxes>(a.matrix, a.side),
+                                patches.tap<kAxes>(a.term / kBoxSide), full);
+    } else {
+      VJ_UNROLL
+      for (int box = 0; box < kBoxesOfA; ++box) {
+        if constexpr (kAxes > 0) {
+          args.a_boxes.load_patches(boxes + box * kBoxBytes,
+                                    patches.window<kAxes>(a.matrix, a.term),
+                                    patches.tap<kAxes>(a.side / kBoxSide + box), full);
+        } else {
+          load_box<kA, 1>(args.a_boxes, a, box, boxes, full);
+        }
+      }
+    }
+  }
+
   static VJ_INLINE void load_step(const Args& args, Stages ring, u32 stages, Corner a, Corner b) {
     const u32 boxes = stages + ring.stage * kStageBytes;
     ring.wait_until_empty();
     ring.full().arrive_and_expect(kStageBytes);
-    VJ_UNROLL
-    for (int box = 0; box < kBoxesOfA; ++box)
-      load_box<Config.a_has_terms_along, 1>(args.a_boxes, a, box, boxes, ring.full());
+    load_a(args, a, boxes, ring.full());
     VJ_UNROLL
     for (int box = 0; box < kBoxesOfB; box += Config.cluster) {
-      load_box<Config.b_has_terms_along, Config.cluster>(
-          args.b_boxes, b, box + blockIdx.x % Config.cluster, boxes + kBoxesOfA * kBoxBytes,
-          ring.full());
+      load_box<kB, Config.cluster>(args.b_boxes, b, box + blockIdx.x % Config.cluster,
+                                   boxes + kBoxesOfA * kBoxBytes, ring.full());
     }
   }
 
   static VJ_INLINE void load(const Args& args, Stages ring, u32 stages) {
-    const Order order(args.sizes);
-    for (u32 strip = blockIdx.x; strip < order.count; strip += gridDim.x) {
-      const auto [matrix, down, across] = order[strip];
-      const u32 of_a = args.a.batch_stride == 0 ? 0 : matrix;
-      const u32 of_b = args.b.batch_stride == 0 ? 0 : matrix;
+    Order order(args.product.sizes);
+    for (u32 number = blockIdx.x; order.reaches(number); number += gridDim.x) {
+      const Strip strip = order[number];
+      const u32 of_a = args.product.a.batch_stride == 0 ? 0 : strip.matrix;
+      const u32 of_b = args.product.b.batch_stride == 0 ? 0 : strip.matrix;
+      const u32 steps = steps_for<A>(strip.terms);
 #pragma unroll 1
-      for (u32 tile = down * order.tiles; tile < (down + 1) * order.tiles; ++tile) {
+      for (u32 top = strip.top; top < strip.top + strip.height; top += kTileRows) {
 #pragma unroll 1
-        for (u32 step = 0; step < order.steps; ++step, ring.advance()) {
-          load_step(args, ring, stages, {tile * kTileRows, step * kBoxSide, of_a},
-                    {across * Config.columns, step * kBoxSide, of_b});
+        for (u32 step = 0; step < steps; ++step, ring.advance()) {
+          const u32 term = strip.first_term + step * terms_of_step(sizeof(A));
+          load_step(args, ring, stages, {top, term, of_a},
+                    {strip.across * Config.columns, term, of_b});
         }
       }
     }
@@ -134,52 +154,122 @@ struct WgmmaProduct {
     if (lane < Config.cluster) Config.cluster > 1 ? empty.arrive_in(lane) : empty.arrive();
   }
 
-  static VJ_INLINE void multiply(const Args& args, Stages ring, u32 stages, u8* results, int half) {
-    constexpr bool kA = Config.a_has_terms_along, kB = Config.b_has_terms_along;
-    const Order order(args.sizes);
-    __builtin_assume(order.steps > 0);  // or ptxas adds waits of its own
-    u8* const own = results + threadIdx.x / kWarp % (kTileRows / 16) * 16 * Tile::kPitch;
-    const u32 tiles = (order.count - blockIdx.x + gridDim.x - 1) / gridDim.x * order.tiles;
-    for (u32 tile = 0; tile < tiles; ++tile) {
-      f32 sums[kParts][kPartColumns / 2];
-      Barrier in_use{};
+  // A box that TMA has loaded may go on into another group's terms, which are then its last lines.
+  static VJ_INLINE void clear_lines_from(int first, u32 boxes) {
+    constexpr int kBoth = TileHandover::kMultipliers * kWarpgroup;
 #pragma unroll 1
-      for (u32 step = 0; step < order.steps; ++step, ring.advance()) {
-        const u32 units = in_units(stages) + ring.stage * (kStageBytes / 16);
-        ring.wait_until_full();
-        begin_wgmmas();
-        VJ_UNROLL
-        for (int i = 0; i < kBoxSide / 16; ++i) {
-          VJ_UNROLL
-          for (int part = 0; part < kParts; ++part) {
-            const int columns = kBoxesOfA * kBoxBytes + part * kPartColumns * kLineOfBoxBytes;
-            wgmma<T, kA, kB>(sums[part], box_descriptor<kA>(units + half * (kBoxBytes / 16), 0, i),
-                             box_descriptor<kB>(units, columns, i), i > 0 || step > 0);
-          }
-        }
-        commit_wgmmas();
-        await_wgmmas<1>();
-        if (step > 0) release(in_use);
-        in_use = ring.empty();
+    for (u32 byte = first * kLineOfBoxBytes + threadIdx.x % kBoth * 16; byte < kBoxBytes;
+         byte += kBoth * 16) {
+      VJ_UNROLL
+      for (int box = 0; box < kBoxesOfA + kBoxesOfB; ++box) {
+        asm volatile("st.shared.v4.b32 [%0], {0, 0, 0, 0};" ::"r"(boxes + box * kBoxBytes + byte)
+                     : "memory");
       }
-      await_wgmmas<0>();
-      release(in_use);
-      if (tile > 0) TileHandover::read(half).arrive_and_wait();
+    }
+    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+    NamedBarrier<kBoth>{5}.arrive_and_wait();
+  }
+
+  static VJ_INLINE void start_step(Sums& sums, Stages ring, u32 stages, int half, bool adds) {
+    const u32 units = in_units(stages) + ring.stage * (kStageBytes / 16);
+    begin_wgmmas();
+    VJ_UNROLL
+    for (int i = 0; i < kBoxSide / 16; ++i) {
       VJ_UNROLL
       for (int part = 0; part < kParts; ++part) {
-        pin(sums[part]);
-        store_fragments<Result, Tile::kPitch, true>(sums[part],
-                                                    own + part * kPartColumns * sizeof(Result));
+        const int columns = kBoxesOfA * kBoxBytes + part * kPartColumns * kLineOfBoxBytes;
+        wgmma<A, B, kA, kB>(sums[part], box_descriptor<kA>(units + half * (kBoxBytes / 16), 0, i),
+                            box_descriptor<kB>(units, columns, i), i > 0 || adds);
       }
-      TileHandover::written().arrive();
     }
-    TileHandover::read(half).arrive_and_wait();  // which leaves no barrier half way
+    commit_wgmmas();
+  }
+
+  // Each step starts before the last has ended.
+  static VJ_INLINE void sum_tile(Sums& sums, const Strip& strip, Stages& ring, u32 stages,
+                                 int half) {
+    const u32 steps = steps_for<A>(strip.terms);
+    __builtin_assume(steps > 0);  // or ptxas adds waits of its own
+    Barrier in_use{};
+#pragma unroll 1
+    for (u32 step = 0; step < steps; ++step, ring.advance()) {
+      ring.wait_until_full();
+      if constexpr (Config.grouping == Grouping::Depth || Config.grouping == Grouping::Parts) {
+        static_assert(!kA && !kB);
+        if (const int left = strip.terms - step * kBoxSide; left < kBoxSide)
+          clear_lines_from(left, stages + ring.stage * kStageBytes);
+      }
+      start_step(sums, ring, stages, half, step > 0);
+      await_wgmmas<1>();
+      if (step > 0) release(in_use);
+      in_use = ring.empty();
+    }
+    await_wgmmas<0>();
+    release(in_use);
+    VJ_UNROLL
+    for (auto& part : sums) pin(part);
+  }
+
+  // One multiplier adds up a step's sums while the other has the tensor cores.
+  static VJ_INLINE void sum_fp8_tile(Sums& sums, const Args& args, const Strip& strip, int top,
+                                     Stages& ring, u32 stages, int half) {
+    static_assert(Config.columns == kFp8Columns);
+    const int row = top + threadIdx.x / kWarp % (kTileRows / 16) * 16 + threadIdx.x % kWarp / 4;
+    const u32 steps = steps_for<A>(strip.terms);
+    VJ_UNROLL
+    for (f32& sum : sums[0]) sum = 0;
+#pragma unroll 1
+    for (u32 step = 0; step < steps; ++step, ring.advance()) {
+      f32 scales[] = {1, 1, 1};  // of its two rows, and the columns
+      if constexpr (Config.has_scales) {
+        scales[0] = args.product.row_scale(strip, row, step);
+        scales[1] = args.product.row_scale(strip, row + 8, step);
+        scales[2] = args.product.column_scale(strip, step);
+      }
+      Sums of_step;
+      ring.wait_until_full();
+      start_step(of_step, ring, stages, half, false);
+      await_wgmmas<0>();
+      release(ring.empty());
+      pin(of_step[0]);
+      VJ_UNROLL
+      for (int i = 0; i < kPartColumns / 2; ++i)
+        sums[0][i] = __fmaf_rn(of_step[0][i], scales[i / 2 % 2] * scales[2], sums[0][i]);
+    }
+  }
+
+  static VJ_INLINE void multiply(const Args& args, Stages ring, u32 stages, u8* results, int half) {
+    Order order(args.product.sizes);
+    u8* const own = results + threadIdx.x / kWarp % (kTileRows / 16) * 16 * Tile::kPitch;
+    bool has_handed_over = false;
+    for (u32 number = blockIdx.x; order.reaches(number); number += gridDim.x) {
+      const Strip strip = order[number];
+#pragma unroll 1
+      for (u32 tile = 0; tile < order.tiles; ++tile) {
+        Sums sums;
+        if constexpr (sizeof(A) == 1) {
+          sum_fp8_tile(sums, args, strip, strip.top + tile * kTileRows, ring, stages, half);
+        } else {
+          sum_tile(sums, strip, ring, stages, half);
+        }
+        if (has_handed_over) TileHandover::read(half).arrive_and_wait();
+        VJ_UNROLL
+        for (int part = 0; part < kParts; ++part) {
+          store_fragments<Result, Tile::kPitch, true>(sums[part],
+                                                      own + part * kPartColumns * sizeof(Result));
+        }
+        TileHandover::written().arrive();
+        has_handed_over = true;
+      }
+    }
+    if (has_handed_over)
+      TileHandover::read(half).arrive_and_wait();  // to leave no barrier half way
   }
 
   static VJ_INLINE void finish_tiles(const Args& args, const u8* results) {
-    const Order order(args.sizes);
-    for (u32 strip = blockIdx.x; strip < order.count; strip += gridDim.x) {
-      Tile tile(args.epilogue.geometry0, args.sizes, order[strip], results);
+    Order order(args.product.sizes);
+    for (u32 number = blockIdx.x; order.reaches(number); number += gridDim.x) {
+      Tile tile(args.epilogue.geometry0, args.product.sizes, order[number], results);
       Functor::run(args.epilogue, tile);
     }
   }

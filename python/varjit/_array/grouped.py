@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from varjit import _core
 from varjit._array.creation import arange, zeros
-from varjit._array.dtypes import at_least_single, is_inexact, isdtype, result_type, working_dtype
+from varjit._array.dtypes import is_inexact, isdtype, result_type, working_dtype
 from varjit._array.manipulation import operands
 from varjit._core import Var, where
 from varjit._types import ArrayLike
@@ -21,7 +21,8 @@ def _starts(ends: Var) -> Var:
 class _Tiles:
     """Cuts each group into tiles of one height, so that the products are a batch of equal ones.
 
-    The height is that of an average group. Whatever the groups' sizes, there are then at most two
+    This is for wide dtypes on a GPU, whose library would need the groups' sizes on the host. The
+    height is that of an average group. Whatever the groups' sizes, there are then at most two
     tiles for each, and their padding at most doubles the work.
     """
 
@@ -57,17 +58,11 @@ class _Tiles:
         return where(is_grouped[:, None], tiles.reshape((-1, tiles.shape[-1]))[places], 0)
 
 
-def _has_library_call(x: Var) -> bool:
-    """The CPU's BLAS can be called for each group. A GPU's needs the sizes on the host."""
-    return x.device.type == "cpu"
-
-
 def _compute_rows(x: Var, w: Var, ends: Var) -> Var:
     if 0 in (x.size, w.size):
         return zeros((len(x), w.shape[2]), x.dtype, device=x.device)
-    if _has_library_call(x):
-        y = _core._grouped_gemm(at_least_single(x)[None], at_least_single(w), ends, False)
-        return y[0].astype(x.dtype, copy=False)
+    if _core._has_own_products(x):
+        return _core._grouped_rows(x, w, ends).astype(x.dtype, copy=False)
     tiles = _Tiles(ends, len(x))
     return tiles.join(tiles.cut(x) @ w[tiles.groups])
 
@@ -75,8 +70,8 @@ def _compute_rows(x: Var, w: Var, ends: Var) -> Var:
 def _compute_sums(x: Var, y: Var, ends: Var) -> Var:
     if 0 in (x.size, y.size, ends.size):
         return zeros((len(ends), x.shape[1], y.shape[1]), x.dtype, device=x.device)
-    if _has_library_call(x):
-        sums = _core._grouped_gemm(at_least_single(x).T[None], at_least_single(y)[None], ends, True)
+    if _core._has_own_products(x):
+        sums = _core._grouped_sums(x, y, ends)
     else:
         tiles = _Tiles(ends, len(x))
         parts = _core.matmul(tiles.cut(x).mT, tiles.cut(y), dtype=working_dtype(x))
@@ -84,12 +79,17 @@ def _compute_sums(x: Var, y: Var, ends: Var) -> Var:
     return sums.astype(x.dtype, copy=False)
 
 
+def _conj(x: Var) -> Var:
+    """That of a real array would be a copy."""
+    return x if x.dtype.is_float else x.conj()
+
+
 def _rows_gradient(seed: Var, _: Var, x: Var, w: Var, ends: Var) -> Sequence[Var]:
-    return _by_rows(seed, w.conj().mT, ends), _summed(x.conj(), seed, ends)
+    return _by_rows(seed, _conj(w).mT, ends), _summed(_conj(x), seed, ends)
 
 
 def _sums_gradient(seed: Var, _: Var, x: Var, y: Var, ends: Var) -> Sequence[Var]:
-    return _by_rows(y.conj(), seed.mT, ends), _by_rows(x.conj(), seed, ends)
+    return _by_rows(_conj(y), seed.mT, ends), _by_rows(_conj(x), seed, ends)
 
 
 _rows = _core._composite("grouped_matmul", _rows_gradient)

@@ -1,5 +1,7 @@
 """Products of fp8 matrices whose blocks have scales."""
 
+import math
+
 from varjit import _core
 from varjit._array.creation import zeros
 from varjit._array.manipulation import along, operands, repeat
@@ -7,7 +9,10 @@ from varjit._core import Var
 from varjit._types import ArrayLike, DTypeLike
 
 OP = "scaled_matmul"
-USUAL_BLOCK = 128  # only a block of this size may be cut short by the end of its axis
+# Only a block of this size may be cut short by the end of its axis. It is also that of a step of
+# the generated kernels, and of their tiles.
+USUAL_BLOCK = 128
+LEAST_TERMS = 1 << 24  # of a product that gets such a kernel
 
 
 def _block(name: str, x: Var, scale: Var, axis: int) -> int:
@@ -29,23 +34,73 @@ def _block(name: str, x: Var, scale: Var, axis: int) -> int:
     )
 
 
-def _spread(name: str, x: Var, scale: Var) -> Var:
-    """The scale of each element, as an array that broadcasts to x."""
-    if not x.dtype.is_float or x.dtype.itemsize != 1:
-        raise TypeError(f"{OP}: {name} must be float8_e4m3fn or float8_e5m2, got {x.dtype}")
-    if not scale.dtype.is_float:
-        raise TypeError(f"{OP}: {name}_scale must be a float, got {scale.dtype}")
-    if x.ndim < 2 or scale.ndim not in (0, x.ndim):
-        raise ValueError(
-            f"{OP}: {name} needs at least two axes, and {name}_scale as many or none; got "
-            f"{x.shape} and {scale.shape}"
-        )
-    given = scale if scale.ndim > 0 else scale.reshape((1,) * x.ndim)
-    spread = given.astype(_core.float32, copy=False)
-    for axis, size in enumerate(x.shape):
-        if given.shape[axis] not in (1, size):
-            spread = repeat(spread, _block(name, x, given, axis), axis)[along(axis, slice(size))]
-    return spread
+class _Operand:
+    def __init__(self, name: str, x: Var, scale: Var) -> None:
+        if not x.dtype.is_float or x.dtype.itemsize != 1:
+            raise TypeError(f"{OP}: {name} must be float8_e4m3fn or float8_e5m2, got {x.dtype}")
+        if not scale.dtype.is_float:
+            raise TypeError(f"{OP}: {name}_scale must be a float, got {scale.dtype}")
+        if x.ndim < 2 or scale.ndim not in (0, x.ndim):
+            raise ValueError(
+                f"{OP}: {name} needs at least two axes, and {name}_scale as many or none; got "
+                f"{x.shape} and {scale.shape}"
+            )
+        given = scale if scale.ndim > 0 else scale.reshape((1,) * x.ndim)
+        self.values, self.scale = x, given.astype(_core.float32, copy=False)
+        # Of the axes that have several.
+        self._blocks = {
+            axis - x.ndim: 1 if count == x.shape[axis] else _block(name, x, given, axis)
+            for axis, count in enumerate(given.shape)
+            if count != 1
+        }
+
+    def has_scales_for(self, units: dict[int, int]) -> bool:
+        """Whether runs of so many elements along these axes each have one scale."""
+        return all(block % units.get(axis, 1) == 0 for axis, block in self._blocks.items())
+
+    def scales(self, units: dict[int, int]) -> Var:
+        """That of each such run, in an array that broadcasts to them."""
+        spread = self.scale
+        for axis, block in self._blocks.items():
+            if block > (unit := units.get(axis, 1)):
+                runs = slice(-(-self.values.shape[axis] // unit))
+                spread = repeat(spread, block // unit, axis)[along(axis % spread.ndim, runs)]
+        return spread
+
+
+def _composed(a: _Operand, b: _Operand) -> Var:
+    a_scale, b_scale = a.scales({}), b.scales({})
+    if a_scale.shape[-1] == b_scale.shape[-2] == 1:  # then they scale the sums
+        exact = (x.values.astype(_core.bfloat16) for x in (a, b))
+        return _core.matmul(*exact, dtype=_core.float32) * (a_scale * b_scale)
+    return (a.values.astype(_core.float32) * a_scale) @ (b.values.astype(_core.float32) * b_scale)
+
+
+def _on_tensor_cores(a: _Operand, b: _Operand, dtype: _core.DType) -> Var | None:
+    """None unless they can take these scales, and are accurate enough and worth a kernel."""
+    (*batch, m, k), (*stack, _, n) = a.values.shape, b.values.shape
+    if (
+        dtype.itemsize > 2
+        or a.values.size * n < LEAST_TERMS
+        or stack not in ([], batch)
+        or not _core._has_own_products(a.values)
+    ):
+        return None
+    count = math.prod(stack)
+    left, right = a.values.reshape((count, -1, k)), b.values.reshape((count, k, n))
+    if a.scale.shape[-1] == b.scale.shape[-2] == 1:
+        sums = _core._fp8_product(left, right, (), _core.float32).reshape((*batch, m, n))
+        return (sums * (a.scales({}) * b.scales({}))).astype(dtype)
+    of_a, of_b = {-1: USUAL_BLOCK}, {-2: USUAL_BLOCK, -1: USUAL_BLOCK}
+    if not (a.has_scales_for(of_a) and b.has_scales_for(of_b)):
+        return None
+    steps, blocks = -(-k // USUAL_BLOCK), -(-n // USUAL_BLOCK)
+    scales = (
+        _core.broadcast_to(a.scales(of_a), (*batch, m, steps)),
+        _core.broadcast_to(b.scales(of_b), (*stack, steps, blocks)),
+    )
+    summed = dtype if dtype.itemsize == 2 else _core.float32
+    return _core._fp8_product(left, right, scales, summed).reshape((*batch, m, n)).astype(dtype)
 
 
 def scaled_matmul(
@@ -65,7 +120,7 @@ def scaled_matmul(
     beside = zeros((), _core.float32, device=a.device)
     scales = [float(scale) if type(scale) is int else scale for scale in (a_scale, b_scale)]
     a_scale, b_scale = operands(OP, scales, beside)
-    a_scale, b_scale = _spread("a", a, a_scale), _spread("b", b, b_scale)
+    left, right = _Operand("a", a, a_scale), _Operand("b", b, b_scale)
     dtype = _core._dtype_of(OP, dtype)
     if not dtype.is_float:
         raise TypeError(f"{OP}: dtype must be a float, got {dtype}")
@@ -73,9 +128,6 @@ def scaled_matmul(
         raise ValueError(
             f"{OP}: {a.shape} has {a.shape[-1]} columns, but {b.shape} has {b.shape[-2]} rows"
         )
-    if a_scale.shape[-1] == b_scale.shape[-2] == 1:  # then they scale the sums
-        exact = (x.astype(_core.bfloat16) for x in (a, b))
-        y = _core.matmul(*exact, dtype=_core.float32) * (a_scale * b_scale)
-    else:
-        y = (a.astype(_core.float32) * a_scale) @ (b.astype(_core.float32) * b_scale)
-    return y.astype(dtype, copy=False)
+    y = _composed(left, right).astype(dtype, copy=False)
+    quick = _on_tensor_cores(left, right, dtype)
+    return y if quick is None else _core._with_gradient_of(quick, y)

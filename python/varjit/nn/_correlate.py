@@ -13,8 +13,8 @@ from varjit.nn._support import affine, widened
 from varjit.nn._windows import Slide, fold, stops, windows
 
 
-def _has_implicit_product(x: Var) -> bool:
-    return x.device.type == "cpu"
+def _has_implicit_product(x: Var, weight: Var) -> bool:
+    return x.device.type == "cpu" or (x.dtype == weight.dtype and _core._has_own_products(x))
 
 
 def _is_depthwise(weight: Var, groups: int) -> bool:
@@ -27,13 +27,21 @@ def _with_bias(y: Var, bias: Var | None) -> Var:
 
 
 def _implicit(
-    x: Var, weight: Var, along: list[Slide], groups: int, shape: tuple[int, ...], transposes: bool
+    x: Var,
+    weight: Var,
+    bias: Var | None,
+    along: list[Slide],
+    groups: int,
+    shape: tuple[int, ...],
+    transposes: bool,
 ) -> Var:
     """The core's convolution, which has the channels last."""
     moves = [(s.stride, s.dilation, s.before) for s in along]
     x, weight = moveaxis(x, 1, -1), moveaxis(weight, 1, -1)
-    y = _core._convolution(x, weight, (shape[0], *shape[2:], shape[1]), moves, groups, transposes)
-    return moveaxis(y, -1, 1)
+    sizes = (shape[0], *shape[2:], shape[1])
+    widens = bias is not None and x.dtype == _core.float16  # the bias may bring a sum into range
+    y = _core._convolution(x, weight, sizes, moves, groups, transposes, widens)
+    return _with_bias(moveaxis(y, -1, 1), bias)
 
 
 def _by_matmul(patches: Var, weight: Var, bias: Var | None, groups: int) -> Var:
@@ -58,10 +66,10 @@ def _by_sums(patches: Var, weight: Var, bias: Var | None, groups: int) -> Var:
 def forward(op: str, x: Var, weight: Var, bias: Var | None, along: list[Slide], groups: int) -> Var:
     if _is_depthwise(weight, groups):
         return _by_sums(windows(op, x, along), weight, bias, groups)
-    if not _has_implicit_product(x):
+    if not _has_implicit_product(x, weight):
         return _by_matmul(windows(op, x, along), weight, bias, groups)
     shape = (len(x), len(weight), *stops(op, x.shape, along))
-    return _with_bias(_implicit(x, weight, along, groups, shape, False), bias)
+    return _implicit(x, weight, bias, along, groups, shape, False)
 
 
 def transposed(
@@ -76,8 +84,8 @@ def transposed(
     """`sizes` are those of the result's images."""
     shape = (len(x), groups * weight.shape[1], *sizes)
     # With one term for each, the patches below are a product that fuses, and are never stored.
-    if _has_implicit_product(x) and not len(weight) == groups == shape[1]:
-        return _with_bias(_implicit(x, weight, along, groups, shape, True), bias)
+    if _has_implicit_product(x, weight) and not len(weight) == groups == shape[1]:
+        return _implicit(x, weight, bias, along, groups, shape, True)
     dtype, places = result_type(x, weight), (len(x), *x.shape[2:])
     rows = (groups, len(weight) // groups)
     filters = weight.reshape((*rows, math.prod(weight.shape[1:]))).astype(dtype, copy=False)

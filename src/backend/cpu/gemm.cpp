@@ -60,8 +60,8 @@ class BatchProduct : public Launchable {
 template <class T>
 class GroupedProduct : public BatchProduct<T> {
  public:
-  explicit GroupedProduct(const GroupedGemm& grouped)
-      : BatchProduct<T>(grouped.gemm), along_rows_(grouped.along == GroupedGemm::Along::Rows) {}
+  explicit GroupedProduct(const Gemm& gemm)
+      : BatchProduct<T>(gemm), along_rows_(gemm.grouping == Grouping::Rows) {}
 
   void run(const Launch& /*launch*/, std::span<const int64_t> words) const override {
     const Gemm& g = this->gemm();
@@ -69,7 +69,7 @@ class GroupedProduct : public BatchProduct<T> {
     const auto* ends = std::bit_cast<const int64_t*>(words[3]);
     Unlocked unlocked;
     int64_t end = 0;
-    for (int64_t i = 0; i < g.batch; ++i) {
+    for (int64_t i = 0; i < g.groups; ++i) {
       const int64_t start = end;
       end = std::clamp(ends[i], start, along_rows_ ? g.m : g.k);  // a bad one is another op's fault
       const auto a = this->matrix_of(g.a, words[0], i), b = this->matrix_of(g.b, words[1], i);
@@ -91,9 +91,10 @@ class GroupedProduct : public BatchProduct<T> {
   bool along_rows_;
 };
 
-// Makes a Routine<T>, for the T of `dtype`.
-template <template <class> class Routine, class Description>
-std::shared_ptr<Launchable> make_for(DType dtype, const Description& description) {
+// Makes a Routine<T>, for the T of its dtype.
+template <template <class> class Routine>
+std::shared_ptr<Launchable> make_for(const Gemm& description) {
+  const DType dtype = description.dtype;
   if (dtype == DType::Float64) return std::make_shared<Routine<double>>(description);
   if (dtype == DType::Complex64) return std::make_shared<Routine<std::complex<float>>>(description);
   if (dtype == DType::Complex128)
@@ -112,13 +113,8 @@ void check_sizes(std::string_view op, const Gemm& gemm) {
 }  // namespace
 
 std::shared_ptr<Launchable> prepare_blas(const Gemm& gemm) {
-  check_sizes("matmul", gemm);
-  return make_for<BatchProduct>(gemm.dtype, gemm);
-}
-
-std::shared_ptr<Launchable> prepare_blas(const GroupedGemm& grouped) {
-  check_sizes("grouped_matmul", grouped.gemm);
-  return make_for<GroupedProduct>(grouped.gemm.dtype, grouped);
+  check_sizes(gemm.is_plain() ? "matmul" : "grouped_matmul", gemm);
+  return gemm.is_plain() ? make_for<BatchProduct>(gemm) : make_for<GroupedProduct>(gemm);
 }
 
 }  // namespace vj

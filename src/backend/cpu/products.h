@@ -7,7 +7,6 @@ namespace vj {
 
 // gemm.cpp
 std::shared_ptr<Launchable> prepare_blas(const Gemm& gemm);
-std::shared_ptr<Launchable> prepare_blas(const GroupedGemm& grouped);
 
 // convolution.cpp
 std::shared_ptr<Launchable> prepare_blas(const Convolution& convolution);

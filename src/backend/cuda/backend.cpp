@@ -11,9 +11,9 @@
 #include "backend/cuda/launcher.h"
 #include "backend/cuda/nccl.h"
 #include "backend/cuda/stopwatch.h"
+#include "backend/cuda/tensor_map.h"
 #include "base/flags.h"
 #include "base/host.h"
-#include "common/mma/sizes.h"
 
 namespace vj {
 namespace {
@@ -237,24 +237,12 @@ class CudaBackend : public Backend {
 
   std::shared_ptr<Launchable> prepare(const LibraryCall& call) override {
     if (!blas_) blas_ = open_blas(queue_, *this);
-    return prepare_cublas(blas_, launcher_, std::get<Gemm>(call));  // ops compose the others
+    return prepare_cublas(blas_, launcher_, std::get<Gemm>(call));
   }
 
   void encode(const TensorMap& map, std::span<int64_t> words) const override {
-    static_assert(sizeof(CUtensorMap) == kTensorMapWords * sizeof(int64_t));
-    constexpr std::array<cuuint32_t, 3> kBox{kBoxSide, kBoxSide, 1}, kSteps{1, 1, 1};
-    const auto sizes = std::bit_cast<std::array<cuuint64_t, 3>>(map.sizes);
-    const auto strides = std::bit_cast<std::array<cuuint64_t, 2>>(map.strides);
-    CUtensorMap encoded{};
     const InContext context(queue_);
-    driver_.check(
-        driver_.cuTensorMapEncodeTiled(
-            &encoded, CU_TENSOR_MAP_DATA_TYPE_UINT16, sizes.size(),
-            std::bit_cast<void*>(words[map.first_word]), sizes.data(), strides.data(), kBox.data(),
-            kSteps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
-            CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
-        "describing an operand");
-    std::memcpy(&words[map.first_word], &encoded, sizeof encoded);
+    encode_tensor_map(driver_, map, words.subspan(map.first_word, kTensorMapWords));
   }
 
   std::unique_ptr<GraphCache> make_graph_cache(size_t launches) override {

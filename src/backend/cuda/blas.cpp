@@ -60,8 +60,10 @@ class CublasProduct : public CudaLaunchable {
   CublasProduct(std::shared_ptr<BlasSession> session, Launcher& launcher, const Gemm& gemm)
       : CudaLaunchable(launcher), session_(std::move(session)), gemm_(gemm) {
     const BlasSession& s = *session_;
-    s.check(s.cublasLtMatmulDescInit_internal(&product_, sizeof product_,
-                                              is_double() ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F,
+    const cublasComputeType_t computed = is_double() ? CUBLAS_COMPUTE_64F
+                                         : gemm.tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32
+                                                     : CUBLAS_COMPUTE_32F;
+    s.check(s.cublasLtMatmulDescInit_internal(&product_, sizeof product_, computed,
                                               data_type(arithmetic_type(gemm.dtype))));
     set_mode(CUBLASLT_MATMUL_DESC_TRANSA, gemm.b);
     set_mode(CUBLASLT_MATMUL_DESC_TRANSB, gemm.a);

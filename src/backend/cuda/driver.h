@@ -65,6 +65,7 @@ struct Driver {
   VJ_DRIVER_CALL(cuFuncSetAttribute);
   VJ_DRIVER_CALL(cuLaunchKernelEx);
   VJ_DRIVER_CALL(cuTensorMapEncodeTiled);
+  VJ_DRIVER_CALL(cuTensorMapEncodeIm2col);
   VJ_DRIVER_CALL(cuStreamBeginCapture);
   VJ_DRIVER_CALL(cuStreamGetCaptureInfo);
   VJ_DRIVER_CALL(cuStreamEndCapture);

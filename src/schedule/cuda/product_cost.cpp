@@ -2,7 +2,6 @@
 
 #include <cmath>
 
-#include "common/mma/sizes.h"
 #include "schedule/cost.h"
 
 namespace vj {
@@ -31,19 +30,26 @@ constexpr double kFullChunk = 32, kShortChunkSlowdown = 1.25;
 constexpr double kEpiloguePower = 0.39;  // of its arithmetic's time, that it slows the sums by
 constexpr double kExposedShare = 0.7;    // of its time, that a second block does not hide
 
+constexpr int64_t kWavesTried = 6;  // of blocks, for split-K
+
 double smooth_maximum(double a, double b) { return std::sqrt(std::hypot(a * a, b * b)); }
 
 double memory_time(const Gemm& gemm, double bytes_of_result, const Target& target) {
   const auto elements = [&](const Gemm::Operand& operand, int64_t side) {
-    return static_cast<double>((operand.batch_stride == 0 ? 1 : gemm.batch) * side * gemm.k);
+    const int64_t count = gemm.grouping == Grouping::Rows ? gemm.groups : gemm.whole_products();
+    return static_cast<double>((operand.batch_stride == 0 ? 1 : count) * side * gemm.k);
   };
-  const double bytes = size_of(gemm.dtype) * (elements(gemm.a, gemm.m) + elements(gemm.b, gemm.n)) +
+  const double of_a = gemm.patches
+                          ? static_cast<double>(gemm.whole_products() * gemm.patches->pixels() *
+                                                gemm.patches->channels)
+                          : elements(gemm.a, gemm.m);
+  const double bytes = size_of(gemm.dtype) * (of_a + elements(gemm.b, gemm.n)) +
                        bytes_of_result * static_cast<double>(gemm.batch * gemm.m * gemm.n);
   return bytes / kMemoryRate / target.processors;
 }
 
-double split_lines(const Gemm::Operand& operand, int lines) {
-  return operand.leading * 2 % kLineBytes == 0 ? 0 : lines;
+double split_lines(const Gemm& gemm, const Gemm::Operand& operand, int lines) {
+  return operand.leading * size_of(gemm.dtype) % kLineBytes == 0 ? 0 : lines;
 }
 
 // Of one tile's sums, if this share of the multiprocessors is `busy`.
@@ -54,12 +60,14 @@ double sums_time(const ProductSchedule& product, double busy) {
                       : product.columns > kBoxSide      ? kWgmmaRate
                                                         : kNarrowWgmmaRate;
   double step = 2.0 * kTileRows * product.columns * kBoxSide / rate * (1 - kIdleBoost * (1 - busy));
-  const double split = gemm.m < kBoxSide
-                           ? 3 * kTileRows
-                           : split_lines(gemm.a, kTileRows) + split_lines(gemm.b, loaded_columns);
+  const double split = gemm.m < kBoxSide ? 3 * kTileRows
+                                         : split_lines(gemm, gemm.a, kTileRows) +
+                                               split_lines(gemm, gemm.b, loaded_columns);
   if (product.loop == MainLoop::Wgmma) step = std::max(step, split * kSplitLineTime);
   step += (kTileRows + loaded_columns + split * 4) * kBoxLineTime;
-  return static_cast<double>(ceil_div(gemm.k, kBoxSide)) * step + kHandoverTime * product.columns;
+  const int64_t terms = gemm.shares_out_terms() ? gemm.part() : gemm.k;
+  return static_cast<double>(ceil_div(terms, terms_of_step(size_of(gemm.dtype)))) * step +
+         kHandoverTime * product.columns;
 }
 
 }  // namespace
@@ -75,6 +83,31 @@ double library_time(const Gemm& gemm, const Target& target) {
   const double operations = 2 * static_cast<double>(gemm.batch * gemm.m * gemm.n) * gemm.k;
   return kLibraryStartTime + smooth_maximum(slowdown * operations / rate / target.processors,
                                             memory_time(gemm, size_of(gemm.result), target));
+}
+
+int64_t choose_parts(Gemm gemm, int64_t least, const Target& target) {
+  ProductSchedule product{gemm,
+                          false,
+                          target.has_wgmma() ? MainLoop::Wgmma : MainLoop::MmaSync,
+                          gemm.n > kBoxSide ? 2 * kBoxSide : kBoxSide,
+                          0,
+                          1,
+                          0};
+  const int64_t tiles =
+      gemm.batch * ceil_div(gemm.m, kTileRows) * ceil_div(gemm.n, product.columns);
+  const double of_part = 2.0 * size_of(gemm.result) *
+                         static_cast<double>(gemm.batch * gemm.m * gemm.n) / kMemoryRate /
+                         target.processors;
+  std::pair<double, int64_t> best{INFINITY, least};
+  const int64_t first = ceil_div(least * tiles, target.processors);
+  for (int64_t waves = first; waves < first + kWavesTried; ++waves) {
+    product.gemm.groups = std::max(waves * target.processors / tiles, least);
+    const int64_t parts = ceil_div(gemm.k, product.gemm.part());
+    const double time = static_cast<double>(waves) * (sums_time(product, 1) + kStripTime) +
+                        static_cast<double>(parts) * of_part;
+    best = std::min(best, {time, parts});
+  }
+  return best.second;
 }
 
 double fused_product_time(const Schedule& s, const ProductSchedule& product, const Tally& tally,

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "common/mma/sizes.h"
+#include "base/error.h"
 #include "schedule/cuda/candidates.h"
 #include "schedule/cuda/product_cost.h"
 #include "schedule/cuda/registers.h"
@@ -20,9 +20,9 @@ constexpr int kTotalBytes = 4;          // of each total of a column
 constexpr int64_t kMaxStrip = 256;
 constexpr int kTileRegisters = 12;              // beside those of a column kernel
 constexpr double kInstructionsToRegister = 16;  // for the temporaries of long functions
-constexpr size_t kOwnWords = 64;                // of arguments, beside the epilogue's
-// Tiles, rows and terms are counted in 32 bits, with room for a last tile to overshoot.
-constexpr int64_t kMaxCount = int64_t{1} << 30;
+constexpr size_t kOwnWords = 96;                // of arguments, beside the epilogue's
+constexpr int64_t kMaxTraversalStride = 8;
+constexpr int64_t kGroupedBlocks = 16;  // of mma.sync, at most, for each multiprocessor
 
 bool is_aligned(const Gemm::Operand& operand) {
   return (operand.alignment | 2 * operand.leading | 2 * operand.batch_stride) % kVectorBytes == 0;
@@ -32,6 +32,26 @@ bool is_aligned(const Gemm::Operand& operand) {
 bool has_nested_strides(const Gemm::Operand& operand, int64_t rows, int64_t columns) {
   return operand.batch_stride == 0 ||
          operand.batch_stride >= operand.leading * (operand.transposed ? columns : rows);
+}
+
+// A tensor map has 16 bits for the corners of all axes, and likewise a load for a tap's offsets.
+bool fits_a_tensor_map(const Gemm::Patches& patches) {
+  const int64_t half = int64_t{1} << (16 / patches.axes.size() - 1);
+  return std::ranges::all_of(patches.axes, [&](const Convolution::Axis& axis) {
+    const auto [lower, upper, stride] = traversal_of(axis);
+    return std::min(lower, upper) >= -half && std::max(lower, upper) < half &&
+           stride <= kMaxTraversalStride && axis.span() <= 2 * half;
+  });
+}
+
+bool has_tensor_maps(const Gemm& gemm) {
+  return (gemm.patches ? fits_a_tensor_map(*gemm.patches)
+                       : has_nested_strides(gemm.a, gemm.m, gemm.k)) &&
+         has_nested_strides(gemm.b, gemm.k, gemm.n);
+}
+
+bool is_large(const Gemm& gemm) {
+  return gemm.m > 1 && gemm.n > 1 && gemm.batch * gemm.m * gemm.n >= kLargeSpace;
 }
 
 // That a block may have, in bytes.
@@ -78,18 +98,18 @@ std::vector<ProductSchedule> tiles_for(const Kernel& epilogue, const Gemm& given
       shared_memory_of(target))
     found.push_back(
         {gemm, swaps, MainLoop::MmaSync, kMmaSyncColumns, kMmaSyncStages, 1, of_mma_sync});
-  if (!target.has_wgmma() || may_make_calls(epilogue) ||
-      !has_nested_strides(gemm.a, gemm.m, gemm.k) || !has_nested_strides(gemm.b, gemm.k, gemm.n))
-    return found;
+  if (!target.has_wgmma() || may_make_calls(epilogue) || !has_tensor_maps(gemm)) return found;
+  // A cluster's tiles must have the same columns of the same matrix.
+  const bool has_pairs = gemm.grouping != Grouping::Rows && ceil_div(gemm.m, kTileRows) % 2 == 0;
   for (const int columns : {256, 128, 64}) {
+    if (gemm.dtype_of_b && columns != kFp8Columns) continue;
     const int others = kBoxAlignment + kTileRows * result_pitch(columns, size_of(gemm.result)) +
                        2 * kMaxStages * kBarrierBytes;
     const int room =
         shared_memory_of(target) - totals_bytes(epilogue, kWgmmaEpilogueThreads, columns) - others;
     const int stages = std::min(room / stage_bytes(columns), kMaxStages);
     for (const int cluster : {1, 2}) {
-      if (stages < 3 || ceil_div(gemm.m, kTileRows) % cluster != 0 || columns < cluster * kBoxSide)
-        continue;
+      if (stages < 3 || (cluster > 1 && !has_pairs) || columns < cluster * kBoxSide) continue;
       found.push_back({gemm, swaps, MainLoop::Wgmma, columns, stages, cluster,
                        others + stages * stage_bytes(columns)});
     }
@@ -101,8 +121,12 @@ std::vector<ProductSchedule> tiles_for(const Kernel& epilogue, const Gemm& given
 void set_strip(Schedule& s, ProductSchedule product, int64_t strip, const Tally& tally,
                const Target& target) {
   product.strip = strip;
-  s.splits = product.gemm.batch * ceil_div(product.gemm.m, kTileRows) / strip;
+  const Gemm& gemm = product.gemm;
+  s.splits = gemm.batch * ceil_div(gemm.m, kTileRows) / strip;
+  if (gemm.grouping == Grouping::Rows) s.splits += std::min(gemm.groups, gemm.m) / 2;  // about
   product.blocks = s.row_tiles * s.splits;
+  if (gemm.grouping == Grouping::Rows)
+    product.blocks = std::min(product.blocks, kGroupedBlocks * target.processors);
   if (product.loop == MainLoop::Wgmma)
     product.blocks =
         std::min<int64_t>(product.blocks, target.processors / product.cluster * product.cluster);
@@ -115,8 +139,9 @@ void choose_strip(Schedule& s, const ProductSchedule& product, const Tally& tall
                   const Target& target) {
   const int64_t down = ceil_div(product.gemm.m, kTileRows) / product.cluster;
   std::pair<double, int64_t> best{INFINITY, 1};
-  for (int64_t strip = 1;
-       strip <= (product.loop == MainLoop::Wgmma ? std::min(down, kMaxStrip) : 1); ++strip) {
+  const bool has_strips =
+      product.loop == MainLoop::Wgmma && product.gemm.grouping != Grouping::Rows;
+  for (int64_t strip = 1; strip <= (has_strips ? std::min(down, kMaxStrip) : 1); ++strip) {
     if (down % strip != 0) continue;
     set_strip(s, product, strip, tally, target);
     best = std::min(best, {s.cost.time, strip});
@@ -153,7 +178,8 @@ std::optional<FusedProduct> schedule_with(const ProductSchedule& product, const 
     const double likely = likely_registers(kernel, s, tally) + kTileRegisters +
                           tally.instructions / kInstructionsToRegister;
     return std::max<double>(registers_needed(kernel, s, tally), likely) <=
-           (is_wgmma ? epilogue_registers(product.columns) : kMaxRegisters);
+           (is_wgmma ? epilogue_registers(product.columns, size_of(product.gemm.dtype))
+                     : kMaxRegisters);
   };
   // To fit its registers, it takes fewer vectors, and then narrower ones.
   s.vectors = kMaxEpilogueVectors;
@@ -185,27 +211,53 @@ bool suits_an_epilogue(const Kernel& kernel) {
          std::ranges::none_of(vector_accesses(kernel), is_strided);
 }
 
+std::vector<std::optional<FusedProduct>> candidates_for(const Kernel& epilogue, const Gemm& gemm,
+                                                        const Target& target) {
+  std::vector<std::optional<FusedProduct>> candidates;
+  for (const ProductSchedule& product : tiles_for(epilogue, gemm, target)) {
+    if (std::optional<FusedProduct> fused = schedule_with(product, epilogue, kMaxWidth, target))
+      candidates.push_back(std::move(fused));
+  }
+  return candidates;
+}
+
+// With no epilogue.
+double product_time(const Gemm& gemm, const Target& target) {
+  if (gemm.is_plain()) return library_time(gemm, target);
+  double least = INFINITY;
+  for (const auto& plain : candidates_for(plain_epilogue(0, gemm), gemm, target))
+    least = std::min(least, plain.value().schedule.cost.time);
+  return least;
+}
+
 }  // namespace
 
 bool can_generate(const Gemm& gemm, const Target& target) {
+  if (!gemm.is_plain() && target.is_cuda()) {
+    if (gemm.dtype_of_b ? target.has_fp8_products() : target.has_mma_sync()) return true;
+    fail(ErrorKind::Value, "these Vars' products need tensor cores that {} lacks", target.arch);
+  }
   const int64_t tiles = gemm.batch * ceil_div(gemm.m, kTileRows) * ceil_div(gemm.n, kBoxSide);
-  return target.capability >= 80 && size_of(gemm.dtype) == 2 && gemm.m > 1 && gemm.n > 1 &&
-         gemm.batch * gemm.m * gemm.n >= kLargeSpace && is_aligned(gemm.a) && is_aligned(gemm.b) &&
-         std::max({tiles, gemm.m, gemm.n, gemm.k}) <= kMaxCount;
+  return target.has_mma_sync() && size_of(gemm.dtype) == 2 && is_large(gemm) &&
+         is_aligned(gemm.a) && is_aligned(gemm.b) &&
+         std::max({tiles, gemm.m, gemm.n, gemm.k}) <= kMaxProductCount;
 }
 
 bool make_epilogue(Kernel& kernel, int product, const Gemm& gemm, bool is_kept) {
   const auto is_read = [&](const Value& value) { return value.node == product; };
   const auto read = std::ranges::find_if(kernel.values, is_read);
-  if (std::ranges::count_if(kernel.values, is_read) != 1 || !read->is_direct_load() ||
-      point_count(kernel.axes) != gemm.batch * gemm.m * gemm.n ||
+  if (!is_large(gemm) || std::ranges::count_if(kernel.values, is_read) != 1 ||
+      !read->is_direct_load() || point_count(kernel.axes) != gemm.batch * gemm.m * gemm.n ||
       !follow_matrix(kernel, read->address, gemm.n))
     return false;
   read->code = Opcode::Product;
   kernel.nodes.insert(std::ranges::lower_bound(kernel.nodes, product), product);
   const auto value = static_cast<int>(read - kernel.values.begin());
   if (is_kept) kernel.stores.push_back({product, read->dtype, value, true, read->address});
-  return suits_an_epilogue(kernel) && (gemm.batch == 1 || !follows_transpose(kernel));
+  // The totals of a column need a known number of strips.
+  return suits_an_epilogue(kernel) &&
+         (gemm.grouping != Grouping::Rows || kernel.is_elementwise()) &&
+         ((gemm.batch == 1 && gemm.is_plain()) || !follows_transpose(kernel));
 }
 
 Kernel plain_epilogue(int product, const Gemm& gemm) {
@@ -222,12 +274,9 @@ Kernel plain_epilogue(int product, const Gemm& gemm) {
 std::optional<FusedProduct> choose_product_schedule(const Kernel& epilogue, const Gemm& gemm,
                                                     double time_alone, const Target& target,
                                                     int rank) {
-  std::vector<std::optional<FusedProduct>> candidates(1);  // the library
-  for (const ProductSchedule& product : tiles_for(epilogue, gemm, target)) {
-    if (std::optional<FusedProduct> fused = schedule_with(product, epilogue, kMaxWidth, target))
-      candidates.push_back(std::move(fused));
-  }
-  const double unfused = library_time(gemm, target) + time_alone;
+  std::vector<std::optional<FusedProduct>> candidates = candidates_for(epilogue, gemm, target);
+  if (gemm.is_plain() || time_alone > 0) candidates.emplace(candidates.begin());  // the alternative
+  const double unfused = product_time(gemm, target) + time_alone;
   const double limit = unfused * (time_alone > 0 ? kWorthFusing : kWorthGenerating);
   std::ranges::stable_sort(candidates, {}, [&](const std::optional<FusedProduct>& fused) {
     return fused ? fused->schedule.cost.time : limit;

@@ -1,0 +1,93 @@
+// A thread's part in copying the two boxes of an operand for each step, by cp.async. Eight threads
+// take a line, in pieces of 16 bytes. What lies outside the operand is not read, and becomes zeros.
+#pragma once
+
+#include "cuda/mma/product.h"
+
+// Where in a box a piece of a line lies. The same piece of eight lines is in eight different banks.
+VJ_INLINE u32 swizzled(u32 line, u32 piece) {
+  return line * kLineOfBoxBytes + (piece ^ line % 8) * 16;
+}
+
+struct Copier {
+  static constexpr int kLinesAtOnce = kMmaSyncThreads / 8;
+  static constexpr int kCopiesInBox = kBoxSide / kLinesAtOnce, kCopies = 2 * kCopiesInBox;
+
+  static VJ_INLINE int line() { return static_cast<int>(threadIdx.x / 8); }
+  static VJ_INLINE int piece() { return static_cast<int>(threadIdx.x % 8); }
+
+  static VJ_INLINE void copy(u32 boxes, int number, const void* from, int bytes) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(
+                     boxes + swizzled(line(), piece()) + number * kLinesAtOnce * kLineOfBoxBytes),
+                 "l"(from), "r"(bytes)
+                 : "memory");
+  }
+};
+
+template <class T, bool HasTermsAlong>
+class BoxCopier : Copier {
+ public:
+  // The tile has `side` rows or columns left from number `first` on.
+  VJ_INLINE BoxCopier(const MatrixStack<T>& stack, const Strip& strip, u32 first, int side)
+      : leading_(stack.leading),
+        lines_((HasTermsAlong ? side : strip.terms) - line()),
+        length_((HasTermsAlong ? strip.terms : side) - kInPiece * piece()),
+        from_(stack.first + strip.matrix * stack.batch_stride +
+              (line() + (HasTermsAlong ? first : strip.first_term)) * leading_ +
+              kInPiece * piece() + (HasTermsAlong ? strip.first_term : first)) {}
+
+  VJ_INLINE void copy_step(u32 boxes) {
+    VJ_UNROLL
+    for (int i = 0; i < kCopies; ++i) {
+      const int along = HasTermsAlong ? 0 : i / kCopiesInBox * kBoxSide;
+      const int down = (HasTermsAlong ? i : i % kCopiesInBox) * kLinesAtOnce;
+      const int bytes = sizeof(T) * lesser(greater(length_ - along, 0), kInPiece);
+      copy(boxes, i, from_ + down * leading_ + along, down < lines_ ? bytes : 0);
+    }
+    from_ += kTerms * (HasTermsAlong ? 1 : leading_);
+    (HasTermsAlong ? length_ : lines_) -= kTerms;
+  }
+
+ private:
+  static constexpr int kInPiece = 16 / sizeof(T), kTerms = terms_of_step(sizeof(T));
+
+  i64 leading_;
+  int lines_, length_;  // that are left from this thread's place on
+  const T* from_;
+};
+
+// Each of a line's eight threads finds the pixel for one of their eight copies.
+template <class T, bool HasTermsAlong, int Axes>
+class PatchCopier : Copier {
+ public:
+  VJ_INLINE PatchCopier(const T* images, const Patches& patches, const Strip& strip)
+      : images_(images),
+        patches_(patches),
+        matrix_(strip.matrix),
+        position_(line() + (HasTermsAlong
+                                ? strip.top + piece() * kLinesAtOnce
+                                : strip.first_term + piece() % kCopiesInBox * kLinesAtOnce)),
+        end_(HasTermsAlong ? strip.top + strip.height : strip.first_term + strip.terms),
+        box_(HasTermsAlong ? 0 : strip.top / kBoxSide + piece() / kCopiesInBox) {}
+
+  VJ_INLINE void copy_step(u32 boxes) {
+    const auto tap = patches_.tap<Axes>(box_);
+    const int own =
+        position_ < end_ ? patches_.pixel(patches_.window<Axes>(matrix_, position_), tap) : -1;
+    const int channels = static_cast<int>(patches_.channels);
+    VJ_UNROLL
+    for (int i = 0; i < kCopies; ++i) {
+      const int pixel = shuffle_from<kCopies>(own, i);
+      const int channel =
+          8 * piece() + (HasTermsAlong ? tap.channel : shuffle_from<kCopies>(tap.channel, i));
+      copy(boxes, i, images_ + (i64{pixel} * channels + channel),
+           pixel >= 0 && channel < channels ? 16 : 0);
+    }
+    HasTermsAlong ? ++box_ : position_ += kBoxSide;
+  }
+
+ private:
+  const T* images_;
+  const Patches& patches_;
+  int matrix_, position_, end_, box_;
+};

@@ -1,0 +1,39 @@
+// Products of fp8 matrices on the tensor cores, which read both operands along their terms.
+#include "ops/products/products.h"
+
+namespace vj {
+namespace {
+
+Launches lower_fp8(const CallSite& site) {
+  Gemm gemm = gemm_of(site, {false, true});
+  gemm.dtype_of_b = site.inputs[1].dtype;
+  gemm.has_scales = site.inputs.size() > 2;
+  return launch_of(gemm, site);
+}
+
+// The scales are vectors.
+bool accepts_fp8(const Shape& shape, const Dims& strides) {
+  return shape.size() == 1 ? is_row_major(shape, strides) : has_rows_along(shape, strides);
+}
+
+constexpr Op kFp8Product{.name = "scaled_matmul",
+                         .kind = Kind::Call,
+                         .lower = lower_fp8,
+                         .accepts = accepts_fp8,
+                         .needs_alignment = true};
+
+}  // namespace
+
+Expr fp8_product(const Expr& a, const Expr& b, const Exprs& scales, DType dtype) {
+  const ScopedMode mode(grad_enabled, false);
+  const Shape shape{a->shape[0], a->shape[1], b->shape[2]};
+  check_shape(kFp8Product.name, shape);
+  check_counts(kFp8Product.name,
+               {shape[1], shape[2], a->shape[2],
+                shape[0] * ceil_div(shape[1], kTileRows) * ceil_div(shape[2], kFp8Columns)});
+  Exprs inputs{aligned(a, 2), aligned(move_axis(b, 1, 2), 2)};
+  for (const Expr& scale : scales) inputs.push_back(flatten(scale));
+  return call({&kFp8Product, dtype, shape}, inputs);
+}
+
+}  // namespace vj

@@ -1,0 +1,30 @@
+#include "base/products.h"
+
+namespace vj {
+namespace {
+
+int64_t along_all(const Gemm::Patches& patches, int64_t Convolution::Axis::*size) {
+  int64_t count = 1;
+  for (const Convolution::Axis& axis : patches.axes) count *= axis.*size;
+  return count;
+}
+
+}  // namespace
+
+int64_t Gemm::Patches::taps() const { return along_all(*this, &Convolution::Axis::taps); }
+
+int64_t Gemm::Patches::positions() const {
+  return images * along_all(*this, &Convolution::Axis::output);
+}
+
+int64_t Gemm::Patches::pixels() const {
+  return images * along_all(*this, &Convolution::Axis::input);
+}
+
+std::string_view name_of(const LibraryCall& call) {
+  const Gemm* gemm = std::get_if<Gemm>(&call);
+  if (gemm == nullptr) return "convolution";
+  return gemm->grouping == Grouping::None ? "gemm" : "grouped_gemm";
+}
+
+}  // namespace vj
