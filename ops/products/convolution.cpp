@@ -51,7 +51,9 @@ Launches lower_convolution(const CallSite& site) {
 Exprs convolution_gradient(const Backward& b) {
   auto attributes = b.attributes<ConvolutionAttributes>();
   const Convolution::Array computed = attributes.computes;
-  const Expr seed = b.seed->device.is_cuda() ? cast(b.seed, b[0]->dtype) : b.seed;
+  const Expr seed = b.seed->device.is_cuda()
+                        ? cast(b.seed, promote("convolution", b[0]->dtype, b[1]->dtype))
+                        : b.seed;
   attributes.widens = false;
   Exprs gradients(2);
   for (const int i : {0, 1}) {
@@ -91,7 +93,9 @@ Expr convolution(const ConvolutionAttributes& attributes, const Shape& shape, co
   check_between(op, "the number of filters", c.groups * c.filters, 1, INT32_MAX);
   return composite(kConvolution, {first, second}, attributes, [&] {
     if (cuda)
-      return reshape(implicit_convolution(c, attributes.slides.size(), first, second), shape);
+      return reshape(implicit_convolution(c, attributes.slides.size(), cast(first, common),
+                                          cast(second, common)),
+                     shape);
     Shape stacked = shape;
     stacked[0] *= c.parts;
     const Expr y =

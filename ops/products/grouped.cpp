@@ -6,10 +6,17 @@ namespace {
 
 constexpr std::string_view kGroupedName = "grouped_matmul";
 
+struct GroupedAttributes {
+  bool tf32;
+
+  VJ_ATTRIBUTES(tf32)
+};
+
 template <Grouping Groups>
 Launches lower_grouped(const CallSite& site) {
   Gemm gemm = gemm_of(site, {Groups == Grouping::Depth, false});
   gemm.grouping = Groups;
+  gemm.tf32 = site.attributes.as<GroupedAttributes>().tf32;
   gemm.groups = site.inputs[2].shape[0];
   return launch_of(gemm, site);
 }
@@ -37,11 +44,13 @@ Expr grouped_call(const Expr& a, const Expr& b, const Expr& ends, DType dtype) {
   const Shape shape = Groups == Grouping::Rows ? Shape{1, a->shape[1], b->shape[2]}
                                                : Shape{ends->size(), a->shape[2], b->shape[2]};
   check_shape(kGroupedName, shape);
-  if (!a->device.is_cuda()) return call({&kGrouped<Groups, false>, dtype, shape}, {a, b, ends});
+  const GroupedAttributes attributes{uses_tf32(a)};
+  if (!a->device.is_cuda())
+    return call({&kGrouped<Groups, false>, dtype, shape, attributes}, {a, b, ends});
   check_counts(kGroupedName, {a->shape[1], a->shape[2], shape[2],
                               (ends->size() + shape[0] * ceil_div(shape[1], kTileRows)) *
                                   ceil_div(shape[2], kBoxSide)});
-  return call({&kGrouped<Groups, true>, dtype, shape}, {a, b, ends});
+  return call({&kGrouped<Groups, true>, dtype, shape, attributes}, {a, b, ends});
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-// Convolution on the tensor cores, as products whose left operand is patches that are not stored.
+// Convolution on a GPU, as products whose left operand is patches that are not stored.
 //
 //   the output  patches @ weight'
 //   the weight  patches' @ output, summed in parts so that its few tiles fill the GPU
@@ -14,9 +14,9 @@ namespace {
 
 using WindowAxis = Convolution::Axis;
 
-// With fewer channels, most of each box would be zeros. So their taps along an axis are stored as
-// further channels.
-constexpr int64_t kLeastChannels = 16;
+// Channels that fill less than one part in so many of a box would be mostly padding. So their taps
+// along an axis are stored as further channels. Without a kernel for the dtype, all the taps are.
+constexpr int64_t kEmptiestBox = 4;
 
 struct ImplicitAttributes {
   struct Window {
@@ -26,8 +26,9 @@ struct ImplicitAttributes {
   };
   std::vector<Window> windows;
   int64_t parts;  // 0 unless the patches are transposed
+  bool tf32;
 
-  VJ_ATTRIBUTES(windows, parts)
+  VJ_ATTRIBUTES(windows, parts, tf32)
 };
 
 // `b` is (groups, n, k) beside the patches, and (groups, k, n) beside their transpose.
@@ -49,14 +50,15 @@ Gemm implicit_gemm(const Gemm::Patches& patches, const Shape& b, DType dtype, DT
 }
 
 Launches lower_implicit(const CallSite& site) {
-  const auto [windows, parts] = site.attributes.as<ImplicitAttributes>();
+  const auto [windows, parts, tf32] = site.attributes.as<ImplicitAttributes>();
   const CallOperand& x = site.inputs[0];
-  Gemm::Patches patches{x.shape[1], x.shape.back(), {}};
+  Gemm::Patches patches{x.shape[1], x.shape.back(), terms_of_step(size_of(x.dtype)), {}};
   for (const auto& [output, taps, stride, dilation, padding] : windows)
     patches.axes.push_back(
         {x.shape[2 + patches.axes.size()], output, taps, stride, dilation, padding});
-  return launch_of(implicit_gemm(patches, site.inputs[1].shape, x.dtype, site.output.dtype, parts),
-                   site);
+  Gemm gemm = implicit_gemm(patches, site.inputs[1].shape, x.dtype, site.output.dtype, parts);
+  gemm.tf32 = tf32;
+  return launch_of(gemm, site);
 }
 
 constexpr Op kImplicit{
@@ -77,11 +79,13 @@ AffineIndices zero_indices(size_t count, const Shape& space) {
 class Images {
  public:
   Images(const Expr& x, int64_t groups, std::vector<WindowAxis> axes)
-      : patches_{x->shape[0], x->shape.back() / groups, std::move(axes)} {
+      : patches_{x->shape[0], x->shape.back() / groups, terms_of_step(size_of(x->dtype)),
+                 std::move(axes)} {
     const size_t rank = patches_.axes.size();
     const int64_t own = patches_.channels;
+    const int64_t least = has_own_products(x) ? patches_.in_box / kEmptiestBox : INT64_MAX;
     size_t kept = rank;
-    for (; kept > 0 && patches_.channels < kLeastChannels; --kept)
+    for (; kept > 0 && patches_.channels < least; --kept)
       patches_.channels *= patches_.axes[kept - 1].taps;
     Shape space =
         concatenated({{groups, patches_.images}, sizes_along(patches_.axes, &WindowAxis::input)});
@@ -111,8 +115,9 @@ class Images {
   // The patches times the transpose of w (groups, filters, all of a filter).
   Expr times_filters(const Expr& w, DType dtype) const {
     const Expr taps = reshape(w, {w->shape[0], w->shape[1], -1, channels_});
-    const Expr b = reshape(padded_to(taps, -1, is_pointwise() ? patches_.channels : kBoxSide),
-                           {w->shape[0], w->shape[1], -1});
+    const Expr b =
+        reshape(padded_to(taps, -1, is_pointwise() ? patches_.channels : patches_.in_box),
+                {w->shape[0], w->shape[1], -1});
     return is_pointwise() ? matmul(matrices(), move_axis(b, 1, 2), dtype) : product(b, dtype, 0);
   }
 
@@ -153,7 +158,7 @@ class Images {
     check_counts(kImplicit.name,
                  {gemm.m, gemm.n, gemm.k, b->shape[0] * patches_.pixels(),
                   gemm.batch * ceil_div(gemm.m, kTileRows) * ceil_div(gemm.n, kBoxSide)});
-    ImplicitAttributes attributes{{}, parts};
+    ImplicitAttributes attributes{{}, parts, uses_tf32(b)};
     for (const WindowAxis& axis : patches_.axes) {
       check_counts(kImplicit.name,
                    {(axis.output - 1) * axis.stride + axis.span() + std::abs(axis.padding)});

@@ -36,7 +36,9 @@ Launches lower(const CallSite& site) {
 bool is_transpose(const Node& operand) {
   constexpr int kMaxSteps = 8;  // enough for the reshapes, broadcast and casts that matmul adds
   const Node* node = &operand;
-  for (int step = 0; step < kMaxSteps && node->rank() >= 2 && node->inputs.size() == 1; ++step) {
+  for (int step = 0; step < kMaxSteps && node->rank() >= 2; ++step) {
+    if (node->op == &kPassesOn && !node->inputs.empty()) node = node->inputs[0].input.get();
+    if (node->inputs.size() != 1) break;
     if (node->kind() == Kind::View && !node->keeps_positions()) {
       const Dims strides = view_map(*node).strides;
       if (strides.back() != 1) return strides.end()[-2] == 1;
@@ -71,13 +73,24 @@ Expr transposed(const Expr& x) { return move_axis(x, -2, -1); }  // each matrix
 
 Factor flipped(const Factor& x) { return {transposed(x.exact), transposed(x.rounded), x.scale}; }
 
+// The tensor cores are several times quicker on aligned lines. That pays for a copy of an operand
+// whose elements each meet `side` others.
+Expr for_tensor_cores(const Expr& x, int64_t side) {
+  constexpr int64_t kLeastSide = 256, kLeastElements = 1 << 18;
+  const bool pays = x->device.is_cuda() && size_of(x->dtype) == 2 && side >= kLeastSide &&
+                    x->size() >= kLeastElements && std::min(x->shape[1], x->shape[2]) > kTinyMatrix;
+  return pays ? with_aligned_rows(x) : x;
+}
+
 Expr product(const Factor& a, const Factor& b, DType dtype, SeedRange range);
 
 // Each gradient lies in memory as its operand does, so that what follows need not turn it.
 Exprs matmul_gradient(const Backward& b) {
   const auto range = b.attributes<MatmulAttributes>().seed_range;
   const DType narrower = size_of(b[0]->dtype) < size_of(b[1]->dtype) ? b[0]->dtype : b[1]->dtype;
-  const Factor seed = factor(b.seed, narrower, range);
+  Factor seed = factor(b.seed, narrower, range);
+  seed.rounded = for_tensor_cores(seed.rounded, b[0]->shape[2]);  // once for both products
+  if (seed.exact->dtype == narrower) seed.exact = seed.rounded;
   const auto other = [&](int i) { return factor(transposed(conj(b[i])), narrower, range); };
   const auto gradient = [&](int i, const Factor& left, const Factor& right) {
     const DType dtype = b[i]->dtype;
@@ -101,8 +114,7 @@ Expr gemm(const Expr& a, const Expr& b, DType dtype) {
   const bool cuda = a->device.is_cuda();
   const DType computed = cuda ? dtype : arithmetic_type(dtype);
   const Shape shape{a->shape[0], a->shape[1], b->shape[2]};
-  const bool tf32 = cuda && flags.tf32 && a->dtype == DType::Float32;
-  return cast(call({&kMatmul, computed, shape, MatmulAttributes{SeedRange::Scaled, tf32}},
+  return cast(call({&kMatmul, computed, shape, MatmulAttributes{SeedRange::Scaled, uses_tf32(a)}},
                    {cuda ? a : widen(a), cuda ? b : widen(b)}),
               dtype);
 }
@@ -117,8 +129,12 @@ bool has_small_side(const Expr& a, const Expr& b) {
           std::max({m, k, n}) <= kTinyMatrix);
 }
 
+// A vector times `weight.T` runs along the weight's rows. The order of loops could not find that
+// out from a weight that is unpacked or gathered.
 Expr sum_of_terms(const Expr& a, const Expr& b) {
   const int64_t batch = a->shape[0], m = a->shape[1], k = a->shape[2], n = b->shape[2];
+  if (m == 1 && is_transpose(*b))
+    return reshape(sum(terms_of(a, transposed(b)), {Dims{2}}), {batch, 1, n});
   return sum(terms_of(reshape(a, {batch, m, k, 1}), reshape(b, {batch, 1, k, n})), {Dims{2}});
 }
 
@@ -158,11 +174,12 @@ Expr product(const Factor& a, const Factor& b, DType dtype, SeedRange range) {
   const std::optional<int64_t> depth = part_depth(a.rounded, b.rounded);
   const bool fuses = has_small_side(a.rounded, b.rounded);
   if (!depth && !fuses && a.exact->dtype == dtype && b.exact->dtype == dtype)
-    return gemm(a.exact, b.exact, dtype);
+    return gemm(for_tensor_cores(a.exact, n), for_tensor_cores(b.exact, m), dtype);
   return composite(kComposedMatmul, {a.exact, b.exact}, MatmulAttributes{range}, [&] {
     if (fuses) return cast(sum_of_terms(widen(a.exact), widen(b.exact)), dtype);
     Expr y = depth ? sum_of_parts(a.rounded, b.rounded, *depth)
-                   : gemm(a.rounded, b.rounded, a.scale || b.scale ? DType::Float32 : dtype);
+                   : gemm(for_tensor_cores(a.rounded, n), for_tensor_cores(b.rounded, m),
+                          a.scale || b.scale ? DType::Float32 : dtype);
     if (a.scale) y = y * a.scale;
     if (b.scale) y = y * b.scale;
     return cast(y, dtype);

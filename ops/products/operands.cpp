@@ -1,12 +1,13 @@
 // The operands of products, as BLAS and the generated kernels read them.
 #include "backend/backend.h"
+#include "ir/address.h"
 #include "ops/products/products.h"
 
 namespace vj {
 
 bool has_own_products(const Expr& x) {
   if (!x->device.is_cuda()) return size_of(x->dtype) > 1;
-  if (size_of(x->dtype) > 2) return false;
+  if (!is_float(x->dtype) || x->dtype == DType::Float64) return false;
   const Target& target = backend_for(x->device).target();
   return size_of(x->dtype) == 1 ? target.has_fp8_products() : target.has_mma_sync();
 }
@@ -23,6 +24,10 @@ std::optional<Gemm::Operand> gemm_operand(const Shape& shape, const Dims& stride
     }
   }
   return std::nullopt;
+}
+
+bool uses_tf32(const Expr& x) {
+  return flags.tf32 && x->device.is_cuda() && x->dtype == DType::Float32;
 }
 
 bool blas_can_read(const Shape& shape, const Dims& strides) {
@@ -62,9 +67,32 @@ Expr padded_to(const Expr& x, int64_t axis, int64_t multiple) {
   return concat(Exprs{x, full(missing, 0.0, x->dtype, x->device)}, at);
 }
 
+// The copy is an insert, which the producer of `x` may write. Long lines start on a cache line.
+Expr with_aligned_rows(const Expr& x) {
+  constexpr int kMaxViews = 8;
+  const Node* node = x.get();
+  std::optional<Layout> layout = Layout{0, row_major_strides(x->shape)};
+  for (int step = 0; layout && step < kMaxViews && !node->evaluated() && node->is_view(); ++step) {
+    layout = compose(x->shape, *layout, node->shape, view_map(*node));
+    node = node->value_inputs()[0].input.get();
+  }
+  if (layout && node->evaluated())
+    layout = compose(x->shape, *layout, node->shape, {0, node->value.layout.strides});
+  const auto given = layout ? gemm_operand(x->shape, layout->strides) : std::nullopt;
+  const int axis = given && given->transposed ? 1 : 2;
+  const int64_t unit = kVectorBytes / size_of(x->dtype);
+  if ((given ? given->leading | given->batch_stride : x->shape[2]) % unit == 0) return x;
+  if (x->shape[axis] % unit == 0) return x;
+  return composite(kPassesOn, {x}, {}, [&] {
+    const int64_t length = x->shape[axis], line = terms_of_step(size_of(x->dtype));
+    const Expr padded = padded_to(move_axis(x, axis, 2), 2, length > 2 * line ? line : unit);
+    return move_axis(slice(padded, 2, 0, length), 2, axis);
+  });
+}
+
 void check_counts(std::string_view op, std::initializer_list<int64_t> counts) {
   if (std::max(counts) > kMaxProductCount)
-    fail(ErrorKind::Value, "{}: on tensor cores, sizes must be at most 2**30", op);
+    fail(ErrorKind::Value, "{}: on a GPU, sizes must be at most 2**30", op);
 }
 
 }  // namespace vj

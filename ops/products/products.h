@@ -10,8 +10,9 @@ namespace vj {
 inline constexpr int64_t kMaxDepthOnGpu = 1 << 17;
 
 // operands.cpp
-// Whether the calls below take x's dtype on its device. Otherwise their callers compose them.
+// Whether x's device has the calls below for its dtype. Otherwise they are copies and `matmul`.
 bool has_own_products(const Expr& x);
+bool uses_tf32(const Expr& x);  // in a product that is made now
 // How BLAS can read an operand of shape (batch, rows, columns), if it can.
 std::optional<Gemm::Operand> gemm_operand(const Shape& shape, const Dims& strides);
 bool blas_can_read(const Shape& shape, const Dims& strides);
@@ -25,6 +26,8 @@ Expr padded_to(const Expr& x, int64_t axis, int64_t multiple);
 inline Expr aligned(const Expr& x, int64_t axis) {
   return padded_to(x, axis, kVectorBytes / size_of(x->dtype));
 }
+// The same stack of matrices, from a padded copy if its lines would not be aligned in memory.
+Expr with_aligned_rows(const Expr& x);
 void check_counts(std::string_view op, std::initializer_list<int64_t> counts);
 
 // grouped.cpp. Grouping::Rows of x (rows, k) and w (groups, k, n), and Grouping::Depth of the

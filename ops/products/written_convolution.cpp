@@ -91,6 +91,15 @@ Indexed access_of(const Expr& x, size_t steps = kMaxSteps) {
   return {x, x->shape, own_indices(x->shape), false};
 }
 
+// The 16-bit floats that `x` is only a wider copy of, or else it as float32.
+Expr narrowed(const Expr& x) {
+  const auto is_narrow = [](const Expr& y) { return is_float(y->dtype) && size_of(y->dtype) == 2; };
+  if (is_narrow(x)) return x;
+  const bool widens =
+      !x->evaluated() && x->op->algebra == Algebra::Cast && is_narrow(x->inputs[0].input);
+  return widens ? Expr(x->inputs[0].input) : cast(x, DType::Float32);
+}
+
 // The elements of the least array that `x` is a view of.
 int64_t footprint(const Expr& x) {
   int64_t size = x->size();
@@ -103,18 +112,26 @@ int64_t footprint(const Expr& x) {
 }
 
 // The pending nodes from a sum's terms down to a multiplication of floats. Between are only sums,
-// reshapes and casts. Empty if there is none, it is small, or it is not on the CPU.
+// reshapes and casts. Empty if there is none, it is small, or its device would store patches.
 using Path = SmallVector<const Node*, kMaxSteps>;
 
-// The convolution rounds no term or partial sum to fewer bits than its result has. So each of these
-// nodes must have 32 or more, and none may have fewer than the next.
+// A gradient rule multiplies in float32, and that is then rounded.
+bool is_narrow_product(const Node& node) {
+  const bool is_rounded = node.is_gradient && node.op->algebra == Algebra::Cast;
+  return size_of(node.dtype) == 2 &&
+         (is_rounded ? *node.inputs[0].input : node).op->name == "multiply";
+}
+
+// The convolution rounds no partial sum to fewer bits than its result has. So each of these nodes
+// must have 32 or more, and none may have fewer than the next. But the multiplication may have 16:
+// as in `matmul`, its terms are then not rounded.
 Path path_to_product(const Expr& terms) {
   Path path;
   const Node* node = terms.get();
   for (;; node = node->inputs[0].input.get()) {
     const DType widest = path.empty() ? DType::Float64 : path.back()->dtype;
-    if (node->device.is_cuda() || node->evaluated() || path.size() == kMaxSteps ||
-        (node->dtype != DType::Float32 && node->dtype != widest))
+    if (node->evaluated() || path.size() == kMaxSteps ||
+        (node->dtype != DType::Float32 && node->dtype != widest && !is_narrow_product(*node)))
       return {};
     path.push_back(node);
     const Algebra algebra = node->op->algebra;
@@ -124,7 +141,8 @@ Path path_to_product(const Expr& terms) {
   const auto is_real = [](const Edge& edge) { return is_float(edge.input->dtype); };
   const bool multiplies = node->kind() == Kind::Elementwise && node->op->name == "multiply" &&
                           node->op->algebra != Algebra::Term;
-  return multiplies && node->size() >= kLeastTerms && std::ranges::all_of(node->inputs, is_real)
+  return multiplies && node->size() >= kLeastTerms && std::ranges::all_of(node->inputs, is_real) &&
+                 has_own_products(terms)
              ? path
              : Path{};
 }
@@ -145,13 +163,15 @@ class Match {
   double size() const { return stored_size(kInput) + stored_size(kWeight) + stored_size(kOutput); }
 
   Expr compute(DType dtype) const {
-    ConvolutionAttributes attributes{kInput, count(groups_), {}};
+    ConvolutionAttributes attributes{kInput, count(groups_), {}, true};
     for (size_t i = 0; i < windows_.size(); ++i) attributes.slides.push_back(slide(i));
     Exprs operands;
     for (const Convolution::Array role : {kInput, kWeight, kOutput}) {
       const Expr& array = arrays_[role].array;
       if (array) {
-        const Expr dense = read_affine(cast(array, dtype), indices_of(role), sizes_of(role));
+        const Expr dense =
+            read_affine(dtype == DType::Float32 ? narrowed(array) : cast(array, dtype),
+                        indices_of(role), sizes_of(role));
         operands.push_back(reshape(dense, shape_of(role)));
       } else {
         attributes.computes = role;

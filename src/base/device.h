@@ -27,7 +27,8 @@ struct Target {
   // And launches that overlap the end of the kernel before, which came with them.
   bool has_clusters() const { return capability >= 90; }
   bool has_mma_sync() const { return capability >= 80; }  // with bfloat16, and cp.async
-  bool has_fp8_products() const { return capability >= 89; }
+  // By mma.sync or wgmma. sm_100 and its kin have neither for fp8, and would convert it.
+  bool has_fp8_products() const { return capability >= 89 && capability / 20 != 5; }
   bool has_wgmma() const { return capability == 90; }
 };
 

@@ -52,12 +52,13 @@ struct Gemm {
   // See cuda/mma/patches.h of the templates.
   struct Patches {
     int64_t images, channels;
+    int64_t in_box;  // channels
     std::vector<Convolution::Axis> axes;
 
     int64_t taps() const;
     int64_t positions() const;
     int64_t pixels() const;
-    int64_t columns() const { return taps() * round_up(channels, kBoxSide); }
+    int64_t columns() const { return taps() * round_up(channels, in_box); }
   };
 
   DType dtype;   // of a and b

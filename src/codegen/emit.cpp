@@ -200,6 +200,7 @@ Launches emit_product(const Kernel& epilogue, const Schedule& schedule, const Ta
     fields += ", .grouping = Grouping::" + spelling(gemm.grouping);
   if (gemm.patches) fields += strf(", .patch_axes = {}", gemm.patches->axes.size());
   if (gemm.has_scales) fields += ", .has_scales = true";
+  if (gemm.tf32) fields += ", .tf32 = true";
   const std::string instance = strf("{}Product<{}, {}, ProductConfig{{{}}}, Functor>",
                                     spelling(product.loop), info(gemm.dtype).kernel_type,
                                     info(gemm.dtype_of_b.value_or(gemm.dtype)).kernel_type, fields);

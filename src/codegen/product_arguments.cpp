@@ -40,7 +40,7 @@ void add_literals(std::vector<Argument>& words, std::initializer_list<int64_t> v
 }
 
 void add_patches(std::vector<Argument>& words, Gemm::Patches patches) {
-  const int64_t boxes = ceil_div(patches.channels, kBoxSide);
+  const int64_t boxes = ceil_div(patches.channels, patches.in_box);
   add_literals(words, {patches.images, patches.channels, boxes, magic_of(boxes)});
   std::ranges::reverse(patches.axes);
   patches.axes.resize(kMaxPatchAxes);
@@ -72,7 +72,7 @@ void add_product_arguments(Launch& launch, const ProductSchedule& product,
   add_literals(words, {gemm.b.leading, gemm.b.batch_stride, gemm.batch, gemm.m, gemm.n, gemm.k,
                        product.strip, gemm.groups, gemm.part()});
   words.insert(words.end(), {extra(0), extra(0), extra(1)});  // the ends, or the scales
-  add_patches(words, gemm.patches.value_or(Gemm::Patches{0, 1, {}}));
+  add_patches(words, gemm.patches.value_or(Gemm::Patches{0, 1, 1, {}}));
 }
 
 }  // namespace vj

@@ -39,7 +39,7 @@ bool is_large_call(const Node& node) {
     return is_float(edge.input->dtype) && size_of(edge.input->dtype) <= 2;
   };
   return node.kind() == Kind::Call && node.device.is_cuda() && node.size() >= kLargeSpace &&
-         std::ranges::any_of(node.inputs, is_narrow);
+         (node.op->needs_alignment || std::ranges::any_of(node.inputs, is_narrow));
 }
 
 const Dims& details_of(const Node& node) {

@@ -115,9 +115,11 @@ void place_operand(const Graph& graph, const GraphNode& call, int operand, Roles
   std::optional<Alias> alias;
   const auto consider = [&](Alias deeper) {
     const GraphNode& base = graph[deeper.base];
+    const bool aligns = is_aligned(node, base, deeper.layout);
+    const bool is_padded = aligns && base.kind() == Kind::Insert && base.size() <= 2 * node.size();
     if (call.op->accepts(node.shape, deeper.layout.strides) && !roles[deeper.base].alias &&
-        (!call.op->needs_alignment || is_aligned(node, base, deeper.layout)) &&
-        (arrives_in_memory(base, roles[deeper.base]) || base.size() <= node.size()))
+        (aligns || !call.op->needs_alignment) &&
+        (arrives_in_memory(base, roles[deeper.base]) || base.size() <= node.size() || is_padded))
       alias = std::move(deeper);
   };
   for_each_alias(graph, operand, consider);

@@ -82,7 +82,8 @@ std::vector<Decision> describe(const Schedule& schedule, const Kernel& kernel) {
     Gemm gemm = product->gemm;
     if (product->is_transposed) std::swap(gemm.m, gemm.n);
     decisions = describe(gemm);
-    add({{"main_loop", std::string(name_of(product->loop))},
+    const bool is_exact_float32 = gemm.dtype == DType::Float32 && !gemm.tf32;
+    add({{"main_loop", std::string(is_exact_float32 ? "fma" : name_of(product->loop))},
          {"columns", int64_t{product->columns}},
          {"stages", int64_t{product->stages}},
          {"strip", product->strip},

@@ -57,30 +57,57 @@ class ProductPlans(MockDriver):
             "vj.softmax(x @ w)": ["blas", "row"],
             "(x @ w)[1:] + 1": ["blas", "pointwise"],
             "x[:, 1:] @ w[1:] + full": ["blas", "pointwise"],
+            "blank((16384, 767)) @ w[1:] + full": ["pointwise", "product"],
             "x.astype(F32) @ w.astype(F32) + full": ["pointwise"] * 2 + ["blas", "pointwise"],
         }
         calls = ", ".join(f"templates({results})" for results in expected)
         found = self.found(f"{LAYER}found = [{calls}]")
         self.assertEqual(dict(zip(expected, found, strict=True)), expected)
 
-    def test_what_the_cpu_has_library_calls_for_is_composed_and_compiles(self):
+    def test_convolutions_and_grouped_products_are_generated_but_for_doubles(self):
         program = """
-            x, w, rows = blank((4, 8, 64, 64)), blank((8, 8, 3, 3)), blank((512, 64))
-            experts, ends = blank((4, 64, 32)), blank((4,), "int32")
-            windows = x.reindex((4, 8, 8, 62, 62, 3, 3), ["i0", "i2", "i3 + i5", "i4 + i6"])
             found = []
-            for y, targets in (
-                (vj.nn.conv_transpose2d(x, w, stride=2), [x, w]),
-                (vj.grouped_matmul(rows, experts, ends), [rows, experts]),
-                ((windows * w[:, :, None, None]).sum((2, 5, 6)), [x, w]),
-            ):
-                whole = vj.explain(y, vj.grad(y, targets, y))
-                whole.compile()
-                found.append([k.name for k in whole.kernels if k.template == "blas"])
-            found.append(len(vj.explain(y).kernels))
-            found.append(max(k.bytes for k in whole.kernels) < 8 * x.nbytes)
+            for dtype in (BF16, F32, "float64"):
+                x, w = blank((4, 16, 64, 64), dtype), blank((16, 16, 3, 3), dtype)
+                rows, experts = blank((512, 64), dtype), blank((4, 64, 32), dtype)
+                windows = x.reindex((4, 16, 16, 62, 62, 3, 3), ["i0", "i2", "i3 + i5", "i4 + i6"])
+                for y, targets in (
+                    (vj.nn.conv2d(x, w), [x, w]),
+                    (vj.grouped_matmul(rows, experts, blank((4,), "int32")), [rows, experts]),
+                    ((windows * w[:, :, None, None]).sum((2, 5, 6)), [x, w]),
+                ):
+                    kinds = templates(y, vj.grad(y, targets, blank(y.shape, dtype)))
+                    found.append([kinds.count("product"), kinds.count("blas")])
         """
-        self.assertEqual(self.found(program), [["gemm"] * 3, ["gemm"] * 3, [], 1, True])
+        self.assertEqual(self.found(program), [[3, 0]] * 6 + [[0, 3], [0, 3], [0, 0]])
+
+    def test_a_layer_with_its_channels_last_copies_no_image(self):
+        program = """
+            x, seed = (blank((128, 14, 14, 256)).permute((0, 3, 1, 2)) for _ in range(2))
+            w = blank((256, 3, 3, 256)).permute((0, 3, 1, 2))
+            y = vj.maximum(vj.nn.conv2d(x, w, padding=1), 0)
+            kernels = plan(y.permute((0, 2, 3, 1)), vj.grad(y, [x, w], seed))
+            found = [k.template for k in kernels if k.bytes_written >= x.nbytes / 2]
+        """
+        self.assertEqual(self.found(program), ["product"] * 3)
+
+    def test_the_norm_after_a_convolution_fills_the_gpu(self):
+        program = """
+            x, w = blank((128, 256, 14, 14)), blank((256, 256, 3, 3))
+            y = vj.nn.batch_norm(vj.nn.conv2d(x, w, padding=1), None, None, training=True)
+            found = min(k.blocks for k in plan(y, vj.grad(y, w, y)) if k.bytes >= x.nbytes)
+        """
+        self.assertGreater(self.found(program), 64)
+
+    def test_a_gpu_without_such_tensor_cores_is_named(self):
+        program = """
+            a = blank((512, 512), "float8_e4m3fn")
+            try:
+                vj.explain(vj.scaled_matmul(a, 1.0, a, 1.0), target="sm_80")
+            except ValueError as error:
+                found = str(error)
+        """
+        self.assertIn("sm_80 lacks", self.found(program))
 
     def test_the_epilogues_whose_values_are_tested_can_fuse(self):
         """Those tests would also pass on a plain product and a kernel after it."""
@@ -136,7 +163,10 @@ class ProductPlans(MockDriver):
                 return [(vj.sin(h) / o.full + vj.cos(h) ** o.bias).astype(BF16)]
             for name, changes, schedule in {wanted!r}:
                 product = Product(m=4096, n=4096, k=512)._replace(**eval(f"dict({{changes}})"))
-                results = EPILOGUES.get(name, heavy)(vj, *product.arrays(vj, blank))
+                if name in OTHER_PRODUCTS:
+                    results = OTHER_PRODUCTS[name](vj, blank, product.dtype)
+                else:
+                    results = EPILOGUES.get(name, heavy)(vj, *product.arrays(vj, blank))
                 _, plan = first_match(results, schedule, {target!r})
                 plan.compile()
                 (kernel,) = (k for k in plan.kernels if k.template == "product")
@@ -154,9 +184,19 @@ class ProductPlans(MockDriver):
             ("sm_80", "bias_gradient", "transposed=(True, True)"),
             ("sm_100a", "outputs", "dtype=F16, result=F32"),
             ("sm_120", "heavy", "n=4095"),
+            ("sm_80", "convolution", ""),
+            ("sm_120", "weight_gradient", ""),
+            ("sm_100a", "grouped", ""),
+            ("sm_120", "fp8_blocks", ""),
         ):
             with self.subTest(target):
                 self.assertEqual(len(self.compiled(target, [(name, changes, loop)])), 1)
+
+    def test_float32_spills_nothing(self):
+        wanted = [
+            (name, "dtype=F32", {"main_loop": "fma"}) for name in ("grouped", "weight_gradient")
+        ]
+        self.assertEqual(len(self.compiled("sm_80", wanted)), 2)
 
     @unittest.skipUnless(shutil.which("ptxas"), "no ptxas")
     def test_wgmma_spills_nothing_and_its_pipeline_is_left_whole(self):
@@ -166,6 +206,11 @@ class ProductPlans(MockDriver):
             ("heavy", "result=F32", {"columns": 128, "main_loop": "wgmma"}),
             ("heavy", "", {"columns": 256}),
             ("padded", "n=4095", {"columns": 64}),
+            ("convolution", "", {"columns": 256, "cluster": 2}),
+            ("weight_gradient", "", {"columns": 128, "cluster": 2}),
+            ("grouped", "", {"columns": 256}),
+            ("grouped_gradient", "", {"columns": 256}),
+            ("fp8_blocks", "", {"main_loop": "wgmma"}),
         ]
         folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
         for case, ptx in zip(wanted, self.compiled("sm_90", wanted), strict=True):

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-from unittest import mock
 
 import numpy as np
 from scipy.signal import correlate
@@ -49,13 +48,9 @@ class Exact(DeviceTest):
 
     def test_float64(self):
         self.check(Layer.of((2, 60, 9, 8), (6, 30, 3, 2), (2, 1), (1, 2), (1, 2)), np.float64)
-
-    def test_the_products_of_stored_patches(self):
-        """These are what a GPU runs for float32."""
-        self.only_on("cpu")
-        with mock.patch("varjit.nn._correlate._has_implicit_product", return_value=False):
-            self.check(Layer.of((2, 6, 11), (4, 3, 3), 2, 1, 2))
-            self.check(Layer.of((2, 6, 4, 5, 6), (4, 3, 2, 3, 2), (1, 2, 3), (1, 0, 2), (2, 1, 1)))
+        self.check(
+            Layer.of((2, 6, 4, 5, 6), (4, 3, 2, 3, 2), (1, 2, 3), (1, 0, 2), (2, 1, 1)), np.float64
+        )
 
     def test_empty_arrays(self):
         for batch, channels, filters in ((0, 2, 3), (2, 0, 3), (2, 2, 0)):
@@ -114,25 +109,24 @@ class Convolution(DeviceTest):
             vj.grad(nn.conv1d(x, w).sum(), w), np.full(w.shape, 2**24 + 2**22), "float32"
         )
 
-    def test_plans_have_three_products_and_no_scatter(self):
+    def test_plans_have_few_products_and_no_scatter(self):
         x = vj.asarray(self.normal(8, 16, 20, 20), requires_grad=True)
         for layer, products in (
-            (nn.Conv2d(16, 32, 3, 2, 1), 3),
-            (nn.Conv2d(16, 32, 1, 2), 3),
-            (nn.ConvTranspose2d(16, 32, 3, 2, 1), 3),
-            (nn.Conv2d(16, 16, 3, 1, 1, groups=16), 0),
+            (nn.Conv2d(16, 32, 3, 2, 1), {"cpu": 3, "cuda": 6}),  # a GPU has one for each phase
+            (nn.Conv2d(16, 32, 1, 2), {"cpu": 3, "cuda": 3}),
+            (nn.ConvTranspose2d(16, 32, 3, 2, 1), {"cpu": 3, "cuda": 6}),
+            (nn.Conv2d(16, 16, 3, 1, 1, groups=16), {"cpu": 0, "cuda": 0}),
         ):
             vj.eval(layer.parameters())
             y = layer(x)
             plan = vj.explain(vj.grad((y * y).sum(), [x, *layer.parameters()]))
-            self.assertEqual([k.template for k in plan.kernels].count("blas"), products, plan)
+            found = sum(k.template in ("blas", "product") for k in plan.kernels)
+            self.assertEqual(found, products[self.device], plan)
             self.assertFalse([k for k in plan.kernels if k.name.startswith("scatter")], plan)
         self.assert_kernels(1, nn.conv2d(x, vj.asarray(self.normal(16, 1, 3, 3)), groups=16))
 
     def test_no_patches_are_stored(self):
-        """On a GPU, that holds for 16-bit floats."""
-        shapes, dtype = ((32, 16, 64, 64), (16, 16, 7, 7)), {"cpu": np.float32, "cuda": bfloat16}
-        x, w = (vj.asarray(self.normal(*shape, dtype=dtype[self.device])) for shape in shapes)
+        x, w = vj.asarray(self.normal(48, 8, 64, 64)), vj.asarray(self.normal(8, 8, 7, 7))
         y = nn.conv2d(x, w, padding=3)
         plan = vj.explain(y, vj.grad(y, [x, w], y))
         self.assertLessEqual(max(k.bytes_written for k in plan.kernels), 4 * x.size)

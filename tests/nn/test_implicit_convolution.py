@@ -1,4 +1,4 @@
-"""Convolution of 16-bit floats, in each way that the tensor cores can run it."""
+"""Convolution, in each way that a GPU's generated products can run it."""
 
 import numpy as np
 
@@ -50,6 +50,15 @@ class Implicit(DeviceTest):
 
     def test_three_axes_with_each_main_loop(self):
         self.check(Layer.of((2, 24, 7, 8, 9), (40, 24, 2, 3, 4), 1, (0, 1, 2), (3, 2, 1)))
+
+    def test_float32_exactly_and_in_tf32(self):
+        for tf32 in (False, True):
+            for layer in (
+                Layer.of((5, 36, 12, 13), (140, 36, 3, 3), 1, 1),
+                Layer.of((3, 20, 140), (10, 10, 4), 3, 2, 2),
+            ):
+                with vj.flag_scope(tf32=tf32):
+                    self.check(layer, self.draw(layer, np.float32))
 
     def test_strides(self):
         for layer in (

@@ -92,7 +92,7 @@ class Grouped(DeviceTest):
 
 
 class InTiles(Grouped):
-    """The CPU, with the batch of padded tiles that a GPU runs for float32."""
+    """The CPU, with the batch of padded tiles that a GPU runs for doubles."""
 
     device = "cpu"
 
@@ -131,6 +131,11 @@ class OnTensorCores(DeviceTest):
 
     def test_each_main_loop_with_transposed_matrices_and_odd_sizes(self):
         self.check(700, 77, 131, [300, 300, 700], np.float16, flips=True)
+
+    def test_float32_exactly_and_in_tf32(self):
+        for tf32, flips in ((False, False), (False, True), (True, False), (True, True)):
+            with vj.flag_scope(tf32=tf32):
+                self.check(700, 77, 170, [130, 130, 650], np.float32, flips)
 
     def test_blocks_that_take_many_tiles(self):
         self.only_on("cuda")

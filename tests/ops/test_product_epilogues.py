@@ -100,6 +100,17 @@ class Epilogues(DeviceTest):
     def test_more_random_products(self):
         self.random_products(500)
 
+    def test_operands_whose_lines_are_not_aligned_and_their_gradients(self):
+        shapes = (701, 403), (403, 777), (701, 777)
+        x, w, seed = (self.rng.integers(-1, 2, shape).astype(BF16) for shape in shapes)
+        exacts = wide(x) @ wide(w), wide(seed) @ wide(w).T, wide(x).T @ wide(seed)
+        for flips in (False, True):
+            a, b = (vj.asarray(h.T.copy()).T if flips else vj.asarray(h) for h in (x, w))
+            y = (a * 1) @ b
+            vj.eval(found := (y, *vj.grad(y, [a, b], vj.asarray(seed))))
+            for result, exact in zip(found, exacts, strict=True):
+                self.assert_equal(result, exact.astype(BF16))
+
     def test_a_permuted_copy(self):
         def heads(xp, p, o):
             return [(p + o.bias).reshape(4, 160, 8, 64).transpose(0, 2, 1, 3).reshape(-1)]

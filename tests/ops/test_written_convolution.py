@@ -84,10 +84,13 @@ class WrittenConvolution(DeviceTest):
         return self.rng.integers(-2, 3, shape).astype(dtype)
 
     def assert_calls(self, count, *results):
-        """Only the CPU has the call."""
+        """A GPU has none for float64, and may take several products for one with a stride."""
         plan = vj.explain(*results)
-        names = [kernel.name for kernel in plan.kernels]
-        self.assertEqual(names.count("convolution"), count * (self.device == "cpu"), plan)
+        found = sum(kernel.template in ("blas", "product") for kernel in plan.kernels)
+        if self.device == "cpu" or count == 0:
+            self.assertEqual(found, count, plan)
+        elif "float64" not in plan.ir:
+            self.assertGreaterEqual(found, count, plan)
 
     def check(self, arrays, calls):
         """The last is the result. Small integers add up exactly in any order."""
@@ -149,7 +152,7 @@ class WrittenConvolution(DeviceTest):
                 self.assert_equal(y, expected(*hosts), "float32")
 
     def test_gradients_of_each_dtype_are_those_of_the_layer(self):
-        for dtype in (np.float32, np.float64):
+        for dtype in (np.float32, np.float64, bfloat16, np.float16):
             hosts = self.integers(8, 17, 16, 8, dtype=dtype), self.integers(3, 3, 8, 8, dtype=dtype)
             x, w = map(vj.asarray, hosts)
             seed = vj.asarray(self.integers(8, 9, 8, 8, dtype=dtype))
@@ -192,7 +195,7 @@ class WrittenConvolution(DeviceTest):
                 self.assert_equal(result, exact.numpy())
         self.assert_calls(2, vj.grad(convolve(x, w).sum(), [x, w]))
 
-    def test_terms_and_partial_sums_are_still_rounded_to_16_bits(self):
+    def test_casts_and_partial_sums_still_round_to_16_bits_but_products_do_not(self):
         def windows(channels, dtype):
             x = vj.asarray(np.broadcast_to(channels, (4, 17, 16, 8)).astype(dtype))
             return x.reindex((4, 15, 14, 3, 3, 8, 8), ["i0", "i1 + i3", "i2 + i4", "i5"])
@@ -200,7 +203,7 @@ class WrittenConvolution(DeviceTest):
         ones, near_one = vj.ones((3, 3, 8, 8), "bfloat16"), 1 + 2**-7
         for terms, total in (
             ((windows(1 + 2**-10, np.float32) * ones).astype("bfloat16"), 72),
-            (windows(near_one, bfloat16) * (ones * near_one), 72 * (1 + 2**-6)),
+            (windows(near_one, bfloat16) * (ones * near_one), 72 * near_one**2),
             ((windows([258] + [1] * 7, bfloat16) * ones).sum(5, keepdims=True), 9 * 264),
         ):
             y = terms.sum((3, 4, 5), dtype="float32")

@@ -1,5 +1,6 @@
 """Kernels that can be the epilogue of a matrix product, and operands that keep them exact."""
 
+import functools
 from typing import NamedTuple
 
 import ml_dtypes
@@ -40,6 +41,35 @@ ROW_EPILOGUES = {
     "nearest": lambda xp, p, o: [(o.bias - 2 * p.astype(F32)).min(-1)],
     "argmax": lambda xp, p, o: [(p.astype(F32) * o.scale + o.bias).argmax(-1)],
     "moments": lambda xp, p, o: [(h := p.astype(F32)).sum(-1) + 1, (h * h).sum(-1)],
+}
+
+
+def _convolution(vj, draw, dtype, gradient=False):
+    x, w = (
+        draw(s, dtype).permute((0, 4, 1, 2, 3)) for s in ((8, 8, 16, 16, 256), (256, 3, 3, 3, 256))
+    )
+    y = vj.nn.conv3d(x, w, padding=1)
+    return vj.grad(y, w, x) if gradient else vj.maximum(y, 0)
+
+
+def _grouped(vj, draw, dtype, gradient=False):
+    x, w = draw((4096, 512), dtype), draw((8, 512, 512), dtype)
+    y = vj.grouped_matmul(x, w, draw((8,), "int32"))
+    return vj.grad(y, w, x) if gradient else y + x
+
+
+def _fp8_blocks(vj, draw, _):
+    a, b = draw((4096, 512), "float8_e4m3fn"), draw((4096, 512), "float8_e5m2").T
+    return vj.scaled_matmul(a, draw((4096, 4), F32), b, draw((4, 32), F32))
+
+
+# Each is a function of varjit, `draw` as below and a dtype, with one product that no library has.
+OTHER_PRODUCTS = {
+    "convolution": _convolution,
+    "weight_gradient": functools.partial(_convolution, gradient=True),
+    "grouped": _grouped,
+    "grouped_gradient": functools.partial(_grouped, gradient=True),
+    "fp8_blocks": _fp8_blocks,
 }
 
 

@@ -1,4 +1,4 @@
-// A thread's part in copying the two boxes of an operand for each step, by cp.async. Eight threads
+// A thread's part in copying the boxes of an operand for each step, by cp.async. Eight threads
 // take a line, in pieces of 16 bytes. What lies outside the operand is not read, and becomes zeros.
 #pragma once
 
@@ -9,9 +9,12 @@ VJ_INLINE u32 swizzled(u32 line, u32 piece) {
   return line * kLineOfBoxBytes + (piece ^ line % 8) * 16;
 }
 
+template <class T>
 struct Copier {
   static constexpr int kLinesAtOnce = kMmaSyncThreads / 8;
-  static constexpr int kCopiesInBox = kBoxSide / kLinesAtOnce, kCopies = 2 * kCopiesInBox;
+  static constexpr int kInPiece = 16 / sizeof(T), kTerms = terms_of_step(sizeof(T));
+  // Where the terms go down the lines, a box has a line for each.
+  static constexpr int kCopies = kTileRows / kLinesAtOnce, kCopiesInBox = kTerms / kLinesAtOnce;
 
   static VJ_INLINE int line() { return static_cast<int>(threadIdx.x / 8); }
   static VJ_INLINE int piece() { return static_cast<int>(threadIdx.x % 8); }
@@ -25,7 +28,11 @@ struct Copier {
 };
 
 template <class T, bool HasTermsAlong>
-class BoxCopier : Copier {
+class BoxCopier : Copier<T> {
+  using Base = Copier<T>;
+  using Base::kCopies, Base::kCopiesInBox, Base::kInPiece, Base::kLinesAtOnce, Base::kTerms;
+  using Base::line, Base::piece, Base::copy;
+
  public:
   // The tile has `side` rows or columns left from number `first` on.
   VJ_INLINE BoxCopier(const MatrixStack<T>& stack, const Strip& strip, u32 first, int side)
@@ -39,7 +46,7 @@ class BoxCopier : Copier {
   VJ_INLINE void copy_step(u32 boxes) {
     VJ_UNROLL
     for (int i = 0; i < kCopies; ++i) {
-      const int along = HasTermsAlong ? 0 : i / kCopiesInBox * kBoxSide;
+      const int along = HasTermsAlong ? 0 : i / kCopiesInBox * kTerms;
       const int down = (HasTermsAlong ? i : i % kCopiesInBox) * kLinesAtOnce;
       const int bytes = sizeof(T) * lesser(greater(length_ - along, 0), kInPiece);
       copy(boxes, i, from_ + down * leading_ + along, down < lines_ ? bytes : 0);
@@ -49,8 +56,6 @@ class BoxCopier : Copier {
   }
 
  private:
-  static constexpr int kInPiece = 16 / sizeof(T), kTerms = terms_of_step(sizeof(T));
-
   i64 leading_;
   int lines_, length_;  // that are left from this thread's place on
   const T* from_;
@@ -58,7 +63,11 @@ class BoxCopier : Copier {
 
 // Each of a line's eight threads finds the pixel for one of their eight copies.
 template <class T, bool HasTermsAlong, int Axes>
-class PatchCopier : Copier {
+class PatchCopier : Copier<T> {
+  using Base = Copier<T>;
+  using Base::kCopies, Base::kCopiesInBox, Base::kInPiece, Base::kLinesAtOnce, Base::kTerms;
+  using Base::line, Base::piece, Base::copy;
+
  public:
   VJ_INLINE PatchCopier(const T* images, const Patches& patches, const Strip& strip)
       : images_(images),
@@ -68,22 +77,22 @@ class PatchCopier : Copier {
                                 ? strip.top + piece() * kLinesAtOnce
                                 : strip.first_term + piece() % kCopiesInBox * kLinesAtOnce)),
         end_(HasTermsAlong ? strip.top + strip.height : strip.first_term + strip.terms),
-        box_(HasTermsAlong ? 0 : strip.top / kBoxSide + piece() / kCopiesInBox) {}
+        box_(HasTermsAlong ? 0 : strip.top / kTerms + piece() / kCopiesInBox) {}
 
   VJ_INLINE void copy_step(u32 boxes) {
-    const auto tap = patches_.tap<Axes>(box_);
+    const auto tap = patches_.tap<Axes>(box_, kTerms);
     const int own =
         position_ < end_ ? patches_.pixel(patches_.window<Axes>(matrix_, position_), tap) : -1;
     const int channels = static_cast<int>(patches_.channels);
     VJ_UNROLL
     for (int i = 0; i < kCopies; ++i) {
       const int pixel = shuffle_from<kCopies>(own, i);
-      const int channel =
-          8 * piece() + (HasTermsAlong ? tap.channel : shuffle_from<kCopies>(tap.channel, i));
+      const int channel = kInPiece * piece() +
+                          (HasTermsAlong ? tap.channel : shuffle_from<kCopies>(tap.channel, i));
       copy(boxes, i, images_ + (i64{pixel} * channels + channel),
            pixel >= 0 && channel < channels ? 16 : 0);
     }
-    HasTermsAlong ? ++box_ : position_ += kBoxSide;
+    HasTermsAlong ? ++box_ : position_ += kTerms;
   }
 
  private:

@@ -2,7 +2,7 @@
 // and each of its four warps a quarter. The finished tile then takes the place of the stages.
 #pragma once
 
-#include "cuda/mma/copiers.h"
+#include "cuda/mma/float32.h"
 
 struct NoHandover {
   static VJ_INLINE void take() {}
@@ -73,7 +73,8 @@ struct MmaSyncProduct {
   static constexpr bool kA = Config.a_has_terms_along, kB = Config.b_has_terms_along;
   static constexpr int kFragments = kBoxSide / 16;  // along each side of a box
   static constexpr int kStageBytes = stage_bytes(Config.columns);
-  using Sums = f32[kFragments][kBoxSide / 2];
+  using Float32 = Float32Step<kA, kB>;
+  using Sums = If<sizeof(A) == 4, typename Float32::Sums, f32[kFragments][kBoxSide / 2]>;
   static_assert(kTileRows == 2 * kBoxSide && Config.columns == 2 * kBoxSide);
 
   static VJ_INLINE u32 warp() { return threadIdx.x / kWarp; }
@@ -81,14 +82,17 @@ struct MmaSyncProduct {
   static VJ_INLINE void run_strip(const Args& args, const Strip& strip) {
     u8* const memory = aligned_shared_memory<kLineOfBoxBytes>();
     Sums sums = {};
-    multiply(args.product, strip, shared_address(memory), sums);
+    multiply(args.product, strip, memory, sums);
     __syncthreads();
-    u8* const own = memory + warp() / 2 * kBoxSide * Tile::kPitch +
-                    warp() % 2 * kBoxSide * sizeof(typename Tile::Result);
+    using Result = typename Tile::Result;
+    u8* own =
+        memory + warp() / 2 * kBoxSide * Tile::kPitch + warp() % 2 * kBoxSide * sizeof(Result);
+    if constexpr (sizeof(A) == 4) own = memory + Float32::first_row() * Tile::kPitch;
     VJ_UNROLL
-    for (int i = 0; i < kFragments; ++i)
-      store_fragments<typename Tile::Result, Tile::kPitch, false>(sums[i],
-                                                                  own + 16 * i * Tile::kPitch);
+    for (const auto& fragments : sums) {
+      store_fragments<Result, Tile::kPitch, false>(fragments, own);
+      own += 16 * Tile::kPitch;
+    }
     __syncthreads();
     Tile tile(args.epilogue.geometry0, args.product.sizes, strip, memory);
     Functor::run(args.epilogue, tile);
@@ -124,32 +128,31 @@ struct MmaSyncProduct {
     }
   };
 
-  // All of a step's terms, for half of the warp's columns at a time. A thread has the `scales` of
-  // two of the warp's rows, which are kWarp apart.
-  static VJ_INLINE void add_fp8_step(Sums& sums, u32 boxes, Vec<f32, 2> scales) {
+  // All of a step's terms, for 16 rows and columns at a time. A thread has the `scales` of two of
+  // the warp's rows, which are kWarp apart.
+  static VJ_INLINE void add_fp8_step(Sums& sums, u32 boxes, Vec<f32, 2> scales, int height) {
     VJ_UNROLL
-    for (int first = 0; first < kFragments; first += 2) {
-      Vec<u32, 4> columns[2][kFragments], rows[kFragments];
+    for (int i = 0; i < kFragments; ++i) {
+      if (warp() / 2 * kBoxSide + 16 * i >= height) break;
+      Vec<u32, 4> rows[kFragments];
+      f32 scale[] = {1, 1};
       VJ_UNROLL
-      for (int t = 0; t < 2 * kFragments; ++t)
-        columns[t % 2][t / 2] = load_columns(boxes, first + t % 2, t / 2 * 16);
+      for (int t = 0; t < kFragments; ++t) rows[t] = load_rows(boxes, i, t * 16);
       VJ_UNROLL
-      for (int i = 0; i < kFragments; ++i) {
-        f32 own[16] = {}, scale[] = {1, 1};
+      for (int h = 0; h < 2 && Config.has_scales; ++h)
+        scale[h] = shuffle_from<kWarp>(scales[i / 2], i % 2 * 16 + 8 * h + threadIdx.x % kWarp / 4);
+      VJ_UNROLL
+      for (int j = 0; j < kFragments; ++j) {
+        f32 own[8] = {};
         VJ_UNROLL
         for (int t = 0; t < kFragments; ++t) {
-          rows[t] = load_rows(boxes, i, t * 16);
-          VJ_UNROLL
-          for (int j = 0; j < 4; ++j)
-            mma_sync<A, B>(own + 4 * j, rows[t], columns[j / 2][t].data + j % 2 * 2);
+          const Vec<u32, 4> columns = load_columns(boxes, j, t * 16);
+          mma_sync<A, B>(own, rows[t], columns.data);
+          mma_sync<A, B>(own + 4, rows[t], columns.data + 2);
         }
         VJ_UNROLL
-        for (int h = 0; h < 2 && Config.has_scales; ++h)
-          scale[h] =
-              shuffle_from<kWarp>(scales[i / 2], i % 2 * 16 + 8 * h + threadIdx.x % kWarp / 4);
-        VJ_UNROLL
-        for (int e = 0; e < 16; ++e)
-          sums[i][8 * first + e] = __fmaf_rn(own[e], scale[e / 2 % 2], sums[i][8 * first + e]);
+        for (int e = 0; e < 8; ++e)
+          sums[i][8 * j + e] = __fmaf_rn(own[e], scale[e / 2 % 2], sums[i][8 * j + e]);
       }
     }
   }
@@ -171,9 +174,10 @@ struct MmaSyncProduct {
     }
   }
 
-  static VJ_INLINE void multiply(const ProductArgs<A, B>& args, const Strip& strip, u32 stages,
-                                 Sums& sums) {
+  static VJ_INLINE void multiply(const ProductArgs<A, B>& args, const Strip& strip,
+                                 const u8* memory, Sums& sums) {
     const u32 left = strip.across * Config.columns, steps = steps_for<A>(strip.terms);
+    const u32 stages = shared_address(memory);
     auto a = copier_of_a(args, strip);
     BoxCopier<B, kB> b(args.b, strip, left, static_cast<int>(args.sizes.n - left));
     const auto copy = [&](u32 step, u32 boxes) {
@@ -194,15 +198,23 @@ struct MmaSyncProduct {
       current = current == last ? stages : current + kStageBytes;
     };
     await_next();
-    if constexpr (sizeof(A) == 1) {
+    if constexpr (sizeof(A) == 4) {
+#pragma unroll 1
+      for (u32 step = 0; step < steps; ++step, advance()) {
+        copy(step + Config.stages - 1, spare);
+        const u8* const boxes = memory + (current - stages);
+        const Float32 work{{boxes}, {boxes + 2 * kBoxBytes}, static_cast<int>(args.sizes.n - left)};
+        Config.tf32 ? work.add_in_tf32(sums) : work.add_exactly(sums);
+      }
+    } else if constexpr (sizeof(A) == 1) {
       // Each step's scales are loaded a step early, or ptxas would hold all its sums until they
       // came.
       Vec<f32, 2> scales = scales_of(args, strip, 0);
 #pragma unroll 1
       for (u32 step = 0; step < steps; ++step, advance()) {
         copy(step + Config.stages - 1, spare);
-        add_fp8_step(sums, current, scales);
-        if (step + 1 < steps) scales = scales_of(args, strip, step + 1);
+        add_fp8_step(sums, current, scales, strip.height);
+        scales = scales_of(args, strip, math::minimum(step + 1, steps - 1));
       }
     } else {
       // Each 16 terms are loaded while those before are multiplied, also from one step to the next.

@@ -44,8 +44,8 @@ struct Patches {
 
   // That of a box of columns. Past the last, they come round again.
   template <int Axes>
-  VJ_INLINE Tap<Axes> tap(int box) const {
-    Tap<Axes> found{pop_coordinate(box, boxes) * kBoxSide};
+  VJ_INLINE Tap<Axes> tap(int box, int in_box = kBoxSide) const {
+    Tap<Axes> found{pop_coordinate(box, boxes) * in_box};
     VJ_UNROLL
     for (int d = 0; d < Axes; ++d)
       found.offsets[d] = pop_coordinate(box, axes[d].taps) * static_cast<int>(axes[d].dilation);

@@ -17,7 +17,7 @@ struct ProductConfig {
   int columns, stages, cluster;
   Grouping grouping = Grouping::None;
   int patch_axes = 0;  // unless 0, a is the patches of images with so many axes, or their transpose
-  bool has_scales = false;
+  bool has_scales = false, tf32 = false;
 };
 
 // In elements.

@@ -21,7 +21,7 @@ def _starts(ends: Var) -> Var:
 class _Tiles:
     """Cuts each group into tiles of one height, so that the products are a batch of equal ones.
 
-    This is for wide dtypes on a GPU, whose library would need the groups' sizes on the host. The
+    This is for doubles, complex numbers and old GPUs. Their library would need the groups' sizes on the host. The
     height is that of an average group. Whatever the groups' sizes, there are then at most two
     tiles for each, and their padding at most doubles the work.
     """

@@ -1,4 +1,4 @@
-"""The three ways to compute a convolution, whose arguments have been checked.
+"""The ways to compute a convolution, whose arguments have been checked.
 
 Arrays are (batch, channels, ...). Results may be wider than their operands.
 """
@@ -9,12 +9,8 @@ from varjit import _core
 from varjit._array.dtypes import result_type, working_dtype
 from varjit._array.manipulation import moveaxis
 from varjit._core import Var
-from varjit.nn._support import affine, widened
+from varjit.nn._support import widened
 from varjit.nn._windows import Slide, fold, stops, windows
-
-
-def _has_implicit_product(x: Var, weight: Var) -> bool:
-    return x.device.type == "cpu" or (x.dtype == weight.dtype and _core._has_own_products(x))
 
 
 def _is_depthwise(weight: Var, groups: int) -> bool:
@@ -44,17 +40,6 @@ def _implicit(
     return _with_bias(moveaxis(y, -1, 1), bias)
 
 
-def _by_matmul(patches: Var, weight: Var, bias: Var | None, groups: int) -> Var:
-    """The whole batch is one matrix for each group, so the weight's gradient is one product too."""
-    places = (len(patches), *patches.shape[weight.ndim :])
-    depth = math.prod(weight.shape[1:])
-    columns = moveaxis(patches, 0, weight.ndim - 1).reshape((groups, depth, math.prod(places)))
-    rows = (groups, len(weight) // groups)
-    shift = None if bias is None else bias.reshape((*rows, 1))
-    y = affine(weight.reshape((*rows, depth)), columns, shift)
-    return y.reshape((len(weight), *places)).swapaxes(0, 1)
-
-
 def _by_sums(patches: Var, weight: Var, bias: Var | None, groups: int) -> Var:
     taps = weight.shape[2:]
     filters = weight.reshape((groups, len(weight) // groups, *taps) + (1,) * len(taps))
@@ -66,8 +51,6 @@ def _by_sums(patches: Var, weight: Var, bias: Var | None, groups: int) -> Var:
 def forward(op: str, x: Var, weight: Var, bias: Var | None, along: list[Slide], groups: int) -> Var:
     if _is_depthwise(weight, groups):
         return _by_sums(windows(op, x, along), weight, bias, groups)
-    if not _has_implicit_product(x, weight):
-        return _by_matmul(windows(op, x, along), weight, bias, groups)
     shape = (len(x), len(weight), *stops(op, x.shape, along))
     return _implicit(x, weight, bias, along, groups, shape, False)
 
@@ -84,7 +67,7 @@ def transposed(
     """`sizes` are those of the result's images."""
     shape = (len(x), groups * weight.shape[1], *sizes)
     # With one term for each, the patches below are a product that fuses, and are never stored.
-    if _has_implicit_product(x, weight) and not len(weight) == groups == shape[1]:
+    if not len(weight) == groups == shape[1]:
         return _implicit(x, weight, bias, along, groups, shape, True)
     dtype, places = result_type(x, weight), (len(x), *x.shape[2:])
     rows = (groups, len(weight) // groups)

@@ -12,7 +12,7 @@ constexpr double kLibraryStartTime = 3000, kProductStartTime = 1500;
 // In operations for each multiprocessor and nanosecond, at the clock that a busy Hopper keeps. The
 // library's are guesses on other GPUs: it has only mma.sync too, but on sm_100 and its kin.
 constexpr double kHopperRate = 5300, kMmaSyncLibraryRate = 3300, kBlackwellRate = 10600;
-constexpr double kWgmmaRate = 5500, kNarrowWgmmaRate = 3950, kMmaSyncRate = 2830;
+constexpr double kWgmmaRate = 5500, kNarrowWgmmaRate = 3950, kMmaSyncRate = 2830, kFmaRate = 350;
 constexpr double kIdleBoost = 0.29;  // of the clock, as multiprocessors are left idle
 // The library has no quick kernel for a result whose rows are not aligned.
 constexpr double kEvenRowsSlowdown = 2, kOddRowsSlowdown = 9;
@@ -56,9 +56,11 @@ double split_lines(const Gemm& gemm, const Gemm::Operand& operand, int lines) {
 double sums_time(const ProductSchedule& product, double busy) {
   const Gemm& gemm = product.gemm;
   const int loaded_columns = product.columns / product.cluster;
-  const double rate = product.loop == MainLoop::MmaSync ? kMmaSyncRate
-                      : product.columns > kBoxSide      ? kWgmmaRate
-                                                        : kNarrowWgmmaRate;
+  // The rates count a line of terms as kBoxSide, whatever their dtype.
+  const double rate = gemm.dtype == DType::Float32 && !gemm.tf32 ? 2 * kFmaRate
+                      : product.loop == MainLoop::MmaSync        ? kMmaSyncRate
+                      : product.columns > kBoxSide               ? kWgmmaRate
+                                                                 : kNarrowWgmmaRate;
   double step = 2.0 * kTileRows * product.columns * kBoxSide / rate * (1 - kIdleBoost * (1 - busy));
   const double split = gemm.m < kBoxSide ? 3 * kTileRows
                                          : split_lines(gemm, gemm.a, kTileRows) +
@@ -86,25 +88,29 @@ double library_time(const Gemm& gemm, const Target& target) {
 }
 
 int64_t choose_parts(Gemm gemm, int64_t least, const Target& target) {
+  const bool is_wgmma = has_wgmma_for(gemm, target);
   ProductSchedule product{gemm,
                           false,
-                          target.has_wgmma() ? MainLoop::Wgmma : MainLoop::MmaSync,
-                          gemm.n > kBoxSide ? 2 * kBoxSide : kBoxSide,
+                          is_wgmma ? MainLoop::Wgmma : MainLoop::MmaSync,
+                          is_wgmma && gemm.n <= kBoxSide ? kBoxSide : 2 * kBoxSide,
                           0,
                           1,
                           0};
+  const int resident = is_wgmma ? 1 : 2;
+  const int64_t blocks = int64_t{resident} * target.processors;  // at once
   const int64_t tiles =
       gemm.batch * ceil_div(gemm.m, kTileRows) * ceil_div(gemm.n, product.columns);
   const double of_part = 2.0 * size_of(gemm.result) *
                          static_cast<double>(gemm.batch * gemm.m * gemm.n) / kMemoryRate /
                          target.processors;
   std::pair<double, int64_t> best{INFINITY, least};
-  const int64_t first = ceil_div(least * tiles, target.processors);
+  const int64_t first = ceil_div(least * tiles, blocks);
   for (int64_t waves = first; waves < first + kWavesTried; ++waves) {
-    product.gemm.groups = std::max(waves * target.processors / tiles, least);
+    product.gemm.groups = std::max(waves * blocks / tiles, least);
     const int64_t parts = ceil_div(gemm.k, product.gemm.part());
-    const double time = static_cast<double>(waves) * (sums_time(product, 1) + kStripTime) +
-                        static_cast<double>(parts) * of_part;
+    const double time =
+        static_cast<double>(waves * resident) * (sums_time(product, 1) + kStripTime) +
+        static_cast<double>(parts) * of_part;
     best = std::min(best, {time, parts});
   }
   return best.second;

@@ -6,6 +6,11 @@
 
 namespace vj {
 
+// wgmma could read float32 only along the terms, and only as TF32.
+inline bool has_wgmma_for(const Gemm& gemm, const Target& target) {
+  return target.has_wgmma() && size_of(gemm.dtype) <= 2;
+}
+
 double library_time(const Gemm& gemm, const Target& target);
 
 // For Grouping::Parts with float32 results: how many of them are quickest, with the kernel that

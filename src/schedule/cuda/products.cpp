@@ -98,7 +98,8 @@ std::vector<ProductSchedule> tiles_for(const Kernel& epilogue, const Gemm& given
       shared_memory_of(target))
     found.push_back(
         {gemm, swaps, MainLoop::MmaSync, kMmaSyncColumns, kMmaSyncStages, 1, of_mma_sync});
-  if (!target.has_wgmma() || may_make_calls(epilogue) || !has_tensor_maps(gemm)) return found;
+  if (!has_wgmma_for(gemm, target) || may_make_calls(epilogue) || !has_tensor_maps(gemm))
+    return found;
   // A cluster's tiles must have the same columns of the same matrix.
   const bool has_pairs = gemm.grouping != Grouping::Rows && ceil_div(gemm.m, kTileRows) % 2 == 0;
   for (const int columns : {256, 128, 64}) {

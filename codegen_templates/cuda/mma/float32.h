@@ -1,0 +1,114 @@
+// A step of a product of float32 operands, by fused multiply-adds or in TF32 on the tensor cores.
+//
+// Each warp has 32 of the tile's rows, as two fragments of cuda/mma/product.h. So all have the same
+// columns, and skip those that lie past the product's edge.
+#pragma once
+
+#include "cuda/mma/copiers.h"
+
+template <bool HasTermsAlong>
+struct Float32Boxes {
+  static constexpr int kTerms = terms_of_step(sizeof(f32));
+  const u8* boxes;
+
+  // With those that follow it along its line.
+  template <int Count>
+  VJ_INLINE Vec<f32, Count> at(u32 side, u32 term) const {
+    const u32 line = HasTermsAlong ? side : side / kTerms * kTerms + term;
+    const u32 along = HasTermsAlong ? term : side % kTerms;
+    return bit_cast<Vec<f32, Count>>(*reinterpret_cast<const Words<4 * Count>*>(
+        boxes + swizzled(line, along / 4) + along % 4 * 4));
+  }
+
+  // Four terms of each of some neighbouring rows or columns.
+  template <int Count>
+  VJ_INLINE void load(Vec<f32, 4> (&to)[Count], u32 side, u32 term) const {
+    VJ_UNROLL
+    for (int i = 0; i < (HasTermsAlong ? Count : 4); ++i) {
+      if constexpr (HasTermsAlong) {
+        to[i] = at<4>(side + i, term);
+      } else {
+        const Vec<f32, Count> line = at<Count>(side, term + i);
+        VJ_UNROLL
+        for (int e = 0; e < Count; ++e) to[e][i] = line[e];
+      }
+    }
+  }
+
+  VJ_INLINE u32 tf32_at(u32 side, u32 term) const {
+    u32 rounded;
+    asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(rounded) : "f"(at<1>(side, term)[0]));
+    return rounded;
+  }
+};
+
+template <bool AHasTermsAlong, bool BHasTermsAlong>
+struct Float32Step {
+  static constexpr int kTerms = terms_of_step(sizeof(f32));
+  static constexpr int kSkipped = 32;  // columns at a time
+  using Sums = f32[2][kMmaSyncColumns / 2];
+
+  Float32Boxes<AHasTermsAlong> a;
+  Float32Boxes<BHasTermsAlong> b;
+  int columns;  // that are left in the product
+
+  static VJ_INLINE u32 first_row() { return threadIdx.x / kWarp * 32; }
+
+  VJ_INLINE void add_exactly(Sums& sums) const {
+    const u32 row = first_row() + threadIdx.x % kWarp / 4, column = threadIdx.x % 4 * 2;
+#pragma unroll 1
+    for (u32 term = 0; term < kTerms; term += 4) {
+      Vec<f32, 4> rows[4][1];
+      VJ_UNROLL
+      for (int i = 0; i < 4; ++i) a.load(rows[i], row + 8 * i, term);
+      each_fragment([&](int j) {
+        Vec<f32, 4> pair[2];
+        b.load(pair, 8 * j + column, term);
+        VJ_UNROLL
+        for (int n = 0; n < 32; ++n) {
+          const int t = n / 8, i = n / 2 % 4, e = n % 2;
+          f32& sum = sums[i / 2][4 * j + i % 2 * 2 + e];
+          sum = __fmaf_rn(rows[i][0][t], pair[e][t], sum);
+        }
+      });
+    }
+  }
+
+  VJ_INLINE void add_in_tf32(Sums& sums) const {
+    const u32 side = threadIdx.x % kWarp / 4;
+#pragma unroll 1
+    for (u32 first = 0; first < kTerms; first += 8) {
+      const u32 term = first + threadIdx.x % 4;
+      u32 rows[2][4];
+      VJ_UNROLL
+      for (int n = 0; n < 8; ++n)
+        rows[n / 4][n % 4] =
+            a.tf32_at(first_row() + n / 4 * 16 + n % 2 * 8 + side, term + n / 2 % 2 * 4);
+      each_fragment([&](int j) {
+        const u32 low = b.tf32_at(8 * j + side, term), high = b.tf32_at(8 * j + side, term + 4);
+        VJ_UNROLL
+        for (int i = 0; i < 2; ++i) {
+          f32* const own = sums[i] + 4 * j;
+          asm volatile(
+              "mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 "
+              "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+              : "+f"(own[0]), "+f"(own[1]), "+f"(own[2]), "+f"(own[3])
+              : "r"(rows[i][0]), "r"(rows[i][1]), "r"(rows[i][2]), "r"(rows[i][3]), "r"(low),
+                "r"(high));
+        }
+      });
+    }
+  }
+
+ private:
+  // body(j) for each 8 columns.
+  template <class F>
+  VJ_INLINE void each_fragment(F body) const {
+    VJ_UNROLL
+    for (int first = 0; first < kMmaSyncColumns; first += kSkipped) {
+      if (first > 0 && first >= columns) break;
+      VJ_UNROLL
+      for (int j = first / 8; j < (first + kSkipped) / 8; ++j) body(j);
+    }
+  }
+};
