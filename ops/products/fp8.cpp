@@ -7,13 +7,14 @@ namespace {
 Launches lower_fp8(const CallSite& site) {
   Gemm gemm = gemm_of(site, {false, true});
   gemm.dtype_of_b = site.inputs[1].dtype;
-  gemm.has_scales = site.inputs.size() > 2;
+  for (const CallOperand& scale : std::span(site.inputs).subspan(2))
+    gemm.scales.emplace_back(scale.strides.begin() + 1, scale.strides.end());
   return launch_of(gemm, site);
 }
 
-// The scales are vectors.
+// The scales have one more axis, and any strides.
 bool accepts_fp8(const Shape& shape, const Dims& strides) {
-  return shape.size() == 1 ? is_row_major(shape, strides) : has_rows_along(shape, strides);
+  return shape.size() > 3 || has_rows_along(shape, strides);
 }
 
 constexpr Op kFp8Product{.name = "scaled_matmul",
@@ -32,7 +33,8 @@ Expr fp8_product(const Expr& a, const Expr& b, const Exprs& scales, DType dtype)
                {shape[1], shape[2], a->shape[2],
                 shape[0] * ceil_div(shape[1], kTileRows) * ceil_div(shape[2], kFp8Columns)});
   Exprs inputs{aligned(a, 2), aligned(move_axis(b, 1, 2), 2)};
-  for (const Expr& scale : scales) inputs.push_back(flatten(scale));
+  for (const Expr& scale : scales)
+    inputs.push_back(reshape(scale, concatenated({{1}, scale->shape})));
   return call({&kFp8Product, dtype, shape}, inputs);
 }
 

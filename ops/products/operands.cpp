@@ -50,7 +50,7 @@ Gemm gemm_of(const CallSite& site, std::array<bool, 2> flips) {
 Launch launch_of(const Gemm& gemm, const CallSite& site) {
   Launch launch{gemm, map_to_vector(site.inputs, &CallOperand::argument)};
   launch.arguments.insert(launch.arguments.begin() + 2, site.output.argument);
-  launch.work = gemm.whole_products() * gemm.m * gemm.n * gemm.k;
+  launch.work = gemm.work();
   return launch;
 }
 

@@ -36,7 +36,7 @@ Expr grouped_rows(const Expr& x, const Expr& w, const Expr& ends);
 Expr grouped_sums(const Expr& x, const Expr& y, const Expr& ends);
 
 // fp8.cpp. Of (batch, m, k) and (batch, k, n), on a GPU, with no gradient. There are no `scales`,
-// or those of ProductArgs in cuda/mma/product.h, as (batch, m, steps) and (batch, steps, blocks).
+// or the Scales of cuda/mma/product.h for both, as (batch, side, steps).
 Expr fp8_product(const Expr& a, const Expr& b, const Exprs& scales, DType dtype);
 
 // How a window moves along one axis: see Convolution::Axis.

@@ -96,9 +96,8 @@ Phases phases_of(const Equation& equation, const Term& index, const Shape& sizes
       std::ssize(steps) - std::ranges::count(steps, 0) != 2)
     return {};
   const int64_t stride = steps[pivot];
-  const auto floor_div = [&](int64_t n) { return (n - ((n % stride) + stride) % stride) / stride; };
-  const int64_t first = floor_div(index.map.offset);
-  return {stride, first, floor_div(sizes[residue] - 1 + index.map.offset) - first + 1};
+  const int64_t first = floor_div(index.map.offset, stride);
+  return {stride, first, floor_div(sizes[residue] - 1 + index.map.offset, stride) - first + 1};
 }
 
 // Gives each digit its own coordinate: o = a / c becomes c * o = a - r, and o = a % c becomes

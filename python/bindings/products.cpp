@@ -44,16 +44,22 @@ void bind_matmul(py::module_& m, VarClass& var) {
   });
 }
 
-// Of the input, or if it `transposes` of the output's gradient.
-Var convolved(const Var& x, const Var& weight, py::handle shape,
-              const std::vector<std::array<int64_t, 3>>& slides, int64_t groups, bool transposes,
+// Of the input, or if it `transposes` of the output's gradient. Each array has its channels second,
+// and `sizes` are those of the result's images.
+Var convolved(const Var& x, const Var& weight, py::handle sizes,
+              const std::vector<std::array<int64_t, 5>>& slides, int64_t groups, bool transposes,
               bool widens) {
   ConvolutionAttributes attributes{
       transposes ? Convolution::kInput : Convolution::kOutput, groups, {}, widens};
-  for (const auto& [stride, dilation, padding] : slides)
-    attributes.slides.push_back({stride, dilation, padding});
-  return to_var(convolution(attributes, to_shape("convolution", shape),
-                            (transposes ? weight : x).expr(), (transposes ? x : weight).expr()));
+  for (const auto& [size, stride, dilation, before, after] : slides)
+    attributes.slides.push_back({stride, dilation, before});
+  const Shape shape = concatenated({{x->shape[0]},
+                                    to_shape("convolution", sizes),
+                                    {transposes ? groups * weight->shape[1] : weight->shape[0]}});
+  const Expr images = move_axis(x.expr(), 1, -1), filters = move_axis(weight.expr(), 1, -1);
+  const Expr y =
+      convolution(attributes, shape, transposes ? filters : images, transposes ? images : filters);
+  return to_var(move_axis(y, -1, 1));
 }
 
 }  // namespace

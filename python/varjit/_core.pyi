@@ -701,8 +701,8 @@ def _fp8_product(a: Var, b: Var, scales: Sequence[Var], dtype: DType) -> Var: ..
 def _convolution(
     x: Var,
     weight: Var,
-    shape: Sequence[int],
-    slides: Sequence[tuple[int, int, int]],
+    sizes: Sequence[int],
+    slides: Sequence[tuple[int, int, int, int, int]],
     groups: int,
     transposes: _Flag,
     widens: _Flag,

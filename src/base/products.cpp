@@ -3,22 +3,24 @@
 namespace vj {
 namespace {
 
-int64_t along_all(const Gemm::Patches& patches, int64_t Convolution::Axis::*size) {
+int64_t along_all(const std::vector<Convolution::Axis>& axes, int64_t Convolution::Axis::*size) {
   int64_t count = 1;
-  for (const Convolution::Axis& axis : patches.axes) count *= axis.*size;
+  for (const Convolution::Axis& axis : axes) count *= axis.*size;
   return count;
 }
 
 }  // namespace
 
-int64_t Gemm::Patches::taps() const { return along_all(*this, &Convolution::Axis::taps); }
+int64_t Gemm::Patches::taps() const {
+  return along_all(transposes.empty() ? axes : transposes, &Convolution::Axis::taps);
+}
 
 int64_t Gemm::Patches::positions() const {
-  return images * along_all(*this, &Convolution::Axis::output);
+  return images * along_all(axes, &Convolution::Axis::output);
 }
 
 int64_t Gemm::Patches::pixels() const {
-  return images * along_all(*this, &Convolution::Axis::input);
+  return images * along_all(axes, &Convolution::Axis::input);
 }
 
 std::string_view name_of(const LibraryCall& call) {

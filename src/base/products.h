@@ -54,6 +54,9 @@ struct Gemm {
     int64_t images, channels;
     int64_t in_box;  // channels
     std::vector<Convolution::Axis> axes;
+    // For Grouping::Phases, those of the convolution that is transposed. Then `axes` have a
+    // position for each of a phase's, and a window that holds the taps of all phases.
+    std::vector<Convolution::Axis> transposes = {};
 
     int64_t taps() const;
     int64_t positions() const;
@@ -72,7 +75,7 @@ struct Gemm {
   bool tf32 = false;                     // float32 operands may be rounded to it
   std::optional<Patches> patches = {};   // that a is, or the transpose of
   std::optional<DType> dtype_of_b = {};  // if both are fp8
-  bool has_scales = false;               // see ProductArgs in cuda/mma/product.h
+  std::vector<Dims> scales = {};         // the strides of any: see Scales in cuda/mma/product.h
 
   // Otherwise a GPU has only generated kernels for it.
   bool is_plain() const { return grouping == Grouping::None && !patches && !dtype_of_b; }
@@ -81,6 +84,12 @@ struct Gemm {
   }
   // The products of (m, k) and (k, n) that are as much work as all of it.
   int64_t whole_products() const { return shares_out_terms() ? batch / groups : batch; }
+  int64_t phases() const { return grouping == Grouping::Phases ? groups : 1; }
+  // Of one matrix of c, or one phase of that.
+  int64_t tiled_rows() const {
+    return grouping == Grouping::Phases ? patches.value().positions() : m;
+  }
+  int64_t work() const { return whole_products() * tiled_rows() * n * k; }
   // The terms of each of Grouping::Parts, but the last.
   int64_t part() const { return round_up(ceil_div(k, groups), kBoxSide); }
 };

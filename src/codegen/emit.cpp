@@ -71,9 +71,11 @@ std::string cuda_tile(const Schedule& s, const Kernel& kernel) {
     fields += strf(", .staged_bytes = {}", s.staged_bytes);
   if (s.product) {
     const bool is_wgmma = s.product->loop == MainLoop::Wgmma;
-    return strf("EpilogueTile<Index, TileConfig{{{}, .shares_block = {}}}, {}, {}>", fields,
-                is_wgmma, info(s.product->gemm.result).kernel_type,
-                is_wgmma ? "TileHandover" : "NoHandover");
+    const Gemm& gemm = s.product->gemm;
+    return strf(
+        "EpilogueTile<Index, TileConfig{{{}, .shares_block = {}}}, {}, {}{}>", fields, is_wgmma,
+        info(gemm.result).kernel_type, is_wgmma ? "TileHandover" : "NoHandover",
+        gemm.phases() > 1 ? strf(", /*phase_axes=*/{}", gemm.patches.value().axes.size()) : "");
   }
   return strf("{}Tile<Index, TileConfig{{{}}}{}>", spelling(s.layout), fields,
               s.layout == Template::Transpose
@@ -199,7 +201,7 @@ Launches emit_product(const Kernel& epilogue, const Schedule& schedule, const Ta
   if (gemm.grouping != Grouping::None)
     fields += ", .grouping = Grouping::" + spelling(gemm.grouping);
   if (gemm.patches) fields += strf(", .patch_axes = {}", gemm.patches->axes.size());
-  if (gemm.has_scales) fields += ", .has_scales = true";
+  if (!gemm.scales.empty()) fields += ", .has_scales = true";
   if (gemm.tf32) fields += ", .tf32 = true";
   const std::string instance = strf("{}Product<{}, {}, ProductConfig{{{}}}, Functor>",
                                     spelling(product.loop), info(gemm.dtype).kernel_type,
@@ -214,7 +216,7 @@ Launches emit_product(const Kernel& epilogue, const Schedule& schedule, const Ta
                 {},
                 product.blocks,
                 product.loop == MainLoop::Wgmma ? kWgmmaThreads : kMmaSyncThreads,
-                schedule.work + gemm.whole_products() * gemm.m * gemm.n * gemm.k};
+                schedule.work + gemm.work()};
   launch.shared_bytes = product.shared_bytes;
   add_product_arguments(launch, product, arrays);
   std::vector<Argument>& words = launch.arguments;

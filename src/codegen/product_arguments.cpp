@@ -50,29 +50,55 @@ void add_patches(std::vector<Argument>& words, Gemm::Patches patches) {
   }
 }
 
+// `columns` are those of the weight for each tap.
+void add_phases(std::vector<Argument>& words, const Gemm::Patches& patches, int64_t columns) {
+  for (size_t d = 0; d < kMaxPatchAxes; ++d) {
+    const auto axis_of = [&](const std::vector<Convolution::Axis>& axes) {
+      return d < axes.size() ? axes.rbegin()[static_cast<std::ptrdiff_t>(d)] : Convolution::Axis{};
+    };
+    const auto [input, output, taps, stride, dilation, padding] = axis_of(patches.transposes);
+    const int64_t fewer = taps / stride, least = std::max<int64_t>(fewer, 1);
+    const int64_t shift = floor_div(padding, stride);
+    add_literals(words, {stride, magic_of(stride), least, magic_of(least), fewer + 1,
+                         magic_of(fewer + 1), fewer, taps % stride, padding - shift * stride,
+                         shift + axis_of(patches.axes).padding, dilation, input, columns});
+    columns *= taps;
+  }
+}
+
 }  // namespace
 
 void add_product_arguments(Launch& launch, const ProductSchedule& product,
                            std::span<const Argument> arrays) {
   const Gemm& gemm = product.gemm;
-  const Argument a = arrays[product.is_transposed ? 1 : 0],
-                 b = arrays[product.is_transposed ? 0 : 1];
-  const auto extra = [&](size_t i) { return i + 3 < arrays.size() ? arrays[i + 3] : Argument{}; };
+  const Argument a = arrays[product.is_transposed ? 1 : 0];
+  const Argument b = arrays[product.is_transposed ? 0 : 1];
+  const bool has_phases = gemm.grouping == Grouping::Phases;
   std::vector<Argument>& words = launch.arguments;
   if (product.loop == MainLoop::Wgmma) {
     launch.tensor_maps = {gemm.patches ? map_of_images(gemm, *gemm.patches)
                                        : map_of_matrices(0, gemm, gemm.a, gemm.m, gemm.k),
-                          map_of_matrices(kTensorMapWords, gemm, gemm.b, gemm.k, gemm.n)};
+                          map_of_matrices(kTensorMapWords, gemm, gemm.b,
+                                          has_phases ? gemm.patches.value().channels : gemm.k,
+                                          has_phases ? gemm.b.leading : gemm.n)};
     words.resize(2 * kTensorMapWords);
     words[0] = a, words[kTensorMapWords] = b;
   }
   words.push_back(a);
   add_literals(words, {gemm.a.leading, gemm.a.batch_stride});
   words.push_back(b);
-  add_literals(words, {gemm.b.leading, gemm.b.batch_stride, gemm.batch, gemm.m, gemm.n, gemm.k,
-                       product.strip, gemm.groups, gemm.part()});
-  words.insert(words.end(), {extra(0), extra(0), extra(1)});  // the ends, or the scales
-  add_patches(words, gemm.patches.value_or(Gemm::Patches{0, 1, 1, {}}));
+  add_literals(words, {gemm.b.leading, gemm.b.batch_stride, gemm.batch, gemm.tiled_rows(), gemm.n,
+                       gemm.k, product.strip, gemm.groups, gemm.part()});
+  const std::span<const Argument> others = arrays.subspan(3);
+  words.push_back(others.size() == 1 ? others.front() : Argument{});  // the ends
+  for (size_t i = 0; i < gemm.scales.size(); ++i) {
+    words.push_back(others[i]);
+    add_literals(words, {gemm.scales[i][0], gemm.scales[i][1], gemm.scales[i][2]});
+  }
+  if (gemm.scales.empty()) add_literals(words, {0, 0});
+  gemm.patches ? add_patches(words, *gemm.patches) : add_literals(words, {0});
+  has_phases ? add_phases(words, gemm.patches.value(), gemm.b.leading / gemm.patches.value().taps())
+             : add_literals(words, {0});
 }
 
 }  // namespace vj

@@ -39,11 +39,11 @@ std::string_view name_of(Tail tail) {
 std::string_view name_of(MainLoop loop) { return pick_name(loop, {"wgmma", "mma_sync"}); }
 
 std::string_view name_of(Grouping grouping) {
-  return pick_name(grouping, {"none", "rows", "depth", "parts"});
+  return pick_name(grouping, {"none", "rows", "depth", "parts", "phases"});
 }
 
 std::vector<Decision> describe(const Gemm& gemm) {
-  int64_t m = gemm.m, k = gemm.k;
+  int64_t m = gemm.tiled_rows(), k = gemm.k;
   if (gemm.patches) (gemm.a.transposed ? m : k) = gemm.patches->taps() * gemm.patches->channels;
   std::vector<Decision> sizes{{"dtype", std::string(name_of(gemm.dtype))},
                               {"batch", gemm.whole_products()},
@@ -52,7 +52,9 @@ std::vector<Decision> describe(const Gemm& gemm) {
                               {"k", k}};
   if (gemm.tf32) sizes.push_back({"tf32", true});
   if (gemm.patches) sizes.push_back({"taps", gemm.patches->taps()});
-  if (gemm.grouping != Grouping::None) {
+  if (gemm.grouping == Grouping::Phases) {
+    sizes.push_back({"phases", gemm.groups});
+  } else if (gemm.grouping != Grouping::None) {
     sizes.push_back({"groups", gemm.groups});
     sizes.push_back({"grouped_along", std::string(gemm.shares_out_terms() ? "k" : "m")});
   }

@@ -187,6 +187,7 @@ class ProductPlans(MockDriver):
             ("sm_80", "convolution", ""),
             ("sm_120", "weight_gradient", ""),
             ("sm_100a", "grouped", ""),
+            ("sm_80", "transposed", ""),
             ("sm_120", "fp8_blocks", ""),
         ):
             with self.subTest(target):
@@ -208,6 +209,7 @@ class ProductPlans(MockDriver):
             ("padded", "n=4095", {"columns": 64}),
             ("convolution", "", {"columns": 256, "cluster": 2}),
             ("weight_gradient", "", {"columns": 128, "cluster": 2}),
+            ("transposed", "", {"columns": 256}),
             ("grouped", "", {"columns": 256}),
             ("grouped_gradient", "", {"columns": 256}),
             ("fp8_blocks", "", {"main_loop": "wgmma"}),

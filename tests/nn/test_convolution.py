@@ -109,19 +109,19 @@ class Convolution(DeviceTest):
             vj.grad(nn.conv1d(x, w).sum(), w), np.full(w.shape, 2**24 + 2**22), "float32"
         )
 
-    def test_plans_have_few_products_and_no_scatter(self):
+    def test_plans_have_three_products_and_no_scatter(self):
         x = vj.asarray(self.normal(8, 16, 20, 20), requires_grad=True)
         for layer, products in (
-            (nn.Conv2d(16, 32, 3, 2, 1), {"cpu": 3, "cuda": 6}),  # a GPU has one for each phase
-            (nn.Conv2d(16, 32, 1, 2), {"cpu": 3, "cuda": 3}),
-            (nn.ConvTranspose2d(16, 32, 3, 2, 1), {"cpu": 3, "cuda": 6}),
-            (nn.Conv2d(16, 16, 3, 1, 1, groups=16), {"cpu": 0, "cuda": 0}),
+            (nn.Conv2d(16, 32, 3, 2, 1), 3),
+            (nn.Conv2d(16, 32, 1, 2), 3),
+            (nn.ConvTranspose2d(16, 32, 3, 2, 1), 3),
+            (nn.Conv2d(16, 16, 3, 1, 1, groups=16), 0),
         ):
             vj.eval(layer.parameters())
             y = layer(x)
             plan = vj.explain(vj.grad((y * y).sum(), [x, *layer.parameters()]))
             found = sum(k.template in ("blas", "product") for k in plan.kernels)
-            self.assertEqual(found, products[self.device], plan)
+            self.assertEqual(found, products, plan)
             self.assertFalse([k for k in plan.kernels if k.name.startswith("scatter")], plan)
         self.assert_kernels(1, nn.conv2d(x, vj.asarray(self.normal(16, 1, 3, 3)), groups=16))
 

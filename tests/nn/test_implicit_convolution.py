@@ -65,6 +65,7 @@ class Implicit(DeviceTest):
             Layer.of((4, 64, 15, 18), (32, 64, 3, 3), 2, 1),  # each phase has its own taps
             Layer.of((4, 16, 16, 18), (32, 16, 4, 4), 2, 1),  # all have equally many
             Layer.of((4, 32, 15, 16), (24, 32, 1, 1), 2),  # most have none
+            Layer.of((2, 16, 11, 12, 9), (24, 16, 3, 2, 5), (2, 1, 3), (3, 0, 1), (1, 2, 1)),
             Layer.of((2, 16, 23, 40), (16, 16, 3, 5), (2, 3), (5, 0), (2, 2)),
         ):
             self.check(layer, pick=lambda ranks: {ranks[0], ranks[-1]})
@@ -132,6 +133,21 @@ class Implicit(DeviceTest):
         def results():
             y = vj.maximum(layer.forward(x, w, bias) + skip, 0)
             return y, y.astype("float32").sum((0, 2, 3))
+
+        self.compare(results, (exact, exact.sum((0, 2, 3))))
+
+    def test_epilogues_of_phases(self):
+        """The phases of the odd axis are unequal, and some have no taps."""
+        layer = Layer.of((12, 72, 31, 30), (24, 72, 3, 2), (2, 3), 1)
+        hosts = [
+            self.rng.integers(-1, 2, s).astype(bfloat16) for s in (layer.x, layer.weight, layer.y)
+        ]
+        skip, w, y = map(channels_last, hosts)
+        exact = np.maximum(layer.expected(*hosts)[0] + wide(hosts[0]), 0)
+
+        def results():
+            x = vj.maximum(layer.transposed(y, w) + skip, 0)
+            return x, x.astype("float32").sum((0, 2, 3))
 
         self.compare(results, (exact, exact.sum((0, 2, 3))))
 

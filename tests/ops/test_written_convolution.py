@@ -84,13 +84,12 @@ class WrittenConvolution(DeviceTest):
         return self.rng.integers(-2, 3, shape).astype(dtype)
 
     def assert_calls(self, count, *results):
-        """A GPU has none for float64, and may take several products for one with a stride."""
+        """A GPU has none for float64."""
         plan = vj.explain(*results)
         found = sum(kernel.template in ("blas", "product") for kernel in plan.kernels)
-        if self.device == "cpu" or count == 0:
-            self.assertEqual(found, count, plan)
-        elif "float64" not in plan.ir:
-            self.assertGreaterEqual(found, count, plan)
+        self.assertEqual(
+            found, 0 if self.device == "cuda" and "float64" in plan.ir else count, plan
+        )
 
     def check(self, arrays, calls):
         """The last is the result. Small integers add up exactly in any order."""

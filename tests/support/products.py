@@ -52,6 +52,11 @@ def _convolution(vj, draw, dtype, gradient=False):
     return vj.grad(y, w, x) if gradient else vj.maximum(y, 0)
 
 
+def _transposed(vj, draw, dtype):
+    x, w = draw((8, 256, 8, 16, 16), dtype), draw((256, 256, 3, 3, 3), dtype)
+    return vj.maximum(vj.nn.conv_transpose3d(x, w, stride=2), 0)
+
+
 def _grouped(vj, draw, dtype, gradient=False):
     x, w = draw((4096, 512), dtype), draw((8, 512, 512), dtype)
     y = vj.grouped_matmul(x, w, draw((8,), "int32"))
@@ -67,6 +72,7 @@ def _fp8_blocks(vj, draw, _):
 OTHER_PRODUCTS = {
     "convolution": _convolution,
     "weight_gradient": functools.partial(_convolution, gradient=True),
+    "transposed": _transposed,
     "grouped": _grouped,
     "grouped_gradient": functools.partial(_grouped, gradient=True),
     "fp8_blocks": _fp8_blocks,

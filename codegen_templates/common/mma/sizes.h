@@ -9,9 +9,10 @@
 // it ends, and anything past the last end belongs to none.
 enum class Grouping : unsigned char {
   None,
-  Rows,   // c[group] = a[group] @ b[i]. Only b has a batch, and other rows of c are 0
-  Depth,  // c[i] = a[:, group] @ b[group]. Only c has a batch
-  Parts,  // split-K: likewise for each matrix of the operands, with runs of one length as groups
+  Rows,    // c[group] = a[group] @ b[i]. Only b has a batch, and other rows of c are 0
+  Depth,   // c[i] = a[:, group] @ b[group]. Only c has a batch
+  Parts,   // split-K: likewise for each matrix of the operands, with runs of one length as groups
+  Phases,  // of a transposed convolution: see cuda/mma/phases.h
 };
 
 constexpr int kMaxPatchAxes = 3;

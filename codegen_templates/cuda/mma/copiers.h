@@ -79,8 +79,9 @@ class PatchCopier : Copier<T> {
         end_(HasTermsAlong ? strip.top + strip.height : strip.first_term + strip.terms),
         box_(HasTermsAlong ? 0 : strip.top / kTerms + piece() / kCopiesInBox) {}
 
-  VJ_INLINE void copy_step(u32 boxes) {
-    const auto tap = patches_.tap<Axes>(box_, kTerms);
+  VJ_INLINE void copy_step(u32 boxes) { copy_step(boxes, patches_.tap<Axes>(box_, kTerms)); }
+
+  VJ_INLINE void copy_step(u32 boxes, const Patches::Tap<Axes>& tap) {
     const int own =
         position_ < end_ ? patches_.pixel(patches_.window<Axes>(matrix_, position_), tap) : -1;
     const int channels = static_cast<int>(patches_.channels);

@@ -16,8 +16,9 @@ struct Float32Boxes {
   VJ_INLINE Vec<f32, Count> at(u32 side, u32 term) const {
     const u32 line = HasTermsAlong ? side : side / kTerms * kTerms + term;
     const u32 along = HasTermsAlong ? term : side % kTerms;
-    return bit_cast<Vec<f32, Count>>(*reinterpret_cast<const Words<4 * Count>*>(
-        boxes + swizzled(line, along / 4) + along % 4 * 4));
+    const u8* const from = boxes + swizzled(line, along / 4) + along % 4 * 4;
+    const auto words = *reinterpret_cast<const Words<4 * Count>*>(from);
+    return bit_cast<Vec<f32, Count>>(words);
   }
 
   // Four terms of each of some neighbouring rows or columns.

@@ -50,14 +50,15 @@ VJ_INLINE void mma_sync(f32* sums, const Vec<u32, 4>& a, const u32* b) {
 
 template <class A, class B, ProductConfig Config, class Functor>
 struct MmaSyncProduct {
+  using Product = ProductArgs<A, B, Config>;
   struct Args {
-    ProductArgs<A, B> product;
+    Product product;
     typename Functor::Args epilogue;
   };
   static constexpr int kThreads = kMmaSyncThreads, kResident = 2;
 
   static VJ_INLINE void run(const Args& args) {
-    StripOrder<Config.columns, Config.grouping> order(args.product.sizes);
+    typename Product::Order order(args.product.sizes);
     if constexpr (Config.grouping == Grouping::Rows) {  // only the GPU knows how many there are
       for (u32 number = blockIdx.x; order.reaches(number); number += gridDim.x) {
         run_strip(args, order[number]);
@@ -94,7 +95,7 @@ struct MmaSyncProduct {
       own += 16 * Tile::kPitch;
     }
     __syncthreads();
-    Tile tile(args.epilogue.geometry0, args.product.sizes, strip, memory);
+    Tile tile(args.epilogue.geometry0, args.product, strip, memory);
     Functor::run(args.epilogue, tile);
   }
 
@@ -157,16 +158,17 @@ struct MmaSyncProduct {
     }
   }
 
-  static VJ_INLINE Vec<f32, 2> scales_of(const ProductArgs<A, B>& args, const Strip& strip,
-                                         u32 step) {
-    if constexpr (!Config.has_scales) return {};
-    const int row = strip.top + warp() / 2 * kBoxSide + threadIdx.x % kWarp;
-    const f32 of_columns = args.column_scale(strip, step);
-    return {{args.row_scale(strip, row, step) * of_columns,
-             args.row_scale(strip, row + kWarp, step) * of_columns}};
+  static VJ_INLINE Vec<f32, 2> scales_of(const Product& args, const Strip& strip, u32 step) {
+    if constexpr (Config.has_scales) {
+      const int row = strip.top + warp() / 2 * kBoxSide + threadIdx.x % kWarp;
+      const f32 of_columns = args.b_scales.at(strip.matrix, strip.across, step);
+      return {{args.row_scale(strip, row, step) * of_columns,
+               args.row_scale(strip, row + kWarp, step) * of_columns}};
+    }
+    return {};
   }
 
-  static VJ_INLINE auto copier_of_a(const ProductArgs<A, B>& args, const Strip& strip) {
+  static VJ_INLINE auto copier_of_a(const Product& args, const Strip& strip) {
     if constexpr (Config.patch_axes > 0) {
       return PatchCopier<A, kA, Config.patch_axes>(args.a.first, args.patches, strip);
     } else {
@@ -174,14 +176,27 @@ struct MmaSyncProduct {
     }
   }
 
-  static VJ_INLINE void multiply(const ProductArgs<A, B>& args, const Strip& strip,
-                                 const u8* memory, Sums& sums) {
-    const u32 left = strip.across * Config.columns, steps = steps_for<A>(strip.terms);
+  static VJ_INLINE void multiply(const Product& args, const Strip& strip, const u8* memory,
+                                 Sums& sums) {
+    const u32 left = strip.across * Config.columns, steps = args.steps_of(strip);
     const u32 stages = shared_address(memory);
     auto a = copier_of_a(args, strip);
-    BoxCopier<B, kB> b(args.b, strip, left, static_cast<int>(args.sizes.n - left));
+    const auto width = static_cast<int>(args.sizes.n - left);
+    BoxCopier<B, kB> b(args.b, strip, left, width);
     const auto copy = [&](u32 step, u32 boxes) {
-      if (step < steps) a.copy_step(boxes), b.copy_step(boxes + 2 * kBoxBytes);
+      if (step < steps) {
+        if constexpr (Product::kHasPhases) {
+          const auto [tap, column] = args.step_of_phase(strip, step);
+          Strip rows = strip;
+          rows.first_term = tap.channel,
+          rows.terms = static_cast<int>(args.patches.channels) - tap.channel;
+          b = {args.b, rows, left + column, width};
+          a.copy_step(boxes, tap);
+        } else {
+          a.copy_step(boxes);
+        }
+        b.copy_step(boxes + 2 * kBoxBytes);
+      }
       asm volatile("cp.async.commit_group;" ::: "memory");
     };
     const auto await_next = [] {
@@ -203,7 +218,7 @@ struct MmaSyncProduct {
       for (u32 step = 0; step < steps; ++step, advance()) {
         copy(step + Config.stages - 1, spare);
         const u8* const boxes = memory + (current - stages);
-        const Float32 work{{boxes}, {boxes + 2 * kBoxBytes}, static_cast<int>(args.sizes.n - left)};
+        const Float32 work{{boxes}, {boxes + 2 * kBoxBytes}, width};
         Config.tf32 ? work.add_in_tf32(sums) : work.add_exactly(sums);
       }
     } else if constexpr (sizeof(A) == 1) {

@@ -8,7 +8,7 @@
 
 #include "cuda/fused/column.h"
 #include "cuda/mbarrier.h"
-#include "cuda/mma/patches.h"
+#include "cuda/mma/phases.h"
 #include "cuda/mma/strips.h"
 
 // The fields of the host's ProductSchedule (src/schedule/schedule.h) that are compiled in.
@@ -27,28 +27,47 @@ struct MatrixStack {
   i64 leading, batch_stride;
 };
 
-template <class A, class B>
+// One for each step of each row of a, or of each kFp8Columns of b.
+struct Scales {
+  const f32* first;
+  i64 batch_stride, side_stride, step_stride;
+
+  VJ_INLINE f32 at(u32 matrix, u32 side, u32 step) const {
+    return Packed<f32, 1>::load(first + matrix * batch_stride + side * side_stride +
+                                step * step_stride)[0];
+  }
+};
+
+// Those that it has no use for are one word each.
+template <class A, class B, ProductConfig Config>
 struct ProductArgs {
+  static constexpr bool kHasPhases = Config.grouping == Grouping::Phases;
+  using Order = StripOrder<Config.columns, Config.grouping>;
+
   MatrixStack<A> a;
   MatrixStack<B> b;
   ProductSizes sizes;
-  // For each step of each row of a, and of each kFp8Columns of b.
-  const f32 *a_scales, *b_scales;
-  Patches patches;
+  If<Config.has_scales, Scales, i64> a_scales, b_scales;
+  If<(Config.patch_axes > 0), Patches, i64> patches;
+  If<kHasPhases, Phases, i64> phases;
+
+  VJ_INLINE u32 steps_of(const Strip& strip) const {
+    if constexpr (kHasPhases) {
+      return phases.template phase<Config.patch_axes>(strip.phase).taps *
+             static_cast<u32>(patches.boxes.size);
+    } else {
+      return steps_for<A>(strip.terms);
+    }
+  }
+
+  VJ_INLINE auto step_of_phase(const Strip& strip, u32 step) const {
+    return phases.step(patches, phases.template phase<Config.patch_axes>(strip.phase), step,
+                       terms_of_step(sizeof(A)));
+  }
 
   VJ_INLINE f32 row_scale(const Strip& strip, int row, u32 step) const {
-    const i64 line = strip.matrix * sizes.m + lesser(row, static_cast<int>(sizes.m) - 1);
-    return Packed<f32, 1>::load(a_scales + line * steps() + step)[0];
+    return a_scales.at(strip.matrix, lesser(row, static_cast<int>(sizes.m) - 1), step);
   }
-
-  VJ_INLINE f32 column_scale(const Strip& strip, u32 step) const {
-    const u32 across = (static_cast<u32>(sizes.n) + kFp8Columns - 1) / kFp8Columns;
-    const i64 line = i64{strip.matrix} * steps() + step;
-    return Packed<f32, 1>::load(b_scales + line * across + strip.across)[0];
-  }
-
- private:
-  VJ_INLINE u32 steps() const { return steps_for<A>(static_cast<int>(sizes.k)); }
 };
 
 // The dynamic shared memory, from its first multiple of `Alignment`.
@@ -102,7 +121,8 @@ VJ_INLINE void store_fragments(const f32 (&sums)[Count], u8* to) {
 
 // The epilogue's Tile. Each strip is a split of its columns. `Handover` has take(), which waits for
 // a tile's sums, and give_back(), after which they may be replaced.
-template <class Index, TileConfig Config, class Element, class Handover>
+// With `PhaseAxes`, the rows of a tile are those of a phase, which lie apart in the result.
+template <class Index, TileConfig Config, class Element, class Handover, int PhaseAxes = 0>
 struct EpilogueTile : ColumnTile<Index, Config> {
   using Result = Element;
   static constexpr int kVectors = Config.vectors, kGroup = Config.threads_per_row;
@@ -111,12 +131,15 @@ struct EpilogueTile : ColumnTile<Index, Config> {
 
   Packed<Result, Config.vector_width> product[kVectors];  // of the current chunk
 
-  VJ_INLINE EpilogueTile(const Geometry& g, const ProductSizes& sizes, const Strip& strip,
-                         const u8* results)
+  template <class Args>
+  VJ_INLINE EpilogueTile(const Geometry& g, const Args& args, const Strip& strip, const u8* results)
       : ColumnTile<Index, Config>(g, strip.split * g.row_tiles + strip.across),
         results_(results),
-        top_(static_cast<Index>(strip.result * sizes.m + strip.top)),
-        left_(strip.height) {}
+        top_(static_cast<Index>(strip.result * args.sizes.m + strip.top)),
+        left_(strip.height),
+        phase_(strip.phase) {
+    if constexpr (PhaseAxes > 0) patches_ = &args.patches, phases_ = &args.phases;
+  }
 
   // A tile's other operands are on their way to L2 while its sums are awaited.
   template <class Prefetch, class F>
@@ -149,8 +172,16 @@ struct EpilogueTile : ColumnTile<Index, Config> {
   template <class F>
   VJ_INLINE void each_vector(F body) {
     VJ_UNROLL
-    for (int k = 0; k < kVectors; ++k)
-      this->visit(k, row_ + k * kGroup < left_, top_ + row_ + k * kGroup, body);
+    for (int k = 0; k < kVectors; ++k) {
+      const int row = row_ + k * kGroup;
+      if constexpr (PhaseAxes > 0) {
+        const int pixel =
+            phases_->pixel<PhaseAxes>(*patches_, phase_, static_cast<int>(top_) + row);
+        this->visit(k, row < left_ && pixel >= 0, Index{pixel}, body);
+      } else {
+        this->visit(k, row < left_, top_ + row, body);
+      }
+    }
   }
 
  private:
@@ -161,4 +192,7 @@ struct EpilogueTile : ColumnTile<Index, Config> {
   Index top_;    // of the current tile
   int left_;     // the strip's rows from there on
   int row_ = 0;  // within the tile: of this thread's first vector in the chunk
+  int phase_;
+  const Patches* patches_ = nullptr;
+  const Phases* phases_ = nullptr;
 };

@@ -5,7 +5,7 @@
 #include "cuda/fused/tile.h"
 
 struct ProductSizes {
-  i64 batch, m, n, k;  // the batch is the result's
+  i64 batch, m, n, k;  // the batch is the result's, and m counts the rows of one phase
   i64 strip;   // tiles, one below another, that a block takes at once. It divides their number
   i64 groups;  // see Grouping
   i64 part;    // terms
@@ -22,12 +22,12 @@ struct Strip {
   u32 split, across;   // the strips above it in the whole batch, and to its left
   int top, height;
   int first_term, terms;
+  int phase;
 };
 
-// With no terms, there is still one step, of zeros.
 template <class T>
-VJ_INLINE u32 steps_for(int terms) {
-  return static_cast<u32>(greater(terms, 1) - 1) / terms_of_step(sizeof(T)) + 1;
+VJ_INLINE u32 steps_for(u32 terms) {
+  return (terms + terms_of_step(sizeof(T)) - 1) / terms_of_step(sizeof(T));
 }
 
 // Strips are taken down bands of a few, so those that run together share operands in L2. A
@@ -56,16 +56,23 @@ struct StripOrder {
         down((static_cast<u32>(sizes.m) + kTileRows - 1) / kTileRows / tiles),
         across((static_cast<u32>(sizes.n) + Columns - 1) / Columns) {}
 
-  VJ_INLINE bool reaches(u32 number) const {
-    return number < static_cast<u32>(sizes.batch) * down * across;
+  VJ_INLINE u32 phases() const {
+    return Groups == Grouping::Phases ? static_cast<u32>(sizes.groups) : 1;
   }
 
-  VJ_INLINE Strip operator[](u32 number) const {
+  VJ_INLINE bool reaches(u32 number) const {
+    return number < static_cast<u32>(sizes.batch) * down * across * phases();
+  }
+
+  // A place's phases run together. They take turns to be first, since their work is unequal.
+  VJ_INLINE Strip operator[](u32 given) const {
+    const u32 number = given / phases(), phase = (given % phases() + number) % phases();
     const u32 result = number / (down * across);
     const BandPlace place(number % (down * across), down, across);
     const int height = tiles * kTileRows, top = place.down * height;
     Strip strip{result,       result, result * down + place.down,
                 place.across, top,    lesser(static_cast<int>(sizes.m) - top, height)};
+    strip.phase = static_cast<int>(phase), strip.split = strip.split * phases() + phase;
     i64 first = 0, last = sizes.k;
     if constexpr (Groups == Grouping::Depth) {
       if (result > 0) first = sizes.end_of(result - 1, first, last);
@@ -80,8 +87,7 @@ struct StripOrder {
   }
 };
 
-// Each group starts a tile. The rows past the last end are one more group, whose terms lie outside
-// the operands.
+// Each group starts a tile. The rows past the last end are one more group, with no terms.
 template <int Columns>
 struct StripOrder<Columns, Grouping::Rows> {
   static constexpr u32 tiles = 1;
@@ -112,7 +118,7 @@ struct StripOrder<Columns, Grouping::Rows> {
     const int top = start + place.down * kTileRows, k = static_cast<int>(sizes.k);
     Strip strip{static_cast<u32>(group),      0, 0, place.across, top,
                 lesser(end - top, kTileRows), 0, k};
-    if (is_past()) strip.matrix = 0, strip.first_term = (k | (kBoxSide - 1)) + 1, strip.terms = 0;
+    if (is_past()) strip.terms = 0;
     return strip;
   }
 };

@@ -36,9 +36,10 @@ struct TileHandover {
 
 template <class A, class B, ProductConfig Config, class Functor>
 struct WgmmaProduct {
+  using Product = ProductArgs<A, B, Config>;
   struct Args {
     TensorMap a_boxes, b_boxes;
-    ProductArgs<A, B> product;
+    Product product;
     typename Functor::Args epilogue;
   };
   static constexpr int kThreads = kWgmmaThreads, kResident = 1;
@@ -72,7 +73,9 @@ struct WgmmaProduct {
   using Tile = typename Functor::Tile;
   using Result = typename Tile::Result;
   using Stages = Ring<Config.stages>;
-  using Order = StripOrder<Config.columns, Config.grouping>;
+  using Order = typename Product::Order;
+  static constexpr bool kMayBeEmpty =
+      Config.grouping != Grouping::None && Config.grouping != Grouping::Parts;
   static constexpr bool kA = Config.a_has_terms_along, kB = Config.b_has_terms_along;
   static constexpr int kStageBytes = stage_bytes(Config.columns);
   static constexpr int kBoxesOfA = kTileRows / kBoxSide, kBoxesOfB = Config.columns / kBoxSide;
@@ -81,48 +84,68 @@ struct WgmmaProduct {
   static constexpr int kParts = Config.columns / kPartColumns;
   using Sums = f32[kParts][kPartColumns / 2];
 
+  // The first row or column of a step's boxes, and how many of those the product has. A box with
+  // none is not loaded, since TMA is slow to fill it with zeros.
   struct Corner {
     u32 side, term, matrix;
+    int left;
+
+    VJ_INLINE int boxes(int most) const { return lesser((left + kBoxSide - 1) / kBoxSide, most); }
   };
 
   // Number `box` from the corner on.
   template <bool HasTermsAlong, int Blocks>
-  static VJ_INLINE void load_box(const TensorMap& map, Corner corner, u32 box, u32 boxes,
+  static VJ_INLINE void load_box(const TensorMap& map, Corner corner, int box, u32 boxes,
                                  Barrier full) {
     const u32 side = corner.side + box * kBoxSide;
+    if (box * kBoxSide >= corner.left) return;
     map.load_box<Blocks>(boxes + box * kBoxBytes, HasTermsAlong ? corner.term : side,
                          HasTermsAlong ? side : corner.term, corner.matrix, full);
   }
 
-  static VJ_INLINE void load_a(const Args& args, Corner a, u32 boxes, Barrier full) {
-    const Patches& patches = args.product.patches;
+  static VJ_INLINE void load_step(const Args& args, const Strip& strip, u32 top, u32 step,
+                                  Stages ring, u32 stages) {
     constexpr int kAxes = Config.patch_axes;
+    const Product& product = args.product;
+    const u32 term = strip.first_term + step * terms_of_step(sizeof(A));
+    const u32 left = strip.across * Config.columns, boxes = stages + ring.stage * kStageBytes;
+    const Corner a{top, term, product.a.batch_stride == 0 ? 0 : strip.matrix,
+                   kAxes > 0 && kA ? kTileRows : strip.top + strip.height - static_cast<int>(top)};
+    Corner b{left, term, product.b.batch_stride == 0 ? 0 : strip.matrix,
+             static_cast<int>(product.sizes.n - left)};
+    const Barrier full = ring.full();
+    const auto begin = [&] {
+      ring.wait_until_empty();
+      full.arrive_and_expect((a.boxes(kBoxesOfA) + b.boxes(kBoxesOfB)) * kBoxBytes);
+    };
     if constexpr (kAxes > 0 && kA) {
-      args.a_boxes.load_patches(boxes, patches.window<kAxes>(a.matrix, a.side),
-                                patches.tap<kAxes>(a.term / kBoxSide), full);
+      Patches::Tap<kAxes> tap;
+      if constexpr (Product::kHasPhases) {
+        const auto own = product.step_of_phase(strip, step);
+        tap = own.tap, b.side += own.column, b.term = tap.channel;
+      } else {
+        tap = product.patches.template tap<kAxes>(step);
+      }
+      begin();
+      args.a_boxes.load_patches(boxes, product.patches.template window<kAxes>(a.matrix, top), tap,
+                                full);
     } else {
+      begin();
       VJ_UNROLL
       for (int box = 0; box < kBoxesOfA; ++box) {
-        if constexpr (kAxes > 0) {
-          args.a_boxes.load_patches(boxes + box * kBoxBytes,
-                                    patches.window<kAxes>(a.matrix, a.term),
-                                    patches.tap<kAxes>(a.side / kBoxSide + box), full);
-        } else {
+        if constexpr (kAxes == 0) {
           load_box<kA, 1>(args.a_boxes, a, box, boxes, full);
+        } else if (box * kBoxSide < a.left) {
+          args.a_boxes.load_patches(
+              boxes + box * kBoxBytes, product.patches.template window<kAxes>(a.matrix, term),
+              product.patches.template tap<kAxes>(top / kBoxSide + box), full);
         }
       }
     }
-  }
-
-  static VJ_INLINE void load_step(const Args& args, Stages ring, u32 stages, Corner a, Corner b) {
-    const u32 boxes = stages + ring.stage * kStageBytes;
-    ring.wait_until_empty();
-    ring.full().arrive_and_expect(kStageBytes);
-    load_a(args, a, boxes, ring.full());
     VJ_UNROLL
     for (int box = 0; box < kBoxesOfB; box += Config.cluster) {
       load_box<kB, Config.cluster>(args.b_boxes, b, box + blockIdx.x % Config.cluster,
-                                   boxes + kBoxesOfA * kBoxBytes, ring.full());
+                                   boxes + kBoxesOfA * kBoxBytes, full);
     }
   }
 
@@ -130,17 +153,12 @@ struct WgmmaProduct {
     Order order(args.product.sizes);
     for (u32 number = blockIdx.x; order.reaches(number); number += gridDim.x) {
       const Strip strip = order[number];
-      const u32 of_a = args.product.a.batch_stride == 0 ? 0 : strip.matrix;
-      const u32 of_b = args.product.b.batch_stride == 0 ? 0 : strip.matrix;
-      const u32 steps = steps_for<A>(strip.terms);
+      const u32 steps = args.product.steps_of(strip);
 #pragma unroll 1
       for (u32 top = strip.top; top < strip.top + strip.height; top += kTileRows) {
 #pragma unroll 1
-        for (u32 step = 0; step < steps; ++step, ring.advance()) {
-          const u32 term = strip.first_term + step * terms_of_step(sizeof(A));
-          load_step(args, ring, stages, {top, term, of_a},
-                    {strip.across * Config.columns, term, of_b});
-        }
+        for (u32 step = 0; step < steps; ++step, ring.advance())
+          load_step(args, strip, top, step, ring, stages);
       }
     }
     // The block must outlive the other blocks' arrivals at its barriers.
@@ -186,9 +204,8 @@ struct WgmmaProduct {
   }
 
   // Each step starts before the last has ended.
-  static VJ_INLINE void sum_tile(Sums& sums, const Strip& strip, Stages& ring, u32 stages,
-                                 int half) {
-    const u32 steps = steps_for<A>(strip.terms);
+  static VJ_INLINE void sum_tile(Sums& sums, const Strip& strip, u32 steps, Stages& ring,
+                                 u32 stages, int half) {
     __builtin_assume(steps > 0);  // or ptxas adds waits of its own
     Barrier in_use{};
 #pragma unroll 1
@@ -216,25 +233,31 @@ struct WgmmaProduct {
     static_assert(Config.columns == kFp8Columns);
     const int row = top + threadIdx.x / kWarp % (kTileRows / 16) * 16 + threadIdx.x % kWarp / 4;
     const u32 steps = steps_for<A>(strip.terms);
+    // Of its two rows, and the columns. They are loaded a step early.
+    const auto scales_of = [&](u32 step) -> Vec<f32, 3> {
+      if constexpr (Config.has_scales) {
+        return {{args.product.row_scale(strip, row, step),
+                 args.product.row_scale(strip, row + 8, step),
+                 args.product.b_scales.at(strip.matrix, strip.across, step)}};
+      }
+      return {{1, 1, 1}};
+    };
+    Vec<f32, 3> next = scales_of(0);
     VJ_UNROLL
     for (f32& sum : sums[0]) sum = 0;
 #pragma unroll 1
     for (u32 step = 0; step < steps; ++step, ring.advance()) {
-      f32 scales[] = {1, 1, 1};  // of its two rows, and the columns
-      if constexpr (Config.has_scales) {
-        scales[0] = args.product.row_scale(strip, row, step);
-        scales[1] = args.product.row_scale(strip, row + 8, step);
-        scales[2] = args.product.column_scale(strip, step);
-      }
       Sums of_step;
       ring.wait_until_full();
       start_step(of_step, ring, stages, half, false);
+      const f32 scales[] = {next[0] * next[2], next[1] * next[2]};
+      next = scales_of(math::minimum(step + 1, steps - 1));
       await_wgmmas<0>();
       release(ring.empty());
       pin(of_step[0]);
       VJ_UNROLL
       for (int i = 0; i < kPartColumns / 2; ++i)
-        sums[0][i] = __fmaf_rn(of_step[0][i], scales[i / 2 % 2] * scales[2], sums[0][i]);
+        sums[0][i] = __fmaf_rn(of_step[0][i], scales[i / 2 % 2], sums[0][i]);
     }
   }
 
@@ -242,24 +265,32 @@ struct WgmmaProduct {
     Order order(args.product.sizes);
     u8* const own = results + threadIdx.x / kWarp % (kTileRows / 16) * 16 * Tile::kPitch;
     bool has_handed_over = false;
+    const auto hand_over = [&](const Sums& sums) {
+      if (has_handed_over) TileHandover::read(half).arrive_and_wait();
+      VJ_UNROLL
+      for (int part = 0; part < kParts; ++part) {
+        store_fragments<Result, Tile::kPitch, true>(sums[part],
+                                                    own + part * kPartColumns * sizeof(Result));
+      }
+      TileHandover::written().arrive();
+      has_handed_over = true;
+    };
     for (u32 number = blockIdx.x; order.reaches(number); number += gridDim.x) {
       const Strip strip = order[number];
+      const u32 steps = args.product.steps_of(strip);
 #pragma unroll 1
       for (u32 tile = 0; tile < order.tiles; ++tile) {
+        if (kMayBeEmpty && steps == 0) {
+          hand_over({});
+          continue;
+        }
         Sums sums;
         if constexpr (sizeof(A) == 1) {
           sum_fp8_tile(sums, args, strip, strip.top + tile * kTileRows, ring, stages, half);
         } else {
-          sum_tile(sums, strip, ring, stages, half);
+          sum_tile(sums, strip, steps, ring, stages, half);
         }
-        if (has_handed_over) TileHandover::read(half).arrive_and_wait();
-        VJ_UNROLL
-        for (int part = 0; part < kParts; ++part) {
-          store_fragments<Result, Tile::kPitch, true>(sums[part],
-                                                      own + part * kPartColumns * sizeof(Result));
-        }
-        TileHandover::written().arrive();
-        has_handed_over = true;
+        hand_over(sums);
       }
     }
     if (has_handed_over)
@@ -269,7 +300,7 @@ struct WgmmaProduct {
   static VJ_INLINE void finish_tiles(const Args& args, const u8* results) {
     Order order(args.product.sizes);
     for (u32 number = blockIdx.x; order.reaches(number); number += gridDim.x) {
-      Tile tile(args.epilogue.geometry0, args.product.sizes, order[number], results);
+      Tile tile(args.epilogue.geometry0, args.product, order[number], results);
       Functor::run(args.epilogue, tile);
     }
   }

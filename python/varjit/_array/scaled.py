@@ -96,8 +96,8 @@ def _on_tensor_cores(a: _Operand, b: _Operand, dtype: _core.DType) -> Var | None
         return None
     steps, blocks = -(-k // USUAL_BLOCK), -(-n // USUAL_BLOCK)
     scales = (
-        _core.broadcast_to(a.scales(of_a), (*batch, m, steps)),
-        _core.broadcast_to(b.scales(of_b), (*stack, steps, blocks)),
+        _core.broadcast_to(a.scales(of_a), (*batch, m, steps)).reshape((count, -1, steps)),
+        _core.broadcast_to(b.scales(of_b), (*stack, steps, blocks)).reshape((count, steps, -1)).mT,
     )
     summed = dtype if dtype.itemsize == 2 else _core.float32
     return _core._fp8_product(left, right, scales, summed).reshape((*batch, m, n)).astype(dtype)

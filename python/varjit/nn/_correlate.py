@@ -4,6 +4,7 @@ Arrays are (batch, channels, ...). Results may be wider than their operands.
 """
 
 import math
+from collections.abc import Sequence
 
 from varjit import _core
 from varjit._array.dtypes import result_type, working_dtype
@@ -28,16 +29,11 @@ def _implicit(
     bias: Var | None,
     along: list[Slide],
     groups: int,
-    shape: tuple[int, ...],
+    sizes: Sequence[int],
     transposes: bool,
 ) -> Var:
-    """The core's convolution, which has the channels last."""
-    moves = [(s.stride, s.dilation, s.before) for s in along]
-    x, weight = moveaxis(x, 1, -1), moveaxis(weight, 1, -1)
-    sizes = (shape[0], *shape[2:], shape[1])
     widens = bias is not None and x.dtype == _core.float16  # the bias may bring a sum into range
-    y = _core._convolution(x, weight, sizes, moves, groups, transposes, widens)
-    return _with_bias(moveaxis(y, -1, 1), bias)
+    return _with_bias(_core._convolution(x, weight, sizes, along, groups, transposes, widens), bias)
 
 
 def _by_sums(patches: Var, weight: Var, bias: Var | None, groups: int) -> Var:
@@ -51,8 +47,7 @@ def _by_sums(patches: Var, weight: Var, bias: Var | None, groups: int) -> Var:
 def forward(op: str, x: Var, weight: Var, bias: Var | None, along: list[Slide], groups: int) -> Var:
     if _is_depthwise(weight, groups):
         return _by_sums(windows(op, x, along), weight, bias, groups)
-    shape = (len(x), len(weight), *stops(op, x.shape, along))
-    return _implicit(x, weight, bias, along, groups, shape, False)
+    return _implicit(x, weight, bias, along, groups, stops(op, x.shape, along), False)
 
 
 def transposed(
@@ -68,7 +63,7 @@ def transposed(
     shape = (len(x), groups * weight.shape[1], *sizes)
     # With one term for each, the patches below are a product that fuses, and are never stored.
     if not len(weight) == groups == shape[1]:
-        return _implicit(x, weight, bias, along, groups, shape, True)
+        return _implicit(x, weight, bias, along, groups, sizes, True)
     dtype, places = result_type(x, weight), (len(x), *x.shape[2:])
     rows = (groups, len(weight) // groups)
     filters = weight.reshape((*rows, math.prod(weight.shape[1:]))).astype(dtype, copy=False)

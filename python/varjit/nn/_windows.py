@@ -47,6 +47,13 @@ class Slide(NamedTuple):
 def per_axis(op: str, name: str, value: Size, rank: int = 2, least: int = 1) -> tuple[int, ...]:
     if type(value) is int and least <= value <= MAX_SIZE:
         return (value,) * rank
+    if (
+        type(value) is tuple
+        and len(value) == rank
+        and set(map(type, value)) == {int}
+        and least <= min(value) <= max(value) <= MAX_SIZE
+    ):
+        return value
     parts: list[Any] = [value] * rank
     if isinstance(value, Sequence) or getattr(value, "ndim", 0) > 0:
         parts = list(cast(Sequence[int], value))
@@ -63,6 +70,15 @@ def per_axis(op: str, name: str, value: Size, rank: int = 2, least: int = 1) -> 
 def slides(
     op: str, size: Size, stride: Size, padding: Size | str, dilation: Size, rank: int = 2
 ) -> list[Slide]:
+    if type(stride) is type(padding) is type(dilation) is int:  # the usual case, which is quicker
+        sizes = per_axis(op, "kernel_size", size, rank)
+        return list(_usual_slides(op, sizes, stride, padding, dilation, rank))
+    return _slides(op, size, stride, padding, dilation, rank)
+
+
+def _slides(
+    op: str, size: Size, stride: Size, padding: Size | str, dilation: Size, rank: int
+) -> list[Slide]:
     sizes, strides = per_axis(op, "kernel_size", size, rank), per_axis(op, "stride", stride, rank)
     dilations = per_axis(op, "dilation", dilation, rank)
     if not isinstance(padding, str):
@@ -77,6 +93,9 @@ def slides(
         reaches = [(n - 1) * step for n, step in zip(sizes, dilations, strict=True)]
         before, after = tuple(n // 2 for n in reaches), tuple((n + 1) // 2 for n in reaches)
     return list(map(Slide, sizes, strides, dilations, before, after))
+
+
+_usual_slides = lru_cache(1024)(_slides)
 
 
 def images(op: str, x: Var, rank: int = 2) -> Var:

@@ -145,9 +145,7 @@ void choose_early_and_late_loads(Schedule& s, const Kernel& kernel) {
       s.layout == Template::Row && s.strategy == Strategy::Persistent && passes > 1 && is_block;
   // A block that takes many rows asks for its next one.
   const bool takes_turns = s.layout == Template::Rows && is_block && !s.peeled && passes > 2;
-  const bool starts_early = getenv("VJ_EARLY") && s.strategy == Strategy::Split &&
-                            s.layout == Template::Column && !s.product;
-  if (!is_large(kernel) || !(looks_back || held || takes_turns || starts_early) ||
+  if (!is_large(kernel) || !(looks_back || held || takes_turns) ||
       s.vector_width < widths_of(kernel, s, false).ideal)
     return;
   int bytes = 0;
@@ -156,9 +154,7 @@ void choose_early_and_late_loads(Schedule& s, const Kernel& kernel) {
     s.values[access.load].prefetched = true;
     bytes += access.bytes;
   }
-  if (starts_early && bytes > 0)
-    s.prefetch_distance = INT32_MAX;
-  else if (!takes_turns && bytes > 0)
+  if (!takes_turns && bytes > 0)
     s.prefetch_distance =
         ceil_div(kPrefetchBytes, int64_t{s.threads} * s.vectors * s.vector_width * bytes);
 }

@@ -12,14 +12,15 @@ constexpr double kLibraryStartTime = 3000, kProductStartTime = 1500;
 // In operations for each multiprocessor and nanosecond, at the clock that a busy Hopper keeps. The
 // library's are guesses on other GPUs: it has only mma.sync too, but on sm_100 and its kin.
 constexpr double kHopperRate = 5300, kMmaSyncLibraryRate = 3300, kBlackwellRate = 10600;
-constexpr double kWgmmaRate = 5500, kNarrowWgmmaRate = 3950, kMmaSyncRate = 2830, kFmaRate = 350;
+constexpr double kWgmmaRate = 5500, kNarrowWgmmaRate = 3000, kMmaSyncRate = 2830, kFmaRate = 350;
 constexpr double kIdleBoost = 0.29;  // of the clock, as multiprocessors are left idle
 // The library has no quick kernel for a result whose rows are not aligned.
 constexpr double kEvenRowsSlowdown = 2, kOddRowsSlowdown = 9;
 
 // Of loading a line of a box, and one that straddles two cache lines or the matrix's end.
 constexpr double kBoxLineTime = 0.03, kSplitLineTime = 2.1;
-constexpr double kHandoverTime = 2.7;  // for each column of a tile
+constexpr double kPairedPatchesSlowdown = 1.05;  // in a cluster
+constexpr double kHandoverTime = 2.7;            // for each column of a tile
 
 // Of an epilogue, which has few warps to choose from.
 constexpr double kEpilogueRate = 154, kChunkLatency = 480, kTileTime = 200;
@@ -39,10 +40,14 @@ double memory_time(const Gemm& gemm, double bytes_of_result, const Target& targe
     const int64_t count = gemm.grouping == Grouping::Rows ? gemm.groups : gemm.whole_products();
     return static_cast<double>((operand.batch_stride == 0 ? 1 : count) * side * gemm.k);
   };
-  const double of_a = gemm.patches
-                          ? static_cast<double>(gemm.whole_products() * gemm.patches->pixels() *
-                                                gemm.patches->channels)
-                          : elements(gemm.a, gemm.m);
+  // A stride may leave pixels out.
+  const double of_a =
+      gemm.patches
+          ? static_cast<double>(
+                gemm.whole_products() *
+                std::min(gemm.patches->pixels(), gemm.patches->positions() * gemm.patches->taps()) *
+                gemm.patches->channels)
+          : elements(gemm.a, gemm.m);
   const double bytes = size_of(gemm.dtype) * (of_a + elements(gemm.b, gemm.n)) +
                        bytes_of_result * static_cast<double>(gemm.batch * gemm.m * gemm.n);
   return bytes / kMemoryRate / target.processors;
@@ -62,14 +67,18 @@ double sums_time(const ProductSchedule& product, double busy) {
                       : product.columns > kBoxSide               ? kWgmmaRate
                                                                  : kNarrowWgmmaRate;
   double step = 2.0 * kTileRows * product.columns * kBoxSide / rate * (1 - kIdleBoost * (1 - busy));
-  const double split = gemm.m < kBoxSide ? 3 * kTileRows
+  // Boxes past the last column are not loaded.
+  const double filled = static_cast<double>(round_up(gemm.n, kBoxSide)) /
+                        static_cast<double>(round_up(gemm.n, product.columns));
+  const double split = gemm.m < kBoxSide ? 2 * kTileRows
                                          : split_lines(gemm, gemm.a, kTileRows) +
-                                               split_lines(gemm, gemm.b, loaded_columns);
+                                               filled * split_lines(gemm, gemm.b, loaded_columns);
   if (product.loop == MainLoop::Wgmma) step = std::max(step, split * kSplitLineTime);
   step += (kTileRows + loaded_columns + split * 4) * kBoxLineTime;
+  if (gemm.patches && product.cluster > 1) step *= kPairedPatchesSlowdown;
   const int64_t terms = gemm.shares_out_terms() ? gemm.part() : gemm.k;
-  return static_cast<double>(ceil_div(terms, terms_of_step(size_of(gemm.dtype)))) * step +
-         kHandoverTime * product.columns;
+  const auto steps = static_cast<double>(ceil_div(terms, terms_of_step(size_of(gemm.dtype))));
+  return steps / static_cast<double>(gemm.phases()) * step + kHandoverTime * product.columns;
 }
 
 }  // namespace

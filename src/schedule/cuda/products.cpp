@@ -17,10 +17,10 @@ constexpr double kWorthFusing = 0.95, kWorthGenerating = 0.7;
 constexpr int kMaxStages = 6, kMaxEpilogueVectors = 4;
 constexpr int kLeastNarrowedWidth = 2;  // of vectors that are narrowed to save registers
 constexpr int kTotalBytes = 4;          // of each total of a column
-constexpr int64_t kMaxStrip = 256;
+constexpr int64_t kMaxStrip = 256, kLeastTurns = 3;
 constexpr int kTileRegisters = 12;              // beside those of a column kernel
 constexpr double kInstructionsToRegister = 16;  // for the temporaries of long functions
-constexpr size_t kOwnWords = 96;                // of arguments, beside the epilogue's
+constexpr size_t kOwnWords = 128;               // of arguments, beside the epilogue's
 constexpr int64_t kMaxTraversalStride = 8;
 constexpr int64_t kGroupedBlocks = 16;  // of mma.sync, at most, for each multiprocessor
 
@@ -49,6 +49,8 @@ bool has_tensor_maps(const Gemm& gemm) {
                        : has_nested_strides(gemm.a, gemm.m, gemm.k)) &&
          has_nested_strides(gemm.b, gemm.k, gemm.n);
 }
+
+int64_t tiles_down(const Gemm& gemm) { return ceil_div(gemm.tiled_rows(), kTileRows); }
 
 bool is_large(const Gemm& gemm) {
   return gemm.m > 1 && gemm.n > 1 && gemm.batch * gemm.m * gemm.n >= kLargeSpace;
@@ -101,7 +103,8 @@ std::vector<ProductSchedule> tiles_for(const Kernel& epilogue, const Gemm& given
   if (!has_wgmma_for(gemm, target) || may_make_calls(epilogue) || !has_tensor_maps(gemm))
     return found;
   // A cluster's tiles must have the same columns of the same matrix.
-  const bool has_pairs = gemm.grouping != Grouping::Rows && ceil_div(gemm.m, kTileRows) % 2 == 0;
+  const bool has_pairs =
+      gemm.grouping != Grouping::Rows && gemm.phases() == 1 && tiles_down(gemm) % 2 == 0;
   for (const int columns : {256, 128, 64}) {
     if (gemm.dtype_of_b && columns != kFp8Columns) continue;
     const int others = kBoxAlignment + kTileRows * result_pitch(columns, size_of(gemm.result)) +
@@ -123,7 +126,7 @@ void set_strip(Schedule& s, ProductSchedule product, int64_t strip, const Tally&
                const Target& target) {
   product.strip = strip;
   const Gemm& gemm = product.gemm;
-  s.splits = gemm.batch * ceil_div(gemm.m, kTileRows) / strip;
+  s.splits = gemm.batch * gemm.phases() * tiles_down(gemm) / strip;
   if (gemm.grouping == Grouping::Rows) s.splits += std::min(gemm.groups, gemm.m) / 2;  // about
   product.blocks = s.row_tiles * s.splits;
   if (gemm.grouping == Grouping::Rows)
@@ -138,12 +141,16 @@ void set_strip(Schedule& s, ProductSchedule product, int64_t strip, const Tally&
 // A longer strip has fewer totals to publish, but may leave multiprocessors idle.
 void choose_strip(Schedule& s, const ProductSchedule& product, const Tally& tally,
                   const Target& target) {
-  const int64_t down = ceil_div(product.gemm.m, kTileRows) / product.cluster;
+  const int64_t down = tiles_down(product.gemm) / product.cluster;
   std::pair<double, int64_t> best{INFINITY, 1};
   const bool has_strips =
       product.loop == MainLoop::Wgmma && product.gemm.grouping != Grouping::Rows;
   for (int64_t strip = 1; strip <= (has_strips ? std::min(down, kMaxStrip) : 1); ++strip) {
     if (down % strip != 0) continue;
+    // Phases are unequal, so each block must get each of them several times.
+    if (strip > 1 && product.gemm.phases() > 1 &&
+        s.row_tiles * down / strip < kLeastTurns * target.processors)
+      break;
     set_strip(s, product, strip, tally, target);
     best = std::min(best, {s.cost.time, strip});
   }
@@ -177,6 +184,7 @@ std::optional<FusedProduct> schedule_with(const ProductSchedule& product, const 
   tally.loaded += std::max(s.vector_width * size_of(product.gemm.result) / 4, 1);
   const auto fits = [&] {
     const double likely = likely_registers(kernel, s, tally) + kTileRegisters +
+                          (product.gemm.phases() > 1 ? 2 * s.vectors + 4 : 0) +
                           tally.instructions / kInstructionsToRegister;
     return std::max<double>(registers_needed(kernel, s, tally), likely) <=
            (is_wgmma ? epilogue_registers(product.columns, size_of(product.gemm.dtype))
@@ -278,7 +286,9 @@ std::optional<FusedProduct> choose_product_schedule(const Kernel& epilogue, cons
   std::vector<std::optional<FusedProduct>> candidates = candidates_for(epilogue, gemm, target);
   if (gemm.is_plain() || time_alone > 0) candidates.emplace(candidates.begin());  // the alternative
   const double unfused = product_time(gemm, target) + time_alone;
-  const double limit = unfused * (time_alone > 0 ? kWorthFusing : kWorthGenerating);
+  const double limit = unfused * (!gemm.is_plain() ? 1
+                                  : time_alone > 0 ? kWorthFusing
+                                                   : kWorthGenerating);
   std::ranges::stable_sort(candidates, {}, [&](const std::optional<FusedProduct>& fused) {
     return fused ? fused->schedule.cost.time : limit;
   });
