@@ -21,7 +21,8 @@ constexpr Op kFp8Product{.name = "scaled_matmul",
                          .kind = Kind::Call,
                          .lower = lower_fp8,
                          .accepts = accepts_fp8,
-                         .needs_alignment = true};
+                         .needs_alignment = true,
+                         .is_product = true};
 
 }  // namespace
 

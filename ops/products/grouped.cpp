@@ -34,7 +34,8 @@ constexpr Op kGrouped{
     .lower = lower_grouped<Groups>,
     .accepts = accepts_grouped<(IsGenerated && Groups == Grouping::Depth) ? has_rows_along
                                                                           : blas_can_read>,
-    .needs_alignment = IsGenerated};
+    .needs_alignment = IsGenerated,
+    .is_product = true};
 
 Expr stacked(const Expr& x) { return reshape(x, {1, x->shape[0], x->shape[1]}); }
 

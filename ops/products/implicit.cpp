@@ -81,8 +81,11 @@ Launches lower_implicit(const CallSite& site) {
   return launch_of(gemm, site);
 }
 
-constexpr Op kImplicit{
-    .name = "convolution", .kind = Kind::Call, .lower = lower_implicit, .needs_alignment = true};
+constexpr Op kImplicit{.name = "convolution",
+                       .kind = Kind::Call,
+                       .lower = lower_implicit,
+                       .needs_alignment = true,
+                       .is_product = true};
 
 // It has `columns` columns, and as many matrices as `b`, or parts of those.
 Expr implicit_product(Convolution::Array computes, const WindowAxes& axes, const Expr& images,

@@ -106,7 +106,8 @@ constexpr Op kMatmul{.name = "matmul",
                      .kind = Kind::Call,
                      .gradient = matmul_gradient,
                      .lower = lower,
-                     .accepts = blas_can_read};
+                     .accepts = blas_can_read,
+                     .is_product = true};
 constexpr Op kComposedMatmul{"matmul", Kind::Composite, matmul_gradient};
 
 // One call of BLAS. Only a GPU's takes 16-bit floats.

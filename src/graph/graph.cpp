@@ -32,14 +32,10 @@ bool shares_part(const Node& insert) {
   return false;
 }
 
-// Only such a one could be computed and not stored: see runtime/epilogues.h. Its own dtype may be
-// wider than its operands'.
+// Only such a one could be computed and not stored.
 bool is_large_call(const Node& node) {
-  const auto is_narrow = [](const Edge& edge) {
-    return is_float(edge.input->dtype) && size_of(edge.input->dtype) <= 2;
-  };
-  return node.kind() == Kind::Call && node.device.is_cuda() && node.size() >= kLargeSpace &&
-         (node.op->needs_alignment || std::ranges::any_of(node.inputs, is_narrow));
+  return node.device.is_cuda() && !node.inputs.empty() &&
+         may_take_epilogue(*node.op, node.inputs[0].input->dtype, node.size());
 }
 
 const Dims& details_of(const Node& node) {

@@ -12,6 +12,11 @@ namespace vj {
 // Smaller spaces are bound by latency, not by memory.
 inline constexpr int64_t kLargeSpace = 1 << 18;
 
+// Of a call on a GPU, whose first operand has that dtype: see runtime/epilogues.h.
+inline bool may_take_epilogue(const Op& op, DType operand, int64_t size) {
+  return op.is_product && size >= kLargeSpace && (op.needs_alignment || size_of(operand) == 2);
+}
+
 struct GraphNode : NodeSpec {
   std::vector<int> inputs;  // for a Composite, only the one that gives its value
   bool is_input = false;    // already in memory, as the next two fields describe

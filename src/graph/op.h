@@ -185,6 +185,7 @@ struct Op {
   Launches (*lower)(const CallSite&) = nullptr;
   bool (*accepts)(const Shape&, const Dims& strides) = is_row_major;  // layouts a Call can read
   bool needs_alignment = false;  // of such a layout's start, and its strides but 1, to 16 bytes
+  bool is_product = false;       // a Call of one Gemm
   bool fuses = false;     // a Call that computes input 0, and its elementwise users, as it goes
   bool memoised = false;  // a Composite with no gradient that is computed once: see graph/memo.h
   bool multi_output = false;  // it has no value itself, and its users are all Results

@@ -68,6 +68,19 @@ struct GroupCompiler {
     return steps.finish(group);
   }
 
+  // It reads the array beneath all its views. Only that is sure to be stored by now.
+  Step compile_copy(int view) {
+    const Group group{{view}, space_of(graph, roles, view)};
+    std::vector<int> skipped;
+    for (int n = view; graph[n].is_view(); n = graph[n].inputs[0]) {
+      if (has_array[n]) skipped.push_back(n);
+      has_array[n] = false;
+    }
+    Step step = compile(group);
+    for (const int n : skipped) has_array[n] = true;
+    return step;
+  }
+
   // A Scatter, or what is written in parts.
   void compile_update(int n, const Memory& memory) {
     const GraphNode& node = graph[n];
@@ -118,9 +131,9 @@ void plan_releases(Plan& plan, size_t nodes) {
 }
 
 // The operands of a group's call whose aliases do not hold. Each becomes a root.
-std::vector<Group> copies_before(const Group& group, const Graph& graph, Roles& roles,
-                                 const std::vector<Dims>& strides) {
-  std::vector<Group> copies;
+std::vector<int> copies_before(const Group& group, const Graph& graph, Roles& roles,
+                               const std::vector<Dims>& strides) {
+  std::vector<int> copies;
   for (const int root : group.roots) {
     if (graph[root].kind() != Kind::Call) continue;
     for (const int operand : call_operands(graph[root])) {
@@ -130,7 +143,7 @@ std::vector<Group> copies_before(const Group& group, const Graph& graph, Roles& 
         continue;
       alias.reset();
       store(roles[operand], true);
-      copies.push_back({{operand}, space_of(graph, roles, operand)});
+      copies.push_back(operand);
     }
   }
   return copies;
@@ -145,8 +158,8 @@ Plan plan_with(Roles roles, const Graph& graph, const Target& target, PlanOption
   EpilogueFuser fuser(graph, roles, groups, target, options, compiler.steps);
   for (const Group& group : groups) {
     host.poll();
-    for (const Group& copy : copies_before(group, graph, roles, compiler.steps.strides())) {
-      plan.steps.push_back(compiler.compile(copy));
+    for (const int operand : copies_before(group, graph, roles, compiler.steps.strides())) {
+      plan.steps.push_back(compiler.compile_copy(operand));
       fuser.note_last_step(plan);
     }
     plan.steps.push_back(fuser.try_fusing(group, plan) ? compiler.steps.finish(group)

@@ -4,15 +4,9 @@ import numpy as np
 
 import varjit as vj
 from tests.support import FIRST_SEED, DeviceTest, bfloat16, cases, eps, wide
-from tests.support.convolutions import Layer
+from tests.support.convolutions import Layer, channels_last
 from tests.support.schedules import product_ranks, ranked
 from varjit import nn
-
-
-def channels_last(host):
-    x = vj.moveaxis(vj.asarray(np.ascontiguousarray(np.moveaxis(host, 1, -1))), -1, 1)
-    vj.eval(x)
-    return x
 
 
 class Implicit(DeviceTest):
@@ -168,41 +162,3 @@ class Implicit(DeviceTest):
             bound = eps(np.float16) / 2 * np.abs(exact) + 8 * eps(np.float32) * size
             self.assertTrue((np.abs(wide(first.numpy()) - exact) <= bound).all())
             np.testing.assert_array_equal(first.numpy(), second.numpy())
-
-
-class Layouts(DeviceTest):
-    def test_the_channels_stay_last_between_layers(self):
-        x, seed = (channels_last(self.normal(16, 32, 24, 24, dtype=bfloat16)) for _ in range(2))
-        weights = [channels_last(self.normal(32, 32, n, n, dtype=bfloat16)) for n in (3, 1, 3)]
-        y = x
-        for w in weights:
-            h = nn.conv2d(y, w, padding="same")
-            y = vj.maximum(y + nn.batch_norm(h, None, None, training=True), 0)
-        plan = vj.explain(y, vj.grad(y, [x, *weights], seed))
-        for kernel in plan.kernels:
-            if kernel.bytes >= x.nbytes:
-                self.assertNotEqual(kernel.template, "transpose", plan)
-                self.assertNotIn("_copy", kernel.name, plan)
-                self.assertNotIn(" / ", kernel.ir)
-
-    def test_operands_whose_kernels_keep_their_own_order(self):
-        """Such an array cannot be stored as the convolution prefers, and is copied."""
-        layer = Layer.of((8, 16, 8, 8), (8, 16, 3, 3))
-        x, w, _ = (
-            self.rng.integers(-2, 3, s).astype(bfloat16) for s in (layer.x, layer.weight, layer.y)
-        )
-        for f in (
-            lambda xp, x: x - x.max(2, keepdims=True) + x.min(3, keepdims=True),
-            lambda xp, x: xp.concatenate([x[:, i : i + 1] * (i % 3) for i in range(16)], 1),
-            lambda xp, x: xp.stack([x, -x]).max(0),
-            lambda xp, x: x.reshape(16, 8, 64).transpose(2, 1, 0).reshape(layer.x) * 2,
-        ):
-            h = f(vj, vj.asarray(x))
-            exact = f(np, wide(x))
-            expected = layer.expected(exact, w, np.zeros(layer.y))[2]
-            vj.eval(
-                found := (layer.forward(h, vj.asarray(w)), h, h.reshape(8, -1) @ h.reshape(8, -1).T)
-            )
-            gram = exact.reshape(8, -1) @ exact.reshape(8, -1).T
-            for result, value in zip(found, (expected, exact, gram), strict=True):
-                self.assert_equal(result, value.astype(bfloat16))

@@ -4,11 +4,18 @@ from typing import NamedTuple
 
 import numpy as np
 
+import varjit as vj
 from tests.support import wide
 from varjit import nn
 
 FORWARD = {1: nn.conv1d, 2: nn.conv2d, 3: nn.conv3d}
 TRANSPOSED = {1: nn.conv_transpose1d, 2: nn.conv_transpose2d, 3: nn.conv_transpose3d}
+
+
+def channels_last(host):
+    x = vj.moveaxis(vj.asarray(np.ascontiguousarray(np.moveaxis(host, 1, -1))), -1, 1)
+    vj.eval(x)
+    return x
 
 
 class Layer(NamedTuple):

@@ -11,34 +11,36 @@ struct Float32Boxes {
   static constexpr int kTerms = terms_of_step(sizeof(f32));
   const u8* boxes;
 
-  // With those that follow it along its line.
+  // Of row or column 8 * eights + ones, with those that follow it along its line.
   template <int Count>
-  VJ_INLINE Vec<f32, Count> at(u32 side, u32 term) const {
-    const u32 line = HasTermsAlong ? side : side / kTerms * kTerms + term;
-    const u32 along = HasTermsAlong ? term : side % kTerms;
-    const u8* const from = boxes + swizzled(line, along / 4) + along % 4 * 4;
+  VJ_INLINE Vec<f32, Count> at(u32 eights, u32 ones, u32 term) const {
+    const u32 above = HasTermsAlong ? 8 * eights : 8 * eights / kTerms * kTerms;
+    const u32 along = HasTermsAlong ? term : 8 * eights % kTerms + ones;
+    const u8* const from = boxes +
+                           (swizzled(HasTermsAlong ? ones : term, along / 4) + along % 4 * 4) +
+                           above * kLineOfBoxBytes;
     const auto words = *reinterpret_cast<const Words<4 * Count>*>(from);
     return bit_cast<Vec<f32, Count>>(words);
   }
 
   // Four terms of each of some neighbouring rows or columns.
   template <int Count>
-  VJ_INLINE void load(Vec<f32, 4> (&to)[Count], u32 side, u32 term) const {
+  VJ_INLINE void load(Vec<f32, 4> (&to)[Count], u32 eights, u32 ones, u32 term) const {
     VJ_UNROLL
     for (int i = 0; i < (HasTermsAlong ? Count : 4); ++i) {
       if constexpr (HasTermsAlong) {
-        to[i] = at<4>(side + i, term);
+        to[i] = at<4>(eights, ones + i, term);
       } else {
-        const Vec<f32, Count> line = at<Count>(side, term + i);
+        const Vec<f32, Count> line = at<Count>(eights, ones, term + i);
         VJ_UNROLL
         for (int e = 0; e < Count; ++e) to[e][i] = line[e];
       }
     }
   }
 
-  VJ_INLINE u32 tf32_at(u32 side, u32 term) const {
+  VJ_INLINE u32 tf32_at(u32 eights, u32 ones, u32 term) const {
     u32 rounded;
-    asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(rounded) : "f"(at<1>(side, term)[0]));
+    asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(rounded) : "f"(at<1>(eights, ones, term)[0]));
     return rounded;
   }
 };
@@ -56,15 +58,15 @@ struct Float32Step {
   static VJ_INLINE u32 first_row() { return threadIdx.x / kWarp * 32; }
 
   VJ_INLINE void add_exactly(Sums& sums) const {
-    const u32 row = first_row() + threadIdx.x % kWarp / 4, column = threadIdx.x % 4 * 2;
+    const u32 row = threadIdx.x % kWarp / 4, column = threadIdx.x % 4 * 2;
 #pragma unroll 1
     for (u32 term = 0; term < kTerms; term += 4) {
       Vec<f32, 4> rows[4][1];
       VJ_UNROLL
-      for (int i = 0; i < 4; ++i) a.load(rows[i], row + 8 * i, term);
+      for (int i = 0; i < 4; ++i) a.load(rows[i], first_row() / 8 + i, row, term);
       each_fragment([&](int j) {
         Vec<f32, 4> pair[2];
-        b.load(pair, 8 * j + column, term);
+        b.load(pair, j, column, term);
         VJ_UNROLL
         for (int n = 0; n < 32; ++n) {
           const int t = n / 8, i = n / 2 % 4, e = n % 2;
@@ -84,9 +86,9 @@ struct Float32Step {
       VJ_UNROLL
       for (int n = 0; n < 8; ++n)
         rows[n / 4][n % 4] =
-            a.tf32_at(first_row() + n / 4 * 16 + n % 2 * 8 + side, term + n / 2 % 2 * 4);
+            a.tf32_at(first_row() / 8 + n / 4 * 2 + n % 2, side, term + n / 2 % 2 * 4);
       each_fragment([&](int j) {
-        const u32 low = b.tf32_at(8 * j + side, term), high = b.tf32_at(8 * j + side, term + 4);
+        const u32 low = b.tf32_at(j, side, term), high = b.tf32_at(j, side, term + 4);
         VJ_UNROLL
         for (int i = 0; i < 2; ++i) {
           f32* const own = sums[i] + 4 * j;

@@ -1,5 +1,5 @@
 // About how long a matrix product takes, in nanoseconds, as schedule/cost.h has it for other
-// kernels. The constants are a fit to the candidates' times on an H200, but for the memory's rate.
+// kernels. The constants are a fit to the candidates' times on an H200 and an H100.
 #pragma once
 
 #include "schedule/tally.h"
