@@ -24,7 +24,10 @@ class Layouts(DeviceTest):
                 self.assertNotIn(" / ", kernel.ir)
 
     def test_a_view_that_is_both_an_output_and_a_copied_operand(self):
-        a, w, u = (self.rng.integers(-2, 3, s).astype(np.float32) for s in ((24, 20, 28), (24, 24), (28, 40)))
+        a, w, u = (
+            self.rng.integers(-2, 3, s).astype(np.float32)
+            for s in ((24, 20, 28), (24, 24), (28, 40))
+        )
 
         def wanted_two_ways(xp, a, w, u):
             v = (b := a + 1).transpose(2, 1, 0).reshape(-1, 24)
@@ -40,7 +43,9 @@ class Layouts(DeviceTest):
                 self.assert_equal(result, exact, "float32")
 
     def test_jitted_state_that_is_read_and_returned_with_its_axes_moved(self):
-        start, w = (self.rng.integers(-1, 2, s).astype(np.float32) for s in ((16, 24, 16), (16, 16)))
+        start, w = (
+            self.rng.integers(-1, 2, s).astype(np.float32) for s in ((16, 24, 16), (16, 16))
+        )
         state, weight, exact = vj.asarray(start), vj.asarray(w), wide(start)
 
         @vj.jit

@@ -81,7 +81,7 @@ class Tutorial(DeviceTest):
         self.assertLess(vj.stats()["peak_bytes"] - before, 4 * x.nbytes)
         for stride, padding in ((1, 0), (1, 1), (2, 1)):
             y = self.ops.conv2d(x, w, stride, padding)
-            self.assert_kernels(2 if self.device == "cpu" else 1, y)  # the CPU turns the weights
+            self.assert_kernels(2, y)  # the first turns the weights
             plan = vj.explain(vj.grad(vj.tanh(y).sum(), [x, w]))
             self.assertLess(max(kernel.bytes for kernel in plan.kernels), 4 * x.nbytes, plan)
 

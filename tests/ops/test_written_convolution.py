@@ -84,12 +84,12 @@ class WrittenConvolution(DeviceTest):
         return self.rng.integers(-2, 3, shape).astype(dtype)
 
     def assert_calls(self, count, *results):
-        """A GPU has none for float64."""
+        """A GPU has none for float64. It computes one with few filters and no window as a fused sum."""
         plan = vj.explain(*results)
-        found = sum(kernel.template in ("blas", "product") for kernel in plan.kernels)
-        self.assertEqual(
-            found, 0 if self.device == "cuda" and "float64" in plan.ir else count, plan
-        )
+        if self.device == "cpu":
+            self.assertEqual([k.name for k in plan.kernels].count("convolution"), count, plan)
+        else:
+            self.assertEqual(plan.ir.count("slides="), count * ("float64" not in plan.ir), plan)
 
     def check(self, arrays, calls):
         """The last is the result. Small integers add up exactly in any order."""

@@ -158,16 +158,6 @@ struct MmaSyncProduct {
     }
   }
 
-  static VJ_INLINE Vec<f32, 2> scales_of(const Product& args, const Strip& strip, u32 step) {
-    if constexpr (Config.has_scales) {
-      const int row = strip.top + warp() / 2 * kBoxSide + threadIdx.x % kWarp;
-      const f32 of_columns = args.b_scales.at(strip.matrix, strip.across, step);
-      return {{args.row_scale(strip, row, step) * of_columns,
-               args.row_scale(strip, row + kWarp, step) * of_columns}};
-    }
-    return {};
-  }
-
   static VJ_INLINE auto copier_of_a(const Product& args, const Strip& strip) {
     if constexpr (Config.patch_axes > 0) {
       return PatchCopier<A, kA, Config.patch_axes>(args.a.first, args.patches, strip);
@@ -222,14 +212,16 @@ struct MmaSyncProduct {
         Config.tf32 ? work.add_in_tf32(sums) : work.add_exactly(sums);
       }
     } else if constexpr (sizeof(A) == 1) {
-      // Each step's scales are loaded a step early, or ptxas would hold all its sums until they
-      // came.
-      Vec<f32, 2> scales = scales_of(args, strip, 0);
+      const int row = strip.top + warp() / 2 * kBoxSide + threadIdx.x % kWarp;
+      auto upper = args.scales_of(strip, row), lower = args.scales_of(strip, row + kWarp);
+      auto columns = args.scales_of(strip, -1);
 #pragma unroll 1
       for (u32 step = 0; step < steps; ++step, advance()) {
         copy(step + Config.stages - 1, spare);
+        const Vec<f32, 2> scales{{upper.scale * columns.scale, lower.scale * columns.scale}};
+        const bool is_last = step + 1 == steps;
+        upper.advance(is_last), lower.advance(is_last), columns.advance(is_last);
         add_fp8_step(sums, current, scales, strip.height);
-        scales = scales_of(args, strip, math::minimum(step + 1, steps - 1));
       }
     } else {
       // Each 16 terms are loaded while those before are multiplied, also from one step to the next.

@@ -27,15 +27,22 @@ struct MatrixStack {
   i64 leading, batch_stride;
 };
 
+// One thread's scale for each step in turn. To advance once it has been used leaves the load a
+// whole step, with no second register that would wait for it.
+struct ScaleReader {
+  const f32* from;
+  i64 stride;
+  f32 scale = Packed<f32, 1>::load(from)[0];
+
+  VJ_INLINE void advance(bool is_last) {
+    scale = Packed<f32, 1>::load(from += is_last ? 0 : stride)[0];
+  }
+};
+
 // One for each step of each row of a, or of each kFp8Columns of b.
 struct Scales {
   const f32* first;
   i64 batch_stride, side_stride, step_stride;
-
-  VJ_INLINE f32 at(u32 matrix, u32 side, u32 step) const {
-    return Packed<f32, 1>::load(first + matrix * batch_stride + side * side_stride +
-                                step * step_stride)[0];
-  }
 };
 
 // Those that it has no use for are one word each.
@@ -65,9 +72,23 @@ struct ProductArgs {
                        terms_of_step(sizeof(A)));
   }
 
-  VJ_INLINE f32 row_scale(const Strip& strip, int row, u32 step) const {
-    return a_scales.at(strip.matrix, lesser(row, static_cast<int>(sizes.m) - 1), step);
+  // Those of a row, or with -1 of the strip's columns.
+  VJ_INLINE auto scales_of(const Strip& strip, int row) const {
+    if constexpr (Config.has_scales) {
+      const Scales& own = row < 0 ? b_scales : a_scales;
+      const int side = row < 0 ? strip.across : lesser(row, static_cast<int>(sizes.m) - 1);
+      return ScaleReader{own.first + strip.matrix * own.batch_stride + side * own.side_stride,
+                         own.step_stride};
+    } else {
+      return Ones{};
+    }
   }
+
+ private:
+  struct Ones {
+    static constexpr f32 scale = 1;
+    static VJ_INLINE void advance(bool /*is_last*/) {}
+  };
 };
 
 // The dynamic shared memory, from its first multiple of `Alignment`.

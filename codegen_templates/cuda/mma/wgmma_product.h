@@ -233,16 +233,10 @@ struct WgmmaProduct {
     static_assert(Config.columns == kFp8Columns);
     const int row = top + threadIdx.x / kWarp % (kTileRows / 16) * 16 + threadIdx.x % kWarp / 4;
     const u32 steps = steps_for<A>(strip.terms);
-    // Of its two rows, and the columns. They are loaded a step early.
-    const auto scales_of = [&](u32 step) -> Vec<f32, 3> {
-      if constexpr (Config.has_scales) {
-        return {{args.product.row_scale(strip, row, step),
-                 args.product.row_scale(strip, row + 8, step),
-                 args.product.b_scales.at(strip.matrix, strip.across, step)}};
-      }
-      return {{1, 1, 1}};
-    };
-    Vec<f32, 3> next = scales_of(0);
+    // Four threads have the same two rows. Two read their scales, and the others that of the
+    // columns.
+    const int place = threadIdx.x % 4;
+    auto reader = args.product.scales_of(strip, place < 2 ? row + 8 * place : -1);
     VJ_UNROLL
     for (f32& sum : sums[0]) sum = 0;
 #pragma unroll 1
@@ -250,8 +244,13 @@ struct WgmmaProduct {
       Sums of_step;
       ring.wait_until_full();
       start_step(of_step, ring, stages, half, false);
-      const f32 scales[] = {next[0] * next[2], next[1] * next[2]};
-      next = scales_of(math::minimum(step + 1, steps - 1));
+      f32 scales[] = {1, 1};
+      if constexpr (Config.has_scales) {
+        const f32 of_columns = shuffle_from<4>(reader.scale, 2);
+        scales[0] = shuffle_from<4>(reader.scale, 0) * of_columns;
+        scales[1] = shuffle_from<4>(reader.scale, 1) * of_columns;
+        reader.advance(step + 1 == steps);
+      }
       await_wgmmas<0>();
       release(ring.empty());
       pin(of_step[0]);

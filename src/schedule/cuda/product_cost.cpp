@@ -12,7 +12,7 @@ constexpr double kLibraryStartTime = 3000, kProductStartTime = 1500;
 // In operations for each multiprocessor and nanosecond, at the clock that a busy Hopper keeps. The
 // library's are guesses on other GPUs: it has only mma.sync too, but on sm_100 and its kin.
 constexpr double kHopperRate = 5300, kMmaSyncLibraryRate = 3300, kBlackwellRate = 10600;
-constexpr double kWgmmaRate = 5500, kNarrowWgmmaRate = 3000, kMmaSyncRate = 2830, kFmaRate = 350;
+constexpr double kWgmmaRate = 5500, kNarrowWgmmaRate = 3000, kMmaSyncRate = 2830, kFmaRate = 285;
 constexpr double kIdleBoost = 0.29;  // of the clock, as multiprocessors are left idle
 // The library has no quick kernel for a result whose rows are not aligned.
 constexpr double kEvenRowsSlowdown = 2, kOddRowsSlowdown = 9;
