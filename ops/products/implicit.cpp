@@ -5,7 +5,7 @@
 //   the input   for each phase, the output's patches @ its taps of the weight
 #include "backend/backend.h"
 #include "ops/products/products.h"
-#include "schedule/cuda/product_cost.h"
+#include "schedule/cuda/split_k.h"
 
 namespace vj {
 namespace {
@@ -92,8 +92,8 @@ Expr implicit_product(Convolution::Array computes, const WindowAxes& axes, const
                       const Expr& b, int64_t columns, DType dtype) {
   ImplicitAttributes attributes{computes, {}, 1, uses_tf32(b)};
   for (const WindowAxis& axis : axes) {
-    check_counts(kImplicit.name,
-                 {axis.input + axis.output * axis.stride + axis.span() + std::abs(axis.padding)});
+    const int64_t reach = std::max(axis.input, (axis.output - 1) * axis.stride + axis.span());
+    check_counts(kImplicit.name, {reach, std::abs(axis.padding)});
     attributes.windows.push_back({computes == Convolution::kInput ? axis.input : axis.output,
                                   axis.taps, axis.stride, axis.dilation, axis.padding});
   }
@@ -164,12 +164,12 @@ AffineIndices taps_in_input(const Convolution& c, const WindowAxes& axes, size_t
 }
 
 // A convolution's input, with the taps of some axes as further channels if need be.
-struct Input {
+struct Images {
   Expr array;
   WindowAxes axes;
   int64_t channels, taps = 1;
 
-  Input(const Convolution& c, WindowAxes given, const Expr& x)
+  Images(const Convolution& c, WindowAxes given, const Expr& x)
       : array(x), axes(std::move(given)), channels(c.channels) {
     const int64_t least =
         has_own_products(x) ? terms_of_step(size_of(x->dtype)) / kEmptiestBox : INT64_MAX;
@@ -189,7 +189,7 @@ struct Input {
   }
 };
 
-Expr output_of(const Convolution& c, const Input& x, const Expr& weight) {
+Expr output_of(const Convolution& c, const Images& x, const Expr& weight) {
   if (is_pointwise(x.axes)) {
     const Expr w = reshape(weight, {c.groups, c.filters, -1});
     return by_position(
@@ -203,7 +203,7 @@ Expr output_of(const Convolution& c, const Input& x, const Expr& weight) {
 }
 
 // Over so many positions, the library would need a batch of parts too.
-Expr weight_gradient(const Convolution& c, const Input& x, const Expr& y) {
+Expr weight_gradient(const Convolution& c, const Images& x, const Expr& y) {
   const Expr seeds = by_group(y, c.groups);
   if (is_pointwise(x.axes) &&
       (c.positions() <= kMaxDepthOnGpu || x.axes.empty() || !has_own_products(y))) {
@@ -248,7 +248,7 @@ Expr implicit_convolution(const Convolution& c, size_t rank, const Expr& first,
     if (axis.taps == 1) axis.dilation = 1;
   }
   if (c.computes == Convolution::kInput) return input_gradient(c, axes, first, second);
-  const Input x(c, std::move(axes), first);
+  const Images x(c, std::move(axes), first);
   return c.computes == Convolution::kOutput ? output_of(c, x, second)
                                             : weight_gradient(c, x, second);
 }

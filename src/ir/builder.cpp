@@ -55,7 +55,8 @@ int KernelBuilder::add(Value value) {
 
 int KernelBuilder::load(int node, const GraphNode& array, const Dims* strides,
                         const Address& position) {
-  ensure(strides == nullptr || strides->size() == array.shape.size(), "an array to be stored before it is read");
+  ensure(strides == nullptr || strides->size() == array.shape.size(),
+         "an array to be stored before it is read");
   Value value{.code = Opcode::Load, .dtype = array.dtype, .node = node};
   value.alignment = array.alignment;
   value.array_bytes = array.bytes();

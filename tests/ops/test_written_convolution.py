@@ -84,7 +84,7 @@ class WrittenConvolution(DeviceTest):
         return self.rng.integers(-2, 3, shape).astype(dtype)
 
     def assert_calls(self, count, *results):
-        """A GPU has none for float64. It computes one with few filters and no window as a fused sum."""
+        """A GPU has none for float64. One with few filters and no window is a fused sum there."""
         plan = vj.explain(*results)
         if self.device == "cpu":
             self.assertEqual([k.name for k in plan.kernels].count("convolution"), count, plan)

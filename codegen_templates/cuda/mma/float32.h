@@ -71,7 +71,7 @@ struct Float32Step {
         for (int n = 0; n < 32; ++n) {
           const int t = n / 8, i = n / 2 % 4, e = n % 2;
           f32& sum = sums[i / 2][4 * j + i % 2 * 2 + e];
-          sum = __fmaf_rn(rows[i][0][t], pair[e][t], sum);
+          sum = math::fma(rows[i][0][t], pair[e][t], sum);
         }
       });
     }

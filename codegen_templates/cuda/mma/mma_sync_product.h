@@ -153,7 +153,7 @@ struct MmaSyncProduct {
         }
         VJ_UNROLL
         for (int e = 0; e < 8; ++e)
-          sums[i][8 * j + e] = __fmaf_rn(own[e], scale[e / 2 % 2], sums[i][8 * j + e]);
+          sums[i][8 * j + e] = math::fma(own[e], scale[e / 2 % 2], sums[i][8 * j + e]);
       }
     }
   }

@@ -256,7 +256,7 @@ struct WgmmaProduct {
       pin(of_step[0]);
       VJ_UNROLL
       for (int i = 0; i < kPartColumns / 2; ++i)
-        sums[0][i] = __fmaf_rn(of_step[0][i], scales[i / 2 % 2], sums[0][i]);
+        sums[0][i] = math::fma(of_step[0][i], scales[i / 2 % 2], sums[0][i]);
     }
   }
 

@@ -21,9 +21,9 @@ def _starts(ends: Var) -> Var:
 class _Tiles:
     """Cuts each group into tiles of one height, so that the products are a batch of equal ones.
 
-    This is for doubles, complex numbers and old GPUs. Their library would need the groups' sizes on the host. The
-    height is that of an average group. Whatever the groups' sizes, there are then at most two
-    tiles for each, and their padding at most doubles the work.
+    This is for doubles, complex numbers and old GPUs. Their library would need the groups' sizes on
+    the host. The height is that of an average group. Whatever the groups' sizes, there are then at
+    most two tiles for each, and their padding at most doubles the work.
     """
 
     def __init__(self, ends: Var, rows: int) -> None:

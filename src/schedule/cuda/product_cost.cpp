@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "schedule/cost.h"
+#include "schedule/cuda/split_k.h"
 
 namespace vj {
 namespace {
@@ -96,7 +97,7 @@ double library_time(const Gemm& gemm, const Target& target) {
                                             memory_time(gemm, size_of(gemm.result), target));
 }
 
-int64_t choose_parts(Gemm gemm, int64_t least, const Target& target) {
+int64_t choose_parts(const Gemm& gemm, int64_t least, const Target& target) {
   const bool is_wgmma = has_wgmma_for(gemm, target);
   ProductSchedule product{gemm,
                           false,

@@ -13,10 +13,6 @@ inline bool has_wgmma_for(const Gemm& gemm, const Target& target) {
 
 double library_time(const Gemm& gemm, const Target& target);
 
-// For Grouping::Parts with float32 results: how many of them are quickest, with the kernel that
-// adds them up. There are at least `least`, and none is empty. `gemm` has one.
-int64_t choose_parts(Gemm gemm, int64_t least, const Target& target);
-
 // `tally` is the epilogue's.
 double fused_product_time(const Schedule& schedule, const ProductSchedule& product,
                           const Tally& tally, const Target& target);
