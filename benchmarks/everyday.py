@@ -36,6 +36,7 @@ PROGRAMS = corpus.PROGRAMS | PRODUCTS
 SPAWN = multiprocessing.get_context("spawn")
 CACHES = "VARJIT_CACHE_DIR TORCHINDUCTOR_CACHE_DIR TRITON_CACHE_DIR JAX_COMPILATION_CACHE_DIR"
 WORKERS = 14  # on a GPU
+PRODUCT_WORKERS = 5  # each keeps the many gigabytes with which JAX has tuned its products
 BATCHES = 3
 # Tensor cores draw so much power that the clock sinks, so each framework goes first in a round.
 PRODUCT_ROUNDS = 4
@@ -257,6 +258,8 @@ def contest(
         name = contender.framework.name
         if PROGRAMS[row.name].gradients and not hasattr(contender.dialect, "vjp"):
             continue
+        if name in PROGRAMS[row.name].sitting_out:
+            continue
         try:
             turn(contender, prepared(machine, number, row.name))
         except Exception as error:
@@ -404,7 +407,7 @@ def recorded_peers(path: Path) -> dict[str, dict[str, float]]:
 def run(options: argparse.Namespace, chosen: list[str]) -> list[Row]:
     kind, with_peers = Cpu if options.cpu else Gpu, not (options.no_peers or options.peers_from)
     recorded = recorded_peers(options.peers_from) if options.peers_from else {}
-    count = 1 if options.cpu else min(WORKERS, len(chosen))
+    count = 1 if options.cpu else min(PRODUCT_WORKERS if options.products else WORKERS, len(chosen))
     workers = [Worker(kind, with_peers) for _ in range(count)]
     compiled = compile_side_by_side(workers, chosen)
     device, rate = workers[0].call(operator.attrgetter("name")), workers[0].call(kind.copy_rate)

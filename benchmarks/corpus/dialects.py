@@ -2,7 +2,7 @@
 
 Reductions take (x, axes, keepdims). `put` gives an updated copy; `put_` and `add_` update in place
 where the library can. Images are [batch, channel, row, column], and `conv` is depthwise.
-NumPy lacks `conv2d`, `grouped` and `scaled`, which only the products use.
+NumPy lacks `conv2d`, `grouped` and `scaled`, which only the products use. JAX lacks `grouped`.
 """
 
 import functools
@@ -104,7 +104,6 @@ def for_jax() -> SimpleNamespace:
             x, w, (s, s), [(p, p)] * 2, feature_group_count=x.shape[1]
         ),
         conv2d=lambda x, w, s, p: lax.conv_general_dilated(x, w, (s, s), [(p, p)] * 2),
-        grouped=lambda x, w, ends: lax.ragged_dot(x, w, jax.numpy.diff(ends, prepend=0)),
         scaled=scaled,
         max_pool=lambda x, k, s, p: pool(x, -float("inf"), lax.max, k, s, p),
         avg_pool=lambda x, k, s, p: pool(x, 0.0, lax.add, k, s, p) / (k * k),

@@ -1,5 +1,7 @@
 """Programs around large matrix products, which `everyday.py --products` times."""
 
+import functools
+
 from .program import BF16, F32, Kind, Program
 
 
@@ -93,9 +95,9 @@ def stem_of_resnet(o, w, x):
     return o.permute(y, (0, 2, 3, 1))
 
 
-def sized(f, name, *specs, gradients=0):
+def sized(f, name, *specs, gradients=0, sitting_out=()):
     name = f"{f.__name__}{'_grad' * bool(gradients)}_{name}"
-    return Program(name, Kind.PRODUCT, f, specs, gradients, None)
+    return Program(name, Kind.PRODUCT, f, specs, gradients, None, sitting_out)
 
 
 def layer(m, k, n):
@@ -115,14 +117,12 @@ def decoding(rows, k, n):
 
 
 def experts(count, m, k, n):
-    specs, name = (
-        (f"bf16 ~{m} {k}", f"bf16 {count} {k} {n}", f"i32 {count} <~{m} ends"),
-        f"{count}x{m}x{k}x{n}",
+    """JAX's ragged_dot takes several times as long, and tens of gigabytes."""
+    specs = f"bf16 ~{m} {k}", f"bf16 {count} {k} {n}", f"i32 {count} <~{m} ends"
+    program = functools.partial(
+        sized, grouped, f"{count}x{m}x{k}x{n}", *specs, sitting_out=("JAX",)
     )
-    return [
-        sized(grouped, name, *specs),
-        sized(grouped, name, *specs, f"bf16 ~{m} {n}", gradients=2),
-    ]
+    return [program(), program(f"bf16 ~{m} {n}", gradients=2)]
 
 
 def fp8(m, k, n):

@@ -90,6 +90,7 @@ class Program:
     specs: tuple[str, ...]
     gradients: int  # are taken for this many leading inputs, and then the last input is the seed
     aim_us: float | None  # on an H100
+    sitting_out: tuple[str, ...] = ()  # the names of peers
 
     def inputs(self, scale: float = 1) -> list[Input]:
         """With about `scale` times the elements. Only the long and batch axes shrink."""
