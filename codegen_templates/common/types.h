@@ -232,7 +232,7 @@ VJ_INLINE To to(From x) {
   } else if constexpr (is_narrow<From>) {
     return to<To>(widen(x));
   } else if constexpr (is_narrow<To>) {
-    return narrow<To>(round_to_odd(x));
+    return narrow<To>(sizeof(From) < 4 ? to<f32>(x) : round_to_odd(x));
 #ifdef __CUDA_ARCH__
   } else if constexpr (is_same<From, f32> && is_same<To, i32>) {
     i32 whole;
@@ -257,9 +257,10 @@ VJ_INLINE To to(From x) {
 template <class From>
 VJ_INLINE bf16 to_bf16_operand(From x) {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
-  if constexpr (is_same<From, f32>) {
-    u32 pair;
-    asm("cvt.rn.bf16x2.f32 %0, %1, 0f00000000;" : "=r"(pair) : "f"(x));
+  if constexpr (is_same<From, f32> || is_same<From, i8> || is_same<From, u8>) {
+    auto pair = bit_cast<u32>(to<f32>(x));  // a byte's value needs no rounding
+    if constexpr (is_same<From, f32>)
+      asm("cvt.rn.bf16x2.f32 %0, %1, 0f00000000;" : "=r"(pair) : "f"(x));
     __builtin_assume((pair & 0xffff) == 0);
     return {static_cast<u16>(pair >> 16)};
   }

@@ -1,6 +1,7 @@
 // Matrix products. Floats go to the back end's BLAS, which reads transposed and sliced operands in
 // place. A product with a small side is bound by memory, so it is a sum that fuses, as one of
 // integers is.
+#include "graph/graph.h"
 #include "ops/products/products.h"
 
 namespace vj {
@@ -120,12 +121,23 @@ Expr gemm(const Expr& a, const Expr& b, DType dtype) {
               dtype);
 }
 
+// A vector times a large matrix of 16-bit floats has a kernel of its own, which can unpack weights
+// at the rate of memory: see cuda/mma/skinny_product.h of the templates.
+bool is_skinny_call(const Expr& a, const Expr& b) {
+  constexpr int64_t kLeastSide = 256;
+  const int64_t k = a->shape[2], n = b->shape[2];
+  if (std::getenv("VJ_SUM")) return false;  // TEMP
+  return a->device.is_cuda() && size_of(a->dtype) == 2 && a->shape[0] == 1 &&
+         std::min(k, n) >= kLeastSide && k * n >= kLeastSkinnyOperand &&
+         (k | (is_transpose(*b) ? 0 : n)) % kLeastPiece == 0 && has_own_products(a);
+}
+
 bool has_small_side(const Expr& a, const Expr& b) {
   const int64_t m = a->shape[1], k = a->shape[2], n = b->shape[2], side = std::min(m, n);
   const double terms = static_cast<double>(a->size()) * static_cast<double>(n);
   const bool pays = terms >= kMinFusedTerms ||
                     (a->device.is_cuda() && k >= kLongDot && terms > 0 && m * n <= kFewResults);
-  return is_float(a->dtype) && pays && terms <= kMaxElements &&
+  return is_float(a->dtype) && pays && terms <= kMaxElements && !is_skinny_call(a, b) &&
          (side == 1 || k <= kFewTerms || std::max(k, side) <= kShortSide || m * n <= kFewResults ||
           std::max({m, k, n}) <= kTinyMatrix);
 }

@@ -48,6 +48,8 @@ struct Gemm {
     int64_t leading;  // the stride of the other axis
     int64_t batch_stride;
     int alignment = 16;  // of its first element, in bytes
+
+    bool operator==(const Operand&) const = default;
   };
   // See cuda/mma/patches.h of the templates.
   struct Patches {
@@ -84,6 +86,8 @@ struct Gemm {
   }
   // The products of (m, k) and (k, n) that are as much work as all of it.
   int64_t whole_products() const { return shares_out_terms() ? batch / groups : batch; }
+  // In an operand that has a batch.
+  int64_t matrices() const { return grouping == Grouping::Rows ? groups : whole_products(); }
   int64_t phases() const { return grouping == Grouping::Phases ? groups : 1; }
   // Of one matrix of c, or one phase of that.
   int64_t tiled_rows() const {

@@ -73,8 +73,9 @@ std::string cuda_tile(const Schedule& s, const Kernel& kernel) {
     const bool is_wgmma = s.product->loop == MainLoop::Wgmma;
     const Gemm& gemm = s.product->gemm;
     return strf(
-        "EpilogueTile<Index, TileConfig{{{}, .shares_block = {}}}, {}, {}{}>", fields, is_wgmma,
-        info(gemm.result).kernel_type, is_wgmma ? "TileHandover" : "NoHandover",
+        "EpilogueTile<Index, TileConfig{{{}, .shares_block = {}}}, {}, {}, /*products=*/{}{}>",
+        fields, is_wgmma, info(gemm.result).kernel_type, is_wgmma ? "TileHandover" : "NoHandover",
+        s.product->products,
         gemm.phases() > 1 ? strf(", /*phase_axes=*/{}", gemm.patches.value().axes.size()) : "");
   }
   return strf("{}Tile<Index, TileConfig{{{}}}{}>", spelling(s.layout), fields,
@@ -156,6 +157,43 @@ std::string define_functor(const Kernel& kernel, const Schedule& schedule, const
          functor(kernel.ops, schedule.wide_index, tile, arguments, methods);
 }
 
+// In a namespace of that name. What it would store has no array.
+std::string define_prologue(const Prologue& prologue, std::string_view name, const Target& target,
+                            std::vector<Argument>& words) {
+  const auto& [kernel, s] = std::tie(prologue.kernel, prologue.schedule);
+  verify(kernel);
+  ArgumentList arguments;
+  const std::string methods = tile_methods(kernel, s, arguments);
+  const bool loads_it = std::ranges::count(kernel.values, prologue.node(), &Value::node) > 0;
+  for (const Argument& word : arguments.words())
+    words.push_back(word.node == prologue.node() && !loads_it ? Argument{} : word);
+  const std::string tile = strf(
+      "  using Tile = PrologueTile<Index, TileConfig{{.vector_width = {}, .vectors = {}}}, "
+      "/*step=*/{}, /*only_moves=*/{}>;\n\n",
+      s.vector_width, s.vectors, prologue.unrolled(), prologue.only_moves);
+  return strf("{}namespace {} {{\n\n{}}}\n\n", preamble(kernel, s, target), name,
+              functor(kernel.ops, s.wide_index, tile, arguments, methods));
+}
+
+std::string config_of(const ProductSchedule& product) {
+  const Gemm& gemm = product.gemm;
+  std::string fields = strf(
+      ".a_has_terms_along = {}, .b_has_terms_along = {}, .columns = {}, .stages = {}, "
+      ".cluster = {}",
+      !gemm.a.transposed, gemm.b.transposed, product.columns, product.stages, product.cluster);
+  if (gemm.grouping != Grouping::None)
+    fields += ", .grouping = Grouping::" + spelling(gemm.grouping);
+  if (gemm.patches) fields += strf(", .patch_axes = {}", gemm.patches->axes.size());
+  if (!gemm.scales.empty()) fields += ", .has_scales = true";
+  if (gemm.tf32) fields += ", .tf32 = true";
+  if (product.products > 1) fields += strf(", .products = {}", product.products);
+  if (product.loop == MainLoop::Skinny) {
+    fields += strf(", .rows = {}, .piece = {}, .pieces = {}, .has_whole_steps = {}", product.rows,
+                   product.piece, product.pieces, gemm.k % product.step_terms() == 0);
+  }
+  return fields;
+}
+
 }  // namespace
 
 std::vector<std::string> op_names(std::span<const Op* const> ops) {
@@ -192,34 +230,37 @@ Launches emit_product(const Kernel& epilogue, const Schedule& schedule, const Ta
                       std::span<const Argument> arrays) {
   const ProductSchedule& product = schedule.product.value();
   const Gemm& gemm = product.gemm;
-  ArgumentList own;
-  const std::string definitions = define_functor(epilogue, schedule, target, own);
-  std::string fields = strf(
-      ".a_has_terms_along = {}, .b_has_terms_along = {}, .columns = {}, .stages = {}, "
-      ".cluster = {}",
-      !gemm.a.transposed, gemm.b.transposed, product.columns, product.stages, product.cluster);
-  if (gemm.grouping != Grouping::None)
-    fields += ", .grouping = Grouping::" + spelling(gemm.grouping);
-  if (gemm.patches) fields += strf(", .patch_axes = {}", gemm.patches->axes.size());
-  if (!gemm.scales.empty()) fields += ", .has_scales = true";
-  if (gemm.tf32) fields += ", .tf32 = true";
-  const std::string instance = strf("{}Product<{}, {}, ProductConfig{{{}}}, Functor>",
-                                    spelling(product.loop), info(gemm.dtype).kernel_type,
-                                    info(gemm.dtype_of_b.value_or(gemm.dtype)).kernel_type, fields);
-  KernelSource source =
-      instantiate(true, strf("mma/{}_product", name_of(product.loop)),
-                  "product" + name_suffix(epilogue.ops), instance, definitions, product.cluster);
-  source.header = "product";
-  source.instance.clear();
-
-  Launch launch{std::move(source),
-                {},
-                product.blocks,
-                product.loop == MainLoop::Wgmma ? kWgmmaThreads : kMmaSyncThreads,
-                schedule.work + gemm.work()};
+  Launch launch{
+      {}, {}, product.blocks, product.threads(), schedule.work + product.products * gemm.work()};
   launch.shared_bytes = product.shared_bytes;
   add_product_arguments(launch, product, arrays);
   std::vector<Argument>& words = launch.arguments;
+
+  std::string definitions, functors = "Functor";
+  std::vector<const Op*> ops = epilogue.ops;
+  for (size_t i = 0; i < product.prologues.size() && product.loop != MainLoop::Wgmma; ++i) {
+    const std::string_view name = std::array{"left", "right", "second"}[i];
+    if (const auto& prologue = product.prologues[i]) {
+      definitions += define_prologue(*prologue, name, target, words);
+      functors += strf(", {}::Functor", name);
+      ops.insert(ops.end(), prologue->kernel.ops.begin(), prologue->kernel.ops.end());
+    } else {
+      functors += ", Stored";
+      words.emplace_back();
+    }
+  }
+  ArgumentList own;
+  definitions += define_functor(epilogue, schedule, target, own);
+  const std::string instance =
+      strf("{}Product<{}, {}, ProductConfig{{{}}}, {}>", spelling(product.loop),
+           info(gemm.dtype).kernel_type, info(gemm.dtype_of_b.value_or(gemm.dtype)).kernel_type,
+           config_of(product), functors);
+  KernelSource source =
+      instantiate(true, strf("mma/{}_product", name_of(product.loop)), "product" + name_suffix(ops),
+                  instance, definitions, product.cluster);
+  source.header = "product";
+  source.instance.clear();
+  launch.routine = std::move(source);
   words.insert(words.end(), own.words().begin(), own.words().end());
   words.resize(round_up(std::ssize(words), kTensorMapAlignment / sizeof(int64_t)));
   Launches emitted(std::move(launch));

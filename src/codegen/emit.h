@@ -12,7 +12,8 @@ namespace vj {
 
 Launches emit(const Kernel& kernel, const Schedule& schedule, const Target& target);
 
-// For a schedule that has a product. `arrays` are the arguments of its Gemm.
+// For a schedule that has a product. `arrays` are the arguments of its Gemm, with any second right
+// operand in the place of the result.
 Launches emit_product(const Kernel& epilogue, const Schedule& schedule, const Target& target,
                       std::span<const Argument> arrays);
 

@@ -249,7 +249,7 @@ std::string Expressions::definition(int v) const {
       return strf("({}) ? {} : {}{{}}", all_hold(value), element, type(v));
     }
     case Opcode::Product:
-      return "t.product[k][e]";
+      return strf("t.product[{}][k][e]", value.field);
     case Opcode::Within:
       if (schedule_of(v).interval)
         return strf("t.is_within</*step=*/{}>(e, {} + {}, {})", value.address.steps.back(),

@@ -5,16 +5,15 @@
 namespace vj {
 namespace {
 
-// Of an operand of `rows` x `columns`, whose words start at number `first_word`.
-TensorMap map_of_matrices(size_t first_word, const Gemm& gemm, const Gemm::Operand& operand,
-                          int64_t rows, int64_t columns) {
+// Of an operand of `rows` x `columns`.
+TensorMap map_of_matrices(const Gemm& gemm, const Gemm::Operand& operand, int64_t rows,
+                          int64_t columns) {
   if (operand.transposed) std::swap(rows, columns);
   const bool is_stack = operand.batch_stride != 0;
-  const int64_t count = gemm.grouping == Grouping::Rows ? gemm.groups : gemm.whole_products();
   const int bytes = size_of(gemm.dtype);
-  return {first_word,
+  return {0,
           bytes,
-          {columns, rows, is_stack ? count : 1},
+          {columns, rows, is_stack ? gemm.matrices() : 1},
           {operand.leading * bytes,
            (is_stack ? operand.batch_stride : operand.leading * rows) * bytes}};
 }
@@ -71,24 +70,33 @@ void add_phases(std::vector<Argument>& words, const Gemm::Patches& patches, int6
 void add_product_arguments(Launch& launch, const ProductSchedule& product,
                            std::span<const Argument> arrays) {
   const Gemm& gemm = product.gemm;
-  const Argument a = arrays[product.is_transposed ? 1 : 0];
-  const Argument b = arrays[product.is_transposed ? 0 : 1];
+  const auto operand = [&](int i) {
+    const bool is_read = i <= product.products && !product.prologues[i];
+    return is_read ? arrays[product.is_transposed ? 1 - i : i] : Argument{};
+  };
   const bool has_phases = gemm.grouping == Grouping::Phases;
   std::vector<Argument>& words = launch.arguments;
   if (product.loop == MainLoop::Wgmma) {
-    launch.tensor_maps = {gemm.patches ? map_of_images(gemm, *gemm.patches)
-                                       : map_of_matrices(0, gemm, gemm.a, gemm.m, gemm.k),
-                          map_of_matrices(kTensorMapWords, gemm, gemm.b,
-                                          has_phases ? gemm.patches.value().channels : gemm.k,
-                                          has_phases ? gemm.b.leading : gemm.n)};
-    words.resize(2 * kTensorMapWords);
-    words[0] = a, words[kTensorMapWords] = b;
+    launch.tensor_maps = {
+        gemm.patches ? map_of_images(gemm, *gemm.patches)
+                     : map_of_matrices(gemm, gemm.a, gemm.m, gemm.k),
+        map_of_matrices(gemm, gemm.b, has_phases ? gemm.patches.value().channels : gemm.k,
+                        has_phases ? gemm.b.leading : gemm.n)};
+    if (product.products > 1) launch.tensor_maps.push_back(launch.tensor_maps.back());
+    for (int i = 0; i <= product.products; ++i) {
+      launch.tensor_maps[i].first_word = words.size();
+      words.push_back(operand(i));
+      words.resize(words.size() + kTensorMapWords - 1);
+    }
   }
-  words.push_back(a);
+  words.push_back(operand(0));
   add_literals(words, {gemm.a.leading, gemm.a.batch_stride});
-  words.push_back(b);
-  add_literals(words, {gemm.b.leading, gemm.b.batch_stride, gemm.batch, gemm.tiled_rows(), gemm.n,
-                       gemm.k, product.strip, gemm.groups, gemm.part()});
+  words.push_back(operand(1));
+  add_literals(words, {gemm.b.leading, gemm.b.batch_stride});
+  words.push_back(operand(2));
+  add_literals(words,
+               {gemm.batch, gemm.tiled_rows(), gemm.n, gemm.k, product.strip,
+                product.loop == MainLoop::Skinny ? product.splits : gemm.groups, gemm.part()});
   const std::span<const Argument> others = arrays.subspan(3);
   words.push_back(others.size() == 1 ? others.front() : Argument{});  // the ends
   for (size_t i = 0; i < gemm.scales.size(); ++i) {

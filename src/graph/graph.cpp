@@ -34,8 +34,8 @@ bool shares_part(const Node& insert) {
 
 // Only such a one could be computed and not stored.
 bool is_large_call(const Node& node) {
-  return node.device.is_cuda() && !node.inputs.empty() &&
-         may_take_epilogue(*node.op, node.inputs[0].input->dtype, node.size());
+  return node.device.is_cuda() && node.inputs.size() > 1 &&
+         may_take_epilogue(*node.op, *node.inputs[1].input, node.size());
 }
 
 const Dims& details_of(const Node& node) {

@@ -11,10 +11,13 @@ namespace vj {
 
 // Smaller spaces are bound by latency, not by memory.
 inline constexpr int64_t kLargeSpace = 1 << 18;
+// A product of few rows is worth a kernel of its own if its right operand has so many elements.
+inline constexpr int64_t kLeastSkinnyOperand = 1 << 20;
 
-// Of a call on a GPU, whose first operand has that dtype: see runtime/epilogues.h.
-inline bool may_take_epilogue(const Op& op, DType operand, int64_t size) {
-  return op.is_product && size >= kLargeSpace && (op.needs_alignment || size_of(operand) == 2);
+// Of a call on a GPU with a result of that size: see runtime/product_fusion.h.
+inline bool may_take_epilogue(const Op& op, const NodeSpec& right, int64_t size) {
+  return op.is_product && (size >= kLargeSpace || right.size() >= kLeastSkinnyOperand) &&
+         (op.needs_alignment || size_of(right.dtype) == 2);
 }
 
 struct GraphNode : NodeSpec {

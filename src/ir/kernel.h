@@ -59,7 +59,7 @@ struct Value {
   std::optional<DType> computed_in = {};  // an Apply casts its inputs to this
   int64_t divisor = 0, extent = 0;
   int64_t first = 0;  // the array of a Load with conditions is `extent` elements from this one on
-  int field = 0;
+  int field = 0;      // also which of a kernel's two Products it is
   Border border = Border::Wrap;
   bool is_checked =
       false;        // a Clamp whose input raises a fault if it is outside, so any place will do

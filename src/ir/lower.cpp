@@ -89,6 +89,16 @@ class Lowering {
 
   void define_prologue(int call) { result_ = use(graph_[call].inputs[0], builder_.point()); }
 
+  void define_matrices(int n, const Shape& loops, Dims strides, int64_t unrolled) {
+    const int64_t step = std::exchange(strides.back(), strides.back() * unrolled);
+    for (int64_t i = 0; i < unrolled; ++i) {
+      const int value = use(n, builder_.through(builder_.point(), loops, {i * step, strides}));
+      const Address address =
+          builder_.through(builder_.point(), {element_count(loops)}, {i, {unrolled}});
+      builder_.kernel().stores.push_back({n, graph_[n].dtype, value, true, address});
+    }
+  }
+
   const std::optional<AxisSplit>& wanted_split() const { return builder_.wanted_split(); }
 
   Kernel finish() && {
@@ -379,6 +389,17 @@ Kernel lower_part(const Graph& graph, const Memory& memory, int node, int insert
 Kernel lower_scatter_updates(const Graph& graph, const Memory& memory, int scatter) {
   return lower_refined(graph, memory, {{graph[graph[scatter].inputs[1]].size()}},
                        [&](Lowering& lowering) { lowering.define_updates(scatter); });
+}
+
+Kernel lower_matrices(const Graph& graph, const Memory& memory, int node, bool transposes,
+                      int64_t unrolled) {
+  Shape loops = graph[node].shape;
+  Dims strides = row_major_strides(loops);
+  if (transposes) std::swap(loops[1], loops[2]), std::swap(strides[1], strides[2]);
+  loops.back() /= unrolled;
+  return lower_refined(graph, memory, {{element_count(loops), true}}, [&](Lowering& lowering) {
+    lowering.define_matrices(node, loops, strides, unrolled);
+  });
 }
 
 Kernel lower_prologue(const Graph& graph, const Memory& memory, int call) {

@@ -81,6 +81,11 @@ Kernel lower_scatter_updates(const Graph& graph, const Memory& memory, int scatt
 // first input as the last of the values, and stores nothing.
 Kernel lower_prologue(const Graph& graph, const Memory& memory, int call);
 
+// The kernel that would store a stack of matrices densely, or else their transposes. Each of its
+// points has so many neighbouring elements, which must divide a line.
+Kernel lower_matrices(const Graph& graph, const Memory& memory, int node, bool transposes,
+                      int64_t unrolled);
+
 // The dtype that an elementwise node casts its inputs to, if any.
 std::optional<DType> computed_in(const NodeSpec& node);
 

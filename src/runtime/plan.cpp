@@ -8,8 +8,8 @@
 #include "codegen/emit.h"
 #include "ir/lower.h"
 #include "runtime/batches.h"
-#include "runtime/epilogues.h"
 #include "runtime/hoist.h"
+#include "runtime/product_fusion.h"
 #include "runtime/steps.h"
 #include "schedule/loop_order.h"
 #include "schedule/parts.h"
@@ -155,7 +155,7 @@ Plan plan_with(Roles roles, const Graph& graph, const Target& target, PlanOption
   Plan plan;
   GroupCompiler compiler{
       graph, roles, target, options.ranks.schedule, {graph, roles, target, options.explains}};
-  EpilogueFuser fuser(graph, roles, groups, target, options, compiler.steps);
+  ProductFuser fuser(graph, roles, groups, target, options, compiler.steps);
   for (const Group& group : groups) {
     host.poll();
     for (const int operand : copies_before(group, graph, roles, compiler.steps.strides())) {

@@ -46,6 +46,7 @@ struct Step {
   std::optional<Test> test;
   int64_t scratch_bytes = 0;
   std::vector<int> released;  // no later step needs them
+  double time = 0;            // the sum of its generated kernels' estimates
 
   // For vj.explain.
   std::vector<int> nodes;    // that it computes

@@ -14,9 +14,9 @@ constexpr size_t kMaxListedOps = 1024;  // of a kernel, in the cache
 constexpr int64_t kLargeArrayBytes = 8 << 20;
 
 // A fault must reach the outputs that depend on it, and no others. `given` has the origins of a
-// CallResult or a Product.
+// CallResult, or of each Product.
 void find_origins(const Kernel& kernel, int value, Step::Output& output,
-                  const Step::Output& given = {}) {
+                  std::span<const Step::Output> given = {}) {
   std::vector<bool> needed(value + 1);
   needed[value] = true;
   for (int v = value; v >= 0; --v) {
@@ -30,8 +30,9 @@ void find_origins(const Kernel& kernel, int value, Step::Output& output,
     if (origin.code == Opcode::Load) output.sources.push_back(origin.node);
     if (origin.code == Opcode::Check) output.checks.push_back(origin.node);
     if (origin.code != Opcode::CallResult && origin.code != Opcode::Product) continue;
-    output.sources.insert(output.sources.end(), given.sources.begin(), given.sources.end());
-    output.checks.insert(output.checks.end(), given.checks.begin(), given.checks.end());
+    const Step::Output& own = given[origin.field];
+    output.sources.insert(output.sources.end(), own.sources.begin(), own.sources.end());
+    output.checks.insert(output.checks.end(), own.checks.begin(), own.checks.end());
   }
 }
 
@@ -92,8 +93,9 @@ void StepBuilder::choose_direction(const Kernel& kernel, Schedule& schedule) {
 }
 
 void StepBuilder::add_kernel(const Kernel& kernel, const Schedule& schedule, Launches launches,
-                             const Step::Output& product) {
+                             std::span<const Step::Output> products) {
   add_launches(std::move(launches));
+  step_.time += schedule.cost.time;
   add_work(kernel);
   const bool is_elementwise =
       kernel.is_elementwise() && schedule.layout != Template::Transpose && !schedule.peeled;
@@ -101,7 +103,7 @@ void StepBuilder::add_kernel(const Kernel& kernel, const Schedule& schedule, Lau
     const auto known = std::ranges::find(step_.outputs, store.node, &Step::Output::node);
     const bool is_new = known == step_.outputs.end();
     Step::Output& output = is_new ? add_output(store.node) : *known;
-    find_origins(kernel, store.value, output, product);
+    find_origins(kernel, store.value, output, products);
     if (store.index >= 0) find_origins(kernel, store.index, output);
     // A repeated tail reads a vector again, and a later store or kernel may read the input.
     const bool is_safe = is_new && is_elementwise && schedule.tail == Tail::Masked;
@@ -115,20 +117,54 @@ void StepBuilder::add_kernel(const Kernel& kernel, const Schedule& schedule, Lau
   step_.descriptions.push_back({print(kernel), describe(schedule, kernel)});
 }
 
-void StepBuilder::add_product(Step& call, const Kernel& epilogue, const Schedule& schedule,
-                              Launches launches) {
-  const Step::Output& product = call.outputs.front();
-  add_kernel(epilogue, schedule, std::move(launches), product);
-  step_.bytes_read += call.bytes_read;
-  // No output may replace an operand, whose elements many blocks read.
-  for (const int operand : graph_[product.node].inputs) {
-    const int array = roles_[operand].alias ? roles_[operand].alias->base : operand;
-    for (Step::Output& output : step_.outputs) std::erase(output.overwritable, array);
+void StepBuilder::add_product(std::span<Step* const> calls, std::span<Step* const> makers,
+                              const Kernel& epilogue, const Schedule& schedule, Launches launches) {
+  const ProductSchedule& product = schedule.product.value();
+  std::vector<Step::Output> origins;
+  std::set<int> operands;  // no output may replace one, since many blocks read its elements
+  std::string ir;
+  for (const Step* call : calls) {
+    Step::Output& own = origins.emplace_back(call->outputs.front());
+    const std::vector<int>& inputs = graph_[own.node].inputs;
+    const bool is_first = call == calls.front();
+    for (const int input : inputs) {
+      // Two products have a view each of their left operand, and the first one's serves both.
+      const int n = input == inputs.front() ? graph_[origins.front().node].inputs.front() : input;
+      const Prologue* prologue = product.prologue_of(n);
+      std::ranges::replace(own.sources, input, n);
+      if (prologue == nullptr) {
+        operands.insert(roles_[n].alias ? roles_[n].alias->base : n);
+        if (is_first || n == input) step_.bytes_read += graph_[n].bytes();
+        continue;
+      }
+      std::erase(own.sources, n);
+      for (const Store& store : prologue->kernel.stores)
+        find_origins(prologue->kernel, store.value, own);
+      if (!is_first && n != input) continue;
+      add_work(prologue->kernel);
+      for (const Value& value : prologue->kernel.values) operands.insert(value.node);
+      if (explains_ && prologue->saved_time > 0) ir += print(prologue->kernel);
+    }
+    if (explains_) ir += call->descriptions.front().ir;
   }
-  if (explains_) step_.descriptions.back().ir.insert(0, call.descriptions.front().ir);
-  step_.members = call.members;
-  step_.boundaries = call.boundaries;
-  call = {.aliases = std::move(call.aliases)};
+  add_kernel(epilogue, schedule, std::move(launches), origins);
+  for (Step::Output& output : step_.outputs)
+    std::erase_if(output.overwritable, [&](int n) { return operands.contains(n); });
+  if (explains_) step_.descriptions.back().ir.insert(0, ir);
+  for (Step* maker : makers) {
+    for (Step* call : calls)
+      std::erase_if(call->aliases, [&](const auto& view) {
+        return view.second.base == maker->outputs.front().node;
+      });
+    take_over(*maker);
+  }
+  for (Step* call : calls) take_over(*call);
+}
+
+void StepBuilder::take_over(Step& earlier) {
+  std::ranges::copy(earlier.members, std::back_inserter(step_.members));
+  std::ranges::copy(earlier.boundaries, std::back_inserter(step_.boundaries));
+  earlier = {.aliases = std::move(earlier.aliases)};
 }
 
 void StepBuilder::finish_update(Donation donation, size_t first_part) {
@@ -182,7 +218,7 @@ void StepBuilder::add_fusing_call(int call, const Kernel& prologue, const Kernel
   find_origins(prologue, input, result);
   for (const Store& store : epilogue.stores) {
     strides_[store.node] = row_major_strides(graph_[store.node].shape);
-    find_origins(epilogue, store.value, add_output(store.node), result);
+    find_origins(epilogue, store.value, add_output(store.node), {&result, 1});
   }
   if (!explains_) return;
   const std::string ir =
@@ -197,9 +233,10 @@ Step StepBuilder::finish(const Group& group) {
     sort_unique(output.sources);
     sort_unique(output.checks);
   }
-  std::ranges::copy_if(
-      group.boundaries, std::back_inserter(step_.boundaries),
-      [&](const Boundary& b) { return std::ranges::count(step_.members, b.earlier) == 0; });
+  std::ranges::copy(group.boundaries, std::back_inserter(step_.boundaries));
+  std::erase_if(step_.boundaries, [&](const Boundary& b) {
+    return std::ranges::count(step_.members, b.earlier) > 0;
+  });
   step_.members.insert(step_.members.end(), group.roots.begin(), group.roots.end());
   std::vector<std::string> ops = op_names(graph_, step_);
   if (ops.size() > kMaxListedOps) ops.resize(kMaxListedOps);

@@ -22,11 +22,13 @@ class StepBuilder {
 
   // These add to the step that is being built.
   void add_kernel(const Kernel& kernel, const Schedule& schedule, Launches launches,
-                  const Step::Output& product = {});
+                  std::span<const Step::Output> products = {});
   // After the kernels of one array. Those from `first_part` on write separate parts of it.
   void finish_update(Donation donation, size_t first_part);
-  // A kernel that also does the work of `call`, an earlier step, which is left with its aliases.
-  void add_product(Step& call, const Kernel& epilogue, const Schedule& schedule, Launches launches);
+  // A kernel that also does the work of earlier steps: the `calls` of its products, which are left
+  // with the aliases that still have a base, and the `makers` of the operands that it computes.
+  void add_product(std::span<Step* const> calls, std::span<Step* const> makers,
+                   const Kernel& epilogue, const Schedule& schedule, Launches launches);
   void add_call(int call);
   void add_fusing_call(int call, const Kernel& prologue, const Kernel& epilogue,
                        const CallSchedule& schedule, CallFunctor functor);
@@ -39,6 +41,7 @@ class StepBuilder {
  private:
   void add_launches(Launches added);
   void add_work(const Kernel& kernel);
+  void take_over(Step& earlier);
   Step::Output& add_output(int n);
   void add_alias(int n);
   CallOperand operand(int n) const;

@@ -36,7 +36,7 @@ std::string_view name_of(Tail tail) {
   return pick_name(tail, {"masked", "clamped", "repeated", "skipped"});
 }
 
-std::string_view name_of(MainLoop loop) { return pick_name(loop, {"wgmma", "mma_sync"}); }
+std::string_view name_of(MainLoop loop) { return pick_name(loop, {"wgmma", "mma_sync", "skinny"}); }
 
 std::string_view name_of(Grouping grouping) {
   return pick_name(grouping, {"none", "rows", "depth", "parts", "phases"});
@@ -84,9 +84,16 @@ std::vector<Decision> describe(const Schedule& schedule, const Kernel& kernel) {
     Gemm gemm = product->gemm;
     if (product->is_transposed) std::swap(gemm.m, gemm.n);
     decisions = describe(gemm);
+    Decision::Names prologues;
+    for (const auto& prologue : product->prologues) {
+      if (prologue && prologue->saved_time > 0) prologues.push_back(strf("%{}", prologue->node()));
+    }
     const bool is_exact_float32 = gemm.dtype == DType::Float32 && !gemm.tf32;
     add({{"main_loop", std::string(is_exact_float32 ? "fma" : name_of(product->loop))},
+         {"rows", int64_t{product->rows}},
          {"columns", int64_t{product->columns}},
+         {"products", int64_t{product->products}},
+         {"prologues", prologues},
          {"stages", int64_t{product->stages}},
          {"strip", product->strip},
          {"swaps_operands", product->is_transposed},

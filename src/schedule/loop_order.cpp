@@ -129,6 +129,19 @@ void merge_axes(Kernel& kernel) {
   }
 }
 
+// An outermost axis of one step, along which only the stores and the products move.
+void add_lone_row(Kernel& kernel) {
+  const int64_t columns = point_count(kernel.axes);
+  kernel.axes.insert(kernel.axes.begin(), {1});
+  for (Value& value : kernel.values) {
+    const bool moves = value.code == Opcode::Product;
+    if (value.addressed())
+      value.address.steps.insert(value.address.steps.begin(), moves ? columns : 0);
+  }
+  for (Store& store : kernel.stores)
+    store.address.steps.insert(store.address.steps.begin(), columns);
+}
+
 // Has the kernel store a node with these strides, if its addresses can stay affine.
 bool try_storing(Kernel& kernel, int node, const Shape& shape, const Dims& strides) {
   std::vector<Store> stores = kernel.stores;
@@ -209,6 +222,7 @@ bool follow_matrix(Kernel& kernel, const Address& address, int64_t columns) {
     if (columns % step != 0 || span % columns != 0) return false;
     split_axis(kernel, {a, columns / step});
   }
+  if (point_count(kernel.axes) == columns && kernel.is_elementwise()) add_lone_row(kernel);
   const size_t down = std::ranges::count_if(address.steps, [&](int64_t s) { return s >= columns; });
   // The axes along one of the matrix's columns, and one of its rows.
   const AxisSet of_column = axis_bit(down) - 1, of_row = every_axis(kernel.axes) & ~of_column;

@@ -79,6 +79,13 @@ int64_t scratch_bytes_for(const Schedule& schedule, const Kernel& kernel) {
 
 }  // namespace
 
+const Prologue* ProductSchedule::prologue_of(int node) const {
+  for (const auto& prologue : prologues) {
+    if (prologue && prologue->node() == node) return prologue.get();
+  }
+  return nullptr;
+}
+
 void vectorise_scatters(Schedule& schedule, const Kernel& kernel, int width) {
   for (size_t s = 0; s < kernel.stores.size(); ++s) {
     const int index = kernel.stores[s].index;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <algorithm>
+#include <memory>
 
 #include "common/fused/strategy.h"
 #include "schedule/windows.h"
@@ -76,7 +77,9 @@ struct Cost {
 };
 
 // Each is a file in codegen_templates/cuda/mma.
-enum class MainLoop : uint8_t { Wgmma, MmaSync };
+enum class MainLoop : uint8_t { Wgmma, MmaSync, Skinny };
+
+struct Prologue;
 
 // How a matrix product is computed, by the kernel that is its epilogue.
 struct ProductSchedule {
@@ -88,7 +91,23 @@ struct ProductSchedule {
   int shared_bytes;
   int64_t blocks = 0;
   int64_t strip = 1;        // tiles, one below another, that a block takes at once
-  double unfused_time = 0;  // the estimate for the product alone and a kernel after it
+  double unfused_time = 0;  // the estimate for the kernels and calls that it replaces
+  int products = 1;         // of one left operand, which each have an equal part of the columns
+  // Of a, b and any second b. Null for one that is copied from its array.
+  std::array<std::shared_ptr<const Prologue>, 3> prologues = {};
+
+  // These are for a skinny product. Each step of a thread has some pieces of neighbouring terms.
+  int rows = kTileRows, piece = kLeastPiece, pieces = 1;
+  int64_t splits = 1;  // blocks that share a tile's terms
+
+  const Prologue* prologue_of(int node) const;  // or null
+  int columns_of_one() const { return columns / products; }
+  int step_terms() const { return 4 * piece * pieces; }
+  int threads() const {
+    return loop == MainLoop::Wgmma    ? kWgmmaThreads
+           : loop == MainLoop::Skinny ? kSkinnyThreads
+                                      : kMmaSyncThreads;
+  }
 };
 
 struct Schedule {
@@ -135,6 +154,23 @@ struct Schedule {
     return product ? product->cluster : std::max(1, threads_per_row / threads);
   }
   int64_t blocks() const { return product ? product->blocks : row_tiles * splits * cluster(); }
+};
+
+// Computes an operand of a matrix product within its main loop: see cuda/mma/prologue.h of the
+// templates. The kernel would store the operand as a dense stack of lines.
+struct Prologue {
+  Kernel kernel;
+  Schedule schedule;
+  bool has_terms_along;        // those lines
+  double saved_time;           // the estimate for the kernel that it replaces; 0 if it only loads
+  double bytes, instructions;  // for each element
+  double registers;            // for each element that is on its way
+  int trips;                   // to memory, one after another
+  bool only_moves = false;     // vectors, which the main loop then copies by cp.async
+
+  int node() const { return kernel.stores.front().node; }
+  int unrolled() const { return static_cast<int>(kernel.stores.size()); }
+  int elements() const { return unrolled() * schedule.vector_width; }  // of a vector
 };
 
 // Chooses a schedule from the kernel's sizes and the target alone, never from a timing: the

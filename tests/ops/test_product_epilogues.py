@@ -7,44 +7,12 @@ import numpy as np
 
 import varjit as vj
 from tests.support import FIRST_SEED, DeviceTest, cases, eps, wide
+from tests.support.exact_products import ExactProducts
 from tests.support.products import BF16, EPILOGUES, F16, F32, ROW_EPILOGUES, Product
-from tests.support.schedules import product_ranks, ranked
+from tests.support.schedules import ranked
 
 
-class Epilogues(DeviceTest):
-    def exact(self, product, epilogue):
-        """A function that gives pending results, and their values in float64."""
-        drawn = []
-
-        def draw(shape, dtype):
-            drawn.append(self.rng.integers(-1, 2, shape).astype(dtype))
-            return wide(drawn[-1])
-
-        expected = epilogue(np, *product.arrays(np, draw))
-        vj.eval(given := [vj.asarray(x) for x in drawn])
-
-        def results():
-            left = iter(given)
-            return epilogue(vj, *product.arrays(vj, lambda *_: next(left)))
-
-        return results, expected
-
-    def ranks(self, results):
-        """Those that give a generated product. The CPU has only its usual plan."""
-        if self.device == "cpu":
-            return [0]
-        found = product_ranks(results)
-        self.assertTrue(found, vj.explain(results()))
-        return found
-
-    def check(self, product, epilogue, pick=list):
-        results, expected = self.exact(product, epilogue)
-        for rank in pick(self.ranks(results)):
-            with self.subTest(product=product, rank=rank), ranked(rank):
-                vj.eval(found := results())
-                for x, exact in zip(found, expected, strict=True):
-                    np.testing.assert_array_equal(wide(x.numpy()), wide(exact))
-
+class Epilogues(ExactProducts, DeviceTest):
     def test_each_layout_with_each_main_loop(self):
         for transposed in itertools.product((False, True), repeat=2):
             self.check(Product(m=760, transposed=transposed), EPILOGUES["operands"])
@@ -54,6 +22,20 @@ class Epilogues(DeviceTest):
 
     def test_float32_sums_with_each_main_loop(self):
         self.check(Product(m=1000, result=F32), EPILOGUES["kept"])
+
+    def test_two_products_of_one_operand_with_each_main_loop(self):
+        for transposed, n, epilogue in (
+            ((False, False), 520, "operands"),
+            ((True, True), 411, "bias_gradient"),
+        ):
+            product = Product(m=760, n=n, transposed=transposed, result=F32, paired=True)
+            self.check(product, EPILOGUES[epilogue], schedule={"products": 2})
+
+    def test_two_products_that_are_both_kept(self):
+        def both(xp, p, o):
+            return [p, o.full, p - 2 * o.full]
+
+        self.check(Product(batch=(3,), paired=True), both, schedule={"products": 2})
 
     def test_blocks_that_take_many_tiles(self):
         self.only_on("cuda")

@@ -1,4 +1,4 @@
-"""Kernels that can be the epilogue of a matrix product, and operands that keep them exact."""
+"""The epilogues and prologues of matrix products, and operands that keep them exact."""
 
 import functools
 from typing import NamedTuple
@@ -41,6 +41,50 @@ ROW_EPILOGUES = {
     "nearest": lambda xp, p, o: [(o.bias - 2 * p.astype(F32)).min(-1)],
     "argmax": lambda xp, p, o: [(p.astype(F32) * o.scale + o.bias).argmax(-1)],
     "moments": lambda xp, p, o: [(h := p.astype(F32)).sum(-1) + 1, (h * h).sum(-1)],
+}
+
+
+def _nibbles(xp, draw, shape, dtype, word, axis):
+    """Numbers of 4 bits that are packed along an axis, with a scale for each 8."""
+    count, axis = 2 * np.dtype(word).itemsize, axis % len(shape)
+    before, size, after = shape[:axis], -(-shape[axis] // 8), shape[axis + 1 :]
+    words = draw((*before, size * 8 // count, *after), word)
+    parts = xp.stack([(words >> 4 * i) & 15 for i in range(count)], axis + 1)
+    groups = parts.reshape((*before, size, 8, *after)).astype(F32) - 8
+    whole = (groups * draw((*before, size, 1, *after), F32)).astype(dtype)
+    return whole.reshape((*before, -1, *after))[(slice(None),) * axis + (slice(shape[axis]),)]
+
+
+def _gathered(xp, draw, shape, dtype):
+    return draw((37, shape[-1]), dtype)[draw(shape[:-1], np.int32) % 37]
+
+
+def _heads(xp, draw, shape, dtype):
+    """The last axis of a batch lies between the lines, so two axes of it have two strides."""
+    if len(shape) == 2:
+        return draw(shape[::-1], dtype).T * 1
+    return draw((*shape[:-3], shape[-2], shape[-3], shape[-1]), dtype).swapaxes(-2, -3)
+
+
+# Each is a function of NumPy or varjit, `draw` as below, and the shape and dtype of some matrices.
+PROLOGUES = {
+    "cast": lambda xp, draw, s, dtype: draw(s, F32).astype(dtype),
+    "scaled": lambda xp, draw, s, dtype: draw(s, dtype) * draw(s[-1:], dtype),
+    "gathered": _gathered,
+    "heads": _heads,
+    "padded": lambda xp, draw, s, dtype: xp.concatenate(
+        [draw((*s[:-1], 16), dtype), -draw((*s[:-1], s[-1] - 16), dtype)], -1
+    ),
+}
+# A sum of these is too large to be exact in bfloat16.
+QUANTISED = {
+    "int8": lambda xp, draw, s, dtype: (
+        draw(s, np.int8).astype(F32) * draw((*s[:-1], 1), F32)
+    ).astype(dtype),
+    "uint8": lambda xp, draw, s, dtype: draw(s, np.uint8).astype(dtype) - draw(s[-1:], dtype) - 128,
+    "int4": functools.partial(_nibbles, word=np.int32, axis=-1),
+    "int4_bytes": functools.partial(_nibbles, word=np.uint8, axis=-1),
+    "int4_down": functools.partial(_nibbles, word=np.int32, axis=-2),
 }
 
 
@@ -88,18 +132,25 @@ class Product(NamedTuple):
     shared: bool = False  # one left matrix serves the whole batch
     dtype: object = BF16
     result: object = None
+    prologues: tuple = (None, None)  # by name
+    paired: bool = False  # the full operand is a second product of the left matrices
 
     def arrays(self, xp, draw):
         """The product and the Operands. `draw(shape, dtype)` gives an array of `xp`."""
 
-        def matrices(batch, rows, columns, transposed):
-            lines, length = (columns, rows) if transposed else (rows, columns)
-            x = draw((*batch, lines, -(-length // 8) * 8), self.dtype)[..., :length]
-            return x.swapaxes(-1, -2) if transposed else x
+        def matrices(batch, rows, columns, side):
+            lines, length = (columns, rows) if self.transposed[side] else (rows, columns)
+            if name := self.prologues[side]:
+                x = (PROLOGUES | QUANTISED)[name](xp, draw, (*batch, lines, length), self.dtype)
+            else:
+                x = draw((*batch, lines, -(-length // 8) * 8), self.dtype)[..., :length]
+            return x.swapaxes(-1, -2) if self.transposed[side] else x
 
-        a = matrices(() if self.shared else self.batch, self.m, self.k, self.transposed[0])
-        b = matrices(self.batch, self.k, self.n, self.transposed[1])
+        def product():
+            b = matrices(self.batch, self.k, self.n, 1)
+            return a.astype(float) @ b.astype(float) if xp is np else xp.matmul(a, b, dtype=result)
+
         result = self.result or self.dtype
-        shapes = (self.n,), (self.m, 1), (*self.batch, self.m, self.n)
-        p = a @ b if xp is np else xp.matmul(a, b, dtype=result)
-        return p, Operands(*(draw(shape, result) for shape in shapes))
+        a = matrices(() if self.shared else self.batch, self.m, self.k, 0)
+        p, bias, scale = product(), draw((self.n,), result), draw((self.m, 1), result)
+        return p, Operands(bias, scale, product() if self.paired else draw(p.shape, result))

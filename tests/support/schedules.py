@@ -18,12 +18,15 @@ def ranked(schedule, unrolling=0):
         vj._core._set_ranks()
 
 
-def product_ranks(results):
-    """Those that give the pending `results()` a generated product that no lower rank does."""
+def product_ranks(results, expected=None):
+    """Those that give the pending `results()` a matching product that no lower rank does."""
     ranks, seen = [], set()
-    for rank in range(8):
+    for rank in range(12):
         with ranked(rank):
-            sources = {k.source for k in vj.explain(results()).kernels if k.template == "product"}
+            kernels = vj.explain(results()).kernels
+        sources = {
+            k.source for k in kernels if k.template == "product" and matches(k, expected or {})
+        }
         if sources - seen:
             ranks.append(rank)
         seen |= sources

@@ -32,6 +32,9 @@ constexpr int kWarpgroup = 128;
 constexpr int kWgmmaThreads = 5 * kWarpgroup, kWgmmaEpilogueThreads = 2 * kWarpgroup;
 // With mma.sync, four warps do each in turn.
 constexpr int kMmaSyncThreads = 128, kMmaSyncColumns = 128, kMmaSyncStages = 3;
+// In a skinny product, eight warps share out the terms of a tile of few rows.
+constexpr int kSkinnyWarps = 8, kSkinnyThreads = 256;
+constexpr int kLeastPiece = 8;  // neighbouring elements of an operand that a thread takes at once
 
 constexpr int terms_of_step(int element_bytes) { return kLineOfBoxBytes / element_bytes; }
 
@@ -43,6 +46,9 @@ constexpr int stage_bytes(int columns) { return (kTileRows + columns) * kLineOfB
 
 // Of a finished tile in shared memory. The padding puts the rows of a fragment in different banks.
 constexpr int result_pitch(int columns, int element_bytes) { return (columns + 8) * element_bytes; }
+
+// Of a row of one warp's sums in a skinny product, in floats.
+constexpr int skinny_pitch(int columns) { return columns + 4; }
 
 // A block of kWgmmaThreads starts with equal numbers of registers, and shares them out anew.
 constexpr int kWgmmaRegisters = 96, kLoaderRegisters = 32;

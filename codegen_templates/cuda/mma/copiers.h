@@ -3,6 +3,7 @@
 #pragma once
 
 #include "cuda/mma/product.h"
+#include "cuda/mma/prologue.h"
 
 // Where in a box a piece of a line lies. The same piece of eight lines is in eight different banks.
 VJ_INLINE u32 swizzled(u32 line, u32 piece) {
@@ -19,19 +20,29 @@ struct Copier {
   static VJ_INLINE int line() { return static_cast<int>(threadIdx.x / 8); }
   static VJ_INLINE int piece() { return static_cast<int>(threadIdx.x % 8); }
 
+  // Of copy `number`, from this thread's first.
+  static VJ_INLINE Place offset_of(int number, bool has_terms_along) {
+    return has_terms_along
+               ? Place{number * kLinesAtOnce, 0}
+               : Place{number % kCopiesInBox * kLinesAtOnce, number / kCopiesInBox * kTerms};
+  }
+
+  static VJ_INLINE u32 target_of(u32 boxes, int number) {
+    return boxes + swizzled(line(), piece()) + number * kLinesAtOnce * kLineOfBoxBytes;
+  }
+
   static VJ_INLINE void copy(u32 boxes, int number, const void* from, int bytes) {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(
-                     boxes + swizzled(line(), piece()) + number * kLinesAtOnce * kLineOfBoxBytes),
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(target_of(boxes, number)),
                  "l"(from), "r"(bytes)
                  : "memory");
   }
 };
 
-template <class T, bool HasTermsAlong>
+// Of `Side` rows or columns.
+template <class T, bool HasTermsAlong, int Side = kTileRows>
 class BoxCopier : Copier<T> {
   using Base = Copier<T>;
-  using Base::kCopies, Base::kCopiesInBox, Base::kInPiece, Base::kLinesAtOnce, Base::kTerms;
-  using Base::line, Base::piece, Base::copy;
+  using Base::kInPiece, Base::kLinesAtOnce, Base::kTerms, Base::line, Base::piece, Base::copy;
 
  public:
   // The tile has `side` rows or columns left from number `first` on.
@@ -45,9 +56,8 @@ class BoxCopier : Copier<T> {
 
   VJ_INLINE void copy_step(u32 boxes) {
     VJ_UNROLL
-    for (int i = 0; i < kCopies; ++i) {
-      const int along = HasTermsAlong ? 0 : i / kCopiesInBox * kTerms;
-      const int down = (HasTermsAlong ? i : i % kCopiesInBox) * kLinesAtOnce;
+    for (int i = 0; i < Side / kLinesAtOnce; ++i) {
+      const auto [down, along] = Base::offset_of(i, HasTermsAlong);
       const int bytes = sizeof(T) * lesser(greater(length_ - along, 0), kInPiece);
       copy(boxes, i, from_ + down * leading_ + along, down < lines_ ? bytes : 0);
     }
@@ -59,6 +69,63 @@ class BoxCopier : Copier<T> {
   i64 leading_;
   int lines_, length_;  // that are left from this thread's place on
   const T* from_;
+};
+
+// A box of each of two operands.
+template <class T, bool HasTermsAlong>
+struct PairCopier {
+  BoxCopier<T, HasTermsAlong, kBoxSide> first, second;
+
+  VJ_INLINE void copy_step(u32 boxes) {
+    first.copy_step(boxes), second.copy_step(boxes + kBoxBytes);
+  }
+};
+
+// Takes as many of a prologue's pieces at a time as its tile holds. Those that it computes go
+// through registers.
+template <class T, bool HasTermsAlong, class Prologue>
+class ComputedCopier : Copier<T> {
+  using Base = Copier<T>;
+  using Operand = ComputedOperand<Prologue, kLeastPiece>;
+
+ public:
+  // From row or column `first` on, of `side` in all.
+  VJ_INLINE ComputedCopier(const typename Prologue::Args& args, const Strip& strip, int first,
+                           int side)
+      : operand_(args, strip, side, HasTermsAlong),
+        own_{Base::line() + (HasTermsAlong ? first : 0),
+             kLeastPiece * Base::piece() + (HasTermsAlong ? 0 : first)} {}
+
+  VJ_INLINE void copy_step(u32 boxes) {
+#pragma unroll 1
+    for (int done = 0; done < Base::kCopies; done += Operand::kPieces) {
+      const auto place_of = [&](int i) {
+        const auto [down, along] = Base::offset_of(done + i, HasTermsAlong);
+        return Place{own_.line + down, own_.along + along};
+      };
+      if constexpr (Prologue::Tile::kOnlyMoves) {
+        operand_.each_source(place_of, [&](int i, const void* from, bool exists) {
+          Base::copy(boxes, done + i, from, exists ? 16 : 0);
+        });
+      } else {
+        const auto pieces = operand_.template pieces<true>(place_of);
+        VJ_UNROLL
+        for (int i = 0; i < Operand::kPieces; ++i)
+          store(Base::target_of(boxes, done + i), pieces[i]);
+      }
+    }
+    (HasTermsAlong ? own_.along : own_.line) += Base::kTerms;
+  }
+
+ private:
+  static VJ_INLINE void store(u32 to, const Vec<u32, 4>& words) {
+    asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(to), "r"(words[0]), "r"(words[1]),
+                 "r"(words[2]), "r"(words[3])
+                 : "memory");
+  }
+
+  Operand operand_;
+  Place own_;
 };
 
 // Each of a line's eight threads finds the pixel for one of their eight copies.

@@ -3,11 +3,7 @@
 #pragma once
 
 #include "cuda/mma/float32.h"
-
-struct NoHandover {
-  static VJ_INLINE void take() {}
-  static VJ_INLINE void give_back() {}
-};
+#include "cuda/mma/mma_sync.h"
 
 // 16 terms of 16 rows or columns of a box, as four matrices of 8 x 8. Two fp8 terms count as one.
 // mma.sync wants the rows to change first among those, and for columns the terms.
@@ -30,29 +26,13 @@ VJ_INLINE Vec<u32, 4> load_fragment(u32 box, int first, int term) {
   return words;
 }
 
-#define VJ_MMA_SYNC(terms, left, right)                                      \
-  if constexpr (is_same<A, left> && is_same<B, right>)                       \
-  asm("mma.sync.aligned.m16n8k" #terms ".row.col.f32." #left "." #right      \
-      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
-      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])           \
-      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
-
-// Adds 32 bytes of terms to the sums of 16 rows and 8 columns. For fp8 it needs sm_89.
-template <class A, class B>
-VJ_INLINE void mma_sync(f32* sums, const Vec<u32, 4>& a, const u32* b) {
-  VJ_MMA_SYNC(16, f16, f16);
-  VJ_MMA_SYNC(16, bf16, bf16);
-  VJ_MMA_SYNC(32, e4m3, e4m3);
-  VJ_MMA_SYNC(32, e4m3, e5m2);
-  VJ_MMA_SYNC(32, e5m2, e4m3);
-  VJ_MMA_SYNC(32, e5m2, e5m2);
-}
-
-template <class A, class B, ProductConfig Config, class Functor>
+template <class A, class B, ProductConfig Config, class Functor, class Left, class Right,
+          class Second>
 struct MmaSyncProduct {
   using Product = ProductArgs<A, B, Config>;
   struct Args {
     Product product;
+    Prologues<Left, Right, Second> prologues;
     typename Functor::Args epilogue;
   };
   static constexpr int kThreads = kMmaSyncThreads, kResident = 2;
@@ -83,7 +63,7 @@ struct MmaSyncProduct {
   static VJ_INLINE void run_strip(const Args& args, const Strip& strip) {
     u8* const memory = aligned_shared_memory<kLineOfBoxBytes>();
     Sums sums = {};
-    multiply(args.product, strip, memory, sums);
+    multiply(args, strip, memory, sums);
     __syncthreads();
     using Result = typename Tile::Result;
     u8* own =
@@ -158,21 +138,37 @@ struct MmaSyncProduct {
     }
   }
 
-  static VJ_INLINE auto copier_of_a(const Product& args, const Strip& strip) {
+  static VJ_INLINE auto copier_of_a(const Args& all, const Strip& strip) {
+    const Product& args = all.product;
     if constexpr (Config.patch_axes > 0) {
       return PatchCopier<A, kA, Config.patch_axes>(args.a.first, args.patches, strip);
-    } else {
+    } else if constexpr (is_same<Left, Stored>) {
       return BoxCopier<A, kA>(args.a, strip, strip.top, strip.height);
+    } else {
+      return ComputedCopier<A, kA, Left>(all.prologues.left, strip, strip.top, args.sizes.m);
     }
   }
 
-  static VJ_INLINE void multiply(const Product& args, const Strip& strip, const u8* memory,
+  static VJ_INLINE auto copier_of_b(const Args& all, const Strip& strip, u32 left, int width) {
+    const Product& args = all.product;
+    if constexpr (Config.products > 1) {
+      const MatrixStack<B> second{args.second_b, args.b.leading, args.b.batch_stride};
+      return PairCopier<B, kB>{{args.b, strip, left, width}, {second, strip, left, width}};
+    } else if constexpr (is_same<Right, Stored>) {
+      return BoxCopier<B, kB>(args.b, strip, left, width);
+    } else {
+      return ComputedCopier<B, kB, Right>(all.prologues.right, strip, left, args.sizes.n);
+    }
+  }
+
+  static VJ_INLINE void multiply(const Args& all, const Strip& strip, const u8* memory,
                                  Sums& sums) {
-    const u32 left = strip.across * Config.columns, steps = args.steps_of(strip);
+    const Product& args = all.product;
+    const u32 left = strip.across * Config.columns_of_one(), steps = args.steps_of(strip);
     const u32 stages = shared_address(memory);
-    auto a = copier_of_a(args, strip);
     const auto width = static_cast<int>(args.sizes.n - left);
-    BoxCopier<B, kB> b(args.b, strip, left, width);
+    auto a = copier_of_a(all, strip);
+    auto b = copier_of_b(all, strip, left, width);
     const auto copy = [&](u32 step, u32 boxes) {
       if (step < steps) {
         if constexpr (Product::kHasPhases) {

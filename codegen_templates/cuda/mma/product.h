@@ -18,6 +18,12 @@ struct ProductConfig {
   Grouping grouping = Grouping::None;
   int patch_axes = 0;  // unless 0, a is the patches of images with so many axes, or their transpose
   bool has_scales = false, tf32 = false;
+  int products = 1;  // with 2, the second half of the columns is that of a with a second b
+  // These are for a skinny product.
+  int rows = kTileRows, piece = kLeastPiece, pieces = 1;
+  bool has_whole_steps = false;
+
+  constexpr int columns_of_one() const { return columns / products; }
 };
 
 // In elements.
@@ -49,10 +55,11 @@ struct Scales {
 template <class A, class B, ProductConfig Config>
 struct ProductArgs {
   static constexpr bool kHasPhases = Config.grouping == Grouping::Phases;
-  using Order = StripOrder<Config.columns, Config.grouping>;
+  using Order = StripOrder<Config.columns_of_one(), Config.grouping>;
 
   MatrixStack<A> a;
   MatrixStack<B> b;
+  const B* second_b;  // which lies as b does
   ProductSizes sizes;
   If<Config.has_scales, Scales, i64> a_scales, b_scales;
   If<(Config.patch_axes > 0), Patches, i64> patches;
@@ -140,17 +147,23 @@ VJ_INLINE void store_fragments(const f32 (&sums)[Count], u8* to) {
   }
 }
 
+struct NoHandover {
+  static VJ_INLINE void take() {}
+  static VJ_INLINE void give_back() {}
+};
+
 // The epilogue's Tile. Each strip is a split of its columns. `Handover` has take(), which waits for
 // a tile's sums, and give_back(), after which they may be replaced.
 // With `PhaseAxes`, the rows of a tile are those of a phase, which lie apart in the result.
-template <class Index, TileConfig Config, class Element, class Handover, int PhaseAxes = 0>
+template <class Index, TileConfig Config, class Element, class Handover, int Products,
+          int PhaseAxes = 0>
 struct EpilogueTile : ColumnTile<Index, Config> {
   using Result = Element;
   static constexpr int kVectors = Config.vectors, kGroup = Config.threads_per_row;
   static constexpr int kColumns = EpilogueTile::kAcross * Config.vector_width;
-  static constexpr int kPitch = result_pitch(kColumns, sizeof(Result));
+  static constexpr int kPitch = result_pitch(Products * kColumns, sizeof(Result));
 
-  Packed<Result, Config.vector_width> product[kVectors];  // of the current chunk
+  Packed<Result, Config.vector_width> product[Products][kVectors];  // of the current chunk
 
   template <class Args>
   VJ_INLINE EpilogueTile(const Geometry& g, const Args& args, const Strip& strip, const u8* results)
@@ -177,8 +190,11 @@ struct EpilogueTile : ColumnTile<Index, Config> {
       for (int start = 0; start < height; start += kChunk) {
         row_ = start + this->rank;
         VJ_UNROLL
-        for (int k = 0; k < kVectors; ++k)
-          product[k] = {*reinterpret_cast<const Vector*>(own + (row_ + k * kGroup) * kPitch)};
+        for (int i = 0; i < Products * kVectors; ++i) {
+          const int which = i / kVectors, k = i % kVectors;
+          const auto* row = reinterpret_cast<const Vector*>(own + (row_ + k * kGroup) * kPitch);
+          product[which][k] = {row[which * this->kAcross]};
+        }
         if (start + kChunk >= height) Handover::give_back();
         body();
       }

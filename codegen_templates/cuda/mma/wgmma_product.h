@@ -38,7 +38,7 @@ template <class A, class B, ProductConfig Config, class Functor>
 struct WgmmaProduct {
   using Product = ProductArgs<A, B, Config>;
   struct Args {
-    TensorMap a_boxes, b_boxes;
+    TensorMap a_boxes, b_boxes[Config.products];
     Product product;
     typename Functor::Args epilogue;
   };
@@ -79,6 +79,7 @@ struct WgmmaProduct {
   static constexpr bool kA = Config.a_has_terms_along, kB = Config.b_has_terms_along;
   static constexpr int kStageBytes = stage_bytes(Config.columns);
   static constexpr int kBoxesOfA = kTileRows / kBoxSide, kBoxesOfB = Config.columns / kBoxSide;
+  static constexpr int kBoxesOfOne = kBoxesOfB / Config.products;
   // ptxas refuses a wider wgmma, whose sums would not fit the registers that the block starts with.
   static constexpr int kPartColumns = Config.columns < 128 ? Config.columns : 128;
   static constexpr int kParts = Config.columns / kPartColumns;
@@ -108,7 +109,8 @@ struct WgmmaProduct {
     constexpr int kAxes = Config.patch_axes;
     const Product& product = args.product;
     const u32 term = strip.first_term + step * terms_of_step(sizeof(A));
-    const u32 left = strip.across * Config.columns, boxes = stages + ring.stage * kStageBytes;
+    const u32 left = strip.across * Config.columns_of_one(),
+              boxes = stages + ring.stage * kStageBytes;
     const Corner a{top, term, product.a.batch_stride == 0 ? 0 : strip.matrix,
                    kAxes > 0 && kA ? kTileRows : strip.top + strip.height - static_cast<int>(top)};
     Corner b{left, term, product.b.batch_stride == 0 ? 0 : strip.matrix,
@@ -116,7 +118,8 @@ struct WgmmaProduct {
     const Barrier full = ring.full();
     const auto begin = [&] {
       ring.wait_until_empty();
-      full.arrive_and_expect((a.boxes(kBoxesOfA) + b.boxes(kBoxesOfB)) * kBoxBytes);
+      full.arrive_and_expect((a.boxes(kBoxesOfA) + Config.products * b.boxes(kBoxesOfOne)) *
+                             kBoxBytes);
     };
     if constexpr (kAxes > 0 && kA) {
       Patches::Tap<kAxes> tap;
@@ -144,8 +147,10 @@ struct WgmmaProduct {
     }
     VJ_UNROLL
     for (int box = 0; box < kBoxesOfB; box += Config.cluster) {
-      load_box<kB, Config.cluster>(args.b_boxes, b, box + blockIdx.x % Config.cluster,
-                                   boxes + kBoxesOfA * kBoxBytes, full);
+      const u32 own = box + blockIdx.x % Config.cluster;
+      const u32 which = Config.products > 1 ? own / kBoxesOfOne : 0, before = which * kBoxesOfOne;
+      load_box<kB, Config.cluster>(args.b_boxes[which], b, own - before,
+                                   boxes + (kBoxesOfA + before) * kBoxBytes, full);
     }
   }
 

@@ -42,9 +42,9 @@ class Kernel:
 
     @property
     def flops(self) -> int:
-        """Those of its matrix product, if it has one: two for each term."""
+        """Those of its matrix products, if it has any: two for each term."""
         sizes = (self.schedule.get(name, 0) for name in ("batch", "m", "n", "k"))
-        return 2 * math.prod(sizes)
+        return 2 * math.prod(sizes) * self.schedule.get("products", 1)
 
 
 @dataclass(frozen=True)

@@ -32,26 +32,43 @@ constexpr double kFullChunk = 32, kShortChunkSlowdown = 1.25;
 constexpr double kEpiloguePower = 0.39;  // of its arithmetic's time, that it slows the sums by
 constexpr double kExposedShare = 0.7;    // of its time, that a second block does not hide
 
+// Of prologues, and of skinny products.
+constexpr double kPrologueRate = 180, kLoadLatency = 650, kExposedLoads = 0.25;
+constexpr double kWarpInstructionTime = 1.2, kSkinnyCacheRate = 50;
+constexpr double kSkinnyEndTime = 900, kSplitTime = 1200, kTimeOfEachSplit = 60;
+constexpr double kSkinnyLibrarySlowdown = 1.1;
+
 constexpr int64_t kWavesTried = 6;  // of blocks, for split-K
 
 double smooth_maximum(double a, double b) { return std::sqrt(std::hypot(a * a, b * b)); }
 
-double memory_time(const Gemm& gemm, double bytes_of_result, const Target& target) {
-  const auto elements = [&](const Gemm::Operand& operand, int64_t side) {
-    const int64_t count = gemm.grouping == Grouping::Rows ? gemm.groups : gemm.whole_products();
-    return static_cast<double>((operand.batch_stride == 0 ? 1 : count) * side * gemm.k);
+double memory_time(const ProductSchedule& product, double bytes_of_result, const Target& target) {
+  const Gemm& gemm = product.gemm;
+  const auto bytes_of = [&](int i, int64_t side) {
+    const auto elements = static_cast<double>(side * gemm.k);
+    if (product.prologues[i]) return product.prologues[i]->bytes * elements * gemm.batch;
+    return size_of(gemm.dtype) * elements *
+           ((i == 0 ? gemm.a : gemm.b).batch_stride == 0 ? 1 : gemm.matrices());
   };
   // A stride may leave pixels out.
   const double of_a =
       gemm.patches
           ? static_cast<double>(
-                gemm.whole_products() *
+                size_of(gemm.dtype) * gemm.whole_products() *
                 std::min(gemm.patches->pixels(), gemm.patches->positions() * gemm.patches->taps()) *
                 gemm.patches->channels)
-          : elements(gemm.a, gemm.m);
-  const double bytes = size_of(gemm.dtype) * (of_a + elements(gemm.b, gemm.n)) +
+          : bytes_of(0, gemm.m);
+  const double bytes = of_a + product.products * bytes_of(1, gemm.n) +
                        bytes_of_result * static_cast<double>(gemm.batch * gemm.m * gemm.n);
   return bytes / kMemoryRate / target.processors;
+}
+
+// For each step of mma.sync. A block waits for its loads, and the other one hides part of that.
+double prologue_time(const Prologue& prologue) {
+  const double rounds =
+      static_cast<double>(kBoxSide) / (prologue.schedule.vectors * prologue.elements());
+  return kTileRows * kBoxSide * prologue.instructions / kPrologueRate +
+         kExposedLoads * kLoadLatency * rounds * (prologue.only_moves ? 0.3 : 1) * prologue.trips;
 }
 
 double split_lines(const Gemm& gemm, const Gemm::Operand& operand, int lines) {
@@ -70,13 +87,14 @@ double sums_time(const ProductSchedule& product, double busy) {
   double step = 2.0 * kTileRows * product.columns * kBoxSide / rate * (1 - kIdleBoost * (1 - busy));
   // Boxes past the last column are not loaded.
   const double filled = static_cast<double>(round_up(gemm.n, kBoxSide)) /
-                        static_cast<double>(round_up(gemm.n, product.columns));
+                        static_cast<double>(round_up(gemm.n, product.columns_of_one()));
   const double split = gemm.m < kBoxSide ? 2 * kTileRows
                                          : split_lines(gemm, gemm.a, kTileRows) +
                                                filled * split_lines(gemm, gemm.b, loaded_columns);
   if (product.loop == MainLoop::Wgmma) step = std::max(step, split * kSplitLineTime);
   step += (kTileRows + loaded_columns + split * 4) * kBoxLineTime;
   if (gemm.patches && product.cluster > 1) step *= kPairedPatchesSlowdown;
+  for (const auto& prologue : product.prologues) step += prologue ? prologue_time(*prologue) : 0;
   const int64_t terms = gemm.shares_out_terms() ? gemm.part() : gemm.k;
   const auto steps = static_cast<double>(ceil_div(terms, terms_of_step(size_of(gemm.dtype))));
   return steps / static_cast<double>(gemm.phases()) * step + kHandoverTime * product.columns;
@@ -93,8 +111,35 @@ double library_time(const Gemm& gemm, const Target& target) {
                           : row_bytes % 4 == 0          ? kEvenRowsSlowdown
                                                         : kOddRowsSlowdown;
   const double operations = 2 * static_cast<double>(gemm.batch * gemm.m * gemm.n) * gemm.k;
-  return kLibraryStartTime + smooth_maximum(slowdown * operations / rate / target.processors,
-                                            memory_time(gemm, size_of(gemm.result), target));
+  const double memory = memory_time({gemm}, size_of(gemm.result), target) *
+                        (gemm.m <= kTileRows ? kSkinnyLibrarySlowdown : 1);
+  return kLibraryStartTime +
+         smooth_maximum(slowdown * operations / rate / target.processors, memory);
+}
+
+double skinny_time(const ProductSchedule& product, int resident, const Target& target) {
+  const Gemm& gemm = product.gemm;
+  const Prologue &a = *product.prologues[0], &b = *product.prologues[1];
+  const int64_t each = ceil_div(product.blocks, target.processors);
+  const auto waves = static_cast<double>(ceil_div(each, resident));
+  const auto steps = static_cast<double>(ceil_div(
+      ceil_div(gemm.k, product.step_terms()), product.splits * kSkinnyWarps / product.products));
+  const double of_b = product.step_terms() * product.columns_of_one();
+  const double of_a = product.step_terms() * product.rows;
+  const double instructions = of_b * b.instructions + of_a * a.instructions;
+  const double bytes =
+      of_b * b.bytes + of_a * a.bytes * std::min(static_cast<double>(gemm.m) / product.rows, 1.0);
+  const double work = std::max({instructions / kPrologueRate, bytes / kSkinnyCacheRate,
+                                2 * of_b * product.rows / kMmaSyncRate}) *
+                      steps * static_cast<double>(each * kSkinnyWarps);
+  const double waiting =
+      waves * steps *
+      (kLoadLatency * std::max(a.trips, b.trips) + kWarpInstructionTime * instructions / kWarp);
+  const double joining =
+      product.splits > 1 ? kSplitTime + kTimeOfEachSplit * static_cast<double>(product.splits) : 0;
+  return kProductStartTime + kSkinnyEndTime + joining +
+         smooth_maximum(smooth_maximum(work, waiting + (waves - 1) * (kSkinnyEndTime + joining)),
+                        memory_time(product, size_of(gemm.result), target));
 }
 
 int64_t choose_parts(const Gemm& gemm, int64_t least, const Target& target) {
@@ -132,7 +177,8 @@ double fused_product_time(const Schedule& s, const ProductSchedule& product, con
   const auto strip = static_cast<double>(product.strip);
   const double tiles = std::ceil(each) * strip, sums = sums_time(product, each / std::ceil(each));
 
-  const double arithmetic = kTileRows * product.columns * tally.instructions / kEpilogueRate *
+  const double arithmetic = kTileRows * product.columns_of_one() * tally.instructions /
+                            kEpilogueRate *
                             (s.vectors * s.vector_width < kFullChunk ? kShortChunkSlowdown : 1);
   const bool waits = std::ranges::any_of(s.values, &ValueSchedule::prefetched);
   const double epilogue = kTileTime + arithmetic +
@@ -148,7 +194,7 @@ double fused_product_time(const Schedule& s, const ProductSchedule& product, con
       tally.totals > 0 ? kChunkLatency * static_cast<double>(s.splits) / s.threads_per_row / 4 : 0;
   const double stalls = tally.totals > 0 ? std::ceil(each) * kTotalsStall : 0;
   return kProductStartTime + collecting +
-         smooth_maximum(all_tiles + stalls, memory_time(product.gemm, tally.memory, target));
+         smooth_maximum(all_tiles + stalls, memory_time(product, tally.memory, target));
 }
 
 }  // namespace vj

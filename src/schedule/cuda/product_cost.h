@@ -17,4 +17,11 @@ double library_time(const Gemm& gemm, const Target& target);
 double fused_product_time(const Schedule& schedule, const ProductSchedule& product,
                           const Tally& tally, const Target& target);
 
+inline int resident_skinny_blocks(int registers) {
+  return registers * kSkinnyThreads * 2 <= kProcessorRegisters ? 2 : 1;
+}
+
+// With so many of its blocks on a multiprocessor at once.
+double skinny_time(const ProductSchedule& product, int resident, const Target& target);
+
 }  // namespace vj

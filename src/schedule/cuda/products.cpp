@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "schedule/cuda/candidates.h"
 #include "schedule/cuda/product_cost.h"
+#include "schedule/cuda/product_tiles.h"
 #include "schedule/cuda/registers.h"
 #include "schedule/loop_order.h"
 
@@ -14,112 +15,17 @@ namespace {
 // Of the time with the library, which compiles nothing. With nothing to fuse, it must be a poor
 // case for the library.
 constexpr double kWorthFusing = 0.95, kWorthGenerating = 0.7;
-constexpr int kMaxStages = 6, kMaxEpilogueVectors = 4;
+constexpr int kMaxEpilogueVectors = 4;
 constexpr int kLeastNarrowedWidth = 2;  // of vectors that are narrowed to save registers
-constexpr int kTotalBytes = 4;          // of each total of a column
 constexpr int64_t kMaxStrip = 256, kLeastTurns = 3;
 constexpr int kTileRegisters = 12;              // beside those of a column kernel
 constexpr double kInstructionsToRegister = 16;  // for the temporaries of long functions
-constexpr size_t kOwnWords = 128;               // of arguments, beside the epilogue's
-constexpr int64_t kMaxTraversalStride = 8;
+constexpr size_t kOwnWords = 128;       // of arguments, at most, beside those of its functors
 constexpr int64_t kGroupedBlocks = 16;  // of mma.sync, at most, for each multiprocessor
 
-bool is_aligned(const Gemm::Operand& operand) {
-  return (operand.alignment | 2 * operand.leading | 2 * operand.batch_stride) % kVectorBytes == 0;
-}
-
-// A tensor map's strides must rise.
-bool has_nested_strides(const Gemm::Operand& operand, int64_t rows, int64_t columns) {
-  return operand.batch_stride == 0 ||
-         operand.batch_stride >= operand.leading * (operand.transposed ? columns : rows);
-}
-
-// A tensor map has 16 bits for the corners of all axes, and likewise a load for a tap's offsets.
-bool fits_a_tensor_map(const Gemm::Patches& patches) {
-  const int64_t half = int64_t{1} << (16 / patches.axes.size() - 1);
-  return std::ranges::all_of(patches.axes, [&](const Convolution::Axis& axis) {
-    const auto [lower, upper, stride] = traversal_of(axis);
-    return std::min(lower, upper) >= -half && std::max(lower, upper) < half &&
-           stride <= kMaxTraversalStride && axis.span() <= 2 * half;
-  });
-}
-
-bool has_tensor_maps(const Gemm& gemm) {
-  return (gemm.patches ? fits_a_tensor_map(*gemm.patches)
-                       : has_nested_strides(gemm.a, gemm.m, gemm.k)) &&
-         has_nested_strides(gemm.b, gemm.k, gemm.n);
-}
-
-int64_t tiles_down(const Gemm& gemm) { return ceil_div(gemm.tiled_rows(), kTileRows); }
-
-bool is_large(const Gemm& gemm) {
-  return gemm.m > 1 && gemm.n > 1 && gemm.batch * gemm.m * gemm.n >= kLargeSpace;
-}
-
-// That a block may have, in bytes.
-int shared_memory_of(const Target& target) {
-  return (target.capability == 80                              ? 163
-          : target.capability >= 90 && target.capability < 120 ? 227
-                                                               : 99)
-         << 10;
-}
-
-// Of the buffer in which warps join a column's totals.
-int totals_bytes(const Kernel& kernel, int threads, int columns) {
-  return kernel.is_elementwise() ? 0 : (threads / kWarp + 1) * columns * kTotalBytes;
-}
-
-// As CUDA's functions of doubles do, which complex numbers use too. See wgmma_product.h.
-bool may_make_calls(const Kernel& kernel) {
-  const auto is_wide = [](DType dtype) { return dtype == DType::Float64 || is_complex(dtype); };
-  return std::ranges::any_of(kernel.values, [&](const Value& value) {
-    return is_wide(value.dtype) || is_wide(value.computed_in.value_or(value.dtype));
-  });
-}
-
-// Whether its vectors lie along the product's columns. It has one Product value.
-bool follows_transpose(const Kernel& epilogue) {
-  return std::ranges::find(epilogue.values, Opcode::Product, &Value::code)->address.steps.back() !=
-         1;
-}
-
-Gemm transpose_of(Gemm gemm) {
-  std::swap(gemm.m, gemm.n);
-  std::swap(gemm.a, gemm.b);
-  gemm.a.transposed = !gemm.a.transposed, gemm.b.transposed = !gemm.b.transposed;
-  return gemm;
-}
-
-std::vector<ProductSchedule> tiles_for(const Kernel& epilogue, const Gemm& given,
-                                       const Target& target) {
-  const bool swaps = follows_transpose(epilogue);
-  const Gemm gemm = swaps ? transpose_of(given) : given;
-  std::vector<ProductSchedule> found;
-  const int of_mma_sync = kMmaSyncStages * stage_bytes(kMmaSyncColumns) + kLineOfBoxBytes;
-  if (of_mma_sync + totals_bytes(epilogue, kMmaSyncThreads, kMmaSyncColumns) <=
-      shared_memory_of(target))
-    found.push_back(
-        {gemm, swaps, MainLoop::MmaSync, kMmaSyncColumns, kMmaSyncStages, 1, of_mma_sync});
-  if (!has_wgmma_for(gemm, target) || may_make_calls(epilogue) || !has_tensor_maps(gemm))
-    return found;
-  // A cluster's tiles must have the same columns of the same matrix.
-  const bool has_pairs =
-      gemm.grouping != Grouping::Rows && gemm.phases() == 1 && tiles_down(gemm) % 2 == 0;
-  for (const int columns : {256, 128, 64}) {
-    if (gemm.dtype_of_b && columns != kFp8Columns) continue;
-    const int others = kBoxAlignment + kTileRows * result_pitch(columns, size_of(gemm.result)) +
-                       2 * kMaxStages * kBarrierBytes;
-    const int room =
-        shared_memory_of(target) - totals_bytes(epilogue, kWgmmaEpilogueThreads, columns) - others;
-    const int stages = std::min(room / stage_bytes(columns), kMaxStages);
-    for (const int cluster : {1, 2}) {
-      if (stages < 3 || (cluster > 1 && !has_pairs) || columns < cluster * kBoxSide) continue;
-      found.push_back({gemm, swaps, MainLoop::Wgmma, columns, stages, cluster,
-                       others + stages * stage_bytes(columns)});
-    }
-  }
-  return found;
-}
+constexpr int64_t kMaxSkinnyProductRows = 128, kLeastSkinnySide = 64, kMaxSplits = 32;
+// Past this, the tensor cores are the limit, and each element would be computed many times.
+constexpr int64_t kMaxSideBesidePrologue = 512;
 
 // Also sets the splits, blocks and estimate, which follow from the strip.
 void set_strip(Schedule& s, ProductSchedule product, int64_t strip, const Tally& tally,
@@ -157,31 +63,65 @@ void choose_strip(Schedule& s, const ProductSchedule& product, const Tally& tall
   set_strip(s, product, best.second, tally, target);
 }
 
+// More blocks have more loads on their way, but must then add up their sums.
+void choose_splits(Schedule& s, ProductSchedule product, const Target& target) {
+  const int64_t tiles = product.gemm.batch * tiles_down(product.gemm, product.rows) * s.row_tiles;
+  s.resident_blocks = resident_skinny_blocks(skinny_registers(product));
+  s.cost.time = INFINITY;
+  for (int64_t splits = 1; splits <= (tiles <= kCounterCount ? kMaxSplits : 1); ++splits) {
+    product.splits = splits, product.blocks = tiles * splits;
+    const double time = skinny_time(product, s.resident_blocks, target);
+    if (time < s.cost.time) s.cost.time = time, s.product = product, s.splits = splits;
+  }
+  if (const char* e = std::getenv("VJ_SPLITS")) {                           // TEMP
+    s.splits = std::max<int64_t>(1, std::lround(std::atof(e) * s.splits));  // TEMP
+    s.product->splits = s.splits, s.product->blocks = tiles * s.splits;     // TEMP
+  }                                                                         // TEMP
+  s.prefetch_distance = 1;
+  if (const char* e = std::getenv("VJ_AHEAD")) s.prefetch_distance = std::atoi(e);  // TEMP
+  if (const char* e = std::getenv("VJ_LOOP")) s.span = std::atoi(e);                // TEMP
+  if (s.splits > 1)
+    s.scratch_bytes = tiles * s.splits * product.rows * product.columns * kTotalBytes;
+}
+
+size_t count_words(const Kernel& epilogue, const Schedule& s, const ProductSchedule& product) {
+  size_t words = kOwnWords + count_arguments(epilogue, s);
+  for (const auto& prologue : product.prologues)
+    words += prologue ? count_arguments(prologue->kernel, prologue->schedule) : 0;
+  return words;
+}
+
 // The epilogue is scheduled as a column kernel, with a split for each strip.
 std::optional<FusedProduct> schedule_with(const ProductSchedule& product, const Kernel& given,
                                           int most_width, const Target& target) {
+  const bool is_wgmma = product.loop == MainLoop::Wgmma;
+  const int threads = is_wgmma ? kWgmmaEpilogueThreads : product.threads();
+  const int columns = product.columns_of_one();
   Kernel kernel = given;
   Schedule s{.layout = Template::Column, .product = product};
   s.values.resize(kernel.values.size());
   s.stores.resize(kernel.stores.size(), Access::Scalar);
   apply(Form{Template::Column}, s, kernel);
-  s.vector_width = std::min(widths_of(kernel, s, false).aligned, most_width);
+  s.vector_width = std::min({widths_of(kernel, s, false).aligned, most_width,
+                             std::max(product.rows * columns / threads, 1)});
   choose_accesses(s, kernel);
-
-  const bool is_wgmma = product.loop == MainLoop::Wgmma;
-  const int threads = is_wgmma ? kWgmmaEpilogueThreads : kMmaSyncThreads;
-  apply(Division{Strategy::Split, threads, threads * s.vector_width / product.columns, 1}, s,
-        kernel);
+  apply(Division{Strategy::Split, threads, threads * s.vector_width / columns, 1}, s, kernel);
   complete_schedule(s, kernel, target);
   for (const VectorAccess& access : vector_accesses(kernel)) {
     if (access.is_load() && access.streams()) s.values[access.load].prefetched = true;
   }
   if ((s.scratch_bytes > 0 && s.row_tiles > kCounterCount) ||
-      count_arguments(kernel, s) + kOwnWords > kMaxArgumentWords)
+      count_words(kernel, s, product) > kMaxArgumentWords)
     return std::nullopt;
+  if (product.loop == MainLoop::Skinny) {
+    for (ValueSchedule& value : s.values) value.prefetched = false;
+    s.vectors = std::clamp(product.rows / s.threads_per_row, 1, kMaxEpilogueVectors);
+    choose_splits(s, product, target);
+    return FusedProduct{std::move(kernel), std::move(s)};
+  }
 
   Tally tally = tally_of(kernel, s, true);
-  tally.loaded += std::max(s.vector_width * size_of(product.gemm.result) / 4, 1);
+  tally.loaded += product.products * std::max(s.vector_width * size_of(product.gemm.result) / 4, 1);
   const auto fits = [&] {
     const double likely = likely_registers(kernel, s, tally) + kTileRegisters +
                           (product.gemm.phases() > 1 ? 2 * s.vectors + 4 : 0) +
@@ -220,53 +160,84 @@ bool suits_an_epilogue(const Kernel& kernel) {
          std::ranges::none_of(vector_accesses(kernel), is_strided);
 }
 
-std::vector<std::optional<FusedProduct>> candidates_for(const Kernel& epilogue, const Gemm& gemm,
-                                                        const Target& target) {
-  std::vector<std::optional<FusedProduct>> candidates;
-  for (const ProductSchedule& product : tiles_for(epilogue, gemm, target)) {
+using Candidates = std::vector<std::optional<FusedProduct>>;
+
+// `unfused` is the estimate for each product alone, and `time_alone` for the epilogue.
+void add_candidates(Candidates& candidates, const Kernel& epilogue, const ProductSite& site,
+                    double unfused, double time_alone, const Target& target) {
+  for (ProductSchedule& product : tiles_for(epilogue, site, target)) {
+    product.unfused_time = product.products * unfused + time_alone;
+    for (const auto& prologue : product.prologues)
+      product.unfused_time += prologue ? prologue->saved_time : 0;
     if (std::optional<FusedProduct> fused = schedule_with(product, epilogue, kMaxWidth, target))
       candidates.push_back(std::move(fused));
   }
-  return candidates;
 }
 
-// With no epilogue.
-double product_time(const Gemm& gemm, const Target& target) {
-  if (gemm.is_plain()) return library_time(gemm, target);
-  double least = INFINITY;
-  for (const auto& plain : candidates_for(plain_epilogue(0, gemm), gemm, target))
-    least = std::min(least, plain.value().schedule.cost.time);
-  return least;
+double saving_of(const FusedProduct& fused) {
+  return fused.schedule.product.value().unfused_time - fused.schedule.cost.time;
+}
+
+// Of its best kernel with no epilogue, against one that takes `unfused`.
+double plain_saving(const ProductSite& site, double unfused, const Target& target) {
+  Candidates plain;
+  add_candidates(plain, plain_epilogue(0, site.gemm), site, unfused, 0, target);
+  double most = -INFINITY;
+  for (const auto& fused : plain) most = std::max(most, saving_of(fused.value()));
+  return most;
 }
 
 }  // namespace
+
+bool is_skinny(const Gemm& gemm) {
+  return gemm.is_plain() && gemm.m <= kMaxSkinnyProductRows &&
+         std::min(gemm.n, gemm.k) >= kLeastSkinnySide &&
+         gemm.batch * gemm.k * gemm.n >= kLeastSkinnyOperand;
+}
+
+bool could_compute(const Gemm& gemm, bool is_left) {
+  return gemm.is_plain() &&
+         (is_skinny(gemm) || (is_left ? gemm.n : gemm.m) <= kMaxSideBesidePrologue);
+}
 
 bool can_generate(const Gemm& gemm, const Target& target) {
   if (!gemm.is_plain() && target.is_cuda()) {
     if (gemm.dtype_of_b ? target.has_fp8_products() : target.has_mma_sync()) return true;
     fail(ErrorKind::Value, "these Vars' products need tensor cores that {} lacks", target.arch);
   }
-  const int64_t tiles = gemm.batch * ceil_div(gemm.m, kTileRows) * ceil_div(gemm.n, kBoxSide);
-  return target.has_mma_sync() && size_of(gemm.dtype) == 2 && is_large(gemm) &&
-         is_aligned(gemm.a) && is_aligned(gemm.b) &&
+  const int64_t tiles = is_skinny(gemm)
+                            ? gemm.batch * ceil_div(gemm.m, 8) * ceil_div(gemm.n, 8)
+                            : gemm.batch * tiles_down(gemm) * ceil_div(gemm.n, kBoxSide);
+  return target.has_mma_sync() && size_of(gemm.dtype) == 2 && (is_large(gemm) || is_skinny(gemm)) &&
          std::max({tiles, gemm.m, gemm.n, gemm.k}) <= kMaxProductCount;
 }
 
-bool make_epilogue(Kernel& kernel, int product, const Gemm& gemm, bool is_kept) {
-  const auto is_read = [&](const Value& value) { return value.node == product; };
-  const auto read = std::ranges::find_if(kernel.values, is_read);
-  if (!is_large(gemm) || std::ranges::count_if(kernel.values, is_read) != 1 ||
-      !read->is_direct_load() || point_count(kernel.axes) != gemm.batch * gemm.m * gemm.n ||
-      !follow_matrix(kernel, read->address, gemm.n))
+bool make_epilogue(Kernel& kernel, std::span<const ReadProduct> products, const Gemm& gemm) {
+  if (!(is_large(gemm) || is_skinny(gemm)) ||
+      point_count(kernel.axes) != gemm.batch * gemm.m * gemm.n)
     return false;
-  read->code = Opcode::Product;
-  kernel.nodes.insert(std::ranges::lower_bound(kernel.nodes, product), product);
-  const auto value = static_cast<int>(read - kernel.values.begin());
-  if (is_kept) kernel.stores.push_back({product, read->dtype, value, true, read->address});
+  std::vector<int> reads;  // values
+  for (const auto& [node, is_kept] : products) {
+    const auto read = std::ranges::find(kernel.values, node, &Value::node);
+    if (std::ranges::count(kernel.values, node, &Value::node) != 1 || !read->is_direct_load() ||
+        (!reads.empty() && read->address != kernel.values[reads.front()].address))
+      return false;
+    read->code = Opcode::Product;
+    read->field = static_cast<int>(reads.size());
+    reads.push_back(static_cast<int>(read - kernel.values.begin()));
+    kernel.nodes.insert(std::ranges::lower_bound(kernel.nodes, node), node);
+  }
+  if (!follow_matrix(kernel, kernel.values[reads.front()].address, gemm.n)) return false;
+  for (const int v : reads) {
+    const Value& read = kernel.values[v];
+    if (products[read.field].is_kept)
+      kernel.stores.push_back({read.node, read.dtype, v, true, read.address});
+  }
   // The totals of a column need a known number of strips.
   return suits_an_epilogue(kernel) &&
          (gemm.grouping != Grouping::Rows || kernel.is_elementwise()) &&
-         ((gemm.batch == 1 && gemm.is_plain()) || !follows_transpose(kernel));
+         ((gemm.batch == 1 && gemm.is_plain() && products.size() == 1) ||
+          !follows_transpose(kernel));
 }
 
 Kernel plain_epilogue(int product, const Gemm& gemm) {
@@ -280,23 +251,31 @@ Kernel plain_epilogue(int product, const Gemm& gemm) {
           .nodes = {product}};
 }
 
-std::optional<FusedProduct> choose_product_schedule(const Kernel& epilogue, const Gemm& gemm,
-                                                    double time_alone, const Target& target,
-                                                    int rank) {
-  std::vector<std::optional<FusedProduct>> candidates = candidates_for(epilogue, gemm, target);
-  if (gemm.is_plain() || time_alone > 0) candidates.emplace(candidates.begin());  // the alternative
-  const double unfused = product_time(gemm, target) + time_alone;
-  const double limit = unfused * (!gemm.is_plain() ? 1
-                                  : time_alone > 0 ? kWorthFusing
-                                                   : kWorthGenerating);
-  std::ranges::stable_sort(candidates, {}, [&](const std::optional<FusedProduct>& fused) {
-    return fused ? fused->schedule.cost.time : limit;
-  });
+// Each candidate is ranked by what it saves. A product that it leaves out may still save something.
+std::optional<FusedProduct> choose_product_schedule(std::span<const Kernel> epilogues,
+                                                    const ProductSite& site, double time_alone,
+                                                    const Target& target, int rank) {
+  const bool has_library = site.gemm.is_plain(), is_fused = time_alone > 0;
+  const double unfused =
+      has_library ? library_time(site.gemm, target) : -plain_saving(site, 0, target);
+  const double apart =
+      is_fused && !site.operands.empty() ? std::max(plain_saving(site, unfused, target), 0.0) : 0;
+  const double worth = !has_library                         ? 1
+                       : is_fused || !site.operands.empty() ? kWorthFusing
+                                                            : kWorthGenerating;
+
+  Candidates candidates;
+  if (has_library || is_fused) candidates.emplace_back();  // the alternative
+  for (const Kernel& epilogue : epilogues)
+    add_candidates(candidates, epilogue, site, unfused, time_alone, target);
+  const auto count = static_cast<double>(epilogues.size());
+  std::ranges::stable_sort(
+      candidates, std::greater(), [&](const std::optional<FusedProduct>& fused) {
+        return fused ? saving_of(*fused) + (count - fused->schedule.product->products) * apart
+                     : std::max((1 - worth) * (unfused + time_alone), count * apart);
+      });
   std::optional<FusedProduct>& chosen = candidates[rank % candidates.size()];
-  if (chosen) {
-    chosen->schedule.candidates = static_cast<int>(candidates.size());
-    chosen->schedule.product->unfused_time = unfused;
-  }
+  if (chosen) chosen->schedule.candidates = static_cast<int>(candidates.size());
   return std::move(chosen);
 }
 

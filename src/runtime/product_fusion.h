@@ -1,0 +1,51 @@
+// Joins a matrix product with its neighbours, where that pays: see schedule/cuda/products.h.
+//
+// The product has become a step by the time that a kernel first reads it, and calls the library.
+// The fused kernel takes over its work, in the reader's place. It stores the product only if
+// something else may want that. It may also take over the kernel that makes an operand, if nothing
+// else reads that. A product that gets no epilogue is generated too, for the sake of a prologue, or
+// where the library would be slow or lacks it.
+#pragma once
+
+#include "runtime/steps.h"
+#include "schedule/cuda/products.h"
+
+namespace vj {
+
+class ProductFuser {
+ public:
+  ProductFuser(const Graph& graph, const Roles& roles, const std::vector<Group>& groups,
+               const Target& target, PlanOptions options, StepBuilder& steps);
+
+  // Each of the groups is given in order. If true, its kernel has been added to the builder.
+  bool try_fusing(const Group& group, Plan& plan);
+  // Once it is a step, either way.
+  void note_last_step(Plan& plan);
+  // After the last.
+  void finish(Plan& plan);
+
+ private:
+  int array_of(int operand) const;
+  const Gemm& gemm_of(int product, const Plan& plan) const;
+  bool share_left_operand(int product, int other, const Plan& plan) const;
+  ProductOperand ways_to(int operand, bool is_left, const Gemm& gemm, const Plan& plan);
+  std::optional<FusedProduct> schedule(std::vector<Kernel> epilogues, std::span<const int> products,
+                                       double time_alone, const Plan& plan);
+  void add_kernel(const FusedProduct& fused, std::span<const int> products, Plan& plan);
+  void leave_unfused(int product, Plan& plan);
+  bool try_with(int product, const Group& group, Plan& plan);
+
+  const Graph& graph_;
+  const Roles& roles_;
+  const Target& target_;
+  PlanOptions options_;
+  StepBuilder& steps_;
+  std::map<int, size_t> unread_;  // the steps of products that could be generated, by node
+  std::vector<int> declined_;     // of those, by the current group for their cost
+  std::map<int, size_t> makers_;  // the steps that could be prologues, by the one array of each
+  // By node.
+  std::vector<bool> has_array_;
+  std::vector<int> uses_;  // of its array, by groups and in other ways
+};
+
+}  // namespace vj

@@ -1,0 +1,27 @@
+// The main loops and tiles that a generated matrix product could have.
+#pragma once
+
+#include "schedule/cuda/products.h"
+
+namespace vj {
+
+inline constexpr int kTotalBytes = 4;  // of each total of a column
+
+inline int64_t tiles_down(const Gemm& gemm, int rows = kTileRows) {
+  return ceil_div(gemm.tiled_rows(), rows);
+}
+
+// Whether it has enough results for tiles of kTileRows.
+bool is_large(const Gemm& gemm);
+
+// Whether an epilogue's vectors lie along the product's columns.
+bool follows_transpose(const Kernel& epilogue);
+
+// For as many of the site's products as the epilogue has.
+std::vector<ProductSchedule> tiles_for(const Kernel& epilogue, const ProductSite& site,
+                                       const Target& target);
+
+// That a thread of a skinny product needs.
+int skinny_registers(const ProductSchedule& product);
+
+}  // namespace vj
