@@ -16,7 +16,12 @@ constexpr Op kWrap{"wrap_index", Kind::Elementwise, nullptr, "math::wrap_index({
 constexpr Op kCheckIndex{"check_index", Kind::Check, nullptr, "IndexChecker"};
 // Input 0, made to depend on the others. A gather from a constant or a single row never reads its
 // index, and would leave it unchecked.
-constexpr Op kAfterCheck{"if_in_range", Kind::Elementwise, pass_on, "{0}", 0};
+constexpr Op kAfterCheck{.name = "if_in_range",
+                         .kind = Kind::Elementwise,
+                         .gradient = pass_on,
+                         .formula = "{0}",
+                         .cost = 0,
+                         .algebra = Algebra::Identity};
 
 // An index that only counts, as in x[arange(n), labels], tells its elements apart. If it counts
 // through a whole axis, that axis needs no index.

@@ -184,6 +184,8 @@ Expr product(const Factor& a, const Factor& b, DType dtype, SeedRange range) {
     fail(ErrorKind::Value, "matmul: sizes must be below 2^31, got {} and {}",
          to_string(a.exact->shape), to_string(b.exact->shape));
   }
+  if (n == 1 && m > 1 && is_skinny_call(transposed(b.rounded), transposed(a.rounded)))
+    return transposed(product(flipped(b), flipped(a), dtype, range));
   const std::optional<int64_t> depth = part_depth(a.rounded, b.rounded);
   const bool fuses = has_small_side(a.rounded, b.rounded);
   if (!depth && !fuses && a.exact->dtype == dtype && b.exact->dtype == dtype)

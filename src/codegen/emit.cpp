@@ -73,9 +73,10 @@ std::string cuda_tile(const Schedule& s, const Kernel& kernel) {
     const bool is_wgmma = s.product->loop == MainLoop::Wgmma;
     const Gemm& gemm = s.product->gemm;
     return strf(
-        "EpilogueTile<Index, TileConfig{{{}, .shares_block = {}}}, {}, {}, /*products=*/{}{}>",
+        "EpilogueTile<Index, TileConfig{{{}, .shares_block = {}}}, {}, {}, /*products=*/{}, "
+        "/*joins_rows=*/{}{}>",
         fields, is_wgmma, info(gemm.result).kernel_type, is_wgmma ? "TileHandover" : "NoHandover",
-        s.product->products,
+        s.product->products, kernel.joins_rows,
         gemm.phases() > 1 ? strf(", /*phase_axes=*/{}", gemm.patches.value().axes.size()) : "");
   }
   return strf("{}Tile<Index, TileConfig{{{}}}{}>", spelling(s.layout), fields,

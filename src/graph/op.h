@@ -167,6 +167,7 @@ enum class Faults : uint8_t {
 // What the compiler may know of a formula, whose text it never reads.
 enum class Algebra : uint8_t {
   Opaque,
+  Identity,    // input 0 itself
   Cast,        // input 0, rounded to the node's dtype
   Divide,      // input 0 over input 1
   Term,        // a product that need not be rounded before it is added to a Sum

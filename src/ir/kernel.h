@@ -124,6 +124,7 @@ struct Kernel {
   std::vector<int> nodes;      // that it computes, in the graph's order
   std::vector<const Op*> ops;  // of those nodes, for its name
   int64_t points_before_unrolling = 0;
+  bool joins_rows = false;  // its reductions go on across its rows, as only an epilogue's can
 
   int count(Opcode code) const;
   bool is_elementwise() const {

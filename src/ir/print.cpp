@@ -22,6 +22,7 @@ std::string print_address(const Address& address) {
 AxisSet axes_along(const Kernel& kernel, const Value& value) {
   const AxisSet row = row_axes(kernel.axes);
   if (value.code == Opcode::CrossRowReduce) return every_axis(kernel.axes) & ~row;
+  if (value.code == Opcode::Reduce && kernel.joins_rows) return every_axis(kernel.axes);
   return value.reduces_or_scans() ? row & ~value.kept_axes : 0;
 }
 

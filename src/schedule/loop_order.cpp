@@ -226,7 +226,8 @@ bool follow_matrix(Kernel& kernel, const Address& address, int64_t columns) {
   const size_t down = std::ranges::count_if(address.steps, [&](int64_t s) { return s >= columns; });
   // The axes along one of the matrix's columns, and one of its rows.
   const AxisSet of_column = axis_bit(down) - 1, of_row = every_axis(kernel.axes) & ~of_column;
-  if (kernel.is_elementwise()) {
+  kernel.joins_rows = !kernel.is_elementwise() && down > 0 && row_count(kernel.axes) == 1;
+  if (kernel.is_elementwise() || kernel.joins_rows) {
     for (size_t a = 0; a < kernel.axes.size(); ++a) kernel.axes[a].in_row = a < down;
   } else if (row_axes(kernel.axes) == of_row) {
     order.resize(kernel.axes.size());

@@ -15,8 +15,9 @@ void order_loops(Kernel& kernel, const Graph& graph, const Roles& roles,
 
 // Orders the loops as a row-major matrix lies, which the kernel goes through at `address`, one of
 // its own. The kernel's rows are then the matrix's columns. If it reduces the matrix's rows, the
-// loops follow the transpose instead. False if it does not go through all of the matrix, or reduces
-// in another way: the kernel is then of no more use.
+// loops follow the transpose instead, and if it reduces all of it, it `joins_rows`. False if it
+// does not go through all of the matrix, or reduces in another way: the kernel is then of no more
+// use.
 bool follow_matrix(Kernel& kernel, const Address& address, int64_t columns);
 
 }  // namespace vj

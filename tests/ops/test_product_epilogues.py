@@ -20,6 +20,10 @@ class Epilogues(ExactProducts, DeviceTest):
     def test_totals_with_each_main_loop(self):
         self.check(Product(m=1001, n=307, k=77, batch=(3,), dtype=F16), EPILOGUES["bias_gradient"])
 
+    def test_totals_of_the_whole_with_each_main_loop(self):
+        for product in (Product(m=1001, n=307, k=77, batch=(3,)), Product(m=9200, n=1096, k=24)):
+            self.check(product, EPILOGUES["amax"], schedule={"ir": "along i0, i1"})
+
     def test_float32_sums_with_each_main_loop(self):
         self.check(Product(m=1000, result=F32), EPILOGUES["kept"])
 

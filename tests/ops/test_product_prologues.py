@@ -89,6 +89,10 @@ class Prologues(ExactProducts, DeviceTest):
             product = Product(m, n=1096, k=1000, transposed=layout)
             self.check(product, EPILOGUES["operands"], schedule=SKINNY)
 
+    def test_a_matrix_times_a_vector(self):
+        product = Product(m=1096, n=1, k=1024, result=F32, prologues=("int4", None))
+        self.check(product, EPILOGUES["operands"], first, SKINNY | COMPUTES)
+
     def test_few_rows_and_quantised_weights(self):
         for number, name in enumerate(QUANTISED):
             for m, layout in zip((1, 20), LAYOUTS[:: (-1) ** number], strict=True):

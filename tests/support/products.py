@@ -35,6 +35,7 @@ EPILOGUES = {
     "padded": lambda xp, p, o: [p + xp.roll(o.full, 1, -2)],
     "bias_gradient": lambda xp, p, o: [g := p * o.full, columns_of(g.astype(F32)).sum(0)],
     "extremes": lambda xp, p, o: [(h := columns_of(p.astype(F32) + o.scale)).max(0), h.min(0)],
+    "amax": lambda xp, p, o: [h := p.astype(F32) - o.bias, xp.abs(h).max() * 2, h.sum()],
 }
 # These total the rows of a lone matrix.
 ROW_EPILOGUES = {

@@ -154,9 +154,10 @@ struct NoHandover {
 
 // The epilogue's Tile. Each strip is a split of its columns. `Handover` has take(), which waits for
 // a tile's sums, and give_back(), after which they may be replaced.
+// If it `JoinsRows`, each total is of the whole product.
 // With `PhaseAxes`, the rows of a tile are those of a phase, which lie apart in the result.
 template <class Index, TileConfig Config, class Element, class Handover, int Products,
-          int PhaseAxes = 0>
+          bool JoinsRows, int PhaseAxes = 0>
 struct EpilogueTile : ColumnTile<Index, Config> {
   using Result = Element;
   static constexpr int kVectors = Config.vectors, kGroup = Config.threads_per_row;
@@ -221,7 +222,52 @@ struct EpilogueTile : ColumnTile<Index, Config> {
     }
   }
 
+  template <class... Totals>
+  VJ_INLINE bool finish(Totals&... totals) {
+    if constexpr (JoinsRows) {
+      const Geometry& g = this->geometry;
+      const auto strips = static_cast<u32>(g.row_tiles * g.splits);
+      int slot = 0;
+      (publish_part(g.scratch + slot++ * strips * kWarpsInAll, totals), ...);
+      if (!arrives_last<Config.synced_threads()>(g.counters, strips)) return false;
+      slot = 0;
+      (collect_parts(g.scratch + slot++ * strips * kWarpsInAll, strips, totals), ...);
+      return true;
+    } else {
+      return ColumnTile<Index, Config>::finish(totals...);
+    }
+  }
+
  private:
+  static constexpr int kWarpsInAll = Config.threads / kWarp;
+
+  // There is one for each warp of each strip.
+  template <class Monoid, class T, int Width>
+  VJ_INLINE void publish_part(u64* parts, const Accumulator<Monoid, T, Width>& total) const {
+    T own = total.identity();
+    this->each_element([&](int e) { own = this->active ? total.join(own, total[e]) : own; });
+    own = warp_reduce<Monoid, kWarp>(own);
+    const auto strip = static_cast<u32>(this->split * this->geometry.row_tiles + this->row_tile);
+    if (threadIdx.x % kWarp == 0)
+      reinterpret_cast<T*>(parts)[strip * kWarpsInAll + threadIdx.x / kWarp] = own;
+  }
+
+  template <class Monoid, class T, int Width>
+  static VJ_INLINE void collect_parts(const u64* parts, u32 strips,
+                                      Accumulator<Monoid, T, Width>& total) {
+    __shared__ T of_warps[kWarpsInAll];
+    T own = total.identity();
+#pragma unroll 4
+    for (u32 i = threadIdx.x; i < strips * kWarpsInAll; i += Config.threads)
+      own = total.join(own, Packed<T, 1>::load(reinterpret_cast<const T*>(parts) + i)[0]);
+    own = warp_reduce<Monoid, kWarp>(own);
+    if (threadIdx.x % kWarp == 0) of_warps[threadIdx.x / kWarp] = own;
+    sync_threads<Config.synced_threads()>();
+    own = warp_reduce<Monoid, kWarpsInAll>(of_warps[threadIdx.x % kWarpsInAll]);
+    sync_threads<Config.synced_threads()>();
+    EpilogueTile::each_element([&](int e) { total.part[e] = own; });
+  }
+
   static constexpr int kChunk = kGroup * kVectors;  // rows
   static_assert(kTileRows % kChunk == 0 && Config.strategy == Strategy::Split);
 

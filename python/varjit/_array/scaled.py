@@ -111,7 +111,10 @@ def scaled_matmul(
     *,
     dtype: DTypeLike = _core.bfloat16,
 ) -> Var:
-    """(a * a_scale) @ (b * b_scale) for fp8 matrices, summed in float32 and rounded once.
+    """(a * a_scale) @ (b * b_scale) for fp8 matrices.
+
+    It is summed in float32, but for a result of up to 16 bits a GPU may first add each 128 terms to
+    about 14 bits, on its fp8 tensor cores.
 
     A scale has its operand's rank, and each of its elements covers an equal block: such as the
     whole array, a row or column, 1 × 128, or 128 × 128. A last block of 128 may be cut short.

@@ -84,13 +84,17 @@ const Prologue* first_that(const std::vector<Prologue>& prologues, auto suits) {
 // Whether each piece is one aligned load, whose address is all that has to be worked out.
 bool only_moves(const Prologue& prologue) {
   const Kernel& kernel = prologue.kernel;
-  const int result = kernel.stores.front().value;
+  int result = kernel.stores.front().value, floats = 1;
+  for (; kernel.values[result].op != nullptr &&
+         kernel.values[result].op->algebra == Algebra::Identity;
+       ++floats)
+    result = kernel.values[result].inputs.front();
   const Access access = prologue.schedule.values[result].access;
   return prologue.schedule.vector_width == kLeastPiece && prologue.unrolled() == 1 &&
          (access == Access::Vector || access == Access::Gathered) &&
          kernel.values[result].conditions().empty() &&
          std::ranges::count_if(kernel.values, [](const Value& v) { return is_float(v.dtype); }) ==
-             1;
+             floats;
 }
 
 // False if the loop of mma.sync cannot compute it with so many `registers`.

@@ -136,6 +136,9 @@ std::optional<FusedProduct> schedule_with(const ProductSchedule& product, const 
   if (!fits() && s.vector_width <= kLeastNarrowedWidth) return std::nullopt;
   if (!fits()) return schedule_with(product, given, s.vector_width / 2, target);
   choose_strip(s, product, tally, target);
+  if (kernel.joins_rows)
+    s.scratch_bytes =
+        kernel.count(Opcode::Reduce) * s.row_tiles * threads / kWarp * kScratchWordBytes;
   s.scratch_bytes *= s.splits;
   return FusedProduct{std::move(kernel), std::move(s)};
 }
@@ -149,7 +152,8 @@ bool suits_an_epilogue(const Kernel& kernel) {
             (value.bytes() != kTotalBytes || value.state_bytes() > 0));
   };
   const auto is_contiguous = [&](const Store& store) {
-    return store.address.steps.back() == 1 && kernel.is_sole(store);
+    return (store.address.steps.back() == 1 || (kernel.joins_rows && !store.per_element)) &&
+           kernel.is_sole(store);
   };
   const auto is_strided = [](const VectorAccess& access) {
     return access.streams() && std::abs(access.address->steps.back()) > 1;

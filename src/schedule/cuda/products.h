@@ -1,10 +1,10 @@
 // Fuses a matrix product of narrow floats with the kernel that reads it, which becomes its
 // epilogue, and with those that compute its operands, which become its prologues.
 //
-// An epilogue must read each of the product's elements once, and may total its columns, or else
-// its rows if it stores nothing for each element. It may take two products of one left operand.
-// Each candidate is a main loop and a tile. The alternative is the product between kernels of their
-// own: the library's, if it has one.
+// An epilogue must read each of the product's elements once, and may total its columns or all
+// of it, or else its rows if it stores nothing for each element. It may take two products of one
+// left operand. Each candidate is a main loop and a tile. The alternative is the product between
+// kernels of their own: the library's, if it has one.
 #pragma once
 
 #include "schedule/schedule.h"
