@@ -158,20 +158,23 @@ std::string define_functor(const Kernel& kernel, const Schedule& schedule, const
          functor(kernel.ops, schedule.wide_index, tile, arguments, methods);
 }
 
-// In a namespace of that name. What it would store has no array.
+// In a namespace of that name.
 std::string define_prologue(const Prologue& prologue, std::string_view name, const Target& target,
                             std::vector<Argument>& words) {
   const auto& [kernel, s] = std::tie(prologue.kernel, prologue.schedule);
   verify(kernel);
   ArgumentList arguments;
+  if (prologue.is_hoisted()) declare_geometry(kernel, s, arguments);
   const std::string methods = tile_methods(kernel, s, arguments);
-  const bool loads_it = std::ranges::count(kernel.values, prologue.node(), &Value::node) > 0;
-  for (const Argument& word : arguments.words())
-    words.push_back(word.node == prologue.node() && !loads_it ? Argument{} : word);
-  const std::string tile = strf(
-      "  using Tile = PrologueTile<Index, TileConfig{{.vector_width = {}, .vectors = {}}}, "
-      "/*step=*/{}, /*only_moves=*/{}>;\n\n",
-      s.vector_width, s.vectors, prologue.unrolled(), prologue.only_moves);
+  words.insert(words.end(), arguments.words().begin(), arguments.words().end());
+  const std::string tile =
+      prologue.is_hoisted()
+          ? strf("  using Tile = Hoisted{};\n\n", cuda_tile(s, kernel))
+          : strf(
+                "  using Tile = PrologueTile<Index, TileConfig{{.vector_width = {}, .vectors = "
+                "{}}}, "
+                "/*step=*/{}, /*only_moves=*/{}>;\n\n",
+                s.vector_width, s.vectors, prologue.unrolled(), prologue.only_moves);
   return strf("{}namespace {} {{\n\n{}}}\n\n", preamble(kernel, s, target), name,
               functor(kernel.ops, s.wide_index, tile, arguments, methods));
 }

@@ -48,14 +48,17 @@ Expressions::Expressions(const Kernel& kernel, std::vector<std::string> subscrip
     for (const int input : kernel.values[v].inputs)
       is_operand_[input] = is_operand_[input] || kernel.values[v].code == Opcode::Apply;
   }
-  std::vector<bool> follows(kernel.stores.size());
+  std::vector<bool> needs_no_array(kernel.stores.size());
+  for (size_t s = 0; schedule != nullptr && s < kernel.stores.size(); ++s)
+    needs_no_array[s] = schedule->stores[s] == Access::Operand;
   for (size_t w = 0; schedule != nullptr && w < schedule->interleaved.size(); ++w) {
-    for (const int s : std::span(schedule->interleaved[w].members).subspan(1)) follows[s] = true;
+    for (const int s : std::span(schedule->interleaved[w].members).subspan(1))
+      needs_no_array[s] = true;
   }
   for (const Store& store : kernel.stores) {
     const std::string type = strf("{}*", info(store.dtype).kernel_type);
     const int64_t bytes = store.address.offset * size_of(store.dtype);
-    outputs_.push_back(follows[outputs_.size()]
+    outputs_.push_back(needs_no_array[outputs_.size()]
                            ? ""
                            : arguments.add(type, "out", {{Source::Buffer, store.node, bytes}}));
   }

@@ -411,7 +411,11 @@ class TileWriter {
           strf("{}[{}]", vector, window != nullptr ? place_in(*window, store.address) : "e"),
           store.value);
       if (s != first) continue;
-      if (window != nullptr) {
+      if (schedule_.stores[s] == Access::Operand) {
+        stores.push_back(
+            strf("t.yield({}{});", vector,
+                 schedule_.has_rows() ? ", " + text_.vector_index(store.address) : ""));
+      } else if (window != nullptr) {
         stores.push_back(strf("t.store_interleaved</*step=*/{}, /*unit=*/{}>({}, {}, Index{{{}}});",
                               window->step, window->unit, vector, text_.output(s),
                               text_.vector_index(store.address)));

@@ -164,7 +164,7 @@ Plan plan_with(Roles roles, const Graph& graph, const Target& target, PlanOption
     }
     plan.steps.push_back(fuser.try_fusing(group, plan) ? compiler.steps.finish(group)
                                                        : compiler.compile(group));
-    fuser.note_last_step(plan);
+    fuser.note_last_step(plan, &group);
   }
   fuser.finish(plan);
   if (Step last = compiler.steps.remaining_aliases(); !last.aliases.empty())

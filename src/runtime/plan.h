@@ -14,6 +14,8 @@ struct Donation {
   bool runs_once = false;  // running the other launches again would then change the result
 };
 
+using Aliases = std::vector<std::pair<int, Alias>>;
+
 // Nodes are named by their number in the graph.
 struct Step {
   struct Output {
@@ -39,7 +41,7 @@ struct Step {
     std::vector<Decision> schedule = {};
   };
 
-  std::vector<std::pair<int, Alias>> aliases;  // made before the launches
+  Aliases aliases;  // made before the launches
   std::vector<Launch> launches;
   std::vector<Output> outputs;
   std::vector<int> checks;
@@ -56,6 +58,7 @@ struct Step {
   int64_t bytes_read = 0;                 // counting each array once
   int64_t bytes_written = 0;
 
+  bool makes(int n) const { return std::ranges::count(outputs, n, &Output::node) > 0; }
   bool copies_donor() const { return !outputs.empty() && outputs.front().donation.donor >= 0; }
 };
 

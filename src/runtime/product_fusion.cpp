@@ -5,6 +5,11 @@
 #include "schedule/loop_order.h"
 
 namespace vj {
+namespace {
+
+constexpr size_t kMaxStepsWaited = 16;  // by a norm, for the product that it joins
+
+}  // namespace
 
 ProductFuser::ProductFuser(const Graph& graph, const Roles& roles, const std::vector<Group>& groups,
                            const Target& target, PlanOptions options, StepBuilder& steps)
@@ -57,12 +62,61 @@ bool ProductFuser::share_left_operand(int product, int other, const Plan& plan) 
          form(product) == form(other);
 }
 
-ProductOperand ProductFuser::ways_to(int operand, bool is_left, const Gemm& gemm,
-                                     const Plan& plan) {
-  const int array = array_of(operand);
-  const auto maker = makers_.find(array);
-  const bool is_sole_use =
-      array == operand ? uses_[array] == 1 : uses_[array] == 2 && uses_[operand] == 0;
+// Whether nothing but these products wants the array of their left (0) or right operand.
+bool ProductFuser::are_sole_uses(std::span<const int> products, int side) const {
+  const int array = array_of(graph_[products.front()].inputs[side]);
+  std::set<int> views;
+  for (const int n : products) views.insert(graph_[n].inputs[side]);
+  views.erase(array);
+  return uses_[array] == std::ssize(products) + std::ssize(views) &&
+         std::ranges::all_of(views, [&](int n) { return uses_[n] == 0; });
+}
+
+// Whether the maker's results are wanted by no step from `first` up to the site's own, but as the
+// left operand of its products.
+bool ProductFuser::can_wait_for(const Step& maker, size_t first, const Site& site,
+                                const Plan& plan) const {
+  bool can = site.step - first <= kMaxStepsWaited;
+  const auto note = [&](int n) { can = can && (n < 0 || !maker.makes(array_of(n))); };
+  for (size_t s = first; can && s < site.step; ++s) {
+    if (std::ranges::any_of(site.products, [&](int n) { return unread_.at(n) == s; })) continue;
+    for_each_named(plan.steps[s], note);
+    can = can && !plan.steps[s].test;
+  }
+  for (const int n : site.products) note(graph_[n].inputs[1]);
+  for (const Value& value : site.epilogue.values) note(value.node);
+  return can;
+}
+
+std::optional<Prologue> ProductFuser::hoisted(const Maker& maker, const Site& site,
+                                              const Plan& plan) {
+  const Gemm& gemm = gemm_of(site.products.front(), plan);
+  const int operand = graph_[site.products.front()].inputs[0], array = array_of(operand);
+  const Step& step = plan.steps[maker.step];
+  const bool is_whole_array = gemm.batch == 1 && graph_[array].size() == gemm.m * gemm.k &&
+                              (gemm.m == 1 || (!gemm.a.transposed && gemm.a.leading == gemm.k)) &&
+                              steps_.strides()[operand].back() == 1;
+  if (!is_skinny(gemm) || !is_whole_array || gemm.k % kLeastPiece != 0 ||
+      !can_wait_for(step, maker.step + 1, site, plan))
+    return std::nullopt;
+  Kernel kernel =
+      lower(graph_, {has_array_, steps_.strides()}, region_of(graph_, roles_, *maker.reduces));
+  order_loops(kernel, graph_, roles_, steps_.strides());
+  return hoisted_prologue(std::move(kernel), array, operand, !are_sole_uses(site.products, 0),
+                          step.time, target_);
+}
+
+// To the left (0) or right operand of the site's products.
+ProductOperand ProductFuser::ways_to(int side, const Site& site, const Plan& plan) {
+  const Gemm& gemm = gemm_of(site.products.front(), plan);
+  const int operand = graph_[site.products.front()].inputs[side], array = array_of(operand);
+  const auto found = options_.fuse ? makers_.find(array) : makers_.end();
+  const Maker* maker = found == makers_.end() ? nullptr : &found->second;
+  ProductOperand ways;
+  if (maker != nullptr && maker->reduces != nullptr && side == 0) {
+    if (std::optional<Prologue> prologue = hoisted(*maker, site, plan))
+      ways.computed.push_back(std::move(*prologue));
+  }
   std::vector<int> hidden;  // the views above the array may not be stored yet
   const auto hide = [&](int n) {
     if (has_array_[n]) hidden.push_back(n);
@@ -70,33 +124,37 @@ ProductOperand ProductFuser::ways_to(int operand, bool is_left, const Gemm& gemm
   };
   for (int n = operand; n != array; n = graph_[n].inputs[0]) hide(n);
   const auto prologues = [&](double saved_time) {
-    return prologues_for(graph_, {has_array_, steps_.strides()}, operand, is_left, saved_time,
+    return prologues_for(graph_, {has_array_, steps_.strides()}, operand, side == 0, saved_time,
                          target_);
   };
-  ProductOperand ways;
   if (is_skinny(gemm)) ways.loaded = prologues(0);
-  if (options_.fuse && maker != makers_.end() && is_sole_use && could_compute(gemm, is_left)) {
+  if (maker != nullptr && maker->reduces == nullptr && are_sole_uses(site.products, side) &&
+      could_compute(gemm, side == 0)) {
     hide(array);
-    ways.computed = prologues(plan.steps[maker->second].time);
+    ways.computed = prologues(plan.steps[maker->step].time);
   }
   for (const int n : hidden) has_array_[n] = true;
   return ways;
 }
 
+// Epilogue i takes the first i + 1 of the products.
 std::optional<FusedProduct> ProductFuser::schedule(std::vector<Kernel> epilogues,
-                                                   std::span<const int> products, double time_alone,
-                                                   const Plan& plan) {
-  for (Kernel& epilogue : epilogues)
-    epilogue.ops = map_to_vector(epilogue.nodes, [&](int n) { return graph_[n].op; });
-  ProductSite site{gemm_of(products.front(), plan)};
-  site.operands.push_back(ways_to(graph_[products.front()].inputs[0], true, site.gemm, plan));
-  for (const int n : products)
-    site.operands.push_back(ways_to(graph_[n].inputs[1], false, site.gemm, plan));
+                                                   std::span<const int> products, size_t step,
+                                                   double time_alone, const Plan& plan) {
+  std::vector<ProductSite> sites;
+  std::vector<ProductOperand> operands(1);
   const auto is_stored = [](const ProductOperand& ways) {
     return ways.loaded.empty() && ways.computed.empty();
   };
-  if (std::ranges::all_of(site.operands, is_stored)) site.operands.clear();
-  return choose_product_schedule(epilogues, site, time_alone, target_, options_.ranks.schedule);
+  for (size_t i = 0; i < epilogues.size(); ++i) {
+    Kernel& epilogue = epilogues[i];
+    epilogue.ops = map_to_vector(epilogue.nodes, [&](int n) { return graph_[n].op; });
+    operands.front() = ways_to(0, {products.first(i + 1), step, epilogue}, plan);
+    operands.push_back(ways_to(1, {products.subspan(i, 1), step, epilogue}, plan));
+    sites.push_back({gemm_of(products.front(), plan), std::move(epilogue)});
+    if (!std::ranges::all_of(operands, is_stored)) sites.back().operands = operands;
+  }
+  return choose_product_schedule(sites, time_alone, target_, options_.ranks.schedule);
 }
 
 void ProductFuser::add_kernel(const FusedProduct& fused, std::span<const int> products,
@@ -106,14 +164,15 @@ void ProductFuser::add_kernel(const FusedProduct& fused, std::span<const int> pr
   for (const int n : products.first(product.products))
     calls.push_back(&plan.steps[unread_.extract(n).mapped()]);
   for (const auto& prologue : product.prologues) {
-    if (prologue && prologue->saved_time > 0)
-      makers.push_back(&plan.steps[makers_.at(array_of(prologue->node()))]);
+    if (!prologue || prologue->saved_time == 0) continue;
+    makers.push_back(&plan.steps[makers_.at(array_of(prologue->node())).step]);
+    for (const Step::Output& output : makers.back()->outputs) makers_.erase(output.node);
   }
   std::vector<Argument> arrays = calls.front()->launches.front().arguments;
   arrays[2] = calls.back()->launches.front().arguments[1];
   plan.time += fused.schedule.cost.time - product.unfused_time;
-  steps_.add_product(calls, makers, fused.kernel, fused.schedule,
-                     emit_product(fused.kernel, fused.schedule, target_, arrays));
+  displaced_ = steps_.add_product(calls, makers, fused.kernel, fused.schedule,
+                                  emit_product(fused.kernel, fused.schedule, target_, arrays));
 }
 
 // Only large kernels have parts and an estimate by now, and a skinny product's reader is small.
@@ -141,7 +200,7 @@ bool ProductFuser::try_with(int product, const Group& group, Plan& plan) {
   products.resize(epilogues.size());
   const double time_alone = is_small ? choose_schedule(reader, target_).cost.time : group.time;
   const std::optional<FusedProduct> fused =
-      schedule(std::move(epilogues), products, time_alone, plan);
+      schedule(std::move(epilogues), products, plan.steps.size(), time_alone, plan);
   if (!fused) {
     declined_.push_back(product);
     return false;
@@ -153,41 +212,64 @@ bool ProductFuser::try_with(int product, const Group& group, Plan& plan) {
 
 void ProductFuser::leave_unfused(int product, Plan& plan) {
   const std::array products{product};
-  Step& call = plan.steps[unread_.at(product)];
+  const size_t call = unread_.at(product);
   if (const auto plain =
-          schedule({plain_epilogue(product, gemm_of(product, plan))}, products, 0, plan)) {
+          schedule({plain_epilogue(product, gemm_of(product, plan))}, products, call, 0, plan)) {
     add_kernel(*plain, products, plan);
     Step generated = steps_.finish({});
-    generated.aliases = std::move(call.aliases);
-    call = std::move(generated);
+    generated.aliases = std::move(plan.steps[call].aliases);
+    plan.steps[call] = std::move(generated);
+    restore_aliases(call, plan);
   }
   unread_.erase(product);
+}
+
+void ProductFuser::restore_aliases(size_t after, Plan& plan) {
+  if (displaced_.empty()) return;
+  if (after + 1 == plan.steps.size()) plan.steps.emplace_back();
+  Aliases& aliases = plan.steps[after + 1].aliases;
+  aliases.insert(aliases.begin(), displaced_.begin(), displaced_.end());
+  displaced_.clear();
 }
 
 void ProductFuser::finish(Plan& plan) {
   while (!unread_.empty()) leave_unfused(unread_.begin()->first, plan);
 }
 
-void ProductFuser::note_last_step(Plan& plan) {
-  Step& step = plan.steps.back();
-  for (Boundary& boundary : step.boundaries) {
+void ProductFuser::note_maker(const Plan& plan, const Group* group) {
+  const Step& step = plan.steps.back();
+  const auto is_special = [&](int n) {
+    return graph_[n].kind() == Kind::Call || graph_[n].kind() == Kind::Scatter;
+  };
+  const auto reduces = [&](int n) { return runs_along_rows(graph_[n], roles_[n]); };
+  if (!target_.has_mma_sync() || step.copies_donor() || std::ranges::any_of(step.nodes, is_special))
+    return;
+  if (std::ranges::none_of(step.nodes, reduces)) {
+    if (step.outputs.size() == 1) makers_[step.outputs.front().node] = {plan.steps.size() - 1};
+  } else if (group != nullptr && point_count(group->space) <= kMaxHoistedElements &&
+             !roles_[group->roots.front()].in_parts()) {
+    for (const Step::Output& output : step.outputs)
+      makers_[output.node] = {plan.steps.size() - 1, group};
+  }
+}
+
+void ProductFuser::note_last_step(Plan& plan, const Group* group) {
+  const size_t last = plan.steps.size() - 1;
+  for (Boundary& boundary : plan.steps[last].boundaries) {
     if (std::ranges::count(declined_, boundary.earlier) > 0)
       boundary.reason = BoundaryReason::Library;
   }
   declined_.clear();
-  for_each_named(step, [&](int n) {
+  note_maker(plan, group);
+  restore_aliases(last, plan);
+  std::vector<int> read;
+  for_each_named(plan.steps[last], [&](int n) { read.push_back(n); });
+  for (const int n : read) {
     if (unread_.contains(n)) leave_unfused(n, plan);
-  });
+  }
+  const Step& step = plan.steps[last];
   const Gemm* gemm = step.launches.size() == 1 ? step.launches.front().gemm() : nullptr;
-  if (gemm != nullptr && can_generate(*gemm, target_))
-    unread_[step.outputs.front().node] = plan.steps.size() - 1;
-  const auto can_inline = [&](int n) {
-    const Kind kind = graph_[n].kind();
-    return kind != Kind::Call && kind != Kind::Scatter && !runs_along_rows(graph_[n], roles_[n]);
-  };
-  if (target_.has_mma_sync() && step.outputs.size() == 1 && !step.copies_donor() &&
-      std::ranges::all_of(step.nodes, can_inline))
-    makers_[step.outputs.front().node] = plan.steps.size() - 1;
+  if (gemm != nullptr && can_generate(*gemm, target_)) unread_[step.outputs.front().node] = last;
 }
 
 }  // namespace vj

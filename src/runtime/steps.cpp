@@ -117,8 +117,9 @@ void StepBuilder::add_kernel(const Kernel& kernel, const Schedule& schedule, Lau
   step_.descriptions.push_back({print(kernel), describe(schedule, kernel)});
 }
 
-void StepBuilder::add_product(std::span<Step* const> calls, std::span<Step* const> makers,
-                              const Kernel& epilogue, const Schedule& schedule, Launches launches) {
+Aliases StepBuilder::add_product(std::span<Step* const> calls, std::span<Step* const> makers,
+                                 const Kernel& epilogue, const Schedule& schedule,
+                                 Launches launches) {
   const ProductSchedule& product = schedule.product.value();
   std::vector<Step::Output> origins;
   std::set<int> operands;  // no output may replace one, since many blocks read its elements
@@ -138,10 +139,12 @@ void StepBuilder::add_product(std::span<Step* const> calls, std::span<Step* cons
         continue;
       }
       std::erase(own.sources, n);
-      for (const Store& store : prologue->kernel.stores)
-        find_origins(prologue->kernel, store.value, own);
+      for (int s = 0; s < prologue->unrolled(); ++s)
+        find_origins(prologue->kernel, prologue->kernel.stores[s].value, own);
       if (!is_first && n != input) continue;
       add_work(prologue->kernel);
+      for (const Store& store : prologue->other_stores())
+        find_origins(prologue->kernel, store.value, add_output(store.node));
       for (const Value& value : prologue->kernel.values) operands.insert(value.node);
       if (explains_ && prologue->saved_time > 0) ir += print(prologue->kernel);
     }
@@ -151,14 +154,18 @@ void StepBuilder::add_product(std::span<Step* const> calls, std::span<Step* cons
   for (Step::Output& output : step_.outputs)
     std::erase_if(output.overwritable, [&](int n) { return operands.contains(n); });
   if (explains_) step_.descriptions.back().ir.insert(0, ir);
+  Aliases displaced;
   for (Step* maker : makers) {
-    for (Step* call : calls)
-      std::erase_if(call->aliases, [&](const auto& view) {
-        return view.second.base == maker->outputs.front().node;
-      });
+    for (Step* call : calls) {
+      std::ranges::copy_if(call->aliases, std::back_inserter(displaced),
+                           [&](const auto& view) { return step_.makes(view.second.base); });
+      std::erase_if(call->aliases,
+                    [&](const auto& view) { return maker->makes(view.second.base); });
+    }
     take_over(*maker);
   }
   for (Step* call : calls) take_over(*call);
+  return displaced;
 }
 
 void StepBuilder::take_over(Step& earlier) {

@@ -27,8 +27,9 @@ class StepBuilder {
   void finish_update(Donation donation, size_t first_part);
   // A kernel that also does the work of earlier steps: the `calls` of its products, which are left
   // with the aliases that still have a base, and the `makers` of the operands that it computes.
-  void add_product(std::span<Step* const> calls, std::span<Step* const> makers,
-                   const Kernel& epilogue, const Schedule& schedule, Launches launches);
+  // Returns the aliases whose base is now made by this step.
+  Aliases add_product(std::span<Step* const> calls, std::span<Step* const> makers,
+                      const Kernel& epilogue, const Schedule& schedule, Launches launches);
   void add_call(int call);
   void add_fusing_call(int call, const Kernel& prologue, const Kernel& epilogue,
                        const CallSchedule& schedule, CallFunctor functor);

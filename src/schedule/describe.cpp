@@ -9,7 +9,7 @@ std::string_view pick_name(auto choice, std::initializer_list<std::string_view> 
 
 std::string_view access_name(Access access) {
   return pick_name(access, {"scalar", "streaming", "broadcast", "vector", "strided", "shifted",
-                            "transposed", "gathered", "in_place", "window", "staged"});
+                            "transposed", "gathered", "in_place", "window", "staged", "operand"});
 }
 
 Decision::Pairs loads_of(const std::vector<ValueSchedule>& values, const Kernel& kernel) {

@@ -34,6 +34,7 @@ enum class Access : uint8_t {
   InPlace,     // on the CPU, a pointer stands for the vector, and nothing is copied
   Window,      // with its neighbours in memory: see schedule/windows.h
   Staged,      // all of a cell at once, which on a GPU goes through shared memory
+  Operand,     // by a prologue, which hands it to the product's main loop instead
 };
 
 struct ValueSchedule {
@@ -156,8 +157,8 @@ struct Schedule {
   int64_t blocks() const { return product ? product->blocks : row_tiles * splits * cluster(); }
 };
 
-// Computes an operand of a matrix product within its main loop: see cuda/mma/prologue.h of the
-// templates. The kernel would store the operand as a dense stack of lines.
+// Computes an operand of a matrix product in the product's kernel: see cuda/mma/prologue.h of the
+// templates. Its first stores would make the operand, as a dense stack of lines.
 struct Prologue {
   Kernel kernel;
   Schedule schedule;
@@ -168,8 +169,13 @@ struct Prologue {
   int trips;                   // to memory, one after another
   bool only_moves = false;     // vectors, which the main loop then copies by cp.async
 
+  // It reduces along rows, so each block computes all of the operand ahead of the main loop.
+  bool is_hoisted() const { return schedule.has_rows(); }
   int node() const { return kernel.stores.front().node; }
-  int unrolled() const { return static_cast<int>(kernel.stores.size()); }
+  int unrolled() const { return is_hoisted() ? 1 : static_cast<int>(kernel.stores.size()); }
+  std::span<const Store> other_stores() const {
+    return std::span(kernel.stores).subspan(unrolled());
+  }
   int elements() const { return unrolled() * schedule.vector_width; }  // of a vector
 };
 

@@ -155,3 +155,44 @@ class Product(NamedTuple):
         a = matrices(() if self.shared else self.batch, self.m, self.k, 0)
         p, bias, scale = product(), draw((self.n,), result), draw((self.m, 1), result)
         return p, Operands(bias, scale, product() if self.paired else draw(p.shape, result))
+
+
+class NormedProduct(NamedTuple):
+    """Its left operand takes two reductions of each `group` of a sum, as a layer norm does."""
+
+    m: int = 1
+    n: int = 1056
+    k: int = 1056
+    transposed: bool = False  # the weights, in memory
+    group: int = 0  # or whole rows
+    weights: object = None  # by name
+
+    def arrays(self, xp, draw):
+        """The norm's input and result, and a function that multiplies by new weights."""
+
+        def times(a, factor=None):
+            shape = (self.n, self.k) if self.transposed else (self.k, self.n)
+            b = QUANTISED[self.weights](xp, draw, shape, BF16) if self.weights else draw(shape, BF16)
+            b = b.T if self.transposed else b
+            b = b if factor is None else b * factor.astype(BF16)
+            return a.astype(float) @ b.astype(float) if xp is np else xp.matmul(a, b, dtype=F32)
+
+        x = draw((self.m, self.k), BF16) + draw((self.m, self.k), BF16)
+        h = x.astype(F32).reshape((self.m, -1, self.group or self.k))
+        h = h - h.sum(-1, keepdims=True) % 3
+        h = (h - h.max(-1, keepdims=True)).reshape(x.shape) * draw((self.k,), F32)
+        return x, h.astype(BF16), times
+
+
+# Each is a function of NumPy or varjit, and those three.
+NORMED = {
+    "alone": lambda xp, x, h, times: [xp.maximum(times(h), 0)],
+    "residual": lambda xp, x, h, times: [times(h), x],
+    "kept": lambda xp, x, h, times: [times(h) + 1, h, h.reshape((1, *h.shape))],
+    "three_products": lambda xp, x, h, times: [times(h)[:, ::2] + i for i in range(3)],
+    "gated": lambda xp, x, h, times: [xp.maximum(times(h), 0) * times(h)],
+    "gated_and_kept": lambda xp, x, h, times: [times(h) * times(h), h],
+    "in_epilogue": lambda xp, x, h, times: [times(h) + h, x],
+    "in_weights": lambda xp, x, h, times: [times(h, h)],
+    "used_first": lambda xp, x, h, times: [times(h) + xp.flip(h, -1).astype(F32).cumsum(-1)],
+}

@@ -50,6 +50,12 @@ constexpr int result_pitch(int columns, int element_bytes) { return (columns + 8
 // Of a row of one warp's sums in a skinny product, in floats.
 constexpr int skinny_pitch(int columns) { return columns + 4; }
 
+// Of its finished tile and then those sums. A hoisted operand follows them.
+constexpr int skinny_shared_bytes(int rows, int columns, int products, int result_bytes) {
+  return rows * (result_pitch(columns, result_bytes) +
+                 kSkinnyWarps * skinny_pitch(columns / products) * 4);
+}
+
 // A block of kWgmmaThreads starts with equal numbers of registers, and shares them out anew.
 constexpr int kWgmmaRegisters = 96, kLoaderRegisters = 32;
 constexpr int multiplier_registers(int columns, int element_bytes) {

@@ -1,7 +1,7 @@
 // An operand of a matrix product that is computed as it is needed.
 //
 // Its prologue is an ordinary pointwise functor, which would store the operand as a dense stack of
-// lines. The main loop runs it at places of its own choosing, and keeps what it stores.
+// lines. The main loop runs it at places of its own choosing, and keeps what it yields.
 #pragma once
 
 #include "cuda/mma/strips.h"
@@ -73,13 +73,8 @@ struct PrologueTile : RegisterTile<Config> {
   }
 
   template <class T>
-  VJ_INLINE void store(const Vec<T, kElements>& vector, T* /*to*/) {
+  VJ_INLINE void yield(const Vec<T, kElements>& vector) {
     results[current_] = bit_cast<Result>(vector);
-  }
-
-  template <int, int, class T>
-  VJ_INLINE void store_interleaved(const Vec<T, kElements>& vector, T* array, Index /*first*/) {
-    store(vector, array);
   }
 
  private:

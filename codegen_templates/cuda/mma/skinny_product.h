@@ -9,9 +9,9 @@
 // The last of those to finish adds up their sums in a fixed order, and runs the epilogue.
 #pragma once
 
+#include "cuda/mma/hoisted.h"
 #include "cuda/mma/mma_sync.h"
 #include "cuda/mma/product.h"
-#include "cuda/mma/prologue.h"
 
 template <class A, class B, ProductConfig Config, class Functor, class Left, class Right,
           class Second>
@@ -23,7 +23,7 @@ struct SkinnyProduct {
   };
   static constexpr int kThreads = kSkinnyThreads, kResident = Functor::Tile::kResident;
 
-  // The first steps of b arrive while the kernel before is still running, as a norm's may be.
+  // The first steps of b arrive while the kernel before is still running.
   static VJ_INLINE void prefetch(const Args& args) {
     const Share share(args.product.sizes);
     const auto ahead = static_cast<u32>(args.epilogue.geometry0.prefetch_distance);
@@ -37,10 +37,11 @@ struct SkinnyProduct {
 
   static VJ_INLINE void run(const Args& args) {
     const Share share(args.product.sizes);
-    Sums sums = {};
-    with_own_b(args, share, [&](const auto& b) { multiply(args, share, b, sums); });
-
     u8* const results = aligned_shared_memory<kVectorBytes>();
+    const auto a = left_operand(args, share, results + kSharedBytes);
+    Sums sums = {};
+    with_own_b(args, share, [&](const auto& b) { multiply(args, share, a, b, sums); });
+
     auto* const of_warps = reinterpret_cast<f32*>(results + kRows * Tile::kPitch);
     store_sums(sums, of_warps + warp() * kRows * kPitch);
     __syncthreads();
@@ -64,6 +65,8 @@ struct SkinnyProduct {
   static constexpr int kOwnColumns = kColumns / 8, kOwnRows = kRows / 8;  // that a thread loads
   static constexpr int kWarpsOfOne = kSkinnyWarps / Config.products;
   static constexpr int kPitch = skinny_pitch(kColumns), kEntries = kRows * Config.columns;
+  static constexpr int kSharedBytes =
+      skinny_shared_bytes(kRows, Config.columns, Config.products, sizeof(Result));
   static_assert(kB || (kPiece == kLeastPiece && kOwnColumns == kLeastPiece));
   using Sums = f32[kOwnColumns / 2][kOwnRows][4];
   using Totals = Vec<f32, (kEntries + kThreads - 1) / kThreads>;
@@ -111,6 +114,16 @@ struct SkinnyProduct {
     };
   }
 
+  static VJ_INLINE auto left_operand(const Args& args, const Share& share, void* shared) {
+    const auto m = static_cast<int>(args.product.sizes.m);
+    if constexpr (is_hoisted<Left>) {
+      return HoistedOperand<Left, kPiece, kPieces * kOwnRows>(args.prologues.left, shared, m,
+                                                              share.strip.terms);
+    } else {
+      return ComputedOperand<Left, kPiece>(args.prologues.left, share.strip, m, true);
+    }
+  }
+
   template <class F>
   static VJ_INLINE void with_own_b(const Args& args, const Share& share, F body) {
     const auto n = static_cast<int>(args.product.sizes.n);
@@ -137,11 +150,8 @@ struct SkinnyProduct {
   }
 
   // A row or column past the product's edge reaches only its own sums, so it need not be zeros.
-  template <class Operand>
-  static VJ_INLINE void multiply(const Args& args, const Share& share, const Operand& b,
+  static VJ_INLINE void multiply(const Args& args, const Share& share, const auto& a, const auto& b,
                                  Sums& sums) {
-    const ComputedOperand<Left, kPiece> a(args.prologues.left, share.strip,
-                                          static_cast<int>(args.product.sizes.m), true);
     const auto ahead = static_cast<u32>(args.epilogue.geometry0.span) * share.sharers();
 #pragma unroll 1
     for (u32 step = share.first_step(); step < share.steps(); step += share.sharers()) {

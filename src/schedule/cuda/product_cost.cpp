@@ -125,20 +125,26 @@ double skinny_time(const ProductSchedule& product, int resident, const Target& t
   const auto steps = static_cast<double>(ceil_div(
       ceil_div(gemm.k, product.step_terms()), product.splits * kSkinnyWarps / product.products));
   const double of_b = product.step_terms() * product.columns_of_one();
-  const double of_a = product.step_terms() * product.rows;
+  const double of_a = a.is_hoisted() ? 0 : product.step_terms() * product.rows;
+  const double hoisted = a.is_hoisted() ? static_cast<double>(gemm.m * gemm.k) : 0;
+  const double hoisted_work =
+      hoisted * std::max(a.instructions / kPrologueRate, a.bytes / kSkinnyCacheRate);
   const double instructions = of_b * b.instructions + of_a * a.instructions;
   const double bytes =
       of_b * b.bytes + of_a * a.bytes * std::min(static_cast<double>(gemm.m) / product.rows, 1.0);
   const double work = std::max({instructions / kPrologueRate, bytes / kSkinnyCacheRate,
                                 2 * of_b * product.rows / kMmaSyncRate}) *
                       steps * static_cast<double>(each * kSkinnyWarps);
+  const int trips = a.is_hoisted() ? b.trips : std::max(a.trips, b.trips);
   const double waiting =
-      waves * steps *
-      (kLoadLatency * std::max(a.trips, b.trips) + kWarpInstructionTime * instructions / kWarp);
+      waves * steps * (kLoadLatency * trips + kWarpInstructionTime * instructions / kWarp);
+  const double starting = a.is_hoisted() ? kLoadLatency * a.trips + resident * hoisted_work : 0;
   const double joining =
       product.splits > 1 ? kSplitTime + kTimeOfEachSplit * static_cast<double>(product.splits) : 0;
-  return kProductStartTime + kSkinnyEndTime + joining +
-         smooth_maximum(smooth_maximum(work, waiting + (waves - 1) * (kSkinnyEndTime + joining)),
+  const double own = starting + kSkinnyEndTime + joining;  // of each block
+  return kProductStartTime + own +
+         smooth_maximum(smooth_maximum(work + static_cast<double>(each) * hoisted_work,
+                                       waiting + (waves - 1) * own),
                         memory_time(product, size_of(gemm.result), target));
 }
 

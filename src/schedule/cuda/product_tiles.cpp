@@ -101,7 +101,7 @@ bool only_moves(const Prologue& prologue) {
 bool compute_in_copier(ProductSchedule& product, int operand, const ProductOperand& given,
                        double registers) {
   const Prologue* found = first_that(given.computed, [&](const Prologue& p) {
-    return p.elements() <= kLeastPiece && p.registers * kLeastPiece <= registers;
+    return !p.is_hoisted() && p.elements() <= kLeastPiece && p.registers * kLeastPiece <= registers;
   });
   if (found == nullptr) return false;
   Prologue prologue = *found;
@@ -114,11 +114,11 @@ bool compute_in_copier(ProductSchedule& product, int operand, const ProductOpera
 }
 
 void add_mma_sync(std::vector<ProductSchedule>& found, ProductSchedule product,
-                  const Kernel& epilogue, const ProductSite& site, const Target& target) {
+                  const ProductSite& site, const Target& target) {
   product.loop = MainLoop::MmaSync, product.columns = kMmaSyncColumns;
   product.stages = kMmaSyncStages;
   product.shared_bytes = kMmaSyncStages * stage_bytes(kMmaSyncColumns) + kLineOfBoxBytes;
-  if (product.shared_bytes + totals_bytes(epilogue, kMmaSyncThreads, kMmaSyncColumns) >
+  if (product.shared_bytes + totals_bytes(site.epilogue, kMmaSyncThreads, kMmaSyncColumns) >
       shared_memory_of(target))
     return;
   const int choices = site.operands.empty() ? 1 : product.products > 1 ? 2 : 4;
@@ -176,6 +176,11 @@ bool arrange_skinny(ProductSchedule& product, const Prologue& b, const std::vect
         return p.has_terms_along == b.has_terms_along && p.elements() == b.elements();
       });
   if (a == nullptr || second == nullptr) return false;
+  product.shared_bytes =
+      kVectorBytes +
+      skinny_shared_bytes(product.rows, product.columns, product.products,
+                          size_of(product.gemm.result)) +
+      (a->is_hoisted() ? static_cast<int>(2 * product.gemm.m * product.gemm.k) : 0);
   const int of_b = product.columns_of_one() / 8 * product.piece;
   const auto most = static_cast<int64_t>(kSkinnyLoads / (b.registers * of_b));
   for (auto pieces = static_cast<int>(floor_pow2(std::clamp<int64_t>(most, 1, kMaxPieces)));
@@ -203,10 +208,6 @@ void add_skinny(std::vector<ProductSchedule>& found, ProductSchedule product,
     const size_t before = found.size();
     for (const int columns : b.has_terms_along ? Dims{32, 16} : Dims{8 * kLeastPiece}) {
       product.columns = columns * product.products;
-      product.shared_bytes =
-          kVectorBytes +
-          product.rows * (result_pitch(product.columns, size_of(product.gemm.result)) +
-                          kSkinnyWarps * skinny_pitch(columns) * 4);
       for (const auto* lefts : {&site.operands[0].loaded, &site.operands[0].computed}) {
         if (arrange_skinny(product, b, *lefts, site)) found.push_back(product);
       }
@@ -237,8 +238,8 @@ int skinny_registers(const ProductSchedule& product) {
          kSkinnyOwnRegisters;
 }
 
-std::vector<ProductSchedule> tiles_for(const Kernel& epilogue, const ProductSite& site,
-                                       const Target& target) {
+std::vector<ProductSchedule> tiles_for(const ProductSite& site, const Target& target) {
+  const Kernel& epilogue = site.epilogue;
   const bool swaps = follows_transpose(epilogue);
   const ProductSchedule product{.gemm = swaps ? transpose_of(site.gemm) : site.gemm,
                                 .is_transposed = swaps,
@@ -248,7 +249,7 @@ std::vector<ProductSchedule> tiles_for(const Kernel& epilogue, const ProductSite
                                 .products = epilogue.count(Opcode::Product)};
   std::vector<ProductSchedule> found;
   if (!site.gemm.is_plain() || is_large(site.gemm)) {
-    add_mma_sync(found, product, epilogue, site, target);
+    add_mma_sync(found, product, site, target);
     add_wgmma(found, product, epilogue, target);
   }
   if (is_skinny(site.gemm) && !site.operands.empty() && epilogue.is_elementwise())

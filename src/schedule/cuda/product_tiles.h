@@ -17,9 +17,7 @@ bool is_large(const Gemm& gemm);
 // Whether an epilogue's vectors lie along the product's columns.
 bool follows_transpose(const Kernel& epilogue);
 
-// For as many of the site's products as the epilogue has.
-std::vector<ProductSchedule> tiles_for(const Kernel& epilogue, const ProductSite& site,
-                                       const Target& target);
+std::vector<ProductSchedule> tiles_for(const ProductSite& site, const Target& target);
 
 // That a thread of a skinny product needs.
 int skinny_registers(const ProductSchedule& product);

@@ -73,10 +73,11 @@ void choose_splits(Schedule& s, ProductSchedule product, const Target& target) {
     const double time = skinny_time(product, s.resident_blocks, target);
     if (time < s.cost.time) s.cost.time = time, s.product = product, s.splits = splits;
   }
-  if (const char* e = std::getenv("VJ_SPLITS")) {                           // TEMP
-    s.splits = std::max<int64_t>(1, std::lround(std::atof(e) * s.splits));  // TEMP
-    s.product->splits = s.splits, s.product->blocks = tiles * s.splits;     // TEMP
-  }                                                                         // TEMP
+  if (const char* e = std::getenv("VJ_SPLITS")) {                        // TEMP
+    s.splits = std::atoi(e);                                             // TEMP
+    s.cost.time = skinny_time(*s.product, s.resident_blocks, target);    // TEMP
+    s.product->splits = s.splits, s.product->blocks = tiles * s.splits;  // TEMP
+  }                                                                      // TEMP
   s.prefetch_distance = 1;
   if (const char* e = std::getenv("VJ_AHEAD")) s.prefetch_distance = std::atoi(e);  // TEMP
   if (const char* e = std::getenv("VJ_LOOP")) s.span = std::atoi(e);                // TEMP
@@ -167,13 +168,14 @@ bool suits_an_epilogue(const Kernel& kernel) {
 using Candidates = std::vector<std::optional<FusedProduct>>;
 
 // `unfused` is the estimate for each product alone, and `time_alone` for the epilogue.
-void add_candidates(Candidates& candidates, const Kernel& epilogue, const ProductSite& site,
-                    double unfused, double time_alone, const Target& target) {
-  for (ProductSchedule& product : tiles_for(epilogue, site, target)) {
+void add_candidates(Candidates& candidates, const ProductSite& site, double unfused,
+                    double time_alone, const Target& target) {
+  for (ProductSchedule& product : tiles_for(site, target)) {
     product.unfused_time = product.products * unfused + time_alone;
     for (const auto& prologue : product.prologues)
       product.unfused_time += prologue ? prologue->saved_time : 0;
-    if (std::optional<FusedProduct> fused = schedule_with(product, epilogue, kMaxWidth, target))
+    if (std::optional<FusedProduct> fused =
+            schedule_with(product, site.epilogue, kMaxWidth, target))
       candidates.push_back(std::move(fused));
   }
 }
@@ -185,7 +187,8 @@ double saving_of(const FusedProduct& fused) {
 // Of its best kernel with no epilogue, against one that takes `unfused`.
 double plain_saving(const ProductSite& site, double unfused, const Target& target) {
   Candidates plain;
-  add_candidates(plain, plain_epilogue(0, site.gemm), site, unfused, 0, target);
+  add_candidates(plain, {site.gemm, plain_epilogue(0, site.gemm), site.operands}, unfused, 0,
+                 target);
   double most = -INFINITY;
   for (const auto& fused : plain) most = std::max(most, saving_of(fused.value()));
   return most;
@@ -256,9 +259,10 @@ Kernel plain_epilogue(int product, const Gemm& gemm) {
 }
 
 // Each candidate is ranked by what it saves. A product that it leaves out may still save something.
-std::optional<FusedProduct> choose_product_schedule(std::span<const Kernel> epilogues,
-                                                    const ProductSite& site, double time_alone,
-                                                    const Target& target, int rank) {
+std::optional<FusedProduct> choose_product_schedule(std::span<const ProductSite> sites,
+                                                    double time_alone, const Target& target,
+                                                    int rank) {
+  const ProductSite& site = sites.front();
   const bool has_library = site.gemm.is_plain(), is_fused = time_alone > 0;
   const double unfused =
       has_library ? library_time(site.gemm, target) : -plain_saving(site, 0, target);
@@ -270,9 +274,9 @@ std::optional<FusedProduct> choose_product_schedule(std::span<const Kernel> epil
 
   Candidates candidates;
   if (has_library || is_fused) candidates.emplace_back();  // the alternative
-  for (const Kernel& epilogue : epilogues)
-    add_candidates(candidates, epilogue, site, unfused, time_alone, target);
-  const auto count = static_cast<double>(epilogues.size());
+  for (const ProductSite& each : sites)
+    add_candidates(candidates, each, unfused, time_alone, target);
+  const auto count = static_cast<double>(sites.size());
   std::ranges::stable_sort(
       candidates, std::greater(), [&](const std::optional<FusedProduct>& fused) {
         return fused ? saving_of(*fused) + (count - fused->schedule.product->products) * apart

@@ -28,6 +28,7 @@ struct ProductOperand {
 
 struct ProductSite {
   Gemm gemm;
+  Kernel epilogue;
   // a, b and the b of any second product. Empty if none has a prologue.
   std::vector<ProductOperand> operands = {};
 };
@@ -49,11 +50,11 @@ struct FusedProduct {
   Schedule schedule;
 };
 
-// The candidate of this `rank` by cost, unless that is the alternative. The first of `epilogues`
-// has one product, and any second has two. `time_alone` is the estimate for that kernel by itself,
-// and 0 for a plain epilogue.
-std::optional<FusedProduct> choose_product_schedule(std::span<const Kernel> epilogues,
-                                                    const ProductSite& site, double time_alone,
-                                                    const Target& target, int rank);
+// The candidate of this `rank` by cost, unless that is the alternative. The first of `sites` has
+// one product, and any second has two. `time_alone` is the estimate for the epilogue by itself, and
+// 0 for a plain one.
+std::optional<FusedProduct> choose_product_schedule(std::span<const ProductSite> sites,
+                                                    double time_alone, const Target& target,
+                                                    int rank);
 
 }  // namespace vj

@@ -1,12 +1,14 @@
 #include "schedule/cuda/prologues.h"
 
 #include "schedule/cuda/candidates.h"
+#include "schedule/cuda/registers.h"
 
 namespace vj {
 namespace {
 
 constexpr size_t kMaxValues = 160;  // a thread runs them for several vectors
 constexpr double kRequestInstructions = 8;
+constexpr int kMaxHoistedVectors = 8, kMaxHoistedRegisters = 120;
 
 // Whether neighbouring elements lie in one word, or in different parts of a concatenation.
 bool may_gain_by_unrolling(const Kernel& kernel) {
@@ -55,7 +57,19 @@ void add_widths(std::vector<Prologue>& found, Prologue given, int64_t length,
     prologue.instructions = (tally.instructions + kRequestInstructions * tally.requests) / unrolled;
     prologue.registers = (tally.loaded + 1) / prologue.elements();
     prologue.trips = tally.trips;
+    std::ranges::fill(s.stores, Access::Operand);
   } while ((width /= 2) > 0 && width * unrolled >= kLeastPiece);
+}
+
+bool only_reduces_rows(const Kernel& kernel) {
+  const auto is_unsuited = [](const Value& value) {
+    return value.code == Opcode::Scan || value.code == Opcode::CrossRowReduce ||
+           value.code == Opcode::ScatterIndex || value.state_bytes() > 0;
+  };
+  return kernel.residence == Residence::Any && kernel.axes.back().in_row &&
+         kernel.count(Opcode::Reduce) > 0 && kernel.values.size() <= kMaxValues &&
+         std::ranges::none_of(kernel.values, is_unsuited) &&
+         std::ranges::all_of(kernel.stores, [&](const Store& s) { return kernel.is_sole(s); });
 }
 
 }  // namespace
@@ -77,8 +91,49 @@ std::vector<Prologue> prologues_for(const Graph& graph, const Memory& memory, in
   return found;
 }
 
+std::optional<Prologue> hoisted_prologue(Kernel kernel, int array, int node, bool is_kept,
+                                         double saved_time, const Target& target) {
+  const auto stored = std::ranges::find(kernel.stores, array, &Store::node);
+  const int64_t rows = row_count(kernel.axes);
+  if (!only_reduces_rows(kernel) || rows > kSkinnyThreads || !stored->per_element ||
+      stored->address.steps.back() != 1)
+    return std::nullopt;
+  Schedule s{.layout = Template::Row};
+  s.values.resize(kernel.values.size());
+  s.stores.resize(kernel.stores.size(), Access::Scalar);
+  apply(Form{.layout = Template::Row, .holds_rows = true}, s, kernel);
+  s.vector_width = widths_of(kernel, s, true).aligned;
+  choose_accesses(s, kernel);
+
+  Store operand = *stored;
+  operand.node = node;
+  if (!is_kept) kernel.stores.erase(stored);
+  kernel.stores.insert(kernel.stores.begin(), operand);
+  s.stores.resize(kernel.stores.size(), Access::Scalar);
+
+  const int64_t vectors = row_length(kernel.axes) / s.vector_width;
+  const auto group =
+      static_cast<int>(std::min(kSkinnyThreads / ceil_pow2(rows), ceil_pow2(vectors)));
+  apply(Division{Strategy::Persistent, kSkinnyThreads, group,
+                 static_cast<int>(ceil_div(vectors, group))},
+        s, kernel);
+  complete_schedule(s, kernel, target);
+  const Tally tally = tally_of(kernel, s, true);
+  if (s.vectors > kMaxHoistedVectors || registers_needed(kernel, s, tally) > kMaxHoistedRegisters)
+    return std::nullopt;
+  s.stores.front() = Access::Operand;
+  return Prologue{.kernel = std::move(kernel),
+                  .schedule = std::move(s),
+                  .has_terms_along = true,
+                  .saved_time = saved_time,
+                  .bytes = tally.memory + tally.cache,
+                  .instructions = tally.instructions + kRequestInstructions * tally.requests,
+                  .registers = 0.5,
+                  .trips = tally.trips};
+}
+
 std::shared_ptr<const Prologue> taking(Prologue prologue, int elements) {
-  prologue.schedule.vectors = elements / prologue.elements();
+  if (!prologue.is_hoisted()) prologue.schedule.vectors = elements / prologue.elements();
   return std::make_shared<const Prologue>(std::move(prologue));
 }
 
