@@ -16,7 +16,12 @@ class Norms(ExactProducts, DeviceTest):
         self.check(product, NORMED[name], lambda ranks: ranks[:2], schedule)
 
     def test_sizes_and_layouts(self):
-        for m, k, transposed in ((1, 1000, False), (1, 4104, True), (3, 1096, True), (8, 520, False)):
+        for m, k, transposed in (
+            (1, 1000, False),
+            (1, 4104, True),
+            (3, 1096, True),
+            (8, 520, False),
+        ):
             self.check_normed(NormedProduct(m, 2056, k, transposed), "alone")
 
     def test_several_rows_in_each_row_of_the_product(self):
@@ -35,12 +40,14 @@ class Norms(ExactProducts, DeviceTest):
 
     def test_results_that_are_used_before_or_beside_the_product(self):
         for name in ("in_epilogue", "in_weights", "used_first"):
-            self.check(NormedProduct(k=1024, n=1024), NORMED[name], schedule={"main_loop": "skinny"})
+            self.check(
+                NormedProduct(k=1024, n=1024), NORMED[name], schedule={"main_loop": "skinny"}
+            )
 
     def test_library_norms_are_within_the_dtypes_bound(self):
         x, gain, w = self.normal(2, 2048), self.normal(2048), self.normal(2048, 1024, dtype=F16)
         centred = wide(x) - wide(x).mean(-1, keepdims=True)
-        for norm, h in ((vj.nn.layer_norm, centred), (vj.rms_norm, wide(x))):
+        for norm, h in ((vj.layer_norm, centred), (vj.rms_norm, wide(x))):
             h = h / np.sqrt((h * h).mean(-1, keepdims=True) + 1e-5) * gain
             vj.eval(given := [vj.asarray(each) for each in (x, gain, w)])
 

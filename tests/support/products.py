@@ -172,7 +172,11 @@ class NormedProduct(NamedTuple):
 
         def times(a, factor=None):
             shape = (self.n, self.k) if self.transposed else (self.k, self.n)
-            b = QUANTISED[self.weights](xp, draw, shape, BF16) if self.weights else draw(shape, BF16)
+            b = (
+                QUANTISED[self.weights](xp, draw, shape, BF16)
+                if self.weights
+                else draw(shape, BF16)
+            )
             b = b.T if self.transposed else b
             b = b if factor is None else b * factor.astype(BF16)
             return a.astype(float) @ b.astype(float) if xp is np else xp.matmul(a, b, dtype=F32)
