@@ -41,6 +41,17 @@ def normed_gemv(o, x, scale, gate, up, down):
     return x + gated(o, h, gate, up) @ down
 
 
+def int8_linear(o, x, w, scale):
+    return x @ o.permute(o.cast((o.cast(w, F32) - 128) * scale, BF16), (1, 0))
+
+
+def int4_linear(o, x, words, scale):
+    """Each word holds eight weights, and each 128 of those have a scale."""
+    parts = o.stack([(words >> 4 * i) & 15 for i in range(8)], -1).reshape((*scale.shape, 128))
+    w = o.cast((o.cast(parts, F32) - 8) * scale[..., None], BF16)
+    return x @ o.permute(w.reshape((words.shape[0], -1)), (1, 0))
+
+
 def grouped(o, x, w, ends):
     return o.grouped(x, w, ends)
 
@@ -116,6 +127,14 @@ def decoding(rows, k, n):
     return sized(normed_gemv, f"{rows}x{k}x{n}", x, f"f32 {k}", w, w, f"bf16 ~{n} {k}")
 
 
+def quantised(rows, k, n):
+    x, name = f"bf16 {rows} {k}", f"{rows}x{k}x{n}"
+    return [
+        sized(int8_linear, name, x, f"u8 ~{n} {k} <256", f"f32 ~{n} 1 +"),
+        sized(int4_linear, name, x, f"i32 ~{n} {k // 8} <{2**31 - 1}", f"f32 ~{n} {k // 128} +"),
+    ]
+
+
 def experts(count, m, k, n):
     """JAX's ragged_dot takes several times as long, and tens of gigabytes."""
     specs = f"bf16 ~{m} {k}", f"bf16 {count} {k} {n}", f"i32 {count} <~{m} ends"
@@ -146,6 +165,8 @@ PRODUCTS = {
         decoding(1, 2048, 8192),
         decoding(1, 3000, 11000),
         decoding(8, 2048, 8192),
+        *quantised(1, 4096, 11008),
+        *quantised(16, 4096, 11008),
         *experts(8, 16384, 2048, 5632),
         *experts(64, 32768, 2048, 1408),
         *fp8(4096, 4096, 4096),

@@ -121,15 +121,30 @@ Expr gemm(const Expr& a, const Expr& b, DType dtype) {
               dtype);
 }
 
-// A vector times a large matrix of 16-bit floats has a kernel of its own, which can unpack weights
-// at the rate of memory: see cuda/mma/skinny_product.h of the templates.
+// Whether it is yet to be computed from integers that each hold several of its elements.
+bool is_unpacked(const Expr& x) {
+  constexpr size_t kMaxNodes = 128;
+  std::vector<const Node*> below{x.get()};
+  for (size_t i = 0; i < std::min(below.size(), kMaxNodes); ++i) {
+    const Node& node = *below[i];
+    if (is_integer(node.dtype) && 2 * node.size() <= x->size() &&
+        x->size() <= kLeastPiece * node.size())
+      return true;
+    if (node.evaluated() || node.kind() == Kind::Call) continue;
+    for (const Edge& edge : node.value_inputs()) below.push_back(edge.input.get());
+  }
+  return false;
+}
+
+// A vector times a matrix is quickest as a sum, unless the matrix is unpacked. The prologue of
+// cuda/mma/skinny_product.h of the templates loads each word once.
 bool is_skinny_call(const Expr& a, const Expr& b) {
   constexpr int64_t kLeastSide = 256;
   const int64_t k = a->shape[2], n = b->shape[2];
-  if (std::getenv("VJ_SUM")) return false;  // TEMP
   return a->device.is_cuda() && size_of(a->dtype) == 2 && a->shape[0] == 1 &&
          std::min(k, n) >= kLeastSide && k * n >= kLeastSkinnyOperand &&
-         (k | (is_transpose(*b) ? 0 : n)) % kLeastPiece == 0 && has_own_products(a);
+         (k | (is_transpose(*b) ? 0 : n)) % kLeastPiece == 0 && has_own_products(a) &&
+         is_unpacked(b);
 }
 
 bool has_small_side(const Expr& a, const Expr& b) {

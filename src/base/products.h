@@ -94,6 +94,15 @@ struct Gemm {
     return grouping == Grouping::Phases ? patches.value().positions() : m;
   }
   int64_t work() const { return whole_products() * tiled_rows() * n * k; }
+  // Whether each contiguous line of an operand, within any group, is a multiple of 16 bytes.
+  bool has_whole_pieces() const {
+    const bool has_terms_along = !a.transposed || b.transposed;
+    const int64_t lengths = (has_terms_along ? k : 0) | (a.transposed ? m : 0) |
+                            (b.transposed ? 0 : n) | (patches ? patches->channels : 0);
+    return lengths * size_of(dtype) % 16 == 0 &&
+           !(grouping == Grouping::Depth && has_terms_along) &&
+           !(grouping == Grouping::Rows && a.transposed);
+  }
   // The terms of each of Grouping::Parts, but the last.
   int64_t part() const { return round_up(ceil_div(k, groups), kBoxSide); }
 };

@@ -191,6 +191,8 @@ std::string config_of(const ProductSchedule& product) {
   if (!gemm.scales.empty()) fields += ", .has_scales = true";
   if (gemm.tf32) fields += ", .tf32 = true";
   if (product.products > 1) fields += strf(", .products = {}", product.products);
+  if (product.loop == MainLoop::MmaSync && gemm.has_whole_pieces())
+    fields += ", .has_whole_pieces = true";
   if (product.loop == MainLoop::Skinny) {
     fields += strf(", .rows = {}, .piece = {}, .pieces = {}, .has_whole_steps = {}", product.rows,
                    product.piece, product.pieces, gemm.k % product.step_terms() == 0);

@@ -48,7 +48,11 @@ class ProductPlans(MockDriver):
             "x @ w": ["blas"],
             "x @ blank((50257, 768)).T": ["product"],
             "vj.nn.gelu(x @ w + full[0])": ["product"],
-            "(x @ w) * (x @ blank((768, 3072)))": ["blas", "product"],
+            "(x @ w) * (x @ blank((768, 3072)))": ["product"],
+            "blank((65536, 768), F32).astype(BF16) @ w[:, :128]": ["product"],
+            "blank((65536, 768))[blank((65536,), 'int32')] @ w[:, :128]": ["product"],
+            "blank((16384, 768), F32).astype(BF16) @ w": ["pointwise", "blas"],
+            "(x @ w).astype(F32).max()": ["product"],
             "(g := x @ w * full), g.astype(F32).sum(0)": ["product"],
             "(x @ w).astype(F32).min(1)": ["product"],
             "(x @ w * full).astype(F32).sum(1)": ["blas", "row"],
@@ -62,6 +66,33 @@ class ProductPlans(MockDriver):
         }
         calls = ", ".join(f"templates({results})" for results in expected)
         found = self.found(f"{LAYER}found = [{calls}]")
+        self.assertEqual(dict(zip(expected, found, strict=True)), expected)
+
+    def test_what_fuses_in_decoding(self):
+        program = """
+            def nibbles(words, spelling):
+                stacked = vj.stack([words >> 4 * i for i in range(8)], -1)
+                parts = stacked if spelling == "stack" else words[..., None] >> vj.arange(0, 32, 4)
+                return (parts & 15).astype(BF16).reshape((len(words), -1)).T
+
+            one, four, gain = blank((1, 2048)), blank((4, 2048)), blank((2048,))
+            up, gate, down = blank((8192, 2048)), blank((8192, 2048)), blank((2048, 8192))
+            bytes, words = blank((8192, 2048), "int8"), blank((8192, 256), "int32")
+            def mlp(x):
+                h = vj.rms_norm(x, gain)
+                return x + (vj.nn.silu(h @ gate.T) * (h @ up.T)) @ down.T
+        """
+        expected = {
+            "mlp(one)": ["row"] * 3,
+            "mlp(four)": ["product"] * 2,
+            "one @ bytes.astype(BF16).T": ["row"],
+            "four @ (bytes.astype(BF16) * gain).T": ["product"],
+            "one @ nibbles(words, 'stack')": ["product"],
+            "one @ nibbles(words, 'broadcast')": ["product"],
+            "nibbles(words, 'stack').T @ one[0]": ["product"],
+        }
+        calls = ", ".join(f"templates({results})" for results in expected)
+        found = self.found(f"{textwrap.dedent(program)}found = [{calls}]")
         self.assertEqual(dict(zip(expected, found, strict=True)), expected)
 
     def test_convolutions_and_grouped_products_are_generated_but_for_doubles(self):
@@ -154,7 +185,7 @@ class ProductPlans(MockDriver):
         """
         self.assertEqual(self.found(program), ["library"])
 
-    def compiled(self, target, wanted):
+    def compiled(self, target, wanted, with_prologues=False):
         """The PTX of a kernel for each of `wanted`. None may spill."""
         program = f"""
             found = []
@@ -165,8 +196,11 @@ class ProductPlans(MockDriver):
                 product = Product(m=4096, n=4096, k=512)._replace(**eval(f"dict({{changes}})"))
                 if name in OTHER_PRODUCTS:
                     results = OTHER_PRODUCTS[name](vj, blank, product.dtype)
+                elif name in NORMED:
+                    results = NORMED[name](vj, *NormedProduct(m=4).arrays(vj, blank))
                 else:
                     results = EPILOGUES.get(name, heavy)(vj, *product.arrays(vj, blank))
+                schedule["prologues"] = lambda names: bool(names) == {with_prologues}
                 _, plan = first_match(results, schedule, {target!r})
                 plan.compile()
                 (kernel,) = (k for k in plan.kernels if k.template == "product")
@@ -189,9 +223,25 @@ class ProductPlans(MockDriver):
             ("sm_100a", "grouped", ""),
             ("sm_80", "transposed", ""),
             ("sm_120", "fp8_blocks", ""),
+            ("sm_80", "operands", "paired=True"),
+            ("sm_100a", "amax", "k=511"),
         ):
             with self.subTest(target):
                 self.assertEqual(len(self.compiled(target, [(name, changes, loop)])), 1)
+
+    def test_prologues_and_skinny_products_spill_nothing(self):
+        many, few = {"main_loop": "mma_sync"}, {"main_loop": "skinny"}
+        for target, name, changes, loop in (
+            ("sm_80", "bias", "m=256, prologues=(None, 'int4')", many),
+            ("sm_120", "bias", "n=256, prologues=('gathered', None)", many),
+            ("sm_90", "bias", "n=256, prologues=('cast', None)", many),
+            ("sm_80", "operands", "m=32, paired=True, prologues=(None, 'int8')", few),
+            ("sm_100a", "heavy", "m=8, n=32000, prologues=(None, 'uint8')", few),
+            ("sm_120", "none", "m=1, transposed=(False, True), prologues=(None, 'int4')", few),
+            ("sm_90", "gated", "", few),
+        ):
+            with self.subTest(target=target, changes=changes):
+                self.assertEqual(len(self.compiled(target, [(name, changes, loop)], True)), 1)
 
     def test_float32_spills_nothing(self):
         wanted = [
@@ -207,6 +257,8 @@ class ProductPlans(MockDriver):
             ("heavy", "result=F32", {"columns": 128, "main_loop": "wgmma"}),
             ("heavy", "", {"columns": 256}),
             ("padded", "n=4095", {"columns": 64}),
+            ("operands", "paired=True", {"columns": 256, "products": 2}),
+            ("amax", "", {"columns": 256}),
             ("convolution", "", {"columns": 256, "cluster": 2}),
             ("weight_gradient", "", {"columns": 128, "cluster": 2}),
             ("transposed", "", {"columns": 256}),

@@ -17,8 +17,8 @@ class Norms(ExactProducts, DeviceTest):
 
     def test_sizes_and_layouts(self):
         for m, k, transposed in (
-            (1, 1000, False),
-            (1, 4104, True),
+            (2, 1000, False),
+            (2, 4104, True),
             (3, 1096, True),
             (8, 520, False),
         ):
@@ -28,7 +28,7 @@ class Norms(ExactProducts, DeviceTest):
         self.check_normed(NormedProduct(m=2, k=1152, group=96), "alone")
 
     def test_quantised_weights(self):
-        self.check_normed(NormedProduct(m=2, transposed=True, weights="int4"), "alone")
+        self.check_normed(NormedProduct(m=1, transposed=True, weights="int4"), "alone")
 
     def test_other_results_are_stored(self):
         for name in ("residual", "kept", "three_products"):
@@ -61,7 +61,7 @@ class Norms(ExactProducts, DeviceTest):
 
     def test_a_bad_index_reaches_only_what_it_feeds(self):
         table, w = vj.ones((50, 1024)), vj.ones((1024, 1024), dtype=BF16)
-        x, bad = vj.ones((1, 1024)), vj.asarray([50])
+        x, bad = vj.ones((2, 1024)), vj.asarray([50])
         vj.eval(table, w, x, bad)
 
         def results():
@@ -71,13 +71,13 @@ class Norms(ExactProducts, DeviceTest):
         for rank in self.ranks(results, HOISTS):
             with self.subTest(rank=rank), ranked(rank):
                 vj.eval(found := results())
-                self.assert_equal(found[0], np.full((1, 1024), 1 << 20, BF16))
+                self.assert_equal(found[0], np.full((2, 1024), 1 << 20, BF16))
                 self.assertRaises(IndexError, found[1].numpy)
 
     def test_a_jitted_step_does_not_write_over_what_other_blocks_read(self):
         size = 4096
         shift = vj.asarray(np.roll(np.eye(size, dtype=F16), 100, 1))
-        start = self.rng.integers(-1, 2, (1, size)).astype(F32)
+        start = self.rng.integers(-1, 2, (2, size)).astype(F32)
         given = vj.asarray(start)
 
         def moved(x):
@@ -89,5 +89,7 @@ class Norms(ExactProducts, DeviceTest):
                 step = vj.jit(lambda x: x.assign(moved(x)))
                 for _ in range(5):
                     step(state)
-                    expected = expected + np.roll(expected - expected.max(), 100, 1)
+                    expected = expected + np.roll(
+                        expected - expected.max(-1, keepdims=True), 100, 1
+                    )
                 self.assert_equal(state, expected.astype(F32))

@@ -158,9 +158,12 @@ class Product(NamedTuple):
 
 
 class NormedProduct(NamedTuple):
-    """Its left operand takes two reductions of each `group` of a sum, as a layer norm does."""
+    """Its left operand takes two reductions of each `group` of a sum, as a layer norm does.
 
-    m: int = 1
+    Both are taken modulo a small number, so that they differ from row to row.
+    """
+
+    m: int = 2
     n: int = 1056
     k: int = 1056
     transposed: bool = False  # the weights, in memory
@@ -184,7 +187,8 @@ class NormedProduct(NamedTuple):
         x = draw((self.m, self.k), BF16) + draw((self.m, self.k), BF16)
         h = x.astype(F32).reshape((self.m, -1, self.group or self.k))
         h = h - h.sum(-1, keepdims=True) % 3
-        h = (h - h.max(-1, keepdims=True)).reshape(x.shape) * draw((self.k,), F32)
+        h = h + (h * xp.arange(h.shape[-1]).astype(F32)).max(-1, keepdims=True) % 4
+        h = h.reshape(x.shape) * draw((self.k,), F32)
         return x, h.astype(BF16), times
 
 
@@ -197,6 +201,6 @@ NORMED = {
     "gated": lambda xp, x, h, times: [xp.maximum(times(h), 0) * times(h)],
     "gated_and_kept": lambda xp, x, h, times: [times(h) * times(h), h],
     "in_epilogue": lambda xp, x, h, times: [times(h) + h, x],
-    "in_weights": lambda xp, x, h, times: [times(h, h)],
+    "in_weights": lambda xp, x, h, times: [times(h, h[0])],
     "used_first": lambda xp, x, h, times: [times(h) + xp.flip(h, -1).astype(F32).cumsum(-1)],
 }

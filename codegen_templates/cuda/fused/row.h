@@ -1,6 +1,6 @@
 // Kernels whose rows are contiguous in memory: RMSNorm, softmax, sums and scans along rows.
 //
-// A thread group is part of a warp (several rows to a block), a block, or a cluster of blocks. Its
+// A thread group is part of a block (several rows to one), a block, or a cluster of blocks. Its
 // threads are interleaved vector by vector, so that accesses coalesce. In a scan each warp holds
 // one unbroken stretch of the chunk, so that the scan crosses warps only once.
 //
@@ -118,6 +118,7 @@ struct RowTile : ThreadGroup<RowTile<Index, Config>, Index, Config, 1> {
   // A persistent row may also be scanned `Against` its order.
   template <bool Exclusive, bool Against = false, class Monoid, class T>
   VJ_INLINE void scan(Accumulator<Monoid, T, 1>& carry, Vec<T, kVectorWidth> (&chunk)[kVectors]) {
+    static_assert(kWarps == 1 || kRows == 1);
     const Monoid join;
     T before[kVectors];          // each vector, within this warp
     T total = carry.identity();  // of this warp so far, then of the block, then of the chunk
@@ -255,15 +256,16 @@ struct RowTile : ThreadGroup<RowTile<Index, Config>, Index, Config, 1> {
     ((memcpy(&totals, word, sizeof totals), word += sizeof totals / 4), ...);
   }
 
-  // `x` must be the same throughout a warp. Returns that of warp threadIdx.x % kWarpSlots, or any
-  // if there is no such warp. Two buffers alternate, so one barrier is enough.
+  // `x` must be the same throughout a warp. Returns that of the row's warp threadIdx.x %
+  // kWarpSlots, or any if there is no such warp. Two buffers alternate, so one barrier is enough.
   template <class T>
   VJ_INLINE T exchange(T x) {
-    __shared__ Words<sizeof(T)> buffers[2][kWarps];
+    __shared__ Words<sizeof(T)> buffers[2][kRows * kWarps];
     phase ^= 1;
     if (lane() == 0) buffers[phase][threadIdx.x / kWarp] = bit_cast<Words<sizeof(T)>>(x);
     __syncthreads();
-    const Words<sizeof(T)> theirs = buffers[phase][threadIdx.x % kWarpSlots % kWarps];
+    const u32 first = kRows == 1 ? 0 : threadIdx.x / kInBlock * kWarps;
+    const Words<sizeof(T)> theirs = buffers[phase][first + threadIdx.x % kWarpSlots % kWarps];
     return bit_cast<T>(theirs);
   }
 

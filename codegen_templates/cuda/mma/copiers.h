@@ -31,18 +31,27 @@ struct Copier {
     return boxes + swizzled(line(), piece()) + number * kLinesAtOnce * kLineOfBoxBytes;
   }
 
-  static VJ_INLINE void copy(u32 boxes, int number, const void* from, int bytes) {
+  static VJ_INLINE void copy(u32 boxes, int number, const void* from, bool exists) {
+    asm volatile(
+        "{\n\t.reg .pred p;\n\tsetp.eq.u32 p, %2, 0;\n\t"
+        "cp.async.cg.shared.global [%0], [%1], 16, p;\n\t}" ::"r"(target_of(boxes, number)),
+        "l"(from), "r"(u32{exists})
+        : "memory");
+  }
+
+  // This takes several more instructions.
+  static VJ_INLINE void copy_part(u32 boxes, int number, const void* from, int bytes) {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(target_of(boxes, number)),
                  "l"(from), "r"(bytes)
                  : "memory");
   }
 };
 
-// Of `Side` rows or columns.
-template <class T, bool HasTermsAlong, int Side = kTileRows>
+// Of `Side` rows or columns. With `WholePieces`, no line ends within a piece.
+template <class T, bool HasTermsAlong, bool WholePieces, int Side = kTileRows>
 class BoxCopier : Copier<T> {
   using Base = Copier<T>;
-  using Base::kInPiece, Base::kLinesAtOnce, Base::kTerms, Base::line, Base::piece, Base::copy;
+  using Base::kInPiece, Base::kLinesAtOnce, Base::kTerms, Base::line, Base::piece;
 
  public:
   // The tile has `side` rows or columns left from number `first` on.
@@ -58,8 +67,13 @@ class BoxCopier : Copier<T> {
     VJ_UNROLL
     for (int i = 0; i < Side / kLinesAtOnce; ++i) {
       const auto [down, along] = Base::offset_of(i, HasTermsAlong);
-      const int bytes = sizeof(T) * lesser(greater(length_ - along, 0), kInPiece);
-      copy(boxes, i, from_ + down * leading_ + along, down < lines_ ? bytes : 0);
+      const T* const from = from_ + down * leading_ + along;
+      if constexpr (WholePieces) {
+        Base::copy(boxes, i, from, down < lines_ && along < length_);
+      } else {
+        const int bytes = sizeof(T) * lesser(greater(length_ - along, 0), kInPiece);
+        Base::copy_part(boxes, i, from, down < lines_ ? bytes : 0);
+      }
     }
     from_ += kTerms * (HasTermsAlong ? 1 : leading_);
     (HasTermsAlong ? length_ : lines_) -= kTerms;
@@ -72,9 +86,9 @@ class BoxCopier : Copier<T> {
 };
 
 // A box of each of two operands.
-template <class T, bool HasTermsAlong>
+template <class T, bool HasTermsAlong, bool WholePieces>
 struct PairCopier {
-  BoxCopier<T, HasTermsAlong, kBoxSide> first, second;
+  BoxCopier<T, HasTermsAlong, WholePieces, kBoxSide> first, second;
 
   VJ_INLINE void copy_step(u32 boxes) {
     first.copy_step(boxes), second.copy_step(boxes + kBoxBytes);
@@ -105,7 +119,7 @@ class ComputedCopier : Copier<T> {
       };
       if constexpr (Prologue::Tile::kOnlyMoves) {
         operand_.each_source(place_of, [&](int i, const void* from, bool exists) {
-          Base::copy(boxes, done + i, from, exists ? 16 : 0);
+          Base::copy(boxes, done + i, from, exists);
         });
       } else {
         const auto pieces = operand_.template pieces<true>(place_of);
@@ -157,8 +171,7 @@ class PatchCopier : Copier<T> {
       const int pixel = shuffle_from<kCopies>(own, i);
       const int channel = kInPiece * piece() +
                           (HasTermsAlong ? tap.channel : shuffle_from<kCopies>(tap.channel, i));
-      copy(boxes, i, images_ + (i64{pixel} * channels + channel),
-           pixel >= 0 && channel < channels ? 16 : 0);
+      copy(boxes, i, images_ + (i64{pixel} * channels + channel), pixel >= 0 && channel < channels);
     }
     HasTermsAlong ? ++box_ : position_ += kTerms;
   }

@@ -143,7 +143,7 @@ struct MmaSyncProduct {
     if constexpr (Config.patch_axes > 0) {
       return PatchCopier<A, kA, Config.patch_axes>(args.a.first, args.patches, strip);
     } else if constexpr (is_same<Left, Stored>) {
-      return BoxCopier<A, kA>(args.a, strip, strip.top, strip.height);
+      return BoxCopier<A, kA, Config.has_whole_pieces>(args.a, strip, strip.top, strip.height);
     } else {
       return ComputedCopier<A, kA, Left>(all.prologues.left, strip, strip.top, args.sizes.m);
     }
@@ -153,9 +153,10 @@ struct MmaSyncProduct {
     const Product& args = all.product;
     if constexpr (Config.products > 1) {
       const MatrixStack<B> second{args.second_b, args.b.leading, args.b.batch_stride};
-      return PairCopier<B, kB>{{args.b, strip, left, width}, {second, strip, left, width}};
+      return PairCopier<B, kB, Config.has_whole_pieces>{{args.b, strip, left, width},
+                                                        {second, strip, left, width}};
     } else if constexpr (is_same<Right, Stored>) {
-      return BoxCopier<B, kB>(args.b, strip, left, width);
+      return BoxCopier<B, kB, Config.has_whole_pieces>(args.b, strip, left, width);
     } else {
       return ComputedCopier<B, kB, Right>(all.prologues.right, strip, left, args.sizes.n);
     }

@@ -19,6 +19,7 @@ struct ProductConfig {
   int patch_axes = 0;  // unless 0, a is the patches of images with so many axes, or their transpose
   bool has_scales = false, tf32 = false;
   int products = 1;  // with 2, the second half of the columns is that of a with a second b
+  bool has_whole_pieces = false;  // for mma.sync: no line of an operand ends within 16 bytes
   // These are for a skinny product.
   int rows = kTileRows, piece = kLeastPiece, pieces = 1;
   bool has_whole_steps = false;

@@ -49,6 +49,7 @@ struct PrologueTile : RegisterTile<Config> {
   Position positions[Config.vectors];
   Vec<Result, Config.vectors> results;
   const void* sources[Config.vectors];
+  bool is_read_once = false;
 
   template <class F>
   VJ_INLINE void each_vector(F body) {
@@ -61,6 +62,13 @@ struct PrologueTile : RegisterTile<Config> {
   VJ_INLINE void load(Loaded<T>& vector, const T* from) {
     if constexpr (OnlyMoves && is_narrow<T>) {
       vector = {}, sources[current_] = from;
+    } else if constexpr (sizeof(vector) == kVectorBytes) {
+      if (!is_read_once || !this->present) return Base::load(vector, from);
+      // A warp takes half a cache line at a time, and L1 is better spent on the other operand.
+      auto* w = vector.words.word;
+      asm volatile("ld.global.L1::evict_first.L2::128B.v4.b32 {%0, %1, %2, %3}, [%4];"
+                   : "=r"(w[0]), "=r"(w[1]), "=r"(w[2]), "=r"(w[3])
+                   : "l"(from));
     } else {
       Base::load(vector, from);
     }
@@ -106,9 +114,10 @@ class ComputedOperand {
         length_(has_terms_along ? strip.terms : side) {}
 
   // Number i starts at place_of(i). What lies outside the matrix is `Zeros`, or else arbitrary.
-  template <bool Zeros, class F>
+  template <bool Zeros, bool Once = false, class F>
   VJ_INLINE Pieces pieces(F place_of) const {
     Tile tile = tile_at(place_of);
+    tile.is_read_once = Once;
     Prologue::run(args_, tile);
     VJ_UNROLL
     for (int k = 0; Zeros && k < Tile::kVectors; ++k) {
@@ -126,15 +135,6 @@ class ComputedOperand {
     Prologue::run(args_, tile);
     VJ_UNROLL
     for (int i = 0; i < kPieces; ++i) body(i, tile.sources[i], exists(place_of(i)));
-  }
-
-  // Brings what they load into L2.
-  template <class F>
-  VJ_INLINE void prefetch(F place_of) const {
-    if constexpr (requires { &Prologue::prefetch; }) {
-      Tile tile = tile_at(place_of);
-      Prologue::prefetch(args_, tile);
-    }
   }
 
  private:

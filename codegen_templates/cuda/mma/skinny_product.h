@@ -23,18 +23,6 @@ struct SkinnyProduct {
   };
   static constexpr int kThreads = kSkinnyThreads, kResident = Functor::Tile::kResident;
 
-  // The first steps of b arrive while the kernel before is still running.
-  static VJ_INLINE void prefetch(const Args& args) {
-    const Share share(args.product.sizes);
-    const auto ahead = static_cast<u32>(args.epilogue.geometry0.prefetch_distance);
-    with_own_b(args, share, [&](const auto& b) {
-#pragma unroll 1
-      for (u32 step = share.first_step(), i = 0; i < ahead && step < share.steps();
-           ++i, step += share.sharers())
-        b.prefetch(places_in_b(share.strip, step));
-    });
-  }
-
   static VJ_INLINE void run(const Args& args) {
     const Share share(args.product.sizes);
     u8* const results = aligned_shared_memory<kVectorBytes>();
@@ -152,17 +140,14 @@ struct SkinnyProduct {
   // A row or column past the product's edge reaches only its own sums, so it need not be zeros.
   static VJ_INLINE void multiply(const Args& args, const Share& share, const auto& a, const auto& b,
                                  Sums& sums) {
-    const auto ahead = static_cast<u32>(args.epilogue.geometry0.span) * share.sharers();
 #pragma unroll 1
     for (u32 step = share.first_step(); step < share.steps(); step += share.sharers()) {
       const auto rows = a.template pieces<!Config.has_whole_steps>([&](int number) {
         return Place{share.strip.top + quad() + 8 * (number % kOwnRows),
                      first_term(step, number / kOwnRows)};
       });
-      if (ahead > 0 && step + ahead < share.steps())
-        b.prefetch(places_in_b(share.strip, step + ahead));
       const auto columns =
-          b.template pieces<!Config.has_whole_steps>(places_in_b(share.strip, step));
+          b.template pieces<!Config.has_whole_steps, /*Once=*/true>(places_in_b(share.strip, step));
       VJ_UNROLL
       for (int piece = 0; piece < kPieces; ++piece)
         add_piece(sums, rows.data + piece * kOwnRows, columns.data + piece * kOwnColumns);

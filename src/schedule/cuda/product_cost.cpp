@@ -13,7 +13,7 @@ constexpr double kLibraryStartTime = 3000, kProductStartTime = 1500;
 // In operations for each multiprocessor and nanosecond, at the clock that a busy Hopper keeps. The
 // library's are guesses on other GPUs: it has only mma.sync too, but on sm_100 and its kin.
 constexpr double kHopperRate = 5300, kMmaSyncLibraryRate = 3300, kBlackwellRate = 10600;
-constexpr double kWgmmaRate = 5500, kNarrowWgmmaRate = 3000, kMmaSyncRate = 2830, kFmaRate = 285;
+constexpr double kWgmmaRate = 5500, kNarrowWgmmaRate = 3000, kMmaSyncRate = 3200, kFmaRate = 285;
 constexpr double kIdleBoost = 0.29;  // of the clock, as multiprocessors are left idle
 // The library has no quick kernel for a result whose rows are not aligned.
 constexpr double kEvenRowsSlowdown = 2, kOddRowsSlowdown = 9;
@@ -36,7 +36,10 @@ constexpr double kExposedShare = 0.7;    // of its time, that a second block doe
 constexpr double kPrologueRate = 180, kLoadLatency = 650, kExposedLoads = 0.25;
 constexpr double kWarpInstructionTime = 1.2, kSkinnyCacheRate = 50;
 constexpr double kSkinnyEndTime = 900, kSplitTime = 1200, kTimeOfEachSplit = 60;
-constexpr double kSkinnyLibrarySlowdown = 1.1;
+constexpr double kSkinnyMemorySlowdown = 1.03, kSkinnyLibrarySlowdown = 1.05;
+constexpr double kEntryTime = 0.8;  // of adding up each of a tile's sums, past its first 8 rows
+constexpr double kUnevenSlowdown = 1.15;  // of split blocks, some of which crowd a multiprocessor
+constexpr double kLoneMemoryRate = 29;    // of one multiprocessor, while others are idle
 
 constexpr int64_t kWavesTried = 6;  // of blocks, for split-K
 
@@ -141,11 +144,14 @@ double skinny_time(const ProductSchedule& product, int resident, const Target& t
   const double starting = a.is_hoisted() ? kLoadLatency * a.trips + resident * hoisted_work : 0;
   const double joining =
       product.splits > 1 ? kSplitTime + kTimeOfEachSplit * static_cast<double>(product.splits) : 0;
-  const double own = starting + kSkinnyEndTime + joining;  // of each block
+  const double ending = kSkinnyEndTime + kEntryTime * (product.rows - 8) * product.columns;
+  const double own = starting + ending + joining;  // of each block
+  const double memory = memory_time(product, size_of(gemm.result), target) * kSkinnyMemorySlowdown *
+                        (product.splits > 1 && each > 1 ? kUnevenSlowdown : 1);
   return kProductStartTime + own +
          smooth_maximum(smooth_maximum(work + static_cast<double>(each) * hoisted_work,
                                        waiting + (waves - 1) * own),
-                        memory_time(product, size_of(gemm.result), target));
+                        memory);
 }
 
 int64_t choose_parts(const Gemm& gemm, int64_t least, const Target& target) {
@@ -199,8 +205,9 @@ double fused_product_time(const Schedule& s, const ProductSchedule& product, con
   const double collecting =
       tally.totals > 0 ? kChunkLatency * static_cast<double>(s.splits) / s.threads_per_row / 4 : 0;
   const double stalls = tally.totals > 0 ? std::ceil(each) * kTotalsStall : 0;
-  return kProductStartTime + collecting +
-         smooth_maximum(all_tiles + stalls, memory_time(product, tally.memory, target));
+  const double memory = memory_time(product, tally.memory, target) *
+                        std::max(kMemoryRate / (each * kLoneMemoryRate), 1.0);
+  return kProductStartTime + collecting + smooth_maximum(all_tiles + stalls, memory);
 }
 
 }  // namespace vj

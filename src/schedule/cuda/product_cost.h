@@ -18,7 +18,10 @@ double fused_product_time(const Schedule& schedule, const ProductSchedule& produ
                           const Tally& tally, const Target& target);
 
 inline int resident_skinny_blocks(int registers) {
-  return registers * kSkinnyThreads * 2 <= kProcessorRegisters ? 2 : 1;
+  constexpr int kOverestimate = 14;  // that ptxas saves when it must, on so few
+  return (registers - kOverestimate) * kSkinnyThreads * 3 <= kProcessorRegisters ? 3
+         : registers * kSkinnyThreads * 2 <= kProcessorRegisters                 ? 2
+                                                                                 : 1;
 }
 
 // With so many of its blocks on a multiprocessor at once.

@@ -66,21 +66,16 @@ void choose_strip(Schedule& s, const ProductSchedule& product, const Tally& tall
 // More blocks have more loads on their way, but must then add up their sums.
 void choose_splits(Schedule& s, ProductSchedule product, const Target& target) {
   const int64_t tiles = product.gemm.batch * tiles_down(product.gemm, product.rows) * s.row_tiles;
-  s.resident_blocks = resident_skinny_blocks(skinny_registers(product));
+  const int registers = skinny_registers(product);
   s.cost.time = INFINITY;
   for (int64_t splits = 1; splits <= (tiles <= kCounterCount ? kMaxSplits : 1); ++splits) {
     product.splits = splits, product.blocks = tiles * splits;
-    const double time = skinny_time(product, s.resident_blocks, target);
-    if (time < s.cost.time) s.cost.time = time, s.product = product, s.splits = splits;
+    const int resident = std::min(resident_skinny_blocks(registers),
+                                  product.blocks > 2 * int64_t{target.processors} ? 3 : 2);
+    const double time = skinny_time(product, resident, target);
+    if (time < s.cost.time)
+      s.cost.time = time, s.product = product, s.splits = splits, s.resident_blocks = resident;
   }
-  if (const char* e = std::getenv("VJ_SPLITS")) {                        // TEMP
-    s.splits = std::atoi(e);                                             // TEMP
-    s.cost.time = skinny_time(*s.product, s.resident_blocks, target);    // TEMP
-    s.product->splits = s.splits, s.product->blocks = tiles * s.splits;  // TEMP
-  }                                                                      // TEMP
-  s.prefetch_distance = 1;
-  if (const char* e = std::getenv("VJ_AHEAD")) s.prefetch_distance = std::atoi(e);  // TEMP
-  if (const char* e = std::getenv("VJ_LOOP")) s.span = std::atoi(e);                // TEMP
   if (s.splits > 1)
     s.scratch_bytes = tiles * s.splits * product.rows * product.columns * kTotalBytes;
 }

@@ -49,9 +49,7 @@ void add_widths(std::vector<Prologue>& found, Prologue given, int64_t length,
     choose_accesses(s, kernel);
     s.tail = Tail::Repeated, s.staged_bytes = 0;
     complete_schedule(s, kernel, target);
-    for (const VectorAccess& access : vector_accesses(kernel)) {
-      if (access.is_load() && access.streams()) s.values[access.load].prefetched = true;
-    }
+    for (ValueSchedule& value : s.values) value.prefetched = false;
     const Tally tally = tally_of(kernel, s, true);
     prologue.bytes = tally.memory / unrolled - size_of(kernel.stores.front().dtype);
     prologue.instructions = (tally.instructions + kRequestInstructions * tally.requests) / unrolled;
