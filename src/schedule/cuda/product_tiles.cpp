@@ -9,6 +9,7 @@ namespace {
 constexpr int kMaxStages = 6;
 constexpr int64_t kMaxTraversalStride = 8;
 constexpr double kCopierRegisters = 44;  // that the loop of mma.sync leaves to a prologue's loads
+constexpr double kComputedRegisters = 0.75;  // for each element, however few bytes it is made from
 
 constexpr int kMaxSkinnyRows = 32;       // of a tile
 constexpr double kSkinnyLoads = 40;      // registers of each thread that b is on its way to
@@ -107,7 +108,8 @@ bool compute_in_copier(ProductSchedule& product, int operand, const ProductOpera
   Prologue prologue = *found;
   prologue.only_moves = only_moves(prologue);
   if (prologue.only_moves) prologue.registers -= 0.5, --prologue.trips;
-  const auto most = static_cast<int64_t>(registers / prologue.registers);
+  const double each = std::max(prologue.registers, prologue.only_moves ? 0 : kComputedRegisters);
+  const auto most = static_cast<int64_t>(registers / each);
   set_prologue(product, operand, prologue,
                static_cast<int>(std::min<int64_t>(floor_pow2(most), kBoxSide)));
   return true;
