@@ -37,6 +37,7 @@ constexpr double kPrologueRate = 180, kLoadLatency = 650, kExposedLoads = 0.25;
 constexpr double kWarpInstructionTime = 1.2, kSkinnyCacheRate = 50;
 constexpr double kSkinnyEndTime = 900, kSplitTime = 1200, kTimeOfEachSplit = 60;
 constexpr double kSkinnyMemorySlowdown = 1.03, kSkinnyLibrarySlowdown = 1.05;
+constexpr double kSplitLinesSlowdown = 1.2;  // if b's rows do not start cache lines
 constexpr double kEntryTime = 0.8;  // of adding up each of a tile's sums, past its first 8 rows
 constexpr double kUnevenSlowdown = 1.15;  // of split blocks, some of which crowd a multiprocessor
 constexpr double kLoneMemoryRate = 29;    // of one multiprocessor, while others are idle
@@ -146,7 +147,9 @@ double skinny_time(const ProductSchedule& product, int resident, const Target& t
       product.splits > 1 ? kSplitTime + kTimeOfEachSplit * static_cast<double>(product.splits) : 0;
   const double ending = kSkinnyEndTime + kEntryTime * (product.rows - 8) * product.columns;
   const double own = starting + ending + joining;  // of each block
-  const double memory = memory_time(product, size_of(gemm.result), target) * kSkinnyMemorySlowdown *
+  const bool splits_lines = (b.has_terms_along ? gemm.k : gemm.n) % kBoxSide != 0;
+  const double memory = memory_time(product, size_of(gemm.result), target) *
+                        (splits_lines ? kSplitLinesSlowdown : kSkinnyMemorySlowdown) *
                         (product.splits > 1 && each > 1 ? kUnevenSlowdown : 1);
   return kProductStartTime + own +
          smooth_maximum(smooth_maximum(work + static_cast<double>(each) * hoisted_work,

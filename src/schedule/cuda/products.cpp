@@ -70,8 +70,10 @@ void choose_splits(Schedule& s, ProductSchedule product, const Target& target) {
   s.cost.time = INFINITY;
   for (int64_t splits = 1; splits <= (tiles <= kCounterCount ? kMaxSplits : 1); ++splits) {
     product.splits = splits, product.blocks = tiles * splits;
-    const int resident = std::min(resident_skinny_blocks(registers),
-                                  product.blocks > 2 * int64_t{target.processors} ? 3 : 2);
+    // A third block hides the arithmetic on narrow weights. With others it only crowds L1.
+    const bool wants_three =
+        product.prologues[1]->bytes < 2 && product.blocks > 2 * int64_t{target.processors};
+    const int resident = std::min(resident_skinny_blocks(registers), wants_three ? 3 : 2);
     const double time = skinny_time(product, resident, target);
     if (time < s.cost.time)
       s.cost.time = time, s.product = product, s.splits = splits, s.resident_blocks = resident;
