@@ -64,7 +64,9 @@ Expr padded_to(const Expr& x, int64_t axis, int64_t multiple) {
   Shape missing = x->shape;
   missing[at] = round_up(missing[at], multiple) - missing[at];
   if (missing[at] == 0) return x;
-  return concat(Exprs{x, full(missing, 0.0, x->dtype, x->device)}, at);
+  // Unlike two constants, two of these are known to be equal, so products can share the copy.
+  const Expr zeros = affine(missing, {0, Dims(missing.size(), 0)}, DType::Int32, x->device);
+  return concat(Exprs{x, cast(zeros, x->dtype)}, at);
 }
 
 // The copy is an insert, which the producer of `x` may write. Long lines start on a cache line.

@@ -1,7 +1,8 @@
 // Value numbering. Every node gets the number of the first with the same definition, but only a
 // costly one is replaced. Sharing a cheap one gains nothing within a kernel, where lowering merges
 // equal values anyway, and between kernels it could make the scheduler store what it had better
-// compute twice.
+// compute twice. But the input of several matrix products would be stored for each, so that is
+// shared too.
 #include <numeric>
 #include <unordered_map>
 
@@ -12,6 +13,7 @@ namespace vj {
 namespace {
 
 constexpr int kLeastSharedCost = 8;  // in instructions: a division, or a transcendental function
+constexpr int kNearby = 256;  // nodes, about a layer's; a shared input stays in memory for so long
 
 // Constants differ by their values, and checks by their messages. A user's kernel may do anything.
 bool depends_on_inputs_alone(const GraphNode& node) {
@@ -50,7 +52,9 @@ Rule merge_common_subexpressions(size_t nodes) {
     // A wanted node must stay in use, so what is computed from it is not found equal either.
     if (first == n || graph[n].is_wanted()) return;
     numbers[n] = numbers[first];
-    if (is_costly(graph[n])) graph.replace(n, first);
+    const bool is_shared_input =
+        graph.is_left_factor(n) && graph.is_left_factor(first) && n - first <= kNearby;
+    if (is_costly(graph[n]) || is_shared_input) graph.replace(n, first);
   };
 }
 

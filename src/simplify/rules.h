@@ -23,6 +23,8 @@ class Rewriter {
   int uses(int n) const { return uses_[n]; }
   // Whether it is a call's own view of an operand, which is laid out for that call alone.
   bool is_operand(int n) const { return is_operand_[n]; }
+  // Whether it is the array beneath the left operand of a matrix product.
+  bool is_left_factor(int n) const { return is_left_factor_[n]; }
 
   // Gives `n` another definition, whose inputs come before it.
   void redefine(int n, GraphNode node);
@@ -39,7 +41,7 @@ class Rewriter {
   // By node.
   std::vector<int> uses_;
   std::vector<int> replacements_;
-  std::vector<bool> is_operand_;
+  std::vector<bool> is_operand_, is_left_factor_;
 };
 
 // A Result of a scan over a tuple becomes that scan with a `field`. The scheduler can then store or

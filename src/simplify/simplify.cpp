@@ -20,11 +20,16 @@ Rewriter::Rewriter(Graph graph)
     : graph_(std::move(graph)),
       uses_(graph_.size()),
       replacements_(graph_.size()),
-      is_operand_(graph_.size()) {
+      is_operand_(graph_.size()),
+      is_left_factor_(graph_.size()) {
   std::iota(replacements_.begin(), replacements_.end(), 0);
+  std::vector<int> beneath;  // by node, the first below it that is no view
   for (const GraphNode& node : graph_) {
+    beneath.push_back(node.is_view() && !node.is_input ? beneath[node.inputs.front()]
+                                                       : static_cast<int>(beneath.size()));
     for (const int input : node.inputs) ++uses_[input];
     if (node.kind() != Kind::Call) continue;
+    if (node.op->is_product && !node.is_input) is_left_factor_[beneath[node.inputs.front()]] = true;
     for (const int operand : call_operands(node)) is_operand_[operand] = graph_[operand].is_view();
   }
 }

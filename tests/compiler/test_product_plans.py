@@ -53,6 +53,12 @@ class ProductPlans(MockDriver):
             "blank((65536, 768))[blank((65536,), 'int32')] @ w[:, :128]": ["product"],
             "blank((16384, 768), F32).astype(BF16) @ w": ["pointwise", "blas"],
             "(x @ w).astype(F32).max()": ["product"],
+            "((h := blank((16384, 767))) @ w[1:]) * (h @ w[:-1])": ["pointwise", "product"],
+            "(h := blank(x.shape, F32)).astype(BF16) @ w, h.astype(BF16) @ w[:, 8:]": [
+                "pointwise",
+                "blas",
+                "blas",
+            ],
             "(g := x @ w * full), g.astype(F32).sum(0)": ["product"],
             "(x @ w).astype(F32).min(1)": ["product"],
             "(x @ w * full).astype(F32).sum(1)": ["blas", "row"],

@@ -43,8 +43,9 @@ class Kernel:
     @property
     def flops(self) -> int:
         """Those of its matrix products, if it has any: two for each term."""
-        sizes = (self.schedule.get(name, 0) for name in ("batch", "m", "n", "k"))
-        return 2 * math.prod(sizes) * self.schedule.get("products", 1)
+        sizes: list[int] = [self.schedule.get(name, 0) for name in ("batch", "m", "n", "k")]
+        sizes.append(self.schedule.get("products", 1))
+        return 2 * math.prod(sizes)
 
 
 @dataclass(frozen=True)
