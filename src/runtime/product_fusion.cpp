@@ -117,7 +117,8 @@ ProductOperand ProductFuser::ways_to(int side, const Site& site, const Plan& pla
     if (std::optional<Prologue> prologue = hoisted(*maker, site, plan))
       ways.computed.push_back(std::move(*prologue));
   }
-  std::vector<int> hidden;  // the views above the array may not be stored yet
+  has_array_[array] = true;  // also for a copy, which was to be an alias
+  std::vector<int> hidden;   // the views above the array may not be stored yet
   const auto hide = [&](int n) {
     if (has_array_[n]) hidden.push_back(n);
     has_array_[n] = false;
@@ -131,6 +132,7 @@ ProductOperand ProductFuser::ways_to(int side, const Site& site, const Plan& pla
   if (maker != nullptr && maker->reduces == nullptr && are_sole_uses(site.products, side) &&
       could_compute(gemm, side == 0)) {
     hide(array);
+    for (int n = array; maker->is_copy && graph_[n].is_view(); n = graph_[n].inputs[0]) hide(n);
     ways.computed = prologues(plan.steps[maker->step].time);
   }
   for (const int n : hidden) has_array_[n] = true;
@@ -245,7 +247,8 @@ void ProductFuser::note_maker(const Plan& plan, const Group* group) {
   if (!target_.has_mma_sync() || step.copies_donor() || std::ranges::any_of(step.nodes, is_special))
     return;
   if (std::ranges::none_of(step.nodes, reduces)) {
-    if (step.outputs.size() == 1) makers_[step.outputs.front().node] = {plan.steps.size() - 1};
+    if (step.outputs.size() == 1)
+      makers_[step.outputs.front().node] = {plan.steps.size() - 1, nullptr, group == nullptr};
   } else if (group != nullptr && point_count(group->space) <= kMaxHoistedElements &&
              !roles_[group->roots.front()].in_parts()) {
     for (const Step::Output& output : step.outputs)

@@ -30,6 +30,7 @@ class ProductFuser {
   struct Maker {
     size_t step;
     const Group* reduces = nullptr;  // its group, unless it is elementwise
+    bool is_copy = false;            // of an operand, from the array beneath all its views
   };
 
   // Of a kernel that is being considered.

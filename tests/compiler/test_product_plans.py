@@ -101,6 +101,13 @@ class ProductPlans(MockDriver):
         found = self.found(f"{textwrap.dedent(program)}found = [{calls}]")
         self.assertEqual(dict(zip(expected, found, strict=True)), expected)
 
+    def test_a_norm_is_hoisted_only_if_it_fits_in_shared_memory(self):
+        program = """
+            y = vj.maximum(vj.rms_norm(blank((32, 512))) @ blank((512, 2048)), 0)
+            found = [len(vj.explain(y, target=t).kernels) for t in ("sm_90", "sm_86", "sm_120")]
+        """
+        self.assertEqual(self.found(program), [1, 2, 2])
+
     def test_convolutions_and_grouped_products_are_generated_but_for_doubles(self):
         program = """
             found = []

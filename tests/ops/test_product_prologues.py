@@ -172,6 +172,25 @@ class Prologues(ExactProducts, DeviceTest):
                     expected = expected + np.roll(expected, 100, 1)
                 self.assert_equal(state, expected.astype(F32))
 
+    def test_an_operand_that_is_copied_after_all_reads_no_view_that_is_stored_later(self):
+        """The last product needs `h` row-major, where the first would have it permuted."""
+
+        class Operands:
+            @staticmethod
+            def arrays(xp, draw):
+                return draw((2, 4, 8, 128), F16), draw((1024, 1024), F32), draw((128, 64), F16)
+
+        for finish in (lambda p: p, lambda p: p + 1):
+
+            def results(xp, x, w, other, finish=finish):
+                h = x * 2
+                turned = h.transpose((2, 0, 1, 3))
+                rows = turned.reshape((8, 1024))
+                y = finish(rows @ w.astype(F16))
+                return [rows, y, turned.sum(0), h.reshape((-1, 128)) @ other]
+
+            self.check(Operands, results, schedule=SKINNY)
+
     def test_gradients_after_a_decoding_step_has_been_read(self):
         x, w, seed = (
             self.rng.integers(-1, 2, s).astype(F32) for s in ((2, 1024), (1024, 1024), (2, 1024))

@@ -28,7 +28,7 @@ struct SkinnyProduct {
     u8* const results = aligned_shared_memory<kVectorBytes>();
     const auto a = left_operand(args, share, results + kSharedBytes);
     Sums sums = {};
-    with_own_b(args, share, [&](const auto& b) { multiply(args, share, a, b, sums); });
+    with_own_b(args, share, [&](const auto& b) { multiply(share, a, b, sums); });
 
     auto* const of_warps = reinterpret_cast<f32*>(results + kRows * Tile::kPitch);
     store_sums(sums, of_warps + warp() * kRows * kPitch);
@@ -138,8 +138,7 @@ struct SkinnyProduct {
   }
 
   // A row or column past the product's edge reaches only its own sums, so it need not be zeros.
-  static VJ_INLINE void multiply(const Args& args, const Share& share, const auto& a, const auto& b,
-                                 Sums& sums) {
+  static VJ_INLINE void multiply(const Share& share, const auto& a, const auto& b, Sums& sums) {
 #pragma unroll 1
     for (u32 step = share.first_step(); step < share.steps(); step += share.sharers()) {
       const auto rows = a.template pieces<!Config.has_whole_steps>([&](int number) {

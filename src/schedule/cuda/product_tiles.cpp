@@ -15,6 +15,7 @@ constexpr int kMaxSkinnyRows = 32;       // of a tile
 constexpr double kSkinnyLoads = 40;      // registers of each thread that b is on its way to
 constexpr int kSkinnyOwnRegisters = 32;  // for addresses and what a prologue computes
 constexpr int kMaxSkinnyRegisters = 200, kMaxPieces = 4;
+constexpr int kRowTotalsBytes = 2048;  // at most, in which a hoisted prologue's warps join totals
 constexpr size_t kProloguesTried = 2;
 
 bool is_aligned(const Gemm::Operand& operand) {
@@ -169,7 +170,7 @@ const std::vector<Prologue>& best_ways(const ProductOperand& operand) {
 
 // With `b` as the right prologue, and the first of `lefts` that suits it. False if there is none.
 bool arrange_skinny(ProductSchedule& product, const Prologue& b, const std::vector<Prologue>& lefts,
-                    const ProductSite& site) {
+                    const ProductSite& site, const Target& target) {
   product.piece = std::max(b.elements(), kLeastPiece);
   const Prologue* a = first_that(
       lefts, [&](const Prologue& p) { return p.has_terms_along && p.elements() <= product.piece; });
@@ -183,6 +184,7 @@ bool arrange_skinny(ProductSchedule& product, const Prologue& b, const std::vect
       skinny_shared_bytes(product.rows, product.columns, product.products,
                           size_of(product.gemm.result)) +
       (a->is_hoisted() ? static_cast<int>(2 * product.gemm.m * product.gemm.k) : 0);
+  if (product.shared_bytes + kRowTotalsBytes > shared_memory_of(target)) return false;
   const int of_b = product.columns_of_one() / 8 * product.piece;
   const auto most = static_cast<int64_t>(kSkinnyLoads / (b.registers * of_b));
   for (auto pieces = static_cast<int>(floor_pow2(std::clamp<int64_t>(most, 1, kMaxPieces)));
@@ -197,7 +199,7 @@ bool arrange_skinny(ProductSchedule& product, const Prologue& b, const std::vect
 }
 
 void add_skinny(std::vector<ProductSchedule>& found, ProductSchedule product,
-                const ProductSite& site) {
+                const ProductSite& site, const Target& target) {
   product.loop = MainLoop::Skinny;
   product.rows =
       static_cast<int>(ceil_pow2(std::clamp<int64_t>(product.gemm.m, 8, kMaxSkinnyRows)));
@@ -211,7 +213,7 @@ void add_skinny(std::vector<ProductSchedule>& found, ProductSchedule product,
     for (const int columns : b.has_terms_along ? Dims{32, 16} : Dims{8 * kLeastPiece}) {
       product.columns = columns * product.products;
       for (const auto* lefts : {&site.operands[0].loaded, &site.operands[0].computed}) {
-        if (arrange_skinny(product, b, *lefts, site)) found.push_back(product);
+        if (arrange_skinny(product, b, *lefts, site, target)) found.push_back(product);
       }
     }
     tried += found.size() > before ? 1 : 0;
@@ -255,7 +257,7 @@ std::vector<ProductSchedule> tiles_for(const ProductSite& site, const Target& ta
     add_wgmma(found, product, epilogue, target);
   }
   if (is_skinny(site.gemm) && !site.operands.empty() && epilogue.is_elementwise())
-    add_skinny(found, product, site);
+    add_skinny(found, product, site, target);
   return found;
 }
 
