@@ -134,17 +134,7 @@ class Epilogues(ExactProducts, DeviceTest):
                     self.assert_close(results(), rounded)
 
     def test_a_jitted_step_does_not_write_over_an_operand(self):
-        start = self.rng.integers(-1, 2, (40_000, 256)).astype(F16)
-        shift = vj.asarray(np.roll(np.eye(256, dtype=F16), 100, 1))
-        first = vj.asarray(start)
-        for rank in self.ranks(lambda: first + first @ shift)[:3]:
-            state, expected = vj.asarray(start), wide(start)
-            with self.subTest(rank=rank), ranked(rank):
-                step = vj.jit(lambda x: x.assign(x + x @ shift))
-                for _ in range(5):
-                    step(state)
-                    expected = expected + np.roll(expected, 100, 1)
-                self.assert_close(state, expected)
+        self.check_jitted_steps((40_000, 256), F16, pick=lambda ranks: ranks[:3])
 
     def test_a_bad_index_behind_an_operand_reaches_the_result(self):
         table, w = vj.ones((50, 64), dtype=BF16), vj.ones((64, 512), dtype=BF16)

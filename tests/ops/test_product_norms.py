@@ -75,21 +75,6 @@ class Norms(ExactProducts, DeviceTest):
                 self.assertRaises(IndexError, found[1].numpy)
 
     def test_a_jitted_step_does_not_write_over_what_other_blocks_read(self):
-        size = 4096
-        shift = vj.asarray(np.roll(np.eye(size, dtype=F16), 100, 1))
-        start = self.rng.integers(-1, 2, (2, size)).astype(F32)
-        given = vj.asarray(start)
-
-        def moved(x):
-            return x + (x - x.max(-1, keepdims=True)).astype(F16) @ shift
-
-        for rank in self.ranks(lambda: moved(given), HOISTS):
-            state, expected = vj.asarray(start), wide(start)
-            with self.subTest(rank=rank), ranked(rank):
-                step = vj.jit(lambda x: x.assign(moved(x)))
-                for _ in range(5):
-                    step(state)
-                    expected = expected + np.roll(
-                        expected - expected.max(-1, keepdims=True), 100, 1
-                    )
-                self.assert_equal(state, expected.astype(F32))
+        self.check_jitted_steps(
+            (2, 4096), F32, lambda x: x - x.max(-1, keepdims=True), schedule=HOISTS
+        )

@@ -156,21 +156,7 @@ class Prologues(ExactProducts, DeviceTest):
                 self.assertRaises(IndexError, found[1].numpy)
 
     def test_a_jitted_step_does_not_write_over_what_a_prologue_reads(self):
-        shift = vj.asarray(np.roll(np.eye(256, dtype=F16), 100, 1))
-        start = self.rng.integers(-1, 2, (40_000, 256)).astype(F32)
-        given = vj.asarray(start)
-
-        def moved(x):
-            return x + x.astype(F16) @ shift
-
-        for rank in self.ranks(lambda: moved(given), COMPUTES):
-            state, expected = vj.asarray(start), wide(start)
-            with self.subTest(rank=rank), ranked(rank):
-                step = vj.jit(lambda x: x.assign(moved(x)))
-                for _ in range(5):
-                    step(state)
-                    expected = expected + np.roll(expected, 100, 1)
-                self.assert_equal(state, expected.astype(F32))
+        self.check_jitted_steps((40_000, 256), F32, schedule=COMPUTES)
 
     def test_an_operand_that_is_copied_after_all_reads_no_view_that_is_stored_later(self):
         """The last product needs `h` row-major, where the first would have it permuted."""

@@ -44,3 +44,22 @@ class ExactProducts:
                 vj.eval(found := results())
                 for x, exact in zip(found, expected, strict=True):
                     np.testing.assert_array_equal(wide(x.numpy()), wide(exact))
+
+    def check_jitted_steps(self, shape, dtype, left=lambda x: x, pick=list, schedule=None):
+        """Each step adds `left(x)`, rolled along its rows by a product, to x in place."""
+        shift = vj.asarray(np.roll(np.eye(shape[1], dtype=np.float16), 100, 1))
+        start = self.rng.integers(-1, 2, shape).astype(dtype)
+        given = vj.asarray(start)
+
+        def moved(x):
+            operand = left(x)
+            return x + (operand if dtype == np.float16 else operand.astype(np.float16)) @ shift
+
+        for rank in pick(self.ranks(lambda: moved(given), schedule)):
+            state, expected = vj.asarray(start), wide(start)
+            with self.subTest(rank=rank), ranked(rank):
+                step = vj.jit(lambda x: x.assign(moved(x)))
+                for _ in range(5):
+                    step(state)
+                    expected = expected + np.roll(left(expected), 100, 1)
+                self.assert_equal(state, expected.astype(dtype))
