@@ -31,6 +31,15 @@ struct ImplicitAttributes {
   VJ_ATTRIBUTES(computes, windows, parts, tf32)
 };
 
+// The channels of a box of patches. Half a line saves padding, but TMA is slow on many such that
+// are not aligned.
+int64_t channels_in_box(int64_t channels, DType dtype) {
+  const int64_t half = terms_of_step(size_of(dtype)) / 2, halves = ceil_div(channels, half);
+  const int64_t stored = round_up(channels, kVectorBytes / size_of(dtype));
+  const bool is_quick = halves == 1 || stored % half == 0 || dtype == DType::Float32;
+  return halves % 2 == 1 && is_quick ? half : 2 * half;
+}
+
 // How the phases of a transposed convolution move over its output: see Gemm::Patches.
 WindowAxis axis_of_phases(const WindowAxis& axis) {
   const int64_t lowest = -floor_div(axis.span() - 1 - axis.padding, axis.stride);
@@ -46,7 +55,8 @@ WindowAxis axis_of_phases(const WindowAxis& axis) {
 Gemm implicit_gemm(const ImplicitAttributes& given, const Shape& images, const Shape& b,
                    DType dtype) {
   const int64_t groups = b[0], is_stack = groups > 1 ? 1 : 0;
-  Gemm::Patches patches{images[0] / groups, images.back(), terms_of_step(size_of(dtype)), {}};
+  Gemm::Patches patches{
+      images[0] / groups, images.back(), channels_in_box(images.back(), dtype), {}};
   Gemm gemm{
       .dtype = dtype, .result = dtype, .batch = groups, .m = patches.images, .tf32 = given.tf32};
   for (const auto& [size, taps, stride, dilation, padding] : given.windows) {
@@ -195,7 +205,7 @@ Expr output_of(const Convolution& c, const Images& x, const Expr& weight) {
     return by_position(
         matmul(aligned(by_group(x.array, c.groups), -1), move_axis(aligned(w, -1), 1, 2), c.dtype));
   }
-  const int64_t in_box = terms_of_step(size_of(weight->dtype));
+  const int64_t in_box = channels_in_box(x.channels, weight->dtype);
   const Expr w =
       x.channels % in_box == 0 ? weight : padded_to(reshape(weight, {-1, x.channels}), 1, in_box);
   return by_position(implicit_product(Convolution::kOutput, x.axes, as_images(x.array, c.groups),

@@ -121,13 +121,13 @@ Expr gemm(const Expr& a, const Expr& b, DType dtype) {
               dtype);
 }
 
-// Whether it is yet to be computed from integers that each hold several of its elements.
-bool is_unpacked(const Expr& x) {
+// Whether it is yet to be computed from integers that each hold at `least` so many of its elements.
+bool is_unpacked(const Expr& x, int least) {
   constexpr size_t kMaxNodes = 128;
   std::vector<const Node*> below{x.get()};
   for (size_t i = 0; i < std::min(below.size(), kMaxNodes); ++i) {
     const Node& node = *below[i];
-    if (is_integer(node.dtype) && 2 * node.size() <= x->size() &&
+    if (is_integer(node.dtype) && least * node.size() <= x->size() &&
         x->size() <= kLeastPiece * node.size())
       return true;
     if (node.evaluated() || node.kind() == Kind::Call) continue;
@@ -136,15 +136,15 @@ bool is_unpacked(const Expr& x) {
   return false;
 }
 
-// A vector times a matrix is quickest as a sum, unless the matrix is unpacked. The prologue of
-// cuda/mma/skinny_product.h of the templates loads each word once.
+// Whether it has few rows, and wants the prologue of cuda/mma/skinny_product.h of the templates for
+// weights that are stored as integers. One row is quickest as a sum, unless they are packed.
 bool is_skinny_call(const Expr& a, const Expr& b) {
   constexpr int64_t kLeastSide = 256;
   const int64_t k = a->shape[2], n = b->shape[2];
   return a->device.is_cuda() && size_of(a->dtype) == 2 && a->shape[0] == 1 &&
-         std::min(k, n) >= kLeastSide && k * n >= kLeastSkinnyOperand &&
-         (k | (is_transpose(*b) ? 0 : n)) % kLeastPiece == 0 && has_own_products(a) &&
-         is_unpacked(b);
+         a->shape[1] <= kMaxSkinnyProductRows && std::min(k, n) >= kLeastSide &&
+         k * n >= kLeastSkinnyOperand && (k | (is_transpose(*b) ? 0 : n)) % kLeastPiece == 0 &&
+         has_own_products(a) && is_unpacked(b, a->shape[1] == 1 ? 2 : 1);
 }
 
 bool has_small_side(const Expr& a, const Expr& b) {
@@ -199,7 +199,7 @@ Expr product(const Factor& a, const Factor& b, DType dtype, SeedRange range) {
     fail(ErrorKind::Value, "matmul: sizes must be below 2^31, got {} and {}",
          to_string(a.exact->shape), to_string(b.exact->shape));
   }
-  if (n == 1 && m > 1 && is_skinny_call(transposed(b.rounded), transposed(a.rounded)))
+  if (m > n && is_skinny_call(transposed(b.rounded), transposed(a.rounded)))
     return transposed(product(flipped(b), flipped(a), dtype, range));
   const std::optional<int64_t> depth = part_depth(a.rounded, b.rounded);
   const bool fuses = has_small_side(a.rounded, b.rounded);

@@ -54,10 +54,10 @@ struct TensorMap {
 
   size_t first_word;
   int element_bytes;
-  Dims sizes;    // the contiguous axis first
-  Dims strides;  // of the others, in bytes
-  int lines = kBoxSide;
-  std::vector<Traversal> traversals = {};  // for images, the last axis first
+  Dims sizes;                                          // the contiguous axis first
+  Dims strides;                                        // of the others, in bytes
+  int lines = kBoxSide, line_bytes = kLineOfBoxBytes;  // of a box
+  std::vector<Traversal> traversals = {};              // for images, the last axis first
 };
 
 inline TensorMap::Traversal traversal_of(const Convolution::Axis& axis) {

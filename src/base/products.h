@@ -9,6 +9,7 @@
 #include "base/dtype.h"
 #include "base/shape.h"
 #include "common/mma/sizes.h"
+#include "common/sizes.h"
 
 namespace vj {
 
@@ -93,13 +94,17 @@ struct Gemm {
   int64_t tiled_rows() const {
     return grouping == Grouping::Phases ? patches.value().positions() : m;
   }
+  // Of each box of its patches, that have taps of their own.
+  int halves() const {
+    return patches ? terms_of_step(size_of(dtype)) / static_cast<int>(patches->in_box) : 1;
+  }
   int64_t work() const { return whole_products() * tiled_rows() * n * k; }
   // Whether each contiguous line of an operand, within any group, is a multiple of 16 bytes.
   bool has_whole_pieces() const {
     const bool has_terms_along = !a.transposed || b.transposed;
     const int64_t lengths = (has_terms_along ? k : 0) | (a.transposed ? m : 0) |
                             (b.transposed ? 0 : n) | (patches ? patches->channels : 0);
-    return lengths * size_of(dtype) % 16 == 0 &&
+    return lengths * size_of(dtype) % kVectorBytes == 0 &&
            !(grouping == Grouping::Depth && has_terms_along) &&
            !(grouping == Grouping::Rows && a.transposed);
   }

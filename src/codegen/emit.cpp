@@ -73,10 +73,10 @@ std::string cuda_tile(const Schedule& s, const Kernel& kernel) {
     const bool is_wgmma = s.product->loop == MainLoop::Wgmma;
     const Gemm& gemm = s.product->gemm;
     return strf(
-        "EpilogueTile<Index, TileConfig{{{}, .shares_block = {}}}, {}, {}, /*products=*/{}, "
-        "/*joins_rows=*/{}{}>",
+        "EpilogueTile<Index, TileConfig{{{}, .shares_block = {}}}, {}, {}, /*columns=*/{}, "
+        "/*products=*/{}, /*joins_rows=*/{}{}>",
         fields, is_wgmma, info(gemm.result).kernel_type, is_wgmma ? "TileHandover" : "NoHandover",
-        s.product->products, kernel.joins_rows,
+        s.product->columns_of_one(), s.product->products, kernel.joins_rows,
         gemm.phases() > 1 ? strf(", /*phase_axes=*/{}", gemm.patches.value().axes.size()) : "");
   }
   return strf("{}Tile<Index, TileConfig{{{}}}{}>", spelling(s.layout), fields,
@@ -188,6 +188,7 @@ std::string config_of(const ProductSchedule& product) {
   if (gemm.grouping != Grouping::None)
     fields += ", .grouping = Grouping::" + spelling(gemm.grouping);
   if (gemm.patches) fields += strf(", .patch_axes = {}", gemm.patches->axes.size());
+  if (gemm.halves() > 1) fields += ", .halves = 2";
   if (!gemm.scales.empty()) fields += ", .has_scales = true";
   if (gemm.tf32) fields += ", .tf32 = true";
   if (product.products > 1) fields += strf(", .products = {}", product.products);

@@ -24,7 +24,8 @@ TensorMap map_of_images(const Gemm& gemm, const Gemm::Patches& patches) {
                 bytes,
                 {patches.channels},
                 {patches.channels * bytes},
-                gemm.a.transposed ? kBoxSide : kTileRows};
+                gemm.a.transposed ? kBoxSide : kTileRows,
+                kLineOfBoxBytes / gemm.halves()};
   for (auto axis = patches.axes.rbegin(); axis != patches.axes.rend(); ++axis) {
     map.sizes.push_back(axis->input);
     map.strides.push_back(map.strides.back() * axis->input);
@@ -82,6 +83,9 @@ void add_product_arguments(Launch& launch, const ProductSchedule& product,
                      : map_of_matrices(gemm, gemm.a, gemm.m, gemm.k),
         map_of_matrices(gemm, gemm.b, has_phases ? gemm.patches.value().channels : gemm.k,
                         has_phases ? gemm.b.leading : gemm.n)};
+    launch.tensor_maps.back().lines =
+        has_phases ? kBoxSide / gemm.halves()
+                   : columns_of_box(product.columns, product.cluster, gemm.b.transposed);
     if (product.products > 1) launch.tensor_maps.push_back(launch.tensor_maps.back());
     for (int i = 0; i <= product.products; ++i) {
       launch.tensor_maps[i].first_word = words.size();

@@ -12,7 +12,7 @@ namespace vj {
 // Smaller spaces are bound by latency, not by memory.
 inline constexpr int64_t kLargeSpace = 1 << 18;
 // A product of few rows is worth a kernel of its own if its right operand has so many elements.
-inline constexpr int64_t kLeastSkinnyOperand = 1 << 20;
+inline constexpr int64_t kLeastSkinnyOperand = 1 << 20, kMaxSkinnyProductRows = 128;
 
 // Of a call on a GPU with a result of that size: see runtime/product_fusion.h.
 inline bool may_take_epilogue(const Op& op, const NodeSpec& right, int64_t size) {

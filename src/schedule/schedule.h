@@ -103,6 +103,7 @@ struct ProductSchedule {
 
   const Prologue* prologue_of(int node) const;  // or null
   int columns_of_one() const { return columns / products; }
+  int epilogue_columns() const { return static_cast<int>(ceil_pow2(columns_of_one())); }
   int step_terms() const { return 4 * piece * pieces; }
   int threads() const {
     return loop == MainLoop::Wgmma    ? kWgmmaThreads

@@ -96,6 +96,8 @@ class ProductPlans(MockDriver):
             "one @ nibbles(words, 'stack')": ["product"],
             "one @ nibbles(words, 'broadcast')": ["product"],
             "nibbles(words, 'stack').T @ one[0]": ["product"],
+            "nibbles(words, 'stack').T @ four.T": ["product"],
+            "vj.nn.silu((bytes.astype(BF16) * gain) @ blank((2048, 8)))": ["product"],
         }
         calls = ", ".join(f"templates({results})" for results in expected)
         found = self.found(f"{textwrap.dedent(program)}found = [{calls}]")
@@ -235,6 +237,7 @@ class ProductPlans(MockDriver):
             ("sm_120", "weight_gradient", ""),
             ("sm_100a", "grouped", ""),
             ("sm_80", "transposed", ""),
+            ("sm_120", "half_boxes", ""),
             ("sm_120", "fp8_blocks", ""),
             ("sm_80", "operands", "paired=True"),
             ("sm_100a", "amax", "k=511"),
@@ -272,9 +275,13 @@ class ProductPlans(MockDriver):
             ("padded", "n=4095", {"columns": 64}),
             ("operands", "paired=True", {"columns": 256, "products": 2}),
             ("amax", "", {"columns": 256}),
+            ("bias_gradient", "", {"columns": 192, "cluster": 2}),
+            ("operands", "n=160", {"columns": 160}),
+            ("operands", "n=216", {"columns": 224}),
             ("convolution", "", {"columns": 256, "cluster": 2}),
             ("weight_gradient", "", {"columns": 128, "cluster": 2}),
             ("transposed", "", {"columns": 256}),
+            ("half_boxes", "", {"columns": 256}),
             ("grouped", "", {"columns": 256}),
             ("grouped_gradient", "", {"columns": 256}),
             ("fp8_blocks", "", {"main_loop": "wgmma"}),

@@ -45,6 +45,19 @@ class Implicit(DeviceTest):
     def test_three_axes_with_each_main_loop(self):
         self.check(Layer.of((2, 24, 7, 8, 9), (40, 24, 2, 3, 4), 1, (0, 1, 2), (3, 2, 1)))
 
+    def test_boxes_of_half_a_line_with_each_main_loop(self):
+        """The last step of each is half empty, but must take in no infinity."""
+        for layer in (
+            Layer.of((7, 96, 12, 12), (160, 96, 3, 3), 1, 1),
+            Layer.of((3, 32, 301), (96, 32, 5), 2, 1),
+        ):
+            self.check(layer)
+        x, w = np.ones((1, 32, 3), bfloat16), np.ones((32, 32, 3), bfloat16)
+        x[0, 0, 0] = np.inf
+        for convolve in (nn.conv1d, nn.conv_transpose1d):
+            y = convolve(vj.asarray(x), vj.asarray(w)).numpy()
+            self.assertEqual((y.max(), np.isnan(y).any()), (np.inf, False))
+
     def test_float32_exactly_and_in_tf32(self):
         for tf32 in (False, True):
             for layer in (

@@ -17,6 +17,18 @@ class Epilogues(ExactProducts, DeviceTest):
         for transposed in itertools.product((False, True), repeat=2):
             self.check(Product(m=760, transposed=transposed), EPILOGUES["operands"])
 
+    def test_tiles_of_each_width(self):
+        for n, columns, transposed in (
+            (24, 32, False),
+            (90, 96, True),
+            (312, 160, True),
+            (152, 160, False),
+            (328, 192, False),
+            (440, 224, True),
+        ):
+            product = Product(m=256 * (1024 // n + 1), n=n, k=136, transposed=(False, transposed))
+            self.check(product, EPILOGUES["bias_gradient"], schedule={"columns": columns})
+
     def test_totals_with_each_main_loop(self):
         self.check(Product(m=1001, n=307, k=77, batch=(3,), dtype=F16), EPILOGUES["bias_gradient"])
 

@@ -93,6 +93,11 @@ class Prologues(ExactProducts, DeviceTest):
         product = Product(m=1096, n=1, k=1024, result=F32, prologues=("int4", None))
         self.check(product, EPILOGUES["operands"], first, SKINNY | COMPUTES)
 
+    def test_quantised_weights_on_the_left_of_few_columns(self):
+        for n, name, layout in ((5, "int8", (False, False)), (24, "int4", (False, True))):
+            product = Product(1096, n, 1024, (), layout, result=F32, prologues=(name, None))
+            self.check(product, EPILOGUES["none"], first, SKINNY | COMPUTES)
+
     def test_few_rows_and_quantised_weights(self):
         for number, name in enumerate(QUANTISED):
             rows = 1 if name.startswith("int4") else 2, 20

@@ -97,8 +97,8 @@ def _convolution(vj, draw, dtype, gradient=False):
     return vj.grad(y, w, x) if gradient else vj.maximum(y, 0)
 
 
-def _transposed(vj, draw, dtype):
-    x, w = draw((8, 256, 8, 16, 16), dtype), draw((256, 256, 3, 3, 3), dtype)
+def _transposed(vj, draw, dtype, channels=256):
+    x, w = draw((8, channels, 8, 16, 16), dtype), draw((channels, 256, 3, 3, 3), dtype)
     return vj.maximum(vj.nn.conv_transpose3d(x, w, stride=2), 0)
 
 
@@ -118,6 +118,7 @@ OTHER_PRODUCTS = {
     "convolution": _convolution,
     "weight_gradient": functools.partial(_convolution, gradient=True),
     "transposed": _transposed,
+    "half_boxes": functools.partial(_transposed, channels=96),
     "grouped": _grouped,
     "grouped_gradient": functools.partial(_grouped, gradient=True),
     "fp8_blocks": _fp8_blocks,

@@ -42,7 +42,17 @@ constexpr int terms_of_step(int element_bytes) { return kLineOfBoxBytes / elemen
 // total apart, and may be scaled first. Those two sums leave registers for this many columns.
 constexpr int kFp8Columns = 128;
 
-constexpr int stage_bytes(int columns) { return (kTileRows + columns) * kLineOfBoxBytes; }
+// With wgmma, a tile's columns are any multiple of this.
+constexpr int kColumnUnit = 32;
+
+constexpr int boxes_for(int side, int in_box = kBoxSide) { return (side + in_box - 1) / in_box; }
+constexpr int stage_bytes(int columns) { return boxes_for(kTileRows + columns) * kBoxBytes; }
+
+// In a box of the right operand. Past the operand's end TMA loads zeros, more slowly than data. So
+// where it can, a tile of uneven width has one exact box for each block of a cluster.
+constexpr int columns_of_box(int columns, int cluster, bool has_terms_along) {
+  return has_terms_along && columns % kBoxSide != 0 ? columns / cluster : kBoxSide;
+}
 
 // Of a finished tile in shared memory. The padding puts the rows of a fragment in different banks.
 constexpr int result_pitch(int columns, int element_bytes) { return (columns + 8) * element_bytes; }
@@ -57,11 +67,14 @@ constexpr int skinny_shared_bytes(int rows, int columns, int products, int resul
 }
 
 // A block of kWgmmaThreads starts with equal numbers of registers, and shares them out anew.
-constexpr int kWgmmaRegisters = 96, kLoaderRegisters = 32;
-constexpr int multiplier_registers(int columns, int element_bytes) {
-  return columns > 128 || element_bytes == 1 ? 160 : 96;
+constexpr int kWgmmaRegisters = 96;
+constexpr int loader_registers(bool has_transposed_patches) {
+  return has_transposed_patches ? 48 : 32;
 }
-constexpr int epilogue_registers(int columns, int element_bytes) {
-  return (5 * kWgmmaRegisters - kLoaderRegisters) / 2 -
+constexpr int multiplier_registers(int columns, int element_bytes) {
+  return element_bytes == 1 ? 160 : columns > 128 ? columns / 2 + 32 : 96;
+}
+constexpr int epilogue_registers(int columns, int element_bytes, bool has_transposed_patches) {
+  return (5 * kWgmmaRegisters - loader_registers(has_transposed_patches)) / 2 -
          multiplier_registers(columns, element_bytes);
 }

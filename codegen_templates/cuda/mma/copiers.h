@@ -63,10 +63,14 @@ class BoxCopier : Copier<T> {
               (line() + (HasTermsAlong ? first : strip.first_term)) * leading_ +
               kInPiece * piece() + (HasTermsAlong ? strip.first_term : first)) {}
 
-  VJ_INLINE void copy_step(u32 boxes) {
+  // With two `Halves`, it copies only half a step's lines, to that `half` of each box.
+  template <int Halves = 1>
+  VJ_INLINE void copy_step(u32 boxes, int half = 0) {
+    boxes += half * kTerms / Halves * kLineOfBoxBytes;
     VJ_UNROLL
     for (int i = 0; i < Side / kLinesAtOnce; ++i) {
       const auto [down, along] = Base::offset_of(i, HasTermsAlong);
+      if (Halves > 1 && down >= kTerms / Halves) continue;
       const T* const from = from_ + down * leading_ + along;
       if constexpr (WholePieces) {
         Base::copy(boxes, i, from, down < lines_ && along < length_);
@@ -142,8 +146,9 @@ class ComputedCopier : Copier<T> {
   Place own_;
 };
 
-// Each of a line's eight threads finds the pixel for one of their eight copies.
-template <class T, bool HasTermsAlong, int Axes>
+// Each of a line's eight threads finds the pixel for one of their eight copies, or one for each
+// half of the line.
+template <class T, bool HasTermsAlong, int Axes, int Halves>
 class PatchCopier : Copier<T> {
   using Base = Copier<T>;
   using Base::kCopies, Base::kCopiesInBox, Base::kInPiece, Base::kLinesAtOnce, Base::kTerms;
@@ -160,17 +165,34 @@ class PatchCopier : Copier<T> {
         end_(HasTermsAlong ? strip.top + strip.height : strip.first_term + strip.terms),
         box_(HasTermsAlong ? 0 : strip.top / kTerms + piece() / kCopiesInBox) {}
 
-  VJ_INLINE void copy_step(u32 boxes) { copy_step(boxes, patches_.tap<Axes>(box_, kTerms)); }
+  VJ_INLINE void copy_step(u32 boxes) {
+    copy_step(boxes,
+              [&](int half) { return patches_.tap<Axes>(box_ * Halves + half, kTerms / Halves); });
+  }
 
-  VJ_INLINE void copy_step(u32 boxes, const Patches::Tap<Axes>& tap) {
-    const int own =
-        position_ < end_ ? patches_.pixel(patches_.window<Axes>(matrix_, position_), tap) : -1;
+  template <class F>
+  VJ_INLINE void copy_step(u32 boxes, F tap_of_half) {
+    constexpr int kPiecesOfHalf = 8 / Halves;
+    const auto window = patches_.window<Axes>(matrix_, position_);
+    int pixels[Halves], firsts[Halves];
+    VJ_UNROLL
+    for (int half = 0; half < Halves; ++half) {
+      const Patches::Tap<Axes> tap = tap_of_half(half);
+      pixels[half] = position_ < end_ ? patches_.pixel(window, tap) : -1;
+      firsts[half] = tap.channel;
+    }
+    const auto own = [](const int(&of_halves)[Halves], int i, bool differs) {
+      const auto of = [&](int half) {
+        return differs ? shuffle_from<kCopies>(of_halves[half], i) : of_halves[half];
+      };
+      const int first = of(0), last = Halves > 1 ? of(Halves - 1) : first;
+      return piece() < kPiecesOfHalf ? first : last;
+    };
     const int channels = static_cast<int>(patches_.channels);
     VJ_UNROLL
     for (int i = 0; i < kCopies; ++i) {
-      const int pixel = shuffle_from<kCopies>(own, i);
-      const int channel = kInPiece * piece() +
-                          (HasTermsAlong ? tap.channel : shuffle_from<kCopies>(tap.channel, i));
+      const int pixel = own(pixels, i, true);
+      const int channel = kInPiece * (piece() % kPiecesOfHalf) + own(firsts, i, !HasTermsAlong);
       copy(boxes, i, images_ + (i64{pixel} * channels + channel), pixel >= 0 && channel < channels);
     }
     HasTermsAlong ? ++box_ : position_ += kTerms;

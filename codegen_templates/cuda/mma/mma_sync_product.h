@@ -141,7 +141,8 @@ struct MmaSyncProduct {
   static VJ_INLINE auto copier_of_a(const Args& all, const Strip& strip) {
     const Product& args = all.product;
     if constexpr (Config.patch_axes > 0) {
-      return PatchCopier<A, kA, Config.patch_axes>(args.a.first, args.patches, strip);
+      return PatchCopier<A, kA, Config.patch_axes, Config.halves>(args.a.first, args.patches,
+                                                                  strip);
     } else if constexpr (is_same<Left, Stored>) {
       return BoxCopier<A, kA, Config.has_whole_pieces>(args.a, strip, strip.top, strip.height);
     } else {
@@ -173,16 +174,20 @@ struct MmaSyncProduct {
     const auto copy = [&](u32 step, u32 boxes) {
       if (step < steps) {
         if constexpr (Product::kHasPhases) {
-          const auto [tap, column] = args.step_of_phase(strip, step);
-          Strip rows = strip;
-          rows.first_term = tap.channel,
-          rows.terms = static_cast<int>(args.patches.channels) - tap.channel;
-          b = {args.b, rows, left + column, width};
-          a.copy_step(boxes, tap);
+          a.copy_step(boxes, [&](int half) { return args.step_of(strip, step, half).tap; });
+#pragma unroll 1
+          for (int half = 0; half < Config.halves; ++half) {
+            const auto [tap, column] = args.step_of(strip, step, half);
+            Strip rows = strip;
+            rows.first_term = tap.channel;
+            rows.terms = static_cast<int>(args.patches.channels) - tap.channel;
+            b = {args.b, rows, left + column, width};
+            b.template copy_step<Config.halves>(boxes + 2 * kBoxBytes, half);
+          }
         } else {
           a.copy_step(boxes);
+          b.copy_step(boxes + 2 * kBoxBytes);
         }
-        b.copy_step(boxes + 2 * kBoxBytes);
       }
       asm volatile("cp.async.commit_group;" ::: "memory");
     };

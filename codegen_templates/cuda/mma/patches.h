@@ -1,7 +1,8 @@
 // The patches of dense images with their channels last, as an operand that is never stored.
 //
 // It has a row for each position of the window. Its columns go through the taps, and for each
-// through the channels, which are padded with zeros to whole boxes.
+// through the channels, which are padded with zeros to whole boxes. Where that saves
+// work, these have half the usual length, and each half of a step or box has a tap of its own.
 #pragma once
 
 #include "common/indexing.h"
@@ -42,13 +43,14 @@ struct Patches {
     return found;
   }
 
-  // That of a box of columns. Past the last, they come round again.
+  // That of a box of columns. Past the last, it has no channels.
   template <int Axes>
-  VJ_INLINE Tap<Axes> tap(int box, int in_box = kBoxSide) const {
+  VJ_INLINE Tap<Axes> tap(int box, int in_box) const {
     Tap<Axes> found{pop_coordinate(box, boxes) * in_box};
     VJ_UNROLL
     for (int d = 0; d < Axes; ++d)
       found.offsets[d] = pop_coordinate(box, axes[d].taps) * static_cast<int>(axes[d].dilation);
+    if (box > 0) found.channel = static_cast<int>(channels);
     return found;
   }
 

@@ -66,6 +66,7 @@ struct Phases {
       found.tap.offsets[d] = phase.offsets[d] - later * static_cast<int>(axis.dilation);
       found.column += later * static_cast<int>(axis.stride.size) * static_cast<int>(axis.columns);
     }
+    if (box > 0) found.tap.channel = static_cast<int>(patches.channels);
     return found;
   }
 

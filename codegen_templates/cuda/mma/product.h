@@ -17,6 +17,7 @@ struct ProductConfig {
   int columns, stages, cluster;
   Grouping grouping = Grouping::None;
   int patch_axes = 0;  // unless 0, a is the patches of images with so many axes, or their transpose
+  int halves = 1;      // 2 if their boxes have half the length
   bool has_scales = false, tf32 = false;
   int products = 1;  // with 2, the second half of the columns is that of a with a second b
   bool has_whole_pieces = false;  // for mma.sync: no line of an operand ends within 16 bytes
@@ -56,6 +57,7 @@ struct Scales {
 template <class A, class B, ProductConfig Config>
 struct ProductArgs {
   static constexpr bool kHasPhases = Config.grouping == Grouping::Phases;
+  static constexpr int kInBox = terms_of_step(sizeof(A)) / Config.halves;  // channels of patches
   using Order = StripOrder<Config.columns_of_one(), Config.grouping>;
 
   MatrixStack<A> a;
@@ -68,16 +70,22 @@ struct ProductArgs {
 
   VJ_INLINE u32 steps_of(const Strip& strip) const {
     if constexpr (kHasPhases) {
-      return phases.template phase<Config.patch_axes>(strip.phase).taps *
-             static_cast<u32>(patches.boxes.size);
+      return steps_for<A>(phases.template phase<Config.patch_axes>(strip.phase).taps *
+                          static_cast<u32>(patches.boxes.size) * kInBox);
     } else {
       return steps_for<A>(strip.terms);
     }
   }
 
-  VJ_INLINE auto step_of_phase(const Strip& strip, u32 step) const {
-    return phases.step(patches, phases.template phase<Config.patch_axes>(strip.phase), step,
-                       terms_of_step(sizeof(A)));
+  // The tap for a half of a step, and where its columns of b start.
+  VJ_INLINE auto step_of(const Strip& strip, u32 step, int half) const {
+    const auto box = static_cast<int>(step * Config.halves + half);
+    if constexpr (kHasPhases) {
+      return phases.step(patches, phases.template phase<Config.patch_axes>(strip.phase), box,
+                         kInBox);
+    } else {
+      return Phases::Step<Config.patch_axes>{patches.template tap<Config.patch_axes>(box, kInBox)};
+    }
   }
 
   // Those of a row, or with -1 of the strip's columns.
@@ -155,15 +163,16 @@ struct NoHandover {
 
 // The epilogue's Tile. Each strip is a split of its columns. `Handover` has take(), which waits for
 // a tile's sums, and give_back(), after which they may be replaced.
+// Its threads lie across a power of two of columns, and those past `Columns` are idle.
 // If it `JoinsRows`, each total is of the whole product.
 // With `PhaseAxes`, the rows of a tile are those of a phase, which lie apart in the result.
-template <class Index, TileConfig Config, class Element, class Handover, int Products,
+template <class Index, TileConfig Config, class Element, class Handover, int Columns, int Products,
           bool JoinsRows, int PhaseAxes = 0>
 struct EpilogueTile : ColumnTile<Index, Config> {
   using Result = Element;
   static constexpr int kVectors = Config.vectors, kGroup = Config.threads_per_row;
-  static constexpr int kColumns = EpilogueTile::kAcross * Config.vector_width;
-  static constexpr int kPitch = result_pitch(Products * kColumns, sizeof(Result));
+  static constexpr int kBusy = Columns / Config.vector_width;  // threads across
+  static constexpr int kPitch = result_pitch(Products * Columns, sizeof(Result));
 
   Packed<Result, Config.vector_width> product[Products][kVectors];  // of the current chunk
 
@@ -174,6 +183,12 @@ struct EpilogueTile : ColumnTile<Index, Config> {
         top_(static_cast<Index>(strip.result * args.sizes.m + strip.top)),
         left_(strip.height),
         phase_(strip.phase) {
+    if constexpr (kBusy < EpilogueTile::kAcross) {
+      const auto column =
+          static_cast<Index>(strip.across * Columns + place() * Config.vector_width);
+      this->active = threadIdx.x % this->kAcross < kBusy && column < static_cast<Index>(g.rows);
+      this->first_row = this->active ? column : 0;
+    }
     if constexpr (PhaseAxes > 0) patches_ = &args.patches, phases_ = &args.phases;
   }
 
@@ -181,7 +196,7 @@ struct EpilogueTile : ColumnTile<Index, Config> {
   template <class Prefetch, class F>
   VJ_INLINE void each_chunk(Prefetch prefetch, F body) {
     using Vector = Words<sizeof(Result) * Config.vector_width>;
-    const u8* const own = results_ + threadIdx.x % this->kAcross * sizeof(Vector);
+    const u8* const own = results_ + place() * sizeof(Vector);
 #pragma unroll 1
     for (; left_ > 0; left_ -= kTileRows, top_ += kTileRows) {
 #pragma unroll 1
@@ -195,7 +210,7 @@ struct EpilogueTile : ColumnTile<Index, Config> {
         for (int i = 0; i < Products * kVectors; ++i) {
           const int which = i / kVectors, k = i % kVectors;
           const auto* row = reinterpret_cast<const Vector*>(own + (row_ + k * kGroup) * kPitch);
-          product[which][k] = {row[which * this->kAcross]};
+          product[which][k] = {row[which * kBusy]};
         }
         if (start + kChunk >= height) Handover::give_back();
         body();
@@ -241,6 +256,8 @@ struct EpilogueTile : ColumnTile<Index, Config> {
 
  private:
   static constexpr int kWarpsInAll = Config.threads / kWarp;
+
+  static VJ_INLINE u32 place() { return threadIdx.x % EpilogueTile::kAcross % kBusy; }
 
   // There is one for each warp of each strip.
   template <class Monoid, class T, int Width>

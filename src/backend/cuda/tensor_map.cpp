@@ -18,7 +18,7 @@ void encode_tensor_map(const Driver& driver, const TensorMap& map, std::span<int
     upper[d] = static_cast<int>(map.traversals[d].upper);
     steps[d + 1] = static_cast<cuuint32_t>(map.traversals[d].stride);
   }
-  const std::array<cuuint32_t, 3> box{static_cast<cuuint32_t>(terms_of_step(map.element_bytes)),
+  const std::array<cuuint32_t, 3> box{static_cast<cuuint32_t>(map.line_bytes / map.element_bytes),
                                       static_cast<cuuint32_t>(map.lines), 1};
   CUtensorMap encoded{};
   const auto call = [&](const auto& encode, auto... shape) {
@@ -27,8 +27,8 @@ void encode_tensor_map(const Driver& driver, const TensorMap& map, std::span<int
         map.element_bytes == 1 ? CU_TENSOR_MAP_DATA_TYPE_UINT8 : CU_TENSOR_MAP_DATA_TYPE_UINT16,
         static_cast<cuuint32_t>(map.sizes.size()), std::bit_cast<void*>(words[0]), sizes.data(),
         strides.data(), shape..., steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
-        CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-        CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+        map.line_bytes == kLineOfBoxBytes ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_64B,
+        CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   };
   driver.check(map.traversals.empty() ? call(driver.cuTensorMapEncodeTiled, box.data())
                                       : call(driver.cuTensorMapEncodeIm2col, lower.data(),

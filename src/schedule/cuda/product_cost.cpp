@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "schedule/cost.h"
+#include "schedule/cuda/product_tiles.h"
 #include "schedule/cuda/split_k.h"
 
 namespace vj {
@@ -13,13 +14,16 @@ constexpr double kLibraryStartTime = 3000, kProductStartTime = 1500;
 // In operations for each multiprocessor and nanosecond, at the clock that a busy Hopper keeps. The
 // library's are guesses on other GPUs: it has only mma.sync too, but on sm_100 and its kin.
 constexpr double kHopperRate = 5300, kMmaSyncLibraryRate = 3300, kBlackwellRate = 10600;
-constexpr double kWgmmaRate = 5500, kNarrowWgmmaRate = 3000, kMmaSyncRate = 3200, kFmaRate = 285;
-constexpr double kIdleBoost = 0.29;  // of the clock, as multiprocessors are left idle
+constexpr double kWgmmaRate = 5500, kMmaSyncRate = 3200, kFmaRate = 285;
+constexpr double kLeastPaidColumns = 117;  // fewer wait for the loads of their rows
+constexpr double kSecondPartColumns = 16;  // that an uneven second wgmma costs beside its own
+constexpr double kIdleBoost = 0.29;        // of the clock, as multiprocessors are left idle
 // The library has no quick kernel for a result whose rows are not aligned.
 constexpr double kEvenRowsSlowdown = 2, kOddRowsSlowdown = 9;
 
 // Of loading a line of a box, and one that straddles two cache lines or the matrix's end.
 constexpr double kBoxLineTime = 0.03, kSplitLineTime = 2.1;
+constexpr double kSplitPatchesSlowdown = 1.8;
 constexpr double kPairedPatchesSlowdown = 1.05;  // in a cluster
 constexpr double kHandoverTime = 2.7;            // for each column of a tile
 
@@ -75,26 +79,34 @@ double prologue_time(const Prologue& prologue) {
          kExposedLoads * kLoadLatency * rounds * (prologue.only_moves ? 0.3 : 1) * prologue.trips;
 }
 
-double split_lines(const Gemm& gemm, const Gemm::Operand& operand, int lines) {
-  return operand.leading * size_of(gemm.dtype) % kLineBytes == 0 ? 0 : lines;
+// Whether rows of so many elements straddle cache lines, or the halves of those that are loaded.
+bool straddles(const Gemm& gemm, int64_t elements) {
+  return elements * size_of(gemm.dtype) % (kLineBytes / gemm.halves()) != 0;
 }
 
 // Of one tile's sums, if this share of the multiprocessors is `busy`.
 double sums_time(const ProductSchedule& product, double busy) {
   const Gemm& gemm = product.gemm;
-  const int loaded_columns = product.columns / product.cluster;
+  const auto loaded_columns =
+      static_cast<int>(ceil_div(boxes_for(product.columns), product.cluster)) * kBoxSide;
   // The rates count a line of terms as kBoxSide, whatever their dtype.
   const double rate = gemm.dtype == DType::Float32 && !gemm.tf32 ? 2 * kFmaRate
                       : product.loop == MainLoop::MmaSync        ? kMmaSyncRate
-                      : product.columns > kBoxSide               ? kWgmmaRate
-                                                                 : kNarrowWgmmaRate;
-  double step = 2.0 * kTileRows * product.columns * kBoxSide / rate * (1 - kIdleBoost * (1 - busy));
+                                                                 : kWgmmaRate;
+  const bool is_uneven = product.columns > 2 * kBoxSide && product.columns % kBoxSide != 0;
+  const double columns =
+      std::max(product.columns + (is_uneven ? kSecondPartColumns : 0), kLeastPaidColumns);
+  double step = 2.0 * kTileRows * columns * kBoxSide / rate * (1 - kIdleBoost * (1 - busy));
   // Boxes past the last column are not loaded.
-  const double filled = static_cast<double>(round_up(gemm.n, kBoxSide)) /
-                        static_cast<double>(round_up(gemm.n, product.columns_of_one()));
-  const double split = gemm.m < kBoxSide ? 2 * kTileRows
-                                         : split_lines(gemm, gemm.a, kTileRows) +
-                                               filled * split_lines(gemm, gemm.b, loaded_columns);
+  const double filled =
+      std::min(static_cast<double>(round_up(gemm.n, kBoxSide)) /
+                   static_cast<double>(round_up(gemm.n, product.columns_of_one())),
+               1.0);
+  const double rows = kTileRows * (gemm.patches ? kSplitPatchesSlowdown : 1);
+  const double split = gemm.m < kBoxSide
+                           ? 2 * kTileRows
+                           : (straddles(gemm, gemm.a.leading) ? rows : 0) +
+                                 (straddles(gemm, gemm.b.leading) ? filled * loaded_columns : 0);
   if (product.loop == MainLoop::Wgmma) step = std::max(step, split * kSplitLineTime);
   step += (kTileRows + loaded_columns + split * 4) * kBoxLineTime;
   if (gemm.patches && product.cluster > 1) step *= kPairedPatchesSlowdown;
@@ -147,10 +159,11 @@ double skinny_time(const ProductSchedule& product, int resident, const Target& t
       product.splits > 1 ? kSplitTime + kTimeOfEachSplit * static_cast<double>(product.splits) : 0;
   const double ending = kSkinnyEndTime + kEntryTime * (product.rows - 8) * product.columns;
   const double own = starting + ending + joining;  // of each block
-  const bool splits_lines = (b.has_terms_along ? gemm.k : gemm.n) % kBoxSide != 0;
-  const double memory = memory_time(product, size_of(gemm.result), target) *
-                        (splits_lines ? kSplitLinesSlowdown : kSkinnyMemorySlowdown) *
-                        (product.splits > 1 && each > 1 ? kUnevenSlowdown : 1);
+  const double memory =
+      memory_time(product, size_of(gemm.result), target) *
+      (straddles(gemm, b.has_terms_along ? gemm.k : gemm.n) ? kSplitLinesSlowdown
+                                                            : kSkinnyMemorySlowdown) *
+      (product.splits > 1 && each > 1 ? kUnevenSlowdown : 1);
   return kProductStartTime + own +
          smooth_maximum(smooth_maximum(work + static_cast<double>(each) * hoisted_work,
                                        waiting + (waves - 1) * own),
@@ -159,29 +172,27 @@ double skinny_time(const ProductSchedule& product, int resident, const Target& t
 
 int64_t choose_parts(const Gemm& gemm, int64_t least, const Target& target) {
   const bool is_wgmma = has_wgmma_for(gemm, target);
-  ProductSchedule product{gemm,
-                          false,
-                          is_wgmma ? MainLoop::Wgmma : MainLoop::MmaSync,
-                          is_wgmma && gemm.n <= kBoxSide ? kBoxSide : 2 * kBoxSide,
-                          0,
-                          1,
-                          0};
+  ProductSchedule product{gemm, false, is_wgmma ? MainLoop::Wgmma : MainLoop::MmaSync, 0, 0, 1, 0};
   const int resident = is_wgmma ? 1 : 2;
   const int64_t blocks = int64_t{resident} * target.processors;  // at once
-  const int64_t tiles =
-      gemm.batch * ceil_div(gemm.m, kTileRows) * ceil_div(gemm.n, product.columns);
   const double of_part = 2.0 * size_of(gemm.result) *
                          static_cast<double>(gemm.batch * gemm.m * gemm.n) / kMemoryRate /
                          target.processors;
   std::pair<double, int64_t> best{INFINITY, least};
-  const int64_t first = ceil_div(least * tiles, blocks);
-  for (int64_t waves = first; waves < first + kWavesTried; ++waves) {
-    product.gemm.groups = std::max(waves * blocks / tiles, least);
-    const int64_t parts = ceil_div(gemm.k, product.gemm.part());
-    const double time =
-        static_cast<double>(waves * resident) * (sums_time(product, 1) + kStripTime) +
-        static_cast<double>(parts) * of_part;
-    best = std::min(best, {time, parts});
+  // Wider tiles of float32 sums would leave too few stages.
+  for (const int most : {2 * kBoxSide, 3 * kBoxSide}) {
+    product.columns = is_wgmma ? even_width(gemm, most) : kMmaSyncColumns;
+    const int64_t tiles =
+        gemm.batch * ceil_div(gemm.m, kTileRows) * ceil_div(gemm.n, product.columns);
+    const int64_t first = ceil_div(least * tiles, blocks);
+    for (int64_t waves = first; waves < first + kWavesTried; ++waves) {
+      product.gemm.groups = std::max(waves * blocks / tiles, least);
+      const int64_t parts = ceil_div(gemm.k, product.gemm.part());
+      const double time =
+          static_cast<double>(waves * resident) * (sums_time(product, 1) + kStripTime) +
+          static_cast<double>(parts) * of_part;
+      best = std::min(best, {time, parts});
+    }
   }
   return best.second;
 }
@@ -192,7 +203,7 @@ double fused_product_time(const Schedule& s, const ProductSchedule& product, con
   const auto strip = static_cast<double>(product.strip);
   const double tiles = std::ceil(each) * strip, sums = sums_time(product, each / std::ceil(each));
 
-  const double arithmetic = kTileRows * product.columns_of_one() * tally.instructions /
+  const double arithmetic = kTileRows * product.epilogue_columns() * tally.instructions /
                             kEpilogueRate *
                             (s.vectors * s.vector_width < kFullChunk ? kShortChunkSlowdown : 1);
   const bool waits = std::ranges::any_of(s.values, &ValueSchedule::prefetched);

@@ -1,5 +1,7 @@
 #include "schedule/cuda/product_tiles.h"
 
+#include <set>
+
 #include "schedule/cuda/product_cost.h"
 #include "schedule/cuda/prologues.h"
 
@@ -54,7 +56,9 @@ int shared_memory_of(const Target& target) {
 
 // Of the buffer in which warps join a column's totals.
 int totals_bytes(const Kernel& kernel, int threads, int columns) {
-  return kernel.is_elementwise() ? 0 : (threads / kWarp + 1) * columns * kTotalBytes;
+  return kernel.is_elementwise()
+             ? 0
+             : (threads / kWarp + 1) * static_cast<int>(ceil_pow2(columns)) * kTotalBytes;
 }
 
 // As CUDA's functions of doubles do, which complex numbers use too. See wgmma_product.h.
@@ -137,6 +141,16 @@ void add_mma_sync(std::vector<ProductSchedule>& found, ProductSchedule product,
   }
 }
 
+// Tiles of each number of boxes share out the columns as evenly as they can.
+std::set<int, std::greater<>> wgmma_widths(const Gemm& gemm, int products) {
+  if (gemm.dtype_of_b) return {kFp8Columns};
+  if (products > 1) return {4 * kBoxSide, 2 * kBoxSide};
+  std::set<int, std::greater<>> widths;
+  for (int most = kBoxSide; most <= 4 * kBoxSide; most += kBoxSide)
+    widths.insert(even_width(gemm, most));
+  return widths;
+}
+
 void add_wgmma(std::vector<ProductSchedule>& found, ProductSchedule product, const Kernel& epilogue,
                const Target& target) {
   const Gemm& gemm = product.gemm;
@@ -146,9 +160,7 @@ void add_wgmma(std::vector<ProductSchedule>& found, ProductSchedule product, con
   // A cluster's tiles must have the same columns of the same matrix.
   const bool has_pairs =
       gemm.grouping != Grouping::Rows && gemm.phases() == 1 && tiles_down(gemm) % 2 == 0;
-  for (const int columns : {256, 128, 64}) {
-    if ((gemm.dtype_of_b && columns != kFp8Columns) || columns < product.products * kBoxSide)
-      continue;
+  for (const int columns : wgmma_widths(gemm, product.products)) {
     const int others = kBoxAlignment + kTileRows * result_pitch(columns, size_of(gemm.result)) +
                        2 * kMaxStages * kBarrierBytes;
     const int room =
@@ -156,7 +168,7 @@ void add_wgmma(std::vector<ProductSchedule>& found, ProductSchedule product, con
     product.columns = columns, product.stages = std::min(room / stage_bytes(columns), kMaxStages);
     product.shared_bytes = others + product.stages * stage_bytes(columns);
     for (const int cluster : {1, 2}) {
-      if (product.stages < 3 || (cluster > 1 && !has_pairs) || columns < cluster * kBoxSide)
+      if (product.stages < 3 || (cluster > 1 && !has_pairs) || boxes_for(columns) < cluster)
         continue;
       product.cluster = cluster;
       found.push_back(product);

@@ -11,6 +11,14 @@ inline int64_t tiles_down(const Gemm& gemm, int rows = kTileRows) {
   return ceil_div(gemm.tiled_rows(), rows);
 }
 
+// The narrowest tiles of wgmma that are no more than those of `most` columns. Where lines run along
+// the columns, each tile starts a cache line.
+inline int even_width(const Gemm& gemm, int most) {
+  const int64_t tiles = ceil_div(gemm.n, most);
+  const int unit = tiles == 1 || gemm.b.transposed ? kColumnUnit : kBoxSide;
+  return static_cast<int>(round_up(ceil_div(gemm.n, tiles), unit));
+}
+
 // Whether it has enough results for tiles of kTileRows.
 bool is_large(const Gemm& gemm);
 

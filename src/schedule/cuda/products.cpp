@@ -23,7 +23,7 @@ constexpr double kInstructionsToRegister = 16;  // for the temporaries of long f
 constexpr size_t kOwnWords = 128;       // of arguments, at most, beside those of its functors
 constexpr int64_t kGroupedBlocks = 16;  // of mma.sync, at most, for each multiprocessor
 
-constexpr int64_t kMaxSkinnyProductRows = 128, kLeastSkinnySide = 64, kMaxSplits = 32;
+constexpr int64_t kLeastSkinnySide = 64, kMaxSplits = 32;
 // Past this, the tensor cores are the limit, and each element would be computed many times.
 constexpr int64_t kMaxSideBesidePrologue = 512;
 
@@ -94,7 +94,7 @@ std::optional<FusedProduct> schedule_with(const ProductSchedule& product, const 
                                           int most_width, const Target& target) {
   const bool is_wgmma = product.loop == MainLoop::Wgmma;
   const int threads = is_wgmma ? kWgmmaEpilogueThreads : product.threads();
-  const int columns = product.columns_of_one();
+  const int columns = product.epilogue_columns();
   Kernel kernel = given;
   Schedule s{.layout = Template::Column, .product = product};
   s.values.resize(kernel.values.size());
@@ -104,15 +104,16 @@ std::optional<FusedProduct> schedule_with(const ProductSchedule& product, const 
                              std::max(product.rows * columns / threads, 1)});
   choose_accesses(s, kernel);
   apply(Division{Strategy::Split, threads, threads * s.vector_width / columns, 1}, s, kernel);
+  s.row_tiles = ceil_div(product.gemm.n, product.columns_of_one());
   complete_schedule(s, kernel, target);
   for (const VectorAccess& access : vector_accesses(kernel)) {
-    if (access.is_load() && access.streams()) s.values[access.load].prefetched = true;
+    if (access.is_load())
+      s.values[access.load].prefetched = access.streams() && product.loop != MainLoop::Skinny;
   }
   if ((s.scratch_bytes > 0 && s.row_tiles > kCounterCount) ||
       count_words(kernel, s, product) > kMaxArgumentWords)
     return std::nullopt;
   if (product.loop == MainLoop::Skinny) {
-    for (ValueSchedule& value : s.values) value.prefetched = false;
     s.vectors = std::clamp(product.rows / s.threads_per_row, 1, kMaxEpilogueVectors);
     choose_splits(s, product, target);
     return FusedProduct{std::move(kernel), std::move(s)};
@@ -125,11 +126,12 @@ std::optional<FusedProduct> schedule_with(const ProductSchedule& product, const 
                           (product.gemm.phases() > 1 ? 2 * s.vectors + 4 : 0) +
                           tally.instructions / kInstructionsToRegister;
     return std::max<double>(registers_needed(kernel, s, tally), likely) <=
-           (is_wgmma ? epilogue_registers(product.columns, size_of(product.gemm.dtype))
+           (is_wgmma ? epilogue_registers(product.columns, size_of(product.gemm.dtype),
+                                          product.gemm.patches && product.gemm.a.transposed)
                      : kMaxRegisters);
   };
   // To fit its registers, it takes fewer vectors, and then narrower ones.
-  s.vectors = kMaxEpilogueVectors;
+  s.vectors = std::min(kMaxEpilogueVectors, kTileRows / s.threads_per_row);
   while (s.vectors > 1 && !fits()) s.vectors /= 2;
   if (!fits() && s.vector_width <= kLeastNarrowedWidth) return std::nullopt;
   if (!fits()) return schedule_with(product, given, s.vector_width / 2, target);
