@@ -19,7 +19,11 @@ constexpr Op kCast{.name = "cast",
                    .formula = "{0}",
                    .algebra = Algebra::Cast};
 constexpr Op kCopy{"copy", Kind::Elementwise, pass_on, "{0}"};
-constexpr Op kWhere{"where", Kind::Elementwise, where_gradient, "math::where({0}, {1}, {2})"};
+constexpr Op kWhere{.name = "where",
+                    .kind = Kind::Elementwise,
+                    .gradient = where_gradient,
+                    .formula = "math::where({0}, {1}, {2})",
+                    .algebra = Algebra::Where};
 constexpr Op kDetach{"detach", Kind::Composite};
 constexpr Op kTransfer{"to_device", Kind::Transfer, transfer_gradient};
 

@@ -50,14 +50,20 @@ constexpr ElementwiseOp known_as(Algebra algebra, ElementwiseOp op) {
   return op;
 }
 
+constexpr ElementwiseOp with_range(std::string_view range, ElementwiseOp op) {
+  op.range = range;
+  return op;
+}
+
 Expr over(const Expr& x, const Operand& y);
 Expr by_dividend(P p) { return over(p.g, p.y); }
 Expr by_divisor(P p) { return -over(p.g, p.y) * p.out; }
 
 // The division of a gradient rule. Gradients are often zero or tiny, and a GPU's correctly rounded
 // division is then several times as slow.
-constexpr ElementwiseOp kGradientQuotient =
-    row("divide", "", nullptr, Inexact, "math::fast_divide({0}, {1})", 8, by_dividend, by_divisor);
+constexpr ElementwiseOp kGradientQuotient = known_as(
+    Algebra::Quotient,
+    row("divide", "", nullptr, Inexact, "math::fast_divide({0}, {1})", 8, by_dividend, by_divisor));
 
 Expr over(const Expr& x, const Operand& y) { return apply(kGradientQuotient, x, y); }
 
@@ -171,11 +177,11 @@ Expr weighted(P p, const Expr& mine, const Expr& other) {
 
 // clang-format off
 constexpr ElementwiseOp kTable[] = {
-    row("add", "add", "x + y.", Any, "math::add({0}, {1})", 1, seed, seed),
-    row("subtract", "sub", "x - y.", Numeric, "math::subtract({0}, {1})", 1, seed, [](P p) { return -p.g; }),
+    with_range("{0} + {1}", known_as(Algebra::Add, row("add", "add", "x + y.", Any, "math::add({0}, {1})", 1, seed, seed))),
+    with_range("{0} - {1}", known_as(Algebra::Subtract, row("subtract", "sub", "x - y.", Numeric, "math::subtract({0}, {1})", 1, seed, [](P p) { return -p.g; }))),
     row("gap", "", nullptr, Real, "{0} == {1} ? 0 : {0} - {1}", 3, seed, [](P p) { return -p.g; }),  // 0 for equal infinities
-    row("multiply", "mul", "x * y.", Any, "math::multiply({0}, {1})", 1,
-        [](P p) { return p.g * p.y; }, [](P p) { return p.g * p.x; }),
+    known_as(Algebra::Multiply, row("multiply", "mul", "x * y.", Any, "math::multiply({0}, {1})", 1,
+        [](P p) { return p.g * p.y; }, [](P p) { return p.g * p.x; })),
     known_as(Algebra::Divide, row("divide", "truediv", "x / y. Integers give float32.", Inexact, "{0} / {1}", 8, by_dividend, by_divisor)),
     row("floor_divide", "floordiv", "x // y. An integer over 0 gives 0.", RealNumeric, "math::floor_divide({0}, {1})", 30),
     row("remainder", "mod", "x % y, with the sign of y. An integer over 0 gives 0.", RealNumeric, "math::remainder({0}, {1})", 30,
@@ -184,8 +190,8 @@ constexpr ElementwiseOp kTable[] = {
         seed, [](P p) { return -p.g * unary("rint", (p.x - p.out) / p.y); }),
     row("truncated_divide", "", nullptr, Integer, "math::truncated_quotient({0}, {1})", 30),
     known_as(Algebra::Power, row("pow", "pow", "x ** y. An integer to a negative power is truncated.", Numeric, "math::power({0}, {1})", 60, power_by_base, power_by_exponent)),
-    row("maximum", "", "The greater of x and y. NaN wins.", Ordered, "math::maximum({0}, {1})", 1,
-        [](P p) { return share(p, "greater_equal", p.x, p.y); }, [](P p) { return share(p, "greater_equal", p.y, p.x); }),
+    known_as(Algebra::Choice, row("maximum", "", "The greater of x and y. NaN wins.", Ordered, "math::maximum({0}, {1})", 1,
+        [](P p) { return share(p, "greater_equal", p.x, p.y); }, [](P p) { return share(p, "greater_equal", p.y, p.x); })),
     row("minimum", "", "The lesser of x and y. NaN wins.", Ordered, "math::minimum({0}, {1})", 1,
         [](P p) { return share(p, "less_equal", p.x, p.y); }, [](P p) { return share(p, "less_equal", p.y, p.x); }),
     row("fmax", "", "The greater of x and y. NaN loses.", Ordered, "{0} < {1} || {0} != {0} ? {1} : {0}", 3, if_first, if_second),
@@ -202,19 +208,19 @@ constexpr ElementwiseOp kTable[] = {
     row("complex", "", "x + iy, from real x and y.", Parts, "math::complex({0}, {1})", 0,
         [](P p) { return unary("real", p.g); }, [](P p) { return unary("imag", p.g); }),
 
-    row("negative", "neg", "-x.", Numeric, "math::negative({0})", 1, [](P p) { return -p.g; }),
+    known_as(Algebra::Negate, row("negative", "neg", "-x.", Numeric, "math::negative({0})", 1, [](P p) { return -p.g; })),
     row("positive", "pos", "+x.", Numeric, "{0}", 0, seed),
-    row("abs", "abs", "The magnitude of x.", Part, "math::abs({0})", 1, [](P p) { return p.g * unary("sign", conj(p.x)); }),
+    with_range("{0}.magnitude()", row("abs", "abs", "The magnitude of x.", Part, "math::abs({0})", 1, [](P p) { return p.g * unary("sign", conj(p.x)); })),
     row("sign", "", "x / abs(x), or 0 at 0.", Numeric, "math::sign({0})", 2, sign_slope),
     row("real", "", "The real part.", Part, "math::real({0})", 0, seed),
     row("imag", "", "The imaginary part.", Part, "math::imag({0})", 0, [](P p) { return times_i(p.g); }),
     row("conj", "", "The complex conjugate.", Any, "math::conj({0})", 1, [](P p) { return conj(p.g); }),
     row("angle", "", "The argument of a complex number, from -pi to pi.", InexactPart, "math::atan2(math::imag({0}), math::real({0}))", 40,
         [](P p) { return divide_or_zero(times_i(p.g), p.x); }),
-    row("relu", "", "maximum(x, 0).", RealNumeric, "math::relu({0})", 1, [](P p) { return where(at_most(p.x, 0), 0, p.g); }),
-    row("square", "", "x * x.", Numeric, "math::multiply({0}, {0})", 1, [](P p) { return p.g * (p.x * 2); }),
-    row("cube", "", "x * x * x.", Numeric, "math::multiply(math::multiply({0}, {0}), {0})", 2,
-        [](P p) { return p.g * (p.x * p.x * 3); }),
+    known_as(Algebra::Rectifies, row("relu", "", "maximum(x, 0).", RealNumeric, "math::relu({0})", 1, [](P p) { return where(at_most(p.x, 0), 0, p.g); })),
+    known_as(Algebra::KeepsZero, row("square", "", "x * x.", Numeric, "math::multiply({0}, {0})", 1, [](P p) { return p.g * (p.x * 2); })),
+    known_as(Algebra::KeepsZero, row("cube", "", "x * x * x.", Numeric, "math::multiply(math::multiply({0}, {0}), {0})", 2,
+        [](P p) { return p.g * (p.x * p.x * 3); })),
     row("reciprocal", "", "1 / x.", Inexact, "1 / {0}", 6, [](P p) { return -p.g * p.out * p.out; }),
     row("sqrt", "", "The square root.", Inexact, "math::sqrt({0})", 8, root_slope),
     row("rsqrt", "", "1 / sqrt(x).", Inexact, "math::inverse_root({0})", 8, inverse_root_slope),
@@ -225,14 +231,14 @@ constexpr ElementwiseOp kTable[] = {
     row("pow_six", "", nullptr, Real, "math::whole_power<6>({0})", 3, [](P p) { return p.g * (unary("pow_five", p.x) * 6); }),
     row("cbrt", "", "The cube root.", Real, "math::cbrt({0})", 20, [](P p) { return p.g / (p.out * p.out * 3); }),
 
-    row("exp", "", "e ** x.", Inexact, "math::exp({0})", 10, [](P p) { return p.g * p.out; }),
+    known_as(Algebra::Exp, row("exp", "", "e ** x.", Inexact, "math::exp({0})", 10, [](P p) { return p.g * p.out; })),
     row("exp2", "", "2 ** x.", Real, "math::exp2({0})", 10, [](P p) { return p.g * p.out * ln2; }),
     row("expm1", "", "exp(x) - 1, accurate near 0.", Inexact, "math::expm1({0})", 20, [](P p) { return p.g * unary("exp", p.x); }),
     row("log", "", "The natural logarithm.", Inexact, "math::log({0})", 20, [](P p) { return over(p.g, p.x); }),
     row("log1p", "", "log(1 + x), accurate near 0.", Inexact, "math::log1p({0})", 25, [](P p) { return over(p.g, p.x + 1); }),
     row("log2", "", "The logarithm to base 2.", Inexact, "math::log2({0})", 20, [](P p) { return over(p.g * (1 / ln2), p.x); }),
     row("log10", "", "The logarithm to base 10.", Inexact, "math::log10({0})", 20, [](P p) { return over(p.g * (1 / ln10), p.x); }),
-    row("sigmoid", "", "1 / (1 + exp(-x)).", Real, "math::sigmoid({0})", 18, sigmoid_gradient),
+    known_as(Algebra::Sigmoid, row("sigmoid", "", "1 / (1 + exp(-x)).", Real, "math::sigmoid({0})", 18, sigmoid_gradient)),
     row("sigmoid_slope", "", nullptr, Real, "math::sigmoid_slope({0})", 20, [](P p) { return -p.g * p.out * unary("tanh", p.x * 0.5); }),
     row("erf", "", "The error function.", Real, "math::erf({0})", 25, erf_slope),
     row("erfc", "", "1 - erf(x), accurate for large x.", Real, "math::erfc({0})", 40, [](P p) { return -erf_slope(p); }),
@@ -266,26 +272,26 @@ constexpr ElementwiseOp kTable[] = {
     row("rint", "", "The nearest whole number; of two, the even one.", Any, "math::rint({0})", 1),
     row("trunc", "", "The nearest whole number towards 0.", Ordered, "math::trunc({0})", 1),
 
-    row("equal", "eq", "x == y.", Test, "{0} == {1}", 1),
-    row("not_equal", "ne", "x != y.", Test, "{0} != {1}", 1),
-    row("less", "lt", "x < y.", Ordering, "{0} < {1}", 1),
-    row("less_equal", "le", "x <= y.", Ordering, "{0} <= {1}", 1),
-    row("greater", "gt", "x > y.", Ordering, "{0} > {1}", 1),
-    row("greater_equal", "ge", "x >= y.", Ordering, "{0} >= {1}", 1),
+    with_range("{0} == {1}", known_as(Algebra::Choice, row("equal", "eq", "x == y.", Test, "{0} == {1}", 1))),
+    with_range("!({0} == {1})", known_as(Algebra::Choice, row("not_equal", "ne", "x != y.", Test, "{0} != {1}", 1))),
+    with_range("{0} < {1}", known_as(Algebra::Choice, row("less", "lt", "x < y.", Ordering, "{0} < {1}", 1))),
+    with_range("!({1} < {0})", known_as(Algebra::Choice, row("less_equal", "le", "x <= y.", Ordering, "{0} <= {1}", 1))),
+    with_range("{1} < {0}", known_as(Algebra::Choice, row("greater", "gt", "x > y.", Ordering, "{0} > {1}", 1))),
+    with_range("!({0} < {1})", known_as(Algebra::Choice, row("greater_equal", "ge", "x >= y.", Ordering, "{0} >= {1}", 1))),
     row("within", "", nullptr, Ordering, "math::is_within({0}, {1})", 1),
     row("isnan", "", "Whether x is NaN, in either part.", Test, "{0} != {0}", 1),
-    row("isinf", "", "Whether x is infinite, in either part.", Test, "math::is_infinite({0})", 1),
-    row("isfinite", "", "Whether x is neither NaN nor infinite.", Test, "math::subtract({0}, {0}) == 0", 2),
+    known_as(Algebra::Choice, row("isinf", "", "Whether x is infinite, in either part.", Test, "math::is_infinite({0})", 1)),
+    known_as(Algebra::Choice, row("isfinite", "", "Whether x is neither NaN nor infinite.", Test, "math::subtract({0}, {0}) == 0", 2)),
     row("signbit", "", "Whether the sign bit is set, as it is for -0.0.", RealTest, "math::signbit({0})", 1),
 
-    row("logical_and", "", "Whether x and y are both nonzero.", Logic, "{0} && {1}", 1),
-    row("logical_or", "", "Whether x or y is nonzero.", Logic, "{0} || {1}", 1),
+    with_range("{0} & {1}", known_as(Algebra::Logic, row("logical_and", "", "Whether x and y are both nonzero.", Logic, "{0} && {1}", 1))),
+    with_range("{0} | {1}", known_as(Algebra::Logic, row("logical_or", "", "Whether x or y is nonzero.", Logic, "{0} || {1}", 1))),
     row("logical_xor", "", "Whether just one of x and y is nonzero.", Logic, "{0} != {1}", 1),
-    row("logical_not", "", "Whether x is zero.", Logic, "!{0}", 1),
-    row("bitwise_and", "and", "x & y.", Bits, "{0} & {1}", 1),
-    row("bitwise_or", "or", "x | y.", Bits, "{0} | {1}", 1),
+    with_range("!{0}", known_as(Algebra::Logic, row("logical_not", "", "Whether x is zero.", Logic, "!{0}", 1))),
+    with_range("{0} & {1}", known_as(Algebra::Logic, row("bitwise_and", "and", "x & y.", Bits, "{0} & {1}", 1))),
+    with_range("{0} | {1}", known_as(Algebra::Logic, row("bitwise_or", "or", "x | y.", Bits, "{0} | {1}", 1))),
     row("bitwise_xor", "xor", "x ^ y.", Bits, "{0} ^ {1}", 1),
-    row("bitwise_invert", "invert", "~x.", Bits, "math::invert({0})", 1),
+    with_range("!{0}", known_as(Algebra::Logic, row("bitwise_invert", "invert", "~x.", Bits, "math::invert({0})", 1))),
     row("bitwise_left_shift", "lshift", "x << y. A count out of range gives 0.", Integer, "math::shift_left({0}, {1})", 2),
     row("bitwise_right_shift", "rshift", "x >> y, which keeps the sign of x.", Integer, "math::shift_right({0}, {1})", 2),
 };

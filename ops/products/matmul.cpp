@@ -108,7 +108,8 @@ constexpr Op kMatmul{.name = "matmul",
                      .gradient = matmul_gradient,
                      .lower = lower,
                      .accepts = blas_can_read,
-                     .is_product = true};
+                     .is_product = true,
+                     .algebra = Algebra::MatrixProduct};
 constexpr Op kComposedMatmul{"matmul", Kind::Composite, matmul_gradient};
 
 // One call of BLAS. Only a GPU's takes 16-bit floats.

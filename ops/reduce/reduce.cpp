@@ -25,8 +25,16 @@ constexpr Op kSum{.name = "sum",
 constexpr Op kConvolvedSum{"sum", Kind::Composite, sum_gradient};
 constexpr Op kProduct{"prod", Kind::Reduce, nullptr, "Product"};
 constexpr Op kWideProduct{"prod", Kind::Composite, prod_gradient};
-constexpr Op kMax{"max", Kind::Reduce, extreme_gradient, "Max"};
-constexpr Op kMin{"min", Kind::Reduce, extreme_gradient, "Min"};
+constexpr Op kMax{.name = "max",
+                  .kind = Kind::Reduce,
+                  .gradient = extreme_gradient,
+                  .formula = "Max",
+                  .algebra = Algebra::Max};
+constexpr Op kMin{.name = "min",
+                  .kind = Kind::Reduce,
+                  .gradient = extreme_gradient,
+                  .formula = "Min",
+                  .algebra = Algebra::Min};
 
 Expr extreme(std::string_view op, const Op& monoid, const Expr& x, const Reduction& r) {
   refuse_complex(op, x->dtype);

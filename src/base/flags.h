@@ -13,6 +13,7 @@ namespace vj {
 // tests and benchmarks change these.
 struct Ranks {
   int schedule = 0, unrolling = 0;
+  std::optional<bool> streams = {};  // wherever it can or nowhere, whatever that costs
 
   bool operator==(const Ranks&) const = default;
 };
@@ -29,7 +30,8 @@ struct Flags {
 
   // Stands for those that a plan depends on.
   int64_t plan_word() const {
-    return int64_t{ranks.schedule} << 32 | int64_t{ranks.unrolling} << 1 | (fuse ? 1 : 0);
+    return int64_t{ranks.schedule} << 32 | int64_t{ranks.unrolling} << 3 |
+           (ranks.streams ? 2 << int{*ranks.streams} : 0) | (fuse ? 1 : 0);
   }
 };
 

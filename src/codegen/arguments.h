@@ -18,6 +18,10 @@ inline int64_t magic_of(int64_t divisor) {
   return static_cast<int64_t>(magic | shift << 32);
 }
 
+inline void add_literals(std::vector<Argument>& words, std::initializer_list<int64_t> values) {
+  for (const int64_t value : values) words.push_back(Argument::literal(value));
+}
+
 class ArgumentList {
  public:
   // Declares a field named `stem` and a number, made of `words`. Returns the expression for it.

@@ -16,22 +16,6 @@ namespace {
 constexpr size_t kOpsInName = 3;
 constexpr size_t kLeastBatch = 4, kMaxBatch = 64;
 
-// What follows the template in a kernel's name: its most telling ops.
-std::string name_suffix(std::vector<const Op*> ops) {
-  std::ranges::stable_sort(ops, std::greater{}, [](const Op* op) {
-    const Kind kind = op->kind;
-    if (kind == Kind::Composite || kind == Kind::Insert) return 2000;
-    if (kind == Kind::Reduce || kind == Kind::Scan || kind == Kind::Scatter) return 1000;
-    return kind == Kind::Gather ? 500 : op->cost;
-  });
-  std::string name;
-  std::set<std::string> used;
-  for (const std::string& op : op_names(ops)) {
-    if (used.size() < kOpsInName && used.insert(op).second) name += "_" + op;
-  }
-  return used.empty() ? "_copy" : name;
-}
-
 // The name of a choice, as the templates spell it: "LookBack".
 std::string spelling(auto choice) {
   std::string text;
@@ -135,15 +119,6 @@ bool can_join(const Schedule& s, const Target& target) {
          (s.scratch_bytes == 0 || s.row_tiles <= kBatchedCounters);
 }
 
-// `types` are declared ahead of the arguments.
-std::string functor(std::span<const Op* const> ops, bool wide_index, const std::string& types,
-                    const ArgumentList& arguments, const std::string& methods) {
-  return strf(
-      "// Ops: {}\nusing Index = {};\n\nstruct Functor {{\n{}  struct Args {{\n{}  }};\n{}}};\n\n",
-      join(op_names(ops), " "), wide_index ? "i64" : "i32", types, arguments.declaration(),
-      methods);
-}
-
 std::string define_functor(const Kernel& kernel, const Schedule& schedule, const Target& target,
                            ArgumentList& arguments) {
   verify(kernel);
@@ -209,6 +184,29 @@ std::vector<std::string> op_names(std::span<const Op* const> ops) {
     if (op->kind != Kind::View && op->kind != Kind::Constant) names.emplace_back(op->name);
   }
   return names;
+}
+
+std::string name_suffix(std::vector<const Op*> ops) {
+  std::ranges::stable_sort(ops, std::greater{}, [](const Op* op) {
+    const Kind kind = op->kind;
+    if (kind == Kind::Composite || kind == Kind::Insert) return 2000;
+    if (kind == Kind::Reduce || kind == Kind::Scan || kind == Kind::Scatter) return 1000;
+    return kind == Kind::Gather ? 500 : op->cost;
+  });
+  std::string name;
+  std::set<std::string> used;
+  for (const std::string& op : op_names(ops)) {
+    if (used.size() < kOpsInName && used.insert(op).second) name += "_" + op;
+  }
+  return used.empty() ? "_copy" : name;
+}
+
+std::string functor(std::span<const Op* const> ops, bool wide_index, const std::string& types,
+                    const ArgumentList& arguments, const std::string& methods) {
+  return strf(
+      "// Ops: {}\nusing Index = {};\n\nstruct Functor {{\n{}  struct Args {{\n{}  }};\n{}}};\n\n",
+      join(op_names(ops), " "), wide_index ? "i64" : "i32", types, arguments.declaration(),
+      methods);
 }
 
 Launches emit(const Kernel& kernel, const Schedule& schedule, const Target& target) {

@@ -38,7 +38,7 @@ std::string apply_formula(std::string_view formula, DType dtype, std::optional<D
 }
 
 Expressions::Expressions(const Kernel& kernel, std::vector<std::string> subscripts,
-                         ArgumentList& arguments, const Schedule* schedule)
+                         ArgumentList& arguments, const Schedule* schedule, bool numbers_row)
     : kernel_(kernel),
       subscripts_(std::move(subscripts)),
       schedule_(schedule),
@@ -64,8 +64,8 @@ Expressions::Expressions(const Kernel& kernel, std::vector<std::string> subscrip
   }
   std::array<bool, 2> seen{};  // the first axis of each kind is never divided by
   for (const Axis& axis : kernel.axes) {
-    const bool divides =
-        std::exchange(seen[axis.in_row ? 1 : 0], true) && (schedule != nullptr || !axis.in_row);
+    const bool divides = std::exchange(seen[axis.in_row ? 1 : 0], true) &&
+                         (schedule != nullptr || numbers_row || !axis.in_row);
     sizes_.push_back(divides ? arguments.add_divisor("size", axis.size) : "");
   }
   for (const Value& value : kernel.values) {
@@ -226,6 +226,18 @@ std::string Expressions::applied(int v, std::string_view formula) const {
     operands.push_back(value.computed_in ? operand : Typed{"", operand.as(own)});
   }
   return apply_formula(formula, value.dtype, value.computed_in, operands, is_operand_[v]);
+}
+
+std::string Expressions::unrounded(int v) const {
+  const Value& value = kernel_.values[v];
+  const auto operands = map_to_vector(value.inputs, [&](int input) { return typed(input); });
+  const bool is_from_float32 =
+      value.code == Opcode::Apply &&
+      (value.op->algebra == Algebra::Cast ? kernel_.values[value.inputs[0]].dtype
+                                          : value.computed_in) == DType::Float32;
+  return is_from_float32
+             ? apply_formula(value.op->formula, DType::Float32, DType::Float32, operands)
+             : typed(v).as(DType::Float32);
 }
 
 std::string Expressions::all_hold(const Value& value) const {

@@ -24,9 +24,10 @@ std::string apply_formula(std::string_view formula, DType dtype, std::optional<D
 class Expressions {
  public:
   // Declares in `arguments` all that the expressions read. A value's name is followed by its
-  // subscript. Without the `schedule` of a tile, the coordinates are those of the element itself.
+  // subscript. Without the `schedule` of a tile, the coordinates are those of the element itself,
+  // and those within a row come from a position only if it `numbers_row`.
   Expressions(const Kernel& kernel, std::vector<std::string> subscripts, ArgumentList& arguments,
-              const Schedule* schedule = nullptr);
+              const Schedule* schedule = nullptr, bool numbers_row = false);
 
   // Declarations that must come before any value.
   const std::vector<std::string>& checkers() const { return checkers_; }
@@ -38,8 +39,9 @@ class Expressions {
   std::string reference(int value) const;
   std::string definition(int value) const;
   std::string applied(int value, std::string_view formula) const;  // in the place of its op's
-  std::string remark(int value) const;  // a comment that names its op, or nothing
-  Typed typed(int value) const;         // for reading
+  std::string unrounded(int value) const;  // the definition of a narrow float, as a float32
+  std::string remark(int value) const;     // a comment that names its op, or nothing
+  Typed typed(int value) const;            // for reading
 
   const std::string& input(int value) const { return fields_[value][0]; }
   const std::string& output(int store) const { return outputs_[store]; }

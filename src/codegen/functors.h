@@ -19,6 +19,13 @@ std::string plane_methods(const Kernel& kernel, const Schedule& schedule, Argume
 std::string call_methods(const Kernel& prologue, const Kernel& epilogue,
                          const CallSchedule& schedule, ArgumentList& arguments);
 
+// The struct `Functor`, with its Index. `types` are declared ahead of the arguments.
+std::string functor(std::span<const Op* const> ops, bool wide_index, const std::string& types,
+                    const ArgumentList& arguments, const std::string& methods);
+
+// What follows the template in a kernel's name: its most telling ops.
+std::string name_suffix(std::vector<const Op*> ops);
+
 // The body of a method, with lambdas that are passed to calls.
 struct FunctorText {
   void add(const std::string& line) { text += std::string(2 * depth, ' ') + line + '\n'; }

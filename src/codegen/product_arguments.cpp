@@ -35,10 +35,6 @@ TensorMap map_of_images(const Gemm& gemm, const Gemm::Patches& patches) {
   return map;
 }
 
-void add_literals(std::vector<Argument>& words, std::initializer_list<int64_t> values) {
-  for (const int64_t value : values) words.push_back(Argument::literal(value));
-}
-
 void add_patches(std::vector<Argument>& words, Gemm::Patches patches) {
   const int64_t boxes = ceil_div(patches.channels, patches.in_box);
   add_literals(words, {patches.images, patches.channels, boxes, magic_of(boxes)});

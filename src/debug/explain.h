@@ -4,6 +4,7 @@
 #include "graph/origin.h"
 #include "runtime/evaluate.h"
 #include "runtime/plan.h"
+#include "schedule/stream/find.h"
 #include "simplify/simplify.h"
 
 namespace vj {
@@ -13,7 +14,9 @@ struct Explanation {
   Explanation(const Snapshot& snapshot, Target chosen)
       : target(std::move(chosen)),
         graph(simplify(snapshot.graph())),
-        origins(map_to_vector(snapshot.nodes(), &Node::origin)) {}
+        origins(map_to_vector(snapshot.nodes(), &Node::origin)) {
+    renumber(origins, find_streams(graph, target, options));
+  }
 
   Plan plan() const { return make_plan(graph, target, options); }
 

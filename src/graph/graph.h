@@ -6,6 +6,7 @@
 #include <span>
 
 #include "graph/node.h"
+#include "graph/stream.h"
 
 namespace vj {
 
@@ -35,6 +36,9 @@ struct GraphNode : NodeSpec {
   // These two come from simplify/rules.h.
   bool is_removed = false;  // it is then a Constant that nothing uses
   int field = -1;           // of the tuple that a Scan runs over, if the node is only that field
+  // These two come from schedule/stream/find.h.
+  std::shared_ptr<const Stream> stream = {};  // that this Call is
+  bool is_streamed = false;                   // only streams compute it, so no other pass sees it
 
   Kind kind() const { return is_input ? Kind::Data : op->kind; }
   // Whether the evaluation must give this very node a value, or may do so for a later one.
@@ -42,7 +46,28 @@ struct GraphNode : NodeSpec {
   bool is_view() const { return kind() == Kind::View || kind() == Kind::Composite; }
 };
 
+inline GraphNode removed_node() {
+  static constexpr Op kRemoved{"removed", Kind::Constant};
+  GraphNode node{{&kRemoved, DType::Bool, {}}};
+  node.is_removed = true;
+  return node;
+}
+
 using Graph = std::vector<GraphNode>;  // inputs come before their users
+
+// For each node of a graph that has been rewritten: its number before, or -1 if it is new. Empty if
+// no node has moved.
+using Provenance = std::vector<int>;
+
+// Puts items that are by node into the new order.
+template <class Items>
+void renumber(Items& items, const Provenance& provenance,
+              const std::decay_t<decltype(items[0])>& of_new = {}) {
+  if (provenance.empty()) return;
+  Items moved;
+  for (const int n : provenance) moved.push_back(n < 0 ? of_new : std::move(items[n]));
+  items = std::move(moved);
+}
 
 // The inputs of a call that it takes from memory, or by value.
 inline std::span<const int> call_operands(const GraphNode& call) {
@@ -55,8 +80,16 @@ inline bool has_base(const Graph& graph, const GraphNode& node) {
          graph[node.inputs[0]].size() == node.size();
 }
 
-// That of its op. A Result goes by the name of the op that it is an output of.
+// Null unless it is a Result of a stream.
+inline const Stream::Sink* sink_of(const Graph& graph, int n) {
+  if (graph[n].kind() != Kind::Result) return nullptr;
+  const auto& stream = graph[graph[n].inputs[0]].stream;
+  return stream ? &stream->sinks[graph[n].attributes.as<ResultAttributes>().index] : nullptr;
+}
+
+// That of its op. A Result goes by the name of the op that it is an output of, or that it was.
 inline std::string_view name_of(const Graph& graph, int n) {
+  if (const Stream::Sink* sink = sink_of(graph, n)) return sink->op->name;
   return graph[graph[n].kind() == Kind::Result ? graph[n].inputs[0] : n].op->name;
 }
 
@@ -103,6 +136,8 @@ class Snapshot {
   // The nodes, in the graph's order.
   std::span<Expr> nodes() { return nodes_; }
   std::span<const Expr> nodes() const { return nodes_; }
+  // After this, only those are of use, and some may be null.
+  void renumber_nodes(const Provenance& provenance) { renumber(nodes_, provenance); }
 
  private:
   enum Role : uint8_t {

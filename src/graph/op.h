@@ -174,6 +174,22 @@ enum class Algebra : uint8_t {
   Sum,         // of a Reduce
   Power,       // input 0 to the power of input 1
   Idempotent,  // a Scatter that may be applied twice
+  // These are for schedule/stream.
+  Add,
+  Subtract,
+  Negate,
+  Multiply,
+  Quotient,  // like Divide, but not always correctly rounded
+  Exp,
+  Where,
+  Choice,         // of its inputs, or a test of them: it is as large as they are, or a bool
+  Logic,          // on each bit, or on bools
+  KeepsZero,      // it is 0 at 0
+  Rectifies,      // it is 0 at 0 and at -inf
+  Sigmoid,        // it is 0 at -inf
+  Max,            // of a Reduce
+  Min,            // likewise
+  MatrixProduct,  // a Call: of its two inputs, which are stacks of matrices
 };
 
 struct Op {
@@ -195,6 +211,8 @@ struct Op {
   Faults faults = Faults::Inherits;
   MonoidState state = {};
   Algebra algebra = Algebra::Opaque;
+  std::string_view range =
+      {};  // a formula for the bounds of an integer or bool: see cuda/stream/ranges.h
 };
 
 }  // namespace vj

@@ -87,8 +87,6 @@ class Lowering {
         {scatter, node.dtype, update, true, address, node.op, index});
   }
 
-  void define_prologue(int call) { result_ = use(graph_[call].inputs[0], builder_.point()); }
-
   void define_matrices(int n, const Shape& loops, Dims strides, int64_t unrolled) {
     const int64_t step = std::exchange(strides.back(), strides.back() * unrolled);
     for (int64_t i = 0; i < unrolled; ++i) {
@@ -98,6 +96,43 @@ class Lowering {
       builder_.kernel().stores.push_back({n, graph_[n].dtype, value, true, address});
     }
   }
+
+  void define_stream(const Stream& stream) {
+    const Address point = builder_.point();
+    const auto [batch, rows, columns] = stream.sizes;
+    for (int i = 0; i < 2 * std::ssize(stream.sources); ++i) {
+      const int n = stream.sources[i / 2].node;
+      const bool is_transposed = i % 2 != 0;
+      if (graph_[n].shape !=
+          (is_transposed ? Shape{batch, columns, rows} : Shape{batch, rows, columns}))
+        continue;
+      const Address position = is_transposed ? builder_.through(point, {batch, rows, columns},
+                                                                {0, {rows * columns, 1, rows}})
+                                             : point;
+      given_[{n, position}] = add({.code = Opcode::Product,
+                                   .dtype = graph_[n].dtype,
+                                   .node = n,
+                                   .address = position,
+                                   .field = i});
+    }
+    for (const Stream::Sink& sink : stream.sinks) {
+      const DType dtype = graph_[sink.node].dtype;
+      int value = use(sink.term, builder_.through(point, sink.sizes, {0, sink.term_strides}));
+      Address position = point;
+      if (!sink.is_mix()) {
+        position = builder_.through(point, sink.sizes, {0, sink.result_strides});
+        value = add({.code = Opcode::Reduce,
+                     .dtype = dtype,
+                     .op = sink.op,
+                     .node = sink.node,
+                     .inputs = {value}});
+        given_[{sink.node, position}] = value;
+      }
+      builder_.kernel().stores.push_back({sink.node, dtype, value, sink.is_mix(), position});
+    }
+  }
+
+  void define_whole(int n) { result_ = use(n, builder_.point()); }
 
   const std::optional<AxisSplit>& wanted_split() const { return builder_.wanted_split(); }
 
@@ -148,6 +183,9 @@ class Lowering {
 
   int use(int n, const Address& position) {
     if (const auto root = roots_.find(n); root != roots_.end()) return root->second;
+    if (const auto given = given_.empty() ? given_.end() : given_.find({n, position});
+        given != given_.end())
+      return given->second;
     if (memory_.has_array[n] && !members_.contains(n)) {
       const Dims* strides = memory_.strides.empty() ? nullptr : &memory_.strides[n];
       return builder_.load(n, graph_[n], strides, position);
@@ -312,6 +350,7 @@ class Lowering {
   std::map<int, std::optional<Extension>> extensions_;  // by Insert
   std::set<int> members_;  // the roots, which are computed here even if they have arrays
   std::map<std::pair<int, Address>, int> inlined_;
+  std::map<std::pair<int, Address>, int> given_;  // the sources and totals of a stream
   std::set<std::pair<int, Address>> stored_;
   std::map<int, int> roots_;  // their values at the current point
   int result_ = -1;
@@ -402,9 +441,25 @@ Kernel lower_matrices(const Graph& graph, const Memory& memory, int node, bool t
   });
 }
 
+Kernel lower_stream(const Graph& graph, const Memory& memory, const Stream& stream) {
+  Axes axes = map_to_vector(stream.axes, [](int64_t size) { return Axis{size}; });
+  int64_t points = 1;
+  for (auto axis = axes.rbegin(); points < stream.sizes.columns; points *= axis++->size)
+    axis->in_row = true;
+  return lower_refined(graph, memory, axes,
+                       [&](Lowering& lowering) { lowering.define_stream(stream); });
+}
+
+Kernel lower_along(const Graph& graph, const Memory& memory, int node, const Dims& in_row) {
+  Axes axes = map_to_vector(graph[node].shape, [](int64_t size) { return Axis{size}; });
+  for (const int64_t d : in_row) axes[d].in_row = true;
+  return lower_refined(graph, memory, axes,
+                       [&](Lowering& lowering) { lowering.define_whole(node); });
+}
+
 Kernel lower_prologue(const Graph& graph, const Memory& memory, int call) {
   return lower_refined(graph, memory, {{graph[graph[call].inputs[0]].size()}},
-                       [&](Lowering& lowering) { lowering.define_prologue(call); });
+                       [&](Lowering& lowering) { lowering.define_whole(graph[call].inputs[0]); });
 }
 
 }  // namespace vj

@@ -86,6 +86,14 @@ Kernel lower_prologue(const Graph& graph, const Memory& memory, int call);
 Kernel lower_matrices(const Graph& graph, const Memory& memory, int node, bool transposes,
                       int64_t unrolled);
 
+// The kernel of a stream, whose axes number its matrices, its rows and then its columns. Each sink
+// has a store, which for a mix is of its weights. A Product's `field` is twice its source's number,
+// plus 1 if it is transposed. A source or sink that is wanted at another pair or row is a Load.
+Kernel lower_stream(const Graph& graph, const Memory& memory, const Stream& stream);
+
+// The kernel that would store `node`, with a loop for each of its axes. Those `in_row` stay apart.
+Kernel lower_along(const Graph& graph, const Memory& memory, int node, const Dims& in_row);
+
 // The dtype that an elementwise node casts its inputs to, if any.
 std::optional<DType> computed_in(const NodeSpec& node);
 

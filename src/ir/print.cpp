@@ -119,4 +119,16 @@ std::string print(const Kernel& kernel) {
   return text;
 }
 
+std::string print(const Kernel& kernel, const Stream& stream) {
+  Kernel totals = kernel;
+  std::erase_if(totals.stores, [](const Store& store) { return store.per_element; });
+  std::string text = print(totals);
+  for (size_t s = 0; s < stream.sinks.size(); ++s) {
+    const Stream::Sink& sink = stream.sinks[s];
+    if (sink.is_mix())
+      text += strf("  store %{} = mix(v{}, %{})\n", sink.node, kernel.stores[s].value, sink.panel);
+  }
+  return text;
+}
+
 }  // namespace vj

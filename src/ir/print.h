@@ -6,6 +6,7 @@
 //       store %1[i0] = v1
 #pragma once
 
+#include "graph/stream.h"
 #include "ir/kernel.h"
 
 namespace vj {
@@ -13,5 +14,7 @@ namespace vj {
 std::string print_value(const Kernel& kernel, int value);
 std::string print_store(const Store& store);
 std::string print(const Kernel& kernel);
+// That of a stream, whose stores of weights are mixes.
+std::string print(const Kernel& kernel, const Stream& stream);
 
 }  // namespace vj

@@ -27,6 +27,18 @@ bool updated_by_another_thread(const CallInputs& inputs) {
   return std::ranges::any_of(inputs.replaced, [&](int n) { return inputs.nodes[n]->holders == 0; });
 }
 
+void renumber(Signature& signature, const Provenance& provenance) {
+  if (provenance.empty()) return;
+  std::vector<int> numbers(signature.is_result.size());
+  std::vector<bool> is_result;
+  for (const int n : provenance) {
+    if (n >= 0) numbers[n] = static_cast<int>(is_result.size());
+    is_result.push_back(n >= 0 && signature.is_result[n]);
+  }
+  signature.is_result = std::move(is_result);
+  for (auto& [result, input] : signature.updates) result = numbers[result], input = numbers[input];
+}
+
 }  // namespace
 
 std::shared_ptr<CompiledCall> CompiledCall::compile(const CallInputs& inputs,
@@ -41,10 +53,15 @@ std::shared_ptr<CompiledCall> CompiledCall::compile(const CallInputs& inputs,
   for (const Expr& node : inputs.nodes) numbers.emplace(node.get(), numbers.size());
   if (!call->describe_results(results, numbers, snapshot.nodes().size())) return nullptr;
   // Before compiling, which gives up the host's lock and so may see nodes gain values.
-  const Signature signature = call->bind(snapshot.nodes(), numbers, inputs);
-  const Graph graph = snapshot.graph();
-  call->executable_ =
-      find_executable(snapshot, backend_for(call->device_))->specialize(graph, signature);
+  Signature signature = call->bind(snapshot.nodes(), numbers, inputs);
+  Graph graph = snapshot.graph();
+  const auto executable = find_executable(snapshot, backend_for(call->device_));
+  const Provenance& provenance = executable->provenance();
+  renumber(graph, provenance);
+  renumber(call->own_, provenance, -1);
+  renumber(call->constants_, provenance);
+  renumber(signature, provenance);
+  call->executable_ = executable->specialize(graph, signature);
   return call->executable_ ? call : nullptr;
 }
 

@@ -45,6 +45,7 @@ void launch(Snapshot& snapshot, Backend& backend, LaunchHook* hook) {
   ++current_epoch;
   // Compiling gives up the host's lock, and another thread may then evaluate part of this graph.
   // That only adds values, which the plan ignores.
+  snapshot.renumber_nodes(executable->provenance());
   NodeFrame frame(executable->plan(), snapshot.nodes());
   executable->run(frame, hook);
 }

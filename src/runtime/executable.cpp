@@ -5,6 +5,7 @@
 #include "base/flags.h"
 #include "cache/kernels.h"
 #include "schedule/parts.h"
+#include "schedule/stream/find.h"
 
 namespace vj {
 namespace {
@@ -19,6 +20,7 @@ constexpr int64_t kMaxSlotBytes = int64_t{32} << 20;
 struct Executable::Code {
   Backend& backend;
   Plan plan;
+  Provenance provenance;
   std::vector<uint8_t> element_bytes;                    // by node
   std::vector<std::shared_ptr<Launchable>> launchables;  // one for each launch, in order
   std::vector<std::string> names;                        // likewise
@@ -205,8 +207,10 @@ Executable::Executable(std::shared_ptr<Code> code, MemoryLayout layout)
     slots_.push_back(code_->backend.make_slot(result.bytes));
 }
 
-Executable Executable::compile(const Graph& graph, Backend& backend) {
-  auto code = std::make_shared<Code>(Code{backend, make_plan(graph, backend.target(), {})});
+Executable Executable::compile(Graph graph, Backend& backend) {
+  Provenance provenance = find_streams(graph, backend.target(), {});
+  auto code = std::make_shared<Code>(
+      Code{backend, make_plan(graph, backend.target(), {}), std::move(provenance)});
   for (const GraphNode& node : graph) code->element_bytes.push_back(size_of(node.dtype));
   const auto kernels = load_kernels(backend, kernel_sources(code->plan));
   auto next = kernels.begin();
@@ -243,6 +247,7 @@ std::optional<Executable> Executable::specialize(const Graph& graph,
 }
 
 const Plan& Executable::plan() const { return code_->plan; }
+const Provenance& Executable::provenance() const { return code_->provenance; }
 
 // Many plans run only once, and their results should go back to the memory that all share.
 std::shared_ptr<Buffer> Executable::allocate_result(int number) {

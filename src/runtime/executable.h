@@ -55,11 +55,13 @@ class Executable {
   };
 
   // Plans and compiles a simplified graph, with a dynamic layout. May give up the host's lock.
-  static Executable compile(const Graph& graph, Backend& backend);
-  // The same kernels with a static layout, if the graph that they came from has one.
+  static Executable compile(Graph graph, Backend& backend);
+  // The same kernels with a static layout, if the graph that they came from has one. It and the
+  // signature go by the plan's numbers.
   std::optional<Executable> specialize(const Graph& graph, const Signature& signature) const;
 
   const Plan& plan() const;
+  const Provenance& provenance() const;  // of the plan's numbers, among the graph's
 
   // With a dynamic layout.
   void run(CallFrame& frame, LaunchHook* hook = nullptr);

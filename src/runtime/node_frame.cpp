@@ -36,7 +36,7 @@ NodeFrame::NodeFrame(const Plan& plan, std::span<Expr> nodes, std::span<const En
   entries.resize(nodes.size());
   for (size_t n = 0; n < nodes.size(); ++n) {
     if (!nodes[n]) {
-      entries[n] = constants[n];
+      if (!constants.empty()) entries[n] = constants[n];
       continue;
     }
     Node& node = *nodes[n];
@@ -52,10 +52,12 @@ NodeFrame::NodeFrame(const Plan& plan, std::span<Expr> nodes, std::span<const En
 void NodeFrame::find_wanted(const Plan& plan) {
   const uint64_t visit = next_visit();
   for (size_t n = 0; n < nodes_.size(); ++n) {
+    if (!nodes_[n]) continue;
     nodes_[n]->visit = visit;
     nodes_[n]->slot = static_cast<int>(n);
   }
   const auto each_input = [&](int n, auto f) {
+    if (!nodes_[n]) return;
     for (const Edge& edge : nodes_[n]->inputs) {
       if (edge.input->visit == visit) f(edge.input->slot);
     }
@@ -63,7 +65,8 @@ void NodeFrame::find_wanted(const Plan& plan) {
   std::vector<int> references(nodes_.size(), 1);  // from within
   for (int n = 0; n < std::ssize(nodes_); ++n) each_input(n, [&](int i) { ++references[i]; });
   wanted_.resize(nodes_.size());
-  for (size_t n = 0; n < nodes_.size(); ++n) wanted_[n] = nodes_[n]->references > references[n];
+  for (size_t n = 0; n < nodes_.size(); ++n)
+    wanted_[n] = nodes_[n] && nodes_[n]->references > references[n];
   for (auto n = plan.inlined.rbegin(); n != plan.inlined.rend(); ++n) {
     if (wanted_[*n]) each_input(*n, [&](int i) { wanted_[i] = true; });
   }

@@ -17,7 +17,7 @@ inline void fill_entry(CallFrame::Entry& entry, const Node& node) {
 class NodeFrame final : public CallFrame {
  public:
   // `nodes` are those of a snapshot with the plan's key, and each is let go of after its last use.
-  // Some may be null, if `constants` has an entry for every node.
+  // Some may be null: those that the plan has added, and any that `constants` has the entries of.
   NodeFrame(const Plan& plan, std::span<Expr> nodes, std::span<const Entry> constants = {});
 
   void computed(int node, const Dims& strides) override;

@@ -6,6 +6,7 @@
 
 #include "base/host.h"
 #include "codegen/emit.h"
+#include "codegen/emit_stream.h"
 #include "ir/lower.h"
 #include "runtime/batches.h"
 #include "runtime/hoist.h"
@@ -14,6 +15,8 @@
 #include "schedule/loop_order.h"
 #include "schedule/parts.h"
 #include "schedule/space.h"
+#include "schedule/stream/divide.h"
+#include "schedule/stream/find.h"
 #include "schedule/tally.h"
 
 namespace vj {
@@ -42,7 +45,7 @@ Donation donation_for(std::span<const Kernel> kernels, const Graph& graph, const
 }
 
 struct GroupCompiler {
-  const Graph& graph;
+  const Graph &graph, &whole;  // the second still has the nodes that are streamed
   const Roles& roles;
   const Target& target;
   int rank;
@@ -59,6 +62,8 @@ struct GroupCompiler {
       compile_update(first, memory);
     } else if (call == group.roots.end()) {
       compile_kernel(lower(graph, memory, region_of(graph, roles, group)));
+    } else if (graph[*call].stream) {
+      compile_stream(*call);
     } else if (graph[*call].op->fuses) {
       compile_fusing_call(*call, lower_prologue(graph, memory, *call),
                           lower(graph, memory, region_of(graph, roles, group)));
@@ -105,6 +110,16 @@ struct GroupCompiler {
     steps.add_kernel(kernel, schedule, emit(kernel, schedule, target));
   }
 
+  void compile_stream(int call) {
+    const Stream& stream = *graph[call].stream;
+    const CallSite site = steps.open_call(call);
+    const std::vector<bool> is_loaded = array_flags(whole, stream);
+    const Kernel kernel = lower_stream(whole, {is_loaded, steps.strides()}, stream);
+    const StreamSchedule schedule = schedule_stream(kernel, stream, whole, target, rank).value();
+    time += schedule.time;
+    steps.add_stream(call, kernel, schedule, emit_stream(kernel, stream, schedule, site.inputs));
+  }
+
   void compile_fusing_call(int call, const Kernel& prologue, const Kernel& epilogue) {
     const CallSchedule schedule = choose_call_schedule(prologue, epilogue);
     steps.add_fusing_call(call, prologue, epilogue, schedule,
@@ -149,12 +164,17 @@ std::vector<int> copies_before(const Group& group, const Graph& graph, Roles& ro
   return copies;
 }
 
-Plan plan_with(Roles roles, const Graph& graph, const Target& target, PlanOptions options) {
+Plan plan_with(Roles roles, const Graph& graph, const Graph& whole, const Target& target,
+               PlanOptions options) {
   const std::vector<Group> groups = partition(graph, roles, target, options);
 
   Plan plan;
-  GroupCompiler compiler{
-      graph, roles, target, options.ranks.schedule, {graph, roles, target, options.explains}};
+  GroupCompiler compiler{graph,
+                         whole,
+                         roles,
+                         target,
+                         options.ranks.schedule,
+                         {whole, roles, target, options.explains}};
   ProductFuser fuser(graph, roles, groups, target, options, compiler.steps);
   for (const Group& group : groups) {
     host.poll();
@@ -181,24 +201,27 @@ Plan plan_with(Roles roles, const Graph& graph, const Target& target, PlanOption
 
 // Whether an Insert is better written in parts, or its parts stored, depends on how its neighbours
 // would be unrolled and joined. So a graph with such a choice is planned both ways.
-Plan make_plan(const Graph& graph, const Target& target, PlanOptions options) {
+Plan make_plan(const Graph& whole, const Target& target, PlanOptions options) {
+  const std::optional<Graph> unstreamed = without_streamed(whole);
+  const Graph& graph = unstreamed ? *unstreamed : whole;
   Roles usual =
       choose_fusion_roots(graph, target, options.fuse ? Inlining::Usual : Inlining::Nothing);
   const auto is_large_insert = [](const GraphNode& node) {
     return node.kind() == Kind::Insert && node.size() >= kLargeSpace;
   };
   if (!options.fuse || std::ranges::none_of(graph, is_large_insert))
-    return plan_with(std::move(usual), graph, target, options);
+    return plan_with(std::move(usual), graph, whole, target, options);
   const Roles inlined = choose_fusion_roots(graph, target, Inlining::Inserts);
   const auto choice = [](const Role& role) { return std::pair(role.is_root, role.insert); };
   if (std::ranges::equal(usual, inlined, {}, choice, choice))
-    return plan_with(std::move(usual), graph, target, options);
+    return plan_with(std::move(usual), graph, whole, target, options);
 
   const PlanOptions cheapest{.fuse = true, .ranks = {}, .explains = options.explains};
-  Plan first = plan_with(usual, graph, target, cheapest);
-  Plan second = plan_with(inlined, graph, target, cheapest);
+  Plan first = plan_with(usual, graph, whole, target, cheapest);
+  Plan second = plan_with(inlined, graph, whole, target, cheapest);
   const bool inlines = second.time < kWorthInlining * first.time;
-  if (options.ranks != Ranks{}) return plan_with(inlines ? inlined : usual, graph, target, options);
+  if (options.ranks != Ranks{})
+    return plan_with(inlines ? inlined : usual, graph, whole, target, options);
   return inlines ? std::move(second) : std::move(first);
 }
 

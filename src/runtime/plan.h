@@ -86,8 +86,8 @@ struct Plan {
   double time = 0;           // the sum of its generated kernels' estimates
 };
 
-// `graph` must be simplified.
-Plan make_plan(const Graph& graph, const Target& target, PlanOptions options);
+// The graph must be simplified, and its streams found.
+Plan make_plan(const Graph& whole, const Target& target, PlanOptions options);
 
 // By node, the one whose buffer it lies in: itself, unless it is a view that needs no kernel.
 std::vector<int> bases_of(const Plan& plan, size_t nodes);

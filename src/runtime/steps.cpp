@@ -213,6 +213,45 @@ void StepBuilder::add_call(int call) {
     step_.descriptions.resize(step_.launches.size(), {print_node(graph_, call) + '\n'});
 }
 
+CallSite StepBuilder::open_call(int call) {
+  Step::Output unused{};
+  return site_of(call, unused);
+}
+
+// A skipped tile checks nothing, but then no result depends on what it would have read.
+void StepBuilder::add_stream(int call, const Kernel& kernel, const StreamSchedule& schedule,
+                             Launches launches) {
+  const Stream& stream = *graph_[call].stream;
+  add_launches(std::move(launches));
+  step_.time += schedule.time;
+  const int64_t of_operands = step_.bytes_read;
+  add_work(kernel);
+  step_.bytes_read = of_operands;
+  std::vector<Step::Output> products;
+  for (const Stream::Source& source : stream.sources) {
+    products.resize(products.size() + 2, {.sources = {source.left, source.right}});
+    step_.nodes.push_back(source.node);
+  }
+  for (size_t s = 0; s < stream.sinks.size(); ++s) {
+    const Stream::Sink& sink = stream.sinks[s];
+    strides_[sink.node] = row_major_strides(graph_[sink.node].shape);
+    Step::Output& output = add_output(sink.node);
+    find_origins(kernel, kernel.stores[s].value, output, products);
+    if (sink.is_mix()) output.sources.push_back(sink.panel);
+    step_.nodes.push_back(sink.node);
+    if (sink.remainder < 0) continue;
+    strides_[sink.remainder] = output.strides;
+    const Step::Output first = output;
+    Step::Output& second = add_output(sink.remainder);
+    second.sources = first.sources, second.checks = first.checks;
+  }
+  sort_unique(step_.nodes);
+  if (!explains_) return;
+  if (schedule.mask)
+    step_.descriptions.push_back({"sort the tiles into empty, partial and full\n"});
+  step_.descriptions.push_back({print(kernel, stream), describe(schedule, stream)});
+}
+
 void StepBuilder::add_fusing_call(int call, const Kernel& prologue, const Kernel& epilogue,
                                   const CallSchedule& schedule, CallFunctor functor) {
   Step::Output result{};
@@ -319,7 +358,10 @@ CallSite StepBuilder::site_of(int call, Step::Output& result) {
 }
 
 std::vector<std::string> op_names(const Graph& graph, const Step& step) {
-  return op_names(map_to_vector(step.nodes, [&](int n) { return graph[n].op; }));
+  return op_names(map_to_vector(step.nodes, [&](int n) {
+    const Stream::Sink* sink = sink_of(graph, n);
+    return sink != nullptr ? sink->op : graph[n].op;
+  }));
 }
 
 }  // namespace vj

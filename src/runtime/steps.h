@@ -5,6 +5,7 @@
 #include <map>
 
 #include "runtime/plan.h"
+#include "schedule/stream/schedule.h"
 
 namespace vj {
 
@@ -31,6 +32,10 @@ class StepBuilder {
   Aliases add_product(std::span<Step* const> calls, std::span<Step* const> makers,
                       const Kernel& epilogue, const Schedule& schedule, Launches launches);
   void add_call(int call);
+  // The first makes a stream's operands ready, and the second adds it.
+  CallSite open_call(int call);
+  void add_stream(int call, const Kernel& kernel, const StreamSchedule& schedule,
+                  Launches launches);
   void add_fusing_call(int call, const Kernel& prologue, const Kernel& epilogue,
                        const CallSchedule& schedule, CallFunctor functor);
 

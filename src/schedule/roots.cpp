@@ -127,7 +127,12 @@ Roles required_roots(const Graph& graph) {
     if (node.kind() != Kind::Call) continue;
     roles[n].is_root = roles[n].row_major = true;
     roles[n].stored |= !node.op->fuses;
-    for (const int operand : call_operands(node)) place_operand(graph, node, operand, roles);
+    const std::span<const int> operands = call_operands(node);
+    const size_t placed = node.stream ? node.stream->panels().size() : operands.size();
+    for (const int operand : operands.first(placed)) place_operand(graph, node, operand, roles);
+    for (const int loaded : operands.subspan(placed)) {
+      if (!graph[loaded].is_input) store(roles[loaded], false);
+    }
   }
   for (int n = 0; n < std::ssize(graph); ++n) {
     if (graph[n].is_output) place_output(graph, n, roles);

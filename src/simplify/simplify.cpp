@@ -48,14 +48,12 @@ void Rewriter::replace(int n, int earlier) {
 
 // Removes each node that loses its last use, and so on from its inputs.
 void Rewriter::drop_uses(std::vector<int> nodes) {
-  static constexpr Op kRemoved{"removed", Kind::Constant};
   while (!nodes.empty()) {
     const int n = nodes.back();
     nodes.pop_back();
     if (--uses_[n] > 0 || graph_[n].is_input || graph_[n].is_output) continue;
     nodes.insert(nodes.end(), graph_[n].inputs.begin(), graph_[n].inputs.end());
-    graph_[n] = {{&kRemoved, DType::Bool, {}}};
-    graph_[n].is_removed = true;
+    graph_[n] = removed_node();
   }
 }
 

@@ -9,9 +9,9 @@ UNROLLINGS = 8  # that are tried
 
 
 @contextlib.contextmanager
-def ranked(schedule, unrolling=0):
+def ranked(schedule=0, unrolling=0, streams=None):
     """Each kernel gets its candidates of these ranks, in the place of the cheapest."""
-    vj._core._set_ranks(schedule, unrolling)
+    vj._core._set_ranks(schedule, unrolling, streams)
     try:
         yield
     finally:

@@ -28,6 +28,16 @@ struct alignas(kTensorMapAlignment) TensorMap {
     }
   }
 
+  // Of matrices that lie along two axes.
+  VJ_INLINE void load_box(u32 to, int along, int line, int inner, int outer,
+                          Barrier barrier) const {
+    asm volatile(
+        "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes "
+        "[%0], [%1, {%2, %3, %4, %5}], [%6];" ::"r"(to),
+        "l"(this), "r"(along), "r"(line), "r"(inner), "r"(outer), "r"(barrier.address)
+        : "memory");
+  }
+
   // In im2col mode: a line for each of the map's number of windows, from this one on.
   template <int Axes>
   VJ_INLINE void load_patches(u32 to, const Patches::Window<Axes>& window,

@@ -10,11 +10,12 @@ VJ_INLINE u32 in_units(u32 address) { return address % (1 << 18) / 16; }
 // Finds a quarter of a step's terms in an operand's boxes, for each of its rows or columns. The
 // boxes start `further` bytes after `units`. The terms are along a box's lines if the operand
 // `HasTermsAlong`, and otherwise down them. With two `Halves`, the first halves of the lines all
-// come before the second: those of a tile's rows, or of a box's terms.
-template <bool HasTermsAlong, int Halves = 1>
+// come before the second: those of a tile's rows, or of a box's terms. A box whose terms go
+// down has so many `Lines`.
+template <bool HasTermsAlong, int Halves = 1, int Lines = kBoxSide>
 VJ_INLINE u64 box_descriptor(u32 units, int further, int quarter) {
   constexpr int kLine = kLineOfBoxBytes / Halves, kInLine = kLine / 32;
-  constexpr u32 kNextBox = HasTermsAlong ? 1 : kBoxSide * kLine / 16;
+  constexpr u32 kNextBox = HasTermsAlong ? 1 : Lines * kLine / 16;
   constexpr u32 kSwizzle = Halves;  // 1 is that of 128 bytes, and 2 that of 64
   const int bytes =
       further + (HasTermsAlong ? quarter % kInLine * 32 + quarter / kInLine * kTileRows * kLine
@@ -34,7 +35,13 @@ VJ_INLINE void await_wgmmas() {
 template <int Count>
 VJ_INLINE void pin(f32 (&sums)[Count]) {
   VJ_UNROLL
-  for (f32& sum : sums) asm volatile("" : "+f"(sum)::"memory");
+  for (int i = 0; i < Count; ++i) asm volatile("" : "+f"(sums[i])::"memory");
+}
+
+template <int Count>
+VJ_INLINE void pin(u32 (&words)[Count]) {
+  VJ_UNROLL
+  for (int i = 0; i < Count; ++i) asm volatile("" : "+r"(words[i])::"memory");
 }
 
 // For each thread of the warpgroup, which now has `Before`.
@@ -72,6 +79,13 @@ VJ_INLINE void set_registers() {
 #define VJ_WGMMA_8(left, right)                        \
   if constexpr (is_same<A, left> && is_same<B, right>) \
     VJ_WGMMA("n128k32.f32." #left "." #right, 64, "%64", "%65, %66", "")
+#define VJ_WGMMA_FROM_REGISTERS(columns, count, operands, type)                              \
+  if constexpr (Columns == (columns) && is_same<T, type>)                                    \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n" #columns "k16.f32." #type "." #type     \
+                 " {" VJ_NAMES_##count "}, " operands ", 1, 1, 1, 1;"                        \
+                 : VJ_SUMS_##count : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b))
+#define VJ_WGMMA_FROM_REGISTERS_16(...) \
+  VJ_WGMMA_FROM_REGISTERS(__VA_ARGS__, f16); VJ_WGMMA_FROM_REGISTERS(__VA_ARGS__, bf16)
 // clang-format on
 
 // Starts the product of 64 rows and some `Columns` over 32 bytes of terms, and `adds` it to the
@@ -94,4 +108,14 @@ VJ_INLINE void wgmma(f32* sums, u64 a, u64 b, bool adds) {
     static_assert(Columns == 128);
     VJ_WGMMA_16(128, 64, "%64", "%65, %66", ", %67, %68");
   }
+}
+
+// Likewise with the rows in registers, as mma.sync has them. It adds, and b's terms go down.
+template <class T, int Columns>
+VJ_INLINE void wgmma_from_registers(f32* sums, const u32* a, u64 b) {
+  static_assert(Columns % kColumnUnit == 0 && Columns <= 128);
+  VJ_WGMMA_FROM_REGISTERS_16(32, 16, "{%16, %17, %18, %19}, %20");
+  VJ_WGMMA_FROM_REGISTERS_16(64, 32, "{%32, %33, %34, %35}, %36");
+  VJ_WGMMA_FROM_REGISTERS_16(96, 48, "{%48, %49, %50, %51}, %52");
+  VJ_WGMMA_FROM_REGISTERS_16(128, 64, "{%64, %65, %66, %67}, %68");
 }

@@ -18,8 +18,8 @@ void encode_tensor_map(const Driver& driver, const TensorMap& map, std::span<int
     upper[d] = static_cast<int>(map.traversals[d].upper);
     steps[d + 1] = static_cast<cuuint32_t>(map.traversals[d].stride);
   }
-  const std::array<cuuint32_t, 3> box{static_cast<cuuint32_t>(map.line_bytes / map.element_bytes),
-                                      static_cast<cuuint32_t>(map.lines), 1};
+  const std::array<cuuint32_t, 4> box{static_cast<cuuint32_t>(map.line_bytes / map.element_bytes),
+                                      static_cast<cuuint32_t>(map.lines), 1, 1};
   CUtensorMap encoded{};
   const auto call = [&](const auto& encode, auto... shape) {
     return encode(

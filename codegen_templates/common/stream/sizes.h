@@ -1,0 +1,27 @@
+// The sizes of a streaming kernel that it and the host must agree on. See cuda/stream/stream.h.
+#pragma once
+
+#include "common/mma/sizes.h"
+
+constexpr int kMaxSources = 2, kMaxMixes = 2, kMaxPanels = 2 * kMaxSources + kMaxMixes;
+constexpr int kMaxFeatures = 256, kFeatureUnit = 8;  // a panel has a multiple of this
+
+// With wgmma, one warpgroup loads, and two each take half of a tile's rows.
+constexpr int kStreamThreads = 3 * kWarpgroup;
+constexpr int kStreamLoaderRegisters = 40, kStreamRegisters = 232;
+
+// After the stages come two tasks' numbers, and two barriers for each of those, for the rows'
+// panels and for each stage.
+constexpr int control_bytes(int stages) { return (7 + 2 * stages) * kBarrierBytes; }
+
+constexpr int kSummaryThreads = kTileRows;
+
+// A panel has a line of a box for each position and each kBoxSide of its features.
+constexpr int panel_bytes(int positions, int features) {
+  return positions * boxes_for(features) * kLineOfBoxBytes;
+}
+
+// The columns of a mix's sums, which wgmma takes kColumnUnit at a time.
+constexpr int summed_features(int features) {
+  return boxes_for(features, kColumnUnit) * kColumnUnit;
+}

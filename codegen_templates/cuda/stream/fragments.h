@@ -1,0 +1,214 @@
+// A streaming kernel's arithmetic, on the tensor cores' sums where they lie in registers. Number
+// 4j + 2h + e of a thread's is in row lane / 4 + 8h of its warp, and column 8j + 2 (lane % 4) + e.
+#pragma once
+
+#include "cuda/mma/product.h"
+#include "cuda/stream/stream.h"
+
+// All that a thread keeps of its two rows.
+template <StreamConfig Config, class Functor>
+class FragmentRows {
+  using Args = typename Functor::Args;
+  using Totals = typename Functor::Totals;
+  static constexpr int kQuad = 4;  // threads that share a row
+  static constexpr f32 kMaxFoldedShift = 128;
+
+ public:
+  static constexpr int kPairs = Config.columns / 2;  // of a tile, in each thread
+  using Sums = f32[Config.source_count][kPairs];
+  using Weights = f32[kMaxMixes][kPairs];
+
+  f32 decay[2] = {1, 1};  // of what earlier tiles added, since the peak has risen
+
+  // Rows past the last repeat it.
+  VJ_INLINE FragmentRows(const Args& a, const StreamSizes& sizes, int matrix, int first)
+      : a_(a),
+        sizes_(sizes),
+        matrix_(matrix),
+        row_(first + static_cast<int>(threadIdx.x % kWarp / kQuad)),
+        checks_{a},
+        rows_{Functor::row(a, position(0)), Functor::row(a, position(1))} {}
+
+  VJ_INLINE bool can_take_full_tiles() const {
+    if constexpr (Config.rescales) {
+      const f32 scale = rows_[0].scale(a_);
+      return scale > 0 && scale < kMaxFoldedShift;
+    }
+    return true;
+  }
+
+  // Takes in the tile that starts at column `left`.
+  template <bool Full>
+  VJ_INLINE void add(const Sums& sums, const typename Functor::Column* staged, int left,
+                     Weights& weights) {
+    const int own = static_cast<int>(threadIdx.x % kQuad) * 2;
+    const int last = static_cast<int>(sizes_.columns) - 1;
+    const auto each_pair = [&](auto body) {
+      VJ_UNROLL
+      for (int c = 0; c < kPairs / 2; ++c) {
+        const int place = c / 2 * 8 + c % 2 + own;
+        const auto of_column = Config.stages_columns ? staged[place] : typename Functor::Column{};
+        VJ_UNROLL
+        for (int h = 0; h < 2; ++h) {
+          const int i = c / 2 * 4 + 2 * h + c % 2;
+          const f32 given[] = {sums[0][i], sums[Config.source_count - 1][i]};
+          body(h, i, of_column,
+               Full || !Config.loads_pairs ? left + place : lesser(left + place, last), given,
+               Full || left + place <= last);
+        }
+      }
+    };
+    f32 scores[kPairs] = {}, exponents[kPairs] = {}, scale = 1;
+    if constexpr (Config.rescales) {
+      if constexpr (Full) scale = rows_[0].scale(a_);
+      each_pair([&](int h, int i, const auto& of_column, int column, auto& given, bool /*exists*/) {
+        scores[i] = rows_[h].template score<Full>(a_, checks_, of_column, column, given);
+      });
+      if (!Full && left + Config.columns - 1 > last) {
+        VJ_UNROLL
+        for (int i = 0; i < kPairs; ++i)
+          scores[i] = i / 4 * 8 + i % 2 <= last - left - own ? scores[i] : lowest<f32>();
+      }
+      f32 peaks[] = {scores[0], scores[2]};
+      VJ_UNROLL
+      for (int i = 0; i < kPairs; ++i)
+        peaks[i / 2 % 2] = math::maximum(peaks[i / 2 % 2], scores[i]);
+      raise_peak(0, peaks[0] * scale), raise_peak(1, peaks[1] * scale);
+      find_exponents(scores, scale, exponents);
+    }
+    Totals parts[2];  // a long row's sum would lose digits if it took each term by itself
+    each_pair([&](int h, int i, const auto& of_column, int column, auto& given, bool exists) {
+      f32 of_pair[kMaxMixes] = {};
+      rows_[h].template add<Full>(a_, checks_, of_column, column, given, scores[i] * scale,
+                                  shift_[h], weight_exp2(exponents[i]), exists, parts[h], of_pair);
+      weights[0][i] = of_pair[0], weights[1][i] = of_pair[1];
+    });
+    VJ_UNROLL
+    for (int h = 0; h < 2; ++h) {
+      totals_[h].each(
+          [&]<bool Decays>(auto monoid, auto& total, auto part) {
+            if constexpr (Decays) total *= decay[h];
+            total = monoid(total, part);
+          },
+          parts[h]);
+    }
+  }
+
+  // Stores the totals, and the mixes. `sums_of(mix)` gives a mix's sums.
+  template <class F>
+  VJ_INLINE void finish(F sums_of) {
+    Finish finishes[2][kMaxMixes];
+    VJ_UNROLL
+    for (int h = 0; h < 2; ++h) {
+      totals_[h].each([]<bool>(auto monoid, auto& total,
+                               auto own) { total = warp_reduce<decltype(monoid), kQuad>(own); },
+                      totals_[h]);
+      rows_[h].finish(a_, checks_, peak_[h], totals_[h], exists(h) && threadIdx.x % kQuad == 0,
+                      finishes[h]);
+    }
+    Functor::each_result(a_, [&](auto mix, auto* result, auto... remainder) {
+      constexpr StreamConfig::Mix kMix = Config.mixes[mix.value];
+      constexpr int kFeatures = Config.features[kMix.panel];
+      VJ_UNROLL
+      for (int h = 0; h < 2; ++h) {
+        const auto value = [&](int j, int e) {
+          const Finish finish = finishes[h][mix.value];
+          return (sums_of(mix)[4 * j + 2 * h + e] + finish.start) * finish.factor;
+        };
+        store<kFeatures, kMix.is_transposed>(value, h, result);
+        (store<kFeatures, kMix.is_transposed>(
+             [&](int j, int e) { return rounded_away(value(j, e), remainder); }, h, remainder),
+         ...);
+      }
+    });
+  }
+
+ private:
+  template <class T>
+  static VJ_INLINE f32 rounded_away(f32 x, const T* /*result*/) {
+    return x - to<f32>(bit_cast<T>(static_cast<u16>(rounded_pair<T>(x, 0))));
+  }
+
+  VJ_INLINE bool exists(int h) const { return row_ + 8 * h < static_cast<int>(sizes_.rows); }
+  VJ_INLINE i64 position(int h) const {
+    return matrix_ * sizes_.rows + lesser(row_ + 8 * h, static_cast<int>(sizes_.rows) - 1);
+  }
+
+  // While the peak is -inf, so is every score, and the terms must be 0.
+  VJ_INLINE void raise_peak(int h, f32 own) {
+    const f32 peak = math::maximum(peak_[h], warp_reduce<Max, kQuad>(own));
+    const f32 shift = peak == lowest<f32>() ? 0 : rows_[h].shift(a_, peak);
+    decay[h] = peak_[h] == lowest<f32>() || peak == peak_[h] ? 1 : weight_exp(shift_[h] - shift);
+    peak_[h] = peak, shift_[h] = shift;
+  }
+
+  // To base 2, by one instruction each. A large shift would round too coarsely in that, so it is
+  // subtracted first.
+  VJ_INLINE void find_exponents(const f32 (&scores)[kPairs], f32 scale,
+                                f32 (&exponents)[kPairs]) const {
+    f32 factor = scale * kLog2E, offsets[] = {-shift_[0] * kLog2E, -shift_[1] * kLog2E};
+    VJ_UNROLL
+    for (int i = 0; i < kPairs; ++i) exponents[i] = scores[i];
+    const f32 largest = math::maximum(math::fabs(shift_[0]), math::fabs(shift_[1]));
+    if (__any_sync(kWholeWarp, largest > kMaxFoldedShift)) {
+      VJ_UNROLL
+      for (int i = 0; i < kPairs; ++i) exponents[i] = exponents[i] * scale - shift_[i / 2 % 2];
+      factor = kLog2E, offsets[0] = offsets[1] = 0;
+    }
+    VJ_UNROLL
+    for (int i = 0; i < kPairs; ++i)
+      exponents[i] = math::fma(exponents[i], factor, offsets[i / 2 % 2]);
+  }
+
+  // Each of four threads gives the others one of its words.
+  static VJ_INLINE void transpose(Words<16>& words) {
+    VJ_UNROLL
+    for (int distance = 1; distance < kQuad; distance *= 2) {
+      const bool is_later = (threadIdx.x & distance) != 0;
+      VJ_UNROLL
+      for (int i = 0; i < kQuad; ++i) {
+        if ((i & distance) != 0) continue;
+        u32 &first = words.word[i], &second = words.word[i + distance];
+        const u32 taken = shuffle_xor(is_later ? first : second, distance);
+        first = is_later ? taken : first, second = is_later ? second : taken;
+      }
+    }
+  }
+
+  template <int Features, bool IsTransposed, class T, class F>
+  VJ_INLINE void store(F value, int h, T* result) const {
+    const auto lane = static_cast<int>(threadIdx.x % kQuad);
+    if constexpr (IsTransposed) {
+      T* const own = result + (i64{matrix_} * Features + 2 * lane) * sizes_.rows + row_ + 8 * h;
+      VJ_UNROLL
+      for (int i = 0; i < Features / 4; ++i) {
+        Packed<T, 1>::store_if(exists(h), {{to<T>(value(i / 2, i % 2))}},
+                               own + (i / 2 * 8 + i % 2) * sizes_.rows);
+      }
+    } else if constexpr (sizeof(T) == 4) {
+      T* const own = result + position(h) * Features + 2 * lane;
+      VJ_UNROLL
+      for (int j = 0; j < Features / 8; ++j)
+        Packed<T, 2>::store_if(exists(h), {{value(j, 0), value(j, 1)}}, own + 8 * j);
+    } else {
+      T* const own = result + position(h) * Features + 8 * lane;
+      VJ_UNROLL
+      for (int j = 0; j < Features / 8; j += kQuad) {
+        Words<16> words;
+        VJ_UNROLL
+        for (int i = 0; i < kQuad; ++i)
+          words.word[i] = rounded_pair<T>(value(j + i, 0), value(j + i, 1));
+        transpose(words);
+        store_words_if(exists(h) && j + lane < Features / 8, words, own + 8 * j);
+      }
+    }
+  }
+
+  const Args& a_;
+  const StreamSizes& sizes_;
+  int matrix_, row_;
+  typename Functor::Checks checks_;
+  typename Functor::Row rows_[2];
+  Totals totals_[2];
+  f32 peak_[2] = {lowest<f32>(), lowest<f32>()}, shift_[2] = {};
+};

@@ -1,0 +1,192 @@
+#include "codegen/stream_functor.h"
+
+#include "codegen/pair_text.h"
+
+namespace vj {
+namespace {
+
+constexpr std::string_view kOfPair =
+    "const Args& a, Checks& checks, const Column& staged, Index column, const f32* sums";
+
+class StreamText {
+ public:
+  StreamText(const Kernel& kernel, const Stream& stream, const StreamSchedule& schedule,
+             ArgumentList& arguments)
+      : kernel_(kernel),
+        schedule_(schedule),
+        rescaling_(schedule.rescaling),
+        terms_(map_to_vector(kernel.stores, [&](auto& store) { return term_of(kernel, store); })),
+        pairs_(kernel, schedule.values, terms_, arguments),
+        text_(pairs_.text()) {
+    pairs_.use_stand_ins(rescaling_);
+    for (size_t i = 0; schedule.mask && i < schedule.mask->in_full.size(); ++i)
+      settled_[schedule.mask->in_full[i].first] =
+          schedule.mask->in_full[i].second ? "true" : "false";
+    for (size_t i = 0; i < text_.checkers().size(); ++i)
+      checks_.push_back(strf("auto& check{0} = checks.check{0};", i));
+    for (int s = 0; s < std::ssize(kernel.stores); ++s) {
+      const Store& store = kernel.stores[s];
+      if (store.per_element) mixes_.push_back(s), remainders_.emplace_back();
+      if (const int remainder = stream.sinks[s].remainder; remainder >= 0) {
+        remainders_.back() =
+            ", " + arguments.add(strf("{}*", info(store.dtype).kernel_type), "remainder",
+                                 {{Argument::Source::Buffer, remainder}});
+      }
+      if (!store.per_element && store.value != rescaling_.peak) totals_.push_back(store.value);
+    }
+  }
+
+  std::string members() const {
+    const std::string checks = strf("\n  struct Checks {{\n    const Args& a;\n{}  }};\n",
+                                    PairText::lines(text_.checkers(), 2));
+    return checks + totals() + pairs_.column() + pairs_.row(peak_methods() + add() + finish()) +
+           results();
+  }
+
+ private:
+  const Rescaling::Deferred& deferred(int term) const { return rescaling_.values[term]; }
+  int term(int total) const { return kernel_.values[total].inputs[0]; }
+  std::string_view monoid(int total) const { return kernel_.values[total].op->formula; }
+
+  std::string totals() const {
+    std::string fields, calls;
+    for (const int v : totals_) {
+      fields += strf("    {0} of_v{1} = {2}::identity<{0}>();\n", text_.type(v), v, monoid(v));
+      calls +=
+          strf("      f.template operator()</*decays=*/{0}>({1}{{}}, of_v{2}, other.of_v{2});\n",
+               deferred(term(v)).decays, monoid(v), v);
+    }
+    return strf(
+        "\n  struct Totals {{\n{}\n    template <class F>\n"
+        "    VJ_INLINE void each(F f, const Totals& other) {{\n{}    }}\n  }};\n",
+        fields, calls);
+  }
+
+  std::string peak_methods() const {
+    const int peak = rescaling_.peak, shift = rescaling_.shift;
+    if (peak < 0) return "";
+    const auto returned = [&](int v) {
+      return std::vector{strf("return {};", text_.typed(v).as(DType::Float32))};
+    };
+    std::vector<std::string> score = pairs_.compute({term(peak)}, {}, settled_);
+    std::string scale = "1";
+    if (const int unscaled = schedule_.unscaled; unscaled >= 0) {
+      score.push_back("if constexpr (Full) " + returned(unscaled).front());
+      const Value& scaled = kernel_.values[schedule_.scaled];
+      scale = text_.typed(scaled.inputs[scaled.inputs[0] == unscaled ? 1 : 0]).as(DType::Float32);
+      if (divides(scaled)) scale = strf("SharedDivisor({}).as_factor()", scale);
+    }
+    return method(strf("template <bool Full>\n    VJ_INLINE f32 score({})", kOfPair),
+                  {checks_, text_.coordinates(true, "column"), score, returned(term(peak))}) +
+           method("VJ_INLINE f32 scale(const Args& a)", {{strf("return {};", scale)}}) +
+           method("VJ_INLINE f32 shift(const Args& a, f32 peak)",
+                  {pairs_.compute({shift}, {{peak, "peak"}}), returned(shift)});
+  }
+
+  // Past the last column nothing exists, and the score is -inf.
+  std::string add() const {
+    Definitions given;
+    for (const auto& [v, name] :
+         {std::pair(rescaling_.score, "score"), {rescaling_.shift, "shift"}}) {
+      if (v >= 0) given[v] = apply_formula(name, kernel_.values[v].dtype, DType::Float32, {}, true);
+    }
+    if (rescaling_.peak >= 0) given[term(rescaling_.peak)] = "score";
+    for (int v = 0; v < std::ssize(kernel_.values); ++v) {
+      const Value& value = kernel_.values[v];
+      if (deferred(v).decays && schedule_.values[v].has_shortcut && !divides(value) &&
+          value.dtype == DType::Float32 && kernel_.values[value.inputs[0]].dtype == DType::Float32)
+        given[v] = "exponential";
+    }
+    std::vector<std::string> added;
+    std::vector<int> roots;
+    for (const int v : totals_) {
+      roots.push_back(term(v));
+      added.push_back(strf("{3}totals.of_v{0} = {1}{{}}(totals.of_v{0}, {2});", v, monoid(v),
+                           text_.reference(term(v)),
+                           deferred(term(v)).is_exponential ? "" : "if (exists) "));
+    }
+    for (size_t i = 0; i < mixes_.size(); ++i) {
+      roots.push_back(terms_[mixes_[i]]);
+      added.push_back(strf(deferred(roots.back()).is_exponential ? "weights[{}] = {};"
+                                                                 : "weights[{}] = exists ? {} : 0;",
+                           i, pairs_.weight(roots.back(), given)));
+    }
+    return method(strf("template <bool Full>\n    VJ_INLINE void add({},\n"
+                       "                       f32 score, f32 shift, f32 exponential, bool exists, "
+                       "Totals& totals, "
+                       "f32* weights)",
+                       kOfPair),
+                  {checks_, text_.coordinates(true, "column"),
+                   pairs_.compute(roots, given, settled_), added});
+  }
+
+  std::string with_factors(std::string total, int term, DType dtype) const {
+    for (const auto& [factor, divides] : deferred(term).factors)
+      total = strf("{} {} {}", total, divides ? '/' : '*', text_.typed(factor).as(dtype));
+    return total;
+  }
+
+  // A row of -inf was summed as zeros. Its true terms are NaN, unless the shift guards against
+  // that.
+  std::string start_of(int term) const {
+    if (!deferred(term).decays) return "0";
+    return "(peak == lowest<f32>() ? math::exp(peak - shift(a, peak)) : 0)";
+  }
+
+  std::string finish() const {
+    Definitions given;
+    std::vector<int> roots;
+    std::vector<std::string> last;
+    for (int s = 0; s < std::ssize(kernel_.stores); ++s) {
+      const Store& store = kernel_.stores[s];
+      for (const auto& factor : deferred(terms_[s]).factors) roots.push_back(factor.value);
+      if (store.per_element) {
+        last.push_back(strf("finishes[{}] = {{{}, {}}};",
+                            std::ranges::find(mixes_, s) - mixes_.begin(), start_of(terms_[s]),
+                            with_factors("1.0F", terms_[s], DType::Float32)));
+        continue;
+      }
+      std::string total = strf("totals.of_v{}", store.value);
+      if (deferred(terms_[s]).decays) total = strf("({} + {})", total, start_of(terms_[s]));
+      given[store.value] =
+          store.value == rescaling_.peak ? "peak" : with_factors(total, terms_[s], store.dtype);
+      roots.push_back(store.value);
+      last.push_back(strf("if (stores) {} = v{};", text_.stored_element(s), store.value));
+    }
+    return method(
+        "VJ_INLINE void finish(const Args& a, Checks& checks, f32 peak, const Totals& totals,\n"
+        "                          bool stores, Finish* finishes)",
+        {checks_, pairs_.compute(roots, given), last});
+  }
+
+  std::string results() const {
+    std::string calls, decays;
+    for (size_t i = 0; i < mixes_.size(); ++i) {
+      calls += strf("    f(Number<{}>{{}}, {}{});\n", i, text_.output(mixes_[i]), remainders_[i]);
+      if (deferred(terms_[mixes_[i]]).decays) decays += strf("mix == {} || ", i);
+    }
+    return strf(
+        "\n  static constexpr bool decays(int mix) {{ return {}false; }}\n\n  template <class F>\n"
+        "  static VJ_INLINE void each_result(const Args& a, F f) {{\n{}  }}\n",
+        decays, calls);
+  }
+
+  const Kernel& kernel_;
+  const StreamSchedule& schedule_;
+  const Rescaling& rescaling_;
+  std::vector<int> terms_;  // by store
+  PairText pairs_;
+  const Expressions& text_;
+  Definitions settled_;
+  std::vector<std::string> checks_, remainders_;
+  std::vector<int> totals_, mixes_;  // values but for the peak, and stores
+};
+
+}  // namespace
+
+std::string stream_members(const Kernel& kernel, const Stream& stream,
+                           const StreamSchedule& schedule, ArgumentList& arguments) {
+  return StreamText(kernel, stream, schedule, arguments).members();
+}
+
+}  // namespace vj

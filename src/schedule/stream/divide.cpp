@@ -1,0 +1,225 @@
+#include "schedule/stream/divide.h"
+
+#include "ir/lower.h"
+
+namespace vj {
+namespace {
+
+constexpr int kMaxSmallNodes = 24;      // of an expression that is computed again, and not loaded
+constexpr size_t kMaxInlined = 400;     // nodes
+constexpr size_t kMaxLoaded = 16;       // arrays
+constexpr int64_t kElementsOfLine = 4;  // for each row or column, in an array that is still small
+
+class Divider {
+ public:
+  Divider(const Pairs& pairs, const Graph& graph, Panels& panels, const Target& target)
+      : pairs_(pairs), graph_(graph), panels_(panels), target_(target) {
+    const Shape& shape = graph[*pairs.sources.begin()].shape;
+    batch_ = shape[0], size_ = element_count(shape);
+    small_size_ = kElementsOfLine * batch_ * std::max(shape[1], shape[2]);
+  }
+
+  std::optional<std::vector<TimedStream>> run() && {
+    for (const int n : pairs_.sinks) {
+      const std::optional<Stream> alone =
+          graph_[n].kind() == Kind::Reduce ? for_reduction(n) : for_mix(n);
+      if (!alone || !add(*alone)) return std::nullopt;
+    }
+    return std::move(streams_);
+  }
+
+ private:
+  // Whether it is a few elementwise ops on indices and the pairs' totals.
+  bool is_quick(int n, int& nodes_left) const {
+    const GraphNode& node = graph_[n];
+    if (node.kind() == Kind::Constant || node.kind() == Kind::Iota) return true;
+    if (node.kind() == Kind::Reduce) return pairs_.sinks.contains(n);
+    return (node.is_view() || node.kind() == Kind::Elementwise) && --nodes_left >= 0 &&
+           std::ranges::all_of(node.inputs, [&](int input) { return is_quick(input, nodes_left); });
+  }
+
+  bool is_inlined(int n) const {
+    const GraphNode& node = graph_[n];
+    const Kind kind = node.kind();
+    if (pairs_.values.contains(n) || node.is_view()) return true;
+    if (kind == Kind::Reduce) return false;
+    const bool can = kind == Kind::Elementwise || kind == Kind::Gather || kind == Kind::Check ||
+                     kind == Kind::Insert;
+    int nodes_left = kMaxSmallNodes;
+    return (can && node.size() > small_size_ && node.inputs.size() <= kMaxLoaded) ||
+           is_quick(n, nodes_left);
+  }
+
+  // Sets the sources and the arrays that its sinks' terms need. False if they are too many.
+  bool find_inputs(Stream& stream) const {
+    std::vector<int> terms;
+    std::set<int> arrays;
+    for (const Stream::Sink& sink : stream.sinks) {
+      if (pairs_.sources.contains(sink.term)) arrays.insert(sink.term);
+      if (pairs_.values.contains(sink.term)) terms.push_back(sink.term);
+    }
+    NodesBelow below = nodes_below(graph_, terms, [&](int n) { return !is_inlined(n); });
+    arrays.merge(below.arrays);
+    stream.sources.clear(), stream.loaded.clear();
+    for (const int n : arrays) {
+      if (pairs_.sources.contains(n)) {
+        const int left = graph_[n].inputs[0], right = graph_[n].inputs[1];
+        stream.sources.push_back({n, panels_.of(left, false), panels_.of(right, true)});
+      } else if (std::ranges::count(stream.sinks, n, &Stream::Sink::node) == 0) {
+        stream.loaded.push_back(n);
+      }
+    }
+    return below.inlined.size() <= kMaxInlined && stream.loaded.size() <= kMaxLoaded;
+  }
+
+  // Otherwise its only extreme is taken to be the peak of a softmax.
+  bool has_exact_scores() const {
+    const auto count = [&](const std::set<int>& nodes, Algebra algebra) {
+      return std::ranges::count(nodes, algebra, [&](int n) { return graph_[n].op->algebra; });
+    };
+    return count(pairs_.sinks, Algebra::Min) > 0 ||
+           count(pairs_.sinks, Algebra::Max) > (count(pairs_.values, Algebra::Exp) > 0 ? 1 : 0) ||
+           std::ranges::any_of(pairs_.values, [&](int n) { return !is_float(graph_[n].dtype); });
+  }
+
+  Stream stream_of(Stream::Sizes sizes, Stream::Sink sink) const {
+    Shape axes;
+    for (const int64_t size : {sizes.batch, sizes.rows, sizes.columns}) {
+      if (size > 1) axes.push_back(size);
+    }
+    return {sizes, std::move(axes), {}, {std::move(sink)}, {}, has_exact_scores()};
+  }
+
+  std::optional<Stream> for_mix(int n) const {
+    const bool is_right = pairs_.holds(graph_[n].inputs[1]);
+    const int term = graph_[n].inputs[is_right ? 1 : 0], other = graph_[n].inputs[is_right ? 0 : 1];
+    Shape sizes = graph_[term].shape;
+    Dims strides = row_major_strides(sizes);
+    if (is_right) std::swap(sizes[1], sizes[2]), std::swap(strides[1], strides[2]);
+    const int panel = panels_.of(other, is_right);
+    const auto remainder = pairs_.remainders.find(n);
+    return stream_of({sizes[0], sizes[1], sizes[2]},
+                     {n,
+                      graph_[n].op,
+                      term,
+                      sizes,
+                      strides,
+                      {},
+                      panel,
+                      is_right,
+                      remainder == pairs_.remainders.end() ? -1 : remainder->second});
+  }
+
+  // Its axes are put in the order that a source has them, whatever views lie between.
+  std::optional<Stream> for_reduction(int n) const {
+    const int term = graph_[n].inputs[0];
+    Stream::Sink sink{n, graph_[n].op, term};
+    Stream probe{.sinks = {sink}};
+    if (graph_[term].size() != size_ || !find_inputs(probe)) return std::nullopt;
+    const std::vector<bool> has_array = array_flags(graph_, probe);
+    const Kernel kernel = lower_along(graph_, {has_array}, term, axes_of(graph_[n]));
+    const auto read = std::ranges::find_if(kernel.values, [&](const Value& value) {
+      return value.is_direct_load() && pairs_.sources.contains(value.node);
+    });
+    if (read == kernel.values.end()) return std::nullopt;
+    Dims order = all_axes(kernel.axes.size());
+    std::ranges::sort(order, {}, [&](int64_t a) {
+      return std::tuple(kernel.axes[a].in_row, -read->address.steps[a], a);
+    });
+    const AxisSet all = every_axis(kernel.axes);
+    const Address of_term = row_major_address(kernel.axes, all);
+    const Address of_result = row_major_address(kernel.axes, all & ~row_axes(kernel.axes));
+    for (const int64_t a : order) {
+      sink.sizes.push_back(kernel.axes[a].size);
+      sink.term_strides.push_back(of_term.steps[a]);
+      sink.result_strides.push_back(of_result.steps[a]);
+    }
+    if (graph_[n].size() % batch_ != 0) return std::nullopt;
+    return stream_of({batch_, graph_[n].size() / batch_, row_length(kernel.axes)}, std::move(sink));
+  }
+
+  std::optional<TimedStream> timed(Stream stream) const {
+    if (stream.sizes.columns == 1 || !find_inputs(stream)) return std::nullopt;
+    const std::vector<int> panels = stream.panels();
+    const auto is_alike = [&](int n) { return graph_[n].dtype == graph_[panels.front()].dtype; };
+    if (stream.sources.empty() || !std::ranges::all_of(panels, is_alike)) return std::nullopt;
+    const std::vector<bool> has_array = array_flags(graph_, stream);
+    const Kernel kernel = lower_stream(graph_, {has_array}, stream);
+    const auto schedule = schedule_stream(kernel, stream, graph_, target_, 0);
+    if (!schedule) return std::nullopt;
+    stream.axes = sizes_of(kernel.axes);
+    return TimedStream{std::move(stream), schedule->time};
+  }
+
+  static std::vector<int> inputs_of(const Stream& stream) {
+    std::vector<int> inputs = stream.panels();
+    inputs.insert(inputs.end(), stream.loaded.begin(), stream.loaded.end());
+    return inputs;
+  }
+
+  // Whether it would read what can only be computed after it. A sink waits for all of its stream.
+  bool waits_for_itself(const Stream& stream) const {
+    const auto has_sink = [](const Stream& own, int n) {
+      return std::ranges::count(own.sinks, n, &Stream::Sink::node) > 0;
+    };
+    std::vector<bool> seen(graph_.size());
+    for (std::vector<int> left = inputs_of(stream); !left.empty();) {
+      const int n = left.back();
+      left.pop_back();
+      if (seen[n]) continue;
+      seen[n] = true;
+      std::vector<int> of_stream;
+      if (pairs_.sinks.contains(n)) {
+        if (has_sink(stream, n)) return true;
+        for (const TimedStream& other : streams_) {
+          if (has_sink(other.stream, n)) of_stream = inputs_of(other.stream);
+        }
+      }
+      left.insert(left.end(), of_stream.begin(), of_stream.end());
+      left.insert(left.end(), graph_[n].inputs.begin(), graph_[n].inputs.end());
+    }
+    return false;
+  }
+
+  // To the stream with which it saves most, if any.
+  bool add(const Stream& given) {
+    std::optional<TimedStream> best = timed(given);
+    if (!best) return false;
+    double least = best->time;
+    TimedStream* joined = nullptr;
+    for (TimedStream& other : streams_) {
+      if (other.stream.sizes != given.sizes) continue;
+      Stream both = other.stream;
+      both.sinks.push_back(given.sinks.front());
+      std::optional<TimedStream> found = timed(std::move(both));
+      if (!found || found->time - other.time >= least || waits_for_itself(found->stream)) continue;
+      least = found->time - other.time, best = std::move(found), joined = &other;
+    }
+    (joined != nullptr ? *joined : streams_.emplace_back()) = std::move(*best);
+    return true;
+  }
+
+  const Pairs& pairs_;
+  const Graph& graph_;
+  Panels& panels_;
+  const Target& target_;
+  int64_t batch_, size_, small_size_;
+  std::vector<TimedStream> streams_;
+};
+
+}  // namespace
+
+std::optional<std::vector<TimedStream>> divide_among_streams(const Pairs& pairs, const Graph& graph,
+                                                             Panels& panels, const Target& target) {
+  return Divider(pairs, graph, panels, target).run();
+}
+
+std::vector<bool> array_flags(const Graph& graph, const Stream& stream) {
+  std::vector<bool> flags(graph.size());
+  for (const int n : stream.loaded) flags[n] = true;
+  for (const Stream::Source& source : stream.sources) flags[source.node] = true;
+  for (const Stream::Sink& sink : stream.sinks) flags[sink.node] = true;
+  return flags;
+}
+
+}  // namespace vj

@@ -1,0 +1,23 @@
+// Shares out the sinks of some pairs among streams, as few as their registers and rules allow.
+// Each computes again all that it needs of the pairs.
+#pragma once
+
+#include "schedule/stream/pairs.h"
+#include "schedule/stream/panels.h"
+#include "schedule/stream/schedule.h"
+
+namespace vj {
+
+struct TimedStream {
+  Stream stream;
+  double time;
+};
+
+// Unset if some sink cannot be streamed. `panels` adds its nodes to `graph`.
+std::optional<std::vector<TimedStream>> divide_among_streams(const Pairs& pairs, const Graph& graph,
+                                                             Panels& panels, const Target& target);
+
+// By node: whether the stream takes it as it is, and does not compute it from its inputs.
+std::vector<bool> array_flags(const Graph& graph, const Stream& stream);
+
+}  // namespace vj

@@ -1,0 +1,18 @@
+// Rewrites a graph so that what a shallow matrix product leads to is streamed: see graph/stream.h.
+//
+// The sinks become the Results of new calls. The nodes of the pairs stay, for those calls to lower,
+// but no other pass sees them. That is done for all the sinks of some pairs or for none, and only
+// if it should be quicker than storing them, or they are very large.
+#pragma once
+
+#include "schedule/partition.h"
+
+namespace vj {
+
+// The graph must be simplified.
+Provenance find_streams(Graph& graph, const Target& target, PlanOptions options);
+
+// With the streamed nodes removed. Unset if it has none.
+std::optional<Graph> without_streamed(const Graph& graph);
+
+}  // namespace vj

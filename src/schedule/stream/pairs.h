@@ -1,0 +1,26 @@
+// Finds the nodes that have a value for each pair of a shallow matrix product, and what uses them.
+#pragma once
+
+#include <map>
+
+#include "graph/graph.h"
+
+namespace vj {
+
+using Users = std::vector<std::vector<int>>;  // by node
+
+// All by node. Nothing but the sinks uses the sources or the values.
+struct Pairs {
+  std::set<int> sources, values, sinks;
+  std::map<int, int> remainders;  // by mix: see Stream::Sink
+
+  bool holds(int n) const { return sources.contains(n) || values.contains(n); }
+};
+
+// Whether it is a product of 16-bit floats with few enough terms to be a source.
+bool could_be_source(const Graph& graph, int n);
+
+// Those that are joined to `source`. Unset if something needs one of them stored.
+std::optional<Pairs> find_pairs(const Graph& graph, const Users& users, int source);
+
+}  // namespace vj

@@ -1,0 +1,50 @@
+// Every decision about how a stream runs, as plain data. The emitter only prints it.
+#pragma once
+
+#include "common/stream/sizes.h"
+#include "graph/graph.h"
+#include "schedule/describe.h"
+#include "schedule/stream/masks.h"
+#include "schedule/stream/rescaling.h"
+
+namespace vj {
+
+struct StreamSchedule {
+  struct Panel {
+    int node;
+    int features;
+  };
+
+  StreamValues values;
+  Rescaling rescaling;
+  std::optional<Mask> mask = {};
+  // In a full tile the score may be another value times or over a scale, which the exponential then
+  // takes over. These are values, or -1.
+  int unscaled = -1, scaled = -1;
+  std::vector<int> staged = {};  // values, for each column
+
+  std::vector<Panel> panels = {};  // those of the rows come first
+  int row_panels = 0;
+  std::vector<std::pair<int, int>> sources = {};  // the panels of each one's rows and columns
+  std::vector<int> mixes = {};                    // the panel of each
+  bool is_transposed = false;                     // its rows are the columns of its first source
+
+  int columns = 0, stages = 0;  // of a tile, and of its panels in shared memory
+  bool overlaps = false;        // a tile's arithmetic with the mixes of the one before
+  int shared_bytes = 0;
+  int64_t blocks = 0;
+  bool wide_index = false;
+  bool loads_pairs = false;  // so those past the last column must repeat it
+  double time = 0;           // in nanoseconds, as in schedule/cost.h
+  int candidates = 0;
+
+  int terms() const;  // of all its products, for each pair
+};
+
+// The candidate of this `rank` by cost. Unset if one kernel cannot compute it.
+std::optional<StreamSchedule> schedule_stream(const Kernel& kernel, const Stream& stream,
+                                              const Graph& graph, const Target& target, int rank);
+
+std::vector<Decision> describe(const StreamSchedule& schedule, const Stream& stream);
+
+}  // namespace vj

@@ -1,0 +1,22 @@
+// Finds the sums along rows that follow from other sinks, and so need no pass through the pairs.
+//
+// A sum's term is multiplied out, and what is the same along the row is taken out of each part.
+// A part is then known if another sum has it, or if it is a mix's weight w times a source that
+// shares the mix's panel: sum(w * (a @ v')) = sum(a * (w @ v)) along each row. That covers the
+// gradient of a softmax, whoever wrote it.
+//
+// Where one weight is near 1, that gradient is a small difference of such a sum and the source. So
+// the mix then keeps the remainder of its rounding, and the source is not rounded.
+#pragma once
+
+#include "schedule/stream/pairs.h"
+#include "schedule/stream/panels.h"
+
+namespace vj {
+
+// Defines those sums anew, and takes them from the sinks. Returns each node that it has changed,
+// as it was.
+std::map<int, GraphNode> derive_totals(Graph& graph, const Users& users, Pairs& pairs,
+                                       Panels& panels);
+
+}  // namespace vj

@@ -1,0 +1,87 @@
+// How the values of a stream's kernel vary over its space.
+#pragma once
+
+#include "graph/stream.h"
+#include "ir/kernel.h"
+
+namespace vj {
+
+struct StreamValue {
+  AxisSet axes = 0;  // that it varies along
+  // Whether it derives from any of these.
+  bool has_product = false, has_total = false, has_load = false, has_check = false;
+  // It is worked out by a quicker formula, whose error only sums can show: see choose_shortcuts.
+  bool has_shortcut = false;
+};
+
+struct StreamValues {
+  StreamValues(const Kernel& kernel, const Stream::Sizes& sizes);
+
+  const StreamValue& operator[](int v) const { return values[v]; }
+  bool has_rows(int v) const { return (values[v].axes & rows) != 0; }
+  bool has_columns(int v) const { return (values[v].axes & columns) != 0; }
+  // It can be computed with no product.
+  bool is_known(int v) const { return !values[v].has_product; }
+  // It is loaded for a column, whatever the row.
+  bool is_of_column(int v) const {
+    return is_known(v) && values[v].has_load && has_columns(v) && !has_rows(v);
+  }
+
+  AxisSet batch = 0, rows = 0, columns = 0;
+  std::vector<StreamValue> values;
+};
+
+// By value: whether `roots` are computed from it, with no step past one that `stops` accepts.
+template <class F>
+std::vector<bool> values_below(const Kernel& kernel, std::span<const int> roots, F stops) {
+  std::vector<bool> needed(kernel.values.size());
+  for (const int root : roots) needed[root] = true;
+  for (auto v = static_cast<int>(needed.size()); v-- > 0;) {
+    if (!needed[v] || stops(v)) continue;
+    for (const int input : kernel.values[v].inputs) needed[input] = true;
+  }
+  return needed;
+}
+
+inline std::vector<bool> values_below(const Kernel& kernel, std::span<const int> roots) {
+  return values_below(kernel, roots, [](int) { return false; });
+}
+
+// What is summed for each pair: a reduction's term, or a mix's weight.
+inline int term_of(const Kernel& kernel, const Store& store) {
+  return store.per_element ? store.value : kernel.values[store.value].inputs[0];
+}
+
+inline Algebra algebra_of(const Value& value) {
+  return value.code == Opcode::Apply ? value.op->algebra : Algebra::Opaque;
+}
+
+// Whether it is its input, but for any rounding.
+inline bool only_rounds(const Kernel& kernel, const Value& value) {
+  const Algebra algebra = algebra_of(value);
+  return (algebra == Algebra::Cast || algebra == Algebra::Identity) && is_float(value.dtype) &&
+         size_of(value.dtype) > 1 && is_float(kernel.values[value.inputs[0]].dtype);
+}
+
+inline bool multiplies(const Value& value) {
+  return algebra_of(value) == Algebra::Multiply || algebra_of(value) == Algebra::Term;
+}
+
+inline bool divides(const Value& value) {
+  return algebra_of(value) == Algebra::Divide || algebra_of(value) == Algebra::Quotient;
+}
+
+// An exponential of a difference, as a softmax's weight is, takes the hardware's own. A quotient
+// whose divisor many pairs share takes a reciprocal. Neither does if it leads to a comparison, or
+// to an extreme but the `peak`.
+void choose_shortcuts(StreamValues& values, const Kernel& kernel, const Stream& stream, int peak);
+
+// The values of columns that those of pairs use, which are worked out once for each column.
+std::vector<int> staged_values(const Kernel& kernel, const StreamValues& values,
+                               std::span<const int> roots);
+
+// For each pair, to compute these of the values.
+double pair_instructions(const Kernel& kernel, const StreamValues& values,
+                         const std::vector<bool>& needed);
+
+}  // namespace vj

@@ -1,0 +1,230 @@
+"""Attention in plain ops, whose scores a GPU never stores."""
+
+import numpy as np
+
+import varjit as vj
+from tests.support import FIRST_SEED, DeviceTest, bfloat16, cases, eps, wide
+from tests.support.attention import INF, VARIANTS, Given, Sizes, with_gradients
+from tests.support.schedules import ranked
+from varjit import nn
+
+SMALL = Sizes(1, 2, 1, 40, 56, 16, 8)  # for the CPU, which has no tiles to fill
+
+
+def values(results):
+    vj.eval(results)
+    return [wide(x.numpy()) for x in results]
+
+
+class Streams(DeviceTest):
+    def setUp(self):
+        super().setUp()
+        probe = vj.explain(vj.ones(1) + 1)
+        self.can_stream = probe.target == "sm_90"
+
+    def streams_of(self, results):
+        return [k for k in vj.explain(results).kernels if k.template == "stream"]
+
+    def compare(self, results, hosts, sizes, ranks=(0,)):
+        """Against float64, a stream's error is at most twice that of the stored scores."""
+        doubles = [wide(x) if x.dtype.kind in "fV" else x for x in hosts]
+        exact = values(results(Given(*map(vj.asarray, doubles))))
+        given = sizes.place(hosts)
+        with ranked(streams=False):
+            stored = values(results(given))
+        for rank in ranks if self.can_stream else ():
+            with ranked(rank, streams=True):
+                self.assertTrue(self.streams_of(pending := results(given)))
+                found, again = values(pending), values(results(given))
+            for x, same, usual, right in zip(found, again, stored, exact, strict=True):
+                np.testing.assert_array_equal(x, same)
+                np.testing.assert_array_equal(np.isfinite(x), finite := np.isfinite(usual))
+                error, allowed = (np.linalg.norm((y - right)[finite]) for y in (x, usual))
+                least = eps(np.float32) * 4 * np.linalg.norm(right[finite])
+                self.assertLessEqual(error, 2 * allowed + least, f"rank {rank}")
+        return stored, exact
+
+    def check(self, name, sizes, ranks=(0,), gradients=True):
+        sizes = sizes if self.device == "cuda" else SMALL._replace(dtype=sizes.dtype)
+        variant = VARIANTS[name]
+
+        def results(g):
+            return with_gradients(variant, g) if gradients else [variant(g)]
+
+        with self.subTest(name=name, sizes=sizes):
+            stored, exact = self.compare(results, sizes.draw(self.rng), sizes, ranks)
+            for x, right in zip(stored, exact, strict=True):
+                self.assertLessEqual(
+                    np.linalg.norm(x - right), 8 * eps(bfloat16) * np.linalg.norm(right)
+                )
+
+    def variants(self, first):
+        names = list(VARIANTS)[first::6]
+        for name in names if self.device == "cuda" else names[:1]:
+            self.check(name, Sizes(), gradients=name != "nearest")
+
+    def test_variants(self):
+        self.variants(0)
+
+    def test_more_variants(self):
+        self.variants(1)
+
+    def test_a_third_set_of_variants(self):
+        self.variants(2)
+
+    def test_a_fourth_set_of_variants(self):
+        self.variants(3)
+
+    def test_a_fifth_set_of_variants(self):
+        self.variants(4)
+
+    def test_a_sixth_set_of_variants(self):
+        self.variants(5)
+
+    def test_each_tile(self):
+        self.only_on("cuda")
+        self.check("library", Sizes(1, 2, 2, 700, 700, 32, 40), range(6))
+
+    def test_feature_sizes(self):
+        self.only_on("cuda")
+        for features, others in ((128, 128), (256, 256), (16, 200), (184, 8)):
+            self.check("library", Sizes(1, 2, 1, 200, 333, features, others))
+
+    def test_float16_with_heads_between_positions(self):
+        self.check("library", Sizes(3, 4, 4, 257, 257, dtype=np.float16, heads_inside=True))
+
+    def test_rows_of_many_tiles(self):
+        self.only_on("cuda")
+        self.check("documents", Sizes(1, 1, 1, 4500, 4500, 32, 32))
+
+    def test_blocks_that_take_many_tasks(self):
+        self.only_on("cuda")
+        for name in ("library_padded", "window_cap"):
+            self.check(name, Sizes(40, 4, 4, 400, 400, 32, 32), range(2))
+
+    def test_random_variants_and_sizes(self):
+        self.only_on("cuda")
+        for seed in range(cases(8)):
+            rng = np.random.default_rng(FIRST_SEED + seed)
+            batch, shared, group = rng.integers(1, 4, 3).tolist()
+            queries, more = rng.integers(17, 500, 2).tolist()
+            features = (8 * rng.integers(2, 17, 2)).tolist()
+            sizes = Sizes(batch, shared * group, shared, queries, queries + more, *features)
+            sizes = sizes._replace(heads_inside=seed % 2 == 0)
+            self.check(rng.choice(list(VARIANTS)), sizes, [int(rng.integers(6))], gradients=False)
+
+    def test_rows_that_see_no_key(self):
+        """They are NaN after a plain softmax, and zeros after nn.attention."""
+        sizes = Sizes(1, 2, 2, 400, 130)
+
+        def results(g):
+            return [g.attend(g.j <= g.i - 270)]
+
+        def totals(g):
+            s = vj.where(g.j <= g.i - 270, g.scores(), -INF)
+            return [vj.exp(s - s.max(-1, keepdims=True)).sum(-1)]
+
+        def library(g):
+            return with_gradients(VARIANTS["library"], g)
+
+        hosts = sizes.draw(self.rng)
+        (plain,), (total,), others = (
+            self.compare(f, hosts, sizes)[0] for f in (results, totals, library)
+        )
+        for x in (plain, total):
+            self.assertTrue(np.isnan(x[:, :, :270]).all() and np.isfinite(x[:, :, 270:]).all())
+        self.assertTrue(all(np.isfinite(x).all() for x in others))
+        self.assertFalse(others[0][:, :, :270].any())
+
+    def test_scores_that_rise_steeply_or_are_not_finite(self):
+        sizes = Sizes(1, 1, 1, 130, 600, 16, 16)
+        hosts = sizes.draw(self.rng)
+        bias = hosts[5][0]
+        bias[:40] += np.linspace(-3000, 3000, 600)
+        bias[40:50, :500], bias[50, 300], bias[51, 599], bias[52] = -INF, INF, np.nan, 3e38
+        self.compare(lambda g: [g.mix(vj.softmax(g.scores() + g.bias))], hosts, sizes)
+
+    def test_gradients_where_one_weight_is_nearly_1(self):
+        sizes = Sizes(1, 2, 2, 200, 260) if self.device == "cuda" else SMALL
+        hosts = sizes.draw(self.rng)
+
+        def steep(g):
+            return g.mix(vj.softmax(g.scores() * 60))
+
+        for variant in (steep, lambda g: nn.attention(g.q, g.k, g.v + 20, scale=4.0)):
+            self.compare(lambda g, f=variant: with_gradients(f, g), hosts, sizes)
+
+    def test_scales_of_each_sign_and_size(self):
+        sizes = Sizes(1, 1, 1, 130, 300, 16, 16)
+        hosts = sizes.draw(self.rng)
+        for scale in (-3, 0, 1e-30, 100, 1e6):
+            for f in (vj.multiply, lambda s, scale: s / (1 / scale if scale else INF)):
+
+                def results(g, f=f, scale=scale):
+                    return [g.mix(vj.softmax(f(vj.matmul(g.q, g.k.mT, dtype=g.wide), scale)))]
+
+                with self.subTest(scale):
+                    self.compare(results, hosts, sizes)
+
+    def test_the_gradient_of_a_maximum_that_has_been_read(self):
+        """It is stored for that gradient, since a bias's is not streamed."""
+        sizes = Sizes(2, 2, 2, 300, 400, 16, 16)
+        g = sizes.place(sizes.draw(self.rng))
+        g.bias.requires_grad = True
+        for keepdims in (False, True):
+            with ranked(streams=True):
+                vj.eval(y := (g.scores() / 3 + g.bias).max(-1, keepdims=keepdims))
+                self.assertEqual(vj.grad(y.sum(), g.bias).sum().item(), y.size)
+        with ranked(streams=True):
+            vj.eval(least := (g.scores() / 3).min(-1))
+        self.assert_equal(least, (g.scores() / 3).numpy().min(-1))
+
+    def test_a_bad_index_in_a_score_is_reported(self):
+        g = SMALL.place(SMALL.draw(self.rng))
+        with ranked(streams=True), self.assertRaises(IndexError):
+            g.mix(vj.softmax(g.scores() + g.table[g.j - g.i])).numpy()
+
+    def test_a_gradient_after_the_value_has_been_read(self):
+        def results(g):
+            for x in g[:3]:
+                x.requires_grad = True
+            weights = vj.softmax(vj.where(g.j <= g.i, g.scores(), -INF))
+            vj.eval(y := g.mix(weights))
+            return vj.grad(y, list(g[:3]), y.detach())
+
+        sizes = Sizes() if self.device == "cuda" else SMALL
+        stored, exact = self.compare(results, sizes.draw(self.rng), sizes)
+        np.testing.assert_allclose(stored[2], exact[2], atol=0.02 * np.abs(exact[2]).max())
+
+    def test_a_jitted_step_updates_its_operand(self):
+        sizes = Sizes(shared=4, keys=300) if self.device == "cuda" else Sizes(1, 2, 2, 40, 40, 8, 8)
+        host = sizes.draw(self.rng)[0]
+
+        def step(x):
+            x.assign(x * 0.5 + nn.attention(x, x, x, causal=True))
+
+        plain, jitted, replay = vj.asarray(host), vj.asarray(host), vj.jit(step)
+        with ranked(streams=True):
+            for _ in range(5):
+                step(plain), replay(jitted), vj.eval(plain, jitted)
+        self.assert_equal(jitted, plain.numpy())
+
+    def test_memory_is_linear_and_another_length_compiles_no_stream(self):
+        if not self.can_stream:
+            self.skipTest("no streams")
+
+        def results(length):
+            q, k, v = (vj.random.normal((1, 2, length, 64)).astype(bfloat16) for _ in range(3))
+            vj.eval(q, k, v)
+            y = nn.attention(q, k, v, causal=True)
+            return [y, *vj.grad(y, [q, k, v], v)], v
+
+        long, v = results(131_072)
+        sources = [[k.source for k in self.streams_of(r)] for r in (long, results(20_000)[0])]
+        self.assertEqual(*sources)
+        self.assertLess(max(k.bytes for k in vj.explain(long).kernels), 16 * v.size)
+        vj.eval(long)
+        self.assert_equal(long[0][:, :, 0], v[:, :, 0].numpy())
+        # Each query's weights add up to 1.
+        found, given = (wide(x.numpy()).sum(2) for x in (long[3], v))
+        np.testing.assert_allclose(found, given, atol=1)
