@@ -59,7 +59,7 @@ def for_varjit() -> SimpleNamespace:
 
     return _like_numpy(
         vj,
-        **{name: getattr(vj, name) for name in [*SPECIAL, "softmax", "log_softmax"]},
+        **{name: getattr(vj, name) for name in [*SPECIAL, "softmax", "log_softmax", "logsumexp"]},
         vjp=_with_pullback(vj.vjp),
         conv=lambda x, w, s, p: vj.nn.conv2d(x, w, stride=s, padding=p, groups=x.shape[1]),
         conv2d=lambda x, w, s, p: vj.nn.conv2d(x, w, stride=s, padding=p),
@@ -96,6 +96,7 @@ def for_jax() -> SimpleNamespace:
         rsqrt=lax.rsqrt,
         softmax=jax.nn.softmax,
         log_softmax=jax.nn.log_softmax,
+        logsumexp=jax.nn.logsumexp,
         vjp=_with_pullback(jax.vjp),
         put=put,
         put_=put,
@@ -130,7 +131,11 @@ def for_torch(device: str) -> SimpleNamespace:
         # It has the other modes only for the last axes, and programs use them for the last two.
         return functional.pad(x, flat[:4], "replicate" if mode == "edge" else mode)
 
-    same = [*SHARED, *SPECIAL, *"softmax log_softmax cumsum permute cat stack roll".split()]
+    same = [
+        *SHARED,
+        *SPECIAL,
+        *"softmax log_softmax logsumexp cumsum permute cat stack roll".split(),
+    ]
     return SimpleNamespace(
         **{name: getattr(torch, name) for name in same},
         sum=lambda x, axes=None, keep=False: x.sum(axes, keepdim=keep),
@@ -183,6 +188,7 @@ def for_numpy(floats: str) -> SimpleNamespace:
         rsqrt=lambda x: 1 / np.sqrt(x),
         softmax=special.softmax,
         log_softmax=special.log_softmax,
+        logsumexp=special.logsumexp,
         cast=cast,
         conv=conv,
         max_pool=lambda x, *window: functools.reduce(np.maximum, taps(x, *window, -np.inf)),

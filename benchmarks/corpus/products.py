@@ -1,5 +1,6 @@
-"""Programs around large matrix products, which `everyday.py --products` times."""
+"""Programs around large matrix products and pairwise sums, which `everyday.py --products` times."""
 
+import dataclasses
 import functools
 
 from .program import BF16, F32, Kind, Program
@@ -63,6 +64,28 @@ def scaled_rows(o, a, a_scale, b, b_scale):
 def scaled_blocks(o, a, a_scale, b, b_scale):
     """All but `a` are transposed in memory, as PyTorch needs."""
     return o.scaled(a, *(o.permute(x, (1, 0)) for x in (a_scale, b, b_scale)))
+
+
+def distances(o, x, y):
+    return o.sum((x[:, None] - y[None]) ** 2, -1)
+
+
+def gaussian_sum(o, x, y, features):
+    return o.exp(-distances(o, x, y)) @ features
+
+
+def n_body(o, x, mass):
+    d = x[None] - x[:, None]
+    return o.sum(d * (mass * o.rsqrt(o.sum(d * d, -1) + 0.01) ** 3)[:, :, None], 1)
+
+
+def transport(o, x, y):
+    """Ten rounds of Sinkhorn's iteration in the log domain."""
+    g = y[:, 0] * 0.0
+    for _ in range(10):
+        f = -0.1 * o.logsumexp((g[None] - distances(o, x, y)) / 0.1, 1)
+        g = -0.1 * o.logsumexp((f[:, None] - distances(o, x, y)) / 0.1, 0)
+    return f, g
 
 
 def conv_stem(o, x, w):
@@ -158,6 +181,12 @@ PRODUCTS = {
         sized(matmul, "4k", "bf16 ~4096 4096", "bf16 4096 4096"),
         sized(nearest, "262144x128x4096", "bf16 ~262144 128", "bf16 4096 128"),
         sized(nearest, "100003x200x3001", "bf16 ~100003 200", "bf16 3001 200"),
+        sized(gaussian_sum, "32768", "f32 ~32768 3", "f32 32768 3", "f32 32768 4"),
+        sized(n_body, "16384", "f32 ~16384 3", "f32 ~16384 +"),
+        dataclasses.replace(
+            sized(transport, "16384", "f32 ~16384 3", "f32 16384 3"),
+            sitting_out=("torch.compile", "JAX"),  # too slow to compile
+        ),
         *layer(16384, 768, 3072),
         *layer(8192, 2048, 5632),
         *layer(5003, 1000, 2600),

@@ -18,6 +18,7 @@ constexpr int64_t kOperandPerPartial = 64;  // elements read for each partial su
 constexpr int64_t kFewTerms = 4, kShortSide = 10, kFewResults = 32;
 constexpr int64_t kTinyMatrix = 16;          // rows and columns; a library's tiles are larger
 constexpr int64_t kMinFusedTerms = 1 << 18;  // for fewer, a kernel is not worth compiling
+constexpr int64_t kMostStored = int64_t{1} << 31;
 constexpr int64_t kLongDot = 1024;  // but a GPU's library is slow on few results of so many terms
 
 struct MatmulAttributes {
@@ -153,9 +154,12 @@ bool has_small_side(const Expr& a, const Expr& b) {
   const double terms = static_cast<double>(a->size()) * static_cast<double>(n);
   const bool pays = terms >= kMinFusedTerms ||
                     (a->device.is_cuda() && k >= kLongDot && terms > 0 && m * n <= kFewResults);
+  // In parts, its operand would have to be stored. As a sum it can be streamed.
+  const bool is_vast = a->device.is_cuda() && k > kMaxDepthOnGpu && side <= kTinyMatrix &&
+                       std::max(a->size(), b->size()) > kMostStored;
   return is_float(a->dtype) && pays && terms <= kMaxElements && !is_skinny_call(a, b) &&
-         (side == 1 || k <= kFewTerms || std::max(k, side) <= kShortSide || m * n <= kFewResults ||
-          std::max({m, k, n}) <= kTinyMatrix);
+         (side == 1 || is_vast || k <= kFewTerms || std::max(k, side) <= kShortSide ||
+          m * n <= kFewResults || std::max({m, k, n}) <= kTinyMatrix);
 }
 
 // A vector times `weight.T` runs along the weight's rows. The order of loops could not find that

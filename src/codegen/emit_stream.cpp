@@ -101,29 +101,55 @@ Launch emit_summary(Kernel kernel, const Stream::Sizes& sizes, const StreamSched
   return launch;
 }
 
+// `instance` is a kernel type from the template `header`, with the stream's Functor.
+KernelSource source_of(std::string_view header, const std::string& instance, const Kernel& kernel,
+                       const Stream& stream, const StreamSchedule& s, ArgumentList& arguments) {
+  std::vector<const Op*> ops = kernel.ops;
+  for (const Stream::Sink& sink : stream.sinks) ops.push_back(sink.op);
+  const std::string members = stream_members(kernel, stream, s, arguments);
+  KernelSource source = instantiate(true, header, "stream" + name_suffix(ops), instance,
+                                    functor(ops, s.wide_index, "", arguments, members));
+  source.header = "stream";
+  source.instance.clear();
+  return source;
+}
+
+Launches emit_points(const Kernel& kernel, const Stream& stream, const StreamSchedule& s) {
+  const auto [batch, rows, columns] = stream.sizes;
+  const std::string instance = strf("PointStream</*rows=*/{}, /*rescales=*/{}, Functor>",
+                                    s.rows_per_thread, s.rescaling.peak >= 0);
+  ArgumentList own;
+  Launch launch{source_of("stream/point_stream", instance, kernel, stream, s, own),
+                {},
+                s.blocks,
+                kPointWarps * kWarp,
+                batch * rows * columns};
+  Words& words = launch.arguments;
+  add_literals(words, {batch, rows, columns, 0, s.splits, s.span});
+  for (const Argument::Source source : {Argument::Source::Scratch, Argument::Source::Counters})
+    words.push_back(s.splits > 1 ? Argument{source} : Argument{});
+  words.insert(words.end(), own.words().begin(), own.words().end());
+  Launches emitted(std::move(launch));
+  emitted.scratch_bytes = s.scratch_bytes;
+  return emitted;
+}
+
 }  // namespace
 
 Launches emit_stream(const Kernel& kernel, const Stream& stream, const StreamSchedule& schedule,
                      std::span<const CallOperand> operands) {
+  if (stream.is_of_points()) return emit_points(kernel, stream, schedule);
   const Stream::Sizes& sizes = stream.sizes;
   Launches emitted;
   if (schedule.mask) {
     emitted.reserve(summary_shape(sizes, schedule).size());
     emitted.launches.push_back(emit_summary(kernel, sizes, schedule));
   }
-  std::vector<const Op*> ops = kernel.ops;
-  for (const Stream::Sink& sink : stream.sinks) ops.push_back(sink.op);
+  const std::string instance =
+      strf("WgmmaStream<{}, StreamConfig{{{}}}, Functor>", info(operands.front().dtype).kernel_type,
+           config_of(stream, schedule));
   ArgumentList own;
-  const std::string members = stream_members(kernel, stream, schedule, own);
-  KernelSource source =
-      instantiate(true, "stream/wgmma_stream", "stream" + name_suffix(ops),
-                  strf("WgmmaStream<{}, StreamConfig{{{}}}, Functor>",
-                       info(operands.front().dtype).kernel_type, config_of(stream, schedule)),
-                  functor(ops, schedule.wide_index, "", own, members));
-  source.header = "stream";
-  source.instance.clear();
-
-  Launch launch{std::move(source),
+  Launch launch{source_of("stream/wgmma_stream", instance, kernel, stream, schedule, own),
                 {},
                 schedule.blocks,
                 kStreamThreads,

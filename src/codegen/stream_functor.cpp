@@ -15,7 +15,7 @@ class StreamText {
       : kernel_(kernel),
         schedule_(schedule),
         rescaling_(schedule.rescaling),
-        terms_(map_to_vector(kernel.stores, [&](auto& store) { return term_of(kernel, store); })),
+        terms_(terms_of(kernel)),
         pairs_(kernel, schedule.values, terms_, arguments),
         text_(pairs_.text()) {
     pairs_.use_stand_ins(rescaling_);
@@ -27,13 +27,16 @@ class StreamText {
     for (int s = 0; s < std::ssize(kernel.stores); ++s) {
       const Store& store = kernel.stores[s];
       if (store.per_element) mixes_.push_back(s), remainders_.emplace_back();
-      if (const int remainder = stream.sinks[s].remainder; remainder >= 0) {
+      const int remainder =
+          std::ranges::find(stream.sinks, store.node, &Stream::Sink::node)->remainder;
+      if (remainder >= 0) {
         remainders_.back() =
             ", " + arguments.add(strf("{}*", info(store.dtype).kernel_type), "remainder",
                                  {{Argument::Source::Buffer, remainder}});
       }
       if (!store.per_element && store.value != rescaling_.peak) totals_.push_back(store.value);
     }
+    sort_unique(totals_);
   }
 
   std::string members() const {
@@ -52,13 +55,13 @@ class StreamText {
     std::string fields, calls;
     for (const int v : totals_) {
       fields += strf("    {0} of_v{1} = {2}::identity<{0}>();\n", text_.type(v), v, monoid(v));
-      calls +=
-          strf("      f.template operator()</*decays=*/{0}>({1}{{}}, of_v{2}, other.of_v{2});\n",
-               deferred(term(v)).decays, monoid(v), v);
+      calls += strf(
+          "      f.template operator()</*decays=*/{0}>({1}{{}}, of_v{2}, others.of_v{2}...);\n",
+          deferred(term(v)).decays, monoid(v), v);
     }
     return strf(
-        "\n  struct Totals {{\n{}\n    template <class F>\n"
-        "    VJ_INLINE void each(F f, const Totals& other) {{\n{}    }}\n  }};\n",
+        "\n  struct Totals {{\n{}\n    template <class F, class... Others>\n"
+        "    VJ_INLINE void each(F f, Others&... others) {{\n{}    }}\n  }};\n",
         fields, calls);
   }
 
@@ -83,6 +86,17 @@ class StreamText {
                   {pairs_.compute({shift}, {{peak, "peak"}}), returned(shift)});
   }
 
+  std::string with_term(int total) const {
+    const Value& own = kernel_.values[term(total)];
+    const std::string so_far = strf("totals.of_v{}", total);
+    if (algebra_of(own) != Algebra::Term || kernel_.values[total].op->algebra != Algebra::Sum ||
+        !is_float(own.dtype) || own.computed_in != own.dtype ||
+        deferred(term(total)).stand_in >= 0 || !schedule_.values.has_columns(term(total)) ||
+        !schedule_.values.has_rows(term(total)))
+      return strf("{}{{}}({}, {})", monoid(total), so_far, text_.reference(term(total)));
+    return text_.applied(term(total), strf("math::multiply_add({{0}}, {{1}}, {})", so_far));
+  }
+
   // Past the last column nothing exists, and the score is -inf.
   std::string add() const {
     Definitions given;
@@ -101,9 +115,9 @@ class StreamText {
     std::vector<int> roots;
     for (const int v : totals_) {
       roots.push_back(term(v));
-      added.push_back(strf("{3}totals.of_v{0} = {1}{{}}(totals.of_v{0}, {2});", v, monoid(v),
-                           text_.reference(term(v)),
-                           deferred(term(v)).is_exponential ? "" : "if (exists) "));
+      added.push_back(strf("{}totals.of_v{} = {};",
+                           deferred(term(v)).is_exponential ? "" : "if (exists) ", v,
+                           with_term(v)));
     }
     for (size_t i = 0; i < mixes_.size(); ++i) {
       roots.push_back(terms_[mixes_[i]]);

@@ -3,7 +3,8 @@
 //
 // Its *sources* are matrix products with an element for each pair. Its *sinks* are reductions, and
 // *mixes*: products whose weights are the pairs' values. The other operands of those products are
-// *panels*, of shape (outer, inner, positions, features). All are named by node.
+// *panels*, of shape (outer, inner, positions, features). All are named by node. A stream of
+// *points* has no source or mix.
 #pragma once
 
 #include "base/algorithms.h"
@@ -24,6 +25,11 @@ struct Stream {
   };
 
   struct Sink {
+    // Of a pair: how far it is from the first in the term, and in the result.
+    struct Element {
+      int64_t in_term, in_result;
+    };
+
     int node;
     const Op* op;
     int term;  // that it sums, or whose elements are its weights
@@ -33,6 +39,7 @@ struct Stream {
     int panel = -1;
     bool is_transposed = false;  // a mix whose weights are its right operand
     int remainder = -1;          // a second result of a mix: what rounding has taken from the first
+    std::vector<Element> elements = {{0, 0}};
 
     bool is_mix() const { return panel >= 0; }
   };
@@ -44,6 +51,8 @@ struct Stream {
   std::vector<int> loaded;  // the other arrays that it reads
 
   bool has_exact_scores = false;  // since some stream compares them, or shows their extreme
+
+  bool is_of_points() const { return sources.empty(); }
 
   // These are the first inputs of its node, and `loaded` are the rest.
   std::vector<int> panels() const {

@@ -115,21 +115,7 @@ class Lowering {
                                    .address = position,
                                    .field = i});
     }
-    for (const Stream::Sink& sink : stream.sinks) {
-      const DType dtype = graph_[sink.node].dtype;
-      int value = use(sink.term, builder_.through(point, sink.sizes, {0, sink.term_strides}));
-      Address position = point;
-      if (!sink.is_mix()) {
-        position = builder_.through(point, sink.sizes, {0, sink.result_strides});
-        value = add({.code = Opcode::Reduce,
-                     .dtype = dtype,
-                     .op = sink.op,
-                     .node = sink.node,
-                     .inputs = {value}});
-        given_[{sink.node, position}] = value;
-      }
-      builder_.kernel().stores.push_back({sink.node, dtype, value, sink.is_mix(), position});
-    }
+    for (const Stream::Sink& sink : stream.sinks) define_sink(sink);
   }
 
   void define_whole(int n) { result_ = use(n, builder_.point()); }
@@ -172,6 +158,27 @@ class Lowering {
           builder_.kernel().stores.push_back({n, graph_[n].dtype, value, per_element, position});
       }
       roots_.clear();
+    }
+  }
+
+  void define_sink(const Stream::Sink& sink) {
+    const DType dtype = graph_[sink.node].dtype;
+    const auto at = [&](int64_t offset, const Dims& strides) {
+      return builder_.through(builder_.point(), sink.sizes, {offset, strides});
+    };
+    std::map<int64_t, int> terms;  // by their place in the result
+    for (const auto [in_term, in_result] : sink.elements) {
+      const int term = use(sink.term, at(in_term, sink.term_strides));
+      const auto [total, is_first] = terms.try_emplace(in_result, term);
+      if (!is_first)
+        total->second = add({Opcode::Combine, dtype, sink.op, -1, {total->second, term}});
+    }
+    for (auto [offset, value] : terms) {
+      const Address position = sink.is_mix() ? builder_.point() : at(offset, sink.result_strides);
+      if (!sink.is_mix())
+        given_[{sink.node, position}] = value =
+            add({Opcode::Reduce, dtype, sink.op, sink.node, {value}});
+      builder_.kernel().stores.push_back({sink.node, dtype, value, sink.is_mix(), position});
     }
   }
 

@@ -123,10 +123,9 @@ std::string print(const Kernel& kernel, const Stream& stream) {
   Kernel totals = kernel;
   std::erase_if(totals.stores, [](const Store& store) { return store.per_element; });
   std::string text = print(totals);
-  for (size_t s = 0; s < stream.sinks.size(); ++s) {
-    const Stream::Sink& sink = stream.sinks[s];
-    if (sink.is_mix())
-      text += strf("  store %{} = mix(v{}, %{})\n", sink.node, kernel.stores[s].value, sink.panel);
+  for (const Store& store : kernel.stores) {
+    const int panel = std::ranges::find(stream.sinks, store.node, &Stream::Sink::node)->panel;
+    if (panel >= 0) text += strf("  store %{} = mix(v{}, %{})\n", store.node, store.value, panel);
   }
   return text;
 }

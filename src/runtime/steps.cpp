@@ -232,11 +232,12 @@ void StepBuilder::add_stream(int call, const Kernel& kernel, const StreamSchedul
     products.resize(products.size() + 2, {.sources = {source.left, source.right}});
     step_.nodes.push_back(source.node);
   }
-  for (size_t s = 0; s < stream.sinks.size(); ++s) {
-    const Stream::Sink& sink = stream.sinks[s];
+  for (const Stream::Sink& sink : stream.sinks) {
     strides_[sink.node] = row_major_strides(graph_[sink.node].shape);
     Step::Output& output = add_output(sink.node);
-    find_origins(kernel, kernel.stores[s].value, output, products);
+    for (const Store& store : kernel.stores) {
+      if (store.node == sink.node) find_origins(kernel, store.value, output, products);
+    }
     if (sink.is_mix()) output.sources.push_back(sink.panel);
     step_.nodes.push_back(sink.node);
     if (sink.remainder < 0) continue;

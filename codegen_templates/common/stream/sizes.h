@@ -16,6 +16,9 @@ constexpr int control_bytes(int stages) { return (7 + 2 * stages) * kBarrierByte
 
 constexpr int kSummaryThreads = kTileRows;
 
+// Of a stream of points: a block's warps, and the columns that a thread takes at once.
+constexpr int kPointWarps = 8, kPointGroup = 4;
+
 // A panel has a line of a box for each position and each kBoxSide of its features.
 constexpr int panel_bytes(int positions, int features) {
   return positions * boxes_for(features) * kLineOfBoxBytes;

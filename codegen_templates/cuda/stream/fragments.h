@@ -80,7 +80,8 @@ class FragmentRows {
     each_pair([&](int h, int i, const auto& of_column, int column, auto& given, bool exists) {
       f32 of_pair[kMaxMixes] = {};
       rows_[h].template add<Full>(a_, checks_, of_column, column, given, scores[i] * scale,
-                                  shift_[h], weight_exp2(exponents[i]), exists, parts[h], of_pair);
+                                  peaks_[h].shift, weight_exp2(exponents[i]), exists, parts[h],
+                                  of_pair);
       weights[0][i] = of_pair[0], weights[1][i] = of_pair[1];
     });
     VJ_UNROLL
@@ -100,11 +101,11 @@ class FragmentRows {
     Finish finishes[2][kMaxMixes];
     VJ_UNROLL
     for (int h = 0; h < 2; ++h) {
-      totals_[h].each([]<bool>(auto monoid, auto& total,
-                               auto own) { total = warp_reduce<decltype(monoid), kQuad>(own); },
-                      totals_[h]);
-      rows_[h].finish(a_, checks_, peak_[h], totals_[h], exists(h) && threadIdx.x % kQuad == 0,
-                      finishes[h]);
+      totals_[h].each([]<bool>(auto monoid, auto& total) {
+        total = warp_reduce<decltype(monoid), kQuad>(total);
+      });
+      rows_[h].finish(a_, checks_, peaks_[h].peak, totals_[h],
+                      exists(h) && threadIdx.x % kQuad == 0, finishes[h]);
     }
     Functor::each_result(a_, [&](auto mix, auto* result, auto... remainder) {
       constexpr StreamConfig::Mix kMix = Config.mixes[mix.value];
@@ -134,25 +135,22 @@ class FragmentRows {
     return matrix_ * sizes_.rows + lesser(row_ + 8 * h, static_cast<int>(sizes_.rows) - 1);
   }
 
-  // While the peak is -inf, so is every score, and the terms must be 0.
   VJ_INLINE void raise_peak(int h, f32 own) {
-    const f32 peak = math::maximum(peak_[h], warp_reduce<Max, kQuad>(own));
-    const f32 shift = peak == lowest<f32>() ? 0 : rows_[h].shift(a_, peak);
-    decay[h] = peak_[h] == lowest<f32>() || peak == peak_[h] ? 1 : weight_exp(shift_[h] - shift);
-    peak_[h] = peak, shift_[h] = shift;
+    decay[h] = weight_exp(peaks_[h].raise(rows_[h], a_, warp_reduce<Max, kQuad>(own)));
   }
 
   // To base 2, by one instruction each. A large shift would round too coarsely in that, so it is
   // subtracted first.
   VJ_INLINE void find_exponents(const f32 (&scores)[kPairs], f32 scale,
                                 f32 (&exponents)[kPairs]) const {
-    f32 factor = scale * kLog2E, offsets[] = {-shift_[0] * kLog2E, -shift_[1] * kLog2E};
+    f32 factor = scale * kLog2E, offsets[] = {-peaks_[0].shift * kLog2E, -peaks_[1].shift * kLog2E};
     VJ_UNROLL
     for (int i = 0; i < kPairs; ++i) exponents[i] = scores[i];
-    const f32 largest = math::maximum(math::fabs(shift_[0]), math::fabs(shift_[1]));
+    const f32 largest = math::maximum(math::fabs(peaks_[0].shift), math::fabs(peaks_[1].shift));
     if (__any_sync(kWholeWarp, largest > kMaxFoldedShift)) {
       VJ_UNROLL
-      for (int i = 0; i < kPairs; ++i) exponents[i] = exponents[i] * scale - shift_[i / 2 % 2];
+      for (int i = 0; i < kPairs; ++i)
+        exponents[i] = exponents[i] * scale - peaks_[i / 2 % 2].shift;
       factor = kLog2E, offsets[0] = offsets[1] = 0;
     }
     VJ_UNROLL
@@ -210,5 +208,5 @@ class FragmentRows {
   typename Functor::Checks checks_;
   typename Functor::Row rows_[2];
   Totals totals_[2];
-  f32 peak_[2] = {lowest<f32>(), lowest<f32>()}, shift_[2] = {};
+  RunningPeak peaks_[2];
 };

@@ -8,7 +8,7 @@
 //   Row row(a, position)                what is the same along a row
 //   Column column(a, position, column)  what is loaded for a column, for any row of that matrix
 //   Checks{a}                           reports a bad index as it ends
-//   Totals                              a row's; each(f, other) gives f each monoid and two totals
+//   Totals                              a row's; each(f, others...) gives f each monoid and totals
 //   each_result(a, f)                   gives f each mix's number, array and any remainder
 //
 // A Row has these. `Full` says that the masks hide nothing, and `sums` are those of the sources.
@@ -75,6 +75,21 @@ struct SharedDivisor {
 
   VJ_INLINE f32 operator()(f32 x) const { return x * scale * reciprocal; }
   VJ_INLINE f32 as_factor() const { return scale == 1 ? reciprocal : 0; }
+};
+
+// The greatest score of a row so far, and what is subtracted for it. While that score is -inf, so
+// are all, and their terms must be 0.
+struct RunningPeak {
+  f32 peak = lowest<f32>(), shift = 0;
+
+  // Returns the logarithm of what the terms so far decay by.
+  template <class Row, class Args>
+  VJ_INLINE f32 raise(const Row& row, const Args& a, f32 score) {
+    const RunningPeak old = *this;
+    peak = math::maximum(peak, score);
+    shift = peak == lowest<f32>() ? 0 : row.shift(a, peak);
+    return old.peak == lowest<f32>() || peak == old.peak ? 0 : old.shift - shift;
+  }
 };
 
 // What the masks leave of each tile, as cuda/stream/summary.h finds. A mask that is the same along

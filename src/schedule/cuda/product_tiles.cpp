@@ -61,14 +61,6 @@ int totals_bytes(const Kernel& kernel, int threads, int columns) {
              : (threads / kWarp + 1) * static_cast<int>(ceil_pow2(columns)) * kTotalBytes;
 }
 
-// As CUDA's functions of doubles do, which complex numbers use too. See wgmma_product.h.
-bool may_make_calls(const Kernel& kernel) {
-  const auto is_wide = [](DType dtype) { return dtype == DType::Float64 || is_complex(dtype); };
-  return std::ranges::any_of(kernel.values, [&](const Value& value) {
-    return is_wide(value.dtype) || is_wide(value.computed_in.value_or(value.dtype));
-  });
-}
-
 Gemm transpose_of(Gemm gemm) {
   std::swap(gemm.m, gemm.n);
   std::swap(gemm.a, gemm.b);
@@ -233,6 +225,13 @@ void add_skinny(std::vector<ProductSchedule>& found, ProductSchedule product,
 }
 
 }  // namespace
+
+bool may_make_calls(const Kernel& kernel) {
+  const auto is_wide = [](DType dtype) { return dtype == DType::Float64 || is_complex(dtype); };
+  return std::ranges::any_of(kernel.values, [&](const Value& value) {
+    return is_wide(value.dtype) || is_wide(value.computed_in.value_or(value.dtype));
+  });
+}
 
 bool is_large(const Gemm& gemm) {
   return gemm.m > 1 && gemm.n > 1 && gemm.batch * gemm.m * gemm.n >= kLargeSpace;

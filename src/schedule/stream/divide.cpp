@@ -1,6 +1,8 @@
 #include "schedule/stream/divide.h"
 
 #include "ir/lower.h"
+#include "schedule/stream/ops.h"
+#include "schedule/stream/points.h"
 
 namespace vj {
 namespace {
@@ -9,20 +11,18 @@ constexpr int kMaxSmallNodes = 24;      // of an expression that is computed aga
 constexpr size_t kMaxInlined = 400;     // nodes
 constexpr size_t kMaxLoaded = 16;       // arrays
 constexpr int64_t kElementsOfLine = 4;  // for each row or column, in an array that is still small
+constexpr double kWorthJoining = 0.9;   // of a sink's time alone, since it makes a kernel longer
 
 class Divider {
  public:
   Divider(const Pairs& pairs, const Graph& graph, Panels& panels, const Target& target)
-      : pairs_(pairs), graph_(graph), panels_(panels), target_(target) {
-    const Shape& shape = graph[*pairs.sources.begin()].shape;
-    batch_ = shape[0], size_ = element_count(shape);
-    small_size_ = kElementsOfLine * batch_ * std::max(shape[1], shape[2]);
-  }
+      : pairs_(pairs), graph_(graph), panels_(panels), target_(target) {}
 
   std::optional<std::vector<TimedStream>> run() && {
     for (const int n : pairs_.sinks) {
-      const std::optional<Stream> alone =
-          graph_[n].kind() == Kind::Reduce ? for_reduction(n) : for_mix(n);
+      const std::optional<Stream> alone = pairs_.sources.empty()             ? for_points(n)
+                                          : graph_[n].kind() == Kind::Reduce ? for_reduction(n)
+                                                                             : for_mix(n);
       if (!alone || !add(*alone)) return std::nullopt;
     }
     return std::move(streams_);
@@ -42,11 +42,13 @@ class Divider {
     const GraphNode& node = graph_[n];
     const Kind kind = node.kind();
     if (pairs_.values.contains(n) || node.is_view()) return true;
-    if (kind == Kind::Reduce) return false;
+    if (kind == Kind::Reduce)
+      return pairs_.sources.empty() && node.size() >= pairs_.size && is_short_reduction(graph_, n);
     const bool can = kind == Kind::Elementwise || kind == Kind::Gather || kind == Kind::Check ||
                      kind == Kind::Insert;
     int nodes_left = kMaxSmallNodes;
-    return (can && node.size() > small_size_ && node.inputs.size() <= kMaxLoaded) ||
+    return (can && node.size() > kElementsOfLine * pairs_.line &&
+            node.inputs.size() <= kMaxLoaded) ||
            is_quick(n, nodes_left);
   }
 
@@ -110,14 +112,31 @@ class Divider {
                       remainder == pairs_.remainders.end() ? -1 : remainder->second});
   }
 
+  // The kernel that would store a sink's term, which is to be reduced along these `axes`.
+  std::optional<Kernel> lower_term(const Stream::Sink& sink, const Dims& axes) const {
+    Stream probe{.sinks = {sink}};
+    if (!find_inputs(probe)) return std::nullopt;
+    const std::vector<bool> has_array = array_flags(graph_, probe);
+    return lower_along(graph_, {has_array}, sink.term, axes);
+  }
+
+  std::optional<Stream> for_points(int n) const {
+    const bool is_product = pairs_.terms.contains(n);
+    Stream::Sink sink{n, is_product ? &kSum : graph_[n].op,
+                      is_product ? pairs_.terms.at(n) : graph_[n].inputs[0]};
+    const std::optional<Kernel> term = lower_term(sink, is_product ? Dims{2} : axes_of(graph_[n]));
+    const auto sizes = term ? place_point_sink(sink, *term, pairs_.size) : std::nullopt;
+    return sizes ? std::optional(stream_of(*sizes, std::move(sink))) : std::nullopt;
+  }
+
   // Its axes are put in the order that a source has them, whatever views lie between.
   std::optional<Stream> for_reduction(int n) const {
-    const int term = graph_[n].inputs[0];
-    Stream::Sink sink{n, graph_[n].op, term};
-    Stream probe{.sinks = {sink}};
-    if (graph_[term].size() != size_ || !find_inputs(probe)) return std::nullopt;
-    const std::vector<bool> has_array = array_flags(graph_, probe);
-    const Kernel kernel = lower_along(graph_, {has_array}, term, axes_of(graph_[n]));
+    Stream::Sink sink{n, graph_[n].op, graph_[n].inputs[0]};
+    const std::optional<Kernel> term = graph_[sink.term].size() == pairs_.size
+                                           ? lower_term(sink, axes_of(graph_[n]))
+                                           : std::nullopt;
+    if (!term) return std::nullopt;
+    const Kernel& kernel = *term;
     const auto read = std::ranges::find_if(kernel.values, [&](const Value& value) {
       return value.is_direct_load() && pairs_.sources.contains(value.node);
     });
@@ -134,15 +153,17 @@ class Divider {
       sink.term_strides.push_back(of_term.steps[a]);
       sink.result_strides.push_back(of_result.steps[a]);
     }
-    if (graph_[n].size() % batch_ != 0) return std::nullopt;
-    return stream_of({batch_, graph_[n].size() / batch_, row_length(kernel.axes)}, std::move(sink));
+    const int64_t batch = graph_[read->node].shape[0];
+    if (graph_[n].size() % batch != 0) return std::nullopt;
+    return stream_of({batch, graph_[n].size() / batch, row_length(kernel.axes)}, std::move(sink));
   }
 
   std::optional<TimedStream> timed(Stream stream) const {
     if (stream.sizes.columns == 1 || !find_inputs(stream)) return std::nullopt;
     const std::vector<int> panels = stream.panels();
     const auto is_alike = [&](int n) { return graph_[n].dtype == graph_[panels.front()].dtype; };
-    if (stream.sources.empty() || !std::ranges::all_of(panels, is_alike)) return std::nullopt;
+    if (stream.is_of_points() != pairs_.sources.empty() || !std::ranges::all_of(panels, is_alike))
+      return std::nullopt;
     const std::vector<bool> has_array = array_flags(graph_, stream);
     const Kernel kernel = lower_stream(graph_, {has_array}, stream);
     const auto schedule = schedule_stream(kernel, stream, graph_, target_, 0);
@@ -185,7 +206,7 @@ class Divider {
   bool add(const Stream& given) {
     std::optional<TimedStream> best = timed(given);
     if (!best) return false;
-    double least = best->time;
+    double least = kWorthJoining * best->time;
     TimedStream* joined = nullptr;
     for (TimedStream& other : streams_) {
       if (other.stream.sizes != given.sizes) continue;
@@ -203,7 +224,6 @@ class Divider {
   const Graph& graph_;
   Panels& panels_;
   const Target& target_;
-  int64_t batch_, size_, small_size_;
   std::vector<TimedStream> streams_;
 };
 

@@ -5,6 +5,8 @@
 #include "schedule/cost.h"
 #include "schedule/cuda/product_cost.h"
 #include "schedule/stream/divide.h"
+#include "schedule/stream/ops.h"
+#include "schedule/stream/points.h"
 #include "schedule/stream/totals.h"
 
 namespace vj {
@@ -17,7 +19,8 @@ constexpr Op kStream{.name = "stream",
                      .multi_output = true};
 constexpr Op kSink{"result", Kind::Result};
 
-constexpr int64_t kLeastPairs = 1 << 20;                // fewer are not worth compiling for
+constexpr int64_t kLeastPairs = 1 << 20;  // fewer are not worth compiling for
+constexpr int64_t kLeastPointPairs = 1 << 22, kLeastFusedPairs = 1 << 25;
 constexpr int64_t kMostStoredPairs = int64_t{1} << 31;  // more might not fit in memory
 constexpr double kBytesOfPair = 6, kLaunchTime = 3000;  // of each kernel between two products
 
@@ -53,7 +56,7 @@ double time_if_stored(const Graph& graph, const Pairs& pairs, size_t streams,
     }
   }
   if (mixes == pairs.sinks.size() || (mixes == 0 && pairs.sinks.size() == 1)) return time;
-  const double bytes = kBytesOfPair * static_cast<double>(graph[*pairs.sources.begin()].size());
+  const double bytes = kBytesOfPair * static_cast<double>(pairs.size);
   const double kernels = streams > 2 ? 2 : 1;
   return time + kernels * (kLaunchTime + bytes / kMemoryRate / target.processors);
 }
@@ -71,21 +74,15 @@ class StreamFinder {
   }
 
   void try_source(int source) {
-    if (!tried_.insert(source).second || !could_be_source(graph_, source)) return;
-    std::optional<Pairs> pairs = find_pairs(graph_, users_, source);
-    if (!pairs || has_extreme_to_keep(*pairs)) return;
-    tried_.insert(pairs->sources.begin(), pairs->sources.end());
-    const Pairs given = *pairs;
-    const size_t first_new = graph_.size();
-    std::map<int, GraphNode> replaced = derive_totals(graph_, users_, *pairs, panels_);
-    const auto streams = divide_among_streams(*pairs, graph_, panels_, target_);
-    if (!streams || !pays(given, *streams)) {
-      for (auto& [n, node] : replaced) graph_[n] = std::move(node);
-      return;
-    }
-    for (const TimedStream& each : *streams) add_call(each.stream);
-    for (size_t n = first_new; n < graph_.size(); ++n) note_uses(static_cast<int>(n));
-    for (const auto& [n, node] : replaced) note_uses(n);
+    if (tried_.contains(source) || !could_be_source(graph_, source)) return;
+    if (std::optional<Pairs> pairs = find_pairs(graph_, users_, source))
+      try_pairs(*pairs, [&] { return derive_totals(graph_, users_, *pairs, panels_); });
+  }
+
+  void try_points(int seed) {
+    if (tried_.contains(seed) || !makes_point_pairs(graph_, seed)) return;
+    if (std::optional<Pairs> pairs = find_point_pairs(graph_, users_, seed))
+      try_pairs(*pairs, [&] { return write_as_row_sums(graph_, *pairs); });
   }
 
   Provenance finish() && {
@@ -119,8 +116,23 @@ class StreamFinder {
     for (const int input : graph_[n].inputs) users_[input].push_back(n);
   }
 
-  static bool is_extreme(const Op& op) {
-    return op.algebra == Algebra::Max || op.algebra == Algebra::Min;
+  // `rewrite` may change the graph and the pairs, and returns the nodes as they were.
+  template <class F>
+  void try_pairs(const Pairs& pairs, F rewrite) {
+    tried_.insert(pairs.sources.begin(), pairs.sources.end());
+    tried_.insert(pairs.values.begin(), pairs.values.end());
+    if (pairs.sinks.empty() || has_extreme_to_keep(pairs)) return;
+    const Pairs given = pairs;
+    const size_t first_new = graph_.size();
+    std::map<int, GraphNode> replaced = rewrite();
+    const auto streams = divide_among_streams(pairs, graph_, panels_, target_);
+    if (!streams || !pays(given, *streams)) {
+      for (auto& [n, node] : replaced) graph_[n] = std::move(node);
+      return;
+    }
+    for (const TimedStream& each : *streams) add_call(each.stream);
+    for (size_t n = first_new; n < graph_.size(); ++n) note_uses(static_cast<int>(n));
+    for (const auto& [n, node] : replaced) note_uses(n);
   }
 
   // The gradient of a maximum looks for the pairs that equal it. Those may differ by a rounding in
@@ -130,10 +142,23 @@ class StreamFinder {
         pairs.sinks, [&](int n) { return graph_[n].is_output && is_extreme(*graph_[n].op); });
   }
 
+  // Otherwise an ordinary kernel could fuse these pairs of points, if less well.
+  bool would_be_stored(const Pairs& pairs) const {
+    const auto is = [&](Kind kind) {
+      return [this, kind](int n) { return graph_[n].kind() == kind; };
+    };
+    return pairs.sinks.size() > 1 || std::ranges::any_of(pairs.sinks, is(Kind::Call)) ||
+           std::ranges::any_of(pairs.values, is(Kind::Reduce)) ||
+           std::ranges::any_of(pairs.values, is(Kind::Call));
+  }
+
   bool pays(const Pairs& pairs, const std::vector<TimedStream>& streams) const {
     double time = 0;
     for (const TimedStream& each : streams) time += each.time;
-    return is_forced_ || graph_[*pairs.sources.begin()].size() > kMostStoredPairs ||
+    if (pairs.sources.empty())
+      return is_forced_ ||
+             pairs.size >= (would_be_stored(pairs) ? kLeastPointPairs : kLeastFusedPairs);
+    return is_forced_ || pairs.size > kMostStoredPairs ||
            time < time_if_stored(graph_, pairs, streams.size(), target_);
   }
 
@@ -180,6 +205,8 @@ class StreamFinder {
     std::vector<int> roots;
     for (int n = 0; n < std::ssize(graph_); ++n) {
       if (n < static_cast<int>(given_) || !graph_[n].is_streamed) roots.push_back(n);
+      for (size_t s = 0; graph_[n].stream && s < graph_[n].stream->sinks.size(); ++s)
+        roots.push_back(graph_[n].stream->sinks[s].term);
     }
     const std::set<int> kept = nodes_below(graph_, roots, [](int) { return false; }).inlined;
     Users users(graph_.size());
@@ -230,19 +257,25 @@ class StreamFinder {
 // Attention's scores come before its projections, which could be sources too.
 Provenance find_streams(Graph& graph, const Target& target, PlanOptions options) {
   const std::optional<bool> is_forced = options.ranks.streams;
-  if (!options.fuse || !target.has_wgmma() || is_forced == false) return {};
-  std::vector<int> sources;
+  if (!options.fuse || !target.is_cuda() || is_forced == false) return {};
+  std::vector<int> sources, seeds;
   for (int n = 0; n < std::ssize(graph); ++n) {
-    if (could_be_source(graph, n) &&
-        (is_forced || (graph[n].size() >= kLeastPairs && expansion_of(graph, n) >= 0.5)))
+    if (!is_forced && graph[n].size() < kLeastPairs) continue;
+    if (target.has_wgmma() && could_be_source(graph, n) &&
+        (is_forced || expansion_of(graph, n) >= 0.5))
       sources.push_back(n);
+    if (makes_point_pairs(graph, n)) seeds.push_back(n);
   }
-  if (sources.empty()) return {};
+  if (sources.empty() && seeds.empty()) return {};
   std::ranges::stable_sort(sources, std::greater(), [&](int n) { return expansion_of(graph, n); });
   StreamFinder finder(graph, target, is_forced);
   for (const int source : sources) {
     host.poll();
     finder.try_source(source);
+  }
+  for (const int seed : seeds) {
+    host.poll();
+    finder.try_points(seed);
   }
   return std::move(finder).finish();
 }

@@ -1,4 +1,5 @@
-// Rewrites a graph so that what a shallow matrix product leads to is streamed: see graph/stream.h.
+// Rewrites a graph so that what a shallow matrix product or a broadcast leads to is streamed: see
+// graph/stream.h.
 //
 // The sinks become the Results of new calls. The nodes of the pairs stay, for those calls to lower,
 // but no other pass sees them. That is done for all the sinks of some pairs or for none, and only

@@ -1,6 +1,7 @@
 #include "schedule/stream/pairs.h"
 
 #include "common/stream/sizes.h"
+#include "schedule/stream/ops.h"
 
 namespace vj {
 namespace {
@@ -24,6 +25,8 @@ class PairFinder {
  public:
   PairFinder(const Graph& graph, const Users& users, int source)
       : graph_(graph), users_(users), size_(graph[source].size()) {
+    const Shape& shape = graph[source].shape;
+    found_.size = size_, found_.line = shape[0] * std::max(shape[1], shape[2]);
     add(found_.sources, source);
   }
 
@@ -72,10 +75,7 @@ class PairFinder {
   }
 
   bool suits_a_sink(const GraphNode& node) const {
-    if (node.kind() == Kind::Reduce) {
-      const Algebra monoid = node.op->algebra;
-      return monoid == Algebra::Sum || monoid == Algebra::Max || monoid == Algebra::Min;
-    }
+    if (node.kind() == Kind::Reduce) return is_streamed_monoid(*node.op);
     const bool is_left = found_.holds(node.inputs[0]);
     return is_left != found_.holds(node.inputs[1]) && fits_a_panel(node.shape[is_left ? 2 : 1]);
   }

@@ -11,8 +11,11 @@ using Users = std::vector<std::vector<int>>;  // by node
 
 // All by node. Nothing but the sinks uses the sources or the values.
 struct Pairs {
-  std::set<int> sources, values, sinks;
-  std::map<int, int> remainders;  // by mix: see Stream::Sink
+  std::set<int> sources = {}, values = {}, sinks = {};
+  std::map<int, int> remainders = {};  // by mix: see Stream::Sink
+  std::map<int, int> terms = {};       // by each product that is summed without tensor cores
+  int64_t size = 0;                    // how many there are
+  int64_t line = 0;  // about the elements of an array that has one for each row, or each column
 
   bool holds(int n) const { return sources.contains(n) || values.contains(n); }
 };

@@ -38,6 +38,11 @@ struct StreamSchedule {
   double time = 0;           // in nanoseconds, as in schedule/cost.h
   int candidates = 0;
 
+  // These are for points.
+  int rows_per_thread = 0;
+  int64_t splits = 1, span = 0;  // blocks that share a row, and the columns of each
+  int64_t scratch_bytes = 0;
+
   int terms() const;  // of all its products, for each pair
 };
 

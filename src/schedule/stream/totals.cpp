@@ -1,22 +1,13 @@
 #include "schedule/stream/totals.h"
 
 #include "ir/lower.h"
+#include "schedule/stream/ops.h"
 
 namespace vj {
 namespace {
 
 constexpr size_t kMaxParts = 16;
 constexpr int kMaxSteps = 256;  // in multiplying out a term
-
-constexpr Op elementwise(std::string_view name, std::string_view formula, Algebra algebra) {
-  return {.name = name, .kind = Kind::Elementwise, .formula = formula, .algebra = algebra};
-}
-
-constexpr Op kAdd = elementwise("add", "math::add({0}, {1})", Algebra::Add);
-constexpr Op kNegative = elementwise("negative", "math::negative({0})", Algebra::Negate);
-constexpr Op kMultiply = elementwise("multiply", "math::multiply({0}, {1})", Algebra::Multiply);
-constexpr Op kDivide = elementwise("divide", "math::fast_divide({0}, {1})", Algebra::Quotient);
-constexpr Op kReshape{"reshape", Kind::View};
 
 // A product of nodes.
 struct Part {
@@ -176,11 +167,8 @@ class Deriver {
         .arrays.contains(other);
   }
 
-  int add(const Op& op, Shape shape, std::vector<int> inputs, Attributes attributes = {}) {
-    if (op.kind == Kind::Elementwise) attributes = ElementwiseAttributes{DType::Float32};
-    graph_.push_back(
-        {{&op, DType::Float32, std::move(shape), std::move(attributes)}, std::move(inputs)});
-    return static_cast<int>(graph_.size()) - 1;
+  int add(const Op& op, Shape shape, std::vector<int> inputs) {
+    return add_node(graph_, op, DType::Float32, std::move(shape), std::move(inputs));
   }
 
   GraphNode& change(int n) {
@@ -193,14 +181,11 @@ class Deriver {
     if (graph_[mix].dtype == DType::Float32) return mix;
     const Shape shape = graph_[mix].shape;
     const auto [remainder, is_new] = pairs_.remainders.try_emplace(mix);
-    if (is_new) {
-      remainder->second = add(kReshape, shape, {mix});
-      graph_.back().dtype = graph_[mix].dtype;
-    }
+    if (is_new) remainder->second = add_node(graph_, kReshape, graph_[mix].dtype, shape, {mix});
     return add(kAdd, shape, {mix, remainder->second});
   }
 
-  int total_of(const Known& known, const Op& sum, const Shape& shape) {
+  int total_of(const Known& known, const Shape& shape) {
     if (known.source < 0) return known.sink;
     const auto [at, is_new] = dots_.try_emplace({known.sink, known.source});
     if (is_new) {
@@ -209,8 +194,8 @@ class Deriver {
       const Shape rows = graph_[known.sink].shape;
       const int mixed = unrounded(known.sink);
       const int left = graph_[known.source].inputs[0];
-      const int terms = add(kMultiply, rows, {left, mixed});
-      at->second = add(sum, {rows[0], rows[1], 1}, {terms}, ReduceAttributes{{2}});
+      const int terms = add(kTerm, rows, {left, mixed});
+      at->second = add_sum(graph_, terms, {2});
     }
     return add(kReshape, shape, {at->second});
   }
@@ -226,9 +211,9 @@ class Deriver {
     }
     int whole = -1;
     for (const Known& known : all) {
-      int total = total_of(known, *graph_[n].op, shape);
+      int total = total_of(known, shape);
       for (const auto& [factor, divides] : known.left.of_rows)
-        total = add(divides ? kDivide : kMultiply, shape, {total, factor});
+        total = add(divides ? kDivide : kTerm, shape, {total, factor});
       if (known.left.is_negative) total = add(kNegative, shape, {total});
       whole = whole < 0 ? total : add(kAdd, shape, {whole, total});
     }

@@ -1,5 +1,7 @@
 #include "schedule/stream/values.h"
 
+#include <set>
+
 namespace vj {
 namespace {
 
@@ -62,6 +64,24 @@ std::vector<int> staged_values(const Kernel& kernel, const StreamValues& values,
     if (needed[v] && is_staged(v)) staged.push_back(v);
   }
   return staged;
+}
+
+int row_values(const Kernel& kernel, const StreamValues& values) {
+  std::set<int> kept;
+  for (int v = 0; v < std::ssize(kernel.values); ++v) {
+    if (kernel.values[v].code == Opcode::Reduce) kept.insert(v);
+    for (const int input : kernel.values[v].inputs) {
+      if (values.has_columns(v) && !values.has_columns(input) && values.has_rows(input))
+        kept.insert(input);
+    }
+  }
+  return static_cast<int>(kept.size());
+}
+
+int struct_bytes(const Kernel& kernel, const std::vector<int>& fields) {
+  int widest = 4;
+  for (const int v : fields) widest = std::max(widest, kernel.values[v].bytes());
+  return widest * static_cast<int>(fields.size());
 }
 
 double pair_instructions(const Kernel& kernel, const StreamValues& values,

@@ -52,6 +52,10 @@ inline int term_of(const Kernel& kernel, const Store& store) {
   return store.per_element ? store.value : kernel.values[store.value].inputs[0];
 }
 
+inline std::vector<int> terms_of(const Kernel& kernel) {
+  return map_to_vector(kernel.stores, [&](const Store& store) { return term_of(kernel, store); });
+}
+
 inline Algebra algebra_of(const Value& value) {
   return value.code == Opcode::Apply ? value.op->algebra : Algebra::Opaque;
 }
@@ -79,6 +83,12 @@ void choose_shortcuts(StreamValues& values, const Kernel& kernel, const Stream& 
 // The values of columns that those of pairs use, which are worked out once for each column.
 std::vector<int> staged_values(const Kernel& kernel, const StreamValues& values,
                                std::span<const int> roots);
+
+// How many a thread keeps for each of its rows, the totals among them.
+int row_values(const Kernel& kernel, const StreamValues& values);
+
+// At most, of a struct of these values.
+int struct_bytes(const Kernel& kernel, const std::vector<int>& fields);
 
 // For each pair, to compute these of the values.
 double pair_instructions(const Kernel& kernel, const StreamValues& values,
