@@ -41,11 +41,11 @@ constexpr Op kLog{"log", Kind::Composite, log_gradient};
 // round away the small ones that the logarithm consists of.
 Expr log_total(const Expr& shifted, const Reduction& r) {
   const Expr weights = unary("exp", shifted);
-  const Expr ones = where(equal(shifted, 0), full({}, 1.0, weights->dtype, weights->device), 0);
-  const Expr rest = r.sum(weights - ones);
+  const Expr ones = unary("tie", shifted);
   const Expr ties = binary("maximum", r.sum(ones), 1);  // a row of -inf has none
-  const Expr total = composite(kTotal, {weights}, {}, [&] { return rest + ties; });
-  return composite(kLog, {total}, {}, [&] { return unary("log1p", rest + (ties - 1)); });
+  const Expr rest = r.sum(weights - ones);
+  const Expr total = composite(kTotal, {weights}, {}, [&] { return ties + rest; });
+  return composite(kLog, {total}, {}, [&] { return unary("log1p", (ties - 1) + rest); });
 }
 
 // finish(x less its maximum, the reduction)

@@ -52,21 +52,26 @@ class StreamText {
   std::string_view monoid(int total) const { return kernel_.values[total].op->formula; }
 
   std::string totals() const {
-    std::string fields, calls;
+    std::string fields, calls, joined, cleared;
     for (const int v : totals_) {
+      if (const int ties = deferred(term(v)).ties; ties >= 0)
+        joined += strf(" of_v{} += of_v{};", v, ties);
+      if (algebra_of(kernel_.values[term(v)]) == Algebra::Tie && deferred(term(v)).decays())
+        cleared += strf(" of_v{} = 0;", v);
       fields += strf("    {0} of_v{1} = {2}::identity<{0}>();\n", text_.type(v), v, monoid(v));
       calls += strf(
           "      f.template operator()</*decays=*/{0}>({1}{{}}, of_v{2}, others.of_v{2}...);\n",
-          deferred(term(v)).decays, monoid(v), v);
+          deferred(term(v)).decays(), monoid(v), v);
     }
     return strf(
-        "\n  struct Totals {{\n{}\n    template <class F, class... Others>\n"
+        "\n  struct Totals {{\n{}\n    VJ_INLINE void end_ties() {{{} }}\n\n    template <class F, "
+        "class... Others>\n"
         "    VJ_INLINE void each(F f, Others&... others) {{\n{}    }}\n  }};\n",
-        fields, calls);
+        fields, joined + cleared, calls);
   }
 
   std::string peak_methods() const {
-    const int peak = rescaling_.peak, shift = rescaling_.shift;
+    const int peak = rescaling_.peak;
     if (peak < 0) return "";
     const auto returned = [&](int v) {
       return std::vector{strf("return {};", text_.typed(v).as(DType::Float32))};
@@ -81,9 +86,7 @@ class StreamText {
     }
     return method(strf("template <bool Full>\n    VJ_INLINE f32 score({})", kOfPair),
                   {checks_, text_.coordinates(true, "column"), score, returned(term(peak))}) +
-           method("VJ_INLINE f32 scale(const Args& a)", {{strf("return {};", scale)}}) +
-           method("VJ_INLINE f32 shift(const Args& a, f32 peak)",
-                  {pairs_.compute({shift}, {{peak, "peak"}}), returned(shift)});
+           method("VJ_INLINE f32 scale(const Args& a)", {{strf("return {};", scale)}});
   }
 
   std::string with_term(int total) const {
@@ -100,15 +103,19 @@ class StreamText {
   // Past the last column nothing exists, and the score is -inf.
   std::string add() const {
     Definitions given;
-    for (const auto& [v, name] :
-         {std::pair(rescaling_.score, "score"), {rescaling_.shift, "shift"}}) {
-      if (v >= 0) given[v] = apply_formula(name, kernel_.values[v].dtype, DType::Float32, {}, true);
-    }
-    if (rescaling_.peak >= 0) given[term(rescaling_.peak)] = "score";
-    for (int v = 0; v < std::ssize(kernel_.values); ++v) {
+    const auto give = [&](int v, std::string_view name) {
+      given[v] = apply_formula(name, kernel_.values[v].dtype, DType::Float32, {}, true);
+    };
+    for (const int shift : rescaling_.shifts) give(shift, "shift");
+    if (rescaling_.peak >= 0) give(rescaling_.score, "score"), give(term(rescaling_.peak), "score");
+    // The template's own is not exactly 1 at the peak, as a tie needs.
+    const bool has_ties = std::ranges::count(kernel_.values, Algebra::Tie, algebra_of) > 0;
+    for (int v = 0; !has_ties && v < std::ssize(kernel_.values); ++v) {
       const Value& value = kernel_.values[v];
-      if (deferred(v).decays && schedule_.values[v].has_shortcut && !divides(value) &&
-          value.dtype == DType::Float32 && kernel_.values[value.inputs[0]].dtype == DType::Float32)
+      if (deferred(v).decays() && schedule_.values[v].has_shortcut && !divides(value) &&
+          value.dtype == DType::Float32 &&
+          kernel_.values[value.inputs[0]].dtype == DType::Float32 &&
+          algebra_of(kernel_.values[value.inputs[0]]) == Algebra::Subtract)
         given[v] = "exponential";
     }
     std::vector<std::string> added;
@@ -134,17 +141,19 @@ class StreamText {
                    pairs_.compute(roots, given, settled_), added});
   }
 
-  std::string with_factors(std::string total, int term, DType dtype) const {
+  // Adds to `roots` what that reads.
+  std::string with_factors(std::string total, int term, DType dtype,
+                           std::vector<int>& roots) const {
+    if (const int shifted = deferred(term).shifted; shifted >= 0) {
+      const Value& value = kernel_.values[shifted];
+      const Typed shift = text_.typed(roots.emplace_back(value.inputs[1]));
+      total += strf(" * math::exp({})", apply_formula(value.op->formula, DType::Float32,
+                                                      DType::Float32, {{"f32", "peak"}, shift}));
+    }
     for (const auto& [factor, divides] : deferred(term).factors)
-      total = strf("{} {} {}", total, divides ? '/' : '*', text_.typed(factor).as(dtype));
+      total +=
+          strf(" {} {}", divides ? '/' : '*', text_.typed(roots.emplace_back(factor)).as(dtype));
     return total;
-  }
-
-  // A row of -inf was summed as zeros. Its true terms are NaN, unless the shift guards against
-  // that.
-  std::string start_of(int term) const {
-    if (!deferred(term).decays) return "0";
-    return "(peak == lowest<f32>() ? math::exp(peak - shift(a, peak)) : 0)";
   }
 
   std::string finish() const {
@@ -153,23 +162,21 @@ class StreamText {
     std::vector<std::string> last;
     for (int s = 0; s < std::ssize(kernel_.stores); ++s) {
       const Store& store = kernel_.stores[s];
-      for (const auto& factor : deferred(terms_[s]).factors) roots.push_back(factor.value);
       if (store.per_element) {
-        last.push_back(strf("finishes[{}] = {{{}, {}}};",
-                            std::ranges::find(mixes_, s) - mixes_.begin(), start_of(terms_[s]),
-                            with_factors("1.0F", terms_[s], DType::Float32)));
+        last.push_back(strf("factors[{}] = {};", std::ranges::find(mixes_, s) - mixes_.begin(),
+                            with_factors("1.0F", terms_[s], DType::Float32, roots)));
         continue;
       }
-      std::string total = strf("totals.of_v{}", store.value);
-      if (deferred(terms_[s]).decays) total = strf("({} + {})", total, start_of(terms_[s]));
       given[store.value] =
-          store.value == rescaling_.peak ? "peak" : with_factors(total, terms_[s], store.dtype);
+          store.value == rescaling_.peak
+              ? "peak"
+              : with_factors(strf("totals.of_v{}", store.value), terms_[s], store.dtype, roots);
       roots.push_back(store.value);
       last.push_back(strf("if (stores) {} = v{};", text_.stored_element(s), store.value));
     }
     return method(
         "VJ_INLINE void finish(const Args& a, Checks& checks, f32 peak, const Totals& totals,\n"
-        "                          bool stores, Finish* finishes)",
+        "                          bool stores, f32* factors)",
         {checks_, pairs_.compute(roots, given), last});
   }
 
@@ -177,7 +184,7 @@ class StreamText {
     std::string calls, decays;
     for (size_t i = 0; i < mixes_.size(); ++i) {
       calls += strf("    f(Number<{}>{{}}, {}{});\n", i, text_.output(mixes_[i]), remainders_[i]);
-      if (deferred(terms_[mixes_[i]]).decays) decays += strf("mix == {} || ", i);
+      if (deferred(terms_[mixes_[i]]).decays()) decays += strf("mix == {} || ", i);
     }
     return strf(
         "\n  static constexpr bool decays(int mix) {{ return {}false; }}\n\n  template <class F>\n"

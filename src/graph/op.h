@@ -177,12 +177,13 @@ enum class Algebra : uint8_t {
   // These are for schedule/stream.
   Add,
   Subtract,
+  Gap,  // like Subtract, but 0 for equal infinities
+  Tie,  // 1 at 0 and otherwise 0, of an element less the maximum of its row
   Negate,
   Multiply,
   Quotient,  // like Divide, but not always correctly rounded
   Exp,
   Where,
-  Choice,         // of its inputs, or a test of them: it is as large as they are, or a bool
   Logic,          // on each bit, or on bools
   KeepsZero,      // it is 0 at 0
   Rectifies,      // it is 0 at 0 and at -inf

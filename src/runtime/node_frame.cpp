@@ -92,8 +92,8 @@ void NodeFrame::computed(int node, const Dims& strides) {
 bool NodeFrame::can_donate(int donor, int node) const {
   const auto& [buffer, offset, bits, fault] = entries[donor];
   if (!buffer->can_hold_a_result_at(offset)) return false;
+  if (!nodes_[donor] || !nodes_[donor]->evaluated()) return buffer.use_count() == 1;
   const Node& old = *nodes_[donor];
-  if (!old.evaluated()) return buffer.use_count() == 1;
   const Node& heir = *nodes_[node];
   if (heir.evaluated() || heir.tracked_inputs > 0 || is_left_pending(node)) return false;
   return buffer.use_count() == 2 && old.references == 1 + references_through(heir, old);

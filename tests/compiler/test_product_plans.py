@@ -3,46 +3,20 @@
 A CPU Var's product is one of float32, so these programs run on a mock of a GPU.
 """
 
-import json
-import re
 import shutil
-import subprocess
 import tempfile
 import textwrap
 import unittest.mock
 from pathlib import Path
 
-from tests.support import ROOT, has_nvrtc
-from tests.support.mock_driver import MockDriver
-
-START = f"""
-import json
-sys.path.insert(0, {str(ROOT)!r})
-from tests.support.products import *
-from tests.support.schedules import first_match
-
-def blank(shape, dtype=BF16):
-    x = vj.code({{}}, {{"y": (shape, dtype)}}, cpu=";", cuda=";")
-    vj.eval(x)
-    return x
-
-def plan(*results):
-    return vj.explain(results, target="sm_90").kernels
-
-def templates(*results):
-    return [kernel.template for kernel in plan(*results)]
-"""
+from tests.support import has_nvrtc
+from tests.support.mock_plans import MockPlans
 
 LAYER = "x, w, full = blank((16384, 768)), blank((768, 3072)), blank((16384, 3072))\n"
 
 
 @unittest.skipUnless(has_nvrtc(), "no CUDA toolkit")
-class ProductPlans(MockDriver):
-    def found(self, program):
-        """What the program sets `found` to."""
-        code = START + textwrap.dedent(program) + "\nprint(json.dumps(found))"
-        return json.loads(self.printed(code).splitlines()[-1])
-
+class ProductPlans(MockPlans):
     def test_what_fuses(self):
         expected = {
             "x @ w": ["blas"],
@@ -289,11 +263,4 @@ class ProductPlans(MockDriver):
         folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
         for case, ptx in zip(wanted, self.compiled("sm_90", wanted), strict=True):
             with self.subTest(case):
-                self.assertIn("wgmma.mma_async", ptx)
-                self.assertNotIn("call.uni", ptx)
-                (folder / "kernel.ptx").write_text(ptx)
-                command = ["ptxas", "-v", "-arch=sm_90a", "kernel.ptx"]
-                done = subprocess.run(
-                    command, cwd=folder, capture_output=True, text=True, check=True
-                )
-                self.assertEqual(re.findall(r".*C75\d\d.*", done.stdout + done.stderr), [])
+                self.assert_whole_pipeline(ptx, folder)

@@ -179,6 +179,47 @@ class Streams(DeviceTest):
             vj.eval(least := (g.scores() / 3).min(-1))
         self.assert_equal(least, (g.scores() / 3).numpy().min(-1))
 
+    def test_a_log_sum_exp_keeps_its_small_terms_and_its_ties(self):
+        sizes = Sizes(1, 1, 1, 130, 600, 16, 16)
+        hosts = sizes.draw(self.rng)
+        bias = hosts[5][0]
+        bias[:20], bias[20:40, ::100], bias[40], bias[41, 200::150] = -30, 9, -INF, INF
+        bias[np.arange(20), 30 * np.arange(20)] = 0
+        hosts[0][0, 0, :40] = 0
+        (stored,), _ = self.compare(lambda g: [vj.logsumexp(g.scores() + g.bias, -1)], hosts, sizes)
+        with ranked(streams=True):
+            g = sizes.place(hosts)
+            np.testing.assert_allclose(vj.logsumexp(g.scores() + g.bias, -1), stored, rtol=1e-5)
+
+    def test_sums_of_a_forward_pass_are_not_derived_from_each_other(self):
+        def moments(g):
+            p = vj.softmax(s := g.scores() * 20)
+            gaps = s - (p * s).sum(-1, keepdims=True)
+            lost = s - s.astype(bfloat16).astype(s.dtype)
+            return [(p * s * s).sum(-1), (p * gaps * gaps).sum(-1), s.sum(-1), lost.sum(-1)]
+
+        g = SMALL.place(SMALL.draw(self.rng))
+        with ranked(streams=True):
+            _, variance, _, lost = values(moments(g))
+        self.assertTrue(variance.min() >= 0 and lost.any())
+
+    def test_dropout_draws_what_it_would_if_stored(self):
+        def results(g):
+            vj.random.seed(1)
+            return with_gradients(lambda g: nn.attention(*g[:3], dropout_p=0.25), g)
+
+        sizes = Sizes() if self.device == "cuda" else SMALL
+        self.compare(results, sizes.draw(self.rng), sizes)
+
+    def test_a_maximum_is_updated_in_place(self):
+        sizes = Sizes(1, 2, 2, 40, 56, 16, 8)
+        g = sizes.place(sizes.draw(self.rng))
+        expected = g.scores().numpy().max(-1)
+        with ranked(streams=True):
+            found = vj.matmul(g.q, g.k.mT, dtype="float32").max(-1)
+            found[vj.arange(1), 0] = expected[0, 0] = 0
+            np.testing.assert_allclose(found.numpy() / 4, expected, rtol=1e-5)
+
     def test_a_bad_index_in_a_score_is_reported(self):
         g = SMALL.place(SMALL.draw(self.rng))
         with ranked(streams=True), self.assertRaises(IndexError):

@@ -87,6 +87,15 @@ def with_log_sum_exp(g):
     return g.mix(vj.softmax(s)) + vj.logsumexp(s, -1)[..., None]
 
 
+def guarded(g):
+    """Its shift falls once a row has passed its padding, whose scores are finite."""
+    s = g.scores() + (g.j - g.i).astype(g.wide)
+    s = vj.where((g.j >= 128) & (g.j <= g.i), s, -1e9)
+    peak = s.max(-1, keepdims=True).detach()
+    e = vj.exp(s - vj.where(peak < -1e8, 0, peak))
+    return g.mix(e / (e.sum(-1, keepdims=True) + 1e-9))
+
+
 def decayed(g):
     decay = vj.where(g.j <= g.i, vj.exp((g.j - g.i).astype(g.wide) / 50), 0)
     return g.mix(g.scores() * decay)
@@ -128,6 +137,7 @@ VARIANTS = {
     "alibi": alibi,
     "by_hand": by_hand,
     "normalised_last": normalised_last,
+    "guarded": guarded,
     "einsum": einsum,
     "keys_first": keys_first,
     "with_log_sum_exp": with_log_sum_exp,

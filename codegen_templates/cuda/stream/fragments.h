@@ -98,14 +98,14 @@ class FragmentRows {
   // Stores the totals, and the mixes. `sums_of(mix)` gives a mix's sums.
   template <class F>
   VJ_INLINE void finish(F sums_of) {
-    Finish finishes[2][kMaxMixes];
+    f32 factors[2][kMaxMixes];
     VJ_UNROLL
     for (int h = 0; h < 2; ++h) {
       totals_[h].each([]<bool>(auto monoid, auto& total) {
         total = warp_reduce<decltype(monoid), kQuad>(total);
       });
       rows_[h].finish(a_, checks_, peaks_[h].peak, totals_[h],
-                      exists(h) && threadIdx.x % kQuad == 0, finishes[h]);
+                      exists(h) && threadIdx.x % kQuad == 0, factors[h]);
     }
     Functor::each_result(a_, [&](auto mix, auto* result, auto... remainder) {
       constexpr StreamConfig::Mix kMix = Config.mixes[mix.value];
@@ -113,8 +113,7 @@ class FragmentRows {
       VJ_UNROLL
       for (int h = 0; h < 2; ++h) {
         const auto value = [&](int j, int e) {
-          const Finish finish = finishes[h][mix.value];
-          return (sums_of(mix)[4 * j + 2 * h + e] + finish.start) * finish.factor;
+          return sums_of(mix)[4 * j + 2 * h + e] * factors[h][mix.value];
         };
         store<kFeatures, kMix.is_transposed>(value, h, result);
         (store<kFeatures, kMix.is_transposed>(
@@ -136,7 +135,9 @@ class FragmentRows {
   }
 
   VJ_INLINE void raise_peak(int h, f32 own) {
-    decay[h] = weight_exp(peaks_[h].raise(rows_[h], a_, warp_reduce<Max, kQuad>(own)));
+    const f32 score = warp_reduce<Max, kQuad>(own);
+    if (score > peaks_[h].peak) totals_[h].end_ties();
+    decay[h] = weight_exp(peaks_[h].raise(score));
   }
 
   // To base 2, by one instruction each. A large shift would round too coarsely in that, so it is

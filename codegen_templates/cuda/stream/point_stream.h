@@ -51,12 +51,11 @@ struct PointStream {
 
     const bool joins = threadIdx.x < kBlockRows;
     const int own = threadIdx.x % kBlockRows;
-    const Row row = row_at(own);
     State state;
     const auto join_all = [&](u32 parts, auto part_at) {
       state = {};
 #pragma unroll 1
-      for (u32 i = 0; joins && i < parts; ++i) join(args, row, state, part_at(i));
+      for (u32 i = 0; joins && i < parts; ++i) join(state, part_at(i));
     };
     join_all(kPointWarps, [&](u32 i) { return bit_cast<State>(of_warps[i][own]); });
     if (splits > 1) {
@@ -66,7 +65,7 @@ struct PointStream {
       join_all(splits, [&](u32 i) { return parts[i * kBlockRows]; });
     }
     if (joins && top + own < count)
-      row.finish(args.functor, checks, state.peak.peak, state.totals, true, nullptr);
+      row_at(own).finish(args.functor, checks, state.peak.peak, state.totals, true, nullptr);
   }
 
  private:
@@ -79,21 +78,20 @@ struct PointStream {
 
   // Each of `all` has terms from the state's peak.
   template <class... All>
-  static VJ_INLINE void raise(const Args& args, const Row& row, RunningPeak& peak, f32 score,
-                              All&... all) {
+  static VJ_INLINE void raise(RunningPeak& peak, f32 score, All&... all) {
     if constexpr (Rescales) {
       if (score <= peak.peak) return;
-      const f32 decay = math::exp(peak.raise(row, args.functor, score));
+      const f32 decay = math::exp(peak.raise(score));
       const auto scale = [&]<bool Decays>(auto /*monoid*/, auto& total) {
         if constexpr (Decays) total *= decay;
       };
-      (all.each(scale), ...);
+      ((all.end_ties(), all.each(scale)), ...);
     }
   }
 
-  static VJ_INLINE void join(const Args& args, const Row& row, State& state, State other) {
-    raise(args, row, state.peak, other.peak.peak, state.totals);
-    raise(args, row, other.peak, state.peak.peak, other.totals);
+  static VJ_INLINE void join(State& state, State other) {
+    raise(state.peak, other.peak.peak, state.totals);
+    raise(other.peak, state.peak.peak, other.totals);
     state.totals.each(
         []<bool>(auto monoid, auto& total, auto part) { total = monoid(total, part); },
         other.totals);
@@ -148,7 +146,7 @@ struct PointStream {
               peak = math::maximum(peak, scores[c]);
             }
           }
-          raise(args, rows[r], states[r].peak, peak, states[r].totals, carries[r], parts[r]);
+          raise(states[r].peak, peak, states[r].totals, carries[r], parts[r]);
           VJ_UNROLL
           for (int c = 0; c < Count; ++c) {
             rows[r].template add<false>(args.functor, checks, staged[c].column, left + place + c,

@@ -9,15 +9,15 @@
 //   Column column(a, position, column)  what is loaded for a column, for any row of that matrix
 //   Checks{a}                           reports a bad index as it ends
 //   Totals                              a row's; each(f, others...) gives f each monoid and totals
+//                                       end_ties() is for when the peak rises
 //   each_result(a, f)                   gives f each mix's number, array and any remainder
 //
 // A Row has these. `Full` says that the masks hide nothing, and `sums` are those of the sources.
 //
 //   score<Full>(...)   if it `rescales`: the term of the running maximum, or *peak*
-//   scale(a)           which the score of a full tile is still to be multiplied by, if it is above
-//   0 shift(a, peak)     what is then subtracted from each score, before its exponential is taken
+//   scale(a)           what the score of a full tile is still to be multiplied by, if above 0
 //   add<Full>(...)     adds a pair's terms to the totals, and gives each mix its weight
-//   finish(...)        stores the totals, and says what is still to be done to each mix
+//   finish(...)        stores the totals, and gives what each mix is still to be multiplied by
 #pragma once
 
 #include "common/monoids.h"
@@ -49,11 +49,6 @@ struct StreamSizes {
   i64 starts_at_end;  // of the rows, since later ones are likely to have more tiles
 };
 
-// A mix's result is (sum + start) * factor.
-struct Finish {
-  f32 start, factor;
-};
-
 constexpr f32 kLog2E = 1.44269504F;
 
 // For a weight. Its error is about what rounding `x` has caused, and it flushes to zero.
@@ -83,11 +78,10 @@ struct RunningPeak {
   f32 peak = lowest<f32>(), shift = 0;
 
   // Returns the logarithm of what the terms so far decay by.
-  template <class Row, class Args>
-  VJ_INLINE f32 raise(const Row& row, const Args& a, f32 score) {
+  VJ_INLINE f32 raise(f32 score) {
     const RunningPeak old = *this;
     peak = math::maximum(peak, score);
-    shift = peak == lowest<f32>() ? 0 : row.shift(a, peak);
+    shift = peak == lowest<f32>() ? 0 : peak;
     return old.peak == lowest<f32>() || peak == old.peak ? 0 : old.shift - shift;
   }
 };

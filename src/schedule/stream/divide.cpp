@@ -32,6 +32,8 @@ class Divider {
   // Whether it is a few elementwise ops on indices and the pairs' totals.
   bool is_quick(int n, int& nodes_left) const {
     const GraphNode& node = graph_[n];
+    if (node.dtype == DType::Float64 && !pairs_.sources.empty())
+      return false;  // see may_make_calls
     if (node.kind() == Kind::Constant || node.kind() == Kind::Iota) return true;
     if (node.kind() == Kind::Reduce) return pairs_.sinks.contains(n);
     return (node.is_view() || node.kind() == Kind::Elementwise) && --nodes_left >= 0 &&
@@ -79,7 +81,7 @@ class Divider {
     const auto count = [&](const std::set<int>& nodes, Algebra algebra) {
       return std::ranges::count(nodes, algebra, [&](int n) { return graph_[n].op->algebra; });
     };
-    return count(pairs_.sinks, Algebra::Min) > 0 ||
+    return count(pairs_.sinks, Algebra::Min) + count(pairs_.values, Algebra::Tie) > 0 ||
            count(pairs_.sinks, Algebra::Max) > (count(pairs_.values, Algebra::Exp) > 0 ? 1 : 0) ||
            std::ranges::any_of(pairs_.values, [&](int n) { return !is_float(graph_[n].dtype); });
   }

@@ -22,7 +22,9 @@ constexpr Op kSink{"result", Kind::Result};
 constexpr int64_t kLeastPairs = 1 << 20;  // fewer are not worth compiling for
 constexpr int64_t kLeastPointPairs = 1 << 22, kLeastFusedPairs = 1 << 25;
 constexpr int64_t kMostStoredPairs = int64_t{1} << 31;  // more might not fit in memory
-constexpr double kBytesOfPair = 6, kLaunchTime = 3000;  // of each kernel between two products
+constexpr int64_t kWorthMemory = 4;  // times as long, that it may then take; or as many, any time
+constexpr double kEpilogueTime = 0.087, kTermTime = 0.00037;  // of a multiprocessor, for each pair
+constexpr double kBytesOfPair = 6, kLaunchTime = 3000;        // of each kernel between two products
 
 // The pairs for each element of the operands.
 double expansion_of(const Graph& graph, int n) {
@@ -31,9 +33,24 @@ double expansion_of(const Graph& graph, int n) {
          static_cast<double>(graph[node.inputs[0]].size() + graph[node.inputs[1]].size());
 }
 
-// Products take the elementwise ops as epilogues, and totals too if no product follows.
+// Whether a generated product could reduce them all as it goes: see schedule/cuda/products.h.
+bool is_epilogue(const Graph& graph, const Pairs& pairs, size_t streams) {
+  const auto is_first_pass = [&](int n) {
+    return graph[n].kind() == Kind::Reduce &&
+           (pairs.sinks.size() == 1 || graph[n].op->algebra == Algebra::Sum);
+  };
+  return streams == 1 && pairs.sources.size() == 1 && graph[*pairs.sources.begin()].shape[0] == 1 &&
+         std::ranges::all_of(pairs.sinks, is_first_pass);
+}
+
+// Products take the elementwise ops as epilogues.
 double time_if_stored(const Graph& graph, const Pairs& pairs, size_t streams,
                       const Target& target) {
+  if (is_epilogue(graph, pairs, streams)) {
+    const auto terms = static_cast<double>(graph[graph[*pairs.sources.begin()].inputs[0]].shape[2]);
+    return kLaunchTime + static_cast<double>(pairs.size) / target.processors *
+                             std::max(kEpilogueTime, terms * kTermTime);
+  }
   double time = 0;
   size_t mixes = 0;
   for (const std::set<int>* nodes : {&pairs.sources, &pairs.sinks}) {
@@ -55,7 +72,7 @@ double time_if_stored(const Graph& graph, const Pairs& pairs, size_t streams,
       mixes += nodes == &pairs.sinks ? 1 : 0;
     }
   }
-  if (mixes == pairs.sinks.size() || (mixes == 0 && pairs.sinks.size() == 1)) return time;
+  if (mixes == pairs.sinks.size()) return time;
   const double bytes = kBytesOfPair * static_cast<double>(pairs.size);
   const double kernels = streams > 2 ? 2 : 1;
   return time + kernels * (kLaunchTime + bytes / kMemoryRate / target.processors);
@@ -148,7 +165,6 @@ class StreamFinder {
       return [this, kind](int n) { return graph_[n].kind() == kind; };
     };
     return pairs.sinks.size() > 1 || std::ranges::any_of(pairs.sinks, is(Kind::Call)) ||
-           std::ranges::any_of(pairs.values, is(Kind::Reduce)) ||
            std::ranges::any_of(pairs.values, is(Kind::Call));
   }
 
@@ -158,8 +174,11 @@ class StreamFinder {
     if (pairs.sources.empty())
       return is_forced_ ||
              pairs.size >= (would_be_stored(pairs) ? kLeastPointPairs : kLeastFusedPairs);
-    return is_forced_ || pairs.size > kMostStoredPairs ||
-           time < time_if_stored(graph_, pairs, streams.size(), target_);
+    const bool is_vast =
+        pairs.size > kMostStoredPairs && !is_epilogue(graph_, pairs, streams.size());
+    return is_forced_ || (is_vast && pairs.size > kWorthMemory * kMostStoredPairs) ||
+           time < (is_vast ? kWorthMemory : 1) *
+                      time_if_stored(graph_, pairs, streams.size(), target_);
   }
 
   void add_call(const Stream& stream) {

@@ -106,7 +106,7 @@ class MaskFinder {
     if (algebra == Algebra::Where) return through_where(value, identity);
     if (identity != Identity::Zero) {
       if (algebra == Algebra::Add) return both(as_mask(x, identity), as_mask(y, identity));
-      if (algebra == Algebra::Subtract) return as_mask(x, identity);
+      if (subtracts(value)) return as_mask(x, identity);
       if (divides(value)) return through_scale(x, y, identity);
       if (!multiplies(value)) return kAlways;
       return both(through_scale(x, y, identity), through_scale(y, x, identity));
@@ -116,7 +116,8 @@ class MaskFinder {
       return differs(x, identity);
     if (algebra == Algebra::Add || algebra == Algebra::Subtract)
       return either(differs(x, identity), differs(y, identity));
-    if (algebra == Algebra::Exp || algebra == Algebra::Sigmoid) return differs(x, Identity::Lowest);
+    if (algebra == Algebra::Exp || algebra == Algebra::Sigmoid || algebra == Algebra::Tie)
+      return differs(x, Identity::Lowest);
     if (algebra != Algebra::Rectifies) return kAlways;
     return both(differs(x, Identity::Zero), differs(x, Identity::Lowest));
   }

@@ -6,7 +6,7 @@ namespace {
 class Rescaler {
  public:
   Rescaler(const Kernel& kernel, const StreamValues& values)
-      : kernel_(kernel), values_(values), is_shifted_(kernel.values.size()) {
+      : kernel_(kernel), values_(values), stages_(kernel.values.size()) {
     found_.values.resize(kernel.values.size());
   }
 
@@ -18,16 +18,21 @@ class Rescaler {
       const int term = term_of(kernel_, store);
       const bool sums =
           store.per_element || kernel_.values[store.value].op->algebra == Algebra::Sum;
-      if (values_[term].has_total && !(sums && is_linear(term))) return std::nullopt;
+      if (values_[term].has_total &&
+          !(sums && (is_linear(term) || (!store.per_element && stages_[term] == Stage::Apart))))
+        return std::nullopt;
     }
     return std::move(found_);
   }
 
  private:
+  // A value that is Apart is a tie or the rest, and can only be summed as it is.
+  enum class Stage : uint8_t { Linear, Shifted, Apart };
+
   bool is_free(int v) const { return !values_[v].has_total; }
   bool is_of_totals(int v) const { return values_[v].has_total && !values_.has_columns(v); }
   // It lacks only a factor for each row.
-  bool is_linear(int v) const { return !is_of_totals(v) && !is_shifted_[v]; }
+  bool is_linear(int v) const { return !is_of_totals(v) && stages_[v] == Stage::Linear; }
 
   int unwidened(int v) const {
     const Value& value = kernel_.values[v];
@@ -35,42 +40,45 @@ class Rescaler {
                                                                         : v;
   }
 
-  // The maximum that `shift` is, or guards. Anything else might leave a term out of range.
-  int peak_of(int shift) const {
-    int peak = -1;
-    const auto stops = [&](int v) {
-      return is_free(v) || kernel_.values[v].code == Opcode::Reduce;
-    };
-    const std::vector<bool> below = values_below(kernel_, std::array{shift}, stops);
-    for (int v = 0; v <= shift; ++v) {
-      const Value& value = kernel_.values[v];
-      if (!below[v] || is_free(v)) continue;
-      if (value.code == Opcode::Reduce) {
-        if (peak >= 0 || value.op->algebra != Algebra::Max || value.dtype != DType::Float32)
-          return -1;
-        peak = v;
-      } else if (!only_rounds(kernel_, value) && algebra_of(value) != Algebra::Where &&
-                 algebra_of(value) != Algebra::Choice) {
-        return -1;
-      }
-    }
-    return peak;
+  // The first of these before `end`, or -1.
+  template <class F>
+  int find_total(Algebra monoid, int end, F suits_term) const {
+    const auto before = std::span(kernel_.values).first(end);
+    const auto found = std::ranges::find_if(before, [&](const Value& value) {
+      return value.code == Opcode::Reduce && value.op->algebra == monoid &&
+             value.dtype == DType::Float32 && suits_term(value.inputs[0]);
+    });
+    return found == before.end() ? -1 : static_cast<int>(found - before.begin());
   }
 
-  bool admit_shift(int v, int score, int shift) {
-    const int peak = is_free(score) && is_of_totals(shift) ? peak_of(shift) : -1;
-    if (peak < 0 || unwidened(kernel_.values[peak].inputs[0]) != unwidened(score) ||
-        (found_.shift >= 0 && found_.shift != shift))
+  // The peak takes the shift's place in the pass, so that must hold it exactly.
+  bool admit_shift(int v, int given, int shift) {
+    const int score = unwidened(given);
+    const int peak =
+        find_total(Algebra::Max, v, [&](int term) { return unwidened(term) == score; });
+    const DType dtype = kernel_.values[shift].dtype;
+    if (!is_free(score) || !is_of_totals(shift) || peak < 0 ||
+        (found_.peak >= 0 && found_.peak != peak) ||
+        (dtype != DType::Float32 && dtype != kernel_.values[score].dtype))
       return false;
-    found_.peak = peak, found_.score = unwidened(score), found_.shift = shift;
-    is_shifted_[v] = true;
+    found_.peak = peak, found_.score = score, found_.shifts.push_back(shift);
+    found_.values[v].shifted = v, stages_[v] = Stage::Shifted;
     return true;
+  }
+
+  bool admit_rest(int v, int exponential, int tie) {
+    const int shifted = kernel_.values[tie].inputs[0];
+    found_.values[v] = {.shifted = found_.values[shifted].shifted,
+                        .ties = find_total(Algebra::Sum, v, [&](int term) { return term == tie; })};
+    stages_[v] = Stage::Apart;
+    return found_.values[v].ties >= 0 && algebra_of(kernel_.values[exponential]) == Algebra::Exp &&
+           kernel_.values[exponential].inputs[0] == shifted;
   }
 
   bool admit_product(int v, int term, int factor) {
     if (!is_linear(term)) return false;
     Rescaling::Deferred& own = found_.values[v];
-    own = {found_.values[term].factors, found_.values[term].decays};
+    own = {found_.values[term].factors, found_.values[term].shifted};
     if (!is_of_totals(factor)) return is_free(factor);
     own.factors.push_back({factor, divides(kernel_.values[v])});
     own.stand_in = term;
@@ -84,13 +92,16 @@ class Rescaler {
     const int x = value.inputs.front(), y = value.inputs.back();
     if (only_rounds(kernel_, value)) {
       found_.values[v] = found_.values[x], found_.values[v].stand_in = -1;
-      is_shifted_[v] = is_shifted_[x];
-      return true;
+      stages_[v] = stages_[x];
+      return stages_[x] != Stage::Apart;
     }
-    if (algebra_of(value) == Algebra::Subtract) return admit_shift(v, x, y);
-    if (algebra_of(value) == Algebra::Exp) {
-      found_.values[v].decays = found_.values[v].is_exponential = true;
-      return is_shifted_[x];
+    if (subtracts(value))
+      return algebra_of(kernel_.values[y]) == Algebra::Tie ? admit_rest(v, x, y)
+                                                           : admit_shift(v, x, y);
+    if (algebra_of(value) == Algebra::Exp || algebra_of(value) == Algebra::Tie) {
+      found_.values[v] = {.shifted = found_.values[x].shifted, .is_exponential = true};
+      if (algebra_of(value) == Algebra::Tie) stages_[v] = Stage::Apart;
+      return stages_[x] == Stage::Shifted;
     }
     if (divides(value)) return admit_product(v, x, y);
     const bool leads = !is_of_totals(x) && (!is_free(x) || is_of_totals(y));
@@ -99,14 +110,14 @@ class Rescaler {
 
   // Without its factors, only a weight of at most 1 is sure to fit a float16.
   bool admit(int v) {
-    return admit_op(v) && (kernel_.values[v].dtype != DType::Float16 || is_shifted_[v] ||
-                           found_.values[v].is_exponential);
+    return admit_op(v) && (kernel_.values[v].dtype != DType::Float16 ||
+                           stages_[v] == Stage::Shifted || found_.values[v].is_exponential);
   }
 
   const Kernel& kernel_;
   const StreamValues& values_;
   Rescaling found_;
-  std::vector<bool> is_shifted_;  // by value: it is x - shift
+  std::vector<Stage> stages_;  // by value
 };
 
 }  // namespace

@@ -37,7 +37,7 @@ class Deriver {
 
   std::map<int, GraphNode> run() && {
     for (const int n : std::set(pairs_.sinks)) {
-      if (is_row_sum(n) && derive(n)) pairs_.sinks.erase(n);
+      if (is_row_sum(n) && graph_[n].is_gradient && derive(n)) pairs_.sinks.erase(n);
     }
     return std::move(replaced_);
   }
@@ -101,8 +101,9 @@ class Deriver {
       parts = open(0);
       for (Part& part : parts) part.of_rows.emplace(node.inputs[1], true);
     } else if (algebra == Algebra::Multiply || algebra == Algebra::Term) {
-      const Parts left = open(0);
-      for (const Part& other : open(1)) {
+      const Parts left = open(0), right = open(1);
+      if (left.size() > 1 && right.size() > 1) return whole;  // a square's parts would cancel
+      for (const Part& other : right) {
         for (Part part : left) {
           part.of_pairs.insert(other.of_pairs.begin(), other.of_pairs.end());
           part.of_rows.insert(other.of_rows.begin(), other.of_rows.end());

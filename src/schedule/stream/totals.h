@@ -1,4 +1,5 @@
-// Finds the sums along rows that follow from other sinks, and so need no pass through the pairs.
+// Finds a gradient's sums along rows that follow from other sinks, and so need no pass of their
+// own.
 //
 // A sum's term is multiplied out, and what is the same along the row is taken out of each part.
 // A part is then known if another sum has it, or if it is a mix's weight w times a source that

@@ -14,9 +14,11 @@ StreamValues::StreamValues(const Kernel& kernel, const Stream::Sizes& sizes)
   for (size_t a = 0; point_count(kernel.axes, batch) < sizes.batch; ++a) batch |= axis_bit(a);
   rows = every_axis(kernel.axes) & ~(batch | columns);
   for (const Value& value : kernel.values) {
-    StreamValue own{value.addressed() ? moving_axes(value.address) : 0,
-                    value.code == Opcode::Product, value.code == Opcode::Reduce,
-                    value.code == Opcode::Load, value.code == Opcode::Check};
+    StreamValue own{
+        value.addressed() ? moving_axes(value.address) : 0, value.code == Opcode::Product,
+        value.code == Opcode::Reduce,
+        value.code == Opcode::Load || (value.op != nullptr && value.op->cost >= kLoadInstructions),
+        value.code == Opcode::Check};
     for (const int input : value.inputs) {
       const StreamValue& other = values[input];
       own = {own.axes | other.axes, own.has_product || other.has_product,
@@ -33,7 +35,9 @@ void choose_shortcuts(StreamValues& values, const Kernel& kernel, const Stream& 
   for (int v = 0; v < std::ssize(kernel.values); ++v) {
     const Value& value = kernel.values[v];
     const bool is_extreme = value.code == Opcode::Reduce && value.op->algebra != Algebra::Sum;
-    if (!is_float(value.dtype) || (is_extreme && v != peak)) shown.push_back(v);
+    if (!is_float(value.dtype) || algebra_of(value) == Algebra::Tie ||
+        (is_extreme && (v != peak || stream.has_exact_scores)))
+      shown.push_back(v);
   }
   const std::vector<bool> is_exact = values_below(kernel, shown, [&](int v) {
     return kernel.values[v].code == Opcode::Reduce && std::ranges::count(shown, v) == 0;
@@ -48,7 +52,7 @@ void choose_shortcuts(StreamValues& values, const Kernel& kernel, const Stream& 
       continue;
     const int last = value.inputs.back();
     values.values[v].has_shortcut =
-        is_exp ? algebra_of(kernel.values[last]) == Algebra::Subtract
+        is_exp ? subtracts(kernel.values[last])
                : divides(value) && !(values.has_rows(last) && values.has_columns(last)) &&
                      (is_weight[v] || !stream.has_exact_scores ||
                       algebra_of(value) == Algebra::Quotient);

@@ -8,7 +8,7 @@ namespace vj {
 
 struct StreamValue {
   AxisSet axes = 0;  // that it varies along
-  // Whether it derives from any of these.
+  // Whether it derives from any of these. A costly op counts as a load.
   bool has_product = false, has_total = false, has_load = false, has_check = false;
   // It is worked out by a quicker formula, whose error only sums can show: see choose_shortcuts.
   bool has_shortcut = false;
@@ -65,6 +65,10 @@ inline bool only_rounds(const Kernel& kernel, const Value& value) {
   const Algebra algebra = algebra_of(value);
   return (algebra == Algebra::Cast || algebra == Algebra::Identity) && is_float(value.dtype) &&
          size_of(value.dtype) > 1 && is_float(kernel.values[value.inputs[0]].dtype);
+}
+
+inline bool subtracts(const Value& value) {
+  return algebra_of(value) == Algebra::Subtract || algebra_of(value) == Algebra::Gap;
 }
 
 inline bool multiplies(const Value& value) {

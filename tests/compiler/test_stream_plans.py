@@ -1,0 +1,104 @@
+"""Which programs are streamed, and that their kernels compile well, with no need of a GPU."""
+
+import shutil
+import tempfile
+import unittest.mock
+from pathlib import Path
+
+from tests.support import has_nvrtc
+from tests.support.mock_plans import MockPlans
+
+START = """
+from tests.support import attention, points
+
+def given(*sizes):
+    batch, heads, shared, n, m, d, e = sizes
+    operands = (batch, heads, n, d), (batch, shared, m, d), (batch, shared, m, e)
+    others = ((m,), "int32"), ((batch,), "int64"), ((heads, n, m), F32), ((32,), F32)
+    return attention.Given(*map(blank, operands), *(blank(*other) for other in others))
+
+def streams(results):
+    return [k for k in plan(results) if k.template == "stream"]
+
+def products(results):
+    "The sources and mixes of each stream."
+    return [k.schedule["sources"] + k.schedule["mixes"] for k in streams(results)]
+"""
+
+
+@unittest.skipUnless(has_nvrtc(), "no CUDA toolkit")
+class StreamPlans(MockPlans):
+    start = MockPlans.start + START
+
+    def test_no_variant_moves_as_many_bytes_as_it_has_pairs(self):
+        program = """
+            g, found = given(8, 8, 4, 4096, 4099, 64, 64), []
+            for name, variant in attention.VARIANTS.items():
+                for results in (variant(g), attention.with_gradients(variant, g)):
+                    if max(k.bytes for k in plan(results)) >= 8 * 8 * 4096**2:
+                        found.append(name)
+        """
+        self.assertEqual(self.found(program), [])
+
+    def test_a_softmax_takes_two_products_and_its_gradient_seven_more(self):
+        names = ["full", "rounded", "causal", "library", "window_cap", "normalised_last"]
+        program = f"""
+            g = given(2, 8, 4, 2048, 2051, 128, 128)
+            variants = (attention.VARIANTS[name] for name in {names})
+            found = [products(attention.with_gradients(variant, g)) for variant in variants]
+            found.append(products(attention.with_log_sum_exp(g)))
+        """
+        self.assertEqual(self.found(program), [[2, 3, 4]] * len(names) + [[2]])
+
+    def test_which_masks_are_summarised(self):
+        expected = dict.fromkeys(["full", "table", "dropped"], False) | dict.fromkeys(
+            ["causal", "documents", "additive", "library_padded", "decayed", "sigmoid"], True
+        )
+        program = f"""
+            g = given(2, 16, 16, 2048, 2048, 64, 64)
+            found = {{
+                name: bool(streams(attention.VARIANTS[name](g))[-1].schedule["masks"])
+                for name in {list(expected)}
+            }}
+        """
+        self.assertEqual(self.found(program), expected)
+
+    def test_heads_between_positions_are_read_in_place(self):
+        program = """
+            q, k, v = vj.unstack(blank((8, 1024, 3, 12, 64)).permute((2, 0, 3, 1, 4)))
+            found = templates(vj.nn.attention(q, k, v))
+        """
+        self.assertEqual(self.found(program), ["stream"])
+
+    def test_what_is_left_to_other_kernels(self):
+        programs = (
+            "vj.relu(blank((1 << 24, 64)) @ blank((64, 256))).mean(0)",
+            "vj.relu(blank((512, 256)) @ blank((256, 4096))).mean(0)",
+            "vj.softmax(blank((8, 2048, 64)) @ blank((8, 64, 2048)))",
+            "points.SUMS['gaussian'](*[blank((500, 3), F32)] * 3)",
+            "(blank((8192, 8192), F32) * (blank((8192, 1), F32) - blank((8192,), F32))).sum(1)",
+        )
+        found = self.found(f"found = [{', '.join(f'len(streams({p}))' for p in programs)}]")
+        self.assertEqual(found, [0] * len(programs))
+
+    @unittest.skipUnless(shutil.which("ptxas"), "no ptxas")
+    def test_nothing_spills_and_the_wgmma_pipeline_is_left_whole(self):
+        program = """
+            long, short = given(2, 8, 8, 4096, 4096, 128, 128), given(9, 8, 4, 999, 999, 64, 64)
+            clouds = [blank((20000, d), F32) for d in (3, 3, 4)]
+            for results, target in (
+                (attention.with_gradients(attention.documents, long), "sm_90"),
+                (attention.VARIANTS["window_cap"](short), "sm_90"),
+                (attention.VARIANTS["full"](given(2, 8, 8, 4096, 4096, 256, 256)), "sm_90"),
+                (points.SUMS["smoothed"](*clouds), "sm_80"),
+                (points.transport(*clouds), "sm_120"),
+            ):
+                vj.explain(results, target=target).compile()
+            entries = [e for e in vj.cache.entries() if e.name.startswith("stream")]
+            assert len(entries) >= 7 and not any(e.spilled_bytes for e in entries), entries
+            found = [vj.cache.show(e.key, "ptx") for e in entries if e.target == "sm_90"]
+        """
+        folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
+        self.enterContext(unittest.mock.patch.dict(self.variables, VARJIT_CACHE_DIR=folder))
+        for ptx in self.found(program):
+            self.assert_whole_pipeline(ptx, folder)
