@@ -26,6 +26,7 @@ template <class T>
 __device__ T atomicMin(T*, T);
 template <class T>
 __device__ T atomicCAS(T*, T, T);
+__device__ unsigned atomicInc(unsigned*, unsigned);
 __device__ unsigned __ballot_sync(unsigned, int);
 __device__ unsigned long long __umul64hi(unsigned long long, unsigned long long);
 __device__ unsigned long long __cvta_generic_to_shared(const void*);
@@ -35,6 +36,9 @@ __device__ int __clz(int);
 __device__ int __ffs(int);
 __device__ int __popc(unsigned);
 __device__ int __popcll(unsigned long long);
+__device__ int __reduce_max_sync(unsigned, int);
+__device__ int __reduce_min_sync(unsigned, int);
+__device__ int __syncthreads_and(int);
 __device__ int __syncthreads_or(int);
 __device__ void __syncwarp(unsigned = ~0U);
 __device__ void* memcpy(void*, const void*, unsigned long);

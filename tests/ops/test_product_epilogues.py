@@ -69,7 +69,8 @@ class Epilogues(ExactProducts, DeviceTest):
             (Product(m=33_700, n=1000, k=40), ROW_EPILOGUES["nearest"]),
             (Product(m=16_850, n=500, k=130, batch=(2,)), EPILOGUES["bias_gradient"]),
         ):
-            (kernel,) = vj.explain(self.exact(product, epilogue)[0](), target="sm_90").kernels
+            with ranked(streams=False):
+                (kernel,) = vj.explain(self.exact(product, epilogue)[0](), target="sm_90").kernels
             self.assertGreater(kernel.schedule["strip"], 1)
             self.check(product, epilogue)
 

@@ -40,7 +40,7 @@ class ExactProducts:
     def check(self, product, epilogue, pick=list, schedule=None):
         results, expected = self.exact(product, epilogue)
         for rank in pick(self.ranks(results, schedule)):
-            with self.subTest(product=product, rank=rank), ranked(rank):
+            with self.subTest(product=product, rank=rank), ranked(rank, streams=False):
                 vj.eval(found := results())
                 for x, exact in zip(found, expected, strict=True):
                     np.testing.assert_array_equal(wide(x.numpy()), wide(exact))

@@ -10,7 +10,10 @@ UNROLLINGS = 8  # that are tried
 
 @contextlib.contextmanager
 def ranked(schedule=0, unrolling=0, streams=None):
-    """Each kernel gets its candidates of these ranks, in the place of the cheapest."""
+    """Each kernel gets its candidates of these ranks, in the place of the cheapest.
+
+    With `streams` true or false, pairs are streamed wherever they can be, or nowhere.
+    """
     vj._core._set_ranks(schedule, unrolling, streams)
     try:
         yield
@@ -22,7 +25,7 @@ def product_ranks(results, expected=None):
     """Those that give the pending `results()` a matching product that no lower rank does."""
     ranks, seen = [], set()
     for rank in range(12):
-        with ranked(rank):
+        with ranked(rank, streams=False):
             kernels = vj.explain(results()).kernels
         sources = {
             k.source for k in kernels if k.template == "product" and matches(k, expected or {})

@@ -13,9 +13,9 @@ constexpr size_t kMaxLoaded = 16;       // arrays
 constexpr int64_t kElementsOfLine = 4;  // for each row or column, in an array that is still small
 constexpr double kWorthJoining = 0.9;   // of a sink's time alone, since it makes a kernel longer
 
-class Divider {
+class SinkDivider {
  public:
-  Divider(const Pairs& pairs, const Graph& graph, Panels& panels, const Target& target)
+  SinkDivider(const Pairs& pairs, const Graph& graph, Panels& panels, const Target& target)
       : pairs_(pairs), graph_(graph), panels_(panels), target_(target) {}
 
   std::optional<std::vector<TimedStream>> run() && {
@@ -233,7 +233,7 @@ class Divider {
 
 std::optional<std::vector<TimedStream>> divide_among_streams(const Pairs& pairs, const Graph& graph,
                                                              Panels& panels, const Target& target) {
-  return Divider(pairs, graph, panels, target).run();
+  return SinkDivider(pairs, graph, panels, target).run();
 }
 
 std::vector<bool> array_flags(const Graph& graph, const Stream& stream) {

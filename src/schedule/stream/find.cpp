@@ -24,7 +24,7 @@ constexpr int64_t kLeastPointPairs = 1 << 22, kLeastFusedPairs = 1 << 25;
 constexpr int64_t kMostStoredPairs = int64_t{1} << 31;  // more might not fit in memory
 constexpr int64_t kWorthMemory = 4;  // times as long, that it may then take; or as many, any time
 constexpr double kEpilogueTime = 0.087, kTermTime = 0.00037;  // of a multiprocessor, for each pair
-constexpr double kBytesOfPair = 6, kLaunchTime = 3000;        // of each kernel between two products
+constexpr double kBytesOfPair = 6, kPassStartTime = 3000;     // of each kernel between two products
 
 // The pairs for each element of the operands.
 double expansion_of(const Graph& graph, int n) {
@@ -48,8 +48,8 @@ double time_if_stored(const Graph& graph, const Pairs& pairs, size_t streams,
                       const Target& target) {
   if (is_epilogue(graph, pairs, streams)) {
     const auto terms = static_cast<double>(graph[graph[*pairs.sources.begin()].inputs[0]].shape[2]);
-    return kLaunchTime + static_cast<double>(pairs.size) / target.processors *
-                             std::max(kEpilogueTime, terms * kTermTime);
+    return kPassStartTime + static_cast<double>(pairs.size) / target.processors *
+                                std::max(kEpilogueTime, terms * kTermTime);
   }
   double time = 0;
   size_t mixes = 0;
@@ -75,7 +75,7 @@ double time_if_stored(const Graph& graph, const Pairs& pairs, size_t streams,
   if (mixes == pairs.sinks.size()) return time;
   const double bytes = kBytesOfPair * static_cast<double>(pairs.size);
   const double kernels = streams > 2 ? 2 : 1;
-  return time + kernels * (kLaunchTime + bytes / kMemoryRate / target.processors);
+  return time + kernels * (kPassStartTime + bytes / kMemoryRate / target.processors);
 }
 
 class StreamFinder {

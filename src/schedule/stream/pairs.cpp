@@ -6,8 +6,6 @@
 namespace vj {
 namespace {
 
-constexpr size_t kMaxNodes = 512, kMaxSinks = 24;
-
 bool is_narrow_product(const Graph& graph, const GraphNode& node) {
   return node.kind() == Kind::Call && node.op->algebra == Algebra::MatrixProduct &&
          size_of(graph[node.inputs[0]].dtype) == 2;
@@ -34,7 +32,7 @@ class PairFinder {
     while (!unvisited_.empty()) {
       const int n = unvisited_.back();
       unvisited_.pop_back();
-      if (graph_[n].is_output || found_.values.size() > kMaxNodes) return std::nullopt;
+      if (graph_[n].is_output || found_.values.size() > kMaxPairNodes) return std::nullopt;
       for (const int user : users_[n]) {
         if (!add_user(user)) return std::nullopt;
       }
@@ -66,7 +64,7 @@ class PairFinder {
 
   void look_for_sources(int n) {
     for (const int input : graph_[n].inputs) {
-      if (graph_[input].size() != size_ || found_.holds(input) || seen_.size() > kMaxNodes ||
+      if (graph_[input].size() != size_ || found_.holds(input) || seen_.size() > kMaxPairNodes ||
           !seen_.insert(input).second)
         continue;
       if (could_be_source(graph_, input)) add(found_.sources, input);

@@ -7,6 +7,8 @@
 
 namespace vj {
 
+inline constexpr size_t kMaxPairNodes = 512, kMaxSinks = 24;
+
 using Users = std::vector<std::vector<int>>;  // by node
 
 // All by node. Nothing but the sinks uses the sources or the values.

@@ -7,7 +7,6 @@ namespace {
 
 constexpr int64_t kMaxInPair = kMaxUnrolledAxis;  // elements
 constexpr int64_t kLeastSide = 2 * kMaxInPair;    // rows or columns
-constexpr size_t kMaxNodes = 512, kMaxSinks = 24;
 
 bool is_wide_product(const GraphNode& node) {
   return node.kind() == Kind::Call && node.op->algebra == Algebra::MatrixProduct &&
@@ -90,7 +89,7 @@ std::optional<Pairs> find_point_pairs(const Graph& graph, const Users& users, in
     const int n = left.back();
     left.pop_back();
     const GraphNode& node = graph[n];
-    if (node.is_output || found.values.size() > kMaxNodes || node.size() > size * kMaxInPair ||
+    if (node.is_output || found.values.size() > kMaxPairNodes || node.size() > size * kMaxInPair ||
         node.size() * kMaxInPair < size)
       return std::nullopt;
     found.size = std::min(found.size, node.size());

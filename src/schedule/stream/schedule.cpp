@@ -6,7 +6,7 @@
 namespace vj {
 namespace {
 
-constexpr size_t kMaxValues = 320, kMaxWords = 300;
+constexpr size_t kMaxStreamValues = 320, kMaxWords = 300;
 
 bool suits_a_stream(const Kernel& kernel, const Stream& stream) {
   const auto is_unsuited = [&](const Value& value) {
@@ -15,7 +15,7 @@ bool suits_a_stream(const Kernel& kernel, const Stream& stream) {
                         0;
     return (value.code == Opcode::Load && is_own) || is_complex(value.dtype);
   };
-  return kernel.values.size() <= kMaxValues && count_arguments(kernel, {}) <= kMaxWords &&
+  return kernel.values.size() <= kMaxStreamValues && count_arguments(kernel, {}) <= kMaxWords &&
          std::ranges::none_of(kernel.values, is_unsuited) &&
          kernel.count(Opcode::Product) == std::ssize(stream.sources);
 }

@@ -6,7 +6,7 @@
 namespace vj {
 namespace {
 
-constexpr size_t kMaxParts = 16;
+constexpr size_t kMaxTermParts = 16;
 constexpr int kMaxSteps = 256;  // in multiplying out a term
 
 // A product of nodes.
@@ -83,7 +83,7 @@ class Deriver {
     if (graph_[given].size() != element_count(shape)) return {{{given}}};
     const int n = beneath(given);
     const GraphNode& node = graph_[n];
-    const Parts whole{{{n}}};
+    Parts whole{{{n}}};
     if (node.kind() != Kind::Elementwise || !pairs_.holds(n) || !is_float(node.dtype) ||
         size_of(node.dtype) == 1 || --steps_left < 0)
       return whole;
@@ -112,7 +112,7 @@ class Deriver {
         }
       }
     }
-    return parts.empty() || parts.size() > kMaxParts ? whole : parts;
+    return parts.empty() || parts.size() > kMaxTermParts ? whole : parts;
   }
 
   Parts parts_of(int term, const Shape& shape) const {

@@ -7,15 +7,15 @@ namespace vj {
 namespace {
 
 constexpr int kMaxTotals = 6;
-constexpr int kMaxStages = 4, kSharedBytes = 227 << 10, kMaxColumnBytes = 64;
+constexpr int kMaxPanelStages = 4, kSharedBytes = 227 << 10, kMaxColumnBytes = 64;
 constexpr int kOwnRegisters = 30;  // of a multiplier, beside its sums, weights and rows' values
 constexpr int kRescalingRegisters = 12, kColumnsOfRegister = 16;  // the second for temporaries
 // Each pair's arithmetic is written out, so a long one gets narrower tiles, which compile sooner.
-constexpr double kMaxUnrolled = 4096;
+constexpr double kMaxTileInstructions = 4096;
 
 // For each multiprocessor and nanosecond.
-constexpr double kTensorRate = 6300, kInstructionRate = 170;
-constexpr double kTileTime = 250, kTaskTime = 2500, kStartTime = 2500;
+constexpr double kTensorRate = 6300, kPairRate = 170;
+constexpr double kTurnTime = 250, kTaskTime = 2500, kStreamStartTime = 2500;
 constexpr double kStarvedSlowdown = 1.2;  // if no stage is free while two are in use
 constexpr double kSerialTime = 20;        // of each tile whose mixes do not overlap its arithmetic
 constexpr double kLiveShare = 0.6;        // of the tiles that a mask leaves, as a guess
@@ -58,14 +58,14 @@ int registers_of(const StreamSchedule& s) {
 
 // False if too few fit.
 bool choose_stages(StreamSchedule& s, int column_bytes) {
-  int fixed = kBoxAlignment + control_bytes(kMaxStages);
+  int fixed = kBoxAlignment + control_bytes(kMaxPanelStages);
   int stage = s.columns * column_bytes;
   for (int p = 0; p < std::ssize(s.panels); ++p) {
     const bool is_of_rows = p < s.row_panels;
     (is_of_rows ? fixed : stage) +=
         panel_bytes(is_of_rows ? kTileRows : s.columns, s.panels[p].features);
   }
-  s.stages = std::min((kSharedBytes - fixed) / stage, kMaxStages);
+  s.stages = std::min((kSharedBytes - fixed) / stage, kMaxPanelStages);
   s.shared_bytes = fixed + s.stages * stage;
   return s.stages >= (s.overlaps ? 3 : 2);
 }
@@ -98,12 +98,12 @@ double time_of(const StreamSchedule& s, const Stream::Sizes& sizes, double instr
                const Target& target) {
   const double pairs = kTileRows * s.columns;
   const double tile =
-      (std::hypot(2 * pairs * s.terms() / kTensorRate, pairs * instructions / kInstructionRate) +
-       kTileTime + (s.overlaps || s.mixes.empty() ? 0 : kSerialTime)) *
+      (std::hypot(2 * pairs * s.terms() / kTensorRate, pairs * instructions / kPairRate) +
+       kTurnTime + (s.overlaps || s.mixes.empty() ? 0 : kSerialTime)) *
       (s.stages == 2 && !s.mixes.empty() ? kStarvedSlowdown : 1);
   const double tiles =
       static_cast<double>(ceil_div(sizes.columns, s.columns)) * (s.mask ? kLiveShare : 1);
-  return kStartTime * (s.mask ? 2 : 1) +
+  return kStreamStartTime * (s.mask ? 2 : 1) +
          static_cast<double>(ceil_div(tasks_of(sizes), target.processors)) *
              (kTaskTime + tiles * tile);
 }
@@ -122,7 +122,7 @@ std::vector<StreamSchedule> wgmma_candidates(StreamSchedule s, const Kernel& ker
     return {};
   const double all = pair_instructions(kernel, values, values_below(kernel, terms)) +
                      static_cast<double>(terms.size());
-  s.mask = find_mask(kernel, values, std::max(all, 2 * s.terms() / kTensorRate * kInstructionRate));
+  s.mask = find_mask(kernel, values, std::max(all, 2 * s.terms() / kTensorRate * kPairRate));
   const auto is_settled = [&](int v) {
     return s.mask && std::ranges::count(s.mask->in_full, v, &std::pair<int, bool>::first) > 0;
   };
@@ -137,7 +137,7 @@ std::vector<StreamSchedule> wgmma_candidates(StreamSchedule s, const Kernel& ker
     for (const bool overlaps : {true, false}) {
       s.columns = columns, s.overlaps = overlaps;
       if ((overlaps && s.mixes.empty()) ||
-          (columns > kColumnUnit && all * columns / 2 > kMaxUnrolled) ||
+          (columns > kColumnUnit && all * columns / 2 > kMaxTileInstructions) ||
           registers_of(s) + 2 * row_values(kernel, values) > kStreamRegisters ||
           !choose_stages(s, column_bytes))
         continue;
