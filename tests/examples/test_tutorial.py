@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy.special import expit
+from scipy.special import expit, softmax
 
 import varjit as vj
 from tests.support import ROOT, DeviceTest, wide
@@ -42,6 +42,23 @@ class Tutorial(DeviceTest):
     def test_the_reference_pages_run(self):
         self.assertIn("[4., 6., 5.]", run("custom_ops.md", self.device).printed)
         self.assertIn("finite differences give", run("gradients.md", self.device).printed)
+
+    def test_the_page_on_attention(self):
+        page = run("attention.md", self.device)
+        q, k, v = (wide(x.numpy()) for x in (page.q, page.k, page.v))
+        i, j = np.ogrid[:256, :256]
+        scores, table = q @ k.swapaxes(2, 3) / 8, page.table.numpy()
+        for found, changed, seen in (
+            (page.causal, scores, True),
+            (page.local, 30 * np.tanh(scores / 30), i - j < 100),
+            (page.packed, scores, (i < 100) == (j < 100)),
+            (page.relative, scores + table[np.minimum(abs(i - j), 31)], True),
+        ):
+            weights = softmax(np.where((j <= i) & seen, changed, -np.inf), -1)
+            np.testing.assert_allclose(wide(found.numpy()), weights @ v, atol=0.03)
+        # Moving all of one cloud changes the loss as it does the distance between the means.
+        gap = page.x.numpy().mean(0) - page.y.numpy().mean(0)
+        np.testing.assert_allclose(page.pull.numpy().sum(0), 2 * gap, rtol=0.3)
 
     def test_the_page_on_layers_trains(self):
         vj.random.seed(0)
