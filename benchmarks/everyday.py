@@ -40,6 +40,7 @@ PRODUCT_WORKERS = 5  # each keeps the many gigabytes with which JAX has tuned it
 BATCHES = 3
 # Tensor cores draw so much power that the clock sinks, so each framework goes first in a round.
 PRODUCT_ROUNDS = 4
+TINY_BYTES = 4 << 20  # of a pairwise sum's inputs, which are not worth rotating through
 PEER_TOLERANCE = max(TOLERANCES.values())  # they may multiply float32 matrices in TF32
 
 
@@ -299,7 +300,9 @@ def make_first_calls(machine: Machine, row: Row) -> Row:
 
 def time_calls(machine: Machine, row: Row) -> Row:
     inputs, is_update = drawn(machine, PROGRAMS[row.name]), PROGRAMS[row.name].kind is Kind.UPDATE
-    count = 1 if is_update else math.ceil(machine.rotated_bytes / sum(x.nbytes for x in inputs))
+    size = sum(x.nbytes for x in inputs)
+    is_tiny = row.name in PRODUCTS and size < TINY_BYTES
+    count = 1 if is_update or is_tiny else math.ceil(machine.rotated_bytes / size)
 
     times = collections.defaultdict(list)
 

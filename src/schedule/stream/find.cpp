@@ -23,7 +23,7 @@ constexpr int64_t kLeastPairs = 1 << 20;  // fewer are not worth compiling for
 constexpr int64_t kLeastPointPairs = 1 << 22, kLeastFusedPairs = 1 << 25;
 constexpr int64_t kMostStoredPairs = int64_t{1} << 31;  // more might not fit in memory
 constexpr int64_t kWorthMemory = 4;  // times as long, that it may then take; or as many, any time
-constexpr double kEpilogueTime = 0.087, kTermTime = 0.00037;  // of a multiprocessor, for each pair
+constexpr double kEpilogueTime = 0.087, kTermTime = 0.00045;  // of a multiprocessor, for each pair
 constexpr double kBytesOfPair = 6, kPassStartTime = 3000;     // of each kernel between two products
 
 // The pairs for each element of the operands.
@@ -47,7 +47,8 @@ bool is_epilogue(const Graph& graph, const Pairs& pairs, size_t streams) {
 double time_if_stored(const Graph& graph, const Pairs& pairs, size_t streams,
                       const Target& target) {
   if (is_epilogue(graph, pairs, streams)) {
-    const auto terms = static_cast<double>(graph[graph[*pairs.sources.begin()].inputs[0]].shape[2]);
+    const auto terms = static_cast<double>(
+        round_up(graph[graph[*pairs.sources.begin()].inputs[0]].shape[2], kBoxSide));
     return kPassStartTime + static_cast<double>(pairs.size) / target.processors *
                                 std::max(kEpilogueTime, terms * kTermTime);
   }

@@ -16,9 +16,9 @@ constexpr double kMaxTileInstructions = 4096;
 // For each multiprocessor and nanosecond.
 constexpr double kTensorRate = 6300, kPairRate = 170;
 constexpr double kTurnTime = 250, kTaskTime = 2500, kStreamStartTime = 2500;
-constexpr double kStarvedSlowdown = 1.2;  // if no stage is free while two are in use
-constexpr double kSerialTime = 20;        // of each tile whose mixes do not overlap its arithmetic
-constexpr double kLiveShare = 0.6;        // of the tiles that a mask leaves, as a guess
+constexpr double kStarvedSlowdown = 1.35;  // with two stages, which leave loads too little time
+constexpr double kSerialTime = 20;         // of each tile whose mixes do not overlap its arithmetic
+constexpr double kLiveShare = 0.6;         // of the tiles that a mask leaves, as a guess
 
 void number_panels(StreamSchedule& s, const Kernel& kernel, const Stream& stream,
                    const Graph& graph) {
@@ -100,7 +100,7 @@ double time_of(const StreamSchedule& s, const Stream::Sizes& sizes, double instr
   const double tile =
       (std::hypot(2 * pairs * s.terms() / kTensorRate, pairs * instructions / kPairRate) +
        kTurnTime + (s.overlaps || s.mixes.empty() ? 0 : kSerialTime)) *
-      (s.stages == 2 && !s.mixes.empty() ? kStarvedSlowdown : 1);
+      (s.stages == 2 ? kStarvedSlowdown : 1);
   const double tiles =
       static_cast<double>(ceil_div(sizes.columns, s.columns)) * (s.mask ? kLiveShare : 1);
   return kStreamStartTime * (s.mask ? 2 : 1) +
