@@ -200,8 +200,12 @@ PyObject* on_instruction(PyObject* /*module*/, PyObject* const* arguments, Py_ss
   });
 }
 
-// For gc.callbacks.
-void on_collection(const std::string& phase, py::handle /*info*/) {
+// The first and the last of gc.callbacks, so that those between them are not traced either.
+void before_gc_callbacks(py::handle /*phase*/, py::handle /*info*/) {
+  if (Tracer::current != nullptr) Tracer::current->is_collecting = true;
+}
+
+void after_gc_callbacks(const std::string& phase, py::handle /*info*/) {
   if (Tracer::current != nullptr) Tracer::current->is_collecting = phase == "start";
 }
 
@@ -209,7 +213,8 @@ void on_collection(const std::string& phase, py::handle /*info*/) {
 
 void bind_tracer(py::module_& m) {
   def_direct<on_instruction>(m, "_on_instruction");
-  m.def("_on_collection", &on_collection);
+  m.def("_before_gc_callbacks", &before_gc_callbacks);
+  m.def("_after_gc_callbacks", &after_gc_callbacks);
   m.attr("_can_trace") = VJ_KNOWS_FRAMES != 0;
   m.def("_count_variables", [](py::handle code) {
     ensure(PyCode_Check(code.ptr()), "a code object");

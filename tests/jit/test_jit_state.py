@@ -617,6 +617,22 @@ class Replays(StateTest):
             self.assertEqual(finalised, [True])
         self.assertEqual(f.info().recordings, 1)
 
+    def test_the_collectors_callbacks_are_no_part_of_a_recording(self):
+        counts, box, x = {"start": 0, "stop": 0}, Box(scale=2), vj.ones(2)
+
+        def count(phase, _info):
+            counts[phase] += 1
+
+        gc.callbacks.append(count)
+        self.addCleanup(gc.callbacks.remove, count)
+        f = vj.jit(lambda: x * len([[] for _ in range(20_000)]) * box.scale)
+        for _ in range(3):
+            self.assert_equal(f(), [40_000, 40_000])
+            gc.collect()
+        self.assertEqual(f.info().recordings, 1)
+        box.scale = 3  # what is read after a collection is still guarded
+        self.assert_equal(f(), [60_000, 60_000])
+
     def test_a_float_that_keeps_changing_is_read_at_each_call(self):
         class Settings:
             decay = 0.5

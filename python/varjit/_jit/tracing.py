@@ -69,10 +69,13 @@ def traced(tracer: _core._Tracer, body: Callable[[], Result]) -> Result:
     if not _core._can_trace:
         return body()
     with _monitoring():
-        gc.callbacks.append(_core._on_collection)
+        if _core._before_gc_callbacks not in gc.callbacks:
+            # Never removed, since a collection in another thread could then skip a callback.
+            gc.callbacks.insert(0, _core._before_gc_callbacks)
+        gc.callbacks.append(_core._after_gc_callbacks)
         try:
             tracer.start()
             return body()
         finally:
             tracer.stop()
-            gc.callbacks.remove(_core._on_collection)
+            gc.callbacks.remove(_core._after_gc_callbacks)
