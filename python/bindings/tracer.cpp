@@ -1,5 +1,6 @@
 // Shows an observer the operands of the instructions that one thread's Python executes.
 // varjit/_jit/tracing.py starts it, and varjit/_jit/bytecode.py says which instructions matter.
+#include <pybind11/numpy.h>
 #include <pybind11/stl.h>
 
 #include <map>
@@ -43,7 +44,10 @@ CodeSites make_sites(const py::list& rows) {
 class Tracer {
  public:
   Tracer(py::object observer, py::set pending)
-      : observer_(std::move(observer)), pending_(std::move(pending)) {}
+      : observer_(std::move(observer)), pending_(std::move(pending)) {
+    // pybind11's first use of NumPy runs Python that changes globals, which must not be traced.
+    py::dtype::of<float>();
+  }
 
   void start();
   // The class and message of what ended the observer's work early, or None.

@@ -34,7 +34,7 @@ import einops.array_api
 import numpy as np
 
 import varjit as vj
-from tests.support import DeviceTest, bfloat16
+from tests.support import DeviceTest, bfloat16, python
 from varjit import nn
 
 SCALE = 1
@@ -599,6 +599,15 @@ class Replays(StateTest):
             state["losses"].append(step)
             self.assert_equal(f(), [400, 400])
         self.assertEqual(self.runs, 1)
+
+    def test_a_first_use_of_numpy_is_recorded_once(self):
+        code = (
+            "import numpy as np, varjit as vj\n"
+            "x, data = vj.ones(2, device='cpu'), np.ones(2)\n"
+            "f = vj.jit(lambda: x * data)\n"
+            "f(), f(), print(f.info().recordings)"
+        )
+        self.assertEqual(python(code).stdout, "1\n")
 
     def test_garbage_that_is_collected_during_a_recording(self):
         class Garbage:
