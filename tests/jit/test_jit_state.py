@@ -632,7 +632,8 @@ class Replays(StateTest):
         def count(phase, _info):
             counts[phase] += 1
 
-        gc.callbacks.append(count)
+        vj.jit(lambda: x * 2)()
+        gc.callbacks.insert(0, count)  # before those that a recording left
         self.addCleanup(gc.callbacks.remove, count)
         f = vj.jit(lambda: x * len([[] for _ in range(20_000)]) * box.scale)
         for _ in range(3):

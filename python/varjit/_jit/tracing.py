@@ -69,7 +69,7 @@ def traced(tracer: _core._Tracer, body: Callable[[], Result]) -> Result:
     if not _core._can_trace:
         return body()
     with _monitoring():
-        if _core._before_gc_callbacks not in gc.callbacks:
+        if gc.callbacks[:1] != [_core._before_gc_callbacks]:
             # Never removed, since a collection in another thread could then skip a callback.
             gc.callbacks.insert(0, _core._before_gc_callbacks)
         gc.callbacks.append(_core._after_gc_callbacks)
