@@ -136,6 +136,10 @@ Launches emit_points(const Kernel& kernel, const Stream& stream, const StreamSch
 
 }  // namespace
 
+std::string_view purpose_of(std::string_view /*header*/) {
+  return "sort the tiles into empty, partial and full\n";
+}
+
 Launches emit_stream(const Kernel& kernel, const Stream& stream, const StreamSchedule& schedule,
                      std::span<const CallOperand> operands) {
   if (stream.is_of_points()) return emit_points(kernel, stream, schedule);

@@ -9,4 +9,7 @@ namespace vj {
 Launches emit_stream(const Kernel& kernel, const Stream& stream, const StreamSchedule& schedule,
                      std::span<const CallOperand> operands);
 
+// Of one of those launches that is not the stream itself, by its template.
+std::string_view purpose_of(std::string_view header);
+
 }  // namespace vj

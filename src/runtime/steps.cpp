@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "codegen/emit.h"
+#include "codegen/emit_stream.h"
 #include "graph/print.h"
 #include "ir/print.h"
 #include "runtime/batches.h"
@@ -248,9 +249,12 @@ void StepBuilder::add_stream(int call, const Kernel& kernel, const StreamSchedul
   }
   sort_unique(step_.nodes);
   if (!explains_) return;
-  if (schedule.mask)
-    step_.descriptions.push_back({"sort the tiles into empty, partial and full\n"});
-  step_.descriptions.push_back({print(kernel, stream), describe(schedule, stream)});
+  for (const Launch& launch : step_.launches) {
+    const std::string& header = std::get<KernelSource>(launch.routine).header;
+    step_.descriptions.push_back(
+        header == "stream" ? Step::Description{print(kernel, stream), describe(schedule, stream)}
+                           : Step::Description{std::string(purpose_of(header))});
+  }
 }
 
 void StepBuilder::add_fusing_call(int call, const Kernel& prologue, const Kernel& epilogue,
