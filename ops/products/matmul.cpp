@@ -1,6 +1,7 @@
 // Matrix products. Floats go to the back end's BLAS, which reads transposed and sliced operands in
 // place. A product with a small side is bound by memory, so it is a sum that fuses, as one of
 // integers is.
+#include "common/stream/sizes.h"
 #include "graph/graph.h"
 #include "ops/products/products.h"
 
@@ -18,25 +19,39 @@ constexpr int64_t kOperandPerPartial = 64;  // elements read for each partial su
 constexpr int64_t kFewTerms = 4, kShortSide = 10, kFewResults = 32;
 constexpr int64_t kTinyMatrix = 16;          // rows and columns; a library's tiles are larger
 constexpr int64_t kMinFusedTerms = 1 << 18;  // for fewer, a kernel is not worth compiling
-constexpr int64_t kMostStored = int64_t{1} << 31;
 constexpr int64_t kLongDot = 1024;  // but a GPU's library is slow on few results of so many terms
 
-struct MatmulAttributes {
-  SeedRange seed_range;
-  bool tf32 = false;
+constexpr Op marker(std::string_view name, Algebra algebra) {
+  return {.name = name, .kind = Kind::Composite, .algebra = algebra};
+}
 
-  VJ_ATTRIBUTES(seed_range, tf32)
-};
+// These let a stream take a product whole, however else it would be computed.
+constexpr Op kWrittenProduct = marker("matmul", Algebra::WrittenProduct);
+constexpr Op kLeftFactor = marker("left_factor", Algebra::LeftFactor);
+constexpr Op kRightFactor = marker("right_factor", Algebra::RightFactor);
+constexpr Op kRangeScale = marker("range_scale", Algebra::RangeScale);
+
+Expr marked(const Op& op, const Expr& x, Attributes attributes = {}) {
+  return composite(op, {}, std::move(attributes), [&] { return x; });
+}
+
+// compute(a, b), which is their product.
+template <class F>
+Expr written_product(const Expr& a, const Expr& b, F compute) {
+  if (!a->device.is_cuda()) return compute(a, b);
+  return marked(kWrittenProduct, compute(marked(kLeftFactor, a), marked(kRightFactor, b)),
+                ProductAttributes{uses_tf32(a)});
+}
 
 Launches lower(const CallSite& site) {
   Gemm gemm = gemm_of(site);
-  gemm.tf32 = site.attributes.as<MatmulAttributes>().tf32;
+  gemm.tf32 = site.attributes.as<ProductAttributes>().tf32;
   return launch_of(gemm, site);
 }
 
 // Whether an operand is the transpose of something, as in `x @ weight.T`.
 bool is_transpose(const Node& operand) {
-  constexpr int kMaxSteps = 8;  // enough for the reshapes, broadcast and casts that matmul adds
+  constexpr int kMaxSteps = 9;  // enough for the reshapes, broadcast and casts that matmul adds
   const Node* node = &operand;
   for (int step = 0; step < kMaxSteps && node->rank() >= 2; ++step) {
     if (node->op == &kPassesOn && !node->inputs.empty()) node = node->inputs[0].input.get();
@@ -44,7 +59,8 @@ bool is_transpose(const Node& operand) {
     if (node->kind() == Kind::View && !node->keeps_positions()) {
       const Dims strides = view_map(*node).strides;
       if (strides.back() != 1) return strides.end()[-2] == 1;
-    } else if (node->kind() != Kind::View && node->kind() != Kind::Elementwise) {
+    } else if (node->kind() != Kind::View && node->kind() != Kind::Elementwise &&
+               node->op != &kRightFactor) {
       break;
     }
     node = node->inputs[0].input.get();
@@ -67,7 +83,7 @@ Factor factor(const Expr& x, DType dtype, SeedRange range) {
   // A power of two that brings the largest finite element near 2^14.
   const Expr peak = absmax(where(unary("isfinite", x), x, 0), {Dims{1, 2}, true});
   const Expr exponent = unary("ceil", unary("log2", binary("maximum", peak, 0x1p-100))) - 14;
-  const Expr scale = unary("exp2", exponent);
+  const Expr scale = marked(kRangeScale, unary("exp2", exponent));
   return {x, cast(x / scale, dtype), scale};
 }
 
@@ -88,7 +104,8 @@ Expr product(const Factor& a, const Factor& b, DType dtype, SeedRange range);
 
 // Each gradient lies in memory as its operand does, so that what follows need not turn it.
 Exprs matmul_gradient(const Backward& b) {
-  const auto range = b.attributes<MatmulAttributes>().seed_range;
+  const SeedRange range =
+      b.attributes<ProductAttributes>().scales_seed ? SeedRange::Scaled : SeedRange::Unscaled;
   const DType narrower = size_of(b[0]->dtype) < size_of(b[1]->dtype) ? b[0]->dtype : b[1]->dtype;
   Factor seed = factor(b.seed, narrower, range);
   seed.rounded = for_tensor_cores(seed.rounded, b[0]->shape[2]);  // once for both products
@@ -118,7 +135,7 @@ Expr gemm(const Expr& a, const Expr& b, DType dtype) {
   const bool cuda = a->device.is_cuda();
   const DType computed = cuda ? dtype : arithmetic_type(dtype);
   const Shape shape{a->shape[0], a->shape[1], b->shape[2]};
-  return cast(call({&kMatmul, computed, shape, MatmulAttributes{SeedRange::Scaled, uses_tf32(a)}},
+  return cast(call({&kMatmul, computed, shape, ProductAttributes{uses_tf32(a)}},
                    {cuda ? a : widen(a), cuda ? b : widen(b)}),
               dtype);
 }
@@ -154,11 +171,8 @@ bool has_small_side(const Expr& a, const Expr& b) {
   const double terms = static_cast<double>(a->size()) * static_cast<double>(n);
   const bool pays = terms >= kMinFusedTerms ||
                     (a->device.is_cuda() && k >= kLongDot && terms > 0 && m * n <= kFewResults);
-  // In parts, its operand would have to be stored. As a sum it can be streamed.
-  const bool is_vast = a->device.is_cuda() && k > kMaxDepthOnGpu && side <= kTinyMatrix &&
-                       std::max(a->size(), b->size()) > kMostStored;
   return is_float(a->dtype) && pays && terms <= kMaxElements && !is_skinny_call(a, b) &&
-         (side == 1 || is_vast || k <= kFewTerms || std::max(k, side) <= kShortSide ||
+         (side == 1 || k <= kFewTerms || std::max(k, side) <= kShortSide ||
           m * n <= kFewResults || std::max({m, k, n}) <= kTinyMatrix);
 }
 
@@ -169,6 +183,14 @@ Expr sum_of_terms(const Expr& a, const Expr& b) {
   if (m == 1 && is_transpose(*b))
     return reshape(sum(terms_of(a, transposed(b)), {Dims{2}}), {batch, 1, n});
   return sum(terms_of(reshape(a, {batch, m, k, 1}), reshape(b, {batch, 1, k, n})), {Dims{2}});
+}
+
+// Whether it could be one query's scores, or their mix of the values.
+bool could_attend(const Expr& a, const Expr& b) {
+  const int64_t m = a->shape[1], k = a->shape[2], n = b->shape[2];
+  const auto [features, keys] = std::minmax({k, m * n});
+  return std::min(m, n) == 1 && features >= kTinyMatrix && features <= kMaxFeatures &&
+         keys >= features;
 }
 
 // The length of the parts that the contraction is split into. Unset if it is left whole.
@@ -210,9 +232,17 @@ Expr product(const Factor& a, const Factor& b, DType dtype, SeedRange range) {
   const bool fuses = has_small_side(a.rounded, b.rounded);
   if (!depth && !fuses && a.exact->dtype == dtype && b.exact->dtype == dtype)
     return gemm(for_tensor_cores(a.exact, n), for_tensor_cores(b.exact, m), dtype);
-  return composite(kComposedMatmul, {a.exact, b.exact}, MatmulAttributes{range}, [&] {
-    if (fuses) return cast(sum_of_terms(widen(a.exact), widen(b.exact)), dtype);
-    Expr y = depth ? sum_of_parts(a.rounded, b.rounded, *depth)
+  const auto as_sum = [&](const Expr& x, const Expr& y) {
+    return cast(sum_of_terms(widen(x), widen(y)), dtype);
+  };
+  const auto in_parts = [&](const Expr& x, const Expr& y) { return sum_of_parts(x, y, *depth); };
+  const ProductAttributes attributes{.scales_seed = range == SeedRange::Scaled};
+  return composite(kComposedMatmul, {a.exact, b.exact}, attributes, [&] {
+    if (fuses) {
+      return could_attend(a.exact, b.exact) ? written_product(a.exact, b.exact, as_sum)
+                                            : as_sum(a.exact, b.exact);
+    }
+    Expr y = depth ? written_product(a.rounded, b.rounded, in_parts)
                    : gemm(for_tensor_cores(a.rounded, n), for_tensor_cores(b.rounded, m),
                           a.scale || b.scale ? DType::Float32 : dtype);
     if (a.scale) y = y * a.scale;

@@ -24,11 +24,22 @@ SummaryShape summary_shape(const Stream::Sizes& sizes, const StreamSchedule& s) 
 }
 
 // Under a causal mask the last queries have most tiles, and so do the first keys.
-void add_sizes_and_summary(Words& words, const Stream::Sizes& sizes, const StreamSchedule& s) {
-  add_literals(words, {sizes.batch, sizes.rows, sizes.columns, s.is_transposed ? 0 : 1});
+Words sizes_words(const Stream::Sizes& sizes, const StreamSchedule& s, int64_t splits) {
+  Words words;
+  add_literals(words, {sizes.batch, sizes.rows, sizes.columns, s.is_transposed ? 0 : 1, splits});
+  return words;
+}
+
+Words summary_words(const Stream::Sizes& sizes, const StreamSchedule& s) {
   const auto [inner, matrices, down, across] = summary_shape(sizes, s);
-  words.push_back(s.mask ? Argument{Argument::Source::Scratch} : Argument{});
+  Words words{s.mask ? Argument{Argument::Source::Scratch} : Argument{}};
   add_literals(words, {inner, magic_of(inner), matrices, magic_of(matrices), down, across});
+  return words;
+}
+
+void append(Launch& launch, std::initializer_list<Words> parts) {
+  for (const Words& part : parts)
+    launch.arguments.insert(launch.arguments.end(), part.begin(), part.end());
 }
 
 bool moves(const CallOperand& panel, int axis) {
@@ -45,14 +56,20 @@ TensorMap map_of(const CallOperand& panel, int lines) {
   return map;
 }
 
-void add_panels(Launch& launch, const StreamSchedule& s, std::span<const CallOperand> operands) {
-  const auto panels = map_to_vector(s.panels, [&](const StreamSchedule::Panel& panel) {
-    return *std::ranges::find(operands, panel.node,
-                              [](const CallOperand& operand) { return operand.argument.node; });
-  });
+void add_panel_arrays(Launch& launch, const std::vector<CallOperand>& panels) {
+  for (const CallOperand& panel : panels) {
+    const auto stride = [&](int axis) { return panel.strides[axis] * size_of(panel.dtype); };
+    launch.arguments.push_back(panel.argument);
+    add_literals(launch.arguments,
+                 {panel.shape[1], magic_of(panel.shape[1]), stride(0), stride(1), stride(2)});
+  }
+}
+
+void add_tensor_maps(Launch& launch, const StreamSchedule& s,
+                     const std::vector<CallOperand>& panels) {
   Words& words = launch.arguments;
   for (int p = 0; p < std::ssize(panels); ++p) {
-    launch.tensor_maps.push_back(map_of(panels[p], p < s.row_panels ? kTileRows : s.columns));
+    launch.tensor_maps.push_back(map_of(panels[p], p < s.row_panels ? s.rows : s.columns));
     launch.tensor_maps.back().first_word = words.size();
     words.push_back(panels[p].argument);
     words.resize(words.size() + kTensorMapWords - 1);
@@ -69,17 +86,22 @@ std::string config_of(const Stream& stream, const StreamSchedule& s) {
     sources.push_back(strf("{{{}, {}}}", rows, columns));
   for (const Stream::Sink& sink : stream.sinks) {
     if (sink.is_mix())
-      mixes.push_back(strf("{{{}, {}}}", s.mixes[mixes.size()], sink.is_transposed));
+      mixes.push_back(strf("{{{}, {}, {}}}", s.mixes[mixes.size()], sink.is_transposed, sink.is_scaled));
   }
-  return strf(
-      ".columns = {}, .stages = {}, .overlaps = {}, .rescales = {}, .is_masked = {}, "
-      ".stages_columns = {}, .loads_pairs = {}, .row_panels = {}, .panels = {}, .features = "
-      "{{{}}}, "
-      ".source_count = {}, .mix_count = {}, .sources = {{{}}}, .mixes = {{{}}}",
-      s.columns, s.stages, s.overlaps, s.rescaling.peak >= 0, s.mask.has_value(), !s.staged.empty(),
-      s.loads_pairs, s.row_panels, s.panels.size(),
-      list_numbers(map_to_vector(s.panels, &StreamSchedule::Panel::features)), sources.size(),
-      mixes.size(), join(sources, ", "), join(mixes, ", "));
+  const auto of_panels = [&](auto field) { return list_numbers(map_to_vector(s.panels, field)); };
+  const std::vector<std::string> fields{
+      strf(".rows = {}, .warps = {}", s.rows, s.warps),
+      strf(".columns = {}, .stages = {}, .overlaps = {}", s.columns, s.stages, s.overlaps),
+      strf(".rescales = {}, .is_masked = {}", s.rescaling.peak >= 0, s.mask.has_value()),
+      strf(".is_split = {}, .stages_columns = {}", s.splits > 1, !s.staged.empty()),
+      strf(".loads_pairs = {}, .keeps_pairs = {}, .tf32 = {}", s.loads_pairs,
+           std::ranges::any_of(stream.sinks, &Stream::Sink::is_kept), stream.tf32),
+      strf(".row_panels = {}, .panels = {}", s.row_panels, s.panels.size()),
+      strf(".features = {{{}}}", of_panels(&StreamSchedule::Panel::features)),
+      strf(".element_bytes = {{{}}}", of_panels(&StreamSchedule::Panel::element_bytes)),
+      strf(".source_count = {}, .mix_count = {}", sources.size(), mixes.size()),
+      strf(".sources = {{{}}}, .mixes = {{{}}}", join(sources, ", "), join(mixes, ", "))};
+  return strf("StreamConfig{{{}}}", join(fields, ", "));
 }
 
 // Only what the masks read, so that it is bound to no other array and serves other streams.
@@ -96,77 +118,111 @@ Launch emit_summary(Kernel kernel, const Stream::Sizes& sizes, const StreamSched
                                     functor({}, s.wide_index, "", own, members));
   source.header = "summary";
   Launch launch{std::move(source), {}, summary_shape(sizes, s).size(), kSummaryThreads};
-  add_sizes_and_summary(launch.arguments, sizes, s);
-  launch.arguments.insert(launch.arguments.end(), own.words().begin(), own.words().end());
+  append(launch, {sizes_words(sizes, s, 1), summary_words(sizes, s), own.words()});
   return launch;
 }
 
-// `instance` is a kernel type from the template `header`, with the stream's Functor.
-KernelSource source_of(std::string_view header, const std::string& instance, const Kernel& kernel,
-                       const Stream& stream, const StreamSchedule& s, ArgumentList& arguments) {
-  std::vector<const Op*> ops = kernel.ops;
-  for (const Stream::Sink& sink : stream.sinks) ops.push_back(sink.op);
-  const std::string members = stream_members(kernel, stream, s, arguments);
-  KernelSource source = instantiate(true, header, "stream" + name_suffix(ops), instance,
-                                    functor(ops, s.wide_index, "", arguments, members));
-  source.header = "stream";
-  source.instance.clear();
-  return source;
-}
+class StreamEmitter {
+ public:
+  StreamEmitter(const Kernel& kernel, const Stream& stream, const StreamSchedule& schedule)
+      : kernel_(kernel), stream_(stream), s_(schedule), ops_(kernel.ops) {
+    for (const Stream::Sink& sink : stream.sinks) ops_.push_back(sink.op);
+    const std::string members = stream_members(kernel, stream, s_, own_);
+    functor_ = functor(ops_, s_.wide_index, "", own_, members);
+  }
 
-Launches emit_points(const Kernel& kernel, const Stream& stream, const StreamSchedule& s) {
-  const auto [batch, rows, columns] = stream.sizes;
-  const std::string instance = strf("PointStream</*rows=*/{}, /*rescales=*/{}, Functor>",
-                                    s.rows_per_thread, s.rescaling.peak >= 0);
-  ArgumentList own;
-  Launch launch{source_of("stream/point_stream", instance, kernel, stream, s, own),
-                {},
-                s.blocks,
-                kPointWarps * kWarp,
-                batch * rows * columns};
-  Words& words = launch.arguments;
-  add_literals(words, {batch, rows, columns, 0, s.splits, s.span});
-  for (const Argument::Source source : {Argument::Source::Scratch, Argument::Source::Counters})
-    words.push_back(s.splits > 1 ? Argument{source} : Argument{});
-  words.insert(words.end(), own.words().begin(), own.words().end());
-  Launches emitted(std::move(launch));
-  emitted.scratch_bytes = s.scratch_bytes;
-  return emitted;
-}
+  Launches points() && {
+    Launch launch = launch_of("stream/point_stream", "stream",
+                              strf("PointStream</*rows=*/{}, /*rescales=*/{}, Functor>",
+                                   s_.rows_per_thread, s_.rescaling.peak >= 0),
+                              s_.blocks, kPointWarps * kWarp);
+    Words of_splits(2);
+    if (s_.splits > 1) {
+      of_splits = {emitted_.reserve(s_.blocks * s_.rows_per_thread * kWarp * s_.state_bytes),
+                   {Argument::Source::Counters}};
+    }
+    append(launch, {sizes(), {Argument::literal(s_.span)}, of_splits, own_.words()});
+    emitted_.launches.push_back(std::move(launch));
+    return std::move(emitted_);
+  }
+
+  Launches tiles(std::span<const CallOperand> operands) && {
+    if (s_.mask) {
+      emitted_.reserve(summary_shape(stream_.sizes, s_).size());
+      emitted_.launches.push_back(emit_summary(kernel_, stream_.sizes, s_));
+    }
+    const int64_t rows = stream_.sizes.batch * stream_.sizes.rows;
+    Words parts(2);
+    if (s_.splits > 1) {
+      parts = {emitted_.reserve(rows * s_.splits * s_.state_bytes),
+               emitted_.reserve(rows * s_.splits * s_.summed() * size_of(DType::Float32))};
+    }
+    add_main_loop(operands, parts);
+    if (s_.splits > 1) {
+      Launch launch =
+          launch_of("stream/join", "join", strf("JoinSplits<{}, Functor>", config_of(stream_, s_)),
+                    ceil_div(rows, kJoinWarps), kJoinWarps * kWarp);
+      append(launch, {sizes(), parts, own_.words()});
+      emitted_.launches.push_back(std::move(launch));
+    }
+    return std::move(emitted_);
+  }
+
+ private:
+  Words sizes() const { return sizes_words(stream_.sizes, s_, s_.splits); }
+
+  // `instance` is a kernel type from the file `header`, with the stream's Functor.
+  Launch launch_of(std::string_view header, const std::string& title, const std::string& instance,
+                   int64_t blocks, int threads) const {
+    KernelSource source = instantiate(true, header, title + name_suffix(ops_), instance, functor_);
+    source.header = title;
+    source.instance.clear();
+    const auto [batch, rows, columns] = stream_.sizes;
+    return {std::move(source), {}, blocks, threads, batch * rows * columns};
+  }
+
+  void add_main_loop(std::span<const CallOperand> operands, const Words& parts) {
+    const auto panels = map_to_vector(s_.panels, [&](const StreamSchedule::Panel& panel) {
+      return *std::ranges::find(operands, panel.node,
+                                [](const CallOperand& operand) { return operand.argument.node; });
+    });
+    const DType narrowest =
+        std::ranges::min(panels, {}, [](const CallOperand& x) { return size_of(x.dtype); }).dtype;
+    const bool is_wgmma = s_.loop == StreamSchedule::Loop::Wgmma;
+    Launch launch =
+        launch_of(is_wgmma ? "stream/wgmma_stream" : "stream/warp_stream", "stream",
+                  strf("{}<{}, {}, Functor>", is_wgmma ? "WgmmaStream" : "WarpStream",
+                       info(narrowest).kernel_type, config_of(stream_, s_)),
+                  s_.blocks, is_wgmma ? kStreamThreads : s_.warps * kWarp);
+    launch.shared_bytes = s_.shared_bytes;
+    Words& words = launch.arguments;
+    is_wgmma ? add_tensor_maps(launch, s_, panels) : add_panel_arrays(launch, panels);
+    if (is_wgmma) words.push_back({Argument::Source::Counters});
+    append(launch, {sizes(), summary_words(stream_.sizes, s_), parts, own_.words()});
+    if (is_wgmma) words.resize(round_up(std::ssize(words), kTensorMapAlignment / sizeof(int64_t)));
+    emitted_.launches.push_back(std::move(launch));
+  }
+
+  const Kernel& kernel_;
+  const Stream& stream_;
+  const StreamSchedule& s_;
+  std::vector<const Op*> ops_;
+  ArgumentList own_;
+  std::string functor_;
+  Launches emitted_;
+};
 
 }  // namespace
 
-std::string_view purpose_of(std::string_view /*header*/) {
-  return "sort the tiles into empty, partial and full\n";
+std::string_view purpose_of(std::string_view header) {
+  return header == "summary" ? "sort the tiles into empty, partial and full\n"
+                             : "join the splits of each row\n";
 }
 
 Launches emit_stream(const Kernel& kernel, const Stream& stream, const StreamSchedule& schedule,
                      std::span<const CallOperand> operands) {
-  if (stream.is_of_points()) return emit_points(kernel, stream, schedule);
-  const Stream::Sizes& sizes = stream.sizes;
-  Launches emitted;
-  if (schedule.mask) {
-    emitted.reserve(summary_shape(sizes, schedule).size());
-    emitted.launches.push_back(emit_summary(kernel, sizes, schedule));
-  }
-  const std::string instance =
-      strf("WgmmaStream<{}, StreamConfig{{{}}}, Functor>", info(operands.front().dtype).kernel_type,
-           config_of(stream, schedule));
-  ArgumentList own;
-  Launch launch{source_of("stream/wgmma_stream", instance, kernel, stream, schedule, own),
-                {},
-                schedule.blocks,
-                kStreamThreads,
-                sizes.batch * sizes.rows * sizes.columns};
-  launch.shared_bytes = schedule.shared_bytes;
-  add_panels(launch, schedule, operands);
-  Words& words = launch.arguments;
-  words.push_back({Argument::Source::Counters});
-  add_sizes_and_summary(words, sizes, schedule);
-  words.insert(words.end(), own.words().begin(), own.words().end());
-  words.resize(round_up(std::ssize(words), kTensorMapAlignment / sizeof(int64_t)));
-  emitted.launches.push_back(std::move(launch));
-  return emitted;
+  StreamEmitter emitter(kernel, stream, schedule);
+  return stream.is_of_points() ? std::move(emitter).points() : std::move(emitter).tiles(operands);
 }
 
 }  // namespace vj

@@ -26,7 +26,8 @@ class StreamText {
       checks_.push_back(strf("auto& check{0} = checks.check{0};", i));
     for (int s = 0; s < std::ssize(kernel.stores); ++s) {
       const Store& store = kernel.stores[s];
-      if (store.per_element) mixes_.push_back(s), remainders_.emplace_back();
+      if (is_kept(store)) kept_.push_back(s);
+      if (is_mix(store)) mixes_.push_back(s), remainders_.emplace_back();
       const int remainder =
           std::ranges::find(stream.sinks, store.node, &Stream::Sink::node)->remainder;
       if (remainder >= 0) {
@@ -126,6 +127,10 @@ class StreamText {
                            deferred(term(v)).is_exponential ? "" : "if (exists) ", v,
                            with_term(v)));
     }
+    for (const int s : kept_) {
+      added.push_back(strf("if (exists) {} = {};", text_.stored_element(s),
+                           text_.typed(roots.emplace_back(terms_[s])).as(kernel_.stores[s].dtype)));
+    }
     for (size_t i = 0; i < mixes_.size(); ++i) {
       roots.push_back(terms_[mixes_[i]]);
       added.push_back(strf(deferred(roots.back()).is_exponential ? "weights[{}] = {};"
@@ -162,7 +167,8 @@ class StreamText {
     std::vector<std::string> last;
     for (int s = 0; s < std::ssize(kernel_.stores); ++s) {
       const Store& store = kernel_.stores[s];
-      if (store.per_element) {
+      if (is_kept(store)) continue;
+      if (is_mix(store)) {
         last.push_back(strf("factors[{}] = {};", std::ranges::find(mixes_, s) - mixes_.begin(),
                             with_factors("1.0F", terms_[s], DType::Float32, roots)));
         continue;
@@ -200,7 +206,8 @@ class StreamText {
   const Expressions& text_;
   Definitions settled_;
   std::vector<std::string> checks_, remainders_;
-  std::vector<int> totals_, mixes_;  // values but for the peak, and stores
+  std::vector<int> totals_;  // values, but for the peak
+  std::vector<int> mixes_, kept_;  // stores
 };
 
 }  // namespace

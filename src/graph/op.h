@@ -102,6 +102,14 @@ struct ScanAttributes {
   VJ_ATTRIBUTES(axis, reverse, exclusive)
 };
 
+// Of an Algebra::MatrixProduct.
+struct ProductAttributes {
+  bool tf32 = false;  // float32 operands may be rounded to it
+  bool scales_seed = true;  // see SeedRange in ops/ops.h
+
+  VJ_ATTRIBUTES(tf32, scales_seed)
+};
+
 struct ResultAttributes {
   int64_t index;
 
@@ -191,6 +199,13 @@ enum class Algebra : uint8_t {
   Max,            // of a Reduce
   Min,            // likewise
   MatrixProduct,  // a Call: of its two inputs, which are stacks of matrices
+  // Composites. The first is a matrix product that other ops compute, from the two that follow.
+  WrittenProduct,
+  LeftFactor,
+  RightFactor,
+  // Any power of two, by which a product's operand is divided to fit float16, and its result
+  // multiplied.
+  RangeScale,
 };
 
 struct Op {

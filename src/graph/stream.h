@@ -4,7 +4,7 @@
 // Its *sources* are matrix products with an element for each pair. Its *sinks* are reductions, and
 // *mixes*: products whose weights are the pairs' values. The other operands of those products are
 // *panels*, of shape (outer, inner, positions, features). All are named by node. A stream of
-// *points* has no source or mix.
+// *points* has no source or mix. A value that something needs all of is a sink too, which is *kept*.
 #pragma once
 
 #include "base/algorithms.h"
@@ -39,9 +39,11 @@ struct Stream {
     int panel = -1;
     bool is_transposed = false;  // a mix whose weights are its right operand
     int remainder = -1;          // a second result of a mix: what rounding has taken from the first
+    bool is_scaled = false;      // a mix whose weights must be scaled to fit its panel's dtype
     std::vector<Element> elements = {{0, 0}};
 
     bool is_mix() const { return panel >= 0; }
+    bool is_kept() const { return op->kind != Kind::Reduce && !is_mix(); }
   };
 
   Sizes sizes;
@@ -51,6 +53,7 @@ struct Stream {
   std::vector<int> loaded;  // the other arrays that it reads
 
   bool has_exact_scores = false;  // since some stream compares them, or shows their extreme
+  bool tf32 = false;              // its float32 panels may be rounded to that
 
   bool is_of_points() const { return sources.empty(); }
 

@@ -175,10 +175,11 @@ class Lowering {
     }
     for (auto [offset, value] : terms) {
       const Address position = sink.is_mix() ? builder_.point() : at(offset, sink.result_strides);
-      if (!sink.is_mix())
+      const bool reduces = !sink.is_mix() && !sink.is_kept();
+      if (reduces)
         given_[{sink.node, position}] = value =
             add({Opcode::Reduce, dtype, sink.op, sink.node, {value}});
-      builder_.kernel().stores.push_back({sink.node, dtype, value, sink.is_mix(), position});
+      builder_.kernel().stores.push_back({sink.node, dtype, value, !reduces, position, sink.is_mix() ? sink.op : nullptr});
     }
   }
 

@@ -121,7 +121,7 @@ std::string print(const Kernel& kernel) {
 
 std::string print(const Kernel& kernel, const Stream& stream) {
   Kernel totals = kernel;
-  std::erase_if(totals.stores, [](const Store& store) { return store.per_element; });
+  std::erase_if(totals.stores, [](const Store& store) { return store.monoid != nullptr; });
   std::string text = print(totals);
   for (const Store& store : kernel.stores) {
     const int panel = std::ranges::find(stream.sinks, store.node, &Stream::Sink::node)->panel;

@@ -14,14 +14,14 @@ constexpr int kStreamLoaderRegisters = 40, kStreamRegisters = 232;
 // panels and for each stage.
 constexpr int control_bytes(int stages) { return (7 + 2 * stages) * kBarrierBytes; }
 
-constexpr int kSummaryThreads = kTileRows;
+constexpr int kSummaryThreads = kTileRows, kJoinWarps = 4;
 
 // Of a stream of points: a block's warps, and the columns that a thread takes at once.
 constexpr int kPointWarps = 8, kPointGroup = 4;
 
-// A panel has a line of a box for each position and each kBoxSide of its features.
-constexpr int panel_bytes(int positions, int features) {
-  return positions * boxes_for(features) * kLineOfBoxBytes;
+// A panel has a line of a box for each position, in as many boxes as its features fill.
+constexpr int panel_bytes(int positions, int features, int element_bytes) {
+  return positions * boxes_for(features, terms_of_step(element_bytes)) * kLineOfBoxBytes;
 }
 
 // The columns of a mix's sums, which wgmma takes kColumnUnit at a time.

@@ -2,13 +2,9 @@
 // take a line, in pieces of 16 bytes. What lies outside the operand is not read, and becomes zeros.
 #pragma once
 
+#include "cuda/mma/boxes.h"
 #include "cuda/mma/product.h"
 #include "cuda/mma/prologue.h"
-
-// Where in a box a piece of a line lies. The same piece of eight lines is in eight different banks.
-VJ_INLINE u32 swizzled(u32 line, u32 piece) {
-  return line * kLineOfBoxBytes + (piece ^ line % 8) * 16;
-}
 
 template <class T>
 struct Copier {
@@ -32,11 +28,7 @@ struct Copier {
   }
 
   static VJ_INLINE void copy(u32 boxes, int number, const void* from, bool exists) {
-    asm volatile(
-        "{\n\t.reg .pred p;\n\tsetp.eq.u32 p, %2, 0;\n\t"
-        "cp.async.cg.shared.global [%0], [%1], 16, p;\n\t}" ::"r"(target_of(boxes, number)),
-        "l"(from), "r"(u32{exists})
-        : "memory");
+    copy_piece(target_of(boxes, number), from, exists);
   }
 
   // This takes several more instructions.

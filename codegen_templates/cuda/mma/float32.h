@@ -6,45 +6,6 @@
 
 #include "cuda/mma/copiers.h"
 
-template <bool HasTermsAlong>
-struct Float32Boxes {
-  static constexpr int kTerms = terms_of_step(sizeof(f32));
-  const u8* boxes;
-
-  // Of row or column 8 * eights + ones, with those that follow it along its line.
-  template <int Count>
-  VJ_INLINE Vec<f32, Count> at(u32 eights, u32 ones, u32 term) const {
-    const u32 above = HasTermsAlong ? 8 * eights : 8 * eights / kTerms * kTerms;
-    const u32 along = HasTermsAlong ? term : 8 * eights % kTerms + ones;
-    const u8* const from = boxes +
-                           (swizzled(HasTermsAlong ? ones : term, along / 4) + along % 4 * 4) +
-                           above * kLineOfBoxBytes;
-    const auto words = *reinterpret_cast<const Words<4 * Count>*>(from);
-    return bit_cast<Vec<f32, Count>>(words);
-  }
-
-  // Four terms of each of some neighbouring rows or columns.
-  template <int Count>
-  VJ_INLINE void load(Vec<f32, 4> (&to)[Count], u32 eights, u32 ones, u32 term) const {
-    VJ_UNROLL
-    for (int i = 0; i < (HasTermsAlong ? Count : 4); ++i) {
-      if constexpr (HasTermsAlong) {
-        to[i] = at<4>(eights, ones + i, term);
-      } else {
-        const Vec<f32, Count> line = at<Count>(eights, ones, term + i);
-        VJ_UNROLL
-        for (int e = 0; e < Count; ++e) to[e][i] = line[e];
-      }
-    }
-  }
-
-  VJ_INLINE u32 tf32_at(u32 eights, u32 ones, u32 term) const {
-    u32 rounded;
-    asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(rounded) : "f"(at<1>(eights, ones, term)[0]));
-    return rounded;
-  }
-};
-
 template <bool AHasTermsAlong, bool BHasTermsAlong>
 struct Float32Step {
   static constexpr int kTerms = terms_of_step(sizeof(f32));
@@ -82,23 +43,15 @@ struct Float32Step {
 #pragma unroll 1
     for (u32 first = 0; first < kTerms; first += 8) {
       const u32 term = first + threadIdx.x % 4;
-      u32 rows[2][4];
+      Vec<u32, 4> rows[2];
       VJ_UNROLL
       for (int n = 0; n < 8; ++n)
         rows[n / 4][n % 4] =
             a.tf32_at(first_row() / 8 + n / 4 * 2 + n % 2, side, term + n / 2 % 2 * 4);
       each_fragment([&](int j) {
-        const u32 low = b.tf32_at(j, side, term), high = b.tf32_at(j, side, term + 4);
+        const u32 column[] = {b.tf32_at(j, side, term), b.tf32_at(j, side, term + 4)};
         VJ_UNROLL
-        for (int i = 0; i < 2; ++i) {
-          f32* const own = sums[i] + 4 * j;
-          asm volatile(
-              "mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 "
-              "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-              : "+f"(own[0]), "+f"(own[1]), "+f"(own[2]), "+f"(own[3])
-              : "r"(rows[i][0]), "r"(rows[i][1]), "r"(rows[i][2]), "r"(rows[i][3]), "r"(low),
-                "r"(high));
-        }
+        for (int i = 0; i < 2; ++i) mma_sync_tf32(sums[i] + 4 * j, rows[i], column);
       });
     }
   }

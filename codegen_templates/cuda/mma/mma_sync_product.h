@@ -3,28 +3,6 @@
 #pragma once
 
 #include "cuda/mma/float32.h"
-#include "cuda/mma/mma_sync.h"
-
-// 16 terms of 16 rows or columns of a box, as four matrices of 8 x 8. Two fp8 terms count as one.
-// mma.sync wants the rows to change first among those, and for columns the terms.
-template <bool HasTermsAlong, bool TermsFirst>
-VJ_INLINE Vec<u32, 4> load_fragment(u32 box, int first, int term) {
-  const u32 lane = threadIdx.x % kWarp, odd = lane / 8 % 2 * 8, late = lane / 16 * 8;
-  const u32 side = first + (TermsFirst ? late : odd), deep = term + (TermsFirst ? odd : late);
-  Vec<u32, 4> words;
-  if constexpr (HasTermsAlong) {
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
-                 : "r"(box + swizzled(side + lane % 8, deep / 8))
-                 : "memory");
-  } else {
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
-                 : "r"(box + swizzled(deep + lane % 8, side / 8))
-                 : "memory");
-  }
-  return words;
-}
 
 template <class A, class B, ProductConfig Config, class Functor, class Left, class Right,
           class Second>
@@ -189,22 +167,18 @@ struct MmaSyncProduct {
           b.copy_step(boxes + 2 * kBoxBytes);
         }
       }
-      asm volatile("cp.async.commit_group;" ::: "memory");
-    };
-    const auto await_next = [] {
-      asm volatile("cp.async.wait_group %0;" ::"n"(Config.stages - 2) : "memory");
-      __syncthreads();
+      commit_copies();
     };
 #pragma unroll 1
     for (int step = 0; step < Config.stages - 1; ++step) copy(step, stages + step * kStageBytes);
     const u32 last = stages + (Config.stages - 1) * kStageBytes;
     u32 current = stages, spare = last;
     const auto advance = [&] {
-      await_next();
+      await_copies<Config.stages - 2>();
       spare = current;
       current = current == last ? stages : current + kStageBytes;
     };
-    await_next();
+    await_copies<Config.stages - 2>();
     if constexpr (sizeof(A) == 4) {
 #pragma unroll 1
       for (u32 step = 0; step < steps; ++step, advance()) {

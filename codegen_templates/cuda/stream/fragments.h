@@ -2,8 +2,7 @@
 // 4j + 2h + e of a thread's is in row lane / 4 + 8h of its warp, and column 8j + 2 (lane % 4) + e.
 #pragma once
 
-#include "cuda/mma/product.h"
-#include "cuda/stream/stream.h"
+#include "cuda/stream/tiles.h"
 
 // All that a thread keeps of its two rows.
 template <StreamConfig Config, class Functor>
@@ -12,13 +11,15 @@ class FragmentRows {
   using Totals = typename Functor::Totals;
   static constexpr int kQuad = 4;  // threads that share a row
   static constexpr f32 kMaxFoldedShift = 128;
+  static constexpr int kScaledExponent = 14, kLeastExponent = -100;  // of a scaled mix's weights
 
  public:
   static constexpr int kPairs = Config.columns / 2;  // of a tile, in each thread
   using Sums = f32[Config.source_count][kPairs];
   using Weights = f32[kMaxMixes][kPairs];
-
-  f32 decay[2] = {1, 1};  // of what earlier tiles added, since the peak has risen
+  static constexpr int kResults =
+      Config.mix_count > 0 ? Config.sums_before(Config.mix_count) / 2 : 1;
+  using Results = f32[kResults];  // the sums of all the mixes
 
   // Rows past the last repeat it.
   VJ_INLINE FragmentRows(const Args& a, const StreamSizes& sizes, int matrix, int first)
@@ -54,7 +55,7 @@ class FragmentRows {
           const f32 given[] = {sums[0][i], sums[Config.source_count - 1][i]};
           body(h, i, of_column,
                Full || !Config.loads_pairs ? left + place : lesser(left + place, last), given,
-               Full || left + place <= last);
+               (Full || left + place <= last) && (!Config.keeps_pairs || exists(h)));
         }
       }
     };
@@ -88,45 +89,94 @@ class FragmentRows {
     for (int h = 0; h < 2; ++h) {
       totals_[h].each(
           [&]<bool Decays>(auto monoid, auto& total, auto part) {
-            if constexpr (Decays) total *= decay[h];
+            if constexpr (Decays) total *= decay_[h];
             total = monoid(total, part);
           },
           parts[h]);
     }
+    each_number<Config.mix_count>([&](auto mix) {
+      if constexpr (Config.mixes[mix.value].is_scaled) scale_weights(mix.value, weights[mix.value]);
+    });
   }
 
-  // Stores the totals, and the mixes. `sums_of(mix)` gives a mix's sums.
-  template <class F>
-  VJ_INLINE void finish(F sums_of) {
-    f32 factors[2][kMaxMixes];
+  // Brings what earlier tiles added to the peak and the scales of the last that was taken in.
+  VJ_INLINE void rescale(Results& results) const {
+    const auto multiply = [&](auto mix, const f32(&factors)[2]) {
+      constexpr int kFirst = Config.sums_before(mix.value), kEnd = Config.sums_before(mix.value + 1);
+      VJ_UNROLL
+      for (int i = kFirst / 2; i < kEnd / 2; ++i) results[i] *= factors[i / 2 % 2];
+    };
+    const auto changes = [](const f32(&factors)[2]) {
+      return __any_sync(kWholeWarp, factors[0] != 1 || factors[1] != 1);
+    };
+    if (Config.rescales && changes(decay_)) {
+      each_number<Config.mix_count>([&](auto mix) {
+        if constexpr (Functor::decays(mix.value)) multiply(mix, decay_);
+      });
+    }
+    each_number<Config.mix_count>([&](auto mix) {
+      if constexpr (Config.mixes[mix.value].is_scaled) {
+        if (changes(shrinks_[mix.value])) multiply(mix, shrinks_[mix.value]);
+      }
+    });
+  }
+
+  // Stores the totals and the mixes, or if the rows are split, their `parts`.
+  VJ_INLINE void finish(const Results& results, const SplitParts<Config, Functor>& parts,
+                        int split) {
+    f32 factors[2][kMaxMixes] = {{1, 1}, {1, 1}};
+    const auto part_of = [&](int h) { return position(h) * sizes_.splits + split; };
     VJ_UNROLL
     for (int h = 0; h < 2; ++h) {
       totals_[h].each([]<bool>(auto monoid, auto& total) {
         total = warp_reduce<decltype(monoid), kQuad>(total);
       });
-      rows_[h].finish(a_, checks_, peaks_[h].peak, totals_[h],
-                      exists(h) && threadIdx.x % kQuad == 0, factors[h]);
+      const bool stores = exists(h) && threadIdx.x % kQuad == 0;
+      if constexpr (Config.is_split) {
+        if (stores) parts.states[part_of(h)] = {totals_[h], peaks_[h]};
+      } else {
+        rows_[h].finish(a_, checks_, peaks_[h].peak, totals_[h], stores, factors[h]);
+      }
     }
     Functor::each_result(a_, [&](auto mix, auto* result, auto... remainder) {
       constexpr StreamConfig::Mix kMix = Config.mixes[mix.value];
-      constexpr int kFeatures = Config.features[kMix.panel];
+      constexpr int kFeatures = Config.features[kMix.panel], kFirst = Config.sums_before(mix.value);
       VJ_UNROLL
       for (int h = 0; h < 2; ++h) {
+        const f32 unit = kMix.is_scaled ? power_of_2(exponents_[mix.value][h] - kScaledExponent) : 1;
         const auto value = [&](int j, int e) {
-          return sums_of(mix)[4 * j + 2 * h + e] * factors[h][mix.value];
+          return results[kFirst / 2 + 4 * j + 2 * h + e] * unit * factors[h][mix.value];
         };
-        store<kFeatures, kMix.is_transposed>(value, h, result);
-        (store<kFeatures, kMix.is_transposed>(
-             [&](int j, int e) { return rounded_away(value(j, e), remainder); }, h, remainder),
-         ...);
+        if constexpr (Config.is_split) {
+          store_row<kFeatures>(value, h, parts.sums + part_of(h) * parts.kSums + kFirst);
+        } else {
+          store<kFeatures, kMix.is_transposed>(value, h, result);
+          (store<kFeatures, kMix.is_transposed>(
+               [&](int j, int e) { return rounded_away(value(j, e), remainder); }, h, remainder),
+           ...);
+        }
       }
     });
   }
 
  private:
-  template <class T>
-  static VJ_INLINE f32 rounded_away(f32 x, const T* /*result*/) {
-    return x - to<f32>(bit_cast<T>(static_cast<u16>(rounded_pair<T>(x, 0))));
+  static VJ_INLINE f32 power_of_2(int exponent) { return bit_cast<f32>((exponent + 127) << 23); }
+
+  // The greatest of a row so far comes to lie near the top of float16's range.
+  VJ_INLINE void scale_weights(int mix, f32 (&weights)[kPairs]) {
+    f32 most[2] = {}, scales[2];
+    VJ_UNROLL
+    for (int i = 0; i < kPairs; ++i) most[i / 2 % 2] = fmaxf(most[i / 2 % 2], fabsf(weights[i]));
+    VJ_UNROLL
+    for (int h = 0; h < 2; ++h) {
+      const int own = warp_reduce<Max, kQuad>(bit_cast<int>(most[h]) >> 23) - 127;
+      const int old = exponents_[mix][h];
+      exponents_[mix][h] = lesser(greater(old, own), 127);
+      scales[h] = power_of_2(kScaledExponent - exponents_[mix][h]);
+      shrinks_[mix][h] = scales[h] * power_of_2(old - kScaledExponent);
+    }
+    VJ_UNROLL
+    for (int i = 0; i < kPairs; ++i) weights[i] *= scales[i / 2 % 2];
   }
 
   VJ_INLINE bool exists(int h) const { return row_ + 8 * h < static_cast<int>(sizes_.rows); }
@@ -137,7 +187,7 @@ class FragmentRows {
   VJ_INLINE void raise_peak(int h, f32 own) {
     const f32 score = warp_reduce<Max, kQuad>(own);
     if (score > peaks_[h].peak) totals_[h].end_ties();
-    decay[h] = weight_exp(peaks_[h].raise(score));
+    decay_[h] = weight_exp(peaks_[h].raise(score));
   }
 
   // To base 2, by one instruction each. A large shift would round too coarsely in that, so it is
@@ -174,6 +224,14 @@ class FragmentRows {
     }
   }
 
+  template <int Features, class F>
+  VJ_INLINE void store_row(F value, int h, f32* row) const {
+    f32* const own = row + threadIdx.x % kQuad * 2;
+    VJ_UNROLL
+    for (int j = 0; j < Features / 8; ++j)
+      Packed<f32, 2>::store_if(exists(h), {{value(j, 0), value(j, 1)}}, own + 8 * j);
+  }
+
   template <int Features, bool IsTransposed, class T, class F>
   VJ_INLINE void store(F value, int h, T* result) const {
     const auto lane = static_cast<int>(threadIdx.x % kQuad);
@@ -185,10 +243,7 @@ class FragmentRows {
                                own + (i / 2 * 8 + i % 2) * sizes_.rows);
       }
     } else if constexpr (sizeof(T) == 4) {
-      T* const own = result + position(h) * Features + 2 * lane;
-      VJ_UNROLL
-      for (int j = 0; j < Features / 8; ++j)
-        Packed<T, 2>::store_if(exists(h), {{value(j, 0), value(j, 1)}}, own + 8 * j);
+      store_row<Features>(value, h, result + position(h) * Features);
     } else {
       T* const own = result + position(h) * Features + 8 * lane;
       VJ_UNROLL
@@ -210,4 +265,9 @@ class FragmentRows {
   typename Functor::Row rows_[2];
   Totals totals_[2];
   RunningPeak peaks_[2];
+  f32 decay_[2] = {1, 1};  // of what earlier tiles added, since the peak has risen
+  // Of each scaled mix: that of the greatest weight, and what its rise has multiplied the scale by.
+  int exponents_[kMaxMixes][2] = {{kLeastExponent, kLeastExponent},
+                                  {kLeastExponent, kLeastExponent}};
+  f32 shrinks_[kMaxMixes][2] = {};
 };

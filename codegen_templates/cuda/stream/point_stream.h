@@ -12,13 +12,10 @@
 template <int Rows, bool Rescales, class Functor>
 struct PointStream {
   using Totals = typename Functor::Totals;
-  struct State {
-    Totals totals;
-    RunningPeak peak;
-  };
+  using State = RowState<Totals, Rescales>;
   struct Args {
     StreamSizes sizes;
-    i64 splits, span;  // and the columns of each
+    i64 span;  // the columns of each split
     State* scratch;
     u32* counters;
     typename Functor::Args functor;
@@ -26,7 +23,7 @@ struct PointStream {
   static constexpr int kThreads = kPointWarps * kWarp;
 
   static VJ_INLINE void run(const Args& args) {
-    const auto splits = static_cast<u32>(args.splits), task = blockIdx.x / splits;
+    const auto splits = static_cast<u32>(args.sizes.splits), task = blockIdx.x / splits;
     const auto count = static_cast<int>(args.sizes.rows);
     const auto tasks = static_cast<u32>(count + kBlockRows - 1) / kBlockRows;  // of a matrix
     const i64 first = task / tasks * args.sizes.rows;
@@ -55,7 +52,7 @@ struct PointStream {
     const auto join_all = [&](u32 parts, auto part_at) {
       state = {};
 #pragma unroll 1
-      for (u32 i = 0; joins && i < parts; ++i) join(state, part_at(i));
+      for (u32 i = 0; joins && i < parts; ++i) state.join(part_at(i));
     };
     join_all(kPointWarps, [&](u32 i) { return bit_cast<State>(of_warps[i][own]); });
     if (splits > 1) {
@@ -75,27 +72,6 @@ struct PointStream {
 
   static VJ_INLINE int lane() { return static_cast<int>(threadIdx.x % kWarp); }
   static VJ_INLINE int warp() { return static_cast<int>(threadIdx.x / kWarp); }
-
-  // Each of `all` has terms from the state's peak.
-  template <class... All>
-  static VJ_INLINE void raise(RunningPeak& peak, f32 score, All&... all) {
-    if constexpr (Rescales) {
-      if (score <= peak.peak) return;
-      const f32 decay = math::exp(peak.raise(score));
-      const auto scale = [&]<bool Decays>(auto /*monoid*/, auto& total) {
-        if constexpr (Decays) total *= decay;
-      };
-      ((all.end_ties(), all.each(scale)), ...);
-    }
-  }
-
-  static VJ_INLINE void join(State& state, State other) {
-    raise(state.peak, other.peak.peak, state.totals);
-    raise(other.peak, state.peak.peak, other.totals);
-    state.totals.each(
-        []<bool>(auto monoid, auto& total, auto part) { total = monoid(total, part); },
-        other.totals);
-  }
 
   // A float sum carries what its roundings have lost on to its next part (Kahan, 1965).
   static VJ_INLINE void add_part(Totals& totals, Totals& carries, Totals& parts) {
@@ -146,7 +122,7 @@ struct PointStream {
               peak = math::maximum(peak, scores[c]);
             }
           }
-          raise(states[r].peak, peak, states[r].totals, carries[r], parts[r]);
+          states[r].raise(peak, carries[r], parts[r]);
           VJ_UNROLL
           for (int c = 0; c < Count; ++c) {
             rows[r].template add<false>(args.functor, checks, staged[c].column, left + place + c,

@@ -16,7 +16,8 @@
 //
 //   score<Full>(...)   if it `rescales`: the term of the running maximum, or *peak*
 //   scale(a)           what the score of a full tile is still to be multiplied by, if above 0
-//   add<Full>(...)     adds a pair's terms to the totals, and gives each mix its weight
+//   add<Full>(...)     adds a pair's terms to the totals, stores those that are kept, and gives each
+//                      mix its weight
 //   finish(...)        stores the totals, and gives what each mix is still to be multiplied by
 #pragma once
 
@@ -24,29 +25,10 @@
 #include "common/stream/sizes.h"
 #include "cuda/kernel.h"
 
-// The fields of the host's StreamSchedule (src/schedule/stream/schedule.h) that are compiled in.
-// Panels are named by number. Those of the rows come first.
-struct StreamConfig {
-  struct Source {
-    int rows, columns;
-  };
-  struct Mix {
-    int panel;
-    bool is_transposed;  // its result
-  };
-
-  int columns, stages;  // of a tile, and of its panels in shared memory
-  bool overlaps;        // a tile's arithmetic with the mixes of the one before
-  bool rescales, is_masked, stages_columns, loads_pairs;
-  int row_panels, panels, features[kMaxPanels];
-  int source_count, mix_count;
-  Source sources[kMaxSources];
-  Mix mixes[kMaxMixes];
-};
-
 struct StreamSizes {
   i64 batch, rows, columns;
   i64 starts_at_end;  // of the rows, since later ones are likely to have more tiles
+  i64 splits;         // blocks that share a row
 };
 
 constexpr f32 kLog2E = 1.44269504F;
@@ -86,68 +68,30 @@ struct RunningPeak {
   }
 };
 
-// What the masks leave of each tile, as cuda/stream/summary.h finds. A mask that is the same along
-// an axis has one state for all of it.
-struct Summary {
-  static constexpr u8 kLive = 1, kFull = 2;
+// All that some columns have added to a row's totals.
+template <class Totals, bool Rescales>
+struct RowState {
+  Totals totals;
+  RunningPeak peak;
 
-  u8* states;
-  Divisor inner, matrices;  // the matrices that share each mask, and the masks
-  i64 down, across;
-
-  VJ_INLINE const u8* of_row(int matrix, u32 tile) const {
-    int outer = quotient(matrix, inner);
-    return states + (pop_coordinate(outer, matrices) * down + (down > 1 ? tile : 0)) * across;
-  }
-};
-
-// Goes through the tiles of a row that are not empty. A whole warp must do so together.
-template <int Columns, bool IsMasked>
-class TileScan {
- public:
-  int tile = -1;
-  bool is_full = false;  // nothing is masked, or past the last column
-
-  VJ_INLINE TileScan(const Summary& summary, int matrix, u32 row_tile, int columns)
-      : states_(IsMasked ? summary.of_row(matrix, row_tile) : nullptr),
-        step_(summary.across > 1 ? 1 : 0),
-        columns_(columns) {}
-
-  VJ_INLINE bool next() {
-    if constexpr (IsMasked) {
-#pragma unroll 1
-      while (live_ == 0) {
-        first_ += kWarp;
-        if (first_ * Columns >= columns_) return false;
-        const int own = first_ + static_cast<int>(threadIdx.x % kWarp);
-        const u8 state = Packed<u8, 1>::load_if(own * Columns < columns_, states_ + own * step_)[0];
-        live_ = __ballot_sync(kWholeWarp, state & Summary::kLive);
-        full_ = __ballot_sync(kWholeWarp, state & Summary::kFull);
-      }
-      const int bit = __ffs(static_cast<int>(live_)) - 1;
-      live_ &= live_ - 1;
-      tile = first_ + bit;
-      is_full = (full_ >> bit & 1) != 0 && (tile + 1) * Columns <= columns_;
-      return true;
-    } else {
-      is_full = (++tile + 1) * Columns <= columns_;
-      return tile * Columns < columns_;
+  // Each of the `others` has terms from this peak too.
+  template <class... Others>
+  VJ_INLINE void raise(f32 score, Others&... others) {
+    if constexpr (Rescales) {
+      if (score <= peak.peak) return;
+      const f32 decay = math::exp(peak.raise(score));
+      const auto scale = [&]<bool Decays>(auto /*monoid*/, auto& total) {
+        if constexpr (Decays) total *= decay;
+      };
+      totals.end_ties(), totals.each(scale);
+      ((others.end_ties(), others.each(scale)), ...);
     }
   }
 
- private:
-  const u8* states_;
-  int step_, columns_, first_ = -kWarp;
-  u32 live_ = 0, full_ = 0;
+  VJ_INLINE void join(RowState other) {
+    raise(other.peak.peak);
+    other.raise(peak.peak);
+    totals.each([]<bool>(auto monoid, auto& total, auto part) { total = monoid(total, part); },
+                other.totals);
+  }
 };
-
-template <int N>
-struct Number {
-  static constexpr int value = N;
-};
-
-// f(Number<i>{}) for each i below Count.
-template <int Count, class F>
-VJ_INLINE void each_number(F f) {
-  if constexpr (Count > 0) each_number<Count - 1>(f), f(Number<Count - 1>{});
-}

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "cuda/stream/ranges.h"
-#include "cuda/stream/stream.h"
+#include "cuda/stream/tiles.h"
 
 template <int Columns, class Functor>
 struct Summarise {

@@ -34,6 +34,7 @@ struct WgmmaStream {
     u32* counter;  // of the tasks that have been started
     StreamSizes sizes;
     Summary summary;
+    SplitParts<Config, Functor> parts;
     typename Functor::Args functor;
   };
   static constexpr int kThreads = kStreamThreads, kResident = 1;
@@ -73,7 +74,8 @@ struct WgmmaStream {
  private:
   using Column = typename Functor::Column;
   using Rows = FragmentRows<Config, Functor>;
-  using Scan = TileScan<Config.columns, Config.is_masked>;
+  using Results = typename Rows::Results;
+  using Task = StreamTask<Config>;
   using Stages = Ring<Config.stages>;
   using Turn = NamedBarrier<2 * kWarpgroup>;
   using Fragments = u32[kMaxMixes][Config.columns / 4];
@@ -83,30 +85,8 @@ struct WgmmaStream {
   static constexpr int kColumnBytes = Config.stages_columns ? sizeof(Column) : 0;
   // With more than there are stages, one could mistake an earlier lap of the ring for its own.
   static constexpr int kStagers = Config.stages < 3 ? Config.stages : 3;
-
-  static constexpr int lines_of(int panel) {
-    return panel < Config.row_panels ? kTileRows : Config.columns;
-  }
-  static constexpr int bytes_of(int first, int end) {
-    return first == end
-               ? 0
-               : panel_bytes(lines_of(first), Config.features[first]) + bytes_of(first + 1, end);
-  }
-  static constexpr int sums_before(int mix) {
-    return mix == 0 ? 0
-                    : sums_before(mix - 1) +
-                          summed_features(Config.features[Config.mixes[mix - 1].panel]) / 2;
-  }
-  static constexpr int kRowBytes = bytes_of(0, Config.row_panels);
-  static constexpr int kStageBytes = bytes_of(Config.row_panels, Config.panels);
-  static constexpr int kResults = Config.mix_count > 0 ? sums_before(Config.mix_count) : 1;
-  using Results = f32[kResults];
-
-  struct Task {
-    int matrix;
-    u32 row_tile;
-    Scan tiles;
-  };
+  static constexpr int kRowBytes = Config.bytes_of(0, Config.row_panels);
+  static constexpr int kStageBytes = Config.bytes_of(Config.row_panels, Config.panels);
 
   // Each role has a copy, with its own place in the rings.
   struct Block {
@@ -118,19 +98,8 @@ struct WgmmaStream {
     Ring<1> rows;  // their panels
     Stages ring;
 
-    VJ_INLINE u32 row_tiles() const {
-      return static_cast<u32>(args.sizes.rows + kTileRows - 1) / kTileRows;
-    }
-    VJ_INLINE u32 task_count() const { return static_cast<u32>(args.sizes.batch) * row_tiles(); }
-
-    // A few matrices at a time stay in L2, and among them the longest rows start first.
-    VJ_INLINE Task task(u32 number) const {
-      const BandPlace place(number, static_cast<u32>(args.sizes.batch), row_tiles());
-      const auto matrix = static_cast<int>(place.down);
-      const u32 tile =
-          args.sizes.starts_at_end != 0 ? row_tiles() - 1 - place.across : place.across;
-      return {matrix, tile, {args.summary, matrix, tile, static_cast<int>(args.sizes.columns)}};
-    }
+    VJ_INLINE u32 task_count() const { return Task::count(args.sizes); }
+    VJ_INLINE Task task(u32 number) const { return {number, args.sizes, args.summary}; }
 
     // Those that the loader hands on.
     template <class F>
@@ -150,11 +119,11 @@ struct WgmmaStream {
   template <int First, int End>
   static VJ_INLINE void load_panels(const Block& block, int matrix, u32 position, u32 further,
                                     Barrier full) {
-    constexpr int kBytes = bytes_of(First, End);
+    constexpr int kBytes = Config.bytes_of(First, End);
     full.arrive_and_expect(kBytes);
     each_number<End - First>([&](auto i) {
-      constexpr int kPanel = First + i.value, kBefore = bytes_of(0, kPanel);
-      constexpr int kBoxes = boxes_for(Config.features[kPanel]), kLines = lines_of(kPanel);
+      constexpr int kPanel = First + i.value, kBefore = Config.bytes_of(0, kPanel);
+      constexpr int kBoxes = boxes_for(Config.features[kPanel]), kLines = Config.lines_of(kPanel);
       const PanelBatch& batch = block.args.batches[kPanel];
       int outer = matrix;
       const int inner = pop_coordinate(outer, batch.inner);
@@ -180,18 +149,18 @@ struct WgmmaStream {
       if (number >= block.task_count()) return;
       Task task = block.task(number);
       __syncwarp();
-      bool has_tile = task.tiles.next();
+      bool has_tile = task.next_tile();
       if (leads) {
         block.rows.wait_until_empty();
-        load_panels<0, Config.row_panels>(block, task.matrix, task.row_tile * kTileRows, 0,
+        load_panels<0, Config.row_panels>(block, task.matrix, task.top, 0,
                                           block.rows.full());
       }
 #pragma unroll 1
-      for (; has_tile; has_tile = task.tiles.next(), block.ring.advance()) {
+      for (; has_tile; has_tile = task.next_tile(), block.ring.advance()) {
         if (leads) {
           block.ring.wait_until_empty();
           load_panels<Config.row_panels, Config.panels>(
-              block, task.matrix, task.tiles.tile * Config.columns, block.ring.stage * kStageBytes,
+              block, task.matrix, task.left, block.ring.stage * kStageBytes,
               block.ring.full());
         }
         __syncwarp();
@@ -205,7 +174,7 @@ struct WgmmaStream {
     const StreamSizes& sizes = block.args.sizes;
     block.each_task([&](Task task) {
 #pragma unroll 1
-      for (; task.tiles.next(); block.ring.advance()) {
+      for (; task.next_tile(); block.ring.advance()) {
         if (turn-- > 0) continue;
         turn = kStagers - 1;
         block.ring.wait_until_empty();
@@ -214,7 +183,7 @@ struct WgmmaStream {
           const auto place = static_cast<int>(i * kWarp + threadIdx.x % kWarp);
           block.staged[block.ring.stage * Config.columns + place] =
               Functor::column(block.args.functor, task.matrix * sizes.rows,
-                              lesser(task.tiles.tile * Config.columns + place,
+                              lesser(task.left + place,
                                      static_cast<int>(sizes.columns) - 1));
         }
         block.ring.full().arrive();
@@ -227,7 +196,7 @@ struct WgmmaStream {
     begin_wgmmas();
     each_number<Config.source_count>([&](auto s) {
       constexpr StreamConfig::Source kSource = Config.sources[s.value];
-      constexpr int kLeft = bytes_of(0, kSource.rows), kRight = bytes_of(0, kSource.columns);
+      constexpr int kLeft = Config.bytes_of(0, kSource.rows), kRight = Config.bytes_of(0, kSource.columns);
       constexpr int kFeatures = Config.features[kSource.rows];
       VJ_UNROLL
       for (int term = 0; term < kFeatures; term += 16) {
@@ -246,9 +215,9 @@ struct WgmmaStream {
     for (int mix = 0; mix < Config.mix_count; ++mix) pin(weights[mix]);
     begin_wgmmas();
     each_number<Config.mix_count>([&](auto mix) {
-      constexpr int kPanel = Config.mixes[mix.value].panel, kBefore = bytes_of(0, kPanel);
+      constexpr int kPanel = Config.mixes[mix.value].panel, kBefore = Config.bytes_of(0, kPanel);
       constexpr int kFeatures = summed_features(Config.features[kPanel]), kPart = 2 * kBoxSide;
-      constexpr int kFirst = sums_before(mix.value);
+      constexpr int kFirst = Config.sums_before(mix.value) / 2;
       VJ_UNROLL
       for (int i = 0; i < Config.columns / 16; ++i) {
         each_number<boxes_for(kFeatures, kPart)>([&](auto part) {
@@ -256,7 +225,7 @@ struct WgmmaStream {
           wgmma_from_registers<T, (kFeatures - kDone < kPart ? kFeatures - kDone : kPart)>(
               results + kFirst + kDone / 2, weights[mix.value] + 4 * i,
               box_descriptor<false, 1, Config.columns>(
-                  stage, kBefore + panel_bytes(Config.columns, kDone), i));
+                  stage, kBefore + panel_bytes(Config.columns, kDone, sizeof(T)), i));
         });
       }
     });
@@ -270,19 +239,8 @@ struct WgmmaStream {
 
   static VJ_INLINE void clear(Results& results) {
     VJ_UNROLL
-    for (int i = 0; i < kResults; ++i)
+    for (int i = 0; i < Rows::kResults; ++i)
       asm volatile("mov.b32 %0, 0;" : "=f"(results[i]));  // never a select
-  }
-
-  static VJ_INLINE void decay(Results& results, const Rows& rows) {
-    if (!Config.rescales || !__any_sync(kWholeWarp, rows.decay[0] != 1 || rows.decay[1] != 1))
-      return;
-    each_number<Config.mix_count>([&](auto mix) {
-      constexpr int kFirst = sums_before(mix.value), kEnd = sums_before(mix.value + 1);
-      VJ_UNROLL
-      for (int i = kFirst; Functor::decays(mix.value) && i < kEnd; ++i)
-        results[i] *= rows.decay[i / 2 % 2];
-    });
   }
 
   static VJ_INLINE void round(const typename Rows::Weights& weights, Fragments& fragments) {
@@ -297,7 +255,7 @@ struct WgmmaStream {
   static VJ_INLINE Turn turn_of(int half) { return {2 + half}; }
 
   // There is at least one. A tile's mixes start with the next tile's sources.
-  static VJ_INLINE void sum_tiles(Block& block, Scan& tiles, int half, Rows& rows,
+  static VJ_INLINE void sum_tiles(Block& block, Task& task, int half, Rows& rows,
                                   Results& results) {
     constexpr bool kMixes = Config.mix_count > 0, kOverlaps = kMixes && Config.overlaps;
     const u32 units = in_units(block.memory);
@@ -322,9 +280,9 @@ struct WgmmaStream {
       if constexpr (kOverlaps) start_mixes(results, fragments, units_of(last));
       turn_of(1 - half).arrive();
       if (kMixes && !kOverlaps && !is_first) release(last.empty());
-      const int left = tiles.tile * Config.columns;
-      const bool is_full = tiles.is_full && rows.can_take_full_tiles();
-      has_next = tiles.next();
+      const int left = task.left;
+      const bool is_full = task.is_full && rows.can_take_full_tiles();
+      has_next = task.next_tile();
       await_wgmmas<kOverlaps ? 1 : 0>();
       if (!has_next) release(block.rows.empty());
       VJ_UNROLL
@@ -344,7 +302,7 @@ struct WgmmaStream {
         round(weights, fragments);
       }
       if constexpr (!kMixes) release(ring.empty());
-      decay(results, rows);
+      rows.rescale(results);
       last = ring, ring.advance();
     }
     if constexpr (kMixes) {
@@ -360,16 +318,13 @@ struct WgmmaStream {
     if (half == 1) turn_of(0).arrive();
     block.each_task([&](Task task) {
       Rows rows(block.args.functor, block.args.sizes, task.matrix,
-                static_cast<int>(task.row_tile) * kTileRows + 16 * warp);
+                task.top + 16 * warp);
       Results results = {};
-      const bool has_tiles = task.tiles.next();
+      const bool has_tiles = task.next_tile();
       block.rows.wait_until_full();
-      has_tiles ? sum_tiles(block, task.tiles, half, rows, results) : release(block.rows.empty());
+      has_tiles ? sum_tiles(block, task, half, rows, results) : release(block.rows.empty());
       block.rows.advance();
-      rows.finish([&](auto mix) {
-        constexpr int kFirst = sums_before(mix.value);
-        return results + kFirst;
-      });
+      rows.finish(results, block.args.parts, task.split);
     });
     if (half == 0) turn_of(0).arrive_and_wait();  // to leave no barrier half way
   }

@@ -14,7 +14,7 @@ constexpr double kLibraryStartTime = 3000, kProductStartTime = 1500;
 // In operations for each multiprocessor and nanosecond, at the clock that a busy Hopper keeps. The
 // library's are guesses on other GPUs: it has only mma.sync too, but on sm_100 and its kin.
 constexpr double kHopperRate = 5300, kMmaSyncLibraryRate = 3300, kBlackwellRate = 10600;
-constexpr double kWgmmaRate = 5500, kMmaSyncRate = 3200, kFmaRate = 285;
+constexpr double kWgmmaRate = 5500, kMmaSyncRate = 3200, kFmaRate = 285, kFmaLibraryRate = 340;
 constexpr double kLeastPaidColumns = 117;  // fewer wait for the loads of their rows
 constexpr double kSecondPartColumns = 16;  // that an uneven second wgmma costs beside its own
 constexpr double kIdleBoost = 0.29;        // of the clock, as multiprocessors are left idle
@@ -119,9 +119,10 @@ double sums_time(const ProductSchedule& product, double busy) {
 }  // namespace
 
 double library_time(const Gemm& gemm, const Target& target) {
-  const double rate = target.has_wgmma()            ? kHopperRate
-                      : target.capability / 20 == 5 ? kBlackwellRate
-                                                    : kMmaSyncLibraryRate;
+  const double narrow = target.has_wgmma()            ? kHopperRate
+                        : target.capability / 20 == 5 ? kBlackwellRate
+                                                      : kMmaSyncLibraryRate;
+  const double rate = size_of(gemm.dtype) < 4 ? narrow : gemm.tf32 ? narrow / 2 : kFmaLibraryRate;
   const int64_t row_bytes = gemm.n * size_of(gemm.result);
   const double slowdown = row_bytes % kVectorBytes == 0 ? 1
                           : row_bytes % 4 == 0          ? kEvenRowsSlowdown

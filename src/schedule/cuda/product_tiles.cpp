@@ -47,13 +47,6 @@ bool has_tensor_maps(const Gemm& gemm) {
 }
 
 // That a block may have, in bytes.
-int shared_memory_of(const Target& target) {
-  return (target.capability == 80                              ? 163
-          : target.capability >= 90 && target.capability < 120 ? 227
-                                                               : 99)
-         << 10;
-}
-
 // Of the buffer in which warps join a column's totals.
 int totals_bytes(const Kernel& kernel, int threads, int columns) {
   return kernel.is_elementwise()
@@ -225,6 +218,13 @@ void add_skinny(std::vector<ProductSchedule>& found, ProductSchedule product,
 }
 
 }  // namespace
+
+int shared_memory_of(const Target& target) {
+  return (target.capability == 80                              ? 163
+          : target.capability >= 90 && target.capability < 120 ? 227
+                                                               : 99)
+         << 10;
+}
 
 bool may_make_calls(const Kernel& kernel) {
   const auto is_wide = [](DType dtype) { return dtype == DType::Float64 || is_complex(dtype); };

@@ -19,6 +19,9 @@ inline int even_width(const Gemm& gemm, int most) {
   return static_cast<int>(round_up(ceil_div(gemm.n, tiles), unit));
 }
 
+// That one block may have.
+int shared_memory_of(const Target& target);
+
 // As CUDA's functions of doubles do, which complex numbers use too. See wgmma_product.h.
 bool may_make_calls(const Kernel& kernel);
 

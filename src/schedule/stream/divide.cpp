@@ -10,7 +10,6 @@ namespace {
 constexpr int kMaxSmallNodes = 24;      // of an expression that is computed again, and not loaded
 constexpr size_t kMaxInlined = 400;     // nodes
 constexpr size_t kMaxLoaded = 16;       // arrays
-constexpr int64_t kElementsOfLine = 4;  // for each row or column, in an array that is still small
 constexpr double kWorthJoining = 0.9;   // of a sink's time alone, since it makes a kernel longer
 
 class SinkDivider {
@@ -18,12 +17,12 @@ class SinkDivider {
   SinkDivider(const Pairs& pairs, const Graph& graph, Panels& panels, const Target& target)
       : pairs_(pairs), graph_(graph), panels_(panels), target_(target) {}
 
-  std::optional<std::vector<TimedStream>> run() && {
-    for (const int n : pairs_.sinks) {
-      const std::optional<Stream> alone = pairs_.sources.empty()             ? for_points(n)
-                                          : graph_[n].kind() == Kind::Reduce ? for_reduction(n)
-                                                                             : for_mix(n);
-      if (!alone || !add(*alone)) return std::nullopt;
+  std::variant<std::vector<TimedStream>, int> run(const std::vector<int>& sinks) && {
+    for (const int n : sinks) {
+      const std::optional<Stream> alone = pairs_.sources.empty()           ? for_points(n)
+                                          : graph_[n].kind() == Kind::Call ? for_mix(n)
+                                                                           : for_reduction(n);
+      if (!alone || !add(*alone)) return n;
     }
     return std::move(streams_);
   }
@@ -40,10 +39,25 @@ class SinkDivider {
            std::ranges::all_of(node.inputs, [&](int input) { return is_quick(input, nodes_left); });
   }
 
-  bool is_inlined(int n) const {
+  // Whether a few steps lead to it from one of the stream's totals. It could not load it, and
+  // compute that total too.
+  bool follows_total(const Stream& stream, int n, int& nodes_left) const {
+    const GraphNode& node = graph_[n];
+    if (pairs_.sinks.contains(n))
+      return node.kind() == Kind::Reduce &&
+             std::ranges::count(stream.sinks, n, &Stream::Sink::node) > 0;
+    return (node.is_view() || node.kind() == Kind::Elementwise || is_short_reduction(graph_, n)) &&
+           node.dtype != DType::Float64 && --nodes_left >= 0 &&
+           std::ranges::any_of(node.inputs,
+                               [&](int input) { return follows_total(stream, input, nodes_left); });
+  }
+
+  bool is_inlined(const Stream& stream, int n) const {
     const GraphNode& node = graph_[n];
     const Kind kind = node.kind();
+    if (pairs_.sinks.contains(n)) return false;
     if (pairs_.values.contains(n) || node.is_view()) return true;
+    if (int steps_left = kMaxSmallNodes; follows_total(stream, n, steps_left)) return true;
     if (kind == Kind::Reduce)
       return pairs_.sources.empty() && node.size() >= pairs_.size && is_short_reduction(graph_, n);
     const bool can = kind == Kind::Elementwise || kind == Kind::Gather || kind == Kind::Check ||
@@ -62,7 +76,7 @@ class SinkDivider {
       if (pairs_.sources.contains(sink.term)) arrays.insert(sink.term);
       if (pairs_.values.contains(sink.term)) terms.push_back(sink.term);
     }
-    NodesBelow below = nodes_below(graph_, terms, [&](int n) { return !is_inlined(n); });
+    NodesBelow below = nodes_below(graph_, terms, [&](int n) { return !is_inlined(stream, n); });
     arrays.merge(below.arrays);
     stream.sources.clear(), stream.loaded.clear();
     for (const int n : arrays) {
@@ -86,12 +100,24 @@ class SinkDivider {
            std::ranges::any_of(pairs_.values, [&](int n) { return !is_float(graph_[n].dtype); });
   }
 
+  // Whether it has float32 products, and each of those does.
+  bool allows_tf32() const {
+    std::set<bool> choices;
+    for (const std::set<int>* nodes : {&pairs_.sources, &pairs_.sinks}) {
+      for (const int n : *nodes) {
+        if (graph_[n].kind() == Kind::Call && size_of(graph_[graph_[n].inputs[0]].dtype) == 4)
+          choices.insert(graph_[n].attributes.as<ProductAttributes>().tf32);
+      }
+    }
+    return choices == std::set{true};
+  }
+
   Stream stream_of(Stream::Sizes sizes, Stream::Sink sink) const {
     Shape axes;
     for (const int64_t size : {sizes.batch, sizes.rows, sizes.columns}) {
       if (size > 1) axes.push_back(size);
     }
-    return {sizes, std::move(axes), {}, {std::move(sink)}, {}, has_exact_scores()};
+    return {sizes, std::move(axes), {}, {std::move(sink)}, {}, has_exact_scores(), allows_tf32()};
   }
 
   std::optional<Stream> for_mix(int n) const {
@@ -111,7 +137,8 @@ class SinkDivider {
                       {},
                       panel,
                       is_right,
-                      remainder == pairs_.remainders.end() ? -1 : remainder->second});
+                      remainder == pairs_.remainders.end() ? -1 : remainder->second,
+ pairs_.scaled.contains(n)});
   }
 
   // The kernel that would store a sink's term, which is to be reduced along these `axes`.
@@ -131,11 +158,12 @@ class SinkDivider {
     return sizes ? std::optional(stream_of(*sizes, std::move(sink))) : std::nullopt;
   }
 
-  // Its axes are put in the order that a source has them, whatever views lie between.
+  // Its axes are put in the order that a source has them, whatever views lie between. A sink that
+  // is kept reduces no axis.
   std::optional<Stream> for_reduction(int n) const {
     Stream::Sink sink{n, graph_[n].op, graph_[n].inputs[0]};
     const std::optional<Kernel> term = graph_[sink.term].size() == pairs_.size
-                                           ? lower_term(sink, axes_of(graph_[n]))
+                                           ? lower_term(sink, sink.is_kept() ? Dims() : axes_of(graph_[n]))
                                            : std::nullopt;
     if (!term) return std::nullopt;
     const Kernel& kernel = *term;
@@ -155,16 +183,19 @@ class SinkDivider {
       sink.term_strides.push_back(of_term.steps[a]);
       sink.result_strides.push_back(of_result.steps[a]);
     }
-    const int64_t batch = graph_[read->node].shape[0];
+    const Shape& shape = graph_[read->node].shape;
+    const int64_t batch = shape[0];
+    if (sink.is_kept()) return stream_of({batch, shape[1], shape[2]}, std::move(sink));
     if (graph_[n].size() % batch != 0) return std::nullopt;
     return stream_of({batch, graph_[n].size() / batch, row_length(kernel.axes)}, std::move(sink));
   }
 
   std::optional<TimedStream> timed(Stream stream) const {
     if (stream.sizes.columns == 1 || !find_inputs(stream)) return std::nullopt;
-    const std::vector<int> panels = stream.panels();
-    const auto is_alike = [&](int n) { return graph_[n].dtype == graph_[panels.front()].dtype; };
-    if (stream.is_of_points() != pairs_.sources.empty() || !std::ranges::all_of(panels, is_alike))
+    std::set<DType> narrow;
+    for (const int panel : stream.panels()) narrow.insert(graph_[panel].dtype);
+    narrow.erase(DType::Float32);
+    if (stream.is_of_points() != pairs_.sources.empty() || narrow.size() > 1)
       return std::nullopt;
     const std::vector<bool> has_array = array_flags(graph_, stream);
     const Kernel kernel = lower_stream(graph_, {has_array}, stream);
@@ -231,9 +262,11 @@ class SinkDivider {
 
 }  // namespace
 
-std::optional<std::vector<TimedStream>> divide_among_streams(const Pairs& pairs, const Graph& graph,
-                                                             Panels& panels, const Target& target) {
-  return SinkDivider(pairs, graph, panels, target).run();
+std::variant<std::vector<TimedStream>, int> divide_among_streams(const Pairs& pairs,
+                                                                 GraphEditor& editor,
+                                                                 Panels& panels,
+                                                                 const Target& target) {
+  return SinkDivider(pairs, editor.graph, panels, target).run(editor.in_order(pairs.sinks));
 }
 
 std::vector<bool> array_flags(const Graph& graph, const Stream& stream) {

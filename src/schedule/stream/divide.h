@@ -13,9 +13,11 @@ struct TimedStream {
   double time;
 };
 
-// Unset if some sink cannot be streamed. `panels` adds its nodes to `graph`.
-std::optional<std::vector<TimedStream>> divide_among_streams(const Pairs& pairs, const Graph& graph,
-                                                             Panels& panels, const Target& target);
+// Or else the first sink that cannot be streamed. `panels` adds its nodes to the graph.
+std::variant<std::vector<TimedStream>, int> divide_among_streams(const Pairs& pairs,
+                                                                 GraphEditor& editor,
+                                                                 Panels& panels,
+                                                                 const Target& target);
 
 // By node: whether the stream takes it as it is, and does not compute it from its inputs.
 std::vector<bool> array_flags(const Graph& graph, const Stream& stream);

@@ -2,12 +2,11 @@
 
 #include "base/host.h"
 #include "graph/verify.h"
-#include "schedule/cost.h"
-#include "schedule/cuda/product_cost.h"
-#include "schedule/stream/divide.h"
 #include "schedule/stream/ops.h"
+#include "schedule/stream/payoff.h"
 #include "schedule/stream/points.h"
 #include "schedule/stream/totals.h"
+#include "schedule/stream/written.h"
 
 namespace vj {
 namespace {
@@ -19,12 +18,9 @@ constexpr Op kStream{.name = "stream",
                      .multi_output = true};
 constexpr Op kSink{"result", Kind::Result};
 
-constexpr int64_t kLeastPairs = 1 << 20;  // fewer are not worth compiling for
-constexpr int64_t kLeastPointPairs = 1 << 22, kLeastFusedPairs = 1 << 25;
-constexpr int64_t kMostStoredPairs = int64_t{1} << 31;  // more might not fit in memory
-constexpr int64_t kWorthMemory = 4;  // times as long, that it may then take; or as many, any time
-constexpr double kEpilogueTime = 0.087, kTermTime = 0.00045;  // of a multiprocessor, for each pair
-constexpr double kBytesOfPair = 6, kPassStartTime = 3000;     // of each kernel between two products
+// Fewer are not worth compiling for, unless a few rows meet the second so many elements of keys.
+constexpr int64_t kLeastPairs = 1 << 20, kLeastKeyElements = 1 << 18;
+constexpr size_t kMaxRefused = 4;  // sinks
 
 // The pairs for each element of the operands.
 double expansion_of(const Graph& graph, int n) {
@@ -33,77 +29,55 @@ double expansion_of(const Graph& graph, int n) {
          static_cast<double>(graph[node.inputs[0]].size() + graph[node.inputs[1]].size());
 }
 
-// Whether a generated product could reduce them all as it goes: see schedule/cuda/products.h.
-bool is_epilogue(const Graph& graph, const Pairs& pairs, size_t streams) {
-  const auto is_first_pass = [&](int n) {
-    return graph[n].kind() == Kind::Reduce &&
-           (pairs.sinks.size() == 1 || graph[n].op->algebra == Algebra::Sum);
-  };
-  return streams == 1 && pairs.sources.size() == 1 && graph[*pairs.sources.begin()].shape[0] == 1 &&
-         std::ranges::all_of(pairs.sinks, is_first_pass);
-}
-
-// Products take the elementwise ops as epilogues.
-double time_if_stored(const Graph& graph, const Pairs& pairs, size_t streams,
-                      const Target& target) {
-  if (is_epilogue(graph, pairs, streams)) {
-    const auto terms = static_cast<double>(
-        round_up(graph[graph[*pairs.sources.begin()].inputs[0]].shape[2], kBoxSide));
-    return kPassStartTime + static_cast<double>(pairs.size) / target.processors *
-                                std::max(kEpilogueTime, terms * kTermTime);
-  }
-  double time = 0;
-  size_t mixes = 0;
-  for (const std::set<int>* nodes : {&pairs.sources, &pairs.sinks}) {
-    for (const int n : *nodes) {
-      const GraphNode& node = graph[n];
-      if (node.kind() != Kind::Call) continue;
-      const GraphNode& left = graph[node.inputs[0]];
-      const int64_t m = node.shape[1], k = left.shape[2],
-                    columns = round_up(node.shape[2], kFeatureUnit);
-      time += library_time({left.dtype,
-                            node.dtype,
-                            node.shape[0],
-                            m,
-                            columns,
-                            k,
-                            {false, k, m * k},
-                            {false, columns, k * columns}},
-                           target);
-      mixes += nodes == &pairs.sinks ? 1 : 0;
-    }
-  }
-  if (mixes == pairs.sinks.size()) return time;
-  const double bytes = kBytesOfPair * static_cast<double>(pairs.size);
-  const double kernels = streams > 2 ? 2 : 1;
-  return time + kernels * (kPassStartTime + bytes / kMemoryRate / target.processors);
+bool is_worth_trying(const Graph& graph, int source) {
+  const GraphNode& node = graph[source];
+  const int64_t keys = std::max(graph[node.inputs[0]].size(), graph[node.inputs[1]].size());
+  return (node.size() >= kLeastPairs && expansion_of(graph, source) >= 0.5) ||
+         (keys >= kLeastKeyElements && std::min(node.shape[1], node.shape[2]) <= kTileRows &&
+          node.shape[0] > 1);
 }
 
 class StreamFinder {
  public:
-  StreamFinder(Graph& graph, const Target& target, std::optional<bool> is_forced)
+  StreamFinder(Graph& graph, const Target& target, bool is_forced)
       : graph_(graph),
         target_(target),
-        is_forced_(is_forced.has_value()),
+        is_forced_(is_forced),
         given_(graph.size()),
-        users_(graph.size()),
-        panels_(graph) {
-    for (int n = 0; n < std::ssize(graph); ++n) note_uses(n);
+        editor_(graph),
+        panels_(graph) {}
+
+  // Attention's scores come before its projections, which could be sources too.
+  void try_sources() {
+    std::vector<int> sources;
+    for (int n = 0; target_.has_mma_sync() && n < std::ssize(graph_); ++n) {
+      if (could_be_source(graph_, n) && (is_forced_ || is_worth_trying(graph_, n)))
+        sources.push_back(n);
+    }
+    std::ranges::stable_sort(sources, std::greater(),
+                             [&](int n) { return expansion_of(graph_, n); });
+    for (const int source : sources) {
+      host.poll();
+      if (!tried_.contains(source) && could_be_source(graph_, source) && editor_.is_used(source) &&
+          !try_source(source))
+        editor_.undo();
+    }
   }
 
-  void try_source(int source) {
-    if (tried_.contains(source) || !could_be_source(graph_, source)) return;
-    if (std::optional<Pairs> pairs = find_pairs(graph_, users_, source))
-      try_pairs(*pairs, [&] { return derive_totals(graph_, users_, *pairs, panels_); });
-  }
-
-  void try_points(int seed) {
-    if (tried_.contains(seed) || !makes_point_pairs(graph_, seed)) return;
-    if (std::optional<Pairs> pairs = find_point_pairs(graph_, users_, seed))
-      try_pairs(*pairs, [&] { return write_as_row_sums(graph_, *pairs); });
+  void try_points() {
+    put_back([&](int n) { return std::min(graph_[n].shape[1], graph_[n].shape[2]) == 1; });
+    tried_.clear();
+    for (int n = 0; n < static_cast<int>(given_); ++n) {
+      if ((!is_forced_ && graph_[n].size() < kLeastPairs) || tried_.contains(n) ||
+          !makes_point_pairs(graph_, n) || !editor_.is_used(n))
+        continue;
+      host.poll();
+      if (!try_seed(n)) editor_.undo();
+    }
   }
 
   Provenance finish() && {
+    put_back([](int) { return true; });
     if (calls_ == 0) {
       graph_.resize(given_);
       return {};
@@ -119,38 +93,79 @@ class StreamFinder {
     }
     verify(graph_);
     Provenance provenance;
-    for (const int given : order) {
-      const auto n = static_cast<int>(provenance.size());
-      const Stream::Sink* sink = sink_of(graph_, n);
-      const bool stays_pending = sink != nullptr && is_extreme(*sink->op) && !graph_[n].is_output;
-      provenance.push_back(given < static_cast<int>(given_) && !stays_pending ? given : -1);
-    }
+    for (const int given : order)
+      provenance.push_back(given < static_cast<int>(given_) && !extremes_.contains(given) ? given : -1);
     return provenance;
   }
 
  private:
-  void note_uses(int n) {
-    users_.resize(graph_.size());
-    for (const int input : graph_[n].inputs) users_[input].push_back(n);
+  // Written products, unless a stream has taken them.
+  template <class F>
+  void put_back(F is_chosen) {
+    std::vector<int> chosen;
+    for (const auto& [n, node] : written_) {
+      if (graph_[n].kind() == Kind::Call && !editor_.is_fixed(n) && is_chosen(n)) chosen.push_back(n);
+    }
+    for (const int n : chosen) editor_.change(n) = std::move(written_.extract(n).mapped());
+    editor_.commit();
   }
 
-  // `rewrite` may change the graph and the pairs, and returns the nodes as they were.
-  template <class F>
-  void try_pairs(const Pairs& pairs, F rewrite) {
+  // Both leave their changes to be undone, if they fail.
+  bool try_source(int source) {
+    for (std::set<int> refused; refused.size() <= kMaxRefused; editor_.undo()) {
+      std::optional<Pairs> pairs = find_pairs(editor_, source, refused);
+      if (!pairs) return false;
+      note_tried(*pairs);
+      std::optional<std::set<int>> scaled = drop_range_scales(editor_, *pairs);
+      if (scaled && !scaled->empty()) pairs = find_pairs(editor_, source, refused);
+      if (!scaled || !pairs || pairs->sinks.empty() || has_extreme_to_keep(*pairs)) return false;
+      pairs->scaled = std::move(*scaled);
+      split_wide_sums(editor_, *pairs);
+      if (!keep_needed_values(editor_, *pairs)) return false;
+      const Pairs given = *pairs;
+      derive_totals(editor_, *pairs, panels_);
+      const auto divided = divide_among_streams(*pairs, editor_, panels_, target_);
+      const int* sink = std::get_if<int>(&divided);
+      if (sink == nullptr) return add_calls(given, std::get<0>(divided));
+      if (graph_[*sink].kind() != Kind::Reduce || !refused.insert(*sink).second) return false;
+    }
+    return false;
+  }
+
+  bool try_seed(int seed) {
+    std::optional<Pairs> pairs = find_point_pairs(editor_, seed);
+    if (!pairs) return false;
+    note_tried(*pairs);
+    if (pairs->sinks.empty() || !pairs->obstacles.empty() || has_extreme_to_keep(*pairs))
+      return false;
+    const Pairs given = *pairs;
+    write_as_row_sums(editor_, *pairs);
+    const auto divided = divide_among_streams(*pairs, editor_, panels_, target_);
+    return divided.index() == 0 && add_calls(given, std::get<0>(divided));
+  }
+
+  void note_tried(const Pairs& pairs) {
     tried_.insert(pairs.sources.begin(), pairs.sources.end());
     tried_.insert(pairs.values.begin(), pairs.values.end());
-    if (pairs.sinks.empty() || has_extreme_to_keep(pairs)) return;
-    const Pairs given = pairs;
-    const size_t first_new = graph_.size();
-    std::map<int, GraphNode> replaced = rewrite();
-    const auto streams = divide_among_streams(pairs, graph_, panels_, target_);
-    if (!streams || !pays(given, *streams)) {
-      for (auto& [n, node] : replaced) graph_[n] = std::move(node);
-      return;
+  }
+
+  bool add_calls(const Pairs& pairs, const std::vector<TimedStream>& streams) {
+    if (!is_forced_ && !streams_pay(graph_, pairs, streams, target_)) return false;
+    for (const TimedStream& each : streams) add_call(each.stream);
+    if (!editor_.can_commit()) return false;
+    editor_.commit();
+    for (const TimedStream& each : streams) {
+      const std::vector<bool> is_array = array_flags(graph_, each.stream);
+      std::vector<int> terms;
+      for (const Stream::Sink& sink : each.stream.sinks) {
+        if (!is_array[sink.term]) terms.push_back(sink.term);
+        if (is_extreme(*sink.op)) extremes_.insert(sink.node);
+      }
+      editor_.fix(nodes_below(graph_, terms, [&](int n) { return is_array[n]; }).inlined);
+      for (const Stream::Source& source : each.stream.sources) editor_.fix({source.node});
     }
-    for (const TimedStream& each : *streams) add_call(each.stream);
-    for (size_t n = first_new; n < graph_.size(); ++n) note_uses(static_cast<int>(n));
-    for (const auto& [n, node] : replaced) note_uses(n);
+    calls_ += static_cast<int>(streams.size());
+    return true;
   }
 
   // The gradient of a maximum looks for the pairs that equal it. Those may differ by a rounding in
@@ -160,43 +175,17 @@ class StreamFinder {
         pairs.sinks, [&](int n) { return graph_[n].is_output && is_extreme(*graph_[n].op); });
   }
 
-  // Otherwise an ordinary kernel could fuse these pairs of points, if less well.
-  bool would_be_stored(const Pairs& pairs) const {
-    const auto is = [&](Kind kind) {
-      return [this, kind](int n) { return graph_[n].kind() == kind; };
-    };
-    return pairs.sinks.size() > 1 || std::ranges::any_of(pairs.sinks, is(Kind::Call)) ||
-           std::ranges::any_of(pairs.values, is(Kind::Call));
-  }
-
-  bool pays(const Pairs& pairs, const std::vector<TimedStream>& streams) const {
-    double time = 0;
-    for (const TimedStream& each : streams) time += each.time;
-    if (pairs.sources.empty())
-      return is_forced_ ||
-             pairs.size >= (would_be_stored(pairs) ? kLeastPointPairs : kLeastFusedPairs);
-    const bool is_vast =
-        pairs.size > kMostStoredPairs && !is_epilogue(graph_, pairs, streams.size());
-    return is_forced_ || (is_vast && pairs.size > kWorthMemory * kMostStoredPairs) ||
-           time < (is_vast ? kWorthMemory : 1) *
-                      time_if_stored(graph_, pairs, streams.size(), target_);
-  }
-
   void add_call(const Stream& stream) {
     GraphNode call{{&kStream, DType::Bool, {}}, stream.panels()};
-    for (const int panel : call.inputs) note_uses(panel);  // it may be an earlier attempt's
     call.inputs.insert(call.inputs.end(), stream.loaded.begin(), stream.loaded.end());
     call.stream = std::make_shared<Stream>(stream);
     const auto n = static_cast<int>(graph_.size());
     graph_.push_back(std::move(call));
     for (int64_t i = 0; i < std::ssize(stream.sinks); ++i) {
       for (const int result : {stream.sinks[i].node, stream.sinks[i].remainder}) {
-        if (result < 0) continue;
-        GraphNode& node = graph_[result];
-        node.op = &kSink, node.attributes = ResultAttributes{i}, node.inputs = {n};
+        if (result >= 0) editor_.redefine(result, kSink, {n}, ResultAttributes{i});
       }
     }
-    ++calls_;
   }
 
   // All that no output needs any more. A stream stores each of its sinks, for a later gradient.
@@ -229,7 +218,7 @@ class StreamFinder {
         roots.push_back(graph_[n].stream->sinks[s].term);
     }
     const std::set<int> kept = nodes_below(graph_, roots, [](int) { return false; }).inlined;
-    Users users(graph_.size());
+    std::vector<std::vector<int>> users(graph_.size());
     std::vector<size_t> missing(graph_.size());
     std::set<std::pair<int, int>> ready;
     const auto note = [&](int n) {
@@ -266,37 +255,22 @@ class StreamFinder {
   const Target& target_;
   bool is_forced_;
   size_t given_;  // nodes
-  Users users_;
+  GraphEditor editor_;
   Panels panels_;
+  std::map<int, GraphNode> written_ = restore_products(graph_);
   std::set<int> tried_;
+  std::set<int> extremes_;  // which get no value: see has_extreme_to_keep
   int calls_ = 0;
 };
 
 }  // namespace
 
-// Attention's scores come before its projections, which could be sources too.
 Provenance find_streams(Graph& graph, const Target& target, PlanOptions options) {
   const std::optional<bool> is_forced = options.ranks.streams;
   if (!options.fuse || !target.is_cuda() || is_forced == false) return {};
-  std::vector<int> sources, seeds;
-  for (int n = 0; n < std::ssize(graph); ++n) {
-    if (!is_forced && graph[n].size() < kLeastPairs) continue;
-    if (target.has_wgmma() && could_be_source(graph, n) &&
-        (is_forced || expansion_of(graph, n) >= 0.5))
-      sources.push_back(n);
-    if (makes_point_pairs(graph, n)) seeds.push_back(n);
-  }
-  if (sources.empty() && seeds.empty()) return {};
-  std::ranges::stable_sort(sources, std::greater(), [&](int n) { return expansion_of(graph, n); });
-  StreamFinder finder(graph, target, is_forced);
-  for (const int source : sources) {
-    host.poll();
-    finder.try_source(source);
-  }
-  for (const int seed : seeds) {
-    host.poll();
-    finder.try_points(seed);
-  }
+  StreamFinder finder(graph, target, is_forced.has_value());
+  finder.try_sources();
+  finder.try_points();
   return std::move(finder).finish();
 }
 

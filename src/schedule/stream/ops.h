@@ -15,6 +15,8 @@ inline constexpr Op kNegative = added_op("negative", "math::negative({0})", Alge
 inline constexpr Op kTerm = added_op("multiply", "math::multiply({0}, {1})", Algebra::Term);
 inline constexpr Op kDivide = added_op("divide", "math::fast_divide({0}, {1})", Algebra::Quotient);
 inline constexpr Op kSum = added_op("sum", "Sum", Algebra::Sum, Kind::Reduce);
+inline constexpr Op kMaximum = added_op("maximum", "math::maximum({0}, {1})", Algebra::Opaque);
+inline constexpr Op kMinimum = added_op("minimum", "math::minimum({0}, {1})", Algebra::Opaque);
 inline constexpr Op kReshape{"reshape", Kind::View};
 
 // An elementwise one computes in its `dtype`.

@@ -3,29 +3,39 @@
 
 #include <map>
 
-#include "graph/graph.h"
+#include "schedule/stream/editor.h"
 
 namespace vj {
 
 inline constexpr size_t kMaxPairNodes = 512, kMaxSinks = 24;
+inline constexpr int64_t kElementsOfLine = 4;  // for each row or column, in an array that is still small
 
-using Users = std::vector<std::vector<int>>;  // by node
-
-// All by node. Nothing but the sinks uses the sources or the values.
+// All by node.
 struct Pairs {
   std::set<int> sources = {}, values = {}, sinks = {};
+  // What else needs a source or a value: a user, or that node itself if it is an output. Each comes
+  // with the node that it needs.
+  std::map<int, int> obstacles = {};
   std::map<int, int> remainders = {};  // by mix: see Stream::Sink
   std::map<int, int> terms = {};       // by each product that is summed without tensor cores
-  int64_t size = 0;                    // how many there are
+  std::set<int> scaled = {};  // mixes: see Stream::Sink
+  int64_t size = 0;           // how many there are
   int64_t line = 0;  // about the elements of an array that has one for each row, or each column
 
   bool holds(int n) const { return sources.contains(n) || values.contains(n); }
 };
 
-// Whether it is a product of 16-bit floats with few enough terms to be a source.
+// Whether it is a product of up to 32-bit floats with few enough terms to be a source.
 bool could_be_source(const Graph& graph, int n);
 
-// Those that are joined to `source`. Unset if something needs one of them stored.
-std::optional<Pairs> find_pairs(const Graph& graph, const Users& users, int source);
+// Those that are joined to `source`, unless they are too many. Those `refused` are no sinks.
+std::optional<Pairs> find_pairs(GraphEditor& editor, int source, const std::set<int>& refused);
+
+// Makes a sum over several rows, such as a learned scale's gradient, a sum of the rows' sums.
+void split_wide_sums(GraphEditor& editor, Pairs& pairs);
+
+// Makes a sink of each value that an obstacle needs. False if the pairs would read it again, or if
+// there is little else to stream.
+bool keep_needed_values(GraphEditor& editor, Pairs& pairs);
 
 }  // namespace vj

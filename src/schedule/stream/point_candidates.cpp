@@ -18,19 +18,16 @@ constexpr double kLoopInstructions = 1;  // for each column, beside the loads of
 std::vector<StreamSchedule> point_candidates(StreamSchedule s, const Kernel& kernel,
                                              const Stream& stream, const Target& target) {
   const auto [batch, rows, columns] = stream.sizes;
-  std::vector<int> totals = map_to_vector(kernel.stores, &Store::value);
-  totals.insert(totals.end(), 2, totals.front());  // for the peak and its shift
-  const int state_bytes = struct_bytes(kernel, totals);
   const auto column_bytes =
       static_cast<int>(round_up(struct_bytes(kernel, s.staged) + 1, kVectorBytes));
   const double instructions =
       pair_instructions(kernel, s.values, values_below(kernel, terms_of(kernel))) +
       static_cast<double>(kernel.stores.size());
-  const int registers = row_values(kernel, s.values) + state_bytes / 2;
+  const int registers = row_values(kernel, s.values) + s.state_bytes / 2;
 
   std::vector<StreamSchedule> candidates;
   for (const int each : {4, 2, 1}) {
-    if (kPointWarps * kWarp * (each * state_bytes + column_bytes) > kStaticSharedBytes ||
+    if (kPointWarps * kWarp * (each * s.state_bytes + column_bytes) > kStaticSharedBytes ||
         (each > 1 && (each * registers > kMaxRowRegisters ||
                       each * kPointGroup * instructions > kMaxPointInstructions)))
       continue;
@@ -40,7 +37,6 @@ std::vector<StreamSchedule> point_candidates(StreamSchedule s, const Kernel& ker
     s.rows_per_thread = each;
     s.span = round_up(ceil_div(columns, tasks > kCounterCount ? 1 : wanted), kPointWarps * kWarp);
     s.splits = ceil_div(columns, s.span), s.blocks = tasks * s.splits;
-    s.scratch_bytes = s.splits > 1 ? s.blocks * each * kWarp * state_bytes : 0;
     const double of_column =
         each * instructions + kLoopInstructions + static_cast<double>(column_bytes) / kVectorBytes;
     const double of_block =

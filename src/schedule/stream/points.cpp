@@ -82,18 +82,20 @@ bool makes_point_pairs(const Graph& graph, int n) {
   return line >= kLeastSide && line <= kMaxProductCount && node.size() >= kLeastSide * line;
 }
 
-std::optional<Pairs> find_point_pairs(const Graph& graph, const Users& users, int seed) {
+std::optional<Pairs> find_point_pairs(GraphEditor& editor, int seed) {
+  const Graph& graph = editor.graph;
   Pairs found{.values = {seed}, .size = graph[seed].size(), .line = line_of(graph, seed)};
   const int64_t size = found.size;
   for (std::vector<int> left{seed}; !left.empty();) {
     const int n = left.back();
     left.pop_back();
     const GraphNode& node = graph[n];
-    if (node.is_output || found.values.size() > kMaxPairNodes || node.size() > size * kMaxInPair ||
+    if (found.values.size() > kMaxPairNodes || node.size() > size * kMaxInPair ||
         node.size() * kMaxInPair < size)
       return std::nullopt;
+    if (node.is_output) found.obstacles[n] = n;
     found.size = std::min(found.size, node.size());
-    for (const int user : users[n]) {
+    for (const int user : editor.users(n)) {
       if (graph[user].is_view() || graph[user].kind() == Kind::Elementwise ||
           is_short_reduction(graph, user)) {
         if (found.values.insert(user).second) left.push_back(user);
@@ -110,17 +112,14 @@ std::optional<Pairs> find_point_pairs(const Graph& graph, const Users& users, in
     return is_left != found.holds(node.inputs[1]) && node.shape[is_left ? 2 : 1] <= kMaxInPair &&
            node.size() > 0;
   };
-  if (found.sinks.size() > kMaxSinks || !std::ranges::all_of(found.sinks, suits))
-    return std::nullopt;
-  return found;
+  for (const int n : found.sinks) {
+    if (!suits(n)) found.obstacles[n] = *std::ranges::find_if(graph[n].inputs, [&](int input) { return found.holds(input); });
+  }
+  return found.sinks.size() <= kMaxSinks ? std::optional(std::move(found)) : std::nullopt;
 }
 
-std::map<int, GraphNode> write_as_row_sums(Graph& graph, Pairs& pairs) {
-  std::map<int, GraphNode> replaced;
-  const auto redefine = [&](int n, const Op& op, int input, Attributes attributes) {
-    replaced.try_emplace(n, graph[n]);
-    graph[n].op = &op, graph[n].inputs = {input}, graph[n].attributes = std::move(attributes);
-  };
+void write_as_row_sums(GraphEditor& editor, Pairs& pairs) {
+  Graph& graph = editor.graph;
   const auto is_small = [&](int n) {
     return graph[n].size() < pairs.size ||
            (graph[n].kind() == Kind::Call && !is_shallow_product(graph, n));
@@ -129,7 +128,7 @@ std::map<int, GraphNode> write_as_row_sums(Graph& graph, Pairs& pairs) {
   for (const int n : below.inlined) {
     if (!is_shallow_product(graph, n)) continue;
     const int terms = add_terms(graph, n);
-    redefine(n, kReshape, add_sum(graph, terms, {2}), {});
+    editor.redefine(n, kReshape, {add_sum(graph, terms, {2})});
   }
   for (const int n : std::set(pairs.sinks)) {
     if (graph[n].kind() == Kind::Call) {
@@ -144,10 +143,9 @@ std::map<int, GraphNode> write_as_row_sums(Graph& graph, Pairs& pairs) {
       continue;
     const Dims inner(std::find_if(axes.rbegin(), axes.rend(), is_long).base() - 1, axes.end());
     const int rows = add_sum(graph, term, inner);
-    redefine(n, *graph[n].op, rows, graph[n].attributes);
+    editor.redefine(n, *graph[n].op, {rows}, graph[n].attributes);
     pairs.sinks.erase(n), pairs.sinks.insert(rows);
   }
-  return replaced;
 }
 
 std::optional<Stream::Sizes> place_point_sink(Stream::Sink& sink, const Kernel& term,

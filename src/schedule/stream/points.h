@@ -11,12 +11,11 @@ namespace vj {
 // Whether it has far more elements than each of its inputs.
 bool makes_point_pairs(const Graph& graph, int n);
 
-// Those that are joined to `seed`. Unset if something needs one of them stored.
-std::optional<Pairs> find_point_pairs(const Graph& graph, const Users& users, int seed);
+// Those that are joined to `seed`. Unset if they are too many.
+std::optional<Pairs> find_point_pairs(GraphEditor& editor, int seed);
 
-// Writes their products as sums of terms, and a sum of whole matrices as one of rows' sums. Returns
-// each node that it has changed, as it was.
-std::map<int, GraphNode> write_as_row_sums(Graph& graph, Pairs& pairs);
+// Writes their products as sums of terms, and a sum of whole matrices as one of rows' sums.
+void write_as_row_sums(GraphEditor& editor, Pairs& pairs);
 
 // Whether a stream writes out its terms.
 bool is_short_reduction(const Graph& graph, int n);

@@ -16,8 +16,8 @@ class Rescaler {
     }
     for (const Store& store : kernel_.stores) {
       const int term = term_of(kernel_, store);
-      const bool sums =
-          store.per_element || kernel_.values[store.value].op->algebra == Algebra::Sum;
+      const bool sums = store.per_element ? is_mix(store)
+                                          : kernel_.values[store.value].op->algebra == Algebra::Sum;
       if (values_[term].has_total &&
           !(sums && (is_linear(term) || (!store.per_element && stages_[term] == Stage::Apart))))
         return std::nullopt;

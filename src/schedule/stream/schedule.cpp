@@ -25,7 +25,7 @@ bool has_wide_index(Kernel kernel) {
   for (Value& value : kernel.values) {
     if (value.code == Opcode::Product) value.address = {};
   }
-  std::erase_if(kernel.stores, [](const Store& store) { return store.per_element; });
+  std::erase_if(kernel.stores, is_mix);
   return needs_wide_index(kernel, false);
 }
 
@@ -35,6 +35,12 @@ int StreamSchedule::terms() const {
   int count = 0;
   for (const auto& source : sources) count += panels[source.first].features;
   for (const int panel : mixes) count += panels[panel].features;
+  return count;
+}
+
+int StreamSchedule::summed() const {
+  int count = 0;
+  for (const int panel : mixes) count += summed_features(panels[panel].features);
   return count;
 }
 
@@ -54,9 +60,14 @@ std::optional<StreamSchedule> schedule_stream(const Kernel& kernel, const Stream
   }
 
   s.staged = staged_values(kernel, values, terms_of(kernel));
+  std::vector<int> totals;
+  for (const Store& store : kernel.stores) {
+    if (!store.per_element) totals.push_back(store.value);
+  }
+  s.state_bytes = struct_bytes(kernel, totals, 3);  // a peak, its shift, and room if there is none
   std::vector<StreamSchedule> candidates = stream.is_of_points()
                                                ? point_candidates(s, kernel, stream, target)
-                                               : wgmma_candidates(s, kernel, stream, graph, target);
+                                               : tile_candidates(s, kernel, stream, graph, target);
   if (candidates.empty()) return std::nullopt;
   std::ranges::stable_sort(candidates, {}, &StreamSchedule::time);
   StreamSchedule& chosen = candidates[rank % candidates.size()];
@@ -76,14 +87,16 @@ std::vector<Decision> describe(const StreamSchedule& s, const Stream& stream) {
                                   {"mixes", std::ssize(s.mixes)},
                                   {"rescales", s.rescaling.peak >= 0},
                                   {"staged", names(s.staged)},
+                                  {"splits", s.splits},
                                   {"estimate_ns", static_cast<int64_t>(s.time)},
                                   {"candidates", int64_t{s.candidates}}};
   if (stream.is_of_points()) {
-    decisions.insert(decisions.end(),
-                     {{"rows_per_thread", int64_t{s.rows_per_thread}}, {"splits", s.splits}});
+    decisions.push_back({"rows_per_thread", int64_t{s.rows_per_thread}});
   } else {
     decisions.insert(decisions.end(),
-                     {{"rows", int64_t{kTileRows}},
+                     {{"main_loop", std::string(s.loop == StreamSchedule::Loop::Wgmma ? "wgmma" : "warps")},
+                      {"rows", int64_t{s.rows}},
+                      {"warps", int64_t{s.warps}},
                       {"columns", int64_t{s.columns}},
                       {"stages", int64_t{s.stages}},
                       {"overlaps", s.overlaps},

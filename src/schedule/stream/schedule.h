@@ -12,8 +12,9 @@ namespace vj {
 struct StreamSchedule {
   struct Panel {
     int node;
-    int features;
+    int features, element_bytes;
   };
+  enum class Loop : uint8_t { Points, Wgmma, Warps };  // see cuda/stream of the templates
 
   StreamValues values;
   Rescaling rescaling;
@@ -29,6 +30,8 @@ struct StreamSchedule {
   std::vector<int> mixes = {};                    // the panel of each
   bool is_transposed = false;                     // its rows are the columns of its first source
 
+  Loop loop = Loop::Points;
+  int rows = 0, warps = 0;      // of a tile, and that share those
   int columns = 0, stages = 0;  // of a tile, and of its panels in shared memory
   bool overlaps = false;        // a tile's arithmetic with the mixes of the one before
   int shared_bytes = 0;
@@ -38,12 +41,15 @@ struct StreamSchedule {
   double time = 0;           // in nanoseconds, as in schedule/cost.h
   int candidates = 0;
 
+  int64_t splits = 1;  // blocks that share a row
+  int state_bytes = 0;  // at most, of a row's totals and peak
+
   // These are for points.
   int rows_per_thread = 0;
-  int64_t splits = 1, span = 0;  // blocks that share a row, and the columns of each
-  int64_t scratch_bytes = 0;
+  int64_t span = 0;  // the columns of each split
 
   int terms() const;  // of all its products, for each pair
+  int summed() const;  // the columns of all its mixes' sums
 };
 
 // The candidate of this `rank` by cost. Unset if one kernel cannot compute it.

@@ -32,14 +32,14 @@ std::optional<Part> without(Part whole, const Part& part) {
 
 class Deriver {
  public:
-  Deriver(Graph& graph, const Users& users, Pairs& pairs, Panels& panels)
-      : graph_(graph), users_(users), pairs_(pairs), panels_(panels) {}
+  Deriver(GraphEditor& editor, Pairs& pairs, Panels& panels)
+      : editor_(editor), graph_(editor.graph), pairs_(pairs), panels_(panels) {}
 
-  std::map<int, GraphNode> run() && {
-    for (const int n : std::set(pairs_.sinks)) {
+  void run() && {
+    for (const int n : editor_.in_order(pairs_.sinks)) {
       if (is_row_sum(n) && graph_[n].is_gradient && derive(n)) pairs_.sinks.erase(n);
+      earlier_.insert(n);
     }
-    return std::move(replaced_);
   }
 
  private:
@@ -124,7 +124,7 @@ class Deriver {
   std::optional<std::vector<int>> views_of(int source) const {
     std::vector<int> views{source};
     for (size_t i = 0; graph_[source].dtype != DType::Float32 && i < views.size(); ++i) {
-      for (const int user : users_[views[i]]) {
+      for (const int user : editor_.users(views[i])) {
         const GraphNode& node = graph_[user];
         if (node.is_view()) {
           views.push_back(user);
@@ -151,7 +151,7 @@ class Deriver {
       const bool is_mix = graph_[sink].kind() == Kind::Call;
       const bool suits = is_mix ? pairs_.holds(term) && graph_[term].shape.back() == shape.back()
                                 : is_row_sum(sink) && graph_[term].shape == shape;
-      if (!suits || (!is_mix && sink >= sum)) continue;
+      if (!suits || (!is_mix && !earlier_.contains(sink))) continue;
       const Parts own = parts_of(term, shape);
       std::optional<Part> left = own.size() == 1 ? without(part, own.front()) : std::nullopt;
       if (!left || left->of_pairs.size() != (is_mix ? 1 : 0)) continue;
@@ -172,11 +172,6 @@ class Deriver {
     return add_node(graph_, op, DType::Float32, std::move(shape), std::move(inputs));
   }
 
-  GraphNode& change(int n) {
-    replaced_.try_emplace(n, graph_[n]);
-    return graph_[n];
-  }
-
   // It stands in as a view, until its stream is made.
   int unrounded(int mix) {
     if (graph_[mix].dtype == DType::Float32) return mix;
@@ -191,7 +186,7 @@ class Deriver {
     const auto [at, is_new] = dots_.try_emplace({known.sink, known.source});
     if (is_new) {
       const std::vector<int> views = views_of(known.source).value();
-      for (const int n : views) change(n).dtype = DType::Float32;
+      for (const int n : views) editor_.change(n).dtype = DType::Float32;
       const Shape rows = graph_[known.sink].shape;
       const int mixed = unrounded(known.sink);
       const int left = graph_[known.source].inputs[0];
@@ -218,24 +213,22 @@ class Deriver {
       if (known.left.is_negative) total = add(kNegative, shape, {total});
       whole = whole < 0 ? total : add(kAdd, shape, {whole, total});
     }
-    GraphNode& node = change(n);
-    node.op = &kReshape, node.attributes = {}, node.inputs = {whole};
+    editor_.redefine(n, kReshape, {whole});
     return true;
   }
 
+  GraphEditor& editor_;
   Graph& graph_;
-  const Users& users_;
   Pairs& pairs_;
   Panels& panels_;
-  std::map<int, GraphNode> replaced_;
+  std::set<int> earlier_;  // sinks, than the one that is being derived
   std::map<std::pair<int, int>, int> dots_;  // by mix and source
 };
 
 }  // namespace
 
-std::map<int, GraphNode> derive_totals(Graph& graph, const Users& users, Pairs& pairs,
-                                       Panels& panels) {
-  return Deriver(graph, users, pairs, panels).run();
+void derive_totals(GraphEditor& editor, Pairs& pairs, Panels& panels) {
+  Deriver(editor, pairs, panels).run();
 }
 
 }  // namespace vj

@@ -15,9 +15,7 @@
 
 namespace vj {
 
-// Defines those sums anew, and takes them from the sinks. Returns each node that it has changed,
-// as it was.
-std::map<int, GraphNode> derive_totals(Graph& graph, const Users& users, Pairs& pairs,
-                                       Panels& panels);
+// Defines those sums anew, and takes them from the sinks.
+void derive_totals(GraphEditor& editor, Pairs& pairs, Panels& panels);
 
 }  // namespace vj

@@ -82,10 +82,10 @@ int row_values(const Kernel& kernel, const StreamValues& values) {
   return static_cast<int>(kept.size());
 }
 
-int struct_bytes(const Kernel& kernel, const std::vector<int>& fields) {
+int struct_bytes(const Kernel& kernel, const std::vector<int>& fields, int words) {
   int widest = 4;
   for (const int v : fields) widest = std::max(widest, kernel.values[v].bytes());
-  return widest * static_cast<int>(fields.size());
+  return widest * (static_cast<int>(fields.size()) + words);
 }
 
 double pair_instructions(const Kernel& kernel, const StreamValues& values,

@@ -47,7 +47,10 @@ inline std::vector<bool> values_below(const Kernel& kernel, std::span<const int>
   return values_below(kernel, roots, [](int) { return false; });
 }
 
-// What is summed for each pair: a reduction's term, or a mix's weight.
+inline bool is_mix(const Store& store) { return store.monoid != nullptr; }
+inline bool is_kept(const Store& store) { return store.per_element && !is_mix(store); }
+
+// What is taken from each pair: a reduction's term, a mix's weight, or a value that is kept.
 inline int term_of(const Kernel& kernel, const Store& store) {
   return store.per_element ? store.value : kernel.values[store.value].inputs[0];
 }
@@ -91,8 +94,8 @@ std::vector<int> staged_values(const Kernel& kernel, const StreamValues& values,
 // How many a thread keeps for each of its rows, the totals among them.
 int row_values(const Kernel& kernel, const StreamValues& values);
 
-// At most, of a struct of these values.
-int struct_bytes(const Kernel& kernel, const std::vector<int>& fields);
+// At most, of a struct of these values and some more `words`.
+int struct_bytes(const Kernel& kernel, const std::vector<int>& fields, int words = 0);
 
 // For each pair, to compute these of the values.
 double pair_instructions(const Kernel& kernel, const StreamValues& values,

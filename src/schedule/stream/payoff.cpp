@@ -1,0 +1,89 @@
+#include "schedule/stream/payoff.h"
+
+#include "schedule/cost.h"
+#include "schedule/cuda/product_cost.h"
+
+namespace vj {
+namespace {
+
+constexpr int64_t kLeastPointPairs = 1 << 22, kLeastFusedPairs = 1 << 25;
+constexpr int64_t kMostStoredPairs = int64_t{1} << 31;  // more might not fit in memory
+constexpr int64_t kWorthMemory = 4;  // times as long, that it may then take; or as many, any time
+constexpr double kEpilogueTime = 0.087, kTermTime = 0.00045;  // of a multiprocessor, for each pair
+// Of each kernel between two products, which also writes an operand.
+constexpr int64_t kBytesOfPair = 4;
+constexpr double kPassStartTime = 3000;
+
+// Whether a generated product could reduce them all as it goes: see schedule/cuda/products.h.
+bool is_epilogue(const Graph& graph, const Pairs& pairs, size_t streams) {
+  const auto is_first_pass = [&](int n) {
+    return graph[n].kind() == Kind::Reduce &&
+           (pairs.sinks.size() == 1 || graph[n].op->algebra == Algebra::Sum);
+  };
+  const GraphNode& source = graph[*pairs.sources.begin()];
+  return streams == 1 && pairs.sources.size() == 1 && source.shape[0] == 1 &&
+         size_of(graph[source.inputs[0]].dtype) == 2 &&
+         std::ranges::all_of(pairs.sinks, is_first_pass);
+}
+
+// Products take the elementwise ops as epilogues.
+double time_if_stored(const Graph& graph, const Pairs& pairs, size_t streams,
+                      const Target& target) {
+  if (is_epilogue(graph, pairs, streams)) {
+    const auto terms = static_cast<double>(
+        round_up(graph[graph[*pairs.sources.begin()].inputs[0]].shape[2], kBoxSide));
+    return kPassStartTime + static_cast<double>(pairs.size) / target.processors *
+                                std::max(kEpilogueTime, terms * kTermTime);
+  }
+  double time = 0;
+  size_t mixes = 0;
+  for (const std::set<int>* nodes : {&pairs.sources, &pairs.sinks}) {
+    for (const int n : *nodes) {
+      const GraphNode& node = graph[n];
+      if (node.kind() != Kind::Call) continue;
+      const GraphNode& left = graph[node.inputs[0]];
+      const int64_t m = node.shape[1], k = left.shape[2],
+                    columns = round_up(node.shape[2], kFeatureUnit);
+      time += library_time({left.dtype,
+                            node.dtype,
+                            node.shape[0],
+                            m,
+                            columns,
+                            k,
+                            {false, k, m * k},
+                            {false, columns, k * columns},
+                            Grouping::None,
+                            1,
+                            node.attributes.as<ProductAttributes>().tf32},
+                           target);
+      mixes += nodes == &pairs.sinks ? 1 : 0;
+    }
+  }
+  if (mixes == pairs.sinks.size()) return time;
+  const int element_bytes = size_of(graph[graph[*pairs.sources.begin()].inputs[0]].dtype);
+  const auto bytes = static_cast<double>((kBytesOfPair + element_bytes) * pairs.size);
+  const double kernels = streams > 2 ? 2 : 1;
+  return time + kernels * (kPassStartTime + bytes / kMemoryRate / target.processors);
+}
+
+// Otherwise an ordinary kernel could fuse these pairs of points, if less well.
+bool would_be_stored(const Graph& graph, const Pairs& pairs) {
+  const auto is_call = [&](int n) { return graph[n].kind() == Kind::Call; };
+  return pairs.sinks.size() > 1 || std::ranges::any_of(pairs.sinks, is_call) ||
+         std::ranges::any_of(pairs.values, is_call);
+}
+
+}  // namespace
+
+bool streams_pay(const Graph& graph, const Pairs& pairs, const std::vector<TimedStream>& streams,
+                 const Target& target) {
+  if (pairs.sources.empty())
+    return pairs.size >= (would_be_stored(graph, pairs) ? kLeastPointPairs : kLeastFusedPairs);
+  double time = 0;
+  for (const TimedStream& each : streams) time += each.time;
+  const bool is_vast = pairs.size > kMostStoredPairs && !is_epilogue(graph, pairs, streams.size());
+  return (is_vast && pairs.size > kWorthMemory * kMostStoredPairs) ||
+         time < (is_vast ? kWorthMemory : 1) * time_if_stored(graph, pairs, streams.size(), target);
+}
+
+}  // namespace vj
