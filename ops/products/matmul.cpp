@@ -172,8 +172,8 @@ bool has_small_side(const Expr& a, const Expr& b) {
   const bool pays = terms >= kMinFusedTerms ||
                     (a->device.is_cuda() && k >= kLongDot && terms > 0 && m * n <= kFewResults);
   return is_float(a->dtype) && pays && terms <= kMaxElements && !is_skinny_call(a, b) &&
-         (side == 1 || k <= kFewTerms || std::max(k, side) <= kShortSide ||
-          m * n <= kFewResults || std::max({m, k, n}) <= kTinyMatrix);
+         (side == 1 || k <= kFewTerms || std::max(k, side) <= kShortSide || m * n <= kFewResults ||
+          std::max({m, k, n}) <= kTinyMatrix);
 }
 
 // A vector times `weight.T` runs along the weight's rows. The order of loops could not find that

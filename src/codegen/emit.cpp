@@ -181,7 +181,10 @@ std::string config_of(const ProductSchedule& product) {
 std::vector<std::string> op_names(std::span<const Op* const> ops) {
   std::vector<std::string> names;
   for (const Op* op : ops) {
-    if (op->kind != Kind::View && op->kind != Kind::Constant) names.emplace_back(op->name);
+    const bool is_factor =
+        op->algebra == Algebra::LeftFactor || op->algebra == Algebra::RightFactor;
+    if (op->kind != Kind::View && op->kind != Kind::Constant && !is_factor)
+      names.emplace_back(op->name);
   }
   return names;
 }

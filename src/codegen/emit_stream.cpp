@@ -86,7 +86,8 @@ std::string config_of(const Stream& stream, const StreamSchedule& s) {
     sources.push_back(strf("{{{}, {}}}", rows, columns));
   for (const Stream::Sink& sink : stream.sinks) {
     if (sink.is_mix())
-      mixes.push_back(strf("{{{}, {}, {}}}", s.mixes[mixes.size()], sink.is_transposed, sink.is_scaled));
+      mixes.push_back(
+          strf("{{{}, {}, {}}}", s.mixes[mixes.size()], sink.is_transposed, sink.is_scaled));
   }
   const auto of_panels = [&](auto field) { return list_numbers(map_to_vector(s.panels, field)); };
   const std::vector<std::string> fields{
@@ -150,6 +151,11 @@ class StreamEmitter {
     if (s_.mask) {
       emitted_.reserve(summary_shape(stream_.sizes, s_).size());
       emitted_.launches.push_back(emit_summary(kernel_, stream_.sizes, s_));
+      for (const Store& store : kernel_.stores) {
+        if (!is_kept(store)) continue;
+        emitted_.launches.push_back(clear_memory(true, {Argument::Source::Buffer, store.node},
+                                                 point_count(kernel_.axes) * size_of(store.dtype)));
+      }
     }
     const int64_t rows = stream_.sizes.batch * stream_.sizes.rows;
     Words parts(2);
@@ -189,11 +195,10 @@ class StreamEmitter {
     const DType narrowest =
         std::ranges::min(panels, {}, [](const CallOperand& x) { return size_of(x.dtype); }).dtype;
     const bool is_wgmma = s_.loop == StreamSchedule::Loop::Wgmma;
-    Launch launch =
-        launch_of(is_wgmma ? "stream/wgmma_stream" : "stream/warp_stream", "stream",
-                  strf("{}<{}, {}, Functor>", is_wgmma ? "WgmmaStream" : "WarpStream",
-                       info(narrowest).kernel_type, config_of(stream_, s_)),
-                  s_.blocks, is_wgmma ? kStreamThreads : s_.warps * kWarp);
+    Launch launch = launch_of(is_wgmma ? "stream/wgmma_stream" : "stream/warp_stream", "stream",
+                              strf("{}<{}, {}, Functor>", is_wgmma ? "WgmmaStream" : "WarpStream",
+                                   info(narrowest).kernel_type, config_of(stream_, s_)),
+                              s_.blocks, is_wgmma ? kStreamThreads : s_.warps * kWarp);
     launch.shared_bytes = s_.shared_bytes;
     Words& words = launch.arguments;
     is_wgmma ? add_tensor_maps(launch, s_, panels) : add_panel_arrays(launch, panels);
@@ -216,6 +221,7 @@ class StreamEmitter {
 
 std::string_view purpose_of(std::string_view header) {
   return header == "summary" ? "sort the tiles into empty, partial and full\n"
+         : header == "clear" ? "clear what is kept, for the empty tiles\n"
                              : "join the splits of each row\n";
 }
 

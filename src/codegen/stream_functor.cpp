@@ -206,7 +206,7 @@ class StreamText {
   const Expressions& text_;
   Definitions settled_;
   std::vector<std::string> checks_, remainders_;
-  std::vector<int> totals_;  // values, but for the peak
+  std::vector<int> totals_;        // values, but for the peak
   std::vector<int> mixes_, kept_;  // stores
 };
 

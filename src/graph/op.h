@@ -104,7 +104,7 @@ struct ScanAttributes {
 
 // Of an Algebra::MatrixProduct.
 struct ProductAttributes {
-  bool tf32 = false;  // float32 operands may be rounded to it
+  bool tf32 = false;        // float32 operands may be rounded to it
   bool scales_seed = true;  // see SeedRange in ops/ops.h
 
   VJ_ATTRIBUTES(tf32, scales_seed)

@@ -4,7 +4,8 @@
 // Its *sources* are matrix products with an element for each pair. Its *sinks* are reductions, and
 // *mixes*: products whose weights are the pairs' values. The other operands of those products are
 // *panels*, of shape (outer, inner, positions, features). All are named by node. A stream of
-// *points* has no source or mix. A value that something needs all of is a sink too, which is *kept*.
+// *points* has no source or mix. A value that something needs all of is a sink too, which is
+// *kept*.
 #pragma once
 
 #include "base/algorithms.h"

@@ -179,7 +179,8 @@ class Lowering {
       if (reduces)
         given_[{sink.node, position}] = value =
             add({Opcode::Reduce, dtype, sink.op, sink.node, {value}});
-      builder_.kernel().stores.push_back({sink.node, dtype, value, !reduces, position, sink.is_mix() ? sink.op : nullptr});
+      builder_.kernel().stores.push_back(
+          {sink.node, dtype, value, !reduces, position, sink.is_mix() ? sink.op : nullptr});
     }
   }
 

@@ -3,61 +3,14 @@
 import numpy as np
 
 import varjit as vj
-from tests.support import FIRST_SEED, DeviceTest, bfloat16, cases, eps, wide
-from tests.support.attention import INF, VARIANTS, Given, Sizes, with_gradients
+from tests.support import FIRST_SEED, bfloat16, cases, wide
+from tests.support.attention import INF, VARIANTS, Sizes, with_gradients
 from tests.support.schedules import ranked
+from tests.support.streams import SMALL, StreamTest, streams_of, values
 from varjit import nn
 
-SMALL = Sizes(1, 2, 1, 40, 56, 16, 8)  # for the CPU, which has no tiles to fill
 
-
-def values(results):
-    vj.eval(results)
-    return [wide(x.numpy()) for x in results]
-
-
-class Streams(DeviceTest):
-    def setUp(self):
-        super().setUp()
-        probe = vj.explain(vj.ones(1) + 1)
-        self.can_stream = probe.target == "sm_90"
-
-    def streams_of(self, results):
-        return [k for k in vj.explain(results).kernels if k.template == "stream"]
-
-    def compare(self, results, hosts, sizes, ranks=(0,)):
-        """Against float64, a stream's error is at most twice that of the stored scores."""
-        doubles = [wide(x) if x.dtype.kind in "fV" else x for x in hosts]
-        exact = values(results(Given(*map(vj.asarray, doubles))))
-        given = sizes.place(hosts)
-        with ranked(streams=False):
-            stored = values(results(given))
-        for rank in ranks if self.can_stream else ():
-            with ranked(rank, streams=True):
-                self.assertTrue(self.streams_of(pending := results(given)))
-                found, again = values(pending), values(results(given))
-            for x, same, usual, right in zip(found, again, stored, exact, strict=True):
-                np.testing.assert_array_equal(x, same)
-                np.testing.assert_array_equal(np.isfinite(x), finite := np.isfinite(usual))
-                error, allowed = (np.linalg.norm((y - right)[finite]) for y in (x, usual))
-                least = eps(np.float32) * 4 * np.linalg.norm(right[finite])
-                self.assertLessEqual(error, 2 * allowed + least, f"rank {rank}")
-        return stored, exact
-
-    def check(self, name, sizes, ranks=(0,), gradients=True):
-        sizes = sizes if self.device == "cuda" else SMALL._replace(dtype=sizes.dtype)
-        variant = VARIANTS[name]
-
-        def results(g):
-            return with_gradients(variant, g) if gradients else [variant(g)]
-
-        with self.subTest(name=name, sizes=sizes):
-            stored, exact = self.compare(results, sizes.draw(self.rng), sizes, ranks)
-            for x, right in zip(stored, exact, strict=True):
-                self.assertLessEqual(
-                    np.linalg.norm(x - right), 8 * eps(bfloat16) * np.linalg.norm(right)
-                )
-
+class Streams(StreamTest):
     def variants(self, first):
         names = list(VARIANTS)[first::6]
         for name in names if self.device == "cuda" else names[:1]:
@@ -80,10 +33,6 @@ class Streams(DeviceTest):
 
     def test_a_sixth_set_of_variants(self):
         self.variants(5)
-
-    def test_each_tile(self):
-        self.only_on("cuda")
-        self.check("library", Sizes(1, 2, 2, 700, 700, 32, 40), range(6))
 
     def test_feature_sizes(self):
         self.only_on("cuda")
@@ -167,7 +116,7 @@ class Streams(DeviceTest):
                     self.compare(results, hosts, sizes)
 
     def test_the_gradient_of_a_maximum_that_has_been_read(self):
-        """It is stored for that gradient, since a bias's is not streamed."""
+        """It is stored for that gradient, which has no mix to stream."""
         sizes = Sizes(2, 2, 2, 300, 400, 16, 16)
         g = sizes.place(sizes.draw(self.rng))
         g.bias.requires_grad = True
@@ -261,7 +210,7 @@ class Streams(DeviceTest):
             return [y, *vj.grad(y, [q, k, v], v)], v
 
         long, v = results(131_072)
-        sources = [[k.source for k in self.streams_of(r)] for r in (long, results(20_000)[0])]
+        sources = [[k.source for k in streams_of(r)] for r in (long, results(20_000)[0])]
         self.assertEqual(*sources)
         self.assertLess(max(k.bytes for k in vj.explain(long).kernels), 16 * v.size)
         vj.eval(long)

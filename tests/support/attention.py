@@ -116,6 +116,35 @@ def alibi(g):
     return g.attend(g.j <= g.i, g.scores() + slopes[:, None, None] * (g.j - g.i).astype(g.wide))
 
 
+def with_sink(g):
+    """Each head has one more logit, whose weight is dropped."""
+    s = vj.where(g.j <= g.i, g.scores(), -INF)
+    logits = vj.broadcast_to(g.table[: s.shape[1], None, None] + 2, (*s.shape[:3], 1))
+    return g.mix(vj.softmax(vj.concat([s, logits], -1))[..., :-1])
+
+
+def with_memory(g):
+    """The first third of the keys are another array, and are never hidden."""
+    first = g.k.shape[2] // 3
+    memory, local = (g._replace(k=k).scores() for k in (g.k[:, :, :first], g.k[:, :, first:]))
+    return g.mix(vj.softmax(vj.concat([memory, vj.where(g.j[first:] <= g.i, local, -INF)], -1)))
+
+
+def differential(g):
+    """Of two sequences' softmaxes. Any last one is left out."""
+    pairs = g._replace(**{name: getattr(g, name)[: len(g.q) // 2 * 2] for name in "qkv"})
+    maps = vj.softmax(vj.where(g.j <= g.i, pairs.scores(), -INF))
+    maps = maps.reshape((-1, 2, *maps.shape[1:]))
+    first = pairs._replace(**{name: getattr(pairs, name)[::2] for name in "qkv"})
+    return first.mix(maps[:, 0] - g.table[0] * maps[:, 1])
+
+
+def tempered(g):
+    """With a scale for each head, and a bias for each key."""
+    gains = 1 + g.table[: g.q.shape[1], None, None] / 4
+    return g.attend(g.j <= g.i, g.scores() * gains + g.bias[0, 0])
+
+
 def padding(g):
     return (g.j < g.lengths[:, None])[:, None, None]
 
@@ -146,6 +175,14 @@ VARIANTS = {
     "normalised_relu": normalised_relu,
     "dropped": dropped,
     "nearest": lambda g: (g.j.astype(g.wide) / 1000 - g.scores()).min(-1),
+}
+
+# These have gradients for the bias or the table too.
+LEARNED = {name: VARIANTS[name] for name in ("bias", "table")} | {
+    "tempered": tempered,
+    "with_sink": with_sink,
+    "with_memory": with_memory,
+    "differential": differential,
 }
 
 
@@ -181,8 +218,8 @@ class Sizes(NamedTuple):
         return Given(*map(placed, hosts))
 
 
-def with_gradients(variant, g):
+def with_gradients(variant, g, *learned):
     y = variant(g)
     seed = vj.cos(vj.arange(y.size, device=y.device).astype("float32") * 1.7)
     seed = seed.astype("bfloat16").astype(y.dtype).reshape(y.shape)
-    return [y, *vj.grad(y, [g.q, g.k, g.v], seed, allow_unused=True)]
+    return [y, *vj.grad(y, [g.q, g.k, g.v, *learned], seed, allow_unused=True)]

@@ -3,8 +3,11 @@
 import numpy as np
 
 import varjit as vj
-from tests.support import eps, evaluate, wide
+from tests.support import DeviceTest, bfloat16, eps, evaluate, wide
+from tests.support.attention import LEARNED, VARIANTS, Sizes, with_gradients
 from tests.support.schedules import ranked
+
+SMALL = Sizes(2, 2, 1, 40, 56, 16, 8)  # for the CPU, which has no tiles to fill
 
 
 class Inaccurate(AssertionError):
@@ -52,3 +55,53 @@ def compare(results, place, *draws, ranks=(0,), must_stream=False):
             if not error <= 2 * allowed + least:
                 raise Inaccurate(f"{name} is off by {error:.3g}, and by {allowed:.3g} if stored")
     return stored, exact
+
+
+class StreamTest(DeviceTest):
+    def setUp(self):
+        super().setUp()
+        target = vj.explain(vj.ones(1) + 1).target
+        self.can_stream = target != "cpu" and int(target.strip("sm_a")) >= 80
+
+    def compare(self, results, hosts, sizes, ranks=(0,)):
+        ranks = ranks if self.can_stream else ()
+        return compare(results, sizes.place, hosts, ranks=ranks, must_stream=True)
+
+    def ranks_for(self, results, *decisions):
+        """Those that give the first or the last stream these `decisions` as no lower rank does."""
+        ranks, seen = [], set()
+        for rank in range(40 if self.can_stream else 0):
+            with ranked(rank, streams=True):
+                streams = streams_of(results())
+            kinds = {
+                (
+                    end,
+                    *(
+                        min(x, 2) if name == "splits" else x
+                        for name in decisions
+                        for x in [streams[end].schedule[name]]
+                    ),
+                )
+                for end in {0, len(streams) - 1}
+            }
+            ranks += [rank] if kinds - seen else []
+            seen |= kinds
+        return ranks
+
+    def check(self, name, sizes, ranks=(0,), gradients=True):
+        """`ranks` may be the names of decisions, for each combination of those."""
+        sizes = sizes if self.device == "cuda" else SMALL._replace(dtype=sizes.dtype)
+        variant, hosts = (VARIANTS | LEARNED)[name], sizes.draw(self.rng)
+
+        def results(g):
+            learned = (g.bias, g.table) if gradients == "all" else ()
+            return with_gradients(variant, g, *learned) if gradients else [variant(g)]
+
+        if isinstance(ranks[0], str):
+            ranks = self.ranks_for(lambda: results(sizes.place(hosts)), *ranks)
+        with self.subTest(name=name, sizes=sizes):
+            stored, exact = self.compare(results, hosts, sizes, ranks)
+            for x, right in zip(stored, exact, strict=True):
+                self.assertLessEqual(
+                    np.linalg.norm(x - right), 8 * eps(bfloat16) * np.linalg.norm(right)
+                )

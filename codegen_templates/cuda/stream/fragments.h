@@ -17,8 +17,8 @@ class FragmentRows {
   static constexpr int kPairs = Config.columns / 2;  // of a tile, in each thread
   using Sums = f32[Config.source_count][kPairs];
   using Weights = f32[kMaxMixes][kPairs];
-  static constexpr int kResults =
-      Config.mix_count > 0 ? Config.sums_before(Config.mix_count) / 2 : 1;
+  static constexpr int kResults = Config.mix_count > 0 ? Config.sums_before(Config.mix_count) / 2
+                                                       : 1;
   using Results = f32[kResults];  // the sums of all the mixes
 
   // Rows past the last repeat it.
@@ -102,7 +102,8 @@ class FragmentRows {
   // Brings what earlier tiles added to the peak and the scales of the last that was taken in.
   VJ_INLINE void rescale(Results& results) const {
     const auto multiply = [&](auto mix, const f32(&factors)[2]) {
-      constexpr int kFirst = Config.sums_before(mix.value), kEnd = Config.sums_before(mix.value + 1);
+      constexpr int kFirst = Config.sums_before(mix.value),
+                    kEnd = Config.sums_before(mix.value + 1);
       VJ_UNROLL
       for (int i = kFirst / 2; i < kEnd / 2; ++i) results[i] *= factors[i / 2 % 2];
     };
@@ -143,7 +144,8 @@ class FragmentRows {
       constexpr int kFeatures = Config.features[kMix.panel], kFirst = Config.sums_before(mix.value);
       VJ_UNROLL
       for (int h = 0; h < 2; ++h) {
-        const f32 unit = kMix.is_scaled ? power_of_2(exponents_[mix.value][h] - kScaledExponent) : 1;
+        const f32 unit =
+            kMix.is_scaled ? power_of_2(exponents_[mix.value][h] - kScaledExponent) : 1;
         const auto value = [&](int j, int e) {
           return results[kFirst / 2 + 4 * j + 2 * h + e] * unit * factors[h][mix.value];
         };

@@ -16,7 +16,8 @@
 //
 //   score<Full>(...)   if it `rescales`: the term of the running maximum, or *peak*
 //   scale(a)           what the score of a full tile is still to be multiplied by, if above 0
-//   add<Full>(...)     adds a pair's terms to the totals, stores those that are kept, and gives each
+//   add<Full>(...)     adds a pair's terms to the totals, stores those that are kept, and gives
+//   each
 //                      mix its weight
 //   finish(...)        stores the totals, and gives what each mix is still to be multiplied by
 #pragma once

@@ -69,7 +69,8 @@ struct WarpProducts {
       for (u32 term = 0; term < Rows::kFeatures; term += 4) {
         Vec<f32, 4> left[2 * Count];
         VJ_UNROLL
-        for (int n = 0; n < 2 * Count; ++n) left[n] = rows.template at<4>(top / 8 + n, quad(), term);
+        for (int n = 0; n < 2 * Count; ++n)
+          left[n] = rows.template at<4>(top / 8 + n, quad(), term);
         VJ_UNROLL
         for (int c = 0; c < Columns / 4; ++c) {
           const Vec<f32, 4> right = columns.template at<4>(c / 2, 2 * place() + c % 2, term);

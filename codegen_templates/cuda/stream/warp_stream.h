@@ -27,7 +27,8 @@ struct WarpStream {
 
   static VJ_INLINE void run(const Args& args) {
     u8* const memory = aligned_shared_memory<kLineOfBoxBytes>();
-    auto* const staged = reinterpret_cast<Column*>(memory + kRowBytes + Config.stages * kStageBytes);
+    auto* const staged =
+        reinterpret_cast<Column*>(memory + kRowBytes + Config.stages * kStageBytes);
     Task task(blockIdx.x, args.sizes, args.summary);
     Loader loader{args, task, shared_address(memory), staged};
     copy_panels<0, Config.row_panels>(args, task.matrix, task.top, args.sizes.rows, loader.memory);
@@ -91,7 +92,8 @@ struct WarpStream {
                        (position + line) * panel.position_stride + 16 * piece;
       VJ_UNROLL
       for (int i = 0; i < kLines; i += kLinesAtOnce, from += kLinesAtOnce * panel.position_stride) {
-        const u32 to = memory + kBefore + swizzled(line + i % 8, piece) + i / 8 * 8 * kLineOfBoxBytes;
+        const u32 to =
+            memory + kBefore + swizzled(line + i % 8, piece) + i / 8 * 8 * kLineOfBoxBytes;
         VJ_UNROLL
         for (int first = 0; first < kPieces; first += 8) {
           if (first + piece < kPieces + kPieces % 2 && (kLines >= kLinesAtOnce || line < kLines)) {
@@ -120,9 +122,8 @@ struct WarpStream {
 
     VJ_INLINE void start() {
       if (task.next_tile()) {
-        copy_panels<Config.row_panels, Config.panels>(args, task.matrix, task.left,
-                                                      args.sizes.columns,
-                                                      memory + stage * kStageBytes);
+        copy_panels<Config.row_panels, Config.panels>(
+            args, task.matrix, task.left, args.sizes.columns, memory + stage * kStageBytes);
         VJ_UNROLL
         for (int i = 0; Config.stages_columns && threadIdx.x < Config.columns && i < kEach; ++i) {
           columns[i] = Functor::column(
@@ -164,7 +165,7 @@ struct WarpStream {
       for (int i = 0; i < kCount; ++i)
         own.rows[i].template add<full.value != 0>(sums[i], staged, task.left, weights[i]);
     };
-    task.is_full && own.rows[0].can_take_full_tiles() ? add(Number<1>{}) : add(Number<0>{});
+    task.is_full&& own.rows[0].can_take_full_tiles() ? add(Number<1>{}) : add(Number<0>{});
     VJ_UNROLL
     for (int i = 0; i < kCount; ++i) own.rows[i].rescale(own.results[i]);
     each_number<Config.mix_count>([&](auto mix) {

@@ -152,16 +152,14 @@ struct WgmmaStream {
       bool has_tile = task.next_tile();
       if (leads) {
         block.rows.wait_until_empty();
-        load_panels<0, Config.row_panels>(block, task.matrix, task.top, 0,
-                                          block.rows.full());
+        load_panels<0, Config.row_panels>(block, task.matrix, task.top, 0, block.rows.full());
       }
 #pragma unroll 1
       for (; has_tile; has_tile = task.next_tile(), block.ring.advance()) {
         if (leads) {
           block.ring.wait_until_empty();
           load_panels<Config.row_panels, Config.panels>(
-              block, task.matrix, task.left, block.ring.stage * kStageBytes,
-              block.ring.full());
+              block, task.matrix, task.left, block.ring.stage * kStageBytes, block.ring.full());
         }
         __syncwarp();
       }
@@ -183,8 +181,7 @@ struct WgmmaStream {
           const auto place = static_cast<int>(i * kWarp + threadIdx.x % kWarp);
           block.staged[block.ring.stage * Config.columns + place] =
               Functor::column(block.args.functor, task.matrix * sizes.rows,
-                              lesser(task.left + place,
-                                     static_cast<int>(sizes.columns) - 1));
+                              lesser(task.left + place, static_cast<int>(sizes.columns) - 1));
         }
         block.ring.full().arrive();
       }
@@ -196,7 +193,8 @@ struct WgmmaStream {
     begin_wgmmas();
     each_number<Config.source_count>([&](auto s) {
       constexpr StreamConfig::Source kSource = Config.sources[s.value];
-      constexpr int kLeft = Config.bytes_of(0, kSource.rows), kRight = Config.bytes_of(0, kSource.columns);
+      constexpr int kLeft = Config.bytes_of(0, kSource.rows),
+                    kRight = Config.bytes_of(0, kSource.columns);
       constexpr int kFeatures = Config.features[kSource.rows];
       VJ_UNROLL
       for (int term = 0; term < kFeatures; term += 16) {
@@ -317,8 +315,7 @@ struct WgmmaStream {
     const int half = warp / (kWarpgroup / kWarp);
     if (half == 1) turn_of(0).arrive();
     block.each_task([&](Task task) {
-      Rows rows(block.args.functor, block.args.sizes, task.matrix,
-                task.top + 16 * warp);
+      Rows rows(block.args.functor, block.args.sizes, task.matrix, task.top + 16 * warp);
       Results results = {};
       const bool has_tiles = task.next_tile();
       block.rows.wait_until_full();

@@ -97,13 +97,18 @@ class _Term(NamedTuple):
         return _Term(self.plan.then(_summed, axes, self.sizes(kept)), kept)
 
 
-def _contract(a: _Term, b: _Term, wanted: set[Hashable]) -> _Term:
-    """Their product, summed over the labels that are not wanted."""
+def _contract(a: _Term, b: _Term, wanted: set[Hashable], output: Labels = ()) -> _Term:
+    """Their product, summed over the labels that are not wanted.
+
+    If it is larger than they are, they are arranged to suit the order of the `output`.
+    """
     a, b = a.reduced_to(wanted | set(b.labels)), b.reduced_to(wanted | set(a.labels))
     batch = tuple(label for label in a.labels if label in b.labels and label in wanted)
     inner = tuple(label for label in a.labels if label not in wanted)
     rows = tuple(label for label in a.labels if label not in b.labels)
     columns = tuple(label for label in b.labels if label not in a.labels)
+    if output and min(map(math.prod, (a.sizes(rows), b.sizes(columns)))) > math.prod(a.sizes(inner)):
+        batch, rows, columns = (tuple(sorted(x, key=output.index)) for x in (batch, rows, columns))
     left, right = a.arranged(batch, rows, inner), b.arranged(batch, inner, columns)
     shape = (*left.shape[:2], right.shape[2])
     if not inner:
@@ -194,6 +199,6 @@ def plan_einsum(subscripts: str, *shapes: Shape) -> Plan:
             wanted = {label for label in own if uses[label] > own[label]}
             choices.append((math.prod(sizes[label] for label in wanted), i, j, wanted))
         _, i, j, wanted = min(choices, key=lambda choice: choice[0])
-        terms[i] = _contract(terms[i], terms.pop(j), wanted)
+        terms[i] = _contract(terms[i], terms.pop(j), wanted, output if len(terms) == 1 else ())
     result = terms[0].reduced_to(set(output))
     return result.plan.permuted(result.axes(output))

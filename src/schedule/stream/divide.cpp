@@ -7,10 +7,10 @@
 namespace vj {
 namespace {
 
-constexpr int kMaxSmallNodes = 24;      // of an expression that is computed again, and not loaded
-constexpr size_t kMaxInlined = 400;     // nodes
-constexpr size_t kMaxLoaded = 16;       // arrays
-constexpr double kWorthJoining = 0.9;   // of a sink's time alone, since it makes a kernel longer
+constexpr int kMaxSmallNodes = 24;     // of an expression that is computed again, and not loaded
+constexpr size_t kMaxInlined = 400;    // nodes
+constexpr size_t kMaxLoaded = 16;      // arrays
+constexpr double kWorthJoining = 0.9;  // of a sink's time alone, since it makes a kernel longer
 
 class SinkDivider {
  public:
@@ -28,12 +28,13 @@ class SinkDivider {
   }
 
  private:
-  // Whether it is a few elementwise ops on indices and the pairs' totals.
+  // Whether it is a few elementwise ops on indices, arrays of them, and the pairs' totals.
   bool is_quick(int n, int& nodes_left) const {
     const GraphNode& node = graph_[n];
     if (node.dtype == DType::Float64 && !pairs_.sources.empty())
       return false;  // see may_make_calls
     if (node.kind() == Kind::Constant || node.kind() == Kind::Iota) return true;
+    if (node.is_input) return !pairs_.sources.empty() && is_integer(node.dtype);
     if (node.kind() == Kind::Reduce) return pairs_.sinks.contains(n);
     return (node.is_view() || node.kind() == Kind::Elementwise) && --nodes_left >= 0 &&
            std::ranges::all_of(node.inputs, [&](int input) { return is_quick(input, nodes_left); });
@@ -55,7 +56,7 @@ class SinkDivider {
   bool is_inlined(const Stream& stream, int n) const {
     const GraphNode& node = graph_[n];
     const Kind kind = node.kind();
-    if (pairs_.sinks.contains(n)) return false;
+    if (node.is_input || pairs_.sinks.contains(n)) return false;
     if (pairs_.values.contains(n) || node.is_view()) return true;
     if (int steps_left = kMaxSmallNodes; follows_total(stream, n, steps_left)) return true;
     if (kind == Kind::Reduce)
@@ -138,7 +139,7 @@ class SinkDivider {
                       panel,
                       is_right,
                       remainder == pairs_.remainders.end() ? -1 : remainder->second,
- pairs_.scaled.contains(n)});
+                      pairs_.scaled.contains(n)});
   }
 
   // The kernel that would store a sink's term, which is to be reduced along these `axes`.
@@ -162,9 +163,10 @@ class SinkDivider {
   // is kept reduces no axis.
   std::optional<Stream> for_reduction(int n) const {
     Stream::Sink sink{n, graph_[n].op, graph_[n].inputs[0]};
-    const std::optional<Kernel> term = graph_[sink.term].size() == pairs_.size
-                                           ? lower_term(sink, sink.is_kept() ? Dims() : axes_of(graph_[n]))
-                                           : std::nullopt;
+    const std::optional<Kernel> term =
+        graph_[sink.term].size() == pairs_.size
+            ? lower_term(sink, sink.is_kept() ? Dims() : axes_of(graph_[n]))
+            : std::nullopt;
     if (!term) return std::nullopt;
     const Kernel& kernel = *term;
     const auto read = std::ranges::find_if(kernel.values, [&](const Value& value) {
@@ -195,8 +197,7 @@ class SinkDivider {
     std::set<DType> narrow;
     for (const int panel : stream.panels()) narrow.insert(graph_[panel].dtype);
     narrow.erase(DType::Float32);
-    if (stream.is_of_points() != pairs_.sources.empty() || narrow.size() > 1)
-      return std::nullopt;
+    if (stream.is_of_points() != pairs_.sources.empty() || narrow.size() > 1) return std::nullopt;
     const std::vector<bool> has_array = array_flags(graph_, stream);
     const Kernel kernel = lower_stream(graph_, {has_array}, stream);
     const auto schedule = schedule_stream(kernel, stream, graph_, target_, 0);

@@ -4,6 +4,7 @@
 #include "graph/verify.h"
 #include "schedule/stream/ops.h"
 #include "schedule/stream/payoff.h"
+#include "schedule/stream/pieces.h"
 #include "schedule/stream/points.h"
 #include "schedule/stream/totals.h"
 #include "schedule/stream/written.h"
@@ -45,7 +46,11 @@ class StreamFinder {
         is_forced_(is_forced),
         given_(graph.size()),
         editor_(graph),
-        panels_(graph) {}
+        panels_(graph) {
+    for (int n = 0; n < std::ssize(graph); ++n) {
+      if (graph[n].kind() == Kind::Reduce && is_extreme(*graph[n].op)) extremes_.insert(n);
+    }
+  }
 
   // Attention's scores come before its projections, which could be sources too.
   void try_sources() {
@@ -56,11 +61,21 @@ class StreamFinder {
     }
     std::ranges::stable_sort(sources, std::greater(),
                              [&](int n) { return expansion_of(graph_, n); });
-    for (const int source : sources) {
+    for (size_t i = 0; i < sources.size(); ++i) {
       host.poll();
-      if (!tried_.contains(source) && could_be_source(graph_, source) && editor_.is_used(source) &&
-          !try_source(source))
-        editor_.undo();
+      const int source = sources[i];
+      if (tried_.contains(source) || !could_be_source(graph_, source) || !editor_.is_used(source))
+        continue;
+      const std::optional<Pairs> pairs = find_pairs(editor_, source, {});
+      if (!pairs) continue;
+      const std::vector<int> pieces = cut_into_pieces(editor_, *pairs);
+      if (!pieces.empty() && try_source(pieces.front())) {
+        sources.insert(sources.begin() + static_cast<std::ptrdiff_t>(i) + 1, pieces.begin(),
+                       pieces.end());
+        continue;
+      }
+      editor_.undo();
+      if (!try_source(source)) editor_.undo();
     }
   }
 
@@ -93,8 +108,11 @@ class StreamFinder {
     }
     verify(graph_);
     Provenance provenance;
-    for (const int given : order)
-      provenance.push_back(given < static_cast<int>(given_) && !extremes_.contains(given) ? given : -1);
+    for (const int given : order) {
+      const bool stays_pending =
+          extremes_.contains(given) && graph_[provenance.size()].kind() != Kind::Reduce;
+      provenance.push_back(given < static_cast<int>(given_) && !stays_pending ? given : -1);
+    }
     return provenance;
   }
 
@@ -104,7 +122,8 @@ class StreamFinder {
   void put_back(F is_chosen) {
     std::vector<int> chosen;
     for (const auto& [n, node] : written_) {
-      if (graph_[n].kind() == Kind::Call && !editor_.is_fixed(n) && is_chosen(n)) chosen.push_back(n);
+      if (graph_[n].kind() == Kind::Call && !editor_.is_fixed(n) && is_chosen(n))
+        chosen.push_back(n);
     }
     for (const int n : chosen) editor_.change(n) = std::move(written_.extract(n).mapped());
     editor_.commit();
@@ -112,7 +131,8 @@ class StreamFinder {
 
   // Both leave their changes to be undone, if they fail.
   bool try_source(int source) {
-    for (std::set<int> refused; refused.size() <= kMaxRefused; editor_.undo()) {
+    const size_t earlier = editor_.changes();
+    for (std::set<int> refused; refused.size() <= kMaxRefused; editor_.undo(earlier)) {
       std::optional<Pairs> pairs = find_pairs(editor_, source, refused);
       if (!pairs) return false;
       note_tried(*pairs);
@@ -159,7 +179,6 @@ class StreamFinder {
       std::vector<int> terms;
       for (const Stream::Sink& sink : each.stream.sinks) {
         if (!is_array[sink.term]) terms.push_back(sink.term);
-        if (is_extreme(*sink.op)) extremes_.insert(sink.node);
       }
       editor_.fix(nodes_below(graph_, terms, [&](int n) { return is_array[n]; }).inlined);
       for (const Stream::Source& source : each.stream.sources) editor_.fix({source.node});
@@ -188,7 +207,8 @@ class StreamFinder {
     }
   }
 
-  // All that no output needs any more. A stream stores each of its sinks, for a later gradient.
+  // All that no output needs any more. What no stream needs either is removed. A stream stores each
+  // of its sinks, for a later gradient.
   void mark_streamed() {
     std::vector<int> left;
     for (int n = 0; n < std::ssize(graph_); ++n) {
@@ -206,18 +226,19 @@ class StreamFinder {
         left.insert(left.end(), {sink.node, sink.remainder < 0 ? sink.node : sink.remainder});
       }
     }
+    std::vector<int> roots;
+    for (int n = 0; n < std::ssize(graph_); ++n) {
+      if (!graph_[n].is_streamed || editor_.is_fixed(n)) roots.push_back(n);
+    }
+    const std::set<int> kept = nodes_below(graph_, roots, [](int) { return false; }).inlined;
+    for (int n = 0; n < std::ssize(graph_); ++n) {
+      if (!kept.contains(n)) graph_[n] = removed_node();
+    }
   }
 
   // The given nodes in their order, each put off until its inputs are there. A new node comes as
   // soon as it can.
   std::vector<int> sorted() const {
-    std::vector<int> roots;
-    for (int n = 0; n < std::ssize(graph_); ++n) {
-      if (n < static_cast<int>(given_) || !graph_[n].is_streamed) roots.push_back(n);
-      for (size_t s = 0; graph_[n].stream && s < graph_[n].stream->sinks.size(); ++s)
-        roots.push_back(graph_[n].stream->sinks[s].term);
-    }
-    const std::set<int> kept = nodes_below(graph_, roots, [](int) { return false; }).inlined;
     std::vector<std::vector<int>> users(graph_.size());
     std::vector<size_t> missing(graph_.size());
     std::set<std::pair<int, int>> ready;
@@ -226,7 +247,8 @@ class StreamFinder {
       const bool is_new = n >= static_cast<int>(given_);
       ready.emplace(graph_[n].stream ? graph_[n].stream->sinks.front().node : is_new ? -1 : n, n);
     };
-    for (const int n : kept) {
+    for (int n = 0; n < std::ssize(graph_); ++n) {
+      if (n >= static_cast<int>(given_) && graph_[n].is_removed) continue;
       for (const int input : graph_[n].inputs) users[input].push_back(n);
       missing[n] = graph_[n].inputs.size();
       note(n);
@@ -259,7 +281,7 @@ class StreamFinder {
   Panels panels_;
   std::map<int, GraphNode> written_ = restore_products(graph_);
   std::set<int> tried_;
-  std::set<int> extremes_;  // which get no value: see has_extreme_to_keep
+  std::set<int> extremes_;  // which get no value from a stream: see has_extreme_to_keep
   int calls_ = 0;
 };
 

@@ -26,7 +26,6 @@ class MaskFinder {
   std::optional<Mask> run() && {
     std::optional<int> live;
     for (const Store& store : kernel_.stores) {
-      if (is_kept(store)) return std::nullopt;
       const Algebra monoid =
           store.per_element ? Algebra::Sum : kernel_.values[store.value].op->algebra;
       const Identity identity = monoid == Algebra::Sum   ? Identity::Zero

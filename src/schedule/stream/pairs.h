@@ -8,7 +8,8 @@
 namespace vj {
 
 inline constexpr size_t kMaxPairNodes = 512, kMaxSinks = 24;
-inline constexpr int64_t kElementsOfLine = 4;  // for each row or column, in an array that is still small
+inline constexpr int64_t kElementsOfLine =
+    4;  // for each row or column, in an array that is still small
 
 // All by node.
 struct Pairs {
@@ -18,8 +19,8 @@ struct Pairs {
   std::map<int, int> obstacles = {};
   std::map<int, int> remainders = {};  // by mix: see Stream::Sink
   std::map<int, int> terms = {};       // by each product that is summed without tensor cores
-  std::set<int> scaled = {};  // mixes: see Stream::Sink
-  int64_t size = 0;           // how many there are
+  std::set<int> scaled = {};           // mixes: see Stream::Sink
+  int64_t size = 0;                    // how many there are
   int64_t line = 0;  // about the elements of an array that has one for each row, or each column
 
   bool holds(int n) const { return sources.contains(n) || values.contains(n); }

@@ -113,7 +113,9 @@ std::optional<Pairs> find_point_pairs(GraphEditor& editor, int seed) {
            node.size() > 0;
   };
   for (const int n : found.sinks) {
-    if (!suits(n)) found.obstacles[n] = *std::ranges::find_if(graph[n].inputs, [&](int input) { return found.holds(input); });
+    if (!suits(n))
+      found.obstacles[n] =
+          *std::ranges::find_if(graph[n].inputs, [&](int input) { return found.holds(input); });
   }
   return found.sinks.size() <= kMaxSinks ? std::optional(std::move(found)) : std::nullopt;
 }

@@ -93,14 +93,15 @@ std::vector<Decision> describe(const StreamSchedule& s, const Stream& stream) {
   if (stream.is_of_points()) {
     decisions.push_back({"rows_per_thread", int64_t{s.rows_per_thread}});
   } else {
-    decisions.insert(decisions.end(),
-                     {{"main_loop", std::string(s.loop == StreamSchedule::Loop::Wgmma ? "wgmma" : "warps")},
-                      {"rows", int64_t{s.rows}},
-                      {"warps", int64_t{s.warps}},
-                      {"columns", int64_t{s.columns}},
-                      {"stages", int64_t{s.stages}},
-                      {"overlaps", s.overlaps},
-                      {"masks", names(s.mask ? s.mask->values : std::vector<int>())}});
+    decisions.insert(
+        decisions.end(),
+        {{"main_loop", std::string(s.loop == StreamSchedule::Loop::Wgmma ? "wgmma" : "warps")},
+         {"rows", int64_t{s.rows}},
+         {"warps", int64_t{s.warps}},
+         {"columns", int64_t{s.columns}},
+         {"stages", int64_t{s.stages}},
+         {"overlaps", s.overlaps},
+         {"masks", names(s.mask ? s.mask->values : std::vector<int>())}});
   }
   return decisions;
 }

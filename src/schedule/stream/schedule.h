@@ -41,14 +41,14 @@ struct StreamSchedule {
   double time = 0;           // in nanoseconds, as in schedule/cost.h
   int candidates = 0;
 
-  int64_t splits = 1;  // blocks that share a row
+  int64_t splits = 1;   // blocks that share a row
   int state_bytes = 0;  // at most, of a row's totals and peak
 
   // These are for points.
   int rows_per_thread = 0;
   int64_t span = 0;  // the columns of each split
 
-  int terms() const;  // of all its products, for each pair
+  int terms() const;   // of all its products, for each pair
   int summed() const;  // the columns of all its mixes' sums
 };
 

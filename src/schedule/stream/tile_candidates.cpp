@@ -7,7 +7,7 @@
 namespace vj {
 namespace {
 
-constexpr int kMaxTotals = 6, kMaxColumnBytes = 64;
+constexpr int kMaxTotals = 6, kMaxColumnBytes = 128;
 constexpr int kRescalingRegisters = 12, kScalingRegisters = 6;
 constexpr double kMaxTileInstructions = 4096, kScalingInstructions = 2, kKeepingInstructions = 4;
 constexpr int64_t kMaxTileSplits = 256, kLeastSplitColumns = 128;
@@ -22,7 +22,8 @@ void number_panels(StreamSchedule& s, const Kernel& kernel, const Stream& stream
                                          &StreamSchedule::Panel::node);
     const auto at = static_cast<int>(found - s.panels.begin());
     if (found == s.panels.end())
-      s.panels.push_back({node, static_cast<int>(graph[node].shape.back()), size_of(graph[node].dtype)});
+      s.panels.push_back(
+          {node, static_cast<int>(graph[node].shape.back()), size_of(graph[node].dtype)});
     return at;
   };
   std::vector<int> of_columns;
@@ -117,13 +118,15 @@ std::vector<int64_t> TileWork::splits_for(StreamSchedule s, int resident) const 
 
 double TileWork::time(const StreamSchedule& s, double busiest) const {
   const auto [batch, rows, columns] = stream.sizes;
-  auto bytes = static_cast<double>(rows * columns * kept_bytes);
+  auto bytes = static_cast<double>(rows * columns * kept_bytes) * (s.mask ? kLiveShare : 1);
   for (int p = 0; p < std::ssize(s.panels); ++p) {
-    bytes += s.panels[p].features * s.panels[p].element_bytes * static_cast<double>(p < s.row_panels ? rows : columns) *
+    bytes += s.panels[p].features * s.panels[p].element_bytes *
+             static_cast<double>(p < s.row_panels ? rows : columns) *
              (s.mask && p >= s.row_panels ? kLiveShare : 1);
   }
   const double rate = kMemoryRate * target.processors / static_cast<double>(batch);
-  const double own = kStreamStartTime * (s.mask ? 2 : 1) + std::max(busiest, bytes / rate);
+  const double ahead = kStreamStartTime + static_cast<double>(rows * columns * kept_bytes) / rate;
+  const double own = (s.mask ? ahead : 0) + kStreamStartTime + std::max(busiest, bytes / rate);
   if (s.splits == 1) return own;
   const auto parts = static_cast<double>(2 * rows * s.splits * (s.state_bytes + 4 * s.summed()));
   return own + kStreamStartTime + kTimeOfSplit * static_cast<double>(s.splits) + parts / rate;
@@ -150,7 +153,8 @@ StreamCandidates tile_candidates(StreamSchedule s, const Kernel& kernel, const S
   // A few rows wait for their panels, for about as long as a whole tile's would take.
   const double of_products = 2 * s.terms() / kWgmmaStreamRate * kPairRate *
                              std::max(1.0, kTileRows / static_cast<double>(stream.sizes.rows));
-  s.mask = find_mask(kernel, s.values, std::max(written, of_products * (is_narrow ? 1 : kSlowerInFloat32)));
+  s.mask = find_mask(kernel, s.values,
+                     std::max(written, of_products * (is_narrow ? 1 : kSlowerInFloat32)));
   const auto is_settled = [&](int v) {
     return s.mask && std::ranges::count(s.mask->in_full, v, &std::pair<int, bool>::first) > 0;
   };

@@ -221,7 +221,7 @@ class Deriver {
   Graph& graph_;
   Pairs& pairs_;
   Panels& panels_;
-  std::set<int> earlier_;  // sinks, than the one that is being derived
+  std::set<int> earlier_;                    // sinks, than the one that is being derived
   std::map<std::pair<int, int>, int> dots_;  // by mix and source
 };
 

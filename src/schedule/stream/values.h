@@ -18,7 +18,7 @@ struct StreamValues {
   StreamValues(const Kernel& kernel, const Stream::Sizes& sizes);
 
   const StreamValue& operator[](int v) const { return values[v]; }
-  bool has_rows(int v) const { return (values[v].axes & rows) != 0; }
+  bool has_rows(int v) const { return (values[v].axes & rows) != 0 || values[v].has_product; }
   bool has_columns(int v) const { return (values[v].axes & columns) != 0; }
   // It can be computed with no product.
   bool is_known(int v) const { return !values[v].has_product; }

@@ -10,7 +10,8 @@ constexpr int kMaxWarpStages = 3, kMaxResidentWarps = 8, kMaxResidentBlocks = 4;
 constexpr int kReservedBytes = 1024;  // of shared memory, for each block
 constexpr int kWarpRegisters = 255, kOwnWarpRegisters = 56;
 
-// For each multiprocessor and nanosecond, if a warp has 32 rows. With 16 it waits for shared memory.
+// For each multiprocessor and nanosecond, if a warp has 32 rows. With 16 it waits for shared
+// memory.
 constexpr double kNarrowRate = 3300, kTf32Rate = 1100, kExactRate = 300, kShortWarpRate = 0.8;
 constexpr double kCopyRate = 45;
 constexpr double kBusyWarps = 6;  // fewer leave it idle
@@ -52,14 +53,14 @@ double warp_time(const StreamSchedule& s, const TileWork& work, int resident) {
   for (const int panel : s.mixes) products += time_of_term(panel);
   const int64_t each = ceil_div(work.tasks(s), work.target.processors);
   const auto together = static_cast<double>(std::min<int64_t>(each, resident));
-  const double arithmetic =
-      (s.rows * s.columns * (products + work.instructions / kPairRate) + kWarpTileTime * s.warps / kMaxResidentWarps) /
-      std::min(together * s.warps / kBusyWarps, 1.0);
-  const double copies = std::max(work.stage_bytes(s) / kCopyRate,
-                                 kCopyLatency / (together * (s.stages - 1)));
-  return work.time(s, static_cast<double>(ceil_div(each, resident)) * kWarpTaskTime +
-                          static_cast<double>(each) * work.tiles_of_task(s) *
-                              std::max(arithmetic, copies));
+  const double arithmetic = (s.rows * s.columns * (products + work.instructions / kPairRate) +
+                             kWarpTileTime * s.warps / kMaxResidentWarps) /
+                            std::min(together * s.warps / kBusyWarps, 1.0);
+  const double copies =
+      std::max(work.stage_bytes(s) / kCopyRate, kCopyLatency / (together * (s.stages - 1)));
+  return work.time(
+      s, static_cast<double>(ceil_div(each, resident)) * kWarpTaskTime +
+             static_cast<double>(each) * work.tiles_of_task(s) * std::max(arithmetic, copies));
 }
 
 }  // namespace
@@ -81,7 +82,8 @@ void add_warp_candidates(StreamCandidates& found, StreamSchedule s, const TileWo
           warp_registers(s, work) > kWarpRegisters)
         continue;
       const int resident = choose_warp_stages(s, work);
-      for (const int64_t splits : resident > 0 ? work.splits_for(s, resident) : std::vector<int64_t>()) {
+      for (const int64_t splits :
+           resident > 0 ? work.splits_for(s, resident) : std::vector<int64_t>()) {
         s.splits = splits, s.blocks = work.tasks(s);
         s.time = warp_time(s, work, resident);
         found.push_back(s);

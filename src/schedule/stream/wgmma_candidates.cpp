@@ -32,10 +32,10 @@ bool choose_stages(StreamSchedule& s, const TileWork& work) {
 
 double time_of(const StreamSchedule& s, const TileWork& work) {
   const double pairs = kTileRows * s.columns;
-  const double tile = (std::hypot(2 * pairs * s.terms() / kWgmmaStreamRate,
-                                  pairs * work.instructions / kPairRate) +
-                       kTurnTime + (s.overlaps || s.mixes.empty() ? 0 : kSerialTime)) *
-                      (s.stages == 2 ? kStarvedSlowdown : 1);
+  const double tile =
+      (std::hypot(2 * pairs * s.terms() / kWgmmaStreamRate, pairs * work.instructions / kPairRate) +
+       kTurnTime + (s.overlaps || s.mixes.empty() ? 0 : kSerialTime)) *
+      (s.stages == 2 ? kStarvedSlowdown : 1);
   return work.time(s, static_cast<double>(ceil_div(work.tasks(s), work.target.processors)) *
                           (kTaskTime + work.tiles_of_task(s) * tile));
 }

@@ -1,0 +1,69 @@
+"""Attention with learned scores, concatenated or sliced ones, and from the literature."""
+
+import sys
+
+import numpy as np
+
+import varjit as vj
+from tests.support import ROOT
+from tests.support.attention import INF, Sizes
+from tests.support.streams import StreamTest, compare
+
+sys.path.append(str(ROOT / "benchmarks"))
+from corpus.variants import VARIANTS
+
+NAMES = list(VARIANTS)
+
+
+class StreamVariants(StreamTest):
+    def test_gradients_of_a_bias_and_a_table(self):
+        for name in ("bias", "table"):
+            self.check(name, Sizes(3), gradients="all")
+
+    def test_gradients_of_a_scale_and_a_bias_for_each_key(self):
+        self.check("tempered", Sizes(), gradients="all")
+
+    def test_a_logit_beside_the_scores(self):
+        for keys in (411, 416):
+            self.check("with_sink", Sizes(keys=keys), gradients="all")
+
+    def test_scores_of_two_sets_of_keys(self):
+        self.check("with_memory", Sizes(keys=432))
+
+    def test_a_difference_of_softmaxes(self):
+        self.check("differential", Sizes(4, keys=416), gradients="all")
+
+    def test_weights_that_are_read_too(self):
+        def results(g):
+            weights = vj.softmax(vj.where(g.j <= g.i, g.scores(), -INF))
+            return [g.mix(weights), weights.astype(g.v.dtype).mT, weights.mean((0, 1))]
+
+        sizes = Sizes(6, 1, 1, 130, 200)
+        self.compare(results, sizes.draw(self.rng), sizes)
+
+    def published(self, first):
+        for name in NAMES[first::3][: None if self.device == "cuda" else 1]:
+            variant = VARIANTS[name]
+            # Parameters' gradients are a few sums, whose errors are luck in any one draw.
+            described = variant.inputs(tiny=True)
+            draws = [[x.draw(self.rng) for x in described.values()] for _ in range(16)]
+
+            def results(arrays, variant=variant, names=tuple(described)):
+                return variant.results(**dict(zip(names, arrays, strict=True)))
+
+            def place(hosts):
+                return [vj.asarray(x) for x in hosts]
+
+            with self.subTest(name):
+                stored, exact = compare(results, place, *draws, ranks=range(self.can_stream))
+                for x, right in zip(stored, exact, strict=True):
+                    self.assertLess(np.linalg.norm(x - right), 0.1 * np.linalg.norm(right))
+
+    def test_published_variants(self):
+        self.published(0)
+
+    def test_more_published_variants(self):
+        self.published(1)
+
+    def test_a_third_set_of_published_variants(self):
+        self.published(2)
