@@ -4,6 +4,7 @@
 #include "codegen/functors.h"
 #include "codegen/instantiate.h"
 #include "codegen/stream_functor.h"
+#include "schedule/stream/diagonals.h"
 
 namespace vj {
 namespace {
@@ -26,7 +27,8 @@ SummaryShape summary_shape(const Stream::Sizes& sizes, const StreamSchedule& s) 
 // Under a causal mask the last queries have most tiles, and so do the first keys.
 Words sizes_words(const Stream::Sizes& sizes, const StreamSchedule& s, int64_t splits) {
   Words words;
-  add_literals(words, {sizes.batch, sizes.rows, sizes.columns, s.is_transposed ? 0 : 1, splits});
+  add_literals(
+      words, {sizes.batch, sizes.rows, sizes.columns, s.is_transposed ? 0 : 1, splits, s.sharing});
   return words;
 }
 
@@ -89,14 +91,16 @@ std::string config_of(const Stream& stream, const StreamSchedule& s) {
       mixes.push_back(
           strf("{{{}, {}, {}}}", s.mixes[mixes.size()], sink.is_transposed, sink.is_scaled));
   }
+  constexpr std::array kFetches{"None", "AlongRows", "DownColumns"};
   const auto of_panels = [&](auto field) { return list_numbers(map_to_vector(s.panels, field)); };
   const std::vector<std::string> fields{
       strf(".rows = {}, .warps = {}", s.rows, s.warps),
       strf(".columns = {}, .stages = {}, .overlaps = {}", s.columns, s.stages, s.overlaps),
       strf(".rescales = {}, .is_masked = {}", s.rescaling.peak >= 0, s.mask.has_value()),
       strf(".is_split = {}, .stages_columns = {}", s.splits > 1, !s.staged.empty()),
-      strf(".loads_pairs = {}, .keeps_pairs = {}, .tf32 = {}", s.loads_pairs,
-           std::ranges::any_of(stream.sinks, &Stream::Sink::is_kept), stream.tf32),
+      strf(".loads_pairs = {}, .tf32 = {}", s.loads_pairs, stream.tf32),
+      strf(".fetch = Fetch::{}", kFetches[static_cast<size_t>(s.fetch)]),
+      strf(".fetched_bytes = {}, .kept_width = {}", s.fetched_bytes, s.kept_width),
       strf(".row_panels = {}, .panels = {}", s.row_panels, s.panels.size()),
       strf(".features = {{{}}}", of_panels(&StreamSchedule::Panel::features)),
       strf(".element_bytes = {{{}}}", of_panels(&StreamSchedule::Panel::element_bytes)),
@@ -105,18 +109,27 @@ std::string config_of(const Stream& stream, const StreamSchedule& s) {
   return strf("StreamConfig{{{}}}", join(fields, ", "));
 }
 
-// Only what the masks read, so that it is bound to no other array and serves other streams.
-Launch emit_summary(Kernel kernel, const Stream::Sizes& sizes, const StreamSchedule& s) {
-  const std::vector<bool> needed = values_below(kernel, s.mask.value().values);
+// Only what `roots` read, so that it is bound to no other array and serves other streams.
+Kernel pruned(Kernel kernel, std::span<const int> roots) {
+  const std::vector<bool> needed = values_below(kernel, roots);
   for (size_t v = 0; v < needed.size(); ++v) {
     if (!needed[v]) kernel.values[v] = {Opcode::CallResult, DType::Bool};
   }
   kernel.stores.clear();
+  return kernel;
+}
+
+std::string text_of(const StreamFunctor& parts, std::span<const Op* const> ops,
+                    const StreamSchedule& s, const ArgumentList& arguments) {
+  return functor(ops, s.wide_index, parts.types, arguments, parts.members);
+}
+
+Launch emit_summary(const Kernel& kernel, const Stream::Sizes& sizes, const StreamSchedule& s) {
   ArgumentList own;
-  const std::string members = summary_members(kernel, s, own);
+  const StreamFunctor parts = summary_functor(pruned(kernel, s.mask.value().values), s, own);
   KernelSource source = instantiate(true, "stream/summary", "summarise_masks",
                                     strf("Summarise</*columns=*/{}, Functor>", s.columns),
-                                    functor({}, s.wide_index, "", own, members));
+                                    text_of(parts, {}, s, own));
   source.header = "summary";
   Launch launch{std::move(source), {}, summary_shape(sizes, s).size(), kSummaryThreads};
   append(launch, {sizes_words(sizes, s, 1), summary_words(sizes, s), own.words()});
@@ -128,8 +141,13 @@ class StreamEmitter {
   StreamEmitter(const Kernel& kernel, const Stream& stream, const StreamSchedule& schedule)
       : kernel_(kernel), stream_(stream), s_(schedule), ops_(kernel.ops) {
     for (const Stream::Sink& sink : stream.sinks) ops_.push_back(sink.op);
-    const std::string members = stream_members(kernel, stream, s_, own_);
-    functor_ = functor(ops_, s_.wide_index, "", own_, members);
+    if (s_.mask) {
+      emitted_.reserve(summary_shape(stream_.sizes, s_).size());
+      emitted_.launches.push_back(emit_summary(kernel_, stream_.sizes, s_));
+    }
+    const Words table = s_.diagonals.empty() ? Words() : add_table();
+    const StreamFunctor parts = stream_functor(kernel, stream, s_, own_, table);
+    functor_ = text_of(parts, ops_, s_, own_);
   }
 
   Launches points() && {
@@ -148,15 +166,6 @@ class StreamEmitter {
   }
 
   Launches tiles(std::span<const CallOperand> operands) && {
-    if (s_.mask) {
-      emitted_.reserve(summary_shape(stream_.sizes, s_).size());
-      emitted_.launches.push_back(emit_summary(kernel_, stream_.sizes, s_));
-      for (const Store& store : kernel_.stores) {
-        if (!is_kept(store)) continue;
-        emitted_.launches.push_back(clear_memory(true, {Argument::Source::Buffer, store.node},
-                                                 point_count(kernel_.axes) * size_of(store.dtype)));
-      }
-    }
     const int64_t rows = stream_.sizes.batch * stream_.sizes.rows;
     Words parts(2);
     if (s_.splits > 1) {
@@ -176,6 +185,25 @@ class StreamEmitter {
 
  private:
   Words sizes() const { return sizes_words(stream_.sizes, s_, s_.splits); }
+
+  // Gives the words of a DiagonalTable.
+  Words add_table() {
+    const auto [batch, rows, columns] = stream_.sizes;
+    const int64_t side = kernel_.axes[last_row_axis(s_.values)].size;
+    const int64_t length = diagonal_count(side, columns), items = batch * rows / side * length;
+    Words table{emitted_.reserve(items * struct_bytes(kernel_, s_.diagonals))};
+    add_literals(table, {side, magic_of(side), length});
+    ArgumentList own;
+    const StreamFunctor parts = diagonal_functor(pruned(kernel_, s_.diagonals), s_, own);
+    Launch launch{instantiate(true, "stream/diagonals", "tabulate_diagonals",
+                              "EachItem<Tabulate<Functor>>", text_of(parts, {}, s_, own)),
+                  table, ceil_div(items, kItemThreads), kItemThreads};
+    std::get<KernelSource>(launch.routine).header = "diagonals";
+    add_literals(launch.arguments, {items, columns});
+    append(launch, {own.words()});
+    emitted_.launches.push_back(std::move(launch));
+    return table;
+  }
 
   // `instance` is a kernel type from the file `header`, with the stream's Functor.
   Launch launch_of(std::string_view header, const std::string& title, const std::string& instance,
@@ -220,9 +248,9 @@ class StreamEmitter {
 }  // namespace
 
 std::string_view purpose_of(std::string_view header) {
-  return header == "summary" ? "sort the tiles into empty, partial and full\n"
-         : header == "clear" ? "clear what is kept, for the empty tiles\n"
-                             : "join the splits of each row\n";
+  return header == "summary"     ? "sort the tiles into empty, partial and full\n"
+         : header == "diagonals" ? "tabulate what is the same along each diagonal\n"
+                                 : "join the splits of each row\n";
 }
 
 Launches emit_stream(const Kernel& kernel, const Stream& stream, const StreamSchedule& schedule,

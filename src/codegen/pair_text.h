@@ -10,32 +10,50 @@ using Definitions = std::map<int, std::string>;  // by value
 
 class PairText {
  public:
+  // The values that are `given` have these definitions in a method of a Row.
   PairText(const Kernel& kernel, const StreamValues& values, std::vector<int> roots,
-           ArgumentList& arguments)
+           ArgumentList& arguments, Definitions given = {})
       : kernel_(kernel),
         values_(values),
         text_(kernel, std::vector<std::string>(kernel.values.size()), arguments, nullptr, true),
-        needed_(values_below(kernel, roots)),
-        staged_(staged_values(kernel, values, roots)) {}
+        given_(std::move(given)),
+        needed_(values_below(kernel, roots, [&](int v) { return given_.contains(v); })),
+        staged_(staged_values(kernel, values, roots,
+                              map_to_vector(given_, [](const auto& own) { return own.first; }))) {
+    for (const int v : staged_) given_[v] = strf("staged.v{}", v);
+  }
 
   const Expressions& text() const { return text_; }
 
   std::string column() const {
-    std::string fields;
-    for (const int v : staged_) fields += strf("    {} v{};\n", text_.type(v), v);
-    return strf(
-        "\n  struct Column {{\n{}  }};\n\n"
-        "  static VJ_INLINE Column column(const Args& a, Index position, Index column) {{\n"
-        "{}{}{}{}    return {{{}}};\n  }}\n",
-        fields, lines(text_.checkers(), 2), lines(text_.coordinates(false, "position"), 2),
-        lines(text_.coordinates(true, "column"), 2),
-        lines(statements(values_below(kernel_, staged_), {}), 2), list_numbers(staged_, "v"));
+    return struct_of("Column", staged_) + function_for("Column", "column", staged_);
   }
 
-  // With these `methods`.
-  std::string row(const std::string& methods) const {
+  // A struct of some values, and the function that makes it for a pair.
+  std::string struct_of(std::string_view type, const std::vector<int>& members) const {
     std::string fields;
-    std::vector<std::string> names;
+    for (const int v : members) fields += strf("    {} v{};\n", text_.type(v), v);
+    return strf("\n  struct {} {{\n{}  }};\n", type, fields);
+  }
+
+  std::string function_for(std::string_view type, std::string_view name,
+                           const std::vector<int>& members) const {
+    return strf(
+        "\n  static VJ_INLINE {} {}(const Args& a, Index position, Index column) {{\n"
+        "{}{}{}{}    return {{{}}};\n  }}\n",
+        type, name, lines(text_.checkers(), 2), lines(text_.coordinates(false, "position"), 2),
+        lines(text_.coordinates(true, "column"), 2),
+        lines(statements(values_below(kernel_, members), {}), 2), list_numbers(members, "v"));
+  }
+
+  // With these `methods`, and the row's part of any `table` of diagonals.
+  std::string row(const std::string& methods, const std::string& table = {}) const {
+    std::string fields;
+    std::vector<std::string> names, first;
+    if (!table.empty()) {
+      fields = strf("    const Diagonal* {};\n", names.emplace_back("diagonals"));
+      first = {strf("const Diagonal* const diagonals = {}.of_row(position);", table)};
+    }
     for (size_t a = 0; a < kernel_.axes.size() && !kernel_.axes[a].in_row; ++a)
       fields += strf("    Index {};\n", names.emplace_back(strf("i{}", a)));
     std::vector<bool> kept(needed_.size());
@@ -47,16 +65,17 @@ class PairText {
     return strf(
         "\n  struct Row {{\n{}{}  }};\n\n"
         "  static VJ_INLINE Row row(const Args& a, Index position) {{\n"
-        "{}{}{}    return {{{}}};\n  }}\n",
-        fields, methods, lines(text_.checkers(), 2), lines(text_.coordinates(false, "position"), 2),
-        lines(statements(kept, {}), 2), join(names, ", "));
+        "{}{}{}{}    return {{{}}};\n  }}\n",
+        fields, methods, lines(text_.checkers(), 2), lines(first, 2),
+        lines(text_.coordinates(false, "position"), 2), lines(statements(kept, {}), 2),
+        join(names, ", "));
   }
 
   // In a method of a Row. Those `given` are not computed from their inputs. A value that is
   // `settled` has that definition instead in a full tile.
   std::vector<std::string> compute(const std::vector<int>& roots, Definitions given,
                                    const Definitions& settled = {}) const {
-    for (const int v : staged_) given.try_emplace(v, strf("staged.v{}", v));
+    given.insert(given_.begin(), given_.end());
     std::vector<bool> needed = needed_for(roots, given);
     for (const auto& [v, full] : settled) {
       const auto own = given.find(v);
@@ -80,7 +99,8 @@ class PairText {
 
   // A weight as a float32, which the template rounds, two at a time.
   std::string weight(int v, const Definitions& given) const {
-    const bool is_plain = !given.contains(v) && !stand_ins_.contains(v) && !values_[v].has_shortcut;
+    const bool is_plain = !given.contains(v) && !given_.contains(v) && !stand_ins_.contains(v) &&
+                          !values_[v].has_shortcut;
     return is_plain ? text_.unrounded(v) : text_.typed(v).as(DType::Float32);
   }
 
@@ -133,6 +153,7 @@ class PairText {
   const Kernel& kernel_;
   const StreamValues& values_;
   Expressions text_;
+  Definitions given_;
   std::vector<bool> needed_;
   std::vector<int> staged_;
   std::map<int, int> stand_ins_;

@@ -8,17 +8,28 @@ namespace {
 constexpr std::string_view kOfPair =
     "const Args& a, Checks& checks, const Column& staged, Index column, const f32* sums";
 
+Definitions given_values(const Kernel& kernel, const StreamSchedule& schedule) {
+  Definitions given;
+  for (const int v : schedule.diagonals) given[v] = strf("diagonals[column].v{}", v);
+  if (const int v = schedule.fetched; v >= 0) {
+    given[v] = apply_formula(strf("sums[{}]", schedule.sources.size()), kernel.values[v].dtype,
+                             DType::Float32, {}, true);
+  }
+  return given;
+}
+
 class StreamText {
  public:
   StreamText(const Kernel& kernel, const Stream& stream, const StreamSchedule& schedule,
-             ArgumentList& arguments)
+             ArgumentList& arguments, const std::vector<Argument>& table)
       : kernel_(kernel),
         schedule_(schedule),
         rescaling_(schedule.rescaling),
         terms_(terms_of(kernel)),
-        pairs_(kernel, schedule.values, terms_, arguments),
+        pairs_(kernel, schedule.values, terms_, arguments, given_values(kernel, schedule)),
         text_(pairs_.text()) {
     pairs_.use_stand_ins(rescaling_);
+    if (!table.empty()) table_ = arguments.add("DiagonalTable<Diagonal>", "table", table);
     for (size_t i = 0; schedule.mask && i < schedule.mask->in_full.size(); ++i)
       settled_[schedule.mask->in_full[i].first] =
           schedule.mask->in_full[i].second ? "true" : "false";
@@ -26,7 +37,7 @@ class StreamText {
       checks_.push_back(strf("auto& check{0} = checks.check{0};", i));
     for (int s = 0; s < std::ssize(kernel.stores); ++s) {
       const Store& store = kernel.stores[s];
-      if (is_kept(store)) kept_.push_back(s);
+      if (is_kept(store)) kept_ = s;
       if (is_mix(store)) mixes_.push_back(s), remainders_.emplace_back();
       const int remainder =
           std::ranges::find(stream.sinks, store.node, &Stream::Sink::node)->remainder;
@@ -40,11 +51,20 @@ class StreamText {
     sort_unique(totals_);
   }
 
+  std::string types() const {
+    std::string text = table_.empty() ? "" : pairs_.struct_of("Diagonal", schedule_.diagonals);
+    if (schedule_.fetched >= 0)
+      text += strf("  using Fetched = {};\n", text_.type(schedule_.fetched));
+    if (kept_ >= 0)
+      text += strf("  using Kept = {};\n", info(kernel_.stores[kept_].dtype).kernel_type);
+    return text;
+  }
+
   std::string members() const {
     const std::string checks = strf("\n  struct Checks {{\n    const Args& a;\n{}  }};\n",
                                     PairText::lines(text_.checkers(), 2));
-    return checks + totals() + pairs_.column() + pairs_.row(peak_methods() + add() + finish()) +
-           results();
+    return checks + totals() + pairs_.column() +
+           pairs_.row(peak_methods() + add() + finish() + addresses(), table_) + results();
   }
 
  private:
@@ -127,9 +147,9 @@ class StreamText {
                            deferred(term(v)).is_exponential ? "" : "if (exists) ", v,
                            with_term(v)));
     }
-    for (const int s : kept_) {
-      added.push_back(strf("if (exists) {} = {};", text_.stored_element(s),
-                           text_.typed(roots.emplace_back(terms_[s])).as(kernel_.stores[s].dtype)));
+    if (kept_ >= 0) {
+      added.push_back(strf("weights[kMaxMixes] = {};",
+                           pairs_.weight(roots.emplace_back(terms_[kept_]), given)));
     }
     for (size_t i = 0; i < mixes_.size(); ++i) {
       roots.push_back(terms_[mixes_[i]]);
@@ -186,6 +206,17 @@ class StreamText {
         {checks_, pairs_.compute(roots, given), last});
   }
 
+  std::string addresses() const {
+    const auto address = [&](std::string_view head, const std::string& element) {
+      return method(strf("VJ_INLINE {}(const Args& a, Index column)", head),
+                    {text_.coordinates(true, "column"), {strf("return &{};", element)}});
+    };
+    const int fetched = schedule_.fetched;
+    return (fetched < 0 ? ""
+                        : address("const Fetched* fetched", text_.loaded_element(fetched, true))) +
+           (kept_ < 0 ? "" : address("Kept* kept", text_.stored_element(kept_)));
+  }
+
   std::string results() const {
     std::string calls, decays;
     for (size_t i = 0; i < mixes_.size(); ++i) {
@@ -206,15 +237,26 @@ class StreamText {
   const Expressions& text_;
   Definitions settled_;
   std::vector<std::string> checks_, remainders_;
-  std::vector<int> totals_;        // values, but for the peak
-  std::vector<int> mixes_, kept_;  // stores
+  std::vector<int> totals_;  // values, but for the peak
+  std::vector<int> mixes_;   // stores
+  int kept_ = -1;            // likewise
+  std::string table_;
 };
 
 }  // namespace
 
-std::string stream_members(const Kernel& kernel, const Stream& stream,
-                           const StreamSchedule& schedule, ArgumentList& arguments) {
-  return StreamText(kernel, stream, schedule, arguments).members();
+StreamFunctor stream_functor(const Kernel& kernel, const Stream& stream,
+                             const StreamSchedule& schedule, ArgumentList& arguments,
+                             const std::vector<Argument>& table) {
+  const StreamText text(kernel, stream, schedule, arguments, table);
+  return {text.types(), text.members()};
+}
+
+StreamFunctor diagonal_functor(const Kernel& kernel, const StreamSchedule& schedule,
+                               ArgumentList& arguments) {
+  const PairText pairs(kernel, schedule.values, schedule.diagonals, arguments);
+  return {pairs.struct_of("Diagonal", schedule.diagonals),
+          pairs.function_for("Diagonal", "diagonal", schedule.diagonals)};
 }
 
 }  // namespace vj

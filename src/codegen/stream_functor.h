@@ -1,5 +1,5 @@
-// The functors of a stream, against the interfaces in codegen_templates/cuda/stream/stream.h and
-// summary.h. Each gives the members after Args, and declares in `arguments` what they read.
+// The functors of a stream, against the interfaces in codegen_templates/cuda/stream/stream.h,
+// diagonals.h and summary.h. Each declares in `arguments` what it reads.
 #pragma once
 
 #include "codegen/arguments.h"
@@ -7,11 +7,20 @@
 
 namespace vj {
 
-std::string stream_members(const Kernel& kernel, const Stream& stream,
-                           const StreamSchedule& schedule, ArgumentList& arguments);
+// What comes before Args, and after it.
+struct StreamFunctor {
+  std::string types, members;
+};
 
-// For a schedule that has a mask.
-std::string summary_members(const Kernel& kernel, const StreamSchedule& schedule,
-                            ArgumentList& arguments);
+// `table` has the words of any DiagonalTable.
+StreamFunctor stream_functor(const Kernel& kernel, const Stream& stream,
+                             const StreamSchedule& schedule, ArgumentList& arguments,
+                             const std::vector<Argument>& table);
+
+// These are for a schedule that has diagonals, and one that has a mask.
+StreamFunctor diagonal_functor(const Kernel& kernel, const StreamSchedule& schedule,
+                               ArgumentList& arguments);
+StreamFunctor summary_functor(const Kernel& kernel, const StreamSchedule& schedule,
+                              ArgumentList& arguments);
 
 }  // namespace vj

@@ -71,12 +71,14 @@ class RangeText {
     if (value.op->algebra == Algebra::Cast && value.dtype != DType::Bool)
       return of(value.inputs[0]);
     const DType working = value.computed_in.value_or(value.dtype);
-    const bool suits = value.op->algebra == Algebra::Logic
-                           ? working == DType::Bool && std::ranges::all_of(value.inputs, is_bool)
-                           : has_range(working) && working != DType::Bool;
-    if (value.op->range.empty() || !suits) return unknown(value.dtype);
-    return substitute(value.op->range,
-                      map_to_vector(value.inputs, [&](int input) { return of(input); }));
+    const auto applied = [&](std::string_view formula) {
+      return substitute(formula, map_to_vector(value.inputs, [&](int input) { return of(input); }));
+    };
+    if (value.op->algebra == Algebra::Where && std::ranges::all_of(value.inputs, is_bool))
+      return applied("({0} & {1}) | (!{0} & {2})");
+    const bool suits = is_logic(*value.op) ? is_logic_on_bools(kernel_, value)
+                                           : has_range(working) && working != DType::Bool;
+    return value.op->range.empty() || !suits ? unknown(value.dtype) : applied(value.op->range);
   }
 
   std::string of(int v) {
@@ -95,8 +97,8 @@ class RangeText {
 
 }  // namespace
 
-std::string summary_members(const Kernel& kernel, const StreamSchedule& schedule,
-                            ArgumentList& arguments) {
+StreamFunctor summary_functor(const Kernel& kernel, const StreamSchedule& schedule,
+                              ArgumentList& arguments) {
   const Mask& mask = schedule.mask.value();
   const PairText pairs(kernel, schedule.values, mask.values, arguments);
   const Expressions& text = pairs.text();
@@ -118,10 +120,10 @@ std::string summary_members(const Kernel& kernel, const StreamSchedule& schedule
   const std::string bounds =
       method("VJ_INLINE Ranges ranges(const Args& a, const Column& staged, Index column)",
              {text.coordinates(true, "column"), pairs.compute(ranges.measured, {}), ranges.lines});
-  return strf("\n  static constexpr bool kRangesSuffice = {};\n", ranges.suffices) +
-         pairs.column() +
-         pairs.row(test("is_live", mask.values, tests) +
-                   test("is_full", conditions, {strf("return {};", is_full)}) + bounds);
+  return {"", strf("\n  static constexpr bool kRangesSuffice = {};\n", ranges.suffices) +
+                  pairs.column() +
+                  pairs.row(test("is_live", mask.values, tests) +
+                            test("is_full", conditions, {strf("return {};", is_full)}) + bounds)};
 }
 
 }  // namespace vj

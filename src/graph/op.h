@@ -192,7 +192,9 @@ enum class Algebra : uint8_t {
   Quotient,  // like Divide, but not always correctly rounded
   Exp,
   Where,
-  Logic,          // on each bit, or on bools
+  And,  // these three are on each bit, or on bools
+  Or,
+  Not,
   KeepsZero,      // it is 0 at 0
   Rectifies,      // it is 0 at 0 and at -inf
   Sigmoid,        // it is 0 at -inf

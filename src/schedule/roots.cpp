@@ -131,7 +131,7 @@ Roles required_roots(const Graph& graph) {
     const size_t placed = node.stream ? node.stream->panels().size() : operands.size();
     for (const int operand : operands.first(placed)) place_operand(graph, node, operand, roles);
     for (const int loaded : operands.subspan(placed)) {
-      if (!graph[loaded].is_input) store(roles[loaded], false);
+      if (!graph[loaded].is_input) store(roles[loaded], graph[loaded].is_view());
     }
   }
   for (int n = 0; n < std::ssize(graph); ++n) {

@@ -3,7 +3,7 @@
 
 #include "common/mma/sizes.h"
 
-constexpr int kMaxSources = 2, kMaxMixes = 2, kMaxPanels = 2 * kMaxSources + kMaxMixes;
+constexpr int kMaxSources = 3, kMaxMixes = 2, kMaxPanels = 2 * kMaxSources + kMaxMixes;
 constexpr int kMaxFeatures = 256, kFeatureUnit = 8;  // a panel has a multiple of this
 
 // With wgmma, one warpgroup loads, and two each take half of a tile's rows.
@@ -22,6 +22,24 @@ constexpr int kPointWarps = 8, kPointGroup = 4;
 // A panel has a line of a box for each position, in as many boxes as its features fill.
 constexpr int panel_bytes(int positions, int features, int element_bytes) {
   return positions * boxes_for(features, terms_of_step(element_bytes)) * kLineOfBoxBytes;
+}
+
+// Which way the elements of an array with one for each pair are neighbours, if a warp fetches them.
+enum class Fetch : unsigned char { None, AlongRows, DownColumns };
+
+// Of a row or column of them in shared memory. The padding puts a fragment in different banks.
+constexpr int fetched_pitch(Fetch fetch, int columns, int element_bytes) {
+  return fetch == Fetch::AlongRows ? (columns + 8) * element_bytes : 16 * element_bytes + 16;
+}
+constexpr int fetched_bytes(Fetch fetch, int columns, int element_bytes) {  // of 16 rows
+  return fetch == Fetch::None ? 0
+                              : fetched_pitch(fetch, columns, element_bytes) *
+                                    (fetch == Fetch::AlongRows ? 16 : columns);
+}
+
+// Of a table of diagonals, with room for a last tile to overshoot.
+constexpr long long diagonal_count(long long rows, long long columns) {
+  return rows + columns + kTileRows;
 }
 
 // The columns of a mix's sums, which wgmma takes kColumnUnit at a time.

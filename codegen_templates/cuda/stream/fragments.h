@@ -2,7 +2,7 @@
 // 4j + 2h + e of a thread's is in row lane / 4 + 8h of its warp, and column 8j + 2 (lane % 4) + e.
 #pragma once
 
-#include "cuda/stream/tiles.h"
+#include "cuda/stream/arrays.h"
 
 // All that a thread keeps of its two rows.
 template <StreamConfig Config, class Functor>
@@ -16,16 +16,19 @@ class FragmentRows {
  public:
   static constexpr int kPairs = Config.columns / 2;  // of a tile, in each thread
   using Sums = f32[Config.source_count][kPairs];
-  using Weights = f32[kMaxMixes][kPairs];
+  using Weights = f32[kMaxMixes + 1][kPairs];  // the last are those that are kept
   static constexpr int kResults = Config.mix_count > 0 ? Config.sums_before(Config.mix_count) / 2
                                                        : 1;
   using Results = f32[kResults];  // the sums of all the mixes
 
-  // Rows past the last repeat it.
-  VJ_INLINE FragmentRows(const Args& a, const StreamSizes& sizes, int matrix, int first)
+  // Rows past the last repeat it. `fetched` is shared memory, for Config.bytes_fetched().
+  VJ_INLINE FragmentRows(const Args& a, const StreamSizes& sizes, int matrix, int first,
+                         const u8* fetched)
       : a_(a),
         sizes_(sizes),
+        fetched_(fetched),
         matrix_(matrix),
+        first_(first),
         row_(first + static_cast<int>(threadIdx.x % kWarp / kQuad)),
         checks_{a},
         rows_{Functor::row(a, position(0)), Functor::row(a, position(1))} {}
@@ -38,12 +41,29 @@ class FragmentRows {
     return true;
   }
 
+  // Once for each tile, after the one before has been taken in.
+  VJ_INLINE void fetch(int left) const {
+    if constexpr (Config.fetch != Fetch::None)
+      FetchedPairs<Config, Functor>{fetched_}.start(a_, rows_, left, rows_left(), columns());
+  }
+
+  // Keeps zeros for the tiles that a task, which has not yet started, will skip.
+  VJ_INLINE void clear_empty_tiles(StreamTask<Config> task) const {
+    if constexpr (Config.kept_width > 0 && Config.is_masked) {
+#pragma unroll 1
+      while (task.template next_tile<true>())
+        keep_pairs<Config, Functor>(a_, rows_, task.left, rows_left(), columns(),
+                                    [](int) { return 0.0F; });
+    }
+  }
+
   // Takes in the tile that starts at column `left`.
   template <bool Full>
   VJ_INLINE void add(const Sums& sums, const typename Functor::Column* staged, int left,
                      Weights& weights) {
     const int own = static_cast<int>(threadIdx.x % kQuad) * 2;
-    const int last = static_cast<int>(sizes_.columns) - 1;
+    const int last = columns() - 1;
+    if constexpr (Config.fetch != Fetch::None) FetchedPairs<Config, Functor>::await();
     const auto each_pair = [&](auto body) {
       VJ_UNROLL
       for (int c = 0; c < kPairs / 2; ++c) {
@@ -52,10 +72,15 @@ class FragmentRows {
         VJ_UNROLL
         for (int h = 0; h < 2; ++h) {
           const int i = c / 2 * 4 + 2 * h + c % 2;
-          const f32 given[] = {sums[0][i], sums[Config.source_count - 1][i]};
+          f32 given[Config.source_count + 1] = {};
+          VJ_UNROLL
+          for (int s = 0; s < Config.source_count; ++s) given[s] = sums[s][i];
+          if constexpr (Config.fetch != Fetch::None)
+            given[Config.source_count] =
+                FetchedPairs<Config, Functor>{fetched_}.at(h, c / 2, c % 2);
           body(h, i, of_column,
                Full || !Config.loads_pairs ? left + place : lesser(left + place, last), given,
-               (Full || left + place <= last) && (!Config.keeps_pairs || exists(h)));
+               Full || left + place <= last);
         }
       }
     };
@@ -79,12 +104,17 @@ class FragmentRows {
     }
     Totals parts[2];  // a long row's sum would lose digits if it took each term by itself
     each_pair([&](int h, int i, const auto& of_column, int column, auto& given, bool exists) {
-      f32 of_pair[kMaxMixes] = {};
+      f32 of_pair[kMaxMixes + 1] = {};
       rows_[h].template add<Full>(a_, checks_, of_column, column, given, scores[i] * scale,
                                   peaks_[h].shift, weight_exp2(exponents[i]), exists, parts[h],
                                   of_pair);
-      weights[0][i] = of_pair[0], weights[1][i] = of_pair[1];
+      VJ_UNROLL
+      for (int w = 0; w <= kMaxMixes; ++w) weights[w][i] = of_pair[w];
     });
+    if constexpr (Config.kept_width > 0) {
+      keep_pairs<Config, Functor>(a_, rows_, left, rows_left(), columns(),
+                                  [&](int i) { return weights[kMaxMixes][i]; });
+    }
     VJ_UNROLL
     for (int h = 0; h < 2; ++h) {
       totals_[h].each(
@@ -181,6 +211,8 @@ class FragmentRows {
     for (int i = 0; i < kPairs; ++i) weights[i] *= scales[i / 2 % 2];
   }
 
+  VJ_INLINE int columns() const { return static_cast<int>(sizes_.columns); }
+  VJ_INLINE int rows_left() const { return static_cast<int>(sizes_.rows) - first_; }
   VJ_INLINE bool exists(int h) const { return row_ + 8 * h < static_cast<int>(sizes_.rows); }
   VJ_INLINE i64 position(int h) const {
     return matrix_ * sizes_.rows + lesser(row_ + 8 * h, static_cast<int>(sizes_.rows) - 1);
@@ -262,7 +294,8 @@ class FragmentRows {
 
   const Args& a_;
   const StreamSizes& sizes_;
-  int matrix_, row_;
+  const u8* fetched_;
+  int matrix_, first_, row_;
   typename Functor::Checks checks_;
   typename Functor::Row rows_[2];
   Totals totals_[2];

@@ -53,7 +53,7 @@ struct JoinSplits {
   }
 
  private:
-  static constexpr int kWidth = 4, kAtOnce = 8;  // features of a thread, and splits that it loads
+  static constexpr int kWidth = 4, kAtOnce = 16;  // features of a thread, and splits that it loads
 
   template <bool Decays>
   static VJ_INLINE Vec<f32, kWidth> sum_of(const f32* sums, const State* states, int splits,

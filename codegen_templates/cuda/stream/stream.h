@@ -12,14 +12,16 @@
 //                                       end_ties() is for when the peak rises
 //   each_result(a, f)                   gives f each mix's number, array and any remainder
 //
-// A Row has these. `Full` says that the masks hide nothing, and `sums` are those of the sources.
+// A Row has these. `Full` says that the masks hide nothing. `sums` are those of the sources, and
+// then any pair that is fetched.
 //
 //   score<Full>(...)   if it `rescales`: the term of the running maximum, or *peak*
 //   scale(a)           what the score of a full tile is still to be multiplied by, if above 0
-//   add<Full>(...)     adds a pair's terms to the totals, stores those that are kept, and gives
-//   each
-//                      mix its weight
+//   add<Full>(...)     adds a pair's terms to the totals. Its `weights` are each mix's, and then
+//   any
+//                      value that is kept
 //   finish(...)        stores the totals, and gives what each mix is still to be multiplied by
+//   fetched(a, column), kept(a, column)   the addresses of those
 #pragma once
 
 #include "common/monoids.h"
@@ -30,6 +32,21 @@ struct StreamSizes {
   i64 batch, rows, columns;
   i64 starts_at_end;  // of the rows, since later ones are likely to have more tiles
   i64 splits;         // blocks that share a row
+  i64 sharing;        // outer matrices that load the same pairs
+};
+
+// See cuda/stream/diagonals.h.
+template <class Diagonal>
+struct DiagonalTable {
+  Diagonal* first;
+  Divisor rows;  // of each line
+  i64 length;
+
+  // By column.
+  VJ_INLINE const Diagonal* of_row(int position) const {
+    const int row = pop_coordinate(position, rows);
+    return first + position * length + (rows.size - 1 - row);
+  }
 };
 
 constexpr f32 kLog2E = 1.44269504F;

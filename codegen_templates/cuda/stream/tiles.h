@@ -19,7 +19,9 @@ struct StreamConfig {
   int rows, warps;      // of a tile, and that share those
   int columns, stages;  // of a tile, and of its panels in shared memory
   bool overlaps;        // a tile's arithmetic with the mixes of the one before
-  bool rescales, is_masked, is_split, stages_columns, loads_pairs, keeps_pairs, tf32;
+  bool rescales, is_masked, is_split, stages_columns, loads_pairs, tf32;
+  Fetch fetch;
+  int fetched_bytes, kept_width;  // of an element, and in elements
   int row_panels, panels, features[kMaxPanels], element_bytes[kMaxPanels];
   int source_count, mix_count;
   Source sources[kMaxSources];
@@ -32,6 +34,7 @@ struct StreamConfig {
                         : panel_bytes(lines_of(first), features[first], element_bytes[first]) +
                               bytes_of(first + 1, end);
   }
+  constexpr int bytes_fetched() const { return ::fetched_bytes(fetch, columns, fetched_bytes); }
   constexpr int features_of(int mix) const { return features[mixes[mix].panel]; }
   // The columns of the earlier mixes' sums.
   constexpr int sums_before(int mix) const {
@@ -76,11 +79,16 @@ class StreamTask {
         columns_(static_cast<int>(sizes.columns)) {
     const u32 down = row_tiles(sizes);
     const BandPlace place(number / splits(sizes), static_cast<u32>(sizes.batch), down);
-    matrix = static_cast<int>(place.down);
+    const u32 sharing =
+        Config.loads_pairs || Config.fetch != Fetch::None ? static_cast<u32>(sizes.sharing) : 1;
+    matrix = static_cast<int>(place.down % sharing * (static_cast<u32>(sizes.batch) / sharing) +
+                              place.down / sharing);
     top = (sizes.starts_at_end != 0 ? down - 1 - place.across : place.across) * Config.rows;
     if constexpr (Config.is_masked) states_ = summary.of_row(matrix, top);
   }
 
+  // With `Empty`, it goes through the others instead.
+  template <bool Empty = false>
   VJ_INLINE bool next_tile() {
     if constexpr (Config.is_masked) {
 #pragma unroll 1
@@ -90,7 +98,9 @@ class StreamTask {
         const int own = tile_at(first_ + static_cast<int>(threadIdx.x % kWarp));
         const u8 state =
             Packed<u8, 1>::load_if(own * Config.columns < columns_, states_ + own * step_)[0];
-        live_ = __ballot_sync(kWholeWarp, state & Summary::kLive);
+        live_ = __ballot_sync(
+            kWholeWarp, Empty ? (state & Summary::kLive) == 0 && own * Config.columns < columns_
+                              : state & Summary::kLive);
         full_ = __ballot_sync(kWholeWarp, state & Summary::kFull);
       }
       const int bit = __ffs(static_cast<int>(live_)) - 1;

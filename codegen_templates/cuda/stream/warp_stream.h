@@ -27,8 +27,8 @@ struct WarpStream {
 
   static VJ_INLINE void run(const Args& args) {
     u8* const memory = aligned_shared_memory<kLineOfBoxBytes>();
-    auto* const staged =
-        reinterpret_cast<Column*>(memory + kRowBytes + Config.stages * kStageBytes);
+    u8* const fetched = memory + kRowBytes + Config.stages * kStageBytes;
+    auto* const staged = reinterpret_cast<Column*>(fetched + Config.rows / 16 * kFetchedBytes);
     Task task(blockIdx.x, args.sizes, args.summary);
     Loader loader{args, task, shared_address(memory), staged};
     copy_panels<0, Config.row_panels>(args, task.matrix, task.top, args.sizes.rows, loader.memory);
@@ -36,13 +36,27 @@ struct WarpStream {
     for (int i = 1; i < Config.stages; ++i) loader.start(), loader.finish();
 
     const int top = shuffle_from<kWarp>(static_cast<int>(threadIdx.x / kWarp), 0) * 16 * kCount;
-    Fragments<kCount> own(args, task.matrix, task.top + top);
+    Fragments<kCount> own(args, task.matrix, task.top + top, fetched + top / 16 * kFetchedBytes);
+    VJ_UNROLL
+    for (const Rows& rows : own.rows) rows.clear_empty_tiles(task);
+    const bool has_rows = task.top + top < args.sizes.rows;
+    const auto advance = [&] {
+      if (!task.next_tile()) return false;
+      VJ_UNROLL
+      for (int i = 0; has_rows && i < kCount; ++i) own.rows[i].fetch(task.left);
+      return true;
+    };
+    bool has_tile = advance();
 #pragma unroll 1
-    for (int stage = 0; task.next_tile(); stage = after(stage)) {
+    for (int stage = 0; has_tile; stage = after(stage)) {
       await_copies<Config.stages - 2>();
       loader.start();
-      if (task.top + top < args.sizes.rows)
-        add_tile(own, task, memory, top, stage * kStageBytes, staged + stage * Config.columns);
+      Weights weights;
+      if (has_rows)
+        find_weights(weights, own, task, memory, top, stage * kStageBytes,
+                     staged + stage * Config.columns);
+      has_tile = advance();
+      if (has_rows) add_mixes(weights, own, memory, stage * kStageBytes);
       loader.finish();
     }
     await_copies<0>();  // the rows' panels may be on their way, if there was no tile
@@ -58,17 +72,21 @@ struct WarpStream {
   using Products = WarpProducts<kCount, Config.columns, Config.tf32>;
   static constexpr int kRowBytes = Config.bytes_of(0, Config.row_panels);
   static constexpr int kStageBytes = Config.bytes_of(Config.row_panels, Config.panels);
+  static constexpr int kFetchedBytes = Config.bytes_fetched();
+  using Weights = typename Rows::Weights[kCount];
 
   template <int Count>
   struct Fragments {
     Rows rows[Count];
     typename Rows::Results results[Count] = {};
 
-    VJ_INLINE Fragments(const Args& args, int matrix, int top) requires(Count == 1)
-        : rows{{args.functor, args.sizes, matrix, top}} {}
-    VJ_INLINE Fragments(const Args& args, int matrix, int top) requires(Count == 2)
-        : rows{{args.functor, args.sizes, matrix, top},
-               {args.functor, args.sizes, matrix, top + 16}} {}
+    VJ_INLINE Fragments(const Args& args, int matrix, int top,
+                        const u8* fetched) requires(Count == 1)
+        : rows{{args.functor, args.sizes, matrix, top, fetched}} {}
+    VJ_INLINE Fragments(const Args& args, int matrix, int top,
+                        const u8* fetched) requires(Count == 2)
+        : rows{{args.functor, args.sizes, matrix, top, fetched},
+               {args.functor, args.sizes, matrix, top + 16, fetched + kFetchedBytes}} {}
   };
 
   static VJ_INLINE int after(int stage) { return stage + 1 < Config.stages ? stage + 1 : 0; }
@@ -150,8 +168,8 @@ struct WarpStream {
   }
 
   // Its stage is `further` bytes after the first.
-  static VJ_INLINE void add_tile(Fragments<kCount>& own, const Task& task, const u8* memory,
-                                 int top, int further, const Column* staged) {
+  static VJ_INLINE void find_weights(Weights& weights, Fragments<kCount>& own, const Task& task,
+                                     const u8* memory, int top, int further, const Column* staged) {
     typename Rows::Sums sums[kCount] = {};
     each_number<Config.source_count>([&](auto s) {
       constexpr StreamConfig::Source kSource = Config.sources[s.value];
@@ -159,13 +177,16 @@ struct WarpStream {
                        tile_of<kSource.columns>(memory + further),
                        [&](int i) -> f32* { return sums[i][s.value]; });
     });
-    typename Rows::Weights weights[kCount];
     const auto add = [&](auto full) {
       VJ_UNROLL
       for (int i = 0; i < kCount; ++i)
         own.rows[i].template add<full.value != 0>(sums[i], staged, task.left, weights[i]);
     };
     task.is_full&& own.rows[0].can_take_full_tiles() ? add(Number<1>{}) : add(Number<0>{});
+  }
+
+  static VJ_INLINE void add_mixes(const Weights& weights, Fragments<kCount>& own, const u8* memory,
+                                  int further) {
     VJ_UNROLL
     for (int i = 0; i < kCount; ++i) own.rows[i].rescale(own.results[i]);
     each_number<Config.mix_count>([&](auto mix) {

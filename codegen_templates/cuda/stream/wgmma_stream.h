@@ -41,7 +41,7 @@ struct WgmmaStream {
 
   static VJ_INLINE void run(const Args& args) {
     u8* const memory = aligned_shared_memory<kBoxAlignment>();
-    u8* const staged = memory + kRowBytes + Config.stages * kStageBytes;
+    u8* const staged = memory + kFetchedStart + kMultiplierWarps * Config.bytes_fetched();
     u8* const control = staged + Config.stages * Config.columns * kColumnBytes;
     const u32 barriers = shared_address(control) + kBarrierBytes;
     const Block block{args,
@@ -67,7 +67,7 @@ struct WgmmaStream {
       if (Config.stages_columns && warp > 0 && warp <= kStagers) stage_columns(block, warp - 1);
     } else {
       set_registers<kStreamRegisters, kFirstRegisters>();
-      multiply(block, warp - kWarpgroup / kWarp);
+      multiply(block, warp - kWarpgroup / kWarp, memory + kFetchedStart);
     }
   }
 
@@ -87,6 +87,7 @@ struct WgmmaStream {
   static constexpr int kStagers = Config.stages < 3 ? Config.stages : 3;
   static constexpr int kRowBytes = Config.bytes_of(0, Config.row_panels);
   static constexpr int kStageBytes = Config.bytes_of(Config.row_panels, Config.panels);
+  static constexpr int kFetchedStart = kRowBytes + Config.stages * kStageBytes;
 
   // Each role has a copy, with its own place in the rings.
   struct Block {
@@ -261,6 +262,7 @@ struct WgmmaStream {
     Stages &ring = block.ring, last = ring;
     Fragments fragments = {};
     bool has_next = true;
+    rows.fetch(task.left);
 #pragma unroll 1
     for (bool is_first = true; has_next; is_first = false) {
       typename Rows::Sums sums;
@@ -293,6 +295,7 @@ struct WgmmaStream {
         if constexpr (!kOverlaps) round(weights, fragments);
       };
       is_full ? add(Number<1>{}) : add(Number<0>{});
+      if (has_next) rows.fetch(task.left);
       if constexpr (kOverlaps) {
         await_wgmmas<0>();
         pin(results);
@@ -311,11 +314,13 @@ struct WgmmaStream {
     }
   }
 
-  static VJ_INLINE void multiply(Block block, int warp) {
+  static VJ_INLINE void multiply(Block block, int warp, const u8* fetched) {
     const int half = warp / (kWarpgroup / kWarp);
     if (half == 1) turn_of(0).arrive();
     block.each_task([&](Task task) {
-      Rows rows(block.args.functor, block.args.sizes, task.matrix, task.top + 16 * warp);
+      Rows rows(block.args.functor, block.args.sizes, task.matrix, task.top + 16 * warp,
+                fetched + warp * Config.bytes_fetched());
+      rows.clear_empty_tiles(task);
       Results results = {};
       const bool has_tiles = task.next_tile();
       block.rows.wait_until_full();

@@ -54,7 +54,7 @@ class Divider {
     if (s_.layout == Template::Rows) divide_rows_with_totals_across();
     if (s_.layout == Template::Column)
       tally_.scans > 0 ? divide_scanned_columns() : divide_columns();
-    return std::move(divisions_);
+    return std::move(divisions_.empty() ? spilling_ : divisions_);
   }
 
  private:
@@ -88,7 +88,8 @@ class Divider {
     const bool has_others =
         division.resident_blocks > 1 ||
         (holds_rows_ && s_.layout != Template::Pointwise && kernel_.residence == Residence::Any);
-    if (fits_shared_memory(s_, kernel_) && !(spills && has_others)) divisions_.push_back(division);
+    if (!fits_shared_memory(s_, kernel_) || (spills && has_others)) return;
+    (spills && kernel_.residence == Residence::Block ? spilling_ : divisions_).push_back(division);
   }
 
   // Blocks share each row's chunks: as many as fit the device at once, or for contiguous rows,
@@ -306,7 +307,7 @@ class Divider {
   const Target& target_;
   int64_t rows_, length_;
   bool is_large_, is_elementwise_, holds_rows_, has_one_pass_;
-  std::vector<Division> divisions_;
+  std::vector<Division> divisions_, spilling_;  // the second, for want of any other
 };
 
 }  // namespace

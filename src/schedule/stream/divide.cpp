@@ -1,5 +1,7 @@
 #include "schedule/stream/divide.h"
 
+#include <cmath>
+
 #include "ir/lower.h"
 #include "schedule/stream/ops.h"
 #include "schedule/stream/points.h"
@@ -7,25 +9,39 @@
 namespace vj {
 namespace {
 
-constexpr int kMaxSmallNodes = 24;     // of an expression that is computed again, and not loaded
-constexpr size_t kMaxInlined = 400;    // nodes
-constexpr size_t kMaxLoaded = 16;      // arrays
+constexpr int kMaxSmallNodes = 24;   // of an expression that is computed again, and not loaded
+constexpr size_t kMaxInlined = 400;  // nodes
+constexpr size_t kMaxLoaded = 16;    // arrays
+constexpr int64_t kMaxSharedArrayBytes = 256 << 20;
+constexpr int kLeastStoredCost = 16;
+constexpr double kTimeOfStoredByte = 0.15;  // of a multiprocessor, with its arithmetic
 constexpr double kWorthJoining = 0.9;  // of a sink's time alone, since it makes a kernel longer
 
 class SinkDivider {
  public:
-  SinkDivider(const Pairs& pairs, const Graph& graph, Panels& panels, const Target& target)
-      : pairs_(pairs), graph_(graph), panels_(panels), target_(target) {}
+  SinkDivider(const Pairs& pairs, const Graph& graph, Panels& panels, const Target& target,
+              bool stores_shared)
+      : pairs_(pairs),
+        graph_(graph),
+        panels_(panels),
+        target_(target),
+        stores_shared_(stores_shared) {}
 
-  std::variant<std::vector<TimedStream>, int> run(const std::vector<int>& sinks) && {
+  std::variant<std::vector<TimedStream>, int> run(const std::vector<int>& sinks) {
     for (const int n : sinks) {
       const std::optional<Stream> alone = pairs_.sources.empty()           ? for_points(n)
                                           : graph_[n].kind() == Kind::Call ? for_mix(n)
                                                                            : for_reduction(n);
       if (!alone || !add(*alone)) return n;
     }
+    for (const int n : stores_shared_ ? shared_ : std::set<int>()) {
+      streams_.front().time +=
+          kTimeOfStoredByte * static_cast<double>(graph_[n].bytes()) / target_.processors;
+    }
     return std::move(streams_);
   }
+
+  bool could_store_shared() const { return !shared_.empty(); }
 
  private:
   // Whether it is a few elementwise ops on indices, arrays of them, and the pairs' totals.
@@ -53,11 +69,37 @@ class SinkDivider {
                                [&](int input) { return follows_total(stream, input, nodes_left); });
   }
 
+  // Whether several matrices share it, and it is costly or lies badly in memory, as a bias may.
+  bool could_be_stored(int n) const {
+    const GraphNode& node = graph_[n];
+    const int64_t least = kElementsOfLine * pairs_.line;
+    if (pairs_.sources.empty() || !is_float(node.dtype) || node.size() <= least ||
+        2 * node.size() > pairs_.size || node.bytes() > kMaxSharedArrayBytes)
+      return false;
+    if (node.is_view())
+      return !node.keeps_positions() && node.size() == graph_[node.inputs[0]].size();
+    if (node.kind() != Kind::Gather &&
+        (node.kind() != Kind::Elementwise || node.op->algebra == Algebra::Cast))
+      return false;
+    int cost = 0;
+    for (const int below :
+         nodes_below(graph_, {n}, [&](int x) { return graph_[x].size() <= least; }).inlined)
+      cost += graph_[below].kind() == Kind::Gather ? kLeastStoredCost
+              : graph_[below].is_view()            ? 0
+                                                   : graph_[below].op->cost;
+    return cost >= kLeastStoredCost;
+  }
+
   bool is_inlined(const Stream& stream, int n) const {
     const GraphNode& node = graph_[n];
     const Kind kind = node.kind();
     if (node.is_input || pairs_.sinks.contains(n)) return false;
-    if (pairs_.values.contains(n) || node.is_view()) return true;
+    if (pairs_.values.contains(n)) return true;
+    if (could_be_stored(n)) {
+      shared_.insert(n);
+      if (stores_shared_) return false;
+    }
+    if (node.is_view()) return true;
     if (int steps_left = kMaxSmallNodes; follows_total(stream, n, steps_left)) return true;
     if (kind == Kind::Reduce)
       return pairs_.sources.empty() && node.size() >= pairs_.size && is_short_reduction(graph_, n);
@@ -203,7 +245,7 @@ class SinkDivider {
     const auto schedule = schedule_stream(kernel, stream, graph_, target_, 0);
     if (!schedule) return std::nullopt;
     stream.axes = sizes_of(kernel.axes);
-    return TimedStream{std::move(stream), schedule->time};
+    return TimedStream{std::move(stream), schedule->time, schedule->mask.has_value()};
   }
 
   static std::vector<int> inputs_of(const Stream& stream) {
@@ -258,6 +300,8 @@ class SinkDivider {
   const Graph& graph_;
   Panels& panels_;
   const Target& target_;
+  bool stores_shared_;
+  mutable std::set<int> shared_;  // those that could be stored, as far as it has looked
   std::vector<TimedStream> streams_;
 };
 
@@ -267,7 +311,15 @@ std::variant<std::vector<TimedStream>, int> divide_among_streams(const Pairs& pa
                                                                  GraphEditor& editor,
                                                                  Panels& panels,
                                                                  const Target& target) {
-  return SinkDivider(pairs, editor.graph, panels, target).run(editor.in_order(pairs.sinks));
+  const std::vector<int> sinks = editor.in_order(pairs.sinks);
+  SinkDivider inlining(pairs, editor.graph, panels, target, false);
+  auto first = inlining.run(sinks);
+  if (!inlining.could_store_shared()) return first;
+  auto second = SinkDivider(pairs, editor.graph, panels, target, true).run(sinks);
+  const auto time = [](const auto& divided) {
+    return divided.index() == 0 ? total_time(std::get<0>(divided)) : HUGE_VAL;
+  };
+  return time(second) < time(first) ? second : first;
 }
 
 std::vector<bool> array_flags(const Graph& graph, const Stream& stream) {

@@ -11,7 +11,14 @@ namespace vj {
 struct TimedStream {
   Stream stream;
   double time;
+  bool is_masked;
 };
+
+inline double total_time(const std::vector<TimedStream>& streams) {
+  double time = 0;
+  for (const TimedStream& each : streams) time += each.time;
+  return time;
+}
 
 // Or else the first sink that cannot be streamed. `panels` adds its nodes to the graph.
 std::variant<std::vector<TimedStream>, int> divide_among_streams(const Pairs& pairs,

@@ -9,8 +9,9 @@ using Identity = Mask::Identity;
 using Is = Mask::Test::Is;
 
 // Of the kernel's time, that trying a condition may take. A number is less likely to be a mask.
-constexpr double kShareOfCondition = 0.4, kShareOfNumber = 0.12;
+constexpr double kShareOfCondition = 0.4, kShareOfNumber = 0.06;
 constexpr double kOwnInstructions = 2;
+constexpr int kMaxConditionParts = 64;
 constexpr int kAlways = -1;  // in the place of a test
 
 // The matrices of the batch that lie from the first of some axes to the last.
@@ -76,14 +77,31 @@ class MaskFinder {
            pairs * each <= share * instructions_ * static_cast<double>(point_count(kernel_.axes));
   }
 
+  // A test that holds wherever the condition is as `usual`, from such parts of it as are
+  // affordable.
+  int implied_by(int condition, bool usual) {
+    if (is_affordable(condition, kShareOfCondition)) {
+      usual_.try_emplace(condition, usual);
+      return add({usual ? Is::True : Is::False, condition});
+    }
+    const Value& value = kernel_.values[condition];
+    if (!is_logic_on_bools(kernel_, value) || --parts_left_ < 0) return kAlways;
+    if (value.op->algebra == Algebra::Not) return implied_by(value.inputs[0], !usual);
+    if (value.op->algebra != (usual ? Algebra::And : Algebra::Or)) return kAlways;
+    const int first = implied_by(value.inputs[0], usual);
+    return both(first, implied_by(value.inputs[1], usual));
+  }
+
   int through_where(const Value& value, Identity identity) {
     const int condition = value.inputs[0], x = value.inputs[1], y = value.inputs[2];
-    const int if_true = differs(x, identity), if_false = differs(y, identity);
-    if (!is_affordable(condition, kShareOfCondition) || if_true == if_false)
-      return either(if_true, if_false);
-    usual_.try_emplace(condition, !values_.is_known(x) || values_.is_known(y));
-    return either(both(add({Is::True, condition}), if_true),
-                  both(add({Is::False, condition}), if_false));
+    const bool usual = !values_.is_known(x) || values_.is_known(y);
+    const int if_usual = differs(usual ? x : y, identity),
+              if_not = differs(usual ? y : x, identity);
+    if (if_usual == if_not) return if_usual;
+    const int lets_through = both(implied_by(condition, usual), if_usual);
+    return either(lets_through, is_affordable(condition, kShareOfCondition)
+                                    ? both(add({usual ? Is::False : Is::True, condition}), if_not)
+                                    : if_not);
   }
 
   // An operand that could hide the other. One that is the same along a row or a column is likely a
@@ -153,16 +171,18 @@ class MaskFinder {
         continue;
       }
       mask_.values.push_back(test.first);
-      if (test.is == Is::True) mask_.in_full.emplace_back(test.first, usual_.at(test.first));
+      if (test.is == Is::True || test.is == Is::False)
+        mask_.in_full.emplace_back(test.first, usual_.at(test.first));
     }
     mask_.tests = std::move(kept);
-    sort_unique(mask_.values);
+    sort_unique(mask_.values), sort_unique(mask_.in_full);
   }
 
   const Kernel& kernel_;
   const StreamValues& values_;
   double instructions_;
   Mask mask_;
+  int parts_left_ = kMaxConditionParts;
   std::map<std::tuple<Is, int, int, Identity>, int> numbers_;  // of the tests
   std::map<std::pair<int, Identity>, int> found_;
   std::map<int, bool> usual_;  // by condition: what lets a product through

@@ -1,5 +1,5 @@
 // Finds which pairs of a stream add nothing to any sink, so that tiles of those can be skipped. A
-// sink that is kept is then cleared first.
+// sink that is kept has zeros there.
 //
 // The answer is a condition on values that need no product. It is worked out from each sink's term
 // backwards: exp(x) is 0 if x is -inf, where(c, x, k) is -inf if c fails and k is, and so on.

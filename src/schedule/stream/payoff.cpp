@@ -79,11 +79,13 @@ bool streams_pay(const Graph& graph, const Pairs& pairs, const std::vector<Timed
                  const Target& target) {
   if (pairs.sources.empty())
     return pairs.size >= (would_be_stored(graph, pairs) ? kLeastPointPairs : kLeastFusedPairs);
-  double time = 0;
-  for (const TimedStream& each : streams) time += each.time;
+  // How little of a cache is filled is not known yet, and stored scores would read all of it.
+  if (streams.size() == 1 && streams[0].is_masked && streams[0].stream.sizes.rows < kTileRows)
+    return true;
   const bool is_vast = pairs.size > kMostStoredPairs && !is_epilogue(graph, pairs, streams.size());
   return (is_vast && pairs.size > kWorthMemory * kMostStoredPairs) ||
-         time < (is_vast ? kWorthMemory : 1) * time_if_stored(graph, pairs, streams.size(), target);
+         total_time(streams) <
+             (is_vast ? kWorthMemory : 1) * time_if_stored(graph, pairs, streams.size(), target);
 }
 
 }  // namespace vj

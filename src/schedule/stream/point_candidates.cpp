@@ -18,6 +18,7 @@ constexpr double kLoopInstructions = 1;  // for each column, beside the loads of
 std::vector<StreamSchedule> point_candidates(StreamSchedule s, const Kernel& kernel,
                                              const Stream& stream, const Target& target) {
   const auto [batch, rows, columns] = stream.sizes;
+  s.staged = staged_values(kernel, s.values, terms_of(kernel));
   const auto column_bytes =
       static_cast<int>(round_up(struct_bytes(kernel, s.staged) + 1, kVectorBytes));
   const double instructions =

@@ -31,6 +31,12 @@ bool has_wide_index(Kernel kernel) {
 
 }  // namespace
 
+std::vector<int> StreamSchedule::given() const {
+  std::vector<int> all = diagonals;
+  if (fetched >= 0) all.push_back(fetched);
+  return all;
+}
+
 int StreamSchedule::terms() const {
   int count = 0;
   for (const auto& source : sources) count += panels[source.first].features;
@@ -53,13 +59,6 @@ std::optional<StreamSchedule> schedule_stream(const Kernel& kernel, const Stream
   if (!stream.is_of_points()) choose_shortcuts(values, kernel, stream, rescaling->peak);
   StreamSchedule s{values, std::move(*rescaling)};
   s.wide_index = has_wide_index(kernel);
-  for (int v = 0; v < std::ssize(kernel.values); ++v) {
-    const Opcode code = kernel.values[v].code;
-    s.loads_pairs |= (code == Opcode::Load || code == Opcode::Check) && values.has_columns(v) &&
-                     !values.is_of_column(v);
-  }
-
-  s.staged = staged_values(kernel, values, terms_of(kernel));
   std::vector<int> totals;
   for (const Store& store : kernel.stores) {
     if (!store.per_element) totals.push_back(store.value);
@@ -101,6 +100,8 @@ std::vector<Decision> describe(const StreamSchedule& s, const Stream& stream) {
          {"columns", int64_t{s.columns}},
          {"stages", int64_t{s.stages}},
          {"overlaps", s.overlaps},
+         {"diagonals", names(s.diagonals)},
+         {"fetched", names(s.fetched >= 0 ? std::vector{s.fetched} : std::vector<int>())},
          {"masks", names(s.mask ? s.mask->values : std::vector<int>())}});
   }
   return decisions;

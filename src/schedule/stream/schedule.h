@@ -24,6 +24,13 @@ struct StreamSchedule {
   int unscaled = -1, scaled = -1;
   std::vector<int> staged = {};  // values, for each column
 
+  std::vector<int> diagonals = {};  // values, in a table: see diagonals.h
+  // A load of each pair, whose tiles pass through shared memory.
+  int fetched = -1, fetched_bytes = 0;
+  Fetch fetch = Fetch::None;
+  int64_t sharing = 1;  // the outer matrices that load the same pairs, and so run together
+  int kept_width = 0;   // of the stores of a sink that is kept, if there is one
+
   std::vector<Panel> panels = {};  // those of the rows come first
   int row_panels = 0;
   std::vector<std::pair<int, int>> sources = {};  // the panels of each one's rows and columns
@@ -48,8 +55,9 @@ struct StreamSchedule {
   int rows_per_thread = 0;
   int64_t span = 0;  // the columns of each split
 
-  int terms() const;   // of all its products, for each pair
-  int summed() const;  // the columns of all its mixes' sums
+  std::vector<int> given() const;  // the values that pairs do not compute from their inputs
+  int terms() const;               // of all its products, for each pair
+  int summed() const;              // the columns of all its mixes' sums
 };
 
 // The candidate of this `rank` by cost. Unset if one kernel cannot compute it.

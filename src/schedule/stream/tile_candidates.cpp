@@ -2,6 +2,7 @@
 
 #include "schedule/cost.h"
 #include "schedule/cuda/product_tiles.h"
+#include "schedule/stream/arrays.h"
 #include "schedule/stream/candidates.h"
 
 namespace vj {
@@ -9,11 +10,11 @@ namespace {
 
 constexpr int kMaxTotals = 6, kMaxColumnBytes = 128;
 constexpr int kRescalingRegisters = 12, kScalingRegisters = 6;
-constexpr double kMaxTileInstructions = 4096, kScalingInstructions = 2, kKeepingInstructions = 4;
+constexpr double kMaxTileInstructions = 4096, kScalingInstructions = 2, kKeepingInstructions = 12;
 constexpr int64_t kMaxTileSplits = 256, kLeastSplitColumns = 128;
 
-constexpr double kLiveShare = 0.6;  // of the tiles that a mask leaves, as a guess
-constexpr double kStreamStartTime = 2500, kTimeOfSplit = 40, kSlowerInFloat32 = 8;
+constexpr double kLiveShare = 0.6;  // of the tiles that a condition leaves, as a guess
+constexpr double kStreamStartTime = 2500, kTimeOfSplit = 60, kSlowerInFloat32 = 8;
 
 void number_panels(StreamSchedule& s, const Kernel& kernel, const Stream& stream,
                    const Graph& graph) {
@@ -70,6 +71,10 @@ int panels_bytes(const StreamSchedule& s, int first, int end, int positions) {
   return bytes;
 }
 
+double live_share(const StreamSchedule& s) {
+  return s.mask && !s.mask->in_full.empty() ? kLiveShare : 1;
+}
+
 // A weight that is to be scaled must be left unrounded, and cannot decay too.
 bool can_scale(const StreamSchedule& s, const Kernel& kernel, const Stream& stream) {
   return std::ranges::all_of(kernel.stores, [&](const Store& store) {
@@ -81,6 +86,51 @@ bool can_scale(const StreamSchedule& s, const Kernel& kernel, const Stream& stre
   });
 }
 
+bool suits_tiles(const StreamSchedule& s, const Kernel& kernel, const Stream& stream) {
+  const auto keeps_no_float = [](const Store& store) {
+    return is_kept(store) && (!is_float(store.dtype) || size_of(store.dtype) == 1);
+  };
+  return !may_make_calls(kernel) && s.sources.size() <= kMaxSources &&
+         s.mixes.size() <= kMaxMixes && kernel.count(Opcode::Reduce) <= kMaxTotals &&
+         std::ranges::count_if(kernel.stores, is_kept) <= 1 &&
+         std::ranges::none_of(kernel.stores, keeps_no_float) && can_scale(s, kernel, stream);
+}
+
+std::vector<int> settled_values(const StreamSchedule& s) {
+  return s.mask ? map_to_vector(s.mask->in_full, &std::pair<int, bool>::first) : std::vector<int>();
+}
+
+void choose_loads(StreamSchedule& s, const Kernel& kernel) {
+  const std::vector<int> terms = terms_of(kernel), given = s.given();
+  s.staged = staged_values(kernel, s.values, terms, given);
+  const std::vector<bool> needed =
+      values_below(kernel, terms, [&](int v) { return is_among(given, v); });
+  for (int v = 0; v < std::ssize(needed); ++v) {
+    const Opcode code = kernel.values[v].code;
+    s.loads_pairs |= needed[v] && !is_among(given, v) &&
+                     (code == Opcode::Load || code == Opcode::Check) && s.values.has_columns(v) &&
+                     !s.values.is_of_column(v);
+  }
+}
+
+TileWork work_of(const StreamSchedule& s, const Kernel& kernel, const Stream& stream,
+                 const Target& target) {
+  const std::vector<int> terms = terms_of(kernel);
+  const auto scaled =
+      static_cast<int>(std::ranges::count_if(stream.sinks, &Stream::Sink::is_scaled));
+  const auto kept = std::ranges::find_if(kernel.stores, is_kept);
+  const double others =
+      scaled * kScalingInstructions + (s.kept_width > 0 ? kKeepingInstructions / s.kept_width : 0);
+  return {stream,
+          target,
+          tile_instructions(s, kernel, terms, settled_values(s)) + others,
+          tile_instructions(s, kernel, terms, {}) + others + static_cast<double>(terms.size()),
+          struct_bytes(kernel, s.staged),
+          2 * row_values(kernel, s.values, s.given()) + scaled * kScalingRegisters +
+              (s.rescaling.peak >= 0 ? kRescalingRegisters : 0),
+          s.kept_width > 0 ? size_of(kept->dtype) : 0};
+}
+
 }  // namespace
 
 bool TileWork::is_too_long(int pairs_of_thread) const {
@@ -88,7 +138,8 @@ bool TileWork::is_too_long(int pairs_of_thread) const {
 }
 
 int TileWork::row_bytes(const StreamSchedule& s) const {
-  return panels_bytes(s, 0, s.row_panels, s.rows);
+  return panels_bytes(s, 0, s.row_panels, s.rows) +
+         s.rows / 16 * fetched_bytes(s.fetch, s.columns, s.fetched_bytes);
 }
 
 int TileWork::stage_bytes(const StreamSchedule& s) const {
@@ -101,8 +152,7 @@ int64_t TileWork::tasks(const StreamSchedule& s) const {
 }
 
 double TileWork::tiles_of_task(const StreamSchedule& s) const {
-  return static_cast<double>(ceil_div(stream.sizes.columns, s.columns * s.splits)) *
-         (s.mask ? kLiveShare : 1);
+  return static_cast<double>(ceil_div(stream.sizes.columns, s.columns * s.splits)) * live_share(s);
 }
 
 std::vector<int64_t> TileWork::splits_for(StreamSchedule s, int resident) const {
@@ -118,15 +168,15 @@ std::vector<int64_t> TileWork::splits_for(StreamSchedule s, int resident) const 
 
 double TileWork::time(const StreamSchedule& s, double busiest) const {
   const auto [batch, rows, columns] = stream.sizes;
-  auto bytes = static_cast<double>(rows * columns * kept_bytes) * (s.mask ? kLiveShare : 1);
+  auto bytes = static_cast<double>(rows * columns * kept_bytes);
   for (int p = 0; p < std::ssize(s.panels); ++p) {
     bytes += s.panels[p].features * s.panels[p].element_bytes *
-             static_cast<double>(p < s.row_panels ? rows : columns) *
-             (s.mask && p >= s.row_panels ? kLiveShare : 1);
+             (p < s.row_panels ? static_cast<double>(rows)
+                               : static_cast<double>(columns) * live_share(s));
   }
   const double rate = kMemoryRate * target.processors / static_cast<double>(batch);
-  const double ahead = kStreamStartTime + static_cast<double>(rows * columns * kept_bytes) / rate;
-  const double own = (s.mask ? ahead : 0) + kStreamStartTime + std::max(busiest, bytes / rate);
+  const int launches = 1 + (s.mask ? 1 : 0) + (s.diagonals.empty() ? 0 : 1);
+  const double own = kStreamStartTime * launches + std::max(busiest, bytes / rate);
   if (s.splits == 1) return own;
   const auto parts = static_cast<double>(2 * rows * s.splits * (s.state_bytes + 4 * s.summed()));
   return own + kStreamStartTime + kTimeOfSplit * static_cast<double>(s.splits) + parts / rate;
@@ -134,43 +184,33 @@ double TileWork::time(const StreamSchedule& s, double busiest) const {
 
 StreamCandidates tile_candidates(StreamSchedule s, const Kernel& kernel, const Stream& stream,
                                  const Graph& graph, const Target& target) {
-  const std::vector<int> terms = terms_of(kernel);
-  const int column_bytes = struct_bytes(kernel, s.staged);
   number_panels(s, kernel, stream, graph);
-  if (may_make_calls(kernel) || s.sources.size() > kMaxSources || s.mixes.size() > kMaxMixes ||
-      kernel.count(Opcode::Reduce) > kMaxTotals || column_bytes > kMaxColumnBytes ||
-      !can_scale(s, kernel, stream))
-    return {};
-  const auto scaled =
-      static_cast<int>(std::ranges::count_if(stream.sinks, &Stream::Sink::is_scaled));
-  int kept_bytes = 0;
-  for (const Store& store : kernel.stores) kept_bytes += is_kept(store) ? size_of(store.dtype) : 0;
-  const double others = scaled * kScalingInstructions + (kept_bytes > 0 ? kKeepingInstructions : 0);
-  const double written = pair_instructions(kernel, s.values, values_below(kernel, terms)) +
-                         static_cast<double>(terms.size()) + others;
+  if (!suits_tiles(s, kernel, stream)) return {};
+  const std::vector<int> terms = terms_of(kernel);
   const bool is_narrow =
       std::ranges::all_of(s.panels, [](const auto& panel) { return panel.element_bytes == 2; });
   // A few rows wait for their panels, for about as long as a whole tile's would take.
   const double of_products = 2 * s.terms() / kWgmmaStreamRate * kPairRate *
-                             std::max(1.0, kTileRows / static_cast<double>(stream.sizes.rows));
-  s.mask = find_mask(kernel, s.values,
-                     std::max(written, of_products * (is_narrow ? 1 : kSlowerInFloat32)));
-  const auto is_settled = [&](int v) {
-    return s.mask && std::ranges::count(s.mask->in_full, v, &std::pair<int, bool>::first) > 0;
-  };
+                             std::max(1.0, kTileRows / static_cast<double>(stream.sizes.rows)) *
+                             (is_narrow ? 1 : kSlowerInFloat32);
+  const double at_most = pair_instructions(kernel, s.values, values_below(kernel, terms)) +
+                         static_cast<double>(terms.size());
+  s.mask = find_mask(kernel, s.values, std::max(at_most, of_products));
   find_scale(s, kernel);
-  const TileWork work{
-      stream,
-      target,
-      pair_instructions(kernel, s.values, values_below(kernel, terms, is_settled)) + others,
-      written,
-      column_bytes,
-      2 * row_values(kernel, s.values) + (s.rescaling.peak >= 0 ? kRescalingRegisters : 0) +
-          scaled * kScalingRegisters,
-      kept_bytes};
+  std::vector<bool> needs = values_below(
+      kernel, terms, [settled = settled_values(s)](int v) { return is_among(settled, v); });
+  for (const int v : settled_values(s)) needs[v] = false;
+  choose_array_accesses(s, kernel, needs);
+
   StreamCandidates found;
-  if (target.has_wgmma() && is_narrow) add_wgmma_candidates(found, s, work);
-  add_warp_candidates(found, s, work);
+  for (bool is_last = false; found.empty() && !is_last; s.fetched = -1, s.fetch = Fetch::None) {
+    is_last = s.fetched < 0;
+    choose_loads(s, kernel);
+    const TileWork work = work_of(s, kernel, stream, target);
+    if (work.column_bytes > kMaxColumnBytes) break;
+    if (target.has_wgmma() && is_narrow) add_wgmma_candidates(found, s, work);
+    add_warp_candidates(found, s, work);
+  }
   return found;
 }
 

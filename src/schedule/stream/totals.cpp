@@ -36,8 +36,13 @@ class Deriver {
       : editor_(editor), graph_(editor.graph), pairs_(pairs), panels_(panels) {}
 
   void run() && {
+    const std::set<int> used =
+        nodes_below(graph_, {pairs_.values.begin(), pairs_.values.end()}, [&](int n) {
+          return pairs_.sinks.contains(n) || graph_[n].kind() == Kind::Call;
+        }).arrays;
     for (const int n : editor_.in_order(pairs_.sinks)) {
-      if (is_row_sum(n) && graph_[n].is_gradient && derive(n)) pairs_.sinks.erase(n);
+      if (is_row_sum(n) && graph_[n].is_gradient && used.contains(n) && derive(n))
+        pairs_.sinks.erase(n);
       earlier_.insert(n);
     }
   }

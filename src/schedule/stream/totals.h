@@ -6,6 +6,8 @@
 // shares the mix's panel: sum(w * (a @ v')) = sum(a * (w @ v)) along each row. That covers the
 // gradient of a softmax, whoever wrote it.
 //
+// A mix's weights are rounded, so a sum that the pairs do not use again is left as it is.
+//
 // Where one weight is near 1, that gradient is a small difference of such a sum and the source. So
 // the mix then keeps the remainder of its rounding, and the source is not rounded.
 #pragma once

@@ -6,6 +6,19 @@ namespace vj {
 namespace {
 
 constexpr double kShortcutInstructions = 2, kLoadInstructions = 8;
+constexpr double kLongConversionInstructions = 8;  // of a 64-bit integer to a float
+
+double instructions_of(const Kernel& kernel, const Value& value) {
+  const auto is_long = [](DType dtype) { return is_integer(dtype) && size_of(dtype) == 8; };
+  const DType working = value.computed_in.value_or(value.dtype);
+  const auto converted = std::ranges::count_if(value.inputs, [&](int input) {
+    return is_float(working) && is_long(kernel.values[input].dtype) &&
+           !kernel.values[input].is_index();
+  });
+  const bool is_rounded = is_float(value.dtype) && size_of(value.dtype) < size_of(working);
+  return value.op->cost * (is_long(working) ? 2 : 1) + (is_rounded ? 1 : 0) +
+         kLongConversionInstructions * static_cast<double>(converted);
+}
 
 }  // namespace
 
@@ -60,9 +73,10 @@ void choose_shortcuts(StreamValues& values, const Kernel& kernel, const Stream& 
 }
 
 std::vector<int> staged_values(const Kernel& kernel, const StreamValues& values,
-                               std::span<const int> roots) {
+                               std::span<const int> roots, std::span<const int> given) {
   const auto is_staged = [&](int v) { return values.is_of_column(v); };
-  const std::vector<bool> needed = values_below(kernel, roots, is_staged);
+  const std::vector<bool> needed =
+      values_below(kernel, roots, [&](int v) { return is_staged(v) || is_among(given, v); });
   std::vector<int> staged;
   for (int v = 0; v < std::ssize(needed); ++v) {
     if (needed[v] && is_staged(v)) staged.push_back(v);
@@ -70,16 +84,19 @@ std::vector<int> staged_values(const Kernel& kernel, const StreamValues& values,
   return staged;
 }
 
-int row_values(const Kernel& kernel, const StreamValues& values) {
+int row_values(const Kernel& kernel, const StreamValues& values, std::span<const int> given) {
+  const std::vector<bool> needed = values_below(kernel, map_to_vector(kernel.stores, &Store::value),
+                                                [&](int v) { return is_among(given, v); });
   std::set<int> kept;
   for (int v = 0; v < std::ssize(kernel.values); ++v) {
+    if (!needed[v] || is_among(given, v)) continue;
     if (kernel.values[v].code == Opcode::Reduce) kept.insert(v);
     for (const int input : kernel.values[v].inputs) {
       if (values.has_columns(v) && !values.has_columns(input) && values.has_rows(input))
         kept.insert(input);
     }
   }
-  return static_cast<int>(kept.size());
+  return static_cast<int>(kept.size() + 2 * given.size());
 }
 
 int struct_bytes(const Kernel& kernel, const std::vector<int>& fields, int words) {
@@ -98,7 +115,7 @@ double pair_instructions(const Kernel& kernel, const StreamValues& values,
     total += is_free                      ? 0
              : value.code == Opcode::Load ? kLoadInstructions
              : values[v].has_shortcut     ? kShortcutInstructions
-             : value.op != nullptr        ? value.op->cost
+             : value.op != nullptr        ? instructions_of(kernel, value)
                                           : 1;
   }
   return total;

@@ -47,6 +47,10 @@ inline std::vector<bool> values_below(const Kernel& kernel, std::span<const int>
   return values_below(kernel, roots, [](int) { return false; });
 }
 
+inline bool is_among(std::span<const int> values, int v) {
+  return std::ranges::find(values, v) != values.end();
+}
+
 inline bool is_mix(const Store& store) { return store.monoid != nullptr; }
 inline bool is_kept(const Store& store) { return store.per_element && !is_mix(store); }
 
@@ -70,6 +74,16 @@ inline bool only_rounds(const Kernel& kernel, const Value& value) {
          size_of(value.dtype) > 1 && is_float(kernel.values[value.inputs[0]].dtype);
 }
 
+inline bool is_logic(const Op& op) {
+  return op.algebra == Algebra::And || op.algebra == Algebra::Or || op.algebra == Algebra::Not;
+}
+
+inline bool is_logic_on_bools(const Kernel& kernel, const Value& value) {
+  return value.code == Opcode::Apply && is_logic(*value.op) && value.dtype == DType::Bool &&
+         std::ranges::all_of(value.inputs,
+                             [&](int input) { return kernel.values[input].dtype == DType::Bool; });
+}
+
 inline bool subtracts(const Value& value) {
   return algebra_of(value) == Algebra::Subtract || algebra_of(value) == Algebra::Gap;
 }
@@ -88,11 +102,13 @@ inline bool divides(const Value& value) {
 void choose_shortcuts(StreamValues& values, const Kernel& kernel, const Stream& stream, int peak);
 
 // The values of columns that those of pairs use, which are worked out once for each column.
+// Those `given` are not computed from their inputs.
 std::vector<int> staged_values(const Kernel& kernel, const StreamValues& values,
-                               std::span<const int> roots);
+                               std::span<const int> roots, std::span<const int> given = {});
 
-// How many a thread keeps for each of its rows, the totals among them.
-int row_values(const Kernel& kernel, const StreamValues& values);
+// How many a thread keeps for each of its rows, the totals among them, and a pointer for each value
+// that is `given`.
+int row_values(const Kernel& kernel, const StreamValues& values, std::span<const int> given = {});
 
 // At most, of a struct of these values and some more `words`.
 int struct_bytes(const Kernel& kernel, const std::vector<int>& fields, int words = 0);

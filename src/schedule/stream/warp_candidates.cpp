@@ -12,10 +12,11 @@ constexpr int kWarpRegisters = 255, kOwnWarpRegisters = 56;
 
 // For each multiprocessor and nanosecond, if a warp has 32 rows. With 16 it waits for shared
 // memory.
-constexpr double kNarrowRate = 3300, kTf32Rate = 1100, kExactRate = 300, kShortWarpRate = 0.8;
+constexpr double kNarrowRate = 3300, kTf32Rate = 950, kExactRate = 265, kShortWarpRate = 0.95;
+constexpr double kColumnsOfTile = 8, kCrowdedSlowdown = 1.1;  // that it costs beside; of 8 warps
 constexpr double kCopyRate = 45;
 constexpr double kBusyWarps = 6;  // fewer leave it idle
-constexpr double kCopyLatency = 800, kWarpTaskTime = 2500, kWarpTileTime = 60;
+constexpr double kCopyLatency = 800, kWarpTaskTime = 2500;
 
 struct BlockShape {
   int rows, warps;
@@ -34,7 +35,7 @@ int choose_warp_stages(StreamSchedule& s, const TileWork& work) {
   for (int resident = std::min(kMaxResidentWarps / s.warps, kMaxResidentBlocks); resident > 0;
        --resident) {
     const int room = (shared_memory_of(work.target) + kReservedBytes) / resident - kReservedBytes;
-    s.stages = std::min((room - fixed) / stage, kMaxWarpStages);
+    s.stages = std::min((room - fixed) / stage, s.fetched >= 0 ? 2 : kMaxWarpStages);
     s.shared_bytes = fixed + s.stages * stage;
     if (s.stages >= 2) return resident;
   }
@@ -53,8 +54,9 @@ double warp_time(const StreamSchedule& s, const TileWork& work, int resident) {
   for (const int panel : s.mixes) products += time_of_term(panel);
   const int64_t each = ceil_div(work.tasks(s), work.target.processors);
   const auto together = static_cast<double>(std::min<int64_t>(each, resident));
-  const double arithmetic = (s.rows * s.columns * (products + work.instructions / kPairRate) +
-                             kWarpTileTime * s.warps / kMaxResidentWarps) /
+  const double arithmetic = s.rows * (s.columns + kColumnsOfTile) *
+                            (products + work.instructions / kPairRate) *
+                            (s.warps == kMaxResidentWarps ? kCrowdedSlowdown : 1) /
                             std::min(together * s.warps / kBusyWarps, 1.0);
   const double copies =
       std::max(work.stage_bytes(s) / kCopyRate, kCopyLatency / (together * (s.stages - 1)));

@@ -18,7 +18,8 @@ int registers_of(const StreamSchedule& s) {
   const auto sources = static_cast<int>(s.sources.size()), mixes = static_cast<int>(s.mixes.size());
   const int of_tile =
       s.overlaps ? (2 * std::max(sources, mixes) + mixes) * s.columns / 4 : sources * s.columns / 2;
-  return of_tile + s.summed() / 2 + sources * s.columns / kColumnsOfRegister + kOwnRegisters;
+  return of_tile + (s.kept_width > 0 ? s.columns / 8 : 0) + s.summed() / 2 +
+         sources * s.columns / kColumnsOfRegister + kOwnRegisters;
 }
 
 // False if too few fit.

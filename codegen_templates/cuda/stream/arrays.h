@@ -1,0 +1,80 @@
+// A warp's access to arrays that have an element for each pair, for 16 rows. A thread has two
+// `rows`, as in cuda/stream/fragments.h.
+#pragma once
+
+#include "cuda/mma/boxes.h"
+#include "cuda/stream/tiles.h"
+
+// A fragment's elements lie in eight cache lines, so loading them one by one would be slow. A tile
+// is copied in whole pieces instead, while the products run, to memory that is the warp's own.
+template <StreamConfig Config, class Functor>
+struct FetchedPairs {
+  using T = typename Functor::Fetched;
+  static constexpr int kInPiece = 16 / sizeof(T);
+  static constexpr int kPitch = fetched_pitch(Config.fetch, Config.columns, sizeof(T));
+  const u8* memory;
+
+  // The tile from column `left` on. There are so many rows from the warp's first on.
+  VJ_INLINE void start(const typename Functor::Args& a, const typename Functor::Row (&rows)[2],
+                       int left, int rows_left, int columns) const {
+    __syncwarp();
+    const auto lane = static_cast<int>(threadIdx.x % kWarp);
+    const u32 to = shared_address(memory);
+    if constexpr (Config.fetch == Fetch::AlongRows) {
+      VJ_UNROLL
+      for (int first = 0; first < Config.columns; first += 4 * kInPiece) {
+        const int place = first + lane % 4 * kInPiece;
+        VJ_UNROLL
+        for (int h = 0; h < 2 && (Config.columns >= 4 * kInPiece || place < Config.columns); ++h) {
+          copy_piece(to + (lane / 4 + 8 * h) * kPitch + place * sizeof(T),
+                     rows[h].fetched(a, left + place), left + place < columns);
+        }
+      }
+    } else {
+      constexpr int kPieces = 16 / kInPiece;  // of a column
+      const int row = lane % kPieces * kInPiece, own = lesser(lane / 4, rows_left - 1);
+      VJ_UNROLL
+      for (int first = 0; first < Config.columns; first += kWarp / kPieces) {
+        const int place = first + lane / kPieces;
+        copy_piece(to + place * kPitch + row * sizeof(T),
+                   rows[0].fetched(a, left + place) + (row - own),
+                   left + place < columns && row < rows_left);
+      }
+    }
+    commit_copies();
+  }
+
+  static VJ_INLINE void await() {
+    asm volatile("cp.async.wait_group 0;" ::: "memory");
+    __syncwarp();
+  }
+
+  // Of the thread's row `h`, in column 8j + 2 (lane % 4) + e.
+  VJ_INLINE f32 at(int h, int j, int e) const {
+    const u32 row = threadIdx.x % kWarp / 4 + 8 * h, column = 8 * j + threadIdx.x % 4 * 2;
+    if constexpr (Config.fetch == Fetch::AlongRows) {
+      using Two = Packed<T, 2>;
+      return to<f32>(reinterpret_cast<const Two*>(memory + row * kPitch)[column / 2][e]);
+    } else {
+      return to<f32>(reinterpret_cast<const T*>(memory + (column + e) * kPitch)[row]);
+    }
+  }
+};
+
+// Stores value(i) for each number i of a thread's pairs, in the tile from column `left` on.
+template <StreamConfig Config, class Functor, class F>
+VJ_INLINE void keep_pairs(const typename Functor::Args& a, const typename Functor::Row (&rows)[2],
+                          int left, int rows_left, int columns, F value) {
+  using T = typename Functor::Kept;
+  VJ_UNROLL
+  for (int i = 0; i < Config.columns / 2; i += Config.kept_width) {
+    const int h = i / 2 % 2,
+              column = left + i / 4 * 8 + static_cast<int>(threadIdx.x % 4) * 2 + i % 2;
+    Vec<T, Config.kept_width> values;
+    VJ_UNROLL
+    for (int e = 0; e < Config.kept_width; ++e) values[e] = to<T>(value(i + e));
+    const bool exists =
+        column < columns && static_cast<int>(threadIdx.x % kWarp / 4) + 8 * h < rows_left;
+    Packed<T, Config.kept_width>::store_if(exists, values, rows[h].kept(a, column));
+  }
+}
