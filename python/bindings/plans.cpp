@@ -48,6 +48,7 @@ py::list nodes_of(const Explained& self) {
         "dtype"_a = from_dtype(node.dtype), "shape"_a = from_dims(node.shape),
         "inputs"_a = py::tuple(py::cast(node.inputs)), "is_output"_a = node.is_output,
         "is_free"_a = node.kind() == Kind::View || node.kind() == Kind::Constant,
+        "kept_for"_a = node.kept_for < 0 ? std::nullopt : std::optional(node.kept_for),
         "line"_a = origin == nullptr ? py::none() : from_line(origin->line),
         "gradient_of"_a = is_gradient ? py::cast(origin->gradient_of) : py::none()));
   }
@@ -93,23 +94,34 @@ py::dict from_launch(const Launch& launch, const Step::Description& description)
                   "source"_a = source.format(**sizes));
 }
 
+// Each step of a loop's body is shown as one of its own.
 py::list steps_of(const Explained& self) {
   const Graph& graph = self.explanation.graph;
   py::list steps;
   for (const Step& step : self.plan.steps) {
     if (step.launches.empty()) continue;
-    py::list launches, boundaries;
-    for (size_t i = 0; i < step.launches.size(); ++i)
-      launches.append(from_launch(step.launches[i], step.descriptions[i]));
-    for (const Boundary& boundary : step.boundaries) {
-      boundaries.append(py::make_tuple(boundary.array, boundary.earlier, name_of(boundary.reason),
-                                       describe(boundary, graph)));
+    const Step::Part whole{step.launches.size(),
+                           1,
+                           op_names(graph, step),
+                           step.nodes,
+                           map_to_vector(step.outputs, &Step::Output::node),
+                           step.bytes_read,
+                           step.bytes_written};
+    size_t next = 0;
+    for (const Step::Part& part : step.parts.empty() ? std::vector{whole} : step.parts) {
+      py::list launches, boundaries;
+      for (const Boundary& boundary : next == 0 ? step.boundaries : std::vector<Boundary>()) {
+        boundaries.append(py::make_tuple(boundary.array, boundary.earlier, name_of(boundary.reason),
+                                         describe(boundary, graph)));
+      }
+      for (const size_t end = next + part.launches; next < end; ++next)
+        launches.append(from_launch(step.launches[next], step.descriptions[next]));
+      steps.append(py::dict(
+          "launches"_a = launches, "ops"_a = part.ops, "nodes"_a = part.nodes,
+          "members"_a = step.members, "stored"_a = part.stored, "boundaries"_a = boundaries,
+          "bytes_read"_a = part.bytes_read, "bytes_written"_a = part.bytes_written,
+          "rounds"_a = step.parts.empty() ? std::nullopt : std::optional(part.rounds)));
     }
-    steps.append(py::dict("launches"_a = launches, "ops"_a = op_names(graph, step),
-                          "nodes"_a = step.nodes, "members"_a = step.members,
-                          "stored"_a = map_to_vector(step.outputs, &Step::Output::node),
-                          "boundaries"_a = boundaries, "bytes_read"_a = step.bytes_read,
-                          "bytes_written"_a = step.bytes_written));
   }
   return steps;
 }

@@ -57,10 +57,12 @@ void bind_settings(py::module_& m) {
   m.def("_parse_device", parse_device);
   m.def(
       "_set_ranks",
-      [](uint16_t schedule, uint16_t unrolling, std::optional<bool> streams) {
-        flags.ranks = {schedule, unrolling, streams};
+      [](uint16_t schedule, uint16_t unrolling, std::optional<bool> streams,
+         std::optional<int> blocks) {
+        flags.ranks = {schedule, unrolling, streams, blocks};
       },
-      py::arg("schedule") = 0, py::arg("unrolling") = 0, py::arg("streams") = py::none());
+      py::arg("schedule") = 0, py::arg("unrolling") = 0, py::arg("streams") = py::none(),
+      py::arg("blocks") = py::none());
   m.def("_limit_loaded_kernels", [](size_t most) { plan_limits.kernels = most; });
   m.def("_swap_grad_enabled", [](bool value) { return std::exchange(grad_enabled, value); });
   m.def("_swap_widen_floats", [](bool value) { return std::exchange(widen_floats, value); });

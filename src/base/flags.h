@@ -14,6 +14,9 @@ namespace vj {
 struct Ranks {
   int schedule = 0, unrolling = 0;
   std::optional<bool> streams = {};  // wherever it can or nowhere, whatever that costs
+  // The bytes that a loop's blocks may take. What is larger is then cut wherever it can be,
+  // whatever that costs. 0 for no loops.
+  std::optional<int> blocks = {};
 
   bool operator==(const Ranks&) const = default;
 };
@@ -30,8 +33,9 @@ struct Flags {
 
   // Stands for those that a plan depends on.
   int64_t plan_word() const {
-    return int64_t{ranks.schedule} << 32 | int64_t{ranks.unrolling} << 3 |
-           (ranks.streams ? 2 << int{*ranks.streams} : 0) | (fuse ? 1 : 0);
+    return (ranks.blocks ? int64_t{*ranks.blocks} + 1 : 0) << 35 | int64_t{ranks.schedule} << 19 |
+           int64_t{ranks.unrolling} << 3 | (ranks.streams ? 2 << int{*ranks.streams} : 0) |
+           (fuse ? 1 : 0);
   }
 };
 

@@ -38,6 +38,7 @@ struct Argument {
   Source source = Source::Literal;
   int node = -1;
   int64_t value = 0;
+  int64_t step = 0;  // that is added to the field each time a loop has gone round
 
   static Argument literal(int64_t value) { return {Source::Literal, -1, value}; }
 };

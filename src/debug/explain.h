@@ -4,7 +4,7 @@
 #include "graph/origin.h"
 #include "runtime/evaluate.h"
 #include "runtime/plan.h"
-#include "schedule/stream/find.h"
+#include "runtime/rewrite.h"
 #include "simplify/simplify.h"
 
 namespace vj {
@@ -15,7 +15,7 @@ struct Explanation {
       : target(std::move(chosen)),
         graph(simplify(snapshot.graph())),
         origins(map_to_vector(snapshot.nodes(), &Node::origin)) {
-    renumber(origins, find_streams(graph, target, options));
+    renumber(origins, avoid_temporaries(graph, target, options));
   }
 
   Plan plan() const { return make_plan(graph, target, options); }

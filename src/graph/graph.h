@@ -21,6 +21,8 @@ inline bool may_take_epilogue(const Op& op, const NodeSpec& right, int64_t size)
          (op.needs_alignment || size_of(right.dtype) == 2);
 }
 
+struct Loop;
+
 struct GraphNode : NodeSpec {
   std::vector<int> inputs;  // for a Composite, only the one that gives its value
   bool is_input = false;    // already in memory, as the next two fields describe
@@ -39,6 +41,9 @@ struct GraphNode : NodeSpec {
   // These two come from schedule/stream/find.h.
   std::shared_ptr<const Stream> stream = {};  // that this Call is
   bool is_streamed = false;                   // only streams compute it, so no other pass sees it
+  // These two come from schedule/blocks/find.h.
+  std::shared_ptr<const Loop> loop = {};  // that this Call is
+  int kept_for = -1;                      // the node that needs all of this large one at once
 
   Kind kind() const { return is_input ? Kind::Data : op->kind; }
   // Whether the evaluation must give this very node a value, or may do so for a later one.

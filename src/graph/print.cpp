@@ -1,5 +1,9 @@
 #include "graph/print.h"
 
+#include <sstream>
+
+#include "graph/loop.h"
+
 namespace vj {
 namespace {
 
@@ -9,6 +13,18 @@ std::string details_of(const GraphNode& node) {
                ? ""
                : strf("strides=[{}]", list_numbers(node.strides));
   return node.attributes.text() + (node.field < 0 ? "" : strf(", field={}", node.field));
+}
+
+std::string print_bodies(const Loop& loop) {
+  std::string text;
+  for (const Loop::Body& body : loop.bodies) {
+    const int64_t first = body.first_block * loop.block;
+    text += strf("  for {} to {} by {}:\n", first,
+                 std::min(first + body.rounds * loop.block, loop.length), loop.block);
+    std::istringstream lines(print(body.graph));
+    for (std::string line; std::getline(lines, line);) text += strf("    {}\n", line);
+  }
+  return text;
 }
 
 }  // namespace
@@ -28,6 +44,7 @@ std::string print(const Graph& graph) {
   std::vector<int> outputs;
   for (int n = 0; n < std::ssize(graph); ++n) {
     if (!graph[n].is_removed) text += print_node(graph, n) + '\n';
+    if (graph[n].loop) text += print_bodies(*graph[n].loop);
     if (graph[n].is_output) outputs.push_back(n);
   }
   return text + strf("return {}\n", list_numbers(outputs, "%"));

@@ -22,7 +22,7 @@ int64_t bytes_moved(const Step& step) { return step.bytes_read + step.bytes_writ
 
 bool can_wait(const Step& step) {
   return step.launches.size() == 1 && batch_capacity(step.launches.front()) >= kLeastJoined &&
-         step.aliases.empty() && bytes_moved(step) <= kSmallStepBytes &&
+         step.aliases.empty() && step.repeats.empty() && bytes_moved(step) <= kSmallStepBytes &&
          step.bytes_written <= kSmallResultBytes;
 }
 

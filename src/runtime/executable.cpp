@@ -4,8 +4,8 @@
 
 #include "base/flags.h"
 #include "cache/kernels.h"
+#include "runtime/rewrite.h"
 #include "schedule/parts.h"
-#include "schedule/stream/find.h"
 
 namespace vj {
 namespace {
@@ -57,6 +57,8 @@ class Executable::Run {
   }
 
  private:
+  using Words = SmallVector<int64_t, 64>;
+
   CallFrame::Entry& entry(int n) const { return frame_.entries[n]; }
 
   void execute(const Step& step) {
@@ -83,7 +85,7 @@ class Executable::Run {
     if (step.test) open_test(*step.test);
 
     launched_ += skips_copy ? 1 : 0;
-    start(std::span(step.launches).subspan(skips_copy ? 1 : 0), runs_once);
+    start(step, skips_copy ? 1 : 0, runs_once);
 
     scratch_.reset();
     if (step.test) test_->defer(entry(step.test->owner).bits, step.test->ends_step);
@@ -142,15 +144,37 @@ class Executable::Run {
     }
   }
 
-  void start(std::span<const Launch> launches, bool runs_once) {
+  void start(const Step& step, size_t skipped, bool runs_once) {
     std::optional<ScopedMode<bool>> locked;
     if (runs_once && backend_.is_synchronous()) locked.emplace(keeps_lock, true);
-    for (const Launch& launch : launches) start(launch);
+    for (const Step::Repeat& repeat : step.repeats) start_rounds(step, repeat);
+    if (!step.repeats.empty()) return;
+    for (const Launch& launch : std::span(step.launches).subspan(skipped)) {
+      Words words;
+      for (const Argument& argument : launch.arguments) words.push_back(resolve(argument));
+      start(launch, words);
+    }
   }
 
-  void start(const Launch& launch) {
-    SmallVector<int64_t, 64> words;
-    for (const Argument& argument : launch.arguments) words.push_back(resolve(argument));
+  // A GPU's rounds are only queued, and their fault records must be watched before any interrupt.
+  void start_rounds(const Step& step, const Step::Repeat& repeat) {
+    const size_t first_number = launched_;
+    for (int64_t round = 0; round < repeat.rounds; ++round) {
+      if (may_yield_ && backend_.is_synchronous()) host.poll();
+      launched_ = first_number;
+      for (size_t i = repeat.first; i < repeat.first + repeat.count; ++i) {
+        Words words;
+        for (const Argument& argument : step.launches[i].arguments)
+          words.push_back(resolve(argument) + round * argument.step);
+        for (const auto& [launch, word, argument] : repeat.alternates) {
+          if (launch == i && round % 2 != 0) words[word] = resolve(argument);
+        }
+        start(step.launches[i], words);
+      }
+    }
+  }
+
+  void start(const Launch& launch, Words& words) {
     for (const TensorMap& map : launch.tensor_maps) backend_.encode(map, words);
     const size_t number = launched_++;
     const Launchable& launchable = *code_.launchables[number];
@@ -208,7 +232,7 @@ Executable::Executable(std::shared_ptr<Code> code, MemoryLayout layout)
 }
 
 Executable Executable::compile(Graph graph, Backend& backend) {
-  Provenance provenance = find_streams(graph, backend.target(), {});
+  Provenance provenance = avoid_temporaries(graph, backend.target(), {});
   auto code = std::make_shared<Code>(
       Code{backend, make_plan(graph, backend.target(), {}), std::move(provenance)});
   for (const GraphNode& node : graph) code->element_bytes.push_back(size_of(node.dtype));
@@ -231,10 +255,7 @@ Executable Executable::compile(Graph graph, Backend& backend) {
 std::optional<Executable> Executable::specialize(const Graph& graph,
                                                  const Signature& signature) const {
   int64_t work = 0;
-  for (const Step& step : plan().steps) {
-    for (const Launch& launch : std::span(step.launches).subspan(step.copies_donor() ? 1 : 0))
-      work += launch.work;
-  }
+  for (const Step& step : plan().steps) work += step.work();
   const Target& target = code_->backend.target();
   // More checks would wait for the device. The CPU keeps the lock only to save a copy.
   const Donations donations = code_->waits_for_checks() || !can_run_uninterrupted(work, target)

@@ -44,25 +44,10 @@ void add_result(MemoryLayout& layout, const Step::Output& output, int donor = -1
   layout.results.push_back({output.bytes, donor});
 }
 
-}  // namespace
-
-MemoryLayout dynamic_layout(const Plan& plan, const Graph& graph) {
-  const std::vector<int> base = bases_of(plan, graph.size());
-  std::vector<bool> is_result(graph.size());
-  for (size_t n = 0; n < graph.size(); ++n) {
-    if (graph[n].is_wanted()) is_result[base[n]] = true;
-  }
-  MemoryLayout layout{{}, std::vector<MemoryLayout::Place>(graph.size())};
-  for (const Step& step : plan.steps) {
-    for (const Step::Output& output : step.outputs) {
-      if (is_result[output.node]) add_result(layout, output);
-    }
-  }
-  return layout;
-}
-
-std::optional<MemoryLayout> static_layout(const Plan& plan, const Graph& graph,
-                                          const Signature& signature, Donations donations) {
+// Unset if it `may_refuse`, and would take too much memory or time.
+std::optional<MemoryLayout> packed_layout(const Plan& plan, const Graph& graph,
+                                          const Signature& signature, Donations donations,
+                                          bool may_refuse) {
   std::vector<int> base = bases_of(plan, graph.size());
   std::vector<int> last(graph.size(), -1), replaced(graph.size(), -1);
   std::vector<int64_t> freed(plan.steps.size());  // after each step, with a dynamic layout
@@ -114,13 +99,39 @@ std::optional<MemoryLayout> static_layout(const Plan& plan, const Graph& graph,
     dynamic_peak = std::max(dynamic_peak, live + step.scratch_bytes);
     live -= freed[s];
   }
-  if (temporaries.size() > kMaxTemporaries) return std::nullopt;
+  if (may_refuse && temporaries.size() > kMaxTemporaries) return std::nullopt;
   layout.arena_bytes = assign_offsets(temporaries, padded(scratch));
-  if (layout.arena_bytes + added - dynamic_peak >
-      std::max(kFreeExtraBytes, (inputs + dynamic_peak) / kExtraShare))
+  if (may_refuse && layout.arena_bytes + added - dynamic_peak >
+                        std::max(kFreeExtraBytes, (inputs + dynamic_peak) / kExtraShare))
     return std::nullopt;
   for (const LiveRange& range : temporaries) layout.places[range.node].offset = range.offset;
   return layout;
+}
+
+}  // namespace
+
+MemoryLayout dynamic_layout(const Plan& plan, const Graph& graph) {
+  const std::vector<int> base = bases_of(plan, graph.size());
+  std::vector<bool> is_result(graph.size());
+  for (size_t n = 0; n < graph.size(); ++n) {
+    if (graph[n].is_wanted()) is_result[base[n]] = true;
+  }
+  MemoryLayout layout{{}, std::vector<MemoryLayout::Place>(graph.size())};
+  for (const Step& step : plan.steps) {
+    for (const Step::Output& output : step.outputs) {
+      if (is_result[output.node]) add_result(layout, output);
+    }
+  }
+  return layout;
+}
+
+std::optional<MemoryLayout> static_layout(const Plan& plan, const Graph& graph,
+                                          const Signature& signature, Donations donations) {
+  return packed_layout(plan, graph, signature, donations, true);
+}
+
+MemoryLayout arena_layout(const Plan& plan, const Graph& graph, const Signature& signature) {
+  return packed_layout(plan, graph, signature, Donations::None, false).value();
 }
 
 }  // namespace vj

@@ -46,4 +46,7 @@ enum class Donations : uint8_t {
 std::optional<MemoryLayout> static_layout(const Plan& plan, const Graph& graph,
                                           const Signature& signature, Donations donations);
 
+// Likewise for a loop's body, which has no other choice. No input is donated.
+MemoryLayout arena_layout(const Plan& plan, const Graph& graph, const Signature& signature);
+
 }  // namespace vj

@@ -10,6 +10,7 @@
 #include "ir/lower.h"
 #include "runtime/batches.h"
 #include "runtime/hoist.h"
+#include "runtime/loops.h"
 #include "runtime/product_fusion.h"
 #include "runtime/steps.h"
 #include "schedule/loop_order.h"
@@ -48,7 +49,7 @@ struct GroupCompiler {
   const Graph &graph, &whole;  // the second still has the nodes that are streamed
   const Roles& roles;
   const Target& target;
-  int rank;
+  PlanOptions options;
   StepBuilder steps;
   std::vector<bool> has_array = array_flags(graph, roles);
   double time = 0;
@@ -64,6 +65,8 @@ struct GroupCompiler {
       compile_kernel(lower(graph, memory, region_of(graph, roles, group)));
     } else if (graph[*call].stream) {
       compile_stream(*call);
+    } else if (graph[*call].loop) {
+      compile_loop(*call);
     } else if (graph[*call].op->fuses) {
       compile_fusing_call(*call, lower_prologue(graph, memory, *call),
                           lower(graph, memory, region_of(graph, roles, group)));
@@ -104,7 +107,7 @@ struct GroupCompiler {
 
   void compile_kernel(Kernel kernel) {
     order_loops(kernel, graph, roles, steps.strides());
-    Schedule schedule = choose_schedule(kernel, target, rank);
+    Schedule schedule = choose_schedule(kernel, target, options.ranks.schedule);
     time += schedule.cost.time;
     steps.choose_direction(kernel, schedule);
     steps.add_kernel(kernel, schedule, emit(kernel, schedule, target));
@@ -115,9 +118,17 @@ struct GroupCompiler {
     const CallSite site = steps.open_call(call);
     const std::vector<bool> is_loaded = array_flags(whole, stream);
     const Kernel kernel = lower_stream(whole, {is_loaded, steps.strides()}, stream);
-    const StreamSchedule schedule = schedule_stream(kernel, stream, whole, target, rank).value();
+    const StreamSchedule schedule =
+        schedule_stream(kernel, stream, whole, target, options.ranks.schedule).value();
     time += schedule.time;
     steps.add_stream(call, kernel, schedule, emit_stream(kernel, stream, schedule, site.inputs));
+  }
+
+  void compile_loop(int call) {
+    const CallSite site = steps.open_call(call);
+    Step loop = plan_loop(*graph[call].loop, site.inputs, steps.results_of(call), target, options);
+    time += loop.time;
+    steps.add_loop(call, std::move(loop));
   }
 
   void compile_fusing_call(int call, const Kernel& prologue, const Kernel& epilogue) {
@@ -169,12 +180,8 @@ Plan plan_with(Roles roles, const Graph& graph, const Graph& whole, const Target
   const std::vector<Group> groups = partition(graph, roles, target, options);
 
   Plan plan;
-  GroupCompiler compiler{graph,
-                         whole,
-                         roles,
-                         target,
-                         options.ranks.schedule,
-                         {whole, roles, target, options.explains}};
+  GroupCompiler compiler{graph,  whole,   roles,
+                         target, options, {whole, roles, target, options.explains}};
   ProductFuser fuser(graph, roles, groups, target, options, compiler.steps);
   for (const Group& group : groups) {
     host.poll();
@@ -223,6 +230,19 @@ Plan make_plan(const Graph& whole, const Target& target, PlanOptions options) {
   if (options.ranks != Ranks{})
     return plan_with(inlines ? inlined : usual, graph, whole, target, options);
   return inlines ? std::move(second) : std::move(first);
+}
+
+int64_t Step::work() const {
+  const auto work_in = [&](size_t first, size_t count) {
+    int64_t total = 0;
+    for (const Launch& launch : std::span(launches).subspan(first, count)) total += launch.work;
+    return total;
+  };
+  const size_t skipped = copies_donor() ? 1 : 0;
+  int64_t total = work_in(skipped, launches.size() - skipped);
+  for (const Repeat& repeat : repeats)
+    total += (repeat.rounds - 1) * work_in(repeat.first, repeat.count);
+  return total;
 }
 
 std::vector<int> bases_of(const Plan& plan, size_t nodes) {

@@ -41,8 +41,30 @@ struct Step {
     std::vector<Decision> schedule = {};
   };
 
+  // Some neighbouring launches that run several times over: see Argument::step.
+  struct Repeat {
+    struct Alternate {  // what an argument is in the odd rounds
+      size_t launch, word;
+      Argument argument;
+    };
+
+    size_t first, count;
+    int64_t rounds;
+    std::vector<Alternate> alternates = {};
+  };
+
+  // A step of a loop's body, with the outer graph's nodes. Its bytes are those of one round.
+  struct Part {
+    size_t launches;
+    int64_t rounds;
+    std::vector<std::string> ops;
+    std::vector<int> nodes, stored;
+    int64_t bytes_read, bytes_written;
+  };
+
   Aliases aliases;  // made before the launches
   std::vector<Launch> launches;
+  std::vector<Repeat> repeats;  // of a loop, whose launches they cover in order
   std::vector<Output> outputs;
   std::vector<int> checks;
   std::optional<Test> test;
@@ -55,11 +77,13 @@ struct Step {
   std::vector<int> members;  // its fusion roots, which no other step computes
   std::vector<Boundary> boundaries;
   std::vector<Description> descriptions;  // by launch
+  std::vector<Part> parts;                // of a loop, whose launches they cover in order
   int64_t bytes_read = 0;                 // counting each array once
   int64_t bytes_written = 0;
 
   bool makes(int n) const { return std::ranges::count(outputs, n, &Output::node) > 0; }
   bool copies_donor() const { return !outputs.empty() && outputs.front().donation.donor >= 0; }
+  int64_t work() const;  // of its launches, without a copy that may be skipped
 };
 
 // Each node whose array or scalar the step reads or writes.
@@ -86,7 +110,7 @@ struct Plan {
   double time = 0;           // the sum of its generated kernels' estimates
 };
 
-// The graph must be simplified, and its streams found.
+// The graph must be simplified, and have been through runtime/rewrite.h.
 Plan make_plan(const Graph& whole, const Target& target, PlanOptions options);
 
 // By node, the one whose buffer it lies in: itself, unless it is a view that needs no kernel.

@@ -271,7 +271,8 @@ void ProductFuser::note_last_step(Plan& plan, const Group* group) {
     if (unread_.contains(n)) leave_unfused(n, plan);
   }
   const Step& step = plan.steps[last];
-  const Gemm* gemm = step.launches.size() == 1 ? step.launches.front().gemm() : nullptr;
+  const Gemm* gemm =
+      step.launches.size() == 1 && step.repeats.empty() ? step.launches.front().gemm() : nullptr;
   if (gemm != nullptr && can_generate(*gemm, target_)) unread_[step.outputs.front().node] = last;
 }
 

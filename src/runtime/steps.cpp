@@ -257,6 +257,23 @@ void StepBuilder::add_stream(int call, const Kernel& kernel, const StreamSchedul
   }
 }
 
+std::vector<int> StepBuilder::results_of(int call) const {
+  std::vector<int> results = results_.at(call);
+  std::ranges::sort(results, {},
+                    [&](int n) { return graph_[n].attributes.as<ResultAttributes>().index; });
+  return results;
+}
+
+void StepBuilder::add_loop(int call, Step loop) {
+  loop.aliases = std::move(step_.aliases);
+  step_ = std::move(loop);
+  step_.nodes = {call};
+  for (Step::Output& output : step_.outputs) {
+    output.bytes = graph_[output.node].bytes();
+    output.strides = strides_[output.node] = row_major_strides(graph_[output.node].shape);
+  }
+}
+
 void StepBuilder::add_fusing_call(int call, const Kernel& prologue, const Kernel& epilogue,
                                   const CallSchedule& schedule, CallFunctor functor) {
   Step::Output result{};
@@ -292,7 +309,8 @@ Step StepBuilder::finish(const Group& group) {
   std::vector<std::string> ops = op_names(graph_, step_);
   if (ops.size() > kMaxListedOps) ops.resize(kMaxListedOps);
   for (Launch& launch : step_.launches) {
-    if (auto* source = std::get_if<KernelSource>(&launch.routine)) source->ops = ops;
+    auto* source = std::get_if<KernelSource>(&launch.routine);
+    if (source != nullptr && step_.repeats.empty()) source->ops = ops;
   }
   return std::exchange(step_, {});
 }

@@ -36,6 +36,9 @@ class StepBuilder {
   CallSite open_call(int call);
   void add_stream(int call, const Kernel& kernel, const StreamSchedule& schedule,
                   Launches launches);
+  // Likewise for a loop, whose Results are in the order of their indices.
+  std::vector<int> results_of(int call) const;
+  void add_loop(int call, Step loop);
   void add_fusing_call(int call, const Kernel& prologue, const Kernel& epilogue,
                        const CallSchedule& schedule, CallFunctor functor);
 

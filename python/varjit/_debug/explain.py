@@ -29,7 +29,7 @@ class Plan(PlannedGraph, Reportable):
 
         kernels = Kernels()
         graph = Graph(self, "kernel", kernels).element()
-        moved = size_text(sum(kernel.bytes for kernel in self.kernels))
+        moved = size_text(sum(kernel.bytes * (kernel.rounds or 1) for kernel in self.kernels))
         summary = f"{counted(len(self.kernels), 'kernel')} for {self.target}, moving {moved}"
         body = [LEGEND, graph, kernels.sources()] if self.kernels else []
         return page("varjit plan", summary, *body)
@@ -44,7 +44,9 @@ class Plan(PlannedGraph, Reportable):
                 (f"{last:>3}", kernel.name, f"{kernel.bytes:,} bytes", " ".join(kernel.ops))
             )
             origin = [f"from {lines_text(kernel.lines)}"] if kernel.lines else []
-            notes[last] = [printable(f"       {note}") for note in (*origin, *kernel.boundaries)]
+            loop = [f"in a loop of {counted(kernel.rounds, 'round')}"] if kernel.rounds else []
+            told = (*origin, *loop, *kernel.boundaries, *kernel.kept)
+            notes[last] = [printable(f"       {note}") for note in told]
         text = [f"{counted(len(rows), 'kernel')} for {self.target}"]
         for number, row in enumerate(table("><><", rows)):
             text += [row, *notes.get(number, ())]

@@ -34,6 +34,7 @@ class Op:
     gradient_of: str | None  # likewise: the op, at that line, whose gradient this is part of
     is_output: bool
     is_free: bool = field(repr=False)  # a view or a constant
+    kept_for: int | None = field(repr=False)  # the op that needs all of this large one at once
 
     @property
     def array(self) -> str:

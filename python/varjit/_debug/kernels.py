@@ -23,8 +23,24 @@ class Boundary:
 
 
 @dataclass(frozen=True)
+class Kept:
+    """Why an array is stored whole, though it is far larger than those that it comes from."""
+
+    array: Op
+    op: Op  # that needs all of it
+
+    def __str__(self) -> str:
+        op = self.op
+        name = f"the gradient of {op.gradient_of}" if op.gradient_of else op.name
+        name += f" at {op.line}" if op.line else ""
+        is_result = op.is_output and op.kept_for == op.number
+        why = f"{name} is a result" if is_result else f"{name} needs all of it"
+        return f"stores {self.array.array} whole: {why}"
+
+
+@dataclass(frozen=True)
 class Kernel:
-    """One launch."""
+    """One launch, or one in each round of a loop."""
 
     name: str
     template: str  # names its file in codegen_templates, or is "blas"
@@ -39,6 +55,8 @@ class Kernel:
     bytes_written: int = 0
     lines: tuple[Line, ...] = ()
     boundaries: tuple[Boundary, ...] = ()
+    kept: tuple[Kept, ...] = ()
+    rounds: int | None = None  # of a kernel in a loop; its bytes and flops are those of one
 
     @property
     def flops(self) -> int:
@@ -79,6 +97,9 @@ class PlannedGraph:
         working = [op for n in step["nodes"] if not (op := self.ops[n]).is_free]
         lines = {op.line for op in working or (self.ops[n] for n in step["stored"]) if op.line}
         shared: dict[str, Any] = {"ops": tuple(step["ops"]), "lines": tuple(sorted(lines))}
+        shared["rounds"] = step["rounds"]
+        stored = (self.ops[n] for n in step["stored"])
+        kept = [Kept(op, self.ops[op.kept_for]) for op in stored if op.kept_for is not None]
         boundaries = {
             owners[earlier]: Boundary(owners[earlier], self.ops[array], reason, text)
             for array, earlier, reason, text in reversed(step["boundaries"])
@@ -93,4 +114,5 @@ class PlannedGraph:
             bytes_read=step["bytes_read"],
             bytes_written=step["bytes_written"],
             boundaries=tuple(boundaries[kernel] for kernel in sorted(boundaries)),
+            kept=tuple(kept),
         )

@@ -98,6 +98,8 @@ class Graph:
             rows.append(
                 self._row("why", "Apart from ", earlier, f": {boundary.text}", title=boundary.text)
             )
+        for text in map(str, self._plan.kernels[last].kept):
+            rows.append(self._row("why", text[0].upper() + text[1:], title=text))
         rows += [
             self._op_row(ops[n], found, last, n in step.stored) for n, found in sources.items()
         ]
@@ -151,6 +153,8 @@ def _facts(kernel: Kernel) -> str:
         facts = ["prepares for the next"]
     if kernel.threads > 1:
         facts.append(f"{counted(kernel.blocks, 'block')} of {kernel.threads}")
+    if kernel.rounds:
+        facts.append(f"in a loop of {counted(kernel.rounds, 'round')}")
     return " · ".join(facts)
 
 

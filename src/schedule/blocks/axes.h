@@ -1,0 +1,38 @@
+// Follows a loop's axis from a node to its inputs and its users: see BlockAxis in graph/loop.h.
+// `length` is that of the loop's axis.
+#pragma once
+
+#include <optional>
+
+#include "graph/loop.h"
+
+namespace vj {
+
+inline bool is_matrix_product(const GraphNode& node) {
+  return node.kind() == Kind::Call && node.op->algebra == Algebra::MatrixProduct;
+}
+
+// Whether it is of a kind that could be computed a block at a time.
+bool has_blocks(const GraphNode& node);
+
+// The blocks of an input that those of node `n` are computed from. Unset if they need others too.
+std::optional<BlockAxis> input_axis(const Graph& graph, int n, size_t input, BlockAxis cut,
+                                    int64_t length);
+
+// The other way round: what node `n` can compute from those blocks of an input.
+std::optional<BlockAxis> user_axis(const Graph& graph, int n, size_t input, BlockAxis cut,
+                                   int64_t length);
+
+// The elements from one position of the loop's axis to the next, in row-major order.
+inline int64_t stride_of(const Shape& shape, BlockAxis cut) {
+  return row_major_strides(shape)[cut.axis] * cut.inner;
+}
+
+// The meaning of a block of `count` positions, given the blocks of its inputs. Not for an Iota.
+NodeSpec block_of(const NodeSpec& node, BlockAxis cut, int64_t length, int64_t count);
+
+// A block of a strided array, with three axes in the place of the one that is cut.
+std::pair<Shape, Dims> strided_block(Shape shape, Dims strides, BlockAxis cut, int64_t length,
+                                     int64_t count);
+
+}  // namespace vj
