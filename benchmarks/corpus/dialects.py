@@ -2,7 +2,8 @@
 
 Reductions take (x, axes, keepdims). `put` gives an updated copy; `put_` and `add_` update in place
 where the library can. Images are [batch, channel, row, column], and `conv` is depthwise.
-NumPy lacks `conv2d`, `grouped` and `scaled`, which only the products use. JAX lacks `grouped`.
+NumPy lacks `conv2d`, `cross_entropy`, `grouped` and `scaled`, which only the products use. JAX
+lacks `grouped`.
 """
 
 import functools
@@ -63,6 +64,7 @@ def for_varjit() -> SimpleNamespace:
         vjp=_with_pullback(vj.vjp),
         conv=lambda x, w, s, p: vj.nn.conv2d(x, w, stride=s, padding=p, groups=x.shape[1]),
         conv2d=lambda x, w, s, p: vj.nn.conv2d(x, w, stride=s, padding=p),
+        cross_entropy=vj.nn.cross_entropy,
         grouped=vj.grouped_matmul,
         scaled=vj.scaled_matmul,
         max_pool=vj.nn.max_pool2d,
@@ -80,6 +82,10 @@ def for_jax() -> SimpleNamespace:
 
     def put(x, key, value):
         return x.at[key].set(value)
+
+    def cross_entropy(logits, targets):
+        logs = jax.nn.log_softmax(logits.astype("float32"))
+        return -jax.numpy.take_along_axis(logs, targets[:, None], 1).mean()
 
     def scaled(a, a_scale, b, b_scale):
         if a_scale.shape[1] == 1:
@@ -105,6 +111,7 @@ def for_jax() -> SimpleNamespace:
             x, w, (s, s), [(p, p)] * 2, feature_group_count=x.shape[1]
         ),
         conv2d=lambda x, w, s, p: lax.conv_general_dilated(x, w, (s, s), [(p, p)] * 2),
+        cross_entropy=cross_entropy,
         scaled=scaled,
         max_pool=lambda x, k, s, p: pool(x, -float("inf"), lax.max, k, s, p),
         avg_pool=lambda x, k, s, p: pool(x, 0.0, lax.add, k, s, p) / (k * k),
@@ -153,6 +160,7 @@ def for_torch(device: str) -> SimpleNamespace:
         add_=_add,
         conv=lambda x, w, s, p: functional.conv2d(x, w, None, s, p, 1, x.shape[1]),
         conv2d=lambda x, w, s, p: functional.conv2d(x, w, None, s, p),
+        cross_entropy=lambda logits, targets: functional.cross_entropy(logits.float(), targets),
         grouped=lambda x, w, ends: torch._grouped_mm(x, w, ends),
         scaled=lambda a, a_scale, b, b_scale: torch._scaled_mm(
             a, b, a_scale, b_scale, out_dtype=torch.bfloat16

@@ -36,6 +36,11 @@ def nearest(o, x, centres):
     return o.min(o.sum(c * c, 1) - 2.0 * o.cast(x @ o.permute(centres, (1, 0)), F32), 1)
 
 
+def linear_xent(o, x, w, targets):
+    """A language model's head."""
+    return o.cast(o.cross_entropy((x * 0.03) @ o.permute(w, (1, 0)), targets), F32)
+
+
 def normed_gemv(o, x, scale, gate, up, down):
     h = o.cast(x, F32)
     h = o.cast(h * o.rsqrt(o.mean(h * h, -1, True) + 1e-5) * scale, BF16)
@@ -186,6 +191,14 @@ PRODUCTS = {
         dataclasses.replace(
             sized(transport, "16384", "f32 ~16384 3", "f32 16384 3"),
             sitting_out=("torch.compile", "JAX"),  # too slow to compile
+        ),
+        Program(
+            "linear_xent_grad",
+            Kind.PRODUCT,
+            linear_xent,
+            ("bf16 ~16384 768", "bf16 50304 768", "i64 ~16384 <50304", "f32"),
+            2,
+            None,
         ),
         *layer(16384, 768, 3072),
         *layer(8192, 2048, 5632),

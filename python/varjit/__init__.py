@@ -128,7 +128,7 @@ from varjit._custom.code import code
 from varjit._custom.function import Function
 from varjit._debug.explain import Plan, explain
 from varjit._debug.graph import Line, Op
-from varjit._debug.kernels import Boundary, Kernel
+from varjit._debug.kernels import Boundary, Kept, Kernel
 from varjit._debug.profile import Evaluation, KernelTime, Profile, profile
 from varjit._errors import CompileError, DeviceError, GradcheckError, GradError, JitError
 from varjit._io.checkpoint import load, save

@@ -85,6 +85,18 @@ class Blocks(DeviceTest):
             self.assertEqual(loops_of(total), 1)
             self.assert_equal(total, np.full((64, 8), 8 * 4096, bfloat16))
 
+    def test_diagonals(self):
+        def loss(x, w, offset):
+            s = logits(x, w)
+            return vj.logsumexp(s, 0).sum() + (vj.logsumexp(s, 1) * s.diagonal(offset)).sum()
+
+        for classes, offset in ((75, 0), (131, 0), (131, 56)):
+            with self.subTest(classes=classes, offset=offset):
+                self.check(
+                    lambda x, w, _, offset=offset: with_gradients(loss, x, w, offset),
+                    self.head(classes=classes),
+                )
+
     def test_a_second_derivative(self):
         def results(x, w, t):
             (slope,) = vj.grad(LOSSES["library"](x, w, t), [x])
@@ -197,7 +209,7 @@ class Blocks(DeviceTest):
         self.assertGreater(max(rounds), 4)
 
     def test_random_programs(self):
-        """Their values are whole numbers, so no order of sums changes a result."""
+        """Their values are whole numbers, so only a gradient's shares of a tie are rounded."""
         looped, count = 0, cases(16)
         for seed in range(FIRST_SEED, FIRST_SEED + count):
             with self.subTest(seed=seed):
@@ -205,7 +217,8 @@ class Blocks(DeviceTest):
                     expected = values(random_program(seed))
                 with in_blocks(2048):
                     looped += loops_of(results := random_program(seed)) > 0
-                    np.testing.assert_equal(values(results), expected)
+                    for x, right in zip(values(results), expected, strict=True):
+                        np.testing.assert_allclose(x, right, 0, 1e-12 * (1 + abs(right).max()))
         self.assertGreater(looped, count // 2)
 
 
@@ -213,7 +226,7 @@ def random_program(seed):
     rng = np.random.default_rng(seed)
 
     def draw(*shape):
-        return vj.asarray(rng.integers(-2, 3, shape).astype(np.float64))
+        return vj.asarray(rng.integers(-2, 3, shape), dtype=vj.float64)
 
     def along(s, axis):
         return draw(*(size if d == axis else 1 for d, size in enumerate(s.shape)))
@@ -264,4 +277,6 @@ def random_program(seed):
             results.append(made)
         else:
             s = made
+    if rng.random() < 0.5 and results[0].dtype.is_float:
+        results += vj.grad(results[0], [x, y], draw(*results[0].shape))
     return results

@@ -27,9 +27,14 @@ def classes_first(x, w, t):
 
 
 def both_axes(x, w, t):
-    """As a contrastive loss."""
     s = widened(logits(x, w)).reshape((-1, w.shape[0]))
     return nn.cross_entropy(s, t.reshape(-1)) + vj.logsumexp(s, 0).mean()
+
+
+def paired(x, w, _):
+    """A contrastive loss, in which each row belongs with the class of its number."""
+    s = widened(logits(x, w))
+    return vj.logsumexp(s, 0).mean() + (vj.logsumexp(s, 1) - 2 * s.diagonal()).mean()
 
 
 LOSSES = {

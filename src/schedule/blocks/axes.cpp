@@ -10,6 +10,15 @@ BlockAxis through_broadcast(const Shape& input, const Shape& shape, BlockAxis cu
   return axis < 0 || input[axis] == 1 ? BlockAxis{} : BlockAxis{axis, cut.inner};
 }
 
+std::optional<BlockAxis> axis_of_stride(const Shape& shape, int64_t stride, int64_t length) {
+  const Dims dense = row_major_strides(shape);
+  for (int d = 0; d < std::ssize(shape); ++d) {
+    if (stride % dense[d] == 0 && shape[d] * dense[d] % (stride * length) == 0)
+      return BlockAxis{d, stride / dense[d]};
+  }
+  return std::nullopt;
+}
+
 // The view's other axes must move either within one position of the loop's axis, or by all of them.
 std::optional<BlockAxis> through_view(const NodeSpec& view, const Shape& input, BlockAxis cut,
                                       int64_t length) {
@@ -24,12 +33,7 @@ std::optional<BlockAxis> through_view(const NodeSpec& view, const Shape& input, 
   within[cut.axis] = cut.inner;
   const Extent reached = extent_of(within, {map.offset % period, map.strides});
   if (reached.first < 0 || reached.first + reached.count > stride) return std::nullopt;
-  const Dims dense = row_major_strides(input);
-  for (int d = 0; d < std::ssize(input); ++d) {
-    if (stride % dense[d] == 0 && input[d] * dense[d] % period == 0)
-      return BlockAxis{d, stride / dense[d]};
-  }
-  return std::nullopt;
+  return axis_of_stride(input, stride, length);
 }
 
 std::optional<BlockAxis> through_gather(const NodeSpec& gather, const Shape& array, BlockAxis cut) {
@@ -67,12 +71,39 @@ bool has_blocks(const GraphNode& node) {
   }
 }
 
+// A View takes its input by rows.
+std::optional<Layout> diagonal_of(const Graph& graph, int n, BlockAxis cut, int64_t length) {
+  const GraphNode& node = graph[n];
+  if (!cut.is_cut()) return std::nullopt;
+  Layout map;
+  int64_t stride = cut.inner;  // of the loop's axis, in the whole array
+  if (node.kind() == Kind::View && node.size() == length &&
+      graph[node.inputs[0]].size() % length == 0) {
+    map = view_map(node);
+    map.strides = {map.strides[cut.axis]};
+    stride = graph[node.inputs[0]].size() / length;
+  } else if (node.kind() == Kind::Insert && node.shape.size() == 1 && node.inputs.size() == 2 &&
+             has_base(graph, node) && graph[node.inputs[1]].size() == length) {
+    map = slice_map(node.shape, slice_of(node, 1));
+  } else {
+    return std::nullopt;
+  }
+  const int64_t period = stride * length, skew = map.strides[0] % period - stride;
+  if (skew < 0 || map.strides[0] == stride || map.offset % period + skew * (length - 1) >= stride)
+    return std::nullopt;
+  return map;
+}
+
 std::optional<BlockAxis> input_axis(const Graph& graph, int n, size_t input, BlockAxis cut,
                                     int64_t length) {
   const GraphNode& node = graph[n];
   const Shape& shape = graph[node.inputs[input]].shape;
   if (cut.axis < 0) return cut;
   if (cut.is_summed) return BlockAxis{input == 0 ? cut.axis : 1, cut.inner};
+  if (diagonal_of(graph, n, cut, length)) {
+    if (node.kind() == Kind::Insert) return input == 0 ? cut : BlockAxis{0};
+    return axis_of_stride(shape, element_count(shape) / length, length);
+  }
   switch (node.kind()) {
     case Kind::View:
     case Kind::Composite:
@@ -108,7 +139,7 @@ std::optional<BlockAxis> user_axis(const Graph& graph, int n, size_t input, Bloc
     BlockAxis own{d, cut.inner};
     if (node.is_view()) {
       const int64_t step = view_map(node).strides[d];
-      own.inner = step > 0 ? stride_of(graph[node.inputs[0]].shape, cut) / step : 0;
+      own.inner = step > 0 ? ceil_div(stride_of(graph[node.inputs[0]].shape, cut), step) : 0;
     }
     if (own.inner > 0 && node.shape[d] / length % own.inner == 0 && node.shape[d] % length == 0 &&
         input_axis(graph, n, input, own, length) == cut)

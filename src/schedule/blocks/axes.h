@@ -28,7 +28,12 @@ inline int64_t stride_of(const Shape& shape, BlockAxis cut) {
   return row_major_strides(shape)[cut.axis] * cut.inner;
 }
 
-// The meaning of a block of `count` positions, given the blocks of its inputs. Not for an Iota.
+// Where a View reads, or an Insert puts its one part, if that is a diagonal: one element in each
+// position of the loop's axis, but each further along. The Layout has one stride.
+std::optional<Layout> diagonal_of(const Graph& graph, int n, BlockAxis cut, int64_t length);
+
+// The meaning of a block of `count` positions, given the blocks of its inputs. Not for an Iota or
+// a diagonal, whose blocks depend on where they start.
 NodeSpec block_of(const NodeSpec& node, BlockAxis cut, int64_t length, int64_t count);
 
 // A block of a strided array, with three axes in the place of the one that is cut.

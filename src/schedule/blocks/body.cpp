@@ -14,6 +14,10 @@ constexpr Op kLoopResult{"result", Kind::Result};
 constexpr Op kJoinedBlocks{"blocks", Kind::View};
 constexpr Op kBlockView{"view", Kind::View};
 constexpr Op kBlockOffset{"offset", Kind::Constant};
+constexpr Op kBlockIota{"iota", Kind::Iota};
+constexpr Op kBlockGather{"take", Kind::Gather};
+constexpr Op kBlockEqual = added_op("equal", "{0} == {1}", Algebra::Opaque);
+constexpr Op kBlockWhere = added_op("where", "math::where({0}, {1}, {2})", Algebra::Where);
 constexpr Op kBlockCast = added_op("cast", "{0}", Algebra::Cast);
 constexpr Op kBlockCopy = added_op("copy", "{0}", Algebra::Identity);
 constexpr Op kGreater = added_op("maximum", "math::maximum({0}, {1})", Algebra::Opaque);
@@ -98,7 +102,10 @@ class BodyWriter {
 
   int compute(const Piece& piece) {
     const GraphNode& node = outer_[piece.node];
-    if (node.kind() == Kind::Iota && piece.cut.is_cut()) return count_from_offset(piece);
+    if (node.kind() == Kind::Iota && piece.cut.is_cut()) {
+      const int numbers = add_block_numbers(node.shape, view_map(node), piece.cut);
+      return add_view(graph_, add_cast(graph_, numbers, node.dtype), shape_of(piece));
+    }
     GraphNode block{block_of(node, piece.cut, sweep_.length, count_)};
     block.dtype = stored_type(node, piece.cut);
     block.has_fault = node.has_fault, block.is_gradient = node.is_gradient;
@@ -107,6 +114,9 @@ class BodyWriter {
       const int n = numbers_.at(input);
       block.inputs.push_back(node.kind() == Kind::Call ? add_view(graph_, n, graph_[n].shape) : n);
     }
+    if (const std::optional<Layout> map = diagonal_of(outer_, piece.node, piece.cut, sweep_.length))
+      return node.is_view() ? read_diagonal(block, *map)
+                            : write_diagonal(piece, block.inputs, *map);
     if (written_out_.contains(piece.node)) return write_out(block);
     const bool has_one_term = piece.cut.is_summed && node.kind() == Kind::Reduce &&
                               graph_[block.inputs[0]].size() == block.size();
@@ -115,19 +125,44 @@ class BodyWriter {
     return static_cast<int>(graph_.size()) - 1;
   }
 
-  int count_from_offset(const Piece& piece) {
+  // Numbers in this `layout`, which go up by `stride` with the block's first position.
+  int add_numbers(const Shape& shape, const Layout& layout, int64_t stride) {
+    const int n = add_node(graph_, kBlockIota, DType::Int64, shape, {});
+    graph_[n].attributes = ViewAttributes{layout.offset, layout.strides};
+    if (stride == 0) return n;
+    body_.offsets.push_back({add_node(graph_, kBlockOffset, DType::Int64, {}, {}), stride});
+    return add_node(graph_, kAdd, DType::Int64, shape, {n, body_.offsets.back().node});
+  }
+
+  // The block of an Iota of this shape and map, with three axes in the place of the one that is
+  // cut.
+  int add_block_numbers(const Shape& whole, const Layout& map, BlockAxis cut) {
+    const auto [shape, strides] = strided_block(whole, map.strides, cut, sweep_.length, count_);
+    return add_numbers(shape, {map.offset, strides}, strides[cut.axis + 1]);
+  }
+
+  int read_diagonal(const GraphNode& view, const Layout& map) {
+    const int rows = view.inputs[0];
+    const int64_t size = graph_[rows].size(), skew = map.strides[0] - size / count_;
+    const int places = add_numbers({count_}, map, skew);
+    const int n = add_node(graph_, kBlockGather, view.dtype, {count_},
+                           {add_view(graph_, rows, {size}), places});
+    graph_[n].attributes = GatherAttributes{{kIndexed}, true};
+    return add_view(graph_, n, view.shape);
+  }
+
+  int write_diagonal(const Piece& piece, const std::vector<int>& inputs, const Layout& map) {
     const GraphNode& node = outer_[piece.node];
-    const Layout map = view_map(node);
-    const auto [shape, strides] =
-        strided_block(node.shape, map.strides, piece.cut, sweep_.length, count_);
-    const int64_t stride = strides[piece.cut.axis + 1];
-    int n = add_node(graph_, *node.op, stride == 0 ? node.dtype : DType::Int64, shape, {});
-    graph_[n].attributes = ViewAttributes{map.offset, strides};
-    if (stride != 0) {
-      body_.offsets.push_back({add_node(graph_, kBlockOffset, DType::Int64, {}, {}), stride});
-      n = add_node(graph_, kAdd, DType::Int64, shape, {n, body_.offsets.back().node});
-    }
-    return add_view(graph_, add_cast(graph_, n, node.dtype), shape_of(piece));
+    const int positions = add_block_numbers(node.shape, {0, {1}}, piece.cut);
+    const int places = add_numbers({count_, 1}, {map.offset, {map.strides[0], 0}}, map.strides[0]);
+    const Shape shape = graph_[positions].shape;
+    const int is_there = add_node(graph_, kBlockEqual, DType::Int64, shape, {positions, places});
+    graph_[is_there].dtype = DType::Bool;
+    const int n = add_node(
+        graph_, kBlockWhere, node.dtype, shape,
+        {is_there, add_view(graph_, inputs[1], {count_, 1}), add_view(graph_, inputs[0], shape)});
+    graph_[n].attributes = {};
+    return add_view(graph_, n, shape_of(piece));
   }
 
   int write_out(const GraphNode& sum) {

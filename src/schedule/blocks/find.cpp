@@ -12,11 +12,13 @@ namespace vj {
 namespace {
 
 constexpr BlockLimits kGpuBlocks{.stored_bytes = 768 << 20, .budget = 800 << 20, .rows = 128};
-constexpr BlockLimits kCpuBlocks{.stored_bytes = 64 << 20, .budget = 32 << 20, .rows = 64};
+constexpr BlockLimits kCpuBlocks{.stored_bytes = 64 << 20, .budget = 64 << 20, .rows = 64};
+// Over all that its region reads and writes. A network's hidden layer has at most twice that.
+constexpr int64_t kLeastBlockedGrowth = 3;
 // Loops may do this many times the region's work, or any if it is this many times the threshold.
 constexpr double kMostRepeatedWork = 4;
 constexpr int64_t kVastRegion = 16;
-constexpr int kSizingTries = 2;
+constexpr int kSizingTries = 2;  // after which blocks only shrink
 // An array that must be stored is worth a mention if it is so long, and so many times its operands.
 constexpr int64_t kLeastKeptElements = 4'000'000, kLeastKeptGrowth = 8;
 
@@ -98,26 +100,32 @@ class BlockFinder {
 
   // The graph is planned only once some region looks worth it.
   void try_seed(int seed) {
-    const LargeRegion region = region_around(graph_, users_, seed);
-    const bool grows = limits_.is_forced || graph_[seed].bytes() >= kSmaller * region.bytes_moved();
-    if (grows && region.obstacle < 0 && stored_.empty()) {
+    const std::vector<LargeRegion> regions = regions_around(graph_, users_, seed);
+    const auto looks_worth = [&](const LargeRegion& region) {
+      return region.obstacle < 0 &&
+             (limits_.is_forced ||
+              graph_[seed].bytes() >= kLeastBlockedGrowth * region.bytes_moved());
+    };
+    if (stored_.empty() && looks_worth(regions.front())) {
       stored_ = planner_.stored_bytes(graph_);
       return;
     }
-    for (const int n : region.values) tried_[n] = 1;
-    if (grows && region.obstacle < 0) try_region(region);
+    for (const int n : regions.back().values) tried_[n] = 1;
+    for (const LargeRegion& region : regions) {
+      if (looks_worth(region) && try_region(region)) return;
+    }
   }
 
-  void try_region(const LargeRegion& region) {
+  bool try_region(const LargeRegion& region) {
     const Extremes extremes(graph_, region);
     std::vector<Sweep> sweeps =
         divide_among_loops(graph_, users_, region, extremes, limits_).sweeps;
-    if (sweeps.empty()) return;
+    if (sweeps.empty()) return false;
     const std::vector<bool> is_needed = keep_needed(graph_, sweeps);
     const int64_t peak = stored_peak(region);
     if (!limits_.is_forced && peak < kVastRegion * limits_.stored_bytes &&
         repeats_too_much(region, sweeps))
-      return;
+      return false;
     std::set<int> written_out;
     for (const Sweep& sweep : sweeps) {
       for (const Piece& piece : sweep.pieces()) {
@@ -127,7 +135,7 @@ class BlockFinder {
     std::vector<WrittenLoop> loops;
     for (const Sweep& sweep : sweeps) {
       std::optional<WrittenLoop> loop = sized_loop(region, sweep, written_out, peak);
-      if (!loop) return;
+      if (!loop) return false;
       loops.push_back(std::move(*loop));
     }
     // A later evaluation computes the values again, and must then find their totals again too.
@@ -143,6 +151,7 @@ class BlockFinder {
     }
     for (size_t i = 0; i < loops.size(); ++i) add_loop(graph_, sweeps[i], std::move(loops[i]));
     finish_rewrite(std::move(provenance));
+    return true;
   }
 
   // At least: its two largest arrays, since one is computed from another.
@@ -182,7 +191,7 @@ class BlockFinder {
           planner_.scratch_bytes(written.loop, items_at(graph_, written.operands));
       const int64_t better = scaled(block, scratch);
       // The arena's padding is no reason to refuse it.
-      if (better == block || tries == kSizingTries) {
+      if (better == block || (tries >= kSizingTries && better > block)) {
         if (scratch + sizes.total_bytes > peak / 2 + peak / 16) return std::nullopt;
         return written;
       }
@@ -223,11 +232,12 @@ void note_obstacles(Graph& graph, BlockLimits limits) {
   for (int seed = 0; seed < std::ssize(graph); ++seed) {
     const GraphNode& node = graph[seed];
     if (tried[seed] || node.size() < kLeastKeptElements || !could_be_stored(node)) continue;
-    const LargeRegion region = region_around(graph, users, seed);
+    const LargeRegion region = regions_around(graph, users, seed).front();
     for (const int n : region.values) tried[n] = true;
     if (node.bytes() < kLeastKeptGrowth * region.bytes_read) continue;
     const int obstacle =
         divide_among_loops(graph, users, region, Extremes(graph, region), limits).obstacle;
+    if (obstacle < 0 || graph[obstacle].loop) continue;
     for (const int n : region.values) {
       if (graph[n].kept_for < 0) graph[n].kept_for = obstacle;
     }

@@ -7,6 +7,7 @@ namespace {
 
 // A mask lacks the axes of a batch, and a distance that of the coordinates.
 constexpr int64_t kRegionSteps[] = {8, 64, 512, 4096};
+constexpr int64_t kWorthWidening = 4;  // if that saves one in so many of the bytes that are moved
 
 class RegionGrower {
  public:
@@ -37,7 +38,17 @@ class RegionGrower {
   bool are_joined(int input, int user) const {
     const int64_t a = graph_[input].size(), b = graph_[user].size();
     return is_large(input) && is_large(user) &&
-           (!is_matrix_product(graph_[user]) || kSmaller * std::min(a, b) > std::max(a, b));
+           (!is_matrix_product(graph_[user]) || kSmaller * std::min(a, b) > std::max(a, b) ||
+            (a > b && is_summed_further(user)));
+  }
+
+  // Whether the matrices of a product are only the parts of a longer one.
+  bool is_summed_further(int product) const {
+    int n = product;
+    while (users_[n].size() == 1 && (n == product || graph_[n].is_view())) n = users_[n].front();
+    const Shape &parts = graph_[product].shape, &sum = graph_[n].shape;
+    return graph_[n].kind() == Kind::Reduce && sum.size() > 2 &&
+           std::equal(parts.begin() + 1, parts.end(), sum.end() - 2);
   }
 
   // Each large node below `root` is looked at once, after its inputs.
@@ -106,15 +117,17 @@ class RegionGrower {
 
 }  // namespace
 
-LargeRegion region_around(const Graph& graph, const Users& users, int seed) {
+std::vector<LargeRegion> regions_around(const Graph& graph, const Users& users, int seed) {
   const int64_t small = graph[seed].size() / kSmaller;
-  LargeRegion best = RegionGrower(graph, users, seed, small).run();
+  std::vector<LargeRegion> found{RegionGrower(graph, users, seed, small).run()};
   for (const int64_t step : kRegionSteps) {
     LargeRegion wider = RegionGrower(graph, users, seed, small / step).run();
     if (wider.obstacle >= 0) break;
-    if (2 * wider.bytes_moved() < best.bytes_moved()) best = std::move(wider);
+    const int64_t bytes = found.front().bytes_moved();
+    if ((bytes - wider.bytes_moved()) * kWorthWidening > bytes)
+      found.insert(found.begin(), std::move(wider));
   }
-  return best;
+  return found;
 }
 
 }  // namespace vj

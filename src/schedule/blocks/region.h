@@ -24,8 +24,8 @@ struct LargeRegion {
   int64_t bytes_moved() const { return bytes_read + bytes_written; }
 };
 
-// Of the regions around `seed`, the one that reads and writes least. None goes past a product to a
-// smaller array, so it stays within one layer of a network.
-LargeRegion region_around(const Graph& graph, const Users& users, int seed);
+// Each reads and writes less than the next, and has more nodes. None goes past a product to a
+// smaller array, so they stay within one layer of a network.
+std::vector<LargeRegion> regions_around(const Graph& graph, const Users& users, int seed);
 
 }  // namespace vj
