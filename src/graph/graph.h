@@ -40,7 +40,7 @@ struct GraphNode : NodeSpec {
   int field = -1;           // of the tuple that a Scan runs over, if the node is only that field
   // These two come from schedule/stream/find.h.
   std::shared_ptr<const Stream> stream = {};  // that this Call is
-  bool is_streamed = false;                   // only streams compute it, so no other pass sees it
+  bool is_streamed = false;                   // only streams or loops compute it; no pass sees it
   // These two come from schedule/blocks/find.h.
   std::shared_ptr<const Loop> loop = {};  // that this Call is
   int kept_for = -1;                      // the node that needs all of this large one at once

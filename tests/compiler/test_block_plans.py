@@ -74,6 +74,24 @@ class GpuBlocks(MockPlans):
         """
         self.assertEqual(self.found(program), [True, True, 3, True])
 
+    def test_a_compiled_step_replays_its_rounds_as_one_graph(self):
+        program = """
+            x, w, t = head()
+            w.requires_grad = True
+
+            @vj.jit
+            def step(x, t):
+                loss = LOSSES["library"](x, w, t)
+                (slope,) = vj.grad(loss, [w])
+                with vj.no_grad():
+                    w[...] = w - slope
+                return loss
+
+            found = [max(peak(lambda: step(x, t)) for _ in range(8)) < 1e9]
+            found += [vj.stats()[name] > 0 for name in ("reruns", "graph_launches")]
+        """
+        self.assertEqual(self.found(program), [True] * 3)
+
     def test_blocks_are_long_and_their_total_is_an_epilogue(self):
         program = """
             kernels = plan(with_gradients(LOSSES["library"], *head()))

@@ -125,6 +125,29 @@ class Blocks(DeviceTest):
                 np.testing.assert_equal(values(step(*given)), expected)
         self.assertEqual(self.runs, 1)
 
+    def test_a_compiled_step_updates_what_its_loop_reads(self):
+        hosts = self.head()
+
+        def train(wrap):
+            x, w, t = map(vj.asarray, hosts)
+            w.requires_grad = True
+
+            @wrap
+            def step(x, t):
+                loss = LOSSES["library"](x, w, t)
+                (slope,) = vj.grad(loss, [w])
+                with vj.no_grad():
+                    w[...] = w - slope
+                return loss
+
+            with in_blocks():
+                return [step(x, t).item() for _ in range(8)]
+
+        expected, before = train(lambda f: f), vj.stats()["reruns"]
+        self.assertEqual(train(vj.jit), expected)
+        self.assertGreater(vj.stats()["reruns"], before)
+        self.assertLess(expected[-1], expected[0])
+
     def test_a_bad_target_is_raised(self):
         x, w, t = self.head()
         t[40] = 131

@@ -1,12 +1,9 @@
 #include "schedule/blocks/find.h"
 
-#include <numeric>
-
 #include "base/host.h"
 #include "graph/reorder.h"
 #include "graph/verify.h"
-#include "schedule/blocks/body.h"
-#include "schedule/blocks/divide.h"
+#include "schedule/blocks/choice.h"
 
 namespace vj {
 namespace {
@@ -15,10 +12,6 @@ constexpr BlockLimits kGpuBlocks{.stored_bytes = 768 << 20, .budget = 800 << 20,
 constexpr BlockLimits kCpuBlocks{.stored_bytes = 64 << 20, .budget = 64 << 20, .rows = 64};
 // Over all that its region reads and writes. A network's hidden layer has at most twice that.
 constexpr int64_t kLeastBlockedGrowth = 3;
-// Loops may do this many times the region's work, or any if it is this many times the threshold.
-constexpr double kMostRepeatedWork = 4;
-constexpr int64_t kVastRegion = 16;
-constexpr int kSizingTries = 2;  // after which blocks only shrink
 // An array that must be stored is worth a mention if it is so long, and so many times its operands.
 constexpr int64_t kLeastKeptElements = 4'000'000, kLeastKeptGrowth = 8;
 
@@ -36,38 +29,6 @@ Users unstreamed_users(const Graph& graph) {
     for (const int input : graph[n].inputs) users[input].push_back(n);
   }
   return users;
-}
-
-// Which nodes the outputs need once the sweeps are loops. Those keep only the sinks among them.
-std::vector<bool> keep_needed(const Graph& graph, std::vector<Sweep>& sweeps) {
-  std::map<int, std::pair<const Sweep*, Piece>> owners;
-  for (const Sweep& sweep : sweeps) {
-    for (const Piece& sink : sweep.sinks) owners.emplace(sink.node, std::pair(&sweep, sink));
-  }
-  std::vector<bool> is_needed(graph.size());
-  std::set<std::pair<const Sweep*, Piece>> pieces;
-  for (auto n = std::ssize(graph); n-- > 0;) {
-    is_needed[n] = is_needed[n] || graph[n].is_output;
-    if (!is_needed[n]) continue;
-    const auto owner = owners.find(static_cast<int>(n));
-    if (owner == owners.end()) {
-      for (const int input : graph[n].inputs) is_needed[input] = true;
-      continue;
-    }
-    const Sweep* sweep = owner->second.first;
-    for (std::vector left{owner->second.second}; !left.empty();) {
-      const Piece piece = left.back();
-      left.pop_back();
-      if (!pieces.emplace(sweep, piece).second) continue;
-      const Sweep::Recipe& recipe = sweep->recipe(piece);
-      if (recipe.is_read) is_needed[piece.node] = true;
-      left.insert(left.end(), recipe.inputs.begin(), recipe.inputs.end());
-    }
-  }
-  for (Sweep& sweep : sweeps)
-    std::erase_if(sweep.sinks, [&](const Piece& sink) { return !is_needed[sink.node]; });
-  std::erase_if(sweeps, [](const Sweep& sweep) { return sweep.sinks.empty(); });
-  return is_needed;
 }
 
 class BlockFinder {
@@ -111,92 +72,36 @@ class BlockFinder {
       return;
     }
     for (const int n : regions.back().values) tried_[n] = 1;
+    // A wider one leaves less outside, but may only be cut coarsely.
+    const LargeRegion* chosen = nullptr;
+    std::optional<RegionLoops> best;
     for (const LargeRegion& region : regions) {
-      if (looks_worth(region) && try_region(region)) return;
+      if (best && best->bytes <= std::max(limits_.budget, region.bytes_moved())) break;
+      if (!looks_worth(region)) continue;
+      auto loops = loops_for(graph_, users_, region, stored_, limits_, planner_);
+      if (loops &&
+          (!best || loops->bytes + region.bytes_moved() < best->bytes + chosen->bytes_moved()))
+        chosen = &region, best = std::move(loops);
     }
+    if (best) rewrite(*chosen, std::move(*best));
   }
 
-  bool try_region(const LargeRegion& region) {
+  // A later evaluation computes the values again, and must then find their totals again too.
+  void rewrite(const LargeRegion& region, RegionLoops found) {
     const Extremes extremes(graph_, region);
-    std::vector<Sweep> sweeps =
-        divide_among_loops(graph_, users_, region, extremes, limits_).sweeps;
-    if (sweeps.empty()) return false;
-    const std::vector<bool> is_needed = keep_needed(graph_, sweeps);
-    const int64_t peak = stored_peak(region);
-    if (!limits_.is_forced && peak < kVastRegion * limits_.stored_bytes &&
-        repeats_too_much(region, sweeps))
-      return false;
-    std::set<int> written_out;
-    for (const Sweep& sweep : sweeps) {
-      for (const Piece& piece : sweep.pieces()) {
-        if (sweep.recipe(piece).compares_extreme) written_out = extremes.short_sums().value();
-      }
-    }
-    std::vector<WrittenLoop> loops;
-    for (const Sweep& sweep : sweeps) {
-      std::optional<WrittenLoop> loop = sized_loop(region, sweep, written_out, peak);
-      if (!loop) return false;
-      loops.push_back(std::move(*loop));
-    }
-    // A later evaluation computes the values again, and must then find their totals again too.
     Provenance provenance(graph_.size());
     for (int n = 0; n < std::ssize(graph_); ++n) {
       GraphNode& node = graph_[n];
       const bool is_total = region.sinks.contains(n) && node.kind() == Kind::Reduce;
       const bool stays_pending =
           extremes.shows(n) ? !node.is_output : is_total && !node.is_wanted();
-      provenance[n] = is_needed[n] && stays_pending ? -1 : n;
-      const bool is_used = is_needed[node.kind() == Kind::Result ? node.inputs[0] : n];
+      provenance[n] = found.is_needed[n] && stays_pending ? -1 : n;
+      const bool is_used = found.is_needed[node.kind() == Kind::Result ? node.inputs[0] : n];
       node.is_streamed |= !is_used && !node.is_input && !node.is_removed;
     }
-    for (size_t i = 0; i < loops.size(); ++i) add_loop(graph_, sweeps[i], std::move(loops[i]));
+    for (size_t i = 0; i < found.loops.size(); ++i)
+      add_loop(graph_, found.sweeps[i], std::move(found.loops[i]));
     finish_rewrite(std::move(provenance));
-    return true;
-  }
-
-  // At least: its two largest arrays, since one is computed from another.
-  int64_t stored_peak(const LargeRegion& region) const {
-    std::vector<int64_t> bytes = items_at(stored_, region.values);
-    std::ranges::sort(bytes, std::greater());
-    return bytes[0] + (bytes.size() > 1 ? bytes[1] : 0);
-  }
-
-  bool repeats_too_much(const LargeRegion& region, const std::vector<Sweep>& sweeps) const {
-    double once = 0, in_loops = 0;
-    for (const std::set<int>* nodes : {&region.values, &region.cheap, &region.sinks}) {
-      for (const int n : *nodes) once += work_of(graph_, n);
-    }
-    for (const Sweep& sweep : sweeps) in_loops += sizes_of(graph_, region, sweep, limits_).work;
-    return in_loops > kMostRepeatedWork * once;
-  }
-
-  // Unset unless it halves the peak. Blocks that are far smaller than what each round reads again
-  // would spend their time on that.
-  std::optional<WrittenLoop> sized_loop(const LargeRegion& region, const Sweep& sweep,
-                                        const std::set<int>& written_out, int64_t peak) const {
-    const SweepSizes sizes = sizes_of(graph_, region, sweep, limits_);
-    const int64_t room = std::max(std::min(limits_.budget, peak / 2) - sizes.total_bytes,
-                                  (sizes.total_bytes + sizes.reread_bytes) / 2);
-    const auto scaled = [&](int64_t positions, int64_t bytes) {
-      return sizes.block(static_cast<double>(positions) *
-                             static_cast<double>(limits_.is_forced ? limits_.budget : room) /
-                             static_cast<double>(std::max<int64_t>(bytes, 1)),
-                         sweep.length);
-    };
-    int64_t block = scaled(1, sizes.position_bytes);
-    for (int tries = 0;; ++tries) {
-      WrittenLoop written = write_loop(graph_, sweep, block, written_out);
-      if (limits_.is_forced) return written;
-      const int64_t scratch =
-          planner_.scratch_bytes(written.loop, items_at(graph_, written.operands));
-      const int64_t better = scaled(block, scratch);
-      // The arena's padding is no reason to refuse it.
-      if (better == block || (tries >= kSizingTries && better > block)) {
-        if (scratch + sizes.total_bytes > peak / 2 + peak / 16) return std::nullopt;
-        return written;
-      }
-      block = better;
-    }
   }
 
   // The next region must see what these loops wait for.
