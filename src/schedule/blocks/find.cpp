@@ -112,9 +112,9 @@ class BlockFinder {
     tried_.resize(graph_.size(), 1);
     const std::vector<int> order = reorder(graph_, given);
     verify(graph_);
-    renumber(provenance, order);
-    renumber(stored_, order);
-    renumber(tried_, order);
+    vj::renumber(provenance, order);
+    vj::renumber(stored_, order);
+    vj::renumber(tried_, order);
     provenance_ = chain(std::move(provenance_), provenance);
     users_ = unstreamed_users(graph_);
   }
