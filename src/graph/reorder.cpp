@@ -28,6 +28,13 @@ void renumber_references(GraphNode& node, const std::vector<int>& numbers) {
 
 }  // namespace
 
+void put_in_order(Graph& graph, const std::vector<int>& order) {
+  std::vector<int> numbers(graph.size(), -1);
+  for (int n = 0; n < std::ssize(order); ++n) numbers[order[n]] = n;
+  renumber(graph, order);
+  for (GraphNode& node : graph) renumber_references(node, numbers);
+}
+
 std::vector<int> reorder(Graph& graph, size_t given) {
   std::vector<std::vector<int>> users(graph.size());
   std::vector<size_t> missing(graph.size());
@@ -40,16 +47,14 @@ std::vector<int> reorder(Graph& graph, size_t given) {
     missing[n] = graph[n].inputs.size();
     note(n);
   }
-  std::vector<int> order, numbers(graph.size());
+  std::vector<int> order;
   while (!ready.empty()) {
     const int n = ready.extract(ready.begin()).value().second;
-    numbers[n] = static_cast<int>(order.size());
     order.push_back(n);
     for (const int user : users[n]) --missing[user], note(user);
   }
   ensure(order.size() == graph.size(), "new nodes that make no cycle");
-  renumber(graph, order);
-  for (GraphNode& node : graph) renumber_references(node, numbers);
+  put_in_order(graph, order);
   return order;
 }
 

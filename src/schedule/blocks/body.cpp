@@ -20,8 +20,6 @@ constexpr Op kBlockEqual = added_op("equal", "{0} == {1}", Algebra::Opaque);
 constexpr Op kBlockWhere = added_op("where", "math::where({0}, {1}, {2})", Algebra::Where);
 constexpr Op kBlockCast = added_op("cast", "{0}", Algebra::Cast);
 constexpr Op kBlockCopy = added_op("copy", "{0}", Algebra::Identity);
-constexpr Op kGreater = added_op("maximum", "math::maximum({0}, {1})", Algebra::Opaque);
-constexpr Op kLesser = added_op("minimum", "math::minimum({0}, {1})", Algebra::Opaque);
 
 int add_view(Graph& graph, int n, Shape shape, std::optional<Layout> map = {}) {
   const int view =
@@ -191,10 +189,8 @@ class BodyWriter {
     int n = numbers_.at(sink), before = -1;
     const NodeSpec part = graph_[n];
     if (adds) {
-      const Algebra algebra = outer_[sink.node].op->algebra;
-      const Op& op = algebra == Algebra::Max ? kGreater : algebra == Algebra::Min ? kLesser : kAdd;
       before = add_input(part.dtype, part.shape);
-      n = add_node(graph_, op, part.dtype, part.shape, {before, n});
+      n = add_node(graph_, joining_op(*outer_[sink.node].op), part.dtype, part.shape, {before, n});
     }
     return {add_view(graph_, n, {part.size()}), before};
   }

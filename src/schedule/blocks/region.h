@@ -2,9 +2,10 @@
 #pragma once
 
 #include "graph/graph.h"
-#include "schedule/stream/pairs.h"
 
 namespace vj {
+
+using Users = std::vector<std::vector<int>>;  // by node
 
 // So many times smaller than a node, another is no longer of its size.
 inline constexpr int64_t kSmaller = 4;

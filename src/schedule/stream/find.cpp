@@ -1,6 +1,7 @@
 #include "schedule/stream/find.h"
 
 #include "base/host.h"
+#include "graph/reorder.h"
 #include "graph/verify.h"
 #include "schedule/stream/ops.h"
 #include "schedule/stream/payoff.h"
@@ -99,13 +100,7 @@ class StreamFinder {
     }
     mark_streamed();
     const std::vector<int> order = sorted();
-    std::vector<int> numbers(graph_.size(), -1);
-    for (int n = 0; n < std::ssize(order); ++n) numbers[order[n]] = n;
-    renumber(graph_, order);
-    for (GraphNode& node : graph_) {
-      for (int& input : node.inputs) input = numbers[input];
-      if (node.stream) node.stream = renumbered(*node.stream, numbers);
-    }
+    put_in_order(graph_, order);
     verify(graph_);
     Provenance provenance;
     for (const int given : order) {
@@ -260,17 +255,6 @@ class StreamFinder {
     }
     ensure(std::ranges::all_of(missing, std::logical_not()), "streams that make no cycle");
     return order;
-  }
-
-  static std::shared_ptr<Stream> renumbered(Stream stream, const std::vector<int>& numbers) {
-    const auto change = [&](auto&... nodes) {
-      ((nodes = nodes < 0 ? nodes : numbers[nodes]), ...);
-    };
-    for (Stream::Source& source : stream.sources) change(source.node, source.left, source.right);
-    for (Stream::Sink& sink : stream.sinks)
-      change(sink.node, sink.term, sink.panel, sink.remainder);
-    for (int& n : stream.loaded) change(n);
-    return std::make_shared<Stream>(std::move(stream));
   }
 
   Graph& graph_;

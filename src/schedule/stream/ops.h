@@ -39,6 +39,11 @@ inline bool is_extreme(const Op& op) {
   return op.algebra == Algebra::Max || op.algebra == Algebra::Min;
 }
 
+// What joins two parts of a reduction, or of a product's terms.
+inline const Op& joining_op(const Op& op) {
+  return op.algebra == Algebra::Max ? kMaximum : op.algebra == Algebra::Min ? kMinimum : kAdd;
+}
+
 inline bool is_streamed_monoid(const Op& op) {
   return op.algebra == Algebra::Sum || is_extreme(op);
 }

@@ -6,6 +6,7 @@
 namespace vj {
 namespace {
 
+constexpr int64_t kMaxKeptBytes = int64_t{4} << 30, kLeastBlockedRepeats = 4;
 constexpr int64_t kLeastWideFeatures = 16;  // fewer in float32 make a stream of points
 
 bool is_streamed_product(const Graph& graph, const GraphNode& node) {
@@ -158,7 +159,9 @@ bool keep_needed_values(GraphEditor& editor, Pairs& pairs) {
   const NodesBelow below = nodes_below(graph, {pairs.values.begin(), pairs.values.end()},
                                        [&](int n) { return graph[n].size() < pairs.size; });
   for (const auto& [user, needed] : pairs.obstacles) {
-    if (user != needed && below.inlined.contains(user)) return false;
+    const bool is_better_in_blocks = graph[user].kind() == Kind::Reduce && graph[needed].bytes() > kMaxKeptBytes &&
+                                     graph[user].size() <= pairs.size / kLeastBlockedRepeats;
+    if (is_better_in_blocks || (user != needed && below.inlined.contains(user))) return false;
   }
   drop_idle_values(editor, pairs);
   const auto is_own = [&](int n) { return pairs.values.contains(n) || pairs.sinks.contains(n); };
@@ -180,6 +183,11 @@ bool keep_needed_values(GraphEditor& editor, Pairs& pairs) {
     std::set<int>& nodes = pairs.sources.contains(n) ? pairs.sources : pairs.values;
     nodes.erase(n), nodes.insert(copy);
     editor.redefine(n, kReshape, {copy});
+    const auto needs_it = [&](const auto& obstacle) {
+      return nodes_below(graph, {obstacle.first}, [&](int x) { return graph[x].size() != pairs.size || is_own(x); }).inlined.contains(n);
+    };
+    if (const auto obstacle = std::ranges::find_if(pairs.obstacles, needs_it); obstacle != pairs.obstacles.end())
+      graph[n].kept_for = obstacle->first;
   }
   pairs.sinks.insert(kept.begin(), kept.end());
   return true;

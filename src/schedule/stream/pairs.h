@@ -35,8 +35,8 @@ std::optional<Pairs> find_pairs(GraphEditor& editor, int source, const std::set<
 // Makes a sum over several rows, such as a learned scale's gradient, a sum of the rows' sums.
 void split_wide_sums(GraphEditor& editor, Pairs& pairs);
 
-// Makes a sink of each value that an obstacle needs. False if the pairs would read it again, or if
-// there is little else to stream.
+// Makes a sink of each value that an obstacle needs. False if the pairs would read it again, if
+// there is little else to stream, or if it is so large that a loop over blocks should take it all.
 bool keep_needed_values(GraphEditor& editor, Pairs& pairs);
 
 }  // namespace vj

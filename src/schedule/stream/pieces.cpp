@@ -204,8 +204,7 @@ class Cutter {
 
   // These three give a node's new definition.
   GraphNode total(int n) {
-    const Algebra algebra = graph_[n].op->algebra;
-    const Op& op = algebra == Algebra::Max ? kMaximum : algebra == Algebra::Min ? kMinimum : kAdd;
+    const Op& op = joining_op(*graph_[n].op);
     int whole = piece(n, exits_.at(n), 0);
     for (size_t p = 1; p < pieces_.size(); ++p) {
       const int part = piece(n, exits_.at(n), p);
