@@ -33,6 +33,8 @@ Expr copy(const Expr& x);   // into dense memory of its own
 Expr detach(const Expr& x);
 Expr to_device(const Expr& x, Device device);
 Expr where(const Expr& condition, const Operand& a, const Operand& b);
+// where(kept, x, 0) for bools. The compiler sees no scalars, but knows that this is linear in x.
+Expr zero_unless(const Expr& x, const Expr& kept);
 
 // shape/views.cpp
 Expr identity(const Expr& x);  // always a new node

@@ -142,6 +142,11 @@ VJ_INLINE T where(bool condition, T x, T y) {
   return condition ? x : y;
 }
 
+template <class T>
+VJ_INLINE T zero_unless(T x, bool kept) {
+  return where(kept, x, T{});
+}
+
 // A NaN if x is one, and otherwise y. It has no branch, which would keep a loop from vectorising.
 template <class T>
 VJ_INLINE T nan_or(T x, T y) {

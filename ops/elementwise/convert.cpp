@@ -24,6 +24,13 @@ constexpr Op kWhere{.name = "where",
                     .gradient = where_gradient,
                     .formula = "math::where({0}, {1}, {2})",
                     .algebra = Algebra::Where};
+Exprs zero_unless_gradient(const Backward& b) { return {zero_unless(b.seed, b[1])}; }
+
+constexpr Op kZeroUnless{.name = "where",
+                         .kind = Kind::Elementwise,
+                         .gradient = zero_unless_gradient,
+                         .formula = "math::zero_unless({0}, {1})",
+                         .algebra = Algebra::Multiply};
 constexpr Op kDetach{"detach", Kind::Composite};
 constexpr Op kTransfer{"to_device", Kind::Transfer, transfer_gradient};
 
@@ -72,6 +79,11 @@ Expr where(const Expr& condition, const Operand& a, const Operand& b) {
   Shape shape = broadcast_shapes("where", condition->shape,
                                  broadcast_shapes("where", inputs[1]->shape, inputs[2]->shape));
   return make_node({&kWhere, dtype, std::move(shape)}, inputs);
+}
+
+Expr zero_unless(const Expr& x, const Expr& kept) {
+  return make_node({&kZeroUnless, x->dtype, broadcast_shapes("where", x->shape, kept->shape)},
+                   {x, kept});
 }
 
 }  // namespace vj

@@ -55,6 +55,11 @@ constexpr ElementwiseOp with_range(std::string_view range, ElementwiseOp op) {
   return op;
 }
 
+constexpr ElementwiseOp with_quick(std::string_view formula, int cost, ElementwiseOp op) {
+  op.quick_formula = formula, op.quick_cost = cost;
+  return op;
+}
+
 Expr over(const Expr& x, const Operand& y);
 Expr by_dividend(P p) { return over(p.g, p.y); }
 Expr by_divisor(P p) { return -over(p.g, p.y) * p.out; }
@@ -141,7 +146,7 @@ Expr atan_slope(P p) {
 
 // 1 / cosh(x)^2. From the output, as 1 - tanh(x)^2, it would cancel.
 Expr tanh_slope(const Expr& x) {
-  if (!is_complex(x->dtype)) return unary("sigmoid_slope", x * 2) * 4;
+  if (!is_complex(x->dtype)) return unary("tanh_slope", x);
   const Expr decay = unary("square", unary("exp", where(less(unary("real", x), 0), x, -x)));
   return decay * 4 / unary("square", decay + 1);
 }
@@ -239,8 +244,9 @@ constexpr ElementwiseOp kTable[] = {
     row("log1p", "", "log(1 + x), accurate near 0.", Inexact, "math::log1p({0})", 25, [](P p) { return over(p.g, p.x + 1); }),
     row("log2", "", "The logarithm to base 2.", Inexact, "math::log2({0})", 20, [](P p) { return over(p.g * (1 / ln2), p.x); }),
     row("log10", "", "The logarithm to base 10.", Inexact, "math::log10({0})", 20, [](P p) { return over(p.g * (1 / ln10), p.x); }),
-    known_as(Algebra::Sigmoid, row("sigmoid", "", "1 / (1 + exp(-x)).", Real, "math::sigmoid({0})", 18, sigmoid_gradient)),
-    row("sigmoid_slope", "", nullptr, Real, "math::sigmoid_slope({0})", 20, [](P p) { return -p.g * p.out * unary("tanh", p.x * 0.5); }),
+    with_quick("quick_sigmoid({0})", 4, known_as(Algebra::Sigmoid, row("sigmoid", "", "1 / (1 + exp(-x)).", Real, "math::sigmoid({0})", 18, sigmoid_gradient))),
+    with_quick("quick_sigmoid_slope({0})", 6, row("sigmoid_slope", "", nullptr, Real, "math::sigmoid_slope({0})", 20, [](P p) { return -p.g * p.out * unary("tanh", p.x * 0.5); })),
+    with_quick("quick_tanh_slope({0})", 3, row("tanh_slope", "", nullptr, Real, "math::sigmoid_slope({0} * 2) * 4", 22, [](P p) { return p.g * p.out * unary("tanh", p.x) * -2; })),
     row("erf", "", "The error function.", Real, "math::erf({0})", 25, erf_slope),
     row("erfc", "", "1 - erf(x), accurate for large x.", Real, "math::erfc({0})", 40, [](P p) { return -erf_slope(p); }),
 
@@ -256,7 +262,7 @@ constexpr ElementwiseOp kTable[] = {
     row("atan", "", "The inverse tangent.", Inexact, "math::atan({0})", 30, atan_slope),
     row("sinh", "", "The hyperbolic sine.", Inexact, "math::sinh({0})", 25, [](P p) { return p.g * unary("cosh", p.x); }),
     row("cosh", "", "The hyperbolic cosine.", Inexact, "math::cosh({0})", 20, [](P p) { return p.g * unary("sinh", p.x); }),
-    row("tanh", "", "The hyperbolic tangent.", Inexact, "math::tanh({0})", 16, tanh_gradient),
+    with_quick("quick_tanh({0})", 15, row("tanh", "", "The hyperbolic tangent.", Inexact, "math::tanh({0})", 16, tanh_gradient)),
     row("asinh", "", "The inverse hyperbolic sine.", Inexact, "math::asinh({0})", 40, asinh_slope),
     row("acosh", "", "The inverse hyperbolic cosine.", Inexact, "math::acosh({0})", 40,
         [](P p) { return inverse_slope(p, "sinh", p.x - 1, p.x + 1); }),

@@ -71,6 +71,8 @@ void bind_products(py::module_& m, VarClass& var) {
     return to_var(matmul(a.expr(), b.expr(), to_dtype("matmul", dtype), SeedRange::Unscaled));
   });
   m.def("_terms", [](const Var& x, const Var& y) { return to_var(terms_of(x.expr(), y.expr())); });
+  m.def("_zero_unless",
+        [](const Var& x, const Var& kept) { return to_var(zero_unless(x.expr(), kept.expr())); });
   m.def("_has_own_products", [](const Var& x) { return has_own_products(x.expr()); });
   m.def("_grouped_rows", [](const Var& x, const Var& w, const Var& ends) {
     return to_var(grouped_rows(x.expr(), w.expr(), ends.expr()));

@@ -131,7 +131,9 @@ class PairText {
     if (const auto own = stand_ins_.find(v); own != stand_ins_.end())
       return text_.typed(own->second).as(value.dtype);
     if (values_[v].has_shortcut)
-      return text_.applied(v, divides(value) ? "SharedDivisor({1})({0})" : "weight_exp({0})");
+      return text_.applied(v, !value.op->quick_formula.empty() ? value.op->quick_formula
+                              : divides(value)                 ? "SharedDivisor({1})({0})"
+                                                               : "weight_exp({0})");
     if (value.code != Opcode::Product) return text_.definition(v);
     const auto earlier =
         std::ranges::count(std::span(kernel_.values).first(v), Opcode::Product, &Value::code);

@@ -133,8 +133,8 @@ class StreamText {
     const bool has_ties = std::ranges::count(kernel_.values, Algebra::Tie, algebra_of) > 0;
     for (int v = 0; !has_ties && v < std::ssize(kernel_.values); ++v) {
       const Value& value = kernel_.values[v];
-      if (deferred(v).decays() && schedule_.values[v].has_shortcut && !divides(value) &&
-          value.dtype == DType::Float32 &&
+      if (deferred(v).decays() && schedule_.values[v].has_shortcut &&
+          algebra_of(value) == Algebra::Exp && value.dtype == DType::Float32 &&
           kernel_.values[value.inputs[0]].dtype == DType::Float32 &&
           algebra_of(kernel_.values[value.inputs[0]]) == Algebra::Subtract)
         given[v] = "exponential";

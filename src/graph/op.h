@@ -231,6 +231,10 @@ struct Op {
   Algebra algebra = Algebra::Opaque;
   std::string_view range =
       {};  // a formula for the bounds of an integer or bool: see cuda/stream/ranges.h
+  // A formula for float32 that is a few ulps less exact, and what it costs: see
+  // cuda/stream/quick.h.
+  std::string_view quick_formula = {};
+  int quick_cost = 0;
 };
 
 }  // namespace vj

@@ -51,8 +51,17 @@ class StreamPlans(MockPlans):
         self.assertEqual(self.found(program), [[2, 3, 4]] * len(names) + [[2]])
 
     def test_which_masks_are_summarised(self):
-        expected = dict.fromkeys(["full", "table", "dropped"], False) | dict.fromkeys(
-            ["causal", "documents", "additive", "library_padded", "decayed", "sigmoid"], True
+        expected = dict.fromkeys(["full", "table"], False) | dict.fromkeys(
+            [
+                "partly_shared",
+                "causal",
+                "documents",
+                "additive",
+                "library_padded",
+                "decayed",
+                "sigmoid",
+            ],
+            True,
         )
         program = f"""
             g = given(2, 16, 16, 2048, 2048, 64, 64)
@@ -72,7 +81,6 @@ class StreamPlans(MockPlans):
 
     def test_what_is_left_to_other_kernels(self):
         programs = (
-            "vj.relu(blank((1 << 24, 64)) @ blank((64, 256))).mean(0)",
             "vj.relu(blank((512, 256)) @ blank((256, 4096))).mean(0)",
             "vj.softmax(blank((8, 2048, 64)) @ blank((8, 64, 2048)))",
             "points.SUMS['gaussian'](*[blank((500, 3), F32)] * 3)",

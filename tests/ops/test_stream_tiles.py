@@ -26,6 +26,27 @@ class StreamTiles(StreamTest):
         self.only_on("cuda")
         self.check("bias", Sizes(3, 2, 1, 150, 333, heads_inside=True), ("main_loop",), "all")
 
+    def test_a_bias_whose_tiles_are_fetched(self):
+        """Along the rows for the queries, and down the columns for the keys."""
+        self.only_on("cuda")
+        sizes = Sizes(3, 2, 2, 200, 328, 32, 32)
+        hosts = sizes.draw(self.rng)
+        self.check("bias", sizes, ("main_loop", "rows", "warps", "fetched"), "all")
+
+        def results(g):
+            bias = g.bias[0, :197, 8:].astype(g.q.dtype)
+            vj.eval(bias)
+            g = g._replace(q=g.q[:, :, :197], k=g.k[:, :, 8:], v=g.v[:, :, 8:])
+            return with_gradients(lambda g: g.mix(vj.softmax(g.scores() + bias)), g)
+
+        ranks = self.ranks_for(lambda: results(sizes.place(hosts)), "main_loop", "columns")
+        self.compare(results, hosts, sizes, ranks)
+
+    def test_a_table_of_diagonals_in_each_main_loop(self):
+        self.only_on("cuda")
+        for name in ("table", "alibi"):
+            self.check(name, Sizes(2, 4, 2, 70, 333), ("main_loop", "diagonals"), "all")
+
     def test_float32(self):
         self.check("causal", Sizes(1, 4, 2, 200, 333, 40, 24, np.float32), BLOCKS)
 

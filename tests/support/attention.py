@@ -159,6 +159,10 @@ VARIANTS = {
     "documents": documents,
     "blocks": lambda g: g.attend((abs(g.i - g.j) < 40) | (g.j // 130 == g.i // 200) | (g.j == 0)),
     "strided": lambda g: g.attend(~(g.j > g.i) & ((g.i - g.j) % 300 < 20)),
+    "partly_shared": lambda g: g.attend(
+        (g.j <= g.i) & ((g.bias > g.table[: len(g.q), None, None, None]) | (g.j == 0))
+    ),
+    "gated": lambda g: g.mix(nn.silu(s := g.scores()) * vj.tanh(s / 100)),
     "additive": lambda g: g.mix(vj.softmax(g.scores() + vj.where(padding(g), 0, -INF))),
     "finite_fill": lambda g: g.mix(vj.softmax(vj.where(g.j < g.i - 140, g.scores(), -3e38))),
     "bias": lambda g: g.attend(g.j <= g.i, g.scores() + g.bias),

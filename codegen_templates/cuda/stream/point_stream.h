@@ -126,8 +126,9 @@ struct PointStream {
           VJ_UNROLL
           for (int c = 0; c < Count; ++c) {
             rows[r].template add<false>(args.functor, checks, staged[c].column, left + place + c,
-                                        nullptr, scores[c], states[r].peak.shift, 0, true, parts[r],
-                                        nullptr);
+                                        nullptr, scores[c], states[r].peak.shift,
+                                        weight_exp(scores[c] - states[r].peak.shift), true,
+                                        parts[r], nullptr);
           }
         }
       };

@@ -26,7 +26,7 @@
 
 #include "common/monoids.h"
 #include "common/stream/sizes.h"
-#include "cuda/kernel.h"
+#include "cuda/stream/quick.h"
 
 struct StreamSizes {
   i64 batch, rows, columns;
@@ -47,29 +47,6 @@ struct DiagonalTable {
     const int row = pop_coordinate(position, rows);
     return first + position * length + (rows.size - 1 - row);
   }
-};
-
-constexpr f32 kLog2E = 1.44269504F;
-
-// For a weight. Its error is about what rounding `x` has caused, and it flushes to zero.
-VJ_INLINE f32 weight_exp2(f32 x) {
-  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
-  return x;
-}
-VJ_INLINE f32 weight_exp(f32 x) { return weight_exp2(x * kLog2E); }
-
-// A divisor that many pairs share. Their quotients are within 2 ulps.
-struct SharedDivisor {
-  f32 scale, reciprocal;
-
-  VJ_INLINE explicit SharedDivisor(f32 y)
-      : scale(math::fabs(y) < 0x1p-64F  ? 0x1p64F
-              : math::fabs(y) > 0x1p64F ? 0x1p-64F
-                                        : 1),
-        reciprocal(math::fast_reciprocal(y * scale)) {}
-
-  VJ_INLINE f32 operator()(f32 x) const { return x * scale * reciprocal; }
-  VJ_INLINE f32 as_factor() const { return scale == 1 ? reciprocal : 0; }
 };
 
 // The greatest score of a row so far, and what is subtracted for it. While that score is -inf, so

@@ -107,7 +107,9 @@ def _contract(a: _Term, b: _Term, wanted: set[Hashable], output: Labels = ()) ->
     inner = tuple(label for label in a.labels if label not in wanted)
     rows = tuple(label for label in a.labels if label not in b.labels)
     columns = tuple(label for label in b.labels if label not in a.labels)
-    if output and min(map(math.prod, (a.sizes(rows), b.sizes(columns)))) > math.prod(a.sizes(inner)):
+    if output and min(map(math.prod, (a.sizes(rows), b.sizes(columns)))) > math.prod(
+        a.sizes(inner)
+    ):
         batch, rows, columns = (tuple(sorted(x, key=output.index)) for x in (batch, rows, columns))
     left, right = a.arranged(batch, rows, inner), b.arranged(batch, inner, columns)
     shape = (*left.shape[:2], right.shape[2])

@@ -50,7 +50,9 @@ def _mix_gradient(
 ) -> list[Var | None]:
     """It goes straight to the scores, since that for the weights may be too large for float16."""
     g = _by_head(seed, v.mT, _core.float32 if v.dtype is _core.float16 else v.dtype)
-    for_scores = _through_softmax(g if kept is None else where(kept, g, 0), weights)
+    for_scores = _through_softmax(
+        g if kept is None else _core._zero_unless(widened(g), kept), weights
+    )
     return [for_scores, None, None, _grouped(used, v).mT @ _grouped(seed, v)]
 
 
@@ -76,5 +78,5 @@ def attend(
     # History keeps these alive, so they only pass the gradient on, and a second set is computed.
     has_history, scores = _core._is_grad_enabled(), make_scores()
     weights = _weights(make_weights, scores)
-    used, masks = (weights, ()) if kept is None else (where(kept, weights, 0), (kept,))
+    used, masks = (weights, ()) if kept is None else (_core._zero_unless(weights, kept), (kept,))
     return _mix(lambda: _by_head(used, v, v.dtype), scores, weights, used, v, *masks)

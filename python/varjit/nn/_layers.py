@@ -26,7 +26,7 @@ def dropout(x: Var, p: float = 0.5, training: bool = True) -> Var:
     if not training or p == 0:
         return x
     kept, scale = dropout_mask(x.shape, p, x.device)
-    return _core.where(kept, x * scale, 0)
+    return _core._zero_unless(x * scale, kept)
 
 
 def dropout_mask(shape: tuple[int, ...], p: float, device: _core.Device) -> tuple[Var, float]:

@@ -133,14 +133,25 @@ class SinkDivider {
     return below.inlined.size() <= kMaxInlined && stream.loaded.size() <= kMaxLoaded;
   }
 
-  // Otherwise its only extreme is taken to be the peak of a softmax.
+  // Otherwise its only extreme is taken to be the peak of a softmax. All its streams must agree on
+  // that, since one may look for the scores that tie with another's peak.
   bool has_exact_scores() const {
     const auto count = [&](const std::set<int>& nodes, Algebra algebra) {
       return std::ranges::count(nodes, algebra, [&](int n) { return graph_[n].op->algebra; });
     };
-    return count(pairs_.sinks, Algebra::Min) + count(pairs_.values, Algebra::Tie) > 0 ||
+    const auto is_small = [&](int n) { return graph_[n].size() <= kElementsOfLine * pairs_.line; };
+    const auto compares = [&](int n) {
+      return !is_float(graph_[n].dtype) && std::ranges::any_of(graph_[n].inputs, [&](int input) {
+        return is_float(graph_[input].dtype) && (pairs_.holds(input) || !is_small(input));
+      });
+    };
+    const std::set<int> of_pairs =
+        pairs_.sources.empty()
+            ? nodes_below(graph_, {pairs_.values.begin(), pairs_.values.end()}, is_small).inlined
+            : pairs_.values;
+    return count(pairs_.sinks, Algebra::Min) > 0 ||
            count(pairs_.sinks, Algebra::Max) > (count(pairs_.values, Algebra::Exp) > 0 ? 1 : 0) ||
-           std::ranges::any_of(pairs_.values, [&](int n) { return !is_float(graph_[n].dtype); });
+           std::ranges::any_of(of_pairs, compares);
   }
 
   // Whether it has float32 products, and each of those does.

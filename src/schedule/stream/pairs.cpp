@@ -159,7 +159,8 @@ bool keep_needed_values(GraphEditor& editor, Pairs& pairs) {
   const NodesBelow below = nodes_below(graph, {pairs.values.begin(), pairs.values.end()},
                                        [&](int n) { return graph[n].size() < pairs.size; });
   for (const auto& [user, needed] : pairs.obstacles) {
-    const bool is_better_in_blocks = graph[user].kind() == Kind::Reduce && graph[needed].bytes() > kMaxKeptBytes &&
+    const bool is_better_in_blocks = graph[user].kind() == Kind::Reduce &&
+                                     graph[needed].bytes() > kMaxKeptBytes &&
                                      graph[user].size() <= pairs.size / kLeastBlockedRepeats;
     if (is_better_in_blocks || (user != needed && below.inlined.contains(user))) return false;
   }
@@ -184,9 +185,12 @@ bool keep_needed_values(GraphEditor& editor, Pairs& pairs) {
     nodes.erase(n), nodes.insert(copy);
     editor.redefine(n, kReshape, {copy});
     const auto needs_it = [&](const auto& obstacle) {
-      return nodes_below(graph, {obstacle.first}, [&](int x) { return graph[x].size() != pairs.size || is_own(x); }).inlined.contains(n);
+      return nodes_below(graph, {obstacle.first},
+                         [&](int x) { return graph[x].size() != pairs.size || is_own(x); })
+          .inlined.contains(n);
     };
-    if (const auto obstacle = std::ranges::find_if(pairs.obstacles, needs_it); obstacle != pairs.obstacles.end())
+    if (const auto obstacle = std::ranges::find_if(pairs.obstacles, needs_it);
+        obstacle != pairs.obstacles.end())
       graph[n].kept_for = obstacle->first;
   }
   pairs.sinks.insert(kept.begin(), kept.end());

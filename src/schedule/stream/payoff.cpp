@@ -1,5 +1,7 @@
 #include "schedule/stream/payoff.h"
 
+#include <cmath>
+
 #include "schedule/cost.h"
 #include "schedule/cuda/product_cost.h"
 
@@ -12,7 +14,7 @@ constexpr int64_t kWorthMemory = 4;  // times as long, that it may then take; or
 constexpr double kEpilogueTime = 0.087, kTermTime = 0.00045;  // of a multiprocessor, for each pair
 // Of each kernel between two products, which also writes an operand.
 constexpr int64_t kBytesOfPair = 4;
-constexpr double kPassStartTime = 3000;
+constexpr double kPassStartTime = 3000, kStoredPairRate = 170;
 
 // Whether a generated product could reduce them all as it goes: see schedule/cuda/products.h.
 bool is_epilogue(const Graph& graph, const Pairs& pairs, size_t streams) {
@@ -59,11 +61,22 @@ double time_if_stored(const Graph& graph, const Pairs& pairs, size_t streams,
       mixes += nodes == &pairs.sinks ? 1 : 0;
     }
   }
-  if (mixes == pairs.sinks.size()) return time;
+  const auto is_array = [&](int n) {
+    return graph[n].size() <= kElementsOfLine * pairs.line || graph[n].kind() == Kind::Call;
+  };
+  double instructions = 0;
+  for (const int n :
+       nodes_below(graph, {pairs.values.begin(), pairs.values.end()}, is_array).inlined) {
+    if (graph[n].kind() == Kind::Elementwise)
+      instructions += static_cast<double>(graph[n].op->cost * graph[n].size());
+  }
+  const double arithmetic = instructions / kStoredPairRate / target.processors;
+  if (mixes == pairs.sinks.size()) return std::hypot(time, arithmetic);
   const int element_bytes = size_of(graph[graph[*pairs.sources.begin()].inputs[0]].dtype);
   const auto bytes = static_cast<double>((kBytesOfPair + element_bytes) * pairs.size);
   const double kernels = streams > 2 ? 2 : 1;
-  return time + kernels * (kPassStartTime + bytes / kMemoryRate / target.processors);
+  return time +
+         std::max(kernels * (kPassStartTime + bytes / kMemoryRate / target.processors), arithmetic);
 }
 
 // Otherwise an ordinary kernel could fuse these pairs of points, if less well.

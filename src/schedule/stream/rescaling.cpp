@@ -79,10 +79,12 @@ class Rescaler {
     if (!is_linear(term)) return false;
     Rescaling::Deferred& own = found_.values[v];
     own = {found_.values[term].factors, found_.values[term].shifted};
+    own.is_exponential = found_.values[term].is_exponential &&
+                         (is_of_totals(factor) || (multiplies(kernel_.values[v]) &&
+                                                   kernel_.values[factor].dtype == DType::Bool));
     if (!is_of_totals(factor)) return is_free(factor);
     own.factors.push_back({factor, divides(kernel_.values[v])});
     own.stand_in = term;
-    own.is_exponential = found_.values[term].is_exponential;
     return true;
   }
 
@@ -124,6 +126,37 @@ class Rescaler {
 
 std::optional<Rescaling> find_rescaling(const Kernel& kernel, const StreamValues& values) {
   return Rescaler(kernel, values).run();
+}
+
+void defer_scales(Rescaling& rescaling, const Kernel& kernel, const StreamValues& values) {
+  std::vector<int> uses(kernel.values.size());
+  for (const Value& value : kernel.values) {
+    for (const int input : value.inputs) ++uses[input];
+  }
+  for (const Store& store : kernel.stores) ++uses[store.value];
+  const auto is_wide = [&](int v) {
+    return kernel.values[v].dtype == DType::Float32 || kernel.values[v].dtype == DType::BFloat16;
+  };
+  for (const Store& store : kernel.stores) {
+    if (!is_mix(store) || values[store.value].has_total) continue;
+    for (std::vector<int> left{store.value}; !left.empty();) {
+      const int v = left.back();
+      left.pop_back();
+      const Value& value = kernel.values[v];
+      if (uses[v] > 1 || values.is_known(v) || !is_wide(v)) continue;
+      if (only_rounds(kernel, value)) left.push_back(value.inputs[0]);
+      if (!multiplies(value) && !divides(value)) continue;
+      int term = value.inputs[0], factor = value.inputs[1];
+      if (multiplies(value) && values.is_known(term)) std::swap(term, factor);
+      left.push_back(term);
+      if (!values.has_columns(factor) && is_wide(term)) {
+        rescaling.values[v].stand_in = term;
+        rescaling.values[store.value].factors.push_back({factor, divides(value)});
+      } else if (multiplies(value)) {
+        left.push_back(factor);
+      }
+    }
+  }
 }
 
 }  // namespace vj

@@ -38,4 +38,8 @@ struct Rescaling {
 // Unset if some term uses a total in another way, and so needs a pass of its own.
 std::optional<Rescaling> find_rescaling(const Kernel& kernel, const StreamValues& values);
 
+// Likewise leaves out of a mix's weights their last factors that are the same along the row, such
+// as the scale in a gradient. Weights of float16 keep theirs, since their range is small.
+void defer_scales(Rescaling& rescaling, const Kernel& kernel, const StreamValues& values);
+
 }  // namespace vj

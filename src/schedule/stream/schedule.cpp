@@ -56,7 +56,8 @@ std::optional<StreamSchedule> schedule_stream(const Kernel& kernel, const Stream
   StreamValues values(kernel, stream.sizes);
   std::optional<Rescaling> rescaling = find_rescaling(kernel, values);
   if (!rescaling) return std::nullopt;
-  if (!stream.is_of_points()) choose_shortcuts(values, kernel, stream, rescaling->peak);
+  choose_shortcuts(values, kernel, stream);
+  defer_scales(*rescaling, kernel, values);
   StreamSchedule s{values, std::move(*rescaling)};
   s.wide_index = has_wide_index(kernel);
   std::vector<int> totals;

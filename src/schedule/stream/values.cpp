@@ -43,13 +43,13 @@ StreamValues::StreamValues(const Kernel& kernel, const Stream::Sizes& sizes)
   }
 }
 
-void choose_shortcuts(StreamValues& values, const Kernel& kernel, const Stream& stream, int peak) {
+void choose_shortcuts(StreamValues& values, const Kernel& kernel, const Stream& stream) {
   std::vector<int> shown;
   for (int v = 0; v < std::ssize(kernel.values); ++v) {
     const Value& value = kernel.values[v];
     const bool is_extreme = value.code == Opcode::Reduce && value.op->algebra != Algebra::Sum;
-    if (!is_float(value.dtype) || algebra_of(value) == Algebra::Tie ||
-        (is_extreme && (v != peak || stream.has_exact_scores)))
+    if (!is_float(value.dtype) ||
+        (stream.has_exact_scores && (is_extreme || algebra_of(value) == Algebra::Tie)))
       shown.push_back(v);
   }
   const std::vector<bool> is_exact = values_below(kernel, shown, [&](int v) {
@@ -60,15 +60,18 @@ void choose_shortcuts(StreamValues& values, const Kernel& kernel, const Stream& 
     const Value& value = kernel.values[v];
     const bool is_exp = algebra_of(value) == Algebra::Exp;
     is_weight[v] = is_exp || std::ranges::any_of(value.inputs, [&](int x) { return is_weight[x]; });
-    if (is_exact[v] || values.is_known(v) || !values.has_columns(v) ||
+    const bool is_of_pairs = stream.is_of_points() ? values.has_rows(v) : !values.is_known(v);
+    if (is_exact[v] || !is_of_pairs || !values.has_columns(v) ||
         value.computed_in != DType::Float32)
       continue;
     const int last = value.inputs.back();
     values.values[v].has_shortcut =
         is_exp ? subtracts(kernel.values[last])
-               : divides(value) && !(values.has_rows(last) && values.has_columns(last)) &&
-                     (is_weight[v] || !stream.has_exact_scores ||
-                      algebra_of(value) == Algebra::Quotient);
+        : !value.op->quick_formula.empty()
+            ? is_weight[v] || !stream.has_exact_scores
+            : divides(value) && !(values.has_rows(last) && values.has_columns(last)) &&
+                  (is_weight[v] || !stream.has_exact_scores ||
+                   algebra_of(value) == Algebra::Quotient);
   }
 }
 
@@ -114,9 +117,10 @@ double pair_instructions(const Kernel& kernel, const StreamValues& values,
     const bool is_free = value.code == Opcode::Product && value.dtype == DType::Float32;
     total += is_free                      ? 0
              : value.code == Opcode::Load ? kLoadInstructions
-             : values[v].has_shortcut     ? kShortcutInstructions
-             : value.op != nullptr        ? instructions_of(kernel, value)
-                                          : 1;
+             : values[v].has_shortcut
+                 ? std::max<double>(value.op->quick_cost, kShortcutInstructions)
+             : value.op != nullptr ? instructions_of(kernel, value)
+                                   : 1;
   }
   return total;
 }

@@ -97,9 +97,9 @@ inline bool divides(const Value& value) {
 }
 
 // An exponential of a difference, as a softmax's weight is, takes the hardware's own. A quotient
-// whose divisor many pairs share takes a reciprocal. Neither does if it leads to a comparison, or
-// to an extreme but the `peak`.
-void choose_shortcuts(StreamValues& values, const Kernel& kernel, const Stream& stream, int peak);
+// whose divisor many pairs share takes a reciprocal, and an op its `quick_formula`. None does if it
+// leads to a comparison, or to an extreme that is not a softmax's peak.
+void choose_shortcuts(StreamValues& values, const Kernel& kernel, const Stream& stream);
 
 // The values of columns that those of pairs use, which are worked out once for each column.
 // Those `given` are not computed from their inputs.

@@ -12,7 +12,8 @@ constexpr int kColumnsOfRegister = 16;  // for temporaries
 
 constexpr double kTurnTime = 250, kTaskTime = 2500;
 constexpr double kStarvedSlowdown = 1.35;  // with two stages, which leave loads too little time
-constexpr double kSerialTime = 20;         // of each tile whose mixes do not overlap its arithmetic
+// Of each tile whose mixes do not overlap its arithmetic. With few features that is quicker.
+constexpr double kSerialTime = 20;
 
 int registers_of(const StreamSchedule& s) {
   const auto sources = static_cast<int>(s.sources.size()), mixes = static_cast<int>(s.mixes.size());
@@ -35,7 +36,9 @@ double time_of(const StreamSchedule& s, const TileWork& work) {
   const double pairs = kTileRows * s.columns;
   const double tile =
       (std::hypot(2 * pairs * s.terms() / kWgmmaStreamRate, pairs * work.instructions / kPairRate) +
-       kTurnTime + (s.overlaps || s.mixes.empty() ? 0 : kSerialTime)) *
+       kTurnTime +
+       (s.overlaps || s.mixes.empty() ? 0
+                                      : kSerialTime * (s.panels[0].features > kBoxSide ? 1 : -1))) *
       (s.stages == 2 ? kStarvedSlowdown : 1);
   return work.time(s, static_cast<double>(ceil_div(work.tasks(s), work.target.processors)) *
                           (kTaskTime + work.tiles_of_task(s) * tile));
