@@ -15,7 +15,7 @@ constexpr size_t kMaxLoaded = 16;    // arrays
 constexpr int64_t kMaxSharedArrayBytes = 256 << 20;
 constexpr int kLeastStoredCost = 16;
 constexpr double kTimeOfStoredByte = 0.15;  // of a multiprocessor, with its arithmetic
-constexpr double kWorthJoining = 0.9;  // of a sink's time alone, since it makes a kernel longer
+constexpr double kLeastSaving = 0.1;  // of the shorter of two streams, since one is a longer kernel
 
 class SinkDivider {
  public:
@@ -293,14 +293,17 @@ class SinkDivider {
   bool add(const Stream& given) {
     std::optional<TimedStream> best = timed(given);
     if (!best) return false;
-    double least = kWorthJoining * best->time;
+    const double alone = best->time;
+    double least = alone;
     TimedStream* joined = nullptr;
     for (TimedStream& other : streams_) {
       if (other.stream.sizes != given.sizes) continue;
       Stream both = other.stream;
       both.sinks.push_back(given.sinks.front());
       std::optional<TimedStream> found = timed(std::move(both));
-      if (!found || found->time - other.time >= least || waits_for_itself(found->stream)) continue;
+      if (!found || found->time - other.time >= std::min(least, alone - kLeastSaving * std::min(alone, other.time)) ||
+          waits_for_itself(found->stream))
+        continue;
       least = found->time - other.time, best = std::move(found), joined = &other;
     }
     (joined != nullptr ? *joined : streams_.emplace_back()) = std::move(*best);
