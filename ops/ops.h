@@ -145,8 +145,9 @@ Expr argsort(const Expr& x, int64_t axis, bool descending);
 Expr lexsort(const std::vector<Expr>& keys, int64_t axis);  // the last key decides first
 std::pair<Expr, Expr> topk(const Expr& x, int64_t k, int64_t axis,
                            bool largest);  // and their indices
-// The argsort of a vector of integers that all lie in [0, 2^bits).
-Expr order_of(const Expr& keys, int bits);
+// The argsort of a vector of integers that all lie in [0, 2^bits). If it `is_for_sum`, only an
+// Algebra::KeyedSum of those keys may read it.
+Expr order_of(const Expr& keys, int bits, bool is_for_sum = false);
 // For each probe, how many of the sorted elements are less; on the `right`, or equal.
 Expr searchsorted(const Expr& sorted, const Expr& probes, bool right = false);
 

@@ -64,7 +64,7 @@ struct GatheredRows {
   Expr as_rows(const Expr& gathered) const;
   Expr from_rows(const Expr& rows, const Shape& shape) const;
   // The keys as a vector, and the order that sorts it.
-  std::pair<Expr, Expr> ordered_keys() const;
+  std::pair<Expr, Expr> ordered_keys(bool is_for_sum = false) const;  // see order_of
 
   Expr keys;          // the row that each index selects
   int64_t count = 1;  // of the matrix's rows

@@ -50,7 +50,8 @@ Launches lower_runs(const CallSite& site) {
   }
 }
 
-constexpr Op kAddRuns{"add_runs", Kind::Call, nullptr, {}, 1, lower_runs};
+constexpr Op kAddRuns{
+    .name = "add_runs", .kind = Kind::Call, .lower = lower_runs, .algebra = Algebra::KeyedSum};
 constexpr Op kDeterministicAdd{
     "take_gradient", Kind::Composite, [](const Backward& b) {
       return Exprs{checked_gather(b.seed, GatherIndices::of(*b.output, 1, b[0]->shape))};
@@ -62,7 +63,7 @@ Expr clamped(const Expr& index, int64_t size) {
 
 Expr add_runs(const Expr& updates, const GatherIndices& at, const Shape& shape) {
   const GatheredRows gathered(at, shape);
-  const auto [keys, order] = gathered.ordered_keys();
+  const auto [keys, order] = gathered.ordered_keys(true);
   return gathered.from_rows(
       call({&kAddRuns, arithmetic_type(updates->dtype), {gathered.count, gathered.width}},
            {keys, order, gathered.as_rows(updates)}),
@@ -147,9 +148,9 @@ Expr GatheredRows::from_rows(const Expr& rows, const Shape& shape) const {
   return permute(reshape(rows, std::move(arranged)), std::move(back));
 }
 
-std::pair<Expr, Expr> GatheredRows::ordered_keys() const {
+std::pair<Expr, Expr> GatheredRows::ordered_keys(bool is_for_sum) const {
   const Expr flat = cast(flatten(keys), index_type(count));
-  return {flat, order_of(flat, index_bits(count - 1))};
+  return {flat, order_of(flat, index_bits(count - 1), is_for_sum)};
 }
 
 // A scan never divides, so every derivative is right at zeros.

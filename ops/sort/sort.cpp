@@ -36,6 +36,8 @@ Launches lower_search(const CallSite& site) {
 
 constexpr Op kSortValues{"sort", Kind::Call, nullptr, {}, 1, lower_sort};
 constexpr Op kSortIndices{"argsort", Kind::Call, nullptr, {}, 1, lower_argsort};
+constexpr Op kKeyOrder{
+    .name = "argsort", .kind = Kind::Call, .lower = lower_argsort, .algebra = Algebra::KeyOrder};
 constexpr Op kSelect{"topk", Kind::Call, nullptr, {}, 1, lower_select};
 constexpr Op kSearch{"searchsorted", Kind::Call, nullptr, {}, 1, lower_search};
 
@@ -158,13 +160,16 @@ std::pair<Expr, Expr> topk(const Expr& x, int64_t k, int64_t axis, bool largest)
   return {reorder(x, indices, along), indices};
 }
 
-Expr order_of(const Expr& keys, int bits) {
+Expr order_of(const Expr& keys, int bits, bool is_for_sum) {
   const int64_t size = keys->size();
   if (size < 2 || bits == 0) return iota(size, keys->device);
   const bool fits = size_of(keys->dtype) == 4 || bits > 32;
   const Expr row = reshape(fits ? keys : cast(keys, DType::UInt32), {1, size});
-  return flatten(
-      call({&kSortIndices, DType::Int64, {1, size}, SortAttributes{false, bits}}, {row}));
+  return flatten(call({is_for_sum ? &kKeyOrder : &kSortIndices,
+                       DType::Int64,
+                       {1, size},
+                       SortAttributes{false, bits}},
+                      {row}));
 }
 
 Expr searchsorted(const Expr& sorted, const Expr& probes, bool right) {

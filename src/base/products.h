@@ -76,6 +76,7 @@ struct Gemm {
 
   // These are for a GPU.
   bool tf32 = false;                     // float32 operands may be rounded to it
+  bool adds = false;                     // to a fourth argument, which lies as c does
   std::optional<Patches> patches = {};   // that a is, or the transpose of
   std::optional<DType> dtype_of_b = {};  // if both are fp8
   std::vector<Dims> scales = {};         // the strides of any: see Scales in cuda/mma/product.h

@@ -201,6 +201,10 @@ enum class Algebra : uint8_t {
   Max,            // of a Reduce
   Min,            // likewise
   MatrixProduct,  // a Call: of its two inputs, which are stacks of matrices
+  // Calls. The first adds up the rows of input 2 by the keys of input 0. Input 1 is their order,
+  // which the second gives and nothing else reads.
+  KeyedSum,
+  KeyOrder,
   // Composites. The first is a matrix product that other ops compute, from the two that follow.
   WrittenProduct,
   LeftFactor,

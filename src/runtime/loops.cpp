@@ -2,6 +2,7 @@
 
 #include "runtime/memory_layout.h"
 #include "schedule/blocks/axes.h"
+#include "schedule/stream/find.h"
 
 namespace vj {
 namespace {
@@ -15,8 +16,7 @@ struct BodyArray {
 };
 
 struct PlannedBody {
-  const Loop::Body& body;
-  Graph graph;
+  Loop::Body body;  // as it is planned
   Plan plan = {};
   MemoryLayout layout = {};
   std::vector<int> bases = {};
@@ -24,6 +24,21 @@ struct PlannedBody {
 
   BodyArray& written(size_t result) { return arrays[bases[body.writes[result].node]]; }
 };
+
+// Sums over points stay as they are written, since later loops may compare them with an extreme.
+void stream_body(Loop::Body& body, const Target& target, PlanOptions options) {
+  std::vector<int> numbers(body.graph.size(), -1);
+  const Provenance provenance = find_streams(body.graph, target, options, false);
+  if (provenance.empty()) return;
+  for (int n = 0; n < std::ssize(provenance); ++n) {
+    if (provenance[n] >= 0) numbers[provenance[n]] = n;
+  }
+  renumber(body.origins, provenance, -1);
+  for (Loop::Body::Read& read : body.reads) read.node = numbers[read.node];
+  for (Loop::Body::Offset& offset : body.offsets) offset.node = numbers[offset.node];
+  for (auto& [node, before] : body.writes)
+    node = numbers[node], before = before < 0 ? before : numbers[before];
+}
 
 class LoopPlanner {
  public:
@@ -50,21 +65,32 @@ class LoopPlanner {
     return argument;
   }
 
-  PlannedBody plan(const Loop::Body& body) {
-    PlannedBody planned{body, body.graph};
-    planned.arrays.resize(body.graph.size());
-    for (const auto& [n, number, cut] : body.reads) {
-      const CallOperand& operand = operands_[number];
-      const int64_t stride = cut.is_cut() ? operand.strides[cut.axis] * cut.inner : 0;
-      const Argument start = in_rounds(operand.argument, body, stride * size_of(operand.dtype));
-      GraphNode& node = planned.graph[n];
-      node.strides = strided_block(operand.shape, operand.strides, cut, loop_.length, 1).second;
-      node.alignment = 1 << std::countr_zero(static_cast<uint64_t>(start.step | operand.alignment));
-      planned.arrays[n] = {start, start, {operand.argument.node}};
+  Argument start_of(const Loop::Body::Read& read, const Loop::Body& body) const {
+    const CallOperand& operand = operands_[read.operand];
+    const int64_t stride = read.cut.is_cut() ? operand.strides[read.cut.axis] * read.cut.inner : 0;
+    return in_rounds(operand.argument, body, stride * size_of(operand.dtype));
+  }
+
+  PlannedBody plan(const Loop::Body& given) {
+    PlannedBody planned{given};
+    Loop::Body& body = planned.body;
+    for (const Loop::Body::Read& read : body.reads) {
+      const CallOperand& operand = operands_[read.operand];
+      GraphNode& node = body.graph[read.node];
+      node.strides =
+          strided_block(operand.shape, operand.strides, read.cut, loop_.length, 1).second;
+      node.alignment = 1 << std::countr_zero(
+                           static_cast<uint64_t>(start_of(read, body).step | operand.alignment));
     }
-    planned.plan = make_plan(planned.graph, target_, options_);
+    stream_body(body, target_, options_);
+    planned.arrays.resize(body.graph.size());
+    for (const Loop::Body::Read& read : body.reads) {
+      const Argument start = start_of(read, body);
+      planned.arrays[read.node] = {start, start, {start.node}};
+    }
+    planned.plan = make_plan(planned.body.graph, target_, options_);
     planned.bases = bases_of(planned.plan, body.graph.size());
-    planned.layout = arena_layout(planned.plan, planned.graph,
+    planned.layout = arena_layout(planned.plan, planned.body.graph,
                                   {map_to_vector(body.graph, &GraphNode::is_output), {}});
     step_.scratch_bytes = std::max(step_.scratch_bytes, planned.layout.arena_bytes);
     return planned;
@@ -87,7 +113,7 @@ class LoopPlanner {
     if (!is_updated_in_place(rest.plan, rest.bases[node], before)) {
       Launches scratch;
       scratch.reserve(step_.scratch_bytes);
-      (rest.body.rounds % 2 == 0 ? odd : even) = scratch.reserve(rest.graph[node].bytes());
+      (rest.body.rounds % 2 == 0 ? odd : even) = scratch.reserve(rest.body.graph[node].bytes());
       step_.scratch_bytes = scratch.scratch_bytes;
     }
     first.written(i) = {even, even};
@@ -112,7 +138,7 @@ class LoopPlanner {
     step_.time += planned.plan.time * static_cast<double>(planned.body.rounds);
     for (size_t i = 0; i < step_.outputs.size(); ++i) {
       const int n = planned.body.writes[i].node, base = planned.bases[n];
-      ensure(planned.graph[base].size() == planned.graph[n].size() &&
+      ensure(planned.body.graph[base].size() == planned.body.graph[n].size() &&
                  planned.layout.places[base].result >= 0,
              "each result of a loop to have memory of its own");
       add_origins(step_.outputs[i], planned.arrays[base]);
@@ -131,7 +157,7 @@ class LoopPlanner {
     const std::vector<int>& origins = planned.body.origins;
     for (const auto& [view, alias] : inner.aliases) {
       arrays[view] = arrays[alias.base];
-      arrays[view].move(alias.layout.offset * size_of(planned.graph[view].dtype));
+      arrays[view].move(alias.layout.offset * size_of(planned.body.graph[view].dtype));
     }
     size_t first = 0;
     for (const Step::Output& output : inner.outputs) {
@@ -188,7 +214,7 @@ class LoopPlanner {
     };
     Step::Part part{launches,
                     rounds,
-                    op_names(planned.graph, inner),
+                    op_names(planned.body.graph, inner),
                     outer(inner.nodes),
                     outer(map_to_vector(inner.outputs, &Step::Output::node)),
                     inner.bytes_read,

@@ -9,6 +9,25 @@ namespace {
 
 constexpr size_t kMaxStepsWaited = 16;  // by a norm, for the product that it joins
 
+// The load that a kernel adds to a float32 product, if that is all that it does and they lie alike.
+// The library does that with no more rounding, and is quicker than a generated tile of such sums.
+const Value* addend_of(const Kernel& kernel, int product, const Gemm& gemm) {
+  const std::vector<Value>& values = kernel.values;
+  if (!gemm.is_plain() || gemm.result != DType::Float32 || is_skinny(gemm) ||
+      gemm.n * size_of(gemm.result) % kVectorBytes != 0 || values.size() != 3 ||
+      kernel.stores.size() != 1 || kernel.stores[0].value != 2 ||
+      point_count(kernel.axes) != gemm.batch * gemm.m * gemm.n)
+    return nullptr;
+  const auto lies_alike = [&](const Value& load) {
+    return load.is_direct_load() && load.dtype == gemm.result && load.alignment >= kVectorBytes &&
+           load.address == kernel.stores[0].address;
+  };
+  const bool adds = values[2].code == Opcode::Apply && values[2].op->algebra == Algebra::Add &&
+                    values[2].dtype == gemm.result && lies_alike(values[0]) &&
+                    lies_alike(values[1]);
+  return adds ? &values[values[0].node == product ? 1 : 0] : nullptr;
+}
+
 }  // namespace
 
 ProductFuser::ProductFuser(const Graph& graph, const Roles& roles, const std::vector<Group>& groups,
@@ -187,6 +206,10 @@ bool ProductFuser::try_with(int product, const Group& group, Plan& plan) {
   Kernel reader = lower(graph_, {has_array_, steps_.strides()}, region);
   order_loops(reader, graph_, roles_, steps_.strides());
 
+  if (const Value* addend = addend_of(reader, product, gemm); addend && uses_[product] == 1) {
+    steps_.add_sum_with(plan.steps[unread_.extract(product).mapped()], reader, addend->node);
+    return true;
+  }
   std::vector<int> products{product};
   const auto other = std::ranges::find_if(
       group.reads, [&](int n) { return share_left_operand(product, n, plan); });

@@ -169,6 +169,26 @@ Aliases StepBuilder::add_product(std::span<Step* const> calls, std::span<Step* c
   return displaced;
 }
 
+void StepBuilder::add_sum_with(Step& call, const Kernel& sum, int addend) {
+  const Store& store = sum.stores.front();
+  Launch& launch = step_.launches.emplace_back(std::move(call.launches.front()));
+  std::get<Gemm>(std::get<LibraryCall>(launch.routine)).adds = true;
+  launch.arguments[2] = {Argument::Source::Buffer, store.node};
+  launch.arguments.push_back({Argument::Source::Buffer, addend});
+  step_.nodes = call.nodes;
+  step_.nodes.insert(step_.nodes.end(), sum.nodes.begin(), sum.nodes.end());
+  step_.bytes_read = call.bytes_read + graph_[store.node].bytes();
+  Step::Output& output = add_output(store.node);
+  output.sources = call.outputs.front().sources;
+  const bool is_operand = std::ranges::any_of(output.sources, [&](int n) {
+    return (roles_[n].alias ? roles_[n].alias->base : n) == addend;
+  });
+  output.sources.push_back(addend);
+  if (graph_[addend].is_input && !is_operand) output.overwritable = {addend};
+  if (explains_) step_.descriptions = {{call.descriptions.front().ir + print(sum)}};
+  take_over(call);
+}
+
 void StepBuilder::take_over(Step& earlier) {
   std::ranges::copy(earlier.members, std::back_inserter(step_.members));
   std::ranges::copy(earlier.boundaries, std::back_inserter(step_.boundaries));

@@ -31,6 +31,8 @@ class StepBuilder {
   // Returns the aliases whose base is now made by this step.
   Aliases add_product(std::span<Step* const> calls, std::span<Step* const> makers,
                       const Kernel& epilogue, const Schedule& schedule, Launches launches);
+  // A kernel that only adds an array to the result of a library `call`, which then does that too.
+  void add_sum_with(Step& call, const Kernel& sum, int addend);
   void add_call(int call);
   // The first makes a stream's operands ready, and the second adds it.
   CallSite open_call(int call);

@@ -51,6 +51,7 @@ std::vector<Decision> describe(const Gemm& gemm) {
                               {"n", gemm.n},
                               {"k", k}};
   if (gemm.tf32) sizes.push_back({"tf32", true});
+  if (gemm.adds) sizes.push_back({"adds", true});
   if (gemm.patches) sizes.push_back({"taps", gemm.patches->taps()});
   if (gemm.grouping == Grouping::Phases) {
     sizes.push_back({"phases", gemm.groups});

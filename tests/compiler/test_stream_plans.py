@@ -72,6 +72,55 @@ class StreamPlans(MockPlans):
         """
         self.assertEqual(self.found(program), expected)
 
+    def test_the_published_variants_stream_and_no_array_grows_as_their_pairs_do(self):
+        """Stick-breaking scans its scores, so it is only computed in blocks."""
+        program = """
+            from tests.support import ROOT
+            sys.path.append(str(ROOT / "benchmarks"))
+            from corpus.variants import VARIANTS
+
+            def kernels(variant):
+                inputs = variant.inputs().items()
+                return plan(variant.results(**{name: blank(*x[:2]) for name, x in inputs}))
+
+            found = [n for n, v in VARIANTS.items() if "blas" in {k.template for k in kernels(v) if k.bytes > 1e8}]
+            for name, sizes in (
+                ("t5_buckets", (4, 12, 32768, 64)),
+                ("neighbourhood", (8, 4, 160, 32, 7)),
+                ("stick_breaking", (2, 24, 20000, 64)),
+            ):
+                assert max(k.bytes for k in kernels(VARIANTS[name]._replace(full=sizes))) < 2e9, name
+        """
+        self.assertEqual(self.found(program), ["stick_breaking"])
+
+    def test_a_bias_is_tabulated_or_fetched(self):
+        program = """
+            g, found = given(8, 8, 8, 2048, 2048, 64, 64), []
+            for name in ("table", "alibi", "bias", "causal"):
+                results = attention.with_gradients(attention.VARIANTS[name], g)
+                found.append([len(k.schedule[way]) for way in ("diagonals", "fetched") for k in streams(results)])
+        """
+        table, fetched = [1, 1, 1, 0, 0, 0], [0, 0, 0, 1, 1, 1]
+        self.assertEqual(self.found(program), [table, table, fetched, [0] * 6])
+
+    def test_decoding_splits_the_keys_and_masks_the_cache(self):
+        program = """
+            found = []
+            for shared in (1, 8, 32):
+                y = attention.VARIANTS["library_padded"](given(1, 32, shared, 1, 8192, 128, 128))
+                found.append(templates(y))
+        """
+        self.assertEqual(self.found(program), [["summary", "stream", "join"]] * 3)
+
+    def test_explain_names_the_op_that_keeps_the_pairs(self):
+        program = """
+            g = given(8, 8, 8, 2048, 2048, 64, 64)
+            results = attention.with_gradients(attention.VARIANTS["bias"], g, g.bias)
+            found = [str(kept) for k in streams(results) for kept in k.kept]
+        """
+        expected = "stores float32[8, 8, 2048, 2048] whole: sum needs all of it"
+        self.assertEqual(self.found(program), [expected])
+
     def test_heads_between_positions_are_read_in_place(self):
         program = """
             q, k, v = vj.unstack(blank((8, 1024, 3, 12, 64)).permute((2, 0, 3, 1, 4)))
@@ -93,17 +142,22 @@ class StreamPlans(MockPlans):
     def test_nothing_spills_and_the_wgmma_pipeline_is_left_whole(self):
         program = """
             long, short = given(2, 8, 8, 4096, 4096, 128, 128), given(9, 8, 4, 999, 999, 64, 64)
+            wide = blank((9, 4, 999, 64), F32)
             clouds = [blank((20000, d), F32) for d in (3, 3, 4)]
             for results, target in (
                 (attention.with_gradients(attention.documents, long), "sm_90"),
                 (attention.VARIANTS["window_cap"](short), "sm_90"),
                 (attention.VARIANTS["full"](given(2, 8, 8, 4096, 4096, 256, 256)), "sm_90"),
+                (attention.with_gradients(attention.VARIANTS["causal"], long), "sm_80"),
+                (attention.VARIANTS["bias"](short), "sm_86"),
+                (attention.VARIANTS["library"](given(1, 8, 2, 1, 9000, 128, 128)), "sm_100a"),
+                (attention.documents(short._replace(q=wide, k=wide, v=wide)), "sm_120"),
                 (points.SUMS["smoothed"](*clouds), "sm_80"),
                 (points.transport(*clouds), "sm_120"),
             ):
                 vj.explain(results, target=target).compile()
             entries = [e for e in vj.cache.entries() if e.name.startswith("stream")]
-            assert len(entries) >= 7 and not any(e.spilled_bytes for e in entries), entries
+            assert len(entries) >= 13 and not any(e.spilled_bytes for e in entries), entries
             found = [vj.cache.show(e.key, "ptx") for e in entries if e.target == "sm_90"]
         """
         folder = Path(self.enterContext(tempfile.TemporaryDirectory()))

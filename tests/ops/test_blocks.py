@@ -97,6 +97,35 @@ class Blocks(DeviceTest):
                     self.head(classes=classes),
                 )
 
+    def learned(self, name, *arrays):
+        g = attention.Given(*arrays)
+        return attention.with_gradients(attention.LEARNED[name], g, g.bias, g.table)
+
+    def test_gradients_of_a_table_and_a_bias(self):
+        """Each block sorts its own indices."""
+        for name, batch in (("table", 1), ("table", 9), ("bias", 9), ("with_sink", 1)):
+            hosts = SIZES._replace(batch=batch, heads=2, shared=1).draw(self.rng)
+            with self.subTest(name=name, batch=batch):
+                self.check(lambda *given, name=name: self.learned(name, *given), hosts)
+
+    def test_streams_within_a_loop(self):
+        self.only_on("cuda")
+        hosts = attention.Sizes(9, 2, 2, 600, 700, 32, 32).draw(self.rng)
+        for name in ("table", "bias"):
+
+            def results(arrays, name=name):
+                return self.learned(name, *map(vj.asarray, arrays))
+
+            with in_blocks(0):
+                exact = values(results(wide(x) if x.dtype.kind in "fV" else x for x in hosts))
+                stored = values(results(hosts))
+            with ranked(streams=True, blocks=12 << 20):
+                kernels = vj.explain(results(hosts)).kernels
+                found = values(results(hosts))
+            self.assertTrue(any(k.template == "stream" and k.rounds for k in kernels))
+            for x, usual, right in zip(found, stored, exact, strict=True):
+                self.assertLessEqual(np.linalg.norm(x - right), 2 * np.linalg.norm(usual - right))
+
     def test_a_second_derivative(self):
         def results(x, w, t):
             (slope,) = vj.grad(LOSSES["library"](x, w, t), [x])

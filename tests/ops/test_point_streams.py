@@ -98,3 +98,22 @@ class PointStreams(DeviceTest):
         for name in ("transport", "forces", "gaussian")[: 3 if self.device == "cuda" else 2]:
             kernels = vj.explain(with_gradients(SUMS[name], *points), target="sm_90").kernels
             self.assertLess(max(kernel.bytes for kernel in kernels), 200 * 1_000_000)
+
+    def test_a_sinkhorn_step_on_a_million_points_with_its_gradient(self):
+        """The clouds repeat a thousand points, which give the reference."""
+        self.only_on("cuda")
+
+        def step(x, y):
+            f = -0.5 * (vj.logsumexp(distances(x, y) / -0.5, 1) - np.log(len(y)))
+            return [f, *vj.grad(f.sum(), [x, y])]
+
+        few = [self.normal(1000, 3) for _ in range(2)]
+        exact = step(*(vj.asarray(wide(x)) for x in few))
+        many = [vj.asarray(np.tile(x, (1000, 1))) for x in few]
+        vj.eval(exact, many)
+        vj.reset_peak_bytes()
+        before = vj.stats()["live_bytes"]
+        vj.eval(found := step(*many))
+        self.assertLess(vj.stats()["peak_bytes"] - before, 100 * 1_000_000)
+        for x, right in zip(found, exact, strict=True):
+            np.testing.assert_allclose(x.numpy()[-1000:], right.numpy(), rtol=1e-4, atol=1e-5)

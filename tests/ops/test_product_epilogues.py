@@ -39,6 +39,26 @@ class Epilogues(ExactProducts, DeviceTest):
     def test_float32_sums_with_each_main_loop(self):
         self.check(Product(m=1000, result=F32), EPILOGUES["kept"])
 
+    def test_the_library_adds_float32_sums_to_an_array(self):
+        """In place too, and with a transposed array, which it must leave to an epilogue."""
+        a, b = (self.rng.integers(-3, 4, (600, 600)).astype(BF16) for _ in range(2))
+        total, given = self.rng.integers(-99, 99, (600, 600)).astype(np.float32), vj.asarray(a)
+        product = wide(a) @ wide(b)
+
+        def sums():
+            return vj.matmul(given, vj.asarray(b), dtype=F32)
+
+        if self.device == "cuda":
+            (kernel,) = vj.explain(vj.asarray(total) + sums()).kernels
+            self.assertTrue(kernel.schedule["adds"])
+        self.assert_equal(sums() + vj.asarray(total), (product + total).astype(np.float32))
+        self.assert_equal(vj.asarray(total).T + sums(), (product + total.T).astype(np.float32))
+        state, right = vj.asarray(total), vj.asarray(b)
+        step = vj.jit(lambda: state.assign(state + vj.matmul(given, right, dtype=F32)))
+        for _ in range(5):
+            step()
+        self.assert_equal(state, (5 * product + total).astype(np.float32))
+
     def test_two_products_of_one_operand_with_each_main_loop(self):
         for transposed, n, epilogue in (
             ((False, False), 520, "operands"),

@@ -4,7 +4,7 @@ import numpy as np
 
 import varjit as vj
 from tests.support import bfloat16, wide
-from tests.support.attention import VARIANTS, Sizes, with_gradients
+from tests.support.attention import INF, VARIANTS, Sizes, with_gradients
 from tests.support.schedules import ranked
 from tests.support.streams import StreamTest, streams_of
 from varjit import nn
@@ -41,6 +41,21 @@ class StreamTiles(StreamTest):
 
         ranks = self.ranks_for(lambda: results(sizes.place(hosts)), "main_loop", "columns")
         self.compare(results, hosts, sizes, ranks)
+
+    def test_kept_values_of_16_bits(self):
+        self.only_on("cuda")
+
+        def results(g):
+            bias = g.bias.astype(g.q.dtype)
+            scores = vj.where(g.j <= g.i - 100, g.q @ g.k.mT * 0.125 + bias, -INF)
+            y = g.mix(vj.softmax(vj.where(g.j == 0, 0, scores)))
+            return [y, *vj.grad(y, [g.q, g.k, bias], g.q)]
+
+        for keys in (328, 330, 331):
+            sizes = Sizes(1, 2, 2, 300, keys, 32, 32)
+            hosts = sizes.draw(self.rng)
+            ranks = self.ranks_for(lambda s=sizes, h=hosts: results(s.place(h)), "main_loop")
+            self.compare(results, hosts, sizes, ranks)
 
     def test_a_table_of_diagonals_in_each_main_loop(self):
         self.only_on("cuda")

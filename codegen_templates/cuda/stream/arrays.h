@@ -5,6 +5,23 @@
 #include "cuda/mma/boxes.h"
 #include "cuda/stream/tiles.h"
 
+constexpr int kQuad = 4;  // threads that share a row
+
+// Each of four threads gives the others one of its words.
+VJ_INLINE void transpose_in_quad(Words<16>& words) {
+  VJ_UNROLL
+  for (int distance = 1; distance < kQuad; distance *= 2) {
+    const bool is_later = (threadIdx.x & distance) != 0;
+    VJ_UNROLL
+    for (int i = 0; i < kQuad; ++i) {
+      if ((i & distance) != 0) continue;
+      u32 &first = words.word[i], &second = words.word[i + distance];
+      const u32 taken = shuffle_xor(is_later ? first : second, distance);
+      first = is_later ? taken : first, second = is_later ? second : taken;
+    }
+  }
+}
+
 // A fragment's elements lie in eight cache lines, so loading them one by one would be slow. A tile
 // is copied in whole pieces instead, while the products run, to memory that is the warp's own.
 template <StreamConfig Config, class Functor>
@@ -66,15 +83,25 @@ template <StreamConfig Config, class Functor, class F>
 VJ_INLINE void keep_pairs(const typename Functor::Args& a, const typename Functor::Row (&rows)[2],
                           int left, int rows_left, int columns, F value) {
   using T = typename Functor::Kept;
+  constexpr int kWidth = Config.columns < 32 && Config.kept_width > 2 ? 2 : Config.kept_width;
+  const auto lane = static_cast<int>(threadIdx.x % kWarp);
   VJ_UNROLL
-  for (int i = 0; i < Config.columns / 2; i += Config.kept_width) {
-    const int h = i / 2 % 2,
-              column = left + i / 4 * 8 + static_cast<int>(threadIdx.x % 4) * 2 + i % 2;
-    Vec<T, Config.kept_width> values;
-    VJ_UNROLL
-    for (int e = 0; e < Config.kept_width; ++e) values[e] = to<T>(value(i + e));
-    const bool exists =
-        column < columns && static_cast<int>(threadIdx.x % kWarp / 4) + 8 * h < rows_left;
-    Packed<T, Config.kept_width>::store_if(exists, values, rows[h].kept(a, column));
+  for (int i = 0; i < Config.columns / 2; i += kWidth == 1 ? 1 : 2) {
+    if (kWidth > 2 && i / 4 % kQuad != 0) continue;
+    const int h = i / 2 % 2, column = left + i / 4 * 8 + lane % kQuad * greater(kWidth, 2) + i % 2;
+    const bool exists = column < columns && lane / kQuad + 8 * h < rows_left;
+    if constexpr (kWidth > 2) {
+      Words<16> words;
+      VJ_UNROLL
+      for (int j = 0; j < kQuad; ++j)
+        words.word[j] = rounded_pair<T>(value(i + 4 * j), value(i + 4 * j + 1));
+      transpose_in_quad(words);
+      store_words_if(exists, words, rows[h].kept(a, column));
+    } else {
+      Vec<T, kWidth> values;
+      VJ_UNROLL
+      for (int e = 0; e < kWidth; ++e) values[e] = to<T>(value(i + e));
+      Packed<T, kWidth>::store_if(exists, values, rows[h].kept(a, column));
+    }
   }
 }

@@ -9,7 +9,6 @@ template <StreamConfig Config, class Functor>
 class FragmentRows {
   using Args = typename Functor::Args;
   using Totals = typename Functor::Totals;
-  static constexpr int kQuad = 4;  // threads that share a row
   static constexpr f32 kMaxFoldedShift = 128;
   static constexpr int kScaledExponent = 14, kLeastExponent = -100;  // of a scaled mix's weights
 
@@ -43,6 +42,14 @@ class FragmentRows {
 
   // Once for each tile, after the one before has been taken in.
   VJ_INLINE void fetch(int left) const {
+    if constexpr (requires { rows_[1].diagonals; }) {
+      // All that the warp's rows will load, which lie one place apart.
+      constexpr int kSector = 32, kBytes = (Config.columns + 16) * sizeof(*rows_[1].diagonals);
+      const auto lane = static_cast<int>(threadIdx.x % kWarp);
+      const auto* const first =
+          reinterpret_cast<const u8*>(rows_[1].diagonals + left + lane / kQuad - 7);
+      asm volatile("prefetch.global.L1 [%0];" ::"l"(first + lesser(lane * kSector, kBytes)));
+    }
     if constexpr (Config.fetch != Fetch::None)
       FetchedPairs<Config, Functor>{fetched_}.start(a_, rows_, left, rows_left(), columns());
   }
@@ -243,21 +250,6 @@ class FragmentRows {
       exponents[i] = math::fma(exponents[i], factor, offsets[i / 2 % 2]);
   }
 
-  // Each of four threads gives the others one of its words.
-  static VJ_INLINE void transpose(Words<16>& words) {
-    VJ_UNROLL
-    for (int distance = 1; distance < kQuad; distance *= 2) {
-      const bool is_later = (threadIdx.x & distance) != 0;
-      VJ_UNROLL
-      for (int i = 0; i < kQuad; ++i) {
-        if ((i & distance) != 0) continue;
-        u32 &first = words.word[i], &second = words.word[i + distance];
-        const u32 taken = shuffle_xor(is_later ? first : second, distance);
-        first = is_later ? taken : first, second = is_later ? second : taken;
-      }
-    }
-  }
-
   template <int Features, class F>
   VJ_INLINE void store_row(F value, int h, f32* row) const {
     f32* const own = row + threadIdx.x % kQuad * 2;
@@ -286,7 +278,7 @@ class FragmentRows {
         VJ_UNROLL
         for (int i = 0; i < kQuad; ++i)
           words.word[i] = rounded_pair<T>(value(j + i, 0), value(j + i, 1));
-        transpose(words);
+        transpose_in_quad(words);
         store_words_if(exists(h) && j + lane < Features / 8, words, own + 8 * j);
       }
     }

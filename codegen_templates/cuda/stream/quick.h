@@ -29,31 +29,26 @@ struct SharedDivisor {
 
 VJ_INLINE f32 quick_sigmoid(f32 x) { return math::fast_reciprocal(1 + weight_exp(-x)); }
 
-// exp(-|x|) / (1 + exp(-|x|)), and 1 less that. A tanh and its slope share them.
-struct Shares {
-  f32 less, more;
-
-  VJ_INLINE Shares(f32 x, f32 scale) {
-    const f32 decay = weight_exp2(math::fabs(x) * (-kLog2E * scale));
-    more = math::fast_reciprocal(1 + decay), less = decay * more;
-  }
-};
+// sigmoid(-|x| * scale). A tanh and its slope share it.
+VJ_INLINE f32 lesser_share(f32 x, f32 scale) {
+  return math::fast_reciprocal(1 + weight_exp2(math::fabs(x) * (kLog2E * scale)));
+}
 
 VJ_INLINE f32 quick_sigmoid_slope(f32 x) {
-  const auto [less, more] = Shares(x, 1);
-  return less * more;
+  const f32 share = lesser_share(x, 1);
+  return math::fma(-share, share, share);
 }
 
 VJ_INLINE f32 quick_tanh_slope(f32 x) {
-  const auto [less, more] = Shares(x, 2);
-  return 4 * less * more;
+  const f32 share = lesser_share(x, 2);
+  return math::fma(share, -4.0F, 4.0F) * share;
 }
 
-// Near 0 the shares would cancel, so it is a polynomial, fitted for the least relative error.
+// Near 0 that would cancel, so it is a polynomial, fitted for the least relative error.
 VJ_INLINE f32 quick_tanh(f32 x) {
   const f32 square = x * x;
   f32 rest = math::fma(square, 0.0164373834F, -0.0526717119F);
   rest = math::fma(math::fma(rest, square, 0.133207232F), square, -0.333329469F);
-  const f32 far = math::copysign(math::fma(Shares(x, 2).less, -2.0F, 1.0F), x);
+  const f32 far = math::copysign(math::fma(lesser_share(x, 2), -2.0F, 1.0F), x);
   return math::fabs(x) < 0.55F ? math::fma(rest * square, x, x) : far;
 }

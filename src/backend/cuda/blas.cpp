@@ -84,8 +84,9 @@ class CublasProduct : public CudaLaunchable {
     const auto pointer = [&](int i) { return std::bit_cast<void*>(words[i]); };
     const BlasSession& s = *session_;
     s.check(s.cublasLtMatmul(s.handle, &product_, scale(0), pointer(1), &b_, pointer(0), &a_,
-                             scale(1), pointer(2), &c_, pointer(2), &c_, &choice_.algo,
-                             s.workspace->data, kWorkspaceBytes, stream));
+                             scale(gemm_.adds ? 0 : 1), pointer(gemm_.adds ? 3 : 2), &c_,
+                             pointer(2), &c_, &choice_.algo, s.workspace->data, kWorkspaceBytes,
+                             stream));
     has_run_ = true;
   }
 

@@ -49,7 +49,16 @@ bool runs_along(const NodeSpec& node, int axis) {
   return std::ranges::count(axes_of(node), axis) > 0;
 }
 
+bool is_call_of(const GraphNode& node, Algebra algebra) {
+  return node.kind() == Kind::Call && node.op->algebra == algebra;
+}
+
 }  // namespace
+
+bool is_key_order(const Graph& graph, int n) {
+  while (graph[n].is_view()) n = graph[n].inputs[0];
+  return is_call_of(graph[n], Algebra::KeyOrder);
+}
 
 bool has_blocks(const GraphNode& node) {
   if (node.is_removed || node.is_streamed || node.size() == 0) return false;
@@ -67,7 +76,8 @@ bool has_blocks(const GraphNode& node) {
     case Kind::Scan:
       return !node.op->multi_output || node.field >= 0;
     default:
-      return is_matrix_product(node);
+      return is_matrix_product(node) || is_call_of(node, Algebra::KeyedSum) ||
+             is_call_of(node, Algebra::KeyOrder);
   }
 }
 
@@ -99,6 +109,11 @@ std::optional<BlockAxis> input_axis(const Graph& graph, int n, size_t input, Blo
   const GraphNode& node = graph[n];
   const Shape& shape = graph[node.inputs[input]].shape;
   if (cut.axis < 0) return cut;
+  if (is_call_of(node, Algebra::KeyOrder)) return cut;
+  if (is_call_of(node, Algebra::KeyedSum)) {
+    if (!cut.is_summed || !is_key_order(graph, node.inputs[1])) return std::nullopt;
+    return BlockAxis{0, cut.inner};
+  }
   if (cut.is_summed) return BlockAxis{input == 0 ? cut.axis : 1, cut.inner};
   if (diagonal_of(graph, n, cut, length)) {
     if (node.kind() == Kind::Insert) return input == 0 ? cut : BlockAxis{0};
@@ -131,6 +146,11 @@ std::optional<BlockAxis> user_axis(const Graph& graph, int n, size_t input, Bloc
   const GraphNode& node = graph[n];
   if (is_matrix_product(node) && cut.axis == (input == 0 ? 2 : 1))
     return BlockAxis{2, cut.inner, true};
+  if (node.kind() == Kind::Call && !is_matrix_product(node)) {
+    const bool sums =
+        is_call_of(node, Algebra::KeyedSum) && input == 2 && cut.axis == 0 && cut.inner > 1;
+    return sums ? std::optional(BlockAxis{0, cut.inner, true}) : std::nullopt;
+  }
   if (node.kind() == Kind::Reduce && runs_along(node, cut.axis)) {
     if (!is_streamed_monoid(*node.op) || node.op->state.bytes > 0) return std::nullopt;
     return BlockAxis{cut.axis, cut.inner, true};

@@ -12,6 +12,10 @@ inline bool is_matrix_product(const GraphNode& node) {
   return node.kind() == Kind::Call && node.op->algebra == Algebra::MatrixProduct;
 }
 
+// Whether it is an Algebra::KeyOrder, or a view of one. A block of that is the order of a block's
+// keys, and no part of the whole order, so only a loop's body can give it.
+bool is_key_order(const Graph& graph, int n);
+
 // Whether it is of a kind that could be computed a block at a time.
 bool has_blocks(const GraphNode& node);
 

@@ -28,6 +28,7 @@ class RegionGrower {
       }
     }
     find_sinks();
+    for (const int sink : found_.sinks) add_keys(sink);
     count_reads();
     return std::move(found_);
   }
@@ -87,6 +88,18 @@ class RegionGrower {
         }
       }
     }
+  }
+
+  // Those of a table's gradient come from its indices, which have an element for each pair too.
+  void add_keys(int sink) {
+    if (graph_[sink].op->algebra != Algebra::KeyedSum) return;
+    const auto is_read = [&](int n) {
+      const Kind kind = graph_[n].kind();
+      return !is_large(n) || found_.holds(n) || kind == Kind::Reduce || kind == Kind::Scan ||
+             (kind == Kind::Call && !is_key_order(graph_, n));
+    };
+    found_.cheap.merge(nodes_below(graph_, {sink}, is_read).inlined);
+    found_.cheap.erase(sink);
   }
 
   // An array counts once, however many views of it are read.

@@ -117,9 +117,11 @@ const std::optional<Sweep::Recipe>& Sweeper::find(const Piece& piece, int depth)
     return known->second;
   const int n = piece.node;
   const bool is_own = region_.values.contains(n) || region_.sinks.contains(n);
-  const bool can_read = !waits_[n] && !region_.holds(n);
-  const bool can_compute = depth < kMaxSweepDepth && has_blocks(graph_[n]) &&
-                           (is_own ? piece.cut.axis >= 0 : graph_[n].kind() != Kind::Call);
+  const bool is_order = is_key_order(graph_, n);
+  const bool can_read = !waits_[n] && !region_.holds(n) && !is_order;
+  const bool can_compute =
+      depth < kMaxSweepDepth && has_blocks(graph_[n]) &&
+      (is_own || is_order ? piece.cut.axis >= 0 : graph_[n].kind() != Kind::Call);
   std::optional<Sweep::Recipe> recipe;
   if (can_compute && (!can_read || is_free_[n] || (repeats_reductions_ && follows_row_[n])))
     recipe = compute(piece, depth);

@@ -214,7 +214,8 @@ bool can_generate(const Gemm& gemm, const Target& target) {
   const int64_t tiles = is_skinny(gemm)
                             ? gemm.batch * ceil_div(gemm.m, 8) * ceil_div(gemm.n, 8)
                             : gemm.batch * tiles_down(gemm) * ceil_div(gemm.n, kBoxSide);
-  return target.has_mma_sync() && size_of(gemm.dtype) == 2 && (is_large(gemm) || is_skinny(gemm)) &&
+  return target.has_mma_sync() && size_of(gemm.dtype) == 2 && !gemm.adds &&
+         (is_large(gemm) || is_skinny(gemm)) &&
          std::max({tiles, gemm.m, gemm.n, gemm.k}) <= kMaxProductCount;
 }
 

@@ -54,10 +54,11 @@ void choose_array_accesses(StreamSchedule& s, const Kernel& kernel,
   for (const Store& store : kernel.stores) {
     if (!is_kept(store)) continue;
     const size_t last = kernel.axes.size() - 1;
-    s.kept_width =
-        has_runs(kernel, store.address, last, values.columns, 2) && kernel.axes[last].size % 2 == 0
-            ? 2
-            : 1;
+    const auto suits = [&](int width) {
+      return has_runs(kernel, store.address, last, values.columns, width) &&
+             kernel.axes[last].size % width == 0;
+    };
+    s.kept_width = size_of(store.dtype) == 2 && suits(8) ? 8 : suits(2) ? 2 : 1;
   }
 }
 

@@ -301,7 +301,9 @@ class SinkDivider {
       Stream both = other.stream;
       both.sinks.push_back(given.sinks.front());
       std::optional<TimedStream> found = timed(std::move(both));
-      if (!found || found->time - other.time >= std::min(least, alone - kLeastSaving * std::min(alone, other.time)) ||
+      if (!found ||
+          found->time - other.time >=
+              std::min(least, alone - kLeastSaving * std::min(alone, other.time)) ||
           waits_for_itself(found->stream))
         continue;
       least = found->time - other.time, best = std::move(found), joined = &other;

@@ -22,6 +22,7 @@ constexpr Op kSink{"result", Kind::Result};
 
 // Fewer are not worth compiling for, unless a few rows meet the second so many elements of keys.
 constexpr int64_t kLeastPairs = 1 << 20, kLeastKeyElements = 1 << 18;
+constexpr int64_t kMaxKeptBytes = int64_t{2} << 30;
 constexpr size_t kMaxRefused = 4;  // sinks
 
 // The pairs for each element of the operands.
@@ -35,16 +36,16 @@ bool is_worth_trying(const Graph& graph, int source) {
   const GraphNode& node = graph[source];
   const int64_t keys = std::max(graph[node.inputs[0]].size(), graph[node.inputs[1]].size());
   return (node.size() >= kLeastPairs && expansion_of(graph, source) >= 0.5) ||
-         (keys >= kLeastKeyElements && std::min(node.shape[1], node.shape[2]) <= kTileRows &&
-          node.shape[0] > 1);
+         (keys >= kLeastKeyElements && std::min(node.shape[1], node.shape[2]) <= kTileRows);
 }
 
 class StreamFinder {
  public:
-  StreamFinder(Graph& graph, const Target& target, bool is_forced)
+  StreamFinder(Graph& graph, const Target& target, Ranks ranks)
       : graph_(graph),
         target_(target),
-        is_forced_(is_forced),
+        is_forced_(ranks.streams.has_value()),
+        most_kept_(ranks.blocks > 0 ? *ranks.blocks : kMaxKeptBytes),
         given_(graph.size()),
         editor_(graph),
         panels_(graph) {
@@ -136,7 +137,7 @@ class StreamFinder {
       if (!scaled || !pairs || pairs->sinks.empty() || has_extreme_to_keep(*pairs)) return false;
       pairs->scaled = std::move(*scaled);
       split_wide_sums(editor_, *pairs);
-      if (!keep_needed_values(editor_, *pairs)) return false;
+      if (!keep_needed_values(editor_, *pairs, most_kept_)) return false;
       const Pairs given = *pairs;
       derive_totals(editor_, *pairs, panels_);
       const auto divided = divide_among_streams(*pairs, editor_, panels_, target_);
@@ -260,7 +261,8 @@ class StreamFinder {
   Graph& graph_;
   const Target& target_;
   bool is_forced_;
-  size_t given_;  // nodes
+  int64_t most_kept_;  // bytes
+  size_t given_;       // nodes
   GraphEditor editor_;
   Panels panels_;
   std::map<int, GraphNode> written_ = restore_products(graph_);
@@ -271,12 +273,11 @@ class StreamFinder {
 
 }  // namespace
 
-Provenance find_streams(Graph& graph, const Target& target, PlanOptions options) {
-  const std::optional<bool> is_forced = options.ranks.streams;
-  if (!options.fuse || !target.is_cuda() || is_forced == false) return {};
-  StreamFinder finder(graph, target, is_forced.has_value());
+Provenance find_streams(Graph& graph, const Target& target, PlanOptions options, bool has_points) {
+  if (!options.fuse || !target.is_cuda() || options.ranks.streams == false) return {};
+  StreamFinder finder(graph, target, options.ranks);
   finder.try_sources();
-  finder.try_points();
+  if (has_points) finder.try_points();
   return std::move(finder).finish();
 }
 

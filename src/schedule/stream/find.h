@@ -10,8 +10,9 @@
 
 namespace vj {
 
-// The graph must be simplified.
-Provenance find_streams(Graph& graph, const Target& target, PlanOptions options);
+// The graph must be simplified. Without `has_points`, it finds only streams with matrix products.
+Provenance find_streams(Graph& graph, const Target& target, PlanOptions options,
+                        bool has_points = true);
 
 // With the streamed nodes removed. Unset if it has none.
 std::optional<Graph> without_streamed(const Graph& graph);

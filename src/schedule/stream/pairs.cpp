@@ -6,7 +6,7 @@
 namespace vj {
 namespace {
 
-constexpr int64_t kMaxKeptBytes = int64_t{4} << 30, kLeastBlockedRepeats = 4;
+constexpr int64_t kLeastBlockedRepeats = 8;
 constexpr int64_t kLeastWideFeatures = 16;  // fewer in float32 make a stream of points
 
 bool is_streamed_product(const Graph& graph, const GraphNode& node) {
@@ -96,6 +96,17 @@ class PairFinder {
   std::set<int> seen_;  // in the search for other sources
 };
 
+// Of what is left of a node once it has been summed, as a bias's or a table's gradient is.
+int64_t summed_size(GraphEditor& editor, int n, int steps_left = 16) {
+  const GraphNode& node = editor.graph[n];
+  if (node.op->algebra == Algebra::KeyedSum) return node.size();
+  if (node.kind() != Kind::Reduce && !passes_pairs_on(node)) return INT64_MAX;
+  const bool goes_on = steps_left > 0 && !node.is_output && editor.users(n).size() == 1;
+  return std::min(node.size(), goes_on
+                                   ? summed_size(editor, editor.users(n).front(), steps_left - 1)
+                                   : INT64_MAX);
+}
+
 // What need not be computed with the pairs: a view or a wider copy that leads to no sink.
 void drop_idle_values(GraphEditor& editor, Pairs& pairs) {
   const Graph& graph = editor.graph;
@@ -147,7 +158,7 @@ void split_wide_sums(GraphEditor& editor, Pairs& pairs) {
   }
 }
 
-bool keep_needed_values(GraphEditor& editor, Pairs& pairs) {
+bool keep_needed_values(GraphEditor& editor, Pairs& pairs, int64_t most_bytes) {
   if (pairs.obstacles.empty()) return true;
   Graph& graph = editor.graph;
   const auto is_weight = [&](int n) {
@@ -159,9 +170,8 @@ bool keep_needed_values(GraphEditor& editor, Pairs& pairs) {
   const NodesBelow below = nodes_below(graph, {pairs.values.begin(), pairs.values.end()},
                                        [&](int n) { return graph[n].size() < pairs.size; });
   for (const auto& [user, needed] : pairs.obstacles) {
-    const bool is_better_in_blocks = graph[user].kind() == Kind::Reduce &&
-                                     graph[needed].bytes() > kMaxKeptBytes &&
-                                     graph[user].size() <= pairs.size / kLeastBlockedRepeats;
+    const bool is_better_in_blocks = graph[needed].bytes() > most_bytes &&
+                                     summed_size(editor, user) <= pairs.size / kLeastBlockedRepeats;
     if (is_better_in_blocks || (user != needed && below.inlined.contains(user))) return false;
   }
   drop_idle_values(editor, pairs);

@@ -36,7 +36,8 @@ std::optional<Pairs> find_pairs(GraphEditor& editor, int source, const std::set<
 void split_wide_sums(GraphEditor& editor, Pairs& pairs);
 
 // Makes a sink of each value that an obstacle needs. False if the pairs would read it again, if
-// there is little else to stream, or if it is so large that a loop over blocks should take it all.
-bool keep_needed_values(GraphEditor& editor, Pairs& pairs);
+// there is little else to stream, or if one has over `most_bytes` and a loop over blocks could sum
+// it.
+bool keep_needed_values(GraphEditor& editor, Pairs& pairs, int64_t most_bytes);
 
 }  // namespace vj

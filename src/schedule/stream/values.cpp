@@ -16,8 +16,8 @@ double instructions_of(const Kernel& kernel, const Value& value) {
            !kernel.values[input].is_index();
   });
   const bool is_rounded = is_float(value.dtype) && size_of(value.dtype) < size_of(working);
-  return value.op->cost * (is_long(working) ? 2 : 1) + (is_rounded ? 1 : 0) +
-         kLongConversionInstructions * static_cast<double>(converted);
+  return value.op->cost * (is_long(working) && !is_float(value.dtype) ? 2 : 1) +
+         (is_rounded ? 1 : 0) + kLongConversionInstructions * static_cast<double>(converted);
 }
 
 }  // namespace
