@@ -25,10 +25,9 @@ struct PlannedBody {
   BodyArray& written(size_t result) { return arrays[bases[body.writes[result].node]]; }
 };
 
-// Sums over points stay as they are written, since later loops may compare them with an extreme.
 void stream_body(Loop::Body& body, const Target& target, PlanOptions options) {
   std::vector<int> numbers(body.graph.size(), -1);
-  const Provenance provenance = find_streams(body.graph, target, options, false);
+  const Provenance provenance = find_streams(body.graph, target, options, true);
   if (provenance.empty()) return;
   for (int n = 0; n < std::ssize(provenance); ++n) {
     if (provenance[n] >= 0) numbers[provenance[n]] = n;

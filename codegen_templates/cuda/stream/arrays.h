@@ -66,15 +66,21 @@ struct FetchedPairs {
     __syncwarp();
   }
 
-  // Of the thread's row `h`, in column 8j + 2 (lane % 4) + e.
-  VJ_INLINE f32 at(int h, int j, int e) const {
+  // Of the thread's row `h`, in column 8j + 2 (lane % 4) and the next.
+  VJ_INLINE Vec<f32, 2> at(int h, int j) const {
     const u32 row = threadIdx.x % kWarp / 4 + 8 * h, column = 8 * j + threadIdx.x % 4 * 2;
-    if constexpr (Config.fetch == Fetch::AlongRows) {
-      using Two = Packed<T, 2>;
-      return to<f32>(reinterpret_cast<const Two*>(memory + row * kPitch)[column / 2][e]);
-    } else {
-      return to<f32>(reinterpret_cast<const T*>(memory + (column + e) * kPitch)[row]);
+    Packed<T, 2> two;
+    if constexpr (Config.fetch == Fetch::DownColumns) {
+      const T* const first = reinterpret_cast<const T*>(memory + column * kPitch) + row;
+      return {{to<f32>(first[0]), to<f32>(first[kPitch / sizeof(T)])}};
+    } else if constexpr (sizeof(T) == 2) {
+      two = reinterpret_cast<const Packed<T, 2>*>(memory + row * kPitch)[column / 2];
+    } else {  // the compiler would take the words apart, and meet each bank twice
+      asm volatile("ld.shared.v2.b32 {%0, %1}, [%2];"
+                   : "=r"(two.words.word[0]), "=r"(two.words.word[1])
+                   : "r"(shared_address(memory) + row * kPitch + column * u32{sizeof(T)}));
     }
+    return {{to<f32>(two[0]), to<f32>(two[1])}};
   }
 };
 

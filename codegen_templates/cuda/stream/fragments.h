@@ -42,14 +42,6 @@ class FragmentRows {
 
   // Once for each tile, after the one before has been taken in.
   VJ_INLINE void fetch(int left) const {
-    if constexpr (requires { rows_[1].diagonals; }) {
-      // All that the warp's rows will load, which lie one place apart.
-      constexpr int kSector = 32, kBytes = (Config.columns + 16) * sizeof(*rows_[1].diagonals);
-      const auto lane = static_cast<int>(threadIdx.x % kWarp);
-      const auto* const first =
-          reinterpret_cast<const u8*>(rows_[1].diagonals + left + lane / kQuad - 7);
-      asm volatile("prefetch.global.L1 [%0];" ::"l"(first + lesser(lane * kSector, kBytes)));
-    }
     if constexpr (Config.fetch != Fetch::None)
       FetchedPairs<Config, Functor>{fetched_}.start(a_, rows_, left, rows_left(), columns());
   }
@@ -72,6 +64,7 @@ class FragmentRows {
     const int last = columns() - 1;
     if constexpr (Config.fetch != Fetch::None) FetchedPairs<Config, Functor>::await();
     const auto each_pair = [&](auto body) {
+      Vec<f32, 2> fetched[2] = {};
       VJ_UNROLL
       for (int c = 0; c < kPairs / 2; ++c) {
         const int place = c / 2 * 8 + c % 2 + own;
@@ -82,9 +75,10 @@ class FragmentRows {
           f32 given[Config.source_count + 1] = {};
           VJ_UNROLL
           for (int s = 0; s < Config.source_count; ++s) given[s] = sums[s][i];
-          if constexpr (Config.fetch != Fetch::None)
-            given[Config.source_count] =
-                FetchedPairs<Config, Functor>{fetched_}.at(h, c / 2, c % 2);
+          if constexpr (Config.fetch != Fetch::None) {
+            if (c % 2 == 0) fetched[h] = FetchedPairs<Config, Functor>{fetched_}.at(h, c / 2);
+            given[Config.source_count] = fetched[h][c % 2];
+          }
           body(h, i, of_column,
                Full || !Config.loads_pairs ? left + place : lesser(left + place, last), given,
                Full || left + place <= last);

@@ -41,11 +41,11 @@ bool is_worth_trying(const Graph& graph, int source) {
 
 class StreamFinder {
  public:
-  StreamFinder(Graph& graph, const Target& target, Ranks ranks)
+  StreamFinder(Graph& graph, const Target& target, bool is_forced, int64_t most_kept)
       : graph_(graph),
         target_(target),
-        is_forced_(ranks.streams.has_value()),
-        most_kept_(ranks.blocks > 0 ? *ranks.blocks : kMaxKeptBytes),
+        is_forced_(is_forced),
+        most_kept_(most_kept),
         given_(graph.size()),
         editor_(graph),
         panels_(graph) {
@@ -273,11 +273,15 @@ class StreamFinder {
 
 }  // namespace
 
-Provenance find_streams(Graph& graph, const Target& target, PlanOptions options, bool has_points) {
+Provenance find_streams(Graph& graph, const Target& target, PlanOptions options, bool is_body) {
   if (!options.fuse || !target.is_cuda() || options.ranks.streams == false) return {};
-  StreamFinder finder(graph, target, options.ranks);
+  const Ranks& ranks = options.ranks;
+  const int64_t most_kept = is_body || ranks.blocks == 0 ? INT64_MAX
+                            : ranks.blocks               ? *ranks.blocks
+                                                         : kMaxKeptBytes;
+  StreamFinder finder(graph, target, ranks.streams.has_value(), most_kept);
   finder.try_sources();
-  if (has_points) finder.try_points();
+  if (!is_body) finder.try_points();
   return std::move(finder).finish();
 }
 

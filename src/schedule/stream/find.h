@@ -10,9 +10,10 @@
 
 namespace vj {
 
-// The graph must be simplified. Without `has_points`, it finds only streams with matrix products.
+// The graph must be simplified. If it `is_body` of a loop, its sums over points stay as they are
+// written, since later loops may compare them with an extreme.
 Provenance find_streams(Graph& graph, const Target& target, PlanOptions options,
-                        bool has_points = true);
+                        bool is_body = false);
 
 // With the streamed nodes removed. Unset if it has none.
 std::optional<Graph> without_streamed(const Graph& graph);

@@ -12,7 +12,7 @@ constexpr int64_t kLeastPointPairs = 1 << 22, kLeastFusedPairs = 1 << 25;
 constexpr int64_t kMostStoredPairs = int64_t{1} << 31;  // more might not fit in memory
 constexpr int64_t kWorthMemory = 4;  // times as long, that it may then take; or as many, any time
 constexpr int64_t kManyPairs = 1 << 26;
-constexpr double kWorthSomeMemory = 1.2;                      // likewise
+constexpr double kWorthSomeMemory = 1.35;                     // likewise
 constexpr double kEpilogueTime = 0.087, kTermTime = 0.00045;  // of a multiprocessor, for each pair
 // Of each kernel between two products, which also writes an operand.
 constexpr int64_t kBytesOfPair = 4;
