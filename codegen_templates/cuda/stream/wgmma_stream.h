@@ -57,7 +57,8 @@ struct WgmmaStream {
     };
     init(block.tasks, 2, 1, kMultiplierWarps + (Config.stages_columns ? kStagers : 0));
     init(block.rows, 1, 1, kMultiplierWarps);
-    init(block.ring, Config.stages, Config.stages_columns ? 1 + kWarp : 1, kMultiplierWarps);
+    init(block.ring, Config.stages, Config.stages_columns ? 1 + kWarp : 1,
+         kMultiplierWarps * (Config.stages_columns ? kWarp : 1));
     publish_barriers<1>();
     // The shuffle shows the compiler that a warp takes one branch.
     const int warp = shuffle_from<kWarp>(static_cast<int>(threadIdx.x / kWarp), 0);
@@ -236,6 +237,12 @@ struct WgmmaStream {
     if (threadIdx.x % kWarp == 0) empty.arrive();
   }
 
+  // Each thread answers for its own reads of the Columns, so that compute-sanitizer can follow
+  // them.
+  static VJ_INLINE void release_stage(Stages stage) {
+    Config.stages_columns ? stage.empty().arrive() : release(stage.empty());
+  }
+
   static VJ_INLINE void clear(Results& results) {
     VJ_UNROLL
     for (int i = 0; i < Rows::kResults; ++i)
@@ -279,7 +286,7 @@ struct WgmmaStream {
       // ptxas serialises one that is under a condition, so the first tile's is thrown away.
       if constexpr (kOverlaps) start_mixes(results, fragments, units_of(last));
       turn_of(1 - half).arrive();
-      if (kMixes && !kOverlaps && !is_first) release(last.empty());
+      if (kMixes && !kOverlaps && !is_first) release_stage(last);
       const int left = task.left;
       const bool is_full = task.is_full && rows.can_take_full_tiles();
       has_next = task.next_tile();
@@ -299,10 +306,10 @@ struct WgmmaStream {
       if constexpr (kOverlaps) {
         await_wgmmas<0>();
         pin(results);
-        is_first ? clear(results) : release(last.empty());
+        is_first ? clear(results) : release_stage(last);
         round(weights, fragments);
       }
-      if constexpr (!kMixes) release(ring.empty());
+      if constexpr (!kMixes) release_stage(ring);
       rows.rescale(results);
       last = ring, ring.advance();
     }
@@ -310,7 +317,7 @@ struct WgmmaStream {
       start_mixes(results, fragments, units_of(last));
       await_wgmmas<0>();
       pin(results);
-      release(last.empty());
+      release_stage(last);
     }
   }
 
