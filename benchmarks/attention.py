@@ -1,11 +1,13 @@
 """Times attention in plain ops beside PyTorch's own kernels for it, on a GPU, in microseconds.
 
-The peers are cuDNN's attention, FlashAttention-2 and FlexAttention, whose block masks are built
-ahead of the timing. varjit's results are checked against the first peer that runs.
+The peers are cuDNN's attention, FlashAttention-2, the memory-efficient kernel for float32, and
+FlexAttention, whose block masks are built ahead of the timing. varjit's results are checked against
+the first peer that runs.
 """
 
 import argparse
 import functools
+import itertools
 import json
 import math
 import re
@@ -46,6 +48,9 @@ class Case(NamedTuple):
     seen: Function | None = None
     caps: bool = False
     gradients: bool = False
+    group: int = 0  # in decoding: the heads, of one query each, that share their keys
+    dtype: torch.dtype = torch.bfloat16
+    main_loop: str = ""  # in the place of the quickest
 
 
 LONG, SHORT, FAR = (2, 16, 4096, 128), (16, 12, 1024, 64), (1, 16, 8192, 128)
@@ -60,20 +65,31 @@ CASES = {
     "odd_causal_grad": Case((3, 10, 3001, 96), causal, gradients=True),
     "short_grad": Case((128, 12, 197, 64), gradients=True),
     "d256": Case((2, 8, 4096, 256)),
+    "decode": Case((16, 8, 8192, 128), group=4),
+    "causal_mma_sync": Case(LONG, causal, main_loop="warps"),
+    "float32_grad": Case((4, 8, 2048, 64), causal, gradients=True, dtype=torch.float32),
 }
 
 
-def in_varjit(case: Case, ids: vj.Var) -> Function:
+def choose_main_loop(name: str, result: Callable[[], vj.Var]) -> None:
+    for rank in itertools.count():
+        vj._core._set_ranks(rank)
+        if not name or vj.explain(result()).kernels[-1].schedule["main_loop"] == name:
+            return
+
+
+def in_varjit(case: Case, ids: vj.Var, arrays: list[vj.Var]) -> Function:
     _, _, length, features = case.shape
 
     def attend(q: vj.Var, k: vj.Var, v: vj.Var) -> vj.Var:
-        scores = vj.matmul(q, k.mT, dtype="float32") * features**-0.5
+        rows = q.reshape((*k.shape[:2], -1, features))
+        scores = vj.matmul(rows, k.mT, dtype="float32") * features**-0.5
         if case.caps:
             scores = CAP * vj.tanh(scores / CAP)
         if case.seen:
             i, j = vj.arange(length)[:, None], vj.arange(length)
             scores = vj.where(case.seen(i, j, ids), scores, -math.inf)
-        return vj.softmax(scores, -1).astype(v.dtype) @ v
+        return (vj.softmax(scores, -1).astype(v.dtype) @ v).reshape(q.shape)
 
     def call(q: vj.Var, k: vj.Var, v: vj.Var, seed: vj.Var) -> list[vj.Var]:
         y = attend(q, k, v)
@@ -81,6 +97,7 @@ def in_varjit(case: Case, ids: vj.Var) -> Function:
         vj.eval(results)
         return results
 
+    choose_main_loop(case.main_loop, lambda: attend(*arrays[:3]))
     return call
 
 
@@ -88,14 +105,16 @@ def peers_of(case: Case, ids: torch.Tensor) -> dict[str, Function]:
     def library(backend: SDPBackend, *operands: torch.Tensor) -> torch.Tensor:
         with sdpa_kernel(backend):
             attend = torch.nn.functional.scaled_dot_product_attention
-            return attend(*operands, is_causal=case.seen is not None)
+            return attend(*operands, is_causal=case.seen is not None, enable_gqa=case.group > 0)
 
     def call(attend: Function, *arrays: torch.Tensor) -> list[torch.Tensor]:
         operands = [x.detach().requires_grad_(case.gradients) for x in arrays[:3]]
         y = attend(*operands)
         return [y, *torch.autograd.grad(y, operands, arrays[3])] if case.gradients else [y]
 
-    if case.seen is None or case.seen is causal:
+    if case.dtype == torch.float32:
+        found = {"Efficient": functools.partial(library, SDPBackend.EFFICIENT_ATTENTION)}
+    elif case.seen is None or case.seen is causal:
         found = {
             "cuDNN": functools.partial(library, SDPBackend.CUDNN_ATTENTION),
             "Flash 2": functools.partial(library, SDPBackend.FLASH_ATTENTION),
@@ -111,11 +130,14 @@ def peers_of(case: Case, ids: torch.Tensor) -> dict[str, Function]:
 
 def timed(case: Case) -> dict[str, float]:
     torch.manual_seed(0)
-    tensors = [torch.randn(case.shape, device="cuda", dtype=torch.bfloat16) for _ in range(4)]
+    batch, heads, _, features = case.shape
+    queries = (batch, heads * case.group, 1, features) if case.group else case.shape
+    shapes = queries, case.shape, case.shape, queries
+    tensors = [torch.randn(shape, device="cuda", dtype=case.dtype) for shape in shapes]
     ids = torch.randint(DOCUMENTS, case.shape[2:3], device="cuda").sort().values.int()
     *arrays, own_ids = (vj.array(vj.from_dlpack(x)) for x in (*tensors, ids))
     vj.eval(arrays, own_ids)
-    ours, peers = in_varjit(case, own_ids), peers_of(case, ids)
+    ours, peers = in_varjit(case, own_ids, arrays), peers_of(case, ids)
 
     start = time.perf_counter()
     results = ours(*arrays)
@@ -143,7 +165,7 @@ def main() -> None:
     parser.add_argument("--only", type=re.compile, default="", help="a pattern for the names")
     parser.add_argument("--json", type=Path, metavar="FILE", help="is rewritten after each case")
     options = parser.parse_args()
-    names, rows = ("cuDNN", "Flash 2", "Flex"), {}
+    names, rows = ("cuDNN", "Flash 2", "Efficient", "Flex"), {}
     print(f"| program | shape | varjit | {' | '.join(names)} | first call, s | lead |")
     print(f"|---|---|{'--:|' * (3 + len(names))}")
     for name in filter(options.only.search, CASES):

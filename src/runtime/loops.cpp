@@ -32,7 +32,7 @@ void stream_body(Loop::Body& body, const Target& target, PlanOptions options) {
   for (int n = 0; n < std::ssize(provenance); ++n) {
     if (provenance[n] >= 0) numbers[provenance[n]] = n;
   }
-  renumber(body.origins, provenance, -1);
+  vj::renumber(body.origins, provenance, -1);
   for (Loop::Body::Read& read : body.reads) read.node = numbers[read.node];
   for (Loop::Body::Offset& offset : body.offsets) offset.node = numbers[offset.node];
   for (auto& [node, before] : body.writes)

@@ -83,13 +83,17 @@ class StreamPlans(MockPlans):
                 inputs = variant.inputs().items()
                 return plan(variant.results(**{name: blank(*x[:2]) for name, x in inputs}))
 
-            found = [n for n, v in VARIANTS.items() if "blas" in {k.template for k in kernels(v) if k.bytes > 1e8}]
+            def stores(variant):
+                return any(k.template == "blas" and k.bytes > 1e8 for k in kernels(variant))
+
+            found = [name for name, variant in VARIANTS.items() if stores(variant)]
             for name, sizes in (
                 ("t5_buckets", (4, 12, 32768, 64)),
                 ("neighbourhood", (8, 4, 160, 32, 7)),
                 ("stick_breaking", (2, 24, 20000, 64)),
             ):
-                assert max(k.bytes for k in kernels(VARIANTS[name]._replace(full=sizes))) < 2e9, name
+                larger = VARIANTS[name]._replace(full=sizes)
+                assert max(k.bytes for k in kernels(larger)) < 2e9, name
         """
         self.assertEqual(self.found(program), ["stick_breaking"])
 
@@ -98,7 +102,8 @@ class StreamPlans(MockPlans):
             g, found = given(8, 8, 8, 2048, 2048, 64, 64), []
             for name in ("table", "alibi", "bias", "causal"):
                 results = attention.with_gradients(attention.VARIANTS[name], g)
-                found.append([len(k.schedule[way]) for way in ("diagonals", "fetched") for k in streams(results)])
+                ways = "diagonals", "fetched"
+                found.append([len(k.schedule[way]) for way in ways for k in streams(results)])
         """
         table, fetched = [1, 1, 1, 0, 0, 0], [0, 0, 0, 1, 1, 1]
         self.assertEqual(self.found(program), [table, table, fetched, [0] * 6])

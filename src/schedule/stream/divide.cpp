@@ -3,17 +3,13 @@
 #include <cmath>
 
 #include "ir/lower.h"
+#include "schedule/stream/inputs.h"
 #include "schedule/stream/ops.h"
 #include "schedule/stream/points.h"
 
 namespace vj {
 namespace {
 
-constexpr int kMaxSmallNodes = 24;   // of an expression that is computed again, and not loaded
-constexpr size_t kMaxInlined = 400;  // nodes
-constexpr size_t kMaxLoaded = 16;    // arrays
-constexpr int64_t kMaxSharedArrayBytes = 256 << 20;
-constexpr int kLeastStoredCost = 16;
 constexpr double kTimeOfStoredByte = 0.15;  // of a multiprocessor, with its arithmetic
 constexpr double kLeastSaving = 0.1;  // of the shorter of two streams, since one is a longer kernel
 
@@ -25,6 +21,7 @@ class SinkDivider {
         graph_(graph),
         panels_(panels),
         target_(target),
+        inputs_(pairs, graph, panels, stores_shared),
         stores_shared_(stores_shared) {}
 
   std::variant<std::vector<TimedStream>, int> run(const std::vector<int>& sinks) {
@@ -34,105 +31,16 @@ class SinkDivider {
                                                                            : for_reduction(n);
       if (!alone || !add(*alone)) return n;
     }
-    for (const int n : stores_shared_ ? shared_ : std::set<int>()) {
+    for (const int n : stores_shared_ ? inputs_.shared() : std::set<int>()) {
       streams_.front().time +=
           kTimeOfStoredByte * static_cast<double>(graph_[n].bytes()) / target_.processors;
     }
     return std::move(streams_);
   }
 
-  bool could_store_shared() const { return !shared_.empty(); }
+  bool could_store_shared() const { return !inputs_.shared().empty(); }
 
  private:
-  // Whether it is a few elementwise ops on indices, arrays of them, and the pairs' totals.
-  bool is_quick(int n, int& nodes_left) const {
-    const GraphNode& node = graph_[n];
-    if (node.dtype == DType::Float64 && !pairs_.sources.empty())
-      return false;  // see may_make_calls
-    if (node.kind() == Kind::Constant || node.kind() == Kind::Iota) return true;
-    if (node.is_input) return !pairs_.sources.empty() && is_integer(node.dtype);
-    if (node.kind() == Kind::Reduce) return pairs_.sinks.contains(n);
-    return (node.is_view() || node.kind() == Kind::Elementwise) && --nodes_left >= 0 &&
-           std::ranges::all_of(node.inputs, [&](int input) { return is_quick(input, nodes_left); });
-  }
-
-  // Whether a few steps lead to it from one of the stream's totals. It could not load it, and
-  // compute that total too.
-  bool follows_total(const Stream& stream, int n, int& nodes_left) const {
-    const GraphNode& node = graph_[n];
-    if (pairs_.sinks.contains(n))
-      return node.kind() == Kind::Reduce &&
-             std::ranges::count(stream.sinks, n, &Stream::Sink::node) > 0;
-    return (node.is_view() || node.kind() == Kind::Elementwise || is_short_reduction(graph_, n)) &&
-           node.dtype != DType::Float64 && --nodes_left >= 0 &&
-           std::ranges::any_of(node.inputs,
-                               [&](int input) { return follows_total(stream, input, nodes_left); });
-  }
-
-  // Whether several matrices share it, and it is costly or lies badly in memory, as a bias may.
-  bool could_be_stored(int n) const {
-    const GraphNode& node = graph_[n];
-    const int64_t least = kElementsOfLine * pairs_.line;
-    if (pairs_.sources.empty() || !is_float(node.dtype) || node.size() <= least ||
-        2 * node.size() > pairs_.size || node.bytes() > kMaxSharedArrayBytes)
-      return false;
-    if (node.is_view())
-      return !node.keeps_positions() && node.size() == graph_[node.inputs[0]].size();
-    if (node.kind() != Kind::Gather &&
-        (node.kind() != Kind::Elementwise || node.op->algebra == Algebra::Cast))
-      return false;
-    int cost = 0;
-    for (const int below :
-         nodes_below(graph_, {n}, [&](int x) { return graph_[x].size() <= least; }).inlined)
-      cost += graph_[below].kind() == Kind::Gather ? kLeastStoredCost
-              : graph_[below].is_view()            ? 0
-                                                   : graph_[below].op->cost;
-    return cost >= kLeastStoredCost;
-  }
-
-  bool is_inlined(const Stream& stream, int n) const {
-    const GraphNode& node = graph_[n];
-    const Kind kind = node.kind();
-    if (node.is_input || pairs_.sinks.contains(n)) return false;
-    if (pairs_.values.contains(n)) return true;
-    if (could_be_stored(n)) {
-      shared_.insert(n);
-      if (stores_shared_) return false;
-    }
-    if (node.is_view()) return true;
-    if (int steps_left = kMaxSmallNodes; follows_total(stream, n, steps_left)) return true;
-    if (kind == Kind::Reduce)
-      return pairs_.sources.empty() && node.size() >= pairs_.size && is_short_reduction(graph_, n);
-    const bool can = kind == Kind::Elementwise || kind == Kind::Gather || kind == Kind::Check ||
-                     kind == Kind::Insert;
-    int nodes_left = kMaxSmallNodes;
-    return (can && node.size() > kElementsOfLine * pairs_.line &&
-            node.inputs.size() <= kMaxLoaded) ||
-           is_quick(n, nodes_left);
-  }
-
-  // Sets the sources and the arrays that its sinks' terms need. False if they are too many.
-  bool find_inputs(Stream& stream) const {
-    std::vector<int> terms;
-    std::set<int> arrays;
-    for (const Stream::Sink& sink : stream.sinks) {
-      if (pairs_.sources.contains(sink.term)) arrays.insert(sink.term);
-      if (pairs_.values.contains(sink.term)) terms.push_back(sink.term);
-    }
-    NodesBelow below = nodes_below(graph_, terms, [&](int n) { return !is_inlined(stream, n); });
-    arrays.merge(below.arrays);
-    stream.sources.clear(), stream.loaded.clear();
-    for (const int n : arrays) {
-      if (pairs_.sources.contains(n)) {
-        const int left = graph_[n].inputs[0], right = graph_[n].inputs[1];
-        stream.sources.push_back({n, panels_.of(left, false), panels_.of(right, true)});
-      } else if (std::ranges::count(stream.sinks, n, &Stream::Sink::node) == 0) {
-        stream.loaded.push_back(n);
-      }
-    }
-    return below.inlined.size() <= kMaxInlined && stream.loaded.size() <= kMaxLoaded;
-  }
-
   // Otherwise its only extreme is taken to be the peak of a softmax. All its streams must agree on
   // that, since one may look for the scores that tie with another's peak.
   bool has_exact_scores() const {
@@ -198,7 +106,7 @@ class SinkDivider {
   // The kernel that would store a sink's term, which is to be reduced along these `axes`.
   std::optional<Kernel> lower_term(const Stream::Sink& sink, const Dims& axes) const {
     Stream probe{.sinks = {sink}};
-    if (!find_inputs(probe)) return std::nullopt;
+    if (!inputs_.find_inputs(probe)) return std::nullopt;
     const std::vector<bool> has_array = array_flags(graph_, probe);
     return lower_along(graph_, {has_array}, sink.term, axes);
   }
@@ -246,7 +154,7 @@ class SinkDivider {
   }
 
   std::optional<TimedStream> timed(Stream stream) const {
-    if (stream.sizes.columns == 1 || !find_inputs(stream)) return std::nullopt;
+    if (stream.sizes.columns == 1 || !inputs_.find_inputs(stream)) return std::nullopt;
     std::set<DType> narrow;
     for (const int panel : stream.panels()) narrow.insert(graph_[panel].dtype);
     narrow.erase(DType::Float32);
@@ -316,8 +224,8 @@ class SinkDivider {
   const Graph& graph_;
   Panels& panels_;
   const Target& target_;
+  StreamInputs inputs_;
   bool stores_shared_;
-  mutable std::set<int> shared_;  // those that could be stored, as far as it has looked
   std::vector<TimedStream> streams_;
 };
 

@@ -6,7 +6,7 @@
 namespace vj {
 namespace {
 
-constexpr int kMaxWarpStages = 3, kMaxResidentWarps = 8, kMaxResidentBlocks = 4;
+constexpr int kMaxWarpStages = 3, kMaxResidentWarps = 8, kMaxStreamBlocks = 4;
 constexpr int kReservedBytes = 1024;  // of shared memory, for each block
 constexpr int kWarpRegisters = 255, kOwnWarpRegisters = 56;
 
@@ -32,7 +32,7 @@ int warp_registers(const StreamSchedule& s, const TileWork& work) {
 // Gives the blocks that a multiprocessor then holds, or 0 if none fits.
 int choose_warp_stages(StreamSchedule& s, const TileWork& work) {
   const int fixed = kLineOfBoxBytes + work.row_bytes(s), stage = work.stage_bytes(s);
-  for (int resident = std::min(kMaxResidentWarps / s.warps, kMaxResidentBlocks); resident > 0;
+  for (int resident = std::min(kMaxResidentWarps / s.warps, kMaxStreamBlocks); resident > 0;
        --resident) {
     const int room = (shared_memory_of(work.target) + kReservedBytes) / resident - kReservedBytes;
     s.stages = std::min((room - fixed) / stage, s.fetched >= 0 ? 2 : kMaxWarpStages);
