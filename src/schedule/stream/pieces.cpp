@@ -142,7 +142,7 @@ class Cutter {
   }
 
   int reshaped(int n, Shape shape) {
-    return add({&kReshape, graph_[n].dtype, std::move(shape)}, {n});
+    return add_node(graph_, kReshape, graph_[n].dtype, std::move(shape), {n});
   }
 
   int sliced(int n, BlockAxis cut, Range range) {
