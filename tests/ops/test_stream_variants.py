@@ -5,8 +5,8 @@ import sys
 import numpy as np
 
 import varjit as vj
-from tests.support import ROOT
-from tests.support.attention import INF, Sizes
+from tests.support import ROOT, attention
+from tests.support.attention import INF, Sizes, with_gradients
 from tests.support.streams import StreamTest, compare
 
 sys.path.append(str(ROOT / "benchmarks"))
@@ -40,6 +40,45 @@ class StreamVariants(StreamTest):
 
         sizes = Sizes(6, 1, 1, 130, 200)
         self.compare(results, sizes.draw(self.rng), sizes)
+
+    def test_a_difference_of_softmaxes_in_float16(self):
+        self.check("differential", Sizes(4, keys=416, dtype=np.float16), gradients="all")
+
+    def test_float16_gradients_that_are_read_after_their_norm(self):
+        def results(g):
+            _, *gradients = with_gradients(attention.VARIANTS["causal"], g)
+            vj.eval([vj.square(x.astype(g.wide)).sum() for x in gradients])
+            return gradients
+
+        sizes = Sizes(1, 2, 2, 200, 264, dtype=np.float16)
+        compare(results, sizes.place, sizes.draw(self.rng))
+
+    def test_the_gradient_for_the_weights_themselves(self):
+        def results(g):
+            weights = vj.softmax(g.scores()).astype(g.v.dtype)
+            y = g.mix(weights)
+            return [y, *vj.grad(y, [g.q, g.k, weights], g.q)]
+
+        sizes = Sizes(1, 2, 2, 200, 264)
+        self.compare(results, sizes.draw(self.rng), sizes)
+
+    def test_a_cache_and_one_new_key(self):
+        def results(g):
+            parts = [g._replace(k=k).scores() for k in (g.k[:, :, :-1], g.k[:, :, -1:])]
+            return [g.mix(vj.softmax(vj.concat(parts, -1)))]
+
+        sizes = Sizes(2, 4, 4, 1, 2001)
+        self.compare(results, sizes.draw(self.rng), sizes)
+
+    def test_a_table_with_indices_for_each_of_two_softmaxes(self):
+        def results(g):
+            places = (g.i * g.j + g.lengths[:, None, None, None]) % 32
+            maps = vj.softmax(g.scores() + g.table[places])
+            y = (maps[0] - maps[1] / 2).astype(g.v.dtype) @ g.v[0]
+            return [y, *vj.grad(y, [g.q, g.table], g.q[0])]
+
+        sizes = Sizes(2, 1, 1, 200, 264)
+        compare(results, sizes.place, sizes.draw(self.rng))
 
     def published(self, first):
         for name in NAMES[first::3][: None if self.device == "cuda" else 1]:

@@ -18,7 +18,6 @@ constexpr Op kBlockIota{"iota", Kind::Iota};
 constexpr Op kBlockGather{"take", Kind::Gather};
 constexpr Op kBlockEqual = added_op("equal", "{0} == {1}", Algebra::Opaque);
 constexpr Op kBlockWhere = added_op("where", "math::where({0}, {1}, {2})", Algebra::Where);
-constexpr Op kBlockCast = added_op("cast", "{0}", Algebra::Cast);
 constexpr Op kBlockCopy = added_op("copy", "{0}", Algebra::Identity);
 
 int add_view(Graph& graph, int n, Shape shape, std::optional<Layout> map = {}) {
@@ -30,7 +29,7 @@ int add_view(Graph& graph, int n, Shape shape, std::optional<Layout> map = {}) {
 
 int add_cast(Graph& graph, int n, DType dtype) {
   if (graph[n].dtype == dtype) return n;
-  const int cast = add_node(graph, kBlockCast, dtype, graph[n].shape, {n});
+  const int cast = add_node(graph, kCast, dtype, graph[n].shape, {n});
   graph[cast].attributes = {};
   return cast;
 }

@@ -6,6 +6,7 @@
 #include "schedule/stream/inputs.h"
 #include "schedule/stream/ops.h"
 #include "schedule/stream/points.h"
+#include "schedule/stream/written.h"
 
 namespace vj {
 namespace {
@@ -100,7 +101,7 @@ class SinkDivider {
                       panel,
                       is_right,
                       remainder == pairs_.remainders.end() ? -1 : remainder->second,
-                      pairs_.scaled.contains(n)});
+                      is_scaled_mix(graph_[n])});
   }
 
   // The kernel that would store a sink's term, which is to be reduced along these `axes`.

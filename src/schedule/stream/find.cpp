@@ -68,15 +68,18 @@ class StreamFinder {
       const int source = sources[i];
       if (tried_.contains(source) || !could_be_source(graph_, source) || !editor_.is_used(source))
         continue;
-      const std::optional<Pairs> pairs = find_pairs(editor_, source, {});
+      std::optional<Pairs> pairs = find_pairs(editor_, source, {});
       if (!pairs) continue;
-      const std::vector<int> pieces = cut_into_pieces(editor_, *pairs);
+      replace_range_scales(editor_, *pairs);
+      const size_t uncut = editor_.changes();
+      if (uncut > 0) pairs = find_pairs(editor_, source, {});
+      const std::vector<int> pieces = pairs ? cut_into_pieces(editor_, *pairs) : std::vector<int>();
       if (!pieces.empty() && try_source(pieces.front())) {
         sources.insert(sources.begin() + static_cast<std::ptrdiff_t>(i) + 1, pieces.begin(),
                        pieces.end());
         continue;
       }
-      editor_.undo();
+      editor_.undo(uncut);
       if (!try_source(source)) editor_.undo();
     }
   }
@@ -95,6 +98,9 @@ class StreamFinder {
 
   Provenance finish() && {
     put_back([](int) { return true; });
+    for (auto n = static_cast<int>(given_); calls_ > 0 && n < std::ssize(graph_); ++n) {
+      if (!editor_.is_fixed(n)) write_out_piece(editor_, n);
+    }
     if (calls_ == 0) {
       graph_.resize(given_);
       return {};
@@ -132,10 +138,7 @@ class StreamFinder {
       std::optional<Pairs> pairs = find_pairs(editor_, source, refused);
       if (!pairs) return false;
       note_tried(*pairs);
-      std::optional<std::set<int>> scaled = drop_range_scales(editor_, *pairs);
-      if (scaled && !scaled->empty()) pairs = find_pairs(editor_, source, refused);
-      if (!scaled || !pairs || pairs->sinks.empty() || has_extreme_to_keep(*pairs)) return false;
-      pairs->scaled = std::move(*scaled);
+      if (pairs->sinks.empty() || has_extreme_to_keep(*pairs)) return false;
       split_wide_sums(editor_, *pairs);
       if (!keep_needed_values(editor_, *pairs, most_kept_)) return false;
       const Pairs given = *pairs;
@@ -169,6 +172,9 @@ class StreamFinder {
     if (!is_forced_ && !streams_pay(graph_, pairs, streams, target_)) return false;
     for (const TimedStream& each : streams) add_call(each.stream);
     if (!editor_.can_commit()) return false;
+    for (auto n = static_cast<int>(given_); n < std::ssize(graph_); ++n) {
+      if (is_scaled_mix(graph_[n]) && editor_.is_used(n)) return false;
+    }
     editor_.commit();
     for (const TimedStream& each : streams) {
       const std::vector<bool> is_array = array_flags(graph_, each.stream);

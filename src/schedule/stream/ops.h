@@ -15,6 +15,7 @@ inline constexpr Op kNegative = added_op("negative", "math::negative({0})", Alge
 inline constexpr Op kTerm = added_op("multiply", "math::multiply({0}, {1})", Algebra::Term);
 inline constexpr Op kDivide = added_op("divide", "math::fast_divide({0}, {1})", Algebra::Quotient);
 inline constexpr Op kSum = added_op("sum", "Sum", Algebra::Sum, Kind::Reduce);
+inline constexpr Op kCast = added_op("cast", "{0}", Algebra::Cast);
 inline constexpr Op kMaximum = added_op("maximum", "math::maximum({0}, {1})", Algebra::Opaque);
 inline constexpr Op kMinimum = added_op("minimum", "math::minimum({0}, {1})", Algebra::Opaque);
 inline constexpr Op kReshape{"reshape", Kind::View};
@@ -33,6 +34,17 @@ inline int add_sum(Graph& graph, int terms, const Dims& axes) {
   const int n = add_node(graph, kSum, graph[terms].dtype, std::move(shape), {terms});
   graph[n].attributes = ReduceAttributes{axes};
   return n;
+}
+
+// The terms of a matrix product, of shape (batch, m, k, n).
+inline int add_terms(Graph& graph, int product) {
+  const GraphNode node = graph[product];
+  const int64_t batch = node.shape[0], m = node.shape[1], n = node.shape[2];
+  const int64_t k = graph[node.inputs[0]].shape[2];
+  const DType dtype = graph[node.inputs[0]].dtype;
+  const int left = add_node(graph, kReshape, dtype, {batch, m, k, 1}, {node.inputs[0]});
+  const int right = add_node(graph, kReshape, dtype, {batch, 1, k, n}, {node.inputs[1]});
+  return add_node(graph, kTerm, arithmetic_type(dtype), {batch, m, k, n}, {left, right});
 }
 
 inline bool is_extreme(const Op& op) {

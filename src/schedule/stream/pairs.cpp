@@ -149,7 +149,8 @@ void split_wide_sums(GraphEditor& editor, Pairs& pairs) {
     const int64_t terms = graph[term].size() / node.size();
     const Dims axes = axes_of(node);
     const auto side = std::find_if(axes.rbegin(), axes.rend(), [&](int64_t axis) {
-      return graph[term].shape[axis] == rows || graph[term].shape[axis] == columns;
+      const int64_t size = graph[term].shape[axis];
+      return size > 1 && (size == rows || size == columns);
     });
     if (terms == rows || terms == columns || side == axes.rend()) continue;
     const int inner = add_sum(graph, term, {*side});

@@ -19,7 +19,6 @@ struct Pairs {
   std::map<int, int> obstacles = {};
   std::map<int, int> remainders = {};  // by mix: see Stream::Sink
   std::map<int, int> terms = {};       // by each product that is summed without tensor cores
-  std::set<int> scaled = {};           // mixes: see Stream::Sink
   int64_t size = 0;                    // how many there are
   int64_t line = 0;  // about the elements of an array that has one for each row, or each column
 

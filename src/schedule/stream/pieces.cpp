@@ -71,7 +71,8 @@ class Cutter {
   bool can_copy(int n) const {
     const GraphNode& node = graph_[n];
     return has_blocks(node) && !node.has_fault && !node.inputs.empty() &&
-           node.kind() != Kind::Gather && node.kind() != Kind::Scan;
+           node.kind() != Kind::Gather && node.kind() != Kind::Scan &&
+           (node.kind() != Kind::Call || is_matrix_product(node));
   }
 
   bool is_along(int n, BlockAxis cut) const {

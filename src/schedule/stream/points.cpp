@@ -32,16 +32,6 @@ int64_t line_of(const Graph& graph, int n) {
   return most;
 }
 
-// The terms of a product, of shape (batch, m, k, n).
-int add_terms(Graph& graph, int product) {
-  const GraphNode node = graph[product];
-  const int64_t batch = node.shape[0], m = node.shape[1], n = node.shape[2];
-  const int64_t k = graph[node.inputs[0]].shape[2];
-  const int left = add_node(graph, kReshape, node.dtype, {batch, m, k, 1}, {node.inputs[0]});
-  const int right = add_node(graph, kReshape, node.dtype, {batch, 1, k, n}, {node.inputs[1]});
-  return add_node(graph, kTerm, node.dtype, {batch, m, k, n}, {left, right});
-}
-
 // The axes of a term that a stream writes out: the last short ones that make up a pair's elements.
 std::optional<AxisSet> axes_within_pair(const Axes& axes, int64_t pairs) {
   if (point_count(axes) % pairs != 0) return std::nullopt;

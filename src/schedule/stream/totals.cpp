@@ -131,6 +131,7 @@ class Deriver {
     for (size_t i = 0; graph_[source].dtype != DType::Float32 && i < views.size(); ++i) {
       for (const int user : editor_.users(views[i])) {
         const GraphNode& node = graph_[user];
+        if (pairs_.sinks.contains(user) && node.is_view()) continue;  // it is rounded as it is kept
         if (node.is_view()) {
           views.push_back(user);
         } else if (node.op->algebra != Algebra::Cast || node.dtype != DType::Float32) {

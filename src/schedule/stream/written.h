@@ -9,9 +9,13 @@ namespace vj {
 // it must be streamed or put back. Returns them as they were.
 std::map<int, GraphNode> restore_products(Graph& graph);
 
-// Takes each Algebra::RangeScale out of the pairs, since it needs all of them. A stream finds a
-// scale for each row as it goes. Returns the mixes that then need one, or nothing if that would not
-// be enough.
-std::optional<std::set<int>> drop_range_scales(GraphEditor& editor, const Pairs& pairs);
+// Writes as a sum a piece of such a call, if it is one.
+void write_out_piece(GraphEditor& editor, int n);
+
+// An Algebra::RangeScale needs all of the pairs, where a stream finds a scale for each row as it
+// goes. So each product that takes one gives way to a *scaled mix*, which only a stream can run.
+void replace_range_scales(GraphEditor& editor, const Pairs& pairs);
+
+bool is_scaled_mix(const GraphNode& node);
 
 }  // namespace vj
