@@ -11,7 +11,7 @@ from tests.support.schedules import ranked
 from varjit import nn
 
 START = """
-from tests.support.heads import LOSSES, paired, with_gradients
+from tests.support.heads import LOSSES, descent, paired, with_gradients
 
 def head(rows=(16384,), classes=50304):
     return blank((*rows, 768)), blank((classes, 768)), blank(rows, "int64")
@@ -77,16 +77,7 @@ class GpuBlocks(MockPlans):
     def test_a_compiled_step_replays_its_rounds_as_one_graph(self):
         program = """
             x, w, t = head()
-            w.requires_grad = True
-
-            @vj.jit
-            def step(x, t):
-                loss = LOSSES["library"](x, w, t)
-                (slope,) = vj.grad(loss, [w])
-                with vj.no_grad():
-                    w[...] = w - slope
-                return loss
-
+            step = vj.jit(descent(w))
             found = [max(peak(lambda: step(x, t)) for _ in range(8)) < 1e9]
             found += [vj.stats()[name] > 0 for name in ("reruns", "graph_launches")]
         """

@@ -4,7 +4,7 @@ import numpy as np
 
 import varjit as vj
 from tests.support import FIRST_SEED, DeviceTest, attention, bfloat16, cases, eps, points, wide
-from tests.support.heads import LOSSES, logits, with_gradients
+from tests.support.heads import LOSSES, descent, logits, with_gradients
 from tests.support.schedules import ranked
 from varjit import nn
 
@@ -159,16 +159,7 @@ class Blocks(DeviceTest):
 
         def train(wrap):
             x, w, t = map(vj.asarray, hosts)
-            w.requires_grad = True
-
-            @wrap
-            def step(x, t):
-                loss = LOSSES["library"](x, w, t)
-                (slope,) = vj.grad(loss, [w])
-                with vj.no_grad():
-                    w[...] = w - slope
-                return loss
-
+            step = wrap(descent(w))
             with in_blocks():
                 return [step(x, t).item() for _ in range(8)]
 

@@ -53,3 +53,17 @@ LOSSES = {
 def with_gradients(loss, x, w, t):
     y = loss(x, w, t)
     return [y, *vj.grad(y, [x, w])]
+
+
+def descent(w):
+    """A training step that updates w in place and returns the loss."""
+    w.requires_grad = True
+
+    def step(x, t):
+        loss = LOSSES["library"](x, w, t)
+        (slope,) = vj.grad(loss, [w])
+        with vj.no_grad():
+            w[...] = w - slope
+        return loss
+
+    return step
