@@ -39,8 +39,7 @@ class StreamText {
       const Store& store = kernel.stores[s];
       if (is_kept(store)) kept_ = s;
       if (is_mix(store)) mixes_.push_back(s), remainders_.emplace_back();
-      const int remainder =
-          std::ranges::find(stream.sinks, store.node, &Stream::Sink::node)->remainder;
+      const int remainder = stream.sink(store.node)->remainder;
       if (remainder >= 0) {
         remainders_.back() =
             ", " + arguments.add(strf("{}*", info(store.dtype).kernel_type), "remainder",

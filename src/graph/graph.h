@@ -74,6 +74,10 @@ void renumber(Items& items, const Provenance& provenance,
   items = std::move(moved);
 }
 
+inline bool is_matrix_product(const GraphNode& node) {
+  return node.kind() == Kind::Call && node.op->algebra == Algebra::MatrixProduct;
+}
+
 // The inputs of a call that it takes from memory, or by value.
 inline std::span<const int> call_operands(const GraphNode& call) {
   return std::span(call.inputs).subspan(call.op->fuses ? 1 : 0);

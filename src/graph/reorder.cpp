@@ -26,8 +26,6 @@ void renumber_references(GraphNode& node, const std::vector<int>& numbers) {
   }
 }
 
-}  // namespace
-
 void put_in_order(Graph& graph, const std::vector<int>& order) {
   std::vector<int> numbers(graph.size(), -1);
   for (int n = 0; n < std::ssize(order); ++n) numbers[order[n]] = n;
@@ -35,14 +33,20 @@ void put_in_order(Graph& graph, const std::vector<int>& order) {
   for (GraphNode& node : graph) renumber_references(node, numbers);
 }
 
+}  // namespace
+
 std::vector<int> reorder(Graph& graph, size_t given) {
   std::vector<std::vector<int>> users(graph.size());
   std::vector<size_t> missing(graph.size());
-  std::set<std::pair<bool, int>> ready;
+  std::set<std::pair<int, int>> ready;
   const auto note = [&](int n) {
-    if (missing[n] == 0) ready.emplace(n < static_cast<int>(given), n);
+    const int turn = n < static_cast<int>(given) ? n : -1;
+    const bool is_new_stream = turn < 0 && graph[n].stream;
+    if (missing[n] == 0)
+      ready.emplace(is_new_stream ? graph[n].stream->sinks.front().node : turn, n);
   };
   for (int n = 0; n < std::ssize(graph); ++n) {
+    if (n >= static_cast<int>(given) && graph[n].is_removed) continue;
     for (const int input : graph[n].inputs) users[input].push_back(n);
     missing[n] = graph[n].inputs.size();
     note(n);
@@ -53,7 +57,7 @@ std::vector<int> reorder(Graph& graph, size_t given) {
     order.push_back(n);
     for (const int user : users[n]) --missing[user], note(user);
   }
-  ensure(order.size() == graph.size(), "new nodes that make no cycle");
+  ensure(std::ranges::all_of(missing, std::logical_not()), "new nodes that make no cycle");
   put_in_order(graph, order);
   return order;
 }

@@ -5,11 +5,9 @@
 
 namespace vj {
 
-// `order` has the number that each node has now. Any others are dropped.
-void put_in_order(Graph& graph, const std::vector<int>& order);
-
 // The first `given` nodes keep their order, but each is put off until its inputs are there. A new
-// node comes as soon as it can. Returns the number that each had before.
+// node comes as soon as it can, but a stream waits for the turn of its first sink, and one that is
+// removed is dropped. Returns the number that each had before.
 std::vector<int> reorder(Graph& graph, size_t given);
 
 // That of two rewrites, one after the other.

@@ -58,6 +58,12 @@ struct Stream {
 
   bool is_of_points() const { return sources.empty(); }
 
+  // Null unless that node is one.
+  const Sink* sink(int node) const {
+    const auto found = std::ranges::find(sinks, node, &Sink::node);
+    return found == sinks.end() ? nullptr : &*found;
+  }
+
   // These are the first inputs of its node, and `loaded` are the rest.
   std::vector<int> panels() const {
     std::vector<int> found;

@@ -124,7 +124,7 @@ std::string print(const Kernel& kernel, const Stream& stream) {
   std::erase_if(totals.stores, [](const Store& store) { return store.monoid != nullptr; });
   std::string text = print(totals);
   for (const Store& store : kernel.stores) {
-    const int panel = std::ranges::find(stream.sinks, store.node, &Stream::Sink::node)->panel;
+    const int panel = stream.sink(store.node)->panel;
     if (panel >= 0) text += strf("  store %{} = mix(v{}, %{})\n", store.node, store.value, panel);
   }
   return text;

@@ -4,7 +4,7 @@ import numpy as np
 
 import varjit as vj
 from tests.support import FIRST_SEED, DeviceTest, cases, eps, wide
-from tests.support.points import SUMS, distances, with_gradients
+from tests.support.points import SUMS, distances, shared_costs, with_gradients
 from tests.support.schedules import ranked
 
 
@@ -50,6 +50,9 @@ class PointStreams(DeviceTest):
 
     def test_each_number_of_rows_in_a_thread(self):
         self.check("smoothed", self.clouds(n=333, m=1027, d=2, e=1), range(3), gradients=False)
+
+    def test_the_gradient_of_rounds_that_share_a_batch_of_costs(self):
+        self.check("shared_costs", self.clouds(90, 700, d=2, e=1, batch=(3,)))
 
     def test_a_batch_with_more_features(self):
         self.check("expanded", self.clouds(70, 300, d=8, e=9, batch=(3,)))
@@ -98,6 +101,13 @@ class PointStreams(DeviceTest):
         for name in ("transport", "forces", "gaussian")[: 3 if self.device == "cuda" else 2]:
             kernels = vj.explain(with_gradients(SUMS[name], *points), target="sm_90").kernels
             self.assertLess(max(kernel.bytes for kernel in kernels), 200 * 1_000_000)
+
+    def test_each_round_of_sinkhorn_takes_two_streams_and_two_more_for_its_gradient(self):
+        points = [vj.asarray(self.normal(20_000, d)) for d in (3, 3, 1)]
+        self.assertEqual(len(streams_of(shared_costs(*points, rounds=40))), 80)
+        both = with_gradients(lambda *given: shared_costs(*given, rounds=8), *points)
+        self.assertLessEqual(len(streams_of(both)), 4 * 8 + 1)
+        self.assertLess(max(k.bytes for k in vj.explain(both, target="sm_90").kernels), 20_000_000)
 
     def test_a_sinkhorn_step_on_a_million_points_with_its_gradient(self):
         """The clouds repeat a thousand points, which give the reference."""

@@ -25,6 +25,14 @@ def transport(x, y, b):
     return g
 
 
+def shared_costs(x, y, b, rounds=3):
+    cost, g = distances(x, y), b[..., 0]
+    for _ in range(rounds):
+        f = -0.5 * vj.logsumexp((g[..., None, :] - cost) / 0.5, -1)
+        g = -0.5 * vj.logsumexp((f[..., None] - cost) / 0.5, -2)
+    return g
+
+
 def expanded(x, y, b):
     squares = (x * x).sum(-1)[..., None] + (y * y).sum(-1)[..., None, :] - 2 * (x @ y.mT)
     return (1 / (1 + squares)) @ b
@@ -49,6 +57,7 @@ SUMS = {
     "gaussian": lambda x, y, b: vj.exp(-distances(x, y)) @ b,
     "forces": forces,
     "transport": transport,
+    "shared_costs": shared_costs,
     "smoothed": lambda x, y, b: vj.softmax(-3 * distances(x, y)) @ b,
     "expanded": expanded,
     "coordinates_first": coordinates_first,

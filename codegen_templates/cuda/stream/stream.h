@@ -18,8 +18,7 @@
 //   score<Full>(...)   if it `rescales`: the term of the running maximum, or *peak*
 //   scale(a)           what the score of a full tile is still to be multiplied by, if above 0
 //   add<Full>(...)     adds a pair's terms to the totals. Its `weights` are each mix's, and then
-//   any
-//                      value that is kept
+//                      any value that is kept
 //   finish(...)        stores the totals, and gives what each mix is still to be multiplied by
 //   fetched(a, column), kept(a, column)   the addresses of those
 #pragma once

@@ -26,10 +26,7 @@ std::optional<BlockAxis> through_view(const NodeSpec& view, const Shape& input, 
   const int64_t stride = map.strides[cut.axis] * cut.inner, period = stride * length;
   if (stride == 0) return BlockAxis{};
   if (stride < 0) return std::nullopt;
-  Shape within = view.shape;
-  for (size_t d = 0; d < within.size(); ++d) {
-    if (map.strides[d] % period == 0) within[d] = 1;
-  }
+  Shape within = within_period(view.shape, map.strides, period);
   within[cut.axis] = cut.inner;
   const Extent reached = extent_of(within, {map.offset % period, map.strides});
   if (reached.first < 0 || reached.first + reached.count > stride) return std::nullopt;
@@ -168,6 +165,22 @@ std::optional<BlockAxis> user_axis(const Graph& graph, int n, size_t input, Bloc
   return std::nullopt;
 }
 
+Shape within_period(Shape shape, const Dims& strides, int64_t period) {
+  for (size_t d = 0; d < shape.size(); ++d) {
+    if (strides[d] % period == 0) shape[d] = 1;
+  }
+  return shape;
+}
+
+Layout with_shorter_axis(Layout map, int64_t period, int64_t length, int64_t count) {
+  for (int64_t& stride : map.strides) {
+    if (stride % period == 0) stride = stride / length * count;
+  }
+  const int64_t within = map.offset % period;
+  map.offset = (map.offset - within) / length * count + within;
+  return map;
+}
+
 NodeSpec block_of(const NodeSpec& node, BlockAxis cut, int64_t length, int64_t count) {
   NodeSpec block = node;
   if (!cut.is_cut()) return block;
@@ -176,11 +189,8 @@ NodeSpec block_of(const NodeSpec& node, BlockAxis cut, int64_t length, int64_t c
     Layout map = view_map(node);
     const int64_t period = map.strides[cut.axis] * cut.inner * length;
     if (period == 0) return block;
-    for (int64_t& stride : map.strides) {
-      if (stride % period == 0) stride = stride / length * count;
-    }
-    const int64_t within = map.offset % period;
-    block.attributes = ViewAttributes{(map.offset - within) / length * count + within, map.strides};
+    map = with_shorter_axis(map, period, length, count);
+    block.attributes = ViewAttributes{map.offset, map.strides};
   } else if (node.op->kind == Kind::Insert) {
     auto slices = node.attributes.as<InsertAttributes>();
     for (size_t i = cut.axis; i < slices.ranges.size(); i += node.shape.size())

@@ -8,9 +8,11 @@
 
 namespace vj {
 
-inline bool is_matrix_product(const GraphNode& node) {
-  return node.kind() == Kind::Call && node.op->algebra == Algebra::MatrixProduct;
-}
+// These two are of a view, whose input has an axis that spans `period` positions. The first gives
+// its shape without the axes that move by whole periods. The second gives its map for an input with
+// only `count` of that axis's positions.
+Shape within_period(Shape shape, const Dims& strides, int64_t period);
+Layout with_shorter_axis(Layout map, int64_t period, int64_t length, int64_t count);
 
 // Whether it is an Algebra::KeyOrder, or a view of one. A block of that is the order of a block's
 // keys, and no part of the whole order, so only a loop's body can give it.

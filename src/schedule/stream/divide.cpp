@@ -12,6 +12,7 @@ namespace vj {
 namespace {
 
 constexpr double kTimeOfStoredByte = 0.15;  // of a multiprocessor, with its arithmetic
+constexpr size_t kMaxJoinsTried = 6;        // for a sink: with the latest streams
 constexpr double kLeastSaving = 0.1;  // of the shorter of two streams, since one is a longer kernel
 
 class SinkDivider {
@@ -22,8 +23,7 @@ class SinkDivider {
         graph_(graph),
         panels_(panels),
         target_(target),
-        inputs_(pairs, graph, panels, stores_shared),
-        stores_shared_(stores_shared) {}
+        inputs_(pairs, graph, panels, stores_shared) {}
 
   std::variant<std::vector<TimedStream>, int> run(const std::vector<int>& sinks) {
     for (const int n : sinks) {
@@ -32,7 +32,7 @@ class SinkDivider {
                                                                            : for_reduction(n);
       if (!alone || !add(*alone)) return n;
     }
-    for (const int n : stores_shared_ ? inputs_.shared() : std::set<int>()) {
+    for (const int n : inputs_.stores_shared() ? inputs_.shared() : std::set<int>()) {
       streams_.front().time +=
           kTimeOfStoredByte * static_cast<double>(graph_[n].bytes()) / target_.processors;
     }
@@ -42,7 +42,7 @@ class SinkDivider {
   bool could_store_shared() const { return !inputs_.shared().empty(); }
 
  private:
-  // Otherwise its only extreme is taken to be the peak of a softmax. All its streams must agree on
+  // Otherwise its extremes are taken to be the peaks of softmaxes. All its streams must agree on
   // that, since one may look for the scores that tie with another's peak.
   bool has_exact_scores() const {
     const auto count = [&](const std::set<int>& nodes, Algebra algebra) {
@@ -58,8 +58,18 @@ class SinkDivider {
         pairs_.sources.empty()
             ? nodes_below(graph_, {pairs_.values.begin(), pairs_.values.end()}, is_small).inlined
             : pairs_.values;
+    std::set<int> shifted;
+    for (const int n : pairs_.values) {
+      const Algebra algebra = graph_[n].op->algebra;
+      if (algebra == Algebra::Subtract || algebra == Algebra::Gap)
+        shifted.insert(graph_[n].inputs[0]);
+    }
+    const auto peaks = std::ranges::count_if(pairs_.sinks, [&](int n) {
+      return graph_[n].op->algebra == Algebra::Max && shifted.contains(graph_[n].inputs[0]);
+    });
     return count(pairs_.sinks, Algebra::Min) > 0 ||
-           count(pairs_.sinks, Algebra::Max) > (count(pairs_.values, Algebra::Exp) > 0 ? 1 : 0) ||
+           count(pairs_.sinks, Algebra::Max) >
+               std::min(count(pairs_.values, Algebra::Exp), std::max<int64_t>(peaks, 1)) ||
            std::ranges::any_of(of_pairs, compares);
   }
 
@@ -80,7 +90,7 @@ class SinkDivider {
     for (const int64_t size : {sizes.batch, sizes.rows, sizes.columns}) {
       if (size > 1) axes.push_back(size);
     }
-    return {sizes, std::move(axes), {}, {std::move(sink)}, {}, has_exact_scores(), allows_tf32()};
+    return {sizes, std::move(axes), {}, {std::move(sink)}, {}, has_exact_scores_, allows_tf32_};
   }
 
   std::optional<Stream> for_mix(int n) const {
@@ -176,9 +186,6 @@ class SinkDivider {
 
   // Whether it would read what can only be computed after it. A sink waits for all of its stream.
   bool waits_for_itself(const Stream& stream) const {
-    const auto has_sink = [](const Stream& own, int n) {
-      return std::ranges::count(own.sinks, n, &Stream::Sink::node) > 0;
-    };
     std::vector<bool> seen(graph_.size());
     for (std::vector<int> left = inputs_of(stream); !left.empty();) {
       const int n = left.back();
@@ -187,9 +194,9 @@ class SinkDivider {
       seen[n] = true;
       std::vector<int> of_stream;
       if (pairs_.sinks.contains(n)) {
-        if (has_sink(stream, n)) return true;
+        if (stream.sink(n) != nullptr) return true;
         for (const TimedStream& other : streams_) {
-          if (has_sink(other.stream, n)) of_stream = inputs_of(other.stream);
+          if (other.stream.sink(n) != nullptr) of_stream = inputs_of(other.stream);
         }
       }
       left.insert(left.end(), of_stream.begin(), of_stream.end());
@@ -205,7 +212,8 @@ class SinkDivider {
     const double alone = best->time;
     double least = alone;
     TimedStream* joined = nullptr;
-    for (TimedStream& other : streams_) {
+    const size_t first = streams_.size() - std::min(streams_.size(), kMaxJoinsTried);
+    for (TimedStream& other : std::span(streams_).subspan(first)) {
       if (other.stream.sizes != given.sizes) continue;
       Stream both = other.stream;
       both.sinks.push_back(given.sinks.front());
@@ -226,9 +234,21 @@ class SinkDivider {
   Panels& panels_;
   const Target& target_;
   StreamInputs inputs_;
-  bool stores_shared_;
+  bool has_exact_scores_ = has_exact_scores(), allows_tf32_ = allows_tf32();
   std::vector<TimedStream> streams_;
 };
+
+// By the most sinks that lie on one path to each. Those that could share a stream are then close.
+void sort_by_depth(std::vector<int>& sinks, const Pairs& pairs, GraphEditor& editor) {
+  const Graph& graph = editor.graph;
+  std::vector<int> depths(graph.size());
+  for (const int n :
+       editor.in_order(nodes_below(graph, sinks, [](int) { return false; }).inlined)) {
+    for (const int input : graph[n].inputs) depths[n] = std::max(depths[n], depths[input]);
+    depths[n] += pairs.sinks.contains(n) ? 1 : 0;
+  }
+  std::ranges::stable_sort(sinks, {}, [&](int n) { return depths[n]; });
+}
 
 }  // namespace
 
@@ -236,7 +256,8 @@ std::variant<std::vector<TimedStream>, int> divide_among_streams(const Pairs& pa
                                                                  GraphEditor& editor,
                                                                  Panels& panels,
                                                                  const Target& target) {
-  const std::vector<int> sinks = editor.in_order(pairs.sinks);
+  std::vector<int> sinks = editor.in_order(pairs.sinks);
+  if (sinks.size() > kMaxJoinsTried && pairs.sources.empty()) sort_by_depth(sinks, pairs, editor);
   SinkDivider inlining(pairs, editor.graph, panels, target, false);
   auto first = inlining.run(sinks);
   if (!inlining.could_store_shared()) return first;

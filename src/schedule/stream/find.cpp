@@ -3,6 +3,7 @@
 #include "base/host.h"
 #include "graph/reorder.h"
 #include "graph/verify.h"
+#include "schedule/stream/distribute.h"
 #include "schedule/stream/ops.h"
 #include "schedule/stream/payoff.h"
 #include "schedule/stream/pieces.h"
@@ -74,13 +75,13 @@ class StreamFinder {
       const size_t uncut = editor_.changes();
       if (uncut > 0) pairs = find_pairs(editor_, source, {});
       const std::vector<int> pieces = pairs ? cut_into_pieces(editor_, *pairs) : std::vector<int>();
-      if (!pieces.empty() && try_source(pieces.front())) {
+      if (!pieces.empty() && try_source(pieces.front(), find_pairs(editor_, pieces.front(), {}))) {
         sources.insert(sources.begin() + static_cast<std::ptrdiff_t>(i) + 1, pieces.begin(),
                        pieces.end());
         continue;
       }
       editor_.undo(uncut);
-      if (!try_source(source)) editor_.undo();
+      if (!try_source(source, std::move(pairs))) editor_.undo();
     }
   }
 
@@ -106,8 +107,7 @@ class StreamFinder {
       return {};
     }
     mark_streamed();
-    const std::vector<int> order = sorted();
-    put_in_order(graph_, order);
+    const std::vector<int> order = reorder(graph_, given_);
     verify(graph_);
     Provenance provenance;
     for (const int given : order) {
@@ -132,11 +132,9 @@ class StreamFinder {
   }
 
   // Both leave their changes to be undone, if they fail.
-  bool try_source(int source) {
+  bool try_source(int source, std::optional<Pairs> pairs) {
     const size_t earlier = editor_.changes();
-    for (std::set<int> refused; refused.size() <= kMaxRefused; editor_.undo(earlier)) {
-      std::optional<Pairs> pairs = find_pairs(editor_, source, refused);
-      if (!pairs) return false;
+    for (std::set<int> refused; pairs; pairs = find_pairs(editor_, source, refused)) {
       note_tried(*pairs);
       if (pairs->sinks.empty() || has_extreme_to_keep(*pairs)) return false;
       split_wide_sums(editor_, *pairs);
@@ -146,21 +144,27 @@ class StreamFinder {
       const auto divided = divide_among_streams(*pairs, editor_, panels_, target_);
       const int* sink = std::get_if<int>(&divided);
       if (sink == nullptr) return add_calls(given, std::get<0>(divided));
-      if (graph_[*sink].kind() != Kind::Reduce || !refused.insert(*sink).second) return false;
+      if (graph_[*sink].kind() != Kind::Reduce || !refused.insert(*sink).second ||
+          refused.size() > kMaxRefused)
+        return false;
+      editor_.undo(earlier);
     }
     return false;
   }
 
-  bool try_seed(int seed) {
+  bool try_seed(int seed, bool is_distributed = false) {
     std::optional<Pairs> pairs = find_point_pairs(editor_, seed);
     if (!pairs) return false;
     note_tried(*pairs);
-    if (pairs->sinks.empty() || !pairs->obstacles.empty() || has_extreme_to_keep(*pairs))
-      return false;
+    if (pairs->sinks.empty() || has_extreme_to_keep(*pairs)) return false;
     const Pairs given = *pairs;
     write_as_row_sums(editor_, *pairs);
     const auto divided = divide_among_streams(*pairs, editor_, panels_, target_);
-    return divided.index() == 0 && add_calls(given, std::get<0>(divided));
+    if (divided.index() == 0) return add_calls(given, std::get<0>(divided));
+    if (is_distributed) return false;
+    editor_.undo();
+    for (const int sink : given.sinks) is_distributed |= distribute_sink(editor_, given, sink);
+    return is_distributed && try_seed(seed, true);
   }
 
   void note_tried(const Pairs& pairs) {
@@ -236,32 +240,6 @@ class StreamFinder {
     for (int n = 0; n < std::ssize(graph_); ++n) {
       if (!kept.contains(n)) graph_[n] = removed_node();
     }
-  }
-
-  // The given nodes in their order, each put off until its inputs are there. A new node comes as
-  // soon as it can.
-  std::vector<int> sorted() const {
-    std::vector<std::vector<int>> users(graph_.size());
-    std::vector<size_t> missing(graph_.size());
-    std::set<std::pair<int, int>> ready;
-    const auto note = [&](int n) {
-      if (missing[n] > 0) return;
-      const bool is_new = n >= static_cast<int>(given_);
-      ready.emplace(graph_[n].stream ? graph_[n].stream->sinks.front().node : is_new ? -1 : n, n);
-    };
-    for (int n = 0; n < std::ssize(graph_); ++n) {
-      if (n >= static_cast<int>(given_) && graph_[n].is_removed) continue;
-      for (const int input : graph_[n].inputs) users[input].push_back(n);
-      missing[n] = graph_[n].inputs.size();
-      note(n);
-    }
-    std::vector<int> order;
-    while (!ready.empty()) {
-      order.push_back(ready.extract(ready.begin()).value().second);
-      for (const int user : users[order.back()]) --missing[user], note(user);
-    }
-    ensure(std::ranges::all_of(missing, std::logical_not()), "streams that make no cycle");
-    return order;
   }
 
   Graph& graph_;

@@ -25,9 +25,7 @@ bool StreamInputs::is_quick(int n, int& nodes_left) const {
 
 bool StreamInputs::follows_total(const Stream& stream, int n, int& nodes_left) const {
   const GraphNode& node = graph_[n];
-  if (pairs_.sinks.contains(n))
-    return node.kind() == Kind::Reduce &&
-           std::ranges::count(stream.sinks, n, &Stream::Sink::node) > 0;
+  if (pairs_.sinks.contains(n)) return node.kind() == Kind::Reduce && stream.sink(n) != nullptr;
   return (node.is_view() || node.kind() == Kind::Elementwise || is_short_reduction(graph_, n)) &&
          node.dtype != DType::Float64 && --nodes_left >= 0 &&
          std::ranges::any_of(node.inputs,
@@ -88,7 +86,7 @@ bool StreamInputs::find_inputs(Stream& stream) const {
     if (pairs_.sources.contains(n)) {
       const int left = graph_[n].inputs[0], right = graph_[n].inputs[1];
       stream.sources.push_back({n, panels_.of(left, false), panels_.of(right, true)});
-    } else if (std::ranges::count(stream.sinks, n, &Stream::Sink::node) == 0) {
+    } else if (stream.sink(n) == nullptr) {
       stream.loaded.push_back(n);
     }
   }

@@ -15,6 +15,7 @@ class StreamInputs {
   // Sets the sources and the arrays that its sinks' terms need. False if they are too many.
   bool find_inputs(Stream& stream) const;
 
+  bool stores_shared() const { return stores_shared_; }
   // Those that could be stored, as far as it has looked.
   const std::set<int>& shared() const { return shared_; }
 

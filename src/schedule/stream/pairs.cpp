@@ -10,8 +10,8 @@ constexpr int64_t kLeastBlockedRepeats = 8;
 constexpr int64_t kLeastWideFeatures = 16;  // fewer in float32 make a stream of points
 
 bool is_streamed_product(const Graph& graph, const GraphNode& node) {
-  return node.kind() == Kind::Call && node.op->algebra == Algebra::MatrixProduct &&
-         is_float(node.dtype) && size_of(graph[node.inputs[0]].dtype) <= 4;
+  return is_matrix_product(node) && is_float(node.dtype) &&
+         size_of(graph[node.inputs[0]].dtype) <= 4;
 }
 
 bool fits_a_panel(int64_t features) {
@@ -138,6 +138,13 @@ std::optional<Pairs> find_pairs(GraphEditor& editor, int source, const std::set<
   return PairFinder(editor, source, refused).run();
 }
 
+void split_sum(GraphEditor& editor, Pairs& pairs, int sink, const Dims& first) {
+  const GraphNode node = editor.graph[sink];
+  const int inner = add_sum(editor.graph, node.inputs[0], first);
+  editor.redefine(sink, *node.op, {inner}, node.attributes);
+  pairs.sinks.erase(sink), pairs.sinks.insert(inner);
+}
+
 void split_wide_sums(GraphEditor& editor, Pairs& pairs) {
   Graph& graph = editor.graph;
   const int64_t rows = graph[*pairs.sources.begin()].shape[1],
@@ -153,9 +160,7 @@ void split_wide_sums(GraphEditor& editor, Pairs& pairs) {
       return size > 1 && (size == rows || size == columns);
     });
     if (terms == rows || terms == columns || side == axes.rend()) continue;
-    const int inner = add_sum(graph, term, {*side});
-    editor.redefine(n, *node.op, {inner}, node.attributes);
-    pairs.sinks.erase(n), pairs.sinks.insert(inner);
+    split_sum(editor, pairs, n, {*side});
   }
 }
 

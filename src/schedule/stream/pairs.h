@@ -8,6 +8,7 @@
 namespace vj {
 
 inline constexpr size_t kMaxPairNodes = 512, kMaxSinks = 24;
+inline constexpr size_t kMaxPointNodes = 1 << 14, kMaxPointSinks = 1 << 10;  // likewise, of points
 inline constexpr int64_t kElementsOfLine =
     4;  // for each row or column, in an array that is still small
 
@@ -30,6 +31,9 @@ bool could_be_source(const Graph& graph, int n);
 
 // Those that are joined to `source`, unless they are too many. Those `refused` are no sinks.
 std::optional<Pairs> find_pairs(GraphEditor& editor, int source, const std::set<int>& refused);
+
+// Replaces a sink by its sum along the `first` of its axes.
+void split_sum(GraphEditor& editor, Pairs& pairs, int sink, const Dims& first);
 
 // Makes a sum over several rows, such as a learned scale's gradient, a sum of the rows' sums.
 void split_wide_sums(GraphEditor& editor, Pairs& pairs);

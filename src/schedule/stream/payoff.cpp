@@ -4,6 +4,7 @@
 
 #include "schedule/cost.h"
 #include "schedule/cuda/product_cost.h"
+#include "schedule/stream/candidates.h"
 
 namespace vj {
 namespace {
@@ -16,7 +17,7 @@ constexpr double kWorthSomeMemory = 1.35;                     // likewise
 constexpr double kEpilogueTime = 0.087, kTermTime = 0.00045;  // of a multiprocessor, for each pair
 // Of each kernel between two products, which also writes an operand.
 constexpr int64_t kBytesOfPair = 4;
-constexpr double kPassStartTime = 3000, kStoredPairRate = 170;
+constexpr double kPassStartTime = 3000;
 
 // Whether a generated product could reduce them all as it goes: see schedule/cuda/products.h.
 bool is_epilogue(const Graph& graph, const Pairs& pairs, size_t streams) {
@@ -72,7 +73,7 @@ double time_if_stored(const Graph& graph, const Pairs& pairs, size_t streams,
     if (graph[n].kind() == Kind::Elementwise)
       instructions += static_cast<double>(graph[n].op->cost * graph[n].size());
   }
-  const double arithmetic = instructions / kStoredPairRate / target.processors;
+  const double arithmetic = instructions / kPairRate / target.processors;
   if (mixes == pairs.sinks.size()) return std::hypot(time, arithmetic);
   const int element_bytes = size_of(graph[graph[*pairs.sources.begin()].inputs[0]].dtype);
   const auto bytes = static_cast<double>((kBytesOfPair + element_bytes) * pairs.size);

@@ -14,10 +14,7 @@ constexpr Op kSlice{"slice", Kind::View}, kConcat{"concat", Kind::Insert};
 Range range_read(const GraphNode& view, int64_t stride, int64_t length) {
   const Layout map = view_map(view);
   const int64_t period = stride * length;
-  Shape within = view.shape;
-  for (size_t d = 0; d < within.size(); ++d) {
-    if (map.strides[d] % period == 0) within[d] = 1;
-  }
+  const Shape within = within_period(view.shape, map.strides, period);
   const auto [first, count] = extent_of(within, {map.offset % period, map.strides});
   if (first < 0 || first + count > period) return {0, 1, length};
   return {first / stride, 1, (first + count - 1) / stride + 1 - first / stride};
@@ -235,11 +232,8 @@ class Cutter {
     const Range range = range_read(view, stride, length_);
     const size_t p = std::ranges::find(pieces_, range) - pieces_.begin();
     if (p == pieces_.size()) return has_failed_ = true, view;
-    Layout map = view_map(view);
-    for (int64_t& step : map.strides)
-      step = step % period == 0 ? step / length_ * range.count : step;
-    map.offset =
-        map.offset / period * stride * range.count + map.offset % period - range.start * stride;
+    Layout map = with_shorter_axis(view_map(view), period, length_, range.count);
+    map.offset -= range.start * stride;
     view.inputs = {piece(view.inputs[0], cut, p)};
     const bool is_all =
         view.size() == graph_[view.inputs[0]].size() && is_row_major(view.shape, map.strides);

@@ -9,8 +9,7 @@ constexpr int64_t kMaxInPair = kMaxUnrolledAxis;  // elements
 constexpr int64_t kLeastSide = 2 * kMaxInPair;    // rows or columns
 
 bool is_wide_product(const GraphNode& node) {
-  return node.kind() == Kind::Call && node.op->algebra == Algebra::MatrixProduct &&
-         is_float(node.dtype) && size_of(node.dtype) >= 4;
+  return is_matrix_product(node) && is_float(node.dtype) && size_of(node.dtype) >= 4;
 }
 
 bool is_shallow_product(const Graph& graph, int n) {
@@ -80,10 +79,9 @@ std::optional<Pairs> find_point_pairs(GraphEditor& editor, int seed) {
     const int n = left.back();
     left.pop_back();
     const GraphNode& node = graph[n];
-    if (found.values.size() > kMaxPairNodes || node.size() > size * kMaxInPair ||
+    if (found.values.size() > kMaxPointNodes || node.size() > size * kMaxInPair ||
         node.size() * kMaxInPair < size)
       return std::nullopt;
-    if (node.is_output) found.obstacles[n] = n;
     found.size = std::min(found.size, node.size());
     for (const int user : editor.users(n)) {
       if (graph[user].is_view() || graph[user].kind() == Kind::Elementwise ||
@@ -102,12 +100,10 @@ std::optional<Pairs> find_point_pairs(GraphEditor& editor, int seed) {
     return is_left != found.holds(node.inputs[1]) && node.shape[is_left ? 2 : 1] <= kMaxInPair &&
            node.size() > 0;
   };
-  for (const int n : found.sinks) {
-    if (!suits(n))
-      found.obstacles[n] =
-          *std::ranges::find_if(graph[n].inputs, [&](int input) { return found.holds(input); });
-  }
-  return found.sinks.size() <= kMaxSinks ? std::optional(std::move(found)) : std::nullopt;
+  const auto is_output = [&](int n) { return graph[n].is_output; };
+  if (!std::ranges::all_of(found.sinks, suits) || std::ranges::any_of(found.values, is_output))
+    found.sinks.clear();
+  return found.sinks.size() <= kMaxPointSinks ? std::optional(std::move(found)) : std::nullopt;
 }
 
 void write_as_row_sums(GraphEditor& editor, Pairs& pairs) {
@@ -134,9 +130,7 @@ void write_as_row_sums(GraphEditor& editor, Pairs& pairs) {
         graph[term].size() / graph[n].size() <= kMaxInPair * pairs.line)
       continue;
     const Dims inner(std::find_if(axes.rbegin(), axes.rend(), is_long).base() - 1, axes.end());
-    const int rows = add_sum(graph, term, inner);
-    editor.redefine(n, *graph[n].op, {rows}, graph[n].attributes);
-    pairs.sinks.erase(n), pairs.sinks.insert(rows);
+    split_sum(editor, pairs, n, inner);
   }
 }
 

@@ -11,7 +11,8 @@ namespace vj {
 // Whether it has far more elements than each of its inputs.
 bool makes_point_pairs(const Graph& graph, int n);
 
-// Those that are joined to `seed`. Unset if they are too many.
+// Those that are joined to `seed`. Unset if they are too many. They have no sinks if anything
+// needs all of them.
 std::optional<Pairs> find_point_pairs(GraphEditor& editor, int seed);
 
 // Writes their products as sums of terms, and a sum of whole matrices as one of rows' sums.

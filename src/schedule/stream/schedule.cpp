@@ -10,9 +10,8 @@ constexpr size_t kMaxStreamValues = 320, kMaxWords = 300;
 
 bool suits_a_stream(const Kernel& kernel, const Stream& stream) {
   const auto is_unsuited = [&](const Value& value) {
-    const bool is_own = std::ranges::count(stream.sources, value.node, &Stream::Source::node) +
-                            std::ranges::count(stream.sinks, value.node, &Stream::Sink::node) >
-                        0;
+    const bool is_own = std::ranges::count(stream.sources, value.node, &Stream::Source::node) > 0 ||
+                        stream.sink(value.node) != nullptr;
     return (value.code == Opcode::Load && is_own) || is_complex(value.dtype);
   };
   return kernel.values.size() <= kMaxStreamValues && count_arguments(kernel, {}) <= kMaxWords &&

@@ -14,7 +14,7 @@ struct StreamSchedule {
     int node;
     int features, element_bytes;
   };
-  enum class Loop : uint8_t { Points, Wgmma, Warps };  // see cuda/stream of the templates
+  enum class Loop : uint8_t { Wgmma, Warps };  // of products: see cuda/stream of the templates
 
   StreamValues values;
   Rescaling rescaling;
@@ -37,7 +37,7 @@ struct StreamSchedule {
   std::vector<int> mixes = {};                    // the panel of each
   bool is_transposed = false;                     // its rows are the columns of its first source
 
-  Loop loop = Loop::Points;
+  Loop loop = Loop::Warps;
   int rows = 0, warps = 0;      // of a tile, and that share those
   int columns = 0, stages = 0;  // of a tile, and of its panels in shared memory
   bool overlaps = false;        // a tile's arithmetic with the mixes of the one before

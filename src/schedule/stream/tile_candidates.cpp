@@ -79,7 +79,7 @@ double live_share(const StreamSchedule& s) {
 bool can_scale(const StreamSchedule& s, const Kernel& kernel, const Stream& stream) {
   return std::ranges::all_of(kernel.stores, [&](const Store& store) {
     const Value& weight = kernel.values[store.value];
-    return !std::ranges::find(stream.sinks, store.node, &Stream::Sink::node)->is_scaled ||
+    return !stream.sink(store.node)->is_scaled ||
            (algebra_of(weight) == Algebra::Cast && !s.values[store.value].has_total &&
             s.values.has_columns(store.value) && !s.values.is_known(store.value) &&
             kernel.values[weight.inputs[0]].dtype == DType::Float32);
