@@ -4,6 +4,7 @@
 
 #include "ops/recording.h"
 #include "ops/support.h"
+#include "ops/transform/trace.h"
 
 namespace vj {
 namespace {
@@ -40,7 +41,7 @@ Expr draw(std::string_view name, const Op& op, DType dtype, const Shape& shape, 
           const Expr& bound = {}) {
   check_shape(name, shape);
   const auto [stream, seed] = next_stream(device);
-  Exprs inputs{reshape(iota(element_count(shape), device), shape), stream, seed};
+  Exprs inputs{reshape(iota(element_count(shape), device), shape), Trace::varied(stream), seed};
   if (bound) inputs.push_back(bound);
   return make_node({&op, dtype, shape, ElementwiseAttributes{DType::UInt64}}, inputs);
 }

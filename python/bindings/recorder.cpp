@@ -12,6 +12,7 @@ Var placeholder_for(const Var& var) {
   if (marking_of(var) == Marking::Derived) placeholder.expr()->tracked_inputs = 1;
   if (var->side_updates) SideUpdateEffects::stand_in(*placeholder.expr());
   placeholder.set_marked(var.marked());
+  placeholder.stand_for(var);
   return placeholder;
 }
 

@@ -2,6 +2,7 @@
 #include "base/flags.h"
 #include "bindings/bindings.h"
 #include "bindings/loans.h"
+#include "ops/transform/trace.h"
 #include "runtime/evaluate.h"
 
 namespace vj {
@@ -43,6 +44,12 @@ bool is_part(const Var& x) {
 }  // namespace
 
 void update(Var& var, const Expr& given) {
+  if (const Trace* trace = Trace::innermost(); trace && var.birth() <= trace->last_older_id()) {
+    fail(ErrorKind::Jit,
+         "{}: the function updates a Var of shape {} from outside it, but its Python runs only "
+         "once. Return the new value instead. A layer with running statistics needs eval()",
+         trace->name(), to_string(var->shape));
+  }
   Expr value = apart_from_loans(given);
   if (is_shared(value)) value = copy(value);
   if (var.is_leaf()) {

@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <optional>
+#include <string_view>
 
 #include "base/device.h"
 #include "base/scope.h"
@@ -46,7 +47,9 @@ inline thread_local bool grad_enabled = true;
 inline thread_local bool widen_floats = false;  // gradcheck: new floats are all float64
 
 inline thread_local bool in_backward = false;
-inline thread_local bool is_recording = false;  // for vj.jit, so that nothing can be evaluated
+// For vj.jit or a transform, so that nothing can be evaluated. The second names the transform.
+inline thread_local bool is_recording = false;
+inline thread_local std::string_view traced_by;
 
 struct Stats {
   std::atomic<int64_t> compiles, disk_hits, live_bytes, peak_bytes;

@@ -70,9 +70,9 @@ std::vector<Expr> Subgraph::instantiate(std::vector<Expr> inputs) const {
   return items_at(nodes, results_);
 }
 
-Expr make_placeholder(const Node& like) {
+Expr make_placeholder(DType dtype, Shape shape, Device device) {
   static constexpr Op kPlaceholder{"placeholder", Kind::Data};
-  return make_node({&kPlaceholder, like.dtype, like.shape}, {}, like.device);
+  return make_node({&kPlaceholder, dtype, std::move(shape)}, {}, device);
 }
 
 }  // namespace vj

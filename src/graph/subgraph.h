@@ -48,6 +48,10 @@ class Subgraph {
 };
 
 // A node with no value, in the place of one that is given later. Evaluating it is an error.
-Expr make_placeholder(const Node& like);
+Expr make_placeholder(DType dtype, Shape shape, Device device);
+
+inline Expr make_placeholder(const Node& like) {
+  return make_placeholder(like.dtype, like.shape, like.device);
+}
 
 }  // namespace vj

@@ -14,7 +14,9 @@ class Var : NonCopyable {
     enlist();
   }
   Var(Var&& other) noexcept
-      : expr_(std::move(other.expr_)), marked_(std::exchange(other.marked_, false)) {
+      : expr_(std::move(other.expr_)),
+        marked_(std::exchange(other.marked_, false)),
+        birth_(other.birth_) {
     enlist();
   }
   ~Var() {
@@ -40,6 +42,10 @@ class Var : NonCopyable {
   bool marked() const { return marked_; }
   // Whether it is marked, and derives from no other marked Var.
   bool is_leaf() const { return marked_ && target_of(*expr_).tracked_inputs == 0; }
+
+  // The id of the newest node when it was made. One that stands for another is as old as that.
+  uint64_t birth() const { return birth_; }
+  void stand_for(const Var& other) { birth_ = other.birth_; }
 
   void set_marked(bool marked) {
     if (std::exchange(marked_, marked) == marked) return;
@@ -70,6 +76,7 @@ class Var : NonCopyable {
 
   Expr expr_;
   bool marked_ = false;
+  uint64_t birth_ = last_node_id();
   Var* older_ = nullptr;
   Var** link_ = &newest_;  // the pointer to this Var in that list
 };

@@ -76,7 +76,7 @@ Roots advance(const Roots& roots) {
     if (node->evaluated()) continue;
     if (node->kind() == Kind::Data)
       fail(ErrorKind::Jit,
-           "jit: this Var was made while a function was recorded, and has no value");
+           "this Var was made while jit or a transform recorded a function, and has no value");
     if (node->kind() == Kind::Collective) {
       snapshot = Snapshot({});  // which would pin all that is computed meanwhile
       run_collectives(roots);
@@ -98,6 +98,12 @@ Roots advance(const Roots& roots) {
 bool is_watched(const Snapshot& snapshot) { return is_profiling() || has_nans_checked(snapshot); }
 
 void evaluate(std::span<const Expr> roots) {
+  if (!traced_by.empty()) {
+    fail(ErrorKind::Jit,
+         "{}: a Var cannot be read inside the function, whose Python runs only once. Return it and "
+         "read it outside; to branch on a value, use vj.where or vj.cond",
+         traced_by);
+  }
   if (is_recording) {
     fail(ErrorKind::Jit,
          "jit: a Var cannot be read inside the function, whose Python is not run again. Return it "
