@@ -19,7 +19,7 @@ Exprs multi_output(const MultiOutputOp& op, MultiOutputCall call, Exprs values) 
   if (!grad_enabled || std::ranges::none_of(call.arguments, is_differentiable)) return values;
   const Exprs inputs = chained(std::move(call.arguments), call.saved);
   const Expr owner = make_node(
-      {&op, DType::Float32, {}, std::move(call.attributes), static_cast<int>(call.saved.size())},
+      {&op, call.dtype, {}, std::move(call.attributes), static_cast<int>(call.saved.size())},
       inputs, inputs.front()->device);
   owner->attachment = std::move(call.attachment);
   for (int64_t k = 0; k < std::ssize(values); ++k) values[k] = as_output(owner, k, values[k]);

@@ -21,6 +21,7 @@ struct MultiOutputCall {
   Exprs saved;  // the rule's inputs after the arguments; no gradient flows to them
   Attributes attributes;
   std::shared_ptr<const void> attachment;
+  DType dtype = DType::Float32;  // float16 if the rule's gradients pass through that, for scaling
 };
 
 // The `values`, whose gradients come from `op`'s rule and not from how they were computed.

@@ -100,6 +100,12 @@ void commit(Node& node, Array value) {
   }
 }
 
+void cut_history(Node& node) {
+  if (node.kind() == Kind::Result) return;  // which follows its owner
+  unlink_inputs(node);
+  if (std::exchange(node.tracked_inputs, 0) > 0 && !node.tracked()) spread_tracking(node, -1);
+}
+
 // A measure walks the whole history, so they come further and further apart.
 bool UpdatePolicy::has_grown_too_large(const Node& value) {
   if (++updates_ <= kMaxParts || updates_ < next_measure_) return false;

@@ -38,6 +38,9 @@ void walk_history(SmallVector<const Node*, 32> nodes, Meet meet) {
 // Gives a pending node its value, and frees the history that nothing needs.
 void commit(Node& node, Array value);
 
+// Makes a pending node as if it had been made under no_grad. No gradient may be able to reach it.
+void cut_history(Node& node);
+
 // Whether the freed history of `node` could have led to `target`.
 bool may_have_lost(const Node& node, const Node& target);
 

@@ -10,6 +10,8 @@ namespace vj {
 
 class IdSet {
  public:
+  bool empty() const { return runs_.empty(); }
+
   bool contains(uint64_t id) const {
     return std::any_of(runs_.begin(), runs_.end(),
                        [&](Run run) { return run.first <= id && id <= run.last; });

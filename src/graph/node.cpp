@@ -152,6 +152,10 @@ void drop_inputs(Node& node, size_t first) {
   }
 }
 
+void unlink_inputs(Node& node) {
+  for (Edge& edge : node.inputs) unlink(edge);
+}
+
 uint64_t last_node_id() { return last_id; }
 
 uint64_t next_visit() {

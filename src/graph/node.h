@@ -101,6 +101,7 @@ struct NodeDetails {
   bool is_operand = false;         // a call's own view, which only that call may lay out
   bool is_result = false;          // handed to the host, or by a gradient rule to the next
   bool is_checked = false;         // made under flags.check_nan
+  bool is_recomputed = false;      // for a checkpoint's gradient, so it never keeps its value
 };
 
 struct Node : NodeSpec, NodeDetails {
@@ -197,6 +198,9 @@ inline bool has_made_checked_nodes = false;
 
 // Drops the inputs from `first` on.
 void drop_inputs(Node& node, size_t first = 0);
+
+// Keeps the inputs, but lets no gradient flow to them. See `cut_history` in graph/history.h.
+void unlink_inputs(Node& node);
 
 uint64_t next_visit();
 

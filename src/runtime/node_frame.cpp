@@ -78,7 +78,9 @@ void NodeFrame::find_wanted(const Plan& plan) {
 // of a chain of updates, which would each have to be copied.
 bool NodeFrame::is_left_pending(int n) const {
   const Node& node = *nodes_[n];
-  if (!node.tracked() || node.holders > 0 || node.requested) return false;
+  if (node.holders > 0 || node.requested) return false;
+  if (node.is_recomputed) return true;
+  if (!node.tracked()) return false;
   return node.is_gradient || std::ranges::binary_search(plan_.donors, n) ||
          (takes_gradient_ && !wanted_[n] && node.computed == 1);
 }

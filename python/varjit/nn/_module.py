@@ -272,7 +272,7 @@ def comes_from(x: Var, parameters: list[Var]) -> bool:
 
 def _within(way: Part, part: Part) -> Part:
     """A part of the module at the end of `way`."""
-    name = f"{way.name}.{part.name}" if way.name else part.name
+    name = f"{way.name}.{part.name}" if way.name and part.name else way.name or part.name
     is_direct, is_named = way.is_direct and part.is_direct, way.is_named and part.is_named
     return Part(name, part.value, is_direct, is_named, record=part.record)
 
