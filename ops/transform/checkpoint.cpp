@@ -42,8 +42,15 @@ Expr behind_barrier(const Expr& x, const Exprs& seeds, bool has_calls) {
   return make_node({&kBarrier, x->dtype, x->shape}, {x, awaited});
 }
 
+void mark_recomputed(const Exprs& roots, uint64_t last_older_id) {
+  const auto is_new = [&](const Node& node) { return node.id > last_older_id; };
+  for (Node* node : reachable(roots, [&](const Edge& edge) { return is_new(*edge.user); }))
+    node->is_recomputed |= is_new(*node) && !node->op->memoised;
+}
+
 Exprs checkpoint_gradient(const Backward& b) {
   const auto& recomputation = *static_cast<const Recomputation*>(b.output->attachment.get());
+  const uint64_t last_older_id = last_node_id();
   Exprs seeds, targets, inputs = inputs_between(*b.output, 0, b.output->inputs.size());
   std::ranges::copy_if(b.seeds, std::back_inserter(seeds), &Expr::get);
   for (size_t i = 0; i < inputs.size(); ++i) {
@@ -51,23 +58,23 @@ Exprs checkpoint_gradient(const Backward& b) {
     const ScopedMode mode(grad_enabled, true);
     if (recomputation.is_delayed[i]) {
       inputs[i] = behind_barrier(inputs[i], seeds, recomputation.has_calls);
-      inputs[i]->is_recomputed = true;
     } else if (b.wanted[i]) {
       inputs[i] = identity(inputs[i]);
     }
     if (b.wanted[i]) targets.push_back(inputs[i]);
   }
 
-  const uint64_t last_older_id = last_node_id();
-  const Exprs values = recomputation.graph.instantiate(std::move(inputs));
-  const auto is_new = [&](const Edge& edge) { return edge.input->id > last_older_id; };
-  for (Node* node : reachable(values, is_new)) node->is_recomputed = true;
-
+  Exprs values = recomputation.graph.instantiate(std::move(inputs));
   Exprs outputs;
   for (size_t k = 0; k < b.seeds.size(); ++k) {
     if (b.seeds[k]) outputs.push_back(values[k]);
   }
   const Exprs found = grad(outputs, seeds, targets);
+  // A tracked gradient keeps its history, which must hold no arrays either.
+  std::ranges::copy_if(found, std::back_inserter(values),
+                       [](const Expr& gradient) { return gradient && gradient->tracked(); });
+  mark_recomputed(values, last_older_id);
+
   auto next = found.begin();
   Exprs gradients;
   for (const bool is_wanted : b.wanted) gradients.push_back(is_wanted ? *next++ : Expr{});
