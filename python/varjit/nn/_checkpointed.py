@@ -31,6 +31,9 @@ class Checkpointed(Module):
         self.__wrapped__.train(mode)
         return self
 
+    def __repr__(self) -> str:
+        return f"checkpoint({self.__wrapped__!r})"
+
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):
             raise AttributeError(name)
