@@ -1,9 +1,6 @@
 """The method: check each result, then time calls queued back to back."""
 
-import itertools
-import statistics
 import time
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,11 +9,11 @@ import torch
 import workloads
 from frameworks import Framework
 from peers import Reference
+from timing import BATCHES, seconds_per_call
 from workloads import Indices, Input, Parts, Sparse, Workload
 
 ROTATED_BYTES = 256 << 20  # of inputs, against an L2 cache of 50 MB
 MAX_INPUT_SETS = 16
-BATCHES, BATCH_SECONDS = 7, 0.02
 
 
 @dataclass
@@ -64,23 +61,6 @@ def make(described: Input) -> torch.Tensor | Parts:
     if isinstance(described, Indices):
         return torch.randint(described.below, described.shape, device="cuda")
     return torch.randn(described.shape, dtype=getattr(torch, described.dtype), device="cuda")
-
-
-def seconds_per_call(
-    call: Callable[..., Any], sets: list[Any], wait: Callable[[Any], None], batches: int = BATCHES
-) -> float:
-    inputs = itertools.cycle(sets)
-
-    def batch(count: int) -> float:
-        start = time.perf_counter()
-        for args in itertools.islice(inputs, count - 1):
-            call(*args)
-        wait(call(*next(inputs)))
-        return (time.perf_counter() - start) / count
-
-    batch(len(sets) + 2)
-    count = max(int(BATCH_SECONDS / batch(4)), 4)
-    return statistics.median(batch(count) for _ in range(batches))
 
 
 def copy_rate() -> float:
