@@ -39,6 +39,7 @@ Exprs differentiate(const std::function<Expr(const Exprs&)>& f, Exprs arguments,
 
 // The scheduler gives each fresh view a layout that the call accepts.
 Expr call(NodeSpec spec, Exprs inputs) {
+  ensure(spec.op->vmap != nullptr, "a rule for vmap in each Call's op");
   for (Expr& input : std::span(inputs).subspan(spec.op->fuses ? 1 : 0)) {
     const bool by_value = input->kind() == Kind::Constant && input->shape.empty();
     if (by_value) continue;

@@ -4,6 +4,7 @@
 
 #include "cache/includes.h"
 #include "codegen/instantiate.h"
+#include "ops/transform/vmap.h"
 
 namespace vj {
 namespace {
@@ -124,9 +125,12 @@ const Op& op_for(UserKernel kernel) {
   static auto* ops = new std::map<UserKernel, CodeOp>;
   const auto [at, is_new] = ops->try_emplace(std::move(kernel));
   if (is_new)
-    at->second = {
-        {.name = at->first.name, .kind = Kind::Call, .lower = lower_code, .multi_output = true},
-        &at->first};
+    at->second = {{.name = at->first.name,
+                   .kind = Kind::Call,
+                   .lower = lower_code,
+                   .multi_output = true,
+                   .vmap = map_one_by_one},
+                  &at->first};
   return at->second;
 }
 

@@ -124,6 +124,10 @@ const CustomRule* custom_rule_in(const Op& op, const void* attachment) {
   return has_rule ? static_cast<const CustomRule*>(attachment) : nullptr;
 }
 
+bool has_user_rule(const Node& node) {
+  return node.kind() == Kind::CustomGradient && node.op->name == kCustom.name;
+}
+
 Exprs with_gradient(CustomRule rule, Exprs arguments, Exprs saved, const Exprs& values,
                     const Exprs& read) {
   FunctionAttributes function{arguments.size(), values.size(), {}};

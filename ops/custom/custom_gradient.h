@@ -30,6 +30,9 @@ struct CustomRule {
 // The rule in the attachment of a node of this op. Null if it is not one that has a rule.
 const CustomRule* custom_rule_in(const Op& op, const void* attachment);
 
+// Whether a gradient passes through a user's rule there, perhaps a mapped one.
+bool has_user_rule(const Node& node);
+
 // `saved` are kept in the graph for the rule, and not by it, so that they are freed and replayed
 // like any input. `read` were given to the host to compute the values. A gradient that the rule
 // cannot give is a GradError: that for an array which the values use but which is older than the

@@ -22,6 +22,8 @@ struct BroadcastAttributes {
 
 void check_joined(std::string_view op) {
   if (world.size == 0) fail(ErrorKind::Value, "{}: call vj.distributed.init() first", op);
+  if (!traced_by.empty())
+    fail(ErrorKind::Value, "{}: cannot be part of the function of {}", op, traced_by);
   if (is_recording && recording == nullptr)
     fail(ErrorKind::Value, "{}: cannot be part of a scan's function", op);
 }

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "ops/indexing/indices.h"
+#include "ops/transform/vmap.h"
 
 namespace vj {
 namespace {
@@ -52,6 +53,18 @@ GatherIndices GatherIndices::of(const Node& node, size_t first, const Shape& sha
   GatherIndices at{shape, std::move(axes), {}, distinct};
   for (const int64_t axis : at.axes) {
     if (axis == kIndexed) at.indices.push_back(node.inputs[first++].input);
+  }
+  return at;
+}
+
+GatherIndices GatherIndices::of(const MappedCall& m, size_t first, const Shape& shape,
+                                bool batched) {
+  const auto [axes, distinct] = m.attributes<GatherAttributes>();
+  GatherIndices at{concatenated({{m.size}, shape}), {}, {}, distinct && batched};
+  if (batched) at.axes.push_back(0);
+  for (const int64_t axis : axes) {
+    at.axes.push_back(axis == kIndexed ? kIndexed : axis + 1);
+    if (axis == kIndexed) at.indices.push_back(m.broadcastable(first++, shape.size()));
   }
   return at;
 }

@@ -15,6 +15,8 @@ struct GatherIndices {
   // A node's attributes, and back. `first` is the input that its indices start at.
   GatherAttributes attributes() const { return {axes, distinct}; }
   static GatherIndices of(const Node& node, size_t first, const Shape& shape);
+  // Likewise for a batch of such nodes, which index one array unless it is `batched` too.
+  static GatherIndices of(const MappedCall& m, size_t first, const Shape& shape, bool batched);
 };
 
 // `indices` has the rank of `shape`, and on each axis but `axis` its size or 1.

@@ -4,6 +4,7 @@
 
 #include "codegen/instantiate.h"
 #include "ops/indexing/indices.h"
+#include "ops/transform/vmap.h"
 
 namespace vj {
 namespace {
@@ -50,12 +51,25 @@ Launches lower_runs(const CallSite& site) {
   }
 }
 
-constexpr Op kAddRuns{
-    .name = "add_runs", .kind = Kind::Call, .lower = lower_runs, .algebra = Algebra::KeyedSum};
-constexpr Op kDeterministicAdd{
-    "take_gradient", Kind::Composite, [](const Backward& b) {
-      return Exprs{checked_gather(b.seed, GatherIndices::of(*b.output, 1, b[0]->shape))};
-    }};
+Exprs deterministic_add_gradient(const Backward& b) {
+  return {checked_gather(b.seed, GatherIndices::of(*b.output, 1, b[0]->shape))};
+}
+
+std::vector<Mapped> map_deterministic_add(const MappedCall& m) {
+  const GatherIndices at = GatherIndices::of(m, 1, m.node.inputs[0].input->shape, true);
+  return {cast(deterministic_scatter_add(m.stacked(0), at, m.shape()), m.node.dtype)};
+}
+
+// The first is only ever part of the second, whose rule maps both.
+constexpr Op kAddRuns{.name = "add_runs",
+                      .kind = Kind::Call,
+                      .lower = lower_runs,
+                      .algebra = Algebra::KeyedSum,
+                      .vmap = refuse_to_map};
+constexpr Op kDeterministicAdd{.name = "take_gradient",
+                               .kind = Kind::Composite,
+                               .gradient = deterministic_add_gradient,
+                               .vmap = map_deterministic_add};
 
 Expr clamped(const Expr& index, int64_t size) {
   return binary("minimum", binary("maximum", cast(index, DType::Int64), 0), size - 1);

@@ -54,9 +54,9 @@ GatherIndices indices_to_update(std::string_view op, const Expr& x, const Expr& 
 Expr flat_nonzero(std::string_view op, const Expr& x) {
   if (is_recording) {
     fail(ErrorKind::Jit,
-         "{}: the result's shape depends on values, which jit cannot replay. Select with vj.where, "
+         "{}: the result's shape depends on values, which {} cannot replay. Select with vj.where, "
          "or call it outside",
-         op);
+         op, traced_by.empty() ? "jit" : traced_by);
   }
   const Expr mask = flatten(cast(x, DType::Bool));
   const int64_t size = mask->size();

@@ -4,7 +4,7 @@
 
 #include "backend/faults.h"
 #include "graph/reachable.h"
-#include "ops/support.h"
+#include "ops/transform/vmap.h"
 
 namespace vj {
 namespace {
@@ -24,7 +24,8 @@ constexpr Op kFaulted{.name = "faulted",
                       .kind = Kind::Call,
                       .lower = lower_faulted,
                       .accepts = [](const Shape&, const Dims&) { return true; },
-                      .faults = Faults::Tests};
+                      .faults = Faults::Tests,
+                      .vmap = refuse_to_map};
 constexpr Op kUnless{.name = "where",
                      .kind = Kind::Elementwise,
                      .formula = "math::where({1}, {0}, {2})",

@@ -2,6 +2,7 @@
 // its three arrays, and the op gives its derivative for any one of them. So the op is also its own
 // gradient, and the transposed convolution.
 #include "ops/products/products.h"
+#include "ops/transform/vmap.h"
 
 namespace vj {
 namespace {
@@ -67,8 +68,46 @@ Exprs convolution_gradient(const Backward& b) {
   return gradients;
 }
 
-constexpr Op kBlocks{.name = "convolution", .kind = Kind::Call, .lower = lower_convolution};
-constexpr Op kConvolution{"convolution", Kind::Composite, convolution_gradient};
+// Any two of the three arrays have an axis that the third lacks: the images, the filters or the
+// channels. The batch joins that of the two that have it, or the groups if all three do.
+std::vector<Mapped> map_convolution(const MappedCall& m) {
+  auto attributes = m.attributes<ConvolutionAttributes>();
+  const Convolution::Array computes = attributes.computes;
+  const auto [has_input, has_weight, has_output] =
+      in_roles(computes, true, m[0].is_batched, m[1].is_batched);
+  const auto last = static_cast<int>(m.node.rank()) - 1;
+  const int64_t groups = attributes.groups;
+  // For each array: the axis, and the factor of it that comes before the batch.
+  std::array<std::pair<int, int64_t>, 3> places{{{last, 1}, {0, 1}, {last, 1}}};
+  if (!has_weight) {
+    places[Convolution::kInput] = places[Convolution::kOutput] = {0, 1};
+  } else if (!has_input) {
+    places[Convolution::kWeight] = {0, groups};
+    places[Convolution::kOutput] = {last, groups};
+  } else if (!has_output) {
+    places[Convolution::kInput] = {last, groups};
+    places[Convolution::kWeight] = {last, 1};
+  } else {
+    attributes.groups *= m.size;
+  }
+  const auto operand = [&](int i) {
+    const auto [axis, outer] = places[i < computes ? i : i + 1];
+    return m[i].is_batched ? fold_batch(m[i].value, axis, outer) : m[i].value;
+  };
+  const auto [axis, outer] = places[computes];
+  Shape shape = m.node.shape;
+  shape[axis] *= m.size;
+  return {
+      unfold_batch(convolution(attributes, shape, operand(0), operand(1)), m.size, axis, outer)};
+}
+
+// The first is only ever part of the second, whose rule maps both.
+constexpr Op kBlocks{
+    .name = "convolution", .kind = Kind::Call, .lower = lower_convolution, .vmap = refuse_to_map};
+constexpr Op kConvolution{.name = "convolution",
+                          .kind = Kind::Composite,
+                          .gradient = convolution_gradient,
+                          .vmap = map_convolution};
 
 }  // namespace
 

@@ -1,5 +1,6 @@
 // Products of fp8 matrices on the tensor cores, which read both operands along their terms.
 #include "ops/products/products.h"
+#include "ops/transform/vmap.h"
 
 namespace vj {
 namespace {
@@ -17,12 +18,31 @@ bool accepts_fp8(const Shape& shape, const Dims& strides) {
   return shape.size() > 3 || has_rows_along(shape, strides);
 }
 
+// The batch joins the rows if the right operand and its scales are shared, and otherwise the stack.
+std::vector<Mapped> map_fp8(const MappedCall& m) {
+  const bool is_shared = !m[1].is_batched && (m.inputs.size() == 2 || !m[3].is_batched);
+  const int axis = is_shared ? 1 : 0;
+  Exprs operands;
+  for (size_t i = 0; i < m.inputs.size(); ++i) {
+    const bool is_kept = is_shared && i % 2 == 1;
+    Expr x = is_kept ? m[i].value : m.stacked(i);
+    if (i >= 2)
+      x = reshape(
+          x, concatenated({is_kept ? Dims{} : Dims{m.size}, {x->shape.end() - 3, x->shape.end()}}));
+    operands.push_back(is_kept ? x : fold_batch(x, axis));
+  }
+  const Expr y = fp8_product(operands[0], move_axis(operands[1], 1, 2),
+                             {operands.begin() + 2, operands.end()}, m.node.dtype);
+  return {unfold_batch(y, m.size, axis)};
+}
+
 constexpr Op kFp8Product{.name = "scaled_matmul",
                          .kind = Kind::Call,
                          .lower = lower_fp8,
                          .accepts = accepts_fp8,
                          .needs_alignment = true,
-                         .is_product = true};
+                         .is_product = true,
+                         .vmap = map_fp8};
 
 }  // namespace
 

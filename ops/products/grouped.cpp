@@ -1,5 +1,7 @@
 // Products of groups whose sizes are known only at run time.
+#include "ops/indexing/indices.h"
 #include "ops/products/products.h"
+#include "ops/transform/vmap.h"
 
 namespace vj {
 namespace {
@@ -27,6 +29,9 @@ bool accepts_grouped(const Shape& shape, const Dims& strides) {
   return shape.size() == 1 ? is_row_major(shape, strides) : Accepts(shape, strides);
 }
 
+template <Grouping Groups>
+std::vector<Mapped> map_grouped(const MappedCall& m);
+
 template <Grouping Groups, bool IsGenerated>
 constexpr Op kGrouped{
     .name = kGroupedName,
@@ -35,7 +40,8 @@ constexpr Op kGrouped{
     .accepts = accepts_grouped<(IsGenerated && Groups == Grouping::Depth) ? has_rows_along
                                                                           : blas_can_read>,
     .needs_alignment = IsGenerated,
-    .is_product = true};
+    .is_product = true,
+    .vmap = map_grouped<Groups>};
 
 Expr stacked(const Expr& x) { return reshape(x, {1, x->shape[0], x->shape[1]}); }
 
@@ -52,6 +58,32 @@ Expr grouped_call(const Expr& a, const Expr& b, const Expr& ends, DType dtype) {
                               (ends->size() + shape[0] * ceil_div(shape[1], kTileRows)) *
                                   ceil_div(shape[2], kBoxSide)});
   return call({&kGrouped<Groups, true>, dtype, shape, attributes}, {a, b, ends});
+}
+
+// The rows of all items are sorted by group, and those of no group come last. Items that share
+// their matrices also share their groups.
+template <Grouping Groups>
+std::vector<Mapped> map_grouped(const MappedCall& m) {
+  const Device device = m.node.device;
+  const bool shares = Groups == Grouping::Rows && !m[1].is_batched;
+  const int64_t rows = m[0].value->shape.end()[-2], own = m[2].value->shape.back();
+  const int64_t groups = shares ? own : m.size * own;
+  const Expr ends = reshape(m.stacked(2), {m.size, 1, own});
+  const Expr group = sum(at_most(ends, lay_along(iota(rows, device), 1, 3)), {Dims{2}});
+  const Expr numbered = shares ? group : group + lay_along(iota(m.size, device), 0, 2) * own;
+  const Expr keys = flatten(where(less(group, own), numbered, groups));
+  const Expr order = order_of(keys, index_bits(groups));
+  const Expr all_ends = searchsorted(gather(keys, order, 0), iota(groups, device), true);
+  const auto in_order = [&](size_t i) { return gather(fold_batch(m.stacked(i), 1), order, 1); };
+  const Expr b = Groups == Grouping::Depth ? in_order(1)
+                 : shares                  ? m[1].value
+                                           : fold_batch(m[1].value, 0);
+  const Expr y = grouped_call<Groups>(in_order(0), b, all_ends, m.node.dtype);
+  if (Groups == Grouping::Depth) return {reshape(y, m.shape())};
+  const Expr places =
+      scatter(Combine::Set, full_like(order, 0), {order->shape, {kIndexed}, {order}, true},
+              iota(order->size(), device));
+  return {reshape(gather(y, places, 1), m.shape())};
 }
 
 }  // namespace

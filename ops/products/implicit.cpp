@@ -5,6 +5,7 @@
 //   the input   for each phase, the output's patches @ its taps of the weight
 #include "backend/backend.h"
 #include "ops/products/products.h"
+#include "ops/transform/vmap.h"
 #include "schedule/cuda/split_k.h"
 
 namespace vj {
@@ -91,11 +92,13 @@ Launches lower_implicit(const CallSite& site) {
   return launch_of(gemm, site);
 }
 
+// It is only ever part of a `convolution`, whose rule maps both.
 constexpr Op kImplicit{.name = "convolution",
                        .kind = Kind::Call,
                        .lower = lower_implicit,
                        .needs_alignment = true,
-                       .is_product = true};
+                       .is_product = true,
+                       .vmap = refuse_to_map};
 
 // It has `columns` columns, and as many matrices as `b`, or parts of those.
 Expr implicit_product(Convolution::Array computes, const WindowAxes& axes, const Expr& images,

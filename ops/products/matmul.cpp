@@ -4,6 +4,7 @@
 #include "common/stream/sizes.h"
 #include "graph/graph.h"
 #include "ops/products/products.h"
+#include "ops/transform/vmap.h"
 
 namespace vj {
 namespace {
@@ -120,6 +121,30 @@ Exprs matmul_gradient(const Backward& b) {
           b.wanted[1] ? gradient(1, other(0), seed) : Expr{}};
 }
 
+// How to compute it is decided again, for the sizes of the whole batch. An operand that all items
+// share is never copied. The batch joins the other's rows or columns, unless those are long and
+// would have to be moved for that. BLAS then repeats the one matrix.
+std::vector<Mapped> map_product(const MappedCall& m) {
+  const auto attributes = m.attributes<ProductAttributes>();
+  const SeedRange range = attributes.scales_seed ? SeedRange::Scaled : SeedRange::Unscaled;
+  const ScopedMode tf32(flags.tf32, attributes.tf32);
+  const auto multiply = [&](const Expr& x, const Expr& y) {
+    const DType narrower = size_of(x->dtype) < size_of(y->dtype) ? x->dtype : y->dtype;
+    return product(factor(x, narrower, range), factor(y, narrower, range), m.node.dtype, range);
+  };
+  const Expr &a = m[0].value, &b = m[1].value;
+  const auto is_long = [&](int64_t side) {
+    return m.node.shape[0] == 1 && side >= std::max(a->shape.back(), kTinyMatrix);
+  };
+  if (!m[1].is_batched && !(is_long(m.node.shape[1]) && is_transpose(*a)))
+    return {unfold_batch(multiply(fold_batch(a, 1), b), m.size, 1)};
+  if (!m[0].is_batched && (!is_long(m.node.shape[2]) || is_transpose(*b))) {
+    const Expr rows = multiply(fold_batch(transposed(b), 1), transposed(a));
+    return {transposed(unfold_batch(rows, m.size, 1))};
+  }
+  return {reshape(multiply(fold_batch(m.stacked(0), 0), fold_batch(m.stacked(1), 0)), m.shape())};
+}
+
 // The second is for any product that is more than one plain call.
 constexpr Op kMatmul{.name = "matmul",
                      .kind = Kind::Call,
@@ -127,8 +152,10 @@ constexpr Op kMatmul{.name = "matmul",
                      .lower = lower,
                      .accepts = blas_can_read,
                      .is_product = true,
-                     .algebra = Algebra::MatrixProduct};
-constexpr Op kComposedMatmul{"matmul", Kind::Composite, matmul_gradient};
+                     .algebra = Algebra::MatrixProduct,
+                     .vmap = map_product};
+constexpr Op kComposedMatmul{
+    .name = "matmul", .kind = Kind::Composite, .gradient = matmul_gradient, .vmap = map_product};
 
 // One call of BLAS. Only a GPU's takes 16-bit floats.
 Expr gemm(const Expr& a, const Expr& b, DType dtype) {
@@ -236,7 +263,7 @@ Expr product(const Factor& a, const Factor& b, DType dtype, SeedRange range) {
     return cast(sum_of_terms(widen(x), widen(y)), dtype);
   };
   const auto in_parts = [&](const Expr& x, const Expr& y) { return sum_of_parts(x, y, *depth); };
-  const ProductAttributes attributes{.scales_seed = range == SeedRange::Scaled};
+  const ProductAttributes attributes{uses_tf32(a.rounded), range == SeedRange::Scaled};
   return composite(kComposedMatmul, {a.exact, b.exact}, attributes, [&] {
     if (fuses) {
       return could_attend(a.exact, b.exact) ? written_product(a.exact, b.exact, as_sum)

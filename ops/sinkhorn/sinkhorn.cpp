@@ -2,6 +2,7 @@
 // (common/sinkhorn.h); larger ones, and second derivatives, are composed from the definition.
 #include "codegen/instantiate.h"
 #include "ops/reduce/scaling.h"
+#include "ops/transform/vmap.h"
 #include "schedule/targets.h"
 
 namespace vj {
@@ -125,7 +126,19 @@ Exprs second_gradient(const Backward& b) {
   return differentiate(first, {b[0], b[1]}, b.seed);
 }
 
-constexpr Op kGradient{"sinkhorn_gradient", Kind::Call, second_gradient, {}, 1, lower_gradient};
+// The last input is eps.
+std::vector<Mapped> map_matrices(const MappedCall& m) {
+  Exprs inputs;
+  for (size_t i = 0; i + 1 < m.inputs.size(); ++i) inputs.push_back(m.stacked(i));
+  inputs.push_back(m.inputs.back().value);
+  return {call({m.node.op, m.node.dtype, m.shape(), m.node.attributes}, std::move(inputs))};
+}
+
+constexpr Op kGradient{.name = "sinkhorn_gradient",
+                       .kind = Kind::Call,
+                       .gradient = second_gradient,
+                       .lower = lower_gradient,
+                       .vmap = map_matrices};
 
 Exprs sinkhorn_gradient(const Backward& b) {
   const Node& y = *b.output;
@@ -137,7 +150,11 @@ Exprs sinkhorn_gradient(const Backward& b) {
   return {gradient_by_definition(b[0], b.seed, b[1], how)};
 }
 
-constexpr Op kSmall{"sinkhorn", Kind::Call, sinkhorn_gradient, {}, 1, lower_forward};
+constexpr Op kSmall{.name = "sinkhorn",
+                    .kind = Kind::Call,
+                    .gradient = sinkhorn_gradient,
+                    .lower = lower_forward,
+                    .vmap = map_matrices};
 constexpr Op kLarge{"sinkhorn", Kind::Composite, sinkhorn_gradient};
 
 }  // namespace

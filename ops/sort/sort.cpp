@@ -2,6 +2,7 @@
 #include "common/sort/sizes.h"
 #include "ops/indexing/indices.h"
 #include "ops/sort/launches.h"
+#include "ops/transform/vmap.h"
 
 namespace vj {
 namespace {
@@ -22,24 +23,39 @@ struct SearchAttributes {
   VJ_ATTRIBUTES(right)
 };
 
+// The inputs are a sorted vector and any probes, or two stacks of vectors.
 Launches lower_search(const CallSite& site) {
+  const CallOperand& sorted = site.inputs[0];
   const int64_t probes = element_count(site.output.shape);
-  Launch launch = each_item(site, "sort/search", "searchsorted",
-                            strf("Search<{}, /*right=*/{}>", info(site.inputs[0].dtype).kernel_type,
-                                 site.attributes.as<SearchAttributes>().right),
-                            probes);
-  launch.arguments = {site.inputs[0].argument, site.inputs[1].argument, site.output.argument,
-                      Argument::literal(site.inputs[0].shape[0]), Argument::literal(probes)};
+  Launch launch =
+      each_item(site, "sort/search", "searchsorted",
+                strf("Search<{}, /*right=*/{}, /*stacked=*/{}>", info(sorted.dtype).kernel_type,
+                     site.attributes.as<SearchAttributes>().right, sorted.shape.size() > 1),
+                probes);
+  launch.arguments = {sorted.argument,           site.inputs[1].argument,
+                      site.output.argument,      Argument::literal(sorted.shape.back()),
+                      Argument::literal(probes), Argument::literal(site.output.shape.back())};
   launch.work = 32 * probes;
   return launch;
 }
 
-constexpr Op kSortValues{"sort", Kind::Call, nullptr, {}, 1, lower_sort};
-constexpr Op kSortIndices{"argsort", Kind::Call, nullptr, {}, 1, lower_argsort};
-constexpr Op kKeyOrder{
-    .name = "argsort", .kind = Kind::Call, .lower = lower_argsort, .algebra = Algebra::KeyOrder};
-constexpr Op kSelect{"topk", Kind::Call, nullptr, {}, 1, lower_select};
-constexpr Op kSearch{"searchsorted", Kind::Call, nullptr, {}, 1, lower_search};
+std::vector<Mapped> map_search(const MappedCall& m) {
+  const bool is_shared = !m[0].is_batched && m[0].value->rank() == 1;
+  return {call({m.node.op, m.node.dtype, m.shape(), m.node.attributes},
+               {is_shared ? m[0].value : m.stacked(0), m.stacked(1)})};
+}
+
+constexpr Op on_rows(std::string_view name, Launches (*lower)(const CallSite&),
+                     Algebra algebra = Algebra::Opaque) {
+  return {.name = name, .kind = Kind::Call, .lower = lower, .algebra = algebra, .vmap = map_rows};
+}
+
+constexpr Op kSortValues = on_rows("sort", lower_sort);
+constexpr Op kSortIndices = on_rows("argsort", lower_argsort);
+constexpr Op kKeyOrder = on_rows("argsort", lower_argsort, Algebra::KeyOrder);
+constexpr Op kSelect = on_rows("topk", lower_select);
+constexpr Op kSearch{
+    .name = "searchsorted", .kind = Kind::Call, .lower = lower_search, .vmap = map_search};
 
 SortAttributes attributes_for(const Expr& x, bool descending) {
   return {descending, 8 * size_of(x->dtype)};

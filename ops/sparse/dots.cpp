@@ -35,7 +35,25 @@ Launches lower_dots(const CallSite& site) {
   return launch;
 }
 
-constexpr Op kDotRows = fusing("sparse_dots", lower_dots);
+// The items' entries are laid end to end, and so are the rows of each operand that is batched.
+std::vector<Mapped> map_dots(const MappedCall& m) {
+  const auto rows_of = [&](size_t side) { return m[2 + side].value->shape.end()[-2]; };
+  const DType dtype = sparse_index_type(m.size * std::max({m.node.size(), rows_of(0), rows_of(1)}));
+  Exprs inputs(m.inputs.size());
+  for (const size_t side : {0, 1}) {
+    const auto& [dense, is_batched] = m[2 + side];
+    const int64_t rows = rows_of(side);
+    const Expr own = m.stacked(side);
+    const Expr all =
+        is_batched ? where(less(own, rows), shifted_by_item(m, own, rows), m.size * rows) : own;
+    inputs[side] = cast(flatten(all), dtype);
+    inputs[2 + side] = is_batched ? fold_batch(dense, 0) : dense;
+  }
+  return {reshape(call({m.node.op, m.node.dtype, {m.size * m.node.size()}}, std::move(inputs)),
+                  m.shape())};
+}
+
+constexpr Op kDotRows = fusing("sparse_dots", lower_dots, map_dots);
 
 }  // namespace
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "ops/sparse/pattern.h"
+#include "ops/transform/vmap.h"
 
 namespace vj {
 
@@ -20,9 +21,15 @@ Expr dot_rows(const Pattern& pattern, const Expr& left, const Expr& right);
 
 // What both use.
 
-constexpr Op fusing(std::string_view name, Launches (*lower)(const CallSite&)) {
+constexpr Op fusing(std::string_view name, Launches (*lower)(const CallSite&), VmapRule vmap) {
   constexpr int kCost = 100;  // too much ever to be computed twice
-  return {.name = name, .kind = Kind::Call, .cost = kCost, .lower = lower, .fuses = true};
+  return {
+      .name = name, .kind = Kind::Call, .cost = kCost, .lower = lower, .fuses = true, .vmap = vmap};
+}
+
+// Each item's vector of indices, plus `step` times the item's number.
+inline Expr shifted_by_item(const MappedCall& m, const Expr& indices, int64_t step) {
+  return cast(indices, DType::Int64) + lay_along(iota(m.size, m.node.device), 0, 2) * step;
 }
 
 inline DType folded_type(DType result) {

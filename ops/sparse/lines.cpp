@@ -56,7 +56,8 @@ Launches lower_borders(const CallSite& site) {
   return launch;
 }
 
-constexpr Op kFindBorders{"sparse_borders", Kind::Call, nullptr, {}, 1, lower_borders};
+constexpr Op kFindBorders{
+    .name = "sparse_borders", .kind = Kind::Call, .lower = lower_borders, .vmap = map_one_by_one};
 constexpr Op kBorders = memoised_op("sparse_borders");
 constexpr Op kValuesByLine = memoised_op("sparse_values_by_line");
 
@@ -131,9 +132,11 @@ Launches lower_fold(const CallSite& site, std::string_view monoid) {
 Launches lower_sum(const CallSite& site) { return lower_fold(site, "Sum"); }
 Launches lower_max(const CallSite& site) { return lower_fold(site, "Max"); }
 
-constexpr Op kMultiplyLines = fusing("sparse_product", lower_sum);
-constexpr Op kSumLines = fusing("sparse_line_sum", lower_sum);
-constexpr Op kMaxLines = fusing("sparse_line_max", lower_max);
+std::vector<Mapped> map_fold(const MappedCall& m);
+
+constexpr Op kMultiplyLines = fusing("sparse_product", lower_sum, map_fold);
+constexpr Op kSumLines = fusing("sparse_line_sum", lower_sum, map_fold);
+constexpr Op kMaxLines = fusing("sparse_line_max", lower_max, map_fold);
 
 Expr fold_lines(const Op& op, const Lines& lines, const Expr& data, const Expr& dense,
                 DType dtype) {
@@ -142,6 +145,24 @@ Expr fold_lines(const Op& op, const Lines& lines, const Expr& data, const Expr& 
   Exprs inputs{values_by_line(lines, data), borders_of(lines, tiling), lines.offsets, lines.minors};
   if (dense) inputs.push_back(dense);
   return call({&op, dtype, dense ? Shape{count, width} : Shape{count}}, std::move(inputs));
+}
+
+// The items are the blocks of one block-diagonal matrix. Each has a line more, which takes its
+// padding and is then dropped.
+std::vector<Mapped> map_fold(const MappedCall& m) {
+  const int64_t count = m.node.shape[0], entries = m[kMinors].value->shape.back();
+  Expr dense = m.inputs.size() > kFactors ? m[kFactors].value : Expr{};
+  const int64_t columns = dense ? dense->shape.end()[-2] : 1;
+  const bool has_own_dense = dense && m[kFactors].is_batched;
+  if (has_own_dense) dense = fold_batch(dense, 0);
+  const DType dtype = sparse_index_type(m.size * std::max({count + 1, entries, columns}));
+  const Expr starts = flatten(shifted_by_item(m, m[kOffsets].value, entries));
+  const Expr end = full({1}, m.size * entries, DType::Int64, m.node.device);
+  const Expr minors = shifted_by_item(m, binary("minimum", m[kMinors].value, columns - 1),
+                                      has_own_dense ? columns : 0);
+  const Lines lines{cast(concat(Exprs{starts, end}, 0), dtype), cast(flatten(minors), dtype), {}};
+  const Expr y = fold_lines(*m.node.op, lines, flatten(m.stacked(kValues)), dense, m.node.dtype);
+  return {slice(unfold_batch(y, m.size, 0), 1, 0, count)};
 }
 
 }  // namespace

@@ -21,9 +21,6 @@ struct PatternAttributes {
   VJ_ATTRIBUTES(format, axis, stored)
 };
 
-// Kernels count a tile or so past the end.
-constexpr int64_t kIndexMargin = 1 << 16;
-
 void check_index_part(std::string_view op, std::string_view name, const Expr& x) {
   if (x->dtype != DType::Int32 && x->dtype != DType::Int64)
     fail(ErrorKind::Type, "{}: {} must be int32 or int64, got {}", op, name, name_of(x->dtype));
@@ -98,8 +95,15 @@ Pattern Pattern::transpose() const {
   return other;
 }
 
+Pattern Pattern::with_parts(const Expr& first, const Expr& second) const {
+  Pattern other = *this;
+  other.first_ = first;
+  other.second_ = second;
+  return other;
+}
+
 DType Pattern::index_dtype() const {
-  return index_type(std::max({stored_[0], stored_[1], entries()}) + kIndexMargin);
+  return sparse_index_type(std::max({stored_[0], stored_[1], entries()}));
 }
 
 template <class F>

@@ -9,6 +9,12 @@
 
 namespace vj {
 
+// The dtype of indices up to `limit`. Kernels count a tile or so past the end.
+inline DType sparse_index_type(int64_t limit) {
+  constexpr int64_t kMargin = 1 << 16;
+  return index_type(limit + kMargin);
+}
+
 // The entries grouped by row or by column. Those that are padding come last, past every line.
 struct Lines {
   Expr offsets;  // where each line starts, and the last one ends
@@ -34,6 +40,7 @@ class Pattern {
   static Pattern of(const Node& node);
 
   Pattern transpose() const;
+  Pattern with_parts(const Expr& first, const Expr& second) const;  // of the same shapes
 
   Format format() const { return format_; }
   Device device() const { return first_->device; }

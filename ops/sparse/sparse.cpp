@@ -37,7 +37,18 @@ Exprs row_softmax_gradient(const Backward& b) {
   return {y * (g - by_row(pattern, row_sums(pattern, g * y)))};
 }
 
-constexpr Op kSparseMatmul{"sparse_matmul", Kind::Composite, multiply_gradient};
+// One matrix takes the columns of all items at once.
+std::vector<Mapped> map_multiply(const MappedCall& m) {
+  if (!m.is_only_batched(1)) return map_composite(m);
+  const Expr y = multiply(Pattern::of(m.node).with_parts(m[2].value, m[3].value), m[0].value,
+                          fold_batch(m[1].value, 1));
+  return {unfold_batch(y, m.size, 1)};
+}
+
+constexpr Op kSparseMatmul{.name = "sparse_matmul",
+                           .kind = Kind::Composite,
+                           .gradient = multiply_gradient,
+                           .vmap = map_multiply};
 constexpr Op kSampledMatmul{"sddmm", Kind::Composite, sample_gradient};
 constexpr Op kRowSums{"sparse_sum", Kind::Composite, row_sums_gradient};
 constexpr Op kByRow{"sparse_broadcast", Kind::Composite, by_row_gradient};

@@ -21,6 +21,7 @@ void bind_math(py::module_& m, VarClass& var);
 void bind_products(py::module_& m, VarClass& var);
 void bind_meta_ops(py::module_& m, VarClass& var);
 void bind_custom_ops(py::module_& m);
+void bind_vmap(py::module_& m);
 void bind_sparse(py::module_& m);
 void bind_distributed(py::module_& m);
 void bind_dlpack(py::module_& m, VarClass& var);

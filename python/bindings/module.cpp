@@ -52,6 +52,7 @@ PYBIND11_MODULE(_core, m) {
   bind_products(m, var);
   bind_meta_ops(m, var);
   bind_custom_ops(m);
+  bind_vmap(m);
   bind_sparse(m);
   bind_distributed(m);
   bind_dlpack(m, var);

@@ -134,6 +134,8 @@ from varjit._errors import CompileError, DeviceError, GradcheckError, GradError,
 from varjit._io.checkpoint import load, save
 from varjit._jit import jit
 from varjit._settings import flag_scope
+from varjit._transforms.jacobian import hessian, jacobian
+from varjit._transforms.vmap import vmap
 
 if _typing.TYPE_CHECKING:
     from varjit import distributed, nn, optim

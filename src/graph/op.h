@@ -14,6 +14,8 @@ namespace vj {
 
 class Expr;
 struct Backward;
+struct Mapped;
+struct MappedCall;
 struct Op;
 
 // Each kind gives a meaning to a node's inputs, and to the attributes named after it below.
@@ -163,6 +165,9 @@ inline constexpr int kMaxStateBytes = 128;
 // engine undoes. A missing or null entry means zero.
 using GradientRule = std::vector<Expr> (*)(const Backward&);
 
+// The node for a whole batch of inputs: see ops/transform/vmap.h.
+using VmapRule = std::vector<Mapped> (*)(const MappedCall&);
+
 // What an op does with the faults that its inputs derive from: see backend/faults.h.
 enum class Faults : uint8_t {
   Inherits,
@@ -239,6 +244,7 @@ struct Op {
   // cuda/stream/quick.h.
   std::string_view quick_formula = {};
   int quick_cost = 0;
+  VmapRule vmap = nullptr;  // each Call of ops/ has one; other kinds may
 };
 
 }  // namespace vj

@@ -392,7 +392,7 @@ IN_TEST_SPECIAL_POINTS = "allclose digitize histogram isclose".split()
 WITH_THE_USERS_ARITHMETIC = "associative_scan code reindex_reduce".split()
 NOT_NUMERICAL = """broadcast_shapes can_cast eval explain finfo flag_scope grad gradcheck has_cuda
     iinfo isdtype jit jvp load no_grad profile release_memory reset_peak_bytes result_type save
-    stats synchronize value_and_grad vjp""".split()
+    stats synchronize value_and_grad vjp vmap jacobian hessian""".split()
 
 
 class Coverage(unittest.TestCase):

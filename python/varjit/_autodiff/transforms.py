@@ -150,7 +150,7 @@ def _tangent(x: object, tangent: object, path: str) -> Var:
     return tangent
 
 
-def _push(inputs: list[Var], tangents: list[Var], outputs: list[Var]) -> list[Var]:
+def push_forward(inputs: list[Var], tangents: list[Var], outputs: list[Var]) -> list[Var]:
     """A pullback is linear in its seeds, so its own pullback is the derivative itself.
 
     The result does not depend on those seeds, which are therefore never computed.
@@ -192,7 +192,7 @@ def jvp(f: Callable[..., Tree], args: Sequence[Any] | Var, tangents: Any) -> tup
         result = f(*_handles(watched))
     results = named_leaves(result, "")
     outputs = {path: y for path, leaf in results if (y := _values(leaf, path)) is not None}
-    found = _push([*inputs.values()], [*moves.values()], [*outputs.values()])
+    found = push_forward([*inputs.values()], [*moves.values()], [*outputs.values()])
     pushed = dict(zip(outputs, found, strict=True))
 
     def place(path: str, leaf: object) -> object:
@@ -222,6 +222,56 @@ def _loss(result: object, has_aux: bool) -> Var:
     return checked_loss("value_and_grad", result, hint)
 
 
+def _is_module(x: object) -> bool:
+    """By its method, since varjit.nn loads only at first use."""
+    return hasattr(type(x), "named_parameters")
+
+
+class Differentiated:
+    """A function, with the arguments that its derivatives are for."""
+
+    def __init__(self, op: str, f: Callable[..., Any], argnums: Ints) -> None:
+        if not callable(f):
+            raise TypeError(f"{op}: needs a function, got {type(f).__name__}")
+        self._op, self._f, self._argnums = op, f, argnums
+        self._positions = _core._integers(op, "argnums", argnums)
+
+    def call(
+        self, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> tuple[Any, dict[int, Any], object]:
+        """Returns f's result, the targets by position, and what keeps those marked.
+
+        A Module is passed as it is, and its targets are its own parameters, by name.
+        """
+        op, argnums = self._op, self._argnums
+        if not all(-len(args) <= i < len(args) for i in self._positions):
+            raise IndexError(f"{op}: argnums is {argnums}, with {len(args)} argument(s)")
+        given, targets, watched = list(args), {}, []
+        for i in self._positions:
+            x, name = args[i], f"args[{i}]"
+            if any(map(_is_module, leaves(x))):
+                found = named_leaves(x, name)
+                own = [y if _is_module(y) else _watched(op, y, path) for path, y in found]
+                watched += [y for y in own if isinstance(y, Var)]
+                x = with_leaves(x, own)
+                target = map_leaves(lambda y: dict(y.named_parameters()) if _is_module(y) else y, x)
+            else:
+                x = target = _watched(op, x, name)
+                watched.append(x)
+            given[i], targets[i % len(args)] = x, target
+        if len(targets) < len(self._positions):
+            raise ValueError(f"{op}: argnums {argnums} name an argument twice")
+        watch = _Watch(watched)
+        with mode(_core._swap_grad_enabled, True):
+            handles = (_handles(x) if i in targets else x for i, x in enumerate(given))
+            return self._f(*handles, **kwargs), targets, watch
+
+    def as_asked(self, by_position: dict[int, Any]) -> Any:
+        """A tuple, unless `argnums` is one number."""
+        found = tuple(by_position.values())
+        return found[0] if isinstance(self._argnums, Number) else found
+
+
 @overload
 def value_and_grad(
     f: Callable[..., Var],
@@ -239,25 +289,15 @@ def value_and_grad(
 ) -> Callable[..., tuple[Any, Any]]:
     """A function that returns f's scalar result, and its gradient for the arguments `argnums`.
 
-    With `has_aux`, f returns (loss, aux) and the function ((loss, aux), gradient).
+    With `has_aux`, f returns (loss, aux) and the function ((loss, aux), gradient). The gradient
+    for a Module is a dict, by the names of its parameters.
     """
     op = "value_and_grad"
-    if not callable(f):
-        raise TypeError(f"{op}: needs a function, got {type(f).__name__}")
-    positions = _core._integers(op, "argnums", argnums)
+    function = Differentiated(op, f, argnums)
 
     def both(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
-        if not all(-len(args) <= i < len(args) for i in positions):
-            raise IndexError(f"{op}: argnums is {argnums}, with {len(args)} argument(s)")
-        inputs = {i % len(args): _watched(op, args[i], f"args[{i}]") for i in positions}
-        if len(inputs) < len(positions):
-            raise ValueError(f"{op}: argnums {argnums} name an argument twice")
-        watch = _Watch(inputs)
-        with mode(_core._swap_grad_enabled, True):
-            given = (_handles(inputs[i]) if i in inputs else x for i, x in enumerate(args))
-            result = f(*given, **kwargs)
-        found = _pull(op, _loss(result, has_aux), watch.inputs, None, allow_unused, "args")
-        gradients = tuple(found.values())
-        return result, gradients[0] if isinstance(argnums, Number) else gradients
+        result, targets, _watch = function.call(args, kwargs)
+        found = _pull(op, _loss(result, has_aux), targets, None, allow_unused, "args")
+        return result, function.as_asked(found)
 
     return both
