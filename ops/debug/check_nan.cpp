@@ -102,6 +102,7 @@ class NanSearch {
       }
       Node& copy = *copies.emplace_back(make_copy(graph_[n], facts_[n], inputs, device_));
       copy.is_checked = copy.is_result = false;
+      copy.attachment = graph_[n].steps;
       if (copy.op->faults == Faults::Tests)
         copy.attributes = FaultTestAttributes{false};  // the original ends the step
     }

@@ -333,6 +333,8 @@ Expr broadcast_product(const Expr& a, const Expr& b, const Shape& batch, DType d
 
 }  // namespace
 
+bool is_matmul(const Node& node) { return node.op->gradient == matmul_gradient; }
+
 Expr matmul(const Expr& a, const Expr& b, std::optional<DType> wanted, SeedRange range) {
   const DType dtype = wanted ? *wanted : promote("matmul", a->dtype, b->dtype);
   for (const DType given : {a->dtype, b->dtype, dtype}) refuse_fp8("matmul", given);

@@ -68,4 +68,7 @@ Expr implicit_convolution(const Convolution& c, size_t rank, const Expr& first, 
 Expr as_convolution(const Expr& terms, const Shape& kept);
 Expr as_convolution(const Expr& terms, const Shape& shape, const AffineIndices& indices);
 
+// Whether a gradient would flow to its first two inputs as to those of a product of two stacks.
+bool is_matmul(const Node& node);
+
 }  // namespace vj

@@ -23,6 +23,7 @@ void bind_meta_ops(py::module_& m, VarClass& var);
 void bind_custom_ops(py::module_& m);
 void bind_vmap(py::module_& m);
 void bind_checkpoint(py::module_& m);
+void bind_loops(py::module_& m);
 void bind_sparse(py::module_& m);
 void bind_distributed(py::module_& m);
 void bind_dlpack(py::module_& m, VarClass& var);

@@ -54,6 +54,7 @@ PYBIND11_MODULE(_core, m) {
   bind_custom_ops(m);
   bind_vmap(m);
   bind_checkpoint(m);
+  bind_loops(m);
   bind_sparse(m);
   bind_distributed(m);
   bind_dlpack(m, var);

@@ -100,15 +100,8 @@ py::list steps_of(const Explained& self) {
   py::list steps;
   for (const Step& step : self.plan.steps) {
     if (step.launches.empty()) continue;
-    const Step::Part whole{step.launches.size(),
-                           1,
-                           op_names(graph, step),
-                           step.nodes,
-                           map_to_vector(step.outputs, &Step::Output::node),
-                           step.bytes_read,
-                           step.bytes_written};
     size_t next = 0;
-    for (const Step::Part& part : step.parts.empty() ? std::vector{whole} : step.parts) {
+    for (const Step::Part& part : parts_of(graph, step)) {
       py::list launches, boundaries;
       for (const Boundary& boundary : next == 0 ? step.boundaries : std::vector<Boundary>()) {
         boundaries.append(py::make_tuple(boundary.array, boundary.earlier, name_of(boundary.reason),
@@ -116,11 +109,11 @@ py::list steps_of(const Explained& self) {
       }
       for (const size_t end = next + part.launches; next < end; ++next)
         launches.append(from_launch(step.launches[next], step.descriptions[next]));
-      steps.append(py::dict(
-          "launches"_a = launches, "ops"_a = part.ops, "nodes"_a = part.nodes,
-          "members"_a = step.members, "stored"_a = part.stored, "boundaries"_a = boundaries,
-          "bytes_read"_a = part.bytes_read, "bytes_written"_a = part.bytes_written,
-          "rounds"_a = step.parts.empty() ? std::nullopt : std::optional(part.rounds)));
+      steps.append(py::dict("launches"_a = launches, "ops"_a = part.ops, "nodes"_a = part.nodes,
+                            "members"_a = step.members, "stored"_a = part.stored,
+                            "boundaries"_a = boundaries, "bytes_read"_a = part.bytes_read,
+                            "bytes_written"_a = part.bytes_written, "rounds"_a = part.rounds,
+                            "is_conditional"_a = part.is_conditional));
     }
   }
   return steps;

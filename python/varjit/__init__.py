@@ -136,6 +136,7 @@ from varjit._jit import jit
 from varjit._settings import flag_scope
 from varjit._transforms.checkpoint import checkpoint
 from varjit._transforms.jacobian import hessian, jacobian
+from varjit._transforms.loops import cond, scan, while_loop
 from varjit._transforms.vmap import vmap
 
 if _typing.TYPE_CHECKING:

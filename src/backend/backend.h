@@ -71,7 +71,12 @@ class Backend : NonCopyable {
   // Fills in its words among a launch's.
   virtual void encode(const TensorMap& /*map*/, std::span<int64_t> /*words*/) const {}
   // Null if a plan of that length is best launched one kernel at a time.
-  virtual std::unique_ptr<GraphCache> make_graph_cache(size_t /*launches*/) { return nullptr; }
+  virtual std::unique_ptr<GraphCache> make_graph_cache(int64_t /*launches*/,
+                                                       bool /*has_conditions*/) {
+    return nullptr;
+  }
+  // Whether it takes the launches between the edges of a loop once, and repeats them by itself.
+  virtual bool tests_conditions() const { return false; }
   virtual Stopwatch& stopwatch() = 0;
 
   virtual void* counters(int64_t count) = 0;  // as Argument::Source::Counters says

@@ -34,11 +34,12 @@ struct Argument {
     LaterCounters,  // those of the first kCounterCount from number `value` on
     FaultRecord,    // where to report `node`'s fault
     FaultTest,      // word `value` of the step's FaultTest
+    Cursor,         // what the step's loops have now for number `cursor`, plus `value`
   };
   Source source = Source::Literal;
   int node = -1;
   int64_t value = 0;
-  int64_t step = 0;  // that is added to the field each time a loop has gone round
+  int cursor = -1;
 
   static Argument literal(int64_t value) { return {Source::Literal, -1, value}; }
 };
@@ -69,6 +70,10 @@ inline TensorMap::Traversal traversal_of(const Convolution::Axis& axis) {
 inline constexpr int kCounterCount = 4096;
 inline constexpr size_t kMaxArgumentWords = 512;  // that every GPU takes
 
+// Of a loop with a condition, which is set by the launch before its first step and by the last of
+// each step. Their last word is kNoCondition, unless the device is to test it.
+enum class LoopEdge : uint8_t { None, Opens, Closes };
+
 struct Launch {
   std::variant<KernelSource, LibraryCall> routine;
   std::vector<Argument> arguments;
@@ -80,24 +85,27 @@ struct Launch {
   int shared_bytes = 0;   // beside those that the kernel declares
   bool can_join = false;  // other launches of its kernel: see batch.h of the templates
   std::vector<TensorMap> tensor_maps = {};
+  LoopEdge edge = LoopEdge::None;
 
   const Gemm* gemm() const {  // null if it is anything else
     return std::get_if<Gemm>(std::get_if<LibraryCall>(&routine));
   }
 };
 
+// Adds a part to so many bytes of a step's scratch, aligned for any access.
+inline Argument reserve_scratch(int64_t& scratch_bytes, int64_t bytes) {
+  constexpr int64_t kAlignment = 256;
+  const int64_t start = round_up(scratch_bytes, kAlignment);
+  scratch_bytes = start + round_up(bytes, kAlignment);
+  return {Argument::Source::Scratch, -1, start};
+}
+
 // What one step of a plan runs, in order.
 struct Launches {
   Launches() = default;
   Launches(Launch only) { launches.push_back(std::move(only)); }
 
-  // A part of the step's scratch, aligned for any access.
-  Argument reserve(int64_t bytes) {
-    constexpr int64_t kAlignment = 256;
-    const int64_t start = scratch_bytes;
-    scratch_bytes += round_up(bytes, kAlignment);
-    return {Argument::Source::Scratch, -1, start};
-  }
+  Argument reserve(int64_t bytes) { return reserve_scratch(scratch_bytes, bytes); }
 
   std::vector<Launch> launches;
   int64_t scratch_bytes = 0;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "graph/step_loop.h"
+
 namespace vj {
 namespace {
 
@@ -187,6 +189,8 @@ Graph Snapshot::graph() const {
     copy.shares_part = (roles_[i] & kSharesPart) != 0;
     copy.is_input = in_memory(node);
     copy.has_fault = !copy.is_input && node.fault != nullptr;
+    if (node.attributes.holds<StepLoopAttributes>())
+      copy.steps = std::static_pointer_cast<const StepLoop>(node.attachment);
     if (copy.is_input) {
       copy.strides = node.evaluated() ? node.value.layout.strides : row_major_strides(node.shape);
       copy.alignment = alignment_of(node);

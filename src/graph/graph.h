@@ -22,6 +22,7 @@ inline bool may_take_epilogue(const Op& op, const NodeSpec& right, int64_t size)
 }
 
 struct Loop;
+struct StepLoop;
 
 struct GraphNode : NodeSpec {
   std::vector<int> inputs;  // for a Composite, only the one that gives its value
@@ -42,8 +43,9 @@ struct GraphNode : NodeSpec {
   std::shared_ptr<const Stream> stream = {};  // that this Call is
   bool is_streamed = false;                   // only streams or loops compute it; no pass sees it
   // These two come from schedule/blocks/find.h.
-  std::shared_ptr<const Loop> loop = {};  // that this Call is
-  int kept_for = -1;                      // the node that needs all of this large one at once
+  std::shared_ptr<const Loop> loop = {};       // that this Call is
+  int kept_for = -1;                           // the node that needs all of this large one at once
+  std::shared_ptr<const StepLoop> steps = {};  // that this Call is: see graph/step_loop.h
 
   Kind kind() const { return is_input ? Kind::Data : op->kind; }
   // Whether the evaluation must give this very node a value, or may do so for a later one.

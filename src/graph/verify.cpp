@@ -49,9 +49,9 @@ class NodeVerifier {
       case Kind::Scan:
         return verify_axes();
       case Kind::Call:
-        return require(
-            node_.op->lower != nullptr || node_.stream || node_.loop || node_.is_streamed,
-            "an op that gives its launches");
+        return require(node_.op->lower != nullptr || node_.stream || node_.loop || node_.steps ||
+                           node_.is_streamed,
+                       "an op that gives its launches");
       case Kind::Result:
         return require(node_.inputs.size() == 1 && node_.attributes.holds<ResultAttributes>(),
                        "one input and an index");

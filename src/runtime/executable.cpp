@@ -25,6 +25,8 @@ struct Executable::Code {
   std::vector<std::shared_ptr<Launchable>> launchables;  // one for each launch, in order
   std::vector<std::string> names;                        // likewise
   size_t checks = 0;
+  int64_t launches = 0;  // counting each round
+  bool has_conditions = false;
   bool has_run = false;  // to its end
 
   bool waits_for_checks() const { return checks > FaultBoard::kMaxAtOnce; }
@@ -84,7 +86,6 @@ class Executable::Run {
     for (const int n : step.checks) checks_.emplace_back(n, backend_.faults().open(entry(n).fault));
     if (step.test) open_test(*step.test);
 
-    launched_ += skips_copy ? 1 : 0;
     start(step, skips_copy ? 1 : 0, runs_once);
 
     scratch_.reset();
@@ -139,6 +140,8 @@ class Executable::Run {
         return word(check_of(n)->record);
       case Argument::Source::FaultTest:
         return test_->word(argument.value);
+      case Argument::Source::Cursor:
+        return cursors_[argument.cursor] + argument.value;
       default:
         return argument.value;
     }
@@ -147,36 +150,60 @@ class Executable::Run {
   void start(const Step& step, size_t skipped, bool runs_once) {
     std::optional<ScopedMode<bool>> locked;
     if (runs_once && backend_.is_synchronous()) locked.emplace(keeps_lock, true);
-    for (const Step::Repeat& repeat : step.repeats) start_rounds(step, repeat);
-    if (!step.repeats.empty()) return;
-    for (const Launch& launch : std::span(step.launches).subspan(skipped)) {
-      Words words;
-      for (const Argument& argument : launch.arguments) words.push_back(resolve(argument));
-      start(launch, words);
+    if (!step.repeats.empty()) prepare_loops(step);
+    start_launches(step, step.repeats, skipped, step.launches.size());
+    launched_ += step.launches.size();
+  }
+
+  // The counters cannot move once a GPU's loop has been given their address.
+  void prepare_loops(const Step& step) {
+    cursors_.resize(step.cursors);
+    for_each_argument(step, [&](const Argument& argument) {
+      if (argument.source == Argument::Source::Counters) resolve(argument);
+    });
+  }
+
+  void start_launches(const Step& step, const std::vector<Step::Repeat>& repeats, size_t first,
+                      size_t end) {
+    for (const Step::Repeat& repeat : repeats) {
+      for (; first < repeat.first; ++first) start(step, first);
+      start_rounds(step, repeat);
+      first += repeat.count;
     }
+    for (; first < end; ++first) start(step, first);
   }
 
   // A GPU's rounds are only queued, and their fault records must be watched before any interrupt.
+  // Where it tests a condition itself, it is given one round.
   void start_rounds(const Step& step, const Step::Repeat& repeat) {
-    const size_t first_number = launched_;
-    for (int64_t round = 0; round < repeat.rounds; ++round) {
-      if (may_yield_ && backend_.is_synchronous()) host.poll();
-      launched_ = first_number;
-      for (size_t i = repeat.first; i < repeat.first + repeat.count; ++i) {
-        Words words;
-        for (const Argument& argument : step.launches[i].arguments)
-          words.push_back(resolve(argument) + round * argument.step);
-        for (const auto& [launch, word, argument] : repeat.alternates) {
-          if (launch == i && round % 2 != 0) words[word] = resolve(argument);
-        }
-        start(step.launches[i], words);
-      }
+    const bool is_given = repeat.goes_on && tests_on_device_;
+    const bool polls = backend_.is_synchronous() || (checks_.empty() && !is_given && may_poll_);
+    const ScopedMode polling(may_poll_, polls);
+    for (int64_t round = 0; is_given ? round < 1 : goes_on(repeat, round); ++round) {
+      if (may_yield_ && polls) host.poll();
+      for (const auto& [first, even, odd, stride, number] : repeat.cursors)
+        cursors_[number] = resolve(round == 0       ? first
+                                   : round % 2 == 0 ? even
+                                                    : odd) +
+                           round * stride;
+      start_launches(step, repeat.inner, repeat.first, repeat.first + repeat.count);
     }
   }
 
-  void start(const Launch& launch, Words& words) {
+  bool goes_on(const Step::Repeat& repeat, int64_t round) const {
+    if (!repeat.goes_on) return round < repeat.rounds;
+    bool holds = false;
+    backend_.download(&holds, std::bit_cast<const void*>(resolve(*repeat.goes_on)), sizeof(holds));
+    return holds;
+  }
+
+  void start(const Step& step, size_t i) {
+    const Launch& launch = step.launches[i];
+    Words words;
+    for (const Argument& argument : launch.arguments) words.push_back(resolve(argument));
     for (const TensorMap& map : launch.tensor_maps) backend_.encode(map, words);
-    const size_t number = launched_++;
+    if (launch.edge != LoopEdge::None && tests_on_device_) words.back() = 0;
+    const size_t number = launched_ + i;
     const Launchable& launchable = *code_.launchables[number];
     hook_ == nullptr
         ? launchable.run(launch, words)
@@ -213,8 +240,11 @@ class Executable::Run {
   Memory memory_;  // empty with a dynamic layout
   LaunchHook* hook_;
   bool may_yield_;  // by polling for an interrupt or waiting for the device
-  size_t launched_ = 0;
+  bool tests_on_device_ = hook_ == nullptr && code_.has_conditions && backend_.tests_conditions();
+  size_t launched_ = 0;  // the launches of earlier steps
   // Of the current step.
+  std::vector<int64_t> cursors_;
+  bool may_poll_ = true;
   std::shared_ptr<Buffer> scratch_;
   std::vector<Check> checks_;
   std::unique_ptr<FaultTest> test_;
@@ -223,7 +253,7 @@ class Executable::Run {
 Executable::Executable(std::shared_ptr<Code> code, MemoryLayout layout)
     : code_(std::move(code)),
       layout_(std::move(layout)),
-      graphs_(code_->backend.make_graph_cache(code_->launchables.size())) {
+      graphs_(code_->backend.make_graph_cache(code_->launches, code_->has_conditions)) {
   int64_t bytes = 0;
   for (const MemoryLayout::Result& result : layout_.results) bytes += result.bytes;
   if (!graphs_ || (layout_.arena_bytes == 0 && bytes > kMaxSlotBytes)) return;
@@ -240,7 +270,9 @@ Executable Executable::compile(Graph graph, Backend& backend) {
   auto next = kernels.begin();
   for (Step& step : code->plan.steps) {
     code->checks += step.checks.size();
+    code->launches += step.launch_count();
     for (Launch& launch : step.launches) {
+      code->has_conditions |= launch.edge != LoopEdge::None;
       const auto* call = std::get_if<LibraryCall>(&launch.routine);
       code->launchables.push_back(call != nullptr ? backend.prepare(*call) : *next++);
       code->names.emplace_back(call != nullptr ? name_of(*call)

@@ -9,9 +9,10 @@
 #include "codegen/emit_stream.h"
 #include "ir/lower.h"
 #include "runtime/batches.h"
+#include "runtime/block_loops.h"
 #include "runtime/hoist.h"
-#include "runtime/loops.h"
 #include "runtime/product_fusion.h"
+#include "runtime/step_loops.h"
 #include "runtime/steps.h"
 #include "schedule/loop_order.h"
 #include "schedule/parts.h"
@@ -24,6 +25,28 @@ namespace vj {
 namespace {
 
 constexpr double kWorthInlining = 0.9;  // of the time without, since such kernels are long
+
+constexpr double kMostWork = 0x1p44;
+
+// Of some launches, among which are the `repeats`. One with a condition counts as having
+// `unknown_rounds`.
+template <class F>
+double sum_over_rounds(const Step& step, const std::vector<Step::Repeat>& repeats, size_t first,
+                       size_t end, double unknown_rounds, F of_launch) {
+  double total = 0;
+  const auto add_up_to = [&](size_t last) {
+    for (; first < last; ++first)
+      total += static_cast<double>(std::invoke(of_launch, step.launches[first]));
+  };
+  for (const Step::Repeat& repeat : repeats) {
+    add_up_to(repeat.first);
+    first += repeat.count;
+    total += (repeat.goes_on ? unknown_rounds : static_cast<double>(repeat.rounds)) *
+             sum_over_rounds(step, repeat.inner, repeat.first, first, unknown_rounds, of_launch);
+  }
+  add_up_to(end);
+  return total;
+}
 
 // The array that the first kernel copies as it lies, if the others could update that instead.
 Donation donation_for(std::span<const Kernel> kernels, const Graph& graph, const Target& target) {
@@ -65,7 +88,7 @@ struct GroupCompiler {
       compile_kernel(lower(graph, memory, region_of(graph, roles, group)));
     } else if (graph[*call].stream) {
       compile_stream(*call);
-    } else if (graph[*call].loop) {
+    } else if (graph[*call].loop || graph[*call].steps) {
       compile_loop(*call);
     } else if (graph[*call].op->fuses) {
       compile_fusing_call(*call, lower_prologue(graph, memory, *call),
@@ -126,7 +149,9 @@ struct GroupCompiler {
 
   void compile_loop(int call) {
     const CallSite site = steps.open_call(call);
-    Step loop = plan_loop(*graph[call].loop, site.inputs, steps.results_of(call), target, options);
+    const GraphNode& node = graph[call];
+    Step loop = node.loop ? plan_loop(*node.loop, site.inputs, site.results, target, options)
+                          : plan_loop(*node.steps, site.inputs, site.results, target, options);
     time += loop.time;
     steps.add_loop(call, std::move(loop));
   }
@@ -233,16 +258,25 @@ Plan make_plan(const Graph& whole, const Target& target, PlanOptions options) {
 }
 
 int64_t Step::work() const {
-  const auto work_in = [&](size_t first, size_t count) {
-    int64_t total = 0;
-    for (const Launch& launch : std::span(launches).subspan(first, count)) total += launch.work;
-    return total;
-  };
-  const size_t skipped = copies_donor() ? 1 : 0;
-  int64_t total = work_in(skipped, launches.size() - skipped);
-  for (const Repeat& repeat : repeats)
-    total += (repeat.rounds - 1) * work_in(repeat.first, repeat.count);
-  return total;
+  const double total = sum_over_rounds(*this, repeats, copies_donor() ? 1 : 0, launches.size(),
+                                       kMostWork, &Launch::work);
+  return static_cast<int64_t>(std::min(total, kMostWork));
+}
+
+int64_t Step::launch_count() const {
+  const double total =
+      sum_over_rounds(*this, repeats, 0, launches.size(), 1, [](const Launch&) { return 1; });
+  return static_cast<int64_t>(std::min(total, kMostWork));
+}
+
+std::vector<Step::Part> parts_of(const Graph& graph, const Step& step) {
+  if (!step.parts.empty()) return step.parts;
+  return {{.launches = step.launches.size(),
+           .ops = op_names(graph, step),
+           .nodes = step.nodes,
+           .stored = map_to_vector(step.outputs, &Step::Output::node),
+           .bytes_read = step.bytes_read,
+           .bytes_written = step.bytes_written}};
 }
 
 std::vector<int> bases_of(const Plan& plan, size_t nodes) {

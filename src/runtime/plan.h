@@ -41,30 +41,37 @@ struct Step {
     std::vector<Decision> schedule = {};
   };
 
-  // Some neighbouring launches that run several times over: see Argument::step.
-  struct Repeat {
-    struct Alternate {  // what an argument is in the odd rounds
-      size_t launch, word;
-      Argument argument;
-    };
+  // A value that moves on with a loop: that of `first`, `even` or `odd`, plus `step` for each
+  // round.
+  struct Cursor {
+    Argument first, even, odd;
+    int64_t step = 0;
+    int number = -1;
+  };
 
+  // Some neighbouring launches that run several times over.
+  struct Repeat {
     size_t first, count;
     int64_t rounds;
-    std::vector<Alternate> alternates = {};
+    std::optional<Argument> goes_on = {};  // a bool that decides, in the place of `rounds`
+    std::vector<Cursor> cursors = {};
+    std::vector<Repeat> inner = {};  // in order
   };
 
   // A step of a loop's body, with the outer graph's nodes. Its bytes are those of one round.
   struct Part {
     size_t launches;
-    int64_t rounds;
-    std::vector<std::string> ops;
-    std::vector<int> nodes, stored;
-    int64_t bytes_read, bytes_written;
+    std::optional<int64_t> rounds = {};  // unset outside of the loop
+    bool is_conditional = false;         // then those are the most, as far as they are known
+    std::vector<std::string> ops = {};
+    std::vector<int> nodes = {}, stored = {};
+    int64_t bytes_read = 0, bytes_written = 0;
   };
 
   Aliases aliases;  // made before the launches
   std::vector<Launch> launches;
-  std::vector<Repeat> repeats;  // of a loop, whose launches they cover in order
+  std::vector<Repeat> repeats;  // in order
+  int cursors = 0;              // of all those
   std::vector<Output> outputs;
   std::vector<int> checks;
   std::optional<Test> test;
@@ -83,8 +90,27 @@ struct Step {
 
   bool makes(int n) const { return std::ranges::count(outputs, n, &Output::node) > 0; }
   bool copies_donor() const { return !outputs.empty() && outputs.front().donation.donor >= 0; }
-  int64_t work() const;  // of its launches, without a copy that may be skipped
+  Argument reserve(int64_t bytes) { return reserve_scratch(scratch_bytes, bytes); }
+  // These count each round. The first leaves out a copy that may be skipped.
+  int64_t work() const;
+  int64_t launch_count() const;
 };
+
+// Those of launches, cursors and conditions.
+void for_each_argument_in(auto& repeats, auto& f) {
+  for (auto& repeat : repeats) {
+    if (repeat.goes_on) f(*repeat.goes_on);
+    for (auto& cursor : repeat.cursors) f(cursor.first), f(cursor.even), f(cursor.odd);
+    for_each_argument_in(repeat.inner, f);
+  }
+}
+
+void for_each_argument(auto& step, auto f) {
+  for (auto& launch : step.launches) {
+    for (auto& argument : launch.arguments) f(argument);
+  }
+  for_each_argument_in(step.repeats, f);
+}
 
 // Each node whose array or scalar the step reads or writes.
 template <class F>
@@ -93,15 +119,16 @@ void for_each_named(const Step& step, F f) {
     f(view);
     f(alias.base);
   }
-  for (const Launch& launch : step.launches) {
-    for (const Argument& argument : launch.arguments) {
-      if (argument.node >= 0) f(argument.node);
-    }
-  }
+  for_each_argument(step, [&](const Argument& argument) {
+    if (argument.node >= 0) f(argument.node);
+  });
 }
 
 // Of the nodes that it computes, without views and constants.
 std::vector<std::string> op_names(const Graph& graph, const Step& step);
+
+// Its own, or else one for all of it.
+std::vector<Step::Part> parts_of(const Graph& graph, const Step& step);
 
 struct Plan {
   std::vector<Step> steps;

@@ -106,7 +106,9 @@ std::vector<Expr> set_apart(std::span<const Expr> results) {
     bool is_copied = measures[node->slot].has_history;
     for (const Edge& edge : node->inputs)
       is_copied |= inputs.emplace_back(copies[edge.input->slot]).get() != edge.input.get();
-    if (is_copied) copies.back() = make_copy(*node, *node, inputs, node->device);
+    if (!is_copied) continue;
+    copies.back() = make_copy(*node, *node, inputs, node->device);
+    copies.back()->attachment = node->attachment;
   }
   return map_to_vector(results, [&](const Expr& result) { return copies[result->slot]; });
 }

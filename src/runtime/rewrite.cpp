@@ -1,7 +1,7 @@
 #include "runtime/rewrite.h"
 
 #include "graph/reorder.h"
-#include "runtime/loops.h"
+#include "runtime/block_loops.h"
 #include "schedule/blocks/find.h"
 #include "schedule/stream/find.h"
 
@@ -20,7 +20,8 @@ Provenance avoid_temporaries(Graph& graph, const Target& target, PlanOptions opt
     const auto operands = map_to_vector(arrays, [](const GraphNode& node) {
       return CallOperand{{}, node.dtype, node.shape, row_major_strides(node.shape), kVectorBytes};
     });
-    const std::vector<int> results(loop.is_total.size());
+    std::map<int64_t, Argument> results;
+    for (int i = 0; i < std::ssize(loop.is_total); ++i) results[i] = {Argument::Source::Buffer, i};
     return plan_loop(loop, operands, results, target, cheapest).scratch_bytes;
   };
   Provenance streamed = find_streams(graph, target, options);

@@ -14,29 +14,6 @@ namespace {
 constexpr size_t kMaxListedOps = 1024;  // of a kernel, in the cache
 constexpr int64_t kLargeArrayBytes = 8 << 20;
 
-// A fault must reach the outputs that depend on it, and no others. `given` has the origins of a
-// CallResult, or of each Product.
-void find_origins(const Kernel& kernel, int value, Step::Output& output,
-                  std::span<const Step::Output> given = {}) {
-  std::vector<bool> needed(value + 1);
-  needed[value] = true;
-  for (int v = value; v >= 0; --v) {
-    if (!needed[v]) continue;
-    const Value& origin = kernel.values[v];
-    if (origin.code == Opcode::Apply && origin.op->faults == Faults::InheritsFirst) {
-      needed[origin.inputs.front()] = true;
-      continue;
-    }
-    for (const int input : origin.inputs) needed[input] = true;
-    if (origin.code == Opcode::Load) output.sources.push_back(origin.node);
-    if (origin.code == Opcode::Check) output.checks.push_back(origin.node);
-    if (origin.code != Opcode::CallResult && origin.code != Opcode::Product) continue;
-    const Step::Output& own = given[origin.field];
-    output.sources.insert(output.sources.end(), own.sources.begin(), own.sources.end());
-    output.checks.insert(output.checks.end(), own.checks.begin(), own.checks.end());
-  }
-}
-
 int64_t bytes_read(const Kernel& kernel, const Graph& graph) {
   std::map<int, int64_t> elements;
   for (const Value& value : kernel.values) {
@@ -64,6 +41,27 @@ std::vector<int> read_in_place(const Kernel& kernel, const Store& store, const G
 }
 
 }  // namespace
+
+void find_origins(const Kernel& kernel, int value, Step::Output& output,
+                  std::span<const Step::Output> given) {
+  std::vector<bool> needed(value + 1);
+  needed[value] = true;
+  for (int v = value; v >= 0; --v) {
+    if (!needed[v]) continue;
+    const Value& origin = kernel.values[v];
+    if (origin.code == Opcode::Apply && origin.op->faults == Faults::InheritsFirst) {
+      needed[origin.inputs.front()] = true;
+      continue;
+    }
+    for (const int input : origin.inputs) needed[input] = true;
+    if (origin.code == Opcode::Load) output.sources.push_back(origin.node);
+    if (origin.code == Opcode::Check) output.checks.push_back(origin.node);
+    if (origin.code != Opcode::CallResult && origin.code != Opcode::Product) continue;
+    const Step::Output& own = given[origin.field];
+    output.sources.insert(output.sources.end(), own.sources.begin(), own.sources.end());
+    output.checks.insert(output.checks.end(), own.checks.begin(), own.checks.end());
+  }
+}
 
 StepBuilder::StepBuilder(const Graph& graph, const Roles& roles, const Target& target,
                          bool explains)
@@ -224,9 +222,6 @@ void StepBuilder::add_call(int call) {
     Step::Output& output = add_output(n);
     output.sources = origins.sources;
     output.checks = origins.checks;
-    if (n == call) continue;
-    const int64_t index = graph_[n].attributes.as<ResultAttributes>().index;
-    site.results[index] = {Argument::Source::Buffer, n};
   }
   add_launches(node.op->lower(site));
   step_.nodes = {call};
@@ -277,17 +272,14 @@ void StepBuilder::add_stream(int call, const Kernel& kernel, const StreamSchedul
   }
 }
 
-std::vector<int> StepBuilder::results_of(int call) const {
-  std::vector<int> results = results_.at(call);
-  std::ranges::sort(results, {},
-                    [&](int n) { return graph_[n].attributes.as<ResultAttributes>().index; });
-  return results;
-}
-
 void StepBuilder::add_loop(int call, Step loop) {
   loop.aliases = std::move(step_.aliases);
   step_ = std::move(loop);
   step_.nodes = {call};
+  for (Step::Part& part : graph_[call].steps ? std::span(step_.parts) : std::span<Step::Part>())
+    part.nodes = {call}, part.stored = {};
+  if (graph_[call].steps && explains_)
+    step_.parts.back().stored = map_to_vector(step_.outputs, &Step::Output::node);
   for (Step::Output& output : step_.outputs) {
     output.bytes = graph_[output.node].bytes();
     output.strides = strides_[output.node] = row_major_strides(graph_[output.node].shape);
@@ -330,7 +322,7 @@ Step StepBuilder::finish(const Group& group) {
   if (ops.size() > kMaxListedOps) ops.resize(kMaxListedOps);
   for (Launch& launch : step_.launches) {
     auto* source = std::get_if<KernelSource>(&launch.routine);
-    if (source != nullptr && step_.repeats.empty()) source->ops = ops;
+    if (source != nullptr && step_.repeats.empty() && source->ops.empty()) source->ops = ops;
   }
   return std::exchange(step_, {});
 }
@@ -396,6 +388,11 @@ CallSite StepBuilder::site_of(int call, Step::Output& result) {
     if (is_scalar_constant(graph_[input])) continue;
     result.sources.push_back(input);
     step_.bytes_read += graph_[input].bytes();
+  }
+  if (const auto found = results_.find(call); found != results_.end()) {
+    for (const int n : found->second)
+      site.results[graph_[n].attributes.as<ResultAttributes>().index] = {Argument::Source::Buffer,
+                                                                         n};
   }
   return site;
 }

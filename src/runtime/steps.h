@@ -9,6 +9,11 @@
 
 namespace vj {
 
+// Adds to an output the origins of a kernel's value. A fault must reach the outputs that depend on
+// it, and no others. `given` has the origins of a CallResult, or of each Product.
+void find_origins(const Kernel& kernel, int value, Step::Output& output,
+                  std::span<const Step::Output> given = {});
+
 // Groups must be given in the order that they run, since each decides the layout of what it stores.
 class StepBuilder {
  public:
@@ -38,8 +43,7 @@ class StepBuilder {
   CallSite open_call(int call);
   void add_stream(int call, const Kernel& kernel, const StreamSchedule& schedule,
                   Launches launches);
-  // Likewise for a loop, whose Results are in the order of their indices.
-  std::vector<int> results_of(int call) const;
+  // Likewise for a loop.
   void add_loop(int call, Step loop);
   void add_fusing_call(int call, const Kernel& prologue, const Kernel& epilogue,
                        const CallSchedule& schedule, CallFunctor functor);

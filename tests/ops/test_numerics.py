@@ -389,7 +389,9 @@ EXACT = """all any append argmax argmin argsort argwhere array array_equal array
     take_along_axis tile topk transpose tril triu trunc unique unique_all unique_counts
     unique_inverse unique_values unravel_index unstack vstack where zeros zeros_like""".split()
 IN_TEST_SPECIAL_POINTS = "allclose digitize histogram isclose".split()
-WITH_THE_USERS_ARITHMETIC = "associative_scan checkpoint code reindex_reduce".split()
+WITH_THE_USERS_ARITHMETIC = (
+    "associative_scan checkpoint code cond reindex_reduce scan while_loop".split()
+)
 NOT_NUMERICAL = """broadcast_shapes can_cast eval explain finfo flag_scope grad gradcheck has_cuda
     iinfo isdtype jit jvp load no_grad profile release_memory reset_peak_bytes result_type save
     stats synchronize value_and_grad vjp vmap jacobian hessian""".split()

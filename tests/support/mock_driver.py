@@ -28,7 +28,8 @@ def failure(f):
 
 def build_driver(folder):
     """Each function that varjit loads and the mock does not define succeeds, in every version."""
-    header = (ROOT / "src/backend/cuda/driver.h").read_text()
+    files = "driver.h", "conditionals.cpp"
+    header = "".join((ROOT / "src/backend/cuda" / name).read_text() for name in files)
     defined = re.findall(
         r"int (cu\w+)\(", (ROOT / "tests/support/shims/mock_driver.cpp").read_text()
     )

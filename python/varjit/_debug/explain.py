@@ -44,7 +44,7 @@ class Plan(PlannedGraph, Reportable):
                 (f"{last:>3}", kernel.name, f"{kernel.bytes:,} bytes", " ".join(kernel.ops))
             )
             origin = [f"from {lines_text(kernel.lines)}"] if kernel.lines else []
-            loop = [f"in a loop of {counted(kernel.rounds, 'round')}"] if kernel.rounds else []
+            loop = [kernel.loop] if kernel.loop else []
             told = (*origin, *loop, *kernel.boundaries, *kernel.kept)
             notes[last] = [printable(f"       {note}") for note in told]
         text = [f"{counted(len(rows), 'kernel')} for {self.target}"]

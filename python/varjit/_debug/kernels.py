@@ -7,6 +7,7 @@ from typing import Any
 
 from varjit import _core
 from varjit._debug.graph import Line, Op, ops_of
+from varjit._text import counted
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,20 @@ class Kernel:
     boundaries: tuple[Boundary, ...] = ()
     kept: tuple[Kept, ...] = ()
     rounds: int | None = None  # of a kernel in a loop; its bytes and flops are those of one
+    is_conditional: bool = False  # its loop has a condition, and `rounds` are the most, if known
+
+    @property
+    def loop(self) -> str:
+        """How it is repeated, in words. Empty if it is not."""
+        steps = self.schedule.get("steps") if self.template == "thread_loop" else self.rounds
+        if self.is_conditional or self.schedule.get("conditional"):
+            count = "with a condition"
+            count += f", of up to {counted(steps, 'round')}" if steps and steps > 1 else ""
+        elif steps:
+            count = f"of {counted(steps, 'round')}"
+        else:
+            return ""
+        return f"{'runs' if self.template == 'thread_loop' else 'in'} a loop {count}"
 
     @property
     def flops(self) -> int:
@@ -97,7 +112,7 @@ class PlannedGraph:
         working = [op for n in step["nodes"] if not (op := self.ops[n]).is_free]
         lines = {op.line for op in working or (self.ops[n] for n in step["stored"]) if op.line}
         shared: dict[str, Any] = {"ops": tuple(step["ops"]), "lines": tuple(sorted(lines))}
-        shared["rounds"] = step["rounds"]
+        shared |= {name: step[name] for name in ("rounds", "is_conditional")}
         stored = (self.ops[n] for n in step["stored"])
         kept = [Kept(op, self.ops[op.kept_for]) for op in stored if op.kept_for is not None]
         boundaries = {

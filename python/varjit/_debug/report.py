@@ -153,8 +153,8 @@ def _facts(kernel: Kernel) -> str:
         facts = ["prepares for the next"]
     if kernel.threads > 1:
         facts.append(f"{counted(kernel.blocks, 'block')} of {kernel.threads}")
-    if kernel.rounds:
-        facts.append(f"in a loop of {counted(kernel.rounds, 'round')}")
+    if kernel.loop:
+        facts.append(kernel.loop)
     return " · ".join(facts)
 
 

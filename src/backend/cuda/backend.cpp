@@ -7,6 +7,7 @@
 
 #include "backend/block_cache.h"
 #include "backend/cuda/blas.h"
+#include "backend/cuda/conditionals.h"
 #include "backend/cuda/events.h"
 #include "backend/cuda/launcher.h"
 #include "backend/cuda/nccl.h"
@@ -128,8 +129,7 @@ class CudaBackend : public Backend {
 
     driver_.check(driver_.cuDevicePrimaryCtxRetain(&queue_.context, device_), "opening the device");
     const InContext context(queue_);
-    driver_.check(driver_.cuStreamCreate(&queue_.stream, CU_STREAM_NON_BLOCKING),
-                  "making a stream");
+    queue_.stream = new_stream(driver_);
     driver_.check(driver_.cuEventCreate(&event_, CU_EVENT_DISABLE_TIMING), "making an event");
     make_pool(index);
     grow_counters(kCounterCount);
@@ -245,9 +245,11 @@ class CudaBackend : public Backend {
     encode_tensor_map(driver_, map, words.subspan(map.first_word, kTensorMapWords));
   }
 
-  std::unique_ptr<GraphCache> make_graph_cache(size_t launches) override {
-    return launcher_.make_graph_cache(launches);
+  std::unique_ptr<GraphCache> make_graph_cache(int64_t launches, bool has_conditions) override {
+    return launcher_.make_graph_cache(launches, has_conditions);
   }
+
+  bool tests_conditions() const override { return has_conditional_nodes(driver_); }
 
   // Making one may give up the host's lock.
   Stopwatch& stopwatch() override {

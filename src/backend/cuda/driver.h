@@ -108,6 +108,13 @@ class InContext : NonCopyable {
   CUcontext previous_ = nullptr;
 };
 
+// One that does not wait for the default stream, in the current context.
+inline CUstream new_stream(const Driver& driver) {
+  CUstream stream = nullptr;
+  driver.check(driver.cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING), "making a stream");
+  return stream;
+}
+
 // Throws a DeviceError if there is no driver, it is too old, or it is lost.
 const Driver& load_driver();
 

@@ -3,13 +3,15 @@
 #include <algorithm>
 #include <deque>
 
+#include "backend/cuda/conditionals.h"
 #include "base/flags.h"
 #include "base/host.h"
 
 namespace vj {
 namespace {
 
-constexpr size_t kMinGraphLaunches = 8;  // a graph's own launch costs about two of a kernel's
+constexpr int64_t kMinGraphLaunches = 8;  // a graph's own launch costs about two of a kernel's
+constexpr int64_t kMaxGraphLaunches = 1 << 16;  // each takes the host about a kilobyte
 // State that is not donated moves between a few addresses, and each set needs its own graph.
 constexpr size_t kMaxGraphs = 4;
 constexpr int64_t kRunsPerCapture = 64;  // so a plan whose addresses never settle loses little
@@ -34,12 +36,12 @@ class LaunchGraph : NonCopyable {
     return fixed;
   }
 
-  // Runs nothing. `stream` must be idle, and the queue's context current, as for launch().
-  LaunchGraph(const Queue& queue, CUstream stream, const LaunchList& list)
+  // Runs nothing. `streams` must be idle, and the queue's context current, as for launch().
+  LaunchGraph(const Queue& queue, std::vector<CUstream>& streams, const LaunchList& list)
       : queue_(queue), words_(list.words()) {
     const Driver& driver = queue.driver;
     try {
-      capture(stream, list);
+      capture(streams, list);
       for (KernelNode& node : patchable_) {
         driver.check(driver.cuGraphKernelNodeGetParams(node.handle, &node.parameters),
                      "reading a graph's node");
@@ -58,7 +60,8 @@ class LaunchGraph : NonCopyable {
     const Driver& driver = queue_.driver;
     for (KernelNode& node : patchable_) {
       const LaunchList::Item& item = list.items()[node.item];
-      const std::span<const int64_t> words = list.words(item);
+      std::span<const int64_t> words = list.words(item);
+      if (item.edge != LoopEdge::None) words = words.first(words.size() - 1);  // its handle stays
       int64_t* const current = words_.data() + item.first_word;
       if (std::equal(words.begin(), words.end(), current)) continue;
       std::copy(words.begin(), words.end(), current);
@@ -79,17 +82,25 @@ class LaunchGraph : NonCopyable {
     CUDA_KERNEL_NODE_PARAMS parameters;
   };
 
-  void capture(CUstream stream, const LaunchList& list) {
+  void capture(std::vector<CUstream>& streams, const LaunchList& list) {
     const Driver& driver = queue_.driver;
+    CUstream stream = streams.front();
     // Relaxed, so that neither cuBLASLt's own calls nor those of other threads are refused
     // meanwhile.
     driver.check(driver.cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_RELAXED),
                  "capturing a graph");
     try {
+      OpenLoops loops(queue_, streams);
       for (size_t i = 0; i < list.items().size(); ++i) {
-        const LaunchList::Item& item = list.items()[i];
-        item.launchable->enqueue(*item.launch, list.words(item), stream);
-        if (item.launchable->is_patchable()) patchable_.push_back({i, last_captured(stream), {}});
+        const auto [launchable, launch, first_word, edge] = list.items()[i];
+        const auto words = std::span(words_).subspan(first_word, launch->arguments.size());
+        if (edge != LoopEdge::None)
+          words.back() = edge == LoopEdge::Opens ? loops.new_handle() : loops.handle();
+        launchable->enqueue(*launch, words, loops.stream());
+        if (launchable->is_patchable())
+          patchable_.push_back({i, last_captured(loops.stream()), {}});
+        if (edge == LoopEdge::Opens) loops.enter();
+        if (edge == LoopEdge::Closes) loops.leave();
       }
     } catch (...) {
       driver.cuStreamEndCapture(stream, &graph_);
@@ -100,22 +111,10 @@ class LaunchGraph : NonCopyable {
 
   // The next node would depend on it alone.
   CUgraphNode last_captured(CUstream stream) const {
-    const Driver& driver = queue_.driver;
-    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
-    const CUgraphNode* nodes = nullptr;
-    size_t count = 0;
-#if CUDA_VERSION >= 13000
-    const CUgraphEdgeData* edges = nullptr;
-    const CUresult result =
-        driver.cuStreamGetCaptureInfo(stream, &status, nullptr, nullptr, &nodes, &edges, &count);
-#else
-    const CUresult result =
-        driver.cuStreamGetCaptureInfo(stream, &status, nullptr, nullptr, &nodes, &count);
-#endif
-    driver.check(result, "capturing a graph");
-    if (status != CU_STREAM_CAPTURE_STATUS_ACTIVE || count != 1)
+    const Captured found = captured_on(queue_.driver, stream);
+    if (found.count != 1)
       fail(ErrorKind::Device, "cuda: a kernel was not captured as one node of a graph");
-    return *nodes;
+    return *found.last;
   }
 
   // The driver lets a launch that is under way finish.
@@ -136,7 +135,7 @@ class LaunchGraph : NonCopyable {
 // patched.
 class Launcher::Graphs : public GraphCache {
  public:
-  explicit Graphs(Launcher& launcher) : launcher_(launcher) {}
+  Graphs(Launcher& launcher, bool usable) : launcher_(launcher), usable_(usable) {}
 
   void begin(bool may_hold) override {
     launcher_.flush();
@@ -145,6 +144,7 @@ class Launcher::Graphs : public GraphCache {
 
   void end() override {
     ++runs_;
+    launcher_.loop_.clear(), launcher_.open_loops_ = 0;  // of a run that has failed
     LaunchList& held = launcher_.held_;
     if (launcher_.holder_ == this && !held.items().empty()) {
       const InContext context(launcher_.queue_);
@@ -177,12 +177,12 @@ class Launcher::Graphs : public GraphCache {
     }
     ++captures_;
     if (graphs_.size() == kMaxGraphs) graphs_.pop_front();
-    auto graph = std::make_unique<LaunchGraph>(launcher_.queue_, launcher_.capture_stream(), list);
+    auto graph = std::make_unique<LaunchGraph>(launcher_.queue_, launcher_.capture_streams(), list);
     return graphs_.emplace_back(std::move(fixed), std::move(graph)).second.get();
   }
 
   Launcher& launcher_;
-  bool usable_ = true;
+  bool usable_;
   int64_t runs_ = 0, captures_ = 0;
   std::deque<std::pair<std::vector<int64_t>, std::unique_ptr<LaunchGraph>>> graphs_;
   std::deque<std::vector<int64_t>> recent_;  // the fixed words of runs that had no graph
@@ -190,6 +190,17 @@ class Launcher::Graphs : public GraphCache {
 
 void Launcher::submit(const CudaLaunchable& launchable, const Launch& launch,
                       std::span<const int64_t> words) {
+  const LoopEdge edge = LaunchList::edge_of(launch, words);
+  if (open_loops_ > 0 || edge != LoopEdge::None) [[unlikely]] {
+    loop_.add(launchable, launch, words);
+    open_loops_ += edge == LoopEdge::Opens ? 1 : edge == LoopEdge::Closes ? -1 : 0;
+    if (open_loops_ > 0) return;
+    const LaunchList whole = std::exchange(loop_, {});
+    if (holder_ == nullptr) return send(whole);
+    for (const LaunchList::Item& item : whole.items())
+      held_.add(*item.launchable, *item.launch, whole.words(item));
+    return;
+  }
   if (holder_ != nullptr) return held_.add(launchable, launch, words);
   const InContext context(queue_);
   launchable.enqueue(launch, words, queue_.stream);
@@ -197,10 +208,15 @@ void Launcher::submit(const CudaLaunchable& launchable, const Launch& launch,
 
 void Launcher::flush() {
   if (std::exchange(holder_, nullptr) == nullptr) return;
-  const InContext context(queue_);
   const ScopeExit even_if_one_fails([this] { held_.clear(); });
-  for (const LaunchList::Item& item : held_.items())
-    item.launchable->enqueue(*item.launch, held_.words(item), queue_.stream);
+  send(held_);
+}
+
+void Launcher::send(const LaunchList& list) {
+  const InContext context(queue_);
+  if (list.has_loops()) return LaunchGraph(queue_, capture_streams(), list).launch(list);
+  for (const LaunchList::Item& item : list.items())
+    item.launchable->enqueue(*item.launch, list.words(item), queue_.stream);
 }
 
 void Launcher::flush_quietly() noexcept {
@@ -211,17 +227,15 @@ void Launcher::flush_quietly() noexcept {
   }
 }
 
-std::unique_ptr<GraphCache> Launcher::make_graph_cache(size_t launches) {
-  return launches < kMinGraphLaunches ? nullptr : std::make_unique<Graphs>(*this);
+std::unique_ptr<GraphCache> Launcher::make_graph_cache(int64_t launches, bool has_conditions) {
+  if (launches < kMinGraphLaunches && !has_conditions) return nullptr;
+  return std::make_unique<Graphs>(*this, launches <= kMaxGraphLaunches);
 }
 
 // Not the queue's own stream, which another thread may be waiting on.
-CUstream Launcher::capture_stream() {
-  if (capture_stream_ == nullptr) {
-    queue_.driver.check(queue_.driver.cuStreamCreate(&capture_stream_, CU_STREAM_NON_BLOCKING),
-                        "making a stream");
-  }
-  return capture_stream_;
+std::vector<CUstream>& Launcher::capture_streams() {
+  if (capture_streams_.empty()) capture_streams_.push_back(new_stream(queue_.driver));
+  return capture_streams_;
 }
 
 }  // namespace vj

@@ -1,8 +1,11 @@
 // Puts launches on a device's stream: one by one, or a long plan that repeats as one CUDA graph.
 //
 // While such a plan runs, its launches are held back. They are sent before anything else touches
-// the stream, so the rest of varjit sees one queue that runs everything in order.
+// the stream, so the rest of varjit sees one queue that runs everything in order. A loop with a
+// condition is always part of a graph, if need be of one that serves once.
 #pragma once
+
+#include <algorithm>
 
 #include "backend/backend.h"
 #include "backend/cuda/driver.h"
@@ -18,12 +21,20 @@ class LaunchList {
     const CudaLaunchable* launchable;
     const Launch* launch;
     size_t first_word;
+    LoopEdge edge;
   };
 
   void add(const CudaLaunchable& launchable, const Launch& launch, std::span<const int64_t> words) {
-    items_.push_back({&launchable, &launch, words_.size()});
+    items_.push_back({&launchable, &launch, words_.size(), edge_of(launch, words)});
     words_.insert(words_.end(), words.begin(), words.end());
   }
+
+  static LoopEdge edge_of(const Launch& launch, std::span<const int64_t> words) {
+    return launch.edge != LoopEdge::None && words.back() != kNoCondition ? launch.edge
+                                                                         : LoopEdge::None;
+  }
+
+  bool has_loops() const { return std::ranges::count(items_, LoopEdge::Opens, &Item::edge) > 0; }
 
   void clear() {
     items_.clear();
@@ -56,17 +67,20 @@ class Launcher {
   void flush_quietly() noexcept;
 
   // Null for a plan that is too short to gain from a graph.
-  std::unique_ptr<GraphCache> make_graph_cache(size_t launches);
+  std::unique_ptr<GraphCache> make_graph_cache(int64_t launches, bool has_conditions);
 
  private:
   class Graphs;
 
-  CUstream capture_stream();
+  std::vector<CUstream>& capture_streams();
+  void send(const LaunchList& list);
 
   const Queue& queue_;
-  CUstream capture_stream_ = nullptr;
+  std::vector<CUstream> capture_streams_;
   const GraphCache* holder_ = nullptr;  // whose launches are being held back
   LaunchList held_;
+  LaunchList loop_;     // with a condition, until it has been given whole
+  int open_loops_ = 0;  // in that
 };
 
 class CudaLaunchable : public Launchable {

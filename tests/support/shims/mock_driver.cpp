@@ -34,7 +34,7 @@ std::string_view gpus() {
 // NOLINTBEGIN(readability-identifier-naming): these are the driver's names
 extern "C" {
 
-int allocations = 0, captures = 0, patches = 0;
+int allocations = 0, captures = 0, patches = 0, conditionals = 0;
 
 int cuInit(unsigned /*flags*/) {
   return on_fault("absent", kNoDevice) | on_fault("stub", kStubLibrary) |
@@ -111,6 +111,14 @@ int cuStreamGetCaptureInfo_v2(void* /*stream*/, int* status, void* /*id*/, void*
 int cuStreamGetCaptureInfo_v3(void* stream, int* status, void* id, void* graph, void* const** nodes,
                               void* /*edges*/, size_t* count) {
   return cuStreamGetCaptureInfo_v2(stream, status, id, graph, nodes, count);
+}
+
+// The parameters of a conditional node are its type, its handle, its kind and size, and its bodies.
+int cuGraphAddNode_v2(void* /*node*/, void* /*graph*/, void* /*dependencies*/, void* /*edges*/,
+                      size_t /*count*/, void** parameters) {
+  static void* body = nullptr;
+  parameters[4] = static_cast<void*>(&body);
+  return ++conditionals, kSuccess;
 }
 
 int cuGraphInstantiate() { return ++captures, kSuccess; }

@@ -1,0 +1,218 @@
+// The gradient of a loop is a loop in the other direction. Each step computes the forward step
+// again from the stacks, and differentiates it.
+#include "ops/loops/tracer.h"
+#include "ops/multi_output.h"
+#include "ops/products/products.h"
+
+namespace vj {
+namespace {
+
+constexpr size_t kMaxSummands = 64;
+
+// The sum over the steps of a gradient for something that they all read.
+//
+// What is linear is done once, after the loop. So threads need not sum a parameter's gradient with
+// each other at each step, and a weight's gradient is one long product.
+class StepTotal {
+ public:
+  // With no `most_stored`, the gradient is added up as it is.
+  StepTotal(const Expr& gradient, uint64_t last_older_id, int64_t most_stored, bool has_rows)
+      : last_older_id_(last_older_id), most_stored_(most_stored), has_rows_(has_rows) {
+    for (Summand& part : summands_of(gradient, {})) {
+      const auto same = std::ranges::find_if(summands_, [&](const Summand& other) {
+        return !part.is_product && !other.is_product && other.term->shape == part.term->shape &&
+               std::ranges::equal(other.then, part.then, is_same_op);
+      });
+      if (same == summands_.end()) {
+        summands_.push_back(std::move(part));
+      } else {
+        same->term = widen(same->term) + widen(part.term);
+      }
+    }
+  }
+
+  // Adds the carries and rows that it needs.
+  void add_to(LoopTracer& tracer, Exprs& carries, Exprs& rows) {
+    for (Summand& part : summands_) {
+      part.place = part.is_product ? rows.size() : carries.size();
+      const Node& term = *part.term;
+      if (part.is_product) {
+        rows.insert(rows.end(), {move_axis(term.inputs[0].input, 1, 2), term.inputs[1].input});
+      } else {
+        const Expr wide = widen(part.term);
+        carries.push_back(tracer.add_carry(full_like(wide, 0)) + wide);
+      }
+    }
+  }
+
+  Expr total(std::span<const Expr> carries, std::span<const Expr> rows) const {
+    Expr total;
+    for (const Summand& part : summands_) {
+      Expr x = part.is_product ? product_of_rows(rows[part.place], rows[part.place + 1])
+                               : carries[part.place];
+      for (auto op = part.then.rbegin(); op != part.then.rend(); ++op) {
+        x = op->op->kind == Kind::Reduce
+                ? sum(x, {axes_of(*op), true})
+                : make_node({op->op, x->dtype, op->shape, op->attributes}, {x});
+      }
+      total = total ? total + x : x;
+    }
+    return total;
+  }
+
+ private:
+  struct Summand {
+    Expr term;
+    std::vector<NodeSpec> then;  // the views and sums that lead to the gradient, the last first
+    bool is_product = false;
+    size_t place = 0;
+  };
+
+  static bool is_same_op(const NodeSpec& a, const NodeSpec& b) {
+    return a.op == b.op && a.shape == b.shape && a.attributes == b.attributes;
+  }
+
+  // Both are (steps, batch, terms, side).
+  static Expr product_of_rows(const Expr& left, const Expr& right) {
+    return matmul(move_axis(fold_batch(left, 1), 1, 2), fold_batch(right, 1),
+                  arithmetic_type(left->dtype));
+  }
+
+  bool is_worth_joining(const Node& product) const {
+    const Node &left = *product.inputs[0].input, &right = *product.inputs[1].input;
+    const bool is_across_items = left.shape[2] > std::max(product.shape[1], product.shape[2]);
+    return has_rows_ && left.dtype == right.dtype && left.size() + right.size() <= most_stored_ &&
+           (left.shape[2] <= kMaxJoinedProductSide || is_across_items);
+  }
+
+  // Only `x` itself, unless that puts off a sum or a product.
+  std::vector<Summand> summands_of(const Expr& x, const std::vector<NodeSpec>& then) {
+    const std::vector<Summand> whole{{x, then}};
+    if (x->id <= last_older_id_ || x->inputs.empty() || !is_inexact(x->inputs[0].input->dtype) ||
+        most_stored_ == 0 || --steps_left_ < 0)
+      return whole;
+    if (is_matmul(*x)) return {{x, then, is_worth_joining(*x)}};
+    const Expr& input = x->inputs[0].input;
+    const Algebra algebra = x->op->algebra;
+    std::vector<NodeSpec> longer = then;
+    longer.push_back(*x);
+    if (x->kind() == Kind::Reduce && algebra == Algebra::Sum)
+      return input->size() <= most_stored_ ? summands_of(input, longer) : whole;
+    std::vector<Summand> parts;
+    if (x->kind() == Kind::View && x->size() == input->size()) {
+      parts = summands_of(input, longer);
+    } else if (algebra == Algebra::Cast && is_complex(input->dtype) == is_complex(x->dtype)) {
+      parts = summands_of(input, then);
+    } else if (algebra == Algebra::Add && input->shape == x->inputs[1].input->shape) {
+      parts = summands_of(input, then);
+      std::ranges::move(summands_of(x->inputs[1].input, then), std::back_inserter(parts));
+    }
+    const auto puts_off = [&](const Summand& part) {
+      return part.is_product || part.term->size() > x->size();
+    };
+    return parts.size() <= kMaxSummands && std::ranges::any_of(parts, puts_off) ? parts : whole;
+  }
+
+  uint64_t last_older_id_;
+  int64_t most_stored_;  // elements
+  bool has_rows_;
+  int steps_left_ = 16 * kMaxSummands;
+  std::vector<Summand> summands_;
+};
+
+class BackwardLoop {
+ public:
+  explicit BackwardLoop(const Backward& b)
+      : b_(b), forward_(loop_of(*b.output, arguments_of(b))), gradients_(b.wanted.size()) {}
+
+  Exprs run() && {
+    const auto [kind, length, reverse] = forward_.steps;
+    if (length == kUnbounded)
+      fail(ErrorKind::Grad, "while_loop: a gradient needs max_steps, as it stores each step");
+    const bool is_fixed = kind == LoopSteps::Kind::Fixed;
+    const Expr count =
+        kind == LoopSteps::Kind::While ? max(loop_output(b_.output, 1), {}) : forward_.count;
+    const uint64_t last_older_id = last_node_id();
+    LoopTracer tracer("grad", {is_fixed ? kind : LoopSteps::Kind::Counted, length, !reverse},
+                      count);
+    const int64_t given = add_inputs(tracer);
+    const Exprs found = differentiate_step(tracer);
+
+    Exprs carries, rows;
+    std::map<size_t, size_t> of_carries, of_rows;  // by argument
+    std::map<size_t, StepTotal> totals;
+    for (size_t t = 0; t < targets_.size(); ++t) {
+      const size_t i = targets_[t];
+      if (i < forward_.carries.size()) {
+        of_carries[i] = carries.size();
+        carries.push_back(carry_gradient(tracer, i, found[t]));
+      } else if (found[t] && i < forward_.carries.size() + forward_.slices.size()) {
+        of_rows[i] = rows.size();
+        rows.push_back(found[t]);
+      } else if (found[t]) {
+        totals
+            .try_emplace(i, found[t], last_older_id, length > 1 ? kMaxStoredPerGiven * given : 0,
+                         is_fixed)
+            .first->second.add_to(tracer, carries, rows);
+      }
+    }
+    const Exprs outputs = std::move(tracer).run(carries, rows);
+    const auto all_rows = std::span(outputs).subspan(carries.size());
+    for (const auto& [i, place] : of_carries) gradients_[i] = outputs[place];
+    for (const auto& [i, place] : of_rows) gradients_[i] = all_rows[place];
+    for (const auto& [i, total] : totals) gradients_[i] = total.total(outputs, all_rows);
+    return std::move(gradients_);
+  }
+
+ private:
+  // Returns the elements that a forward step is given.
+  int64_t add_inputs(LoopTracer& tracer) {
+    for (size_t c = 0; c < forward_.carries.size(); ++c)
+      inputs_.push_back(tracer.add_slice(loop_output(b_.output, forward_.first_stack() + c)));
+    for (const Expr& x : forward_.slices) inputs_.push_back(tracer.add_slice(x));
+    for (const Expr& x : forward_.wholes)
+      inputs_.push_back(b_.wanted[inputs_.size()] ? identity(x) : x);
+    for (size_t i = 0; i < inputs_.size(); ++i) {
+      if (i < forward_.carries.size() ? is_inexact(inputs_[i]->dtype) : b_.wanted[i])
+        targets_.push_back(i);
+    }
+    return tracer.given_size();
+  }
+
+  static Expr zero_gradient(const Node& x) {
+    return full(x.shape, 0, is_fp8(x.dtype) ? DType::Float32 : x.dtype, x.device);
+  }
+
+  Exprs differentiate_step(LoopTracer& tracer) {
+    const Exprs results = forward_.body->graph.instantiate(inputs_);
+    Exprs outputs, seeds;
+    for (size_t k = 0; k < results.size(); ++k) {
+      const Expr seed = seed_of(b_, k);
+      const bool is_carry = k < forward_.carries.size();
+      if (is_carry ? !is_inexact(results[k]->dtype) : !seed) continue;
+      outputs.push_back(results[k]);
+      seeds.push_back(is_carry ? tracer.add_carry(seed ? seed : zero_gradient(*results[k]))
+                               : tracer.add_slice(seed));
+    }
+    return grad(outputs, seeds, items_at(inputs_, targets_));
+  }
+
+  Expr carry_gradient(LoopTracer& tracer, size_t c, const Expr& found) const {
+    const Expr of_stack = seed_of(b_, forward_.first_stack() + c);
+    if (!of_stack) return found ? found : zero_gradient(*inputs_[c]);
+    const Expr own = tracer.add_slice(of_stack);
+    return found ? found + own : own;
+  }
+
+  const Backward& b_;
+  TracedLoop forward_;
+  Exprs inputs_;                 // of the forward step
+  std::vector<size_t> targets_;  // among those
+  Exprs gradients_;
+};
+
+}  // namespace
+
+Exprs loop_gradient(const Backward& b) { return BackwardLoop(b).run(); }
+
+}  // namespace vj

@@ -1,0 +1,252 @@
+#include "ops/loops/tracer.h"
+
+#include <unordered_map>
+
+#include "graph/reachable.h"
+#include "ops/products/products.h"
+
+namespace vj {
+namespace {
+
+constexpr int64_t kSmallInvariant = 1 << 16;  // elements, which are stored however they are made
+constexpr int64_t kLeastExpansion = 4;
+constexpr int64_t kTinySide = 32;  // of a product that one thread may compute
+// Of a cheap body: in all, or else for each element that it gives.
+constexpr double kCheapWork = 1 << 20, kCheapWorkOfElement = 256;
+
+// What a node of a body changes with.
+enum class Varies : uint8_t { Never, WithSlices, WithCarries };
+
+// Sorts the nodes that a trace has made into those of the body, and those that it reads.
+class BodyFinder {
+ public:
+  BodyFinder(const Exprs& carries, const Exprs& slices, const Exprs& results,
+             uint64_t last_older_id, bool always_runs)
+      : last_older_id_(last_older_id), always_runs_(always_runs) {
+    for (const Expr& x : carries) facts_[x.get()] = {Varies::WithCarries};
+    for (const Expr& x : slices) facts_[x.get()] = {Varies::WithSlices, x->size(), true};
+    const auto from_made = [&](const Edge& edge) { return is_made(*edge.user); };
+    for (const Node* node : oldest_first(reachable(results, from_made))) {
+      if (is_made(*node)) facts_.emplace(node, facts_of(*node));
+    }
+  }
+
+  // Whether it only rearranges a slice.
+  bool views_slice(const Node& node) const { return find(node).is_view_of_slice; }
+
+  // Products of a slice's values and a matrix that all the steps share.
+  Exprs products_of_slices(const Exprs& results, int64_t most_stored) const {
+    const auto suits = [&](const Node& node) {
+      if (!is_matmul(node) || find(node).varies != Varies::WithSlices) return false;
+      const Node &left = *node.inputs[0].input, &right = *node.inputs[1].input;
+      const bool shares_right = find(right).varies == Varies::Never;
+      return (shares_right || find(left).varies == Varies::Never) &&
+             node.shape[shares_right ? 1 : 2] <= kMaxJoinedProductSide &&
+             std::max(left.shape[2], node.shape[shares_right ? 2 : 1]) > kTinySide &&
+             find(node).largest <= most_stored;
+    };
+    Exprs found;
+    for (Node* node : reachable(results, [&](const Edge& edge) {
+           return is_made(*edge.user) && !suits(*edge.user);
+         })) {
+      if (is_made(*node) && suits(*node)) found.emplace_back(node);
+    }
+    return found;
+  }
+
+  // It is now given from outside.
+  void cut_at(const Expr& node) { cuts_.insert(node.get()); }
+
+  struct Parts {
+    std::vector<const Node*> own;
+    Exprs wholes;
+    std::set<const Node*> given;  // the carries, slices and cuts that it uses
+  };
+
+  Parts parts(const Exprs& results) const {
+    const auto is_own = [&](const Node& node) {
+      return is_made(node) && !cuts_.contains(&node) &&
+             (find(node).varies != Varies::Never || find(node).stays);
+    };
+    Parts parts;
+    for (Node* node :
+         oldest_first(reachable(results, [&](const Edge& edge) { return is_own(*edge.user); }))) {
+      if (is_own(*node)) {
+        parts.own.push_back(node);
+      } else if (find(*node).varies == Varies::Never) {
+        parts.wholes.emplace_back(node);
+      } else {
+        parts.given.insert(node);
+      }
+    }
+    return parts;
+  }
+
+ private:
+  struct Facts {
+    Varies varies = Varies::Never;
+    // If it varies, the size of the largest such node below it. Otherwise that of the largest array
+    // that it would be computed from.
+    int64_t largest = 0;
+    bool is_view_of_slice = false;
+    bool stays = false;  // in the body, though it never varies
+  };
+
+  bool is_made(const Node& node) const {
+    return node.id > last_older_id_ && !node.evaluated() && node.kind() != Kind::Data &&
+           node.kind() != Kind::Constant;
+  }
+
+  Facts find(const Node& node) const {
+    const auto found = facts_.find(&node);
+    if (found != facts_.end()) return found->second;
+    return {Varies::Never, node.kind() == Kind::Constant ? 0 : node.size()};
+  }
+
+  Facts facts_of(const Node& node) const {
+    Facts facts;
+    for (const Edge& edge : node.inputs)
+      facts.varies = std::max(facts.varies, find(*edge.input).varies);
+    for (const Edge& edge : node.inputs) {
+      const Facts input = find(*edge.input);
+      if (input.varies == facts.varies) facts.largest = std::max(facts.largest, input.largest);
+    }
+    if (facts.varies != Varies::Never) {
+      facts.largest = std::max(facts.largest, node.size());
+      facts.is_view_of_slice = node.kind() == Kind::View && views_slice(*node.inputs[0].input);
+    } else if (!(facts.stays = stays(node, facts.largest))) {
+      facts.largest = node.size();
+    }
+    return facts;
+  }
+
+  // A body that may never run must raise no error, and put no NaN in a gradient. Of any other, only
+  // what is free or would take much memory stays.
+  bool stays(const Node& node, int64_t largest) const {
+    const Kind kind = node.kind();
+    if (node.op->memoised || kind == Kind::Transfer) return false;
+    if (kind == Kind::View) {
+      const Node& input = *node.inputs[0].input;
+      return node.size() >= input.size() || (!always_runs_ && find(input).stays);
+    }
+    if (!always_runs_ || (kind == Kind::Composite && node.op->algebra != Algebra::Opaque))
+      return true;
+    return (kind == Kind::Elementwise || kind == Kind::Iota || kind == Kind::Reduce) &&
+           node.size() > std::max(kSmallInvariant, kLeastExpansion * largest);
+  }
+
+  uint64_t last_older_id_;
+  bool always_runs_;
+  std::unordered_map<const Node*, Facts> facts_;
+  std::set<const Node*> cuts_;
+};
+
+bool is_cheap(const std::vector<const Node*>& nodes, const Exprs& results) {
+  double work = 0, given = 0;
+  for (const Node* node : nodes) {
+    const Kind kind = node->kind();
+    if (kind == Kind::Call || kind == Kind::Scatter || node->fault) return false;
+    if (!node->is_view()) work += static_cast<double>(node->size()) * node->op->cost;
+  }
+  for (const Expr& result : results) given += static_cast<double>(result->size());
+  return work <= std::max(kCheapWork, kCheapWorkOfElement * given);
+}
+
+std::vector<NodeSpec> specs_of(const Exprs& nodes) {
+  return map_to_vector(nodes, [](const Expr& x) { return NodeSpec{x->op, x->dtype, x->shape}; });
+}
+
+Exprs for_all_steps(const Exprs& nodes, const Exprs& slices, const Exprs& arrays, int64_t length) {
+  Batches batches;
+  for (size_t i = 0; i < slices.size(); ++i) batches.emplace_back(slices[i], arrays[i]);
+  return map_to_vector(map_nodes(nodes, batches, length),
+                       [&](const Mapped& x) { return stacked_items(x, length); });
+}
+
+}  // namespace
+
+LoopTracer::LoopTracer(std::string_view name, LoopSteps steps, Expr count)
+    : name_(name), loop_{.steps = steps, .count = std::move(count)} {
+  trace_.emplace(name, /*repeats=*/steps.length != 1);
+}
+
+Expr LoopTracer::add_carry(const Expr& first) {
+  loop_.carries.push_back(first);
+  return carries_.emplace_back(make_placeholder(*first));
+}
+
+Expr LoopTracer::add_slice(const Expr& array) {
+  loop_.slices.push_back(array);
+  return slices_.emplace_back(placeholder_for_slice(*array));
+}
+
+int64_t LoopTracer::given_size() const {
+  int64_t size = 0;
+  for (const Expr& x : chained(carries_, slices_)) size += x->size();
+  return size;
+}
+
+TracedLoop LoopTracer::finish(Exprs carries, const Exprs& rows) && {
+  const uint64_t last_older_id = trace_.value().last_older_id();
+  for (const Expr& index : trace_.value().indices()) {
+    loop_.carries.push_back(full_like(index, 0));
+    carries_.push_back(index);
+    carries.push_back(index + 1);
+  }
+  trace_.reset();
+  const Exprs results = chained(carries, rows);
+  const bool always_runs = loop_.steps.kind == LoopSteps::Kind::Fixed;
+  BodyFinder finder(carries_, slices_, results, last_older_id, always_runs);
+  if (always_runs && loop_.steps.length > 1) {
+    const Exprs products = finder.products_of_slices(results, kMaxStoredPerGiven * given_size());
+    const Exprs arrays = for_all_steps(products, slices_, loop_.slices, loop_.steps.length);
+    loop_.slices = chained(loop_.slices, arrays), slices_ = chained(slices_, products);
+    for (const Expr& product : products) finder.cut_at(product);
+  }
+
+  BodyFinder::Parts parts = finder.parts(results);
+  loop_.device = results.front()->device;
+  for (const Node* node : parts.own) {
+    if (node->kind() == Kind::Collective)
+      fail(ErrorKind::Value, "{}: the function cannot exchange values with other ranks", name_);
+    for (const Edge& edge : node->inputs)
+      check_same_device(name_, loop_.device, edge.input->device);
+  }
+  for (const Expr& result : results) check_same_device(name_, loop_.device, result->device);
+  Exprs inputs = carries_, arrays;
+  for (size_t i = 0; i < slices_.size(); ++i) {
+    if (parts.given.contains(slices_[i].get()))
+      inputs.push_back(slices_[i]), arrays.push_back(loop_.slices[i]);
+  }
+  loop_.slices = std::move(arrays), loop_.wholes = std::move(parts.wholes);
+  loop_.body = std::make_shared<const LoopBody>(
+      LoopBody{Subgraph(chained(inputs, loop_.wholes), results, 0), specs_of(carries_),
+               specs_of(rows), loop_.slices.size(), is_cheap(parts.own, results)});
+  return std::move(loop_);
+}
+
+Exprs LoopTracer::run(const Exprs& carries, const Exprs& rows) && {
+  return std::move(*this).run(carries, rows, [](const TracedLoop& loop) { return run_loop(loop); });
+}
+
+// A row that only rearranges a slice is a view of that array.
+Exprs LoopTracer::run(const Exprs& carries, const Exprs& rows,
+                      Exprs (*finish)(const TracedLoop&)) && {
+  const bool always_runs = loop_.steps.kind == LoopSteps::Kind::Fixed;
+  const BodyFinder finder(carries_, slices_, rows, trace_.value().last_older_id(), always_runs);
+  Exprs views(rows.size()), others;
+  for (size_t r = 0; r < rows.size(); ++r) {
+    if (always_runs && finder.views_slice(*rows[r])) {
+      views[r] = for_all_steps({rows[r]}, slices_, loop_.slices, loop_.steps.length).front();
+    } else {
+      others.push_back(rows[r]);
+    }
+  }
+  if (carries.empty() && others.empty()) return trace_.reset(), views;
+  const Exprs outputs = finish(std::move(*this).finish(carries, others));
+  auto next = outputs.end() - std::ssize(others);
+  for (Expr& row : views) row = row ? row : *next++;
+  return chained({outputs.begin(), outputs.begin() + std::ssize(carries)}, views);
+}
+
+}  // namespace vj

@@ -1,0 +1,40 @@
+// Traces the body of a loop, and takes out of it what need not be done at each step.
+#pragma once
+
+#include "ops/loops/loop.h"
+#include "ops/transform/trace.h"
+
+namespace vj {
+
+// A product of so few rows or terms is far quicker when those of all the steps are taken together.
+inline constexpr int64_t kMaxJoinedProductSide = 1024;
+// The arrays that are stored for that may have so many times the elements that a step is given.
+inline constexpr int64_t kMaxStoredPerGiven = 8;
+
+// The nodes that are made while one lasts are its body.
+class LoopTracer : NonCopyable {
+ public:
+  LoopTracer(std::string_view name, LoopSteps steps, Expr count = {});
+
+  // Each gives a placeholder: for a carry before a step, or for a step's part of an array.
+  Expr add_carry(const Expr& first);
+  Expr add_slice(const Expr& array);
+
+  // The elements of all those so far.
+  int64_t given_size() const;
+
+  // With the carries after a step, and its rows. This gives the last carries and all the rows.
+  Exprs run(const Exprs& carries, const Exprs& rows) &&;
+  // Likewise, but the loop may have one more carry, and `finish` runs it.
+  Exprs run(const Exprs& carries, const Exprs& rows, Exprs (*finish)(const TracedLoop&)) &&;
+  // The loop itself, with every one of the rows.
+  TracedLoop finish(Exprs carries, const Exprs& rows) &&;
+
+ private:
+  std::string_view name_;
+  TracedLoop loop_;
+  Exprs carries_, slices_;  // placeholders
+  std::optional<Trace> trace_;
+};
+
+}  // namespace vj
