@@ -1,6 +1,7 @@
 """vj.checkpoint gives what the plain function gives, in less memory."""
 
 import copy
+import functools
 import pickle
 
 import numpy as np
@@ -181,6 +182,26 @@ class Gradients(Case):
         self.assertEqual(list(found), [True, True, False, False])
         with self.assertRaisesRegex(TypeError, "checkpoint: needs a function or a Module, got int"):
             vj.checkpoint(3)
+
+    def test_a_step_of_scan_may_be_a_method_or_decorated(self):
+        class Cell(nn.Module):
+            scale = 2
+
+            @vj.checkpoint
+            def forward(self, carry, _):
+                return carry * self.scale, None
+
+        cell, x = Cell(), vj.ones(2)
+
+        @functools.wraps(cell.forward)
+        def twice(carry, _):
+            return cell(*cell(carry, None))
+
+        self.assertEqual(list(map(is_checkpointed, (cell.forward, twice))), [True, False])
+        jitted = self.counted(lambda x: [vj.scan(f, x, length=2)[0] for f in (cell.forward, twice)])
+        for cell.scale in (2, 2, 3):
+            self.assert_equal(vj.stack(jitted(x))[:, 0], [cell.scale**2, cell.scale**4])
+        self.assertEqual(self.runs, 2)
 
 
 class Modules(Case):

@@ -9,6 +9,27 @@ from varjit import _core
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
+class _CheckpointedFunction:
+    """A class, since `functools.wraps` would copy a function's mark to a decorator's result."""
+
+    _is_checkpointed = True
+    __wrapped__: Any
+
+    def __init__(self, f: Callable[..., Any]) -> None:
+        functools.update_wrapper(self, f, updated=())
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        last_older_id = _core._last_node_id()
+        return _core._checkpointed(last_older_id, self.__wrapped__(*args, **kwargs))
+
+    def __get__(self, instance: object, owner: type | None = None) -> "_CheckpointedFunction":
+        """It binds as a method if its function does."""
+        f = self.__wrapped__
+        if instance is None or not hasattr(type(f), "__get__"):
+            return self
+        return _CheckpointedFunction(f.__get__(instance, owner))
+
+
 def checkpoint(f: Function) -> Function:
     """Gives what `f` gives, but saves only its inputs, and computes the rest again for a gradient.
 
@@ -26,16 +47,9 @@ def checkpoint(f: Function) -> Function:
 
         if isinstance(f, Module):
             return cast(Function, Checkpointed(f))
-
-    def call(*args: Any, **kwargs: Any) -> Any:
-        last_older_id = _core._last_node_id()
-        return _core._checkpointed(last_older_id, f(*args, **kwargs))
-
-    functools.update_wrapper(call, f, updated=())
-    vars(call)["_is_checkpointed"] = True
-    return cast(Function, call)
+    return cast(Function, _CheckpointedFunction(f))
 
 
 def is_checkpointed(f: object) -> bool:
-    """Whether `checkpoint` returned it."""
-    return getattr(f, "_is_checkpointed", False) is True
+    """Whether `checkpoint` returned it. Its `__wrapped__` then computes the same."""
+    return hasattr(type(f), "_is_checkpointed")
