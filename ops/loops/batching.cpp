@@ -89,8 +89,7 @@ class LoopMapper {
     }
     if (!is_settled) return std::nullopt;
 
-    const Exprs outputs =
-        run_loop(std::move(tracer).finish(carries, rows), loop_.steps.length != kUnbounded);
+    const Exprs outputs = run_with_stacks(std::move(tracer).finish(carries, rows));
     std::vector<Mapped> mapped;
     for (size_t k = 0; k < outputs.size(); ++k) {
       const bool is_batched =

@@ -31,17 +31,26 @@ class StepTotal {
     }
   }
 
-  // Adds the carries and rows that it needs.
-  void add_to(LoopTracer& tracer, Exprs& carries, Exprs& rows) {
+  // These two add what it needs. A term that is among the rows anyway is summed from there.
+  void add_rows(Exprs& rows) {
     for (Summand& part : summands_) {
-      part.place = part.is_product ? rows.size() : carries.size();
+      if (!part.is_product) continue;
       const Node& term = *part.term;
-      if (part.is_product) {
-        rows.insert(rows.end(), {move_axis(term.inputs[0].input, 1, 2), term.inputs[1].input});
-      } else {
-        const Expr wide = widen(part.term);
-        carries.push_back(tracer.add_carry(full_like(wide, 0)) + wide);
-      }
+      part.place = rows.size();
+      rows.insert(rows.end(), {move_axis(term.inputs[0].input, 1, 2), term.inputs[1].input});
+    }
+  }
+
+  void add_carries(LoopTracer& tracer, Exprs& carries, Exprs& rows) {
+    for (Summand& part : summands_) {
+      if (part.is_product) continue;
+      part.is_row = std::ranges::any_of(rows, [&](const Expr& row) {
+        return beneath_reshapes(*row) == beneath_reshapes(*part.term);
+      });
+      part.place = (part.is_row ? rows : carries).size();
+      const Expr wide = widen(part.term);
+      part.is_row ? rows.push_back(part.term)
+                  : carries.push_back(tracer.add_carry(full_like(wide, 0)) + wide);
     }
   }
 
@@ -49,6 +58,7 @@ class StepTotal {
     Expr total;
     for (const Summand& part : summands_) {
       Expr x = part.is_product ? product_of_rows(rows[part.place], rows[part.place + 1])
+               : part.is_row   ? sum(widen(rows[part.place]), {Dims{0}})
                                : carries[part.place];
       for (auto op = part.then.rbegin(); op != part.then.rend(); ++op) {
         x = op->op->kind == Kind::Reduce
@@ -64,7 +74,7 @@ class StepTotal {
   struct Summand {
     Expr term;
     std::vector<NodeSpec> then;  // the views and sums that lead to the gradient, the last first
-    bool is_product = false;
+    bool is_product = false, is_row = false;
     size_t place = 0;
   };
 
@@ -153,9 +163,10 @@ class BackwardLoop {
         totals
             .try_emplace(i, found[t], last_older_id, length > 1 ? kMaxStoredPerGiven * given : 0,
                          is_fixed)
-            .first->second.add_to(tracer, carries, rows);
+            .first->second.add_rows(rows);
       }
     }
+    for (auto& [i, total] : totals) total.add_carries(tracer, carries, rows);
     const Exprs outputs = std::move(tracer).run(carries, rows);
     const auto all_rows = std::span(outputs).subspan(carries.size());
     for (const auto& [i, place] : of_carries) gradients_[i] = outputs[place];

@@ -186,9 +186,7 @@ const LoopBody& body_of(const Node& owner) {
   return *static_cast<const LoopBody*>(owner.attachment.get());
 }
 
-}  // namespace
-
-Exprs run_loop(const TracedLoop& loop, bool with_stacks) {
+Exprs outputs_of(const TracedLoop& loop, bool with_stacks) {
   Exprs arguments = chained(loop.carries, loop.slices, loop.wholes), outputs;
   if (loop.count) arguments.push_back(loop.count);
   const LoopBody& body = *loop.body;
@@ -212,6 +210,13 @@ Exprs run_loop(const TracedLoop& loop, bool with_stacks) {
   for (size_t i = 0; i < loop.first_stack() + (with_stacks ? body.carries.size() : 0); ++i)
     outputs.push_back(loop_output(owner, i));
   return outputs;
+}
+
+}  // namespace
+
+Exprs run_loop(const TracedLoop& loop) { return outputs_of(loop, false); }
+Exprs run_with_stacks(const TracedLoop& loop) {
+  return outputs_of(loop, loop.steps.length != kUnbounded);
 }
 
 TracedLoop loop_of(const Node& node, Exprs arguments) {

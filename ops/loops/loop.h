@@ -48,8 +48,9 @@ struct TracedLoop {
   size_t first_stack() const { return body->carries.size() + body->rows.size(); }
 };
 
-// Its carries and rows, and its stacks too if they are asked for.
-Exprs run_loop(const TracedLoop& loop, bool with_stacks = false);
+// Its carries and rows. The second gives its stacks too.
+Exprs run_loop(const TracedLoop& loop);
+Exprs run_with_stacks(const TracedLoop& loop);
 
 // These two are for the rules of that node. `arguments` are its inputs, or what stands for them.
 TracedLoop loop_of(const Node& node, Exprs arguments);

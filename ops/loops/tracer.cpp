@@ -156,6 +156,25 @@ std::vector<NodeSpec> specs_of(const Exprs& nodes) {
   return map_to_vector(nodes, [](const Expr& x) { return NodeSpec{x->op, x->dtype, x->shape}; });
 }
 
+// Each gives the first of them that is the same view of the same array, as p[0] is each time that
+// it is written. So its gradient is one total.
+Exprs first_equal_views(const Exprs& wholes, uint64_t last_older_id) {
+  std::map<Dims, Expr> firsts;
+  return map_to_vector(wholes, [&](const Expr& x) {
+    Dims key;
+    const Node* node = x.get();
+    for (; node->id > last_older_id && node->kind() == Kind::View && !node->evaluated();
+         node = node->inputs[0].input.get()) {
+      key.insert(key.end(),
+                 {reinterpret_cast<intptr_t>(node->op), node->inputs[0].differentiable() ? 1 : 0});
+      for (const Dims* part : {&node->shape, &node->attributes.words()})
+        key.push_back(std::ssize(*part)), key.append(part->begin(), part->end());
+    }
+    key.push_back(reinterpret_cast<intptr_t>(node));
+    return firsts.try_emplace(std::move(key), x).first->second;
+  });
+}
+
 Exprs for_all_steps(const Exprs& nodes, const Exprs& slices, const Exprs& arrays, int64_t length) {
   Batches batches;
   for (size_t i = 0; i < slices.size(); ++i) batches.emplace_back(slices[i], arrays[i]);
@@ -218,35 +237,54 @@ TracedLoop LoopTracer::finish(Exprs carries, const Exprs& rows) && {
     if (parts.given.contains(slices_[i].get()))
       inputs.push_back(slices_[i]), arrays.push_back(loop_.slices[i]);
   }
-  loop_.slices = std::move(arrays), loop_.wholes = std::move(parts.wholes);
-  loop_.body = std::make_shared<const LoopBody>(
-      LoopBody{Subgraph(chained(inputs, loop_.wholes), results, 0), specs_of(carries_),
-               specs_of(rows), loop_.slices.size(), is_cheap(parts.own, results)});
+  loop_.slices = std::move(arrays);
+  Subgraph graph(chained(inputs, parts.wholes), results, 0);
+  const Exprs firsts = first_equal_views(parts.wholes, last_older_id);
+  for (size_t i = 0; i < firsts.size(); ++i) {
+    if (firsts[i].get() == parts.wholes[i].get()) loop_.wholes.push_back(firsts[i]);
+  }
+  if (loop_.wholes.size() < firsts.size())
+    graph = Subgraph(chained(inputs, loop_.wholes), graph.instantiate(chained(inputs, firsts)), 0);
+  loop_.body = std::make_shared<const LoopBody>(LoopBody{std::move(graph), specs_of(carries_),
+                                                         specs_of(rows), loop_.slices.size(),
+                                                         is_cheap(parts.own, results)});
   return std::move(loop_);
 }
 
-Exprs LoopTracer::run(const Exprs& carries, const Exprs& rows) && {
-  return std::move(*this).run(carries, rows, [](const TracedLoop& loop) { return run_loop(loop); });
-}
-
-// A row that only rearranges a slice is a view of that array.
-Exprs LoopTracer::run(const Exprs& carries, const Exprs& rows,
-                      Exprs (*finish)(const TracedLoop&)) && {
+// A row that only rearranges a slice is a view of that array, and equal rows are stored once.
+Exprs LoopTracer::run(const Exprs& carries, const Exprs& rows, Runner run_traced) && {
+  const int64_t length = loop_.steps.length;
   const bool always_runs = loop_.steps.kind == LoopSteps::Kind::Fixed;
   const BodyFinder finder(carries_, slices_, rows, trace_.value().last_older_id(), always_runs);
-  Exprs views(rows.size()), others;
+  Exprs all_rows(rows.size()), stored;
+  std::vector<size_t> places(rows.size());
   for (size_t r = 0; r < rows.size(); ++r) {
     if (always_runs && finder.views_slice(*rows[r])) {
-      views[r] = for_all_steps({rows[r]}, slices_, loop_.slices, loop_.steps.length).front();
-    } else {
-      others.push_back(rows[r]);
+      all_rows[r] = for_all_steps({rows[r]}, slices_, loop_.slices, length).front();
+      continue;
     }
+    places[r] = std::ranges::find(stored, beneath_reshapes(*rows[r]),
+                                  [](const Expr& x) { return beneath_reshapes(*x); }) -
+                stored.begin();
+    if (places[r] == stored.size()) stored.push_back(rows[r]);
   }
-  if (carries.empty() && others.empty()) return trace_.reset(), views;
-  const Exprs outputs = finish(std::move(*this).finish(carries, others));
-  auto next = outputs.end() - std::ssize(others);
-  for (Expr& row : views) row = row ? row : *next++;
-  return chained({outputs.begin(), outputs.begin() + std::ssize(carries)}, views);
+  if (carries.empty() && stored.empty()) return trace_.reset(), all_rows;
+  const Exprs outputs = run_traced(std::move(*this).finish(carries, stored));
+  for (size_t r = 0; r < rows.size(); ++r) {
+    if (!all_rows[r])
+      all_rows[r] = reshape(outputs[outputs.size() - stored.size() + places[r]],
+                            concatenated({{length}, rows[r]->shape}));
+  }
+  return chained({outputs.begin(), outputs.begin() + std::ssize(carries)}, all_rows);
+}
+
+const Node* beneath_reshapes(const Node& x) {
+  const Node* node = &x;
+  while (node->kind() == Kind::View && !node->inputs.empty() && node->inputs[0].differentiable() &&
+         node->size() == node->inputs[0].input->size() &&
+         is_row_major(node->shape, view_map(*node).strides))
+    node = node->inputs[0].input.get();
+  return node;
 }
 
 }  // namespace vj

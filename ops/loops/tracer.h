@@ -24,9 +24,9 @@ class LoopTracer : NonCopyable {
   int64_t given_size() const;
 
   // With the carries after a step, and its rows. This gives the last carries and all the rows.
-  Exprs run(const Exprs& carries, const Exprs& rows) &&;
-  // Likewise, but the loop may have one more carry, and `finish` runs it.
-  Exprs run(const Exprs& carries, const Exprs& rows, Exprs (*finish)(const TracedLoop&)) &&;
+  // `run_traced` may be given a loop with one more carry.
+  using Runner = Exprs (*)(const TracedLoop&);
+  Exprs run(const Exprs& carries, const Exprs& rows, Runner run_traced = run_loop) &&;
   // The loop itself, with every one of the rows.
   TracedLoop finish(Exprs carries, const Exprs& rows) &&;
 
@@ -36,5 +36,8 @@ class LoopTracer : NonCopyable {
   Exprs carries_, slices_;  // placeholders
   std::optional<Trace> trace_;
 };
+
+// The node whose elements it has, in their order and with their gradient.
+const Node* beneath_reshapes(const Node& x);
 
 }  // namespace vj

@@ -181,11 +181,11 @@ class Executable::Run {
     const ScopedMode polling(may_poll_, polls);
     for (int64_t round = 0; is_given ? round < 1 : goes_on(repeat, round); ++round) {
       if (may_yield_ && polls) host.poll();
-      for (const auto& [first, even, odd, stride, number] : repeat.cursors)
-        cursors_[number] = resolve(round == 0       ? first
-                                   : round % 2 == 0 ? even
-                                                    : odd) +
-                           round * stride;
+      for (const auto& [first, even, odd, stride, last, number] : repeat.cursors) {
+        const Argument& start = round == 0 ? first : round % 2 == 0 ? even : odd;
+        cursors_[number] =
+            last && round + 1 == repeat.rounds ? resolve(*last) : resolve(start) + round * stride;
+      }
       start_launches(step, repeat.inner, repeat.first, repeat.first + repeat.count);
     }
   }

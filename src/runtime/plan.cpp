@@ -248,7 +248,8 @@ Plan make_plan(const Graph& whole, const Target& target, PlanOptions options) {
   if (std::ranges::equal(usual, inlined, {}, choice, choice))
     return plan_with(std::move(usual), graph, whole, target, options);
 
-  const PlanOptions cheapest{.fuse = true, .ranks = {}, .explains = options.explains};
+  PlanOptions cheapest = options;
+  cheapest.ranks = {};
   Plan first = plan_with(usual, graph, whole, target, cheapest);
   Plan second = plan_with(inlined, graph, whole, target, cheapest);
   const bool inlines = second.time < kWorthInlining * first.time;

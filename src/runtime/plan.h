@@ -46,6 +46,7 @@ struct Step {
   struct Cursor {
     Argument first, even, odd;
     int64_t step = 0;
+    std::optional<Argument> last = {};  // in the place of all that, in the last round
     int number = -1;
   };
 
@@ -100,7 +101,10 @@ struct Step {
 void for_each_argument_in(auto& repeats, auto& f) {
   for (auto& repeat : repeats) {
     if (repeat.goes_on) f(*repeat.goes_on);
-    for (auto& cursor : repeat.cursors) f(cursor.first), f(cursor.even), f(cursor.odd);
+    for (auto& cursor : repeat.cursors) {
+      f(cursor.first), f(cursor.even), f(cursor.odd);
+      if (cursor.last) f(*cursor.last);
+    }
     for_each_argument_in(repeat.inner, f);
   }
 }

@@ -184,7 +184,19 @@ class StepLoopPlanner {
     return copied.size() == before ? std::optional(std::move(body)) : std::nullopt;
   }
 
+  // A row that is a carry before each step needs no copy, if the carry lives there.
+  void find_stacks() {
+    for (size_t c = 0; c < carries() && !loop_.condition; ++c) {
+      const auto row = std::ranges::find(loop_.rows, loop_.carries[c].before);
+      if (row == loop_.rows.end() || *row < 0) continue;
+      stacks_[c] = carries() + (row - loop_.rows.begin());
+      *row = -1;
+    }
+  }
+
   void add_rounds() {
+    if (loop_.length != 1) options_.least_regrouped = 1;
+    find_stacks();
     std::optional<PlannedBody> planned;
     for (std::set<size_t> copied; !planned;) planned = try_planning(copied);
     PlannedBody& body = *planned;
@@ -225,6 +237,15 @@ class StepLoopPlanner {
       if (is_tested || (before >= 0 && !body.can_replace(before, after)))
         closing_.push_back({home, written = step_.reserve(bytes), bytes});
       latest_[c] = written;
+    } else if (const auto stack = stacks_.find(c); stack != stacks_.end()) {
+      const int64_t row = row_bytes(given), step = loop_.reverse ? -row : row;
+      Argument start = *result(stack->second);
+      start.value += loop_.reverse ? row * (loop_.length - 1) : 0;
+      opening_.push_back({start, first, bytes});
+      read = body.add_cursor(step_, {start, start, start, step});
+      start.value += step;
+      written = body.add_cursor(step_, {start, start, start, step, home});
+      origins_[stack->second].sources = {first.node};
     } else if (before >= 0 && body.updates(before, after)) {
       opening_.push_back({home, first, bytes});
     } else if (before >= 0) {
@@ -313,6 +334,7 @@ class StepLoopPlanner {
   std::vector<int> numbers_;                   // in its plan, by node
   std::vector<int> written_;                   // its outputs, by Result
   std::map<size_t, Argument> homes_, latest_;  // by carry: where steps read it, and write it
+  std::map<size_t, size_t> stacks_;            // by carry: the Result that it lives in
   std::vector<LoopCopy> opening_, closing_;
 };
 

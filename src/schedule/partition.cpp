@@ -212,7 +212,7 @@ std::vector<Group> partition(const Graph& graph, Roles& roles, const Target& tar
   if (options.explains) partitioner.find_boundaries(options.fuse);
   const std::vector<bool> required = array_flags(graph, roles);
   std::vector<Group> groups = std::move(partitioner).finish();
-  if (options.fuse) regroup(groups, graph, roles, required, target, options.ranks.unrolling);
+  if (options.fuse) regroup(groups, graph, roles, required, target, options);
   return groups;
 }
 

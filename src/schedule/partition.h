@@ -14,6 +14,8 @@ struct PlanOptions {
   bool fuse = flags.fuse;
   Ranks ranks = flags.ranks;
   bool explains = false;  // the plan also gets what vj.explain shows
+  // Smaller kernels are not worth regrouping, unless a loop runs them again and again.
+  int64_t least_regrouped = kLargeSpace;
 };
 
 // The groups in an order that they can run in. Marks as stored each root that another group uses.

@@ -24,13 +24,14 @@ struct Draft {
 class Regrouper {
  public:
   Regrouper(std::vector<Group>& groups, const Graph& graph, Roles& roles,
-            const std::vector<bool>& required, const Target& target, int rank)
-      : groups_(groups),
+            const std::vector<bool>& required, const Target& target, PlanOptions options)
+      : least_size_(options.least_regrouped),
+        groups_(groups),
         graph_(graph),
         roles_(roles),
         required_(required),
         has_array_(array_flags(graph, roles)),
-        unroller_(graph, roles, target, has_array_, rank),
+        unroller_(graph, roles, target, has_array_, options.ranks.unrolling),
         makers_(graph.size(), -1),
         readers_(graph.size()) {
     for (const Group& group : groups) {
@@ -70,7 +71,7 @@ class Regrouper {
       return graph_[n].kind() == Kind::Call || graph_[n].kind() == Kind::Scan ||
              roles_[n].ends_kernel || arrives_in_memory(graph_[n], roles_[n]);
     };
-    return point_count(group.space) >= kLargeSpace && group.residence != Residence::Block &&
+    return point_count(group.space) >= least_size_ && group.residence != Residence::Block &&
            group.residence != Residence::Plane && std::ranges::none_of(group.roots, is_special) &&
            (group.passes <= 1 || row_length(group.space) <= kMaxUnrolledRow);
   }
@@ -239,7 +240,7 @@ class Regrouper {
   bool try_joining(int t) {
     std::set<int, std::greater<>> partners;
     for (const int n : drafts_[t].parts.empty() ? std::vector<int>() : drafts_[t].reads) {
-      if (graph_[n].size() < kLargeSpace) continue;
+      if (graph_[n].size() < least_size_) continue;
       if (makers_[n] >= 0) partners.insert(makers_[n]);
       auto reader = readers_[n].find(t);
       for (size_t i = 0; i < kPartnersTried && reader != readers_[n].begin(); ++i)
@@ -274,6 +275,7 @@ class Regrouper {
     return group;
   }
 
+  int64_t least_size_;
   std::vector<Group>& groups_;
   const Graph& graph_;
   Roles& roles_;
@@ -291,10 +293,12 @@ class Regrouper {
 }  // namespace
 
 void regroup(std::vector<Group>& groups, const Graph& graph, Roles& roles,
-             const std::vector<bool>& required, const Target& target, int rank) {
-  const auto is_large = [](const Group& group) { return point_count(group.space) >= kLargeSpace; };
+             const std::vector<bool>& required, const Target& target, PlanOptions options) {
+  const auto is_large = [&](const Group& group) {
+    return point_count(group.space) >= options.least_regrouped;
+  };
   if (std::ranges::any_of(groups, is_large))
-    Regrouper(groups, graph, roles, required, target, rank).run();
+    Regrouper(groups, graph, roles, required, target, options).run();
 }
 
 }  // namespace vj

@@ -6,13 +6,13 @@
 // that would be repeated, as within a small matrix or among the taps of a stencil.
 #pragma once
 
-#include "schedule/fusion.h"
+#include "schedule/partition.h"
 
 namespace vj {
 
 // Roots that were `required` to be stored stay so. It gives a group that it changes a region, which
 // is its candidate of that `rank`.
 void regroup(std::vector<Group>& groups, const Graph& graph, Roles& roles,
-             const std::vector<bool>& required, const Target& target, int rank);
+             const std::vector<bool>& required, const Target& target, PlanOptions options);
 
 }  // namespace vj

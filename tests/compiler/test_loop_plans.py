@@ -25,7 +25,7 @@ def with_gradients(program, given, **options):
                 found.append([k.source for k in explained.kernels])
             found = [found[0] == found[1], [k.loop for k in explained.kernels if k.loop]]
             explained.compile()
-            entries = [e for e in vj.cache.entries() if (e.template, e.target[:2]) == ("thread_loop", "sm")]
+            entries = [e for e in vj.cache.entries() if "thread_loop" in e.source and e.registers]
             found.append(max(e.spilled_bytes for e in entries))
         """
         self.assertEqual(self.found(program), [True, ["runs a loop of 10,000 rounds"] * 2, 0])

@@ -60,7 +60,7 @@ def in_threads(results, target="sm_90"):
 
 class LoopTest(DeviceTest):
     def check(self, program, *hosts, ulps=200, gradients=True):
-        """program(o, *Vars) must give with varjit's loops what it gives in float64 with Python's."""
+        """program(o, *Vars) must give with varjit's loops what Python's give in float64."""
 
         def run(o, given):
             arrays = [vj.asarray(x, requires_grad=x.dtype.kind == "f") for x in given]

@@ -48,7 +48,7 @@ class While(LoopTest):
 
     def test_conjugate_gradients_replay_with_other_counts(self):
         matrix = scipy.sparse.diags([-1.0, 2.1, -1.0], [-1, 0, 1], (300, 300)).tocsr()
-        a = vj.sparse.csr(matrix.data, matrix.indices, matrix.indptr, matrix.shape)
+        a = vj.sparse.from_scipy(matrix)
 
         def solve(o, b, tolerance):
             def step(s):
@@ -97,24 +97,33 @@ class While(LoopTest):
 
             return o.scan(step, v, xs)
 
-        self.check(program, self.normal(40), self.normal(40, 40) / np.float32(6), self.normal(2, 40))
+        self.check(
+            program, self.normal(40), self.normal(40, 40) / np.float32(6), self.normal(2, 40)
+        )
 
     def test_second_derivatives(self):
         vj.gradcheck(lambda a: square_root(vj, a)[0], [np.float64([5, 3])], order=2)
-        v, w = self.normal(34, dtype=np.float64), vj.asarray(self.normal(34, 34) / 6).astype("float64")
+        v, w = (
+            self.normal(34, dtype=np.float64),
+            vj.asarray(self.normal(34, 34) / 6).astype("float64"),
+        )
         vj.gradcheck(lambda v: shrink(vj, v, w, 3), [v], order=2)
 
     def test_a_profile_counts_the_steps(self):
         given = vj.asarray(self.normal(45)), vj.asarray(self.normal(45, 45))
         with vj.profile() as profile:
             vj.eval(shrink(vj, *given, 5))
-        looped = [row.calls for row in profile.kernels if row.kernel.loop]
+        looped = [row.calls for row in profile.kernels if "tanh" in row.ops]
         self.assertEqual(set(looped), {5})
 
     def test_mistakes(self):
         x = vj.ones(3)
         for error, message, arguments in (
-            (ValueError, r"cond returns must be one bool, got bool\[3\]", (lambda x: x > 0, abs, x)),
+            (
+                ValueError,
+                r"cond returns must be one bool, got bool\[3\]",
+                (lambda x: x > 0, abs, x),
+            ),
             (TypeError, "cond returns must be a bool, got float32", (vj.sum, abs, x)),
             (ValueError, r"init is float32\[3\].*float32\[\]", (lambda x: x.any(), vj.sum, x)),
             (vj.JitError, "while_loop: a Var cannot be read", (lambda x: bool(x.any()), abs, x)),
@@ -178,10 +187,18 @@ class Cond(LoopTest):
     def test_mistakes(self):
         x = vj.ones(3)
         for error, message, arguments in (
-            (ValueError, r"if_true\[1\] is float32\[3\].*if_false\[1\] is float32\[\]", (True, lambda: (x, x), lambda: (x, x[0]))),
-            (TypeError, "if_true is a list of 1, but that of if_false is float32", (True, lambda: [x], lambda: x)),
+            (
+                ValueError,
+                r"if_true\[1\] is float32\[3\].*if_false\[1\] is float32\[\]",
+                (True, lambda: (x, x), lambda: (x, x[0])),
+            ),
+            (
+                TypeError,
+                "if_true is a list of 1, but that of if_false is float32",
+                (True, lambda: [x], lambda: x),
+            ),
             (ValueError, "pred must be one bool", (x > 0, abs, abs, x)),
             (vj.JitError, "cond: the function updates a Var", (True, lambda: x.assign(x), list)),
-        ):  # fmt: skip
+        ):
             with self.subTest(message), self.assertRaisesRegex(error, message):
                 vj.cond(*arguments)

@@ -107,7 +107,9 @@ class Scan(LoopTest):
         self.assert_equal(ys, np.zeros((0, 3), np.float32))
         self.assert_equal(vj.grad(last.sum(), h), np.ones(3, np.float32))
         init = vj.zeros((0, 2)), h
-        (none, last), ys = vj.scan(lambda c, x: ((c[0] + 1, c[1] * 2 + x.sum()), x), init, h[:, None][:, :0])
+        (none, last), ys = vj.scan(
+            lambda c, x: ((c[0] + 1, c[1] * 2 + x.sum()), x), init, h[:, None][:, :0]
+        )
         self.assertEqual((none.numpy().shape, ys.numpy().shape), ((0, 2), (3, 0)))
         self.assert_equal(last, h.numpy() * 8)
         self.assert_equal(vj.grad(last.sum(), h), np.full(3, 8, np.float32))
@@ -131,7 +133,7 @@ class Scan(LoopTest):
             found.append(vj.grad(loss, p).numpy())
             peaks.append((vj.stats()["peak_bytes"] - before) / start.nbytes)
             del loss
-        self.assertTrue(400 < peaks[0] < 420 and peaks[1] < 60, peaks)
+        self.assertTrue(400 < peaks[0] < 420 and peaks[1] < 3 * 20, peaks)
         np.testing.assert_allclose(*found, rtol=1e-3)
 
     def test_a_loop_with_no_gradient_stores_no_carry(self):
@@ -239,8 +241,16 @@ class Scan(LoopTest):
             return c, None
 
         for error, message, arguments in (
-            (ValueError, r"init\[1\] is float32\[3\].*carry\[1\] is float32\[\]", (lambda c, x: ((c[0], x.sum()), None), (0, x[0]), x)),
-            (TypeError, "init is float32.*carry is int32", (lambda c, x: (c.astype("int32"), x), x, x)),
+            (
+                ValueError,
+                r"init\[1\] is float32\[3\].*carry\[1\] is float32\[\]",
+                (lambda c, x: ((c[0], x.sum()), None), (0, x[0]), x),
+            ),
+            (
+                TypeError,
+                "init is float32.*carry is int32",
+                (lambda c, x: (c.astype("int32"), x), x, x),
+            ),
             (TypeError, "init is a tuple of 2.*a tuple of 1", (lambda c, x: (c[:1], x), (x, x), x)),
             (TypeError, r"must return \(carry, y\)", (lambda c, x: c, x, x)),
             (ValueError, r"xs\[0\] has 4 steps, but xs\[1\] has 3", (updates, 0, [x, x.T])),
@@ -251,7 +261,7 @@ class Scan(LoopTest):
             (TypeError, r"init\['a'\] must be an array", (updates, {"a": "text"}, x)),
             (vj.JitError, "scan: a Var cannot be read", (lambda c, x: (c, float(x[0])), 0, x)),
             (vj.JitError, "scan: the function updates a Var", (updates, 0, x)),
-        ):  # fmt: skip
+        ):
             with self.subTest(message), self.assertRaisesRegex(error, message):
                 vj.scan(*arguments)
         self.assert_equal(outside, np.float32(0))
