@@ -56,8 +56,11 @@ Exprs deterministic_add_gradient(const Backward& b) {
 }
 
 std::vector<Mapped> map_deterministic_add(const MappedCall& m) {
-  const GatherIndices at = GatherIndices::of(m, 1, m.node.inputs[0].input->shape, true);
-  return {cast(deterministic_scatter_add(m.stacked(0), at, m.shape()), m.node.dtype)};
+  const bool is_batched = !m.wants_total;
+  const GatherIndices at = GatherIndices::of(m, 1, m.node.inputs[0].input->shape, is_batched);
+  const Expr sums =
+      deterministic_scatter_add(m.stacked(0), at, is_batched ? m.shape() : m.node.shape);
+  return {{cast(sums, m.node.dtype), is_batched}};
 }
 
 // The first is only ever part of the second, whose rule maps both.

@@ -73,6 +73,10 @@ Exprs convolution_gradient(const Backward& b) {
 std::vector<Mapped> map_convolution(const MappedCall& m) {
   auto attributes = m.attributes<ConvolutionAttributes>();
   const Convolution::Array computes = attributes.computes;
+  if (m.wants_total && computes == Convolution::kWeight && m[0].is_batched && m[1].is_batched)
+    return {{convolution(attributes, m.node.shape, fold_batch(m[0].value, 0),
+                         fold_batch(m[1].value, 0)),
+             false}};
   const auto [has_input, has_weight, has_output] =
       in_roles(computes, true, m[0].is_batched, m[1].is_batched);
   const auto last = static_cast<int>(m.node.rank()) - 1;

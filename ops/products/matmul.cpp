@@ -121,9 +121,17 @@ Exprs matmul_gradient(const Backward& b) {
           b.wanted[1] ? gradient(1, other(0), seed) : Expr{}};
 }
 
-// How to compute it is decided again, for the sizes of the whole batch. An operand that all items
-// share is never copied. The batch joins the other's rows or columns, unless those are long and
-// would have to be moved for that. BLAS then repeats the one matrix.
+// Whether an operand that all items share is repeated for each. Otherwise the batch joins the other
+// operand's `side`, its rows or columns, which has to be copied for that unless it is `in_place`.
+// BLAS repeats one matrix with no copy, and a stream a stack too. A stream also needs the scores of
+// every item as matrices of their own, whichever of its operands are shared.
+bool repeats_shared(const Shape& shared, int64_t side, int64_t depth, bool in_place) {
+  if (side < kTinyMatrix) return false;
+  if (shared[0] == 1) return side >= depth && !in_place;
+  return std::min(shared[1], shared[2]) <= std::min<int64_t>(side, kMaxFeatures);
+}
+
+// How to compute it is decided again, for the sizes of the whole batch.
 std::vector<Mapped> map_product(const MappedCall& m) {
   const auto attributes = m.attributes<ProductAttributes>();
   const SeedRange range = attributes.scales_seed ? SeedRange::Scaled : SeedRange::Unscaled;
@@ -133,12 +141,15 @@ std::vector<Mapped> map_product(const MappedCall& m) {
     return product(factor(x, narrower, range), factor(y, narrower, range), m.node.dtype, range);
   };
   const Expr &a = m[0].value, &b = m[1].value;
-  const auto is_long = [&](int64_t side) {
-    return m.node.shape[0] == 1 && side >= std::max(a->shape.back(), kTinyMatrix);
-  };
-  if (!m[1].is_batched && !(is_long(m.node.shape[1]) && is_transpose(*a)))
+  const int64_t depth = a->shape.back();
+  // It is then the gradient of a shared operand, and must take the items as that one's product did.
+  if (m.wants_total && m[0].is_batched && m[1].is_batched &&
+      !repeats_shared(m.node.shape, depth, depth, true))
+    return {{multiply(fold_batch(a, 2), fold_batch(b, 1)), false}};
+  if (!m[1].is_batched && !repeats_shared(b->shape, m.node.shape[1], depth, !is_transpose(*a)))
     return {unfold_batch(multiply(fold_batch(a, 1), b), m.size, 1)};
-  if (!m[0].is_batched && (!is_long(m.node.shape[2]) || is_transpose(*b))) {
+  const bool is_deep_transpose = depth > kMaxFeatures && is_transpose(*b);  // so no keys
+  if (!m[0].is_batched && !repeats_shared(a->shape, m.node.shape[2], depth, is_deep_transpose)) {
     const Expr rows = multiply(fold_batch(transposed(b), 1), transposed(a));
     return {transposed(unfold_batch(rows, m.size, 1))};
   }

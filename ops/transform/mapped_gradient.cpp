@@ -50,6 +50,7 @@ Exprs mapped_gradient(const Backward& b) {
   const auto& original = *static_cast<const OriginalNode*>(b.output->attachment.get());
   Batches batches;
   Exprs gradients, given;
+  std::vector<bool> is_shared;
   {
     const Trace trace("vmap");
     const Expr node = original_of(b, original, batches);
@@ -64,15 +65,16 @@ Exprs mapped_gradient(const Backward& b) {
         continue;
       }
       const Node& input = *node->inputs[i].input;
+      is_shared.push_back(!original.is_batched[i]);
       given.push_back(original.is_batched[i] ? without_added_axes(gradients[i], input)
                                              : gradients[i]);
     }
     add_indices(batches, trace, original.size);
   }
-  const std::vector<Mapped> mapped = map_nodes(given, batches, original.size);
+  const Exprs mapped = map_gradients(given, is_shared, batches, original.size);
   auto next = mapped.begin();
   for (Expr& gradient : gradients) {
-    if (gradient) gradient = stacked_items(*next++, original.size);
+    if (gradient) gradient = *next++;
   }
   return gradients;
 }

@@ -40,6 +40,26 @@ Expr with_inputs(const MappedCall& m) {
   return made;
 }
 
+// Whether its sum over the items is the same op of its inputs' sums.
+bool is_linear(const Node& node) {
+  const auto is_of_floats = [](const Edge& edge) { return is_inexact(edge.input->dtype); };
+  const Algebra algebra = node.op->algebra;
+  return (node.kind() == Kind::View || algebra == Algebra::Add || algebra == Algebra::Cast) &&
+         is_inexact(node.dtype) && !node.stops_gradient &&
+         std::ranges::all_of(node.inputs, is_of_floats);
+}
+
+// While it lasts, nodes are made as `node` was.
+class ModesOf {
+ public:
+  explicit ModesOf(const Node& node)
+      : differentiable_(grad_enabled, std::ranges::any_of(node.inputs, &Edge::differentiable)),
+        of_gradient_(in_backward, node.is_gradient) {}
+
+ private:
+  ScopedMode<bool> differentiable_, of_gradient_;
+};
+
 // The arguments are the whole batch, and the item's number.
 Exprs item_gradient(const Backward& b) {
   const Expr numbers = lay_along(iota(b[0]->shape[0], b[0]->device), 0, b[0]->rank());
@@ -71,6 +91,28 @@ class Mapper {
       entries_.emplace(node, std::move(entry));
     }
     return map_to_vector(nodes, [&](const Expr& node) { return find(node); });
+  }
+
+  // The sums over the items that rules give, and that follow from those. Null for other nodes.
+  Exprs totals(const Exprs& nodes) {
+    const auto passes = [&](const Edge& edge) {
+      return is_open(*edge.user) && is_linear(*edge.user);
+    };
+    std::unordered_map<const Node*, Expr> found;
+    const auto is_found = [&](const Edge& edge) {
+      return found[edge.input.get()].get() != nullptr;
+    };
+    for (const Node* node : oldest_first(reachable(nodes, passes))) {
+      if (node->op->vmap != nullptr && is_open(*node)) found[node] = total_by_rule(*node);
+      if (!is_linear(*node) || std::ranges::none_of(node->inputs, is_found)) continue;
+      const Exprs terms = map_to_vector(node->inputs, [&](const Edge& edge) {
+        if (is_found(edge)) return found[edge.input.get()];
+        return sum(stacked_items(map({&edge.input, 1}).front(), size_), {Dims{0}});
+      });
+      const ModesOf modes(*node);
+      found[node] = make_node(NodeSpec(*node), terms);
+    }
+    return map_to_vector(nodes, [&](const Expr& node) { return found[node.get()]; });
   }
 
  private:
@@ -106,9 +148,19 @@ class Mapper {
     return wraps ? output : nullptr;
   }
 
-  Entry entry_for(const Node& node) {
+  Expr total_by_rule(const Node& node) {
+    const Exprs inputs =
+        inputs_between(node, 0, node.inputs.size() - (has_value_by_rule(node) ? 1 : 0));
+    if (std::ranges::none_of(map(inputs), &Mapped::is_batched)) return {};
+    Entry entry = entry_for(node, true);
+    if (!entry.own.is_batched) return entry.own.value;
+    entries_.emplace(&node, std::move(entry));
+    return {};
+  }
+
+  Entry entry_for(const Node& node, bool wants_total = false) {
     if (const Mapped* output = given_output(node)) return {*output};
-    MappedCall m{node, size_, {}, *this};
+    MappedCall m{node, size_, {}, *this, wants_total};
     bool is_new = false, is_batched = false;
     for (const Edge& edge :
          std::span(node.inputs).first(node.inputs.size() - (has_value_by_rule(node) ? 1 : 0))) {
@@ -121,9 +173,7 @@ class Mapper {
     if (!is_new) return {};
     if (node.kind() == Kind::Composite) m.inputs.resize(node.inputs.size() - 1);
 
-    const ScopedMode differentiable(grad_enabled,
-                                    std::ranges::any_of(node.inputs, &Edge::differentiable));
-    const ScopedMode of_gradient(in_backward, node.is_gradient);
+    const ModesOf modes(node);
     const uint64_t last_older_id = last_node_id();
     Entry entry;
     if (!is_batched) {
@@ -160,6 +210,22 @@ class Mapper {
 
 std::vector<Mapped> map_nodes(std::span<const Expr> results, const Batches& batches, int64_t size) {
   return Mapper(batches, size).map(results);
+}
+
+Exprs map_gradients(const Exprs& gradients, const std::vector<bool>& is_shared,
+                    const Batches& batches, int64_t size) {
+  Mapper mapper(batches, size);
+  Exprs shared, found;
+  for (size_t i = 0; i < gradients.size(); ++i) {
+    if (is_shared[i]) shared.push_back(gradients[i]);
+  }
+  const Exprs totals = mapper.totals(shared);
+  auto next = totals.begin();
+  for (size_t i = 0; i < gradients.size(); ++i) {
+    const Expr total = is_shared[i] ? *next++ : Expr{};
+    found.push_back(total ? total : stacked_items(mapper.map({&gradients[i], 1}).front(), size));
+  }
+  return found;
 }
 
 void add_indices(Batches& batches, const Trace& trace, int64_t size) {

@@ -27,6 +27,11 @@ using Batches = std::vector<std::pair<Expr, Expr>>;
 // The `results` for each of `size` items. What depends on none of the `batches` is kept as it is.
 std::vector<Mapped> map_nodes(std::span<const Expr> results, const Batches& batches, int64_t size);
 
+// Likewise, but each result is batched. One that `is_shared` may instead be the sum over the items,
+// where that is less work: a weight's gradient is then one product.
+Exprs map_gradients(const Exprs& gradients, const std::vector<bool>& is_shared,
+                    const Batches& batches, int64_t size);
+
 // Adds the trace's indices, as the number of each item.
 void add_indices(Batches& batches, const Trace& trace, int64_t size);
 
@@ -53,6 +58,8 @@ struct MappedCall {
   // rule its value must depend on nothing else.
   std::vector<Mapped> inputs;
   Mapper& mapper;
+  // Only the sum over the items is needed. The rule may give that, as a value that is not batched.
+  bool wants_total = false;
 
   const Mapped& operator[](size_t i) const { return inputs[i]; }
   template <class T>

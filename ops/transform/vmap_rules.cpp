@@ -114,7 +114,7 @@ Mapped map_by_kind(const MappedCall& m) {
 // Each item needs a seed of its own, even if they all have one value.
 std::vector<Mapped> map_composite(const MappedCall& m) {
   const Mapped value = m.value();
-  if (!grad_enabled) return {{detach(value.value), value.is_batched}};
+  if (!grad_enabled && !m.wants_total) return {{detach(value.value), value.is_batched}};
   const Expr values = stacked_items(value, m.size);
   if (m.node.op->gradient != pass_on) return {mapped_composite(m, values)};
   Exprs arguments = map_to_vector(m.inputs, &Mapped::value);

@@ -142,6 +142,7 @@ class Families(MappingTest):
     def test_products(self):
         for left, right in [((2, 3, 4), (2, 4, 5)), ((3, 4), (4, 17)), ((3, 4), (4,))]:
             self.check(vj.matmul, self.values(3, *left), self.values(3, *right))
+        self.check(vj.matmul, self.values(2, 2, 16, 3), self.values(2, 2, 3, 17))
         self.check(lambda x, w: x.T @ w, self.values(3, 4, 17), self.values(3, 4, 2))
 
     def test_the_gradient_of_a_product_of_halves(self):
@@ -206,6 +207,26 @@ class Families(MappingTest):
             )
 
         self.check(f, self.values(3, 4), self.values(3, 4), gradients=False)
+
+    def test_a_function_sums_the_gradients_of_shared_weights(self):
+        def inner(x, at, table, filters, w):
+            y = vj.nn.conv2d((x * table[at])[None], filters).reshape(3, 4)
+            return y @ w.T + y[:, :3] @ w.astype("float32").astype("float64")[:, :3] + w[:, 0]
+
+        class Again(vj.Function):
+            def forward(self, *args):
+                self.args = args
+                return inner(*args)
+
+            def backward(self, seed):
+                x, at, *shared = map(vj.asarray, self.args)
+                by_x, *by_shared = vj.grad(inner(x, at, *shared), [x, *shared], seed)
+                return by_x, None, *by_shared
+
+        batches = self.values(2, 2, 3, 3), self.indices(4, 2, 2, 3)
+        shared = self.values(4, 3), self.values(3, 2, 2, 2), self.values(3, 4)
+        axes = (0, 0, None, None, None)
+        self.assert_maps_with_gradients(Again.apply, axes, *batches, *shared, tolerance=1e-6)
 
     def test_a_function_keeps_its_own_rule(self):
         class Scaled(vj.Function):
