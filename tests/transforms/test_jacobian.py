@@ -4,7 +4,7 @@ import numpy as np
 
 import varjit as vj
 from tests.support import cases
-from tests.transforms.mapping import MappingTest
+from tests.support.mapping import MappingTest
 from varjit import nn
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 import varjit as vj
 from tests.support import cases
-from tests.transforms.mapping import MappingTest, looped, widened
+from tests.support.mapping import MappingTest, looped, widened
 from varjit import nn
 
 Pair = collections.namedtuple("Pair", "first second")

@@ -1,13 +1,13 @@
-"""The rule of each op under vmap. Those of tests/autodiff/test_gradcheck.py are all here."""
+"""The rule of each op under vmap. Those of tests/support/differentiable.py are all here."""
 
 import itertools
 
 import numpy as np
 
 import varjit as vj
-from tests.autodiff import test_gradcheck as listed
-from tests.support import bfloat16, cases
-from tests.transforms.mapping import MappingTest, with_gradients
+from tests.support import bfloat16, cases, eps
+from tests.support import differentiable as listed
+from tests.support.mapping import MappingTest, with_gradients
 from varjit._tree import leaves
 
 SIZE = 2
@@ -32,7 +32,7 @@ def listed_functions():
         found[name] = getattr(vj, name)
     for name in listed.ON_A_LIST:
         found[name] = lambda x, y, name=name: getattr(vj, name)([x, y])
-    for name in listed.IN_TEST_SCANS:
+    for name in listed.SCANS:
         found[name] = lambda x, y, name=name: getattr(vj, name)(x * y, 1)
     return {name: f for name, f in found.items() if name not in SHAPES_BY_VALUE}
 
@@ -66,7 +66,11 @@ class Listed(MappingTest):
         for k, name in enumerate(names[: cases(24)]):
             axes = PAIRS_OF_AXES[k % len(PAIRS_OF_AXES)]
             with self.subTest(name, axes=axes):
-                self.assert_maps_with_gradients(functions[name], axes, *self.arguments(axes))
+                args, tolerance = (
+                    self.arguments(axes),
+                    2 * eps(np.float16) if name == "astype" else 1e-9,
+                )
+                self.assert_maps_with_gradients(functions[name], axes, *args, tolerance=tolerance)
 
     def test_a_shape_cannot_depend_on_values(self):
         for name in SHAPES_BY_VALUE:

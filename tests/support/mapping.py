@@ -35,7 +35,7 @@ def with_gradients(f):
 
     def both(*args):
         args = [vj.asarray(x) for x in args]
-        results = f(*args)
+        results = f(*map(vj.asarray, args))  # which it may update
         floats = [x for x in args if x.dtype.is_float]
         return results, vj.grad(weighed(results), floats, allow_unused=True)
 
@@ -68,7 +68,8 @@ class MappingTest(DeviceTest):
         expected = looped(with_gradients(f), in_axes)(*map(widened, args))
         inside = vj.vmap(with_gradients(f), in_axes)(*args)
         floats = [(x, axis) for x, axis in zip(args, in_axes, strict=True) if x.dtype.is_float]
-        loss = vj.vmap(weighed)(vj.vmap(f, in_axes)(*args)).sum()
+        mapped = vj.vmap(lambda *items: f(*map(vj.asarray, items)), in_axes)
+        loss = vj.vmap(weighed)(mapped(*args)).sum()
         outside = vj.grad(loss, [x for x, _ in floats], allow_unused=True)
         totals = [
             each.sum(0) if axis is None else np.moveaxis(each, 0, axis)
