@@ -8,6 +8,7 @@
 #include "bindings/recorder.h"
 #include "bindings/trees.h"
 #include "cache/kernels.h"
+#include "graph/reachable.h"
 #include "runtime/evaluate.h"
 #include "runtime/plan_cache.h"
 
@@ -27,7 +28,25 @@ PyObject* eval(PyObject* /*module*/, PyObject* const* arguments, Py_ssize_t coun
   });
 }
 
-py::list gradients(py::handle outputs, py::handle seeds, py::handle targets) {
+// No gradient passes through a node with an id up to `since`.
+py::list gradients_since(py::handle outputs, py::handle seeds, py::handle targets, uint64_t since) {
+  const SmallVector<Expr, 8> roots = vars_in(outputs);
+  const auto flows = [&](const Edge& edge) {
+    return edge.differentiable() && edge.user->id > since;
+  };
+  std::vector<Expr> stopped;
+  const ScopeExit resume([&] {
+    for (const Expr& node : stopped) node->stops_gradient = false;
+  });
+  for (Node* node : reachable(roots, flows)) {
+    Node& stop = target_of(*node);
+    if (stop.id <= since && !std::exchange(stop.stops_gradient, true)) stopped.emplace_back(&stop);
+  }
+  return to_vars(grad(roots, vars_in(seeds), vars_in(targets)));
+}
+
+py::list gradients(py::handle outputs, py::handle seeds, py::handle targets, uint64_t since) {
+  if (since > 0) return gradients_since(outputs, seeds, targets, since);
   // This may end the recording, and so give the Vars other nodes.
   if (Recorder* recorder = Recorder::current())
     recorder->note_gradient(vars_in(outputs), vars_in(targets));
@@ -102,7 +121,8 @@ void bind_runtime(py::module_& m) {
         [](std::string_view name) { return backend_for(parse_device(name)).description(); });
   m.def("_describe_compiler",
         [](std::string_view name) { return compiler_for(parse_target(name)).identity(); });
-  m.def("_grad", gradients);
+  m.def("_grad", gradients, "outputs"_a, "seeds"_a, "targets"_a, "since"_a = 0);
+  m.def("_last_node_id", last_node_id);
   bind_settings(m);
   bind_training(m);
 }

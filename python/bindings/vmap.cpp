@@ -18,7 +18,14 @@ py::list map_function(const py::function& f, py::handle arrays, int64_t size) {
     const Trace trace("vmap");
     const Exprs items = map_to_vector(to_exprs("vmap", arrays),
                                       [&](const Expr& x) { return add_item(batches, x); });
+    // jit gives each Var another node if it stops recording on the way: see Recorder::become_plain.
+    const auto held = map_to_vector(batches, [](const auto& batch) {
+      return std::pair(to_python(Var(batch.first)), to_python(Var(batch.second)));
+    });
     results = to_exprs("vmap", f(to_vars(items)));
+    batches = map_to_vector(held, [](const auto& batch) {
+      return std::pair(to_self(batch.first).expr(), to_self(batch.second).expr());
+    });
     add_indices(batches, trace, size);
   }
   py::list found;

@@ -100,6 +100,17 @@ class Modules(MappingTest):
         self.assert_all_close([by_name, by_scale], [np.array([[6, 8]]), np.array([2]), layer(x)[0]])
         self.assertEqual(len(layer.parameters()), 2)
 
+    def test_no_gradient_passes_through_another_argument(self):
+        layer = nn.Linear(2, 2)
+        x = layer(vj.ones(2))
+        f = vj.value_and_grad(lambda layer, x: layer(x).sum())
+        jitted = self.counted(f)
+        for both in (f, jitted, jitted):
+            self.assert_all_close(both(layer, x)[1], [np.stack([x.numpy()] * 2), np.ones(2)])
+        self.assertEqual(self.runs, 1)
+        self.assert_equal(vj.jacobian(lambda layer: layer(x))(layer)["bias"], np.eye(2), "float32")
+        self.assert_equal(vj.grad(x.sum(), layer.bias), [1, 1])
+
     def test_an_unused_parameter_is_named(self):
         with self.assertRaisesRegex(vj.GradError, r"reaches args\[0\]\['bias'\]"):
             vj.value_and_grad(lambda layer: layer.weight.sum())(nn.Linear(2, 1))

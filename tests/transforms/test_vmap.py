@@ -151,8 +151,10 @@ class Composition(MappingTest):
 
     def test_a_gradient_inside_follows_an_item_back_to_where_it_came_from(self):
         w = vj.asarray([1.0, 2, 3])
-        found = vj.vmap(lambda x: vj.grad(x * w.sum(), w))(w * w)
-        self.assert_equal(found, np.diag([12, 24, 36]) + np.array([[1], [4], [9]]), "float32")
+        each = vj.vmap(lambda x: vj.grad(x * w.sum(), w))
+        expected = np.diag([12, 24, 36]) + np.array([[1], [4], [9]])
+        for f in (each, vj.jit(each)):
+            self.assert_equal(f(w * w), expected, "float32")
 
     def test_no_gradient_passes_detach_or_no_grad(self):
         def f(x):

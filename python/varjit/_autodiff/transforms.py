@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, Literal, overload
+from typing import Any, Literal, NamedTuple, overload
 
 from varjit import _core
 from varjit._array.conversion import asarray
@@ -51,12 +51,19 @@ def _seed(op: str, output: object, seed: object) -> Var:
 
 
 def _pull(
-    op: str, outputs: object, targets: Tree, seed: object, allow_unused: bool, name: str = "targets"
+    op: str,
+    outputs: object,
+    targets: Tree,
+    seed: object,
+    allow_unused: bool,
+    name: str = "targets",
+    since: int = 0,
 ) -> Tree:
     found = _core._grad(
         _float_vars(op, outputs, "the output"),
         [_seed(op, output, part) for _, output, part in paired_leaves(outputs, seed, "")],
         wanted := _float_vars(op, targets, name),
+        since,
     )
     for k, gradient in enumerate(found):
         if gradient is None and not allow_unused:
@@ -150,14 +157,16 @@ def _tangent(x: object, tangent: object, path: str) -> Var:
     return tangent
 
 
-def push_forward(inputs: list[Var], tangents: list[Var], outputs: list[Var]) -> list[Var]:
+def push_forward(
+    inputs: list[Var], tangents: list[Var], outputs: list[Var], since: int = 0
+) -> list[Var]:
     """A pullback is linear in its seeds, so its own pullback is the derivative itself.
 
     The result does not depend on those seeds, which are therefore never computed.
     """
     with mode(_core._swap_grad_enabled, True):
         seeds = [zeros_like(y, requires_grad=True) for y in outputs]
-        pulled = _core._grad(outputs, seeds, inputs)
+        pulled = _core._grad(outputs, seeds, inputs, since)
     reached = [(g, t) for g, t in zip(pulled, tangents, strict=True) if g is not None]
     pushed = _core._grad([g for g, _ in reached], [t for _, t in reached], seeds)
     return [zeros_like(y) if t is None else t for y, t in zip(outputs, pushed, strict=True)]
@@ -227,6 +236,15 @@ def _is_module(x: object) -> bool:
     return hasattr(type(x), "named_parameters")
 
 
+class WatchedCall(NamedTuple):
+    result: Any
+    targets: dict[int, Any]  # by position
+    # A Module's targets are its own parameters, which other arguments may derive from. So no
+    # gradient may pass through a node up to this id, which is 0 if there is no Module.
+    since: int
+    watch: _Watch
+
+
 class Differentiated:
     """A function, with the arguments that its derivatives are for."""
 
@@ -236,21 +254,16 @@ class Differentiated:
         self._op, self._f, self._argnums = op, f, argnums
         self._positions = _core._integers(op, "argnums", argnums)
 
-    def call(
-        self, args: Sequence[Any], kwargs: dict[str, Any]
-    ) -> tuple[Any, dict[int, Any], object]:
-        """Returns f's result, the targets by position, and what keeps those marked.
-
-        A Module is passed as it is, and its targets are its own parameters, by name.
-        """
+    def call(self, args: Sequence[Any], kwargs: dict[str, Any]) -> WatchedCall:
+        """A Module is passed as it is, and its targets are a dict by name."""
         op, argnums = self._op, self._argnums
         if not all(-len(args) <= i < len(args) for i in self._positions):
             raise IndexError(f"{op}: argnums is {argnums}, with {len(args)} argument(s)")
-        given, targets, watched = list(args), {}, []
+        given, targets, watched, has_module = list(args), {}, [], False
         for i in self._positions:
             x, name = args[i], f"args[{i}]"
             if any(map(_is_module, leaves(x))):
-                found = named_leaves(x, name)
+                has_module, found = True, named_leaves(x, name)
                 own = [y if _is_module(y) else _watched(op, y, path) for path, y in found]
                 watched += [y for y in own if isinstance(y, Var)]
                 x = with_leaves(x, own)
@@ -261,10 +274,10 @@ class Differentiated:
             given[i], targets[i % len(args)] = x, target
         if len(targets) < len(self._positions):
             raise ValueError(f"{op}: argnums {argnums} name an argument twice")
-        watch = _Watch(watched)
+        watch, since = _Watch(watched), _core._last_node_id() if has_module else 0
         with mode(_core._swap_grad_enabled, True):
             handles = (_handles(x) if i in targets else x for i, x in enumerate(given))
-            return self._f(*handles, **kwargs), targets, watch
+            return WatchedCall(self._f(*handles, **kwargs), targets, since, watch)
 
     def as_asked(self, by_position: dict[int, Any]) -> Any:
         """A tuple, unless `argnums` is one number."""
@@ -296,8 +309,8 @@ def value_and_grad(
     function = Differentiated(op, f, argnums)
 
     def both(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
-        result, targets, _watch = function.call(args, kwargs)
-        found = _pull(op, _loss(result, has_aux), targets, None, allow_unused, "args")
+        result, targets, since, _watch = function.call(args, kwargs)
+        found = _pull(op, _loss(result, has_aux), targets, None, allow_unused, "args", since)
         return result, function.as_asked(found)
 
     return both

@@ -26,24 +26,24 @@ def _basis(x: Var) -> Var:
     return eye(x.size, dtype=x.dtype, device=x.device).reshape((x.size, *x.shape))
 
 
-def _rows(y: Var, inputs: list[Var]) -> list[Var]:
+def _rows(y: Var, inputs: list[Var], since: int) -> list[Var]:
     """The derivative of `y` for each input, with the elements of `y` along the first axis."""
 
     def pull(seed: Var) -> list[Var]:
-        found = _core._grad([y], [seed], inputs)
+        found = _core._grad([y], [seed], inputs, since)
         return [zeros_like(x) if g is None else g for x, g in zip(inputs, found, strict=True)]
 
     rows: list[Var] = vmap(pull)(_basis(y))
     return rows
 
 
-def _columns(x: Var, outputs: list[Var]) -> list[Var]:
+def _columns(x: Var, outputs: list[Var], since: int) -> list[Var]:
     """The derivative of each output for `x`, with the elements of `x` along the last axis."""
-    columns: list[Var] = vmap(lambda t: push_forward([x], [t], outputs), 0, -1)(_basis(x))
+    columns: list[Var] = vmap(lambda t: push_forward([x], [t], outputs, since), 0, -1)(_basis(x))
     return columns
 
 
-def _blocks(outputs: list[Var], inputs: list[Var]) -> list[list[Var]]:
+def _blocks(outputs: list[Var], inputs: list[Var], since: int) -> list[list[Var]]:
     """For each output and each input.
 
     Forward mode differentiates the gradient rules for their seeds. A user's rule need not be linear
@@ -51,10 +51,10 @@ def _blocks(outputs: list[Var], inputs: list[Var]) -> list[list[Var]]:
     """
     has_fewer_inputs = sum(x.size for x in inputs) < sum(y.size for y in outputs)
     if has_fewer_inputs and not _core._passes_user_rule(outputs, inputs):
-        columns = [_columns(x, outputs) for x in inputs]
+        columns = [_columns(x, outputs, since) for x in inputs]
         found = [[column[k] for column in columns] for k in range(len(outputs))]
     else:
-        found = [_rows(y, inputs) for y in outputs]
+        found = [_rows(y, inputs, since) for y in outputs]
     return [
         [
             block.reshape(y.shape + x.shape).astype(result_type(x, y), copy=False)
@@ -68,9 +68,9 @@ def _jacobian(op: str, f: Callable[..., Any], argnums: Ints) -> Callable[..., An
     function = Differentiated(op, f, argnums)
 
     def derivative(*args: Any, **kwargs: Any) -> Any:
-        result, targets, _watch = function.call(args, kwargs)
+        result, targets, since, _watch = function.call(args, kwargs)
         inputs = _real_vars(op, targets, "args")
-        rows = _blocks(_real_vars(op, result, "result"), inputs)
+        rows = _blocks(_real_vars(op, result, "result"), inputs, since)
         return with_leaves(result, [function.as_asked(with_leaves(targets, row)) for row in rows])
 
     return derivative
