@@ -20,11 +20,12 @@ void carry_over(const Node& node, Expr& made, uint64_t last_older_id) {
   if (made->id <= last_older_id) return;
   made->is_result |= node.is_result;
   made->lost.add(node.lost);
-  if (node.origin == nullptr) return;
+  if (node.origin == nullptr && !node.is_recomputed) return;
   const auto is_new = [&](const Edge& edge) { return edge.input->id > last_older_id; };
   for (Node* part : reachable(std::span(&made, 1), is_new)) {
     part->origin = node.origin;
     part->is_checked = node.is_checked;
+    part->is_recomputed = node.is_recomputed;
   }
 }
 

@@ -6,7 +6,7 @@ import numpy as np
 
 import varjit as vj
 from tests.support import cases
-from tests.support.mapping import MappingTest, looped, widened
+from tests.support.mapping import MappingTest, looped, widened, with_gradients
 from varjit import nn
 
 Pair = collections.namedtuple("Pair", "first second")
@@ -170,6 +170,20 @@ class Composition(MappingTest):
         y = vj.vmap(vj.softmax)(x)
         y.numpy()
         self.assert_close(vj.grad(y[:, 0].sum(), x), vj.grad(x.softmax()[:, 0].sum(), x), 1e-12)
+
+    def test_checkpoint_both_ways(self):
+        x, w = self.values(2, 2, 3), self.values(3, 3)
+        self.assert_maps_with_gradients(vj.checkpoint(layered), (0, None), x, w)
+        mapped = vj.vmap(layered, (0, None))
+        found, expected = (with_gradients(f)(x, w) for f in (vj.checkpoint(mapped), mapped))
+        self.assert_all_close(found, expected)
+
+    def test_a_checkpoint_draws_each_items_numbers_again(self):
+        x = vj.ones((3, 4))
+        y = vj.vmap(vj.checkpoint(lambda x: x * vj.random.uniform(4)))(x)
+        gradient = vj.grad(y.sum(), x)
+        self.assert_equal(gradient, y.numpy())
+        self.assertEqual(len(np.unique(y.numpy())), 12)
 
     def test_under_jit_and_around_it(self):
         layer = nn.Linear(3, 2)

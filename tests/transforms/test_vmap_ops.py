@@ -231,6 +231,12 @@ class Families(MappingTest):
         shared = self.values(4, 3), self.values(3, 2, 2, 2), self.values(3, 4)
         axes = (0, 0, None, None, None)
         self.assert_maps_with_gradients(Again.apply, axes, *batches, *shared, tolerance=1e-6)
+        mapped = vj.vmap(Again.apply, axes)
+        self.assertTrue(
+            vj.gradcheck(
+                lambda x, *rest: mapped(x, batches[1], *rest) ** 2, [batches[0], *shared], 2
+            )
+        )
 
     def test_a_function_keeps_its_own_rule(self):
         class Scaled(vj.Function):
