@@ -111,7 +111,9 @@ class Mapper {
         return sum(stacked_items(map({&edge.input, 1}).front(), size_), {Dims{0}});
       });
       const ModesOf modes(*node);
+      const uint64_t last_older_id = last_node_id();
       found[node] = make_node(NodeSpec(*node), terms);
+      carry_over(*node, found[node], last_older_id);
     }
     return map_to_vector(nodes, [&](const Expr& node) { return found[node.get()]; });
   }

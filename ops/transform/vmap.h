@@ -21,7 +21,8 @@ struct Mapped {
   bool is_batched;
 };
 
-// Placeholders, or any other nodes, each with the values of all items along a new first axis.
+// Placeholders, or nodes that depend on one, each with the values of all items along a new first
+// axis.
 using Batches = std::vector<std::pair<Expr, Expr>>;
 
 // The `results` for each of `size` items. What depends on none of the `batches` is kept as it is.

@@ -122,7 +122,6 @@ void bind_runtime(py::module_& m) {
   m.def("_describe_compiler",
         [](std::string_view name) { return compiler_for(parse_target(name)).identity(); });
   m.def("_grad", gradients, "outputs"_a, "seeds"_a, "targets"_a, "since"_a = 0);
-  m.def("_last_node_id", last_node_id);
   bind_settings(m);
   bind_training(m);
 }
