@@ -1,13 +1,13 @@
-"""The rule of each op under vmap. Those of tests/autodiff/test_gradcheck.py are all here."""
+"""The rule of each op under vmap. Those of tests/support/differentiable.py are all here."""
 
 import itertools
 
 import numpy as np
 
 import varjit as vj
-from tests.autodiff import test_gradcheck as listed
-from tests.support import bfloat16, cases
-from tests.transforms.mapping import MappingTest, with_gradients
+from tests.support import bfloat16, cases, eps
+from tests.support import differentiable as listed
+from tests.support.mapping import MappingTest, with_gradients
 from varjit._tree import leaves
 
 SIZE = 2
@@ -32,7 +32,7 @@ def listed_functions():
         found[name] = getattr(vj, name)
     for name in listed.ON_A_LIST:
         found[name] = lambda x, y, name=name: getattr(vj, name)([x, y])
-    for name in listed.IN_TEST_SCANS:
+    for name in listed.SCANS:
         found[name] = lambda x, y, name=name: getattr(vj, name)(x * y, 1)
     return {name: f for name, f in found.items() if name not in SHAPES_BY_VALUE}
 
@@ -66,7 +66,11 @@ class Listed(MappingTest):
         for k, name in enumerate(names[: cases(24)]):
             axes = PAIRS_OF_AXES[k % len(PAIRS_OF_AXES)]
             with self.subTest(name, axes=axes):
-                self.assert_maps_with_gradients(functions[name], axes, *self.arguments(axes))
+                args, tolerance = (
+                    self.arguments(axes),
+                    2 * eps(np.float16) if name == "astype" else 1e-9,
+                )
+                self.assert_maps_with_gradients(functions[name], axes, *args, tolerance=tolerance)
 
     def test_a_shape_cannot_depend_on_values(self):
         for name in SHAPES_BY_VALUE:
@@ -142,6 +146,7 @@ class Families(MappingTest):
     def test_products(self):
         for left, right in [((2, 3, 4), (2, 4, 5)), ((3, 4), (4, 17)), ((3, 4), (4,))]:
             self.check(vj.matmul, self.values(3, *left), self.values(3, *right))
+        self.check(vj.matmul, self.values(2, 2, 16, 3), self.values(2, 2, 3, 17))
         self.check(lambda x, w: x.T @ w, self.values(3, 4, 17), self.values(3, 4, 2))
 
     def test_the_gradient_of_a_product_of_halves(self):
@@ -206,6 +211,32 @@ class Families(MappingTest):
             )
 
         self.check(f, self.values(3, 4), self.values(3, 4), gradients=False)
+
+    def test_a_function_sums_the_gradients_of_shared_weights(self):
+        def inner(x, at, table, filters, w):
+            y = vj.nn.conv2d((x * table[at])[None], filters).reshape(3, 4)
+            return y @ w.T + y[:, :3] @ w.astype("float32").astype("float64")[:, :3] + w[:, 0]
+
+        class Again(vj.Function):
+            def forward(self, *args):
+                self.args = args
+                return inner(*args)
+
+            def backward(self, seed):
+                x, at, *shared = map(vj.asarray, self.args)
+                by_x, *by_shared = vj.grad(inner(x, at, *shared), [x, *shared], seed)
+                return by_x, None, *by_shared
+
+        batches = self.values(2, 2, 3, 3), self.indices(4, 2, 2, 3)
+        shared = self.values(4, 3), self.values(3, 2, 2, 2), self.values(3, 4)
+        axes = (0, 0, None, None, None)
+        self.assert_maps_with_gradients(Again.apply, axes, *batches, *shared, tolerance=1e-6)
+        mapped = vj.vmap(Again.apply, axes)
+        self.assertTrue(
+            vj.gradcheck(
+                lambda x, *rest: mapped(x, batches[1], *rest) ** 2, [batches[0], *shared], 2
+            )
+        )
 
     def test_a_function_keeps_its_own_rule(self):
         class Scaled(vj.Function):
