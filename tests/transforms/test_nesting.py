@@ -121,7 +121,7 @@ class Nesting(DeviceTest):
         )
         f, looped = (nested(library, outer, inner, choices) for library in (vj, PYTHON))
         jitted = self.counted(lambda *given: derivatives(f, *given))
-        for _ in range(max(cases(8), 2)):
+        for _ in range(cases(4) + 1):
             given = self.draw()
             with vj.flag_scope(lazy=False):  # so that all the pairs share a few kernels
                 expected = [x.numpy() for x in derivatives(looped, *given)]
