@@ -5,8 +5,8 @@ from scipy.integrate import solve_ivp
 from scipy.sparse.linalg import spsolve
 
 import varjit as vj
-from tests.examples.test_tutorial import run
 from tests.support import DeviceTest, wide
+from tests.support.pages import run
 
 
 class TransformsPage(DeviceTest):

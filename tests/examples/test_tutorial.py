@@ -1,28 +1,12 @@
 """Runs docs/tutorial.md, and checks the ops that it builds."""
 
-import contextlib
-import functools
-import io
-import re
-from types import SimpleNamespace
-
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy.special import expit, softmax
 
 import varjit as vj
-from tests.support import ROOT, DeviceTest, wide
-
-DOCS = ROOT / "docs"
-
-
-@functools.cache
-def run(page, device):
-    names, printed = {}, io.StringIO()
-    with vj.flag_scope(device=device), contextlib.redirect_stdout(printed):
-        for block in re.findall(r"```python\n(.*?)```", (DOCS / page).read_text(), re.DOTALL):
-            exec(block, names)
-    return SimpleNamespace(**names, printed=printed.getvalue())
+from tests.support import DeviceTest, wide
+from tests.support.pages import run
 
 
 def windows(x, size, stride, padding, fill):
