@@ -22,15 +22,15 @@ struct LoopCopies {
   };
 
   struct Args {
-    const i64* position;  // of the next step. Null if it has no condition
-    const bool* goes_on;
+    const i64* position;  // of the next step. Null if there is no slice or row
+    const bool* goes_on;  // null if it has no condition
     i64 direction, count;
     Copy copies[kMaxLoopCopies];
     i64 condition;  // the handle of a CUDA graph's node, which then runs a step if `goes_on`
   };
 
   static VJ_INLINE void run(const Args& a, i64 item) {
-    const bool goes_on = a.position != nullptr && *a.goes_on;
+    const bool goes_on = a.goes_on != nullptr && *a.goes_on;
     const i64 position = a.position != nullptr ? *a.position : 0, first = item * kVectorBytes;
 #ifdef VJ_HAS_CONDITIONAL_NODES
     if (item == 0 && a.condition != kNoCondition) cudaGraphSetConditional(a.condition, goes_on);

@@ -143,8 +143,8 @@ class BackwardLoop {
     const Expr count =
         kind == LoopSteps::Kind::While ? max(loop_output(b_.output, 1), {}) : forward_.count;
     const uint64_t last_older_id = last_node_id();
-    LoopTracer tracer("grad", {is_fixed ? kind : LoopSteps::Kind::Counted, length, !reverse},
-                      count);
+    LoopTracer tracer("the gradient of a loop",
+                      {is_fixed ? kind : LoopSteps::Kind::Counted, length, !reverse}, count);
     const int64_t given = add_inputs(tracer);
     const Exprs found = differentiate_step(tracer);
 

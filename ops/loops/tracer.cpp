@@ -34,16 +34,21 @@ class BodyFinder {
   // Whether it only rearranges a slice.
   bool views_slice(const Node& node) const { return find(node).is_view_of_slice; }
 
-  // Products of a slice's values and a matrix that all the steps share.
-  Exprs products_of_slices(const Exprs& results, int64_t most_stored) const {
+  // What is better done for all the steps at once: products with a matrix that they share, and
+  // lookups in a table whose gradient would be as large at each step.
+  Exprs joined_nodes(const Exprs& results, int64_t most_stored) const {
     const auto suits = [&](const Node& node) {
-      if (!is_matmul(node) || find(node).varies != Varies::WithSlices) return false;
-      const Node &left = *node.inputs[0].input, &right = *node.inputs[1].input;
-      const bool shares_right = find(right).varies == Varies::Never;
-      return (shares_right || find(left).varies == Varies::Never) &&
-             node.shape[shares_right ? 1 : 2] <= kMaxJoinedProductSide &&
-             std::max(left.shape[2], node.shape[shares_right ? 2 : 1]) > kTinySide &&
-             find(node).largest <= most_stored;
+      if (find(node).varies != Varies::WithSlices || find(node).largest > most_stored) return false;
+      const auto is_shared = [&](int i) {
+        return find(*node.inputs[i].input).varies == Varies::Never;
+      };
+      const Node& left = *node.inputs[0].input;
+      if (node.kind() == Kind::Gather)
+        return is_shared(0) && node.inputs[0].differentiable() &&
+               left.size() > kLeastExpansion * node.size();
+      return is_matmul(node) && (is_shared(0) || is_shared(1)) &&
+             node.shape[is_shared(1) ? 1 : 2] <= kMaxJoinedProductSide &&
+             std::max(left.shape[2], node.shape[is_shared(1) ? 2 : 1]) > kTinySide;
     };
     Exprs found;
     for (Node* node : reachable(results, [&](const Edge& edge) {
@@ -142,6 +147,7 @@ class BodyFinder {
 };
 
 bool is_cheap(const std::vector<const Node*>& nodes, const Exprs& results) {
+  if (flags.check_nan) return false;  // which would see the values that are dropped
   double work = 0, given = 0;
   for (const Node* node : nodes) {
     const Kind kind = node->kind();
@@ -173,6 +179,22 @@ Exprs first_equal_views(const Exprs& wholes, uint64_t last_older_id) {
     key.push_back(reinterpret_cast<intptr_t>(node));
     return firsts.try_emplace(std::move(key), x).first->second;
   });
+}
+
+// The `results`, made again with other nodes in the place of some placeholders.
+Exprs with_replaced(const Exprs& results, const Batches& replaced, uint64_t last_older_id) {
+  Exprs inputs = map_to_vector(replaced, &Batches::value_type::first);
+  std::set<const Node*> changed;
+  for (const Expr& x : inputs) changed.insert(x.get());
+  Exprs given = map_to_vector(replaced, &Batches::value_type::second);
+  const auto from_made = [&](const Edge& edge) { return edge.user->id > last_older_id; };
+  for (Node* node : oldest_first(reachable(results, from_made))) {
+    if (std::ranges::any_of(node->inputs,
+                            [&](const Edge& edge) { return changed.contains(edge.input.get()); }))
+      changed.insert(node);
+    if (!changed.contains(node)) inputs.emplace_back(node), given.emplace_back(node);
+  }
+  return Subgraph(inputs, results, 0).instantiate(given);
 }
 
 Exprs for_all_steps(const Exprs& nodes, const Exprs& slices, const Exprs& arrays, int64_t length) {
@@ -213,14 +235,15 @@ TracedLoop LoopTracer::finish(Exprs carries, const Exprs& rows) && {
     carries.push_back(index + 1);
   }
   trace_.reset();
-  const Exprs results = chained(carries, rows);
+  Exprs results = chained(carries, rows);
+  if (!unchanged_.empty()) results = with_replaced(results, unchanged_, last_older_id);
   const bool always_runs = loop_.steps.kind == LoopSteps::Kind::Fixed;
   BodyFinder finder(carries_, slices_, results, last_older_id, always_runs);
   if (always_runs && loop_.steps.length > 1) {
-    const Exprs products = finder.products_of_slices(results, kMaxStoredPerGiven * given_size());
-    const Exprs arrays = for_all_steps(products, slices_, loop_.slices, loop_.steps.length);
-    loop_.slices = chained(loop_.slices, arrays), slices_ = chained(slices_, products);
-    for (const Expr& product : products) finder.cut_at(product);
+    const Exprs joined = finder.joined_nodes(results, kMaxStoredPerGiven * given_size());
+    const Exprs arrays = for_all_steps(joined, slices_, loop_.slices, loop_.steps.length);
+    loop_.slices = chained(loop_.slices, arrays), slices_ = chained(slices_, joined);
+    for (const Expr& node : joined) finder.cut_at(node);
   }
 
   BodyFinder::Parts parts = finder.parts(results);
@@ -251,12 +274,22 @@ TracedLoop LoopTracer::finish(Exprs carries, const Exprs& rows) && {
   return std::move(loop_);
 }
 
-// A row that only rearranges a slice is a view of that array, and equal rows are stored once.
+// A carry that is returned as it came is read like any other array. A row that only rearranges a
+// slice is a view of that array, and equal rows are stored once.
 Exprs LoopTracer::run(const Exprs& carries, const Exprs& rows, Runner run_traced) && {
   const int64_t length = loop_.steps.length;
   const bool always_runs = loop_.steps.kind == LoopSteps::Kind::Fixed;
   const BodyFinder finder(carries_, slices_, rows, trace_.value().last_older_id(), always_runs);
-  Exprs all_rows(rows.size()), stored;
+  Exprs last_carries(carries.size()), changed, all_rows(rows.size()), stored;
+  for (size_t c = carries.size(); c-- > 0;) {
+    if (carries[c].get() != carries_[c].get()) continue;
+    const auto at = static_cast<std::ptrdiff_t>(c);
+    unchanged_.emplace_back(carries_[c], last_carries[c] = loop_.carries[c]);
+    carries_.erase(carries_.begin() + at), loop_.carries.erase(loop_.carries.begin() + at);
+  }
+  for (size_t c = 0; c < carries.size(); ++c) {
+    if (!last_carries[c]) changed.push_back(carries[c]);
+  }
   std::vector<size_t> places(rows.size());
   for (size_t r = 0; r < rows.size(); ++r) {
     if (always_runs && finder.views_slice(*rows[r])) {
@@ -268,14 +301,16 @@ Exprs LoopTracer::run(const Exprs& carries, const Exprs& rows, Runner run_traced
                 stored.begin();
     if (places[r] == stored.size()) stored.push_back(rows[r]);
   }
-  if (carries.empty() && stored.empty()) return trace_.reset(), all_rows;
-  const Exprs outputs = run_traced(std::move(*this).finish(carries, stored));
+  if (changed.empty() && stored.empty()) return trace_.reset(), chained(last_carries, all_rows);
+  const Exprs outputs = run_traced(std::move(*this).finish(changed, stored));
+  auto next = outputs.begin();
+  for (Expr& carry : last_carries) carry = carry ? carry : *next++;
   for (size_t r = 0; r < rows.size(); ++r) {
     if (!all_rows[r])
       all_rows[r] = reshape(outputs[outputs.size() - stored.size() + places[r]],
                             concatenated({{length}, rows[r]->shape}));
   }
-  return chained({outputs.begin(), outputs.begin() + std::ssize(carries)}, all_rows);
+  return chained(last_carries, all_rows);
 }
 
 const Node* beneath_reshapes(const Node& x) {

@@ -34,6 +34,7 @@ class LoopTracer : NonCopyable {
   std::string_view name_;
   TracedLoop loop_;
   Exprs carries_, slices_;  // placeholders
+  Batches unchanged_;       // those that were carries, with their values
   std::optional<Trace> trace_;
 };
 

@@ -16,6 +16,7 @@ class Trace : NonCopyable {
   // Null outside of any.
   static const Trace* innermost() { return innermost_; }
 
+  const Trace* outer() const { return outer_; }
   std::string_view name() const { return name_; }
   // Nodes with a greater id were made in it.
   uint64_t last_older_id() const { return last_older_id_; }

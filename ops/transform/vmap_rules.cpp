@@ -3,6 +3,7 @@
 #include "ops/transform/vmap_rules.h"
 
 #include "ops/indexing/indices.h"
+#include "ops/loops/control.h"
 #include "ops/transform/mapped_gradient.h"
 
 namespace vj {
@@ -70,11 +71,6 @@ Expr map_scan(const MappedCall& m) {
   return batched_node(m, stacked_inputs(m), attributes);
 }
 
-Expr stack_of(Exprs items) {
-  for (Expr& item : items) item = reshape(item, concatenated({{1}, item->shape}));
-  return concat(items, 0);
-}
-
 }  // namespace
 
 Mapped map_by_kind(const MappedCall& m) {
@@ -123,25 +119,35 @@ std::vector<Mapped> map_composite(const MappedCall& m) {
 }
 
 std::vector<Mapped> map_one_by_one(const MappedCall& m) {
-  Exprs calls;
-  for (int64_t i = 0; i < m.size; ++i) {
-    const auto item = [&](const Mapped& x) {
-      if (!x.is_batched) return x.value;
-      return reshape(slice(x.value, 0, i, 1), {x.value->shape.begin() + 1, x.value->shape.end()});
-    };
-    Node& made = *calls.emplace_back(call(m.node, map_to_vector(m.inputs, item)));
-    made.attachment = m.node.attachment;
-    made.fault = m.node.fault;
+  Exprs batched;
+  for (const Mapped& x : m.inputs) {
+    if (x.is_batched) batched.push_back(x.value);
   }
-  if (!m.node.op->multi_output) return {stack_of(std::move(calls))};
+  std::vector<const Node*> results;
+  for (const Edge* edge = m.node.op->multi_output ? m.node.users : nullptr; edge != nullptr;
+       edge = edge->next)
+    results.push_back(edge->user);
+  const auto index_of = [](const Node* result) {
+    return result->attributes.as<ResultAttributes>().index;
+  };
+  const auto step = [&](const Exprs& /*carries*/, const Exprs& items) {
+    auto item = items.begin();
+    const Expr made = call(m.node, map_to_vector(m.inputs, [&](const Mapped& x) {
+                             return x.is_batched ? *item++ : x.value;
+                           }));
+    made->attachment = m.node.attachment;
+    made->fault = m.node.fault;
+    if (!m.node.op->multi_output) return Exprs{made};
+    return map_to_vector(results, [&](const Node* result) {
+      return make_result(made, index_of(result), result->dtype, result->shape);
+    });
+  };
+  const Exprs stacks = scan_loop("vmap", step, {}, batched, m.size);
   std::vector<Mapped> outputs;
-  for (const Edge* edge = m.node.users; edge != nullptr; edge = edge->next) {
-    const Node& result = *edge->user;
-    const int64_t k = result.attributes.as<ResultAttributes>().index;
-    outputs.resize(std::max<size_t>(outputs.size(), k + 1));
-    outputs[k] = stack_of(map_to_vector(calls, [&](const Expr& owner) {
-      return make_result(owner, k, result.dtype, result.shape);
-    }));
+  for (size_t i = 0; i < stacks.size(); ++i) {
+    const auto k = static_cast<size_t>(results.empty() ? 0 : index_of(results[i]));
+    outputs.resize(std::max(outputs.size(), k + 1));
+    outputs[k] = stacks[i];
   }
   return outputs;
 }

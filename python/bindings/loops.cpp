@@ -15,8 +15,8 @@ auto on_lists(const char* op, const py::function& f) {
 }  // namespace
 
 void bind_loops(py::module_& m) {
-  m.def("_scan", [](const py::function& f, py::handle init, py::handle xs, int64_t length,
-                    bool reverse, bool checkpoints) {
+  m.def("_scan_loop", [](const py::function& f, py::handle init, py::handle xs, int64_t length,
+                         bool reverse, bool checkpoints) {
     return to_vars(scan_loop("scan", on_lists("scan", f), to_exprs("scan", init),
                              to_exprs("scan", xs), length, reverse, checkpoints));
   });

@@ -2,6 +2,7 @@
 
 #include "autodiff/backward.h"
 #include "base/flags.h"
+#include "ops/transform/trace.h"
 
 namespace vj {
 namespace {
@@ -76,6 +77,14 @@ void Recorder::note_gradient(std::span<const Expr> outputs, std::span<const Expr
   for (const int input : cut_off(outputs, placeholders)) gradient.reached.push_back(input);
   const auto real = map_to_vector(inputs_, [](const Input& input) { return input.real->expr(); });
   if (!gradient.passes_between(real)) return gradients_.push_back(std::move(gradient));
+  for (const Trace* trace = Trace::innermost(); trace != nullptr; trace = trace->outer()) {
+    if (trace->name() == "vmap" && trace->indices().empty()) continue;  // see bindings/vmap.cpp
+    fail(
+        ErrorKind::Jit,
+        "jit: a gradient inside {} is for a Var from outside the jitted function, and another such "
+        "Var is computed from it. Compute that one inside the function, or detach it",
+        trace->name());
+  }
   const py::function give_up = give_up_;  // which stop() lets go of
   give_up();
 }

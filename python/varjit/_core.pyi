@@ -794,13 +794,13 @@ def _with_rule(
     keeps_numbers: _Flag,
 ) -> list[Var]: ...
 def _last_node_id() -> int: ...
-def _scan(
+def _scan_loop(
     f: Callable[[list[Var], list[Var]], list[Var]],
     init: list[Var],
     xs: list[Var],
     length: int,
-    reverse: bool,
-    checkpoints: bool,
+    reverse: _Flag,
+    checkpoints: _Flag,
     /,
 ) -> list[Var]: ...
 def _while_loop(

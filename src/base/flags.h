@@ -13,7 +13,7 @@ namespace vj {
 // Which of each kernel's candidates is taken, counting from the cheapest and round again. Only
 // tests and benchmarks change these.
 struct Ranks {
-  int schedule = 0, unrolling = 0;
+  int schedule = 0, unrolling = 0;   // with an odd one, no loop of steps is a single kernel
   std::optional<bool> streams = {};  // wherever it can or nowhere, whatever that costs
   // The bytes that a loop's blocks may take. What is larger is then cut wherever it can be,
   // whatever that costs. 0 for no loops.

@@ -1,5 +1,6 @@
 #include "codegen/emit_loop.h"
 
+#include "codegen/emit.h"
 #include "codegen/expressions.h"
 #include "codegen/functors.h"
 #include "codegen/instantiate.h"
@@ -32,7 +33,9 @@ class ThreadLoopWriter {
     if (loop_.goes_on < 0) return text;
     return text +
            method("bool goes_on(const State& s)", strf("    return s.v{};\n", loop_.goes_on)) +
-           method("Index position(const State& s)", strf("    return s.v{};\n", loop_.position));
+           method("Index position(const State& s)",
+                  loop_.position < 0 ? "    return 0;\n"
+                                     : strf("    return s.v{};\n", loop_.position));
   }
 
  private:
@@ -111,7 +114,21 @@ class ThreadLoopWriter {
 
 }  // namespace
 
-Launch emit_thread_loop(const ThreadLoop& loop, const Target& target) {
+Launch fused_loop_launch(const FusedLoop& loop, const std::vector<const Op*>& ops,
+                         std::string_view header, std::string_view instance,
+                         const std::string& definitions, int64_t work_of_step,
+                         const Target& target) {
+  constexpr double kMostWork = 0x1p44;
+  KernelSource source =
+      instantiate(target.is_cuda(), header, "loop" + name_suffix(ops), instance, definitions);
+  source.instance.clear(), source.ops = op_names(ops);
+  const double steps = loop.length == kUnbounded ? kMostWork : static_cast<double>(loop.length);
+  return {
+      .routine = std::move(source),
+      .work = static_cast<int64_t>(std::min(steps * static_cast<double>(work_of_step), kMostWork))};
+}
+
+Launch emit_fused_loop(const ThreadLoop& loop, const Target& target) {
   const bool cuda = target.is_cuda();
   ArgumentList arguments;
   arguments.add("Index", "items", {Argument::literal(loop.items())});
@@ -121,17 +138,13 @@ Launch emit_thread_loop(const ThreadLoop& loop, const Target& target) {
                                    ? "WhileLoop<Functor>"
                                    : strf("CountedLoop<Functor, /*Reverse=*/{}, /*AtOnce=*/{}>",
                                           loop.reverse, loop.steps_at_once);
-  Launch launch{
-      instantiate(cuda, "thread_loop", "loop" + name_suffix(loop.kernel.ops), instance,
-                  functor(loop.kernel.ops, true, writer.types(), arguments, writer.methods()))};
-  std::get<KernelSource>(launch.routine).instance.clear();
+  Launch launch =
+      fused_loop_launch(loop, loop.kernel.ops, "thread_loop", instance,
+                        functor(loop.kernel.ops, true, writer.types(), arguments, writer.methods()),
+                        loop.items() * std::ssize(loop.kernel.values), target);
   launch.arguments = arguments.words();
   launch.threads = cuda ? kLoopThreads : 1;
   launch.blocks = ceil_div(loop.items(), cuda ? kLoopThreads : kLoopItemsOnCpu);
-  constexpr double kMostWork = 0x1p44;
-  const double steps = loop.length == kUnbounded ? kMostWork : static_cast<double>(loop.length);
-  launch.work = static_cast<int64_t>(std::min(
-      steps * static_cast<double>(loop.items() * std::ssize(loop.kernel.values)), kMostWork));
   return launch;
 }
 

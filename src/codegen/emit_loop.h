@@ -1,12 +1,19 @@
 // The kernels of a loop of steps.
 #pragma once
 
-#include "schedule/thread_loop.h"
+#include "schedule/loops/block_loop.h"
+#include "schedule/loops/thread_loop.h"
 
 namespace vj {
 
-// Its arguments name the nodes of the loop's kernel.
-Launch emit_thread_loop(const ThreadLoop& loop, const Target& target);
+// Their arguments name the nodes of the loop's body.
+Launch emit_fused_loop(const ThreadLoop& loop, const Target& target);
+Launch emit_fused_loop(const BlockLoop& loop, const Target& target);
+// What those two share.
+Launch fused_loop_launch(const FusedLoop& loop, const std::vector<const Op*>& ops,
+                         std::string_view header, std::string_view instance,
+                         const std::string& definitions, int64_t work_of_step,
+                         const Target& target);
 
 // See common/loop_copies.h of the templates for these two.
 struct LoopCopy {

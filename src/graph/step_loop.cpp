@@ -22,7 +22,9 @@ StepLoop pruned(StepLoop loop, const std::vector<bool>& wanted, bool tests_items
   std::vector<bool> is_needed(loop.body.size());
   std::vector<bool> is_carried(wanted.begin(), wanted.begin() + std::ssize(loop.carries));
   if (const auto& condition = loop.condition) {
-    is_carried[condition->position] = true;
+    is_carried[condition->position] =
+        std::find(wanted.begin() + std::ssize(loop.carries), wanted.end(), true) != wanted.end() ||
+        std::ranges::any_of(loop.reads, &StepLoop::Read::is_sliced);
     is_carried[tests_items ? condition->active : condition->goes_on] = true;
   }
   std::vector<int> carry_of(loop.body.size(), -1), left;

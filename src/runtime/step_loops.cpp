@@ -2,13 +2,11 @@
 
 #include <numeric>
 
-#include "codegen/emit.h"
 #include "codegen/emit_loop.h"
 #include "codegen/instantiate.h"
 #include "ir/print.h"
 #include "runtime/loop_body.h"
 #include "runtime/rewrite.h"
-#include "runtime/steps.h"
 #include "schedule/stream/ops.h"
 #include "simplify/simplify.h"
 
@@ -54,9 +52,9 @@ class StepLoopPlanner {
     loop_ = pruned(bound, wanted);
     origins_.resize(wanted.size());
     if (loop_.condition) clear_rows();
-    const std::optional<ThreadLoop> fused =
-        options_.fuse ? find_thread_loop(bound, wanted, operands_, target_) : std::nullopt;
-    if (!fused || !add_kernel(*fused)) add_rounds();
+    if (!options_.fuse || options_.ranks.unrolling % 2 != 0 ||
+        !add_fused({bound, wanted, operands_}))
+      add_rounds();
     add_outputs();
     return std::move(step_);
   }
@@ -102,43 +100,54 @@ class StepLoopPlanner {
     }
   }
 
+  bool add_fused(const FusedBody& body) {
+    if (const std::optional<ThreadLoop> loop = find_thread_loop(body, target_))
+      return add_kernel(body, *loop, emit_fused_loop(*loop, target_),
+                        {print(loop->kernel), describe(*loop)});
+    const std::optional<BlockLoop> loop = find_block_loop(body, target_);
+    return loop && add_kernel(body, *loop, emit_fused_loop(*loop, target_),
+                              {print(*loop), describe(*loop)});
+  }
+
   // False if it has too many arguments.
-  bool add_kernel(const ThreadLoop& fused) {
-    Launch launch = emit_thread_loop(fused, target_);
+  bool add_kernel(const FusedBody& body, const FusedLoop& fused, Launch launch,
+                  Step::Description description) {
     if (launch.arguments.size() > kMaxArgumentWords) return false;
     const std::vector<int> outer = outer_nodes();
-    const auto place_of = [&](int n) {
-      if (const auto store = fused.results.find(n); store != fused.results.end())
-        return result(store->second) != nullptr ? *result(store->second) : Argument::literal(0);
-      const auto carry = fused.first_values.find(n);
-      return carry != fused.first_values.end() ? operand(carry->second)
-                                               : Argument{Source::Buffer, outer[n]};
-    };
+    std::map<int, BodyArray> origins;  // by node of the body
     for (Argument& argument : launch.arguments) {
-      if (argument.node < 0) continue;
-      const Argument place = place_of(argument.node);
-      argument = {argument.source == Source::Buffer ? place.source : argument.source, place.node,
-                  argument.value};
+      const int n = argument.node;
+      if (const auto stored = fused.results.find(n); stored != fused.results.end()) {
+        const Argument* place = result(stored->second);
+        argument =
+            place != nullptr ? Argument{Source::Buffer, place->node, argument.value} : Argument{};
+      } else if (n >= 0) {
+        const auto carry = fused.first_values.find(n);
+        argument.node = carry != fused.first_values.end() ? operand(carry->second).node : outer[n];
+        if (argument.source == Source::Buffer) origins[n].sources = {argument.node};
+        if (argument.source == Source::FaultRecord) origins[n].checks = {argument.node};
+        if (carry != fused.first_values.end()) add_origins(origins_[carry->second], origins[n]);
+      }
     }
-    Step::Part part{.launches = 1, .ops = op_names(fused.kernel.ops)};
-    for (const Store& store : fused.kernel.stores) {
-      Step::Output found{};
-      find_origins(fused.kernel, store.value, found);
-      for (int& n : found.sources) n = place_of(n).node;
-      for (int& n : found.checks) step_.checks.push_back(n = outer[n]);
-      add_origins(origins_[fused.results.at(store.node)], found);
-      part.bytes_written +=
-          elements_reached(fused.kernel.axes, store.address) * size_of(store.dtype);
+    Step::Part part{.launches = 1, .ops = std::get<KernelSource>(launch.routine).ops};
+    const Graph& graph = body.loop.body;
+    const int64_t steps = std::max<int64_t>(loop_.length, 1);
+    for (size_t i = 0; i < body.written.size(); ++i) {
+      const int n = body.written[i];
+      if (n < 0) continue;
+      for (const int below : nodes_below(graph, {n}, [](int) { return false; }).inlined) {
+        if (const auto found = origins.find(below); found != origins.end())
+          add_origins(origins_[i], found->second);
+      }
+      if (result(i) != nullptr)
+        part.bytes_written += graph[n].bytes() * (i < carries() ? 1 : steps);
     }
-    for (const Value& value : fused.kernel.values) {
-      if (value.code == Opcode::Load)
-        part.bytes_read +=
-            elements_reached(fused.kernel.axes, value.address) * size_of(value.dtype);
+    for (const auto& [n, own] : origins) {
+      std::ranges::copy(own.checks, std::back_inserter(step_.checks));
+      if (n < std::ssize(graph) && !own.sources.empty())
+        part.bytes_read += graph[n].bytes() * (body.step_of_input(n) != 0 ? steps : 1);
     }
-    for (const auto& [n, carry] : fused.first_values)
-      origins_[carry].sources.push_back(operand(carry).node);
-    std::get<KernelSource>(launch.routine).ops = part.ops;
-    add_launch(std::move(launch), {print(fused.kernel), describe(fused)}, std::move(part));
+    add_launch(std::move(launch), std::move(description), std::move(part));
     return true;
   }
 
@@ -292,7 +301,8 @@ class StepLoopPlanner {
     const auto latest = [&](size_t c) { return closes ? latest_.at(c) : operand(c); };
     std::optional<LoopPosition> position;
     if (const auto& condition = loop_.condition)
-      position = {latest(condition->position), latest(condition->goes_on), loop_.reverse, edge};
+      position = {written_[condition->position] < 0 ? Argument{} : latest(condition->position),
+                  latest(condition->goes_on), loop_.reverse, edge};
     for (Launch& launch : emit_loop_copies(copies, position, target_)) {
       Step::Part part{.launches = 1, .bytes_read = launch.work, .bytes_written = launch.work};
       if (closes) part.rounds = std::max<int64_t>(loop_.length, 1), part.is_conditional = true;

@@ -1,7 +1,8 @@
 // Makes one Step of a loop of steps: see graph/step_loop.h.
 //
-// If each thread can keep its own part of the carries, the loop is one kernel (see
-// schedule/thread_loop.h). Otherwise its body is planned as any graph is (see runtime/loop_body.h).
+// If each thread or block can keep its own part of the carries, the loop is one kernel (see
+// schedule/loops/fused_loop.h). Otherwise its body is planned as any graph is (see
+// runtime/loop_body.h).
 #pragma once
 
 #include "graph/step_loop.h"

@@ -14,6 +14,29 @@ namespace {
 constexpr size_t kMaxListedOps = 1024;  // of a kernel, in the cache
 constexpr int64_t kLargeArrayBytes = 8 << 20;
 
+// A fault must reach the outputs that depend on it, and no others. `given` has the origins of a
+// CallResult, or of each Product.
+void find_origins(const Kernel& kernel, int value, Step::Output& output,
+                  std::span<const Step::Output> given = {}) {
+  std::vector<bool> needed(value + 1);
+  needed[value] = true;
+  for (int v = value; v >= 0; --v) {
+    if (!needed[v]) continue;
+    const Value& origin = kernel.values[v];
+    if (origin.code == Opcode::Apply && origin.op->faults == Faults::InheritsFirst) {
+      needed[origin.inputs.front()] = true;
+      continue;
+    }
+    for (const int input : origin.inputs) needed[input] = true;
+    if (origin.code == Opcode::Load) output.sources.push_back(origin.node);
+    if (origin.code == Opcode::Check) output.checks.push_back(origin.node);
+    if (origin.code != Opcode::CallResult && origin.code != Opcode::Product) continue;
+    const Step::Output& own = given[origin.field];
+    output.sources.insert(output.sources.end(), own.sources.begin(), own.sources.end());
+    output.checks.insert(output.checks.end(), own.checks.begin(), own.checks.end());
+  }
+}
+
 int64_t bytes_read(const Kernel& kernel, const Graph& graph) {
   std::map<int, int64_t> elements;
   for (const Value& value : kernel.values) {
@@ -41,27 +64,6 @@ std::vector<int> read_in_place(const Kernel& kernel, const Store& store, const G
 }
 
 }  // namespace
-
-void find_origins(const Kernel& kernel, int value, Step::Output& output,
-                  std::span<const Step::Output> given) {
-  std::vector<bool> needed(value + 1);
-  needed[value] = true;
-  for (int v = value; v >= 0; --v) {
-    if (!needed[v]) continue;
-    const Value& origin = kernel.values[v];
-    if (origin.code == Opcode::Apply && origin.op->faults == Faults::InheritsFirst) {
-      needed[origin.inputs.front()] = true;
-      continue;
-    }
-    for (const int input : origin.inputs) needed[input] = true;
-    if (origin.code == Opcode::Load) output.sources.push_back(origin.node);
-    if (origin.code == Opcode::Check) output.checks.push_back(origin.node);
-    if (origin.code != Opcode::CallResult && origin.code != Opcode::Product) continue;
-    const Step::Output& own = given[origin.field];
-    output.sources.insert(output.sources.end(), own.sources.begin(), own.sources.end());
-    output.checks.insert(output.checks.end(), own.checks.begin(), own.checks.end());
-  }
-}
 
 StepBuilder::StepBuilder(const Graph& graph, const Roles& roles, const Target& target,
                          bool explains)

@@ -9,11 +9,6 @@
 
 namespace vj {
 
-// Adds to an output the origins of a kernel's value. A fault must reach the outputs that depend on
-// it, and no others. `given` has the origins of a CallResult, or of each Product.
-void find_origins(const Kernel& kernel, int value, Step::Output& output,
-                  std::span<const Step::Output> given = {});
-
 // Groups must be given in the order that they run, since each decides the layout of what it stores.
 class StepBuilder {
  public:

@@ -121,9 +121,15 @@ bool FusionRules::needs_no_split(const Axes& space, const Footprint& footprint) 
   const int64_t length = row_length(space);
   const int64_t rows = row_count(space);
   const bool is_reread = target_.is_cuda() && length > kMaxClusterRow;
+  int64_t bytes = 0;  // for each point, of which a cluster holds about a float's
+  for (const int n : footprint.read)
+    bytes += graph_[n].size() >= rows * length ? size_of(graph_[n].dtype) : 0;
+  const int64_t most_held =
+      rows >= kManyRows ? kMaxClusterRow
+                        : std::max(kMaxClusterRow * 4 / std::max<int64_t>(bytes, 4), kShortRow);
   // Few long rows that are read across their layout are columns in memory.
   return space.back().in_row && (footprint.reads_rows || length <= rows)
-             ? length <= (target_.has_clusters() ? kMaxClusterRow : kShortRow) ||
+             ? length <= (target_.has_clusters() ? most_held : kShortRow) ||
                    rows >= (is_reread ? kRowsToProcessor * target_.processors : kManyRows)
              : length <= kShortColumn || rows >= kManyColumns;
 }

@@ -40,11 +40,28 @@ def with_gradients(program, given, **options):
         self.assertEqual(products, 2)
         self.assertLessEqual(others, 4)
 
+    def test_a_small_recurrent_network_keeps_its_state_in_blocks(self):
+        program = """
+            given = floats((100, 64, 32), (32, 256), (64, 256), (256,))
+            explained = vj.explain(with_gradients(loops.lstm, given))
+            found = [(k.template, k.blocks) for k in explained.kernels if k.loop]
+            explained.compile()
+        """
+        self.assertEqual(self.found(program), [["block_loop", 64]] * 2)
+
+    def test_dependent_sums_of_several_long_vectors_fill_the_device(self):
+        program = """
+            x, r, p, q = floats(*[(2**18,)] * 4)
+            r = r - q / (p * q).sum()
+            found = min(k.blocks for k in plan(x + p * (r * r).sum(), r))
+        """
+        self.assertGreater(self.found(program), 8)
+
     def test_the_device_tests_a_condition_and_a_repeated_loop_keeps_its_graph(self):
         program = """
             import ctypes
             driver = ctypes.CDLL("libcuda.so.1")
-            (a,), found = floats((1000,)), []
+            (a,), found = floats((100_000,)), []
             for _ in range(8):
                 vj.eval(loops.square_root(vj, a, None))
                 found.append(ctypes.c_int.in_dll(driver, "conditionals").value)

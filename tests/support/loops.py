@@ -6,6 +6,7 @@ import numpy as np
 
 import varjit as vj
 from tests.support import DeviceTest, eps, wide
+from tests.support.schedules import ranked
 from varjit._tree import leaves, map_leaves, with_leaves
 
 
@@ -52,10 +53,10 @@ def with_gradients(results, arrays):
     return [*found, *vj.grad(loss, [x for x in arrays if x.dtype.is_float], allow_unused=True)]
 
 
-def in_threads(results, target="sm_90"):
-    """For each loop or step of one, whether it is a whole loop in one kernel."""
-    kernels = vj.explain(results, target=target).kernels
-    return [k.template == "thread_loop" for k in kernels if k.loop]
+def fused_loops(results):
+    """The templates of the kernels that run a whole loop on an H100."""
+    kernels = vj.explain(results, target="sm_90").kernels
+    return [k.template for k in kernels if k.template in ("thread_loop", "block_loop")]
 
 
 class LoopTest(DeviceTest):
@@ -70,7 +71,12 @@ class LoopTest(DeviceTest):
             return [y for y in leaves(results) if y is not None]
 
         vj.eval(exact := run(PLAIN, [wide(x) if x.dtype.kind == "f" else x for x in hosts]))
-        vj.eval(found := run(vj, hosts))
+        for rank in (0, 1):  # the second launches kernels for each step
+            with self.subTest(rank=rank), ranked(unrolling=rank):
+                vj.eval(found := run(vj, hosts))
+                self.compare(found, exact, ulps)
+
+    def compare(self, found, exact, ulps):
         self.assertEqual([x.shape for x in found], [x.shape for x in exact])
         for k, (x, right) in enumerate(zip(found, exact, strict=True)):
             if not x.dtype.is_float:

@@ -4,7 +4,8 @@ import numpy as np
 import scipy.sparse
 
 import varjit as vj
-from tests.support.loops import PLAIN, LoopTest, in_threads, square_root
+from tests.support.loops import PLAIN, LoopTest, fused_loops, square_root
+from tests.support.schedules import ranked
 
 
 def shrink(o, v, w, max_steps=30):
@@ -22,11 +23,11 @@ def either(o, x, w):
 
 class While(LoopTest):
     def test_in_a_thread(self):
-        self.assertEqual(in_threads(square_root(vj, vj.asarray([9.0, 2]))), [True])
+        self.assertEqual(fused_loops(square_root(vj, vj.asarray([9.0, 2]))), ["thread_loop"])
         for a in (1, [200, 2, 7]):
             self.check(square_root, np.float32(a))
 
-    def test_steps_of_several_kernels(self):
+    def test_steps_that_sum_the_whole_carry(self):
         v, w = self.normal(45), self.normal(45, 45) / np.float32(6)
         for scale, most in ((1, 30), (1, 3), (1, 0), (0.001, 30)):
             with self.subTest(scale=scale, most=most):
@@ -68,7 +69,7 @@ class While(LoopTest):
 
     def test_mapped_items_stop_by_themselves(self):
         a = np.float32([1, 200, 2, 7, 1e4] * 20)
-        self.assertEqual(in_threads(vj.vmap(lambda a: square_root(vj, a))(a)), [True])
+        self.assertEqual(fused_loops(vj.vmap(lambda a: square_root(vj, a))(a)), ["thread_loop"])
         self.check(lambda o, a: o.vmap(lambda a: square_root(o, a))(a), a[:5])
         v = self.normal(3, 45) * np.float32([[1], [0.001], [0.1]])
         w = self.normal(45, 45) / np.float32(6)
@@ -111,7 +112,7 @@ class While(LoopTest):
 
     def test_a_profile_counts_the_steps(self):
         given = vj.asarray(self.normal(45)), vj.asarray(self.normal(45, 45))
-        with vj.profile() as profile:
+        with vj.profile() as profile, ranked(unrolling=1):
             vj.eval(shrink(vj, *given, 5))
         looped = [row.calls for row in profile.kernels if "tanh" in row.ops]
         self.assertEqual(set(looped), {5})
@@ -163,12 +164,23 @@ class Cond(LoopTest):
         x = vj.ones(3)
         self.assertRaises(IndexError, vj.cond(x.any(), lambda: x[vj.asarray(5)], x.sum).numpy)
 
+    def test_check_nan_sees_only_the_branch_that_is_taken(self):
+        x = vj.asarray(-4.0)
+        with vj.flag_scope(check_nan=True):
+            self.assertEqual(vj.cond(x > 0, vj.sqrt, vj.negative, x).item(), 4)
+            self.assertRaises(FloatingPointError, vj.cond(x < 0, vj.sqrt, vj.negative, x).item)
+
+    def test_a_number_takes_the_dtype_of_the_other_branch(self):
+        x = vj.asarray(np.float64(0.1))
+        self.assert_equal(vj.cond(x > 0, lambda: 0.3, lambda: x), np.float64(0.3))
+        self.assert_equal(vj.cond(x < 0, lambda: x, lambda: 2), np.float64(2))
+
     def test_cheap_branches_fuse(self):
         x = vj.asarray(2.0)
         step = lambda c, _: (vj.cond(c < 20, lambda c: c * x, lambda c: c, c), None)  # noqa: E731
         last = vj.scan(step, 1.0, length=7)[0]
         gradient = vj.grad(last, x)
-        self.assertEqual(in_threads([last, gradient]), [True, True])
+        self.assertEqual(fused_loops([last, gradient]), ["thread_loop"] * 2)
         self.assertEqual((last.item(), gradient.item()), (32, 80))
 
     def test_in_a_scan_and_mapped(self):

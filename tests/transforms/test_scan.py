@@ -5,7 +5,7 @@ import numpy as np
 
 import varjit as vj
 from tests.support import FIRST_SEED, cases
-from tests.support.loops import PLAIN, LoopTest, in_threads, lorenz, lstm, normalised
+from tests.support.loops import PLAIN, LoopTest, fused_loops, lorenz, lstm, normalised
 from tests.support.schedules import ranked
 
 
@@ -18,30 +18,58 @@ class Scan(LoopTest):
         for steps, shape, reverse in ((1, (), False), (11, (70, 3), True), (19, (5,), False)):
             with self.subTest(steps=steps):
                 hosts = self.normal(*shape), self.normal(steps, *shape), self.normal()
-                self.assertEqual(in_threads(decay(vj, *map(vj.asarray, hosts))), [True])
+                self.assertEqual(fused_loops(decay(vj, *map(vj.asarray, hosts))), ["thread_loop"])
                 self.check(lambda o, *x, r=reverse: decay(o, *x, reverse=r), *hosts)
 
     def test_small_systems_with_shared_parameters(self):
         for shape in ((3,), (67, 3)):
             self.check(lorenz, self.normal(*shape), np.float32([10, 28, 8 / 3]))
 
-    def test_steps_of_several_kernels(self):
+    def test_steps_that_sum_the_whole_carry(self):
         for steps, reverse in ((1, False), (4, True), (5, False)):
             with self.subTest(steps=steps):
                 hosts = self.normal(101), self.normal(steps, 101)
-                self.assertNotIn(True, in_threads(normalised(vj, *map(vj.asarray, hosts))))
+                self.assertEqual(
+                    fused_loops(normalised(vj, *map(vj.asarray, hosts))), ["block_loop"]
+                )
                 self.check(lambda o, *x, r=reverse: normalised(o, *x, reverse=r), *hosts)
 
     def test_an_lstm(self):
         shapes = (5, 3, 40), (40, 144), (36, 144), (144,)
         self.check(lstm, *(self.normal(*shape) / np.float32(3) for shape in shapes))
 
+    def test_items_that_take_a_block_each(self):
+        def rod(o, u, rate):
+            def step(u, _):
+                edged = vj.pad(u, ((0, 0), (1, 1)))
+                return u + rate * (edged[:, 2:] - 2 * u + edged[:, :-2]), u.max(-1)
+
+            return o.scan(step, u, length=4)
+
+        def chain(o, p, moves, seen):
+            step = lambda p, x: (vj.logsumexp(p[..., None] + moves, -2) + moves[0, x], None)  # noqa: E731
+            return o.scan(step, p, seen)[0]
+
+        def mixed(o, u, rate):
+            return o.scan(lambda u, _: (vj.roll(u, 1, 0) * rate + u[::-1], None), u, length=3)[0]
+
+        u, rate = self.normal(3, 50), np.float32(0.2)
+        for program, hosts, items in (
+            (rod, (u, rate), 3),
+            (mixed, (self.normal(34, 35), rate), 1),
+            (chain, (self.normal(2, 33), self.normal(33, 33), np.array([4, 0, 32])), 2),
+        ):
+            kernels = vj.explain(program(vj, *map(vj.asarray, hosts)), target="sm_90").kernels
+            found = [(k.template, k.schedule["items"]) for k in kernels if k.loop]
+            self.assertEqual(found, [("block_loop", items)])
+            self.check(program, *hosts)
+
     def test_small_products_in_a_thread(self):
         def program(o, h, w, xs):
             return o.scan(lambda h, x: (vj.tanh(h @ w + x), None), h, xs)
 
         hosts = self.normal(50, 4), self.normal(4, 4) / np.float32(2), self.normal(6, 50, 4)
-        self.assertEqual(in_threads(program(vj, *map(vj.asarray, hosts))[0]), [True])
+        self.assertEqual(fused_loops(program(vj, *map(vj.asarray, hosts))[0]), ["thread_loop"])
         self.check(program, *hosts)
 
     def test_carries_that_move_stay_or_are_replaced(self):
@@ -93,6 +121,16 @@ class Scan(LoopTest):
                     found, right = (o.scan(step, init, xs) for o in (vj, PLAIN))
                     for x, y in zip(found[0] + found[1], right[0] + right[1], strict=True):
                         self.assert_equal(x, y.numpy())
+
+    def test_a_table_is_neither_carried_nor_summed_at_each_step(self):
+        def program(o, table, c, words):
+            return o.scan(lambda s, i: ((s[0], vj.tanh(s[1] + s[0][i])), None), (table, c), words)
+
+        hosts = self.normal(3000, 40), self.normal(40), self.rng.integers(3000, size=50)
+        table, *rest = map(vj.asarray, hosts)
+        kernels = vj.explain(vj.grad(program(vj, table, *rest)[0][1].sum(), table)).kernels
+        self.assertLess(sum(k.bytes * (k.rounds or 1) for k in kernels), 4 * table.nbytes)
+        self.check(program, *hosts[:2], hosts[2][:6])
 
     def test_numbers_take_the_dtype_of_what_they_meet(self):
         xs = np.arange(4, dtype=np.float64) / 3

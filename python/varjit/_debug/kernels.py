@@ -63,7 +63,8 @@ class Kernel:
     @property
     def loop(self) -> str:
         """How it is repeated, in words. Empty if it is not."""
-        steps = self.schedule.get("steps") if self.template == "thread_loop" else self.rounds
+        is_whole = self.template in ("thread_loop", "block_loop")
+        steps = self.schedule.get("steps") if is_whole else self.rounds
         if self.is_conditional or self.schedule.get("conditional"):
             count = "with a condition"
             count += f", of up to {counted(steps, 'round')}" if steps and steps > 1 else ""
@@ -71,7 +72,8 @@ class Kernel:
             count = f"of {counted(steps, 'round')}"
         else:
             return ""
-        return f"{'runs' if self.template == 'thread_loop' else 'in'} a loop {count}"
+        outer = f", {self.rounds:,} times" if is_whole and self.rounds else ""
+        return f"{'runs' if is_whole else 'in'} a loop {count}{outer}"
 
     @property
     def flops(self) -> int:

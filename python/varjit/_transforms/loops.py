@@ -2,13 +2,13 @@
 
 import numbers
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from varjit import _core
 from varjit._array.conversion import asarray
-from varjit._core import Device, Var
+from varjit._core import Device, DType, Var
 from varjit._transforms.checkpoint import is_checkpointed
 from varjit._tree import leaves, named_leaves, paired_leaves, with_leaves
 
@@ -68,7 +68,9 @@ def _paired(op: str, tree: object, name: str, other: object, other_name: str) ->
 
 def _like(op: str, x: Var, name: str, given: Any, given_name: str) -> Var:
     if _is_number(given) and x.shape == ():
-        given = asarray(given, (x + given).dtype if x.dtype != "bool" else None, device=x.device)
+        given = asarray(
+            given, (x + given).dtype if x.dtype != _core.bool else None, device=x.device
+        )
     y = _array(op, given_name, given, x.device)
     if (x.dtype, x.shape, x.device) != (y.dtype, y.shape, y.device):
         error = TypeError if (x.shape, x.device) == (y.shape, y.device) else ValueError
@@ -77,48 +79,57 @@ def _like(op: str, x: Var, name: str, given: Any, given_name: str) -> Var:
 
 
 class _Retrace(Exception):
-    """A carry that starts as a number has turned out to have another dtype."""
+    """A number has turned out to need another dtype."""
 
 
-class _Carries:
-    def __init__(self, op: str, init: Any, device: Device | None) -> None:
-        self._op, self._init = op, init
-        self.first = _arrays(op, init, "init", device)
-        self._numbers = {path: x for path, x in named_leaves(init, "") if _is_number(x)}
-        self._retraces = len(self._numbers)
+def _until_settled(trace: Callable[[], list[Var]]) -> list[Var]:
+    while True:
+        try:
+            return trace()
+        except _Retrace:
+            continue
 
-    def tree(self, arrays: list[Var]) -> Any:
-        return _with_arrays(self._init, iter(arrays))
 
-    def checked(self, carry: object) -> list[Var]:
-        """The arrays of what a step has returned."""
-        name = "the returned carry"
-        given = _paired(self._op, self._init, "init", carry, name)
-        wider = {
-            path: asarray(self._numbers[path], y.dtype, device=y.device)
-            for path, y in given.items()
-            if self._is_promoted(path, y)
-        }
-        if wider and self._retraces > 0:
-            self.first |= wider
-            self._retraces -= 1
+class _Alike:
+    """A tree of arrays, and the check that a later one is like it. A number in the first takes the
+    dtype that it has in the second, for which the functions are traced again."""
+
+    def __init__(self, op: str, name: str, later_name: str, device: Device | None) -> None:
+        self._op, self._name, self._later_name, self._device = op, name, later_name, device
+        self._dtypes: dict[str, list[DType]] = {}  # that each number has been given
+
+    def first(self, tree: Any) -> list[Var]:
+        self._tree = tree
+        self._numbers = {path: x for path, x in named_leaves(tree, "") if _is_number(x)}
+        self._arrays = _arrays(self._op, tree, self._name, self._device)
+        for path in self._dtypes.keys() & self._numbers.keys():
+            dtype = self._dtypes[path][-1]
+            self._arrays[path] = asarray(self._numbers[path], dtype, device=self._device)
+        return list(self._arrays.values())
+
+    def later(self, tree: object) -> list[Var]:
+        given = _paired(self._op, self._tree, self._name, tree, self._later_name)
+        promoted = [path for path, y in given.items() if self._is_promoted(path, y)]
+        for path in promoted:
+            self._dtypes.setdefault(path, []).append(given[path].dtype)
+        if promoted:
             raise _Retrace
         return [
-            _like(self._op, x, f"init{path}", given[path], name + path)
-            for path, x in self.first.items()
+            _like(self._op, x, self._name + path, given[path], self._later_name + path)
+            for path, x in self._arrays.items()
         ]
 
-    def _is_promoted(self, path: str, y: object) -> bool:
-        if path not in self._numbers or not isinstance(y, Var) or y.dtype == self.first[path].dtype:
-            return False
-        return y.shape == () and (y + self._numbers[path]).dtype == y.dtype
+    def tree(self, arrays: list[Var]) -> Any:
+        return _with_arrays(self._tree, iter(arrays))
 
-    def run(self, loop: Callable[[list[Var]], list[Var]]) -> list[Var]:
-        while True:
-            try:
-                return loop(list(self.first.values()))
-            except _Retrace:
-                continue
+    def __len__(self) -> int:
+        return len(self._arrays)
+
+    def _is_promoted(self, path: str, y: object) -> bool:
+        if path not in self._numbers or not isinstance(y, Var) or y.shape != ():
+            return False
+        tried = self._arrays[path].dtype, *self._dtypes.get(path, ())
+        return y.dtype not in tried and (y + self._numbers[path]).dtype == y.dtype
 
 
 def _check_functions(op: str, **functions: object) -> None:
@@ -167,7 +178,10 @@ def scan(
     if not isinstance(reverse, bool | np.bool_):
         raise TypeError(f"scan: reverse must be a bool, got {type(reverse).__name__}")
     device = _first_device(init, xs)
-    carries, sliced = _Carries("scan", init, device), _arrays("scan", xs, "xs", device)
+    carries, sliced = (
+        _Alike("scan", "init", "the returned carry", device),
+        _arrays("scan", xs, "xs", device),
+    )
     steps, checkpoints = _length(sliced, length), is_checkpointed(f)
     body = getattr(f, "__wrapped__", f) if checkpoints else f  # a gradient repeats it anyway
     y: Any = None
@@ -178,20 +192,22 @@ def scan(
         if not isinstance(result, list | tuple) or len(result) != 2:
             raise TypeError(f"scan: f must return (carry, y), got {_described(result)}")
         y = result[1]
-        return [*carries.checked(result[0]), *_arrays("scan", y, "y", device).values()]
+        return [*carries.later(result[0]), *_arrays("scan", y, "y", device).values()]
 
     arrays = list(sliced.values())
-    found = carries.run(
-        lambda first: _core._scan(step, first, arrays, steps, bool(reverse), checkpoints)
+    found = _until_settled(
+        lambda: _core._scan_loop(
+            step, carries.first(init), arrays, steps, bool(reverse), checkpoints
+        )
     )
-    return carries.tree(found), _with_arrays(y, iter(found[len(carries.first) :]))
+    return carries.tree(found), _with_arrays(y, iter(found[len(carries) :]))
 
 
 def _truth(op: str, name: str, x: object, device: Device | None) -> Var:
     flag = _array(op, name, x, device)
     if flag.size != 1:
         raise ValueError(f"{op}: {name} must be one bool, got {_described(flag)}. Use any or all")
-    if flag.dtype != "bool":
+    if flag.dtype != _core.bool:
         raise TypeError(f"{op}: {name} must be a bool, got {flag.dtype}. Compare it")
     return flag.reshape(())
 
@@ -212,15 +228,16 @@ def while_loop(
     _check_functions(op, cond=cond, body=body)
     most = None if max_steps is None else _count(op, "max_steps", max_steps)
     device = _first_device(init)
-    carries = _Carries(op, init, device)
+    carries = _Alike(op, "init", "the returned carry", device)
 
     def holds(own: list[Var]) -> Var:
         return _truth(op, "what cond returns", cond(carries.tree(own)), device)
 
     def step(own: list[Var]) -> list[Var]:
-        return carries.checked(body(carries.tree(own)))
+        return carries.later(body(carries.tree(own)))
 
-    return carries.tree(carries.run(lambda first: _core._while_loop(holds, step, first, most)))
+    found = _until_settled(lambda: _core._while_loop(holds, step, carries.first(init), most))
+    return cast(Carry, carries.tree(found))
 
 
 def cond(
@@ -233,23 +250,11 @@ def cond(
     """
     _check_functions("cond", if_true=if_true, if_false=if_false)
     flag = _truth("cond", "pred", pred, _first_device(operands))
-    first: Any = None
-    arrays: dict[str, Var] = {}
-    names = "the result of if_true", "that of if_false"
+    results = _Alike("cond", "the result of if_true", "that of if_false", flag.device)
 
     def call(branch: Callable[..., Result]) -> Result:
         own = [_core._new_handle(x, False) if isinstance(x, Var) else x for x in leaves(operands)]
         return branch(*with_leaves(operands, own))
 
-    def run_true() -> list[Var]:
-        nonlocal first
-        first = call(if_true)
-        arrays.update(_arrays("cond", first, names[0], flag.device))
-        return list(arrays.values())
-
-    def run_false() -> list[Var]:
-        given = _paired("cond", first, names[0], call(if_false), names[1])
-        return [_like("cond", x, names[0] + p, given[p], names[1] + p) for p, x in arrays.items()]
-
-    found = _core._cond(flag, run_true, run_false)
-    return _with_arrays(first, iter(found))
+    branches = lambda: results.first(call(if_true)), lambda: results.later(call(if_false))
+    return cast(Result, results.tree(_until_settled(lambda: _core._cond(flag, *branches))))

@@ -1,4 +1,4 @@
-#include "schedule/thread_loop.h"
+#include "schedule/loops/thread_loop.h"
 
 #include "ir/lower.h"
 #include "schedule/stream/ops.h"
@@ -12,30 +12,8 @@ constexpr int kMaxItemBytes = 640;       // of carries and of what every step lo
 // The steps that are written out, so that their slices are on their way together, may have so many
 // values and load so many bytes.
 constexpr int kMaxStepsAtOnce = 8, kMaxValuesAtOnce = 400, kMaxBytesAtOnce = 128;
-// A CPU's thread looks for an interrupt only between items.
-constexpr int64_t kMaxValuesOfCpuItem = int64_t{1} << 28;
 
 constexpr Op kItemView{"view", Kind::View};
-
-bool is_small_product(const Graph& graph, const GraphNode& node) {
-  return is_matrix_product(node) && is_float(node.dtype) && size_of(node.dtype) >= 4 &&
-         graph[node.inputs[0]].dtype == node.dtype && graph[node.inputs[0]].shape[2] <= kMaxInItem;
-}
-
-bool suits_a_thread(const Graph& graph, const GraphNode& node) {
-  switch (node.kind()) {
-    case Kind::Reduce:
-      return node.op->state.bytes == 0 && graph[node.inputs[0]].size() <= kMaxInItem * node.size();
-    case Kind::Call:
-      return is_small_product(graph, node);
-    case Kind::Scan:
-    case Kind::Scatter:
-    case Kind::Result:
-      return false;
-    default:
-      return true;
-  }
-}
 
 // An array as (outer, items, inner).
 struct ItemSplit {
@@ -59,29 +37,18 @@ std::vector<ItemSplit> splits_of(const Shape& shape) {
 
 class ThreadLoopFinder {
  public:
-  ThreadLoopFinder(StepLoop loop, const std::vector<bool>& wanted,
-                   std::span<const CallOperand> operands, bool tests_items)
-      : loop_(std::move(loop)),
-        graph_(loop_.body),
-        wanted_(wanted),
-        operands_(operands),
-        tests_items_(tests_items),
-        written_(map_to_vector(loop_.carries, &StepLoop::Carry::after)) {
-    std::ranges::copy(loop_.rows, std::back_inserter(written_));
-  }
+  explicit ThreadLoopFinder(FusedBody& body) : body_(body), graph_(body.loop.body) {}
 
   std::optional<ThreadLoop> run() && {
-    if (!std::ranges::all_of(graph_,
-                             [&](const auto& node) { return suits_a_thread(graph_, node); }))
-      return std::nullopt;
-    for (int n = static_cast<int>(graph_.size()) - 1; n >= 0; --n) {
-      if (graph_[n].kind() != Kind::Call) continue;
-      const int total = add_sum(graph_, add_terms(graph_, n), {2});
-      graph_[n].op = &kReshape, graph_[n].inputs = {total}, graph_[n].attributes = {};
-    }
+    const auto is_long = [&](const GraphNode& node) {
+      return node.kind() == Kind::Reduce &&
+             graph_[node.inputs[0]].size() > kMaxInItem * node.size();
+    };
+    if (!body_.write_out_products() || std::ranges::any_of(graph_, is_long)) return std::nullopt;
     const auto size = [&](int n) { return n < 0 ? 0 : graph_[n].size(); };
     std::set<int64_t, std::greater<>> counts;
-    for (const ItemSplit& split : splits_of(graph_[std::ranges::max(written_, {}, size)].shape))
+    for (const ItemSplit& split :
+         splits_of(graph_[std::ranges::max(body_.written, {}, size)].shape))
       counts.insert(split.items);
     for (const int64_t items : counts) {
       if (std::optional<ThreadLoop> found = with_items(items)) return found;
@@ -90,21 +57,19 @@ class ThreadLoopFinder {
   }
 
  private:
-  bool is_carry(size_t index) const { return index < loop_.carries.size(); }
-
   // Each thread has all of a small array that has no such items, as it has a count of the steps.
   std::optional<ThreadLoop> with_items(int64_t items) {
-    ThreadLoop found{{}, loop_.length, loop_.reverse};
+    ThreadLoop found{body_.described()};
     Region region{{{{items}}}, {}};
     std::set<int> shared;
-    for (size_t i = 0; i < written_.size(); ++i) {
-      const int n = written_[i];
+    for (size_t i = 0; i < body_.written.size(); ++i) {
+      const int n = body_.written[i];
       if (n < 0) continue;
       const std::vector<ItemSplit> splits = splits_of(graph_[n].shape);
       const auto own = std::ranges::find(splits, items, &ItemSplit::items);
       const bool is_shared = own == splits.end();
-      if (is_shared &&
-          (graph_[n].size() > kMaxInItem || (tests_items_ && is_carry(i) && wanted_[i])))
+      if (is_shared && (graph_[n].size() > kMaxInItem ||
+                        (body_.tests_items && body_.is_carry(i) && body_.wanted[i])))
         return std::nullopt;
       const ItemSplit split = is_shared ? ItemSplit{1, items, graph_[n].size()} : *own;
       const int view =
@@ -136,9 +101,8 @@ class ThreadLoopFinder {
     for (int s = 0; s < std::ssize(kernel.stores); ++s) {
       const Store& store = kernel.stores[s];
       const size_t c = found.results.at(store.node);
-      if (!is_carry(c)) continue;
-      int& before = loop_.carries[c].before;
-      if (before < 0) before = add_node(graph_, kItemView, store.dtype, {}, {});
+      if (!body_.is_carry(c)) continue;
+      const int before = body_.before(c);
       found.first_values[before] = c;
       const auto load = std::ranges::find_if(kernel.values, [&](const Value& value) {
         return value.is_direct_load() && value.node == before && value.address == store.address;
@@ -147,7 +111,7 @@ class ThreadLoopFinder {
       if (load == kernel.values.end())
         kernel.values.push_back({Opcode::Load, store.dtype, nullptr, before, {}, store.address});
       found.carried[v] = s, loads[c].push_back(v);
-      if (wanted_[c]) found.final_stores.insert(s);
+      if (body_.wanted[c]) found.final_stores.insert(s);
     }
     for (int v = 0; v < std::ssize(kernel.values); ++v) {
       const Value& value = kernel.values[v];
@@ -155,37 +119,28 @@ class ThreadLoopFinder {
           !found.carried.contains(v))
         return false;
     }
-    if (!loop_.condition) return true;
-    const auto [goes_on, position, active] = *loop_.condition;
-    const std::vector<int>& flags = loads.at(tests_items_ ? active : goes_on);
-    found.goes_on = flags.front(), found.position = loads.at(position).front();
-    found.tests_items = tests_items_;
+    if (!body_.loop.condition) return true;
+    const std::vector<int>&flags = loads.at(body_.tested_carry()),
+          &position = loads[body_.loop.condition->position];
+    found.goes_on = flags.front(), found.position = position.empty() ? -1 : position.front();
     return flags.size() == 1;
   }
 
   void add_position(ThreadLoop& found) const {
     Kernel& kernel = found.kernel;
-    kernel.axes.insert(kernel.axes.begin(), {std::max<int64_t>(loop_.length, 1), true});
+    kernel.axes.insert(kernel.axes.begin(), {std::max<int64_t>(body_.loop.length, 1), true});
     for (Address* address : kernel.addresses()) address->steps.insert(address->steps.begin(), 0);
-    for (size_t r = 0; r < loop_.reads.size(); ++r) {
-      for (Value& value : kernel.values) {
-        if (loop_.reads[r].is_sliced && value.code == Opcode::Load &&
-            value.node == loop_.reads[r].node)
-          value.address.steps[0] = operands_[loop_.operand_of_read(r)].strides[0];
-      }
+    for (Value& value : kernel.values) {
+      if (value.code == Opcode::Load) value.address.steps[0] = body_.step_of_input(value.node);
     }
     for (Store& store : kernel.stores) {
       const size_t index = found.results.at(store.node);
-      if (!is_carry(index)) store.address.steps[0] = padded_row(graph_[written_[index]]);
+      if (!body_.is_carry(index)) store.address.steps[0] = body_.step_of_rows(index);
     }
   }
 
-  StepLoop loop_;
+  FusedBody& body_;
   Graph& graph_;
-  const std::vector<bool>& wanted_;
-  std::span<const CallOperand> operands_;
-  bool tests_items_;
-  std::vector<int> written_;  // by Result
 };
 
 int bytes_loaded(const Kernel& kernel, bool by_position) {
@@ -199,21 +154,14 @@ int bytes_loaded(const Kernel& kernel, bool by_position) {
 
 }  // namespace
 
-std::optional<ThreadLoop> find_thread_loop(const StepLoop& loop, const std::vector<bool>& wanted,
-                                           std::span<const CallOperand> operands,
-                                           const Target& target) {
-  const bool tests_items = loop.condition && loop.condition->active >= 0;
-  std::optional<ThreadLoop> found =
-      ThreadLoopFinder(pruned(loop, wanted, tests_items), wanted, operands, tests_items).run();
+std::optional<ThreadLoop> find_thread_loop(FusedBody body, const Target& target) {
+  std::optional<ThreadLoop> found = ThreadLoopFinder(body).run();
   if (!found) return std::nullopt;
   const auto values = static_cast<int>(found->kernel.values.size());
-  if (!target.is_cuda()) {
-    const bool is_short = loop.length != kUnbounded && loop.length <= kMaxValuesOfCpuItem / values;
-    return is_short ? found : std::nullopt;
-  }
+  if (!target.is_cuda()) return body.is_short(values) ? found : std::nullopt;
   const int fetched = bytes_loaded(found->kernel, true);
   if (bytes_loaded(found->kernel, false) + fetched > kMaxItemBytes) return std::nullopt;
-  if (fetched > 0 && !loop.condition) {
+  if (fetched > 0 && !body.loop.condition) {
     found->steps_at_once = static_cast<int>(floor_pow2(std::clamp(
         std::min(kMaxValuesAtOnce / values, kMaxBytesAtOnce / fetched), 1, kMaxStepsAtOnce)));
   }
@@ -223,11 +171,9 @@ std::optional<ThreadLoop> find_thread_loop(const StepLoop& loop, const std::vect
 std::vector<Decision> describe(const ThreadLoop& loop) {
   const auto names =
       map_to_vector(loop.carried, [](const auto& carry) { return strf("v{}", carry.first); });
-  std::vector<Decision> decisions{{"items", loop.items()},
-                                  {"carried", names},
-                                  {"conditional", loop.goes_on >= 0},
-                                  {"steps_at_once", int64_t{loop.steps_at_once}}};
-  if (loop.length != kUnbounded) decisions.push_back({"steps", loop.length});
+  std::vector<Decision> decisions = describe(loop, loop.items());
+  decisions.insert(decisions.end(),
+                   {{"carried", names}, {"steps_at_once", int64_t{loop.steps_at_once}}});
   return decisions;
 }
 
