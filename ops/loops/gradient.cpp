@@ -183,10 +183,6 @@ class BackwardLoop {
     for (const Expr& x : forward_.slices) inputs_.push_back(tracer.add_slice(x));
     for (const Expr& x : forward_.wholes)
       inputs_.push_back(b_.wanted[inputs_.size()] ? identity(x) : x);
-    for (size_t i = 0; i < inputs_.size(); ++i) {
-      if (i < forward_.carries.size() ? is_inexact(inputs_[i]->dtype) : b_.wanted[i])
-        targets_.push_back(i);
-    }
     return tracer.given_size();
   }
 
@@ -194,16 +190,42 @@ class BackwardLoop {
     return full(x.shape, 0, is_fp8(x.dtype) ? DType::Float32 : x.dtype, x.device);
   }
 
+  // Which of a step's `results` a gradient reaches. Zeros for the others could make NaNs, as for
+  // the norm of a residual that only a condition reads.
+  std::vector<bool> find_seeded(const Exprs& results) const {
+    const size_t carries = forward_.carries.size();
+    std::vector<bool> is_seeded;
+    for (size_t k = 0; k < results.size(); ++k)
+      is_seeded.push_back(seed_of(b_, k) ||
+                          (k < carries && seed_of(b_, forward_.first_stack() + k)));
+    for (std::vector<bool> before; before != is_seeded;) {
+      before = is_seeded;
+      Exprs seeded;
+      for (size_t k = 0; k < results.size(); ++k) {
+        if (is_seeded[k]) seeded.push_back(results[k]);
+      }
+      const Exprs reached = ancestors(seeded, std::span(inputs_).first(carries));
+      for (size_t c = 0; c < carries; ++c)
+        is_seeded[c] =
+            is_seeded[c] || std::ranges::binary_search(reached, inputs_[c]->id, {}, &Node::id);
+    }
+    return is_seeded;
+  }
+
   Exprs differentiate_step(LoopTracer& tracer) {
     const Exprs results = forward_.body->graph.instantiate(inputs_);
+    const std::vector<bool> is_seeded = find_seeded(results);
     Exprs outputs, seeds;
     for (size_t k = 0; k < results.size(); ++k) {
+      if (!is_seeded[k]) continue;
       const Expr seed = seed_of(b_, k);
-      const bool is_carry = k < forward_.carries.size();
-      if (is_carry ? !is_inexact(results[k]->dtype) : !seed) continue;
       outputs.push_back(results[k]);
-      seeds.push_back(is_carry ? tracer.add_carry(seed ? seed : zero_gradient(*results[k]))
-                               : tracer.add_slice(seed));
+      seeds.push_back(k < forward_.carries.size()
+                          ? tracer.add_carry(seed ? seed : zero_gradient(*results[k]))
+                          : tracer.add_slice(seed));
+    }
+    for (size_t i = 0; i < inputs_.size(); ++i) {
+      if (i < forward_.carries.size() ? is_seeded[i] : b_.wanted[i]) targets_.push_back(i);
     }
     return grad(outputs, seeds, items_at(inputs_, targets_));
   }

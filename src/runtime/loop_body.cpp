@@ -35,6 +35,11 @@ const Step::Output* PlannedBody::output_of(int n) const {
 }
 
 int PlannedBody::storage_of(int output) const {
+  for (const Step& step : plan_.steps) {
+    for (const auto& [view, alias] : step.aliases) {
+      if (view == output && !is_row_major(graph_[view].shape, alias.layout.strides)) return -1;
+    }
+  }
   int n = bases_[output];
   while (layout_.places[n].takes_donor) n = output_of(n)->donation.donor;
   return graph_[n].size() == graph_[output].size() && layout_.places[n].result >= 0 ? n : -1;

@@ -29,7 +29,7 @@ class PlannedBody {
   const Graph& graph() const { return graph_; }
   int64_t scratch_bytes() const { return layout_.arena_bytes; }
 
-  // The node whose memory an output has, or -1 if that is more than the output, or an input's.
+  // The node whose memory an output has, or -1 if that is an input's, or holds anything else.
   int storage_of(int output) const;
   // Whether an output may be written over an input, and whether that saves a copy.
   bool can_replace(int input, int output) const;

@@ -209,6 +209,11 @@ std::optional<Region> Unroller::region_from(std::vector<Statements> parts, Resid
       return std::nullopt;
     const Axes loops = coalesced(part.nest.loops());
     if (row_length(loops) == 1) continue;
+    const auto needs_a_cell = [&](const Statements::Root& root) {
+      const AxisSet along = root.placement.along;
+      return along != 0 && point_count(part.nest.axes, along) != row_length(part.nest.axes);
+    };
+    if (std::ranges::any_of(part.roots, needs_a_cell)) return std::nullopt;
     if (row_length(axes) > 1 && axes != loops) return std::nullopt;
     axes = loops;
   }

@@ -33,6 +33,13 @@ class While(LoopTest):
             with self.subTest(scale=scale, most=most):
                 self.check(lambda o, *x, m=most: shrink(o, *x, m), v * np.float32(scale), w)
 
+    def test_a_carry_that_only_the_condition_reads_gets_no_gradient(self):
+        def program(o, b):
+            step = lambda s: (x := s[0] + (b - s[0]), vj.sqrt(((b - x) ** 2).sum()))  # noqa: E731
+            return o.while_loop(lambda s: s[1] > 1e-6, step, (b * 0, b.sum()), 9)[0]
+
+        self.check(program, np.float32([1, 2]))
+
     def test_many_carries(self):
         def program(o, x):
             init = [x[k : k + 40] for k in range(14)]

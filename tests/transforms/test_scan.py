@@ -64,6 +64,12 @@ class Scan(LoopTest):
             self.assertEqual(found, [("block_loop", items)])
             self.check(program, *hosts)
 
+    def test_sums_of_a_small_matrix_both_ways(self):
+        def program(o, c, xs):
+            return o.scan(lambda c, x: (c / c.sum(1, keepdims=True) / c.sum(0), c.T * x), c, xs)
+
+        self.check(program, 1 + abs(self.normal(8, 8)), self.normal(3, 8, 8))
+
     def test_small_products_in_a_thread(self):
         def program(o, h, w, xs):
             return o.scan(lambda h, x: (vj.tanh(h @ w + x), None), h, xs)
@@ -108,6 +114,20 @@ class Scan(LoopTest):
             return [normalised(o, v, x)[0] for x in xs], decay(o, v, xs[1], 0.5)
 
         self.check(program, self.normal(41), self.normal(41, 5))
+
+    def test_results_that_are_views_of_what_a_call_stores(self):
+        def program(o, c, xs):
+            def step(c, x):
+                views = (
+                    vj.sort(x)[::-1],
+                    vj.broadcast_to(vj.sort(-x)[0], x.shape),
+                    vj.sort(c * x)[1:],
+                )
+                return vj.sort(c + x)[::-1], views
+
+            return o.scan(step, c, xs)
+
+        self.check(program, self.normal(5), self.normal(3, 5))
 
     def test_other_dtypes(self):
         def step(s, x):
@@ -251,6 +271,7 @@ class Scan(LoopTest):
             lambda a, b: vj.tanh(a + b[::-1]),
             lambda a, b: vj.cumsum(a, -1) / 8 + b,
             lambda a, b: vj.softmax(a * b),
+            lambda a, b: a * vj.tanh(b.sum(0)),
             lambda a, b: a,
         )
         for seed in range(cases(12)):

@@ -21,6 +21,11 @@ constexpr double kBlockRate = 70, kLaunchedRate = 300;
 constexpr int kMaxCountedLaunches = 5;
 constexpr int64_t kMaxCpuStepWork = 1 << 14;  // more is quicker with vectors and BLAS
 
+int64_t first_axis(const Shape& shape) {
+  const auto first = std::ranges::find_if(shape, [](int64_t size) { return size > 1; });
+  return first == shape.end() ? 1 : *first;
+}
+
 class BlockLoopFinder {
  public:
   BlockLoopFinder(FusedBody body, int64_t items)
@@ -81,18 +86,21 @@ class BlockLoopFinder {
     order.push_back(n);
   }
 
-  // The results, long reductions, and what would otherwise be computed several times. Each comes
+  // The results, long reductions, and what would otherwise be computed several times, in a view
+  // that has the items first. Each comes
   // after those that it reads.
   std::vector<int> choose_arrays() {
-    std::vector<bool> seen(graph_.size()), is_loaded = has_array_;
+    std::vector<bool> seen(graph_.size()), is_computed(graph_.size()), is_loaded = has_array_;
     std::vector<int> order, stored;
     for (const auto& [n, index] : found_.results) add_in_order(n, seen, order);
     std::vector<int64_t> reads(graph_.size());  // of its elements
+    std::vector<std::vector<int>> users(graph_.size());
     for (auto n = order.rbegin(); n != order.rend(); ++n) {
       const GraphNode& node = graph_[*n];
       const int64_t each = node.is_view() ? std::max(reads[*n], node.size()) : node.size();
       for (const int input : node.inputs) {
         const bool reads_all = node.kind() == Kind::Reduce || node.kind() == Kind::Insert;
+        users[input].push_back(*n);
         reads[input] += reads_all ? graph_[input].size() : each;
       }
     }
@@ -100,10 +108,16 @@ class BlockLoopFinder {
       const GraphNode& node = graph_[n];
       is_loaded[n] = is_loaded[n] ||
                      std::ranges::any_of(node.inputs, [&](int input) { return is_loaded[input]; });
-      const bool is_reused = !node.is_view() && !node.is_input && is_loaded[n] &&
-                             reads[n] > node.size() &&
+      is_computed[n] =
+          node.is_view() ? is_computed[node.inputs[0]] : !node.is_input && is_loaded[n];
+      const bool is_rearranged = first_axis(node.shape) != found_.items && users[n].size() == 1 &&
+                                 graph_[users[n][0]].is_view() &&
+                                 graph_[users[n][0]].size() == node.size() &&
+                                 !found_.results.contains(users[n][0]);
+      const bool is_reused = is_computed[n] && !is_rearranged && reads[n] > node.size() &&
                              node.size() <= kMaxReusedElements * found_.items;
       if (!is_reused && !is_long_reduction(n) && !found_.results.contains(n)) continue;
+      is_computed[n] = false;
       add_array(n);
       stored.push_back(n);
     }
@@ -252,9 +266,7 @@ std::optional<BlockLoop> find_block_loop(FusedBody body, const Target& target) {
     return std::nullopt;
   const auto size = [&](int n) { return n < 0 ? 0 : body.loop.body[n].size(); };
   const Shape shape = body.loop.body[std::ranges::max(body.written, {}, size)].shape;
-  const auto first = std::ranges::find_if(shape, [](int64_t length) { return length > 1; });
-  for (const int64_t items :
-       std::set<int64_t, std::greater<>>{first == shape.end() ? 1 : *first, 1}) {
+  for (const int64_t items : std::set<int64_t, std::greater<>>{first_axis(shape), 1}) {
     std::optional<BlockLoop> found = BlockLoopFinder(body, items).run();
     if (found &&
         (target.is_cuda() ? pays(*found, target)
