@@ -180,6 +180,7 @@ CASES = {
     "ode_fit": Case(ode_fit, (1000, 256), (20, 8)),
     "conjugate_gradients": Case(conjugate_gradients, (512,), (12,)),
     "lstm": Case(lstm, (256, 64, 256, 512), (6, 4, 8, 8)),
+    "lstm_small": Case(lstm, (1000, 64, 32, 64), (6, 4, 8, 8)),
     "lorenz": Case(lorenz, *LORENZ),
     "lorenz_tuple": Case(partial(lorenz, apart=True), *LORENZ),
     "lorenz_checkpoint": Case(partial(lorenz, checkpoints=True), *LORENZ),

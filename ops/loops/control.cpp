@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "graph/reachable.h"
 #include "ops/loops/tracer.h"
 
 namespace vj {
@@ -53,6 +54,24 @@ Exprs run_with_checkpoints(const TracedLoop& loop) {
   return all;
 }
 
+// A loop with no limit might never end after a bad index, and so never raise it. A Check passes by
+// a bool, or else below a limit.
+Expr unless_faulty(Expr goes_on, const Exprs& carries, uint64_t last_older_id) {
+  const auto is_made = [&](const Node& node) {
+    return node.id > last_older_id && !node.op->memoised;
+  };
+  const auto from_made = [&](const Edge& edge) { return is_made(*edge.user); };
+  for (const Node* node : reachable(chained({goes_on}, carries), from_made)) {
+    if (!is_made(*node) || node->kind() != Kind::Check) continue;
+    const Expr &value = node->inputs[0].input, &bound = node->inputs[1].input;
+    const bool is_flag = bound->dtype == DType::Bool;
+    goes_on =
+        goes_on &
+        all(is_flag ? bound : binary("greater_equal", value, 0) & binary("less", value, bound), {});
+  }
+  return goes_on;
+}
+
 // A loop of one step or none, whose carries are the results. Unset if there are none.
 std::optional<TracedLoop> trace_branch(const Expr& is_taken, const std::function<Exprs()>& branch) {
   LoopTracer tracer("cond", {LoopSteps::Kind::Counted, 1}, cast(is_taken, DType::Int64));
@@ -93,10 +112,11 @@ Exprs while_loop(const std::function<Expr(const Exprs&)>& holds,
     starts = holds(init);
   }
   LoopTracer tracer("while_loop", {LoopSteps::Kind::While, max_steps.value_or(kUnbounded)});
-  tracer.add_carry(starts);
+  const uint64_t last_older_id = tracer.add_carry(starts)->id;
   const Expr steps = tracer.add_carry(full({}, 0, DType::Int64, starts->device)) + 1;
   const Exprs next = step(map_to_vector(init, [&](const Expr& x) { return tracer.add_carry(x); }));
-  const Expr goes_on = max_steps ? holds(next) & binary("less", steps, *max_steps) : holds(next);
+  const Expr goes_on = max_steps ? holds(next) & binary("less", steps, *max_steps)
+                                 : unless_faulty(holds(next), next, last_older_id);
   const Exprs outputs = std::move(tracer).run(chained({goes_on, steps}, next), {});
   return part_of(outputs, 2, outputs.size());
 }

@@ -40,6 +40,18 @@ class While(LoopTest):
 
         self.check(program, np.float32([1, 2]))
 
+    def test_a_bad_index_ends_a_loop_with_no_limit(self):
+        table = vj.asarray([1, 2, 3, 200, 4])
+
+        def search(start):
+            return vj.while_loop(lambda i: table[i] < 99, lambda i: i + 1, start)
+
+        for rank in (0, 1):
+            with ranked(unrolling=rank):
+                self.assert_equal(vj.vmap(search)(vj.asarray([0, 3, -4])), [3, 3, -2])
+                self.assertRaisesRegex(IndexError, "5", search(4).item)
+                self.assertRaisesRegex(IndexError, "5", vj.vmap(search)(vj.asarray([0, 4])).numpy)
+
     def test_many_carries(self):
         def program(o, x):
             init = [x[k : k + 40] for k in range(14)]
