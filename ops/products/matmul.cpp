@@ -21,6 +21,9 @@ constexpr int64_t kFewTerms = 4, kShortSide = 10, kFewResults = 32;
 constexpr int64_t kTinyMatrix = 16;          // rows and columns; a library's tiles are larger
 constexpr int64_t kMinFusedTerms = 1 << 18;  // for fewer, a kernel is not worth compiling
 constexpr int64_t kLongDot = 1024;  // but a GPU's library is slow on few results of so many terms
+// With so few, and a tiny side, a sum has ended before a GPU's library has gone through its one
+// tile.
+constexpr int64_t kMaxBriefTerms = 1 << 20;
 
 constexpr Op marker(std::string_view name, Algebra algebra) {
   return {.name = name, .kind = Kind::Composite, .algebra = algebra};
@@ -204,14 +207,21 @@ bool is_skinny_call(const Expr& a, const Expr& b) {
          has_own_products(a) && is_unpacked(b, a->shape[1] == 1 ? 2 : 1);
 }
 
+bool is_brief(const Expr& a, const Expr& b) {
+  const int64_t m = a->shape[1], n = b->shape[2];
+  return a->device.is_cuda() && a->dtype == DType::Float32 && std::min(m, n) < kTinyMatrix &&
+         std::max(m, n) > kTinyMatrix && a->shape[2] > kTinyMatrix &&
+         a->size() <= kMaxBriefTerms / std::max<int64_t>(n, 1);
+}
+
 bool has_small_side(const Expr& a, const Expr& b) {
   const int64_t m = a->shape[1], k = a->shape[2], n = b->shape[2], side = std::min(m, n);
   const double terms = static_cast<double>(a->size()) * static_cast<double>(n);
   const bool pays = terms >= kMinFusedTerms ||
                     (a->device.is_cuda() && k >= kLongDot && terms > 0 && m * n <= kFewResults);
   return is_float(a->dtype) && pays && terms <= kMaxElements && !is_skinny_call(a, b) &&
-         (side == 1 || k <= kFewTerms || std::max(k, side) <= kShortSide || m * n <= kFewResults ||
-          std::max({m, k, n}) <= kTinyMatrix);
+         (side == 1 || is_brief(a, b) || k <= kFewTerms || std::max(k, side) <= kShortSide ||
+          m * n <= kFewResults || std::max({m, k, n}) <= kTinyMatrix);
 }
 
 // A vector times `weight.T` runs along the weight's rows. The order of loops could not find that
@@ -277,8 +287,9 @@ Expr product(const Factor& a, const Factor& b, DType dtype, SeedRange range) {
   const ProductAttributes attributes{uses_tf32(a.rounded), range == SeedRange::Scaled};
   return composite(kComposedMatmul, {a.exact, b.exact}, attributes, [&] {
     if (fuses) {
-      return could_attend(a.exact, b.exact) ? written_product(a.exact, b.exact, as_sum)
-                                            : as_sum(a.exact, b.exact);
+      return could_attend(a.exact, b.exact) || is_brief(a.exact, b.exact)
+                 ? written_product(a.exact, b.exact, as_sum)
+                 : as_sum(a.exact, b.exact);
     }
     Expr y = depth ? written_product(a.rounded, b.rounded, in_parts)
                    : gemm(for_tensor_cores(a.rounded, n), for_tensor_cores(b.rounded, m),

@@ -176,7 +176,7 @@ class StepLoopPlanner {
     std::vector<int> outer = outer_nodes();
     outer.resize(graph.size(), -1);
     const Provenance provenance = avoid_temporaries(graph, target_, options_);
-    renumber(outer, provenance, -1);
+    vj::renumber(outer, provenance, -1);
     for (int n = 0; n < std::ssize(provenance); ++n) {
       if (provenance[n] >= 0) numbers_[provenance[n]] = n;
     }

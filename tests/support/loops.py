@@ -70,7 +70,10 @@ class LoopTest(DeviceTest):
                 return with_gradients(results, arrays)
             return [y for y in leaves(results) if y is not None]
 
-        vj.eval(exact := run(PLAIN, [wide(x) if x.dtype.kind == "f" else x for x in hosts]))
+        with vj.flag_scope(
+            fuse=False
+        ):  # so that its kernels are few, and others have compiled them
+            vj.eval(exact := run(PLAIN, [wide(x) if x.dtype.kind == "f" else x for x in hosts]))
         for rank in (0, 1):  # the second launches kernels for each step
             with self.subTest(rank=rank), ranked(unrolling=rank):
                 vj.eval(found := run(vj, hosts))

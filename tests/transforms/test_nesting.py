@@ -12,38 +12,10 @@ import numpy as np
 
 import varjit as vj
 from tests.support import FIRST_SEED, DeviceTest, cases
+from tests.support.loops import PLAIN
 from varjit import nn
 
 SHAPE = (2, 3)
-
-
-def looped_vmap(f):
-    return lambda xs: vj.stack([f(x) for x in vj.unstack(xs)])
-
-
-def looped_scan(f, carry, xs, reverse):
-    order, ys = -1 if reverse else 1, []
-    for x in vj.unstack(xs)[::order]:
-        carry, y = f(carry, x)
-        ys.append(y)
-    return carry, vj.stack(ys[::order])
-
-
-def looped_while(cond, body, state, max_steps):
-    for _ in range(max_steps):
-        if not cond(state).item():
-            break
-        state = body(state)
-    return state
-
-
-PYTHON = SimpleNamespace(
-    vmap=looped_vmap,
-    scan=looped_scan,
-    while_loop=looped_while,
-    cond=lambda pred, if_true, if_false, x: (if_true if pred.item() else if_false)(x),
-    checkpoint=lambda f: f,
-)
 
 
 def vmap(library, f, x, w, choices):
@@ -119,7 +91,7 @@ class Nesting(DeviceTest):
             innermost=INNERMOST[self.rng.integers(len(INNERMOST))],
             reverse=bool(self.rng.integers(2)),
         )
-        f, looped = (nested(library, outer, inner, choices) for library in (vj, PYTHON))
+        f, looped = (nested(library, outer, inner, choices) for library in (vj, PLAIN))
         jitted = self.counted(lambda *given: derivatives(f, *given))
         for _ in range(cases(4) + 1):
             given = self.draw()
