@@ -97,7 +97,7 @@ class StepTotal {
 
   // Only `x` itself, unless that puts off a sum or a product.
   std::vector<Summand> summands_of(const Expr& x, const std::vector<NodeSpec>& then) {
-    const std::vector<Summand> whole{{x, then}};
+    std::vector<Summand> whole{{x, then}};
     if (x->id <= last_older_id_ || x->inputs.empty() || !is_inexact(x->inputs[0].input->dtype) ||
         most_stored_ == 0 || --steps_left_ < 0)
       return whole;

@@ -105,7 +105,7 @@ class BlockLoopWriter {
     for (const Indirection& term : address.indirections)
       index += strf(" + {} * {}", text.reference(term.value), term.step);
     if (!is_on_chip) base = strf("({}{})", input(value.node, value.dtype), outer);
-    const std::string element = strf("{}[{}]", base, index);
+    std::string element = strf("{}[{}]", base, index);
     if (value.conditions().empty()) return element;
     return strf("({}) ? {} : {}{{}}", text.all_hold(value), element, info(value.dtype).kernel_type);
   }
