@@ -32,9 +32,6 @@ struct LoopCopies {
   static VJ_INLINE void run(const Args& a, i64 item) {
     const bool goes_on = a.goes_on != nullptr && *a.goes_on;
     const i64 position = a.position != nullptr ? *a.position : 0, first = item * kVectorBytes;
-#ifdef VJ_HAS_CONDITIONAL_NODES
-    if (item == 0 && a.condition != kNoCondition) cudaGraphSetConditional(a.condition, goes_on);
-#endif
     for (int c = 0; c < a.count; ++c) {
       const Copy copy = a.copies[c];
       if (first >= copy.bytes || (copy.from_step != 0 && !goes_on)) continue;
@@ -46,5 +43,9 @@ struct LoopCopies {
         for (int i = 0; i < kVectorBytes && first + i < copy.bytes; ++i) to[i] = from[i];
       }
     }
+#ifdef VJ_HAS_CONDITIONAL_NODES
+    // Last, so that nothing has to be kept across the call.
+    if (item == 0 && a.condition != kNoCondition) cudaGraphSetConditional(a.condition, goes_on);
+#endif
   }
 };

@@ -98,7 +98,7 @@ class InTiles(Grouped):
 
     def setUp(self):
         super().setUp()
-        self.enterContext(mock.patch("varjit._core._has_own_products", return_value=False))
+        self.enterContext(mock.patch("varjit._core._has_own_products", lambda _: False))
 
 
 class OnTensorCores(DeviceTest):
