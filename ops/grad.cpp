@@ -1,4 +1,5 @@
 // Gives the autodiff engine the ops that it needs. Contributions add up in at least float32.
+#include "ops/conditional_gradient.h"
 #include "ops/support.h"
 
 namespace vj {
@@ -25,9 +26,10 @@ Expr finish_gradient(const Expr& total, const Expr& input) {
 
 Exprs grad(std::span<const Expr> outputs, std::span<const Expr> seeds,
            std::span<const Expr> targets) {
-  return backward(
-      outputs, seeds, targets,
-      {add_gradients, is_slice_gradient, join_slice_gradients, unbroadcast, finish_gradient});
+  return backward(outputs, seeds, targets,
+                  {add_gradients, is_slice_gradient, join_slice_gradients, unbroadcast,
+                   finish_gradient, condition_of, only_if, with_condition, either_holds, both_hold,
+                   is_sparse_condition, keep_zeros});
 }
 
 }  // namespace vj

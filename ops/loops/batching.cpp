@@ -83,8 +83,8 @@ class LoopMapper {
         is_batched_[k] = true, is_settled = false;
       if (active || (k < carries_ && is_batched_[k])) result = stacked_items(result, m_.size);
       if (active)
-        result = if_active(active, result.value,
-                           k < carries_ ? inputs[k] : full_like(result.value, false));
+        result = as_sparse(if_active(active, result.value,
+                                     k < carries_ ? inputs[k] : full_like(result.value, false)));
       (k < carries_ ? carries : rows).push_back(result.value);
     }
     if (!is_settled) return std::nullopt;

@@ -124,7 +124,7 @@ Exprs while_loop(const std::function<Expr(const Exprs&)>& holds,
 // A cheap branch is computed whether or not it is taken, and so fuses with its neighbours.
 Exprs cond(const Expr& pred, const std::function<Exprs()>& if_true,
            const std::function<Exprs()>& if_false) {
-  const Expr otherwise = equal(pred, false);
+  const Expr otherwise = negation(pred);
   std::optional<TracedLoop> first = trace_branch(pred, if_true),
                             second = trace_branch(otherwise, if_false);
   if (!first || !second) return {};

@@ -19,6 +19,7 @@ class StepTotal {
   StepTotal(const Expr& gradient, uint64_t last_older_id, int64_t most_stored, bool has_rows)
       : last_older_id_(last_older_id), most_stored_(most_stored), has_rows_(has_rows) {
     for (Summand& part : summands_of(gradient, {})) {
+      if (!part.is_product) part.term = only_if(part.condition, part.term);
       const auto same = std::ranges::find_if(summands_, [&](const Summand& other) {
         return !part.is_product && !other.is_product && other.term->shape == part.term->shape &&
                std::ranges::equal(other.then, part.then, is_same_op);
@@ -35,9 +36,10 @@ class StepTotal {
   void add_rows(Exprs& rows) {
     for (Summand& part : summands_) {
       if (!part.is_product) continue;
-      const Node& term = *part.term;
+      const Expr &left = part.term->inputs[0].input, &right = part.term->inputs[1].input;
       part.place = rows.size();
-      rows.insert(rows.end(), {move_axis(term.inputs[0].input, 1, 2), term.inputs[1].input});
+      rows.insert(rows.end(),
+                  {move_axis(only_if(part.condition, left), 1, 2), only_if(part.condition, right)});
     }
   }
 
@@ -76,6 +78,7 @@ class StepTotal {
     std::vector<NodeSpec> then;  // the views and sums that lead to the gradient, the last first
     bool is_product = false, is_row = false;
     size_t place = 0;
+    Expr condition = {};  // it is left out unless this holds
   };
 
   static bool is_same_op(const NodeSpec& a, const NodeSpec& b) {
@@ -109,7 +112,12 @@ class StepTotal {
     if (x->kind() == Kind::Reduce && algebra == Algebra::Sum)
       return input->size() <= most_stored_ ? summands_of(input, longer) : whole;
     std::vector<Summand> parts;
-    if (x->kind() == Kind::View && x->size() == input->size()) {
+    if (const Expr condition = condition_of(x)) {
+      parts = summands_of(input, then);
+      for (Summand& part : parts) {
+        if (!is_sparse_condition(condition)) part.condition = both_hold(part.condition, condition);
+      }
+    } else if (x->kind() == Kind::View && x->size() == input->size()) {
       parts = summands_of(input, longer);
     } else if (algebra == Algebra::Cast && is_complex(input->dtype) == is_complex(x->dtype)) {
       parts = summands_of(input, then);
@@ -130,34 +138,56 @@ class StepTotal {
   std::vector<Summand> summands_;
 };
 
+// A carry's gradient need not exist at each step: its last value may be unused, or its earlier
+// ones. The reverse loop then carries that condition too, as a flag.
+enum class Exists : uint8_t { Always, ByFlag, Sparsely };
+
+Exists existence_of(const Expr& gradient) {
+  if (!gradient) return Exists::ByFlag;
+  const Expr condition = condition_of(gradient);
+  return !condition                       ? Exists::Always
+         : is_sparse_condition(condition) ? Exists::Sparsely
+                                          : Exists::ByFlag;
+}
+
 class BackwardLoop {
  public:
-  explicit BackwardLoop(const Backward& b)
-      : b_(b), forward_(loop_of(*b.output, arguments_of(b))), gradients_(b.wanted.size()) {}
+  BackwardLoop(const Backward& b, std::vector<Exists>& exists)
+      : b_(b),
+        forward_(loop_of(*b.output, arguments_of(b))),
+        exists_(exists),
+        gradients_(b.wanted.size()) {
+    exists_.resize(forward_.carries.size());
+  }
 
-  Exprs run() && {
+  // Unset if it finds that a carry's gradient is less sure to exist.
+  std::optional<Exprs> run() && {
     const auto [kind, length, reverse] = forward_.steps;
     if (length == kUnbounded)
       fail(ErrorKind::Grad, "while_loop: a gradient needs max_steps, as it stores each step");
     const bool is_fixed = kind == LoopSteps::Kind::Fixed;
     const Expr count =
         kind == LoopSteps::Kind::While ? max(loop_output(b_.output, 1), {}) : forward_.count;
+    const Expr runs = is_fixed ? Expr{} : is_positive(count);
     const uint64_t last_older_id = last_node_id();
     LoopTracer tracer("the gradient of a loop",
                       {is_fixed ? kind : LoopSteps::Kind::Counted, length, !reverse}, count);
     const int64_t given = add_inputs(tracer);
-    const Exprs found = differentiate_step(tracer);
+    const std::optional<Exprs> differentiated = differentiate_step(tracer);
+    if (!differentiated) return std::nullopt;
+    const Exprs& found = *differentiated;
 
     Exprs carries, rows;
-    std::map<size_t, size_t> of_carries, of_rows;  // by argument
+    std::map<size_t, size_t> places;  // of carries and rows, by target
     std::map<size_t, StepTotal> totals;
     for (size_t t = 0; t < targets_.size(); ++t) {
       const size_t i = targets_[t];
       if (i < forward_.carries.size()) {
-        of_carries[i] = carries.size();
-        carries.push_back(carry_gradient(tracer, i, found[t]));
+        places[t] = carries.size();
+        carries.push_back(found[t] ? found[t] : zero_gradient(*inputs_[i]));
+        if (exists_[i] == Exists::ByFlag) carries.push_back(flag_of(found[t]));
       } else if (found[t] && i < forward_.carries.size() + forward_.slices.size()) {
-        of_rows[i] = rows.size();
+        places[t] = rows.size();
         rows.push_back(found[t]);
       } else if (found[t]) {
         totals
@@ -169,13 +199,25 @@ class BackwardLoop {
     for (auto& [i, total] : totals) total.add_carries(tracer, carries, rows);
     const Exprs outputs = std::move(tracer).run(carries, rows);
     const auto all_rows = std::span(outputs).subspan(carries.size());
-    for (const auto& [i, place] : of_carries) gradients_[i] = outputs[place];
-    for (const auto& [i, place] : of_rows) gradients_[i] = all_rows[place];
-    for (const auto& [i, total] : totals) gradients_[i] = total.total(outputs, all_rows);
+    for (const auto& [t, place] : places) {
+      const size_t i = targets_[t];
+      gradients_[i] = i < forward_.carries.size()
+                          ? first_gradient(i, found[t], std::span(outputs).subspan(place), runs)
+                          : with_condition(runs, all_rows[place]);
+    }
+    for (const auto& [i, total] : totals)
+      gradients_[i] = with_condition(runs, total.total(outputs, all_rows));
     return std::move(gradients_);
   }
 
  private:
+  // That of a branch is its own predicate.
+  static Expr is_positive(const Expr& count) {
+    const bool is_cast = count->op->algebra == Algebra::Cast && !count->inputs.empty() &&
+                         count->inputs[0].input->dtype == DType::Bool;
+    return is_cast ? count->inputs[0].input : binary("greater", count, 0);
+  }
+
   // Returns the elements that a forward step is given.
   int64_t add_inputs(LoopTracer& tracer) {
     for (size_t c = 0; c < forward_.carries.size(); ++c)
@@ -190,8 +232,12 @@ class BackwardLoop {
     return full(x.shape, 0, is_fp8(x.dtype) ? DType::Float32 : x.dtype, x.device);
   }
 
-  // Which of a step's `results` a gradient reaches. Zeros for the others could make NaNs, as for
-  // the norm of a residual that only a condition reads.
+  Expr flag_of(const Expr& gradient) const {
+    const Expr condition = gradient ? condition_of(gradient) : Expr{};
+    return condition ? condition : full({}, bool(gradient), DType::Bool, forward_.device);
+  }
+
+  // Which of a step's `results` a gradient reaches at any step.
   std::vector<bool> find_seeded(const Exprs& results) const {
     const size_t carries = forward_.carries.size();
     std::vector<bool> is_seeded;
@@ -212,33 +258,61 @@ class BackwardLoop {
     return is_seeded;
   }
 
-  Exprs differentiate_step(LoopTracer& tracer) {
+  static Expr seed_of_row(LoopTracer& tracer, const Expr& seed) {
+    return with_condition(condition_of(seed), tracer.add_slice(seed));
+  }
+
+  Expr seed_of_carry(LoopTracer& tracer, size_t c, const Node& result) {
+    const Expr last = seed_of(b_, c);
+    const Expr seed = tracer.add_carry(last ? last : zero_gradient(result));
+    exists_[c] = std::max(exists_[c], existence_of(last));
+    if (exists_[c] == Exists::Sparsely) return as_sparse(seed);
+    return exists_[c] == Exists::ByFlag ? with_condition(tracer.add_carry(flag_of(last)), seed)
+                                        : seed;
+  }
+
+  // The gradient for each target. A stack's seed is one for the carry before the step.
+  std::optional<Exprs> differentiate_step(LoopTracer& tracer) {
+    const size_t carries = forward_.carries.size();
     const Exprs results = forward_.body->graph.instantiate(inputs_);
     const std::vector<bool> is_seeded = find_seeded(results);
     Exprs outputs, seeds;
     for (size_t k = 0; k < results.size(); ++k) {
       if (!is_seeded[k]) continue;
-      const Expr seed = seed_of(b_, k);
       outputs.push_back(results[k]);
-      seeds.push_back(k < forward_.carries.size()
-                          ? tracer.add_carry(seed ? seed : zero_gradient(*results[k]))
-                          : tracer.add_slice(seed));
+      seeds.push_back(k < carries ? seed_of_carry(tracer, k, *results[k])
+                                  : seed_of_row(tracer, seed_of(b_, k)));
     }
     for (size_t i = 0; i < inputs_.size(); ++i) {
-      if (i < forward_.carries.size() ? is_seeded[i] : b_.wanted[i]) targets_.push_back(i);
+      if (i < carries ? is_seeded[i] : b_.wanted[i]) targets_.push_back(i);
+      if (const Expr seed = i < carries ? seed_of(b_, forward_.first_stack() + i) : Expr{})
+        outputs.push_back(inputs_[i]), seeds.push_back(seed_of_row(tracer, seed));
     }
-    return grad(outputs, seeds, items_at(inputs_, targets_));
+    Exprs found = grad(outputs, seeds, items_at(inputs_, targets_));
+    bool is_settled = true;
+    for (size_t t = 0; t < targets_.size() && targets_[t] < carries; ++t) {
+      Exists& exists = exists_[targets_[t]];
+      if (existence_of(found[t]) > exists) exists = existence_of(found[t]), is_settled = false;
+    }
+    return is_settled ? std::optional(std::move(found)) : std::nullopt;
   }
 
-  Expr carry_gradient(LoopTracer& tracer, size_t c, const Expr& found) const {
-    const Expr of_stack = seed_of(b_, forward_.first_stack() + c);
-    if (!of_stack) return found ? found : zero_gradient(*inputs_[c]);
-    const Expr own = tracer.add_slice(of_stack);
-    return found ? found + own : own;
+  // For the first value of a carry, from its gradient `in_step`, and the reverse loop's `outputs`
+  // for it. Its flag is read only where nothing simpler tells, so most flags are never computed.
+  Expr first_gradient(size_t c, const Expr& in_step, std::span<const Expr> outputs,
+                      const Expr& runs) const {
+    if (exists_[c] == Exists::Sparsely) return as_sparse(outputs[0]);
+    if (in_step && condition_of(in_step)) return with_condition(outputs[1], outputs[0]);
+    const Expr last = seed_of(b_, c);
+    if (in_step)
+      return with_condition(last ? either_holds(condition_of(last), runs) : runs, outputs[0]);
+    if (!last || !runs) return {};
+    return with_condition(both_hold(condition_of(last), negation(runs)), outputs[0]);
   }
 
   const Backward& b_;
   TracedLoop forward_;
+  std::vector<Exists>& exists_;  // by carry
   Exprs inputs_;                 // of the forward step
   std::vector<size_t> targets_;  // among those
   Exprs gradients_;
@@ -246,6 +320,11 @@ class BackwardLoop {
 
 }  // namespace
 
-Exprs loop_gradient(const Backward& b) { return BackwardLoop(b).run(); }
+Exprs loop_gradient(const Backward& b) {
+  for (std::vector<Exists> exists;;) {
+    if (std::optional<Exprs> gradients = BackwardLoop(b, exists).run())
+      return std::move(*gradients);
+  }
+}
 
 }  // namespace vj

@@ -244,9 +244,4 @@ Expr loop_output(const Expr& node, size_t index) {
   return make_node({&kLoopOutput, value->dtype, value->shape}, {result, value});
 }
 
-Expr gated(const Expr& x, const Expr& holds) {
-  const bool is_literal = x->kind() == Kind::Constant && !x->is_result;
-  return grad_enabled && is_inexact(x->dtype) && !is_literal ? where(holds, x, detach(x)) : x;
-}
-
 }  // namespace vj

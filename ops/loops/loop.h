@@ -7,6 +7,7 @@
 
 #include "graph/step_loop.h"
 #include "graph/subgraph.h"
+#include "ops/conditional_gradient.h"
 #include "ops/transform/vmap.h"
 
 namespace vj {
@@ -60,9 +61,6 @@ Expr loop_output(const Expr& node, size_t index);
 inline Expr placeholder_for_slice(const Node& x) {
   return make_placeholder(x.dtype, {x.shape.begin() + 1, x.shape.end()}, x.device);
 }
-
-// `x`, with no gradient unless the scalar `holds`. A NaN then goes no further either.
-Expr gated(const Expr& x, const Expr& holds);
 
 // gradient.cpp and batching.cpp.
 Exprs loop_gradient(const Backward& b);

@@ -274,9 +274,38 @@ TracedLoop LoopTracer::finish(Exprs carries, const Exprs& rows) && {
   return std::move(loop_);
 }
 
+// In Python's loop, a gradient that a step takes would go back through the earlier steps. What the
+// placeholders stand for joins its outputs, for the loops around this one to test too.
+void LoopTracer::check_gradients(const Exprs& next) const {
+  const Exprs given = chained(carries_, slices_);
+  for (const auto& [outputs, targets] : trace_.value().gradients()) {
+    Exprs earlier;
+    std::vector<bool> is_reached(given.size());
+    for (Exprs left = *outputs; !left.empty();) {
+      const Exprs reached = ancestors(std::exchange(left, {}), given);
+      for (size_t i = 0; i < given.size(); ++i) {
+        if (is_reached[i] || !std::ranges::binary_search(reached, given[i]->id, {}, &Node::id))
+          continue;
+        is_reached[i] = true;
+        if (i < next.size()) left.push_back(next[i]);
+        earlier.push_back(i < next.size() ? loop_.carries[i] : loop_.slices[i - next.size()]);
+      }
+      earlier = chained(earlier, left);
+    }
+    if (may_derive_from(map_to_vector(earlier, identity), targets)) {
+      fail(ErrorKind::Grad,
+           "{}: a step takes the gradient for a Var from outside it, which its carry or its x may "
+           "derive from. Detach that, or pass the Var to a function made by vj.value_and_grad",
+           name_);
+    }
+    *outputs = chained(*outputs, earlier);
+  }
+}
+
 // A carry that is returned as it came is read like any other array. A row that only rearranges a
 // slice is a view of that array, and equal rows are stored once.
 Exprs LoopTracer::run(const Exprs& carries, const Exprs& rows, Runner run_traced) && {
+  check_gradients(carries);
   const int64_t length = loop_.steps.length;
   const bool always_runs = loop_.steps.kind == LoopSteps::Kind::Fixed;
   const BodyFinder finder(carries_, slices_, rows, trace_.value().last_older_id(), always_runs);

@@ -31,6 +31,8 @@ class LoopTracer : NonCopyable {
   TracedLoop finish(Exprs carries, const Exprs& rows) &&;
 
  private:
+  void check_gradients(const Exprs& next) const;
+
   std::string_view name_;
   TracedLoop loop_;
   Exprs carries_, slices_;  // placeholders

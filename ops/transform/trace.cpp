@@ -1,5 +1,6 @@
 #include "ops/transform/trace.h"
 
+#include "graph/history.h"
 #include "graph/subgraph.h"
 #include "ops/support.h"
 
@@ -24,6 +25,18 @@ Expr Trace::varied(Expr stream) {
     stream = stream + cast(*index, DType::UInt64) * full({}, step, DType::UInt64, device);
   }
   return stream;
+}
+
+void Trace::note_gradient(std::span<const Expr> outputs, std::span<const Expr> targets) {
+  if (innermost_ == nullptr) return;
+  const auto shared = std::make_shared<Exprs>(outputs.begin(), outputs.end());
+  for (Trace* trace = innermost_; trace != nullptr; trace = trace->outer_) {
+    Exprs older;
+    std::ranges::copy_if(targets, std::back_inserter(older), [&](const Expr& target) {
+      return target_of(*target).id <= trace->last_older_id_;
+    });
+    if (!older.empty()) trace->gradients_.push_back({shared, std::move(older)});
+  }
 }
 
 }  // namespace vj

@@ -28,6 +28,15 @@ class Trace : NonCopyable {
   // A random stream that differs with the index of each of this thread's traces.
   static Expr varied(Expr stream);
 
+  // One that the user's function has taken, for some Vars from outside.
+  struct Gradient {
+    std::shared_ptr<std::vector<Expr>> outputs;  // shared with the traces around it
+    std::vector<Expr> targets;
+  };
+
+  static void note_gradient(std::span<const Expr> outputs, std::span<const Expr> targets);
+  const std::vector<Gradient>& gradients() const { return gradients_; }
+
  private:
   static inline thread_local Trace* innermost_ = nullptr;
 
@@ -36,6 +45,7 @@ class Trace : NonCopyable {
   bool repeats_;
   uint64_t last_older_id_ = last_node_id();
   std::vector<Expr> indices_;
+  std::vector<Gradient> gradients_;
   ScopedMode<Trace*> entered_{innermost_, this};
   ScopedMode<bool> unread_{is_recording, true};
   ScopedMode<std::string_view> named_{traced_by, name_};

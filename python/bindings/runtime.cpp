@@ -9,6 +9,7 @@
 #include "bindings/trees.h"
 #include "cache/kernels.h"
 #include "graph/reachable.h"
+#include "ops/transform/trace.h"
 #include "runtime/evaluate.h"
 #include "runtime/plan_cache.h"
 
@@ -50,6 +51,7 @@ py::list gradients(py::handle outputs, py::handle seeds, py::handle targets, uin
   // This may end the recording, and so give the Vars other nodes.
   if (Recorder* recorder = Recorder::current())
     recorder->note_gradient(vars_in(outputs), vars_in(targets));
+  Trace::note_gradient(vars_in(outputs), vars_in(targets));
   return to_vars(grad(vars_in(outputs), vars_in(seeds), vars_in(targets)));
 }
 

@@ -52,10 +52,23 @@ class Tape {
     }
   }
 
-  void accumulate(const Expr& node, const Expr& gradient) {
+  // The `gradient` means nothing unless its `condition` holds.
+  void accumulate(const Expr& node, const Expr& gradient, const Expr& condition = {}) {
     Entry* entry = find(node);
     if (entry == nullptr || !gradient) return;
+    const Expr own = algebra_.condition_of(gradient), exists = algebra_.both_hold(condition, own);
     Expr part = algebra_.unbroadcast(gradient, node->shape);
+    bool is_zeroed = !condition || condition.get() == own.get();
+    if (!is_zeroed && own) part = algebra_.only_if(condition, part), is_zeroed = true;
+    if (!entry->gradient && entry->partial.empty()) {
+      entry->condition = exists;
+    } else if (entry->condition.get() != exists.get()) {
+      if (!entry->is_zeroed) entry->gradient = algebra_.only_if(entry->condition, total(*entry));
+      if (!is_zeroed) part = algebra_.only_if(condition, part);
+      entry->condition = algebra_.either_holds(entry->condition, exists);
+      entry->is_zeroed = is_zeroed = true;
+    }
+    entry->is_zeroed &= is_zeroed;
     algebra_.is_partial(part) ? entry->partial.push_back(std::move(part))
                               : add(entry->gradient, part);
   }
@@ -66,17 +79,13 @@ class Tape {
       const Expr& node = nodes_[i];
       Entry& entry = entries_[i];
       const ScopedMode differentiating(differentiated_node, node.get());
-      if (!entry.partial.empty()) {
-        for (const Expr& part : algebra_.join(std::exchange(entry.partial, {})))
-          add(entry.gradient, part);
-      }
-      if (entry.gradient) entry.gradient = algebra_.finish(entry.gradient, node);
+      if (total(entry)) entry.gradient = algebra_.finish(entry.gradient, node);
       const Expr seed = entry.is_target ? entry.gradient : std::move(entry.gradient);
       wants.clear();
       for (const Edge& edge : node->inputs) wants.push_back(wanted(edge) && !node->stops_gradient);
       if ((!seed && entry.seeds.empty()) || std::ranges::find(wants, true) == wants.end()) continue;
       if (node->kind() == Kind::Result) {
-        hand_to_owner(*node, seed);
+        hand_to_owner(*node, completed(entry, seed));
         continue;
       }
       const std::vector<Expr> gradients =
@@ -85,21 +94,26 @@ class Tape {
         if (!wants[k] || !gradients[k]) continue;
         const Expr& input = node->inputs[k].input;
         gradients[k]->is_result |= crosses_ops(*input, *node);
-        accumulate(input, gradients[k]);
+        algebra_.is_sparse_condition(entry.condition)
+            ? accumulate(input, algebra_.keep_zeros(*node, seed, gradients[k]))
+            : accumulate(input, gradients[k], entry.condition);
       }
     }
   }
 
   Expr gradient(const Expr& target) {
     const Entry* entry = find(target);
-    return entry == nullptr ? Expr{} : algebra_.finish(entry->gradient, target);
+    if (entry == nullptr) return {};
+    return completed(*entry, algebra_.finish(entry->gradient, target));
   }
 
  private:
   struct Entry {
     Expr gradient;
     std::vector<Expr> partial;
-    std::vector<Expr> seeds;  // of its Results
+    std::vector<Expr> seeds;  // of its Results, each with its own condition
+    Expr condition;           // under which any of those exists; null if always
+    bool is_zeroed = true;    // the gradient is zero otherwise
     bool is_target = false;
     bool leads_to_target = false;
   };
@@ -108,11 +122,25 @@ class Tape {
     total = total ? algebra_.add(total, part) : part;
   }
 
+  const Expr& total(Entry& entry) const {
+    if (entry.partial.empty()) return entry.gradient;
+    for (const Expr& part : algebra_.join(std::exchange(entry.partial, {})))
+      add(entry.gradient, part);
+    return entry.gradient;
+  }
+
+  Expr completed(const Entry& entry, const Expr& gradient) const {
+    return (entry.is_zeroed ? algebra_.with_condition : algebra_.only_if)(entry.condition,
+                                                                          gradient);
+  }
+
   void hand_to_owner(const Node& result, const Expr& seed) {
-    std::vector<Expr>& seeds = find(result.inputs[0].input)->seeds;
+    Entry& owner = *find(result.inputs[0].input);
+    const Expr exists = algebra_.condition_of(seed);
+    owner.condition = owner.seeds.empty() ? exists : algebra_.either_holds(owner.condition, exists);
     const auto number = static_cast<size_t>(result.attributes.as<ResultAttributes>().index);
-    seeds.resize(std::max(seeds.size(), number + 1));
-    add(seeds[number], seed);
+    owner.seeds.resize(std::max(owner.seeds.size(), number + 1));
+    add(owner.seeds[number], seed);
   }
 
   // By id rather than by Node::slot, which a rule's own traversal would overwrite.

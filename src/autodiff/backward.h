@@ -32,6 +32,12 @@ struct GradientAlgebra {
   Expr (*unbroadcast)(const Expr& gradient, const Shape& shape);
   // Rounds the total for `input`, once. Null gives zeros.
   Expr (*finish)(const Expr& total, const Expr& input);
+  // A gradient may exist only if a scalar holds: see ops/conditional_gradient.h.
+  using Binary = Expr (*)(const Expr&, const Expr&);
+  Expr (*condition_of)(const Expr& gradient);
+  Binary only_if, with_condition, either_holds, both_hold;
+  bool (*is_sparse_condition)(const Expr& condition);
+  Expr (*keep_zeros)(const Node& node, const Expr& seed, const Expr& gradient);
 };
 
 // The nodes that `outputs` depend on differentiably, oldest first. Nodes older than every target
