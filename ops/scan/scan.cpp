@@ -67,7 +67,11 @@ Exprs logcumsumexp_gradient(const Backward& b) {
   return {own * sum_onwards(terms, peaks, direction, share)};
 }
 
-constexpr Op kCumsum{"cumsum", Kind::Scan, cumsum_gradient, "Sum"};
+constexpr Op kCumsum{.name = "cumsum",
+                     .kind = Kind::Scan,
+                     .gradient = cumsum_gradient,
+                     .formula = "Sum",
+                     .algebra = Algebra::RunningSum};
 constexpr Op kCumprod{"cumprod", Kind::Scan, nullptr, "Product"};
 constexpr Op kWideCumprod{"cumprod", Kind::Composite, cumprod_gradient};
 constexpr Op kCummax{"cummax", Kind::Scan, running_extreme_gradient, "Max"};

@@ -79,11 +79,11 @@ void bind_settings(py::module_& m) {
   m.def(
       "_set_ranks",
       [](uint16_t schedule, uint16_t unrolling, std::optional<bool> streams,
-         std::optional<int> blocks) {
-        flags.ranks = {schedule, unrolling, streams, blocks};
+         std::optional<int> blocks, bool fuses_loops) {
+        flags.ranks = {schedule, unrolling, streams, blocks, fuses_loops};
       },
       py::arg("schedule") = 0, py::arg("unrolling") = 0, py::arg("streams") = py::none(),
-      py::arg("blocks") = py::none());
+      py::arg("blocks") = py::none(), py::arg("fuses_loops") = true);
   m.def("_limit_loaded_kernels", [](size_t most) { plan_limits.kernels = most; });
   m.def("_swap_grad_enabled", [](bool value) { return std::exchange(grad_enabled, value); });
   m.def("_swap_widen_floats", [](bool value) { return std::exchange(widen_floats, value); });

@@ -13,11 +13,12 @@ namespace vj {
 // Which of each kernel's candidates is taken, counting from the cheapest and round again. Only
 // tests and benchmarks change these.
 struct Ranks {
-  int schedule = 0, unrolling = 0;   // with an odd one, no loop of steps is a single kernel
+  int schedule = 0, unrolling = 0;
   std::optional<bool> streams = {};  // wherever it can or nowhere, whatever that costs
   // The bytes that a loop's blocks may take. What is larger is then cut wherever it can be,
   // whatever that costs. 0 for no loops.
   std::optional<int> blocks = {};
+  bool fuses_loops = true;  // a loop of steps may be a single kernel
 
   bool operator==(const Ranks&) const = default;
 };

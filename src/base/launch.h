@@ -74,6 +74,8 @@ inline constexpr size_t kMaxArgumentWords = 512;  // that every GPU takes
 // each step. Their last word is kNoCondition, unless the device is to test it.
 enum class LoopEdge : uint8_t { None, Opens, Closes };
 
+inline constexpr double kMostWork = 0x1p44;  // of a Launch, so that sums of it cannot overflow
+
 struct Launch {
   std::variant<KernelSource, LibraryCall> routine;
   std::vector<Argument> arguments;

@@ -118,7 +118,6 @@ Launch fused_loop_launch(const FusedLoop& loop, const std::vector<const Op*>& op
                          std::string_view header, std::string_view instance,
                          const std::string& definitions, int64_t work_of_step,
                          const Target& target) {
-  constexpr double kMostWork = 0x1p44;
   KernelSource source =
       instantiate(target.is_cuda(), header, "loop" + name_suffix(ops), instance, definitions);
   source.instance.clear(), source.ops = op_names(ops);

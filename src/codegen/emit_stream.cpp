@@ -82,8 +82,14 @@ void add_tensor_maps(Launch& launch, const StreamSchedule& s,
   }
 }
 
-std::string config_of(const Stream& stream, const StreamSchedule& s) {
-  std::vector<std::string> sources, mixes;
+std::string config_of(const Kernel& kernel, const Stream& stream, const StreamSchedule& s) {
+  constexpr std::array kPrefixUses{"Loaded", "Stored", "Dropped"};
+  std::vector<std::string> sources, mixes, scans;
+  for (const auto& [v, prefixes] : s.scans) {
+    const Value& scan = kernel.values[v];
+    scans.push_back(strf("{{{}, {}, {}, Prefixes::{}}}", scan.field == kScansColumns, scan.reverse,
+                         scan.exclusive, kPrefixUses[static_cast<size_t>(prefixes)]));
+  }
   for (const auto& [rows, columns] : s.sources)
     sources.push_back(strf("{{{}, {}}}", rows, columns));
   for (const Stream::Sink& sink : stream.sinks) {
@@ -105,7 +111,9 @@ std::string config_of(const Stream& stream, const StreamSchedule& s) {
       strf(".features = {{{}}}", of_panels(&StreamSchedule::Panel::features)),
       strf(".element_bytes = {{{}}}", of_panels(&StreamSchedule::Panel::element_bytes)),
       strf(".source_count = {}, .mix_count = {}", sources.size(), mixes.size()),
-      strf(".sources = {{{}}}, .mixes = {{{}}}", join(sources, ", "), join(mixes, ", "))};
+      strf(".sources = {{{}}}, .mixes = {{{}}}", join(sources, ", "), join(mixes, ", ")),
+      strf(".scan_count = {}, .scans = {{{}}}", scans.size(), join(scans, ", ")),
+      strf(".backwards = {}", s.backwards.value_or(false))};
   return strf("StreamConfig{{{}}}", join(fields, ", "));
 }
 
@@ -174,9 +182,9 @@ class StreamEmitter {
     }
     add_main_loop(operands, parts);
     if (s_.splits > 1) {
-      Launch launch =
-          launch_of("stream/join", "join", strf("JoinSplits<{}, Functor>", config_of(stream_, s_)),
-                    ceil_div(rows, kJoinWarps), kJoinWarps * kWarp);
+      Launch launch = launch_of("stream/join", "join",
+                                strf("JoinSplits<{}, Functor>", config_of(kernel_, stream_, s_)),
+                                ceil_div(rows, kJoinWarps), kJoinWarps * kWarp);
       append(launch, {sizes(), parts, own_.words()});
       emitted_.launches.push_back(std::move(launch));
     }
@@ -225,7 +233,7 @@ class StreamEmitter {
     const bool is_wgmma = s_.loop == StreamSchedule::Loop::Wgmma;
     Launch launch = launch_of(is_wgmma ? "stream/wgmma_stream" : "stream/warp_stream", "stream",
                               strf("{}<{}, {}, Functor>", is_wgmma ? "WgmmaStream" : "WarpStream",
-                                   info(narrowest).kernel_type, config_of(stream_, s_)),
+                                   info(narrowest).kernel_type, config_of(kernel_, stream_, s_)),
                               s_.blocks, is_wgmma ? kStreamThreads : s_.warps * kWarp);
     launch.shared_bytes = s_.shared_bytes;
     Words& words = launch.arguments;

@@ -117,7 +117,8 @@ class PairText {
     std::vector<bool> needed(kernel_.values.size());
     for (const int root : roots) needed[root] = true;
     for (auto v = static_cast<int>(needed.size()); v-- > 0;) {
-      if (!needed[v] || given.contains(v) || is_of_row(v)) continue;
+      if (!needed[v] || given.contains(v) || is_of_row(v) || kernel_.values[v].code == Opcode::Scan)
+        continue;
       const auto own = stand_ins_.find(v);
       for (const int input :
            own != stand_ins_.end() ? std::vector{own->second} : kernel_.values[v].inputs)
@@ -134,9 +135,10 @@ class PairText {
       return text_.applied(v, !value.op->quick_formula.empty() ? value.op->quick_formula
                               : divides(value)                 ? "SharedDivisor({1})({0})"
                                                                : "weight_exp({0})");
-    if (value.code != Opcode::Product) return text_.definition(v);
+    if (value.code != Opcode::Product && value.code != Opcode::Scan) return text_.definition(v);
     const auto earlier =
-        std::ranges::count(std::span(kernel_.values).first(v), Opcode::Product, &Value::code);
+        std::ranges::count(std::span(kernel_.values).first(v), value.code, &Value::code) +
+        (value.code == Opcode::Scan ? kernel_.count(Opcode::Product) + 1 : 0);
     return apply_formula(strf("sums[{}]", earlier), value.dtype, DType::Float32, {}, true);
   }
 

@@ -45,9 +45,13 @@ class StreamText {
             ", " + arguments.add(strf("{}*", info(store.dtype).kernel_type), "remainder",
                                  {{Argument::Source::Buffer, remainder}});
       }
-      if (!store.per_element && store.value != rescaling_.peak) totals_.push_back(store.value);
+      if (is_total(kernel, store) && store.value != rescaling_.peak) totals_.push_back(store.value);
     }
     sort_unique(totals_);
+    for (const StreamSchedule::Scan& scan : schedule.scans) {
+      prefixes_.push_back(arguments.add(
+          "f32*", "prefixes", {{Argument::Source::Buffer, kernel.values[scan.value].node}}));
+    }
   }
 
   std::string types() const {
@@ -63,7 +67,8 @@ class StreamText {
     const std::string checks = strf("\n  struct Checks {{\n    const Args& a;\n{}  }};\n",
                                     PairText::lines(text_.checkers(), 2));
     return checks + totals() + pairs_.column() +
-           pairs_.row(peak_methods() + add() + finish() + addresses(), table_) + results();
+           pairs_.row(scan_terms() + peak_methods() + add() + finish() + addresses(), table_) +
+           results();
   }
 
  private:
@@ -88,6 +93,20 @@ class StreamText {
         "class... Others>\n"
         "    VJ_INLINE void each(F f, Others&... others) {{\n{}    }}\n  }};\n",
         fields, joined + cleared, calls);
+  }
+
+  std::string scan_terms() const {
+    std::string text;
+    for (size_t k = 0; k < schedule_.scans.size(); ++k) {
+      const int own = term(schedule_.scans[k].value);
+      text +=
+          method(strf("template <bool Full>\n    VJ_INLINE f32 term({}, Number<{}>)", kOfPair, k),
+                 {checks_,
+                  text_.coordinates(true, "column"),
+                  pairs_.compute({own}, {}, settled_),
+                  {strf("return {};", text_.reference(own))}});
+    }
+    return text;
   }
 
   std::string peak_methods() const {
@@ -186,7 +205,7 @@ class StreamText {
     std::vector<std::string> last;
     for (int s = 0; s < std::ssize(kernel_.stores); ++s) {
       const Store& store = kernel_.stores[s];
-      if (is_kept(store)) continue;
+      if (!is_mix(store) && !is_total(kernel_, store)) continue;
       if (is_mix(store)) {
         last.push_back(strf("factors[{}] = {};", std::ranges::find(mixes_, s) - mixes_.begin(),
                             with_factors("1.0F", terms_[s], DType::Float32, roots)));
@@ -217,15 +236,21 @@ class StreamText {
   }
 
   std::string results() const {
-    std::string calls, decays;
+    std::string calls, decays, prefixes;
+    for (size_t k = 0; k < prefixes_.size(); ++k) {
+      prefixes +=
+          strf("\n  static VJ_INLINE f32* prefixes(const Args& a, Number<{}>) {{ return {}; }}\n",
+               k, prefixes_[k]);
+    }
     for (size_t i = 0; i < mixes_.size(); ++i) {
       calls += strf("    f(Number<{}>{{}}, {}{});\n", i, text_.output(mixes_[i]), remainders_[i]);
       if (deferred(terms_[mixes_[i]]).decays()) decays += strf("mix == {} || ", i);
     }
-    return strf(
-        "\n  static constexpr bool decays(int mix) {{ return {}false; }}\n\n  template <class F>\n"
-        "  static VJ_INLINE void each_result(const Args& a, F f) {{\n{}  }}\n",
-        decays, calls);
+    return prefixes + strf(
+                          "\n  static constexpr bool decays(int mix) {{ return {}false; }}\n\n  "
+                          "template <class F>\n"
+                          "  static VJ_INLINE void each_result(const Args& a, F f) {{\n{}  }}\n",
+                          decays, calls);
   }
 
   const Kernel& kernel_;
@@ -235,7 +260,7 @@ class StreamText {
   PairText pairs_;
   const Expressions& text_;
   Definitions settled_;
-  std::vector<std::string> checks_, remainders_;
+  std::vector<std::string> checks_, remainders_, prefixes_;
   std::vector<int> totals_;  // values, but for the peak
   std::vector<int> mixes_;   // stores
   int kept_ = -1;            // likewise

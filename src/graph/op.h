@@ -205,6 +205,7 @@ enum class Algebra : uint8_t {
   Sigmoid,        // it is 0 at -inf
   Max,            // of a Reduce
   Min,            // likewise
+  RunningSum,     // of a Scan
   MatrixProduct,  // a Call: of its two inputs, which are stacks of matrices
   // Calls. The first adds up the rows of input 2 by the keys of input 0. Input 1 is their order,
   // which the second gives and nothing else reads.

@@ -49,6 +49,12 @@ struct StepLoop {
   std::vector<int> rows = {};
   std::vector<int> checks = {};
 
+  // What a step gives for each Result.
+  std::vector<int> written() const {
+    std::vector<int> all = map_to_vector(carries, &Carry::after);
+    all.insert(all.end(), rows.begin(), rows.end());
+    return all;
+  }
   size_t operand_of_read(size_t read) const { return carries.size() + read; }
   size_t operand_of_check(size_t check) const { return carries.size() + reads.size() + check; }
 };

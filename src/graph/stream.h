@@ -42,8 +42,10 @@ struct Stream {
     int remainder = -1;          // a second result of a mix: what rounding has taken from the first
     bool is_scaled = false;      // a mix whose weights must be scaled to fit its panel's dtype
     std::vector<Element> elements = {{0, 0}};
+    bool is_stored = true;  // false for a scan's prefixes, if no other stream loads them
 
     bool is_mix() const { return panel >= 0; }
+    bool is_prefixes() const { return op->algebra == Algebra::RunningSum; }  // its term is the scan
     bool is_kept() const { return op->kind != Kind::Reduce && !is_mix(); }
   };
 

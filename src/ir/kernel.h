@@ -46,6 +46,9 @@ inline constexpr int64_t kMaxUnrolledAxis = 16, kMaxJoinedAxis = 32;
 // A state of a user's monoid ends with a flag, which is clear in the identity.
 inline constexpr DType kStateFlag = DType::UInt32;
 
+// The `field` of a Scan in a stream.
+enum ScanSide : uint8_t { kScansRows, kScansColumns, kScansNeither };
+
 struct Value {
   Opcode code;
   DType dtype;  // means nothing for a state

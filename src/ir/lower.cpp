@@ -115,6 +115,8 @@ class Lowering {
                                    .address = position,
                                    .field = i});
     }
+    for (const Dims& strides : {Dims{0, 0, 1}, Dims{0, 1, 0}})
+      pair_coordinates_.push_back(builder_.through(point, {batch, rows, columns}, {0, strides}));
     for (const Stream::Sink& sink : stream.sinks) define_sink(sink);
   }
 
@@ -176,7 +178,7 @@ class Lowering {
     for (auto [offset, value] : terms) {
       const Address position = sink.is_mix() ? builder_.point() : at(offset, sink.result_strides);
       const bool reduces = !sink.is_mix() && !sink.is_kept();
-      if (reduces)
+      if (reduces && !sink.is_prefixes())
         given_[{sink.node, position}] = value =
             add({Opcode::Reduce, dtype, sink.op, sink.node, {value}});
       builder_.kernel().stores.push_back(
@@ -258,6 +260,23 @@ class Lowering {
         {.code = Opcode::Field, .dtype = node.dtype, .inputs = {result}, .field = node.field});
   }
 
+  // Only a stream inlines one.
+  int scan_pairs(const GraphNode& node, const Address& position) {
+    const auto [axis, reverse, exclusive] = node.attributes.as<ScanAttributes>();
+    Dims strides(node.shape.size(), 0);
+    strides[axis] = 1;
+    const Address along = builder_.through(position, node.shape, {0, strides});
+    return add({.code = Opcode::Scan,
+                .dtype = node.dtype,
+                .op = node.op,
+                .node = node.inputs.at(1),
+                .inputs = {use(node.inputs[0], position)},
+                .field = static_cast<int>(std::ranges::find(pair_coordinates_, along) -
+                                          pair_coordinates_.begin()),
+                .reverse = reverse,
+                .exclusive = exclusive});
+  }
+
   int unroll(const GraphNode& node, const Address& position) {
     const Shape& whole = graph_[node.inputs[0]].shape;
     const Dims strides = row_major_strides(whole);
@@ -335,6 +354,8 @@ class Lowering {
                    indexed_address(node, graph_[node.inputs[0]].shape, node.shape, position));
       case Kind::Reduce:
         return unroll(node, position);
+      case Kind::Scan:
+        return scan_pairs(node, position);
       case Kind::Insert:
         return read_insert(n, position);
       default: {
@@ -360,6 +381,7 @@ class Lowering {
   std::set<int> members_;  // the roots, which are computed here even if they have arrays
   std::map<std::pair<int, Address>, int> inlined_;
   std::map<std::pair<int, Address>, int> given_;  // the sources and totals of a stream
+  std::vector<Address> pair_coordinates_;         // of a stream, by ScanSide
   std::set<std::pair<int, Address>> stored_;
   std::map<int, int> roots_;  // their values at the current point
   int result_ = -1;

@@ -89,7 +89,8 @@ Kernel lower_matrices(const Graph& graph, const Memory& memory, int node, bool t
 // The kernel of a stream, whose axes number its matrices, its rows and then its columns. Each sink
 // has a store for each element of a row's result, which for a mix is of its weights and has a
 // `monoid`. A Product's `field` is twice its source's number, plus 1 if it is transposed. A source
-// or sink that is wanted at another pair or row is a Load.
+// or sink that is wanted at another pair or row is a Load. A Scan names its prefixes as its `node`.
+// Its `field` is a ScanSide.
 Kernel lower_stream(const Graph& graph, const Memory& memory, const Stream& stream);
 
 // The kernel that would store `node`, with a loop for each of its axes. Those `in_row` stay apart.

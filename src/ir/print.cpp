@@ -23,6 +23,8 @@ AxisSet axes_along(const Kernel& kernel, const Value& value) {
   const AxisSet row = row_axes(kernel.axes);
   if (value.code == Opcode::CrossRowReduce) return every_axis(kernel.axes) & ~row;
   if (value.code == Opcode::Reduce && kernel.joins_rows) return every_axis(kernel.axes);
+  if (value.code == Opcode::Scan && value.field == kScansColumns)
+    return axis_bit(std::countr_zero(row) - 1);
   return value.reduces_or_scans() ? row & ~value.kept_axes : 0;
 }
 
@@ -121,11 +123,16 @@ std::string print(const Kernel& kernel) {
 
 std::string print(const Kernel& kernel, const Stream& stream) {
   Kernel totals = kernel;
-  std::erase_if(totals.stores, [](const Store& store) { return store.monoid != nullptr; });
+  std::erase_if(totals.stores, [&](const Store& store) {
+    return store.monoid != nullptr || stream.sink(store.node)->is_prefixes();
+  });
   std::string text = print(totals);
   for (const Store& store : kernel.stores) {
-    const int panel = stream.sink(store.node)->panel;
-    if (panel >= 0) text += strf("  store %{} = mix(v{}, %{})\n", store.node, store.value, panel);
+    const Stream::Sink& sink = *stream.sink(store.node);
+    if (sink.is_mix())
+      text += strf("  store %{} = mix(v{}, %{})\n", store.node, store.value, sink.panel);
+    if (sink.is_prefixes() && sink.is_stored)
+      text += strf("  store %{} = prefixes(v{})\n", store.node, store.value);
   }
   return text;
 }

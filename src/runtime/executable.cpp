@@ -158,6 +158,7 @@ class Executable::Run {
   // The counters cannot move once a GPU's loop has been given their address.
   void prepare_loops(const Step& step) {
     cursors_.resize(step.cursors);
+    if (!tests_on_device_) return;
     for_each_argument(step, [&](const Argument& argument) {
       if (argument.source == Argument::Source::Counters) resolve(argument);
     });

@@ -26,8 +26,6 @@ namespace {
 
 constexpr double kWorthInlining = 0.9;  // of the time without, since such kernels are long
 
-constexpr double kMostWork = 0x1p44;
-
 // Of some launches, among which are the `repeats`. One with a condition counts as having
 // `unknown_rounds`.
 template <class F>

@@ -52,8 +52,7 @@ class StepLoopPlanner {
     loop_ = pruned(bound, wanted);
     origins_.resize(wanted.size());
     if (loop_.condition) clear_rows();
-    if (!options_.fuse || options_.ranks.unrolling % 2 != 0 ||
-        !add_fused({bound, wanted, operands_}))
+    if (!options_.fuse || !options_.ranks.fuses_loops || !add_fused({bound, wanted, operands_}))
       add_rounds();
     add_outputs();
     return std::move(step_);
@@ -103,10 +102,14 @@ class StepLoopPlanner {
   bool add_fused(const FusedBody& body) {
     if (const std::optional<ThreadLoop> loop = find_thread_loop(body, target_))
       return add_kernel(body, *loop, emit_fused_loop(*loop, target_),
-                        {print(loop->kernel), describe(*loop)});
+                        described(*loop, loop->kernel));
     const std::optional<BlockLoop> loop = find_block_loop(body, target_);
-    return loop && add_kernel(body, *loop, emit_fused_loop(*loop, target_),
-                              {print(*loop), describe(*loop)});
+    return loop &&
+           add_kernel(body, *loop, emit_fused_loop(*loop, target_), described(*loop, *loop));
+  }
+
+  Step::Description described(const auto& loop, const auto& ir) const {
+    return options_.explains ? Step::Description{print(ir), describe(loop)} : Step::Description{};
   }
 
   // False if it has too many arguments.
@@ -155,8 +158,7 @@ class StepLoopPlanner {
   // otherwise share memory.
   std::optional<PlannedBody> try_planning(std::set<size_t>& copied) {
     Graph graph = loop_.body;
-    written_ = map_to_vector(loop_.carries, &StepLoop::Carry::after);
-    std::ranges::copy(loop_.rows, std::back_inserter(written_));
+    written_ = loop_.written();
     std::set<int> taken;
     for (size_t i = 0; i < written_.size(); ++i) {
       int &n = written_[i], beneath = n;

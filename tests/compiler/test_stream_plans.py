@@ -73,7 +73,6 @@ class StreamPlans(MockPlans):
         self.assertEqual(self.found(program), expected)
 
     def test_the_published_variants_stream_and_no_array_grows_as_their_pairs_do(self):
-        """Stick-breaking scans its scores, so it is only computed in blocks."""
         program = """
             from tests.support import ROOT
             sys.path.append(str(ROOT / "benchmarks"))
@@ -95,7 +94,21 @@ class StreamPlans(MockPlans):
                 larger = VARIANTS[name]._replace(full=sizes)
                 assert max(k.bytes for k in kernels(larger)) < 2e9, name
         """
-        self.assertEqual(self.found(program), ["stick_breaking"])
+        self.assertEqual(self.found(program), [])
+
+    def test_scans_of_scores_are_streamed(self):
+        program = """
+            g = given(2, 8, 8, 4096, 4099, 64, 64)
+            found = [
+                name
+                for name in ("stick_breaking", "selective", "counted")
+                if "blas" in templates(attention.with_gradients(attention.SCANNED[name], g))
+            ]
+            (forward,) = streams(attention.stick_breaking(g))
+            assert forward.schedule["masks"] and forward.bytes < 4e7
+            found += products(attention.with_gradients(attention.stick_breaking, g))
+        """
+        self.assertEqual(self.found(program), [2, 3, 4])
 
     def test_a_bias_is_tabulated_or_fetched(self):
         program = """
@@ -152,6 +165,7 @@ class StreamPlans(MockPlans):
             for results, target in (
                 (attention.with_gradients(attention.documents, long), "sm_90"),
                 (attention.VARIANTS["window_cap"](short), "sm_90"),
+                (attention.with_gradients(attention.stick_breaking, short), "sm_90"),
                 (attention.VARIANTS["full"](given(2, 8, 8, 4096, 4096, 256, 256)), "sm_90"),
                 (attention.with_gradients(attention.VARIANTS["causal"], long), "sm_80"),
                 (attention.VARIANTS["bias"](short), "sm_86"),
@@ -162,7 +176,7 @@ class StreamPlans(MockPlans):
             ):
                 vj.explain(results, target=target).compile()
             entries = [e for e in vj.cache.entries() if e.name.startswith("stream")]
-            assert len(entries) >= 13 and not any(e.spilled_bytes for e in entries), entries
+            assert len(entries) >= 16 and not any(e.spilled_bytes for e in entries), entries
             found = [vj.cache.show(e.key, "ptx") for e in entries if e.target == "sm_90"]
         """
         folder = Path(self.enterContext(tempfile.TemporaryDirectory()))

@@ -64,6 +64,8 @@ SMOOTH = (
     "{x} + vj.sin(s) / 2",
     "vj.logaddexp({x}, 0.0)",
     "vj.erf({x} / 2) * 2",
+    "{x} - vj.cumsum(vj.sigmoid({x}), -1, reverse=True) / m",
+    "{x} + vj.cumsum(vj.where({mask}, vj.tanh(s), 0), -2, exclusive=True) / n",
     *["{x} + {term}", "{x} - {term}", "{x} * (1 + vj.tanh({any}) / 2)"] * 2,
     "{x} / (1 + vj.sigmoid({any}))",
     "{x} + 2 * vj.tanh((s + {any}) / 2)",

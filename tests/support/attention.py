@@ -149,6 +149,31 @@ def padding(g):
     return (g.j < g.lengths[:, None])[:, None, None]
 
 
+def stick_breaking(g):
+    s, seen = g.scores() - 2, g.j < g.i
+    taken = vj.cumsum(nn.softplus(s) * seen, -1, reverse=True)
+    return g.mix(vj.where(seen, vj.exp(s - taken), 0))
+
+
+def selective(g):
+    """What a query gives a key is taken from the later queries' scores."""
+    s = g.scores()
+    given = vj.where(g.j < g.i, vj.sigmoid(s) / 64, 0)
+    return g.attend(g.j <= g.i, s - vj.cumsum(given, -2, exclusive=True))
+
+
+def counted(g):
+    """A window whose positions count only the keys that match. Masks empty tiles on both sides."""
+    s, seen = g.scores(), abs(g.i - g.j) < 70
+    return g.attend(seen, s - vj.cumsum(vj.where(seen, vj.sigmoid(s), 0), -1) / 16)
+
+
+def both_ways(g):
+    shares = vj.sigmoid(g.scores()) / g.k.shape[2]
+    later = vj.cumsum(shares, -1, reverse=True, exclusive=True)
+    return g.mix(vj.cumsum(shares, -1) * later * shares * 8)
+
+
 VARIANTS = {
     "full": lambda g: g.mix(vj.softmax(g.scores())),
     "rounded": lambda g: g.mix(vj.softmax(g.scores(g.q.dtype))),
@@ -188,6 +213,9 @@ LEARNED = {name: VARIANTS[name] for name in ("bias", "table")} | {
     "with_memory": with_memory,
     "differential": differential,
 }
+
+# These scan their scores.
+SCANNED = {f.__name__: f for f in (stick_breaking, selective, counted, both_ways)}
 
 
 class Sizes(NamedTuple):

@@ -74,8 +74,8 @@ class LoopTest(DeviceTest):
             fuse=False
         ):  # so that its kernels are few, and others have compiled them
             vj.eval(exact := run(PLAIN, [wide(x) if x.dtype.kind == "f" else x for x in hosts]))
-        for rank in (0, 1):  # the second launches kernels for each step
-            with self.subTest(rank=rank), ranked(unrolling=rank):
+        for fuses in (True, False):
+            with self.subTest(fuses=fuses), ranked(fuses_loops=fuses):
                 vj.eval(found := run(vj, hosts))
                 self.compare(found, exact, ulps)
 

@@ -9,13 +9,14 @@ UNROLLINGS = 8  # that are tried
 
 
 @contextlib.contextmanager
-def ranked(schedule=0, unrolling=0, streams=None, blocks=None):
+def ranked(schedule=0, unrolling=0, streams=None, blocks=None, fuses_loops=True):
     """Each kernel gets its candidates of these ranks, in the place of the cheapest.
 
     With `streams` true or false, pairs are streamed wherever they can be, or nowhere. With
     `blocks`, a temporary of more bytes is computed in blocks of about that many; with 0, none is.
+    Without `fuses_loops`, each step of a loop launches kernels.
     """
-    vj._core._set_ranks(schedule, unrolling, streams, blocks)
+    vj._core._set_ranks(schedule, unrolling, streams, blocks, fuses_loops)
     try:
         yield
     finally:

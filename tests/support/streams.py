@@ -4,7 +4,7 @@ import numpy as np
 
 import varjit as vj
 from tests.support import DeviceTest, bfloat16, eps, evaluate, wide
-from tests.support.attention import LEARNED, VARIANTS, Sizes, with_gradients
+from tests.support.attention import LEARNED, SCANNED, VARIANTS, Sizes, with_gradients
 from tests.support.schedules import ranked
 
 SMALL = Sizes(2, 2, 1, 40, 56, 16, 8)  # for the CPU, which has no tiles to fill
@@ -91,7 +91,7 @@ class StreamTest(DeviceTest):
     def check(self, name, sizes, ranks=(0,), gradients=True):
         """`ranks` may be the names of decisions, for each combination of those."""
         sizes = sizes if self.device == "cuda" else SMALL._replace(dtype=sizes.dtype)
-        variant, hosts = (VARIANTS | LEARNED)[name], sizes.draw(self.rng)
+        variant, hosts = (VARIANTS | LEARNED | SCANNED)[name], sizes.draw(self.rng)
 
         def results(g):
             learned = (g.bias, g.table) if gradients == "all" else ()

@@ -46,8 +46,8 @@ class While(LoopTest):
         def search(start):
             return vj.while_loop(lambda i: table[i] < 99, lambda i: i + 1, start)
 
-        for rank in (0, 1):
-            with ranked(unrolling=rank):
+        for fuses in (True, False):
+            with ranked(fuses_loops=fuses):
                 self.assert_equal(vj.vmap(search)(vj.asarray([0, 3, -4])), [3, 3, -2])
                 self.assertRaisesRegex(IndexError, "5", search(4).item)
                 self.assertRaisesRegex(IndexError, "5", vj.vmap(search)(vj.asarray([0, 4])).numpy)
@@ -131,7 +131,7 @@ class While(LoopTest):
 
     def test_a_profile_counts_the_steps(self):
         given = vj.asarray(self.normal(45)), vj.asarray(self.normal(45, 45))
-        with vj.profile() as profile, ranked(unrolling=1):
+        with vj.profile() as profile, ranked(fuses_loops=False):
             vj.eval(shrink(vj, *given, 5))
         looped = [row.calls for row in profile.kernels if "tanh" in row.ops]
         self.assertEqual(set(looped), {5})

@@ -6,6 +6,11 @@
 constexpr int kMaxSources = 3, kMaxMixes = 2, kMaxPanels = 2 * kMaxSources + kMaxMixes;
 constexpr int kMaxFeatures = 256, kFeatureUnit = 8;  // a panel has a multiple of this
 
+// A scan has a prefix for each group of so many pairs of a line: see src/schedule/stream/scans.h.
+constexpr int kMaxScans = 4, kScanGroup = 16;
+enum class Prefixes : unsigned char { Loaded, Stored, Dropped };
+constexpr long long prefix_pitch(long long lines) { return lines + lines % 2; }
+
 // With wgmma, one warpgroup loads, and two each take half of a tile's rows.
 constexpr int kStreamThreads = 3 * kWarpgroup;
 constexpr int kStreamLoaderRegisters = 40, kStreamRegisters = 232;

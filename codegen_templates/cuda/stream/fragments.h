@@ -3,6 +3,7 @@
 #pragma once
 
 #include "cuda/stream/arrays.h"
+#include "cuda/stream/scans.h"
 
 // All that a thread keeps of its two rows.
 template <StreamConfig Config, class Functor>
@@ -30,7 +31,8 @@ class FragmentRows {
         first_(first),
         row_(first + static_cast<int>(threadIdx.x % kWarp / kQuad)),
         checks_{a},
-        rows_{Functor::row(a, position(0)), Functor::row(a, position(1))} {}
+        rows_{Functor::row(a, position(0)), Functor::row(a, position(1))},
+        scans_(a, sizes, matrix, first) {}
 
   VJ_INLINE bool can_take_full_tiles() const {
     if constexpr (Config.rescales) {
@@ -63,6 +65,7 @@ class FragmentRows {
     const int own = static_cast<int>(threadIdx.x % kQuad) * 2;
     const int last = columns() - 1;
     if constexpr (Config.fetch != Fetch::None) FetchedPairs<Config, Functor>::await();
+    f32 scanned[Config.scan_count + 1][kPairs] = {};
     const auto each_pair = [&](auto body) {
       Vec<f32, 2> fetched[2] = {};
       VJ_UNROLL
@@ -72,9 +75,12 @@ class FragmentRows {
         VJ_UNROLL
         for (int h = 0; h < 2; ++h) {
           const int i = c / 2 * 4 + 2 * h + c % 2;
-          f32 given[Config.source_count + 1] = {};
+          f32 given[Config.source_count + 1 + Config.scan_count] = {};
           VJ_UNROLL
           for (int s = 0; s < Config.source_count; ++s) given[s] = sums[s][i];
+          VJ_UNROLL
+          for (int k = 0; k < Config.scan_count; ++k)
+            given[Config.source_count + 1 + k] = scanned[k][i];
           if constexpr (Config.fetch != Fetch::None) {
             if (c % 2 == 0) fetched[h] = FetchedPairs<Config, Functor>{fetched_}.at(h, c / 2);
             given[Config.source_count] = fetched[h][c % 2];
@@ -85,6 +91,16 @@ class FragmentRows {
         }
       }
     };
+    if constexpr (Config.scan_count > 0) {
+      scans_.each([&](auto /*k*/, auto& scan) { scan.start(left); });
+      scans_.each([&](auto k, auto& scan) {
+        each_pair([&](int h, int i, const auto& of_column, int column, auto& given, bool exists) {
+          const f32 term = rows_[h].template term<Full>(a_, checks_, of_column, column, given, k);
+          scanned[k.value][i] = exists || Config.scans[k.value].is_down ? term : 0;
+        });
+        scan.run(scanned[k.value], left);
+      });
+    }
     f32 scores[kPairs] = {}, exponents[kPairs] = {}, scale = 1;
     if constexpr (Config.rescales) {
       if constexpr (Full) scale = rows_[0].scale(a_);
@@ -156,6 +172,7 @@ class FragmentRows {
   // Stores the totals and the mixes, or if the rows are split, their `parts`.
   VJ_INLINE void finish(const Results& results, const SplitParts<Config, Functor>& parts,
                         int split) {
+    scans_.each([](auto /*k*/, auto& scan) { scan.finish(); });
     f32 factors[2][kMaxMixes] = {{1, 1}, {1, 1}};
     const auto part_of = [&](int h) { return position(h) * sizes_.splits + split; };
     VJ_UNROLL
@@ -284,6 +301,7 @@ class FragmentRows {
   int matrix_, first_, row_;
   typename Functor::Checks checks_;
   typename Functor::Row rows_[2];
+  TileScans<Config, Functor> scans_;
   Totals totals_[2];
   RunningPeak peaks_[2];
   f32 decay_[2] = {1, 1};  // of what earlier tiles added, since the peak has risen

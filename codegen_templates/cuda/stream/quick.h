@@ -29,6 +29,17 @@ struct SharedDivisor {
 
 VJ_INLINE f32 quick_sigmoid(f32 x) { return math::fast_reciprocal(1 + weight_exp(-x)); }
 
+// The polynomial is log1p's from 0 to 1, fitted for the least relative error.
+VJ_INLINE f32 quick_logaddexp(f32 x, f32 y) {
+  constexpr f32 kFactors[] = {-0.0300657395F, 0.079204455F, -0.137537956F, 0.191536516F,
+                              -0.248571634F,  0.33321324F,  -0.499996483F, 1};
+  const f32 t = x == y ? 1 : weight_exp(-math::fabs(x - y));
+  f32 rest = 0.00536481058F;
+  VJ_UNROLL
+  for (const f32 factor : kFactors) rest = math::fma(rest, t, factor);
+  return math::fma(rest, t, fmaxf(x, y));
+}
+
 // sigmoid(-|x| * scale). A tanh and its slope share it.
 VJ_INLINE f32 lesser_share(f32 x, f32 scale) {
   return math::fast_reciprocal(1 + weight_exp2(math::fabs(x) * (kLog2E * scale)));

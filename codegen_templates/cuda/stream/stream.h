@@ -11,10 +11,12 @@
 //   Totals                              a row's; each(f, others...) gives f each monoid and totals
 //                                       end_ties() is for when the peak rises
 //   each_result(a, f)                   gives f each mix's number, array and any remainder
+//   prefixes(a, k)                      the array of scan k: see cuda/stream/scans.h
 //
-// A Row has these. `Full` says that the masks hide nothing. `sums` are those of the sources, and
-// then any pair that is fetched.
+// A Row has these. `Full` says that the masks hide nothing. `sums` are those of the sources, then
+// a place for a pair that is fetched, and then those of the scans.
 //
+//   term<Full>(..., k)  what scan k sums. It may use the earlier scans
 //   score<Full>(...)   if it `rescales`: the term of the running maximum, or *peak*
 //   scale(a)           what the score of a full tile is still to be multiplied by, if above 0
 //   add<Full>(...)     adds a pair's terms to the totals. Its `weights` are each mix's, and then

@@ -15,6 +15,11 @@ struct StreamConfig {
     bool is_transposed;  // its result
     bool is_scaled;      // its weights, to fit float16
   };
+  struct Scan {
+    bool is_down;  // its columns, and not along its rows
+    bool reverse, exclusive;
+    Prefixes prefixes;
+  };
 
   int rows, warps;      // of a tile, and that share those
   int columns, stages;  // of a tile, and of its panels in shared memory
@@ -26,6 +31,9 @@ struct StreamConfig {
   int source_count, mix_count;
   Source sources[kMaxSources];
   Mix mixes[kMaxMixes];
+  int scan_count;
+  Scan scans[kMaxScans];
+  bool backwards;  // it takes a row's tiles from the last on
 
   constexpr int lines_of(int panel) const { return panel < row_panels ? rows : columns; }
   // Of a tile's panels, from one up to another.
@@ -96,8 +104,8 @@ class StreamTask {
         if (tile_at(first_ + kWarp) * Config.columns >= columns_) return false;
         first_ += kWarp;
         const int own = tile_at(first_ + static_cast<int>(threadIdx.x % kWarp));
-        const u8 state =
-            Packed<u8, 1>::load_if(own * Config.columns < columns_, states_ + own * step_)[0];
+        const u8 state = Packed<u8, 1>::load_if(own * Config.columns < columns_,
+                                                states_ + placed(own) * step_)[0];
         live_ = __ballot_sync(
             kWholeWarp, Empty ? (state & Summary::kLive) == 0 && own * Config.columns < columns_
                               : state & Summary::kLive);
@@ -105,13 +113,13 @@ class StreamTask {
       }
       const int bit = __ffs(static_cast<int>(live_)) - 1;
       live_ &= live_ - 1;
-      left = tile_at(first_ + bit) * Config.columns;
+      left = placed(tile_at(first_ + bit)) * Config.columns;
       is_full = (full_ >> bit & 1) != 0 && left + Config.columns <= columns_;
       return true;
     } else {
-      left = tile_at(++first_) * Config.columns;
+      left = placed(tile_at(++first_)) * Config.columns;
       is_full = left + Config.columns <= columns_;
-      return left < columns_;
+      return Config.backwards ? left >= 0 : left < columns_;
     }
   }
 
@@ -123,6 +131,9 @@ class StreamTask {
     return Config.is_split ? static_cast<u32>(sizes.splits) : 1;
   }
   VJ_INLINE int tile_at(int turn) const { return split + turn * splits_; }
+  VJ_INLINE int placed(int tile) const {
+    return Config.backwards ? (columns_ - 1) / Config.columns - tile : tile;
+  }
 
   const u8* states_ = nullptr;
   int splits_, step_, columns_, first_ = Config.is_masked ? -kWarp : -1;

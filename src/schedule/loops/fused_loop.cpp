@@ -10,9 +10,7 @@ FusedBody::FusedBody(const StepLoop& given, const std::vector<bool>& wanted,
       loop(pruned(given, wanted, tests_items)),
       wanted(wanted),
       operands(operands),
-      written(map_to_vector(loop.carries, &StepLoop::Carry::after)) {
-  std::ranges::copy(loop.rows, std::back_inserter(written));
-}
+      written(loop.written()) {}
 
 bool FusedBody::write_out_products() {
   Graph& graph = loop.body;

@@ -30,6 +30,8 @@ struct TileWork {
   // Each pair's arithmetic is written out, so a long one gets smaller tiles, which compile sooner.
   bool is_too_long(int pairs_of_thread) const;
 
+  int scan_registers(const StreamSchedule& s) const;  // for each two rows of a thread
+
   int row_bytes(const StreamSchedule& s) const;    // of its rows' panels and fetched pairs
   int stage_bytes(const StreamSchedule& s) const;  // and of a tile's
   int64_t tasks(const StreamSchedule& s) const;

@@ -135,9 +135,11 @@ class SinkDivider {
   // is kept reduces no axis.
   std::optional<Stream> for_reduction(int n) const {
     Stream::Sink sink{n, graph_[n].op, graph_[n].inputs[0]};
+    if (sink.is_prefixes()) sink.term = pairs_.scans.at(n);
     const std::optional<Kernel> term =
         graph_[sink.term].size() == pairs_.size
-            ? lower_term(sink, sink.is_kept() ? Dims() : axes_of(graph_[n]))
+            ? lower_term(sink, sink.is_kept() ? Dims()
+                                              : axes_of(graph_[sink.is_prefixes() ? sink.term : n]))
             : std::nullopt;
     if (!term) return std::nullopt;
     const Kernel& kernel = *term;
@@ -160,8 +162,9 @@ class SinkDivider {
     const Shape& shape = graph_[read->node].shape;
     const int64_t batch = shape[0];
     if (sink.is_kept()) return stream_of({batch, shape[1], shape[2]}, std::move(sink));
-    if (graph_[n].size() % batch != 0) return std::nullopt;
-    return stream_of({batch, graph_[n].size() / batch, row_length(kernel.axes)}, std::move(sink));
+    const int64_t columns = row_length(kernel.axes), rows = pairs_.size / columns;
+    if (rows % batch != 0) return std::nullopt;
+    return stream_of({batch, rows / batch, columns}, std::move(sink));
   }
 
   std::optional<TimedStream> timed(Stream stream) const {

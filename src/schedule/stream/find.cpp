@@ -8,6 +8,7 @@
 #include "schedule/stream/payoff.h"
 #include "schedule/stream/pieces.h"
 #include "schedule/stream/points.h"
+#include "schedule/stream/scans.h"
 #include "schedule/stream/totals.h"
 #include "schedule/stream/written.h"
 
@@ -141,10 +142,16 @@ class StreamFinder {
       if (!keep_needed_values(editor_, *pairs, most_kept_)) return false;
       const Pairs given = *pairs;
       derive_totals(editor_, *pairs, panels_);
-      const auto divided = divide_among_streams(*pairs, editor_, panels_, target_);
+      add_prefixes(editor_, *pairs);
+      auto divided = divide_among_streams(*pairs, editor_, panels_, target_);
       const int* sink = std::get_if<int>(&divided);
-      if (sink == nullptr) return add_calls(given, std::get<0>(divided));
-      if (graph_[*sink].kind() != Kind::Reduce || !refused.insert(*sink).second ||
+      if (sink == nullptr) {
+        std::vector<TimedStream>& streams = std::get<0>(divided);
+        return choose_stored_prefixes(graph_, *pairs, streams) <= most_kept_ / 2 &&
+               add_calls(given, streams);
+      }
+      const int refusal = pairs->scans.contains(*sink) ? pairs->scans.at(*sink) : *sink;
+      if (graph_[*sink].kind() != Kind::Reduce || !refused.insert(refusal).second ||
           refused.size() > kMaxRefused)
         return false;
       editor_.undo(earlier);

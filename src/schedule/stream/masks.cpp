@@ -28,7 +28,7 @@ class MaskFinder {
     std::optional<int> live;
     for (const Store& store : kernel_.stores) {
       const Algebra monoid =
-          store.per_element ? Algebra::Sum : kernel_.values[store.value].op->algebra;
+          is_total(kernel_, store) ? kernel_.values[store.value].op->algebra : Algebra::Sum;
       const Identity identity = monoid == Algebra::Sum   ? Identity::Zero
                                 : monoid == Algebra::Max ? Identity::Lowest
                                                          : Identity::Highest;
@@ -121,6 +121,8 @@ class MaskFinder {
     const int x = value.inputs.front(), y = value.inputs.back();
     const Algebra algebra = algebra_of(value);
     if (only_rounds(kernel_, value)) return differs(x, identity);
+    if (algebra == Algebra::Cast && kernel_.values[x].dtype == DType::Bool)
+      return differs(x, identity);
     if (algebra == Algebra::Where) return through_where(value, identity);
     if (identity != Identity::Zero) {
       if (algebra == Algebra::Add) return both(as_mask(x, identity), as_mask(y, identity));
@@ -147,6 +149,7 @@ class MaskFinder {
     int test = value.code == Opcode::Apply && is_float(value.dtype) && values_[v].axes != 0
                    ? through_op(value, identity)
                    : kAlways;
+    if (value.dtype == DType::Bool && identity == Identity::Zero) test = implied_by(v, true);
     if (test == kAlways && is_float(value.dtype) && is_affordable(v, kShareOfNumber))
       test = add({Is::Not, v, -1, identity});
     return found_[{v, identity}] = test;

@@ -22,6 +22,10 @@ bool passes_pairs_on(const GraphNode& node) {
   return node.is_view() || node.kind() == Kind::Elementwise;
 }
 
+bool is_streamed_scan(const GraphNode& node) {
+  return node.op->algebra == Algebra::RunningSum && node.dtype == DType::Float32;
+}
+
 class PairFinder {
  public:
   PairFinder(GraphEditor& editor, int source, const std::set<int>& refused)
@@ -63,9 +67,11 @@ class PairFinder {
       found_.sinks.insert(user);
       return true;
     }
-    const bool follows = node.kind() == Kind::Insert
-                             ? node.size() < 2 * size_
-                             : passes_pairs_on(node) && node.size() == size_;
+    const bool follows =
+        node.kind() == Kind::Insert
+            ? node.size() < 2 * size_
+            : (passes_pairs_on(node) || (is_streamed_scan(node) && !refused_.contains(user))) &&
+                  node.size() == size_;
     if (follows) add(found_.values, user);
     return follows;
   }
@@ -76,7 +82,8 @@ class PairFinder {
           !seen_.insert(input).second)
         continue;
       if (could_be_source(graph_, input)) add(found_.sources, input);
-      if (passes_pairs_on(graph_[input])) look_for_sources(input);
+      if (passes_pairs_on(graph_[input]) || is_streamed_scan(graph_[input]))
+        look_for_sources(input);
     }
   }
 

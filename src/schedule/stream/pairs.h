@@ -20,6 +20,7 @@ struct Pairs {
   std::map<int, int> obstacles = {};
   std::map<int, int> remainders = {};  // by mix: see Stream::Sink
   std::map<int, int> terms = {};       // by each product that is summed without tensor cores
+  std::map<int, int> scans = {};       // by their prefixes: see scans.h
   int64_t size = 0;                    // how many there are
   int64_t line = 0;  // about the elements of an array that has one for each row, or each column
 
@@ -29,7 +30,8 @@ struct Pairs {
 // Whether it is a product of up to 32-bit floats with few enough terms to be a source.
 bool could_be_source(const Graph& graph, int n);
 
-// Those that are joined to `source`, unless they are too many. Those `refused` are no sinks.
+// Those that are joined to `source`, unless they are too many. Those `refused` are neither
+// sinks nor values.
 std::optional<Pairs> find_pairs(GraphEditor& editor, int source, const std::set<int>& refused);
 
 // Replaces a sink by its sum along the `first` of its axes.

@@ -19,6 +19,10 @@ constexpr double kEpilogueTime = 0.087, kTermTime = 0.00045;  // of a multiproce
 constexpr int64_t kBytesOfPair = 4;
 constexpr double kPassStartTime = 3000;
 
+bool has_scan(const Graph& graph, const Pairs& pairs) {
+  return std::ranges::any_of(pairs.values, [&](int n) { return graph[n].kind() == Kind::Scan; });
+}
+
 // Whether a generated product could reduce them all as it goes: see schedule/cuda/products.h.
 bool is_epilogue(const Graph& graph, const Pairs& pairs, size_t streams) {
   const auto is_first_pass = [&](int n) {
@@ -28,7 +32,7 @@ bool is_epilogue(const Graph& graph, const Pairs& pairs, size_t streams) {
   const GraphNode& source = graph[*pairs.sources.begin()];
   return streams == 1 && pairs.sources.size() == 1 && source.shape[0] == 1 &&
          size_of(graph[source.inputs[0]].dtype) == 2 &&
-         std::ranges::all_of(pairs.sinks, is_first_pass);
+         std::ranges::all_of(pairs.sinks, is_first_pass) && !has_scan(graph, pairs);
 }
 
 // Products take the elementwise ops as epilogues.
@@ -74,7 +78,7 @@ double time_if_stored(const Graph& graph, const Pairs& pairs, size_t streams,
       instructions += static_cast<double>(graph[n].op->cost * graph[n].size());
   }
   const double arithmetic = instructions / kPairRate / target.processors;
-  if (mixes == pairs.sinks.size()) return std::hypot(time, arithmetic);
+  if (mixes == pairs.sinks.size() && !has_scan(graph, pairs)) return std::hypot(time, arithmetic);
   const int element_bytes = size_of(graph[graph[*pairs.sources.begin()].inputs[0]].dtype);
   const auto bytes = static_cast<double>((kBytesOfPair + element_bytes) * pairs.size);
   const double kernels = streams > 2 ? 2 : 1;

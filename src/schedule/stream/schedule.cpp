@@ -61,7 +61,7 @@ std::optional<StreamSchedule> schedule_stream(const Kernel& kernel, const Stream
   s.wide_index = has_wide_index(kernel);
   std::vector<int> totals;
   for (const Store& store : kernel.stores) {
-    if (!store.per_element) totals.push_back(store.value);
+    if (is_total(kernel, store)) totals.push_back(store.value);
   }
   s.state_bytes = struct_bytes(kernel, totals, 3);  // a peak, its shift, and room if there is none
   std::vector<StreamSchedule> candidates = stream.is_of_points()
@@ -100,6 +100,7 @@ std::vector<Decision> describe(const StreamSchedule& s, const Stream& stream) {
          {"columns", int64_t{s.columns}},
          {"stages", int64_t{s.stages}},
          {"overlaps", s.overlaps},
+         {"scans", names(map_to_vector(s.scans, &StreamSchedule::Scan::value))},
          {"diagonals", names(s.diagonals)},
          {"fetched", names(s.fetched >= 0 ? std::vector{s.fetched} : std::vector<int>())},
          {"masks", names(s.mask ? s.mask->values : std::vector<int>())}});

@@ -14,6 +14,10 @@ struct StreamSchedule {
     int node;
     int features, element_bytes;
   };
+  struct Scan {
+    int value;
+    Prefixes prefixes;
+  };
   enum class Loop : uint8_t { Wgmma, Warps };  // of products: see cuda/stream of the templates
 
   StreamValues values;
@@ -36,6 +40,10 @@ struct StreamSchedule {
   std::vector<std::pair<int, int>> sources = {};  // the panels of each one's rows and columns
   std::vector<int> mixes = {};                    // the panel of each
   bool is_transposed = false;                     // its rows are the columns of its first source
+
+  std::vector<Scan> scans = {};
+  int column_scans = 0;                          // of those, that run down its columns
+  std::optional<bool> backwards = std::nullopt;  // set if a scan needs a row's tiles in that order
 
   Loop loop = Loop::Warps;
   int rows = 0, warps = 0;      // of a tile, and that share those

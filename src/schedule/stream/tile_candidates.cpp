@@ -9,7 +9,7 @@ namespace vj {
 namespace {
 
 constexpr int kMaxTotals = 6, kMaxColumnBytes = 128;
-constexpr int kRescalingRegisters = 12, kScalingRegisters = 6;
+constexpr int kRescalingRegisters = 12, kScalingRegisters = 6, kScanRegisters = 8;
 constexpr double kMaxTileInstructions = 4096, kScalingInstructions = 2, kKeepingInstructions = 12;
 constexpr int64_t kMaxTileSplits = 256, kLeastSplitColumns = 128;
 
@@ -42,6 +42,25 @@ void number_panels(StreamSchedule& s, const Kernel& kernel, const Stream& stream
   for (const Stream::Sink& sink : stream.sinks) {
     if (sink.is_mix()) s.mixes.push_back(number(sink.panel, s.row_panels));
   }
+}
+
+// False unless each runs along a side of the tiles, and those that it finds go one way. Streams add
+// in different orders, so no scan serves where their values must agree exactly.
+bool number_scans(StreamSchedule& s, const Kernel& kernel, const Stream& stream) {
+  for (int v = 0; v < std::ssize(kernel.values); ++v) {
+    const Value& value = kernel.values[v];
+    if (value.code != Opcode::Scan) continue;
+    const Stream::Sink* own = stream.sink(value.node);
+    if (value.field == kScansNeither || stream.has_exact_scores) return false;
+    if (own != nullptr && (value.field != kScansRows || s.backwards == !value.reverse))
+      return false;
+    if (own != nullptr) s.backwards = value.reverse;
+    s.scans.push_back({v, own == nullptr   ? Prefixes::Loaded
+                          : own->is_stored ? Prefixes::Stored
+                                           : Prefixes::Dropped});
+    s.column_scans += value.field == kScansColumns ? 1 : 0;
+  }
+  return s.scans.size() <= kMaxScans;
 }
 
 void find_scale(StreamSchedule& s, const Kernel& kernel) {
@@ -127,6 +146,7 @@ TileWork work_of(const StreamSchedule& s, const Kernel& kernel, const Stream& st
           tile_instructions(s, kernel, terms, {}) + others + static_cast<double>(terms.size()),
           struct_bytes(kernel, s.staged),
           2 * row_values(kernel, s.values, s.given()) + scaled * kScalingRegisters +
+              static_cast<int>(s.scans.size()) * kScanRegisters +
               (s.rescaling.peak >= 0 ? kRescalingRegisters : 0),
           s.kept_width > 0 ? size_of(kept->dtype) : 0};
 }
@@ -135,6 +155,12 @@ TileWork work_of(const StreamSchedule& s, const Kernel& kernel, const Stream& st
 
 bool TileWork::is_too_long(int pairs_of_thread) const {
   return written * pairs_of_thread > kMaxTileInstructions;
+}
+
+int TileWork::scan_registers(const StreamSchedule& s) const {
+  const auto arrays =
+      static_cast<int>(s.scans.size()) + (s.scans.empty() ? 0 : 1);  // and the scores
+  return (2 * arrays + s.column_scans) * s.columns / 4;
 }
 
 int TileWork::row_bytes(const StreamSchedule& s) const {
@@ -156,6 +182,7 @@ double TileWork::tiles_of_task(const StreamSchedule& s) const {
 }
 
 std::vector<int64_t> TileWork::splits_for(StreamSchedule s, int resident) const {
+  if (s.backwards.has_value()) return {1};
   s.splits = 1;
   const int64_t most = std::min(kMaxTileSplits, stream.sizes.columns / kLeastSplitColumns);
   std::vector<int64_t> found{1};
@@ -185,7 +212,7 @@ double TileWork::time(const StreamSchedule& s, double busiest) const {
 StreamCandidates tile_candidates(StreamSchedule s, const Kernel& kernel, const Stream& stream,
                                  const Graph& graph, const Target& target) {
   number_panels(s, kernel, stream, graph);
-  if (!suits_tiles(s, kernel, stream)) return {};
+  if (!number_scans(s, kernel, stream) || !suits_tiles(s, kernel, stream)) return {};
   const std::vector<int> terms = terms_of(kernel);
   const bool is_narrow =
       std::ranges::all_of(s.panels, [](const auto& panel) { return panel.element_bytes == 2; });

@@ -6,6 +6,7 @@ namespace vj {
 namespace {
 
 constexpr double kShortcutInstructions = 2, kLoadInstructions = 8;
+constexpr double kRowScanInstructions = 8, kColumnScanInstructions = 18;
 constexpr double kLongConversionInstructions = 8;  // of a 64-bit integer to a float
 
 double instructions_of(const Kernel& kernel, const Value& value) {
@@ -38,6 +39,7 @@ StreamValues::StreamValues(const Kernel& kernel, const Stream::Sizes& sizes)
              own.has_total || other.has_total, own.has_load || other.has_load,
              own.has_check || other.has_check};
     }
+    if (value.code == Opcode::Scan) own.axes = every_axis(kernel.axes);
     if (value.code == Opcode::Reduce) own.axes = batch | rows, own.has_product = true;
     values.push_back(own);
   }
@@ -117,6 +119,8 @@ double pair_instructions(const Kernel& kernel, const StreamValues& values,
     const bool is_free = value.code == Opcode::Product && value.dtype == DType::Float32;
     total += is_free                      ? 0
              : value.code == Opcode::Load ? kLoadInstructions
+             : value.code == Opcode::Scan
+                 ? (value.field == kScansRows ? kRowScanInstructions : kColumnScanInstructions)
              : values[v].has_shortcut
                  ? std::max<double>(value.op->quick_cost, kShortcutInstructions)
              : value.op != nullptr ? instructions_of(kernel, value)

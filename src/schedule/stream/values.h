@@ -53,8 +53,12 @@ inline bool is_among(std::span<const int> values, int v) {
 
 inline bool is_mix(const Store& store) { return store.monoid != nullptr; }
 inline bool is_kept(const Store& store) { return store.per_element && !is_mix(store); }
+inline bool is_total(const Kernel& kernel, const Store& store) {
+  return !store.per_element && kernel.values[store.value].code == Opcode::Reduce;
+}
 
-// What is taken from each pair: a reduction's term, a mix's weight, or a value that is kept.
+// What is taken from each pair: a reduction's or a scan's term, a mix's weight, or a value that is
+// kept.
 inline int term_of(const Kernel& kernel, const Store& store) {
   return store.per_element ? store.value : kernel.values[store.value].inputs[0];
 }

@@ -25,7 +25,8 @@ struct BlockShape {
 // Between them, the sums of the sources and then the weights.
 int warp_registers(const StreamSchedule& s, const TileWork& work) {
   const auto of_tile = static_cast<int>(std::max(s.sources.size(), s.mixes.size())) * s.columns;
-  return s.rows / s.warps / 16 * (of_tile * 5 / 8 + s.summed() / 2 + work.row_registers) +
+  return s.rows / s.warps / 16 *
+             (of_tile * 5 / 8 + s.summed() / 2 + work.row_registers + work.scan_registers(s)) +
          kOwnWarpRegisters;
 }
 

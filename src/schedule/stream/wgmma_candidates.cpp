@@ -53,7 +53,8 @@ void add_wgmma_candidates(StreamCandidates& found, StreamSchedule s, const TileW
       s.columns = columns, s.overlaps = overlaps;
       if ((overlaps && s.mixes.empty()) ||
           (columns > kColumnUnit && work.is_too_long(columns / 2)) ||
-          registers_of(s) + work.row_registers > kStreamRegisters || !choose_stages(s, work))
+          registers_of(s) + work.row_registers + work.scan_registers(s) > kStreamRegisters ||
+          !choose_stages(s, work))
         continue;
       for (const int64_t splits : work.splits_for(s, 1)) {
         s.splits = splits;
