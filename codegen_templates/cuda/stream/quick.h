@@ -37,7 +37,7 @@ VJ_INLINE f32 quick_logaddexp(f32 x, f32 y) {
   f32 rest = 0.00536481058F;
   VJ_UNROLL
   for (const f32 factor : kFactors) rest = math::fma(rest, t, factor);
-  return math::fma(rest, t, fmaxf(x, y));
+  return math::fma(rest, t, math::maximum(x, y));
 }
 
 // sigmoid(-|x| * scale). A tanh and its slope share it.

@@ -3,7 +3,7 @@
 // groups, lines).
 #pragma once
 
-#include "cuda/stream/tiles.h"
+#include "cuda/stream/arrays.h"
 
 // For a thread's part of a scan that `Count` threads share, which are `Apart` from each other: the
 // sum of the earlier threads' parts, and of all. Each thread gets the very same total.
