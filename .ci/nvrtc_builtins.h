@@ -54,6 +54,6 @@ VJ_DECLARE(sqrt) VJ_DECLARE(sin) VJ_DECLARE(cos) VJ_DECLARE(tan) VJ_DECLARE(tanh
 VJ_DECLARE(fabs) VJ_DECLARE(floor) VJ_DECLARE(ceil) VJ_DECLARE(rint) VJ_DECLARE(trunc)
 VJ_DECLARE(cbrt) VJ_DECLARE(exp2) VJ_DECLARE(log10) VJ_DECLARE(erfc) VJ_DECLARE(hypot)
 VJ_DECLARE(asin) VJ_DECLARE(acos) VJ_DECLARE(atan) VJ_DECLARE(sinh) VJ_DECLARE(cosh)
-VJ_DECLARE(asinh) VJ_DECLARE(acosh) VJ_DECLARE(atanh) VJ_DECLARE(rsqrt)
+VJ_DECLARE(asinh) VJ_DECLARE(acosh) VJ_DECLARE(atanh) VJ_DECLARE(rsqrt) VJ_DECLARE(lgamma) VJ_DECLARE(erfinv)
 VJ_DECLARE(pow) VJ_DECLARE(fmod) VJ_DECLARE(atan2) VJ_DECLARE(copysign) VJ_DECLARE(fma)
     // clang-format on

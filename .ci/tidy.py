@@ -46,7 +46,7 @@ def jobs(build: Path) -> list[list[str]]:
         found.append([str(last), *flags, *(f"-include{path.resolve()}" for path in others)])
     devices = {"cpu": ["-x", "c++"], "cuda": [*CUDA, *declaration_flags(build)]}
     # No device's header includes these, since each_item takes them as they are.
-    names = "clear", "faults", "loop_copies", "runs", "sort/search"
+    names = "clear", "faults", "hermitian", "loop_copies", "runs", "sort/search"
     shared = [f"codegen_templates/common/{n}.h" for n in names]
     for device, language in devices.items():
         for path in [*sorted(Path("codegen_templates", device).rglob("*.h")), *shared]:

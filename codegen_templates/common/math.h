@@ -124,7 +124,7 @@ VJ_INLINE T abs(T x) {
 
 template <class T>
 VJ_INLINE T sign(T x) {
-  return x > T{} ? T{1} : x < T{} ? static_cast<T>(-1) : x;
+  return x > T{} ? T{1} : x < T{} ? static_cast<T>(-1) : x == T{} ? T{} : x;
 }
 
 template <class T>

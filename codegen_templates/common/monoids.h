@@ -2,8 +2,8 @@
 // generated (src/codegen/monoid.h), works on a State, and need not commute.
 #pragma once
 
-#include "common/math.h"
 #include "common/sizes.h"
+#include "common/special.h"
 
 template <class Monoid>
 inline constexpr bool is_ordered = requires {

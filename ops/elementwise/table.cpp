@@ -249,6 +249,10 @@ constexpr ElementwiseOp kTable[] = {
     with_quick("quick_tanh_slope({0})", 3, row("tanh_slope", "", nullptr, Real, "math::sigmoid_slope({0} * 2) * 4", 22, [](P p) { return p.g * p.out * unary("tanh", p.x) * -2; })),
     row("erf", "", "The error function.", Real, "math::erf({0})", 25, erf_slope),
     row("erfc", "", "1 - erf(x), accurate for large x.", Real, "math::erfc({0})", 40, [](P p) { return -erf_slope(p); }),
+    row("erfinv", "", "The inverse of erf.", Real, "math::inverse_erf({0})", kCostOfCalls, [](P p) { return p.g * (0.5 / inv_sqrtpi) * unary("exp", p.out * p.out); }),
+    row("lgamma", "", "The logarithm of the gamma function's magnitude.", Real, "math::log_gamma({0})", kCostOfCalls, [](P p) { return p.g * unary("digamma", p.x); }),
+    row("digamma", "", "The derivative of lgamma.", Real, "-math::hurwitz_zeta({0}, 1)", kCostOfCalls, [](P p) { return p.g * binary("zeta", p.x, 2); }),
+    row("zeta", "", nullptr, Real, "math::hurwitz_zeta({0}, {1})", kCostOfCalls, [](P p) { return -p.g * p.y * binary("zeta", p.x, p.y + 1); }),
 
     row("deg2rad", "", "Degrees as radians.", Real, "math::times({0}, 0.017453292519943295)", 1, [](P p) { return unary("deg2rad", p.g); }),
     row("rad2deg", "", "Radians as degrees.", Real, "math::times({0}, 57.29577951308232)", 1, [](P p) { return unary("rad2deg", p.g); }),

@@ -62,7 +62,8 @@ Expr unless_faulty(Expr goes_on, const Exprs& carries, uint64_t last_older_id) {
   };
   const auto from_made = [&](const Edge& edge) { return is_made(*edge.user); };
   for (const Node* node : reachable(chained({goes_on}, carries), from_made)) {
-    if (!is_made(*node) || node->kind() != Kind::Check) continue;
+    if (!is_made(*node) || node->kind() != Kind::Check || node->fault->kind == ErrorKind::Warning)
+      continue;
     const Expr &value = node->inputs[0].input, &bound = node->inputs[1].input;
     const bool is_flag = bound->dtype == DType::Bool;
     goes_on =

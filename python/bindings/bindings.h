@@ -19,6 +19,7 @@ void bind_creation(py::module_& m);
 void bind_shapes(py::module_& m, VarClass& var);
 void bind_math(py::module_& m, VarClass& var);
 void bind_products(py::module_& m, VarClass& var);
+void bind_linalg(py::module_& m);
 void bind_meta_ops(py::module_& m, VarClass& var);
 void bind_custom_ops(py::module_& m);
 void bind_vmap(py::module_& m);

@@ -23,6 +23,8 @@ PyObject* exception_for(ErrorKind kind) {
       return PyExc_BufferError;
     case ErrorKind::Nan:
       return PyExc_FloatingPointError;
+    case ErrorKind::LinAlg:
+      return pybind11::module_::import("numpy.linalg").attr("LinAlgError").ptr();
     case ErrorKind::Grad:
       return own("GradError");
     case ErrorKind::Compile:

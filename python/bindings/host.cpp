@@ -1,9 +1,12 @@
-// What the core needs from Python: its lock, its libraries, SHA-256, its signals and the user's
-// lines.
+// What the core needs from Python: its lock, its libraries, SHA-256, an FFT, its signals and the
+// user's lines.
 #include "base/host.h"
 
+#include <pybind11/numpy.h>
+#include <pybind11/stl.h>
 #include <unistd.h>
 
+#include "base/routines.h"
 #include "bindings/bindings.h"
 #include "bindings/errors.h"
 
@@ -87,6 +90,26 @@ std::string quote_line(const Line& line) {
   return bytes_in(text.attr("strip")().ptr());
 }
 
+void transform_with_numpy(const FourierTransform& transform, void* from, void* to) {
+  using Kind = FourierTransform::Kind;
+  const auto array = [&](void* data, Kind is_real) {
+    Shape shape = transform.kind == is_real ? transform.sizes : transform.spectrum();
+    shape.insert(shape.begin(), transform.batch);
+    const DType dtype = transform.kind == is_real ? part_type(transform.dtype) : transform.dtype;
+    return py::array(py::dtype(std::string(name_of(dtype))),
+                     std::vector(shape.begin(), shape.end()), data, py::none());
+  };
+  const bool is_forward = transform.kind == Kind::Forward || transform.kind == Kind::FromReal;
+  const py::module_ numpy = py::module_::import("numpy");
+  const py::object quiet = numpy.attr("errstate")(py::arg("all") = "ignore");
+  const py::object function = numpy.attr("fft").attr(strf("{}n", name_of(transform.kind)).c_str());
+  const auto rank = std::ssize(transform.sizes);
+  quiet(function)(array(from, Kind::FromReal),
+                  std::vector(transform.sizes.begin(), transform.sizes.end()),
+                  py::module_::import("builtins").attr("range")(1, rank + 1),
+                  is_forward ? "backward" : "forward", array(to, Kind::ToReal));
+}
+
 }  // namespace
 
 void install_host() {
@@ -102,6 +125,10 @@ void install_host() {
   host.log = [](const std::string& message) {
     PySys_FormatStderr("varjit: %U\n", printable(message).ptr());
   };
+  host.warn = [](const std::string& message) {
+    if (PyErr_WarnEx(PyExc_RuntimeWarning, message.c_str(), 1) != 0) throw py::error_already_set();
+  };
+  host.fft = transform_with_numpy;
   host.quote = quote_line;
   Py_AtExit(wait_for_busy_threads);
 }

@@ -102,6 +102,11 @@ void bind_statistics(py::module_& m) {
         checked(cast(ok.expr(), DType::Int32), ok.expr(), {ErrorKind::Value, message});
     return to_var(where(flag, x.expr(), false));
   });
+  // Likewise, but a read gives a RuntimeWarning, and then the value.
+  m.def("_warned", [](const Var& x, const Var& ok, const std::string& message) {
+    const Expr one = full(ok->shape, 1, DType::Int32, ok->device);
+    return to_var(where(checked(one, ok.expr(), {ErrorKind::Warning, message}), x.expr(), false));
+  });
 }
 
 void bind_scans(py::module_& m, VarClass& var) {

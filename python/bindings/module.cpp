@@ -50,6 +50,7 @@ PYBIND11_MODULE(_core, m) {
   bind_shapes(m, var);
   bind_math(m, var);
   bind_products(m, var);
+  bind_linalg(m);
   bind_meta_ops(m, var);
   bind_custom_ops(m);
   bind_vmap(m);

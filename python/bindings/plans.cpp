@@ -76,6 +76,16 @@ py::dict sizes_of(const Convolution& c) {
                   "n"_a = c.filters, "k"_a = c.depth(), "computes"_a = kComputed[c.computes]);
 }
 
+py::dict sizes_of(const MatrixRoutine& r) {
+  return py::dict("dtype"_a = name_of(r.dtype), "batch"_a = r.batch, "rows"_a = r.m,
+                  "columns"_a = r.n);
+}
+
+py::dict sizes_of(const FourierTransform& t) {
+  return py::dict("dtype"_a = name_of(t.dtype), "batch"_a = t.batch,
+                  "sizes"_a = py::tuple(py::cast(std::vector(t.sizes.begin(), t.sizes.end()))));
+}
+
 py::dict from_launch(const Launch& launch, const Step::Description& description) {
   const py::dict grid("blocks"_a = launch.blocks, "threads"_a = launch.threads);
   const py::dict shared(**grid, "ir"_a = description.ir);
@@ -88,7 +98,10 @@ py::dict from_launch(const Launch& launch, const Step::Description& description)
   }
   const auto& call = std::get<LibraryCall>(launch.routine);
   const py::dict sizes = std::visit([](const auto& product) { return sizes_of(product); }, call);
-  const py::str source("// A library call: {batch} x ({m}, {k}) @ ({k}, {n}) in {dtype}\n");
+  const py::str source(strf("// A library call: {{batch}} x {} in {{dtype}}\n",
+                            sizes.contains("k")      ? "({m}, {k}) @ ({k}, {n})"
+                            : sizes.contains("rows") ? "({rows}, {columns})"
+                                                     : "{sizes}"));
   return py::dict(**shared, "name"_a = name_of(call), "template"_a = "blas",
                   "schedule"_a = py::dict("template"_a = "blas", **sizes),
                   "source"_a = source.format(**sizes));

@@ -3,6 +3,8 @@
 //
 // pybind11 has no hook for that message, but a function that is marked as an operator returns
 // NotImplemented instead of raising it. So each one is marked, and called through a check for that.
+#include <cstring>
+
 #include "bindings/bindings.h"
 #include "bindings/errors.h"
 
@@ -30,6 +32,18 @@ std::string parameters_of(const FunctionRecord& record) {
                         : parameter.name);
   }
   return strf("({})", join(parts, ", "));
+}
+
+// Python reads a built-in function's signature from the start of its docstring.
+void give_signature(FunctionRecord& record) {
+  const bool is_unnamed = record.args.empty() && record.nargs > (record.is_method ? 1 : 0);
+  if (is_unnamed || record.has_args || record.has_kwargs || record.next != nullptr) return;
+  const std::string parameters = !record.args.empty() ? parameters_of(record)
+                                 : record.is_method   ? "(self)"
+                                                      : "()";
+  const std::string doc =
+      strf("{}{}\n--\n\n{}", record.name, parameters, record.doc != nullptr ? record.doc : "");
+  std::free(const_cast<char*>(std::exchange(record.def->ml_doc, strdup(doc.c_str()))));
 }
 
 // Whether NotImplemented may be the function's own answer.
@@ -76,6 +90,7 @@ void watch_function(const std::string& name, py::handle member) {
       py::detail::function_record_ptr_from_PyObject(PyCFunction_GET_SELF(function));
   if (record == nullptr || !function_names.try_emplace(record, name).second) return;
   record->is_operator = true;
+  give_signature(*record);
   ensure((record->def->ml_flags & METH_FASTCALL) != 0, "pybind11 to pass arguments as a vector");
   using Any = void (*)();
   pybind_dispatcher = reinterpret_cast<Any>(record->def->ml_meth);

@@ -140,12 +140,12 @@ from varjit._transforms.loops import cond, scan, while_loop
 from varjit._transforms.vmap import vmap
 
 if _typing.TYPE_CHECKING:
-    from varjit import distributed, nn, optim
+    from varjit import distributed, fft, linalg, nn, optim
 else:
 
     def __getattr__(name):
         # These load at first use, to keep `import varjit` quick.
-        if name in ("distributed", "nn", "optim"):
+        if name in ("distributed", "fft", "linalg", "nn", "optim"):
             return _import_module(f"varjit.{name}")
         raise AttributeError(f"module 'varjit' has no attribute {name!r}")
 

@@ -21,6 +21,10 @@ class Launchable : NonCopyable {
 
   // `words` are the values of launch.arguments. May give up the host's lock meanwhile.
   virtual void run(const Launch& launch, std::span<const int64_t> words) const = 0;
+
+  // If it needs any, the address of so much scratch memory is one more argument.
+  virtual int64_t workspace_bytes() const { return 0; }
+  virtual bool can_be_captured() const { return true; }  // in a CUDA graph
 };
 
 // The CUDA graphs of one Executable. Between begin and end, launches may be held back so as to go

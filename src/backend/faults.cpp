@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <optional>
+#include <set>
 #include <utility>
 
 #include "backend/backend.h"
+#include "base/host.h"
 
 namespace vj {
 namespace {
@@ -67,8 +69,12 @@ void inherit(FaultSlots& slots, const FaultSlots& from) {
   SlotList both;
   std::ranges::set_union(*slots, *from, std::back_inserter(both), {}, &FaultSlot::number,
                          &FaultSlot::number);
-  std::erase_if(both, is_clean);
-  const auto raised = std::ranges::find_if_not(both, &FaultSlot::open);
+  bool has_warning = false;
+  std::erase_if(both, [&](const auto& slot) {
+    return slot->clean() || (!slot->open() && slot->warns() && std::exchange(has_warning, true));
+  });
+  const auto raised =
+      std::ranges::find_if(both, [](const auto& slot) { return !slot->open() && !slot->warns(); });
   if (raised != both.end()) both.erase(raised + 1, both.end());
   slots = std::make_shared<const SlotList>(std::move(both));
 }
@@ -126,17 +132,23 @@ void FaultBoard::await(const FaultSlots& slots) {
 void FaultBoard::test(const FaultSlots& slots) {
   if (!slots) return;
   await(slots);
+  std::set<std::string> warnings;
   for (const auto& slot : *slots) {
-    if (slot->outcome.raised == 0) continue;
+    if (slot->outcome.raised == 0 || slot->warns()) continue;
     forget_deferred(*slots);
     fail(slot->fault->kind, slot->fault->pattern, slot->outcome.value);
   }
+  for (const auto& slot : *slots) {
+    if (std::exchange(slot->outcome.raised, 0) != 0) warnings.insert(slot->fault->pattern);
+  }
+  for (const std::string& warning : warnings) host.warn(warning);
 }
 
 FaultTest::FaultTest(FaultBoard& board, std::span<const FaultSlots> lists) : board_(board) {
   for (const FaultSlots& list : lists) {
     if (list) std::ranges::remove_copy_if(*list, std::back_inserter(slots_), is_clean);
   }
+  std::erase_if(slots_, std::mem_fn(&FaultSlot::warns));
   std::ranges::sort(slots_, {}, &FaultSlot::number);
   slots_.erase(std::unique(slots_.begin(), slots_.end()), slots_.end());
   if (std::cmp_greater_equal(std::ranges::count_if(slots_, &FaultSlot::open), kWords)) {

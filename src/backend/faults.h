@@ -32,10 +32,11 @@ class FaultSlot {
 
   bool open() const { return record != nullptr; }
   bool clean() const { return !open() && outcome.raised == 0; }
+  bool warns() const { return fault->kind == ErrorKind::Warning; }
 };
 
 // Adds the slots that may matter, in the order that they were opened. One that has raised is
-// enough.
+// enough, and so is one that warns.
 void inherit(FaultSlots& slots, const FaultSlots& from);
 void inherit(FaultSlots& slots, const std::shared_ptr<FaultSlot>& slot);
 

@@ -18,6 +18,8 @@ enum class ErrorKind {
   Buffer,
   Jit,
   Nan,
+  LinAlg,
+  Warning,  // only of a Fault, which a read then reports once, and gives its value
   Internal
 };
 

@@ -14,6 +14,8 @@
 
 namespace vj {
 
+struct FourierTransform;
+
 // A line of the user's program.
 struct Line {
   std::string file;
@@ -40,6 +42,8 @@ struct Host {
   void (*log)(const std::string& message) = [](const std::string& message) {
     std::fprintf(stderr, "varjit: %s\n", message.c_str());
   };
+  void (*warn)(const std::string& message) = log;
+  void (*fft)(const FourierTransform& transform, void* from, void* to) = nullptr;
   std::string (*quote)(const Line& line) = [](const Line&) { return std::string(); };
 };
 

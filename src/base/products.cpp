@@ -24,6 +24,8 @@ int64_t Gemm::Patches::pixels() const {
 }
 
 std::string_view name_of(const LibraryCall& call) {
+  if (const auto* routine = std::get_if<MatrixRoutine>(&call)) return name_of(routine->kind);
+  if (const auto* transform = std::get_if<FourierTransform>(&call)) return name_of(transform->kind);
   const Gemm* gemm = std::get_if<Gemm>(&call);
   if (gemm == nullptr) return "convolution";
   return gemm->grouping == Grouping::None ? "gemm" : "grouped_gemm";

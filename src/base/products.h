@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/dtype.h"
+#include "base/routines.h"
 #include "base/shape.h"
 #include "common/mma/sizes.h"
 #include "common/sizes.h"
@@ -113,7 +114,7 @@ struct Gemm {
   int64_t part() const { return round_up(ceil_div(k, groups), kBoxSide); }
 };
 
-using LibraryCall = std::variant<Gemm, Convolution>;
+using LibraryCall = std::variant<Gemm, Convolution, MatrixRoutine, FourierTransform>;
 
 std::string_view name_of(const LibraryCall& call);
 

@@ -220,6 +220,9 @@ enum class Algebra : uint8_t {
   RangeScale,
 };
 
+// The least `cost` of a formula that may compile to calls, as arithmetic on doubles does.
+inline constexpr int kCostOfCalls = 100;
+
 struct Op {
   std::string_view name;
   Kind kind;

@@ -26,7 +26,7 @@ struct Executable::Code {
   std::vector<std::string> names;                        // likewise
   size_t checks = 0;
   int64_t launches = 0;  // counting each round
-  bool has_conditions = false;
+  bool has_conditions = false, can_be_captured = true;
   bool has_run = false;  // to its end
 
   bool waits_for_checks() const { return checks > FaultBoard::kMaxAtOnce; }
@@ -241,7 +241,8 @@ class Executable::Run {
   Memory memory_;  // empty with a dynamic layout
   LaunchHook* hook_;
   bool may_yield_;  // by polling for an interrupt or waiting for the device
-  bool tests_on_device_ = hook_ == nullptr && code_.has_conditions && backend_.tests_conditions();
+  bool tests_on_device_ = hook_ == nullptr && code_.has_conditions && code_.can_be_captured &&
+                          backend_.tests_conditions();
   size_t launched_ = 0;  // the launches of earlier steps
   // Of the current step.
   std::vector<int64_t> cursors_;
@@ -254,7 +255,9 @@ class Executable::Run {
 Executable::Executable(std::shared_ptr<Code> code, MemoryLayout layout)
     : code_(std::move(code)),
       layout_(std::move(layout)),
-      graphs_(code_->backend.make_graph_cache(code_->launches, code_->has_conditions)) {
+      graphs_(code_->can_be_captured
+                  ? code_->backend.make_graph_cache(code_->launches, code_->has_conditions)
+                  : nullptr) {
   int64_t bytes = 0;
   for (const MemoryLayout::Result& result : layout_.results) bytes += result.bytes;
   if (!graphs_ || (layout_.arena_bytes == 0 && bytes > kMaxSlotBytes)) return;
@@ -276,6 +279,10 @@ Executable Executable::compile(Graph graph, Backend& backend) {
       code->has_conditions |= launch.edge != LoopEdge::None;
       const auto* call = std::get_if<LibraryCall>(&launch.routine);
       code->launchables.push_back(call != nullptr ? backend.prepare(*call) : *next++);
+      const Launchable& prepared = *code->launchables.back();
+      code->can_be_captured &= prepared.can_be_captured();
+      if (const int64_t bytes = prepared.workspace_bytes(); bytes > 0)
+        launch.arguments.push_back(reserve_scratch(step.scratch_bytes, bytes));
       code->names.emplace_back(call != nullptr ? name_of(*call)
                                                : std::get<KernelSource>(launch.routine).name);
       launch.routine = {};  // source text is most of a plan's size

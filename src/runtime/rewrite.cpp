@@ -3,6 +3,7 @@
 #include "graph/reorder.h"
 #include "runtime/block_loops.h"
 #include "schedule/blocks/find.h"
+#include "schedule/loops/sinking.h"
 #include "schedule/stream/find.h"
 
 namespace vj {
@@ -24,7 +25,8 @@ Provenance avoid_temporaries(Graph& graph, const Target& target, PlanOptions opt
     for (int i = 0; i < std::ssize(loop.is_total); ++i) results[i] = {Argument::Source::Buffer, i};
     return plan_loop(loop, operands, results, target, cheapest).scratch_bytes;
   };
-  Provenance streamed = find_streams(graph, target, options);
+  Provenance sunk = sink_into_loops(graph, most_stored_bytes(target, options));
+  Provenance streamed = chain(std::move(sunk), find_streams(graph, target, options));
   return chain(std::move(streamed),
                find_blocks(graph, target, options, {stored_bytes, scratch_bytes}));
 }

@@ -5,7 +5,8 @@
 
 namespace vj {
 
-// Finds the streams of a simplified graph, and then the loops over blocks of what is still stored.
+// Sinks huge operands into their loops. Then finds the streams of a simplified graph, and the loops
+// over blocks of what is still stored.
 Provenance avoid_temporaries(Graph& graph, const Target& target, PlanOptions options);
 
 }  // namespace vj

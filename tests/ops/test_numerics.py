@@ -107,6 +107,12 @@ UNARY = {
         }
     ),
     **elementwise({"erf": tamed(mp.erf), "erfc": tamed(mp.erfc)}, moves=relatively),
+    **elementwise({"erfinv": mp.erfinv}, moves=relatively, accepts=lambda _, row: abs(row[0]) < 1),
+    **elementwise(
+        {"lgamma": mp.loggamma, "digamma": mp.digamma},
+        moves=relatively,
+        accepts=lambda _, row: 0 < row[0] < math.inf and abs(row[0] - 1) > 0.01,
+    ),
     "round": Case(
         lambda x: vj.round(x, 2), lambda x: mp.nint(x[0] * 100) / 100, differentiable=False
     ),

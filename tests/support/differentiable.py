@@ -4,7 +4,8 @@ import varjit as vj
 
 UNARY = """negative positive abs sign relu square cube reciprocal sqrt rsqrt exp expm1
     log log1p log2 sin cos tan tanh sigmoid erf floor ceil round rint trunc copy log10
-    exp2 cbrt erfc atan sinh cosh asinh real imag conj angle deg2rad rad2deg""".split()
+    exp2 cbrt erfc atan sinh cosh asinh real imag conj angle deg2rad rad2deg
+    lgamma digamma""".split()
 BINARY = """add subtract multiply divide floor_divide remainder pow maximum minimum
     atan2 hypot logaddexp copysign nextafter complex fmod fmax fmin""".split()
 REDUCTIONS = "sum prod mean var std max min absmax logsumexp".split()
@@ -38,6 +39,7 @@ OTHERS = {
     "concat": lambda x, y: vj.concat([x, y[:, :1], x], 1) ** 2,
     "stack": lambda x, y: vj.stack([x, y], -1) ** 2,
     "take": lambda x, y: vj.take(x * y, [[2, 0], [2, -1]], 1) ** 2,
+    "erfinv": lambda x, y: vj.erfinv(x * y / 4),
     "inverses": lambda x, y: (vj.asin(x / 2), vj.acos(y / 2), vj.atanh(x / 2), vj.acosh(y + 1)),
     "powers": lambda x, y: x**0.5 * y**-0.5,
     "take_along_axis": lambda x, y: vj.take_along_axis(x * y, [[2, 2], [0, 1], [1, 1]]) ** 2,

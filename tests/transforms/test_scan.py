@@ -263,6 +263,17 @@ class Scan(LoopTest):
         with ranked(streams=True) if self.device == "cuda" else ranked(blocks=40_000):
             self.check(program, self.normal(300, 2), self.normal(260, 2))
 
+    def test_a_huge_operand_from_small_arrays_is_computed_in_each_step(self):
+        def program(o, x, y, w):
+            near = vj.exp(-((x[:, None] - y) ** 2).sum(-1)) + vj.sigmoid(x @ y.T) * 0.5
+            return o.scan(lambda w, _: ((near * w).mean(1), None), w, length=3)[0]
+
+        hosts = self.normal(90, 2), self.normal(90, 2), self.normal(90)
+        with ranked(blocks=1 << 12):
+            plan = vj.explain(found := program(vj, *map(vj.asarray, hosts)))
+            self.assertLess(max(k.bytes for k in plan.kernels), 90 * 90 * 4)
+            self.assert_close(found, program(PLAIN, *map(vj.asarray, hosts)).numpy(), 1e-5, 1e-7)
+
     def test_random_bodies(self):
         ops = (
             lambda a, b: vj.sin(a) * b,

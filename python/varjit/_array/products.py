@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from varjit import _core
@@ -117,12 +117,18 @@ def trace(x: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Var:
     return diagonal(matrices("trace", x), offset, axis1, axis2).sum(-1)
 
 
-def _vector_norm(x: Var, ord: float, axes: tuple[int, ...]) -> Var:
+def vector_norm(x: Var, ord: float, axes: tuple[int, ...]) -> Var:
     if math.isinf(ord):
         return abs(x).max(axes, True) if ord > 0 else abs(x).min(axes, True)
     if ord in (0, 1):
         return (abs(x) if ord == 1 else x != 0).sum(axes, True)
     return _core._vector_norm(x, axes, ord)
+
+
+def norm_over(op: str, x: Var, compute: Callable[[Var], Var]) -> Var:
+    """A norm that is computed from floats of at least 32 bits, in the dtype that `x` calls for."""
+    dtype = finfo(_core._result_type(op, x.dtype, [], [1.0])).dtype
+    return compute(at_least_single(x) if is_inexact(x.dtype) else x.astype(dtype)).astype(dtype)
 
 
 def norm(
@@ -134,18 +140,21 @@ def norm(
     """
     x = _operand("norm", x)
     axes = tuple(range(x.ndim)) if axis is None else _axes("norm", axis, x.ndim)
-    dtype = finfo(_core._result_type("norm", x.dtype, [], [1.0])).dtype
-    wide = at_least_single(x) if is_inexact(x.dtype) else x.astype(dtype)
-    if ord is None or (ord == "fro" and len(axes) == 2):
-        y = _vector_norm(wide, 2, axes)
-    elif isinstance(ord, Number) and ord == ord and len(axes) == 1:
-        y = _vector_norm(wide, float(ord), axes)
-    elif not isinstance(ord, str) and abs(ord) in (1, math.inf) and len(axes) == 2:
-        summed, compared = axes if abs(ord) == 1 else axes[::-1]
-        y = _vector_norm(abs(wide).sum(summed, True), math.copysign(math.inf, ord), (compared,))
-    else:
+
+    def compute(wide: Var) -> Var:
+        if ord is None or (ord == "fro" and len(axes) == 2):
+            return vector_norm(wide, 2, axes)
+        if isinstance(ord, Number) and ord == ord and len(axes) == 1:
+            return vector_norm(wide, float(ord), axes)
+        if not isinstance(ord, str) and abs(ord) in (1, math.inf) and len(axes) == 2:
+            summed, compared = axes if abs(ord) == 1 else axes[::-1]
+            return vector_norm(
+                abs(wide).sum(summed, True), math.copysign(math.inf, ord), (compared,)
+            )
         raise ValueError(
             "norm: ord must be a number over one axis, or 'fro', 1, -1, inf or -inf over two; "
             f"got {brief(ord)} over axes {axes}"
         )
-    return (y if keepdims else y.squeeze(axes)).astype(dtype)
+
+    y = norm_over("norm", x, compute)
+    return y if keepdims else y.squeeze(axes)

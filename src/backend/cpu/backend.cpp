@@ -7,6 +7,7 @@
 #include "backend/cpu/memory.h"
 #include "backend/cpu/process.h"
 #include "backend/cpu/products.h"
+#include "backend/cpu/routines.h"
 #include "backend/cpu/workers.h"
 #include "backend/library.h"
 
@@ -96,7 +97,11 @@ class CpuBackend : public Backend {
   }
 
   std::shared_ptr<Launchable> prepare(const LibraryCall& call) override {
-    return std::visit([](const auto& product) { return prepare_blas(product); }, call);
+    if (const auto* routine = std::get_if<MatrixRoutine>(&call)) return prepare_lapack(*routine);
+    if (const auto* transform = std::get_if<FourierTransform>(&call))
+      return prepare_host_fft(*transform);
+    const Gemm* gemm = std::get_if<Gemm>(&call);
+    return gemm != nullptr ? prepare_blas(*gemm) : prepare_blas(std::get<Convolution>(call));
   }
 
   Stopwatch& stopwatch() override { return stopwatch_; }

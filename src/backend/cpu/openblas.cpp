@@ -20,27 +20,10 @@ constexpr int kRowMajor = 101, kNoTranspose = 111, kTranspose = 112;
 // waits for this.
 std::mutex in_use;
 
-// The library has buffers for only as many callers at once as it was built to have threads.
-class Caller : NonCopyable {
- public:
-  Caller() {
-    std::unique_lock lock(mutex);
-    left.wait(lock, [] { return count < kMost; });
-    ++count;
-  }
-
-  ~Caller() {
-    const std::lock_guard lock(mutex);
-    --count;
-    left.notify_one();
-  }
-
- private:
-  static constexpr int kMost = 64;
-  static inline std::mutex mutex;
-  static inline std::condition_variable left;
-  static inline int count = 0;
-};
+constexpr int kMostCallers = 64;
+std::mutex callers_mutex;
+std::condition_variable caller_left;
+int callers = 0;
 
 const Library& openblas() {
   static std::optional<Library> library;
@@ -84,21 +67,38 @@ class SerialUse : public Lockable {
 };
 
 template <class T>
-std::string routine(std::string_view name) {
-  const std::string_view letters = std::is_floating_point_v<T> ? "sd" : "cz";
-  const bool is_double = sizeof(std::real(T{})) == sizeof(double);
-  return strf("scipy_cblas_{}{}", letters[is_double ? 1 : 0], name);
-}
+constexpr DType kBlasType = std::is_same_v<T, float>      ? DType::Float32
+                            : std::is_same_v<T, double>   ? DType::Float64
+                            : sizeof(T) == sizeof(double) ? DType::Complex64
+                                                          : DType::Complex128;
 
 int narrow(int64_t size) { return static_cast<int>(size); }
 int mode(bool transposed) { return transposed ? kTranspose : kNoTranspose; }
 
 }  // namespace
 
+BlasCaller::BlasCaller() {
+  std::unique_lock lock(callers_mutex);
+  caller_left.wait(lock, [] { return callers < kMostCallers; });
+  ++callers;
+}
+
+BlasCaller::~BlasCaller() {
+  const std::lock_guard lock(callers_mutex);
+  --callers;
+  caller_left.notify_one();
+}
+
+void* find_in_openblas(std::string_view interface, DType dtype, std::string_view name) {
+  const std::string_view letters = is_complex(dtype) ? "cz" : "sd";
+  return openblas().find<void>(
+      strf("scipy_{}_{}{}", interface, letters[part_type(dtype) == DType::Float64 ? 1 : 0], name));
+}
+
 template <class T>
 Blas<T>::Blas()
-    : gemm_(openblas().find<Multiply>(routine<T>("gemm"))),
-      gemv_(openblas().find<Apply>(routine<T>("gemv"))) {}
+    : gemm_(reinterpret_cast<Multiply*>(find_in_openblas("cblas", kBlasType<T>, "gemm"))),
+      gemv_(reinterpret_cast<Apply*>(find_in_openblas("cblas", kBlasType<T>, "gemv"))) {}
 
 template <class T>
 void Blas<T>::multiply(int64_t m, int64_t n, int64_t k, Matrix<const T> a, Matrix<const T> b,
@@ -111,7 +111,7 @@ void Blas<T>::multiply(int64_t m, int64_t n, int64_t k, Matrix<const T> a, Matri
       return &number;
     }
   };
-  const Caller caller;
+  const BlasCaller caller;
   if (m > 1 && n > 1) {
     gemm_(kRowMajor, mode(a.transposed), mode(b.transposed), narrow(m), narrow(n), narrow(k),
           factor(kOne), a.data, narrow(a.leading), b.data, narrow(b.leading),

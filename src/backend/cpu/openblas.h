@@ -4,6 +4,8 @@
 #include <complex>
 
 #include "backend/cpu/workers.h"
+#include "base/dtype.h"
+#include "base/scope.h"
 
 namespace vj {
 
@@ -38,6 +40,16 @@ class Blas {
 
   Multiply* gemm_;
   Apply* gemv_;
+};
+
+// A function of "cblas" or "LAPACKE". This needs the host's lock, and loads the library.
+void* find_in_openblas(std::string_view interface, DType dtype, std::string_view name);
+
+// Each thread has one while it is in the library, which has buffers for only so many at once.
+class BlasCaller : NonCopyable {
+ public:
+  BlasCaller();
+  ~BlasCaller();
 };
 
 // One of these is held around each use of a Blas. With the first, the holder calls it and the

@@ -9,8 +9,10 @@
 #include "backend/cuda/blas.h"
 #include "backend/cuda/conditionals.h"
 #include "backend/cuda/events.h"
+#include "backend/cuda/fft.h"
 #include "backend/cuda/launcher.h"
 #include "backend/cuda/nccl.h"
+#include "backend/cuda/solver.h"
 #include "backend/cuda/stopwatch.h"
 #include "backend/cuda/tensor_map.h"
 #include "base/flags.h"
@@ -236,6 +238,12 @@ class CudaBackend : public Backend {
   }
 
   std::shared_ptr<Launchable> prepare(const LibraryCall& call) override {
+    if (const auto* transform = std::get_if<FourierTransform>(&call))
+      return prepare_cufft(queue_, launcher_, *transform);
+    if (const auto* routine = std::get_if<MatrixRoutine>(&call)) {
+      if (!solver_) solver_ = open_solver(queue_, *this);
+      return prepare_solver(solver_, launcher_, *routine);
+    }
     if (!blas_) blas_ = open_blas(queue_, *this);
     return prepare_cublas(blas_, launcher_, std::get<Gemm>(call));
   }
@@ -380,6 +388,7 @@ class CudaBackend : public Backend {
   CUdeviceptr counters_ = 0;
   int64_t counter_count_ = 0;
   std::shared_ptr<BlasSession> blas_;
+  std::shared_ptr<SolverSession> solver_;
   std::shared_ptr<NcclSession> nccl_;
   std::unique_ptr<Stopwatch> stopwatch_;
 };

@@ -33,10 +33,6 @@ struct BlasSession {
   }
 };
 
-namespace {
-
-constexpr size_t kWorkspaceBytes = size_t{32} << 20;  // what the library advises for Hopper
-
 cudaDataType data_type(DType dtype) {
   switch (dtype) {
     case DType::Float16:
@@ -53,6 +49,10 @@ cudaDataType data_type(DType dtype) {
       return CUDA_R_64F;
   }
 }
+
+namespace {
+
+constexpr size_t kWorkspaceBytes = size_t{32} << 20;  // what the library advises for Hopper
 
 // cuBLASLt is column-major, so it is asked for the transposed product, b' a'.
 class CublasProduct : public CudaLaunchable {

@@ -1,9 +1,13 @@
 // Matrix products through cuBLASLt.
 #pragma once
 
+#include <library_types.h>
+
 #include "backend/cuda/launcher.h"
 
 namespace vj {
+
+cudaDataType data_type(DType dtype);
 
 // The library's handle and workspace on one device.
 struct BlasSession;

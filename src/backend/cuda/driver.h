@@ -58,6 +58,7 @@ struct Driver {
   VJ_DRIVER_CALL(cuMemcpyHtoDAsync);
   VJ_DRIVER_CALL(cuMemcpyDtoHAsync);
   VJ_DRIVER_CALL(cuMemcpyDtoDAsync);
+  VJ_DRIVER_CALL(cuMemcpy2DAsync);
   VJ_DRIVER_CALL(cuPointerGetAttributes);
   VJ_DRIVER_CALL(cuModuleLoadData);
   VJ_DRIVER_CALL(cuModuleUnload);

@@ -201,6 +201,7 @@ void Launcher::submit(const CudaLaunchable& launchable, const Launch& launch,
       held_.add(*item.launchable, *item.launch, whole.words(item));
     return;
   }
+  if (holder_ != nullptr && !launchable.can_be_captured()) flush();  // another thread's run
   if (holder_ != nullptr) return held_.add(launchable, launch, words);
   const InContext context(queue_);
   launchable.enqueue(launch, words, queue_.stream);

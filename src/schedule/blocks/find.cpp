@@ -151,6 +151,11 @@ void note_obstacles(Graph& graph, BlockLimits limits) {
 
 }  // namespace
 
+int64_t most_stored_bytes(const Target& target, PlanOptions options) {
+  const BlockLimits limits = block_limits(target, options.ranks.blocks);
+  return options.fuse && limits.budget > 0 ? limits.stored_bytes : INT64_MAX;
+}
+
 Provenance find_blocks(Graph& graph, const Target& target, PlanOptions options,
                        const BlockPlanner& planner) {
   if (!options.fuse) return {};

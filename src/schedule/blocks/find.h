@@ -20,6 +20,9 @@ struct BlockPlanner {
   std::function<int64_t(const Loop&, const Graph& operands)> scratch_bytes;
 };
 
+// A larger temporary is worth computing in blocks.
+int64_t most_stored_bytes(const Target& target, PlanOptions options);
+
 // The graph's streams must have been found. With `options.explains`, this also sets `kept_for`.
 Provenance find_blocks(Graph& graph, const Target& target, PlanOptions options,
                        const BlockPlanner& planner);

@@ -229,7 +229,8 @@ int shared_memory_of(const Target& target) {
 bool may_make_calls(const Kernel& kernel) {
   const auto is_wide = [](DType dtype) { return dtype == DType::Float64 || is_complex(dtype); };
   return std::ranges::any_of(kernel.values, [&](const Value& value) {
-    return is_wide(value.dtype) || is_wide(value.computed_in.value_or(value.dtype));
+    return is_wide(value.dtype) || is_wide(value.computed_in.value_or(value.dtype)) ||
+           (value.code == Opcode::Apply && value.op->cost >= kCostOfCalls);
   });
 }
 
