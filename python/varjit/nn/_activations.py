@@ -4,10 +4,11 @@ import math
 from collections.abc import Callable
 
 from varjit import _core
+from varjit._array.creation import full
 from varjit._core import Var
 from varjit._text import check_choice
 from varjit.nn._module import Module
-from varjit.nn._support import floats, widened
+from varjit.nn._support import beside, floats, positive, widened
 
 _SATURATED = 1000.0  # beyond this each gate is 0 or 1, even in float64
 
@@ -43,6 +44,21 @@ def leaky_relu(x: Var, negative_slope: float = 0.01) -> Var:
     if isinstance(negative_slope, int | float) and negative_slope == 0:
         return _core.relu(x)  # which is 0 at -inf too
     return _core.where(x > 0, x, x * negative_slope)
+
+
+def prelu(x: Var, weight: Var) -> Var:
+    """`leaky_relu` with an array of slopes: one for all, or one for each channel of axis 1."""
+    x = floats("prelu", x)
+    weight, channels = beside(weight, x), x.shape[1] if x.ndim > 1 else 1
+    if weight.shape not in ((), (1,), (channels,)):
+        raise ValueError(
+            f"prelu: needs one weight, or {channels} for x {x.shape}, got shape {weight.shape}"
+        )
+    slopes = weight.reshape(() if weight.size == 1 else (channels,) + (1,) * (x.ndim - 2))
+    above = x > 0
+    # This keeps 0 * inf out of the value and of the slopes' gradient.
+    below = _core.where(above | ((slopes == 0) & _core.isinf(x)), 0, x)
+    return _core.where(above, x, below * slopes)
 
 
 def elu(x: Var, alpha: float = 1.0) -> Var:
@@ -111,6 +127,17 @@ class LeakyReLU(Module):
 
     def forward(self, x: Var) -> Var:
         return leaky_relu(x, self.negative_slope)
+
+
+class PReLU(Module):
+    """`prelu`, with slopes that are trained."""
+
+    def __init__(self, num_parameters: int = 1, init: float = 0.25) -> None:
+        self.num_parameters = positive("PReLU", "num_parameters", num_parameters)
+        self.weight = full(self.num_parameters, float(init), requires_grad=True)
+
+    def forward(self, x: Var) -> Var:
+        return prelu(x, self.weight)
 
 
 class ELU(Module):

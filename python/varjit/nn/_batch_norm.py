@@ -26,13 +26,9 @@ def batch_norm(
     x = floats("batch_norm", x)
     if x.ndim < 2:
         raise ValueError(f"batch_norm: needs (batch, channels, ...), got {x.shape}")
-    given = {"weight": weight, "bias": bias, "mean": running_mean, "variance": running_var}
-    for name, part in given.items():
-        if part is not None and part.shape != x.shape[1:2]:
-            raise ValueError(
-                f"batch_norm: the {name} has shape {part.shape}, but axis 1 of x {x.shape} needs "
-                f"{x.shape[1:2]}"
-            )
+    check_channels(
+        "batch_norm", x, weight=weight, bias=bias, mean=running_mean, variance=running_var
+    )
 
     if not training:
         if running_mean is None or running_var is None:
@@ -40,27 +36,38 @@ def batch_norm(
                 "batch_norm: needs running_mean and running_var, unless it is training"
             )
         wide = widened(x)
-        centred = wide * 0.5 - _spread(widened(running_mean) * 0.5, x)  # which cannot overflow
+        centred = wide * 0.5 - spread(widened(running_mean) * 0.5, x)  # which cannot overflow
         scale = 2 * _core.rsqrt(running_var.astype(result_type(wide, running_var)) + eps)
-        y = centred * _spread(scale if weight is None else scale * weight, x)
-        return (y if bias is None else y + _spread(bias, x)).astype(x.dtype)
+        y = centred * spread(scale if weight is None else scale * weight, x)
+        return (y if bias is None else y + spread(bias, x)).astype(x.dtype)
 
     count = x.size // max(x.shape[1], 1)
     if count < 2:
         raise ValueError(f"batch_norm: training needs 2 values a channel or more, got {x.shape}")
-    weight, bias = (part if part is None else _spread(part, x) for part in (weight, bias))
+    weight, bias = (part if part is None else spread(part, x) for part in (weight, bias))
     y, mean, variance = _core._batch_norm(x, weight, bias, eps)
-    updates = [
-        (state, _moved(widened(state), value, momentum))
-        for state, value in ((running_mean, mean), (running_var, variance * (count / (count - 1))))
-        if state is not None
-    ]
-    for state, value in updates:
-        _running.update(state, value, y)
+    track(running_mean, mean, momentum, y)
+    track(running_var, variance * (count / (count - 1)), momentum, y)
     return y
 
 
-def _spread(values: Var, x: Var) -> Var:
+def check_channels(op: str, x: Var, **parts: Var | None) -> None:
+    for name, part in parts.items():
+        if part is not None and part.shape != x.shape[1:2]:
+            raise ValueError(
+                f"{op}: the {name} has shape {part.shape}, but axis 1 of x {x.shape} needs "
+                f"{x.shape[1:2]}"
+            )
+
+
+def track(state: Var | None, value: Var, momentum: float | Var, result: Var) -> None:
+    """Moves a running statistic towards that of the pass which gave `result`."""
+    if state is not None:
+        _running.update(state, _moved(widened(state), value, momentum), result)
+
+
+def spread(values: Var, x: Var) -> Var:
+    """One value for each channel, in a shape that broadcasts with x."""
     return values.reshape(x.shape[1:2] + (1,) * (x.ndim - 2))
 
 
@@ -70,12 +77,8 @@ def _moved(old: Var, new: Var, momentum: float | Var) -> Var:
     return _core.where(rate == 1, 0, old) * (1 - rate) + _core.where(rate == 0, 0, new) * rate
 
 
-class BatchNorm(Module):
-    """`batch_norm` of any rank from 2. Its running statistics stay at least float32.
-
-    With a `momentum` of None they are the plain mean over batches. Without `track_running_stats`
-    there are none, and the batch's own are used after `eval` too.
-    """
+class ChannelNorm(Module):
+    """The parameters and running statistics of a norm with one of each for a channel."""
 
     keeps_dtype = ("running_mean", "running_var")
 
@@ -87,10 +90,11 @@ class BatchNorm(Module):
         affine: bool = True,
         track_running_stats: bool = True,
     ) -> None:
-        self.num_features = n = positive("BatchNorm", "num_features", num_features)
+        op = type(self).__name__
+        self.num_features = n = positive(op, "num_features", num_features)
         if not eps >= 0 or not (momentum is None or 0 <= momentum <= 1):
             raise ValueError(
-                f"BatchNorm: needs eps of 0 or more and momentum from 0 to 1, got {eps}, {momentum}"
+                f"{op}: needs eps of 0 or more and momentum from 0 to 1, got {eps}, {momentum}"
             )
         self.eps, self.momentum = eps, momentum
         self.weight = ones(n, requires_grad=True) if affine else None
@@ -98,6 +102,14 @@ class BatchNorm(Module):
         self.running_mean = zeros(n, "float32") if track_running_stats else None
         self.running_var = ones(n, "float32") if track_running_stats else None
         self.num_batches_tracked = zeros((), "int64") if track_running_stats else None
+
+
+class BatchNorm(ChannelNorm):
+    """`batch_norm` of any rank from 2. Its running statistics stay at least float32.
+
+    With a `momentum` of None they are the plain mean over batches. Without `track_running_stats`
+    there are none, and the batch's own are used after `eval` too.
+    """
 
     def forward(self, x: Var) -> Var:
         batches, training = self.num_batches_tracked, self.training
@@ -111,4 +123,4 @@ class BatchNorm(Module):
         return y
 
 
-BatchNorm1d = BatchNorm2d = BatchNorm
+BatchNorm1d = BatchNorm2d = BatchNorm3d = BatchNorm

@@ -3,10 +3,13 @@
 import math
 
 from varjit import _core, random
-from varjit._array.creation import ones, zeros
+from varjit._array.conversion import asarray
+from varjit._array.creation import arange, ones, zeros
+from varjit._array.dtypes import isdtype
 from varjit._core import Var
 from varjit.nn._module import Module
 from varjit.nn._support import affine, beside, floats, initial, positive
+from varjit.nn._windows import images
 
 
 def linear(x: Var, weight: Var, bias: Var | None = None) -> Var:
@@ -19,14 +22,50 @@ def linear(x: Var, weight: Var, bias: Var | None = None) -> Var:
     return affine(x, weight.T, bias)
 
 
+def one_hot(x: Var, num_classes: int = -1) -> Var:
+    """Integers from 0 as rows of int64 that are 1 there and 0 elsewhere.
+
+    A `num_classes` of -1 reads `x`, and takes one more than its greatest.
+    """
+    x = asarray(x)
+    if not isdtype(x.dtype, "integral"):
+        raise TypeError(f"one_hot: needs integers, got {x.dtype}")
+    if _core._integer("one_hot", "num_classes", num_classes) == -1:
+        if x.size == 0:
+            raise ValueError(f"one_hot: needs num_classes for an empty array, got {x.shape}")
+        num_classes = max(int(x.max().item()), 0) + 1
+    classes = arange(positive("one_hot", "num_classes", num_classes), device=x.device)
+    return (_core._checked_index("one_hot", x, classes, 0)[..., None] == classes).astype("int64")
+
+
 def dropout(x: Var, p: float = 0.5, training: bool = True) -> Var:
     """Zeroes each element with probability p, and scales the rest by 1 / (1 - p)."""
-    x = floats("dropout", x)
+    return _dropped("dropout", x, p, training, 0)
+
+
+def dropout1d(x: Var, p: float = 0.5, training: bool = True) -> Var:
+    """`dropout` of whole channels of x ([batch,] channels, length)."""
+    return _dropped("dropout1d", x, p, training, 1)
+
+
+def dropout2d(x: Var, p: float = 0.5, training: bool = True) -> Var:
+    """`dropout` of whole channels of x ([batch,] channels, height, width)."""
+    return _dropped("dropout2d", x, p, training, 2)
+
+
+def dropout3d(x: Var, p: float = 0.5, training: bool = True) -> Var:
+    """`dropout` of whole channels of x ([batch,] channels, depth, height, width)."""
+    return _dropped("dropout3d", x, p, training, 3)
+
+
+def _dropped(op: str, x: Var, p: float, training: bool, rank: int) -> Var:
+    """The last `rank` axes share one draw."""
+    x = images(op, x, rank) if rank else floats(op, x)
     _check_probability(p)
     if not training or p == 0:
         return x
-    kept, scale = dropout_mask(x.shape, p, x.device)
-    return _core._zero_unless(x * scale, kept)
+    kept, scale = dropout_mask(x.shape[: x.ndim - rank] + (1,) * rank, p, x.device)
+    return _core._zero_unless(x * scale, kept.broadcast_to(x.shape) if rank else kept)
 
 
 def dropout_mask(shape: tuple[int, ...], p: float, device: _core.Device) -> tuple[Var, float]:
@@ -98,6 +137,27 @@ class Dropout(Module):
 
     def forward(self, x: Var) -> Var:
         return dropout(x, self.p, self.training)
+
+
+class Dropout1d(Dropout):
+    """`dropout1d` while training, and nothing after `eval`."""
+
+    def forward(self, x: Var) -> Var:
+        return dropout1d(x, self.p, self.training)
+
+
+class Dropout2d(Dropout):
+    """`dropout2d` while training, and nothing after `eval`."""
+
+    def forward(self, x: Var) -> Var:
+        return dropout2d(x, self.p, self.training)
+
+
+class Dropout3d(Dropout):
+    """`dropout3d` while training, and nothing after `eval`."""
+
+    def forward(self, x: Var) -> Var:
+        return dropout3d(x, self.p, self.training)
 
 
 class Flatten(Module):

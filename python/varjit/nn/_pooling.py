@@ -1,23 +1,99 @@
-"""Pooling of images ([batch,] channels, height, width)."""
+"""Pooling by windows that slide along one to three axes, and the inverse of max pooling."""
 
 import math
+from collections.abc import Sequence
+from typing import Any, ClassVar
 
 from varjit import _core
-from varjit._array.creation import arange
+from varjit._array.creation import arange, zeros
+from varjit._array.dtypes import isdtype
 from varjit._core import Var
+from varjit.nn._adaptive_pooling import AdaptiveAvgPool2d  # noqa: F401 (older pickles name it here)
 from varjit.nn._module import Module
-from varjit.nn._support import average, widened
-from varjit.nn._windows import Size, Slide, images, per_axis, slides, windows
+from varjit.nn._support import average, beside, widened
+from varjit.nn._windows import Size, Slide, images, maxima, per_axis, slides, windows
 
 
 def pooling_slides(
-    op: str, size: Size, stride: Size | None, padding: Size, dilation: Size = 1
+    op: str, size: Size, stride: Size | None, padding: Size, dilation: Size = 1, rank: int = 2
 ) -> list[Slide]:
-    pads = per_axis(op, "padding", padding, least=0)
-    along = slides(op, size, size if stride is None else stride, pads, dilation)
+    pads = per_axis(op, "padding", padding, rank, least=0)
+    along = slides(op, size, size if stride is None else stride, pads, dilation, rank)
     if any(2 * s.before > s.size for s in along):
         raise ValueError(f"{op}: padding must be at most half of kernel_size {size}, got {padding}")
     return along
+
+
+def pooled_maxima(
+    x: Var, along: list[Slide], ceil_mode: bool, shares_ties: bool, return_indices: bool = False
+) -> Any:
+    """`max_pool2d`. Without `shares_ties`, a window's first maximum gets all its gradient."""
+    rank = len(along)
+    op = f"max_pool{rank}d"
+    x = images(op, x, rank)
+    fits = all(s.stays_inside(n, ceil_mode) for s, n in zip(along, x.shape[-rank:], strict=True))
+
+    def cut(y: Var, fill: float) -> Var:
+        return windows(op, y, along, fill, ceil_mode)
+
+    inside = tuple(range(-2 * rank, -rank))
+    found = maxima(x, cut, inside, shares_ties and not return_indices, is_padded=not fits)
+    return found if return_indices else found[0]
+
+
+def _pooled_means(x: Var, along: list[Slide], ceil_mode: bool, count_include_pad: bool) -> Var:
+    rank = len(along)
+    op, inside = f"avg_pool{rank}d", tuple(range(-2 * rank, -rank))
+    x = images(op, x, rank)
+    values = windows(op, widened(x), along, 0.0, ceil_mode)
+    if count_include_pad and not ceil_mode:  # so every element of a window counts
+        return average(values, inside).astype(x.dtype)
+
+    def counted(axis: int) -> Var:
+        s = along[axis]
+        margin = s.before if count_include_pad else 0
+        starts = arange(values.shape[axis], device=x.device) * s.stride - s.before
+        ends = _core.minimum(starts + s.size, x.shape[axis] + margin)
+        return ends - _core.maximum(starts, -margin)
+
+    count = counted(-rank)
+    for axis in range(1 - rank, 0):
+        count = count[..., None] * counted(axis)
+    return average(values, inside, count).astype(x.dtype)
+
+
+def _unpooled(x: Var, indices: Var, along: list[Slide], output_size: Sequence[int] | None) -> Var:
+    rank = len(along)
+    op = f"max_unpool{rank}d"
+    x = images(op, x, rank)
+    indices, lead, counts = beside(indices, x), x.shape[:-rank], x.shape[-rank:]
+    if not isdtype(indices.dtype, "integral"):
+        raise TypeError(f"{op}: indices must be integers, got {indices.dtype}")
+    if indices.shape != x.shape:
+        raise ValueError(f"{op}: indices must have the shape of x {x.shape}, got {indices.shape}")
+    if output_size is None:
+        output_size = [s.length_for(n) for s, n in zip(along, counts, strict=True)]
+    sizes = _core._integers(op, "output_size", output_size)
+    sizes = per_axis(op, "output_size", sizes[-rank:] if len(sizes) == x.ndim else sizes, rank)
+    blank = zeros((*lead, math.prod(sizes)), x.dtype, device=x.device)
+    flat = (*lead, math.prod(counts))
+    places = _core._checked_index(op, indices.reshape(flat), blank, -1)
+    return _core.scatter(blank, places, x.reshape(flat), -1).reshape((*lead, *sizes))
+
+
+def max_pool1d(
+    x: Var,
+    kernel_size: Size,
+    stride: Size | None = None,
+    padding: Size = 0,
+    dilation: Size = 1,
+    *,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> Any:
+    """`max_pool2d` for x ([batch,] channels, length)."""
+    along = pooling_slides("max_pool1d", kernel_size, stride, padding, dilation, 1)
+    return pooled_maxima(x, along, ceil_mode, True, return_indices)
 
 
 def max_pool2d(
@@ -28,39 +104,44 @@ def max_pool2d(
     dilation: Size = 1,
     *,
     ceil_mode: bool = False,
-) -> Var:
+    return_indices: bool = False,
+) -> Any:
     """The greatest of each window. Ties share the gradient.
 
     `stride` defaults to `kernel_size`. With `ceil_mode`, the last window may hang over the edge.
+    `return_indices` also gives the flat index in its image of each window's first maximum, which
+    then gets all the gradient.
     """
-    along = pooling_slides("max_pool2d", kernel_size, stride, padding, dilation)
-    return pooled_maxima(x, along, ceil_mode, shares_ties=True)
+    along = pooling_slides("max_pool2d", kernel_size, stride, padding, dilation, 2)
+    return pooled_maxima(x, along, ceil_mode, True, return_indices)
 
 
-def pooled_maxima(x: Var, along: list[Slide], ceil_mode: bool, shares_ties: bool) -> Var:
-    """`max_pool2d`. Without `shares_ties`, a window's first maximum gets all its gradient."""
-    op, inside = "max_pool2d", (-4, -3)
-    x = images(op, x)
-    values = windows(op, x, along, -math.inf, ceil_mode)
-    peaks = values.detach().max(inside, keepdims=True)
-    wins = (values == peaks) | _core.isnan(values)
-    (down, across), (height, width) = along, x.shape[-2:]
-    if not (
-        shares_ties
-        and down.stays_inside(height, ceil_mode)
-        and across.stays_inside(width, ceil_mode)
-    ):
-        # Each element's place in the image. The padding's is past the end, so it never wins a tie.
-        area = height * width
-        image = _core._arange(0, area, 1, _core.int32 if area < 2**31 else _core.int64, x.device)
-        places = windows(op, image.reshape((height, width)), along, area, ceil_mode)
-        wins = wins & (places < area)
-        if not shares_ties:
-            wins = wins & (places == _core.where(wins, places, area).min(inside, keepdims=True))
-    chosen = _core.where(wins, widened(values), 0).sum(inside)
-    if shares_ties:
-        chosen = chosen / _core.maximum(wins.astype(chosen.dtype).sum(inside), 1)
-    return _core._with_gradient_of(peaks.squeeze(inside), chosen)
+def max_pool3d(
+    x: Var,
+    kernel_size: Size,
+    stride: Size | None = None,
+    padding: Size = 0,
+    dilation: Size = 1,
+    *,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> Any:
+    """`max_pool2d` for x ([batch,] channels, depth, height, width)."""
+    along = pooling_slides("max_pool3d", kernel_size, stride, padding, dilation, 3)
+    return pooled_maxima(x, along, ceil_mode, True, return_indices)
+
+
+def avg_pool1d(
+    x: Var,
+    kernel_size: Size,
+    stride: Size | None = None,
+    padding: Size = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+) -> Var:
+    """`avg_pool2d` for x ([batch,] channels, length)."""
+    along = pooling_slides("avg_pool1d", kernel_size, stride, padding, rank=1)
+    return _pooled_means(x, along, ceil_mode, count_include_pad)
 
 
 def avg_pool2d(
@@ -75,49 +156,80 @@ def avg_pool2d(
 
     `stride` defaults to `kernel_size`. With `ceil_mode`, the last window may hang over the edge.
     """
-    x = images("avg_pool2d", x)
-    along = pooling_slides("avg_pool2d", kernel_size, stride, padding)
-    values = windows("avg_pool2d", widened(x), along, 0.0, ceil_mode)
-    if count_include_pad and not ceil_mode:  # so every element of a window counts
-        return average(values, (-4, -3)).astype(x.dtype)
-
-    def counted(axis: int) -> Var:
-        s = along[axis]
-        margin = s.before if count_include_pad else 0
-        starts = arange(values.shape[axis], device=x.device) * s.stride - s.before
-        ends = _core.minimum(starts + s.size, x.shape[axis] + margin)
-        return ends - _core.maximum(starts, -margin)
-
-    return average(values, (-4, -3), counted(-2)[:, None] * counted(-1)).astype(x.dtype)
+    along = pooling_slides("avg_pool2d", kernel_size, stride, padding, rank=2)
+    return _pooled_means(x, along, ceil_mode, count_include_pad)
 
 
-def adaptive_avg_pool2d(x: Var, output_size: Size) -> Var:
-    """Means of windows that cover the image. Of n, window i is from floor(i * length / n) up to
-    ceil((i + 1) * length / n)."""
-    x = images("adaptive_avg_pool2d", x)
-    rows, columns = per_axis("adaptive_avg_pool2d", "output_size", output_size)
-    *lead, height, width = x.shape
-    if height % rows == 0 and width % columns == 0:
-        blocks = widened(x).reshape((*lead, rows, height // rows, columns, width // columns))
-        return average(blocks, (-3, -1)).astype(x.dtype)
-    return _spread_means(_spread_means(widened(x), x.ndim - 2, rows), x.ndim - 1, columns).astype(
-        x.dtype
-    )
+def avg_pool3d(
+    x: Var,
+    kernel_size: Size,
+    stride: Size | None = None,
+    padding: Size = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+) -> Var:
+    """`avg_pool2d` for x ([batch,] channels, depth, height, width)."""
+    along = pooling_slides("avg_pool3d", kernel_size, stride, padding, rank=3)
+    return _pooled_means(x, along, ceil_mode, count_include_pad)
 
 
-def _spread_means(x: Var, axis: int, count: int) -> Var:
-    length, places = x.shape[axis], arange(count, device=x.device)
-    sizes = ((places + 1) * length + count - 1) // count - places * length // count
-    indexes = [f"i{i}" for i in range(x.ndim)]
-    indexes[axis] = f"i{axis} * {length} / {count} + i{x.ndim}"
-    beyond = f"({indexes[axis]}) * {count} >= (i{axis} + 1) * {length}"
-    shape = (*x.shape[:axis], count, *x.shape[axis + 1 :], length // count + 2)
-    values = x.reindex(shape, indexes, overflow_conditions=[beyond])
-    return average(values, (-1,), sizes.reshape((count,) + (1,) * (x.ndim - 1 - axis)))
+def max_unpool1d(
+    x: Var,
+    indices: Var,
+    kernel_size: Size,
+    stride: Size | None = None,
+    padding: Size = 0,
+    output_size: Sequence[int] | None = None,
+) -> Var:
+    """`max_unpool2d` for x ([batch,] channels, length)."""
+    along = pooling_slides("max_unpool1d", kernel_size, stride, padding, rank=1)
+    return _unpooled(x, indices, along, output_size)
 
 
-class MaxPool2d(Module):
-    """`max_pool2d`."""
+def max_unpool2d(
+    x: Var,
+    indices: Var,
+    kernel_size: Size,
+    stride: Size | None = None,
+    padding: Size = 0,
+    output_size: Sequence[int] | None = None,
+) -> Var:
+    """Zeros, with each of `x` at its index from `max_pool2d`.
+
+    The result is the least image that pools to the shape of `x`, unless `output_size` is given.
+    """
+    along = pooling_slides("max_unpool2d", kernel_size, stride, padding, rank=2)
+    return _unpooled(x, indices, along, output_size)
+
+
+def max_unpool3d(
+    x: Var,
+    indices: Var,
+    kernel_size: Size,
+    stride: Size | None = None,
+    padding: Size = 0,
+    output_size: Sequence[int] | None = None,
+) -> Var:
+    """`max_unpool2d` for x ([batch,] channels, depth, height, width)."""
+    along = pooling_slides("max_unpool3d", kernel_size, stride, padding, rank=3)
+    return _unpooled(x, indices, along, output_size)
+
+
+class _Pool(Module):
+    _rank: ClassVar[int]
+    dilation: Size = 1
+
+    def __init__(self, kernel_size: Size, stride: Size | None = None, padding: Size = 0) -> None:
+        self.kernel_size, self.stride, self.padding = kernel_size, stride, padding
+        self._slides()
+
+    def _slides(self) -> list[Slide]:
+        window = self.kernel_size, self.stride, self.padding, self.dilation
+        return pooling_slides(type(self).__name__, *window, self._rank)
+
+
+class _MaxPool(_Pool):
+    return_indices = False  # for an older pickle
 
     def __init__(
         self,
@@ -127,20 +239,16 @@ class MaxPool2d(Module):
         dilation: Size = 1,
         *,
         ceil_mode: bool = False,
+        return_indices: bool = False,
     ) -> None:
-        pooling_slides("MaxPool2d", kernel_size, stride, padding, dilation)
-        self.kernel_size, self.stride, self.padding = kernel_size, stride, padding
-        self.dilation, self.ceil_mode = dilation, ceil_mode
+        self.dilation, self.ceil_mode, self.return_indices = dilation, ceil_mode, return_indices
+        super().__init__(kernel_size, stride, padding)
 
-    def forward(self, x: Var) -> Var:
-        return max_pool2d(
-            x, self.kernel_size, self.stride, self.padding, self.dilation, ceil_mode=self.ceil_mode
-        )
+    def forward(self, x: Var) -> Any:
+        return pooled_maxima(x, self._slides(), self.ceil_mode, True, self.return_indices)
 
 
-class AvgPool2d(Module):
-    """`avg_pool2d`."""
-
+class _AvgPool(_Pool):
     def __init__(
         self,
         kernel_size: Size,
@@ -149,21 +257,67 @@ class AvgPool2d(Module):
         ceil_mode: bool = False,
         count_include_pad: bool = True,
     ) -> None:
-        pooling_slides("AvgPool2d", kernel_size, stride, padding)
-        self.kernel_size, self.stride, self.padding = kernel_size, stride, padding
+        super().__init__(kernel_size, stride, padding)
         self.ceil_mode, self.count_include_pad = ceil_mode, count_include_pad
 
     def forward(self, x: Var) -> Var:
-        return avg_pool2d(
-            x, self.kernel_size, self.stride, self.padding, self.ceil_mode, self.count_include_pad
-        )
+        return _pooled_means(x, self._slides(), self.ceil_mode, self.count_include_pad)
 
 
-class AdaptiveAvgPool2d(Module):
-    """`adaptive_avg_pool2d`."""
+class _MaxUnpool(_Pool):
+    def forward(self, x: Var, indices: Var, output_size: Sequence[int] | None = None) -> Var:
+        return _unpooled(x, indices, self._slides(), output_size)
 
-    def __init__(self, output_size: Size) -> None:
-        self.output_size = per_axis("AdaptiveAvgPool2d", "output_size", output_size)
 
-    def forward(self, x: Var) -> Var:
-        return adaptive_avg_pool2d(x, self.output_size)
+class MaxPool1d(_MaxPool):
+    """`max_pool1d`."""
+
+    _rank = 1
+
+
+class MaxPool2d(_MaxPool):
+    """`max_pool2d`."""
+
+    _rank = 2
+
+
+class MaxPool3d(_MaxPool):
+    """`max_pool3d`."""
+
+    _rank = 3
+
+
+class AvgPool1d(_AvgPool):
+    """`avg_pool1d`."""
+
+    _rank = 1
+
+
+class AvgPool2d(_AvgPool):
+    """`avg_pool2d`."""
+
+    _rank = 2
+
+
+class AvgPool3d(_AvgPool):
+    """`avg_pool3d`."""
+
+    _rank = 3
+
+
+class MaxUnpool1d(_MaxUnpool):
+    """`max_unpool1d`."""
+
+    _rank = 1
+
+
+class MaxUnpool2d(_MaxUnpool):
+    """`max_unpool2d`."""
+
+    _rank = 2
+
+
+class MaxUnpool3d(_MaxUnpool):
+    """`max_unpool3d`."""
+
+    _rank = 3

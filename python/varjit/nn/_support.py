@@ -51,6 +51,11 @@ def affine(a: Var, b: Var, bias: Var | None) -> Var:
     return _core._with_gradient_of(exact.astype(y.dtype), y)
 
 
+def times(weight: Var, x: Var) -> Var:
+    """weight * x, where 0 * inf is 0."""
+    return weight * _core.where((weight == 0) & _core.isinf(x), 0, x)
+
+
 def headroom(count: int) -> float:
     """A power of two that keeps the sum of `count` finite numbers, each times it, finite."""
     return 0.5 ** max(count - 1, 0).bit_length()

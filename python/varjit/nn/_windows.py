@@ -1,12 +1,14 @@
 """The windows that convolution and pooling slide over an image."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple, cast
 
+from varjit import _core
 from varjit._core import Var
 from varjit._text import brief
-from varjit.nn._support import floats
+from varjit.nn._support import floats, widened
 
 Size = int | Sequence[int]  # for all of an image's axes, or for each
 
@@ -150,3 +152,34 @@ def windows(op: str, x: Var, along: list[Slide], fill: float = 0.0, ceil_mode: b
 def fold(patches: Var, along: list[Slide], shape: tuple[int, ...]) -> Var:
     """The transpose of `windows`: it adds them up where they overlap."""
     return patches.reindex_reduce("add", shape, _indexes(len(shape), along))
+
+
+def maxima(
+    x: Var,
+    cut: Callable[[Var, float], Var],
+    inside: tuple[int, ...],
+    shares_ties: bool,
+    is_padded: bool,
+) -> tuple[Var, Any]:
+    """The greatest of each window. Without `shares_ties` the first gets all the gradient, and its
+    flat index in the image comes too.
+
+    `cut(images, fill)` gives the windows, with the elements of each along the axes `inside`.
+    """
+    values, first = cut(x, -math.inf), None
+    peaks = values.detach().max(inside, keepdims=True)
+    wins = (values == peaks) | _core.isnan(values)
+    if is_padded or not shares_ties:
+        # Each element's place in the image. The padding's is past the end, so it never wins a tie.
+        lengths = x.shape[-len(inside) :]
+        area = math.prod(lengths)
+        image = _core._arange(0, area, 1, _core.int32 if area < 2**31 else _core.int64, x.device)
+        places = cut(image.reshape(lengths), area)
+        wins = wins & (places < area)
+        if not shares_ties:
+            least = _core.where(wins, places, area).min(inside, keepdims=True)
+            wins, first = wins & (places == least), least.squeeze(inside).astype(_core.int64)
+    chosen = _core.where(wins, widened(values), 0).sum(inside)
+    if shares_ties:
+        chosen = chosen / _core.maximum(wins.astype(chosen.dtype).sum(inside), 1)
+    return _core._with_gradient_of(peaks.squeeze(inside), chosen), first
