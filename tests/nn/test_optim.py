@@ -9,7 +9,7 @@ import varjit as vj
 import varjit.jittor as jt
 from tests.support import DATA, DeviceTest, wide
 from varjit import nn
-from varjit.optim import SGD, AdamW
+from varjit.optim import SGD, Adam, AdamW, RMSprop
 
 
 def sgd(w, g, state, lr, momentum=0.0, weight_decay=0.0, nesterov=False):
@@ -24,6 +24,17 @@ def adamw(w, g, state, lr, betas=(0.9, 0.999), eps=1e-8, weight_decay=0.01):
     v = state["v"] = betas[1] * state.get("v", 0) + (1 - betas[1]) * g * g
     change = m / (1 - betas[0] ** t) / (np.sqrt(v / (1 - betas[1] ** t)) + eps)
     return w * (1 - lr * weight_decay) - lr * change
+
+
+def adam(w, g, state, lr, weight_decay=0.0):
+    return adamw(w, g + weight_decay * w, state, lr, weight_decay=0.0)
+
+
+def rmsprop(w, g, state, lr, alpha=0.99, weight_decay=0.0, momentum=0.0, centered=False):
+    g = g + weight_decay * w
+    m = state["m"] = alpha * state.get("m", 0) + (1 - alpha) * g
+    square = state["square"] = alpha * state.get("square", 0) + (1 - alpha) * g * g
+    return sgd(w, g / (np.sqrt(square - centered * m * m) + 1e-8), state, lr, momentum)
 
 
 def loss_of(params, x):
@@ -43,6 +54,9 @@ class Optimizers(DeviceTest):
             (SGD, sgd, {"momentum": 0.5, "nesterov": True}, None),
             (AdamW, adamw, {}, None),
             (AdamW, adamw, {"betas": (0.8, 0.9), "eps": 0.1, "weight_decay": 0.3}, 2.0),
+            (Adam, adam, {"weight_decay": 0.3}, None),
+            (RMSprop, rmsprop, {"alpha": 0.5}, None),
+            (RMSprop, rmsprop, {"alpha": 0.8, "momentum": 0.5, "centered": True}, None),
         ):
             for wrap in (lambda f: f, self.counted):
                 with self.subTest(kind=kind, **options):

@@ -1,104 +1,92 @@
-"""What optimisers share: gradients, clipping, master weights and state.
+"""The base of optimisers: groups of parameters, a rule's state, and master weights."""
 
-Whether a step is taken is known only on the device. So each update is a choice between the old
-value and the new (`_assign_unless`), in the kernel that computes the new.
-"""
-
-import itertools
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
-from varjit import _core, _running, distributed
+from varjit import _core
 from varjit._array.conversion import asarray
-from varjit._array.creation import zeros, zeros_like
+from varjit._array.creation import zeros
 from varjit._array.dtypes import working_dtype
-from varjit._autodiff.transforms import checked_loss, no_grad
 from varjit._core import DType, Var
-from varjit._io.state import assign_all
-from varjit.optim._gradients import are_finite, clipped, norm_of
-from varjit.optim._loss_scale import LossScale
+from varjit._text import brief
 from varjit.optim._settings import Group, Hyperparameter, Setting
-from varjit.optim._targets import Parameters, Targets, checked_groups, separate
+from varjit.optim._stepper import Pullback, Stepper  # noqa: F401 (for the Jittor layer)
+from varjit.optim._targets import Parameters, checked_groups, separate
 
 State = dict[str, Var]
-# Takes a factor for the loss, or None, and gives the gradient for each parameter that is trained.
-Pullback = Callable[[Var | None], list[Var]]
-
-_numbers = itertools.count()
 
 
-class Optimizer:
-    """The base of SGD and AdamW.
+class Optimizer(Stepper):
+    """The base of optimisers. A subclass defines `updated`, and `initial_state` if it keeps any.
 
     `params` are Vars, or dicts of "params" and the hyperparameters that differ for them. Those
-    without `requires_grad` are left alone. Each 16-bit one has a float32 master copy.
+    without `requires_grad` are left alone. Each 16-bit one has a float32 master copy. `defaults`
+    has a value for "lr", and for each other `Hyperparameter` of the class.
     """
 
     lr = Hyperparameter()
-    max_grad_norm = Hyperparameter()
-    _options: ClassVar[tuple[str, ...]] = ()  # the bools that the rule reads from `_name`
+    _options: ClassVar[tuple[str, ...]] = ()  # the constants that the rule reads from `_name`
 
     def __init__(
         self,
         params: Parameters,
         defaults: dict[str, Any],
-        max_grad_norm: float | None,
-        allow_unused: bool,
+        max_grad_norm: float | None = None,
+        allow_unused: bool = False,
     ) -> None:
-        self._name = type(self).__name__
-        described = checked_groups(self._name, params)
-        self._params: list[Var] = [p for group in described for p in group["params"]]
-        separate(self._params)
-        device = self._params[0].device
-        self.param_groups = [self._group(group, defaults) for group in described]
-        shared = defaults | {"max_grad_norm": max_grad_norm or 0.0}
-        self._defaults = {key: Setting(self._name, key, x, device) for key, x in shared.items()}
-        self._clips = False
-        self._set("max_grad_norm", max_grad_norm)
+        name = type(self).__name__
+        if "lr" not in defaults:
+            raise ValueError(f'{name}: the defaults must have "lr", got {brief(defaults)}')
+        described = checked_groups(name, params)
+        found = [p for group in described for p in group["params"]]
+        separate(found)
         self._allow_unused = allow_unused
-
-        is_wide = any(p.dtype == _core.float64 for p in self._params)
-        self._norm = zeros((), "float64" if is_wide else "float32", device=device)
-        self._steps = zeros(len(self._params), "int64", device=device)  # that each was trained in
-        self._states = [
-            self._initial_state(p, group) for group in self.param_groups for p in group.params
-        ]
-        # These are constants, which take no memory until `backward` is first called.
-        self._sums = [zeros_like(p, working_dtype(p)) for p in self._params]
-        self._accumulates = False
-        self._start_checks()
+        super().__init__(found, max_grad_norm)
+        self.param_groups = [self._group(group, defaults) for group in described]
+        self._defaults = self._settings(defaults) | self._defaults
+        self._steps = zeros(len(found), "int64", device=found[0].device)  # that each was trained in
+        self._states = [self._first_state(p, g) for g in self.param_groups for p in g.params]
         # With these in memory, the first step needs the same kernels as the rest.
         _core.eval(self._params)
-        _core.eval(self._states, self._steps, self._norm)
+        _core.eval(self._rule_state())
 
-    def _start_checks(self) -> None:
-        device = self._steps.device
-        self._number = next(_numbers)  # that the core defers this one's faults under
-        self._targets = Targets(self._params, self._allow_unused)
-        self._skipped = zeros((), "int64", device=device)
-        self._is_spoiled = zeros((), "bool", device=device)  # what has been added up, by a fault
-        self._loss_scale = LossScale(device)
-        _core.eval(self._skipped, self._loss_scale.scale, self._loss_scale.limit)
+    def initial_state(self, weight: Var, group: Group) -> State:
+        """The arrays to keep for one parameter, by name. `weight` is in float32 or more."""
+        return {}
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: x for name, x in vars(self).items() if name not in ("_number", "_targets")}
+    def scalars(self, group: Group, step: Var, dtype: DType) -> dict[str, Var]:
+        """What `updated` needs of a group: by default its hyperparameters, and "step", from 1.
+
+        `step` has each parameter's count, and `updated` gets its own element of any such vector.
+        The pair "betas" comes as "beta1" and "beta2".
+        """
+        found = {"step": step}
+        for name, setting in group.settings.items():
+            names = ("beta1", "beta2") if name == "betas" else (name,)
+            found.update(zip(names, setting.vars, strict=True))
+        return {name: x.astype(dtype) for name, x in found.items()}
+
+    def updated(self, weight: Var, g: Var, state: State, c: dict[str, Var]) -> tuple[Var, State]:
+        """The next weight and state, from the gradient `g` and the scalars `c`. It changes none."""
+        raise NotImplementedError(f"{self._name} needs a method updated(self, weight, g, state, c)")
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        self._start_checks()
-        vars(self).update(state)
+        super().__setstate__(state)
         self._states = [self._upgraded(arrays) for arrays in self._states]
 
-    @property
-    def grad_norm(self) -> Var:
-        """The gradient's norm before clipping, in the last step with `max_grad_norm`."""
-        return self._norm.detach()
+    def _may_be_unused(self) -> list[bool]:
+        return [self._allow_unused] * len(self._params)
 
-    @property
-    def skipped_steps(self) -> Any:
-        """The number of steps whose gradient was not finite: an int, or inside `jit` a Var."""
-        return self._skipped.detach() if _core._is_recording() else self._skipped.item()
+    def _rule_state(self) -> object:
+        return self._states, self._steps
+
+    def _settings(self, values: Mapping[str, Any]) -> dict[str, Setting]:
+        found = {}
+        for name, value in values.items():
+            if not isinstance(declared := getattr(type(self), name, None), Hyperparameter):
+                raise TypeError(f"{self._name}: the class needs {name} = optim.Hyperparameter()")
+            found[name] = Setting(self._name, name, value, self._norm.device, declared.below)
+        return found
 
     def _group(self, given: dict[str, Any], defaults: dict[str, Any]) -> Group:
         own = given.keys() - {"params"}
@@ -106,19 +94,20 @@ class Optimizer:
             raise ValueError(
                 f"{self._name}: a group may set {', '.join(defaults)}, got {min(unknown)!r}"
             )
-        device = self._params[0].device
-        settings = {k: Setting(self._name, k, given.get(k, x), device) for k, x in defaults.items()}
+        settings = self._settings({name: given.get(name, x) for name, x in defaults.items()})
         return Group(given["params"], settings, own)
 
-    def _initial_state(self, p: Var, group: Group) -> dict[str, Var]:
-        dtype = working_dtype(p)
-        state = {name: zeros_like(p, dtype) for name in self._moments(group)}
-        return state if dtype == p.dtype else state | {"master": p.detach().astype(dtype)}
+    def _first_state(self, p: Var, group: Group) -> State:
+        weight = p.detach().astype(working_dtype(p))
+        # Each name gets a Var of its own, since a step updates them in place.
+        state = {name: x.detach() for name, x in self.initial_state(weight, group).items()}
+        if taken := state.keys() & {"master", "gradient"}:
+            raise ValueError(f"{self._name}: initial_state cannot use the name {min(taken)!r}")
+        return state if weight.dtype == p.dtype else state | {"master": weight}
 
     def _set(self, name: str, value: Any) -> None:
         if name == "max_grad_norm":
-            self._defaults[name].set(0.0 if value is None else value)
-            self._clips = value is not None
+            super()._set(name, value)
             return
         settings = [group.settings[name] for group in self.param_groups if name not in group.own]
         for setting in settings:
@@ -126,143 +115,16 @@ class Optimizer:
         for setting in (self._defaults[name], *settings):
             setting.set(value)
 
-    def _moments(self, group: Group) -> tuple[str, ...]:
-        """The names of the arrays that are kept for each parameter."""
-        raise NotImplementedError
+    def _set_rates(self, rates: Sequence[Any]) -> None:
+        shared = []
+        for group, rate in zip(self.param_groups, rates, strict=True):
+            group["lr"] = rate
+            shared += [] if "lr" in group.own else [rate]
+        self._defaults["lr"].set((shared or rates)[0])
 
     def _upgraded(self, arrays: Mapping[str, Any]) -> dict[str, Any]:
         """Saved arrays by name, with those of an earlier release converted."""
         return dict(arrays)
-
-    def _scalars(self, group: Group, step: Var, dtype: DType) -> dict[str, Var]:
-        """What `_updated` needs of the hyperparameters. `step` is by parameter."""
-        raise NotImplementedError
-
-    def _updated(self, weight: Var, g: Var, state: State, c: dict[str, Var]) -> tuple[Var, State]:
-        """The next weight and moments."""
-        raise NotImplementedError
-
-    def _trained(self) -> list[int]:
-        if not (trained := [i for i, p in enumerate(self._params) if p.requires_grad]):
-            raise ValueError(f"{self._name}: no parameter has requires_grad")
-        return trained
-
-    def _pullback(self, op: str, loss: Var) -> Pullback:
-        return partial(self._targets.gradients, op, checked_loss(op, loss), self._trained())
-
-    def _gradients(self, loss: Var, pull: Pullback) -> tuple[list[Var], list[tuple[Var, Var]]]:
-        """For each trained parameter, that of `loss`; and the updates of the loss scale."""
-        if not _core._has_float16_gradient(loss):
-            return pull(None), []
-        with no_grad():
-            factor = self._loss_scale.factor(loss.to_device(self._steps.device))
-        scaled = pull(factor.astype(loss.dtype).to_device(loss.device))
-        inverse = 1 / factor
-        gradients = [g.astype(working_dtype(g)) * inverse for g in scaled]
-        return gradients, self._loss_scale.updates(factor, scaled)
-
-    def _accumulated(self, op: str) -> list[Var]:
-        if not self._accumulates:
-            raise ValueError(f"{op}: there is no gradient yet; call backward(loss) first")
-        return [self._sums[i] for i in self._trained()]
-
-    def _faulted(self, values: list[Var], ends_step: bool) -> Var:
-        """Whether a bad index went into these, or into what has been added up."""
-        values = [x.to_device(self._steps.device) for x in values]
-        faulted = _core._faulted(values, self._number, ends_step)
-        return faulted | self._is_spoiled if self._accumulates else faulted
-
-    def backward(self, loss: Var) -> None:
-        """Adds the gradient of `loss` to what the next step uses, in float32 or more."""
-        self._backward(loss, self._pullback("backward", loss))
-
-    def _backward(self, loss: Var, pull: Pullback) -> None:
-        _core.eval(self._queue_backward(loss, pull), _running.take_updated())
-
-    def _queue_backward(self, loss: Var, pull: Pullback) -> list[Var]:
-        """Returns what to evaluate, which comes later: a gradient that a Var held would be kept."""
-        gradients, rescaling = self._gradients(loss, pull)
-        self._accumulates = True
-        sums = self._accumulated("backward")
-        with no_grad():
-            gradients = [total + g for total, g in zip(sums, gradients, strict=True)]
-            is_finite = are_finite(gradients, one_by_one=True)
-            self._is_spoiled.assign(self._faulted([loss, is_finite], ends_step=False))
-            never = zeros_like(self._is_spoiled)  # the sums need not wait to know
-            _assigned_unless(never, list(zip(sums, gradients, strict=True)))
-            results = [loss, *sums, self._is_spoiled]
-            results += _assigned_unless(self._is_spoiled, rescaling)
-            return results + _core._undo_side_updates(self._is_spoiled | ~is_finite, loss)
-
-    def zero_grad(self) -> None:
-        """Drops what `backward` has added up. Each step does this."""
-        if self._accumulates:
-            for total in (*self._sums, self._is_spoiled):
-                total.assign(zeros_like(total))
-
-    def clip_grad_norm(self, max_norm: float) -> Var:
-        """Scales what `backward` has added up to a 2-norm of at most this. Returns the old norm."""
-        if not max_norm >= 0:
-            raise ValueError(f"clip_grad_norm: max_norm must be at least 0, got {max_norm}")
-        sums = self._accumulated("clip_grad_norm")
-        gradients = self._averaged(sums)
-        norm = norm_of(gradients)
-        for total, g in zip(sums, clipped(gradients, norm, max_norm), strict=True):
-            total.assign(g)
-        return norm.astype(self._norm.dtype)
-
-    @staticmethod
-    def _averaged(gradients: list[Var]) -> list[Var]:
-        is_shared = distributed.world_size() > 1
-        return distributed.average_gradients(gradients) if is_shared else gradients
-
-    def step(self, loss: Var | None = None) -> None:
-        """Updates the parameters by the gradient of `loss`, and what `backward` has added up.
-
-        The gradient is first averaged over the ranks of vj.distributed, and then clipped. The loss
-        and the updates are launched together. Nothing is updated if the gradient is not finite,
-        which `skipped_steps` counts, or if an index was out of range. That raises IndexError when
-        the loss is read, or else at the end of a later step.
-        """
-        self._step(loss, None if loss is None else self._pullback("step", loss))
-        _core._raise_due_fault()
-
-    def _step(self, loss: Var | None, pull: Pullback | None) -> None:
-        results = self._queue_step(loss, pull)
-        _core.eval(self._params, self._states, self._steps, results, _running.take_updated())
-
-    def _queue_step(self, loss: Var | None, pull: Pullback | None) -> list[Var]:
-        """Returns what to evaluate beside the parameters and their state."""
-        if loss is None or pull is None:
-            results, gradients = [], self._accumulated("step")
-            updates: list[tuple[Var, Var]] = []
-        else:
-            results, (gradients, updates) = [loss], self._gradients(loss, pull)
-            if self._accumulates:
-                gradients = list(map(_core.add, self._accumulated("step"), gradients))
-        with no_grad():
-            gradients = self._averaged(gradients)
-            settings = [x for group in self.param_groups for x in group.settings.values()]
-            numbers = [x for setting in settings for x in setting.vars]
-            if self._clips:
-                norm, limit = norm_of(gradients), self._defaults["max_grad_norm"].vars[0]
-                gradients = clipped(gradients, norm, limit)
-                updates.append((self._norm, norm))
-                is_finite = _core.isfinite(sum(numbers, norm + limit))
-            else:
-                is_finite = are_finite(gradients) & _core.isfinite(sum(numbers[1:], numbers[0]))
-            faulted = self._faulted([*results, is_finite], ends_step=True)
-            if distributed.world_size() > 1:
-                faulted = distributed.all_reduce(faulted.astype("float32")) > 0
-            is_bad = ~is_finite
-            skips = faulted | is_bad
-            results += _assigned_unless(
-                faulted, [*updates, (self._skipped, self._skipped + is_bad)]
-            )
-            results += [] if loss is None else _core._undo_side_updates(skips, loss)
-            self._apply(dict(zip(self._trained(), gradients, strict=True)), skips)
-            self.zero_grad()
-        return results
 
     def _apply(self, gradients: dict[int, Var], skips: Var) -> None:
         marks = [p.requires_grad for p in self._params]
@@ -271,7 +133,7 @@ class Optimizer:
         numbers = iter(range(len(self._params)))
         for group in self.param_groups:
             dtypes = set(map(working_dtype, group.params))
-            scalars = {dtype: self._scalars(group, self._steps, dtype) for dtype in dtypes}
+            scalars = {dtype: self.scalars(group, self._steps, dtype) for dtype in dtypes}
             for p, i in zip(group.params, numbers, strict=False):
                 if i in gradients:
                     dtype = working_dtype(p)
@@ -282,25 +144,26 @@ class Optimizer:
         master = state.get("master")
         # A parameter that was set from outside, as by load_state_dict, overrules its master.
         weight = p if master is None else _core.where(master.astype(p.dtype) == p, master, p)
-        weight, moments = self._updated(weight, g, state, scalars)
+        own = {name: x.detach() for name, x in state.items() if name != "master"}
+        names = set(own)
+        result = self.updated(weight.detach(), g, own, dict(scalars))
+        match result:
+            case (Var() as weight, Mapping() as new) if new.keys() == names:
+                pass
+            case _:
+                raise TypeError(
+                    f"{self._name}: updated must return the weight and a dict of {sorted(names)}, "
+                    f"got {brief(result)}"
+                )
         for name, x in state.items():
-            _core._assign_unless(x, skips, moments.get(name, weight))
+            _core._assign_unless(x, skips, new.get(name, weight))
         _core._assign_unless(p, skips, weight)
 
-    def _checks(self, with_sums: bool) -> dict[str, Var]:
-        """The arrays that a state may lack, as that of the first release does."""
-        found = {
-            "skipped_steps": self._skipped,
-            "loss_scale": self._loss_scale.scale,
-            "loss_scale_limit": self._loss_scale.limit,
-        }
-        return found | {"is_spoiled": self._is_spoiled} if with_sums else found
-
     def _arrays(self, with_sums: bool) -> dict[str, Var]:
-        found = {"steps": self._steps} | self._checks(with_sums)
+        found = {"steps": self._steps} | super()._arrays(with_sums)
         for i, state in enumerate(self._states):
             found |= {f"{i}.{name}": x for name, x in state.items()}
-        return found | {f"{i}.gradient": x for i, x in enumerate(self._sums) if with_sums}
+        return found
 
     def state_dict(self) -> dict[str, Any]:
         """All that the next step depends on, but for the parameters. vj.save takes it."""
@@ -312,7 +175,7 @@ class Optimizer:
             ],
             "members": [{"count": len(g.params), "own": sorted(g.own)} for g in self.param_groups],
             "options": {name: getattr(self, f"_{name}") for name in self._options},
-            "arrays": {k: x.detach() for k, x in self._arrays(bool(self._accumulates)).items()},
+            "arrays": self._saved_arrays(),
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -337,17 +200,9 @@ class Optimizer:
         for group, values in zip(self.param_groups, state["groups"], strict=True):
             for name, value in values.items():
                 group.settings[name].check(value)
-        has_sums = "0.gradient" in state["arrays"]
-        arrays = {name: zeros_like(x) for name, x in self._checks(has_sums).items()}
-        arrays["loss_scale_limit"] = LossScale(self._steps.device).limit
-        arrays |= self._upgraded(state["arrays"])
-        assign_all("load_state_dict", self._arrays(has_sums), arrays, strict=True)
-        if has_sums:
-            self._accumulates = True
-        else:
-            self.zero_grad()
+        self._load_arrays(self._upgraded(state["arrays"]))
         for name, value in state["options"].items():
-            setattr(self, f"_{name}", bool(value))
+            setattr(self, f"_{name}", type(own["options"][name])(value))
         for group, values, members in zip(
             self.param_groups, state["groups"], state["members"], strict=True
         ):
@@ -359,9 +214,3 @@ class Optimizer:
                 self._set(name, value)
             else:
                 self._defaults[name].set(value)
-
-
-def _assigned_unless(skips: Var, updates: list[tuple[Var, Var]]) -> list[Var]:
-    for state, value in updates:
-        _core._assign_unless(state, skips, value)
-    return [state for state, _ in updates]

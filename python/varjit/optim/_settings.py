@@ -16,7 +16,12 @@ from varjit._text import brief
 class Setting:
     """One number, or a tuple of them."""
 
-    def __init__(self, owner: str, name: str, value: Any, device: Device) -> None:
+    _below = math.inf  # for an older pickle
+
+    def __init__(
+        self, owner: str, name: str, value: Any, device: Device, below: float = math.inf
+    ) -> None:
+        self._below = below
         self._owner, self._name, self._is_pair = owner, name, name == "betas"
         self.vars = [zeros((), "float64", device=device) for _ in range(1 + self._is_pair)]
         self._is_replayed = False  # so that only the Vars know it
@@ -32,7 +37,7 @@ class Setting:
         if self._is_pair and not (isinstance(value, tuple | list) and len(value) == 2):
             raise TypeError(f"{what} two numbers, got {brief(value)}")
         parts = list(value) if self._is_pair else [value]
-        limit = 1.0 if self._is_pair else math.inf
+        limit = 1.0 if self._is_pair else self._below
         for part in parts:
             if self._stays_zero and (isinstance(part, Var) or part != 0):
                 raise ValueError(f"{what} 0, as it was when the optimiser was made; got {value}")
@@ -70,6 +75,8 @@ class Group(Mapping[str, Any]):
     Setting the optimiser's attribute sets each group that was not made with a value of its own.
     """
 
+    initial_lr: float | None = None  # the rate that its first schedule found
+
     def __init__(self, params: list[Var], settings: dict[str, Setting], own: set[str]) -> None:
         self.params, self.settings, self.own = params, settings, own
 
@@ -91,7 +98,13 @@ class Group(Mapping[str, Any]):
 
 
 class Hyperparameter:
-    """An attribute of an optimiser."""
+    """An attribute of an optimiser's class, for a number from 0 to below `below`.
+
+    Setting it sets each group without a value of its own, and compiles nothing.
+    """
+
+    def __init__(self, below: float = math.inf) -> None:
+        self.below = below
 
     def __set_name__(self, owner: type, name: str) -> None:
         self._name = name

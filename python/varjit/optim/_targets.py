@@ -94,9 +94,9 @@ class Names:
 class Targets:
     """With `allow_unused`, a parameter that a module has replaced would look merely unused."""
 
-    def __init__(self, params: list[Var], allow_unused: bool) -> None:
+    def __init__(self, params: list[Var], allow_unused: list[bool]) -> None:
         self._params, self._allow_unused = params, allow_unused
-        self._names = Names(params if allow_unused else [])
+        self._names = Names(params if any(allow_unused) else [])
         self._derived = Derived(params)
 
     def gradients(self, op: str, loss: Var, wanted: list[int], factor: Var | None) -> list[Var]:
@@ -112,10 +112,10 @@ class Targets:
         ]
 
     def _check_unused(self, op: str, unused: set[int]) -> None:
-        if not self._allow_unused:
+        if needed := [i for i in unused if not self._allow_unused[i]]:
             raise GradError(
-                f"{op}: no gradient reaches parameter {min(unused)} (shape "
-                f"{self._params[min(unused)].shape}). If its module has replaced it, as astype and "
+                f"{op}: no gradient reaches parameter {min(needed)} (shape "
+                f"{self._params[min(needed)].shape}). If its module has replaced it, as astype and "
                 "to_device do, make a new optimiser. If the loss need not use it, pass "
                 "allow_unused=True"
             )
