@@ -8,6 +8,7 @@ import numpy as np
 from scipy import special
 
 import varjit as vj
+from tests.nn.test_schedules import SCHEDULES
 from tests.support import DeviceTest, cases, evaluate
 from varjit import nn
 from varjit._tree import leaves
@@ -151,7 +152,7 @@ class Layers(Compared):
                 self.check_function("interpolate", x, mode=mode, **options)
             for options in self.some(
                 2,
-                scale_factor=((1.7, 0.6, 2)[:rank], 2.5),
+                scale_factor=((1.7, 0.6, 1.1)[:rank], 2.5),
                 align_corners=corners,
                 recompute_scale_factor=(None, True),
             ):
@@ -220,3 +221,50 @@ class Losses(Compared):
 
                 with self.subTest(name, soft=targets is soft, **options):
                     self.check(loss, x, targets)
+
+
+class Optimisers(Compared):
+    def trained(self, name, shape, **options):
+        start = self.normal(*shape)
+        w, tensor = nn.Parameter(start), torch.tensor(start, requires_grad=True)
+        ours, theirs = (
+            getattr(vj.optim, name)([w], **options),
+            getattr(torch.optim, name)([tensor], **options),
+        )
+        for _ in range(4):
+            x = self.normal(*shape)
+            ours.step((w * w * x).sum())
+            theirs.zero_grad()
+            (tensor * tensor * torch.tensor(x)).sum().backward()
+            theirs.step()
+        return w.numpy() - start, tensor.detach().numpy() - start
+
+    def test_rules(self):
+        for name, options in (
+            ("Adam", {}),
+            ("Adam", {"lr": 0.1, "betas": (0.5, 0.8), "eps": 0.01, "weight_decay": 0.3}),
+            ("RMSprop", {}),
+            ("RMSprop", {"alpha": 0.7, "weight_decay": 0.1, "momentum": 0.5, "centered": True}),
+        ):
+            with self.subTest(name, **options):
+                np.testing.assert_allclose(*self.trained(name, (3, 4), **options), 1e-9, 1e-12)
+
+    def test_muon(self):
+        """Both round to bfloat16 after each product, and the steps magnify that."""
+        for shape, options in (
+            ((24, 8), {}),
+            ((8, 24), {"nesterov": False, "adjust_lr_fn": "match_rms_adamw", "momentum": 0.5}),
+        ):
+            ours, theirs = self.trained("Muon", shape, lr=0.02, **options)
+            self.assertLess(np.linalg.norm(ours - theirs), 0.04 * np.linalg.norm(theirs))
+
+    def test_schedules(self):
+        """Those of tests/nn/test_schedules.py."""
+        for name, (make, expected) in SCHEDULES.items():
+            optimizer = torch.optim.SGD([torch.zeros((), requires_grad=True)], 1.0)
+            schedule, found = make(torch.optim.lr_scheduler, optimizer), []
+            for _ in expected:
+                found += schedule.get_last_lr()
+                optimizer.step()
+                schedule.step()
+            np.testing.assert_allclose(found, expected, 1e-10, 1e-14, err_msg=name)

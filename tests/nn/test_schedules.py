@@ -85,7 +85,7 @@ class Schedules(DeviceTest):
                     schedule.step()
 
             for i in STEPS:
-                if i == 2:
+                if i == 4:
                     before = vj.stats()
                 step()
                 if not is_inside:

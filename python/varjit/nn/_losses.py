@@ -12,10 +12,10 @@ REDUCTIONS = ("mean", "sum", "none")
 
 
 def _reduced(op: str, losses: Var, reduction: str, count: Var | None = None) -> Var:
-    """The mean is over `count`, if that is given, and is 0 where that is."""
+    """The mean is over `count`, if that is given."""
     check_choice(op, "reduction", reduction, REDUCTIONS)
     if reduction == "mean":
-        return average(losses, count=None if count is None else where(count == 0, 1, count))
+        return average(losses, count=count)
     return losses if reduction == "none" else losses.sum()
 
 
@@ -67,11 +67,12 @@ def _labels(op: str, scores: Var, targets: Var, ignore_index: int) -> tuple[Var,
 
 
 def _weighted(losses: Var, weight: Var | None, wanted: Var, counted: Var) -> tuple[Var, Var]:
-    """The losses times the weights of their classes, and the sum of those."""
+    """The losses times the weights of their classes, and the sum of those, or 1 if that is 0."""
     if weight is None:
-        return losses, counted.sum()
+        return losses, _core.maximum(counted.sum(), 1)
     shares = where(counted, weight[wanted], 0)
-    return times(shares, losses), shares.sum()
+    total = shares.sum()
+    return times(shares, losses), where(total == 0, 1, total)
 
 
 def cross_entropy(
@@ -229,14 +230,15 @@ def l1_loss(x: Var, target: Var | float, *, reduction: str = "mean") -> Var:
     return _reduced("l1_loss", abs(x - target), reduction)
 
 
-def _smooth_distance(op: str, x: Var, target: Var | float, width: float) -> Var:
+def _smooth_distance(op: str, x: Var, target: Var | float, width: float, slope: float) -> Var:
+    """A parabola within `width` of the target, and beyond that a line of `slope`."""
     x, target = _pair(op, x, target)
     gap = x - target
     if width == 0:
         return abs(gap)
     is_near = abs(gap) < width
     near = where(is_near, gap, 0)
-    return where(is_near, near * (near / width) * 0.5, abs(gap) - width * 0.5)
+    return where(is_near, near * (near / (2 * width / slope)), (abs(gap) - width / 2) * slope)
 
 
 def smooth_l1_loss(
@@ -246,7 +248,7 @@ def smooth_l1_loss(
     op = "smooth_l1_loss"
     if not 0 <= beta < math.inf:
         raise ValueError(f"{op}: beta must be at least 0 and finite, got {beta}")
-    return _reduced(op, _smooth_distance(op, x, target, beta), reduction)
+    return _reduced(op, _smooth_distance(op, x, target, beta, 1.0), reduction)
 
 
 def huber_loss(x: Var, target: Var | float, *, reduction: str = "mean", delta: float = 1.0) -> Var:
@@ -254,4 +256,4 @@ def huber_loss(x: Var, target: Var | float, *, reduction: str = "mean", delta: f
     op = "huber_loss"
     if not 0 < delta < math.inf:
         raise ValueError(f"{op}: delta must be above 0 and finite, got {delta}")
-    return _reduced(op, _smooth_distance(op, x, target, delta) * delta, reduction)
+    return _reduced(op, _smooth_distance(op, x, target, delta, delta), reduction)

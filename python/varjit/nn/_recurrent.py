@@ -53,12 +53,13 @@ class _Recurrent(Module):
             setattr(self, name + suffix, initial(shape, self.hidden_size))
 
     def _product(self, name: str, x: Var) -> Var:
-        bias = getattr(self, f"bias_{name}") if self.bias else None
-        return linear(x, getattr(self, f"weight_{name}"), bias)
+        y = widened(linear(x, getattr(self, f"weight_{name}")))
+        return y + getattr(self, f"bias_{name}") if self.bias else y
 
-    def _step(self, suffix: str, state: State, from_x: Var) -> tuple[State, Var]:
-        from_h = self._product(f"hh{suffix}", state[0])
-        new = self._next(widened(from_x), widened(from_h), tuple(map(widened, state)))
+    def _step(self, suffix: str, state: State, x: Var) -> tuple[State, Var]:
+        # As the input has a product of its own, `scan` computes that for all the steps at once.
+        from_x, from_h = self._product(f"ih{suffix}", x), self._product(f"hh{suffix}", state[0])
+        new = self._next(from_x, from_h, tuple(map(widened, state)))
         h, *rest = (x.astype(state[0].dtype) for x in new)
         if self.proj_size:
             h = linear(h, getattr(self, f"weight_hr{suffix}"))
@@ -129,7 +130,7 @@ class _Cell(_Recurrent):
 
     def forward(self, x: Var, hx: Any = None) -> Any:
         x = self._checked_input(x, (1, 2), "[batch,]")
-        state, h = self._step("", self._first_state(hx, x.shape[:-1], x), self._product("ih", x))
+        state, h = self._step("", self._first_state(hx, x.shape[:-1], x), x)
         return h if len(state) == 1 else state
 
 
@@ -172,8 +173,7 @@ class _Layers(_Recurrent):
             outputs = []
             for direction, suffix in enumerate(self._suffixes(layer)):
                 start = tuple(part[len(last)] for part in first)
-                from_x = self._product(f"ih{suffix}", y)  # for all the steps at once
-                state, hs = scan(partial(self._step, suffix), start, from_x, reverse=direction == 1)
+                state, hs = scan(partial(self._step, suffix), start, y, reverse=direction == 1)
                 last.append(state)
                 outputs.append(hs)
             y = _core.concat(outputs, -1) if self.bidirectional else outputs[0]

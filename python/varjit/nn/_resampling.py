@@ -62,7 +62,7 @@ def _resized_axis(x: Var, axis: int, count: int, ratio: Fraction, mode: str, ali
     """`ratio` is the width of a new pixel, in old ones."""
     if aligns:
         ratio = Fraction(x.shape[axis] - 1, count - 1) if count > 1 else Fraction(0)
-    if ratio == 1:
+    if ratio == 1 or (count == x.shape[axis] and mode.endswith("linear")):  # as in PyTorch
         return x
     p, q = ratio.numerator, ratio.denominator
     if mode == "nearest":
@@ -74,7 +74,8 @@ def _resized_axis(x: Var, axis: int, count: int, ratio: Fraction, mode: str, ali
     # With margins, no index is clamped or negative, so the gradient is a gather and needs no sort.
     margin = len(weights) // 2
     padded = pad(x, [(margin * (i == axis),) * 2 for i in range(x.ndim)], "edge")
-    terms = (times(w, at.pixels(padded, axis, count, tap)) for tap, w in enumerate(weights, 1))
+    pixels = (at.pixels(padded, axis, count, tap) for tap in range(1, 1 + len(weights)))
+    terms = (where(w == 0, 0, y) * w for w, y in zip(weights, pixels, strict=True))  # not 0 * inf
     return reduce(_core.add, terms)
 
 
