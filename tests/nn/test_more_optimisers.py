@@ -5,22 +5,11 @@ import pickle
 import numpy as np
 
 import varjit as vj
-from tests.nn.test_optim import adamw, sgd
 from tests.support import DeviceTest, wide
+from tests.support.optimisers import adamw, muon, sgd
 from tests.support.pages import run
 from varjit import nn, optim
 from varjit.optim import SGD, AdamW, Combined, Muon
-
-
-def muon(w, g, state, lr):
-    """By the singular values, which each step maps by one polynomial."""
-    mean = state["mean"] = 0.95 * state.get("mean", 0) + 0.05 * g
-    u, s, vt = np.linalg.svd((0.95 * mean + 0.05 * g).reshape(len(w), -1), full_matrices=False)
-    s = s / np.linalg.norm(s)
-    for _ in range(5):
-        s = 3.4445 * s - 4.775 * s**3 + 2.0315 * s**5
-    scale = max(1, len(w) / w[0].size) ** 0.5
-    return w * (1 - lr * 0.1) - lr * scale * (u * s @ vt).reshape(w.shape)
 
 
 class Muons(DeviceTest):

@@ -8,33 +8,9 @@ import numpy as np
 import varjit as vj
 import varjit.jittor as jt
 from tests.support import DATA, DeviceTest, wide
+from tests.support.optimisers import adam, adamw, rmsprop, sgd
 from varjit import nn
 from varjit.optim import SGD, Adam, AdamW, RMSprop
-
-
-def sgd(w, g, state, lr, momentum=0.0, weight_decay=0.0, nesterov=False):
-    g = g + weight_decay * w
-    state["v"] = momentum * state.get("v", 0) + g
-    return w - lr * (g + momentum * state["v"] if nesterov else state["v"])
-
-
-def adamw(w, g, state, lr, betas=(0.9, 0.999), eps=1e-8, weight_decay=0.01):
-    t = state["t"] = state.get("t", 0) + 1
-    m = state["m"] = betas[0] * state.get("m", 0) + (1 - betas[0]) * g
-    v = state["v"] = betas[1] * state.get("v", 0) + (1 - betas[1]) * g * g
-    change = m / (1 - betas[0] ** t) / (np.sqrt(v / (1 - betas[1] ** t)) + eps)
-    return w * (1 - lr * weight_decay) - lr * change
-
-
-def adam(w, g, state, lr, weight_decay=0.0):
-    return adamw(w, g + weight_decay * w, state, lr, weight_decay=0.0)
-
-
-def rmsprop(w, g, state, lr, alpha=0.99, weight_decay=0.0, momentum=0.0, centered=False):
-    g = g + weight_decay * w
-    m = state["m"] = alpha * state.get("m", 0) + (1 - alpha) * g
-    square = state["square"] = alpha * state.get("square", 0) + (1 - alpha) * g * g
-    return sgd(w, g / (np.sqrt(square - centered * m * m) + 1e-8), state, lr, momentum)
 
 
 def loss_of(params, x):

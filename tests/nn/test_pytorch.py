@@ -8,8 +8,8 @@ import numpy as np
 from scipy import special
 
 import varjit as vj
-from tests.nn.test_schedules import SCHEDULES
 from tests.support import DeviceTest, cases, evaluate
+from tests.support.optimisers import SCHEDULES
 from varjit import nn
 from varjit._tree import leaves
 
@@ -259,7 +259,7 @@ class Optimisers(Compared):
             self.assertLess(np.linalg.norm(ours - theirs), 0.04 * np.linalg.norm(theirs))
 
     def test_schedules(self):
-        """Those of tests/nn/test_schedules.py."""
+        """The closed forms that test_schedules.py checks against are PyTorch's rates."""
         for name, (make, expected) in SCHEDULES.items():
             optimizer = torch.optim.SGD([torch.zeros((), requires_grad=True)], 1.0)
             schedule, found = make(torch.optim.lr_scheduler, optimizer), []

@@ -6,42 +6,9 @@ import numpy as np
 
 import varjit as vj
 from tests.support import DeviceTest
+from tests.support.optimisers import SCHEDULES, STEPS, warm_cosine
 from varjit.optim import SGD, Combined
 from varjit.optim import lr_scheduler as lr
-
-STEPS = np.arange(14)
-RAMP = 0.25 + 0.75 * np.minimum(STEPS, 3) / 3
-
-
-def cosine(t, period, least=0.0):
-    return least + (1 - least) * (1 + np.cos(np.pi * t / period)) / 2
-
-
-def warm_cosine(lr, optimizer):
-    parts = [lr.LinearLR(optimizer, 0.25, 1.0, 3), lr.CosineAnnealingLR(optimizer, 10)]
-    return lr.SequentialLR(optimizer, parts, [3])
-
-
-# Each makes a schedule from either library's module, and comes with its rates for a first one of 1.
-SCHEDULES = {
-    "warm cosine": (warm_cosine, np.where(STEPS < 3, RAMP, cosine(STEPS - 3, 10))),
-    "step": (lambda lr, o: lr.StepLR(o, 3, 0.5), 0.5 ** (STEPS // 3)),
-    "multi": (lambda lr, o: lr.MultiStepLR(o, [2, 5, 5]), 0.1 ** ((STEPS >= 2) + 2 * (STEPS >= 5))),
-    "constant": (lambda lr, o: lr.ConstantLR(o, 0.3, 4), np.where(STEPS < 4, 0.3, 1)),
-    "to zero": (lambda lr, o: lr.LinearLR(o, 1.0, 0.0, 5), np.maximum(1 - STEPS / 5, 0)),
-    "polynomial": (lambda lr, o: lr.PolynomialLR(o, 6, 2.0), np.maximum(1 - STEPS / 6, 0) ** 2),
-    "cosine": (lambda lr, o: lr.CosineAnnealingLR(o, 4, 0.1), cosine(STEPS, 4, 0.1)),
-    "restarts": (lambda lr, o: lr.CosineAnnealingWarmRestarts(o, 4), cosine(STEPS % 4, 4)),
-    "longer restarts": (
-        lambda lr, o: lr.CosineAnnealingWarmRestarts(o, 1, 3, 0.1),
-        np.concatenate([cosine(np.arange(n), n, 0.1) for n in (1, 3, 9, 27)])[:14],
-    ),
-    "lambda": (lambda lr, o: lr.LambdaLR(o, lambda t: (t + 1) ** -0.5), (STEPS + 1) ** -0.5),
-    "chained": (
-        lambda lr, o: lr.ChainedScheduler([lr.LinearLR(o, 0.25, 1.0, 3), lr.ExponentialLR(o, 0.9)]),
-        RAMP * 0.9**STEPS,
-    ),
-}
 
 
 def fresh():
