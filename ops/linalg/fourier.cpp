@@ -1,3 +1,4 @@
+#include "codegen/arguments.h"
 #include "ops/linalg/routines.h"
 #include "ops/transform/vmap.h"
 
@@ -8,22 +9,30 @@ struct FourierAttributes : FourierTransform {
   VJ_ATTRIBUTES(kind, dtype, batch, sizes)
 };
 
+Launch copy_spectrum(const CallSite& site, const FourierTransform& transform, Argument to) {
+  constexpr int kEach = 4;
+  const int64_t size = element_count(site.inputs[0].shape), items = ceil_div(size, kEach);
+  Launch copy = each_item(site, "hermitian", "hermitian_copy",
+                          strf("HermitianCopy<{}, {}, {}>", info(transform.dtype).kernel_type,
+                               info(index_type(size)).kernel_type, kEach),
+                          items);
+  copy.arguments = {site.inputs[0].argument, to};
+  add_literals(copy.arguments, {items, size});
+  const Shape sides = concatenated({{1, 1}, transform.spectrum()});
+  for (const int64_t side : std::span(sides).last(3))
+    add_literals(copy.arguments, {side, magic_of(side)});
+  add_literals(copy.arguments, {1 - transform.sizes.back() % 2});
+  return copy;
+}
+
 // The CPU's runs the host's code, so it counts as too long to keep the host's lock.
 Launches lower_transform(const CallSite& site) {
   const FourierTransform transform = site.attributes.as<FourierAttributes>();
   Launches made;
   Argument input = site.inputs[0].argument;
   if (site.target.is_cuda() && transform.kind == FourierTransform::Kind::ToReal) {
-    const int64_t items = element_count(site.inputs[0].shape);
-    const Shape sides = concatenated({{1, 1}, transform.spectrum()});
-    Launch& copy = made.launches.emplace_back(
-        each_item(site, "hermitian", "hermitian_copy",
-                  strf("HermitianCopy<{}>", info(transform.dtype).kernel_type), items));
-    copy.arguments = {input};
-    copy.arguments.push_back(input = made.reserve(items * size_of(transform.dtype)));
-    for (const int64_t word :
-         {items, sides.end()[-3], sides.end()[-2], sides.back(), 1 - transform.sizes.back() % 2})
-      copy.arguments.push_back(Argument::literal(word));
+    input = made.reserve(element_count(site.inputs[0].shape) * size_of(transform.dtype));
+    made.launches.push_back(copy_spectrum(site, transform, input));
   }
   made.launches.push_back({.routine = LibraryCall(transform),
                            .arguments = {input, site.output.argument},
