@@ -8,10 +8,7 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, cast
 
-import numpy as np
-
-from varjit import _core, random
-from varjit._array.conversion import asarray
+from varjit import _core, linalg, random
 from varjit._array.creation import arange, eye, full_like
 from varjit._array.dtypes import working_dtype
 from varjit._array.in_place import in_place
@@ -211,6 +208,6 @@ def orthogonal_(x: Var, gain: float = 1.0) -> Var:
     _fans("orthogonal_", floats("orthogonal_", x))
     rows, columns = len(x), math.prod(x.shape[1:])
     tall = max(rows, columns), min(rows, columns)
-    q, r = np.linalg.qr(random.normal(tall, dtype=working_dtype(x), device=x.device).numpy())
-    q = q * np.where(np.diagonal(r) < 0, -gain, gain)  # so that each such matrix is as likely
-    return asarray(q.T if rows < columns else q, device=x.device).reshape(x.shape)
+    q, r = linalg.qr(random.normal(tall, dtype=working_dtype(x), device=x.device))
+    q = _core.where(linalg.diagonal(r) < 0, -q, q) * gain  # so that each such matrix is as likely
+    return (q.T if rows < columns else q).reshape(x.shape)
