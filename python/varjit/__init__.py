@@ -138,6 +138,7 @@ from varjit._transforms.checkpoint import checkpoint
 from varjit._transforms.jacobian import hessian, jacobian
 from varjit._transforms.loops import cond, scan, while_loop
 from varjit._transforms.vmap import vmap
+from varjit._transport.sinkhorn import Transport, optimal_transport
 
 if _typing.TYPE_CHECKING:
     from varjit import distributed, fft, linalg, nn, optim

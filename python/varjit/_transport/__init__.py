@@ -1,0 +1,1 @@
+"""Entropic optimal transport: Sinkhorn's iteration, and the gradient of its fixed point."""
