@@ -11,6 +11,7 @@ from varjit.sparse._functions import (
     csr_matvec,
     csr_todense,
     from_scipy,
+    matmul,
     sddmm,
 )
 
@@ -28,5 +29,6 @@ __all__ = [
     "csr_matvec",
     "csr_todense",
     "from_scipy",
+    "matmul",
     "sddmm",
 ]

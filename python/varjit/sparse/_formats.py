@@ -2,26 +2,23 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self, TypeVar
-
-import numpy as np
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self, TypeVar, overload
 
 from varjit import _core
-from varjit._array.conversion import as_operand, asarray, marked
-from varjit._array.host import leaf_types
+from varjit._array.conversion import as_operand, asarray
 from varjit._array.in_place import in_place
 from varjit._core import Device, DType, Var
 from varjit._text import brief
 from varjit._types import ArrayLike, DeviceLike, DTypeLike
+from varjit.sparse import _elementwise, _extremes, _product, _selection
+from varjit.sparse._padding import Parts, with_checked_padding
+from varjit.sparse._rows import Rows, Stored, kept
 
 if TYPE_CHECKING:
     import scipy.sparse
 
-Parts = tuple[ArrayLike, ArrayLike, ArrayLike]
 _State = tuple[Var, Var, Var, Sequence[int], bool]
 _M = TypeVar("_M", bound="Matrix")
-
-_DLPACK_CPU = 1
 
 
 def _refusal(message: str) -> Any:
@@ -36,17 +33,22 @@ def _own(x: object, device: DeviceLike | None = None) -> Var:
     return asarray(x, device=device, requires_grad=isinstance(x, Var) and x.requires_grad)
 
 
-def _is_on_host(part: object) -> bool:
-    if isinstance(part, Var):
-        return False
-    if hasattr(part, "__dlpack_device__"):
-        return bool(part.__dlpack_device__()[0] == _DLPACK_CPU)
-    return not hasattr(part, "__cuda_array_interface__") and Var not in leaf_types("asarray", part)
-
-
 def _refuse_scipy(op: str, x: object) -> None:
     if type(x).__module__.startswith("scipy.sparse"):
         raise TypeError(f"{op}: needs a dense array, got SciPy's {type(x).__name__}")
+
+
+def _check_shapes(op: str, a: "Matrix", b: "Matrix", fit: bool, needs: str) -> None:
+    if not fit:
+        raise ValueError(f"{op}: two sparse matrices need {needs}, got {a.shape} and {b.shape}")
+
+
+def _spans(whole: "Matrix", line: "Matrix") -> bool:
+    return all(size in (1, full) for full, size in zip(whole.shape, line.shape, strict=True))
+
+
+def _matrix(rows: Rows) -> "CSR":
+    return CSR._make((*rows, False))
 
 
 class Matrix(ABC):
@@ -63,9 +65,6 @@ class Matrix(ABC):
 
     __array_ufunc__ = None  # so that ndarray @ matrix comes here
     __array__ = _refusal("a sparse matrix becomes an array only by todense()")
-    __add__ = __radd__ = __sub__ = __rsub__ = _refusal(
-        "a sparse matrix cannot be added: use todense(), or with_data() to change its entries"
-    )
 
     def __init__(
         self, parts: Parts, shape: Sequence[int], *, device: DeviceLike | None = None
@@ -86,36 +85,7 @@ class Matrix(ABC):
         self._assemble(data, _core._unshared(first), _core._unshared(second), shape)
         if data.shape != first.shape:
             raise ValueError(f"{op}: data has shape {data.shape}, but {names[0]} has {first.shape}")
-        self._check_padding(parts)
-
-    def _check_padding(self, parts: Parts) -> None:
-        """Rows that count from 1, or an indptr that stops short, would drop entries unnoticed."""
-        values, first, second = parts
-        marking, other = (second, first) if self._compressed else (first, second)
-        if not _is_on_host(marking):
-            return
-        if self._compressed:
-            end = int(np.asarray(marking)[-1])
-            is_padding = np.arange(self.nnz) >= end if 0 <= end < self.nnz else np.False_
-            cause = f"lies past indptr[-1], which is {end}"
-        else:
-            is_padding = np.asarray(marking) == self.shape[0]
-            cause = f"has row {self.shape[0]} of {self.shape}, where rows count from 0"
-        if not is_padding.any():
-            return
-        complaint = f"sparse: data[{{}}] {cause}. That is padding, which must hold zeros"
-        if _is_on_host(values):
-            for place in np.flatnonzero(is_padding & (np.asarray(values) != 0))[:1]:
-                raise ValueError(complaint.format(place))
-        elif not self._compressed and _is_on_host(other):
-            # A Var's padding may hold anything, unless it looks like a cell of the last row.
-            columns = np.asarray(other)
-            suspects = is_padding & (columns >= 0) & (columns <= self.shape[1])
-            if suspects.any():
-                checked = _core._zero_at(
-                    self._data, asarray(suspects, device=self.device), complaint
-                )
-                self._data = marked(checked, self._data.requires_grad)
+        self._data = with_checked_padding(data, parts, self.shape, self._compressed)
 
     def _assemble(self, data: Var, first: Var, second: Var, shape: Sequence[int]) -> None:
         self._data, self._first, self._second = data, first, second
@@ -238,8 +208,62 @@ class Matrix(ABC):
         data, first, second = (x.to_device(device) for x in (self._data, self._first, self._second))
         return self._make((data, first, second, self.shape, self._transposed))
 
-    def __matmul__(self, dense: ArrayLike) -> Var:
-        return self._pattern.matmul(self._data, self._beside("matmul", dense))
+    @property
+    def _stored(self) -> Stored:
+        return Stored(self._pattern, self._data)
+
+    def _with(self, op: str, other: "Matrix") -> tuple[Stored, Stored, bool]:
+        """Both operands, transposed if this is CSC, and whether they share their pattern."""
+        if other.device != self.device:
+            raise ValueError(f"{op}: operands are on both {self.device} and {other.device}")
+        own, others = (
+            (type(x), x._transposed, _core._node_id(x._first), _core._node_id(x._second))
+            for x in (self, other)
+        )
+        a, b = (x._stored.T if isinstance(self, CSC) else x._stored for x in (self, other))
+        return a, b, own == others
+
+    def _result(self, rows: Rows) -> "CSR | CSC":
+        """Of an op on what `_with` gives."""
+        return _matrix(rows).T if isinstance(self, CSC) else _matrix(rows)
+
+    def _added(self, op: str, other: object) -> "CSR | CSC":
+        if not isinstance(other, Matrix):
+            raise TypeError(
+                f"a sparse matrix cannot be added to a {type(other).__name__}: use todense(), or "
+                "with_data() to change its entries"
+            )
+        _check_shapes(op, self, other, self.shape == other.shape, "one shape")
+        return self._result(_elementwise.add(op, *self._with(op, other)))
+
+    def __add__(self, other: "Matrix") -> "CSR | CSC":
+        return self._added("add", other)
+
+    def __sub__(self, other: "Matrix") -> "CSR | CSC":
+        return self._added("subtract", other)
+
+    def __radd__(self, other: object) -> "Matrix":
+        """Python's `sum` starts from 0."""
+        is_start = type(other) is int and other == 0
+        return self.__copy__() if is_start else self._added("add", other)
+
+    def __rsub__(self, other: object) -> "Matrix":
+        return self._added("subtract", other)
+
+    def _times(self, other: "Matrix", nnz: int | None) -> "CSR | CSC":
+        _check_shapes("matmul", self, other, self.shape[1] == other.shape[0], "(n, k) and (k, m)")
+        a, b, _ = self._with("matmul", other)
+        a, b = (b, a) if isinstance(self, CSC) else (a, b)
+        return self._result(_product.matmul(a, b, nnz))
+
+    @overload
+    def __matmul__(self, other: "Matrix") -> "CSR | CSC": ...
+    @overload
+    def __matmul__(self, other: ArrayLike) -> Var: ...
+    def __matmul__(self, other: "Matrix | ArrayLike") -> "Matrix | Var":
+        if isinstance(other, Matrix):
+            return self._times(other, None)
+        return self._pattern.matmul(self._data, self._beside("matmul", other))
 
     def __rmatmul__(self, dense: ArrayLike) -> Var:
         return self._pattern.rmatmul(self._data, self._beside("matmul", dense))
@@ -249,9 +273,19 @@ class Matrix(ABC):
             self._beside(op, factor)
         return self._on(type(self), self._pattern.scale(op, self._data, factor))
 
-    def __mul__(self, factor: ArrayLike) -> Self:
+    @overload
+    def __mul__(self, factor: "Matrix") -> "Matrix": ...
+    @overload
+    def __mul__(self, factor: ArrayLike) -> Self: ...
+    def __mul__(self, factor: "Matrix | ArrayLike") -> "Matrix":
         """Each entry times its element of `factor`, which broadcasts to the matrix."""
-        return self._scaled("multiply", factor)
+        if not isinstance(factor, Matrix):
+            return self._scaled("multiply", factor)
+        if self.shape == factor.shape:
+            return self._result(_elementwise.multiply(*self._with("multiply", factor)))
+        whole, line = (self, factor) if _spans(self, factor) else (factor, self)
+        _check_shapes("multiply", self, factor, _spans(whole, line), "one shape, or a line of it")
+        return whole._scaled("multiply", line.todense())
 
     __rmul__ = __mul__
 
@@ -274,6 +308,50 @@ class Matrix(ABC):
             return total.reshape(1, 1) if keepdims else total
         totals = self._along("sum", axis).row_sums(self._data)
         return _core.expand_dims(totals, axis) if keepdims else totals
+
+    def _extreme(self, op: str, axis: int | None, keepdims: bool) -> Var:
+        pattern = self._pattern if axis is None else self._along(op, axis)
+        return _extremes.extreme(op, Stored(pattern, self._data), axis, keepdims)
+
+    def max(self, axis: int | None = None, keepdims: bool = False) -> Var:
+        """As of the dense matrix: a cell with no entry counts as 0."""
+        return self._extreme("max", axis, keepdims)
+
+    def min(self, axis: int | None = None, keepdims: bool = False) -> Var:
+        return self._extreme("min", axis, keepdims)
+
+    def argmax(self, axis: int | None = None, keepdims: bool = False) -> Var:
+        """Where `max` first is. With no axis, that is a position in row-major order."""
+        return self._extreme("argmax", axis, keepdims)
+
+    def argmin(self, axis: int | None = None, keepdims: bool = False) -> Var:
+        return self._extreme("argmin", axis, keepdims)
+
+    def diagonal(self, k: int = 0) -> Var:
+        """The elements at (i, i + k)."""
+        return _selection.diagonal(self._stored, k)
+
+    def take(self, indices: ArrayLike | slice, axis: int = 0, *, nnz: int | None = None) -> Self:
+        """These rows, or with axis=1 columns, padded to `nnz`. Without that they are counted."""
+        self._along("take", axis)
+        picked = _matrix(_selection.lines(self._stored, indices, axis % 2, nnz))
+        return (picked.T if axis % 2 else picked)._converted(type(self))
+
+    def __getitem__(self, key: Any) -> Any:
+        """A matrix of some rows and columns, or with no slice a Var of elements."""
+        indices = _selection.split_key(key)
+        if not any(isinstance(index, slice) for index in indices):
+            return _selection.elements(self._stored, *indices)
+        picked = self.__copy__()
+        for axis in (1, 0) if isinstance(self, CSC) else (0, 1):  # first the one with no sort
+            if not _selection.is_whole(indices[axis], self.shape[axis]):
+                picked = picked.take(indices[axis], axis)
+        return picked
+
+    def pruned(self) -> Self:
+        """In order, with one entry for each nonzero cell and no padding. Reads the values."""
+        cells = self._with("pruned", self)[0].cells()
+        return self._result(kept(cells, cells.data != 0, None))._converted(type(self))
 
     def softmax(self, axis: int = -1) -> Self:
         """Over the stored entries of each row, or with axis=0 of each column."""

@@ -7,7 +7,8 @@ from varjit import _core
 from varjit._array.conversion import as_operand
 from varjit._core import Var
 from varjit._types import ArrayLike, DeviceLike, DTypeLike
-from varjit.sparse._formats import COO, CSC, CSR, Matrix, Parts
+from varjit.sparse._formats import COO, CSC, CSR, Matrix
+from varjit.sparse._padding import Parts
 
 _M = TypeVar("_M", bound=Matrix)
 
@@ -26,6 +27,14 @@ def from_scipy(matrix: Any, *, device: DeviceLike | None = None) -> CSR | CSC | 
     used = slice(source.indptr[-1])  # SciPy may keep stale entries past the end
     parts = source.data[used], source.indices[used], source.indptr
     return kind(parts, matrix.shape, device=device)
+
+
+def matmul(a: Matrix, b: Matrix, *, nnz: int | None = None) -> CSR | CSC:
+    """`a @ b` of two sparse matrices, padded to `nnz`. Without that the entries are counted."""
+    for x in (a, b):
+        if not isinstance(x, Matrix):
+            raise TypeError(f"sparse.matmul: needs two sparse matrices, got {type(x).__name__}")
+    return a._times(b, nnz)
 
 
 def sddmm(pattern: _M, a: ArrayLike, b: ArrayLike) -> _M:
