@@ -1,6 +1,6 @@
 """Vars from nothing. Each function takes `dtype`, `device` and `requires_grad`."""
 
-from typing import Any, TypedDict, Unpack
+from typing import Any
 
 import numpy as np
 
@@ -11,24 +11,6 @@ from varjit._array.host import host_array
 from varjit._core import DType, Var
 from varjit._text import brief
 from varjit._types import ArrayLike, DeviceLike, DTypeLike, Ints, Number
-
-
-class Options(TypedDict, total=False):
-    device: DeviceLike | None
-    requires_grad: bool
-
-
-def _filled(
-    op: str,
-    shape: Ints,
-    value: ArrayLike,
-    dtype: DTypeLike | None,
-    **options: Unpack[Options],
-) -> Var:
-    for name in options.keys() - Options.__annotations__.keys():
-        raise TypeError(f"{op}: options are dtype, device and requires_grad; got {name!r}")
-    x = _core._full(op, shape, value, dtype, options.get("device"))
-    return marked(x, options.get("requires_grad", False))
 
 
 def check_fill(op: str, value: ArrayLike, dtype: DType) -> None:
@@ -51,57 +33,92 @@ def full(
     shape: Ints,
     fill_value: ArrayLike,
     dtype: DTypeLike | None = None,
-    **options: Unpack[Options],
+    *,
+    device: DeviceLike | None = None,
+    requires_grad: bool = False,
 ) -> Var:
     """One value everywhere. It takes no memory unless it is evaluated itself."""
     if isinstance(fill_value, Var | np.ndarray | list | tuple):
-        values = asarray(fill_value, dtype, device=options.get("device"))
-        return asarray(values.broadcast_to(shape), **options)
+        values = asarray(fill_value, dtype, device=device)
+        return asarray(values.broadcast_to(shape), requires_grad=requires_grad)
     if dtype is None and isinstance(fill_value, np.generic):
         dtype = fill_value.dtype
-    return _filled("full", shape, fill_value, dtype, **options)
+    return marked(_core._full("full", shape, fill_value, dtype, device), requires_grad)
 
 
-def zeros(shape: Ints, dtype: DTypeLike | None = None, **options: Unpack[Options]) -> Var:
+def zeros(
+    shape: Ints,
+    dtype: DTypeLike | None = None,
+    *,
+    device: DeviceLike | None = None,
+    requires_grad: bool = False,
+) -> Var:
     """Zeros, in float32 by default."""
-    return _filled("zeros", shape, 0.0, dtype, **options)
+    return marked(_core._full("zeros", shape, 0.0, dtype, device), requires_grad)
 
 
-def ones(shape: Ints, dtype: DTypeLike | None = None, **options: Unpack[Options]) -> Var:
+def ones(
+    shape: Ints,
+    dtype: DTypeLike | None = None,
+    *,
+    device: DeviceLike | None = None,
+    requires_grad: bool = False,
+) -> Var:
     """Ones, in float32 by default."""
-    return _filled("ones", shape, 1.0, dtype, **options)
+    return marked(_core._full("ones", shape, 1.0, dtype, device), requires_grad)
 
 
-def empty(shape: Ints, dtype: DTypeLike | None = None, **options: Unpack[Options]) -> Var:
+def empty(
+    shape: Ints,
+    dtype: DTypeLike | None = None,
+    *,
+    device: DeviceLike | None = None,
+    requires_grad: bool = False,
+) -> Var:
     """The same as `zeros`, which costs nothing either."""
-    return _filled("empty", shape, 0.0, dtype, **options)
+    return marked(_core._full("empty", shape, 0.0, dtype, device), requires_grad)
 
 
 def full_like(
     x: ArrayLike,
     fill_value: ArrayLike,
     dtype: DTypeLike | None = None,
-    **options: Unpack[Options],
+    *,
+    device: DeviceLike | None = None,
+    requires_grad: bool = False,
 ) -> Var:
     """Like `full`, with the shape of `x` and by default its dtype and device."""
     model = x if isinstance(x, Var) else asarray(x)
-    options["device"] = options.get("device") or model.device
+    device = device or model.device
     if dtype is None:
         check_fill("full_like", fill_value, model.dtype)
-    return full(model.shape, fill_value, model.dtype if dtype is None else dtype, **options)
+        dtype = model.dtype
+    return full(model.shape, fill_value, dtype, device=device, requires_grad=requires_grad)
 
 
-def zeros_like(x: ArrayLike, dtype: DTypeLike | None = None, **options: Unpack[Options]) -> Var:
+def zeros_like(
+    x: ArrayLike,
+    dtype: DTypeLike | None = None,
+    *,
+    device: DeviceLike | None = None,
+    requires_grad: bool = False,
+) -> Var:
     """Zeros, with the shape of `x` and by default its dtype and device."""
-    return full_like(x, 0, dtype, **options)
+    return full_like(x, 0, dtype, device=device, requires_grad=requires_grad)
 
 
 empty_like = zeros_like
 
 
-def ones_like(x: ArrayLike, dtype: DTypeLike | None = None, **options: Unpack[Options]) -> Var:
+def ones_like(
+    x: ArrayLike,
+    dtype: DTypeLike | None = None,
+    *,
+    device: DeviceLike | None = None,
+    requires_grad: bool = False,
+) -> Var:
     """Ones, with the shape of `x` and by default its dtype and device."""
-    return full_like(x, 1, dtype, **options)
+    return full_like(x, 1, dtype, device=device, requires_grad=requires_grad)
 
 
 def _check_range(start: Any, step: Any, count: int, dtype: DType) -> None:
@@ -171,13 +188,12 @@ def logspace(
     *,
     endpoint: bool = True,
     base: float = 10.0,
-    **options: Unpack[Options],
+    device: DeviceLike | None = None,
+    requires_grad: bool = False,
 ) -> Var:
     """`base` to the power of each value of `linspace`."""
-    exponents = linspace(
-        start, stop, num, "float64", endpoint=endpoint, device=options.get("device")
-    )
-    return asarray(base**exponents, float if dtype is None else dtype, **options)
+    exponents = linspace(start, stop, num, "float64", endpoint=endpoint, device=device)
+    return asarray(base**exponents, float if dtype is None else dtype, requires_grad=requires_grad)
 
 
 def eye(
@@ -192,12 +208,18 @@ def eye(
     """Ones on diagonal `k`, zeros elsewhere."""
     shape = (n_rows, n_rows if n_cols is None else n_cols)
     rows, columns = (
-        arange(n, device=device) for n in _filled("eye", shape, 0, None, device=device).shape
+        arange(n, device=device) for n in _core._full("eye", shape, 0, None, device).shape
     )
     diagonal = rows[:, None] + _core._integer("eye", "k", k) == columns
     return marked(diagonal.astype(float if dtype is None else dtype), requires_grad)
 
 
-def identity(n: int, dtype: DTypeLike | None = None, **options: Unpack[Options]) -> Var:
+def identity(
+    n: int,
+    dtype: DTypeLike | None = None,
+    *,
+    device: DeviceLike | None = None,
+    requires_grad: bool = False,
+) -> Var:
     """The square `eye`."""
-    return eye(n, dtype=dtype, **options)
+    return eye(n, dtype=dtype, device=device, requires_grad=requires_grad)
