@@ -395,6 +395,7 @@ EXACT = """all any append argmax argmin argsort argwhere array array_equal array
     take_along_axis tile topk transpose tril triu trunc unique unique_all unique_counts
     unique_inverse unique_values unravel_index unstack vstack where zeros zeros_like""".split()
 IN_TEST_SPECIAL_POINTS = "allclose digitize histogram isclose".split()
+IN_TEST_TRANSPORT = ["optimal_transport"]
 WITH_THE_USERS_ARITHMETIC = (
     "associative_scan checkpoint code cond reindex_reduce scan while_loop".split()
 )
@@ -421,6 +422,7 @@ class Coverage(unittest.TestCase):
             WRAPPERS,
             EXACT,
             IN_TEST_SPECIAL_POINTS,
+            IN_TEST_TRANSPORT,
             WITH_THE_USERS_ARITHMETIC,
             NOT_NUMERICAL,
         ]

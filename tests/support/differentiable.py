@@ -94,6 +94,7 @@ WITH_OPTIONS = {
     "interp": lambda x, y: vj.interp(x[0] * 2, y[0].cumsum(), y[1]),
     "select": lambda x, y: vj.select([x > 1, y > 1], [x, y], 2.0),
     "segment_min": lambda x, y: vj.segment_min(x, [1, 0, 1]),
+    "optimal_transport": lambda x, y: vj.optimal_transport(x, y[0], eps=0.5, tol=1e-13)[:4],
     "cumulative_sum": lambda x, y: vj.cumulative_sum(x, axis=0, include_initial=True),
     "cumulative_prod": lambda x, y: vj.cumulative_prod(x, axis=1, include_initial=True),
 }

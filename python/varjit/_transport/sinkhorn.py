@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 from varjit import _core
 from varjit._array.conversion import leader
@@ -201,6 +201,6 @@ def optimal_transport(
     scaled = where(is_forbidden, math.inf, finite / eps) if isinstance(eps, Var) else costs / eps
     f, g, last = _potentials(scaled, rows, columns, limits)
     plan = gibbs_kernel(scaled, f, g) * columns[..., None, :] * (mass * rows)[..., None]
-    f, g = (cast(Var, eps * (x - _core.log(mass) / 2)) for x in (f, g))
+    f, g = (eps * (x - _core.log(mass) / 2) for x in (f, g))
     total = (plan * finite).sum(-1).sum(-1)
     return Transport(f, g, plan, total, last.iterations[..., 0], last.error[..., 0])
