@@ -11,6 +11,7 @@ import scipy.sparse
 import varjit as vj
 from tests.support import DeviceTest, bfloat16, cases, wide
 from tests.support.matrices import COO, CSC, CSR, FORMATS, Entries, scattered
+from tests.support.pages import run
 
 SHAPES = (7, 5), (5, 7), (1, 6), (6, 1), (0, 4), (4, 0)
 ELEMENTWISE = operator.add, operator.sub, operator.mul
@@ -29,7 +30,7 @@ class AlgebraTest(DeviceTest):
 
     def draw(self, shape, specials=()):
         """A matrix and SciPy's. Small integers make ties, cancellations and exact sums."""
-        count = self.pick([0, 6, 20, 20, 90]) if all(shape) else 0
+        count = self.pick([0, 12, 12, 12, 90]) if all(shape) else 0
         row, col = (self.rng.integers(0, max(size, 1), count) for size in shape)
         data = self.rng.integers(-3, 3, count).astype(np.float64)
         for value in specials if count else ():
@@ -101,6 +102,11 @@ class TwoMatrices(AlgebraTest):
         self.assertEqual(found.indices.tolist(), [5, width - 1, 5])
         self.assertEqual(found.data.tolist(), [2, 15, 2])
         self.assert_equal(a.argmax(), 2 * width - 1)
+
+    def test_the_manual(self):
+        page = run("sparse.md", self.device)
+        x = page.a.to_scipy().astype(np.float64)
+        self.assert_close(page.batch.todense(), (x @ x + x)[[3, 14, 15]].toarray(), 1e-6)
 
     def test_dtypes(self):
         """Sums of 16-bit floats are rounded once, and those of bools are a logical or."""

@@ -17,15 +17,14 @@ class _Union:
 
     def __init__(self, a: Stored, b: Stored, alike: bool) -> None:
         self.dtype, self._alike = result_type(a.data, b.data), alike
-        self._pattern = a.pattern
-        if not alike:
-            data, row, col = map(_core.concat, zip(a.coordinates(), b.coordinates(), strict=True))
-            self._pattern = Stored.of_coordinates(data, row, col, a.shape).pattern
+        parts = [x.coordinates() for x in ((a,) if alike else (a, b))]
+        data, row, col = map(_core.concat, zip(*parts, strict=True))
+        self._pattern = Stored.of_coordinates(data, row, col, a.shape).pattern
 
     def sums(self, left: Var, right: Var) -> Rows:
         """From a value for each entry of each matrix."""
         data = left + right if self._alike else _core.concat([left, right])
-        return Stored(self._pattern, data).cells().first(math.prod(self._pattern.shape))
+        return Stored(self._pattern, data).rows().first(math.prod(self._pattern.shape))
 
 
 def add(op: str, a: Stored, b: Stored, alike: bool) -> Rows:
