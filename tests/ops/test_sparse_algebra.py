@@ -82,7 +82,7 @@ class TwoMatrices(AlgebraTest):
                 self.assert_matches(vj.sparse.matmul(a, b, nnz=found.nnz + n % 3), found.to_scipy())
 
     def test_the_terms_of_a_product_are_not_all_held(self):
-        height, inner = 20, 10_000
+        height, inner = 40, 4000
         ones = np.ones((height, inner))
         a, b = (vj.sparse.from_scipy(scipy.sparse.csr_array(x)) for x in (ones, ones.T))
         vj.reset_peak_bytes()
