@@ -18,14 +18,16 @@ VARIADIC = {
     "result_type": "arrays_and_dtypes",
     "vjp": "args",
 }
+OF_MANY_AXES = ("permute", "reshape", "transpose")  # methods that take one tuple or several ints
 CREATION = """arange array asarray empty empty_like eye from_dlpack full full_like identity linspace
     logspace ones ones_like zeros zeros_like""".split()
 
 
 def public_functions():
-    for owner in (vj, vj.Var, vj.random, vj.sparse, vj.sparse.Matrix, vj.cache):
-        for name, f in vars(owner).items():
-            if name[0] != "_" and inspect.isfunction(f) and f.__module__.startswith("varjit"):
+    for owner in (vj, vj.Var, vj.linalg, vj.fft, vj.random, vj.sparse, vj.sparse.Matrix, vj.cache):
+        for name, f in inspect.getmembers(owner, inspect.isroutine):
+            is_own = (getattr(f, "__module__", None) or "").startswith("varjit")
+            if name[0] != "_" and is_own and not (owner is vj.Var and name in OF_MANY_AXES):
                 yield name, f
 
 

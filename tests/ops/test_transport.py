@@ -165,7 +165,8 @@ class Clouds(TransportTest):
     def results(self, x, y, **options):
         a = vj.ones(len(x), x.dtype) / len(x)
         found = vj.optimal_transport(distances(x, y), a, eps=2.0, **options)
-        return found.cost, found.plan @ y, *vj.grad(found.cost, [x, y, a])
+        loss = found.cost + (found.f**2).mean() + (found.plan * y[:, 0]).sum(1).std()
+        return loss, *vj.grad(loss, [x, y, a])
 
     def test_a_gpu_stores_no_pairs(self):
         x, y = (vj.asarray(np.zeros((200_000, 3), np.float32)) for _ in range(2))
