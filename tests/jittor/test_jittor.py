@@ -334,7 +334,7 @@ class Probes(JittorTest):
     def test_the_examples_of_the_manual(self):
         page = (ROOT / "docs" / "jittor.md").read_text()
         examples = re.findall(r"```python\n(.*?)```", page, re.S)
-        self.assertEqual(len(examples), 4)
+        self.assertEqual(len(examples), 5)
         jt.set_seed(0)
         exec("\n".join(examples), {})
 
@@ -369,13 +369,13 @@ class Interface(unittest.TestCase):
     def test_what_is_left_out_names_the_way(self):
         with self.assertRaisesRegex(NotImplementedError, "jt.models is not part.*jt.nn"):
             from varjit.jittor import models  # noqa: F401
-        for name, advice in (("lr_scheduler", "lr"), ("candidate", "code")):
+        for name, advice in (("dataset", "NumPy"), ("candidate", "code")):
             with self.assertRaisesRegex(NotImplementedError, advice):
                 getattr(jt, name)
-        with self.assertRaisesRegex(AttributeError, "no 'erfinv'.*to_varjit"):
-            jt.erfinv(0.5)
-        with self.assertRaisesRegex(AttributeError, "jt.Var has no 'softmax'.*to_varjit"):
-            jt.ones(2).softmax()
+        with self.assertRaisesRegex(AttributeError, "no 'cbrt'.*to_varjit"):
+            jt.cbrt(0.5)
+        with self.assertRaisesRegex(AttributeError, "jt.Var has no 'cbrt'.*to_varjit"):
+            jt.ones(2).cbrt()
         with self.assertRaisesRegex(AttributeError, "the flags are use_cuda.*got 'use_cdua'"):
             jt.flags.use_cdua = 1
 

@@ -127,6 +127,18 @@ class Modules(JittorTest):
         optimizer.step(b * frozen)
         self.assert_all((b, [-1.5] * 2), (frozen, [2.5] * 2), atol=1e-5)
 
+    def test_rmsprop_and_adams_weight_decay(self):
+        for make, expected in (
+            (lambda w: nn.RMSprop([w], 0.1, 1, 0.75), [2 - 0.1 * 2 / 2, 4 + 0.1 * 6 / 4]),
+            (lambda w: nn.Adam([w], 0.1, 1, weight_decay=2), [2 - 0.6 / 7, 4 - 0.2 / 3]),
+        ):
+            w = jt.float32([2, 4])
+            optimizer = make(w)
+            optimizer.backward(w * [2, -6])
+            gradient = w.opt_grad(optimizer)
+            optimizer.step()
+            self.assert_all((gradient, [2, -6]), (w, expected), rtol=1e-6)
+
     def test_a_run_resumes_from_files(self):
         folder, x = self.temporary_folder(), jt.array(self.normal(50, 1))
 
@@ -171,11 +183,11 @@ class Modules(JittorTest):
             (ValueError, "lr must be at least 0", lambda: nn.Adam([w], -1)),
             (ValueError, r"now float32\[3\]; make a new", lambda: stale.step(w)),
             (NotImplementedError, "dampening", lambda: nn.SGD([w], 0.1, dampening=0.5)),
-            (NotImplementedError, "use AdamW", lambda: nn.Adam([w], 0.1, weight_decay=0.5)),
+            (ValueError, "only between backward and step", lambda: w.opt_grad(stale)),
             (TypeError, "Pool: missing .*kernel_size", nn.Pool),
             (TypeError, "from_varjit", lambda: nn.relu(vj.ones(2))),
             (ValueError, "a target for each", lambda: nn.cross_entropy_loss(jt.ones(2, 2), w)),
-            (AttributeError, "nn has no 'LSTM'", lambda: nn.LSTM),
+            (AttributeError, "nn has no 'Capsule'", lambda: nn.Capsule),
         ):
             with self.subTest(message), self.assertRaisesRegex(error, message):
                 call()

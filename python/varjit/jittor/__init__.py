@@ -5,7 +5,22 @@
 import sys as _sys
 from typing import TYPE_CHECKING
 
-from varjit.jittor import _missing, compile_extern, compiler, init, nn, optim
+from varjit.jittor import (
+    _methods,
+    _missing,
+    _table,
+    compile_extern,
+    compiler,
+    distributions,
+    gradfunctional,
+    init,
+    linalg,
+    lr_scheduler,
+    nn,
+    optim,
+    sparse,
+)
+from varjit.jittor._arranging import make_grid, meshgrid
 from varjit.jittor._autodiff import grad
 from varjit.jittor._code import code
 from varjit.jittor._creation import (
@@ -32,6 +47,7 @@ from varjit.jittor._external import numpy_code, numpy_cumsum
 from varjit.jittor._files import load, save
 from varjit.jittor._flags import enable_grad, flag_scope, flags, no_grad
 from varjit.jittor._function import Function
+from varjit.jittor._maths import einsum
 from varjit.jittor._meta import (
     broadcast,
     broadcast_var,
@@ -40,7 +56,7 @@ from varjit.jittor._meta import (
     reindex_reduce,
     reindex_var,
 )
-from varjit.jittor._module import Module
+from varjit.jittor._module import Module, make_module
 from varjit.jittor._reductions import (
     all,
     any,
@@ -74,6 +90,7 @@ from varjit.jittor._runtime import (
     sync,
     sync_all,
 )
+from varjit.jittor._sampling import normal, randint_like, randperm
 from varjit.jittor._shapes import (
     concat,
     flatten,
@@ -90,7 +107,7 @@ from varjit.jittor._shapes import (
     unsqueeze,
     where,
 )
-from varjit.jittor._types import NanoString, NanoVector
+from varjit.jittor._types import NanoString, NanoVector, finfo, iinfo
 from varjit.jittor._var import Var
 
 # Jittor's other spellings.
@@ -102,11 +119,12 @@ reduce_maximum, reduce_minimum = max, min
 reduce_logical_and = all_ = all
 reduce_logical_or = any_ = any
 cat, view, bmm, index_var, empty = concat, reshape, matmul, index, zeros
-clone, detach = Var.clone, Var.detach
+clone, detach, size, type_as = Var.clone, Var.detach, Var.size, Var.type_as
 gc, seed = clean, set_seed
 dtype = NanoString
 contrib = core = misc = ops = _sys.modules[__name__]
 _sys.modules.update({f"{__name__}.{name}": misc for name in ("contrib", "core", "misc", "ops")})
+pool = _sys.modules[f"{__name__}.pool"] = nn
 
 bool = NanoString("bool")
 int8 = NanoString("int8")
@@ -122,9 +140,20 @@ bfloat16 = NanoString("bfloat16")
 float32 = float = NanoString("float32")
 float64 = double = NanoString("float64")
 
+_methods.install()
+scatter_, index_add_, index_fill_ = (
+    vars(Var)[f"{name}_"] for name in ("scatter", "index_add", "index_fill")
+)
+
 if TYPE_CHECKING:
+    from varjit.jittor._arranging import *
+    from varjit.jittor._indexing import *
+    from varjit.jittor._maths import *
+    from varjit.jittor._sampling import *
+
     has_cuda = compiler.has_cuda
 else:
+    globals().update(_table.ROWS)
 
     def __getattr__(name: str) -> object:
         # Asked for late, so that importing starts no GPU.

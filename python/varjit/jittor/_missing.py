@@ -2,13 +2,11 @@
 
 _INSTEAD = {
     "models attention": "build it of the layers in jt.nn",
-    "lr_scheduler": "set the optimiser's lr before a step",
     "dataset transform": "prepare batches with NumPy and pass them to jt.array",
     "compile_custom_op compile_custom_ops candidate": "write the kernel with varjit.code",
     "profiler profile_scope": "use varjit.profile",
     "log_capture_scope dump_all_graphs": "see varjit.explain",
     "liveness_info display_memory_info": "see varjit.stats",
-    "sparse": "use varjit.sparse",
 }
 _BY_NAME = {name: advice for names, advice in _INSTEAD.items() for name in names.split()}
 

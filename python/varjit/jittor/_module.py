@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any, Self
+from collections.abc import Callable, ItemsView, Iterator, KeysView, Mapping, ValuesView
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 
@@ -13,12 +13,23 @@ from varjit._io.state import assign_all, missing_from
 from varjit._text import brief
 from varjit._types import DeviceLike, DTypeLike
 from varjit.jittor._files import load, save
+from varjit.jittor._flags import flags
 from varjit.jittor._missing import left_out
 from varjit.jittor._types import vj_dtype
 from varjit.jittor._var import Var
 from varjit.nn import Module as Tree
 from varjit.nn._module import distinct
 from varjit.nn._parts import Part
+
+M = TypeVar("M", bound="Module")
+
+
+def _casting(dtype: str) -> Callable[[M], M]:
+    def cast(module: M) -> M:
+        return module.astype(dtype)
+
+    cast.__doc__ = f"`astype` to {dtype}."
+    return cast
 
 
 class Module(Tree):
@@ -50,7 +61,26 @@ class Module(Tree):
 
     def children(self) -> list[Module]:
         """The modules that this one holds itself."""
-        return [part.value for part in self._parts() if isinstance(part.value, Module)]
+        return [module for _, module in self.named_children()]
+
+    def named_children(self) -> list[tuple[str, Module]]:
+        """`children`, with their names."""
+        return [(part.name, part.value) for part in self._parts() if isinstance(part.value, Module)]
+
+    def add_module(self, name: str, mod: Callable[..., Any]) -> Self:
+        """Sets an attribute."""
+        setattr(self, name, mod)
+        return self
+
+    def register_buffer(self, key: str, value: Var) -> Var:
+        """Sets an attribute. As in Jittor, it is trained unless it stops gradients."""
+        setattr(self, key, value)
+        return value
+
+    def cuda(self, device: object = None) -> Self:
+        """Sets flags.use_cuda."""
+        flags.use_cuda = 1
+        return self
 
     def apply(self, func: Callable[[Any], object]) -> Self:
         """Calls `func` on this module and each one within it."""
@@ -78,6 +108,11 @@ class Module(Tree):
         for x in floats if wanted.name == "float64" else self._weights():
             x._restart(x._value.astype(wanted))
         return self
+
+    float16 = half = _casting("float16")
+    bfloat16 = _casting("bfloat16")
+    float32 = _casting("float32")
+    float64 = _casting("float64")
 
     def to_device(self, device: DeviceLike) -> Self:
         raise left_out("Module.to_device", "set jt.flags.use_cuda, and the Vars follow")
@@ -119,35 +154,94 @@ class Module(Tree):
         self.load_state_dict(load(path))
 
 
-class Sequential(Module):
-    """Applies modules or functions in turn. Takes them singly, in lists, or by name in dicts."""
+def make_module(func: Callable[..., Any], exec_n_args: int = 1) -> type[Module]:
+    """A class whose instances call `func` with their inputs, and then their own arguments."""
+
+    def keep(self: Any, *args: Any, **kw: Any) -> None:
+        self.args, self.kw = args, kw
+
+    def execute(self: Any, *inputs: Any) -> Any:
+        return func(*inputs, *self.args, **self.kw)
+
+    members = {"__init__": keep, "execute": execute, "__doc__": func.__doc__}
+    return type(getattr(func, "__name__", "Module"), (Module,), members)
+
+
+class _Container(Module):
+    """Takes its items singly, in lists, or by name in dicts. The others are named by place."""
+
+    _attribute: ClassVar[str]  # Jittor's name for the dict, which is no part of the items' names
 
     def __init__(self, *args: Any) -> None:
-        self.layers: dict[str, Callable[..., Any]] = {}
-        for item in args:
-            if isinstance(item, Mapping):
-                for name, layer in item.items():
-                    self.add_module(name, layer)
+        setattr(self, self._attribute, {})
+        for given in args:
+            if isinstance(given, Mapping):
+                for name, item in given.items():
+                    self._add(str(name), item)
             else:
-                self.extend(item if isinstance(item, list | tuple | Iterator) else [item])
+                self.extend(given if isinstance(given, list | tuple | Iterator) else [given])
 
-    def add_module(self, name: str, mod: Callable[..., Any]) -> None:
-        """Adds a layer of that name at the end, or replaces it."""
-        if not callable(mod):
-            raise TypeError(f"Sequential: needs modules or functions, got {type(mod).__name__}")
-        self.layers[str(name)] = mod
+    def _named(self) -> dict[str, Any]:
+        named: dict[str, Any] = getattr(self, self._attribute)
+        return named
 
-    def append(self, mod: Callable[..., Any]) -> None:
-        """Adds a layer that is named by its place."""
-        self.add_module(str(len(self)), mod)
-
-    def extend(self, mods: Any) -> None:
-        """`append` of each."""
-        for mod in mods:
-            self.append(mod)
+    def _add(self, name: str, item: Any) -> None:
+        raise NotImplementedError
 
     def _parts(self) -> Iterator[Part]:
-        return (part._replace(name=part.name.removeprefix("layers.")) for part in super()._parts())
+        prefix = f"{self._attribute}."
+        return (part._replace(name=part.name.removeprefix(prefix)) for part in super()._parts())
+
+    def append(self, item: Any) -> None:
+        """Adds an item that is named by its place."""
+        self._add(str(len(self)), item)
+
+    def extend(self, items: Any) -> None:
+        """`append` of each."""
+        for item in items:
+            self.append(item)
+
+    def keys(self) -> KeysView[str]:
+        """The names."""
+        return self._named().keys()
+
+    def values(self) -> ValuesView[Any]:
+        """The items."""
+        return self._named().values()
+
+    def items(self) -> ItemsView[str, Any]:
+        """Each name, with its item."""
+        return self._named().items()
+
+    def __getitem__(self, key: int | slice | str) -> Any:
+        return self._named()[key] if isinstance(key, str) else list(self)[key]
+
+    def __setitem__(self, key: int | str, item: Any) -> None:
+        is_place = isinstance(key, int) and key < len(self)
+        self._add(list(self.keys())[int(key)] if is_place else str(key), item)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.values())
+
+    def __len__(self) -> int:
+        return len(self._named())
+
+
+class Sequential(_Container):
+    """Applies modules or functions in turn. Takes them singly, in lists, or by name in dicts."""
+
+    _attribute = "layers"
+    layers: dict[str, Callable[..., Any]]
+
+    def _add(self, name: str, item: Any) -> None:
+        if not callable(item):
+            raise TypeError(f"Sequential: needs modules or functions, got {type(item).__name__}")
+        self.layers[name] = item
+
+    def add_module(self, name: str, mod: Callable[..., Any]) -> Self:
+        """Adds a layer of that name at the end, or replaces it."""
+        self._add(str(name), mod)
+        return self
 
     def execute(self, x: Any) -> Any:
         for layer in self:
@@ -155,12 +249,21 @@ class Sequential(Module):
         return x
 
     def __getitem__(self, key: int | slice | str) -> Any:
-        if isinstance(key, str):
-            return self.layers[key]
-        return Sequential(list(self)[key]) if isinstance(key, slice) else list(self)[key]
+        found = super().__getitem__(key)
+        return Sequential(found) if isinstance(key, slice) else found
 
-    def __iter__(self) -> Iterator[Callable[..., Any]]:
-        return iter(self.layers.values())
 
-    def __len__(self) -> int:
-        return len(self.layers)
+class ParameterList(_Container):
+    """Holds Vars. Takes them singly, in lists, or by name in dicts."""
+
+    _attribute = "params"
+    params: dict[str, Var]
+
+    def _add(self, name: str, item: Any) -> None:
+        if not isinstance(item, Var):
+            raise TypeError(f"ParameterList: needs jt.Vars, got {type(item).__name__}")
+        self.params[name] = item
+
+    def add_param(self, name: str, var: Var) -> None:
+        """Adds a Var of that name at the end, or replaces it."""
+        self._add(str(name), var)

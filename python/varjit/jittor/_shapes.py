@@ -14,6 +14,7 @@ import varjit as vj
 import varjit.jittor as jt
 from varjit import _core
 from varjit._types import Ints
+from varjit.jittor._complex import unwrap_any, wrap_any
 from varjit.jittor._elementwise import ternary
 from varjit.jittor._handle import apply, as_var, as_vars, unwrap, upload, wrap
 from varjit.jittor._types import Data, sizes, spread_sizes
@@ -88,7 +89,8 @@ def split(x: Data, split_size: Ints, dim: int = 0) -> tuple[jt.Var, ...]:
 
 def matmul(a: Data, b: Data) -> jt.Var:
     """The matrix product, broadcasting over leading axes."""
-    return wrap(vj.matmul(unwrap("matmul", a), unwrap("matmul", b)))
+    product: jt.Var = wrap_any(vj.matmul(unwrap_any("matmul", a), unwrap_any("matmul", b)))
+    return product
 
 
 @overload

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any, SupportsIndex, TypeAlias, overload
+from typing import Any, SupportsIndex, TypeAlias, cast, overload
 
+import ml_dtypes
 import numpy as np
 
 import varjit as vj
@@ -89,6 +90,18 @@ def vj_dtype(op: str, dtype: DTypeLike) -> vj.DType:
     if isinstance(dtype, str):
         dtype = _SPELLINGS.get(str(dtype), str(dtype))
     return vj.int32 if dtype is int else _core._dtype_of(op, dtype)
+
+
+def finfo(dtype: DTypeLike) -> np.finfo[Any]:
+    """NumPy's limits of a float dtype, also for bfloat16."""
+    name = vj.finfo(vj_dtype("finfo", dtype)).dtype.name
+    limits: np.finfo[Any] = cast(Any, ml_dtypes).finfo(name)
+    return limits
+
+
+def iinfo(dtype: DTypeLike) -> np.iinfo[Any]:
+    """NumPy's limits of an integer dtype."""
+    return np.iinfo(np.dtype(vj.iinfo(vj_dtype("iinfo", dtype)).dtype.name))
 
 
 def sizes(op: str, name: str, values: object) -> tuple[int, ...]:

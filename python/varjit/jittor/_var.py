@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import builtins
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, Self, overload
+from typing import Any, Self, overload
 
 import numpy as np
 
@@ -190,10 +190,9 @@ class _Attributes(Handle):
     def __repr__(self) -> str:
         return f"jt.Var({self.data}, dtype={self.dtype})"
 
-    if not TYPE_CHECKING:
-
-        def __getattr__(self, name: str) -> object:
-            raise unknown("jt.Var", name)
+    def __getattr__(self, name: str) -> Any:
+        # For a type checker this also stands for the methods that _methods.py adds.
+        raise unknown("jt.Var", name)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Var, (self.numpy(), str(self.dtype)), {"stopped": self._stopped}
@@ -272,6 +271,7 @@ class Var(_Attributes):
     log2 = _elementwise.log2
     sigmoid = _elementwise.sigmoid
     erf = _elementwise.erf
+    erfinv = _elementwise.erfinv
     sin = _elementwise.sin
     cos = _elementwise.cos
     tan = _elementwise.tan
@@ -363,7 +363,7 @@ class Var(_Attributes):
     reindex_reduce = _meta.reindex_reduce
     broadcast = _meta.broadcast
     broadcast_var = _meta.broadcast_var
-    index = _meta.index
+    index = index_var = _meta.index
 
     __eq__ = _comparison(equal)  # type: ignore[assignment]
     __ne__ = _comparison(not_equal)  # type: ignore[assignment]

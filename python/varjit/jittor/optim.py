@@ -6,7 +6,7 @@ those. It holds placeholders, which take the parameters' values before a step an
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -31,13 +31,14 @@ def _is_in_a_layer(model: Module, x: object) -> bool:
 
 
 class Optimizer:
-    """The base of SGD, Adam and AdamW.
+    """The base of SGD, RMSprop, Adam and AdamW.
 
     `params` are Vars, or dicts of "params" and the hyperparameters that differ for them. Each step
     reads those dicts, which are `param_groups`, and the optimiser's attributes for the rest.
     """
 
     lr: float | Var
+    _has_gradients = False  # from `backward`
 
     def __init__(
         self, params: Parameters, make: Callable[..., optim.Optimizer], **defaults: Any
@@ -77,14 +78,17 @@ class Optimizer:
         values = {name: group.get(name, getattr(self, name)) for name in self._settings}
         return {name: x.item() if isinstance(x, Var) else x for name, x in values.items()}
 
-    def _prepare(self) -> list[Var]:
-        """Brings varjit's optimiser up to date. Returns the parameters to train."""
+    def _share_settings(self) -> None:
         if list(map(id, self._listed())) != list(map(id, self._found)):
             raise ValueError(f"{self._name}: the parameters have changed; make a new optimiser")
         for group, inner in zip(self.param_groups, self._inner.param_groups, strict=True):
             for name, value in self._hyperparameters(group).items():
                 if inner[name] != value:
                     inner[name] = value
+
+    def _prepare(self) -> list[Var]:
+        """Brings varjit's optimiser up to date. Returns the parameters to train."""
+        self._share_settings()
         for p in self._found:
             if (stand_in := self._stand_ins.get(id(p))) is None:
                 continue
@@ -117,6 +121,7 @@ class Optimizer:
         """Adds the gradient of the sum of `loss` to what the next step uses."""
         pull = self._pullback("backward", loss, self._prepare())
         self._inner._backward(loss._value, pull)
+        self._has_gradients = True
 
     @enable_grad()
     def step(self, loss: Var | None = None, retain_graph: bool = False) -> None:
@@ -124,6 +129,7 @@ class Optimizer:
         trained = self._prepare()
         pull = None if loss is None else self._pullback("step", loss, trained)
         self._inner._step(None if loss is None else loss._value, pull)
+        self._has_gradients = False
         for p in trained:
             p._restart(self._stand_ins[id(p)])
         _core._raise_due_fault()
@@ -136,6 +142,16 @@ class Optimizer:
     def zero_grad(self) -> None:
         """Drops what `backward` has added up. Each step does this."""
         self._inner.zero_grad()
+        self._has_gradients = False
+
+    def find_grad(self, v: Var) -> Var:
+        """What `backward` has added up for a parameter. The next step drops it."""
+        if not self._has_gradients:
+            raise ValueError("find_grad: there is a gradient only between backward and step")
+        for stand_in, total in zip(self._inner._params, self._inner._sums, strict=True):
+            if stand_in is self._stand_ins.get(id(v)):
+                return wrap(total.detach()).stop_grad()
+        raise ValueError(f"find_grad: needs a float parameter of this {self._name}")
 
     def clip_grad_norm(self, max_norm: float, norm_type: int = 2) -> Var:
         """Scales what `backward` has added up to a 2-norm of at most this. Returns the old norm."""
@@ -189,6 +205,8 @@ class SGD(Optimizer):
 class AdamW(Optimizer):
     """varjit.optim.AdamW."""
 
+    _kind = optim.AdamW
+
     def __init__(
         self,
         params: Parameters,
@@ -197,16 +215,49 @@ class AdamW(Optimizer):
         betas: tuple[float, float] = (0.9, 0.999),
         weight_decay: float = 0,
     ) -> None:
-        super().__init__(
-            params, optim.AdamW, lr=lr, eps=eps, betas=betas, weight_decay=weight_decay
-        )
+        super().__init__(params, self._kind, lr=lr, eps=eps, betas=betas, weight_decay=weight_decay)
 
 
 class Adam(AdamW):
-    """AdamW, with no weight decay."""
+    """varjit.optim.Adam, whose weight decay is added to the gradient."""
 
-    def _hyperparameters(self, group: dict[str, Any]) -> dict[str, Any]:
-        values = super()._hyperparameters(group)
-        if values["weight_decay"]:
-            raise left_out("Adam's weight_decay", "use AdamW, or add the squares to the loss")
-        return values
+    _kind = optim.Adam
+
+
+class RMSprop(Optimizer):
+    """varjit.optim.RMSprop."""
+
+    def __init__(
+        self, params: Parameters, lr: float | Var = 1e-2, eps: float = 1e-8, alpha: float = 0.99
+    ) -> None:
+        super().__init__(params, optim.RMSprop, lr=lr, eps=eps, alpha=alpha)
+
+
+class LambdaLR:
+    """Each group's first rate times lr_lambda(epoch). Making one takes the step to epoch 0."""
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        lr_lambda: Callable[[int], float] | Sequence[Callable[[int], float]],
+        last_epoch: int = -1,
+    ) -> None:
+        groups = optimizer.param_groups
+        self.lr_lambdas = [lr_lambda] * len(groups) if callable(lr_lambda) else list(lr_lambda)
+        if len(self.lr_lambdas) != len(groups):
+            raise ValueError(
+                f"LambdaLR: needs {len(groups)} function(s), got {len(self.lr_lambdas)}"
+            )
+        self.optimizer, self.last_epoch = optimizer, last_epoch
+        self.base_lrs = [g.setdefault("initial_lr", g.get("lr", optimizer.lr)) for g in groups]
+        self.step()
+
+    def step(self, epoch: int | None = None) -> None:
+        """Goes on by one epoch, or to the one given."""
+        self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
+        for n, group in enumerate(self.optimizer.param_groups):
+            group["lr"] = self.base_lrs[n] * self.lr_lambdas[n](self.last_epoch)
+
+    def get_last_lr(self) -> list[float]:
+        """Each group's rate."""
+        return [group["lr"] for group in self.optimizer.param_groups]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -9,23 +10,36 @@ import numpy as np
 
 import varjit as vj
 from varjit import nn
-from varjit.jittor._creation import from_varjit
 from varjit.jittor._flags import current_device
 from varjit.jittor._handle import unwrap, wrap
 from varjit.jittor._module import Module
+from varjit.jittor._table import raised
 from varjit.jittor._var import Var
 
 
-def call(f: Callable[..., vj.Var], *args: Any, **kwargs: Any) -> Var:
+def call(f: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """A function of varjit's or a Layer, with any Vars, modules and functions as arguments."""
     run = _twin(f) if isinstance(f, Layer) else f
-    return wrap(run(*map(_lowered, args), **{k: _lowered(x) for k, x in kwargs.items()}))
+    return raised(run(*map(_lowered, args), **{k: _lowered(x) for k, x in kwargs.items()}))
+
+
+def as_it_is(f: Callable[..., vj.Var]) -> Callable[..., Var]:
+    """A function of vj.nn whose arguments are Jittor's too, for this layer's Vars."""
+
+    @functools.wraps(f, assigned=("__name__", "__qualname__", "__doc__"))
+    def function(*args: Any, **kwargs: Any) -> Any:
+        return call(f, *args, **kwargs)
+
+    function.__module__ = "varjit.jittor.nn"  # where pickle finds it
+    return function
 
 
 def _lowered(item: Any) -> Any:
     """What varjit is given in the place of an argument."""
     if isinstance(item, Var | np.ndarray | vj.Var):
         return unwrap("nn", item)  # type: ignore[arg-type]
+    if type(item) in (tuple, list) and any(isinstance(x, Var) for x in item):
+        return type(item)(map(_lowered, item))
     if isinstance(item, Layer) and type(item).execute is Layer.execute:
         return _twin(item)
     if callable(item) and not isinstance(item, str | type):
@@ -45,7 +59,7 @@ def _twin(layer: Layer) -> nn.Module:
 
 
 def _raised(item: Any) -> Any:
-    return from_varjit(item) if isinstance(item, vj.Var) else item
+    return raised(item) if isinstance(item, vj.Var) else item
 
 
 class Layer(Module):
@@ -72,5 +86,5 @@ class Layer(Module):
             setattr(self, name, part)
         return self
 
-    def execute(self, *args: Any, **kwargs: Any) -> Var:
+    def execute(self, *args: Any, **kwargs: Any) -> Any:
         return call(self, *args, **kwargs)

@@ -1,64 +1,51 @@
-"""The functions of jt.nn."""
+"""Activations, norms and linear maps."""
 
 from __future__ import annotations
 
-import functools
 import math
-from collections.abc import Callable
 from typing import Any
 
 import varjit as vj
 from varjit import nn
-from varjit._text import check_choice
 from varjit.jittor._flags import current_device
-from varjit.jittor._missing import left_out
+from varjit.jittor._table import Row, lift, lifted
 from varjit.jittor._var import Var
-from varjit.jittor.nn._bridge import call
-from varjit.nn._losses import REDUCTIONS
-from varjit.nn._pooling import pooled_maxima, pooling_slides
-from varjit.nn._support import average, floats, widened
+from varjit.jittor.nn._bridge import as_it_is, call
+
+# Older pickles name these here.
+from varjit.jittor.nn._images import adaptive_avg_pool2d, avg_pool2d, max_pool2d, pool  # noqa: F401
+from varjit.jittor.nn._losses import cross_entropy_loss, mse_loss  # noqa: F401
+from varjit.nn._support import floats, positive, widened
 from varjit.nn._windows import Size
 
-
-def _lifted(f: Callable[..., vj.Var]) -> Callable[..., Var]:
-    """A function of vj.nn whose arguments are Jittor's too, for this layer's Vars."""
-
-    @functools.wraps(f, assigned=("__name__", "__qualname__", "__doc__"))
-    def lifted(*args: Any, **kwargs: Any) -> Var:
-        return call(f, *args, **kwargs)
-
-    return lifted
-
-
-elu: Callable[..., Var] = _lifted(nn.elu)
-gelu: Callable[..., Var] = _lifted(nn.gelu)
-silu: Callable[..., Var] = _lifted(nn.silu)
-linear: Callable[..., Var] = _lifted(nn.linear)
-attention: Callable[..., Var] = _lifted(nn.attention)
-conv2d: Callable[..., Var] = _lifted(nn.conv2d)
-conv3d: Callable[..., Var] = _lifted(nn.conv3d)
-conv_transpose: Callable[..., Var] = _lifted(nn.conv_transpose2d)
-conv_transpose3d: Callable[..., Var] = _lifted(nn.conv_transpose3d)
-avg_pool2d: Callable[..., Var] = _lifted(nn.avg_pool2d)
-adaptive_avg_pool2d: Callable[..., Var] = _lifted(nn.adaptive_avg_pool2d)
+elu: Row = as_it_is(nn.elu)
+gelu: Row = as_it_is(nn.gelu)
+silu: Row = as_it_is(nn.silu)
+linear: Row = as_it_is(nn.linear)
+attention: Row = as_it_is(nn.attention)
+conv2d: Row = as_it_is(nn.conv2d)
+conv3d: Row = as_it_is(nn.conv3d)
+conv_transpose: Row = as_it_is(nn.conv_transpose2d)
+conv_transpose3d: Row = as_it_is(nn.conv_transpose3d)
 
 
-def relu(x: Var) -> Var:
-    """x above zero, and 0 below."""
-    return call(vj.relu, x)
+relu: Row = lift("relu", lambda x: vj.relu(x), "x above zero, and 0 below.")
+relu6: Row = lift("relu6", lambda x: vj.relu(x).minimum(6), "`relu`, up to 6.")
+leaky_relu: Row = lift(
+    "leaky_relu", lambda x, scale=0.01: nn.leaky_relu(x, scale), "x above 0, and scale * x below."
+)
+hardtanh: Row = lift(
+    "hardtanh", lambda x, min_val=-1, max_val=1: x.clip(min_val, max_val), "`x` within the bounds."
+)
+mish: Row = lift(
+    "mish", lambda x, inplace=False: x * nn.softplus(x).tanh(), "x * tanh(softplus(x))."
+)
+embedding: Row = lift(
+    "embedding", lambda input, weight: weight[input], "The rows that integers pick.", "input weight"
+)
 
 
-def relu6(x: Var) -> Var:
-    """`relu`, up to 6."""
-    return relu(x).minimum(6)
-
-
-def leaky_relu(x: Var, scale: float = 0.01) -> Var:
-    """x above zero, and scale * x below."""
-    return call(nn.leaky_relu, x, scale)
-
-
-def softplus(x: Var, beta: float = 1.0, threshold: float = 20.0) -> Var:
+def softplus(x: Var, beta: float = 1.0, threshold: float = 20.0) -> Any:
     """log(1 + exp(beta * x)) / beta; or x, where beta * x is above `threshold`."""
 
     def soft(x: vj.Var) -> vj.Var:
@@ -69,64 +56,43 @@ def softplus(x: Var, beta: float = 1.0, threshold: float = 20.0) -> Var:
     return call(soft, x)
 
 
-def softmax(x: Var, dim: int | None = None, log: bool = False) -> Var:
+def softmax(x: Var, dim: int | None = None, log: bool = False) -> Any:
     """Along `dim`, or else over all elements."""
     f = vj.log_softmax if log else vj.softmax
     return call(lambda x: f(x.flatten()).reshape(x.shape) if dim is None else f(x, dim), x)
 
 
-def log_softmax(x: Var, dim: int | None = None) -> Var:
+def log_softmax(x: Var, dim: int | None = None) -> Any:
     """The logarithm of `softmax`."""
     return softmax(x, dim, log=True)
 
 
-def dropout(x: Var, p: float = 0.5, is_train: bool = False) -> Var:
-    """With `is_train`, varjit.nn.dropout."""
-    return call(lambda x: vj.asarray(nn.dropout(x, p, is_train)), x)
+log_sigmoid: Row = lift("log_sigmoid", lambda x: -nn.softplus(-x), "log(sigmoid(x)).")
+sign: Row = lift("sign", lambda x: vj.sign(x), "-1, 0 or 1.")
+logsumexp: Row = lift(
+    "logsumexp",
+    lambda x, dim, keepdims=False, keepdim=False: vj.logsumexp(x, dim, bool(keepdims or keepdim)),
+    "log(sum(exp(x))) along `dim`.",
+)
 
 
-def max_pool2d(
-    x: Var,
-    kernel_size: Size,
-    stride: Size | None = None,
-    padding: Size = 0,
-    dilation: Size | None = None,
-    return_indices: bool | None = None,
-    ceil_mode: bool = False,
-) -> Var:
-    """varjit.nn.max_pool2d, but the first of equal maxima gets all the gradient."""
-    if return_indices:
-        raise left_out("return_indices", "take jt.argmax of windows from reindex")
-    along = pooling_slides("max_pool2d", kernel_size, stride, padding, dilation or 1)
-    return call(pooled_maxima, x, along, ceil_mode, shares_ties=False)
-
-
-def pooled(
-    x: Var,
-    kernel_size: Size,
-    stride: Size | None = None,
-    padding: Size = 0,
-    dilation: Size | None = None,
-    return_indices: bool | None = None,
-    ceil_mode: bool = False,
-    count_include_pad: bool = True,
-    op: str = "maximum",
-) -> Var:
-    """The "maximum", "minimum" or "mean" of each window."""
-    check_choice("pool", "op", op, ("maximum", "minimum", "mean"))
-    window = (kernel_size, stride, padding)
-    if op == "maximum":
-        return max_pool2d(x, *window, dilation, return_indices, ceil_mode)
-    if op == "minimum":
-        return -max_pool2d(-x, *window, dilation, return_indices, ceil_mode)
-    if dilation not in (None, 1) or return_indices:
-        raise ValueError("pool: a mean takes neither dilation nor return_indices")
-    return avg_pool2d(x, *window, ceil_mode, count_include_pad)
-
-
-def pool(x: Var, kernel_size: Size, op: str, padding: Size = 0, stride: Size | None = None) -> Var:
-    """The "maximum", "minimum" or "mean" of each window."""
-    return pooled(x, kernel_size, stride, padding, op=op)
+dropout: Row = lift(
+    "dropout",
+    lambda x, p=0.5, is_train=False: nn.dropout(x, p, is_train),
+    "With `is_train`, varjit.nn.dropout.",
+)
+dropout2d: Row = lift(
+    "dropout2d",
+    lambda x, p=0.5, is_train=False: nn.dropout2d(x, p, is_train),
+    "`dropout` of whole channels.",
+)
+droppath: Row = lift(
+    "droppath",
+    lambda x, p=0.5, is_train=False: nn.dropout1d(
+        x.reshape((len(x), math.prod(x.shape[1:]))), p, is_train
+    ).reshape(x.shape),
+    "`dropout` of whole samples.",
+)
 
 
 def batch_norm(
@@ -138,7 +104,7 @@ def batch_norm(
     training: bool = False,
     momentum: float = 0.1,
     eps: float = 1e-5,
-) -> Var:
+) -> Any:
     """varjit.nn.batch_norm. With `training` it updates the running statistics in place."""
     if training:
         for state in (running_mean, running_var):
@@ -167,7 +133,7 @@ def layer_norm(
     weight: Var | float = 1,
     bias: Var | float = 0,
     eps: float = 1e-5,
-) -> Var:
+) -> Any:
     """varjit.layer_norm over the last axes, which have `normalized_shape`."""
     shape = (normalized_shape,) if isinstance(normalized_shape, int) else tuple(normalized_shape)
     if tuple(x.shape)[-len(shape) :] != shape:
@@ -182,48 +148,45 @@ def layer_norm(
     return call(normed, x, weight, bias)
 
 
-def cross_entropy_loss(
-    output: Var,
-    target: Var,
-    weight: Var | None = None,
-    ignore_index: int | None = None,
-    reduction: str = "mean",
-) -> Var:
-    """For logits (n, classes) or (n, classes, height, width). A target of no class is ignored.
-
-    `weight` has one for each class, and the mean is weighted too.
-    """
-    check_choice("cross_entropy_loss", "reduction", reduction, REDUCTIONS)
-
-    def loss(logits: vj.Var, target: vj.Var, weight: vj.Var | None) -> vj.Var:
-        if logits.ndim not in (2, 4) or logits.size != target.size * logits.shape[1]:
-            raise ValueError(
-                "cross_entropy_loss: needs logits (n, classes) or (n, classes, height, width), and "
-                f"a target for each; got {logits.shape} and {target.shape}"
-            )
-        logits = vj.moveaxis(logits, 1, -1)
-        wanted = target.astype("int64").reshape(logits.shape[:-1])
-        counted = (wanted >= 0) & (wanted < logits.shape[-1])
-        counted = counted if ignore_index is None else counted & (wanted != ignore_index)
-        shares = counted.astype("int64")
-        if weight is not None:
-            shares = vj.where(counted, widened(weight[vj.where(counted, wanted, 0)]), 0)
-        # A class with no weight adds nothing, even if its loss is infinite.
-        marked = vj.where(shares != 0, wanted, -1)
-        losses = nn.cross_entropy(logits, marked, ignore_index=-1, reduction="none")
-        losses = losses if weight is None else losses * shares
-        if reduction == "none":
-            return losses.reshape(target.shape)
-        if reduction == "sum":
-            return losses.sum()
-        total = shares.sum()
-        return average(losses, count=vj.where(total == 0, 1, total))
-
-    return call(loss, output, target, weight)
+@lifted(operands="weight bias")
+def group_norm(
+    x: vj.Var,
+    num_groups: int,
+    weight: vj.Var | float = 1,
+    bias: vj.Var | float = 0,
+    eps: float = 1e-5,
+) -> vj.Var:
+    """varjit.nn.group_norm."""
+    w, b = (_parameter(p, x, x.shape[1:2]) for p in (weight, bias))
+    return nn.group_norm(x, num_groups, w, b, eps)
 
 
-def mse_loss(output: Var, target: Var, reduction: str = "mean") -> Var:
-    """The squared difference, broadcasting."""
-    return call(
-        lambda *pair: nn.mse_loss(*vj.broadcast_arrays(*pair), reduction=reduction), output, target
-    )
+def instance_norm(
+    x: Var,
+    running_mean: Var | None = None,
+    running_var: Var | None = None,
+    weight: Var | float = 1,
+    bias: Var | float = 0,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Any:
+    """Normalises each channel of each sample. As in Jittor, no running statistics are used."""
+    if x.ndim < 3:
+        raise ValueError(f"instance_norm: needs (batch, channels, ...), got {x.shape}")
+    return group_norm(x, x.shape[1], weight, bias, eps)
+
+
+@lifted("in1 in2 weight bias")
+def bilinear(in1: vj.Var, in2: vj.Var, weight: vj.Var, bias: vj.Var | None = None) -> vj.Var:
+    """in1 @ weight[i] @ in2 + bias[i] for each output i, along the last axes."""
+    y = vj.einsum("...a,oab,...b->...o", in1, weight, in2)
+    return y if bias is None else y + bias
+
+
+@lifted()
+def one_hot(x: vj.Var, num_classes: int = -1) -> vj.Var:
+    """Rows of the dtype of `x`, with a 1 at each index. An index of no class gives zeros."""
+    if num_classes == -1:
+        return nn.one_hot(x).astype(x.dtype)
+    classes = vj.arange(positive("one_hot", "num_classes", num_classes), device=x.device)
+    return (x[..., None] == classes).astype(x.dtype)
