@@ -52,7 +52,8 @@ class LoopMapper {
   // work of an active one, or in a cheap body has its gradients dropped.
   std::vector<Mapped> step(const Exprs& inputs, const Expr& active) const {
     const bool gates = active && loop_.body->is_cheap;
-    const Expr model = active && !gates ? flatten(argmax(active, {})) : Expr{};
+    const bool is_harmless = !grad_enabled && !loop_.body->can_fail;
+    const Expr model = active && !gates && !is_harmless ? flatten(argmax(active, {})) : Expr{};
     const Expr is_active = make_placeholder(DType::Bool, {}, loop_.device);
     Batches batches;
     if (gates) batches.emplace_back(is_active, active);

@@ -35,6 +35,7 @@ struct LoopBody {
   // Whether it may as well be run for values that are then dropped: it raises no error, and costs
   // about what selecting its results does.
   bool is_cheap;
+  bool can_fail;  // with a fault, or a loop of its own that never ends
 };
 
 struct TracedLoop {

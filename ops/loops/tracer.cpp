@@ -158,6 +158,10 @@ bool is_cheap(const std::vector<const Node*>& nodes, const Exprs& results) {
   return work <= std::max(kCheapWork, kCheapWorkOfElement * given);
 }
 
+bool can_fail(const Node* node) {
+  return node->fault || node->attributes.holds<StepLoopAttributes>() || flags.check_nan;
+}
+
 std::vector<NodeSpec> specs_of(const Exprs& nodes) {
   return map_to_vector(nodes, [](const Expr& x) { return NodeSpec{x->op, x->dtype, x->shape}; });
 }
@@ -268,9 +272,9 @@ TracedLoop LoopTracer::finish(Exprs carries, const Exprs& rows) && {
   }
   if (loop_.wholes.size() < firsts.size())
     graph = Subgraph(chained(inputs, loop_.wholes), graph.instantiate(chained(inputs, firsts)), 0);
-  loop_.body = std::make_shared<const LoopBody>(LoopBody{std::move(graph), specs_of(carries_),
-                                                         specs_of(rows), loop_.slices.size(),
-                                                         is_cheap(parts.own, results)});
+  loop_.body = std::make_shared<const LoopBody>(
+      LoopBody{std::move(graph), specs_of(carries_), specs_of(rows), loop_.slices.size(),
+               is_cheap(parts.own, results), std::ranges::any_of(parts.own, can_fail)});
   return std::move(loop_);
 }
 

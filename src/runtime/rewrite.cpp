@@ -25,7 +25,9 @@ Provenance avoid_temporaries(Graph& graph, const Target& target, PlanOptions opt
     for (int i = 0; i < std::ssize(loop.is_total); ++i) results[i] = {Argument::Source::Buffer, i};
     return plan_loop(loop, operands, results, target, cheapest).scratch_bytes;
   };
-  Provenance sunk = sink_into_loops(graph, most_stored_bytes(target, options));
+  Provenance sunk =
+      sink_into_loops(graph, most_stored_bytes(target, options),
+                      options.fuse && target.is_cuda() && options.ranks.streams != false);
   Provenance streamed = chain(std::move(sunk), find_streams(graph, target, options));
   return chain(std::move(streamed),
                find_blocks(graph, target, options, {stored_bytes, scratch_bytes}));

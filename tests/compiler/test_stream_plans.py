@@ -110,6 +110,20 @@ class StreamPlans(MockPlans):
         """
         self.assertEqual(self.found(program), [2, 3, 4])
 
+    def test_a_loop_streams_the_costs_that_it_closes_over(self):
+        program = """
+            def solve(x, y):
+                return vj.optimal_transport(((x[:, None] - y) ** 2).sum(-1), eps=0.5).cost
+
+            found = []
+            for shape in ((5000, 3), (200000, 3), (4, 50000, 2)):
+                f = solve if len(shape) == 2 else vj.vmap(solve)
+                x, y = blank(shape, F32), blank(shape, F32)
+                total = f(x, y).sum()
+                found.append(max(k.bytes for k in plan([total, *vj.grad(total, [x, y])])) < 5e7)
+        """
+        self.assertEqual(self.found(program), [True] * 3)
+
     def test_a_bias_is_tabulated_or_fetched(self):
         program = """
             g, found = given(8, 8, 8, 2048, 2048, 64, 64), []

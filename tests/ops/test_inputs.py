@@ -34,7 +34,7 @@ xp.isin(i + 2**24, [2.0**24 + 1]); xp.searchsorted(i + 2**30, [2.0**30 + 0.5])
 def array_parameters(f):
     """How many of the first parameters take an array, as far as the signature says."""
     if not inspect.isfunction(f):
-        names = re.findall(r"(\w+):", (f.__doc__ or "").partition("->")[0])
+        names = inspect.signature(f).parameters
         arrays = "x y condition min max values weight bias logits data".split()
         return len(list(itertools.takewhile(arrays.__contains__, names)))
     kinds = [

@@ -2,7 +2,6 @@
 
 import inspect
 import json
-import re
 import unittest
 
 import numpy as np
@@ -55,14 +54,9 @@ class WrongCalls(unittest.TestCase):
         options = "dtype device mode side indexing axis axes target shape".split()
         count = 0
         for name, f in functions().items():
-            if inspect.isfunction(f):
-                parameters = inspect.signature(f).parameters.values()
-                names = [p.name for p in parameters if p.kind != p.POSITIONAL_ONLY]
-                needed = [p.name for p in parameters if p.default is p.empty and p.kind < 2]
-            else:
-                signature = f.__doc__.partition("->")[0]
-                names = re.findall(r"(\w+):", signature)
-                needed = re.findall(r"(\w+): \w+[,)]", signature)
+            parameters = inspect.signature(f).parameters.values()
+            names = [p.name for p in parameters if p.kind != p.POSITIONAL_ONLY]
+            needed = [p.name for p in parameters if p.default is p.empty and p.kind < 2]
             for option in set(options) & set(names) - set(needed):
                 arguments = [self.x if n[0] in "xyav" else 2 for n in needed]
                 for value in (self.x, "x" * 9999, [0.5] * 9999):

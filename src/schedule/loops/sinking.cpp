@@ -2,6 +2,7 @@
 
 #include "graph/reorder.h"
 #include "graph/step_loop.h"
+#include "ir/kernel.h"
 #include "schedule/stream/ops.h"
 
 namespace vj {
@@ -9,6 +10,8 @@ namespace {
 
 constexpr int64_t kLeastSunkGrowth = 8;  // over each array that it comes from
 constexpr size_t kMaxSunkNodes = 256;
+// From so many elements on, a GPU computes a pair of so many instructions as soon as it loads one.
+constexpr int64_t kLeastStreamedElements = 1 << 22, kMaxQuickInstructions = 96;
 
 // The nodes that compute `root` from small arrays, and those arrays. Unset if there are none such.
 std::optional<NodesBelow> expansion_to(const Graph& graph, int root) {
@@ -27,6 +30,26 @@ std::optional<NodesBelow> expansion_to(const Graph& graph, int root) {
   if (below.inlined.size() > kMaxSunkNodes || !std::ranges::all_of(below.inlined, can_repeat))
     return std::nullopt;
   return below;
+}
+
+// Whether it is quick to compute, and no product of the library would need it stored at each step.
+bool suits_points(const Graph& graph, int root, const NodesBelow& below, const Graph& body) {
+  const int64_t size = graph[root].size();
+  int64_t instructions = 0;
+  for (const int n : below.inlined) {
+    const GraphNode& node = graph[n];
+    const int64_t each =
+        is_matrix_product(node)
+            ? graph[node.inputs[0]].shape[2] * kMaxQuickInstructions / (2 * kMaxUnrolledAxis)
+        : node.is_view() ? 0
+                         : node.op->cost;
+    instructions += each * ceil_div(node.size(), size);
+  }
+  const auto needs_it_stored = [&](const GraphNode& node) {
+    const auto is_as_large = [&](int input) { return body[input].size() >= size; };
+    return node.kind() == Kind::Call && std::ranges::any_of(node.inputs, is_as_large);
+  };
+  return instructions <= kMaxQuickInstructions && std::ranges::none_of(body, needs_it_stored);
 }
 
 // The new nodes go in front of the body's own, and their arrays take the place of the operand.
@@ -73,17 +96,19 @@ void sink_read(Graph& graph, int call, size_t read, const NodesBelow& below) {
 
 }  // namespace
 
-Provenance sink_into_loops(Graph& graph, int64_t most_bytes) {
+Provenance sink_into_loops(Graph& graph, int64_t most_bytes, bool streams_points) {
   const size_t given = graph.size();
   std::set<int> sunk;
   for (int call = 0; call < static_cast<int>(given); ++call) {
     for (size_t r = graph[call].steps ? graph[call].steps->reads.size() : 0; r-- > 0;) {
       const StepLoop& loop = *graph[call].steps;
       const int operand = graph[call].inputs[loop.operand_of_read(r)];
-      if (loop.reads[r].is_sliced || loop.reads[r].node < 0 || graph[operand].bytes() <= most_bytes)
+      const bool is_huge = graph[operand].bytes() > most_bytes;
+      if (loop.reads[r].is_sliced || loop.reads[r].node < 0 ||
+          !(is_huge || (streams_points && graph[operand].size() >= kLeastStreamedElements)))
         continue;
       const std::optional<NodesBelow> below = expansion_to(graph, operand);
-      if (!below) continue;
+      if (!below || !(is_huge || suits_points(graph, operand, *below, loop.body))) continue;
       sink_read(graph, call, r, *below);
       sunk.insert(below->inlined.begin(), below->inlined.end());
     }

@@ -7,7 +7,7 @@
 
 namespace vj {
 
-// Of operands that have more than `most_bytes`.
-Provenance sink_into_loops(Graph& graph, int64_t most_bytes);
+// Of operands that have more than `most_bytes`, and if it `streams_points`, of quick smaller ones.
+Provenance sink_into_loops(Graph& graph, int64_t most_bytes, bool streams_points);
 
 }  // namespace vj
