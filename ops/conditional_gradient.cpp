@@ -76,11 +76,13 @@ Expr keep_zeros(const Node& node, const Expr& seed, const Expr& gradient) {
   const Kind kind = node.kind();
   if ((kind != Kind::Elementwise && kind != Kind::Reduce && kind != Kind::Composite) ||
       has_constant_slope(node) || gradient.get() == seed.get() || condition_of(gradient) ||
-      seed->rank() != gradient->rank())
+      seed->rank() > gradient->rank())
     return as_sparse(gradient);
+  Shape shape = seed->shape;  // a composite may have dropped last axes
+  shape.resize(gradient->rank(), 1);
   const auto spans = [](int64_t own, int64_t size) { return own == size || own == 1; };
-  if (!std::ranges::equal(seed->shape, gradient->shape, spans)) return as_sparse(gradient);
-  return as_sparse(where(equal(seed, 0) & unary("isnan", gradient), 0, gradient));
+  if (!std::ranges::equal(shape, gradient->shape, spans)) return as_sparse(gradient);
+  return as_sparse(where(equal(reshape(seed, shape), 0) & unary("isnan", gradient), 0, gradient));
 }
 
 Expr gated(const Expr& x, const Expr& condition) {

@@ -22,14 +22,18 @@ Expr finish_gradient(const Expr& total, const Expr& input) {
   return total ? cast(total, dtype) : constant_of({input}, input->shape, 0.0, dtype);
 }
 
+Expr finish_if_any(const Expr& total, const Expr& input) {
+  return total ? finish_gradient(total, input) : total;
+}
+
 }  // namespace
 
 Exprs grad(std::span<const Expr> outputs, std::span<const Expr> seeds,
-           std::span<const Expr> targets) {
+           std::span<const Expr> targets, Absent absent) {
   return backward(outputs, seeds, targets,
                   {add_gradients, is_slice_gradient, join_slice_gradients, unbroadcast,
-                   finish_gradient, condition_of, only_if, with_condition, either_holds, both_hold,
-                   is_sparse_condition, keep_zeros});
+                   absent == Absent::Zeros ? finish_gradient : finish_if_any, condition_of, only_if,
+                   with_condition, either_holds, both_hold, is_sparse_condition, keep_zeros});
 }
 
 }  // namespace vj

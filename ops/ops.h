@@ -157,8 +157,10 @@ std::vector<Expr> sum_across(std::string_view call, const std::vector<Expr>& xs,
 Expr broadcast_from(const Expr& x, int64_t root);
 Expr gather_across(std::string_view call, const Expr& x);  // along a new first axis
 
-// grad.cpp. Null for a target that no output depends on.
+// grad.cpp. Null for a target that no output depends on. `absent` is for one that they do depend
+// on, but that no rule gives a gradient.
+enum class Absent : uint8_t { Zeros, Null };
 std::vector<Expr> grad(std::span<const Expr> outputs, std::span<const Expr> seeds,
-                       std::span<const Expr> targets);
+                       std::span<const Expr> targets, Absent absent = Absent::Zeros);
 
 }  // namespace vj

@@ -197,6 +197,7 @@ class BackwardLoop {
       }
     }
     for (auto& [i, total] : totals) total.add_carries(tracer, carries, rows);
+    const std::map<size_t, size_t> flags = add_flags(tracer, found, carries);
     const Exprs outputs = std::move(tracer).run(carries, rows);
     const auto all_rows = std::span(outputs).subspan(carries.size());
     for (const auto& [t, place] : places) {
@@ -207,6 +208,11 @@ class BackwardLoop {
     }
     for (const auto& [i, total] : totals)
       gradients_[i] = with_condition(runs, total.total(outputs, all_rows));
+    for (size_t t = 0; t < targets_.size(); ++t) {
+      Expr& gradient = gradients_[targets_[t]];
+      if (flags.contains(t)) gradient = with_condition(outputs[flags.at(t)], gradient);
+      if (gradient && existence_of(found[t]) == Exists::Sparsely) gradient = as_sparse(gradient);
+    }
     return std::move(gradients_);
   }
 
@@ -288,13 +294,26 @@ class BackwardLoop {
       if (const Expr seed = i < carries ? seed_of(b_, forward_.first_stack() + i) : Expr{})
         outputs.push_back(inputs_[i]), seeds.push_back(seed_of_row(tracer, seed));
     }
-    Exprs found = grad(outputs, seeds, items_at(inputs_, targets_));
+    Exprs found = grad(outputs, seeds, items_at(inputs_, targets_), Absent::Null);
     bool is_settled = true;
     for (size_t t = 0; t < targets_.size() && targets_[t] < carries; ++t) {
       Exists& exists = exists_[targets_[t]];
       if (existence_of(found[t]) > exists) exists = existence_of(found[t]), is_settled = false;
     }
     return is_settled ? std::optional(std::move(found)) : std::nullopt;
+  }
+
+  // For what the steps only read, by target: the carry that tells whether any has given a gradient.
+  std::map<size_t, size_t> add_flags(LoopTracer& tracer, const Exprs& found, Exprs& carries) const {
+    std::map<size_t, size_t> flags;
+    for (size_t t = 0; t < targets_.size(); ++t) {
+      if (targets_[t] < forward_.carries.size() || !found[t] ||
+          existence_of(found[t]) != Exists::ByFlag)
+        continue;
+      flags[t] = carries.size();
+      carries.push_back(tracer.add_carry(flag_of({})) | condition_of(found[t]));
+    }
+    return flags;
   }
 
   // For the first value of a carry, from its gradient `in_step`, and the reverse loop's `outputs`

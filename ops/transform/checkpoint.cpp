@@ -69,7 +69,7 @@ Exprs checkpoint_gradient(const Backward& b) {
   for (size_t k = 0; k < b.seeds.size(); ++k) {
     if (b.seeds[k]) outputs.push_back(values[k]);
   }
-  const Exprs found = grad(outputs, seeds, targets);
+  const Exprs found = grad(outputs, seeds, targets, Absent::Null);
   // A tracked gradient keeps its history, which must hold no arrays either.
   std::ranges::copy_if(found, std::back_inserter(values),
                        [](const Expr& gradient) { return gradient && gradient->tracked(); });

@@ -9,8 +9,8 @@ from varjit import _core
 from varjit._array.creation import arange
 from varjit._array.dtypes import result_type
 from varjit._array.manipulation import along, moveaxis, pad, roll
-from varjit._core import Var, _axes, _integer, _operand, where
-from varjit._text import brief, check_choice
+from varjit._core import Var, _axes, _integer, _integers, _operand, where
+from varjit._text import check_choice
 from varjit._types import ArrayLike, DeviceLike, DTypeLike, Ints
 
 __all__ = [
@@ -102,8 +102,8 @@ def _transform(
     )
     if kind == "rfft" and x.dtype.is_complex:
         raise TypeError(f"{op}: needs real numbers, got {x.dtype}")
-    if s is not None and not isinstance(s, Sequence):
-        raise TypeError(f"{op}: s must be a sequence of ints, got {brief(s)}")
+    if s is not None and not isinstance(s, list | tuple):
+        s = _integers(op, "s", s)
     chosen = _axes(
         op,
         range(-len(s), 0)

@@ -69,9 +69,10 @@ void inherit(FaultSlots& slots, const FaultSlots& from) {
   SlotList both;
   std::ranges::set_union(*slots, *from, std::back_inserter(both), {}, &FaultSlot::number,
                          &FaultSlot::number);
-  bool has_warning = false;
+  std::set<std::string_view> warnings;
   std::erase_if(both, [&](const auto& slot) {
-    return slot->clean() || (!slot->open() && slot->warns() && std::exchange(has_warning, true));
+    return slot->clean() ||
+           (!slot->open() && slot->warns() && !warnings.insert(slot->fault->pattern).second);
   });
   const auto raised =
       std::ranges::find_if(both, [](const auto& slot) { return !slot->open() && !slot->warns(); });

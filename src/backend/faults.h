@@ -36,7 +36,7 @@ class FaultSlot {
 };
 
 // Adds the slots that may matter, in the order that they were opened. One that has raised is
-// enough, and so is one that warns.
+// enough, and so is one of each warning.
 void inherit(FaultSlots& slots, const FaultSlots& from);
 void inherit(FaultSlots& slots, const std::shared_ptr<FaultSlot>& slot);
 

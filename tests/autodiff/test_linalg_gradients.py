@@ -50,6 +50,7 @@ RECTANGULAR = {
     "svd": from_svd,
     "svdvals": linalg.svdvals,
     "pinv": linalg.pinv,
+    "truncated": lambda a: linalg.pinv(a, rtol=0.5),
     "lstsq": lambda a: linalg.lstsq(a, a[:, 0] ** 2)[:2],
 }
 
@@ -78,12 +79,21 @@ class LinalgGradients(StandardTest):
         a, b = self.conditioned((2, 1), 5, 5, np.float64), self.values((3, 5, 1), np.float64)
         vj.gradcheck(linalg.solve, [a, b])
 
-    def test_a_determinant_has_one_at_a_singular_matrix(self):
-        for n in (3, 6):
-            x = vj.asarray(np.diag(np.arange(n, dtype=float)))
-            expected = np.zeros((n, n))
-            expected[0, 0] = np.arange(1, n).prod()
-            self.assert_near(vj.grad(linalg.det(x), x), expected, 64)
+    def test_a_determinants_is_its_cofactors(self):
+        for diagonal in ([0, 1, 2], [1e6, 1, 1, 1e-3, 0], [1e8] * 5, [1e-9] * 4 + [0]):
+            x = vj.asarray(np.diag(np.float32(diagonal)))
+            expected = np.diag([np.delete(diagonal, i).prod() for i in range(len(diagonal))])
+            self.assert_near(vj.grad(linalg.det(x), x), expected, 16)
+        x = vj.asarray(np.float32(1 + np.eye(4) / 8192))
+        exact = x.numpy().astype(float)
+        self.assert_near(
+            vj.grad(linalg.det(x), x), np.linalg.det(exact) * np.linalg.inv(exact), 4096
+        )
+
+    def test_what_repeated_values_leave_unknown_is_nan(self):
+        x = vj.asarray(np.eye(2))
+        w, v = linalg.eigh(x)
+        self.assertTrue(vj.isnan(vj.grad((v * w @ v.T)[0, 1], x)).any())
 
     def test_repeated_values_make_no_nan(self):
         x = vj.asarray(np.eye(3))

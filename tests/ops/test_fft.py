@@ -59,6 +59,9 @@ class Fourier(StandardTest):
         self.assert_near(vj.fft.irfft(half), np.fft.irfft(host[:9].astype(float) + 1j), 8)
         self.assert_equal(half, host[:9] + 1j)
 
+    def test_lengths_in_an_array(self):
+        self.assertEqual(vj.fft.rfftn(vj.ones((2, 3)), s=np.array([3, 4])).shape, (3, 3))
+
     def test_an_empty_batch(self):
         self.assert_equal(vj.fft.rfft(vj.zeros((0, 8))), np.zeros((0, 5), np.complex64))
 

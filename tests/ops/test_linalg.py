@@ -134,13 +134,26 @@ class Linalg(StandardTest):
             self.assertEqual(found.rank.item(), rank)
             self.assert_close(found.residuals, residuals if m > n else np.zeros(2), 1e-13, 1e-26)
 
+    def test_singular_matrices_that_are_no_error(self):
+        self.assert_close(
+            linalg.lstsq(np.eye(3, 2) * [1, 0], [1.0, 2, 3], -1).solution, [1, 0], atol=1e-15
+        )
+        for p in (None, 1):
+            self.assertEqual(linalg.cond(np.zeros((2, 2)), p).item(), math.inf)
+
     def test_huge_and_tiny_elements(self):
         a = self.definite((2,), 6, np.float32)
         for scale in np.float32([1e30, 1e-30]):
             for name in ("eigvalsh", "svdvals", "cholesky", "inv"):
                 self.check(name, a * scale)
             self.assert_rebuilds(np.matmul(*(x.numpy() for x in linalg.qr(a * scale))), a * scale)
+            self.assert_rebuilds(
+                np.sort(linalg.eigvals(a * scale).numpy().real), np.linalg.eigvalsh(a * scale)
+            )
         self.check("det", np.diag(np.float32([1e30, 1e30, 1e-30])))
+        self.check("det", np.diag([1e3] * 120 + [1e-3] * 120))
+        r = linalg.qr(np.float32([[1e25, 1e-25], [0, 2e-25]])).R
+        self.assert_close(abs(r), [[1e25, 1e-25], [0, 2e-25]], 1e-6)
 
     def test_tiny_matrices_are_pivoted_in_one_kernel(self):
         a = np.float32([[1e-20, 1, 0], [1, 1, 0], [0, 0, 2]])

@@ -82,6 +82,26 @@ class Absent(LoopTest):
         xs = np.arange(80, dtype=np.float32).reshape(2, 40)
         self.check(lambda o, xs, w: o.vmap(lambda x: program(o, x, w))(xs), xs, w)
 
+    def test_what_no_step_or_inner_branch_uses(self):
+        def program(o, x, w):
+            root, never = vj.sqrt(x), x < -1
+            step = lambda c, p: (o.cond(p, lambda: c + root, lambda: c), None)  # noqa: E731
+            inner = lambda: o.cond(never[0], lambda: vj.tanh(root @ w), lambda: x)  # noqa: E731
+            replaced = o.checkpoint(lambda a, b: o.scan(lambda *_: (a * 2, None), b, length=3)[0])
+            return o.scan(step, x, never)[0], o.cond(~never[0], inner, lambda: x), replaced(x, root)
+
+        self.check(program, np.zeros(2, np.float32), self.normal(2, 2))
+
+    def test_a_branch_guards_a_singular_matrix(self):
+        def program(o, x):
+            def guarded(x):
+                y = vj.linalg.slogdet(vj.diag(x)).logabsdet
+                return o.cond(vj.isfinite(y), lambda: y, lambda: x[0])
+
+            return guarded(x[0]), o.vmap(guarded)(x)
+
+        self.check(program, np.float32([[0, 1], [2, 3]]))
+
     def test_second_derivatives(self):
         def slope(o, c, xs):
             return vj.grad((roots(o, c, xs) ** 3).sum(), [c, xs])

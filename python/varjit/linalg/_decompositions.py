@@ -5,6 +5,7 @@ a decomposition leaves open: a vector's sign or phase, or the basis for a repeat
 """
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -16,7 +17,7 @@ from varjit._custom.function import with_rule
 from varjit._text import check_choice
 from varjit._types import ArrayLike
 from varjit.linalg import _tiny
-from varjit.linalg._lu import solve
+from varjit.linalg._lu import solve_unchecked
 from varjit.linalg._support import (
     adjoint,
     conj,
@@ -25,6 +26,7 @@ from varjit.linalg._support import (
     narrowed,
     nothing_from,
     on_diagonal,
+    over,
     required,
     routine,
     with_rows,
@@ -71,11 +73,13 @@ def _hermitian(a: Var) -> Var:
     return _core._with_gradient_of(where(a == adjoint(a), a, mean), mean)
 
 
-def _in_range(op: str, a: Var) -> tuple[Var, Var]:
+def _finite(op: str, a: Var) -> Var:
+    return required(op, a.detach(), _core.isfinite(a), "the matrix has an infinity or a NaN")
+
+
+def _in_range(op: str, a: Var, axes: tuple[int, ...] = (-2, -1)) -> tuple[Var, Var]:
     """For the libraries: times a power of two, so that no square overflows, and that power."""
-    a = a.detach()
-    finite = required(op, a, _core.isfinite(a), "the matrix has an infinity or a NaN")
-    scale = _core._scale_for(op, finite, (-2, -1))
+    scale = _core._scale_for(op, finite := _finite(op, a), axes)
     return finite * scale, scale
 
 
@@ -83,10 +87,17 @@ def _converged(op: str, status: Var, *outputs: Var) -> list[Var]:
     return [required(op, x, status == 0, "the iteration did not converge") for x in outputs]
 
 
-def _over_gaps(x: Var, values: Var) -> Var:
-    """x[i, j] / (values[j] - values[i]), or 0 where those are equal."""
+def _over_gaps(x: Var, values: Var, for_values: Seed, *in_bases: Var) -> Var:
+    """x[i, j] / (values[j] - values[i]), or 0 where those are equal.
+
+    A loss that uses both such values and their vectors has a term there that its seeds do not
+    tell, so it gets a NaN. `in_bases` are the vectors' seeds in their own bases, by default `x`.
+    """
     gaps = values[..., None, :] - values[..., :, None]
-    return where(gaps == 0, 0, x / where(gaps == 0, 1, gaps))
+    found = over(x, gaps)
+    for seed in (in_bases or [x]) if for_values is not None else []:
+        found = where((gaps == 0) & (seed != 0) & ~on_diagonal(gaps), math.nan, found)
+    return found
 
 
 def _plus_diagonal(x: Var, values: Seed) -> Var:
@@ -161,7 +172,7 @@ def qr(x: ArrayLike, /, *, mode: str = "reduced") -> QRResult:
     if a.size == 0:
         q, r = _empty_bases(a, m, count), nothing_from(a, (*batch, count, n))
     else:
-        scaled, scale = _in_range("qr", a)
+        scaled, scale = _in_range("qr", a, (-2,))
         packed, vectors = routine("qr", scaled, full=mode == "complete")
         r = triu(with_rows(packed, m)[..., :count, :]) / scale
         q, r = _differentiable("qr", a, [with_rows(vectors, m), r], _qr_gradient)
@@ -172,7 +183,9 @@ def _eigh_gradient(_: Var, values: Var, vectors: Var, for_values: Seed, for_vect
     if for_vectors is None:
         assert for_values is not None
         return (vectors * for_values[..., None, :]) @ adjoint(vectors)
-    inner = _plus_diagonal(_over_gaps(adjoint(vectors) @ for_vectors, values), for_values)
+    inner = _plus_diagonal(
+        _over_gaps(adjoint(vectors) @ for_vectors, values, for_values), for_values
+    )
     return vectors @ inner @ adjoint(vectors)
 
 
@@ -224,12 +237,10 @@ def _svd_gradient(_: Var, u: Var, s: Var, vh: Var, for_u: Seed, for_s: Seed, for
     in_u, in_v = adjoint(u) @ for_u, adjoint(v) @ for_v
     turn_u, turn_v = in_u - adjoint(in_u), in_v - adjoint(in_v)
 
-    def over(x: Var, sizes: Var) -> Var:
-        return where(sizes == 0, 0, x / where(sizes == 0, 1, sizes))
-
     # The two bases turn together at a rate that their gaps set, and apart at one that sums do.
     inner = (
-        _over_gaps(turn_u + turn_v, s) + over(turn_u - turn_v, s[..., None, :] + s[..., None])
+        _over_gaps(turn_u + turn_v, s, for_s, in_u, in_v)
+        + over(turn_u - turn_v, s[..., None, :] + s[..., None])
     ) / 2
     left = u @ _plus_diagonal(inner, for_s)
     if u.shape[-2] > k:
@@ -281,25 +292,24 @@ def _eig_gradient(_: Var, values: Var, vectors: Var, for_values: Seed, for_vecto
     if for_vectors is not None:  # each vector keeps its length
         inner = adjoint(vectors) @ for_vectors
         inner = inner - adjoint(vectors) @ (vectors * diagonals(inner).real[..., None, :])
-        inner = _over_gaps(inner, conj(values))
-    return solve(adjoint(vectors), _plus_diagonal(inner, for_values) @ adjoint(vectors))
+        inner = _over_gaps(inner, conj(values), for_values)
+    return solve_unchecked(adjoint(vectors), _plus_diagonal(inner, for_values) @ adjoint(vectors))
 
 
 def _eig(op: str, a: Var, has_vectors: bool) -> list[Var]:
     n = a.shape[-1]
-    scaled, scale = _in_range(op, a)
-    *outputs, status = routine("eig", scaled, vectors=has_vectors)
+    *outputs, status = routine("eig", _finite(op, a), vectors=has_vectors)
     vectors, values = _converged(op, status, *outputs)
     if a.dtype.is_float:
         values = _core.complex(values[..., :n], values[..., n:])
     if not has_vectors:
-        return [values / scale[..., 0], vectors]
+        return [values, vectors]
     vectors = with_rows(vectors, n)
     if a.dtype.is_float:  # a conjugate pair's two columns are the parts of its first vector
         side = values.imag[..., None, :]
         imaginary = where(side > 0, roll(vectors, -1, -1), where(side < 0, -vectors, 0))
         vectors = _core.complex(where(side < 0, roll(vectors, 1, -1), vectors), imaginary)
-    return _differentiable(op, a, [values / scale[..., 0], vectors], _eig_gradient)
+    return _differentiable(op, a, [values, vectors], _eig_gradient)
 
 
 def eig(x: ArrayLike, /) -> EigResult:

@@ -11,7 +11,7 @@ from varjit._core import Var, _axes, _integer, _operand, where
 from varjit._text import brief
 from varjit._types import ArrayLike, DTypeLike, Ints, Number
 from varjit.linalg._decompositions import svd, svdvals
-from varjit.linalg._lu import inv
+from varjit.linalg._lu import inv, solve_unchecked
 from varjit.linalg._support import (
     adjoint,
     check_matrices,
@@ -20,9 +20,12 @@ from varjit.linalg._support import (
     for_right_side,
     identity_like,
     narrowed,
+    over,
 )
 
 Order = float | str | None
+
+_MATRIX_ORDERS = ("fro", "nuc", 1, -1, 2, -2, math.inf, -math.inf)
 
 
 class LstsqResult(NamedTuple):
@@ -63,13 +66,15 @@ def vector_norm(
     return y if keepdims else y.squeeze(axes)
 
 
+def _check_order(op: str, name: str, order: Order) -> None:
+    if not isinstance(order, str | Number) or order not in _MATRIX_ORDERS:
+        raise ValueError(f"{op}: {name} must be one of {_MATRIX_ORDERS}, got {brief(order)}")
+
+
 def matrix_norm(x: ArrayLike, /, *, keepdims: bool = False, ord: Order = "fro") -> Var:
     """Of order "fro", "nuc", 1, 2, inf, or the negative of one of those numbers."""
     x = matrices("matrix_norm", x)
-    if ord not in ("fro", "nuc", 1, -1, 2, -2, math.inf, -math.inf):
-        raise ValueError(
-            f"matrix_norm: ord must be 'fro', 'nuc', 1, -1, 2, -2, inf or -inf, got {brief(ord)}"
-        )
+    _check_order("matrix_norm", "ord", ord)
     if ord not in ("nuc", 2, -2):
         return products.norm(x, ord, (-2, -1), keepdims)
     s = svdvals(x)
@@ -89,14 +94,19 @@ def norm(x: ArrayLike, ord: Order = None, axis: Ints | None = None, keepdims: bo
 
 def cond(x: ArrayLike, p: Order = None) -> Var:
     """The condition numbers in a matrix norm, by default that of order 2."""
-    a, dtype = float_matrices("cond", x, is_square=p not in (None, 2, -2))
+    _check_order("cond", "p", p := 2 if p is None else p)
+    a, dtype = float_matrices("cond", x, is_square=p not in (2, -2))
     if 0 in a.shape[-2:]:
         raise ValueError(f"cond: needs matrices that are not empty, got shape {a.shape}")
-    if p not in (None, 2, -2):
-        return narrowed(matrix_norm(a, ord=p) * matrix_norm(inv(a), ord=p), dtype)
-    s = svdvals(a)
-    ratio = where(s[..., 0] == 0, math.inf, s[..., 0] / s[..., -1])
-    return narrowed(1 / ratio if p == -2 else ratio, dtype)
+    if p in (2, -2):
+        s = svdvals(a)
+        ratio = over(s[..., -1], s[..., 0])
+        return narrowed(ratio if p == -2 else 1 / ratio, dtype)
+    inverse = solve_unchecked(a, identity_like(a))
+    is_singular = ~_core.isfinite(inverse).all((-2, -1)) & _core.isfinite(a).all((-2, -1))
+    inverse = where(is_singular[..., None, None], 0, inverse)
+    found = matrix_norm(a, ord=p) * matrix_norm(inverse, ord=p)
+    return narrowed(where(is_singular, math.inf, found), dtype)
 
 
 def matrix_power(x: ArrayLike, n: int, /) -> Var:
@@ -118,7 +128,7 @@ def _are_kept(op: str, a: Var, s: Var, rtol: ArrayLike | None) -> Var:
     """Whether each singular value counts."""
     default = max(a.shape[-2:]) * finfo(a.dtype).eps
     share = _operand(op, default if rtol is None else rtol, s).astype(s.dtype)
-    return s > s[..., :1] * share[..., None]
+    return s > s[..., :1] * where(share < 0, finfo(a.dtype).eps, share)[..., None]
 
 
 def matrix_rank(x: ArrayLike, /, *, rtol: ArrayLike | None = None) -> Var:
@@ -127,11 +137,29 @@ def matrix_rank(x: ArrayLike, /, *, rtol: ArrayLike | None = None) -> Var:
     return _are_kept("matrix_rank", a, svdvals(a), rtol).sum(-1)
 
 
-def _pinv_gradient(seed: Var, p: Var, a: Var) -> tuple[Var]:
-    """For a rank that stays as it is (Golub and Pereyra, 1973), of a matrix that is not wide."""
-    ph, back = adjoint(p), adjoint(seed)
-    left, right = back @ (p @ ph), ph @ (p @ back)
-    return (left - a @ (p @ left) + right - right @ (p @ a) - ph @ (seed @ ph),)
+def _pinv_gradient(seed: Var, p: Var, a: Var, u: Var, s: Var, vh: Var, is_kept: Var) -> tuple[Var]:
+    """For a rank that stays as it is, of a matrix that is not wide.
+
+    Its value is taken in the singular vectors' bases, where nothing cancels. Its own gradient is
+    that of Golub and Pereyra's formula (1973), which holds at repeated singular values too.
+    """
+    inverses = over(is_kept.astype(s.dtype), s)
+    rows, columns = inverses[..., :, None], inverses[..., None, :]
+    back = adjoint(vh @ seed)
+    inner = adjoint(back) @ u
+    # For a value that is kept and one that is not: the first's inverse, and their ratio.
+    is_across = is_kept[..., :, None] != is_kept[..., None, :]
+    kept = where(is_across, rows + columns, 0)
+    ratio = where(is_kept[..., :, None], s[..., None, :], s[..., :, None]) * kept
+    of_dropped = (inner + adjoint(inner) * ratio) * kept * kept * ratio / (1 - ratio * ratio)
+
+    found = u @ (adjoint(inner) * kept * kept - inner * rows * columns + of_dropped)
+    if a.shape[-2] > a.shape[-1]:
+        found = found + (back - u @ adjoint(inner)) * columns * columns
+    ph = adjoint(p)
+    left, right = adjoint(seed) @ p @ ph, ph @ (p @ adjoint(seed))
+    formula = left - a @ (p @ left) + right - right @ (p @ a) - ph @ (seed @ ph)
+    return (_core._with_gradient_of(found @ vh, formula + u @ of_dropped @ vh),)
 
 
 _pinv = _core._composite("pinv", _pinv_gradient)
@@ -146,7 +174,8 @@ def _pseudoinverse(op: str, a: Var, rtol: ArrayLike | None) -> tuple[Var, Var, V
     is_kept = _are_kept(op, a, s, rtol)
     if is_kept.shape != s.shape:
         raise ValueError(f"{op}: the tolerance must broadcast to the batch's shape {s.shape[:-1]}")
-    p = _pinv(lambda: adjoint(vh) @ where(is_kept[..., None], adjoint(u) / s[..., None], 0), a)
+    inverses = over(is_kept.astype(s.dtype), s)[..., None]
+    p = _pinv(lambda: adjoint(vh) @ (adjoint(u) * inverses), a, u, s, vh, is_kept)
     return p, s, is_kept
 
 

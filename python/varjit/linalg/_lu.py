@@ -5,6 +5,7 @@ batch's. They have no gradient, and serve the gradient's solves too. Tiny matric
 """
 
 import functools
+import math
 import operator
 from collections.abc import Callable
 from typing import NamedTuple
@@ -51,11 +52,11 @@ def _pivot_values(factors: list[Var] | tuple[Var, ...]) -> Var:
 
 
 @functools.cache
-def _solver(op: str, by_adjoint: bool) -> Callable[..., Var]:
+def _solver(op: str | None, by_adjoint: bool) -> Callable[..., Var]:
     """The function of (a, b, *factors) that solves a @ x = b, or the same with a's adjoint."""
 
     def gradient(seed: Var, x: Var, a: Var, _: Var, *factors: Var) -> tuple[Var, Var]:
-        for_b = _solver(op, not by_adjoint)(a, seed, *factors)
+        for_b = _solver(None, not by_adjoint)(a, seed, *factors)
         return -(x @ adjoint(for_b) if by_adjoint else for_b @ adjoint(x)), for_b
 
     def compute(a: Var, b: Var, *factors: Var) -> Var:
@@ -66,8 +67,13 @@ def _solver(op: str, by_adjoint: bool) -> Callable[..., Var]:
             x, is_regular = _tiny.solve(adjoint(a) if by_adjoint else a, b)
         return required(op, x, is_regular, "the matrix is singular")
 
-    composite = _core._composite(op, gradient)
+    composite = _core._composite(op or "solve", gradient)
     return lambda *arguments: composite(lambda: compute(*arguments), *arguments)
+
+
+def solve_unchecked(a: Var, b: Var) -> Var:
+    """For matrices of one dtype. A singular one gives NaNs."""
+    return _solver(None, False)(a, b, *_factors(a))
 
 
 def solve(x1: ArrayLike, x2: ArrayLike, /) -> Var:
@@ -97,43 +103,56 @@ def _signed_pivots(a: Var, *factors: Var) -> Var:
     return where(factors[1] == places, values, -values)
 
 
-def _inverse_adjoint(op: str, a: Var, *factors: Var) -> Var:
-    return _solver(op, True)(a, identity_like(a), *factors)
+def _inverse_adjoint(a: Var, *factors: Var) -> Var:
+    return _solver(None, True)(a, identity_like(a), *factors)
 
 
-def _det_gradient(seed: Var, _: Var, a: Var, packed: Var, pivots: Var) -> tuple[Var]:
-    """The cofactors. A zero pivot is moved by a rounding error, which changes them by as little."""
+def _det_gradient(seed: Var, _: Var, a: Var, *factors: Var) -> tuple[Var]:
+    """The cofactors. Those of a tiny matrix are determinants too."""
+    seed = seed[..., None, None]
+    if a.shape[-1] == 1:
+        return (seed,)
+    if not factors:
+        minors, signs = _tiny.minors(a)
+        return (seed * conj(_determinant(minors)) * signs,)
+    # A zero pivot becomes a rounding error of the least other, which changes them by as little.
+    packed, pivots = factors
+    sizes, limits = abs(_pivot_values(factors)), finfo(a.dtype)
+    least = where(sizes > 0, sizes, math.inf).min(-1)[..., None, None]
+    least = _core.maximum(where(least < math.inf, least, limits.eps) * limits.eps, limits.tiny)
     lu = with_rows(packed, a.shape[-1])
-    limits = finfo(a.dtype)
-    least = _core.maximum(abs(packed).max(-1)[..., None, None] * limits.eps, limits.tiny)
     moved = where(on_diagonal(lu) & (lu == 0), least, lu).mT.reshape(packed.shape).detach()
-    scale = seed * conj(_determinant(a, moved, pivots))
-    return (scale[..., None, None] * _inverse_adjoint("det", a, moved, pivots),)
+    scale = seed * conj(_determinant(a, moved, pivots))[..., None, None]
+    return (scale * _inverse_adjoint(a, moved, pivots),)
 
 
 _det = _core._composite("det", _det_gradient)
 
 
 def _determinant(a: Var, *factors: Var) -> Var:
-    return _det(lambda: _signed_pivots(a, *factors).prod(-1), a, *factors)
+    """In double precision, since it may overflow where its cofactors do not."""
+    wide = _core.complex128 if a.dtype.is_complex else _core.float64
+
+    def compute() -> Var:
+        if not factors:
+            return functools.reduce(operator.mul, (x.astype(wide) for x in _tiny.pivots(a)))
+        pivots = _signed_pivots(a, *factors).astype(wide)
+        product, size = pivots.prod(-1), _core.exp(_core.log(abs(pivots)).sum(-1))
+        has_left_range = ~_core.isfinite(product) | (product == 0)  # perhaps only part of the way
+        return where(has_left_range, _core.sign(pivots).prod(-1) * size, product)
+
+    return _det(compute, a, *factors)
 
 
 def det(x: ArrayLike, /) -> Var:
     """The determinants. They have gradients at singular matrices too."""
     a, dtype = float_matrices("det", x, is_square=True)
-    if a.size == 0:
-        return narrowed(nothing_from(a, a.shape[:-2], 1), dtype)
-    if not _tiny.is_tiny(a):
-        return narrowed(_determinant(a, *_factors(a)), dtype)
-    pivots = _tiny.pivots(a.detach())
-    # Otherwise the product of two might overflow, though that of all does not.
-    wide = _core.complex128 if a.dtype.is_complex else _core.float64
-    value = functools.reduce(operator.mul, (pivot.astype(wide) for pivot in pivots)).astype(a.dtype)
-    return narrowed(_core._with_gradient_of(value, _tiny.expanded_determinant(a)), dtype)
+    found = _determinant(a, *_factors(a)) if a.size > 0 else nothing_from(a, a.shape[:-2], 1)
+    return found.astype(dtype, copy=False)
 
 
 def _log_gradient(seed: Var, _: Var, a: Var, *factors: Var) -> tuple[Var]:
-    return (seed[..., None, None] * _inverse_adjoint("slogdet", a, *factors),)
+    return (seed[..., None, None] * _inverse_adjoint(a, *factors),)
 
 
 def _sign_gradient(seed: Var, sign: Var, a: Var, *factors: Var) -> tuple[Var]:
@@ -215,7 +234,9 @@ def lu_solve(lu_and_piv: tuple[ArrayLike, ArrayLike], b: ArrayLike, trans: Trans
         rows = _core._checked(given, (given >= 0) & (given < side), message).clip(0, side - 1)
         order = _row_order(rows.astype(_core.int32) + 1)
         if not is_transposed:
-            return substitute(lu, substitute(lu, _take_rows(y, order), True, True), False)
-        return _take_rows(substitute(lu, substitute(lu, y, True), False, True), order.argsort(-1))
+            return substitute(lu, substitute(lu, _take_rows(y, order), True, True), False, op=op)
+        return _take_rows(
+            substitute(lu, substitute(lu, y, True, op=op), False, True), order.argsort(-1)
+        )
 
     return narrowed(for_right_side(op, lu, b, solve_matrices), dtype)

@@ -71,9 +71,19 @@ def nothing_from(x: Var, shape: Sequence[int], value: float = 0) -> Var:
     return _core.broadcast_to(x.sum() + value, shape)
 
 
-def required(op: str, x: Var, ok: Var, problem: str) -> Var:
-    """`x`, but a read raises LinAlgError unless `ok`, which broadcasts to it."""
+def required(op: str | None, x: Var, ok: Var, problem: str) -> Var:
+    """`x`, but a read raises LinAlgError unless `ok`, which broadcasts to it.
+
+    With no `op` it is NaN there instead. That is for gradients, which a branch may yet drop.
+    """
+    if op is None:
+        return where(ok, x, math.nan)
     return where(_core._solvable(ok, f"{op}: {problem}"), x, 0)
+
+
+def over(x: Var, sizes: Var) -> Var:
+    """x / sizes, or 0 where those are."""
+    return where(sizes == 0, 0, x / where(sizes == 0, 1, sizes))
 
 
 def routine(name: str, a: Var, **options: bool) -> list[Var]:

@@ -4,7 +4,7 @@ import functools
 import operator
 
 from varjit import _core
-from varjit._array.creation import zeros_like
+from varjit._array.creation import arange, zeros_like
 from varjit._core import Var, where
 from varjit.linalg._support import conj
 
@@ -42,7 +42,7 @@ def _eliminate(rows: Rows) -> list[Var]:
     return swaps
 
 
-def _substitute(rows: Rows, is_lower: bool, is_unit: bool) -> Var:
+def _substitute(rows: Rows, is_lower: bool, is_unit: bool) -> tuple[Var, Var]:
     """Each row ends with its right-hand sides."""
     found: dict[int, Var] = {}
     for i in range(len(rows))[:: 1 if is_lower else -1]:
@@ -51,7 +51,8 @@ def _substitute(rows: Rows, is_lower: bool, is_unit: bool) -> Var:
             rest = rest - rows[i][j] * x
         found[i] = rest if is_unit else rest / rows[i][i]
     shape = _core._broadcast("solve", rows[0][0].shape, rows[0][-1].shape)
-    return _core.stack([_core.broadcast_to(found[i], shape) for i in sorted(found)], -2)
+    solution = _core.stack([_core.broadcast_to(found[i], shape) for i in sorted(found)], -2)
+    return solution, _all([row[i] != 0 for i, row in enumerate(rows)])[..., None]
 
 
 def _with_right_sides(a: Var, b: Var) -> Rows:
@@ -60,16 +61,12 @@ def _with_right_sides(a: Var, b: Var) -> Rows:
 
 def solve_triangular(a: Var, b: Var, is_lower: bool, is_unit: bool) -> tuple[Var, Var]:
     """Also whether each matrix is regular, with two more axes. Likewise the next two."""
-    rows = _with_right_sides(a, b)
-    is_regular = _all([row[i] != 0 for i, row in enumerate(rows)])
-    return _substitute(rows, is_lower, is_unit), is_regular[..., None]
+    return _substitute(_with_right_sides(a, b), is_lower, is_unit)
 
 
 def solve(a: Var, b: Var) -> tuple[Var, Var]:
-    rows = _with_right_sides(a, b)
-    _eliminate(rows)
-    is_regular = _all([row[i] != 0 for i, row in enumerate(rows)])
-    return _substitute(rows, False, False), is_regular[..., None]
+    _eliminate(rows := _with_right_sides(a, b))
+    return _substitute(rows, False, False)
 
 
 def cholesky(a: Var) -> tuple[Var, Var]:
@@ -99,19 +96,15 @@ def pivots(a: Var) -> list[Var]:
     return [x[..., 0] for x in (first, *others)]
 
 
-def expanded_determinant(a: Var) -> Var:
-    """By cofactors. It is a polynomial, so it has derivatives at singular matrices too."""
-    rows = _elements(a)
+def minors(a: Var) -> tuple[Var, Var]:
+    """For each element, the matrix without its row and column, and its cofactor's sign.
 
-    @functools.cache
-    def minor(columns: tuple[int, ...]) -> Var:
-        row = rows[-len(columns)]
-        if len(columns) == 1:
-            return row[columns[0]]
-        terms = [row[j] * minor(columns[:i] + columns[i + 1 :]) for i, j in enumerate(columns)]
-        return functools.reduce(lambda rest, term: term - rest, reversed(terms))
-
-    found = minor(tuple(range(len(rows))))[..., 0]
-    minor.cache_clear()  # it refers to itself, and so would keep its Vars until a collection
-    rows.clear()
-    return found
+    The other rows and columns are in cyclic order, so each is a slice of `a` repeated.
+    """
+    n = a.shape[-1]
+    repeated = _core.concat([a, a], -2)
+    rows = _core.stack([repeated[..., i + 1 : i + n, :] for i in range(n)], -3)
+    repeated = _core.concat([rows, rows], -1)
+    places = arange(n, device=a.device)
+    signs = where((places[:, None] + places) * (n - 1) % 2 == 0, 1, -1)
+    return _core.stack([repeated[..., j + 1 : j + n] for j in range(n)], -3), signs

@@ -23,14 +23,14 @@ from varjit.linalg._support import (
 Trans = int | str
 
 
-def _compute(a: Var, b: Var, is_lower: bool, is_unit: bool) -> Var:
+def _compute(op: str | None, a: Var, b: Var, is_lower: bool, is_unit: bool) -> Var:
     if _tiny.is_tiny(a):
         x, is_regular = _tiny.solve_triangular(a, b, is_lower, is_unit)
     else:  # the library sees the transpose of a
         options = {"transposes": True, "lower": not is_lower, "unit": is_unit}
         x = solve_columns("solve_triangular", a.shape[:-2], [a], b, **options)
         is_regular = (diagonals(a) != 0).all(-1)[..., None, None]
-    return x if is_unit else required("solve_triangular", x, is_regular, "the matrix is singular")
+    return x if is_unit else required(op, x, is_regular, "the matrix is singular")
 
 
 @functools.cache
@@ -43,9 +43,9 @@ def _op(is_lower: bool, is_unit: bool) -> Callable[..., Var]:
     return _core._composite("solve_triangular", gradient)
 
 
-def substitute(a: Var, b: Var, is_lower: bool, is_unit: bool = False) -> Var:
-    """The solution of a @ x = b, for matrices of one dtype that are not empty."""
-    return _op(is_lower, is_unit)(lambda: _compute(a, b, is_lower, is_unit), a, b)
+def substitute(a: Var, b: Var, is_lower: bool, is_unit: bool = False, op: str | None = None) -> Var:
+    """The solution of a @ x = b, for matrices of one dtype. `op` is as in `required`."""
+    return _op(is_lower, is_unit)(lambda: _compute(op, a, b, is_lower, is_unit), a, b)
 
 
 def substitute_right(b: Var, a: Var, is_lower: bool) -> Var:
@@ -72,4 +72,6 @@ def solve_triangular(
     check_matrices(op, a, is_square=True)
     a, is_transposed = transposed_by(op, a, trans)
     is_lower, is_unit = bool(lower) != is_transposed, bool(unit_diagonal)
-    return narrowed(for_right_side(op, a, b, lambda y: substitute(a, y, is_lower, is_unit)), dtype)
+    return narrowed(
+        for_right_side(op, a, b, lambda y: substitute(a, y, is_lower, is_unit, op)), dtype
+    )
