@@ -296,6 +296,16 @@ class Gradients(JitTest):
         f = vj.jit(lambda x, w: vj.softmax(vj.rms_norm(x, w) @ x.T))
         self.assertTrue(vj.gradcheck(f, [self.normal(2, 3), self.normal(3)], order=2))
 
+    def test_the_first_call_of_a_new_function_class_is_kept(self):
+        class Twice(vj.Function):
+            def forward(self, x):
+                return x * 2
+
+        step = self.counted(lambda x: Twice.apply(x) + 1)
+        for _ in range(2):
+            self.assert_equal(step(vj.ones(2)), [3, 3])
+        self.assertEqual(self.runs, 1)
+
     def test_of_a_function_that_takes_one(self):
         slope = vj.jit(vj.value_and_grad(lambda x: x**3))
         for value in (2.0, 5.0):

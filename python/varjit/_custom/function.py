@@ -1,6 +1,7 @@
 """Functions with a gradient rule of the user's own."""
 
 import copy
+import copyreg
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
@@ -148,6 +149,11 @@ class Function:
     """
 
     apply = _Apply()
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        # The first copy would store these in the class, and jit would then keep no recording.
+        copyreg._slotnames(cls)  # type: ignore[attr-defined]
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """Returns a Var, or a tuple that holds some."""
