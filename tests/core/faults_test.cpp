@@ -9,13 +9,17 @@
 namespace vj {
 namespace {
 
+std::shared_ptr<const Fault> any_fault() {
+  return std::make_shared<Fault>(Fault{ErrorKind::Index, "{}"});
+}
+
 class IdleBackend : public Backend {
  public:
   int waits = 0;
   std::function<void()> during_next_wait;
 
   void check(size_t count) {
-    for (size_t i = 0; i < count; ++i) faults().watch(faults().open(nullptr));
+    for (size_t i = 0; i < count; ++i) faults().watch(faults().open(any_fault()));
   }
 
   void wait() override {
@@ -64,7 +68,7 @@ TEST(FaultBoard, KeepsItsRoomThoughAnotherThreadFillsIt) {
 TEST(FaultTest, ItsRecordOutlastsAWaitThatBeganBeforeIt) {
   IdleBackend backend;
   FaultSlots slots;
-  const std::shared_ptr<FaultSlot> slot = backend.faults().open(nullptr);
+  const std::shared_ptr<FaultSlot> slot = backend.faults().open(any_fault());
   inherit(slots, slot);
   backend.faults().watch(slot);
   FaultRecord& record = *slot->record;

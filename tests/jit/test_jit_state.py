@@ -702,19 +702,10 @@ class Replays(StateTest):
 
     def test_every_layer(self):
         images, rows = vj.ones((2, 2, 4, 4)), vj.ones((2, 4, 8))
+        by_rank = {1: rows, 2: images, 3: images[None]}
         made = {
-            "Conv1d": (rows, 4, 2, 3),
-            "Conv2d": (images, 2, 2, 3),
-            "Conv3d": (images, 2, 2, 2),
-            "ConvTranspose1d": (rows, 4, 2, 3),
-            "ConvTranspose2d": (images, 2, 2, 3),
-            "ConvTranspose3d": (images, 2, 2, 2),
-            "MaxPool2d": (images, 2),
-            "AvgPool2d": (images, 2),
-            "AdaptiveAvgPool2d": (images, 2),
             "BatchNorm": (images, 2),
-            "BatchNorm1d": (rows, 4),
-            "BatchNorm2d": (images, 2),
+            "GroupNorm": (images, 1, 2),
             "Linear": (rows, 8, 2),
             "Embedding": (vj.zeros(2, "int64"), 3, 2),
             "RMSNorm": (rows, 8),
@@ -722,13 +713,32 @@ class Replays(StateTest):
             "SelfAttention": (rows, 8, 2),
             "RotaryEmbedding": (rows, 8, 4),
             "HyperConnection": (rows, nn.Identity(), 8),
+            "Fold": (rows, (3, 5), 2),
+            "Unfold": (images, 2),
+            "PixelShuffle": (images, 1),
+            "PixelUnshuffle": (images, 2),
+            "Upsample": (images, 6),
         }
+        for name in ("RNN", "LSTM", "GRU"):
+            made |= {name: (rows, 8, 3), f"{name}Cell": (rows[0], 8, 3)}
+        for rank, x in by_rank.items():
+            for kind in ("Conv", "ConvTranspose"):
+                made[f"{kind}{rank}d"] = x, x.shape[1], 2, 2
+            for kind in ("MaxPool", "AvgPool", "AdaptiveAvgPool", "AdaptiveMaxPool"):
+                made[f"{kind}{rank}d"] = x, 2
+            for kind in ("BatchNorm", "InstanceNorm"):
+                made[f"{kind}{rank}d"] = x, x.shape[1]
+            made[f"Dropout{rank}d"] = (x,)
+            made[f"MaxUnpool{rank}d"] = (x, vj.zeros_like(x, "int64")), 2
+        labelled = (rows[0], vj.zeros(4, "int64"))
+        made |= {"CrossEntropyLoss": (labelled,), "NLLLoss": (labelled,)}
         for name, cls in vars(nn).items():
-            if isinstance(cls, type) and issubclass(cls, nn.Module) and cls is not nn.Module:
-                x, *args = made.get(name, (rows,))
+            is_layer = isinstance(cls, type) and issubclass(cls, nn.Module)
+            if is_layer and cls not in (nn.Module, nn.ModuleList, nn.ParameterList):
+                x, *args = made.get(name, ((rows / 2, rows),) if "Loss" in name else (rows,))
                 f = vj.jit(cls(*args))
                 for _ in range(3):
-                    f(x)
+                    f(*x) if isinstance(x, tuple) else f(x)
                 self.assertGreater(f.info().replays, 0, f"{name}: {f.info()}")
 
     def test_a_long_function(self):

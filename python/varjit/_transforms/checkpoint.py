@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 from varjit import _core
+from varjit._transforms.loops import is_checkpointed
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -48,8 +49,3 @@ def checkpoint(f: Function) -> Function:
         if isinstance(f, Module):
             return cast(Function, Checkpointed(f))
     return cast(Function, _CheckpointedFunction(f))
-
-
-def is_checkpointed(f: object) -> bool:
-    """Whether `checkpoint` returned it. Its `__wrapped__` then computes the same."""
-    return hasattr(type(f), "_is_checkpointed")

@@ -9,7 +9,6 @@ import numpy as np
 from varjit import _core
 from varjit._array.conversion import asarray
 from varjit._core import Device, DType, Var
-from varjit._transforms.checkpoint import is_checkpointed
 from varjit._tree import leaves, named_leaves, paired_leaves, with_leaves
 
 Carry = TypeVar("Carry")
@@ -159,6 +158,11 @@ def _length(xs: dict[str, Var], length: int | None) -> int:
     if found is None:
         raise ValueError("scan: needs an array in xs, or a length")
     return found
+
+
+def is_checkpointed(f: object) -> bool:
+    """Whether `checkpoint` returned it. Its `__wrapped__` then computes the same."""
+    return hasattr(type(f), "_is_checkpointed")
 
 
 def scan(
