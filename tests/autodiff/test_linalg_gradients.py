@@ -90,6 +90,16 @@ class LinalgGradients(StandardTest):
             vj.grad(linalg.det(x), x), np.linalg.det(exact) * np.linalg.inv(exact), 4096
         )
 
+    def test_least_squares_loses_only_what_its_condition_number_takes(self):
+        u, _, vh = np.linalg.svd(self.values((20, 6), np.float64), full_matrices=False)
+        a = np.float32(u * np.logspace(0, -4, 6) @ vh)
+        b = a.sum(1)
+        found, exact = (
+            vj.value_and_grad(lambda x: linalg.lstsq(x, b).solution.sum())(vj.asarray(a, dtype))[1]
+            for dtype in ("float32", "float64")
+        )
+        self.assert_near(found, exact.numpy(), 4e4)
+
     def test_what_repeated_values_leave_unknown_is_nan(self):
         x = vj.asarray(np.eye(2))
         w, v = linalg.eigh(x)

@@ -96,6 +96,13 @@ class Values(TransportTest):
         with self.assertWarnsRegex(RuntimeWarning, f"did not converge .* max_iters={fewer} "):
             short.cost.item()
 
+    def test_a_read_gives_each_different_warning(self):
+        cost, a, b = self.problem()
+        total = sum(vj.optimal_transport(cost, a, b, eps=0.1, max_iters=n).cost for n in (1, 2))
+        with warnings.catch_warnings(record=True, action="always") as given:
+            total.item()
+        self.assertEqual(len(given), 2)
+
     def test_float32_stops_at_its_rounding(self):
         cost, a, b = (x.astype(np.float32) for x in self.problem())
         found = vj.optimal_transport(cost + 100, a, b, eps=EPS, tol=0)
