@@ -56,17 +56,15 @@ constexpr Op kFourier{.name = "fft",
 }  // namespace
 
 Expr fourier_transform(const FourierTransform& transform, const Expr& x) {
-  const bool from_real = transform.kind == FourierTransform::Kind::FromReal,
-             to_real = transform.kind == FourierTransform::Kind::ToReal;
+  const bool to_real = transform.kind == FourierTransform::Kind::ToReal;
   const int64_t signal = transform.batch * element_count(transform.sizes),
                 spectrum = transform.batch * element_count(transform.spectrum());
-  const DType real = part_type(transform.dtype);
-  ensure(x->dtype == (from_real ? real : transform.dtype) && signal > 0 &&
+  ensure(x->dtype == transform.input_type() && signal > 0 &&
              x->size() == (to_real ? spectrum : signal) && transform.sizes.size() <= 3,
          "the array that a transform takes");
   const ScopedMode mode(grad_enabled, false);
   return call({&kFourier,
-               to_real ? real : transform.dtype,
+               transform.output_type(),
                {to_real ? signal : spectrum},
                FourierAttributes{transform}},
               {flatten(x)});

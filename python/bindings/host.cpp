@@ -91,23 +91,21 @@ std::string quote_line(const Line& line) {
 }
 
 void transform_with_numpy(const FourierTransform& transform, void* from, void* to) {
-  using Kind = FourierTransform::Kind;
-  const auto array = [&](void* data, Kind is_real) {
-    Shape shape = transform.kind == is_real ? transform.sizes : transform.spectrum();
+  const auto array = [&](void* data, DType dtype) {
+    Shape shape = is_complex(dtype) ? transform.spectrum() : transform.sizes;
     shape.insert(shape.begin(), transform.batch);
-    const DType dtype = transform.kind == is_real ? part_type(transform.dtype) : transform.dtype;
     return py::array(py::dtype(std::string(name_of(dtype))),
                      std::vector(shape.begin(), shape.end()), data, py::none());
   };
-  const bool is_forward = transform.kind == Kind::Forward || transform.kind == Kind::FromReal;
   const py::module_ numpy = py::module_::import("numpy");
   const py::object quiet = numpy.attr("errstate")(py::arg("all") = "ignore");
   const py::object function = numpy.attr("fft").attr(strf("{}n", name_of(transform.kind)).c_str());
   const auto rank = std::ssize(transform.sizes);
-  quiet(function)(array(from, Kind::FromReal),
+  quiet(function)(array(from, transform.input_type()),
                   std::vector(transform.sizes.begin(), transform.sizes.end()),
                   py::module_::import("builtins").attr("range")(1, rank + 1),
-                  is_forward ? "backward" : "forward", array(to, Kind::ToReal));
+                  transform.is_forward() ? "backward" : "forward",
+                  array(to, transform.output_type()));
 }
 
 }  // namespace

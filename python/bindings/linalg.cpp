@@ -37,12 +37,6 @@ void bind_linalg(py::module_& m) {
                                      to_dims(name, "sizes", sizes)},
                                     x.expr()));
   });
-  // True for each element of `ok`, but a read raises LinAlgError where that is false.
-  m.def("_solvable", [](const Var& ok, const std::string& message) {
-    const Expr flag =
-        checked(cast(ok.expr(), DType::Int32), ok.expr(), {ErrorKind::LinAlg, message});
-    return to_var(cast(flag, DType::Bool));
-  });
 }
 
 }  // namespace vj

@@ -96,13 +96,16 @@ void bind_statistics(py::module_& m) {
   m.def("_scale_for", [](const std::string& op, const Var& x, py::handle axis) {
     return to_var(scale_for(x.expr(), Reduction(op, x.expr(), to_over(op, axis, py::bool_(true)))));
   });
-  // `x`, but a read of it raises ValueError unless the scalar `ok` holds.
-  m.def("_required", [](const Var& x, const Var& ok, const std::string& message) {
-    const Expr flag =
-        checked(cast(ok.expr(), DType::Int32), ok.expr(), {ErrorKind::Value, message});
-    return to_var(where(flag, x.expr(), false));
-  });
-  // Likewise, but a read gives a RuntimeWarning, and then the value.
+  // `x`, but 0 where `ok` is false, and a read then raises ValueError, or its subclass LinAlgError.
+  m.def(
+      "_required",
+      [](const Var& x, const Var& ok, const std::string& message, bool is_linalg) {
+        const Fault fault{is_linalg ? ErrorKind::LinAlg : ErrorKind::Value, message};
+        const Expr flag = checked(cast(ok.expr(), DType::Int32), ok.expr(), fault);
+        return to_var(where(flag, x.expr(), false));
+      },
+      "x"_a, "ok"_a, "message"_a, "is_linalg"_a = false);
+  // `x` itself, whose read gives a RuntimeWarning unless `ok`.
   m.def("_warned", [](const Var& x, const Var& ok, const std::string& message) {
     const Expr one = full(ok->shape, 1, DType::Int32, ok->device);
     return to_var(where(checked(one, ok.expr(), {ErrorKind::Warning, message}), x.expr(), false));

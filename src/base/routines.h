@@ -55,6 +55,10 @@ struct FourierTransform {
   int64_t batch;
   Shape sizes;  // of the signal. The spectrum of a real one has n / 2 + 1 for the last
 
+  bool is_forward() const { return kind == Kind::Forward || kind == Kind::FromReal; }
+  DType input_type() const { return kind == Kind::FromReal ? part_type(dtype) : dtype; }
+  DType output_type() const { return kind == Kind::ToReal ? part_type(dtype) : dtype; }
+
   Shape spectrum() const {
     Shape shape = sizes;
     if (kind == Kind::FromReal || kind == Kind::ToReal) shape.back() = shape.back() / 2 + 1;

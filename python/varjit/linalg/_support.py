@@ -78,7 +78,7 @@ def required(op: str | None, x: Var, ok: Var, problem: str) -> Var:
     """
     if op is None:
         return where(ok, x, math.nan)
-    return where(_core._solvable(ok, f"{op}: {problem}"), x, 0)
+    return _core._required(x, ok, f"{op}: {problem}", is_linalg=True)
 
 
 def over(x: Var, sizes: Var) -> Var:

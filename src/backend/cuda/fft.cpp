@@ -30,20 +30,15 @@ struct Cufft {
 class CufftPlan : public CudaLaunchable {
  public:
   CufftPlan(const Queue& queue, Launcher& launcher, const FourierTransform& transform)
-      : CudaLaunchable(launcher),
-        queue_(queue),
-        is_forward_(transform.kind == Kind::Forward || transform.kind == Kind::FromReal) {
+      : CudaLaunchable(launcher), queue_(queue), is_forward_(transform.is_forward()) {
     const InContext context(queue);
     Cufft::check(fft_.cufftCreate(&plan_));
     std::vector<long long> sizes(transform.sizes.begin(), transform.sizes.end());
-    const auto type = [&](Kind is_real) {
-      return data_type(transform.kind == is_real ? part_type(transform.dtype) : transform.dtype);
-    };
     fft_.cufftSetAutoAllocation(plan_, 0);
-    const cufftResult result =
-        fft_.cufftXtMakePlanMany(plan_, static_cast<int>(sizes.size()), sizes.data(), nullptr, 1, 1,
-                                 type(Kind::FromReal), nullptr, 1, 1, type(Kind::ToReal),
-                                 transform.batch, &workspace_, data_type(transform.dtype));
+    const cufftResult result = fft_.cufftXtMakePlanMany(
+        plan_, static_cast<int>(sizes.size()), sizes.data(), nullptr, 1, 1,
+        data_type(transform.input_type()), nullptr, 1, 1, data_type(transform.output_type()),
+        transform.batch, &workspace_, data_type(transform.dtype));
     if (result != CUFFT_SUCCESS) fft_.cufftDestroy(plan_);
     Cufft::check(result);
   }
@@ -68,8 +63,6 @@ class CufftPlan : public CudaLaunchable {
   }
 
  private:
-  using Kind = FourierTransform::Kind;
-
   Cufft fft_;
   const Queue& queue_;
   bool is_forward_;

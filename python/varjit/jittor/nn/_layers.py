@@ -171,6 +171,10 @@ class GroupNorm(Layer):
         super().__init__(num_groups, num_channels, eps, affine)
 
 
+def _scale_and_shift(shape: Size, are_learned: bool) -> tuple[Any, Any]:
+    return (_creation.ones(shape), _creation.zeros(shape)) if are_learned else (1.0, 0.0)
+
+
 class InstanceNorm(Module):
     """`instance_norm` of any rank from 3."""
 
@@ -184,8 +188,7 @@ class InstanceNorm(Module):
         sync: bool = True,
     ) -> None:
         self.num_features, self.eps, self.affine = num_features, eps, affine
-        self.weight = _creation.ones(num_features) if affine else 1.0
-        self.bias = _creation.zeros(num_features) if affine else 0.0
+        self.weight, self.bias = _scale_and_shift(num_features, affine)
 
     def execute(self, x: Var) -> Any:
         return _functions.instance_norm(x, weight=self.weight, bias=self.bias, eps=self.eps)
@@ -198,8 +201,7 @@ class LayerNorm(Module):
         self, normalized_shape: Size, eps: float = 1e-5, elementwise_affine: bool = True
     ) -> None:
         self.normalized_shape, self.eps = normalized_shape, eps
-        self.weight = _creation.ones(normalized_shape) if elementwise_affine else 1.0
-        self.bias = _creation.zeros(normalized_shape) if elementwise_affine else 0.0
+        self.weight, self.bias = _scale_and_shift(normalized_shape, elementwise_affine)
 
     def execute(self, x: Var) -> Any:
         return _functions.layer_norm(x, self.normalized_shape, self.weight, self.bias, self.eps)
@@ -221,8 +223,7 @@ class BatchNorm(Module):
     ) -> None:
         self.num_features, self.eps, self.momentum = num_features, eps, momentum
         self.affine, self.is_train = affine, is_train
-        self.weight = _creation.ones(num_features) if affine else 1.0
-        self.bias = _creation.zeros(num_features) if affine else 0.0
+        self.weight, self.bias = _scale_and_shift(num_features, affine)
         self.running_mean = _creation.zeros(num_features).stop_grad()
         self.running_var = _creation.ones(num_features).stop_grad()
 
